@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.16)
+project(wal-c VERSION 0.1.0 LANGUAGES C)
+
+option(WERROR "Treat compiler warnings as errors" OFF)
+option(UNIT_TESTS "Build the unit tests, which need cmocka" OFF)
+set(SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla -fstack-protector-strong)
+if(WERROR)
+    add_compile_options(-Werror)
+endif()
+if(SANITIZE)
+    add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcurl libcrypto libpq libzstd jansson libxxhash expat)
+
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS base/*.c storage/*.c postgres/*.c wal/*.c backup/*.c cmd/*.c)
+list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)
+
+add_library(walc STATIC ${SOURCES})
+target_include_directories(walc PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(walc PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=64 WAL_C_VERSION="${PROJECT_VERSION}")
+target_link_libraries(walc PUBLIC PkgConfig::LIBS Threads::Threads)
+
+# Some builds of xxHash can pick their vector instructions at run time.
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::LIBS)
+check_symbol_exists(XXH3_64bits_withSeed_dispatch xxh_x86dispatch.h HAVE_XXH_DISPATCH)
+if(HAVE_XXH_DISPATCH)
+    target_compile_definitions(walc PRIVATE HAVE_XXH_DISPATCH)
+endif()
+
+add_executable(wal-c cmd/main.c)
+target_link_libraries(wal-c PRIVATE walc)
+
+if(UNIT_TESTS)
+    enable_testing()
+    pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+    file(GLOB UNIT_SOURCES CONFIGURE_DEPENDS tests/unit/test_*.c)
+    foreach(source ${UNIT_SOURCES})
+        get_filename_component(name ${source} NAME_WE)
+        add_executable(${name} ${source})
+        target_link_libraries(${name} PRIVATE walc PkgConfig::CMOCKA)
+        add_test(NAME ${name} COMMAND ${name})
+    endforeach()
+endif()

@@ -1,0 +1,63 @@
+#include "base/budget.h"
+
+#include "base/mem.h"
+#include "base/task.h"
+#include "base/units.h"
+
+struct budget {
+    size_t total;
+    pthread_mutex_t lock;
+    pthread_cond_t returned;
+    size_t available; /* under `lock` */
+};
+
+budget *budget_new(size_t bytes)
+{
+    budget *b = NEW(budget);
+    *b = (budget){bytes, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, bytes};
+    return b;
+}
+
+static bool take(budget *b, size_t bytes, bool wait)
+{
+    pthread_mutex_lock(&b->lock);
+    while (wait && b->available < bytes && !cancel_requested())
+        wait_briefly(&b->returned, &b->lock, 0.05);
+    bool enough = b->available >= bytes;
+    if (enough)
+        b->available -= bytes;
+    pthread_mutex_unlock(&b->lock);
+    return enough;
+}
+
+err *budget_take(budget *b, size_t bytes)
+{
+    if (bytes > b->total)
+        return err_hint(err_new(ERR_INVALID, "a buffer of %s does not fit in the memory budget of %s",
+                                format_size(bytes).text, format_size(b->total).text),
+                        "raise --memory");
+    return take(b, bytes, true) ? NULL : cancel_check();
+}
+
+bool budget_try_take(budget *b, size_t bytes)
+{
+    return take(b, bytes, false);
+}
+
+void budget_return(budget *b, size_t bytes)
+{
+    pthread_mutex_lock(&b->lock);
+    b->available += bytes;
+    pthread_cond_broadcast(&b->returned);
+    pthread_mutex_unlock(&b->lock);
+}
+
+size_t budget_total(const budget *b)
+{
+    return b->total;
+}
+
+void budget_free(budget *b)
+{
+    free(b);
+}

@@ -1,0 +1,17 @@
+/*
+ * The bytes that a job's large buffers may hold between them. Taking comes before allocating, and
+ * waiting here is the back-pressure that keeps a fast disk from outrunning a slow store. Thread-safe.
+ */
+#pragma once
+
+#include "base/err.h"
+
+typedef struct budget budget;
+
+budget *budget_new(size_t bytes);
+/* Waits until `bytes` are free. Fails if cancelled, or if they exceed the whole budget. */
+MUST_USE err *budget_take(budget *b, size_t bytes);
+bool budget_try_take(budget *b, size_t bytes);
+void budget_return(budget *b, size_t bytes);
+size_t budget_total(const budget *b);
+void budget_free(budget *b);

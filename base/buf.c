@@ -1,0 +1,82 @@
+#include "base/buf.h"
+
+#include <string.h>
+
+#include "base/mem.h"
+
+void *buf_extend(buf *b, size_t length)
+{
+    size_t start = b->length;
+    if (!b->data || start + length >= b->capacity) {
+        b->capacity = MAX(start + length + 1, MAX(b->capacity * 2, 64));
+        b->data = mem_resize(b->data, b->capacity);
+    }
+    b->length = start + length;
+    b->data[b->length] = '\0';
+    return b->data + start;
+}
+
+void buf_append(buf *b, const void *data, size_t length)
+{
+    if (length > 0)
+        memcpy(buf_extend(b, length), data, length);
+}
+
+void buf_puts(buf *b, const char *text)
+{
+    buf_append(b, text, strlen(text));
+}
+
+void buf_putc(buf *b, char c)
+{
+    buf_append(b, &c, 1);
+}
+
+void buf_printf(buf *b, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *text = str_vformat(format, arguments);
+    va_end(arguments);
+    buf_puts(b, text);
+}
+
+void buf_truncate(buf *b, size_t length)
+{
+    if (length >= b->length)
+        return;
+    b->length = length;
+    b->data[length] = '\0';
+}
+
+const char *buf_text(const buf *b)
+{
+    return b->data ? b->data : "";
+}
+
+char *buf_take(buf *b)
+{
+    char *text = b->data ? b->data : str_copy("");
+    *b = (buf){0};
+    return text;
+}
+
+void buf_free(buf *b)
+{
+    free(b->data);
+    *b = (buf){0};
+}
+
+static err *collect(void *context, const void *data, size_t length)
+{
+    collector *c = context;
+    if (c->into->length + length > c->limit)
+        return err_new(ERR_CORRUPT, "larger than the %zu bytes it can be", c->limit);
+    buf_append(c->into, data, length);
+    return NULL;
+}
+
+sink collector_sink(collector *c)
+{
+    return (sink){collect, c};
+}

@@ -1,0 +1,118 @@
+#include "base/err.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/mem.h"
+
+struct err {
+    err_kind kind;
+    char *message;
+    char *hint;
+};
+
+static err *make(err_kind kind, char *message)
+{
+    err *e = NEW(err);
+    e->kind = kind;
+    e->message = message;
+    return e;
+}
+
+err *err_new(err_kind kind, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    err *e = make(kind, str_vformat(format, arguments));
+    va_end(arguments);
+    return e;
+}
+
+err *err_errno(const char *format, ...)
+{
+    int code = errno;
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *action = str_vformat(format, arguments);
+    va_end(arguments);
+
+    err_kind kind = ERR_SYSTEM;
+    if (code == ENOENT)
+        kind = ERR_NOT_FOUND;
+    else if (code == EEXIST)
+        kind = ERR_CONFLICT;
+    else if (code == EACCES || code == EPERM)
+        kind = ERR_DENIED;
+    char text[128];
+    return make(kind, str_format("%s: %s", action, strerror_r(code, text, sizeof text)));
+}
+
+err *err_wrap(err *e, const char *format, ...)
+{
+    if (!e)
+        return NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *context = str_vformat(format, arguments);
+    va_end(arguments);
+    str_replace(&e->message, str_format("%s: %s", context, e->message));
+    return e;
+}
+
+err *err_hint(err *e, const char *format, ...)
+{
+    if (!e || e->hint || e->kind == ERR_CANCELLED)
+        return e;
+    va_list arguments;
+    va_start(arguments, format);
+    e->hint = str_vformat(format, arguments);
+    va_end(arguments);
+    return e;
+}
+
+err *err_as(err_kind kind, err *e)
+{
+    if (e && e->kind != ERR_CANCELLED)
+        e->kind = kind;
+    return e;
+}
+
+err *err_first(err *first, err *second)
+{
+    if (!first)
+        return second;
+    err_free(second);
+    return first;
+}
+
+err *err_ignore(err_kind kind, err *e)
+{
+    if (!err_is(e, kind))
+        return e;
+    err_free(e);
+    return NULL;
+}
+
+bool err_is(const err *e, err_kind kind)
+{
+    return e && e->kind == kind;
+}
+
+const char *err_message(const err *e)
+{
+    return e->message;
+}
+
+const char *err_advice(const err *e)
+{
+    return e->hint;
+}
+
+void err_free(err *e)
+{
+    if (!e)
+        return;
+    free(e->message);
+    free(e->hint);
+    free(e);
+}

@@ -1,0 +1,208 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/task.h"
+#include "base/text.h"
+
+#define STREAM_PIECE (256 * KIB)
+#define SMALL_FILE_LIMIT (64 * MIB)
+
+void file_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+err *file_open(const char *path, int flags, int *fd)
+{
+    *fd = open(path, flags | O_CLOEXEC, 0600);
+    return *fd < 0 ? err_errno("open \"%s\"", path) : NULL;
+}
+
+bool file_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+err *file_read_at(int fd, const char *name, void *into, size_t length, uint64_t offset, size_t *got)
+{
+    for (*got = 0; *got < length;) {
+        ssize_t n = TEMP_FAILURE_RETRY(pread(fd, (char *)into + *got, length - *got, (off_t)(offset + *got)));
+        if (n < 0)
+            return err_errno("read \"%s\"", name);
+        if (n == 0)
+            break;
+        *got += (size_t)n;
+    }
+    return NULL;
+}
+
+err *file_write_at(int fd, const char *name, const void *data, size_t length, uint64_t offset)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t n =
+            TEMP_FAILURE_RETRY(pwrite(fd, (const char *)data + done, length - done, (off_t)(offset + done)));
+        if (n == 0)
+            errno = ENOSPC;
+        if (n <= 0)
+            return err_errno("write \"%s\"", name);
+        done += (size_t)n;
+    }
+    return NULL;
+}
+
+err *file_stream(int fd, const char *name, uint64_t offset, uint64_t length, sink out)
+{
+    AUTO_FREE char *piece = mem_alloc(STREAM_PIECE);
+    for (size_t got = 0; length > 0; offset += got, length -= got) {
+        TRY(cancel_check());
+        TRY(file_read_at(fd, name, piece, MIN(length, STREAM_PIECE), offset, &got));
+        if (got == 0)
+            break;
+        TRY(sink_write(out, piece, got));
+    }
+    return NULL;
+}
+
+err *file_read_all(const char *path, buf *out)
+{
+    AUTO_CLOSE int fd = -1;
+    TRY(file_open(path, O_RDONLY, &fd));
+    collector bounded = {out, SMALL_FILE_LIMIT};
+    for (char piece[8 * KIB];;) {
+        ssize_t n = TEMP_FAILURE_RETRY(read(fd, piece, sizeof piece));
+        if (n <= 0)
+            return n < 0 ? err_errno("read \"%s\"", path) : NULL;
+        TRY(err_wrap(sink_write(collector_sink(&bounded), piece, (size_t)n), "read \"%s\"", path));
+    }
+}
+
+err *file_sync(int fd, const char *name)
+{
+    return fsync(fd) != 0 ? err_errno("fsync \"%s\"", name) : NULL;
+}
+
+static err *write_next(void *context, const void *data, size_t length)
+{
+    file_writer *writer = context;
+    TRY(file_write_at(writer->fd, writer->name, data, length, writer->written));
+    writer->written += length;
+    return NULL;
+}
+
+sink file_writer_sink(file_writer *writer)
+{
+    return (sink){write_next, writer};
+}
+
+err *dir_list(const char *path, strings *names)
+{
+    DIR *directory = opendir(path);
+    if (!directory)
+        return err_errno("list \"%s\"", path);
+    for (struct dirent *entry; errno = 0, (entry = readdir(directory));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            strings_add(names, str_copy(entry->d_name));
+    err *e = errno ? err_errno("list \"%s\"", path) : NULL;
+    closedir(directory);
+    strings_sort(names);
+    return e;
+}
+
+err *dir_sync(const char *path)
+{
+    AUTO_CLOSE int fd = -1;
+    TRY(file_open(path, O_RDONLY | O_DIRECTORY, &fd));
+    /* Some network file systems cannot sync a directory, and need not. */
+    return fsync(fd) != 0 && errno != EINVAL ? err_errno("fsync \"%s\"", path) : NULL;
+}
+
+err *dir_create_all(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) == 0)
+        return S_ISDIR(status.st_mode) ? NULL : err_new(ERR_INVALID, "\"%s\" is not a directory", path);
+    AUTO_FREE char *parent = path_parent(path);
+    if (errno == ENOENT && strcmp(parent, path) != 0)
+        TRY(dir_create_all(parent));
+    if (mkdir(path, 0700) != 0 && errno != EEXIST)
+        return err_errno("create directory \"%s\"", path);
+    return dir_sync(parent);
+}
+
+err *path_remove_all(const char *path)
+{
+    if (unlink(path) == 0 || errno == ENOENT)
+        return NULL;
+    if (errno != EISDIR)
+        return err_errno("remove \"%s\"", path);
+    AUTO_STRINGS strings names = {0};
+    TRY(dir_list(path, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *child = path_join(path, *name);
+        TRY(path_remove_all(child));
+    }
+    return rmdir(path) != 0 ? err_errno("remove \"%s\"", path) : NULL;
+}
+
+char *path_join(const char *directory, const char *name)
+{
+    bool needs_slash = *directory && *name && !text_ends_with(directory, "/");
+    return str_format("%s%s%s", directory, needs_slash ? "/" : "", name);
+}
+
+char *path_parent(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return str_copy(".");
+    return str_copy_n(path, MAX((size_t)(slash - path), 1));
+}
+
+char *path_absolute(const char *path)
+{
+    AUTO_FREE char *here = *path == '/' ? NULL : getcwd(NULL, 0);
+    if (*path != '/' && !here)
+        return str_copy(path);
+    AUTO_FREE char *whole = str_format("%s/%s", here ? here : "", path);
+    buf clean = {0};
+    for (char *rest = whole, *part; (part = strsep(&rest, "/"));)
+        if (*part && strcmp(part, ".") != 0)
+            buf_printf(&clean, "/%s", part);
+    if (clean.length == 0)
+        buf_putc(&clean, '/');
+    return buf_take(&clean);
+}
+
+const char *path_base(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static char *resolve_what_exists(const char *path)
+{
+    char *resolved = realpath(path, NULL);
+    if (resolved)
+        return resolved;
+    AUTO_FREE char *parent = path_parent(path);
+    if (strcmp(parent, path) == 0)
+        return str_copy(path);
+    AUTO_FREE char *resolved_parent = resolve_what_exists(parent);
+    return path_join(resolved_parent, path_base(path));
+}
+
+bool path_is_within(const char *path, const char *directory)
+{
+    AUTO_FREE char *inner = resolve_what_exists(path);
+    AUTO_FREE char *outer = resolve_what_exists(directory);
+    size_t length = strlen(outer);
+    return text_starts_with(inner, outer) && (length == 1 || inner[length] == '/' || !inner[length]);
+}

@@ -1,0 +1,71 @@
+#include "base/log.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "base/buf.h"
+#include "base/mem.h"
+#include "base/text.h"
+
+#define ERASE_LINE "\r\033[K"
+
+static log_level threshold = LOG_INFO;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static char *status; /* under `lock` */
+
+void log_set_level(log_level lowest_shown)
+{
+    threshold = lowest_shown;
+}
+
+bool log_shows(log_level level)
+{
+    return level >= threshold;
+}
+
+static void emit(const char *label, const char *text)
+{
+    struct timespec now;
+    struct tm local;
+    char stamp[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(stamp, sizeof stamp, "%Y/%m/%d %H:%M:%S", localtime_r(&now.tv_sec, &local));
+    AUTO_FREE char *safe = text_printable(text);
+
+    pthread_mutex_lock(&lock);
+    fprintf(stderr, "%s%s: %s.%06ld %s\n%s", status ? ERASE_LINE : "", label, stamp, now.tv_nsec / 1000, safe,
+            status ? status : "");
+    pthread_mutex_unlock(&lock);
+}
+
+void log_line(log_level level, const char *format, ...)
+{
+    static const char *const labels[] = {"DEBUG", "INFO", "WARNING", "ERROR"};
+    if (!log_shows(level))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *text = str_vformat(format, arguments);
+    va_end(arguments);
+    emit(labels[level], text);
+}
+
+void log_and_free(log_level level, err *e)
+{
+    if (e && log_shows(level)) {
+        log_line(level, "%s", err_message(e));
+        if (err_advice(e))
+            emit("HINT", err_advice(e));
+    }
+    err_free(e);
+}
+
+void log_set_status(const char *line)
+{
+    pthread_mutex_lock(&lock);
+    if (status || line)
+        fprintf(stderr, ERASE_LINE "%s", line ? line : "");
+    str_replace(&status, str_copy(line));
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,30 @@
+/* Other programs, and facts about this one. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/buf.h"
+
+typedef struct {
+    const char *const *argv;        /* NULL-terminated; argv[0] is a path */
+    const char *const *environment; /* NULL-terminated; NULL inherits ours */
+    bool merge_stderr;              /* otherwise it goes where ours does */
+    double timeout;                 /* seconds; 0 waits until cancelled */
+} process_spec;
+
+/*
+ * Runs a program with no standard input and appends what it prints to `output`.
+ * Fails unless it exits with 0; the message never quotes arguments or output, which may be secret.
+ */
+MUST_USE err *process_run(const process_spec *spec, buf *output);
+
+bool process_is_alive(pid_t pid);
+/* Closes every descriptor above stderr but `kept`. */
+void process_close_inherited(int kept);
+
+/* These return a string that is the caller's. */
+char *process_own_path(void);
+char *process_host_name(void);
+char *process_user_name(uid_t user);
+/* NULL if the user has none. */
+char *process_home(void);

@@ -1,0 +1,139 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/mem.h"
+
+bool text_equal(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+bool text_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), wanted = strlen(suffix);
+    return length >= wanted && strcmp(text + length - wanted, suffix) == 0;
+}
+
+bool text_among(const char *text, const char *const *list)
+{
+    for (; *list; list++)
+        if (strcmp(text, *list) == 0)
+            return true;
+    return false;
+}
+
+char *text_trim(char *text)
+{
+    size_t length = strlen(text);
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        text[--length] = '\0';
+    while (isspace((unsigned char)*text))
+        text++;
+    return text;
+}
+
+char *text_next_line(char **cursor)
+{
+    char *line = *cursor;
+    if (!line || !*line)
+        return NULL;
+    char *end = line + strcspn(line, "\n");
+    *cursor = *end ? end + 1 : end;
+    *end = '\0';
+    if (end > line && end[-1] == '\r')
+        end[-1] = '\0';
+    return line;
+}
+
+size_t text_distance(const char *a, const char *b)
+{
+    size_t width = strlen(b);
+    AUTO_FREE size_t *row = mem_zeroed(width + 1, sizeof *row);
+    for (size_t j = 0; j <= width; j++)
+        row[j] = j;
+    for (; *a; a++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= width; j++) {
+            size_t replaced = diagonal + (tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]));
+            diagonal = row[j];
+            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[width];
+}
+
+char *text_shell_word(const char *text)
+{
+    static const char plain[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-./:,+@";
+    if (*text && !text[strspn(text, plain)])
+        return str_copy(text);
+    buf word = {0};
+    buf_putc(&word, '\'');
+    for (; *text; text++) {
+        if (*text == '\'')
+            buf_puts(&word, "'\\''");
+        else
+            buf_putc(&word, *text);
+    }
+    buf_putc(&word, '\'');
+    return buf_take(&word);
+}
+
+char *text_printable(const char *text)
+{
+    buf safe = {0};
+    for (; *text; text++) {
+        if (iscntrl((unsigned char)*text) && *text != '\n' && *text != '\t')
+            buf_printf(&safe, "\\x%02x", (unsigned char)*text);
+        else
+            buf_putc(&safe, *text);
+    }
+    return buf_take(&safe);
+}
+
+/* The length of the well-formed UTF-8 sequence at `at`, or 0. */
+static size_t sequence_length(const unsigned char *at)
+{
+    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (*at < 0x80)
+        return 1;
+    size_t length = *at >= 0xF8 ? 0 : *at >= 0xF0 ? 4 : *at >= 0xE0 ? 3 : *at >= 0xC0 ? 2 : 0;
+    uint32_t code = *at & (0x7FU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (at[i] & 0x3F);
+    }
+    bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    return code < lowest[length] || code > 0x10FFFF || surrogate ? 0 : length;
+}
+
+char *text_as_utf8(const char *text)
+{
+    buf valid = {0};
+    while (*text) {
+        size_t length = sequence_length((const unsigned char *)text);
+        if (length > 0)
+            buf_append(&valid, text, length);
+        else
+            buf_puts(&valid, "\xEF\xBF\xBD");
+        text += MAX(length, 1);
+    }
+    return buf_take(&valid);
+}
+
+void text_append_hex(buf *out, const void *data, size_t length)
+{
+    static const char digits[] = "0123456789abcdef";
+    for (const unsigned char *byte = data; length > 0; byte++, length--) {
+        buf_putc(out, digits[*byte >> 4]);
+        buf_putc(out, digits[*byte & 15]);
+    }
+}

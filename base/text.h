@@ -1,0 +1,28 @@
+/* Small questions about strings, and quoting that keeps them text. Returned strings are the caller's. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Two NULLs are equal. */
+bool text_equal(const char *a, const char *b);
+bool text_starts_with(const char *text, const char *prefix);
+bool text_ends_with(const char *text, const char *suffix);
+/* Whether `text` is in the NULL-terminated `list`. */
+bool text_among(const char *text, const char *const *list);
+
+/* Cuts white space off the end in place, and returns the first character that is not white space. */
+char *text_trim(char *text);
+/* Cuts the next line off `*cursor` in place, without its LF or CRLF. NULL after the last. */
+char *text_next_line(char **cursor);
+
+/* The edits that turn one into the other, ignoring case, for "did you mean". */
+size_t text_distance(const char *a, const char *b);
+
+/* One word for /bin/sh. */
+char *text_shell_word(const char *text);
+/* Control characters other than newline and tab become \xNN. */
+char *text_printable(const char *text);
+/* Bytes that are not UTF-8 become U+FFFD. */
+char *text_as_utf8(const char *text);
+/* Appends lower-case hex digits. */
+void text_append_hex(buf *out, const void *data, size_t length);

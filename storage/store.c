@@ -1,0 +1,192 @@
+#include "storage/store_impl.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "base/task.h"
+#include "base/text.h"
+
+#define ABORT_SECONDS 5
+
+static err *about(err *e, const char *action, const store *s, const char *key)
+{
+    return err_wrap(e, "%s %s/%s", action, s->location, key);
+}
+
+err *store_open(const store_config *config, store **out)
+{
+    const char *location = config->location;
+    if (text_starts_with(location, "s3://"))
+        TRY(s3_store_open(config, out));
+    else if (*location == '/')
+        TRY(file_store_open(config, out));
+    else
+        return err_new(ERR_INVALID, "\"%s\" is neither s3://bucket/path nor an absolute directory", location);
+    size_t length = strlen(location);
+    while (length > 1 && location[length - 1] == '/')
+        length--;
+    (*out)->location = str_copy_n(location, length);
+    return NULL;
+}
+
+void store_close(store *s)
+{
+    if (!s)
+        return;
+    free(s->identity);
+    free(s->location);
+    s->ops->close(s);
+}
+
+const char *store_location(const store *s)
+{
+    return s->location;
+}
+
+const char *store_identity(const store *s)
+{
+    return s->identity;
+}
+
+err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
+{
+    uint64_t unwanted = 0;
+    return about(s->ops->read(s, key, offset, length, out, object_size ? object_size : &unwanted), "read", s,
+                 key);
+}
+
+err *store_get(store *s, const char *key, size_t limit, buf *out)
+{
+    collector bounded = {out, limit};
+    return store_read(s, key, 0, STORE_TO_END, collector_sink(&bounded), NULL);
+}
+
+err *store_exists(store *s, const char *key, bool *exists)
+{
+    return about(s->ops->exists(s, key, exists), "look for", s, key);
+}
+
+static err *look_before_writing(store *s, const char *key)
+{
+    bool exists = false;
+    if (!s->conditional_writes_trusted)
+        TRY(s->ops->exists(s, key, &exists));
+    return exists ? err_new(ERR_CONFLICT, "it exists already") : NULL;
+}
+
+err *store_create(store *s, const char *key, const struct iovec *pieces, size_t count)
+{
+    err *e = look_before_writing(s, key);
+    return about(e ? e : s->ops->write(s, key, pieces, count, false), "write", s, key);
+}
+
+err *store_create_bytes(store *s, const char *key, const void *data, size_t length)
+{
+    return store_create(s, key, &(struct iovec){(void *)data, length}, 1);
+}
+
+err *store_replace(store *s, const char *key, const void *data, size_t length)
+{
+    return about(s->ops->write(s, key, &(struct iovec){(void *)data, length}, 1, true), "write", s, key);
+}
+
+err *store_probe_conditional_writes(store *s, const char *key, bool *honoured)
+{
+    static const char content[] = "wal-c wrote this to learn whether the store refuses overwrites.\n";
+    const struct iovec piece = {(void *)content, sizeof content - 1};
+    *honoured = false;
+    for (int attempt = 0; attempt < 2 && !*honoured; attempt++) {
+        err *e = s->ops->write(s, key, &piece, 1, false);
+        *honoured = err_is(e, ERR_CONFLICT);
+        TRY(about(err_ignore(ERR_CONFLICT, e), "write", s, key));
+    }
+    return NULL;
+}
+
+void store_trust_conditional_writes(store *s)
+{
+    s->conditional_writes_trusted = true;
+}
+
+err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out)
+{
+    TRY(about(s->ops->multipart_begin(s, key, part_size, out), "start writing", s, key));
+    (*out)->store = s;
+    (*out)->key = str_copy(key);
+    return NULL;
+}
+
+err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
+{
+    err *e = number < MULTIPART_MAX_PARTS
+                 ? m->store->ops->multipart_send(m, number, pieces, count)
+                 : err_new(ERR_INVALID, "it needs more than %d parts", MULTIPART_MAX_PARTS);
+    return about(e, "write", m->store, m->key);
+}
+
+err *multipart_commit(multipart *m, unsigned part_count)
+{
+    err *e = look_before_writing(m->store, m->key);
+    if (!e)
+        e = m->store->ops->multipart_commit(m, part_count);
+    m->committed = !e;
+    return about(e, "finish writing", m->store, m->key);
+}
+
+static err *abort_upload(void *upload)
+{
+    multipart *m = upload;
+    return about(m->store->ops->multipart_abort(m), "abandon the upload of", m->store, m->key);
+}
+
+void multipart_free(multipart *m)
+{
+    if (!m)
+        return;
+    if (!m->committed)
+        log_and_free(LOG_WARNING, run_shielded(ABORT_SECONDS, abort_upload, m));
+    free(m->key);
+    m->store->ops->multipart_free(m);
+}
+
+err *store_abort_uploads(store *s, const char *prefix)
+{
+    return about(s->ops->abort_uploads(s, prefix), "abandon unfinished uploads under", s, prefix);
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return strcmp(((const store_object *)a)->key, ((const store_object *)b)->key);
+}
+
+err *store_list(store *s, const store_query *query, store_listing *out)
+{
+    err *e = s->ops->list(s, query, out);
+    if (e) {
+        store_listing_free(out);
+        return about(e, "list", s, query->prefix);
+    }
+    VEC_SORT(out, compare_keys);
+    while (query->limit > 0 && out->count > query->limit)
+        free(out->items[--out->count].key);
+    return NULL;
+}
+
+void store_listing_free(store_listing *listing)
+{
+    VEC_EACH (object, listing)
+        free(object->key);
+    VEC_FREE(listing);
+}
+
+err *store_remove(store *s, const strings *keys)
+{
+    return keys->count == 0 ? NULL : err_wrap(s->ops->remove(s, keys), "remove from %s", s->location);
+}
+
+err *store_remove_one(store *s, const char *key)
+{
+    AUTO_STRINGS strings keys = {0};
+    strings_add(&keys, str_copy(key));
+    return store_remove(s, &keys);
+}

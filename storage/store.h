@@ -1,0 +1,96 @@
+/*
+ * An object store: a bucket and prefix, or a directory. Keys are relative to it and use "/".
+ *
+ * Any number of threads may share a store. Every call retries what may pass, so an error is final, and
+ * gives up promptly with ERR_CANCELLED when its thread is cancelled (base/task.h).
+ * ERR_NOT_FOUND means the store said that this key is absent. A missing bucket or directory, a refusal or
+ * a timeout is some other kind.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/buf.h"
+#include "base/clock.h"
+#include "base/mem.h"
+#include "storage/store_config.h"
+
+typedef struct store store;
+
+/* Checks the configuration and makes no request. `config` must outlive the store. */
+MUST_USE err *store_open(const store_config *config, store **out);
+void store_close(store *s);
+/* The URL or path, for messages. */
+const char *store_location(const store *s);
+/* Names the server and bucket or the directory; what was learned of a store holds while this is equal. */
+const char *store_identity(const store *s);
+
+#define STORE_TO_END UINT64_MAX
+
+/*
+ * Streams `length` bytes from `offset`, or fewer if the object ends first, and none if it ends before
+ * `offset`. The sink gets each byte once, all from one version of the object. `object_size` may be NULL;
+ * it is set before the sink gets its first byte.
+ */
+MUST_USE err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
+                         uint64_t *object_size);
+/* Appends a whole object of at most `limit` bytes to `out`. */
+MUST_USE err *store_get(store *s, const char *key, size_t limit, buf *out);
+/* Cheaper than reading, but cannot tell a missing key from a missing bucket. */
+MUST_USE err *store_exists(store *s, const char *key, bool *exists);
+
+/*
+ * Creates `key`, whole or not at all, and succeeds only once it is durable. If another write created it
+ * first, whatever its bytes, it is left alone, is durable, and the result is ERR_CONFLICT.
+ * After any other error the object may or may not exist.
+ */
+MUST_USE err *store_create(store *s, const char *key, const struct iovec *pieces, size_t count);
+MUST_USE err *store_create_bytes(store *s, const char *key, const void *data, size_t length);
+/* Like creating, but overwrites. Only for objects that are meant to change, such as leases. */
+MUST_USE err *store_replace(store *s, const char *key, const void *data, size_t length);
+
+/*
+ * Creating looks before it writes, which two racing writers can both pass, until the store is known to
+ * refuse overwrites by itself. The probe finds out with two writes to `key`, which it leaves behind.
+ */
+MUST_USE err *store_probe_conditional_writes(store *s, const char *key, bool *honoured);
+void store_trust_conditional_writes(store *s);
+
+/* An object created from parts that are sent in any order, from any threads. */
+typedef struct multipart multipart;
+#define MULTIPART_MIN_PART (5 * MIB)
+#define MULTIPART_MAX_PARTS 10000
+
+/* Every part but the last must have exactly `part_size` bytes. */
+MUST_USE err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out);
+/* Parts are numbered from 0. */
+MUST_USE err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
+/* Once all parts are sent, creates the object under the contract of `store_create`. */
+MUST_USE err *multipart_commit(multipart *m, unsigned part_count);
+/* Abandons the parts unless they were committed, even on a cancelled thread. Accepts NULL. */
+void multipart_free(multipart *m);
+/* Abandons the unfinished uploads, by any process, of keys that start with `prefix`. */
+MUST_USE err *store_abort_uploads(store *s, const char *prefix);
+
+typedef struct {
+    char *key; /* ends in "/" for a folder */
+    uint64_t size;
+    instant modified;
+} store_object;
+typedef VEC(store_object) store_listing;
+
+typedef struct {
+    const char *prefix;      /* any start of a key, not only a folder */
+    const char *start_after; /* a whole key; NULL starts at the beginning */
+    size_t limit;            /* 0 lists all */
+    bool shallow;            /* keys with a further "/" after the prefix come as one folder */
+} store_query;
+
+/* Fills the empty `out` in byte order. A listing that cannot be completed is an error, never short. */
+MUST_USE err *store_list(store *s, const store_query *query, store_listing *out);
+void store_listing_free(store_listing *listing);
+#define AUTO_LISTING __attribute__((cleanup(store_listing_free)))
+
+/* A key that is absent counts as removed. */
+MUST_USE err *store_remove(store *s, const strings *keys);
+MUST_USE err *store_remove_one(store *s, const char *key);

@@ -1,0 +1,47 @@
+/*
+ * What a backend implements. It embeds `struct store` and `struct multipart` as first members.
+ * The contracts are those of storage/store.h, whose wrappers add the key and location to errors.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "storage/store.h"
+
+typedef struct {
+    err *(*read)(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
+                 uint64_t *object_size);
+    err *(*exists)(store *s, const char *key, bool *exists);
+    /* Unless `overwrite`, asks the store to refuse an existing key, if it takes such a request at all. */
+    err *(*write)(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite);
+    err *(*multipart_begin)(store *s, const char *key, size_t part_size, multipart **out);
+    err *(*multipart_send)(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
+    err *(*multipart_commit)(multipart *m, unsigned part_count);
+    /* Called, shielded from cancellation, for an upload that was not committed. */
+    err *(*multipart_abort)(multipart *m);
+    void (*multipart_free)(multipart *m);
+    err *(*abort_uploads)(store *s, const char *prefix);
+    /* May come unsorted or exceed the limit, as long as the first `limit` keys are among the results. */
+    err *(*list)(store *s, const store_query *query, store_listing *out);
+    err *(*remove)(store *s, const strings *keys);
+    void (*close)(store *s);
+} store_ops;
+
+/* The backend sets `ops` and `identity`; the wrappers own and free the strings. */
+struct store {
+    const store_ops *ops;
+    char *identity;
+    char *location;
+    /* A backend clears this if the store turns out to reject conditions. */
+    atomic_bool conditional_writes_trusted;
+};
+
+/* The wrappers fill this in after `multipart_begin`. */
+struct multipart {
+    store *store;
+    char *key;
+    bool committed;
+};
+
+MUST_USE err *file_store_open(const store_config *config, store **out);
+MUST_USE err *s3_store_open(const store_config *config, store **out);
