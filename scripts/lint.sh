@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Runs every static check, even after one has failed. --fix reformats the C files first.
+set -euo pipefail
+source scripts/common.sh
+
+PRODUCT=(base storage postgres wal backup cmd)
+mapfile -t c_files < <(find "${PRODUCT[@]}" tests -name '*.[ch]')
+
+tidy() {
+    cmake -S . -B build-lint --log-level=WARNING >/dev/null &&
+        find "${PRODUCT[@]}" -name '*.c' -print0 |
+        xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build-lint --quiet 2>&1 |
+            sed -E '/^[0-9]+ warnings? generated\.$/d'
+}
+
+failed=()
+check() {
+    note "$1"
+    "${@:2}" || failed+=("$1")
+}
+
+[[ ${1:-} != --fix ]] || clang-format -i "${c_files[@]}"
+check clang-format clang-format --dry-run --Werror "${c_files[@]}"
+check shellcheck shellcheck --external-sources dev .ci/run scripts/*.sh
+check flake8 "$PYTHON" -m flake8
+check clang-tidy tidy
+((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

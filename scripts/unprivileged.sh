@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Running a job as someone whom PostgreSQL accepts.
+
+# Not postgres, so that a mistake in a test cannot reach a real cluster on the same machine.
+as_nobody() {
+    setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups "$@"
+}
+
+# within_reach VARIABLE DIRECTORY: if nobody cannot run the program that VARIABLE names, points it at a copy.
+within_reach() {
+    local program=${!1:-}
+    if [[ -f $program ]] && ! as_nobody test -x "$program"; then
+        cp "$program" "$2/"
+        export "$1=$2/${program##*/}"
+    fi
+}
+
+# Runs a command at the top of the source tree with WAL_C exported. For root, the tree is a temporary copy:
+# the real one may lie in a closed directory.
+run_unprivileged() {
+    WAL_C=$(realpath -e "${WAL_C:-$BUILD_DIR/wal-c}")
+    export WAL_C
+    [[ -z ${WAL_G:-} ]] || WAL_G=$(realpath -e "$(type -P "$WAL_G" || echo "$WAL_G")")
+    ((EUID == 0)) || exec "$@"
+
+    STAGE=$(mktemp -d /tmp/wal-c-dev.XXXXXX)
+    trap 'rm -rf "$STAGE"' EXIT
+    mkdir "$STAGE/bin" "$STAGE/tree"
+    # Status 1 only says that a file was edited meanwhile.
+    { tar -c --exclude=./.git --exclude='./build*' --exclude=__pycache__ . || (($? == 1)); } |
+        tar -x -C "$STAGE/tree"
+    cp "$WAL_C" "$STAGE/bin/wal-c"
+    WAL_C=$STAGE/bin/wal-c
+    within_reach WAL_G "$STAGE/bin"
+    within_reach MINIO_BINARY "$STAGE/bin"
+    chown -R nobody "$STAGE"
+    (cd "$STAGE/tree" && as_nobody env -u TMPDIR HOME="$STAGE" USER=nobody LOGNAME=nobody "$@")
+}

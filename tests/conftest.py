@@ -1,0 +1,161 @@
+"""The fixtures of the system tests.
+
+    @on_both_stores                      # from support.marks; otherwise the directory store
+    @on_all_versions                     # otherwise the newest PostgreSQL at hand
+    def test_example(cluster, clusters, walc):
+        cluster.fill()
+        walc("backup-push", cluster.data, on=cluster)
+        cluster.archive_wal()
+        expected = cluster.fingerprint()
+        cluster.destroy()
+        assert clusters.restore(walc).fingerprint() == expected
+"""
+
+import functools
+import itertools
+import os
+
+import pytest
+
+from support.archive import DirectoryArchive, S3Archive
+from support.clusters import Clusters, Templates
+from support.installations import installations, newest_installation
+from support.minio import MINIO_BINARY, Minio
+from support.runner import Runner
+from support.sandbox import Sandbox
+from support.segments import RecordedWal
+
+
+def pytest_addoption(parser):
+    parser.addoption("--keep", action="store_true", help="keep each test's directory")
+
+
+def pytest_sessionstart():
+    if os.geteuid() == 0:
+        raise pytest.UsageError("PostgreSQL refuses to run as root; use ./dev test, which changes user")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true" and not item.get_closest_marker("may_skip"):
+        report.outcome = "failed"
+        report.longrepr = f"CI may not skip a test: {report.longrepr}"
+    if report.failed and report.when != "teardown":
+        fixtures = getattr(item, "funcargs", {})
+        if "sandbox" in fixtures and item.config.getoption("keep"):
+            report.sections.append(("kept directory", str(fixtures["sandbox"].path)))
+        for cluster in fixtures["clusters"].all if "clusters" in fixtures else []:
+            report.sections.append((f"log of {cluster.data.name}", "\n".join(cluster.log.splitlines()[-30:])))
+
+
+@pytest.fixture(scope="session")
+def session_sandbox():
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def templates(session_sandbox):
+    return Templates(session_sandbox)
+
+
+@pytest.fixture(scope="session")
+def minio(session_sandbox):
+    if not MINIO_BINARY:
+        pytest.skip("MinIO is not installed")
+    server = Minio(session_sandbox)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def record_wal(session_sandbox):
+    """record_wal(count, wal_segsize) gives a RecordedWal. Other arguments give another cluster's."""
+    clusters = Clusters(session_sandbox, newest_installation())
+    return functools.cache(lambda count, wal_segsize=16: RecordedWal(clusters, count, wal_segsize))
+
+
+@pytest.fixture(scope="session")
+def wal(record_wal):
+    """Twelve real segments of 1 MiB, as a RecordedWal."""
+    return record_wal(12, 1)
+
+
+@pytest.fixture
+def sandbox(request):
+    """The test's Sandbox. A sanitizer report from any process in it fails the test."""
+    sandbox = Sandbox()
+    yield sandbox
+    sandbox.end_processes()
+    reports = sandbox.sanitizer_reports()
+    if not request.config.getoption("keep"):
+        sandbox.remove()
+    if reports:
+        pytest.fail(reports, pytrace=False)
+
+
+@pytest.fixture
+def workdir(sandbox):
+    """The test's own directory, on tmpfs if there is room."""
+    return sandbox.path
+
+
+@pytest.fixture
+def store(request):
+    """The kind of archive: "directory" or "s3"."""
+    return getattr(request, "param", "directory")
+
+
+@pytest.fixture
+def new_archive(request, store, workdir):
+    """Each call gives another empty archive."""
+    if store == "directory":
+        numbers = itertools.count(1)
+        return lambda: DirectoryArchive(workdir / f"archive{next(numbers)}")
+    minio = request.getfixturevalue("minio")
+
+    def new_bucket():
+        archive = S3Archive(minio)
+        request.addfinalizer(archive.destroy)
+        return archive
+
+    return new_bucket
+
+
+@pytest.fixture
+def archive(new_archive):
+    return new_archive()
+
+
+@pytest.fixture
+def bare_walc(sandbox):
+    """A Runner that has been told of no archive."""
+    return Runner(sandbox.env, sandbox.path)
+
+
+@pytest.fixture
+def walc(bare_walc, archive):
+    """A Runner whose environment names `archive`."""
+    return bare_walc.using(archive)
+
+
+@pytest.fixture
+def postgres(request):
+    """The Installation that the test's clusters use."""
+    if not hasattr(request, "param"):
+        return newest_installation()
+    return installations().get(request.param) or pytest.skip(f"PostgreSQL {request.param} is not installed")
+
+
+@pytest.fixture
+def clusters(sandbox, postgres, templates):
+    clusters = Clusters(sandbox, postgres, templates)
+    yield clusters
+    clusters.kill_all()
+
+
+@pytest.fixture
+def cluster(walc, clusters):
+    """A running, empty primary with page checksums that archives to `archive`."""
+    return clusters.new("primary").archive_with(walc).start()

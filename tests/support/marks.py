@@ -1,0 +1,16 @@
+"""Decorators that choose what the `archive` and `postgres` fixtures stand for."""
+
+import pytest
+
+
+def on_stores(*kinds):
+    return pytest.mark.parametrize("store", kinds, indirect=True)
+
+
+def on_versions(*majors):
+    return pytest.mark.parametrize("postgres", majors, indirect=True, ids="pg{}".format)
+
+
+on_s3 = on_stores("s3")
+on_both_stores = on_stores("directory", "s3")
+on_all_versions = on_versions(13, 15, 18)
