@@ -49,7 +49,7 @@ void *vec_make_room(void *items, size_t count, size_t *capacity, size_t item_siz
         (vec)->count++;                                                                                      \
     } while (0)
 #define VEC_EACH(item, vec)                                                                                  \
-    for (__typeof__(&(vec)->items[0]) item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
+    for (__typeof__(*(vec)->items) *item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
 #define VEC_LAST(vec) (&(vec)->items[(vec)->count - 1])
 #define VEC_SORT(vec, compare)                                                                               \
     do {                                                                                                     \
