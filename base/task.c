@@ -1,8 +1,10 @@
 #include "base/task.h"
 
+#include <linux/futex.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -165,6 +167,18 @@ void pool_free(pool *p)
         pthread_join(*thread, NULL);
     VEC_FREE(&p->threads);
     free(p);
+}
+
+void latch_open(latch *l)
+{
+    l->is_open = 1;
+    syscall(SYS_futex, &l->is_open, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+void latch_wait(latch *l)
+{
+    while (!l->is_open)
+        syscall(SYS_futex, &l->is_open, FUTEX_WAIT_PRIVATE, 0, NULL, NULL, 0);
 }
 
 static void note_signal(int number)

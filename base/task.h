@@ -39,6 +39,13 @@ void pool_submit(pool *p, task_group *group, task_function run, void *argument);
 /* Runs what is queued, then ends the threads. */
 void pool_free(pool *p);
 
+/* Tells one waiter that one task is done. All zeros is closed. */
+typedef struct {
+    atomic_int is_open;
+} latch;
+void latch_open(latch *l);
+void latch_wait(latch *l);
+
 /* Makes SIGINT, SIGTERM and SIGHUP cancel every thread. A second signal ends the process at once. */
 void cancel_on_signals(void);
 /* The signal that interrupted the process, or 0. */

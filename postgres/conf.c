@@ -1,0 +1,157 @@
+#include "postgres/conf.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+/* The server's own limit. */
+#define MAX_INCLUDE_DEPTH 10
+#define BLANKS " \t\r"
+
+/* Where the line's value starts, if it sets `name`; otherwise NULL. */
+static const char *value_of(const char *line, const char *name)
+{
+    line += strspn(line, BLANKS);
+    size_t length = strlen(name);
+    if (strncasecmp(line, name, length) != 0 || !line[length] || !strchr(BLANKS "='", line[length]))
+        return NULL;
+    line += length + strspn(line + length, BLANKS);
+    return *line == '=' ? line + 1 + strspn(line + 1, BLANKS) : line;
+}
+
+/* Decodes what follows a backslash, and leaves `*at` on its last character. */
+static char unescape(const char **at)
+{
+    static const char letters[] = "bfnrt", meanings[] = "\b\f\n\r\t";
+    size_t digits = MIN(strspn(*at, "01234567"), 3);
+    if (digits == 0)
+        return strchr(letters, **at) ? meanings[strchr(letters, **at) - letters] : **at;
+    AUTO_FREE char *octal = str_copy_n(*at, digits);
+    *at += digits - 1;
+    return (char)strtol(octal, NULL, 8);
+}
+
+static char *unquote(const char *at)
+{
+    char quote = *at;
+    if (quote != '\'' && quote != '"')
+        return str_copy_n(at, strcspn(at, BLANKS "#\n"));
+    buf value = {0};
+    for (at++; *at && *at != '\n' && (*at != quote || at[1] == quote); at++) {
+        bool escaped = quote == '\'' && *at == '\\' && at[1];
+        if (escaped || *at == quote)
+            at++;
+        buf_putc(&value, escaped ? unescape(&at) : *at);
+    }
+    return buf_take(&value);
+}
+
+static const char *next_line(const char *line)
+{
+    line += strcspn(line, "\n");
+    return *line ? line + 1 : line;
+}
+
+static err *flatten(const char *path, int depth, buf *out, strings *sources);
+
+static err *flatten_directory(const char *path, int depth, buf *out, strings *sources)
+{
+    AUTO_STRINGS strings names = {0};
+    TRY(dir_list(path, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *file = path_join(path, *name);
+        if (**name != '.' && text_ends_with(*name, ".conf"))
+            TRY(flatten(file, depth, out, sources));
+    }
+    return NULL;
+}
+
+static err *flatten_line(const char *path, const char *line, int depth, buf *out, strings *sources)
+{
+    const char *required = value_of(line, "include"), *optional = value_of(line, "include_if_exists"),
+               *directory = value_of(line, "include_dir");
+    const char *argument = required ? required : optional ? optional : directory;
+    buf_printf(out, "%s%s\n", argument ? "# " : "", line);
+    if (!argument)
+        return NULL;
+    AUTO_FREE char *name = unquote(argument);
+    AUTO_FREE char *here = path_parent(path);
+    AUTO_FREE char *target = *name == '/' ? str_copy(name) : path_join(here, name);
+    if (optional && !file_exists(target))
+        return NULL;
+    return (directory ? flatten_directory : flatten)(target, depth + 1, out, sources);
+}
+
+static err *flatten(const char *path, int depth, buf *out, strings *sources)
+{
+    if (depth > MAX_INCLUDE_DEPTH)
+        return err_new(ERR_INVALID, "\"%s\" is included more than %d levels deep", path, MAX_INCLUDE_DEPTH);
+    AUTO_BUF buf text = {0};
+    TRY(file_read_all(path, &text));
+    if (sources)
+        strings_add(sources, str_copy(path));
+    for (char *cursor = text.data, *line; (line = text_next_line(&cursor));)
+        TRY(flatten_line(path, line, depth, out, sources));
+    return NULL;
+}
+
+err *conf_flatten(const char *path, buf *out, strings *sources)
+{
+    return flatten(path, 0, out, sources);
+}
+
+char *conf_value(const buf *text, const char *name)
+{
+    const char *last = NULL;
+    for (const char *line = buf_text(text); *line; line = next_line(line)) {
+        const char *value = value_of(line, name);
+        last = value ? value : last;
+    }
+    return last ? unquote(last) : NULL;
+}
+
+bool conf_comment_out(buf *text, const char *const *names)
+{
+    buf edited = {0};
+    for (const char *line = buf_text(text); *line; line = next_line(line)) {
+        for (const char *const *name = names; *name; name++)
+            if (value_of(line, *name))
+                buf_puts(&edited, "# disabled by wal-c: ");
+        buf_append(&edited, line, (size_t)(next_line(line) - line));
+    }
+    bool changed = edited.length != text->length;
+    buf_free(text);
+    *text = edited;
+    return changed;
+}
+
+void conf_append(buf *text, const char *name, const char *value)
+{
+    if (text->length > 0 && text->data[text->length - 1] != '\n')
+        buf_putc(text, '\n');
+    buf_printf(text, "%s = '", name);
+    for (; *value; value++) {
+        if (iscntrl((unsigned char)*value))
+            buf_printf(text, "\\%03o", (unsigned char)*value);
+        else if (*value == '\'' || *value == '\\')
+            buf_printf(text, "%c%c", *value, *value);
+        else
+            buf_putc(text, *value);
+    }
+    buf_puts(text, "'\n");
+}
+
+char *conf_command_word(const char *text)
+{
+    AUTO_FREE char *quoted = text_shell_word(text);
+    buf word = {0};
+    for (const char *at = quoted; *at; at++) {
+        if (*at == '%')
+            buf_putc(&word, '%');
+        buf_putc(&word, *at);
+    }
+    return buf_take(&word);
+}

@@ -1,0 +1,21 @@
+/* postgresql.conf and its relatives as text. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/mem.h"
+
+/*
+ * Appends a file to `out` with every include directive replaced by what it includes, and adds the path of
+ * each file read to `sources`, which may be NULL. Also serves pg_hba.conf and pg_ident.conf.
+ */
+MUST_USE err *conf_flatten(const char *path, buf *out, strings *sources);
+
+/* The last value that the text gives the setting, for the caller to free; NULL if it gives none. */
+char *conf_value(const buf *text, const char *name);
+/* Turns the lines that set any of the NULL-terminated `names` into comments. True if there were any. */
+bool conf_comment_out(buf *text, const char *const *names);
+/* Appends a line on which `value` stays text, whatever it holds. */
+void conf_append(buf *text, const char *name, const char *value);
+
+/* One word of archive_command or restore_command: safe from the shell and from % substitution. */
+char *conf_command_word(const char *text);

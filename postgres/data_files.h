@@ -1,0 +1,20 @@
+/* What the names in a data directory mean to a backup. Paths are relative to the data directory. */
+#pragma once
+
+#include "base/mem.h"
+
+typedef enum { FORK_MAIN, FORK_FSM, FORK_VM, FORK_INIT } relation_fork;
+
+typedef struct {
+    uint32_t node;
+    relation_fork fork;
+    uint32_t file_number; /* the suffix of a relation that spans several files */
+} relation_file;
+
+/* False unless the path is a file of a permanent or unlogged relation. */
+bool relation_file_parse(const char *path, relation_file *out);
+
+/* Whether the server needs this directory to exist, but nothing in it. */
+bool data_directory_is_transient(const char *path);
+/* Whether a restored server must not find this, or has no use for it. `siblings` is its sorted directory. */
+bool data_file_is_transient(const char *path, const strings *siblings);

@@ -1,0 +1,200 @@
+#include "postgres/server.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/process.h"
+#include "base/staged.h"
+#include "base/text.h"
+
+#define LOG_TAIL_BYTES (16 * KIB)
+#define LOG_LINES_SHOWN 8
+
+postmaster postmaster_of(const char *data_directory)
+{
+    enum { PID, DIRECTORY, STARTED, PORT, SOCKET_DIRECTORY, ADDRESS, MEMORY_KEY, STATUS, LINES };
+    AUTO_FREE char *path = path_join(data_directory, "postmaster.pid");
+    AUTO_BUF buf text = {0};
+    err_free(file_read_all(path, &text));
+    const char *lines[LINES];
+    char *cursor = text.data;
+    for (int i = 0; i < LINES; i++) {
+        const char *line = text_next_line(&cursor);
+        lines[i] = line ? line : "";
+    }
+    /* A single-user server writes its pid negated. */
+    postmaster found = {.pid = (pid_t)labs(strtol(lines[PID], NULL, 10)),
+                        .started_at = strtoll(lines[STARTED], NULL, 10),
+                        .port = label_of("%s", lines[PORT]),
+                        .ready = text_starts_with(lines[STATUS], "ready")};
+    const char *address = text_equal(lines[ADDRESS], "*") ? "localhost" : lines[ADDRESS];
+    snprintf(found.host, sizeof found.host, "%s",
+             *lines[SOCKET_DIRECTORY] ? lines[SOCKET_DIRECTORY] : address);
+    return found;
+}
+
+bool server_is_running(const char *data_directory)
+{
+    return process_is_alive(postmaster_of(data_directory).pid);
+}
+
+/* 0 if the folder holds no working server. */
+static int major_version_in(const char *directory)
+{
+    AUTO_FREE char *postgres = path_join(directory, "postgres");
+    AUTO_FREE char *pg_ctl = path_join(directory, "pg_ctl");
+    AUTO_BUF buf output = {0};
+    if (access(postgres, X_OK) == 0 && access(pg_ctl, X_OK) == 0)
+        err_free(process_run(&(process_spec){.argv = (const char *[]){postgres, "-V", NULL}, .timeout = 30},
+                             &output));
+    const char *name = strstr(buf_text(&output), ") ");
+    return name ? (int)strtol(name + 2, NULL, 10) : 0;
+}
+
+static void add_usual_folders(int major_version, strings *candidates)
+{
+    static const char *const packaged[] = {
+        "/usr/lib/postgresql/%d/bin",   "/usr/pgsql-%d/bin",
+        "/usr/libexec/postgresql%d",    "/usr/lib/postgresql%d/bin",
+        "/usr/lib64/postgresql-%d/bin", "/usr/local/pgsql-%d/bin",
+    };
+    AUTO_FREE char *path = str_copy(getenv("PATH"));
+    for (char *rest = path, *folder; (folder = strsep(&rest, ":"));)
+        if (*folder)
+            strings_add(candidates, str_copy(folder));
+    for (size_t i = 0; i < COUNT_OF(packaged); i++)
+        strings_add(candidates, str_format(packaged[i], major_version));
+    strings_add(candidates, str_copy("/usr/local/pgsql/bin"));
+}
+
+err *server_find_programs(int major_version, const char *preferred, char **directory)
+{
+    AUTO_STRINGS strings candidates = {0};
+    if (preferred)
+        strings_add(&candidates, str_copy(preferred));
+    else
+        add_usual_folders(major_version, &candidates);
+
+    AUTO_BUF buf others = {0};
+    VEC_EACH (candidate, &candidates) {
+        int found = major_version_in(*candidate);
+        if (found == major_version) {
+            *directory = path_absolute(*candidate);
+            return NULL;
+        }
+        if (found)
+            buf_printf(&others, "; %s has version %d", *candidate, found);
+    }
+    return err_hint(err_new(ERR_INVALID, "the programs of PostgreSQL %d are not in %s%s", major_version,
+                            preferred ? preferred : "PATH or the usual package folders", buf_text(&others)),
+                    "install PostgreSQL %d, or name the folder that holds its pg_ctl with --pg-bin",
+                    major_version);
+}
+
+/* The libpq variables name the server we connect to, and PGPORT would move the one we start. */
+static bool is_hidden(const server *s, const char *assignment)
+{
+    AUTO_FREE char *name = str_copy_n(assignment, strcspn(assignment, "="));
+    return text_equal(name, "PGPORT") || text_equal(name, "PGDATA") || text_equal(name, "PGPASSWORD") ||
+           strings_contain(s->hidden_variables, name);
+}
+
+static err *run_pg_ctl(const server *s, const char *action, const char *option, const char *value)
+{
+    VEC(const char *) environment = {0};
+    for (char **assignment = environ; *assignment; assignment++)
+        if (!is_hidden(s, *assignment))
+            VEC_PUSH(&environment, *assignment);
+    /* pg_ctl puts its arguments into a shell command inside double quotes, so paths go as variables. */
+    AUTO_FREE char *directory = str_format("PGDATA=%s", s->data_directory);
+    AUTO_FREE char *log = str_format("PG_LOG_FILE=%s", s->log_path);
+    VEC_PUSH(&environment, directory);
+    VEC_PUSH(&environment, log);
+    VEC_PUSH(&environment, NULL);
+
+    AUTO_FREE char *pg_ctl = path_join(s->programs, "pg_ctl");
+    const char *argv[] = {pg_ctl, action,         "-s",   "-t",  "2000000000",
+                          "-l",   "$PG_LOG_FILE", option, value, NULL};
+    AUTO_BUF buf output = {0};
+    err *e = process_run(
+        &(process_spec){.argv = argv, .environment = environment.items, .merge_stderr = true}, &output);
+    VEC_FREE(&environment);
+    return err_wrap(e, "%s the server", action);
+}
+
+err *server_start(const server *s, const char *options)
+{
+    AUTO_FREE char *log_directory = path_parent(s->log_path);
+    TRY(dir_create_all(log_directory));
+    AUTO_FREE char *all = str_format("-D \"$PGDATA\" %s", options ? options : "");
+    return server_explain(s, run_pg_ctl(s, "start", "-o", all));
+}
+
+err *server_forget_options(const server *s)
+{
+    AUTO_FREE char *path = path_join(s->data_directory, "postmaster.opts");
+    AUTO_BUF buf command = {0};
+    TRY(file_read_all(path, &command));
+    const char *options = strstr(buf_text(&command), " \"-c\" ");
+    if (!options)
+        return NULL;
+    buf_truncate(&command, (size_t)(options - command.data));
+    buf_putc(&command, '\n');
+    return file_replace(path, command.data, command.length);
+}
+
+err *server_stop(const server *s)
+{
+    return run_pg_ctl(s, "stop", "-m", "fast");
+}
+
+static void add_complaints(const char *path, strings *complaints)
+{
+    static const char *const marks[] = {
+        "FATAL:", "PANIC:", "ERROR:", "HINT:", "DETAIL:", "could not", "invalid"};
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
+    AUTO_BUF buf tail = {0};
+    collector into = {&tail, SIZE_MAX};
+    if (size > 0)
+        err_free(file_stream(fd, path, (uint64_t)MAX(size - (off_t)LOG_TAIL_BYTES, 0), LOG_TAIL_BYTES,
+                             collector_sink(&into)));
+    for (char *cursor = tail.data, *line; (line = text_next_line(&cursor));) {
+        bool complains = false;
+        for (size_t i = 0; i < COUNT_OF(marks); i++)
+            complains |= strstr(line, marks[i]) != NULL;
+        if (complains)
+            strings_add(complaints, str_copy(line));
+    }
+}
+
+/* Where the logging collector, if it is on, has taken over the log. */
+static char *collected_log(const server *s)
+{
+    AUTO_FREE char *path = path_join(s->data_directory, "current_logfiles");
+    AUTO_BUF buf text = {0};
+    err_free(file_read_all(path, &text));
+    char *cursor = text.data, *line = text_next_line(&cursor);
+    const char *name = line ? strchr(line, ' ') : NULL;
+    if (!name++)
+        return NULL;
+    return *name == '/' ? str_copy(name) : path_join(s->data_directory, name);
+}
+
+err *server_explain(const server *s, err *e)
+{
+    if (!e || err_is(e, ERR_CANCELLED))
+        return e;
+    AUTO_STRINGS strings complaints = {0};
+    AUTO_FREE char *collected = collected_log(s);
+    add_complaints(s->log_path, &complaints);
+    if (collected)
+        add_complaints(collected, &complaints);
+    AUTO_BUF buf shown = {0};
+    for (size_t i = complaints.count - MIN(complaints.count, LOG_LINES_SHOWN); i < complaints.count; i++)
+        buf_printf(&shown, "\n    %s", complaints.items[i]);
+    return err_hint(e, "the server's log is %s%s", collected ? collected : s->log_path, buf_text(&shown));
+}

@@ -1,0 +1,39 @@
+/* A server on this host: finding its programs, starting and stopping it, and seeing whether it runs. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/err.h"
+#include "base/mem.h"
+#include "base/units.h"
+
+/* What postmaster.pid says. */
+typedef struct {
+    pid_t pid;          /* 0 if there is no such file */
+    int64_t started_at; /* seconds since 1970 */
+    label port;
+    char host[256]; /* its first socket directory, or else its first address */
+    bool ready;     /* it accepts connections */
+} postmaster;
+
+postmaster postmaster_of(const char *data_directory);
+bool server_is_running(const char *data_directory);
+
+/* Looks in `preferred` alone if that is given, else on PATH and in the usual package folders. */
+MUST_USE err *server_find_programs(int major_version, const char *preferred, char **directory);
+
+typedef struct {
+    const char *programs;
+    const char *data_directory;
+    const char *log_path;
+    const strings *hidden_variables; /* names kept out of the server's environment */
+} server;
+
+/* Returns once the postmaster runs, which is before it accepts connections. `options` may be NULL. */
+MUST_USE err *server_start(const server *s, const char *options);
+/* Makes `pg_ctl restart` forget the options that the running server was started with. */
+MUST_USE err *server_forget_options(const server *s);
+/* A fast shutdown, waited for. */
+MUST_USE err *server_stop(const server *s);
+/* Adds the last complaints in the server's log to the error. */
+MUST_USE err *server_explain(const server *s, err *e);

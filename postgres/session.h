@@ -1,0 +1,38 @@
+/* A libpq connection whose waits can be cancelled. One thread uses it at a time. */
+#pragma once
+
+#include <libpq-fe.h>
+
+#include "base/err.h"
+
+/* NULL fields follow libpq's variables, service files and defaults. `database` may be a connection string. */
+typedef struct {
+    const char *database, *host, *port, *user;
+} connection_config;
+
+typedef struct session session;
+
+/* Refuses servers outside 13 to 18, and lifts the timeouts that would end a long job. */
+MUST_USE err *session_open(const connection_config *config, session **out);
+void session_close(session *s);
+/* Such as 150004. */
+int session_version(const session *s);
+
+static inline void rows_free(PGresult **rows)
+{
+    PQclear(*rows);
+}
+#define AUTO_ROWS __attribute__((cleanup(rows_free)))
+
+/* `parameter` fills $1, or is NULL. `rows` may be NULL. A missing privilege is ERR_DENIED. */
+MUST_USE err *session_query(session *s, const char *sql, const char *parameter, PGresult **rows);
+/* The first value of the result, for the caller to free; NULL if it is null or there is no row. */
+MUST_USE err *session_value(session *s, const char *sql, const char *parameter, char **value);
+/* In the setting's base unit, and as configured even where SHOW says "(disabled)". NULL if unknown or hidden.
+ */
+MUST_USE err *session_setting(session *s, const char *name, char **value);
+/* Like `session_setting`, but a setting that the role may not see is ERR_DENIED. */
+MUST_USE err *session_required_setting(session *s, const char *name, char **value);
+MUST_USE err *session_in_recovery(session *s, bool *in_recovery);
+/* ALTER SYSTEM. `name` is trusted. */
+MUST_USE err *session_alter_system(session *s, const char *name, const char *value);

@@ -1,0 +1,25 @@
+/*
+ * Creates an object from a stream of unknown length: one request if it stays small, parts on many
+ * connections otherwise. One thread feeds an upload; the requests run in the background as tasks of a
+ * group, which is where their errors, ERR_CONFLICT included, end up.
+ */
+#pragma once
+
+#include "storage/engine.h"
+#include "storage/store.h"
+
+typedef struct upload upload;
+
+/* `size_bound` only has to be right within a tenth; it sets the part size of very large objects. */
+upload *upload_new(engine *e, store *s, task_group *group, const char *key, uint64_t size_bound);
+/* Appends a heap block without copying, and takes it over even on failure. Waits for memory. */
+MUST_USE err *upload_give(upload *u, void *block, size_t length);
+/* Appends copies. */
+sink upload_sink(upload *u);
+uint64_t upload_size(const upload *u);
+bool upload_is_multipart(const upload *u);
+
+/* Either of these ends the caller's use of `u`. The object exists once the group has ended well. */
+void upload_finish(upload *u);
+/* No object is created. Accepts NULL. */
+void upload_abandon(upload *u);
