@@ -1,0 +1,56 @@
+/* The S3 store's state, and its operations, which have the contracts of storage/store_impl.h. */
+#pragma once
+
+#include <pthread.h>
+
+#include "storage/s3/credentials/credentials.h"
+#include "storage/s3/http.h"
+#include "storage/s3/url.h"
+#include "storage/store_impl.h"
+
+typedef enum { CRC_UNTRIED, CRC_VERIFIED, CRC_UNSUPPORTED } crc_support;
+
+typedef struct {
+    store base;
+
+    /* Fixed once open. */
+    const store_config *config;
+    char *name;
+    char *prefix; /* empty, or ends in "/" */
+    url endpoint; /* has no host for AWS, where the region decides */
+    bool path_style;
+    strings object_headers; /* encryption and storage class, for each new object */
+    http_client *http;
+    credential_cache *credentials;
+
+    /* Learned from replies. */
+    pthread_mutex_t region_lock;
+    label region;                 /* empty until the first request */
+    _Atomic instant clock_offset; /* the store's clock less ours */
+    _Atomic crc_support crc;
+    atomic_bool conditions_rejected;
+    atomic_bool trust_withdrawn; /* conditions were rejected although they had been trusted */
+    atomic_bool batch_delete_rejected;
+} s3_bucket;
+
+err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size);
+err *s3_exists(store *s, const char *key, bool *exists);
+err *s3_write(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite);
+err *s3_multipart_begin(store *s, const char *key, size_t part_size, multipart **out);
+err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
+err *s3_multipart_commit(multipart *m, unsigned part_count);
+err *s3_multipart_abort(multipart *m);
+void s3_multipart_free(multipart *m);
+err *s3_abort_uploads(store *s, const char *prefix);
+err *s3_list(store *s, const store_query *query, store_listing *out);
+err *s3_remove(store *s, const strings *keys);
+
+typedef struct {
+    bool exists;
+    uint64_t size;
+    label writer; /* the token of the write that made it; empty if it has none */
+} s3_object;
+
+#define S3_WRITER_HEADER "x-amz-meta-walc-writer"
+
+MUST_USE err *s3_inspect(s3_bucket *bucket, const char *key, s3_object *out);

@@ -1,0 +1,114 @@
+#include "storage/s3/create.h"
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "storage/s3/checksum.h"
+
+typedef struct {
+    s3_call *call;
+    const label *token;
+    label *crc;
+    bool conditional;
+    /* A refusal does not say which header it minds, so a guess is remembered only once it has helped. */
+    bool dropped_crc, dropped_condition;
+    bool done; /* the object is there, and is ours */
+} creation;
+
+label create_describe_object(s3_call *call)
+{
+    label token = label_of("%016jx%016jx", (uintmax_t)random64(), (uintmax_t)random64());
+    call_set_header(call, S3_WRITER_HEADER, token.text);
+    VEC_EACH (header, &call->bucket->object_headers)
+        strings_add(&call->headers, str_copy(*header));
+    return token;
+}
+
+/* ERR_CONFLICT if another's object is there; sets `done` if ours is. */
+static err *look(creation *c)
+{
+    s3_object object;
+    TRY(s3_inspect(c->call->bucket, c->call->key, &object));
+    c->done = object.exists && text_equal(object.writer.text, c->token->text);
+    return object.exists && !c->done ? err_new(ERR_CONFLICT, "it exists already") : NULL;
+}
+
+static err *drop_condition(creation *c)
+{
+    const s3_bucket *bucket = c->call->bucket;
+    c->conditional = false;
+    call_set_header(c->call, "if-none-match", NULL);
+    /* The caller has looked already, unless it trusted the condition. */
+    return bucket->base.conditional_writes_trusted || bucket->trust_withdrawn ? look(c) : NULL;
+}
+
+static void remember_what_helped(const creation *c)
+{
+    s3_bucket *bucket = c->call->bucket;
+    if (c->dropped_condition) {
+        /* In this order, so that a thread which skipped its look still finds one of the two flags set. */
+        if (bucket->base.conditional_writes_trusted)
+            bucket->trust_withdrawn = true;
+        bucket->base.conditional_writes_trusted = false;
+        bucket->conditions_rejected = true;
+    } else if (c->dropped_crc) {
+        bucket->crc = CRC_UNSUPPORTED;
+    }
+}
+
+/* Acts on the outcome of an attempt. Returns an error only if it is final, and otherwise may clear
+ * `*refusal`. */
+static err *react(creation *c, err **refusal)
+{
+    s3_call *call = c->call;
+    if (!*refusal) {
+        c->done = true;
+        remember_what_helped(c);
+        return c->crc ? checksum_learn(call, c->crc) : NULL;
+    }
+    /* Even a first attempt may meet its own write, since libcurl resends when a reused connection dies. */
+    if (call_refused_with(call, 412, NULL) || call_refused_with(call, 409, NULL)) {
+        *refusal = err_as(ERR_TRANSIENT, *refusal);
+        return c->conditional ? look(c) : NULL;
+    }
+    if (call->refused && text_equal(call->code, "NoSuchUpload"))
+        return look(c);
+    if (!call_may_be_unsupported(call))
+        return NULL;
+    bool has_crc = c->crc && *c->crc->text;
+    if (!has_crc && !c->conditional)
+        return NULL;
+    err_free(*refusal);
+    *refusal = NULL;
+    *(has_crc ? &c->dropped_crc : &c->dropped_condition) = true;
+    return has_crc ? checksum_drop_crc(call, c->crc) : drop_condition(c);
+}
+
+err *create_run(s3_call *call, const label *token, label *crc, bool overwrite)
+{
+    creation c = {.call = call, .token = token, .crc = crc, .conditional = !overwrite};
+    call_set_header(call, "if-none-match", overwrite ? NULL : "*");
+    if (!overwrite && call->bucket->conditions_rejected)
+        TRY(drop_condition(&c));
+    while (!c.done) {
+        err *refusal = call_attempt(call);
+        err *final = react(&c, &refusal);
+        if (final || c.done) {
+            err_free(refusal);
+            return final;
+        }
+        if (refusal && !call_retry_after(call, &refusal))
+            return refusal;
+    }
+    return NULL;
+}
+
+err *s3_write(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite)
+{
+    s3_bucket *bucket = (s3_bucket *)s;
+    AUTO_CALL s3_call call = call_new(bucket, "PUT", key);
+    call.body = pieces;
+    call.body_count = count;
+    label token = create_describe_object(&call), crc;
+    TRY(checksum_set(&call, bucket->crc != CRC_UNSUPPORTED, &crc));
+    return create_run(&call, &token, &crc, overwrite);
+}

@@ -1,0 +1,174 @@
+/* The order in which sources are asked, which is that of AWS's own tools. One with nothing to offer leaves
+ * `out` empty. */
+#include "base/text.h"
+#include "storage/s3/credentials/profile.h"
+#include "storage/s3/credentials/sources.h"
+
+#define MAX_ROLE_DEPTH 8
+
+static err *from_settings(const lookup *l, credentials *out)
+{
+    const aws_config *aws = l->aws;
+    if (!aws->access_key_id && !aws->secret_access_key)
+        return NULL;
+    TRY(credentials_fill(out, "the settings (AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY)", aws->access_key_id,
+                         aws->secret_access_key, aws->session_token, NULL));
+    out->renewable = false;
+    return NULL;
+}
+
+static err *from_section(const profile *p, const profile_section *section, credentials *out)
+{
+    const char *key_id = profile_section_get(section, "aws_access_key_id");
+    const char *secret = profile_section_get(section, "aws_secret_access_key");
+    if (!key_id && !secret)
+        return NULL;
+    AUTO_FREE char *source = str_format("profile \"%s\"", p->name);
+    return credentials_fill(out, source, key_id, secret, profile_section_get(section, "aws_session_token"),
+                            NULL);
+}
+
+static err *from_profile_keys(const profile *p, credentials *out)
+{
+    TRY(from_section(p, &p->credentials, out));
+    const char *command = profile_get(p, "credential_process");
+    if (!out->key_id && command)
+        return err_wrap(process_credentials(command, out), "credential_process of profile \"%s\"", p->name);
+    if (!out->key_id)
+        TRY(from_section(p, &p->config, out));
+    if (!out->key_id && (profile_get(p, "sso_session") || profile_get(p, "sso_start_url")))
+        return err_hint(
+            err_new(ERR_INVALID, "profile \"%s\" signs in with SSO, which wal-c does not support", p->name),
+            "archiving runs unattended: use a role or keys, or another profile with "
+            "\"credential_process = aws configure export-credentials --profile %s\"",
+            p->name);
+    return NULL;
+}
+
+static err *load(const lookup *l, const char *name, profile *out)
+{
+    TRY(profile_load(l->aws, name, out));
+    if (out->credentials.found || out->config.found || (!name && text_equal(out->name, "default")))
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "there is no AWS profile \"%s\"", out->name),
+                    "check ~/.aws/credentials and ~/.aws/config of the user who runs wal-c");
+}
+
+static err *assume_profile_role(const lookup *l, const profile *p, unsigned depth, credentials *out);
+
+static err *from_credential_source(const lookup *l, const char *source, credentials *out)
+{
+    if (text_equal(source, "Environment"))
+        return from_settings(l, out);
+    if (text_equal(source, "EcsContainer"))
+        return container_credentials(l, out);
+    if (text_equal(source, "Ec2InstanceMetadata"))
+        return instance_credentials(l, out);
+    return err_new(ERR_INVALID,
+                   "credential_source \"%s\" is none of Environment, EcsContainer and Ec2InstanceMetadata",
+                   source);
+}
+
+/* A source profile's own keys come before its role, which lets a profile be its own source. */
+static err *from_source_profile(const lookup *l, const char *name, unsigned depth, credentials *out)
+{
+    if (depth >= MAX_ROLE_DEPTH)
+        return err_new(ERR_INVALID, "the source_profile settings around \"%s\" form a loop", name);
+    AUTO_PROFILE profile p = {0};
+    TRY(load(l, name, &p));
+    if (profile_get(&p, "role_arn") && !profile_get(&p, "aws_access_key_id"))
+        return assume_profile_role(l, &p, depth + 1, out);
+    return from_profile_keys(&p, out);
+}
+
+static err *assume_profile_role(const lookup *l, const profile *p, unsigned depth, credentials *out)
+{
+    role r = {profile_get(p, "role_arn"), profile_get(p, "role_session_name"), profile_get(p, "external_id"),
+              profile_get(p, "duration_seconds")};
+    const char *token_file = profile_get(p, "web_identity_token_file");
+    const char *parent = profile_get(p, "source_profile"), *source = profile_get(p, "credential_source");
+    if (token_file)
+        return sts_web_identity(l, &r, token_file, out);
+    if (profile_get(p, "mfa_serial"))
+        return err_new(ERR_INVALID, "profile \"%s\" needs an MFA code, which wal-c cannot ask for", p->name);
+    if (!parent == !source)
+        return err_new(ERR_INVALID,
+                       "profile \"%s\" has a role_arn, and needs either source_profile or credential_source",
+                       p->name);
+    AUTO_CREDENTIALS credentials caller = {0};
+    TRY(parent ? from_source_profile(l, parent, depth, &caller) : from_credential_source(l, source, &caller));
+    if (!caller.key_id)
+        return err_new(ERR_INVALID,
+                       "\"%s\" has no credentials with which to assume the role of profile \"%s\"",
+                       parent ? parent : source, p->name);
+    return sts_assume_role(l, &r, &caller, out);
+}
+
+static err *from_profile_role(const lookup *l, credentials *out)
+{
+    AUTO_PROFILE profile p = {0};
+    TRY(load(l, NULL, &p));
+    return profile_get(&p, "role_arn") ? assume_profile_role(l, &p, 0, out) : NULL;
+}
+
+static role configured_role(const aws_config *aws)
+{
+    return (role){.arn = aws->role_arn, .session_name = aws->role_session_name};
+}
+
+static err *from_web_identity(const lookup *l, credentials *out)
+{
+    role r = configured_role(l->aws);
+    if (!l->aws->web_identity_token_file)
+        return NULL;
+    if (!r.arn)
+        return err_new(ERR_INVALID, "AWS_WEB_IDENTITY_TOKEN_FILE is set, but AWS_ROLE_ARN is not");
+    return sts_web_identity(l, &r, l->aws->web_identity_token_file, out);
+}
+
+static err *from_profile(const lookup *l, credentials *out)
+{
+    AUTO_PROFILE profile p = {0};
+    TRY(load(l, NULL, &p));
+    return from_profile_keys(&p, out);
+}
+
+static err *(*const links[])(const lookup *, credentials *) = {
+    from_settings, from_profile_role,     from_web_identity,
+    from_profile,  container_credentials, instance_credentials,
+};
+
+static err *ask_every_link(lookup *l, credentials *out)
+{
+    for (size_t i = 0; i < COUNT_OF(links); i++) {
+        TRY(links[i](l, out));
+        if (out->key_id) {
+            l->link = i + 1;
+            return NULL;
+        }
+    }
+    return err_hint(err_new(ERR_INVALID,
+                            "no AWS credentials in the settings, a profile, a container or an instance role"),
+                    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; PostgreSQL runs wal-c "
+                    "with its own environment and home directory, not yours");
+}
+
+/* What was in order before and is malformed now is most likely a file in the middle of being rewritten. */
+static err *ask_same_link(const lookup *l, credentials *out)
+{
+    err *e = links[l->link - 1](l, out);
+    if (!e && !out->key_id)
+        e = err_new(ERR_INVALID, "their source no longer has any");
+    return err_wrap(err_is(e, ERR_INVALID) ? err_as(ERR_TRANSIENT, e) : e, "renew the credentials");
+}
+
+err *chain_find(lookup *l, credentials *out)
+{
+    role r = configured_role(l->aws);
+    /* Without a web identity, the role is assumed with whatever the chain finds, as in WAL-G. */
+    bool assumes = r.arn && !l->aws->web_identity_token_file;
+    AUTO_CREDENTIALS credentials caller = {0};
+    credentials *found = assumes ? &caller : out;
+    TRY(l->link > 0 ? ask_same_link(l, found) : ask_every_link(l, found));
+    return assumes ? sts_assume_role(l, &r, &caller, out) : NULL;
+}

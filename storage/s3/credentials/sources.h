@@ -1,0 +1,45 @@
+/*
+ * The places that credentials come from. Each fills an empty `out`, which the caller frees even after an
+ * error, and rereads its files every time. No error quotes a secret.
+ */
+#pragma once
+
+#include "storage/s3/credentials/credentials.h"
+#include "storage/s3/http.h"
+#include "storage/s3/url.h"
+
+typedef struct {
+    const aws_config *aws;
+    http_client *http;
+    double stall_timeout;
+    const char *region;
+    instant clock_offset; /* AWS's clock less ours */
+    /* The link of the chain that answered, counted from 1. Renewal asks no other, so that a file which is
+     * empty for a moment cannot change who we are. */
+    size_t link;
+} lookup;
+
+/* Walks the whole chain. */
+MUST_USE err *chain_find(lookup *l, credentials *out);
+
+typedef struct {
+    const char *arn;
+    const char *session_name, *external_id, *duration_seconds; /* each may be NULL */
+} role;
+
+MUST_USE err *sts_assume_role(const lookup *l, const role *r, const credentials *caller, credentials *out);
+MUST_USE err *sts_web_identity(const lookup *l, const role *r, const char *token_file, credentials *out);
+
+/* Where the container's service is; NULL if none is set. Refuses plain HTTP beyond the local host. */
+MUST_USE err *container_url(const aws_config *aws, char **out);
+/* These two leave `out` empty if there is no such service. */
+MUST_USE err *container_credentials(const lookup *l, credentials *out);
+MUST_USE err *instance_credentials(const lookup *l, credentials *out);
+MUST_USE err *process_credentials(const char *command, credentials *out);
+
+/* Checks that the keys are complete and fit for a header, and copies them. `token` and `expiry` may be NULL.
+ */
+MUST_USE err *credentials_fill(credentials *out, const char *source, const char *key_id, const char *secret,
+                               const char *token, const char *expiry);
+/* The content of a file that holds one token. The string is the caller's. */
+MUST_USE err *credentials_read_token(const char *path, char **out);

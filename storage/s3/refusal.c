@@ -1,0 +1,115 @@
+#include "storage/s3/refusal.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+#define CHECK_ENDPOINT "check the endpoint, the region and the bucket's name"
+#define CHECK_NETWORK "if this keeps happening, suspect this machine's memory or a proxy on the way"
+
+static const struct {
+    const char *code;
+    err_kind kind;
+    const char *hint;
+} known_codes[] = {
+    {"NoSuchBucket", ERR_INVALID, "check the bucket's name and the endpoint; wal-c does not create buckets"},
+    {"InvalidBucketName", ERR_INVALID, "check the bucket's name in s3://bucket/path"},
+    {"PermanentRedirect", ERR_INVALID, CHECK_ENDPOINT},
+    {"AuthorizationHeaderMalformed", ERR_INVALID, "set AWS_REGION to the bucket's region"},
+    {"InvalidStorageClass", ERR_INVALID, "this store lacks the storage class in WALG_S3_STORAGE_CLASS"},
+    {"InvalidObjectState", ERR_DENIED,
+     "the object is in Glacier or another archive tier: restore it there first, and check the bucket's "
+     "lifecycle rules"},
+    {"NoSuchUpload", ERR_SYSTEM,
+     "another process or a lifecycle rule abandoned the upload; run the command again"},
+    {"XMinioStorageFull", ERR_SYSTEM, "the store is out of space"},
+    {"QuotaExceeded", ERR_SYSTEM, "the bucket has reached its quota"},
+    {"RequestTimeTooSkewed", ERR_TRANSIENT, "set this machine's clock"},
+    {"BadDigest", ERR_TRANSIENT, CHECK_NETWORK},
+    {"InvalidDigest", ERR_TRANSIENT, CHECK_NETWORK},
+    {"XAmzContentChecksumMismatch", ERR_TRANSIENT, CHECK_NETWORK},
+    {"XAmzContentSHA256Mismatch", ERR_TRANSIENT, CHECK_NETWORK},
+    {"IncompleteBody", ERR_TRANSIENT, CHECK_NETWORK},
+    {"RequestTimeout", ERR_TRANSIENT, NULL},
+    {"SlowDown", ERR_TRANSIENT, "the store is limiting requests: use fewer connections"},
+    {"ThrottlingException", ERR_TRANSIENT, NULL},
+    {"KMS.ThrottlingException", ERR_TRANSIENT, NULL},
+};
+
+bool refusal_is_expiry(const s3_call *call)
+{
+    static const char *const codes[] = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired",
+                                        NULL};
+    return call->code && text_among(call->code, codes);
+}
+
+bool refusal_blames_credentials(const s3_call *call)
+{
+    static const char *const codes[] = {"InvalidToken",       "InvalidTokenId",        "InvalidSecurity",
+                                        "InvalidAccessKeyId", "SignatureDoesNotMatch", NULL};
+    return refusal_is_expiry(call) || (call->code && text_among(call->code, codes));
+}
+
+static err *describe(const s3_call *call, const credentials *used)
+{
+    const char *message = xml_text(call->document, "Message");
+    bool quotable = message && *message && !strstr(message, used->secret) &&
+                    !(used->token && strstr(message, used->token));
+    if (!call->code)
+        return err_new(ERR_SYSTEM, "the server answered HTTP %d", call->reply.status);
+    return err_new(ERR_SYSTEM, "%.80s (HTTP %d)%s%.300s", call->code, call->reply.status,
+                   quotable ? ": " : "", quotable ? message : "");
+}
+
+static err *advise_on_credentials(err *e, const s3_call *call, const credentials *used)
+{
+    if (refusal_is_expiry(call))
+        return err_hint(e, "the credentials from %s have expired and no fresh ones came: renew them",
+                        used->source);
+    if (text_equal(call->code, "SignatureDoesNotMatch"))
+        return err_hint(e, "check the secret access key from %s, and that no proxy rewrites requests",
+                        used->source);
+    if (text_equal(call->code, "InvalidAccessKeyId"))
+        return err_hint(e, "check the access key ID from %s, and that it belongs to this endpoint",
+                        used->source);
+    return err_hint(e, "check the session token from %s", used->source);
+}
+
+static const char *needed_permission(const s3_call *call)
+{
+    const char *query = call->query ? call->query : "";
+    if (!call->key && text_equal(call->method, "GET"))
+        return strstr(query, "uploads=") ? "s3:ListBucketMultipartUploads" : "s3:ListBucket";
+    if (text_equal(call->method, "GET") || text_equal(call->method, "HEAD"))
+        return "s3:GetObject, and s3:ListBucket, without which a missing object is refused too";
+    if (text_equal(call->method, "DELETE") || !call->key)
+        return strstr(query, "uploadId=") ? "s3:AbortMultipartUpload" : "s3:DeleteObject";
+    return "s3:PutObject, and any encryption that the bucket's policy demands";
+}
+
+err *refusal_explain(const s3_call *call, const credentials *used)
+{
+    int status = call->reply.status;
+    err *e = describe(call, used);
+    if (refusal_blames_credentials(call))
+        return advise_on_credentials(err_as(ERR_DENIED, e), call, used);
+    for (size_t i = 0; i < COUNT_OF(known_codes); i++) {
+        if (text_equal(call->code, known_codes[i].code)) {
+            e = err_as(known_codes[i].kind, e);
+            return known_codes[i].hint ? err_hint(e, "%s", known_codes[i].hint) : e;
+        }
+    }
+    if (status == 401 || status == 403 || text_equal(call->code, "AccessDenied"))
+        return err_hint(err_as(ERR_DENIED, e), "the credentials from %s need %s", used->source,
+                        needed_permission(call));
+    /* An error inside a 200 arose after the request was found to be in order. */
+    if (http_status_may_pass(status) || status / 100 == 2)
+        return err_as(ERR_TRANSIENT, e);
+    if (!call->code && strstr(buf_text(&call->reply.body), "HTTPS"))
+        return err_hint(err_as(ERR_INVALID, e), "the server expects TLS: start the endpoint with https://");
+    if (!call->code || status / 100 == 3)
+        return err_hint(err_as(ERR_INVALID, e), CHECK_ENDPOINT);
+    if (call->bucket->config->s3.sse && call->key && (text_equal(call->method, "PUT") || call->result))
+        return err_hint(e, "check that the store offers the encryption in WALG_S3_SSE, and the KMS key");
+    return e;
+}

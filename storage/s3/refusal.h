@@ -1,0 +1,11 @@
+/* What the store's error replies mean, and what to tell the operator about them. */
+#pragma once
+
+#include "storage/s3/call.h"
+
+/* The call's latest reply as an error, which is ERR_TRANSIENT if repeating may help. It quotes no secret. */
+MUST_USE err *refusal_explain(const s3_call *call, const credentials *used);
+/* Whether other credentials might be accepted. */
+bool refusal_blames_credentials(const s3_call *call);
+/* Whether the credentials were good once. */
+bool refusal_is_expiry(const s3_call *call);

@@ -1,0 +1,132 @@
+/* Opening the S3 store. It only checks settings, because a hook often opens a store that it never uses. */
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "storage/s3/bucket.h"
+
+#define CAPITALS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+static err *parse_location(s3_bucket *bucket, const char *location)
+{
+    const char *name = location + strlen("s3://");
+    size_t name_length = strspn(name, CAPITALS_AND_DIGITS "abcdefghijklmnopqrstuvwxyz-._");
+    const char *path = name + name_length;
+    if (!isalnum((unsigned char)*name) || (*path && *path != '/'))
+        return err_hint(err_new(ERR_INVALID, "the archive does not start with s3:// and a bucket's name"),
+                        "write s3://bucket/path; a server's address goes in AWS_ENDPOINT");
+    path += strspn(path, "/");
+    int length = (int)strlen(path);
+    while (length > 0 && path[length - 1] == '/')
+        length--;
+    bucket->name = str_copy_n(name, name_length);
+    bucket->prefix = str_format("%.*s%s", length, path, length > 0 ? "/" : "");
+
+    AUTO_FREE char *as_utf8 = text_as_utf8(path);
+    bool printable = text_equal(as_utf8, path);
+    for (const char *at = path; *at; at++)
+        printable &= !iscntrl((unsigned char)*at);
+    if (!printable)
+        return err_new(ERR_INVALID, "the path in \"%s\" has control characters or is not UTF-8", location);
+    return NULL;
+}
+
+static bool is_ip_address(const char *host)
+{
+    AUTO_FREE char *without_port = str_copy_n(host, strcspn(host, ":"));
+    struct in_addr address;
+    return *host == '[' || inet_pton(AF_INET, without_port, &address) == 1;
+}
+
+static err *choose_addressing(s3_bucket *bucket, const s3_config *config)
+{
+    if (config->region && !url_is_region(config->region))
+        return err_new(ERR_INVALID, "\"%s\" is not a region such as us-east-1", config->region);
+    if (config->endpoint)
+        TRY(url_parse_endpoint(config->endpoint, &bucket->endpoint));
+    bucket->path_style = config->endpoint || !url_is_host_label(bucket->name);
+    if (config->path_style)
+        TRY(err_wrap(parse_switch(config->path_style, &bucket->path_style), "path style"));
+    /* No name can be put in front of an address. */
+    if (bucket->endpoint.host && is_ip_address(bucket->endpoint.host))
+        bucket->path_style = true;
+    return NULL;
+}
+
+static err *choose_object_headers(strings *headers, const s3_config *config)
+{
+    static const char *const methods[] = {"AES256", "aws:kms", "aws:kms:dsse", NULL};
+    const char *sse = config->sse, *kms_key = config->sse_kms_key, *class = config->storage_class;
+    if (sse && !text_among(sse, methods))
+        return err_new(ERR_INVALID,
+                       "server-side encryption \"%s\" is none of AES256, aws:kms and aws:kms:dsse", sse);
+    if (kms_key && !(sse && text_starts_with(sse, "aws:kms")))
+        return err_hint(err_new(ERR_INVALID, "a KMS key is set, but server-side encryption with KMS is not"),
+                        "set WALG_S3_SSE=aws:kms, or remove the key");
+    if (kms_key && !http_is_word(kms_key))
+        return err_new(ERR_INVALID, "the KMS key is not an ID, an alias or an ARN");
+    /* Vendors have classes of their own, so the store judges the name. */
+    if (class && (!*class || class[strspn(class, CAPITALS_AND_DIGITS "_-")]))
+        return err_new(ERR_INVALID, "\"%s\" is not a storage class such as STANDARD_IA", class);
+    if (sse)
+        strings_add(headers, str_format("x-amz-server-side-encryption:%s", sse));
+    if (kms_key)
+        strings_add(headers, str_format("x-amz-server-side-encryption-aws-kms-key-id:%s", kms_key));
+    if (class)
+        strings_add(headers, str_format("x-amz-storage-class:%s", class));
+    return NULL;
+}
+
+static err *configure(s3_bucket *bucket, const store_config *config)
+{
+    TRY(parse_location(bucket, config->location));
+    TRY(choose_addressing(bucket, &config->s3));
+    return choose_object_headers(&bucket->object_headers, &config->s3);
+}
+
+static void s3_close(store *s)
+{
+    s3_bucket *bucket = (s3_bucket *)s;
+    credential_cache_free(bucket->credentials);
+    http_client_free(bucket->http);
+    pthread_mutex_destroy(&bucket->region_lock);
+    strings_free(&bucket->object_headers);
+    url_free(&bucket->endpoint);
+    free(bucket->prefix);
+    free(bucket->name);
+    free(bucket);
+}
+
+static const store_ops operations = {
+    .read = s3_read,
+    .exists = s3_exists,
+    .write = s3_write,
+    .multipart_begin = s3_multipart_begin,
+    .multipart_send = s3_multipart_send,
+    .multipart_commit = s3_multipart_commit,
+    .multipart_abort = s3_multipart_abort,
+    .multipart_free = s3_multipart_free,
+    .abort_uploads = s3_abort_uploads,
+    .list = s3_list,
+    .remove = s3_remove,
+    .close = s3_close,
+};
+
+err *s3_store_open(const store_config *config, store **out)
+{
+    s3_bucket *bucket = NEW(s3_bucket);
+    *bucket =
+        (s3_bucket){.base.ops = &operations, .config = config, .region_lock = PTHREAD_MUTEX_INITIALIZER};
+    err *e = configure(bucket, config);
+    if (e) {
+        s3_close(&bucket->base);
+        return e;
+    }
+    bucket->http = http_client_new(config->s3.ca_file);
+    bucket->credentials = credential_cache_new(config);
+    AUTO_FREE char *server = bucket->endpoint.host ? url_text(&bucket->endpoint, NULL) : str_copy("aws");
+    bucket->base.identity = str_format("%s/%s/%s", server, bucket->name, bucket->prefix);
+    *out = &bucket->base;
+    return NULL;
+}
