@@ -88,7 +88,7 @@ def _state_and_parent(pid):
     return (fields[0], int(fields[1])) if fields else ("X", 0)
 
 
-def _all_pids():
+def all_pids():
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
@@ -96,13 +96,17 @@ def is_alive(pid):
     return _state_and_parent(pid)[0] not in "XZ"
 
 
+def parent_of(pid):
+    return _state_and_parent(pid)[1]
+
+
 def children_of(parent):
-    return [pid for pid in _all_pids() if _state_and_parent(pid)[1] == parent]
+    return [pid for pid in all_pids() if parent_of(pid) == parent]
 
 
 def started_with(text):
     """The processes whose environment holds `text`, which finds them even after they detach."""
-    return [pid for pid in _all_pids() if text in proc_file(pid, "environ")]
+    return [pid for pid in all_pids() if text in proc_file(pid, "environ")]
 
 
 def send(pid, number):

@@ -1,0 +1,75 @@
+"""The options, and the order in which the measurements run."""
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+
+from bench import report
+from bench.measure import adopt_orphans
+from bench.rows import ROWS
+from bench.testbed import Bench
+from bench.tools import TOOLS
+
+
+def selection(table):
+    """Parses "a,b", where a name also stands for all that start with it and a dash."""
+
+    def names(text):
+        chosen = []
+        for word in text.split(","):
+            matches = [item for item in table if f"{item.name}-".startswith(f"{word}-")]
+            if not matches:
+                raise argparse.ArgumentTypeError(f"there is no {word!r}")
+            chosen += matches
+        return [item for item in table if item in chosen]
+
+    return {"type": names, "default": table, "help": "some of " + ", ".join(item.name for item in table)}
+
+
+def positive(text):
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="./dev bench", description="Measure wal-c against its peers.")
+    parser.add_argument("--rows", **selection(ROWS))
+    parser.add_argument("--tools", **selection(TOOLS))
+    parser.add_argument("--rounds", type=positive, default=3, help="runs of each measurement (3)")
+    parser.add_argument("--orders", type=positive, default=4_000_000, help="table rows (4000000: 1.55 GiB)")
+    parser.add_argument("--segments", type=positive, default=40, help="WAL segments to push and fetch (40)")
+    parser.add_argument("--keep-data", action="store_true", help="keep the generated data, and reuse it")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    tools = [tool for tool in options.tools if tool.binary]
+    for tool in options.tools:
+        if not tool.binary:
+            report.progress(f"LEFT OUT: {tool.name}, which is not on PATH")
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    adopt_orphans()
+    results = {}
+    with contextlib.ExitStack() as cleanup:
+        bench = Bench(options, cleanup)
+        for row in options.rows:
+            entrants = [tool for tool in tools if row.suits(tool)]
+            for turn in range(1 if row.once else options.rounds):
+                # Each round starts with another tool, so that none always follows the same one.
+                for index in range(len(entrants)):
+                    tool = entrants[(index + turn) % len(entrants)]
+                    figures = row.run(bench, tool)
+                    results.setdefault(row, {}).setdefault(tool, []).append(figures)
+                    report.progress(f"{row.name}, {tool.name}: {figures}")
+        print(f"{bench.data.description}; {len(os.sched_getaffinity(0))} cores")
+        print(", ".join(dict.fromkeys(tool.version() for tool in tools)))
+    report.print_tables(results)
+
+
+if __name__ == "__main__":
+    main()

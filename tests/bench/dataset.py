@@ -1,0 +1,76 @@
+"""The cluster and the WAL that every tool works on."""
+
+import filecmp
+import os
+import re
+import shutil
+from pathlib import Path
+
+from bench.report import progress
+from support.processes import run
+
+FIRST_USER_OID = 16384
+
+
+class Dataset:
+    """Generates the data in `directory` unless it is there, and starts `cluster` on it."""
+
+    def __init__(self, clusters, directory, orders, segments):
+        self._wal = directory / "wal"
+        if not (directory / "complete").exists():
+            progress(f"generating {orders:,} orders and {segments} segments in {directory}")
+            shutil.rmtree(directory, ignore_errors=True)
+            self._wal.mkdir(parents=True)
+            self._generate(clusters, directory / "data", orders, segments)
+            (directory / "complete").touch()
+        self.segments = sorted(self._wal.iterdir())
+        self.cluster = clusters.adopt(directory / "data").configure(archive_command="true").start()
+        size = sum(path.stat().st_size for path in self._files()) / 2**30
+        self.description = (
+            f"{orders:,} orders ({size:.2f} GiB) on PostgreSQL {clusters.postgres.major}; {segments} segments"
+        )
+
+    def _generate(self, clusters, data, orders, segments):
+        # Without autovacuum the files stay as they are, so a restore can be compared with them.
+        cluster = clusters.new(
+            data, archive_mode="on", archive_command="true", autovacuum="off", shared_buffers="128MB"
+        ).start()
+        script = Path(__file__).with_name("orders.sql")
+        cluster.tool("psql", "-X", "-v", "ON_ERROR_STOP=1", "-v", f"rows={orders}", "-f", script)
+
+        cluster.sql("CREATE TABLE filler (LIKE orders)")
+        cluster.archive_wal()
+        cluster.configure(archive_command=f"cp %p {self._wal}/%f")
+        while len(os.listdir(self._wal)) <= segments:
+            cluster.sql("INSERT INTO filler SELECT * FROM orders LIMIT 200000")
+        cluster.sql("DROP TABLE filler", "VACUUM (FREEZE)")
+        cluster.stop()
+        for surplus in sorted(self._wal.iterdir())[segments:]:
+            surplus.unlink()
+
+    def _files(self):
+        files = [*self.cluster.data.glob("base/*/*"), *self.cluster.data.glob("global/*")]
+        return [path for path in files if path.name != "pg_internal.init"]
+
+    def warm(self):
+        """Give each tool the same start: nothing to checkpoint, and every file in the page cache."""
+        self.cluster.sql("CHECKPOINT")
+        with open(os.devnull, "wb") as nowhere:
+            run("cat", *self._files(), stdout=nowhere)
+
+    def assert_restored_in(self, target):
+        assert (target / "backup_label").exists(), "the restore has no backup_label"
+        for source in self._files():
+            copy = target / source.relative_to(self.cluster.data)
+            assert copy.stat().st_size == source.stat().st_size, f"{copy} has the wrong size"
+            # The catalogs and pg_control do change, with each connection and checkpoint.
+            if int(re.match(r"\d*", source.name)[0] or 0) >= FIRST_USER_OID:
+                assert filecmp.cmp(source, copy, shallow=False), f"{copy} differs from its source"
+
+    def skeleton(self, data):
+        """Make as much of a data directory as the hooks look at, and return its pg_wal."""
+        (data / "pg_wal/archive_status").mkdir(parents=True)
+        (data / "global").mkdir()
+        for file in ("PG_VERSION", "global/pg_control"):
+            shutil.copy(self.cluster.data / file, data / file)
+        return data / "pg_wal"

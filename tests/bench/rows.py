@@ -1,0 +1,111 @@
+"""The measurements. Each takes the Bench and a Tool, checks the result, and returns a Usage or a Size."""
+
+import filecmp
+import os
+import shlex
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from typing import Callable
+
+from bench.measure import measured
+from bench.report import Size
+from bench.testbed import DISK
+from support.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    run: Callable
+    target: float = 0  # How many times as fast as the faster peer wal-c is meant to be.
+    about_wal: bool = False
+    once: bool = False
+
+    def suits(self, tool):
+        return tool.runs_wal_rows or not self.about_wal
+
+
+def backup(bench, tool, link, for_incrementals=False):
+    cluster = bench.data.cluster
+    archive = bench.new_archive(tool, "block backup" if for_incrementals else "backup")
+    with Sandbox() as sandbox:
+        runner = tool.runner(sandbox, archive.via(bench.endpoints[link]), cluster)
+        tool.prepare_archive(runner)
+        variables = [f"{name}={value}" for name, value in runner.env.items()]
+        hook = ["env", *variables, str(tool.binary), *tool.push_as_archiver()]
+        cluster.archive_wal()
+        cluster.configure(archive_command=shlex.join(hook))
+        bench.data.warm()
+        with measured() as usage:
+            runner(*tool.backup(cluster.data, for_incrementals))
+        cluster.archive_wal()
+        cluster.configure(archive_command="true")
+    return usage
+
+
+def restore(bench, tool, link):
+    if not bench.archive(tool, "backup"):
+        backup(bench, tool, "near")
+    archive = bench.archive(tool, "backup").via(bench.endpoints[link])
+    with Sandbox() as sandbox:
+        runner, target = tool.runner(sandbox, archive, bench.data.cluster), sandbox.path / "restored"
+        with measured() as usage:
+            runner(*tool.restore(target))
+        bench.data.assert_restored_in(target)
+    return usage
+
+
+def stored_size(bench, tool):
+    backup(bench, tool, "near", for_incrementals=True)
+    return Size(sum(bench.archive(tool, "block backup").sizes(tool.backup_prefix).values()) / 2**20)
+
+
+def push_backlog(bench, tool, link):
+    archive = bench.new_archive(tool, "wal")
+    with Sandbox(DISK) as sandbox:
+        runner = tool.runner(sandbox, archive.via(bench.endpoints[link]), bench.data.cluster)
+        tool.prepare_archive(runner)
+        data = sandbox.path / "data"
+        pg_wal = bench.data.skeleton(data)
+        for segment in bench.data.segments:
+            shutil.copy(segment, pg_wal)
+            (pg_wal / f"archive_status/{segment.name}.ready").touch()
+        os.sync()
+        with measured() as usage:
+            for segment in bench.data.segments:
+                runner(*tool.push(data, f"pg_wal/{segment.name}"), cwd=data)
+                ready = pg_wal / f"archive_status/{segment.name}.ready"
+                ready.rename(ready.with_suffix(".done"))
+    keys = " ".join(archive.list())
+    assert all(segment.name in keys for segment in bench.data.segments), f"{tool.name} left out a segment"
+    return usage
+
+
+def fetch_in_order(bench, tool, link):
+    if not bench.archive(tool, "wal"):
+        push_backlog(bench, tool, "near")
+    archive = bench.archive(tool, "wal").via(bench.endpoints[link])
+    with Sandbox(DISK) as sandbox:
+        runner, data = tool.runner(sandbox, archive, bench.data.cluster), sandbox.path / "data"
+        pg_wal = bench.data.skeleton(data)
+        os.sync()
+        with measured() as usage:
+            for segment in bench.data.segments:
+                runner(*tool.fetch(data, segment.name, "pg_wal/RECOVERYXLOG"), cwd=data)
+                (pg_wal / "RECOVERYXLOG").rename(pg_wal / segment.name)
+        for segment in bench.data.segments:
+            assert filecmp.cmp(segment, pg_wal / segment.name, shallow=False), f"{segment.name} differs"
+    return usage
+
+
+ROWS = [
+    Row("backup-near", "Full backup, near", partial(backup, link="near")),
+    Row("backup-far", "Full backup, far", partial(backup, link="far"), target=1.7),
+    Row("restore-near", "Restore, near", partial(restore, link="near")),
+    Row("restore-far", "Restore, far", partial(restore, link="far"), target=1.7),
+    Row("stored", "Stored size", stored_size, once=True),
+    Row("wal-push", "Archive a backlog, far", partial(push_backlog, link="far"), target=1.5, about_wal=True),
+    Row("wal-fetch", "Fetch in order, far", partial(fetch_in_order, link="far"), about_wal=True),
+]
