@@ -1,0 +1,110 @@
+"""Stock WAL-G can take over an archive that wal-c wrote. WAL_G names the binary to try."""
+
+import os
+
+import pytest
+
+from support.archive import wal_key
+from support.marks import on_both_stores
+from support.runner import Runner
+
+WAL_G = os.environ.get("WAL_G")
+pytestmark = [pytest.mark.may_skip, pytest.mark.skipif(not WAL_G, reason="WAL_G names no binary")]
+
+LIST_FORMS = [
+    [*detail, *json, *pretty]
+    for detail in ([], ["--detail"])
+    for json in ([], ["--json"])
+    for pretty in ([], ["--pretty"])
+]
+
+
+@pytest.fixture
+def wal_g(sandbox, archive):
+    return Runner({**sandbox.env, **archive.wal_g_env}, sandbox.path, WAL_G)
+
+
+def back_up(walc, cluster):
+    return walc("backup-push", cluster.data, "--json", on=cluster).json["backup_name"]
+
+
+def recover(wal_g, clusters, data):
+    wal_g("backup-fetch", data, "LATEST")
+    return clusters.adopt(data).configure(archive_mode="off").recover_with(wal_g)
+
+
+@on_both_stores
+def test_it_restores_our_backup_and_replays_our_wal(cluster, clusters, walc, wal_g, workdir):
+    with cluster.load():
+        back_up(walc, cluster)
+        cluster.sql("CREATE TABLE after_backup AS SELECT generate_series(1, 10000) AS n")
+    cluster.archive_wal()
+    contents = cluster.fingerprint()
+    cluster.destroy()
+
+    restored = recover(wal_g, clusters, workdir / "elsewhere")
+    assert restored.fingerprint() == contents
+    restored.assert_intact()
+
+
+def test_it_restores_our_tablespaces(cluster, clusters, walc, wal_g):
+    location = cluster.create_tablespace("fast")
+    cluster.sql("CREATE TABLE t TABLESPACE fast AS SELECT generate_series(1, 100000) AS n")
+    back_up(walc, cluster)
+    cluster.sql("DELETE FROM t WHERE n % 7 = 0")
+    cluster.archive_wal()
+    contents = cluster.fingerprint()
+    cluster.destroy()
+    assert not location.exists()
+
+    # WAL-G makes the links under the original data directory, wherever it is told to restore.
+    restored = recover(wal_g, clusters, cluster.data)
+    assert [link.resolve() for link in restored.data.glob("pg_tblspc/*")] == [location]
+    assert restored.fingerprint() == contents
+    restored.assert_intact()
+
+
+@on_both_stores
+def test_it_fetches_our_segments_and_history_files(record_wal, walc, wal_g, workdir):
+    files = record_wal(2).lay_out(workdir / "data")
+    files.append(workdir / "data/pg_wal/00000002.history")
+    files[-1].write_text("1\t0/4000000\tno recovery target specified\n")
+    for file in files:
+        walc("wal-push", file)
+        wal_g("wal-fetch", file.name, workdir / file.name)
+        assert (workdir / file.name).read_bytes() == file.read_bytes()
+
+
+@on_both_stores
+def test_backup_list_prints_the_same(cluster, walc, wal_g):
+    def assert_same_listings():
+        for form in LIST_FORMS:
+            assert walc("backup-list", *form).stdout == wal_g("backup-list", *form).stdout, form
+
+    cluster.archive_wal()
+    assert_same_listings()
+    names = [back_up(walc, cluster) for _ in range(2)]
+    assert [backup["backup_name"] for backup in wal_g("backup-list", "--json").json] == names
+    assert_same_listings()
+
+
+@on_both_stores
+def test_its_delete_leaves_our_own_objects_alone(cluster, clusters, archive, walc, wal_g):
+    old_segment = cluster.archive_wal()
+    old = back_up(walc, cluster)
+    cluster.fill()
+    new = back_up(walc, cluster)
+    cluster.archive_wal()
+    contents = cluster.fingerprint()
+    cluster.destroy()
+    ours = archive.sizes("wal-c/")
+    assert ours
+
+    wal_g("delete", "retain", "FULL", "1", "--confirm")
+    wal_g("delete", "garbage", "--confirm")
+
+    assert wal_key(old_segment) not in archive
+    assert archive.list(f"basebackups_005/{old}") == []
+    assert archive.sizes("wal-c/") == ours
+    assert [backup["backup_name"] for backup in walc("backup-list", "--json").json] == [new]
+    assert clusters.restore(walc).fingerprint() == contents
