@@ -4,7 +4,11 @@
 # Arguments go to cmake, whose cache remembers them for later builds in the same directory.
 build() {
     install_packages "${BUILD_PACKAGES[@]}"
-    cmake -S . -B "$BUILD_DIR" --log-level=WARNING "$@" >/dev/null
+    # With GCC's shared runtimes, UBSan ignores log_path, and reports from a detached process are lost.
+    if [[ $* == *-DSANITIZE=[a-z]* && $("${CC:-cc}" --version) != *clang* ]]; then
+        set -- "-DCMAKE_EXE_LINKER_FLAGS=-static-libasan -static-libubsan" "$@"
+    fi
+    cmake -S . -B "$BUILD_DIR" "$@" >/dev/null
     cmake --build "$BUILD_DIR" --parallel "$(nproc)"
 }
 

@@ -7,7 +7,7 @@ PRODUCT=(base storage postgres wal backup cmd)
 mapfile -t c_files < <(find "${PRODUCT[@]}" tests -name '*.[ch]')
 
 tidy() {
-    cmake -S . -B build-lint --log-level=WARNING >/dev/null &&
+    cmake -S . -B build-lint >/dev/null &&
         find "${PRODUCT[@]}" -name '*.c' -print0 |
         xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build-lint --quiet 2>&1 |
             sed -E '/^[0-9]+ warnings? generated\.$/d'
