@@ -181,6 +181,7 @@ typedef struct {
     s3_bucket *bucket;
     const char *wanted; /* the start of the whole keys whose uploads go */
     bool saw_longer_key;
+    bool is_amazon;
 } sweep;
 
 static err *abort_listed(sweep *s, const xml *page)
@@ -212,6 +213,7 @@ static err *sweep_listing(sweep *s, const char *asked_prefix)
         call.query = query.data;
         call.result = "ListMultipartUploadsResult";
         TRY(call_run(&call));
+        s->is_amazon = text_equal(http_header(&call.reply, "server"), "AmazonS3");
         TRY(abort_listed(s, call.document));
         if (!text_equal(xml_text(call.document, "IsTruncated"), "true"))
             return NULL;
@@ -229,9 +231,9 @@ err *s3_abort_uploads(store *s, const char *prefix)
 {
     s3_bucket *bucket = (s3_bucket *)s;
     AUTO_FREE char *wanted = str_format("%s%s", bucket->prefix, prefix);
-    sweep progress = {bucket, wanted, false};
+    sweep progress = {.bucket = bucket, .wanted = wanted};
     TRY(sweep_listing(&progress, wanted));
-    if (progress.saw_longer_key || !*wanted)
+    if (progress.saw_longer_key || progress.is_amazon || !*wanted)
         return NULL;
     /* MinIO takes the prefix for a whole key, and shows other uploads only in the list of the whole bucket,
      * which a policy may withhold. */

@@ -58,7 +58,8 @@ class Request:
 
     def matches(self, method, pattern):
         """Both are regular expressions or None. `pattern` is looked for in the decoded path and query."""
-        return bool(re.fullmatch(method or ".*", self.method) and re.search(pattern or "", unquote(self.target)))
+        target = unquote(self.target)
+        return bool(re.fullmatch(method or ".*", self.method) and re.search(pattern or "", target))
 
     @property
     def credential(self):
@@ -66,7 +67,8 @@ class Request:
         return re.search(r"Credential=([^,]+)/aws4_request", self.headers["authorization"])[1].split("/")
 
     def is_signed_with(self, secret):
-        names, signature = re.search(r"SignedHeaders=(.+), Signature=(.+)", self.headers["authorization"]).groups()
+        authorization = self.headers["authorization"]
+        names, signature = re.search(r"SignedHeaders=(.+), Signature=(.+)", authorization).groups()
         return signature == self._signature(secret, self.credential[1:], names.split(";"))
 
     def forward(self, resign=False):
@@ -78,9 +80,10 @@ class Request:
             headers.pop("x-amz-security-token", None)
             names = sorted(name for name in headers if name == "host" or name.startswith("x-amz-"))
             scope = [headers["x-amz-date"][:8], minio.region, "s3"]
+            signature = self._signature(minio.secret_key, scope, names)
             headers["authorization"] = (
                 f"AWS4-HMAC-SHA256 Credential={minio.access_key}/{'/'.join(scope)}/aws4_request, "
-                f"SignedHeaders={';'.join(names)}, Signature={self._signature(minio.secret_key, scope, names)}"
+                f"SignedHeaders={';'.join(names)}, Signature={signature}"
             )
             target = f"{quote(self.path)}?{self._canonical_query()}"
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", minio.port, timeout=60)) as upstream:
@@ -88,7 +91,7 @@ class Request:
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 upstream.request(self.method, target, self.body or None, headers)
             reply = upstream.getresponse()
-            dropped = {"connection", "transfer-encoding"} | (set() if self.method == "HEAD" else {"content-length"})
+            dropped = {"connection", "transfer-encoding", "content-length" if self.method != "HEAD" else ""}
             kept = {name.lower(): value for name, value in reply.getheaders() if name.lower() not in dropped}
             return Response(reply.status, reply.read(), kept)
 
@@ -102,7 +105,8 @@ class Request:
         digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
         scope = [*scope, "aws4_request"]
         key = f"AWS4{secret}".encode()
-        for message in [*scope, f"AWS4-HMAC-SHA256\n{self.headers['x-amz-date']}\n{'/'.join(scope)}\n{digest}"]:
+        to_sign = "\n".join(["AWS4-HMAC-SHA256", self.headers["x-amz-date"], "/".join(scope), digest])
+        for message in [*scope, to_sign]:
             key = hmac.digest(key, message.encode(), "sha256")
         return key.hex()
 
@@ -255,8 +259,8 @@ class FaultProxy(LoopbackServer):
         return request.forward()
 
 
-def error_body(code, message="injected", **details):
-    elements = "".join(f"<{name}>{text}</{name}>" for name, text in {"Code": code, "Message": message, **details}.items())
+def error_body(code, message="injected"):
+    elements = f"<Code>{code}</Code><Message>{message}</Message>"
     return f'<?xml version="1.0" encoding="UTF-8"?>\n<Error>{elements}</Error>'.encode()
 
 
