@@ -133,6 +133,8 @@ static err *read_reply(s3_call *call, const credentials *keys)
 {
     const buf *body = &call->reply.body;
     bool accepted = call->reply.status / 100 == 2;
+    if (accepted && call->reply.sent < http_body_length(call->body, call->body_count))
+        return err_new(ERR_TRANSIENT, "the server reported success before it had all the bytes");
     if (body->length > 0)
         err_free(xml_parse(body, &call->document));
     const char *root = call->document ? call->document->name : NULL;

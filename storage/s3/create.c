@@ -61,6 +61,11 @@ static err *react(creation *c, err **refusal)
 {
     s3_call *call = c->call;
     if (!*refusal) {
+        /* A web console or a login page says 200 to anything. */
+        if (!call->result && !http_header(&call->reply, "etag"))
+            return err_hint(
+                err_new(ERR_INVALID, "the reply has no ETag, so nothing shows that the object was stored"),
+                "check that the endpoint is the store's S3 port");
         c->done = true;
         remember_what_helped(c);
         return c->crc ? checksum_learn(call, c->crc) : NULL;

@@ -28,7 +28,7 @@
 #define MORE(token) "<IsTruncated>true</IsTruncated><NextContinuationToken>" token "</NextContinuationToken>"
 #define LAST "<IsTruncated>false</IsTruncated>"
 #define ABSENT REPLY(404, "", "")
-#define STORED REPLY(200, "", "")
+#define STORED REPLY(200, "ETag: e\r\n", "")
 
 typedef struct {
     int listener;
@@ -237,7 +237,7 @@ static void a_refusal_for_another_reason_teaches_nothing(void **state)
 
 static void md5_goes_only_once_the_crc_was_echoed(void **state)
 {
-    scene *s = PLAY(REPLY(200, "x-amz-checksum-crc32c: 4waSgw==\r\n", ""), STORED, STORED);
+    scene *s = PLAY(REPLY(200, "ETag: e\r\nx-amz-checksum-crc32c: 4waSgw==\r\n", ""), STORED, STORED);
     for (int i = 0; i < 3; i++)
         assert_null(store_replace(s->store, "k", "123456789", 9));
     assert_true(asked(s, 0, "content-md5: JfnnlDI7RTiF9RgfG2JNCw==") && asked(s, 0, "crc32c: 4waSgw=="));
@@ -245,12 +245,20 @@ static void md5_goes_only_once_the_crc_was_echoed(void **state)
     assert_true(asked(s, 2, "content-md5") && !asked(s, 2, "crc32c"));
 }
 
+static void a_bare_200_proves_no_write(void **state)
+{
+    scene *s = PLAY(REPLY(200, "", "<html>Please sign in</html>"),
+                    REPLY(200, "ETag: e\r\nx-amz-checksum-crc32c: AAAAAA==\r\n", ""));
+    assert_fails(store_replace(s->store, "k", "x", 1), ERR_INVALID, "no ETag");
+    assert_fails(store_replace(s->store, "k", "x", 1), ERR_CORRUPT, "CRC-32C");
+}
+
 static void a_missing_or_short_part_is_never_committed(void **state)
 {
     scene *s =
         PLAY(REPLY(200, "",
                    "<InitiateMultipartUploadResult><UploadId>u</UploadId></InitiateMultipartUploadResult>"),
-             REPLY(200, "ETag: e\r\n", ""), REPLY(200, "ETag: e\r\n", ""), REPLY(204, "", ""));
+             STORED, STORED, REPLY(204, "", ""));
     store_trust_conditional_writes(s->store);
     multipart *m = NULL;
     assert_null(multipart_begin(s->store, "k", 2, &m));
@@ -309,6 +317,7 @@ int main(void)
         SCENE(misplaced_trust_in_conditions_overwrites_nothing),
         SCENE(a_refusal_for_another_reason_teaches_nothing),
         SCENE(md5_goes_only_once_the_crc_was_echoed),
+        SCENE(a_bare_200_proves_no_write),
         SCENE(a_missing_or_short_part_is_never_committed),
         SCENE(listings_go_on_through_empty_and_unordered_pages),
         SCENE(a_doubtful_listing_is_an_error),
