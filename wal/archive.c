@@ -1,0 +1,176 @@
+#include "wal/archive.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "postgres/segment.h"
+#include "wal/objects.h"
+
+#define MARKER_KEY OWN_FOLDER "archive.json"
+#define PROBE_KEY OWN_FOLDER "conditional-write-probe"
+#define FORMAT_VERSION 1
+
+/* A resident worker must notice an archive that was emptied and given to another cluster. */
+#define OWNER_FRESH_SECONDS 30
+
+err *archive_open(const archive_config *config, archive **out)
+{
+    store *s = NULL;
+    TRY(store_open(&config->store, &s));
+    *out = NEW(archive);
+    **out = (archive){.store = s,
+                      .engine = engine_new(&config->engine),
+                      .compression_level = (int)config->compression_level,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
+    return NULL;
+}
+
+void archive_close(archive *a)
+{
+    if (!a)
+        return;
+    engine_free(a->engine);
+    store_close(a->store);
+    free(a);
+}
+
+static err *parse_marker(archive *a, const buf *text)
+{
+    AUTO_JSON json_t *marker = NULL;
+    TRY(json_parse(text, &marker));
+    uint64_t format = 0, segment_size = 0;
+    if (json_member_u64(marker, "format", &format) && format > FORMAT_VERSION)
+        return err_hint(err_new(ERR_INVALID, "the archive has format %" PRIu64 ", and this wal-c knows %d",
+                                format, FORMAT_VERSION),
+                        "upgrade wal-c");
+    if (format == 0 || !json_member_u64(marker, "system_identifier", &a->owner.system_id) ||
+        !json_member_u64(marker, "wal_segment_size", &segment_size) || !segment_size_is_valid(segment_size))
+        return err_new(ERR_CORRUPT, "a field is missing or impossible");
+    a->owner.segment_size = (uint32_t)segment_size;
+    /* The bucket may have been copied to another kind of store since the probe. */
+    if (text_equal(json_member_text(marker, "conditional_writes_on"), store_identity(a->store)))
+        store_trust_conditional_writes(a->store);
+    a->exists = a->claimed = true;
+    return NULL;
+}
+
+static err *read_marker(archive *a)
+{
+    AUTO_BUF buf text = {0};
+    TRY(store_get(a->store, MARKER_KEY, MIB, &text));
+    return err_wrap(parse_marker(a, &text), "%s/" MARKER_KEY, store_location(a->store));
+}
+
+static err *infer_from_wal(archive *a)
+{
+    AUTO_WAL_OBJECTS wal_objects first = {0};
+    TRY(wal_objects_list(a, "", 16, &first));
+    a->exists |= first.count > 0;
+    VEC_EACH (object, &first) {
+        if (object->name.kind != WAL_SEGMENT || !object->readable)
+            continue;
+        segment_header header;
+        TRY(wal_object_header(a, object->text.text, &header));
+        a->owner = (cluster_identity){header.system_id, header.segment_size};
+        break;
+    }
+    return NULL;
+}
+
+static err *infer_from_backups(archive *a)
+{
+    AUTO_LISTING store_listing listing = {0};
+    TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &listing));
+    for (size_t i = listing.count; i-- > 0 && a->owner.system_id == 0;) {
+        if (!text_ends_with(listing.items[i].key, SENTINEL_SUFFIX))
+            continue;
+        a->exists = true;
+        AUTO_BUF buf text = {0};
+        AUTO_JSON json_t *sentinel = NULL;
+        TRY(store_get(a->store, listing.items[i].key, SENTINEL_LIMIT, &text));
+        TRY(err_wrap(json_parse(&text, &sentinel), "%s", listing.items[i].key));
+        json_member_u64(sentinel, "SystemIdentifier", &a->owner.system_id);
+    }
+    return NULL;
+}
+
+/* Call with the lock held. */
+static err *learn_owner(archive *a)
+{
+    if (a->exists && clock_elapsed() < a->owner_fresh_until)
+        return NULL;
+    a->owner = (cluster_identity){0};
+    a->exists = a->claimed = false;
+    a->owner_fresh_until = 0;
+    TRY(err_ignore(ERR_NOT_FOUND, read_marker(a)));
+    if (!a->claimed)
+        TRY(infer_from_wal(a));
+    if (a->owner.system_id == 0)
+        TRY(infer_from_backups(a));
+    a->owner_fresh_until = clock_elapsed() + OWNER_FRESH_SECONDS;
+    return NULL;
+}
+
+err *archive_owner(archive *a, cluster_identity *owner)
+{
+    pthread_mutex_lock(&a->lock);
+    err *e = learn_owner(a);
+    if (!e && !a->exists)
+        e = err_hint(err_new(ERR_INVALID, "there is no archive at %s", store_location(a->store)),
+                     "check the path for typing mistakes; `wal-c init` starts a new archive");
+    *owner = a->owner;
+    pthread_mutex_unlock(&a->lock);
+    return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_SYSTEM, e) : e;
+}
+
+err *archive_check_owner(const archive *a, cluster_identity owner, cluster_identity cluster)
+{
+    err *e = NULL;
+    if (owner.system_id && owner.system_id != cluster.system_id)
+        e = err_new(ERR_INVALID,
+                    "the archive %s belongs to another cluster: its system identifier is %" PRIu64
+                    ", and this cluster's is %" PRIu64,
+                    store_location(a->store), owner.system_id, cluster.system_id);
+    else if (owner.segment_size && owner.segment_size != cluster.segment_size)
+        e = err_new(ERR_INVALID, "the archive %s holds WAL segments of %s, and this cluster's have %s",
+                    store_location(a->store), format_size(owner.segment_size).text,
+                    format_size(cluster.segment_size).text);
+    return err_hint(e, "a cluster made by initdb or pg_upgrade needs an archive of its own: run "
+                       "`wal-c init --force --archive NEW_PATH`, then `wal-c backup-push`");
+}
+
+static err *write_marker(archive *a, cluster_identity cluster)
+{
+    bool honoured = false;
+    TRY(store_probe_conditional_writes(a->store, PROBE_KEY, &honoured));
+    AUTO_JSON json_t *marker =
+        json_pack("{si so sI so}", "format", FORMAT_VERSION, "system_identifier", json_u64(cluster.system_id),
+                  "wal_segment_size", (json_int_t)cluster.segment_size, "conditional_writes_on",
+                  json_text(honoured ? store_identity(a->store) : NULL));
+    AUTO_BUF buf text = {0};
+    json_print(marker, 2, &text);
+    buf_putc(&text, '\n');
+    TRY(err_ignore(ERR_CONFLICT, store_create_bytes(a->store, MARKER_KEY, text.data, text.length)));
+    /* Another cluster may have won the race. */
+    return read_marker(a);
+}
+
+static err *claim(archive *a, cluster_identity cluster)
+{
+    TRY(learn_owner(a));
+    TRY(archive_check_owner(a, a->owner, cluster));
+    if (a->claimed)
+        return NULL;
+    TRY(write_marker(a, cluster));
+    return archive_check_owner(a, a->owner, cluster);
+}
+
+err *archive_claim(archive *a, cluster_identity cluster)
+{
+    pthread_mutex_lock(&a->lock);
+    err *e = claim(a, cluster);
+    pthread_mutex_unlock(&a->lock);
+    return e;
+}

@@ -1,0 +1,13 @@
+/* Comparing a local WAL file with the archived one, by content rather than by compressed bytes. */
+#pragma once
+
+#include "postgres/wal_reader.h"
+#include "wal/archive.h"
+
+typedef struct {
+    bool identical;
+    uint64_t first_difference;  /* an offset; the shorter length if one is a prefix of the other */
+    wal_extent archived_extent; /* if it is a segment, whole or partial */
+} wal_comparison;
+
+MUST_USE err *wal_compare(archive *a, const char *name, int fd, const char *path, wal_comparison *out);

@@ -1,0 +1,93 @@
+#include "wal/fetch.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "postgres/control.h"
+#include "wal/miss.h"
+#include "wal/objects.h"
+#include "wal/push.h"
+
+bool wal_fetch_is_for_standby(const char *destination)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(destination);
+    AUTO_FREE char *signal_file = path_join(data_directory, "standby.signal");
+    return file_exists(signal_file);
+}
+
+/* The destination's cluster, or zeros if it lies in no data directory. */
+static control local_cluster(const fetch_request *request)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(request->destination);
+    control cluster = {0};
+    err_free(control_read(data_directory, &cluster, NULL));
+    return cluster;
+}
+
+/* The server takes another cluster's WAL for the end of its own, and promotes. */
+static err *check_cluster(const archive *a, cluster_identity archived, const control *local)
+{
+    if (!local->system_id)
+        return NULL;
+    return archive_check_owner(a, archived, (cluster_identity){local->system_id, local->segment_size});
+}
+
+static err *copy_into_place(int fd, const char *destination)
+{
+    AUTO_FREE char *directory = path_parent(destination);
+    staged_file copy;
+    TRY(staged_open(directory, &copy));
+    err *e = file_stream(fd, "the prefetched segment", 0, UINT64_MAX,
+                         file_writer_sink(&(file_writer){.fd = copy.fd, .name = destination}));
+    if (!e)
+        e = staged_commit(&copy, destination, STAGED_REPLACE);
+    staged_close(&copy);
+    return e;
+}
+
+err *wal_fetch_install(const archive *a, const fetch_request *request, staged_file *segment)
+{
+    wal_name name;
+    if (wal_name_parse(request->name, &name) && name.kind == WAL_SEGMENT) {
+        segment_header header;
+        control local = local_cluster(request);
+        TRY(segment_file_check(segment->fd, request->name, &name, &header));
+        TRY(check_cluster(a, (cluster_identity){header.system_id, header.segment_size}, &local));
+    }
+    /* The server syncs the file itself. A link fails if it lies on another file system. */
+    err *e = staged_commit(segment, request->destination, STAGED_REPLACE);
+    if (!e)
+        return NULL;
+    err_free(e);
+    return copy_into_place(segment->fd, request->destination);
+}
+
+static err *download(archive *a, const fetch_request *request, staged_file *file, bool *found)
+{
+    sink out = file_writer_sink(&(file_writer){.fd = file->fd, .name = request->destination});
+    err *e = wal_object_read(a, request->name, out);
+    *found = !e;
+    if (!err_is(e, ERR_NOT_FOUND))
+        return e;
+    err_free(e);
+
+    cluster_identity owner;
+    control local = local_cluster(request);
+    TRY(archive_owner(a, &owner));
+    TRY(check_cluster(a, owner, &local));
+    return wal_miss_resolve(a, request, &local, out, found);
+}
+
+err *wal_fetch(archive *a, const fetch_request *request, bool *found)
+{
+    AUTO_FREE char *directory = path_parent(request->destination);
+    staged_file file;
+    *found = false;
+    err *e = staged_open(directory, &file);
+    if (!e)
+        e = download(a, request, &file, found);
+    if (!e && *found)
+        e = wal_fetch_install(a, request, &file);
+    staged_close(&file);
+    return err_wrap(e, "fetch %s", request->name);
+}

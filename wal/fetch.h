@@ -1,0 +1,24 @@
+/* Answering a server that asks for a WAL file. */
+#pragma once
+
+#include "base/staged.h"
+#include "wal/archive.h"
+
+typedef struct {
+    const char *name;
+    const char *destination;
+    bool accept_gap;            /* a missing file is absent even if later ones exist */
+    const char *expected_heads; /* see wal/heads.h; NULL lets the server promote regardless */
+} fetch_request;
+
+/*
+ * Puts the verified file at the destination, or leaves nothing new there. Success with `*found` false means
+ * that the archive exists and that recovery may safely take the file as absent.
+ */
+MUST_USE err *wal_fetch(archive *a, const fetch_request *request, bool *found);
+
+/* Checks a segment that was downloaded elsewhere, and puts it at the destination. */
+MUST_USE err *wal_fetch_install(const archive *a, const fetch_request *request, staged_file *segment);
+
+/* Whether the destination belongs to a standby, which asks again by itself after any failure. */
+bool wal_fetch_is_for_standby(const char *destination);

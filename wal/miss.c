@@ -1,0 +1,210 @@
+#include "wal/miss.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "wal/heads.h"
+#include "wal/replay.h"
+
+/* Covers the upload-ahead window with room for the backup history files among its segments. */
+#define OBJECTS_LOOKED_AT 64
+
+#define ACCEPT_GAP_HINT                                                                                      \
+    "put the file back if there is a copy; to end recovery here and give up all that follows, add "          \
+    "--accept-gap to wal-fetch in restore_command"
+
+typedef struct {
+    archive *archive;
+    const fetch_request *request;
+    const control *local;
+    wal_name name;
+    wal_objects following; /* what is stored from the name on */
+    sink out;
+    bool found;
+} miss;
+
+/* The server looks in pg_wal next, where it may have streamed the segment or an operator may have put it. */
+static bool server_has_own_copy(const miss *m)
+{
+    AUTO_FREE char *directory = path_parent(m->request->destination);
+    AUTO_FREE char *path = path_join(directory, m->request->name);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    segment_header header;
+    err *e = segment_file_check(fd, path, &m->name, &header);
+    err_free(e);
+    return !e;
+}
+
+static err *refuse_gap(const miss *m, uint32_t segment_size)
+{
+    lsn missing = wal_name_start(&m->name, segment_size);
+    const wal_object *next = NULL;
+    bool proven = false;
+    VEC_EACH (object, &m->following) {
+        if (object->name.kind != WAL_SEGMENT || object->name.timeline != m->name.timeline)
+            continue;
+        next = next ? next : object;
+        proven |= wal_gap_is_proven(missing, wal_name_start(&object->name, segment_size), segment_size);
+    }
+    if (proven && !m->request->accept_gap)
+        return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s",
+                                next->text.text),
+                        ACCEPT_GAP_HINT);
+    if (next)
+        log_warning("the archive's WAL ends before %s; later segments, from %s, cannot be used%s",
+                    m->request->name, next->text.text, proven ? "" : " (their server stopped mid-upload)");
+    return NULL;
+}
+
+/* A timeline that has WAL but cannot be reached from here would otherwise be dropped in silence. */
+static err *refuse_unreachable_descendant(const miss *m, const history *descendant, lsn start, uint32_t size)
+{
+    const history_span *span = history_find(descendant, m->name.timeline);
+    if (!span || span->end < start + size || m->request->accept_gap)
+        return NULL;
+    /* The server fetches the history of each timeline that it means to follow. */
+    timeline_id id = history_timeline(descendant);
+    AUTO_FREE char *directory = path_parent(m->request->destination);
+    AUTO_FREE char *fetched = path_join(directory, history_name(id).text);
+    AUTO_WAL_OBJECTS wal_objects first = {0};
+    if (file_exists(fetched))
+        TRY(wal_objects_list(m->archive, segment_name(id, 0, size).text, 1, &first));
+    if (first.count == 0 || first.items[0].name.timeline != id)
+        return NULL;
+    return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s",
+                            first.items[0].text.text),
+                    ACCEPT_GAP_HINT);
+}
+
+/*
+ * Told that a timeline's first segment is absent, the server reads its parent's instead, past the fork, and
+ * replays what the fork undid. So it gets the ancestor's records up to the fork under the name it asked for.
+ */
+static err *stand_in_for_first_segment(miss *m, const history *h, lsn start, uint32_t size)
+{
+    for (size_t i = h->count - 1; i-- > 0 && h->items[i].end >= start && !m->found;) {
+        const history_span *span = &h->items[i];
+        for (int partial = 0; partial < 2 && !m->found && span->begin < start + size; partial++) {
+            err *e = replay_segment(m->archive, (segment_source){span->timeline, partial, span->end}, start,
+                                    size, m->out);
+            m->found = !e;
+            TRY(err_ignore(ERR_NOT_FOUND, e));
+        }
+    }
+    if (m->found)
+        log_warning("%s is not archived; serving its parent's WAL up to the fork at %s", m->request->name,
+                    format_lsn(VEC_LAST(h)->begin).text);
+    return NULL;
+}
+
+static err *resolve_with_tree(miss *m, const timeline_tree *tree)
+{
+    uint32_t size = tree->segment_size;
+    lsn start = wal_name_start(&m->name, size);
+    const timeline *own = timeline_tree_find(tree, m->name.timeline);
+    lsn first = own ? segment_start(VEC_LAST(&own->history)->begin, size) : 0;
+    if (start < first || start == LSN_NEVER)
+        return NULL;
+    TRY(refuse_gap(m, size));
+    VEC_EACH (t, &tree->timelines)
+        if (t->id > m->name.timeline)
+            TRY(refuse_unreachable_descendant(m, &t->history, start, size));
+    return own && start == first ? stand_in_for_first_segment(m, &own->history, start, size) : NULL;
+}
+
+/* The tree that a segment's absence depends on: its own timeline, and any later ones. */
+static err *load_relatives(const miss *m, timeline_tree *tree)
+{
+    bool newest = m->following.count < OBJECTS_LOOKED_AT &&
+                  (m->following.count == 0 || VEC_LAST(&m->following)->name.timeline == m->name.timeline);
+    cluster_identity owner;
+    TRY(archive_owner(m->archive, &owner));
+    if (!newest || !owner.segment_size)
+        return timeline_tree_load(m->archive, TIMELINES_ONLY, tree);
+
+    history loaded = {0};
+    *tree = (timeline_tree){.segment_size = owner.segment_size};
+    if (m->name.timeline > 1)
+        TRY(err_ignore(ERR_NOT_FOUND, wal_object_history(m->archive, m->name.timeline, &loaded)));
+    if (loaded.count > 0)
+        VEC_PUSH(&tree->timelines,
+                 (timeline){.id = m->name.timeline, .has_history_file = true, .history = loaded});
+    return NULL;
+}
+
+static err *resolve_segment(miss *m)
+{
+    if (server_has_own_copy(m))
+        return NULL;
+    timeline_tree tree = {0};
+    err *e = load_relatives(m, &tree);
+    if (!e)
+        e = resolve_with_tree(m, &tree);
+    timeline_tree_free(&tree);
+    return e;
+}
+
+static err *serve_inferred_history(miss *m, const history *h)
+{
+    AUTO_BUF buf text = {0};
+    for (size_t i = 0; i + 1 < h->count; i++)
+        buf_printf(&text, "%u\t%s\ttaken from a later timeline's history\n", h->items[i].timeline,
+                   format_lsn(h->items[i].end).text);
+    m->found = true;
+    return sink_write(m->out, text.data, text.length);
+}
+
+/* The server finds the newest timeline, and the number for its own, by asking until a history is absent. */
+static err *resolve_history(miss *m)
+{
+    bool probing = m->name.timeline > MAX(m->local->timeline, 1);
+    if (probing && m->following.count > 0) {
+        timeline_tree tree;
+        TRY(timeline_tree_load(m->archive, TIMELINES_ONLY, &tree));
+        const timeline *inferred = timeline_tree_find(&tree, m->name.timeline);
+        err *e =
+            inferred && inferred->history.count > 1 ? serve_inferred_history(m, &inferred->history) : NULL;
+        timeline_tree_free(&tree);
+        if (e || m->found)
+            return e;
+        if (!m->request->accept_gap)
+            return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s",
+                                    m->following.items[0].text.text),
+                            ACCEPT_GAP_HINT);
+    }
+    return probing && m->request->expected_heads ? heads_check(m->archive, m->request->expected_heads) : NULL;
+}
+
+static err *resolve(miss *m)
+{
+    const char *name = m->request->name;
+    TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
+    bool listed = false, readable = false;
+    VEC_EACH (object, &m->following) {
+        listed |= text_equal(object->text.text, name);
+        readable |= text_equal(object->text.text, name) && object->readable;
+    }
+    if (listed && !readable)
+        return err_hint(err_new(ERR_INVALID, "it is archived in a compression format other than zstd"),
+                        "fetch it with the WAL-G that wrote it");
+    m->found = listed;
+    if (listed)
+        return wal_object_read(m->archive, name, m->out);
+    if (m->name.kind == WAL_SEGMENT)
+        return resolve_segment(m);
+    return m->name.kind == WAL_TIMELINE_HISTORY ? resolve_history(m) : NULL;
+}
+
+err *wal_miss_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
+{
+    miss m = {.archive = a, .request = request, .local = local, .out = out};
+    wal_name_parse(request->name, &m.name);
+    err *e = resolve(&m);
+    wal_objects_free(&m.following);
+    *found = m.found && !e;
+    return e;
+}

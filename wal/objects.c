@@ -1,0 +1,142 @@
+#include "wal/objects.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "storage/codec.h"
+#include "storage/download.h"
+
+#define LISTING_PAGE 1000
+/* A zstd block holds at most 128 KiB. */
+#define FIRST_BLOCK_BYTES (132 * KIB)
+
+void wal_objects_free(wal_objects *objects)
+{
+    VEC_FREE(objects);
+}
+
+static bool parse_key(const store_object *listed, wal_object *out)
+{
+    static const char *const extensions[] = {CODEC_EXTENSION, ".lz4", ".br", ".lzma", ".gz", ".lzo", NULL};
+    const char *file = listed->key + strlen(WAL_FOLDER), *dot = strrchr(file, '.');
+    int length = (int)(dot && text_among(dot, extensions) ? (size_t)(dot - file) : strlen(file));
+    *out = (wal_object){.text = label_of("%.*s", length, file),
+                        .readable = text_equal(dot, CODEC_EXTENSION),
+                        .size = listed->size};
+    return wal_name_parse(out->text.text, &out->name);
+}
+
+/* The key that sorts just before every key whose name is at least `from`. */
+static char *key_before(const char *from)
+{
+    int last = (int)strlen(from) - 1;
+    return last < 0 ? NULL : str_format(WAL_FOLDER "%.*s%c~", last, from, from[last] - 1);
+}
+
+err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *out)
+{
+    AUTO_FREE char *after = key_before(from);
+    size_t wanted = limit ? out->count + limit : SIZE_MAX;
+    for (size_t page = MIN(limit, LISTING_PAGE); out->count < wanted; page = LISTING_PAGE) {
+        AUTO_LISTING store_listing listing = {0};
+        TRY(store_list(a->store, &(store_query){.prefix = WAL_FOLDER, .start_after = after, .limit = page},
+                       &listing));
+        VEC_EACH (listed, &listing) {
+            wal_object object;
+            if (out->count < wanted && parse_key(listed, &object))
+                VEC_PUSH(out, object);
+        }
+        if (page == 0 || listing.count < page)
+            break;
+        str_replace(&after, str_copy(VEC_LAST(&listing)->key));
+    }
+    return NULL;
+}
+
+char *wal_object_key(const char *name)
+{
+    return str_format(WAL_FOLDER "%s" CODEC_EXTENSION, name);
+}
+
+err *wal_object_exists(archive *a, const char *name, bool *exists)
+{
+    AUTO_FREE char *key = wal_object_key(name);
+    return store_exists(a->store, key, exists);
+}
+
+typedef struct {
+    wal_name name;
+    sink out;
+    uint8_t opening[SEGMENT_HEADER_SIZE];
+    uint64_t length;
+    uint64_t limit; /* for a segment, its size once the header has passed */
+} inspection;
+
+static bool holds_segment(const inspection *seen)
+{
+    return seen->name.kind == WAL_SEGMENT || seen->name.kind == WAL_PARTIAL;
+}
+
+static err *inspect(void *context, const void *data, size_t length)
+{
+    inspection *seen = context;
+    if (holds_segment(seen) && seen->length < SEGMENT_HEADER_SIZE) {
+        memcpy(seen->opening + seen->length, data, MIN(length, SEGMENT_HEADER_SIZE - seen->length));
+        if (seen->length + length >= SEGMENT_HEADER_SIZE) {
+            segment_header header;
+            TRY(segment_header_parse(seen->opening, SEGMENT_HEADER_SIZE, &header));
+            TRY(segment_header_check(&header, &seen->name));
+            seen->limit = header.segment_size;
+        }
+    }
+    seen->length += length;
+    if (seen->length > seen->limit)
+        return err_new(ERR_CORRUPT, "it is longer than %" PRIu64 " bytes", seen->limit);
+    err *e = sink_write(seen->out, data, length);
+    return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_SYSTEM, e) : e;
+}
+
+err *wal_object_read(archive *a, const char *name, sink out)
+{
+    inspection seen = {.out = out, .limit = HISTORY_FILE_LIMIT};
+    if (!wal_name_parse(name, &seen.name))
+        return err_new(ERR_INVALID, "\"%s\" is not the name of a WAL file", name);
+    AUTO_FREE char *key = wal_object_key(name);
+    decoder *d = decoder_new((sink){inspect, &seen});
+    err *e = download_object(a->engine, a->store, key, decoder_sink(d));
+    if (!e) {
+        e = decoder_finish(d);
+        if (!e && holds_segment(&seen) && seen.length != seen.limit)
+            e = err_new(ERR_CORRUPT, "it holds only %" PRIu64 " bytes of a segment", seen.length);
+        e = err_wrap(e, "read %s/%s", store_location(a->store), key);
+    }
+    decoder_free(d);
+    return e;
+}
+
+static err *keep_opening(void *context, const void *data, size_t length)
+{
+    buf *opening = context;
+    buf_append(opening, data, MIN(length, SEGMENT_HEADER_SIZE - opening->length));
+    return NULL;
+}
+
+err *wal_object_header(archive *a, const char *name, segment_header *out)
+{
+    AUTO_FREE char *key = wal_object_key(name);
+    AUTO_BUF buf opening = {0};
+    decoder *d = decoder_new((sink){keep_opening, &opening});
+    err *e = store_read(a->store, key, 0, FIRST_BLOCK_BYTES, decoder_sink(d), NULL);
+    decoder_free(d);
+    return e ? e
+             : err_wrap(segment_header_parse((const uint8_t *)buf_text(&opening), opening.length, out),
+                        "%s/%s", store_location(a->store), key);
+}
+
+err *wal_object_history(archive *a, timeline_id timeline, history *out)
+{
+    AUTO_BUF buf text = {0};
+    TRY(wal_object_read(a, history_name(timeline).text, collector_sink(&(collector){&text, SIZE_MAX})));
+    return history_parse(timeline, &text, out);
+}

@@ -1,0 +1,261 @@
+#include "wal/push.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "postgres/control.h"
+#include "postgres/wal_reader.h"
+#include "storage/codec.h"
+#include "storage/upload.h"
+#include "wal/compare.h"
+#include "wal/objects.h"
+
+typedef struct {
+    archive *archive;
+    const char *path;
+    push_mode mode;
+    int fd;
+    uint64_t size;
+    wal_name name;
+    segment_header header; /* of a segment, whole or partial */
+
+    /* Of one pass over the file. */
+    const char *key;
+    task_group group;
+    hasher *hasher;
+    wal_reader *reader;
+    encoder *encoder;
+    digest content;
+    wal_extent extent;
+    bool was_multipart;
+} push;
+
+bool wal_file_is_ready(const char *path)
+{
+    AUTO_FREE char *directory = path_parent(path);
+    AUTO_FREE char *status = str_format("%s/archive_status/%s.ready", directory, path_base(path));
+    return file_exists(status);
+}
+
+char *wal_file_data_directory(const char *path)
+{
+    AUTO_FREE char *absolute = path_absolute(path);
+    AUTO_FREE char *wal_directory = path_parent(absolute);
+    return path_parent(wal_directory);
+}
+
+static err *hash_piece(void *context, const void *data, size_t length)
+{
+    hasher_add(context, data, length);
+    return NULL;
+}
+
+err *wal_file_digest(const char *path, digest *content)
+{
+    AUTO_CLOSE int fd = -1;
+    TRY(file_open(path, O_RDONLY, &fd));
+    hasher *h = hasher_new();
+    err *e = file_stream(fd, path, 0, UINT64_MAX, (sink){hash_piece, h});
+    *content = hasher_finish(h);
+    return e;
+}
+
+static bool holds_records(const push *p)
+{
+    return p->name.kind == WAL_SEGMENT || p->name.kind == WAL_PARTIAL;
+}
+
+static err *take_piece(void *context, const void *data, size_t length)
+{
+    push *p = context;
+    hasher_add(p->hasher, data, length);
+    if (holds_records(p))
+        TRY(sink_write(wal_reader_sink(p->reader), data, length));
+    return sink_write(encoder_sink(p->encoder), data, length);
+}
+
+static err *check_what_was_read(const push *p)
+{
+    if (p->mode == PUSH_AHEAD && !wal_file_is_ready(p->path))
+        return err_new(ERR_TRANSIENT, "it is no longer marked ready");
+    if (p->name.kind != WAL_SEGMENT || !p->extent.stopped)
+        return NULL;
+    return err_hint(err_new(ERR_CORRUPT, "its records stop at %s, short of its end: %s",
+                            format_lsn(p->extent.sound_until).text, p->extent.stopped),
+                    "archive only segments that the server has finished; if this one is, it was damaged on "
+                    "disk: push a standby's copy, or take a new backup and then skip it");
+}
+
+static err *compress(void *task)
+{
+    push *p = task;
+    archive *a = p->archive;
+    upload *u = upload_new(a->engine, a->store, &p->group, p->key, p->size);
+    p->hasher = hasher_new();
+    p->reader = wal_reader_new(NULL);
+    p->encoder = encoder_new(a->compression_level, p->size, upload_sink(u));
+
+    err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
+    if (!e)
+        e = encoder_finish(p->encoder);
+    p->content = hasher_finish(p->hasher);
+    p->extent = wal_reader_extent(p->reader);
+    p->was_multipart = upload_is_multipart(u);
+    wal_reader_free(p->reader);
+    encoder_free(p->encoder);
+
+    if (!e)
+        e = check_what_was_read(p);
+    if (e)
+        upload_abandon(u);
+    else
+        upload_finish(u);
+    return e;
+}
+
+static err *store_as(push *p, const char *key)
+{
+    p->key = key;
+    group_begin(&p->group);
+    pool_submit(p->archive->engine->cpu, &p->group, compress, p);
+    TRY(group_end(&p->group, NULL));
+    /* An earlier attempt that was killed has left its parts behind. */
+    if (p->was_multipart)
+        log_and_free(LOG_DEBUG, store_abort_uploads(p->archive->store, key));
+    return NULL;
+}
+
+/* Two nodes promoted at different points offer the same name, one a prefix of the other. */
+static err *keep_longer_partial(push *p)
+{
+    AUTO_FREE char *key = str_format(OWN_FOLDER "partial/%08X-%016" PRIX64 CODEC_EXTENSION, p->name.timeline,
+                                     p->extent.sound_until);
+    log_warning("%s is archived already with fewer records; keeping this copy as %s", path_base(p->path),
+                key);
+    return err_ignore(ERR_CONFLICT, store_as(p, key));
+}
+
+static err *settle_conflict(push *p, const char *name)
+{
+    wal_comparison found;
+    TRY(err_wrap(wal_compare(p->archive, name, p->fd, p->path, &found), "compare with the archived copy"));
+    if (found.identical)
+        return NULL;
+    if (holds_records(p)) {
+        /* Bytes past the last record mean nothing, and differ between a primary and its standby. */
+        lsn ours = p->extent.sound_until, theirs = found.archived_extent.sound_until;
+        bool agree = p->header.page.address + found.first_difference >= MIN(ours, theirs);
+        if (agree && (ours == theirs || p->name.kind == WAL_PARTIAL))
+            return ours > theirs ? keep_longer_partial(p) : NULL;
+    }
+    return err_hint(err_new(ERR_CONFLICT,
+                            "%s already holds %s with different content, from byte %" PRIu64
+                            " on; the archived copy was kept",
+                            store_location(p->archive->store), name, found.first_difference),
+                    "two servers are writing the same timeline into this archive: stop the one that should "
+                    "not, or give it an archive of its own");
+}
+
+static err *store_once(push *p, const char *name)
+{
+    AUTO_FREE char *key = wal_object_key(name);
+    err *e = store_as(p, key);
+    if (!err_is(e, ERR_CONFLICT))
+        return e;
+    err_free(e);
+    return settle_conflict(p, name);
+}
+
+static bool history_leaves_here(const push *p, const char *path, timeline_id timeline)
+{
+    AUTO_BUF buf text = {0};
+    AUTO_HISTORY history h = {0};
+    err_free(file_read_all(path, &text));
+    err_free(history_parse(timeline, &text, &h));
+    const history_span *span = history_find(&h, p->name.timeline);
+    return span && span->end >= p->header.page.address && span->end <= p->extent.sound_until;
+}
+
+/* With archive_mode=always, a standby that follows a promotion offers the old timeline's unfinished segment.
+ */
+static bool timeline_ends_here(const push *p)
+{
+    AUTO_FREE char *directory = path_parent(p->path);
+    AUTO_STRINGS strings files = {0};
+    err_free(dir_list(directory, &files));
+    VEC_EACH (file, &files) {
+        wal_name name;
+        AUTO_FREE char *path = path_join(directory, *file);
+        if (wal_name_parse(*file, &name) && name.kind == WAL_TIMELINE_HISTORY &&
+            history_leaves_here(p, path, name.timeline))
+            return true;
+    }
+    return false;
+}
+
+static err *push_segment(push *p)
+{
+    TRY(segment_file_check(p->fd, p->path, &p->name, &p->header));
+    TRY(archive_claim(p->archive, (cluster_identity){p->header.system_id, p->header.segment_size}));
+    err *e = store_once(p, path_base(p->path));
+    if (!err_is(e, ERR_CORRUPT) || p->name.kind != WAL_SEGMENT || !p->extent.stopped ||
+        !timeline_ends_here(p))
+        return e;
+    err_free(e);
+    p->name.kind = WAL_PARTIAL;
+    return store_once(p, label_of("%s.partial", path_base(p->path)).text);
+}
+
+static err *check_text_file(const push *p)
+{
+    AUTO_BUF buf text = {0};
+    AUTO_HISTORY history h = {0};
+    if (p->size == 0 || p->size > HISTORY_FILE_LIMIT)
+        return err_new(ERR_CORRUPT, "a history file cannot have %" PRIu64 " bytes", p->size);
+    if (p->name.kind != WAL_TIMELINE_HISTORY)
+        return NULL;
+    TRY(file_read_all(p->path, &text));
+    if (strlen(buf_text(&text)) != text.length)
+        return err_new(ERR_CORRUPT, "it is not text");
+    return history_parse(p->name.timeline, &text, &h);
+}
+
+/* These files do not say whose they are, so the data directory around them does. */
+static err *push_text_file(push *p)
+{
+    TRY(check_text_file(p));
+    AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
+    control cluster;
+    err *e = control_read(data_directory, &cluster, NULL);
+    TRY(e ? err_ignore(ERR_NOT_FOUND, e)
+          : archive_claim(p->archive, (cluster_identity){cluster.system_id, cluster.segment_size}));
+    return store_once(p, path_base(p->path));
+}
+
+static err *open_and_push(push *p)
+{
+    if (!wal_name_parse(path_base(p->path), &p->name))
+        return err_hint(err_new(ERR_INVALID, "not the name of a WAL segment, history or backup history file"),
+                        "archive_command should be 'wal-c wal-push %%p'");
+    TRY(file_open(p->path, O_RDONLY, &p->fd));
+    struct stat status;
+    if (fstat(p->fd, &status) != 0)
+        return err_errno("examine it");
+    p->size = (uint64_t)status.st_size;
+    return holds_records(p) ? push_segment(p) : push_text_file(p);
+}
+
+err *wal_push(archive *a, const char *path, push_mode mode, digest *content)
+{
+    push p = {.archive = a, .path = path, .mode = mode, .fd = -1};
+    err *e = open_and_push(&p);
+    file_close(&p.fd);
+    if (content)
+        *content = p.content;
+    return err_wrap(e, "archive \"%s\"", path);
+}

@@ -1,0 +1,25 @@
+/* Storing a file that the server offers for archiving. */
+#pragma once
+
+#include "base/hash.h"
+#include "wal/archive.h"
+
+typedef enum {
+    PUSH_OFFERED,
+    /* The server has not asked yet, so it may recycle the file: it counts only while marked ready. */
+    PUSH_AHEAD,
+} push_mode;
+
+/*
+ * Succeeds once the archive durably holds the file's WAL, from this call or an earlier one. It never
+ * overwrites: other WAL under the same name is ERR_CONFLICT. `content` may be NULL.
+ * Must not be called on one of the engine's threads.
+ */
+MUST_USE err *wal_push(archive *a, const char *path, push_mode mode, digest *content);
+
+/* What `wal_push` gives as `content`. */
+MUST_USE err *wal_file_digest(const char *path, digest *content);
+/* Whether the server has marked the file as ready for archiving. */
+bool wal_file_is_ready(const char *path);
+/* The data directory that `path`, a file in pg_wal, belongs to. By text alone: pg_wal is often a link. */
+char *wal_file_data_directory(const char *path);

@@ -1,0 +1,211 @@
+#include "wal/timelines.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+/* What WAL-G assumes too, where nothing in its archive says otherwise. */
+#define USUAL_SEGMENT_SIZE (16 * MIB)
+
+timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id)
+{
+    VEC_EACH (t, &tree->timelines)
+        if (t->id == id)
+            return t;
+    return NULL;
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    timeline_id left = ((const timeline *)a)->id, right = ((const timeline *)b)->id;
+    return (left > right) - (left < right);
+}
+
+timeline *timeline_tree_add(timeline_tree *tree, timeline_id id)
+{
+    if (!timeline_tree_find(tree, id)) {
+        timeline added = {.id = id};
+        VEC_PUSH(&added.history, (history_span){id, 0, LSN_NEVER});
+        VEC_PUSH(&tree->timelines, added);
+        VEC_SORT(&tree->timelines, compare_ids);
+    }
+    return timeline_tree_find(tree, id);
+}
+
+void timeline_add_segment(timeline *t, lsn start, uint32_t segment_size)
+{
+    if (t->runs.count > 0 && VEC_LAST(&t->runs)->end >= start)
+        VEC_LAST(&t->runs)->end = start + segment_size;
+    else
+        VEC_PUSH(&t->runs, (wal_run){start, start + segment_size});
+}
+
+static void add_object(timeline_tree *tree, const wal_object *object, timeline_detail detail)
+{
+    timeline *t = timeline_tree_add(tree, object->name.timeline);
+    lsn start = wal_name_start(&object->name, tree->segment_size);
+    t->has_history_file |= object->name.kind == WAL_TIMELINE_HISTORY;
+    if (detail == TIMELINES_ONLY || start == LSN_NEVER)
+        return;
+    t->stored_bytes += object->size;
+    if (object->name.kind == WAL_SEGMENT)
+        timeline_add_segment(t, start, tree->segment_size);
+    else if (object->name.kind == WAL_PARTIAL)
+        VEC_PUSH(&t->partials, start);
+}
+
+static err *list_timelines(archive *a, timeline_detail detail, timeline_tree *tree)
+{
+    /* A timeline's history sorts before its segments, so its first object says all that the tree needs. */
+    for (label from = {""};;) {
+        AUTO_WAL_OBJECTS wal_objects objects = {0};
+        TRY(wal_objects_list(a, from.text, detail == TIMELINES_ONLY ? 64 : 0, &objects));
+        VEC_EACH (object, &objects)
+            add_object(tree, object, detail);
+        if (detail != TIMELINES_ONLY || objects.count < 64 || VEC_LAST(&objects)->name.timeline == UINT32_MAX)
+            return NULL;
+        from = label_of("%08X", VEC_LAST(&objects)->name.timeline + 1);
+    }
+}
+
+typedef struct {
+    archive *archive;
+    timeline *timeline;
+} history_task;
+
+static err *load_history(void *argument)
+{
+    AUTO_FREE history_task *task = argument;
+    history loaded;
+    TRY(wal_object_history(task->archive, task->timeline->id, &loaded));
+    history_free(&task->timeline->history);
+    task->timeline->history = loaded;
+    return NULL;
+}
+
+static err *load_histories(archive *a, timeline_tree *tree)
+{
+    task_group group;
+    pool *readers = pool_new(a->engine->size.download_connections, 0);
+    group_begin(&group);
+    VEC_EACH (t, &tree->timelines) {
+        if (!t->has_history_file)
+            continue;
+        history_task *task = NEW(history_task);
+        *task = (history_task){a, t};
+        pool_submit(readers, &group, load_history, task);
+    }
+    err *e = group_end(&group, NULL);
+    pool_free(readers);
+    return e;
+}
+
+/* A history file also gives the histories of the ancestors it names. */
+static void infer_ancestors(timeline_tree *tree, timeline_id descendant)
+{
+    history known = timeline_tree_find(tree, descendant)->history;
+    for (size_t length = 1; length < known.count; length++) {
+        timeline *ancestor = timeline_tree_add(tree, known.items[length - 1].timeline);
+        if (ancestor->has_history_file || ancestor->history.count > 1)
+            continue;
+        ancestor->history.count = 0;
+        for (size_t i = 0; i < length; i++)
+            VEC_PUSH(&ancestor->history, known.items[i]);
+        VEC_LAST(&ancestor->history)->end = LSN_NEVER;
+    }
+}
+
+err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
+{
+    cluster_identity owner;
+    *out = (timeline_tree){0};
+    TRY(archive_owner(a, &owner));
+    out->segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
+    err *e = list_timelines(a, detail, out);
+    if (!e)
+        e = load_histories(a, out);
+    if (e) {
+        timeline_tree_free(out);
+        return e;
+    }
+    for (size_t i = 0; i < out->timelines.count; i++)
+        infer_ancestors(out, out->timelines.items[i].id);
+    return NULL;
+}
+
+void timeline_tree_free(timeline_tree *tree)
+{
+    VEC_EACH (t, &tree->timelines) {
+        history_free(&t->history);
+        VEC_FREE(&t->runs);
+        VEC_FREE(&t->partials);
+    }
+    VEC_FREE(&tree->timelines);
+}
+
+/* The first run that ends after `position`, or NULL. */
+static const wal_run *run_from(const timeline *t, lsn position)
+{
+    size_t low = 0, high = t ? t->runs.count : 0;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (t->runs.items[middle].end <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return t && low < t->runs.count ? &t->runs.items[low] : NULL;
+}
+
+static bool has_partial(const timeline *t, lsn start)
+{
+    VEC_EACH (partial, &t->partials)
+        if (*partial == start)
+            return true;
+    return false;
+}
+
+segment_source timeline_segment_source(const timeline_tree *tree, const history *h, lsn start)
+{
+    lsn end = start + tree->segment_size;
+    for (size_t i = h->count; i-- > 0;) {
+        const history_span *span = &h->items[i];
+        const timeline *t = timeline_tree_find(tree, span->timeline);
+        if (!t || span->begin >= end || span->end <= start)
+            continue;
+        const wal_run *run = run_from(t, start);
+        if (run && run->begin <= start)
+            return (segment_source){t->id, false, MIN(span->end, end)};
+        if (span->end < end && has_partial(t, start))
+            return (segment_source){t->id, true, span->end};
+    }
+    return (segment_source){0};
+}
+
+wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
+{
+    uint32_t size = tree->segment_size;
+    wal_reach reach = {.end = segment_start(from, size)};
+    while (reach.end % size == 0) {
+        segment_source source = timeline_segment_source(tree, h, reach.end);
+        if (!source.timeline)
+            break;
+        reach.end = source.usable_until;
+    }
+
+    lsn missing = segment_start(reach.end, size);
+    timeline_id broken = history_segment_owner(h, missing, size);
+    reach.head = reach.end;
+    VEC_EACH (span, h) {
+        const timeline *t = timeline_tree_find(tree, span->timeline);
+        lsn first = MAX(missing + size, segment_start(span->begin, size));
+        lsn limit = span->end == LSN_NEVER ? LSN_NEVER : segment_start(span->end, size);
+        for (const wal_run *run = run_from(t, first); run && MAX(run->begin, first) < limit;
+             run = run_from(t, run->end)) {
+            reach.resumes = reach.resumes ? reach.resumes : MAX(run->begin, first);
+            reach.head = MIN(run->end, limit);
+            reach.gap |= span->timeline != broken || wal_gap_is_proven(missing, reach.head - size, size);
+        }
+    }
+    return reach;
+}

@@ -1,0 +1,17 @@
+/*
+ * The resident worker keeps connections and credentials warm, uploads ready segments ahead of the archiver
+ * and downloads segments ahead of recovery. It only speeds things up: whenever it does not deliver, the
+ * hook does the job itself, and so reports errors itself too.
+ */
+#pragma once
+
+#include "wal/archive.h"
+
+typedef struct {
+    const archive_config *archive;
+    uint64_t settings_hash; /* hooks use only a worker whose settings are theirs */
+    bool enabled;
+    double idle_timeout;
+    const char *runtime_directory;  /* for sockets; NULL is /tmp */
+    const char *prefetch_directory; /* NULL picks one */
+} worker_config;
