@@ -113,7 +113,7 @@ say "Write for a little longer, so that the last transactions are only in the WA
 sleep 2
 kill "$load"
 await "pgbench to leave" is_true "count(*) = 0 FROM pg_stat_activity WHERE application_name = 'pgbench'"
-segment=$(sql "SELECT pg_walfile_name(pg_switch_wal() - 1)")
+segment=$(sql "SELECT pg_walfile_name(pg_switch_wal())")
 await "$segment to be archived" is_true "last_archived_wal >= '$segment' FROM pg_stat_archiver"
 contents | tee before
 

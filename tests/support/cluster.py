@@ -201,8 +201,10 @@ class Cluster:
 
     def switch_wal(self):
         """Finish the current segment, even on an idle server, and return its name."""
-        write = "SELECT pg_logical_emit_message(false, 'test', '')"
-        return self.sql(write, "SELECT pg_walfile_name(pg_switch_wal() - 1)")[0][0]
+        self.sql("SELECT pg_logical_emit_message(false, 'test', '')")
+        # Versions disagree on which segment holds a position on the boundary, so step back from it.
+        high, low = divmod(int(self.value("SELECT pg_switch_wal() - '0/1'")), 1 << 32)
+        return self.value(f"SELECT pg_walfile_name('{high:X}/{low:X}')")
 
     def archive_wal(self):
         """Return the name of the last segment once all that was committed so far is archived."""

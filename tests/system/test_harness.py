@@ -45,6 +45,13 @@ def test_a_promoted_standby_has_what_the_lost_primary_had(clusters):
     assert (standby.timeline, standby.fingerprint()) == (2, expected)
 
 
+@on_all_versions
+def test_archive_wal_waits_for_the_segment_that_it_names(clusters, workdir):
+    cluster = clusters.new(archive_mode="on", archive_command=f"cp %p {workdir}/%f").start()
+    for _ in range(2):
+        assert (workdir / cluster.archive_wal()).exists()
+
+
 def test_recorded_wal_is_consecutive(wal, workdir):
     segments = wal.lay_out(workdir / "data")
     addresses = [int.from_bytes(path.read_bytes()[8:16], "little") for path in segments]
