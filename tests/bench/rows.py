@@ -62,6 +62,11 @@ def stored_size(bench, tool):
     return Size(sum(bench.archive(tool, "block backup").sizes(tool.backup_prefix).values()) / 2**20)
 
 
+def _as_hook(data):
+    """Where and how the server runs a hook. Without PGDATA, WAL-G keeps state in /tmp between runs."""
+    return {"cwd": data, "env": {"PGDATA": data}}
+
+
 def push_backlog(bench, tool, link):
     archive = bench.new_archive(tool, "wal")
     with Sandbox(DISK) as sandbox:
@@ -75,7 +80,7 @@ def push_backlog(bench, tool, link):
         os.sync()
         with measured() as usage:
             for segment in bench.data.segments:
-                runner(*tool.push(data, f"pg_wal/{segment.name}"), cwd=data)
+                runner(*tool.push(data, f"pg_wal/{segment.name}"), **_as_hook(data))
                 ready = pg_wal / f"archive_status/{segment.name}.ready"
                 ready.rename(ready.with_suffix(".done"))
     keys = " ".join(archive.list())
@@ -93,7 +98,7 @@ def fetch_in_order(bench, tool, link):
         os.sync()
         with measured() as usage:
             for segment in bench.data.segments:
-                runner(*tool.fetch(data, segment.name, "pg_wal/RECOVERYXLOG"), cwd=data)
+                runner(*tool.fetch(data, segment.name, "pg_wal/RECOVERYXLOG"), **_as_hook(data))
                 (pg_wal / "RECOVERYXLOG").rename(pg_wal / segment.name)
         for segment in bench.data.segments:
             assert filecmp.cmp(segment, pg_wal / segment.name, shallow=False), f"{segment.name} differs"
