@@ -13,7 +13,7 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes
-                    -Wmissing-prototypes -Wvla -fstack-protector-strong)
+                    -Wmissing-prototypes -Wno-missing-field-initializers -Wvla -fstack-protector-strong)
 if(WERROR)
     add_compile_options(-Werror)
 endif()

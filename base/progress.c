@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "base/task.h"
 #include "base/text.h"
+#include "base/timer.h"
 
 #define REDRAW_SECONDS 0.2
 #define LOG_SECONDS 10
@@ -19,11 +19,8 @@ struct progress {
     uint64_t total;
     double started;
     atomic_uint_least64_t done;
-    pthread_t reporter;
-    bool has_reporter;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool ended; /* under `lock` */
+    bool on_terminal;
+    timer reporter;
 };
 
 static char *describe(const progress *p, uint64_t done)
@@ -55,25 +52,16 @@ static void draw(const progress *p, uint64_t done, const char *figures)
     log_set_status(buf_text(&line));
 }
 
-static void *report(void *subject)
+static err *report(void *subject)
 {
     progress *p = subject;
-    bool on_terminal = isatty(STDERR_FILENO) && !text_equal(getenv("TERM"), "dumb");
-    pthread_mutex_lock(&p->lock);
-    while (!p->ended) {
-        wait_briefly(&p->changed, &p->lock, on_terminal ? REDRAW_SECONDS : LOG_SECONDS);
-        if (p->ended)
-            break;
-        uint64_t done = p->done;
-        done = MIN(done, p->total);
-        AUTO_FREE char *figures = describe(p, done);
-        if (on_terminal)
-            draw(p, done, figures);
-        else
-            log_info("%s: %s", p->activity, text_trim(figures));
-    }
-    pthread_mutex_unlock(&p->lock);
-    log_set_status(NULL);
+    uint64_t done = p->done;
+    done = MIN(done, p->total);
+    AUTO_FREE char *figures = describe(p, done);
+    if (p->on_terminal)
+        draw(p, done, figures);
+    else
+        log_info("%s: %s", p->activity, text_trim(figures));
     return NULL;
 }
 
@@ -83,9 +71,9 @@ progress *progress_start(const char *activity, uint64_t total)
     *p = (progress){.activity = activity,
                     .total = MAX(total, 1),
                     .started = clock_elapsed(),
-                    .lock = PTHREAD_MUTEX_INITIALIZER,
-                    .changed = PTHREAD_COND_INITIALIZER};
-    p->has_reporter = log_shows(LOG_INFO) && pthread_create(&p->reporter, NULL, report, p) == 0;
+                    .on_terminal = isatty(STDERR_FILENO) && !text_equal(getenv("TERM"), "dumb")};
+    if (log_shows(LOG_INFO))
+        timer_start(&p->reporter, NULL, p->on_terminal ? REDRAW_SECONDS : LOG_SECONDS, report, p);
     return p;
 }
 
@@ -103,11 +91,7 @@ void progress_end(progress *p)
 {
     if (!p)
         return;
-    pthread_mutex_lock(&p->lock);
-    p->ended = true;
-    pthread_cond_signal(&p->changed);
-    pthread_mutex_unlock(&p->lock);
-    if (p->has_reporter)
-        pthread_join(p->reporter, NULL);
+    timer_stop(&p->reporter);
+    log_set_status(NULL);
     free(p);
 }

@@ -115,12 +115,18 @@ static task *next_task(pool *p)
     return next;
 }
 
+void group_run(task_group *group, task_function run, void *argument)
+{
+    task_group *before = current_group;
+    current_group = group;
+    group_fail(group, run(argument));
+    current_group = before;
+}
+
 static void *work(void *owner)
 {
     for (task *next; (next = next_task(owner)); free(next)) {
-        current_group = next->group;
-        group_fail(next->group, next->run(next->argument));
-        current_group = NULL;
+        group_run(next->group, next->run, next->argument);
         count_pending(next->group, -1);
     }
     return NULL;
@@ -167,6 +173,39 @@ void pool_free(pool *p)
         pthread_join(*thread, NULL);
     VEC_FREE(&p->threads);
     free(p);
+}
+
+typedef struct {
+    err *(*run)(void *context, size_t index, void *items);
+    void *context, *items;
+    size_t count;
+    atomic_size_t next;
+    double shielded_until;
+} shared_loop;
+
+static err *run_share(void *argument)
+{
+    shared_loop *loop = argument;
+    shielded_until = loop->shielded_until;
+    for (size_t index; (index = loop->next++) < loop->count;) {
+        TRY(cancel_check());
+        TRY(loop->run(loop->context, index, loop->items));
+    }
+    return NULL;
+}
+
+err *run_for_each(unsigned threads, void *items, size_t count,
+                  err *(*run)(void *context, size_t index, void *items), void *context)
+{
+    shared_loop loop = {run, context, items, count, 0, shielded_until};
+    task_group group;
+    pool *p = pool_new(threads, 0);
+    group_begin(&group);
+    for (size_t i = 0; i < MIN(threads, count); i++)
+        pool_submit(p, &group, run_share, &loop);
+    err *e = group_end(&group, NULL);
+    pool_free(p);
+    return e;
 }
 
 void latch_open(latch *l)

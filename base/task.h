@@ -39,6 +39,12 @@ void pool_submit(pool *p, task_group *group, task_function run, void *argument);
 /* Runs what is queued, then ends the threads. */
 void pool_free(pool *p);
 
+/* Runs a task for `group` on this thread. */
+void group_run(task_group *group, task_function run, void *argument);
+/* Calls `run` for every index below `count`, on up to `threads` threads of its own, as one group. */
+MUST_USE err *run_for_each(unsigned threads, void *items, size_t count,
+                           err *(*run)(void *context, size_t index, void *items), void *context);
+
 /* Tells one waiter that one task is done. All zeros is closed. */
 typedef struct {
     atomic_int is_open;

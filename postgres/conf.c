@@ -11,6 +11,9 @@
 #define MAX_INCLUDE_DEPTH 10
 #define BLANKS " \t\r"
 
+const char *const conf_location_settings[] = {
+    "data_directory", "hba_file", "ident_file", "external_pid_file", "stats_temp_directory", NULL};
+
 /* Where the line's value starts, if it sets `name`; otherwise NULL. */
 static const char *value_of(const char *line, const char *name)
 {
@@ -126,6 +129,16 @@ bool conf_comment_out(buf *text, const char *const *names)
     buf_free(text);
     *text = edited;
     return changed;
+}
+
+void conf_remove(buf *text, const char *name)
+{
+    buf edited = {0};
+    for (const char *line = buf_text(text); *line; line = next_line(line))
+        if (!value_of(line, name))
+            buf_append(&edited, line, (size_t)(next_line(line) - line));
+    buf_free(text);
+    *text = edited;
 }
 
 void conf_append(buf *text, const char *name, const char *value)

@@ -10,10 +10,14 @@
  */
 MUST_USE err *conf_flatten(const char *path, buf *out, strings *sources);
 
+/* The settings that tie a configuration to the paths of one installation. NULL-terminated. */
+extern const char *const conf_location_settings[];
+
 /* The last value that the text gives the setting, for the caller to free; NULL if it gives none. */
 char *conf_value(const buf *text, const char *name);
 /* Turns the lines that set any of the NULL-terminated `names` into comments. True if there were any. */
 bool conf_comment_out(buf *text, const char *const *names);
+void conf_remove(buf *text, const char *name);
 /* Appends a line on which `value` stays text, whatever it holds. */
 void conf_append(buf *text, const char *name, const char *value);
 

@@ -95,14 +95,14 @@ err *server_find_programs(int major_version, const char *preferred, char **direc
 }
 
 /* The libpq variables name the server we connect to, and PGPORT would move the one we start. */
-static bool is_hidden(const server *s, const char *assignment)
+static bool is_hidden(const managed_server *s, const char *assignment)
 {
     AUTO_FREE char *name = str_copy_n(assignment, strcspn(assignment, "="));
     return text_equal(name, "PGPORT") || text_equal(name, "PGDATA") || text_equal(name, "PGPASSWORD") ||
            strings_contain(s->hidden_variables, name);
 }
 
-static err *run_pg_ctl(const server *s, const char *action, const char *option, const char *value)
+static err *run_pg_ctl(const managed_server *s, const char *action, const char *option, const char *value)
 {
     VEC(const char *) environment = {0};
     for (char **assignment = environ; *assignment; assignment++)
@@ -125,7 +125,7 @@ static err *run_pg_ctl(const server *s, const char *action, const char *option, 
     return err_wrap(e, "%s the server", action);
 }
 
-err *server_start(const server *s, const char *options)
+err *server_start(const managed_server *s, const char *options)
 {
     AUTO_FREE char *log_directory = path_parent(s->log_path);
     TRY(dir_create_all(log_directory));
@@ -133,7 +133,7 @@ err *server_start(const server *s, const char *options)
     return server_explain(s, run_pg_ctl(s, "start", "-o", all));
 }
 
-err *server_forget_options(const server *s)
+err *server_forget_options(const managed_server *s)
 {
     AUTO_FREE char *path = path_join(s->data_directory, "postmaster.opts");
     AUTO_BUF buf command = {0};
@@ -146,7 +146,7 @@ err *server_forget_options(const server *s)
     return file_replace(path, command.data, command.length);
 }
 
-err *server_stop(const server *s)
+err *server_stop(const managed_server *s)
 {
     return run_pg_ctl(s, "stop", "-m", "fast");
 }
@@ -172,7 +172,7 @@ static void add_complaints(const char *path, strings *complaints)
 }
 
 /* Where the logging collector, if it is on, has taken over the log. */
-static char *collected_log(const server *s)
+static char *collected_log(const managed_server *s)
 {
     AUTO_FREE char *path = path_join(s->data_directory, "current_logfiles");
     AUTO_BUF buf text = {0};
@@ -184,7 +184,7 @@ static char *collected_log(const server *s)
     return *name == '/' ? str_copy(name) : path_join(s->data_directory, name);
 }
 
-err *server_explain(const server *s, err *e)
+err *server_explain(const managed_server *s, err *e)
 {
     if (!e || err_is(e, ERR_CANCELLED))
         return e;

@@ -27,13 +27,13 @@ typedef struct {
     const char *data_directory;
     const char *log_path;
     const strings *hidden_variables; /* names kept out of the server's environment */
-} server;
+} managed_server;
 
 /* Returns once the postmaster runs, which is before it accepts connections. `options` may be NULL. */
-MUST_USE err *server_start(const server *s, const char *options);
+MUST_USE err *server_start(const managed_server *s, const char *options);
 /* Makes `pg_ctl restart` forget the options that the running server was started with. */
-MUST_USE err *server_forget_options(const server *s);
+MUST_USE err *server_forget_options(const managed_server *s);
 /* A fast shutdown, waited for. */
-MUST_USE err *server_stop(const server *s);
+MUST_USE err *server_stop(const managed_server *s);
 /* Adds the last complaints in the server's log to the error. */
-MUST_USE err *server_explain(const server *s, err *e);
+MUST_USE err *server_explain(const managed_server *s, err *e);

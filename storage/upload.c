@@ -159,7 +159,7 @@ bool upload_is_multipart(const upload *u)
     return u->chunk_count > 1;
 }
 
-void upload_finish(upload *u)
+static void finish(upload *u)
 {
     chunk *last = u->filling ? u->filling : chunk_new(u);
     if (u->filling)
@@ -169,12 +169,14 @@ void upload_finish(upload *u)
     pool_submit(u->engine->uploads, u->group, send_chunk, last);
 }
 
-void upload_abandon(upload *u)
+err *upload_end(upload *u, err *outcome)
 {
-    if (!u)
-        return;
+    if (!outcome) {
+        finish(u);
+        return NULL;
+    }
     u->spoiled = true;
     if (u->filling)
         chunk_free(u->filling, u->part_size);
-    err_free(release(u));
+    return err_first(outcome, release(u));
 }

@@ -19,7 +19,8 @@ sink upload_sink(upload *u);
 uint64_t upload_size(const upload *u);
 bool upload_is_multipart(const upload *u);
 
-/* Either of these ends the caller's use of `u`. The object exists once the group has ended well. */
-void upload_finish(upload *u);
-/* No object is created. Accepts NULL. */
-void upload_abandon(upload *u);
+/*
+ * Ends the caller's use of `u`, and returns `outcome`. If that is an error, no object is created.
+ * Otherwise the object exists once the group has ended well.
+ */
+MUST_USE err *upload_end(upload *u, err *outcome);

@@ -109,13 +109,7 @@ static err *compress(void *task)
     wal_reader_free(p->reader);
     encoder_free(p->encoder);
 
-    if (!e)
-        e = check_what_was_read(p);
-    if (e)
-        upload_abandon(u);
-    else
-        upload_finish(u);
-    return e;
+    return upload_end(u, e ? e : check_what_was_read(p));
 }
 
 static err *store_as(push *p, const char *key)

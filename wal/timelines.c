@@ -68,36 +68,16 @@ static err *list_timelines(archive *a, timeline_detail detail, timeline_tree *tr
     }
 }
 
-typedef struct {
-    archive *archive;
-    timeline *timeline;
-} history_task;
-
-static err *load_history(void *argument)
+static err *load_history(void *a, size_t index, void *timelines)
 {
-    AUTO_FREE history_task *task = argument;
+    timeline *t = (timeline *)timelines + index;
+    if (!t->has_history_file)
+        return NULL;
     history loaded;
-    TRY(wal_object_history(task->archive, task->timeline->id, &loaded));
-    history_free(&task->timeline->history);
-    task->timeline->history = loaded;
+    TRY(wal_object_history(a, t->id, &loaded));
+    history_free(&t->history);
+    t->history = loaded;
     return NULL;
-}
-
-static err *load_histories(archive *a, timeline_tree *tree)
-{
-    task_group group;
-    pool *readers = pool_new(a->engine->size.download_connections, 0);
-    group_begin(&group);
-    VEC_EACH (t, &tree->timelines) {
-        if (!t->has_history_file)
-            continue;
-        history_task *task = NEW(history_task);
-        *task = (history_task){a, t};
-        pool_submit(readers, &group, load_history, task);
-    }
-    err *e = group_end(&group, NULL);
-    pool_free(readers);
-    return e;
 }
 
 /* A history file also gives the histories of the ancestors it names. */
@@ -123,7 +103,8 @@ err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
     out->segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
     err *e = list_timelines(a, detail, out);
     if (!e)
-        e = load_histories(a, out);
+        e = run_for_each(a->engine->size.download_connections, out->timelines.items, out->timelines.count,
+                         load_history, a);
     if (e) {
         timeline_tree_free(out);
         return e;

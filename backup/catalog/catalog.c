@@ -1,0 +1,113 @@
+#include "backup/catalog/catalog.h"
+
+#include <string.h>
+
+#include "backup/format/layout.h"
+#include "base/log.h"
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static err *load_metadata(void *context, size_t index, void *items)
+{
+    archive *a = context;
+    listed_backup *backup = (listed_backup *)items + index;
+    AUTO_FREE char *key = backup_key(backup->name, "metadata.json");
+    AUTO_BUF buf text = {0};
+    TRY(store_get(a->store, key, 64 * MIB, &text));
+    TRY(err_wrap(json_parse(&text, &backup->metadata), "%s", key));
+    return json_is_object(backup->metadata) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
+}
+
+static instant listing_time(const listed_backup *backup)
+{
+    instant when = backup->modified;
+    const char *started = json_member_text(backup->metadata, "start_time");
+    if (started)
+        err_free(parse_instant(started, &when));
+    return when;
+}
+
+static int compare_listed(const void *a, const void *b)
+{
+    int order = COMPARE(listing_time(a), listing_time(b));
+    return order ? order : strcmp(((const listed_backup *)a)->name, ((const listed_backup *)b)->name);
+}
+
+err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
+{
+    AUTO_LISTING store_listing objects = {0};
+    TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &objects));
+    VEC_EACH (object, &objects) {
+        const char *file = object->key + strlen(BACKUP_FOLDER);
+        if (text_ends_with(file, SENTINEL_SUFFIX))
+            VEC_PUSH(out, (listed_backup){.name = str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX)),
+                                          .modified = object->modified});
+    }
+    if (with_metadata)
+        TRY(run_for_each(a->engine->size.download_connections, out->items, out->count, load_metadata, a));
+    VEC_SORT(out, compare_listed);
+    return NULL;
+}
+
+void backup_listing_free(backup_listing *listing)
+{
+    VEC_EACH (backup, listing) {
+        free(backup->name);
+        json_decref(backup->metadata);
+    }
+    VEC_FREE(listing);
+}
+
+err *catalog_get(archive *a, const char *name, backup_info *out)
+{
+    AUTO_FREE char *key = sentinel_key(name);
+    AUTO_BUF buf text = {0};
+    *out = (backup_info){.name = str_copy(name)};
+    TRY(store_get(a->store, key, SENTINEL_LIMIT, &text));
+    return err_wrap(sentinel_decode(&text, out), "%s/%s", store_location(a->store), key);
+}
+
+/* Leaves the name NULL if the backup cannot be used. */
+static err *load_sentinel(void *context, size_t index, void *items)
+{
+    backup_info *backup = (backup_info *)items + index;
+    AUTO_FREE char *name = backup->name;
+    err *e = catalog_get(context, name, backup);
+    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "ignoring backup %s", name));
+    backup_info_free(backup);
+    return NULL;
+}
+
+static int compare_by_position(const void *a, const void *b)
+{
+    const backup_info *left = a, *right = b;
+    return left->start != right->start ? COMPARE(left->start, right->start)
+                                       : COMPARE(left->finish, right->finish);
+}
+
+err *catalog_load(archive *a, catalog *out)
+{
+    backup_listing listing = {0};
+    err *e = catalog_list(a, false, &listing);
+    VEC_EACH (listed, &listing)
+        VEC_PUSH(out, (backup_info){.name = str_copy(listed->name)});
+    backup_listing_free(&listing);
+    TRY(e);
+    TRY(run_for_each(a->engine->size.download_connections, out->items, out->count, load_sentinel, a));
+    size_t usable = 0;
+    VEC_EACH (backup, out)
+        if (backup->name)
+            out->items[usable++] = *backup;
+    out->count = usable;
+    VEC_SORT(out, compare_by_position);
+    return NULL;
+}
+
+void catalog_free(catalog *backups)
+{
+    VEC_EACH (backup, backups)
+        backup_info_free(backup);
+    VEC_FREE(backups);
+}

@@ -1,0 +1,24 @@
+/* The backups in an archive. A backup exists if and only if its sentinel does. */
+#pragma once
+
+#include "backup/format/sentinel.h"
+
+typedef struct {
+    char *name;
+    instant modified; /* of the sentinel; for display only, since copying a bucket changes it */
+    json_t *metadata; /* metadata.json, if asked for */
+} listed_backup;
+typedef VEC(listed_backup) backup_listing;
+
+/* In WAL-G's order: by `modified`, or with metadata by start time. An absent archive has none. */
+MUST_USE err *catalog_list(archive *a, bool with_metadata, backup_listing *out);
+void backup_listing_free(backup_listing *listing);
+
+typedef VEC(backup_info) catalog;
+
+/* By start LSN. A backup whose sentinel is damaged is left out with a warning. */
+MUST_USE err *catalog_load(archive *a, catalog *out);
+void catalog_free(catalog *backups);
+
+/* ERR_NOT_FOUND if there is none. Free `out` after a failure too. */
+MUST_USE err *catalog_get(archive *a, const char *name, backup_info *out);

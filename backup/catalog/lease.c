@@ -1,0 +1,181 @@
+#include "backup/catalog/lease.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backup/format/layout.h"
+#include "backup/format/sentinel.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/process.h"
+
+#define LEASE_FOLDER OWN_FOLDER "leases/"
+/* Many renewals long, so that it also covers clocks that disagree. */
+#define LEASE_SECONDS 600
+
+/* A lease is taken over by creating its next generation, which only one job can do. */
+struct lease {
+    archive *archive;
+    char *backup;
+    char *prefix; /* of the keys of all its generations */
+    char *key;
+    label token;
+};
+
+/* Pids can be compared only within one boot of one kernel, and one pid namespace. */
+static char *pid_space(void)
+{
+    AUTO_BUF buf boot = {0};
+    struct stat space;
+    err_free(file_read_all("/proc/sys/kernel/random/boot_id", &boot));
+    if (boot.length == 0 || stat("/proc/self/ns/pid", &space) != 0)
+        return NULL;
+    return str_format("%s:%ju", text_trim(boot.data), (uintmax_t)space.st_ino);
+}
+
+static void encode(const lease *l, buf *out)
+{
+    AUTO_FREE char *host = process_host_name();
+    AUTO_FREE char *space = pid_space();
+    AUTO_JSON json_t *record =
+        json_pack("{ss ss so si so ss}", "backup", l->backup, "token", l->token.text, "host", json_text(host),
+                  "pid", (int)getpid(), "pid_space", json_text(space), "expires",
+                  format_instant(clock_now() + LEASE_SECONDS * MICROS_PER_SECOND).text);
+    json_print(record, 0, out);
+}
+
+/* A lease that has vanished or cannot be parsed gives NULL. */
+static err *read_record(archive *a, const char *key, json_t **record)
+{
+    AUTO_BUF buf text = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, store_get(a->store, key, MIB, &text)));
+    err_free(json_parse(&text, record));
+    return NULL;
+}
+
+static bool is_live(const json_t *record)
+{
+    const char *expires = json_member_text(record, "expires");
+    instant until = 0;
+    uint64_t pid = 0;
+    AUTO_FREE char *space = pid_space();
+    err_free(parse_instant(expires ? expires : "", &until));
+    if (space && text_equal(space, json_member_text(record, "pid_space")) &&
+        json_member_u64(record, "pid", &pid) && !process_is_alive((pid_t)pid))
+        return false;
+    return clock_now() < until;
+}
+
+static err *clear_dead(archive *a, const char *key, const json_t *record)
+{
+    const char *backup = json_member_text(record, "backup");
+    if (backup && *backup_name_segment(backup).text && !strchr(backup, '/')) {
+        AUTO_FREE char *folder = backup_key(backup, "");
+        TRY(store_abort_uploads(a->store, folder));
+    }
+    return store_remove_one(a->store, key);
+}
+
+static err *create(lease *l, const store_listing *existing)
+{
+    unsigned long generation = 0;
+    VEC_EACH (object, existing)
+        if (text_starts_with(object->key, l->prefix))
+            generation = MAX(generation, strtoul(object->key + strlen(l->prefix), NULL, 10));
+    l->key = str_format("%s%06lu.json", l->prefix, generation + 1);
+    AUTO_BUF buf text = {0};
+    encode(l, &text);
+    return store_create_bytes(l->archive->store, l->key, text.data, text.length);
+}
+
+static err *take(lease *l)
+{
+    archive *a = l->archive;
+    AUTO_LISTING store_listing existing = {0};
+    AUTO_JSON json_t *dead = json_object();
+    TRY(store_list(a->store, &(store_query){.prefix = LEASE_FOLDER "backup-"}, &existing));
+    VEC_EACH (object, &existing) {
+        AUTO_JSON json_t *record = NULL;
+        TRY(read_record(a, object->key, &record));
+        const char *host = json_member_text(record, "host");
+        if (!is_live(record))
+            json_object_set(dead, object->key, record ? record : json_null());
+        else if (text_starts_with(object->key, l->prefix))
+            return err_new(ERR_CONFLICT, "process %d on %s holds the name until %s",
+                           (int)json_integer_value(json_object_get(record, "pid")),
+                           host ? host : "another host", json_member_text(record, "expires"));
+    }
+    TRY(create(l, &existing));
+
+    const char *key;
+    json_t *record;
+    json_object_foreach (dead, key, record)
+        log_and_free(LOG_WARNING, err_wrap(clear_dead(a, key, record), "clean up after a backup that died"));
+    return NULL;
+}
+
+err *lease_acquire(archive *a, const char *backup, lease **out)
+{
+    label segment = backup_name_segment(backup);
+    lease *l = NEW(lease);
+    *l = (lease){.archive = a,
+                 .backup = str_copy(backup),
+                 .prefix = str_format(LEASE_FOLDER "backup-%.8s-%s-", segment.text, segment.text + 8),
+                 .token = label_of("%016" PRIx64, random64())};
+    err *e = take(l);
+    if (e)
+        lease_free(l);
+    else
+        *out = l;
+    if (err_is(e, ERR_CONFLICT))
+        e = err_hint(err_wrap(e, "another backup named %s is running", backup), "wait for it to end");
+    return e;
+}
+
+static err *check_one_way(void *context, size_t way, void *unused)
+{
+    (void)unused;
+    lease *l = context;
+    AUTO_LISTING store_listing later = {0};
+    AUTO_JSON json_t *record = NULL;
+    if (way == 0)
+        TRY(store_list(l->archive->store, &(store_query){.prefix = l->prefix, .start_after = l->key},
+                       &later));
+    else
+        TRY(read_record(l->archive, l->key, &record));
+    if (way == 0 ? later.count == 0 : text_equal(json_member_text(record, "token"), l->token.text))
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT, "another job took backup %s for dead and cleared it", l->backup),
+                    "this process was stopped or cut off for minutes; run it again");
+}
+
+err *lease_check(lease *l)
+{
+    return run_for_each(2, NULL, 2, check_one_way, l);
+}
+
+err *lease_renew(lease *l)
+{
+    TRY(lease_check(l));
+    AUTO_BUF buf text = {0};
+    encode(l, &text);
+    return store_replace(l->archive->store, l->key, text.data, text.length);
+}
+
+err *lease_release(lease *l)
+{
+    return store_remove_one(l->archive->store, l->key);
+}
+
+void lease_free(lease *l)
+{
+    if (!l)
+        return;
+    free(l->backup);
+    free(l->prefix);
+    free(l->key);
+    free(l);
+}

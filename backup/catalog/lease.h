@@ -1,0 +1,20 @@
+/*
+ * A running backup's claim on its name, kept in the archive. Two backups of an idle standby start in the
+ * same segment and so want the same name. One thread uses a lease at a time.
+ */
+#pragma once
+
+#include "wal/archive.h"
+
+#define LEASE_RENEWAL_SECONDS 30
+
+typedef struct lease lease;
+
+/* ERR_CONFLICT if a live job holds it. Also abandons the unfinished uploads of backups that have died. */
+MUST_USE err *lease_acquire(archive *a, const char *backup, lease **out);
+/* ERR_CONFLICT if another job has taken it over, after which nothing under the name is ours. */
+MUST_USE err *lease_check(lease *l);
+MUST_USE err *lease_renew(lease *l);
+/* Gives the name up. A lease that is only freed runs out by itself, and its uploads are then cleared. */
+MUST_USE err *lease_release(lease *l);
+void lease_free(lease *l);

@@ -1,0 +1,215 @@
+/* The index as bytes. */
+#include "backup/format/index.h"
+
+#include <limits.h>
+
+#include "base/text.h"
+#include "base/wire.h"
+
+#define ROOT_MAGIC "WALCROOT"
+#define PART_MAGIC "WALCPART"
+enum { KIND_DIRECTORY = 0, KIND_FILE = 1 };
+
+static void put_opening(buf *out, const char *magic)
+{
+    buf_puts(out, magic);
+    wire_put(out, INDEX_FORMAT, 4);
+}
+
+static err *open_wire(const buf *bytes, const char *magic, wire *in)
+{
+    *in = (wire){.at = (const uint8_t *)buf_text(bytes), .left = bytes->length};
+    const uint8_t *found = wire_take(in, strlen(magic));
+    uint64_t format = wire_get(in, 4);
+    if (in->failed || memcmp(found, magic, strlen(magic)) != 0)
+        return err_new(ERR_CORRUPT, "not an index");
+    if (format != INDEX_FORMAT)
+        return err_hint(err_new(ERR_INVALID, "the index has format %u", (unsigned)format), "upgrade wal-c");
+    return NULL;
+}
+
+static err *close_wire(const wire *in)
+{
+    return in->failed || in->left > 0 ? err_new(ERR_CORRUPT, "the index contradicts itself") : NULL;
+}
+
+static bool stays_inside(const char *path)
+{
+    AUTO_FREE char *framed = str_format("/%s/", path);
+    return strlen(path) < PATH_MAX && !strstr(framed, "//") && !strstr(framed, "/./") &&
+           !strstr(framed, "/../");
+}
+
+static bool is_plain_name(const char *name)
+{
+    return stays_inside(name) && !strchr(name, '/');
+}
+
+void part_index_add_frame(part_index *index, size_t stored_size, size_t size)
+{
+    index_frame last = index->frames.count ? *VEC_LAST(&index->frames) : (index_frame){0};
+    VEC_PUSH(&index->frames, (index_frame){(uint32_t)stored_size, (uint32_t)size,
+                                           last.stored_offset + last.stored_size, last.offset + last.size});
+}
+
+void part_index_encode(const part_index *index, buf *out)
+{
+    put_opening(out, PART_MAGIC);
+    wire_put(out, index->frames.count, 4);
+    VEC_EACH (frame, &index->frames) {
+        wire_put(out, frame->stored_size, 4);
+        wire_put(out, frame->size, 4);
+    }
+    wire_put(out, index->entries.count, 4);
+    VEC_EACH (entry, &index->entries) {
+        wire_put(out, entry->is_directory ? KIND_DIRECTORY : KIND_FILE, 1);
+        wire_put_text(out, entry->path);
+        wire_put(out, entry->mode, 4);
+        wire_put(out, entry->size, 8);
+        wire_put(out, entry->offset, 8);
+    }
+    buf_append(out, index->hashes.items, index->hashes.count * sizeof(uint64_t));
+}
+
+static void decode_frames(wire *in, part_index *out)
+{
+    for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
+        uint64_t stored_size = wire_get(in, 4), size = wire_get(in, 4);
+        in->failed |=
+            stored_size == 0 || size == 0 || stored_size > 2 * MAX_FRAME_SIZE || size > MAX_FRAME_SIZE;
+        part_index_add_frame(out, stored_size, size);
+    }
+    in->failed |= out->frames.count == 0;
+}
+
+/* Returns how many hashes the entries have. */
+static size_t decode_entries(wire *in, part_index *out)
+{
+    uint64_t stream_size = in->failed ? 0 : VEC_LAST(&out->frames)->offset + VEC_LAST(&out->frames)->size;
+    uint64_t position = 0;
+    size_t hash_count = 0, frame = 0;
+    for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
+        uint64_t kind = wire_get(in, 1);
+        index_entry entry = {.is_directory = kind == KIND_DIRECTORY, .first_hash = hash_count};
+        entry.path = wire_get_text(in);
+        entry.mode = (uint32_t)wire_get(in, 4) & 0777;
+        entry.size = wire_get(in, 8);
+        entry.offset = wire_get(in, 8);
+        VEC_PUSH(&out->entries, entry);
+        in->failed |= kind > KIND_FILE || (*entry.path ? !stays_inside(entry.path) : !entry.is_directory) ||
+                      (entry.is_directory && entry.size > 0) || entry.offset < position ||
+                      entry.offset > stream_size || entry.size > stream_size - entry.offset;
+        position = entry.offset + entry.size;
+        hash_count += divide_up(entry.size, HASHED_PAGE);
+        for (; frame < out->frames.count && out->frames.items[frame].offset < position; frame++) {
+            uint64_t cut = out->frames.items[frame].offset;
+            in->failed |= cut > entry.offset && (cut - entry.offset) % HASHED_PAGE != 0;
+        }
+    }
+    return hash_count;
+}
+
+err *part_index_decode(const buf *bytes, part_index *out)
+{
+    wire in;
+    *out = (part_index){0};
+    TRY(open_wire(bytes, PART_MAGIC, &in));
+    decode_frames(&in, out);
+    for (size_t count = decode_entries(&in, out); count > 0 && !in.failed; count--)
+        VEC_PUSH(&out->hashes, wire_get(&in, 8));
+    return close_wire(&in);
+}
+
+void part_index_free(part_index *index)
+{
+    VEC_EACH (entry, &index->entries)
+        free(entry->path);
+    VEC_FREE(&index->entries);
+    VEC_FREE(&index->frames);
+    VEC_FREE(&index->hashes);
+}
+
+static void encode_items(const index_items *items, buf *out)
+{
+    wire_put(out, items->count, 4);
+    VEC_EACH (item, items) {
+        wire_put(out, item->oid, 4);
+        wire_put_text(out, item->text);
+    }
+}
+
+static void decode_items(wire *in, index_items *out)
+{
+    for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
+        uint32_t oid = (uint32_t)wire_get(in, 4);
+        VEC_PUSH(out, (index_item){oid, wire_get_text(in)});
+    }
+}
+
+void index_items_free(index_items *items)
+{
+    VEC_EACH (item, items)
+        free(item->text);
+    VEC_FREE(items);
+}
+
+void backup_index_encode(const backup_index *index, buf *out)
+{
+    put_opening(out, ROOT_MAGIC);
+    wire_put(out, index->seed, 8);
+    wire_put_text(out, index->tablespace_folder);
+    encode_items(&index->tablespaces, out);
+    encode_items(&index->databases, out);
+    wire_put(out, index->replication_slots.count, 4);
+    VEC_EACH (slot, &index->replication_slots)
+        wire_put_text(out, *slot);
+    wire_put(out, index->parts.count, 4);
+    VEC_EACH (part, &index->parts) {
+        wire_put_text(out, part->name);
+        wire_put_text(out, part->first_path);
+        wire_put(out, part->stored_size, 8);
+        wire_put(out, part->file_bytes, 8);
+        wire_put(out, part->seal.size, 8);
+        wire_put(out, part->seal.hash, 8);
+    }
+}
+
+err *backup_index_decode(const buf *bytes, backup_index *out)
+{
+    wire in;
+    *out = (backup_index){0};
+    TRY(open_wire(bytes, ROOT_MAGIC, &in));
+    out->seed = wire_get(&in, 8);
+    out->tablespace_folder = wire_get_text(&in);
+    in.failed |= !is_plain_name(out->tablespace_folder) || !text_starts_with(out->tablespace_folder, "PG_");
+    decode_items(&in, &out->tablespaces);
+    VEC_EACH (tablespace, &out->tablespaces)
+        in.failed |= *tablespace->text != '/';
+    decode_items(&in, &out->databases);
+    for (uint64_t count = wire_get(&in, 4); count > 0 && !in.failed; count--)
+        strings_add(&out->replication_slots, wire_get_text(&in));
+    for (uint64_t count = wire_get(&in, 4); count > 0 && !in.failed; count--) {
+        index_part part = {.name = wire_get_text(&in)};
+        part.first_path = wire_get_text(&in);
+        part.stored_size = wire_get(&in, 8);
+        part.file_bytes = wire_get(&in, 8);
+        part.seal.size = wire_get(&in, 8);
+        part.seal.hash = wire_get(&in, 8);
+        VEC_PUSH(&out->parts, part);
+        in.failed |= !is_plain_name(part.name);
+    }
+    return close_wire(&in);
+}
+
+void backup_index_free(backup_index *index)
+{
+    str_replace(&index->tablespace_folder, NULL);
+    index_items_free(&index->tablespaces);
+    index_items_free(&index->databases);
+    strings_free(&index->replication_slots);
+    VEC_EACH (part, &index->parts) {
+        free(part->name);
+        free(part->first_path);
+    }
+    VEC_FREE(&index->parts);
+}

@@ -1,0 +1,54 @@
+/* The index in the store. */
+#include "backup/format/index.h"
+#include "backup/format/layout.h"
+#include "base/hash.h"
+#include "storage/codec.h"
+#include "storage/upload.h"
+
+/* The hashes of a single file of 1 TiB. */
+#define INDEX_OBJECT_LIMIT GIB
+
+err *index_object_put(archive *a, task_group *group, const char *key, const buf *bytes, index_seal *seal)
+{
+    if (bytes->length > INDEX_OBJECT_LIMIT)
+        return err_new(ERR_INVALID, "%s would exceed 1 GiB; no file can be larger than 1 TiB", key);
+    *seal = (index_seal){bytes->length, hash64(bytes->data, bytes->length, 0)};
+    void *packed = NULL;
+    size_t length = 0;
+    TRY(frame_pack(CODEC_DEFAULT_LEVEL, bytes->data, bytes->length, &packed, &length));
+    upload *u = upload_new(a->engine, a->store, group, key, length);
+    return upload_end(u, upload_give(u, packed, length));
+}
+
+static err *unseal(const buf *packed, index_seal seal, buf *bytes)
+{
+    TRY(frame_unpack(packed->data, packed->length, buf_extend(bytes, seal.size), seal.size));
+    if (hash64(bytes->data, bytes->length, 0) != seal.hash)
+        return err_new(ERR_CORRUPT, "it is not the one that this backup wrote");
+    return NULL;
+}
+
+err *index_object_get(archive *a, const char *key, index_seal seal, buf *bytes)
+{
+    AUTO_BUF buf packed = {0};
+    if (seal.size > INDEX_OBJECT_LIMIT)
+        return err_new(ERR_CORRUPT, "%s/%s is said to exceed 1 GiB", store_location(a->store), key);
+    TRY(store_get(a->store, key, seal.size + seal.size / 64 + KIB, &packed));
+    return err_wrap(unseal(&packed, seal, bytes), "%s/%s", store_location(a->store), key);
+}
+
+err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_index *out)
+{
+    AUTO_FREE char *key = index_key(backup, NULL);
+    AUTO_BUF buf bytes = {0};
+    TRY(index_object_get(a, key, seal, &bytes));
+    return err_wrap(backup_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
+}
+
+err *part_index_load(archive *a, const char *backup, const index_part *part, part_index *out)
+{
+    AUTO_FREE char *key = index_key(backup, part->name);
+    AUTO_BUF buf bytes = {0};
+    TRY(index_object_get(a, key, part->seal, &bytes));
+    return err_wrap(part_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
+}

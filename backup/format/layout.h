@@ -1,0 +1,38 @@
+/* The names of a backup's objects, and of our own files in a data directory. Keys are the caller's to free.
+ */
+#pragma once
+
+#include "base/text.h"
+#include "wal/archive.h"
+
+#define BACKUP_NAME_PREFIX "base_"
+#define LABEL_PART "backup_label"
+#define CONTROL_PART "pg_control"
+
+/* The settings that a restored server's hooks read. They hold secrets, so no backup takes them. */
+#define RESTORED_SETTINGS_FILE "wal-c.conf"
+/* Marks an unfinished restore. It becomes pg_control in the last step. */
+#define RESTORING_FILE "wal-c.restoring"
+/* Inside a backup, the configuration that its server kept outside the data directory. */
+#define SAVED_CONFIG_FOLDER "wal-c.config"
+
+static inline char *backup_key(const char *backup, const char *object)
+{
+    return str_format(BACKUP_FOLDER "%s/%s", backup, object);
+}
+
+static inline char *sentinel_key(const char *backup)
+{
+    return str_format(BACKUP_FOLDER "%s" SENTINEL_SUFFIX, backup);
+}
+
+static inline char *part_key(const char *backup, const char *part)
+{
+    return str_format(BACKUP_FOLDER "%s/tar_partitions/%s.tar.zst", backup, part);
+}
+
+/* `part` is NULL for the root. */
+static inline char *index_key(const char *backup, const char *part)
+{
+    return str_format(BACKUP_FOLDER "%s/index/%s.zst", backup, part ? part : "root");
+}

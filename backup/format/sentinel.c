@@ -1,0 +1,153 @@
+#include "backup/format/sentinel.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "backup/format/layout.h"
+
+#define DATE_FORMAT "%Y-%m-%dT%H:%M:%S.%fZ"
+
+backup_info backup_info_copy(const backup_info *backup)
+{
+    backup_info copy = *backup;
+    copy.name = str_copy(backup->name);
+    copy.host = str_copy(backup->host);
+    copy.data_directory = str_copy(backup->data_directory);
+    return copy;
+}
+
+void backup_info_free(backup_info *backup)
+{
+    free(backup->name);
+    free(backup->host);
+    free(backup->data_directory);
+    *backup = (backup_info){0};
+}
+
+label backup_name_segment(const char *name)
+{
+    const char *digits = text_starts_with(name, BACKUP_NAME_PREFIX) ? name + strlen(BACKUP_NAME_PREFIX) : "";
+    return label_of(
+        "%.*s", strspn(digits, "0123456789ABCDEF") == SEGMENT_NAME_LENGTH ? SEGMENT_NAME_LENGTH : 0, digits);
+}
+
+static json_t *json_instant(instant when)
+{
+    return json_string(format_instant(when).text);
+}
+
+static json_t *tablespace_spec(const backup_info *backup, const index_items *tablespaces)
+{
+    if (tablespaces->count == 0)
+        return json_null();
+    json_t *spec = json_pack("{so s[]}", "base_prefix", json_text(backup->data_directory), "tablespaces");
+    VEC_EACH (tablespace, tablespaces) {
+        label oid = label_of("%u", tablespace->oid);
+        json_array_append_new(json_object_get(spec, "tablespaces"), json_string(oid.text));
+        json_object_set_new(
+            spec, oid.text,
+            json_pack("{so ss+}", "loc", json_text(tablespace->text), "link", "pg_tblspc/", oid.text));
+    }
+    return spec;
+}
+
+static json_t *own_fields(const backup_info *backup)
+{
+    json_t *own = json_object();
+    json_object_set_new(own, "Format", json_integer(INDEX_FORMAT));
+    json_object_set_new(own, "IndexSize", json_u64(backup->index.size));
+    /* As text, so that a tool which rounds large numbers cannot spoil it. */
+    json_object_set_new(own, "IndexHash", json_sprintf("%016" PRIx64, backup->index.hash));
+    json_object_set_new(own, "FinishTimeline", json_u64(backup->finish_timeline));
+    json_object_set_new(own, "FromStandby", json_boolean(backup->from_standby));
+    json_object_set_new(own, "DamagedPages", json_u64(backup->damaged_pages));
+    return own;
+}
+
+void sentinel_encode(const backup_info *backup, const index_items *tablespaces, buf *out)
+{
+    AUTO_JSON json_t *sentinel = json_object();
+    json_object_set_new(sentinel, "LSN", json_u64(backup->start));
+    json_object_set_new(sentinel, "PgVersion", json_integer(backup->server_version));
+    json_object_set_new(sentinel, "FinishLSN", json_u64(backup->finish));
+    json_object_set_new(sentinel, "SystemIdentifier", json_u64(backup->system_id));
+    json_object_set_new(sentinel, "UncompressedSize", json_u64(backup->size));
+    json_object_set_new(sentinel, "CompressedSize", json_u64(backup->stored_size));
+    json_object_set_new(sentinel, "Spec", tablespace_spec(backup, tablespaces));
+    json_object_set_new(sentinel, "Version", json_integer(2));
+    json_object_set_new(sentinel, "StartTime", json_instant(backup->start_time));
+    json_object_set_new(sentinel, "FinishTime", json_instant(backup->finish_time));
+    json_object_set_new(sentinel, "DateFmt", json_string(DATE_FORMAT));
+    json_object_set_new(sentinel, "Hostname", json_text(backup->host));
+    json_object_set_new(sentinel, "DataDir", json_text(backup->data_directory));
+    json_object_set_new(sentinel, "IsPermanent", json_boolean(backup->permanent));
+    json_object_set_new(sentinel, "WalC", own_fields(backup));
+    json_print(sentinel, 0, out);
+}
+
+void metadata_encode(const backup_info *backup, buf *out)
+{
+    AUTO_JSON json_t *metadata = json_object();
+    json_object_set_new(metadata, "start_time", json_instant(backup->start_time));
+    json_object_set_new(metadata, "finish_time", json_instant(backup->finish_time));
+    json_object_set_new(metadata, "date_fmt", json_string(DATE_FORMAT));
+    json_object_set_new(metadata, "hostname", json_text(backup->host));
+    json_object_set_new(metadata, "data_dir", json_text(backup->data_directory));
+    json_object_set_new(metadata, "pg_version", json_integer(backup->server_version));
+    json_object_set_new(metadata, "start_lsn", json_u64(backup->start));
+    json_object_set_new(metadata, "finish_lsn", json_u64(backup->finish));
+    json_object_set_new(metadata, "is_permanent", json_boolean(backup->permanent));
+    json_object_set_new(metadata, "system_identifier", json_u64(backup->system_id));
+    json_object_set_new(metadata, "uncompressed_size", json_u64(backup->size));
+    json_object_set_new(metadata, "compressed_size", json_u64(backup->stored_size));
+    json_print(metadata, 0, out);
+}
+
+static err *decode_own_fields(const json_t *own, backup_info *backup)
+{
+    uint64_t format = 0, finish_timeline = 0;
+    const char *hash = json_member_text(own, "IndexHash");
+    if (json_member_u64(own, "Format", &format) && format > INDEX_FORMAT)
+        return err_hint(err_new(ERR_INVALID, "it has format %" PRIu64, format), "upgrade wal-c");
+    if (!hash || !json_member_u64(own, "IndexSize", &backup->index.size) ||
+        !json_member_u64(own, "FinishTimeline", &finish_timeline) || backup->finish_time == 0)
+        return err_new(ERR_CORRUPT, "a field is missing");
+    backup->has_index = true;
+    backup->index.hash = strtoull(hash, NULL, 16);
+    backup->finish_timeline = (timeline_id)finish_timeline;
+    backup->from_standby = json_is_true(json_object_get(own, "FromStandby"));
+    json_member_u64(own, "DamagedPages", &backup->damaged_pages);
+    return NULL;
+}
+
+static err *decode_instant(const json_t *sentinel, const char *key, instant *out)
+{
+    const char *text = json_member_text(sentinel, key);
+    return text ? err_as(ERR_CORRUPT, parse_instant(text, out)) : NULL;
+}
+
+err *sentinel_decode(const buf *text, backup_info *backup)
+{
+    AUTO_JSON json_t *sentinel = NULL;
+    wal_name first;
+    uint64_t version = 0;
+    TRY(json_parse(text, &sentinel));
+    if (!wal_name_parse(backup_name_segment(backup->name).text, &first))
+        return err_new(ERR_CORRUPT, "its name holds no WAL segment");
+    if (!json_member_u64(sentinel, "LSN", &backup->start) ||
+        !json_member_u64(sentinel, "FinishLSN", &backup->finish) || backup->finish < backup->start)
+        return err_new(ERR_CORRUPT, "it does not say where the backup starts and ends");
+    backup->timeline = backup->finish_timeline = first.timeline;
+    TRY(decode_instant(sentinel, "StartTime", &backup->start_time));
+    TRY(decode_instant(sentinel, "FinishTime", &backup->finish_time));
+    json_member_u64(sentinel, "SystemIdentifier", &backup->system_id);
+    json_member_u64(sentinel, "PgVersion", &version);
+    json_member_u64(sentinel, "UncompressedSize", &backup->size);
+    json_member_u64(sentinel, "CompressedSize", &backup->stored_size);
+    backup->server_version = (int)MIN(version, INT32_MAX);
+    backup->host = str_copy(json_member_text(sentinel, "Hostname"));
+    backup->data_directory = str_copy(json_member_text(sentinel, "DataDir"));
+    backup->permanent = json_is_true(json_object_get(sentinel, "IsPermanent"));
+    const json_t *own = json_object_get(sentinel, "WalC");
+    return own ? decode_own_fields(own, backup) : NULL;
+}

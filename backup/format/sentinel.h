@@ -1,0 +1,34 @@
+/* A backup's description, as WAL-G's sentinel and metadata.json hold it. */
+#pragma once
+
+#include "backup/format/index.h"
+#include "base/json.h"
+#include "postgres/lsn.h"
+
+typedef struct {
+    char *name;
+    lsn start, finish;
+    timeline_id timeline, finish_timeline;
+    instant start_time, finish_time;
+    uint64_t system_id;
+    int server_version;
+    char *host, *data_directory;
+    uint64_t size, stored_size;
+    bool permanent;
+
+    bool has_index; /* false for WAL-G's backups; the rest is then unset */
+    index_seal index;
+    bool from_standby;
+    uint64_t damaged_pages;
+} backup_info;
+
+backup_info backup_info_copy(const backup_info *backup);
+void backup_info_free(backup_info *backup);
+
+/* The 24 digits in a backup's name; empty if it has none. */
+label backup_name_segment(const char *name);
+
+void sentinel_encode(const backup_info *backup, const index_items *tablespaces, buf *out);
+/* Sets all but the name, which it needs. */
+MUST_USE err *sentinel_decode(const buf *text, backup_info *backup);
+void metadata_encode(const backup_info *backup, buf *out);

@@ -1,0 +1,73 @@
+#include "backup/format/tar.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "base/units.h"
+
+enum {
+    NAME = 0,
+    MODE = 100,
+    OWNER = 108,
+    GROUP = 116,
+    SIZE = 124,
+    TIME = 136,
+    SUM = 148,
+    TYPE = 156,
+    MAGIC = 257
+};
+#define NAME_ROOM 100
+#define LARGEST_NUMBER 077777777777ULL
+#define LARGEST_ID 07777777U
+
+static void put_octal(char *field, int digits, uint64_t value)
+{
+    memcpy(field, label_of("%0*" PRIo64, digits, value).text, (size_t)digits);
+}
+
+static void append_block(buf *out, const tar_entry *entry, char type)
+{
+    char *block = memset(buf_extend(out, TAR_BLOCK), 0, TAR_BLOCK);
+    memcpy(block + NAME, entry->name, strnlen(entry->name, NAME_ROOM));
+    put_octal(block + MODE, 7, entry->mode & 0777);
+    put_octal(block + OWNER, 7, geteuid() <= LARGEST_ID ? geteuid() : 0);
+    put_octal(block + GROUP, 7, getegid() <= LARGEST_ID ? getegid() : 0);
+    put_octal(block + SIZE, 11, entry->size <= LARGEST_NUMBER ? entry->size : 0);
+    put_octal(block + TIME, 11, MIN((uint64_t)MAX(entry->modified, 0), LARGEST_NUMBER));
+    block[TYPE] = type;
+    memcpy(block + MAGIC, (char[]){'u', 's', 't', 'a', 'r', '\0', '0', '0'}, 8);
+
+    memset(block + SUM, ' ', 8);
+    unsigned sum = 0;
+    for (size_t i = 0; i < TAR_BLOCK; i++)
+        sum += (unsigned char)block[i];
+    put_octal(block + SUM, 6, sum);
+    block[SUM + 6] = '\0';
+}
+
+/* A record opens with its own length, digits included. */
+static void append_pax_record(buf *out, const char *key, const char *value)
+{
+    size_t rest = strlen(key) + strlen(value) + 3, length = rest;
+    while (length != rest + strlen(label_of("%zu", length).text))
+        length++;
+    buf_printf(out, "%zu %s=%s\n", length, key, value);
+}
+
+void tar_append_header(buf *out, const tar_entry *entry)
+{
+    AUTO_BUF buf records = {0};
+    if (strlen(entry->name) > NAME_ROOM)
+        append_pax_record(&records, "path", entry->name);
+    if (entry->size > LARGEST_NUMBER)
+        append_pax_record(&records, "size", label_of("%" PRIu64, entry->size).text);
+    if (records.length > 0) {
+        size_t padded = round_up(records.length, TAR_BLOCK);
+        append_block(out, &(tar_entry){.name = "PaxHeader", .mode = 0600, .size = records.length}, 'x');
+        memcpy(memset(buf_extend(out, padded), 0, padded), records.data, records.length);
+    }
+    append_block(out, entry, entry->is_directory ? '5' : '0');
+}

@@ -1,0 +1,93 @@
+#include "backup/push/manifest.h"
+
+#include <string.h>
+
+#include "backup/format/layout.h"
+#include "storage/upload.h"
+
+/* No file has this time, so a delta that WAL-G puts on top never skips one on our word. */
+#define CONSTANT_TIME "1970-01-01T00:00:01Z"
+
+static err *write_file_list(const source *files, sink out)
+{
+    AUTO_BUF buf text = {0};
+    const char *separator = "";
+    buf_puts(&text, "{\"Files\":{");
+    VEC_EACH (entry, &files->entries) {
+        if (entry->vanished)
+            continue;
+        AUTO_FREE char *name = str_format("/%s", entry->path);
+        AUTO_JSON json_t *quoted = json_text(name);
+        buf_puts(&text, separator);
+        separator = ",";
+        json_print(quoted, 0, &text);
+        buf_puts(&text, ":{\"IsIncremented\":false,\"IsSkipped\":false,\"MTime\":\"" CONSTANT_TIME
+                        "\",\"UpdatesCount\":0}");
+        if (text.length >= 256 * KIB) {
+            TRY(sink_write(out, text.data, text.length));
+            buf_truncate(&text, 0);
+        }
+    }
+    buf_puts(&text, "}}");
+    return sink_write(out, text.data, text.length);
+}
+
+static upload *start_object(archive *a, task_group *group, const char *backup, const char *object)
+{
+    AUTO_FREE char *key = backup_key(backup, object);
+    return upload_new(a->engine, a->store, group, key, 0);
+}
+
+err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,
+                  const source *files)
+{
+    VEC_EACH (part, &index->parts) {
+        backup->size += part->file_bytes;
+        backup->stored_size += part->stored_size;
+    }
+    AUTO_BUF buf root = {0};
+    AUTO_FREE char *root_key = index_key(backup->name, NULL);
+    backup_index_encode(index, &root);
+    TRY(index_object_put(a, group, root_key, &root, &backup->index));
+    backup->has_index = true;
+
+    AUTO_BUF buf metadata = {0};
+    metadata_encode(backup, &metadata);
+    upload *u = start_object(a, group, backup->name, "metadata.json");
+    TRY(upload_end(u, sink_write(upload_sink(u), metadata.data, metadata.length)));
+    u = start_object(a, group, backup->name, "files_metadata.json");
+    return upload_end(u, write_file_list(files, upload_sink(u)));
+}
+
+static int compare_with_key(const void *key, const void *object)
+{
+    return strcmp(key, ((const store_object *)object)->key);
+}
+
+err *manifest_check_parts(archive *a, const char *backup, const backup_index *index)
+{
+    AUTO_FREE char *folder = backup_key(backup, "tar_partitions/");
+    AUTO_LISTING store_listing stored = {0};
+    TRY(store_list(a->store, &(store_query){.prefix = folder}, &stored));
+    if (stored.count != index->parts.count)
+        return err_new(ERR_CORRUPT, "%s holds %zu objects instead of %zu", folder, stored.count,
+                       index->parts.count);
+    VEC_EACH (part, &index->parts) {
+        AUTO_FREE char *key = part_key(backup, part->name);
+        const store_object *found = bsearch(key, stored.items, stored.count, sizeof *found, compare_with_key);
+        if (!found || found->size != part->stored_size)
+            return err_new(ERR_CORRUPT, "%s is not stored as it was written", key);
+    }
+    return NULL;
+}
+
+err *manifest_clear_folder(archive *a, const char *backup)
+{
+    AUTO_FREE char *folder = backup_key(backup, "");
+    AUTO_LISTING store_listing leftovers = {0};
+    AUTO_STRINGS strings keys = {0};
+    TRY(store_list(a->store, &(store_query){.prefix = folder}, &leftovers));
+    VEC_EACH (object, &leftovers)
+        strings_add(&keys, str_copy(object->key));
+    return store_remove(a->store, &keys);
+}

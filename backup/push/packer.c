@@ -1,0 +1,318 @@
+#include "backup/push/packer.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "backup/format/layout.h"
+#include "backup/format/tar.h"
+#include "base/hash.h"
+#include "base/machine.h"
+#include "storage/codec.h"
+#include "storage/upload.h"
+
+#define SLICE_SIZE MIB
+/* A full slice of one file, its header with the longest name, and the stream's end. */
+#define SLICE_CAPACITY (SLICE_SIZE + PATH_MAX + 8 * TAR_BLOCK)
+#define COMPRESSOR_SIZE (3 * MIB / 2)
+
+/* A part ends with the file that takes it past either limit. Together they bound its index. */
+#define PART_BYTES GIB
+#define PART_ENTRIES 20000
+
+/* A reader that stops after one frame must fail rather than see a clean end, so that frame ends mid-header.
+ */
+#define FIRST_FRAME_SIZE (TAR_BLOCK / 2)
+
+typedef struct {
+    index_part summary;
+    part_index index;
+    uint64_t stream_size; /* cut into slices so far */
+    uint64_t size_bound;
+    upload *upload;
+} part;
+
+typedef struct {
+    source_file *file;
+    uint64_t file_offset;
+    size_t at, length; /* in the slice */
+} piece;
+
+typedef struct {
+    const packer_job *job;
+    part *part;
+    bool opens_part, closes_part;
+    uint8_t *bytes;
+    size_t length;
+    VEC(piece) pieces;
+
+    /* What the CPU thread makes of it. */
+    VEC(uint64_t) hashes;
+    struct {
+        void *block;
+        size_t stored_size, size;
+    } frames[2];
+    size_t frame_count;
+    latch packed;
+} slice;
+
+typedef struct {
+    const packer_job *job;
+    const char *part_name;
+    size_t pieces_per_slice;
+    slice *ring;
+    size_t window, oldest, in_flight;
+    slice *filling;
+    part *part;
+    VEC(part *) parts;
+    VEC(source_file *) open_files; /* oldest first, from `closed_files` on */
+    size_t closed_files;
+} packer;
+
+static err *read_piece(slice *s, const piece *p)
+{
+    uint8_t *bytes = s->bytes + p->at;
+    TRY(source_read(p->file, p->file_offset, bytes, p->length));
+    TRY(page_checker_check(s->job->checker, p->file, p->file_offset, bytes, p->length));
+    for (size_t at = 0; at < p->length; at += HASHED_PAGE)
+        VEC_PUSH(&s->hashes, hash64(bytes + at, MIN(p->length - at, HASHED_PAGE), s->job->index->seed));
+    return NULL;
+}
+
+static err *add_frame(slice *s, size_t from, size_t to)
+{
+    TRY(frame_pack(s->job->archive->compression_level, s->bytes + from, to - from,
+                   &s->frames[s->frame_count].block, &s->frames[s->frame_count].stored_size));
+    s->frames[s->frame_count++].size = to - from;
+    return NULL;
+}
+
+static err *pack_slice(slice *s)
+{
+    TRY(cancel_check());
+    VEC_EACH (p, &s->pieces)
+        TRY(read_piece(s, p));
+    if (s->opens_part)
+        TRY(add_frame(s, 0, FIRST_FRAME_SIZE));
+    return add_frame(s, s->opens_part ? FIRST_FRAME_SIZE : 0, s->length);
+}
+
+static err *slice_task(void *task)
+{
+    slice *s = task;
+    group_fail(s->job->group, pack_slice(s));
+    latch_open(&s->packed);
+    return NULL;
+}
+
+static err *close_part(const packer_job *job, part *done)
+{
+    done->summary.stored_size = upload_size(done->upload);
+    TRY(upload_end(done->upload, NULL));
+    done->upload = NULL;
+
+    AUTO_BUF buf encoded = {0};
+    AUTO_FREE char *key = index_key(job->backup, done->summary.name);
+    part_index_encode(&done->index, &encoded);
+    part_index_free(&done->index);
+    TRY(index_object_put(job->archive, job->group, key, &encoded, &done->summary.seal));
+    VEC_PUSH(&job->index->parts, done->summary);
+    done->summary = (index_part){0};
+    return NULL;
+}
+
+static err *send_slice(packer *p, slice *s)
+{
+    const packer_job *job = p->job;
+    TRY(cancel_check());
+    if (s->opens_part) {
+        AUTO_FREE char *key = part_key(job->backup, s->part->summary.name);
+        s->part->upload =
+            upload_new(job->archive->engine, job->archive->store, job->group, key, s->part->size_bound);
+    }
+    VEC_EACH (hash, &s->hashes)
+        VEC_PUSH(&s->part->index.hashes, *hash);
+    for (size_t i = 0; i < s->frame_count; i++) {
+        void *block = s->frames[i].block;
+        s->frames[i].block = NULL;
+        part_index_add_frame(&s->part->index, s->frames[i].stored_size, s->frames[i].size);
+        TRY(upload_give(s->part->upload, block, s->frames[i].stored_size));
+    }
+    VEC_EACH (done, &s->pieces) {
+        if (job->progress)
+            progress_add(job->progress, done->length);
+        if (done->file_offset + done->length == done->file->size)
+            source_close(p->open_files.items[p->closed_files++]);
+    }
+    return s->closes_part ? close_part(job, s->part) : NULL;
+}
+
+/* After a failure it only waits and frees. */
+static void retire_oldest(packer *p)
+{
+    slice *s = &p->ring[p->oldest];
+    latch_wait(&s->packed);
+    group_fail(p->job->group, send_slice(p, s));
+    for (size_t i = 0; i < s->frame_count; i++)
+        free(s->frames[i].block);
+    p->oldest = (p->oldest + 1) % p->window;
+    p->in_flight--;
+}
+
+static void submit_slice(packer *p)
+{
+    if (!p->filling)
+        return;
+    pool_submit(p->job->archive->engine->cpu, p->job->group, slice_task, p->filling);
+    p->filling = NULL;
+    p->in_flight++;
+}
+
+/* Makes sure that the slice being filled can take `length` more bytes of one file. */
+static err *make_room(packer *p, size_t length)
+{
+    if (p->filling &&
+        (p->filling->length + length > SLICE_SIZE || p->filling->pieces.count == p->pieces_per_slice))
+        submit_slice(p);
+    if (p->filling)
+        return NULL;
+    if (p->in_flight == p->window)
+        retire_oldest(p);
+    slice *s = &p->ring[(p->oldest + p->in_flight) % p->window];
+    *s = (slice){.job = p->job,
+                 .part = p->part,
+                 .opens_part = p->part->stream_size == 0,
+                 .bytes = s->bytes ? s->bytes : mem_alloc(SLICE_CAPACITY),
+                 .pieces = s->pieces,
+                 .hashes = s->hashes};
+    s->pieces.count = s->hashes.count = 0;
+    p->filling = s;
+    return cancel_check();
+}
+
+static uint8_t *extend_slice(packer *p, size_t length)
+{
+    p->filling->length += length;
+    p->part->stream_size += length;
+    return p->filling->bytes + p->filling->length - length;
+}
+
+static void end_part(packer *p)
+{
+    if (!p->part)
+        return;
+    memset(extend_slice(p, TAR_END_SIZE), 0, TAR_END_SIZE);
+    p->filling->closes_part = true;
+    submit_slice(p);
+    p->part = NULL;
+}
+
+static void choose_part(packer *p, const char *path, uint64_t size)
+{
+    if (p->part && !p->part_name &&
+        (p->part->stream_size >= PART_BYTES || p->part->index.entries.count >= PART_ENTRIES ||
+         size > PART_BYTES))
+        end_part(p);
+    if (p->part)
+        return;
+    p->part = NEW(part);
+    VEC_PUSH(&p->parts, p->part);
+    p->part->summary.name = p->part_name ? str_copy(p->part_name) : str_format("part_%03zu", p->parts.count);
+    p->part->summary.first_path = str_copy(path);
+    p->part->size_bound = PART_BYTES + MAX(PART_BYTES, size);
+}
+
+static err *add_header(packer *p, const source_entry *entry, uint64_t size)
+{
+    /* WAL-G knows its two label files only without a slash, and all else only with one. */
+    AUTO_FREE char *name = str_format("%s%s", text_equal(p->part_name, LABEL_PART) ? "" : "/", entry->path);
+    AUTO_BUF buf header = {0};
+    if (strlen(name) >= PATH_MAX)
+        return err_new(ERR_INVALID, "the path \"%s\" is too long", entry->path);
+    tar_append_header(&header, &(tar_entry){name, entry->is_directory, entry->mode, size, entry->modified});
+    choose_part(p, entry->path, size);
+    TRY(make_room(p, header.length + MIN(size, SLICE_SIZE)));
+    memcpy(extend_slice(p, header.length), header.data, header.length);
+    VEC_PUSH(&p->part->index.entries, (index_entry){.path = str_copy(entry->path),
+                                                    .is_directory = entry->is_directory,
+                                                    .mode = entry->mode,
+                                                    .size = size,
+                                                    .offset = p->part->stream_size});
+    p->part->summary.file_bytes += size;
+    return NULL;
+}
+
+static err *add_content(packer *p, source_file *file)
+{
+    uint64_t size = file->size;
+    for (uint64_t offset = 0; offset < size; offset += SLICE_SIZE) {
+        size_t length = MIN(size - offset, SLICE_SIZE);
+        if (offset > 0)
+            TRY(make_room(p, length));
+        VEC_PUSH(&p->filling->pieces, (piece){file, offset, p->filling->length, length});
+        extend_slice(p, length);
+    }
+    size_t padding = round_up(size, TAR_BLOCK) - size;
+    memset(extend_slice(p, padding), 0, padding);
+    return NULL;
+}
+
+/* A file is opened just before it is cut, so its size and all its slices are those of one incarnation. */
+static err *add_entry(packer *p, const source *files, source_entry *entry)
+{
+    if (entry->is_directory)
+        return add_header(p, entry, 0);
+    source_file *file = NULL;
+    err *e = source_open(files, entry, &file);
+    entry->vanished = err_is(e, ERR_NOT_FOUND);
+    if (e)
+        return err_ignore(ERR_NOT_FOUND, e);
+    if (file->size == 0) {
+        source_close(file);
+        return add_header(p, entry, 0);
+    }
+    VEC_PUSH(&p->open_files, file);
+    TRY(add_header(p, entry, file->size));
+    return add_content(p, file);
+}
+
+static void packer_free(packer *p)
+{
+    for (size_t i = 0; i < p->window; i++) {
+        free(p->ring[i].bytes);
+        VEC_FREE(&p->ring[i].pieces);
+        VEC_FREE(&p->ring[i].hashes);
+    }
+    free(p->ring);
+    while (p->closed_files < p->open_files.count)
+        source_close(p->open_files.items[p->closed_files++]);
+    VEC_FREE(&p->open_files);
+    VEC_EACH (each, &p->parts) {
+        if ((*each)->upload)
+            err_free(upload_end((*each)->upload, err_new(ERR_CANCELLED, "stopped")));
+        part_index_free(&(*each)->index);
+        free((*each)->summary.name);
+        free((*each)->summary.first_path);
+        free(*each);
+    }
+    VEC_FREE(&p->parts);
+}
+
+err *pack_source(const packer_job *job, source *files, const char *part_name)
+{
+    engine *e = job->archive->engine;
+    packer p = {.job = job, .part_name = part_name, .window = part_name ? 1 : 2 * (size_t)e->size.jobs};
+    size_t reserved = p.window * (2 * SLICE_CAPACITY + COMPRESSOR_SIZE / 2);
+    TRY(budget_take(e->memory, reserved));
+    p.ring = mem_zeroed(p.window, sizeof(slice));
+    p.pieces_per_slice = CLAMP(machine_raise_file_limit() / 2 / p.window, 1, 256);
+
+    for (size_t i = 0; i < files->entries.count && !cancel_requested(); i++)
+        group_fail(job->group, add_entry(&p, files, &files->entries.items[i]));
+    if (!cancel_requested())
+        end_part(&p);
+    while (p.in_flight > 0)
+        retire_oldest(&p);
+    packer_free(&p);
+    budget_return(e->memory, reserved);
+    return cancel_check();
+}

@@ -1,0 +1,177 @@
+/* Listing a data directory. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backup/format/layout.h"
+#include "backup/push/source.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/staged.h"
+#include "postgres/control.h"
+#include "postgres/data_files.h"
+
+/* The directories from the root down to the one being listed, to notice links that lead back up. */
+typedef struct ancestor {
+    const struct ancestor *parent;
+    struct stat status;
+} ancestor;
+
+typedef struct {
+    source *source;
+    const char *tablespace_folder;
+    VEC(struct stat) tablespace_roots;
+} scan;
+
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool is_ours(const char *path)
+{
+    return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
+           text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
+           text_equal(path, CONTROL_PATH);
+}
+
+static void add_entry(source *s, const char *path, const struct stat *status)
+{
+    bool is_directory = S_ISDIR(status->st_mode);
+    source_entry entry = {.path = str_copy(path),
+                          .size = is_directory ? 0 : (uint64_t)status->st_size,
+                          .modified = status->st_mtime,
+                          .mode = status->st_mode & 0777,
+                          .is_directory = is_directory};
+    VEC_PUSH(&s->entries, entry);
+    s->size += entry.size;
+}
+
+void source_add_virtual(source *s, const char *path, buf *content)
+{
+    add_entry(s, path,
+              &(struct stat){.st_mode = content ? S_IFREG | 0600 : S_IFDIR | 0700,
+                             .st_size = content ? (off_t)content->length : 0,
+                             .st_mtime = clock_now() / MICROS_PER_SECOND});
+    if (content) {
+        VEC_LAST(&s->entries)->content = memcpy(NEW(buf), content, sizeof *content);
+        *content = (buf){0};
+    }
+}
+
+static err *scan_path(scan *s, const char *path, const ancestor *above);
+
+static err *scan_directory(scan *s, const char *path, const ancestor *here)
+{
+    AUTO_FREE char *full = path_join(s->source->root, path);
+    AUTO_STRINGS strings names = {0};
+    TRY(cancel_check());
+    TRY(err_ignore(ERR_NOT_FOUND, dir_list(full, &names)));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *child = path_join(path, *name);
+        if (!is_ours(child) && !data_file_is_transient(child, &names))
+            TRY(scan_path(s, child, here));
+    }
+    return NULL;
+}
+
+/* A tablespace may be shared with other versions, so only our folder in it belongs to the cluster. */
+static err *scan_tablespace(scan *s, const char *path, const char *full)
+{
+    char location[PATH_MAX] = "";
+    uint64_t oid = 0;
+    struct stat status;
+    TRY(err_wrap(parse_number(path_base(path), &oid), "\"%s\"", full));
+    AUTO_FREE char *folder = path_join(path, s->tablespace_folder);
+    AUTO_FREE char *full_folder = path_join(full, s->tablespace_folder);
+    if (readlink(full, location, sizeof location - 1) < 0)
+        return err_ignore(ERR_NOT_FOUND, err_errno("read the link \"%s\"", full));
+    /* DROP TABLESPACE removes the folder just before the link. */
+    for (int attempt = 0; stat(full_folder, &status) != 0; attempt++) {
+        if (errno != ENOENT || attempt == 100)
+            return err_hint(err_errno("tablespace folder \"%s/%s\"", location, s->tablespace_folder),
+                            "is its volume mounted here?");
+        TRY(cancel_sleep(0.02));
+        if (lstat(full, &status) != 0)
+            return err_ignore(ERR_NOT_FOUND, err_errno("examine \"%s\"", full));
+    }
+    AUTO_FREE char *resolved = realpath(full, NULL);
+    VEC_PUSH(&s->source->tablespaces,
+             (index_item){(uint32_t)oid, str_copy(*location == '/' || !resolved ? location : resolved)});
+    TRY(scan_path(s, folder, NULL));
+    VEC_PUSH(&s->tablespace_roots, status);
+    return NULL;
+}
+
+static err *scan_path(scan *s, const char *path, const ancestor *above)
+{
+    AUTO_FREE char *full = path_join(s->source->root, path);
+    AUTO_FREE char *parent = path_parent(path);
+    ancestor here = {.parent = above};
+    if (lstat(full, &here.status) != 0)
+        return err_ignore(ERR_NOT_FOUND, err_errno("examine \"%s\"", full));
+    if (S_ISLNK(here.status.st_mode) && text_equal(parent, "pg_tblspc"))
+        return scan_tablespace(s, path, full);
+    if (S_ISLNK(here.status.st_mode) && stat(full, &here.status) != 0) {
+        /* Below the top level, a link can only stand for data that we must not go without. */
+        if (errno != ENOENT || strchr(path, '/'))
+            return err_as(ERR_SYSTEM, err_errno("follow the link \"%s\"", full));
+        log_warning("leaving out \"%s\", a link to nothing", full);
+        return NULL;
+    }
+    if (!S_ISDIR(here.status.st_mode)) {
+        if (S_ISREG(here.status.st_mode))
+            add_entry(s->source, path, &here.status);
+        else if (!S_ISSOCK(here.status.st_mode))
+            log_warning("leaving out \"%s\", which is not a regular file", full);
+        return NULL;
+    }
+
+    for (; above; above = above->parent)
+        if (same_file(&above->status, &here.status))
+            return err_new(ERR_INVALID, "\"%s\" is a link to a directory that contains it", full);
+    /* A tablespace located inside the data directory has been taken already. */
+    VEC_EACH (root, &s->tablespace_roots)
+        if (same_file(root, &here.status))
+            return NULL;
+    add_entry(s->source, path, &here.status);
+    if (text_equal(path, "pg_wal"))
+        add_entry(s->source, "pg_wal/archive_status", &here.status);
+    return data_directory_is_transient(path) ? NULL : scan_directory(s, path, &here);
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(((const source_entry *)a)->path, ((const source_entry *)b)->path);
+}
+
+err *source_scan(source *s, const char *tablespace_folder)
+{
+    scan state = {.source = s, .tablespace_folder = tablespace_folder};
+    /* Tablespaces go first. The walk from the root then passes over their directory as one already taken. */
+    AUTO_FREE char *links = path_join(s->root, "pg_tblspc");
+    struct stat status;
+    err *e =
+        stat(links, &status) != 0 ? err_errno("examine \"%s\"", links) : scan_path(&state, "pg_tblspc", NULL);
+    VEC_PUSH(&state.tablespace_roots, status);
+    if (!e)
+        e = scan_path(&state, "", NULL);
+    VEC_FREE(&state.tablespace_roots);
+    VEC_SORT(&s->entries, compare_paths);
+    return e;
+}
+
+void source_free(source *s)
+{
+    VEC_EACH (entry, &s->entries) {
+        if (entry->content)
+            buf_free(entry->content);
+        free(entry->content);
+        free(entry->path);
+    }
+    VEC_FREE(&s->entries);
+    index_items_free(&s->tablespaces);
+    str_replace(&s->root, NULL);
+}

@@ -1,0 +1,19 @@
+/* Waiting for a server's archiver to bring WAL into this archive. */
+#pragma once
+
+#include "postgres/history.h"
+#include "postgres/session.h"
+#include "wal/archive.h"
+
+typedef struct {
+    archive *archive;
+    session *server;            /* for its archiver's statistics; may be NULL */
+    const char *data_directory; /* NULL if it is on another host */
+    bool is_standby;
+    const history *history;
+    uint32_t segment_size;
+    double timeout; /* seconds without progress */
+} wal_wait;
+
+/* Returns once the archive has every segment from `from` up to `until`. A failure says why it has not. */
+MUST_USE err *wal_wait_for(const wal_wait *wait, lsn from, lsn until);

@@ -1,0 +1,151 @@
+/* Changing a restore's directories. */
+#include "backup/restore/destination.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backup/format/layout.h"
+#include "backup/restore/stale.h"
+#include "base/file.h"
+#include "base/staged.h"
+#include "postgres/control.h"
+#include "postgres/server.h"
+
+#define SYNC_THREADS 16
+
+static err *lock_root(destination *d)
+{
+    AUTO_FREE char *control_path = path_join(d->root, CONTROL_PATH);
+    TRY(dir_create_all(d->root));
+    TRY(file_open(d->root, O_RDONLY | O_DIRECTORY, &d->lock_fd));
+    if (flock(d->lock_fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return err_new(ERR_CONFLICT, "another restore is writing to \"%s\"", d->root);
+    if (server_is_running(d->root) || (!d->reused && file_exists(control_path)))
+        return err_new(ERR_CONFLICT, "\"%s\" has just come into use", d->root);
+    return NULL;
+}
+
+static err *mark_unfinished(const destination *d, const char *directory)
+{
+    AUTO_FREE char *marker = path_join(directory, RESTORING_FILE);
+    TRY(dir_create_all(directory));
+    return file_replace(marker, d->root, strlen(d->root));
+}
+
+static err *remove_control_file(const destination *d)
+{
+    AUTO_FREE char *path = path_join(d->root, CONTROL_PATH);
+    AUTO_FREE char *directory = path_parent(path);
+    if (unlink(path) != 0)
+        return err_ignore(ERR_NOT_FOUND, err_errno("remove \"%s\"", path));
+    return dir_sync(directory);
+}
+
+static err *make_link(const destination *d, const char *link, const char *location)
+{
+    AUTO_FREE char *path = path_join(d->root, link);
+    AUTO_FREE char *parent = path_parent(path);
+    TRY(dir_create_all(location));
+    TRY(dir_create_all(parent));
+    TRY(path_remove_all(path));
+    return symlink(location, path) != 0 ? err_errno("create the link \"%s\"", path) : NULL;
+}
+
+err *destination_open(destination *d)
+{
+    TRY(lock_root(d));
+    /* The root comes last: once it is marked, only a marked tablespace counts as its own. */
+    VEC_EACH (place, &d->tablespaces)
+        TRY(mark_unfinished(d, place->folder));
+    TRY(mark_unfinished(d, d->root));
+    TRY(remove_control_file(d));
+    if (d->reused)
+        TRY(stale_keep_unarchived_wal(d));
+    VEC_EACH (place, &d->tablespaces)
+        TRY(make_link(d, place->link, place->location));
+    if (d->wal_directory)
+        TRY(make_link(d, "pg_wal", d->wal_directory));
+    return d->reused ? stale_files_find(d, &d->stale) : NULL;
+}
+
+err *destination_place(destination *d, const index_entry *entry, char **path)
+{
+    /* With this file, the server would point the links back to where they were. */
+    if (text_equal(entry->path, "tablespace_map"))
+        return NULL;
+    if (text_equal(entry->path, CONTROL_PATH)) {
+        *path = path_join(d->root, RESTORING_FILE);
+        return NULL;
+    }
+    AUTO_FREE char *full = path_join(d->root, entry->path);
+    if (d->stale)
+        TRY(stale_files_reuse(d->stale, entry, full));
+    if (!entry->is_directory) {
+        *path = str_copy(full);
+        return NULL;
+    }
+    if (mkdir(full, 0700) != 0 && errno != EEXIST)
+        return err_errno("create directory \"%s\"", full);
+    /* The server refuses a data directory that its group can write or others can enter. */
+    if (chmod(full, (entry->mode & 0750) | 0700) != 0)
+        return err_hint(err_errno("set the mode of \"%s\"", full), "the directory must belong to this user");
+    strings_add(&d->directories, str_copy(full));
+    return NULL;
+}
+
+static err *sync_directory(void *unused, size_t index, void *paths)
+{
+    (void)unused;
+    return dir_sync(((char **)paths)[index]);
+}
+
+err *destination_settle(destination *d)
+{
+    if (d->stale)
+        TRY(stale_files_remove(d->stale));
+    return run_for_each(SYNC_THREADS, d->directories.items, d->directories.count, sync_directory, NULL);
+}
+
+err *destination_commit(destination *d)
+{
+    AUTO_FREE char *marker = path_join(d->root, RESTORING_FILE);
+    AUTO_FREE char *control_path = path_join(d->root, CONTROL_PATH);
+    AUTO_FREE char *control_directory = path_parent(control_path);
+    AUTO_BUF buf bytes = {0};
+    control parsed;
+    TRY(file_read_all(marker, &bytes));
+    TRY(err_wrap(control_parse(&bytes, &parsed), "the backup's pg_control"));
+    TRY(dir_sync(d->root));
+    if (rename(marker, control_path) != 0)
+        return err_errno("create \"%s\"", control_path);
+    TRY(dir_sync(control_directory));
+    TRY(dir_sync(d->root));
+    VEC_EACH (place, &d->tablespaces) {
+        str_replace(&marker, path_join(place->folder, RESTORING_FILE));
+        TRY(path_remove_all(marker));
+    }
+    file_close(&d->lock_fd);
+    return NULL;
+}
+
+void destination_free(destination *d)
+{
+    if (!d->root)
+        return;
+    VEC_EACH (place, &d->tablespaces) {
+        free(place->link);
+        free(place->location);
+        free(place->folder);
+    }
+    VEC_FREE(&d->tablespaces);
+    strings_free(&d->directories);
+    stale_files_free(d->stale);
+    file_close(&d->lock_fd);
+    free(d->wal_directory);
+    str_replace(&d->root, NULL);
+}

@@ -1,0 +1,45 @@
+/*
+ * The directories that a restore writes. From opening until the commit they hold no pg_control, so no
+ * server can start on them, and a rerun recognises them as its own.
+ */
+#pragma once
+
+#include "backup/format/sentinel.h"
+
+typedef struct {
+    const char *directory;
+    strings tablespace_mappings; /* "OLD=NEW", with \= for an equals sign in a path */
+    const char *wal_directory;   /* NULL keeps pg_wal inside */
+    bool delta;                  /* may reuse a stopped directory of the same cluster */
+} destination_request;
+
+typedef struct {
+    char *link;     /* "pg_tblspc/16384" */
+    char *location; /* where it points */
+    char *folder;   /* ours, inside the location */
+} tablespace_place;
+
+typedef struct {
+    char *root;
+    char *wal_directory;
+    VEC(tablespace_place) tablespaces;
+    bool reused; /* it holds files already, which count only where their content is right */
+
+    /* Once open. */
+    int lock_fd;
+    strings directories; /* to sync */
+    struct stale_files *stale;
+} destination;
+
+/* Decides where everything goes and whether it may, changing nothing. Free `out` after a failure too. */
+MUST_USE err *destination_plan(const destination_request *request, const backup_info *backup,
+                               const backup_index *index, destination *out);
+/* Locks the directory, marks it as unfinished and makes the links. */
+MUST_USE err *destination_open(destination *d);
+/* Creates a directory entry, or says where a file's bytes go; `*path` stays NULL if nowhere. */
+MUST_USE err *destination_place(destination *d, const index_entry *entry, char **path);
+/* Once every file is written: removes what the backup does not have, and syncs the directories. */
+MUST_USE err *destination_settle(destination *d);
+/* Puts pg_control in place. */
+MUST_USE err *destination_commit(destination *d);
+void destination_free(destination *d);

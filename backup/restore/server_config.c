@@ -1,0 +1,125 @@
+#include "backup/restore/server_config.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "backup/format/layout.h"
+#include "base/file.h"
+#include "base/staged.h"
+#include "base/units.h"
+#include "postgres/conf.h"
+
+#define AUTOMATIC_FILE "postgresql.auto.conf"
+
+static err *install(const char *data_directory, const char *saved, bool replace_existing)
+{
+    AUTO_FREE char *path = path_join(data_directory, path_base(saved));
+    AUTO_FREE char *original = str_format("%s.original", path);
+    AUTO_BUF buf text = {0};
+    if (file_exists(path) && !replace_existing)
+        return NULL;
+    if (file_exists(path) && rename(path, original) != 0)
+        return err_errno("rename \"%s\"", path);
+    TRY(file_read_all(saved, &text));
+    if (text_equal(path_base(saved), "postgresql.conf"))
+        conf_comment_out(&text, conf_location_settings);
+    TRY(file_replace(path, text.data, text.length));
+    return path_remove_all(saved);
+}
+
+err *server_config_install_saved(const char *data_directory, bool replace_existing)
+{
+    AUTO_FREE char *folder = path_join(data_directory, SAVED_CONFIG_FOLDER);
+    AUTO_STRINGS strings names = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, dir_list(folder, &names)));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *saved = path_join(folder, *name);
+        TRY(install(data_directory, saved, replace_existing));
+    }
+    rmdir(folder);
+    return NULL;
+}
+
+/* Left in force, data_directory alone would start the restored server on the old one's files. */
+static err *load_main_file(server_config *config)
+{
+    AUTO_FREE char *path = path_join(config->data_directory, "postgresql.conf");
+    AUTO_BUF buf text = {0};
+    err *e = file_read_all(path, &text);
+    if (!e && conf_comment_out(&text, conf_location_settings))
+        e = file_replace(path, text.data, text.length);
+    if (!e)
+        e = conf_flatten(path, &config->inherited, NULL);
+    if (!err_is(e, ERR_NOT_FOUND))
+        return e;
+    strings_add(config->notes, str_format("part of the configuration (%s)", err_message(e)));
+    err_free(e);
+    return NULL;
+}
+
+static bool is_readable(const server_config *config, const char *setting, const char *usual)
+{
+    AUTO_FREE char *value = server_config_inherited(config, setting);
+    const char *name = *value ? value : usual;
+    AUTO_FREE char *path = *name == '/' ? str_copy(name) : path_join(config->data_directory, name);
+    return access(path, R_OK) == 0;
+}
+
+/* Keys outside the data directory are not backed up, and the server does not start without them. */
+static void check_certificate(server_config *config)
+{
+    AUTO_FREE char *ssl = server_config_inherited(config, "ssl");
+    bool on = false;
+    err_free(parse_switch(ssl, &on));
+    if (!on || (is_readable(config, "ssl_cert_file", "server.crt") &&
+                is_readable(config, "ssl_key_file", "server.key")))
+        return;
+    server_config_set(config, "ssl", "off");
+    strings_add(config->notes,
+                str_copy("TLS: its certificate or key is not on this host, so ssl is off until you "
+                         "put them back and run ALTER SYSTEM RESET ssl"));
+}
+
+err *server_config_load(const char *data_directory, strings *notes, server_config *out)
+{
+    *out = (server_config){.data_directory = data_directory, .notes = notes};
+    AUTO_FREE char *path = path_join(data_directory, AUTOMATIC_FILE);
+    TRY(server_config_install_saved(data_directory, true));
+    TRY(load_main_file(out));
+    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &out->automatic)));
+    conf_comment_out(&out->automatic, conf_location_settings);
+    buf_printf(&out->inherited, "%s\n", buf_text(&out->automatic));
+    check_certificate(out);
+    return NULL;
+}
+
+char *server_config_inherited(const server_config *config, const char *name)
+{
+    char *value = conf_value(&config->inherited, name);
+    return value ? value : str_copy("");
+}
+
+void server_config_set(server_config *config, const char *name, const char *value)
+{
+    conf_remove(&config->automatic, name);
+    conf_append(&config->automatic, name, value);
+}
+
+void server_config_clear(server_config *config, const char *name)
+{
+    AUTO_FREE char *value = server_config_inherited(config, name);
+    if (*value)
+        server_config_set(config, name, "");
+}
+
+err *server_config_save(const server_config *config)
+{
+    AUTO_FREE char *path = path_join(config->data_directory, AUTOMATIC_FILE);
+    return file_replace(path, config->automatic.data, config->automatic.length);
+}
+
+void server_config_free(server_config *config)
+{
+    buf_free(&config->inherited);
+    buf_free(&config->automatic);
+}

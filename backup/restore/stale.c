@@ -1,0 +1,183 @@
+#include "backup/restore/stale.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "backup/format/layout.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "postgres/segment.h"
+
+typedef enum { FOUND_DIRECTORY, FOUND_FILE, FOUND_OTHER, FOUND_CLAIMED } found_kind;
+
+typedef struct {
+    char *path;
+    found_kind kind;
+} found_file;
+
+struct stale_files {
+    const destination *destination;
+    VEC(found_file) found; /* by path */
+};
+
+static bool is_unarchived(const char *wal_directory, const char *file)
+{
+    wal_name name;
+    AUTO_FREE char *done = str_format("%s/archive_status/%s.done", wal_directory, file);
+    if (!wal_name_parse(file, &name) || name.kind != WAL_SEGMENT || file_exists(done))
+        return false;
+    /* Recycled files wait under future names, with old content. */
+    AUTO_FREE char *path = path_join(wal_directory, file);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    segment_header header;
+    err *e = fd < 0 ? NULL : segment_file_check(fd, path, &name, &header);
+    bool stale = err_is(e, ERR_CORRUPT);
+    err_free(e);
+    return !stale;
+}
+
+static err *move_aside(const char *from, const char *to)
+{
+    AUTO_FREE char *folder = path_parent(to);
+    TRY(dir_create_all(folder));
+    if (rename(from, to) != 0)
+        return err_errno("move \"%s\" aside", from);
+    return dir_sync(folder);
+}
+
+err *stale_keep_unarchived_wal(const destination *d)
+{
+    AUTO_FREE char *wal_directory = path_join(d->root, "pg_wal");
+    AUTO_FREE char *folder = str_format("%s/" UNARCHIVED_FOLDER "/%s", wal_directory,
+                                        format_instant_as(clock_now(), "%Y%m%dT%H%M%SZ").text);
+    AUTO_STRINGS strings files = {0};
+    struct stat status;
+    if (lstat(wal_directory, &status) != 0)
+        return NULL;
+    /* A link that we were not told to use is dropped, and what it points to is left as it is. */
+    bool is_link = S_ISLNK(status.st_mode);
+    if (is_link && !(d->wal_directory && path_is_within(wal_directory, d->wal_directory)))
+        return NULL;
+    if (!is_link && d->wal_directory)
+        return err_hint(err_new(ERR_CONFLICT, "\"%s\" is a directory, not a link", wal_directory),
+                        "leave out --wal-dir, or move it to the new place and link it first");
+
+    size_t moved = 0;
+    TRY(dir_list(wal_directory, &files));
+    VEC_EACH (file, &files) {
+        if (!is_unarchived(wal_directory, *file))
+            continue;
+        AUTO_FREE char *from = path_join(wal_directory, *file);
+        AUTO_FREE char *to = path_join(folder, *file);
+        TRY(move_aside(from, to));
+        moved++;
+    }
+    if (moved > 0)
+        log_warning(
+            "the old server had not archived %zu WAL segment%s; any commits in them are not restored, "
+            "and they are kept in \"%s\"",
+            moved, moved == 1 ? "" : "s", folder);
+    return NULL;
+}
+
+static bool is_left_alone(const char *path)
+{
+    static const char *const names[] = {"lost+found", "pg_wal/lost+found", "pg_wal/" UNARCHIVED_FOLDER, NULL};
+    return text_among(path, names) || text_equal(path_base(path), RESTORING_FILE) ||
+           text_starts_with(path, "log/") || text_starts_with(path, "pg_log/");
+}
+
+static err *find_below(stale_files *stale, const char *directory);
+
+static err *find(stale_files *stale, const char *path)
+{
+    const destination *d = stale->destination;
+    VEC_EACH (place, &d->tablespaces) {
+        if (!text_equal(path, place->link))
+            continue;
+        AUTO_FREE char *folder = path_join(path, path_base(place->folder));
+        return find_below(stale, folder);
+    }
+    if (d->wal_directory && text_equal(path, "pg_wal"))
+        return find_below(stale, path);
+
+    AUTO_FREE char *full = path_join(d->root, path);
+    struct stat status;
+    if (lstat(full, &status) != 0)
+        return err_errno("examine \"%s\"", full);
+    /* Writing into a file with further hard links would change a snapshot, or the cluster before pg_upgrade.
+     */
+    bool writable = S_ISREG(status.st_mode) && status.st_nlink == 1 && (status.st_mode & S_IWUSR);
+    found_kind kind = S_ISDIR(status.st_mode) ? FOUND_DIRECTORY : writable ? FOUND_FILE : FOUND_OTHER;
+    VEC_EACH (place, &d->tablespaces) {
+        /* A tablespace may be located inside the data directory. */
+        if (kind == FOUND_DIRECTORY && path_is_within(place->folder, full))
+            return path_is_within(full, place->folder) ? NULL : find_below(stale, path);
+    }
+    VEC_PUSH(&stale->found, (found_file){str_copy(path), kind});
+    return kind == FOUND_DIRECTORY ? find_below(stale, path) : NULL;
+}
+
+static err *find_below(stale_files *stale, const char *directory)
+{
+    AUTO_FREE char *full = path_join(stale->destination->root, directory);
+    AUTO_STRINGS strings names = {0};
+    TRY(cancel_check());
+    TRY(dir_list(full, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *path = path_join(directory, *name);
+        if (!is_left_alone(path))
+            TRY(find(stale, path));
+    }
+    return NULL;
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(((const found_file *)a)->path, ((const found_file *)b)->path);
+}
+
+err *stale_files_find(const destination *d, stale_files **out)
+{
+    *out = NEW(stale_files);
+    (*out)->destination = d;
+    TRY(find_below(*out, ""));
+    VEC_SORT(&(*out)->found, compare_paths);
+    return NULL;
+}
+
+err *stale_files_reuse(stale_files *stale, const index_entry *entry, const char *full_path)
+{
+    found_file *found = stale->found.count == 0
+                            ? NULL
+                            : bsearch(&(found_file){.path = entry->path}, stale->found.items,
+                                      stale->found.count, sizeof *found, compare_paths);
+    if (!found)
+        return NULL;
+    bool usable = found->kind == (entry->is_directory ? FOUND_DIRECTORY : FOUND_FILE);
+    found->kind = FOUND_CLAIMED;
+    return usable ? NULL : path_remove_all(full_path);
+}
+
+err *stale_files_remove(stale_files *stale)
+{
+    VEC_EACH (found, &stale->found) {
+        AUTO_FREE char *full = path_join(stale->destination->root, found->path);
+        struct stat status;
+        if (found->kind != FOUND_CLAIMED && lstat(full, &status) == 0)
+            TRY(path_remove_all(full));
+    }
+    return NULL;
+}
+
+void stale_files_free(stale_files *stale)
+{
+    if (!stale)
+        return;
+    VEC_EACH (found, &stale->found)
+        free(found->path);
+    VEC_FREE(&stale->found);
+    free(stale);
+}

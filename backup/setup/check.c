@@ -1,0 +1,207 @@
+#include "backup/setup/check.h"
+
+#include <sys/stat.h>
+
+#include "backup/catalog/lineage.h"
+#include "backup/push/wal_wait.h"
+#include "backup/setup/probe.h"
+#include "base/file.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "postgres/control.h"
+#include "postgres/wal_reader.h"
+
+typedef struct {
+    archive *archive;
+    const check_request *request;
+    check_result *result;
+    session *server;
+    cluster_identity cluster;
+    char *data_directory; /* NULL if it is not readable here */
+    bool is_standby;
+} check_run;
+
+static void report(const check_run *run, check_status status, const char *step, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+static void report(const check_run *run, check_status status, const char *step, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *finding = str_vformat(format, arguments);
+    va_end(arguments);
+    run->request->report(run->request->context, status, step, finding);
+}
+
+static err *check_store(check_run *run)
+{
+    TRY(setup_probe_store(run->archive));
+    report(run, CHECK_OK, "store", "%s can be written, read and listed", store_location(run->archive->store));
+    return NULL;
+}
+
+static err *check_server(check_run *run)
+{
+    AUTO_FREE char *mode = NULL;
+    AUTO_FREE char *restart = NULL;
+    TRY(setup_connect(run->request->data_directory, &run->request->connection, &run->server));
+    TRY(setup_identify(run->server, &run->cluster));
+    TRY(session_in_recovery(run->server, &run->is_standby));
+    TRY(session_required_setting(run->server, "archive_mode", &mode));
+    TRY(session_value(run->server,
+                      "SELECT 1 FROM pg_settings WHERE name = 'archive_mode' AND pending_restart", NULL,
+                      &restart));
+    if (text_equal(mode, "off"))
+        return err_hint(err_new(ERR_INVALID, "archive_mode is off"), "%s",
+                        restart ? "restart the server" : "run `wal-c init`, then restart the server");
+    TRY(archive_claim(run->archive, run->cluster));
+
+    control local = {0};
+    TRY(session_required_setting(run->server, "data_directory", &run->data_directory));
+    err_free(control_read(run->data_directory, &local, NULL));
+    if (local.system_id != run->cluster.system_id)
+        str_replace(&run->data_directory, NULL);
+    report(run, CHECK_OK, "server", "PostgreSQL %d.%d, a %s, owns this archive",
+           session_version(run->server) / 10000, session_version(run->server) % 100,
+           run->is_standby ? "standby" : "primary");
+    return NULL;
+}
+
+static err *read_back(const check_run *run, const char *name)
+{
+    wal_reader *reader = wal_reader_new(NULL);
+    err *e = wal_object_read(run->archive, name, wal_reader_sink(reader));
+    const char *stopped = wal_reader_extent(reader).stopped;
+    wal_reader_free(reader);
+    return e || !stopped ? e : err_new(ERR_CORRUPT, "the archived segment %s is damaged: %s", name, stopped);
+}
+
+static err *check_round_trip(check_run *run)
+{
+    if (run->is_standby) {
+        report(run, CHECK_WARNING, "archiving",
+               "a standby cannot finish a segment; run this on the primary too");
+        return NULL;
+    }
+    /* The server switches only a segment that has something in it. */
+    AUTO_FREE char *name = NULL;
+    TRY(session_query(run->server, "SET synchronous_commit = local", NULL, NULL));
+    TRY(session_query(run->server, "SELECT txid_current()", NULL, NULL));
+    double started = clock_elapsed();
+    TRY(err_hint(session_value(run->server, "SELECT pg_walfile_name(pg_switch_wal() - 1)", NULL, &name),
+                 "connect as a superuser, or GRANT EXECUTE ON FUNCTION pg_switch_wal() TO the role"));
+    wal_name parsed;
+    if (!name || !wal_name_parse(name, &parsed))
+        return err_new(ERR_SYSTEM, "the server did not name the segment it finished");
+
+    AUTO_HISTORY history h = {0};
+    lsn start = wal_name_start(&parsed, run->cluster.segment_size);
+    TRY(history_parse(parsed.timeline, &(buf){0}, &h));
+    TRY(wal_wait_for(&(wal_wait){run->archive, run->server, run->data_directory, false, &h,
+                                 run->cluster.segment_size, run->request->wal_timeout},
+                     start, start + 1));
+    double took = clock_elapsed() - started;
+    TRY(read_back(run, name));
+    report(run, CHECK_OK, "archiving", "the server archived %s in %s, and it reads back whole", name,
+           format_duration(took).text);
+    return NULL;
+}
+
+static err *check_backups(check_run *run)
+{
+    lineage model;
+    err *e = lineage_load(run->archive, TIMELINES_WITH_WAL, &model);
+    const timeline *newest = e || model.tree.timelines.count == 0 ? NULL : VEC_LAST(&model.tree.timelines);
+    const backup_info *backup = newest ? lineage_newest_backup(&model, &newest->history, LSN_NEVER) : NULL;
+    wal_reach reach = backup ? timeline_reach(&model.tree, &newest->history, backup->start) : (wal_reach){0};
+    if (backup && (reach.gap || reach.end < backup->finish))
+        e = err_hint(err_new(ERR_CORRUPT, "the WAL since backup %s has a gap at %s", backup->name,
+                             format_lsn(reach.end).text),
+                     "nothing after the gap can be recovered; run `wal-c backup-push` now");
+    else if (backup)
+        report(run, CHECK_OK, "backups", "the newest, %s, is %s old, with unbroken WAL since", backup->name,
+               format_duration((double)(clock_now() - backup->finish_time) / 1e6).text);
+    else if (!e)
+        report(run, CHECK_WARNING, "backups",
+               "there is none, so nothing can be restored yet; run `wal-c backup-push`");
+    lineage_free(&model);
+    return e;
+}
+
+static void check_disk(const check_run *run)
+{
+    const char *location = store_location(run->archive->store);
+    struct stat data, stored;
+    if (*location == '/' && run->data_directory && stat(location, &stored) == 0 &&
+        stat(run->data_directory, &data) == 0 && data.st_dev == stored.st_dev)
+        report(run, CHECK_WARNING, "disk",
+               "the archive is on the data directory's file system, and is lost with it");
+}
+
+static err *check_exposure(check_run *run, double *timeout)
+{
+    AUTO_FREE char *setting = NULL;
+    TRY(session_required_setting(run->server, "archive_timeout", &setting));
+    *timeout = strtod(setting, NULL);
+    label open_segment = format_size(run->cluster.segment_size);
+    if (*timeout > 0) {
+        run->result->seconds_at_risk = *timeout;
+        report(run, CHECK_OK, "at risk",
+               "a lost node loses at most the last %s of commits, and at most %s of WAL",
+               format_duration(*timeout).text, open_segment.text);
+    } else {
+        report(
+            run, CHECK_WARNING, "at risk",
+            "archive_timeout is 0, so a lost node loses up to %s of WAL, however old; `wal-c init` sets it",
+            open_segment.text);
+    }
+    return NULL;
+}
+
+/* Counts whole segments, since one that archive_timeout ends early takes as much room as a full one. */
+static err *check_endurance(check_run *run, double timeout)
+{
+    AUTO_FREE char *wal_directory = run->data_directory ? path_join(run->data_directory, "pg_wal") : NULL;
+    uint64_t room = 0;
+    if (!wal_directory || !machine_free_space(wal_directory, &room)) {
+        report(run, CHECK_WARNING, "outage", "run this on the server's host to see how long pg_wal lasts");
+        return NULL;
+    }
+    AUTO_FREE char *average = NULL;
+    TRY(session_value(run->server,
+                      "SELECT greatest(archived_count, 1) / greatest(extract(epoch FROM now() - "
+                      "coalesce(stats_reset, pg_postmaster_start_time())), 60) FROM pg_stat_archiver",
+                      NULL, &average));
+    double rate = run->cluster.segment_size *
+                  MAX(strtod(average ? average : "0", NULL), timeout > 0 ? 1 / timeout : 1e-9);
+    run->result->pg_wal_lasts_seconds = (double)room / rate;
+    report(run, run->result->pg_wal_lasts_seconds < 3600 ? CHECK_WARNING : CHECK_OK, "outage",
+           "if the store goes down, pg_wal lasts about %s: %s free, filling at %s an hour",
+           format_duration(run->result->pg_wal_lasts_seconds).text, format_size(room).text,
+           format_size((uint64_t)(rate * 3600)).text);
+    return NULL;
+}
+
+static err *run_checks(check_run *run)
+{
+    double timeout = 0;
+    TRY(check_store(run));
+    if (run->request->store_only)
+        return NULL;
+    TRY(check_server(run));
+    TRY(check_round_trip(run));
+    TRY(check_backups(run));
+    check_disk(run);
+    TRY(check_exposure(run, &timeout));
+    return check_endurance(run, timeout);
+}
+
+err *check_archiving(archive *a, const check_request *request, check_result *out)
+{
+    *out = (check_result){-1, -1};
+    check_run run = {.archive = a, .request = request, .result = out};
+    err *e = run_checks(&run);
+    session_close(run.server);
+    free(run.data_directory);
+    return e;
+}

@@ -1,0 +1,20 @@
+/* archive_command and restore_command as we write them. They hold no secrets, and are the caller's to free.
+ */
+#pragma once
+
+#include "base/common.h"
+
+/* Seconds. It bounds what a quiet database loses with its node. */
+#define DEFAULT_ARCHIVE_TIMEOUT 60
+
+typedef struct {
+    const char *settings_path;
+    const char *location; /* if not NULL, no variable in the server's environment can redirect the hooks */
+    bool accept_gap;
+} hook_setup;
+
+char *archive_command_for(const hook_setup *setup);
+/* `options` is trusted, and may be NULL. */
+char *restore_command_for(const hook_setup *setup, const char *options);
+/* Whether the command runs our wal-push and nothing else, so that replacing it drops nobody's archiver. */
+bool archive_command_is_ours(const char *command);

@@ -1,0 +1,155 @@
+#include "backup/setup/init.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backup/setup/hook_commands.h"
+#include "backup/setup/probe.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "base/staged.h"
+#include "base/text.h"
+#include "postgres/control.h"
+
+#define RELOAD_SECONDS 5
+
+/* The hooks run as the server's user on the server's host, and must find this program and its settings. */
+static err *check_host_and_user(const archive *a, const char *data_directory, cluster_identity cluster)
+{
+    struct stat status;
+    if (stat(data_directory, &status) == 0 && status.st_uid != geteuid()) {
+        AUTO_FREE char *owner = process_user_name(status.st_uid);
+        return err_hint(
+            err_new(ERR_DENIED, "the server runs as %s, who could not read this user's settings", owner),
+            "run it as that user: sudo -u %s wal-c init ...", owner);
+    }
+    control local = {0};
+    err_free(control_read(data_directory, &local, NULL));
+    if (local.system_id != cluster.system_id)
+        return err_hint(
+            err_new(ERR_INVALID, "the server's data directory \"%s\" is not readable here", data_directory),
+            "run `wal-c init` on the server's own host, as the user it runs as");
+    const char *location = store_location(a->store);
+    if (*location == '/' && path_is_within(location, data_directory))
+        return err_hint(err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location),
+                        "put it on another disk, or in S3");
+    return NULL;
+}
+
+static err *check_nothing_is_replaced(archive *a, session *server, const init_request *request,
+                                      init_result *out)
+{
+    AUTO_FREE char *command = NULL;
+    AUTO_FREE char *library = NULL;
+    TRY(session_required_setting(server, "archive_command", &command));
+    TRY(session_setting(server, "archive_library", &library));
+    if (library && *library)
+        out->replaced_command = str_format("archive_library %s", library);
+    else if (*command && !archive_command_is_ours(command))
+        out->replaced_command = str_copy(command);
+    if (request->force)
+        return NULL;
+    if (out->replaced_command)
+        return err_hint(err_new(ERR_CONFLICT, "the server already has another archive_%s",
+                                library && *library ? "library" : "command"),
+                        "--force replaces it, and whatever relies on it then stops getting WAL");
+    if (request->previous_location && !text_equal(request->previous_location, store_location(a->store)))
+        return err_hint(err_new(ERR_CONFLICT, "\"%s\" already names the archive %s", request->settings_path,
+                                request->previous_location),
+                        "give a second cluster a file of its own with --config FILE; --force redirects every "
+                        "server that uses this one");
+    return NULL;
+}
+
+static err *set_mode(session *server, const char *name, const char *unusable, const char *wanted,
+                     bool *changed)
+{
+    AUTO_FREE char *current = NULL;
+    TRY(session_required_setting(server, name, &current));
+    if (!text_equal(current, unusable))
+        return NULL;
+    *changed = true;
+    return session_alter_system(server, name, wanted);
+}
+
+/* A setting on the server's command line beats ALTER SYSTEM. */
+static err *await_reload(session *server, const char *command)
+{
+    AUTO_FREE char *fixed = NULL;
+    TRY(session_value(
+        server,
+        "SELECT name FROM pg_settings WHERE source = 'command line' AND (name = 'archive_command' OR "
+        "(name, setting) IN (('archive_mode', 'off'), ('wal_level', 'minimal')))",
+        NULL, &fixed));
+    if (fixed)
+        return err_hint(err_new(ERR_CONFLICT, "the server's command line sets %s", fixed),
+                        "remove it from there and restart the server; all else is in place");
+    TRY(session_query(server, "SELECT pg_reload_conf()", NULL, NULL));
+    AUTO_FREE char *current = NULL;
+    for (double deadline = clock_elapsed() + RELOAD_SECONDS; clock_elapsed() < deadline;) {
+        TRY(session_setting(server, "archive_command", &current));
+        if (text_equal(current, command))
+            return NULL;
+        TRY(cancel_sleep(0.01));
+    }
+    return err_hint(
+        err_new(ERR_INVALID, "the server did not take up the new archive_command"),
+        "its configuration files have an error: see SELECT * FROM pg_file_settings WHERE error IS NOT NULL");
+}
+
+static err *configure_server(session *server, const init_request *request, init_result *out)
+{
+    AUTO_FREE char *timeout = NULL;
+    AUTO_FREE char *library = NULL;
+    TRY(session_required_setting(server, "archive_timeout", &timeout));
+    out->archive_timeout = request->archive_timeout > 0 ? (unsigned)CLAMP(request->archive_timeout, 1, 1e9)
+                                                        : (unsigned)strtoul(timeout, NULL, 10);
+    if (out->archive_timeout == 0)
+        out->archive_timeout = DEFAULT_ARCHIVE_TIMEOUT;
+    out->archive_command = archive_command_for(&(hook_setup){.settings_path = request->settings_path});
+
+    TRY(session_alter_system(server, "archive_command", out->archive_command));
+    TRY(session_alter_system(server, "archive_timeout", label_of("%u", out->archive_timeout).text));
+    TRY(session_setting(server, "archive_library", &library));
+    if (library && *library)
+        TRY(session_alter_system(server, "archive_library", ""));
+    TRY(set_mode(server, "wal_level", "minimal", "replica", &out->needs_restart));
+    TRY(set_mode(server, "archive_mode", "off", "on", &out->needs_restart));
+    return await_reload(server, out->archive_command);
+}
+
+static err *set_up(archive *a, session *server, const init_request *request, init_result *out)
+{
+    cluster_identity cluster;
+    const char *location = store_location(a->store);
+    TRY(setup_identify(server, &cluster));
+    TRY(session_required_setting(server, "data_directory", &out->data_directory));
+    TRY(check_host_and_user(a, out->data_directory, cluster));
+    TRY(check_nothing_is_replaced(a, server, request, out));
+    if (*location == '/')
+        TRY(dir_create_all(location));
+    TRY(setup_probe_store(a));
+    TRY(archive_claim(a, cluster));
+
+    AUTO_FREE char *folder = path_parent(request->settings_path);
+    TRY(err_hint(dir_create_all(folder), "choose a place for the settings with --config FILE"));
+    TRY(file_replace(request->settings_path, request->settings->data, request->settings->length));
+    return configure_server(server, request, out);
+}
+
+err *init_archiving(archive *a, const init_request *request, init_result *out)
+{
+    session *server = NULL;
+    *out = (init_result){0};
+    TRY(setup_connect(request->data_directory, &request->connection, &server));
+    err *e = set_up(a, server, request, out);
+    session_close(server);
+    return e;
+}
+
+void init_result_free(init_result *result)
+{
+    free(result->data_directory);
+    free(result->archive_command);
+    free(result->replaced_command);
+}

@@ -1,0 +1,48 @@
+/* A command: its table of options, and the function that calls the library and prints the result. */
+#pragma once
+
+#include "base/json.h"
+#include "cmd/settings.h"
+
+enum {
+    EXIT_FAILED = 1,
+    EXIT_DAMAGED_PAGES = 3,
+    EXIT_ABSENT = 74,
+    EXIT_STOP_RECOVERY = 200, /* above 125, which makes PostgreSQL stop instead of promoting */
+};
+
+typedef struct {
+    settings settings;
+    void *arguments;  /* the command's own struct */
+    archive *archive; /* open, unless the command opens it itself */
+    bool json;
+    int exit_code; /* of a command that succeeds */
+    double started;
+} invocation;
+
+typedef struct {
+    const char *name;
+    const char *group; /* its heading in the list of commands */
+    const char *summary;
+    const char *details;
+    const char *example;
+    const option *options;
+    size_t arguments_size;
+    unsigned settings; /* the groups that its help lists */
+    bool has_json;
+    bool opens_archive_itself;
+    bool creates_settings;
+    /* The data directory whose saved settings apply; may be NULL, or return NULL. */
+    const char *(*data_directory)(const void *arguments);
+    err *(*run)(invocation *call);
+    /* The exit code of any failure, usage included; may be NULL. Gets whichever arguments were understood. */
+    int (*failure_code)(const void *arguments);
+} command;
+
+/* NULL-terminated. */
+extern const command *const commands[];
+extern const command init_command, check_command, wal_push_command, wal_fetch_command, daemon_command,
+    backup_push_command, backup_list_command, restore_command, backup_fetch_command;
+
+/* Parses, runs and reports. Returns the exit code. */
+int command_main(int argc, char **argv);

@@ -1,0 +1,54 @@
+#include "backup/restore/files.h"
+#include "cmd/command.h"
+#include "cmd/commands/destination_options.h"
+#include "cmd/output.h"
+
+typedef struct {
+    destination_request destination;
+    const char *name;
+} arguments;
+
+static const option options[] = {
+    DIRECTORY_ARGUMENT(offsetof(arguments, destination)),
+    {"NAME", 0, OPTION_TEXT, offsetof(arguments, name), .positional = true, .required = true,
+     .help = "a name from backup-list, or LATEST"},
+    DESTINATION_OPTIONS(offsetof(arguments, destination)),
+    {0},
+};
+
+static err *run(invocation *call)
+{
+    const arguments *given = call->arguments;
+    fetch_result result;
+    err *e = backup_fetch(call->archive, given->name, &given->destination, &result);
+    const unpack_totals *totals = &result.totals;
+    double seconds = clock_elapsed() - call->started;
+    if (!e && call->json)
+        say_json(json_pack("{so so so so so sf}", "backup_name", json_text(result.backup.name), "directory",
+                           json_text(given->destination.directory), "files", json_u64(totals->files), "size",
+                           json_u64(totals->bytes), "downloaded", json_u64(totals->downloaded), "seconds",
+                           seconds),
+                 0);
+    else if (!e)
+        say("Fetched backup %s: %s in %zu files, %s downloaded, in %s (%s/s). No recovery is configured.",
+            result.backup.name, format_size(totals->bytes).text, totals->files,
+            format_size(totals->downloaded).text, format_duration(seconds).text,
+            format_size((uint64_t)((double)totals->bytes / seconds)).text);
+    backup_info_free(&result.backup);
+    return e;
+}
+
+const command backup_fetch_command = {
+    .name = "backup-fetch",
+    .group = "Recover",
+    .summary = "fetch a backup's files only; prefer restore",
+    .details = "Writes a backup's files, checked and synced, and nothing else, as WAL-G does. Prefer "
+               "`restore`, which "
+               "also configures recovery and keeps a copy from writing to the archive.",
+    .example = "backup-fetch /nvme/pg LATEST",
+    .options = options,
+    .arguments_size = sizeof(arguments),
+    .settings = SETTINGS_ENGINE,
+    .has_json = true,
+    .run = run,
+};

@@ -1,0 +1,98 @@
+#include <inttypes.h>
+
+#include "backup/push/push.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cmd/command.h"
+#include "cmd/output.h"
+
+typedef struct {
+    backup_request request;
+    const char *checkpoint;
+    bool implied;
+} arguments;
+
+static const option options[] = {
+    {"DIR", 0, OPTION_PATH, offsetof(arguments, request.data_directory), .positional = true,
+     .help = "the running server's data directory (default: PGDATA)"},
+    {"checkpoint", 0, OPTION_CHOICE, offsetof(arguments, checkpoint), .value = "fast|spread",
+     .fallback = "fast", .help = "start at once, or spare the server a burst of writes"},
+    {"permanent", 0, OPTION_SWITCH, offsetof(arguments, request.permanent),
+     .help = "mark the backup so that WAL-G's `delete` keeps it"},
+    {"full", 'f', OPTION_SWITCH, offsetof(arguments, implied),
+     .help = "accepted for WAL-G's sake; every backup is full"},
+    {"verify", 'v', OPTION_SWITCH, offsetof(arguments, implied),
+     .help = "likewise; page checksums are always verified"},
+    {0},
+};
+
+static void say_result(const invocation *call, const backup_result *result)
+{
+    const backup_info *backup = &result->backup;
+    double seconds = clock_elapsed() - call->started;
+    if (call->json)
+        say_json(json_pack("{ss sb si so so so so so so sf}", "backup_name", backup->name, "unchanged",
+                           result->unchanged, "timeline", backup->timeline, "start_lsn",
+                           json_lsn(backup->start), "finish_lsn", json_lsn(backup->finish), "files",
+                           json_u64(result->file_count), "size", json_u64(backup->size), "stored_size",
+                           json_u64(backup->stored_size), "damaged_pages", json_u64(backup->damaged_pages),
+                           "seconds", seconds),
+                 0);
+    else if (result->unchanged)
+        say("Nothing has changed since backup %s, so no new one was taken.", backup->name);
+    else
+        say("Backup %s is complete: %s in %zu files, stored as %s, in %s (%s/s).", backup->name,
+            format_size(backup->size).text, result->file_count, format_size(backup->stored_size).text,
+            format_duration(seconds).text, format_size((uint64_t)((double)backup->size / seconds)).text);
+}
+
+static err *run(invocation *call)
+{
+    arguments *given = call->arguments;
+    backup_request *request = &given->request;
+    if (!request->data_directory)
+        request->data_directory = call->settings.values.data_directory;
+    if (!request->data_directory)
+        return err_hint(err_new(ERR_INVALID, "no data directory is named"),
+                        "for example: wal-c backup-push /nvme/pg");
+    request->connection = call->settings.values.connection;
+    request->wal_timeout = call->settings.values.wal_timeout;
+    request->spread_checkpoint = text_equal(given->checkpoint, "spread");
+
+    backup_result result;
+    err *e = backup_push(call->archive, request, &result);
+    if (!e)
+        say_result(call, &result);
+    if (!e && result.backup.damaged_pages > 0) {
+        log_and_free(
+            LOG_ERROR,
+            err_hint(err_new(ERR_CORRUPT, "the cluster has %" PRIu64 " damaged page(s)",
+                             result.backup.damaged_pages),
+                     "the backup holds them as they are; keep older backups, which may have them intact"));
+        call->exit_code = EXIT_DAMAGED_PAGES;
+    }
+    backup_info_free(&result.backup);
+    return e;
+}
+
+static const char *data_directory(const void *given)
+{
+    return ((const arguments *)given)->request.data_directory;
+}
+
+const command backup_push_command = {
+    .name = "backup-push",
+    .group = "Back up",
+    .summary = "take a full backup of a running server",
+    .details = "Backs up a primary or a standby on this host, and returns once the backup and the WAL it "
+               "needs are in "
+               "the archive. Exits with 3 if the backup is complete but the cluster has pages that fail "
+               "their checksums.",
+    .example = "backup-push \"$PGDATA\"",
+    .options = options,
+    .arguments_size = sizeof(arguments),
+    .settings = SETTINGS_CONNECTION | SETTINGS_ENGINE | SETTINGS_WAITING,
+    .has_json = true,
+    .data_directory = data_directory,
+    .run = run,
+};

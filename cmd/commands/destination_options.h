@@ -1,0 +1,18 @@
+/* The rows that `restore` and `backup-fetch` share. `at` is the offset of their destination_request. */
+#pragma once
+
+#include "backup/restore/destination.h"
+
+/* clang-format off */
+#define DIRECTORY_ARGUMENT(at) \
+    {"DIR", 0, OPTION_PATH, (at) + offsetof(destination_request, directory), .positional = true, \
+     .required = true, .help = "an empty or new directory, or an unfinished restore to resume"}
+
+#define DESTINATION_OPTIONS(at) \
+    {"tablespace-mapping", 'T', OPTION_LIST, (at) + offsetof(destination_request, tablespace_mappings), \
+     .value = "OLD=NEW", .help = "put the tablespace that was at OLD at NEW; may be repeated"}, \
+    {"wal-dir", 0, OPTION_PATH, (at) + offsetof(destination_request, wal_directory), .value = "DIR", \
+     .help = "make pg_wal a link to this directory"}, \
+    {"delta", 0, OPTION_SWITCH, (at) + offsetof(destination_request, delta), \
+     .help = "reuse a stopped directory of this cluster, downloading only what differs"}
+/* clang-format on */

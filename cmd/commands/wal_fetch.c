@@ -1,0 +1,52 @@
+#include "base/log.h"
+#include "cmd/command.h"
+#include "wal/hooks.h"
+
+static const option options[] = {
+    {"NAME", 0, OPTION_TEXT, offsetof(fetch_request, name), .positional = true, .required = true,
+     .help = "the file to fetch: %f"},
+    {"DESTINATION", 0, OPTION_TEXT, offsetof(fetch_request, destination), .positional = true,
+     .required = true, .help = "where to put it: %p"},
+    {"accept-gap", 0, OPTION_SWITCH, offsetof(fetch_request, accept_gap),
+     .help = "let recovery end at a missing file even though later ones exist"},
+    {"expect-heads", 0, OPTION_TEXT, offsetof(fetch_request, expected_heads), .value = "NAMES",
+     .help = "refuse promotion if the archive has grown past these files; `restore` sets it"},
+    {0},
+};
+
+static err *run(invocation *call)
+{
+    const fetch_request *request = call->arguments;
+    bool found = false;
+    TRY(hook_fetch(&call->settings.values.worker, request, &found));
+    if (!found) {
+        log_info("%s is not in the archive", request->name);
+        call->exit_code = EXIT_ABSENT;
+    }
+    return NULL;
+}
+
+static int failure_code(const void *arguments)
+{
+    const char *destination = ((const fetch_request *)arguments)->destination;
+    return wal_fetch_is_for_standby(destination ? destination : "pg_wal/RECOVERYXLOG") ? EXIT_FAILED
+                                                                                       : EXIT_STOP_RECOVERY;
+}
+
+const command wal_fetch_command = {
+    .name = "wal-fetch",
+    .group = "Archive",
+    .summary = "fetch a WAL file; for restore_command",
+    .details = "Exits with 74 only if the archive exists and the file is proven absent. Any other failure "
+               "exits with "
+               "200, so that the server stops instead of promoting with data missing; on a standby, which "
+               "tries again "
+               "by itself, with 1.",
+    .example = "wal-fetch %f %p",
+    .options = options,
+    .arguments_size = sizeof(fetch_request),
+    .settings = SETTINGS_WORKER,
+    .opens_archive_itself = true,
+    .run = run,
+    .failure_code = failure_code,
+};

@@ -1,0 +1,32 @@
+#include "cmd/command.h"
+#include "wal/hooks.h"
+
+typedef struct {
+    const char *path;
+} arguments;
+
+static const option options[] = {
+    {"PATH", 0, OPTION_TEXT, offsetof(arguments, path), .positional = true, .required = true,
+     .help = "the file to archive: %p"},
+    {0},
+};
+
+static err *run(invocation *call)
+{
+    return hook_push(&call->settings.values.worker, ((arguments *)call->arguments)->path);
+}
+
+const command wal_push_command = {
+    .name = "wal-push",
+    .group = "Archive",
+    .summary = "store a WAL file; for archive_command",
+    .details = "Exits with 0 once the file is durably in the archive, and with 1 otherwise. It never "
+               "overwrites, and "
+               "refuses a segment whose records are damaged or unfinished.",
+    .example = "wal-push %p",
+    .options = options,
+    .arguments_size = sizeof(arguments),
+    .settings = SETTINGS_WORKER,
+    .opens_archive_itself = true,
+    .run = run,
+};

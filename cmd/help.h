@@ -1,0 +1,10 @@
+/* Help, made from the tables of commands and settings. */
+#pragma once
+
+#include <stdio.h>
+
+#include "cmd/command.h"
+
+void help_overview(FILE *out);
+void help_command(const command *c);
+void help_settings(void);

@@ -1,0 +1,99 @@
+#include "cmd/output.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+
+void say(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *text = str_vformat(format, arguments);
+    va_end(arguments);
+    AUTO_FREE char *safe = text_printable(text);
+    puts(safe);
+    fflush(stdout);
+}
+
+void say_json(json_t *document, unsigned indent)
+{
+    AUTO_BUF buf text = {0};
+    json_print(document, indent, &text);
+    json_decref(document);
+    puts(buf_text(&text));
+}
+
+json_t *json_lsn(lsn position)
+{
+    return json_string(format_lsn(position).text);
+}
+
+json_t *json_strings(const strings *list)
+{
+    json_t *array = json_array();
+    VEC_EACH (item, list)
+        json_array_append_new(array, json_text(*item));
+    return array;
+}
+
+void table_add(table *t, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    strings_add(&t->cells, str_vformat(format, arguments));
+    va_end(arguments);
+}
+
+static int characters_in(const char *text)
+{
+    int count = 0;
+    for (; *text; text++)
+        count += (*text & 0xC0) != 0x80;
+    return count;
+}
+
+static int *column_widths(const table *t)
+{
+    int *widths = mem_zeroed(t->columns, sizeof(int));
+    for (size_t i = 0; i < t->cells.count; i++)
+        widths[i % t->columns] = MAX(widths[i % t->columns], characters_in(t->cells.items[i]));
+    return widths;
+}
+
+void table_say(const table *t)
+{
+    AUTO_FREE int *widths = column_widths(t);
+    for (size_t row = 0; row < t->cells.count; row += t->columns) {
+        AUTO_BUF buf line = {0};
+        for (size_t column = 0; column < t->columns; column++) {
+            const char *cell = t->cells.items[row + column];
+            buf_printf(&line, "%s%*s", cell,
+                       column + 1 < t->columns ? widths[column] - characters_in(cell) + 1 : 0, "");
+        }
+        say("%s", buf_text(&line));
+    }
+}
+
+void table_say_boxed(const table *t)
+{
+    AUTO_FREE int *widths = column_widths(t);
+    AUTO_BUF buf rule = {0};
+    for (size_t column = 0; column < t->columns; column++) {
+        buf_putc(&rule, '+');
+        memset(buf_extend(&rule, (size_t)widths[column] + 2), '-', (size_t)widths[column] + 2);
+    }
+    for (size_t row = 0; row < t->cells.count; row += t->columns) {
+        AUTO_BUF buf line = {0};
+        if (row <= t->columns)
+            say("%s+", buf_text(&rule));
+        for (size_t column = 0; column < t->columns; column++) {
+            const char *cell = t->cells.items[row + column];
+            int padding = widths[column] - characters_in(cell);
+            buf_printf(&line, "| %*s%s%*s ", column == 0 ? padding : 0, "", cell, column == 0 ? 0 : padding,
+                       "");
+        }
+        say("%s|", buf_text(&line));
+    }
+    say("%s+", buf_text(&rule));
+}

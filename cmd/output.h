@@ -1,0 +1,25 @@
+/* Results on stdout. */
+#pragma once
+
+#include "base/json.h"
+#include "base/mem.h"
+#include "postgres/lsn.h"
+
+/* A line of text, with control characters escaped. */
+void say(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Takes over `document`. */
+void say_json(json_t *document, unsigned indent);
+json_t *json_lsn(lsn position);
+json_t *json_strings(const strings *list);
+
+/* Cells by row, the first row being the heading. */
+typedef struct {
+    size_t columns;
+    strings cells;
+} table;
+
+void table_add(table *t, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Columns padded with spaces. */
+void table_say(const table *t);
+/* In an ASCII box, with the first column to the right. */
+void table_say_boxed(const table *t);

@@ -1,0 +1,196 @@
+#include "cmd/parse.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+typedef struct {
+    char **words;
+    int count, at;
+    command_line *line;
+    invocation *call;
+    const option *next_positional;
+    strings given; /* "name=value" of the command's options so far */
+} parser;
+
+static const option no_options[] = {{0}};
+
+static const option *own_options(const parser *p)
+{
+    return p->line->command ? p->line->command->options : no_options;
+}
+
+static const option *find(const option *table, const char *name, char letter)
+{
+    for (; table->name; table++)
+        if (!table->positional && (letter ? table->letter == letter : text_equal(table->name, name)))
+            return table;
+    return NULL;
+}
+
+static const option *find_flag(const parser *p, const char *name, char letter, bool *is_setting)
+{
+    const option *own = find(own_options(p), name, letter);
+    *is_setting = !own;
+    return own ? own : find(settings_table, name, letter);
+}
+
+static err *unknown_flag(const parser *p, const char *typed, const char *name)
+{
+    AUTO_FREE char *closest = NULL;
+    const option *tables[] = {own_options(p), settings_table};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (const option *o = tables[i]; o->name; o++)
+            if (!o->positional)
+                suggest(name, o->name, &closest);
+    err *e = err_new(ERR_INVALID, "there is no option %.*s", (int)strcspn(typed, "="), typed);
+    return closest ? err_hint(e, "did you mean --%s?", closest) : e;
+}
+
+static err *store_own(parser *p, const option *o, const char *value)
+{
+    AUTO_FREE char *prefix = str_format("%s=", o->name);
+    VEC_EACH (earlier, &p->given)
+        if (o->type != OPTION_LIST && text_starts_with(*earlier, prefix) &&
+            !text_equal(*earlier + strlen(prefix), value))
+            return err_new(ERR_INVALID, "--%s is given twice, with different values", o->name);
+    strings_add(&p->given, str_format("%s%s", prefix, value));
+    return err_wrap(option_store(o, value, p->call->arguments, &p->line->owned), "%s%s",
+                    o->positional ? "" : "--", o->name);
+}
+
+static err *take_value(parser *p, const char *flag, const char **value)
+{
+    if (!*value && p->at == p->count)
+        return err_new(ERR_INVALID, "%s needs a value", flag);
+    *value = *value ? *value : p->words[p->at++];
+    return NULL;
+}
+
+static bool take_general_switch(parser *p, const char *word)
+{
+    bool last = p->at == p->count;
+    if (text_equal(word, "--help") || text_equal(word, "-?") || (text_equal(word, "-h") && last))
+        return p->line->wants_help = true;
+    if (text_equal(word, "--version") || text_equal(word, "-V"))
+        return p->line->wants_version = true;
+    if (text_equal(word, "--json") && p->line->command && p->line->command->has_json)
+        return p->call->json = true;
+    return false;
+}
+
+static err *parse_flag(parser *p, const char *word)
+{
+    if (take_general_switch(p, word))
+        return NULL;
+    bool is_long = word[1] == '-', is_setting = false;
+    AUTO_FREE char *name = str_copy_n(word + 2, strcspn(word + 2, "="));
+    const char *value = is_long ? strchr(word, '=') : word[2] ? word + 1 : NULL;
+    value = value ? value + 1 : NULL;
+    if (is_long && text_equal(name, "config")) {
+        p->line->config_file = value;
+        return take_value(p, word, &p->line->config_file);
+    }
+
+    const option *o = find_flag(p, name, is_long ? '\0' : word[1], &is_setting);
+    if (!o && is_long && !value && text_starts_with(name, "no-")) {
+        o = find_flag(p, name + 3, '\0', &is_setting);
+        o = o && o->type == OPTION_SWITCH ? o : NULL;
+        value = "off";
+    }
+    if (!o)
+        return unknown_flag(p, word, is_long ? name : word + 1);
+    if (o->type == OPTION_SWITCH && !value)
+        value = "on";
+    TRY(take_value(p, word, &value));
+    return is_setting ? settings_choose_flag(&p->call->settings, o, value) : store_own(p, o, value);
+}
+
+static const option *positional_from(const option *o)
+{
+    while (o->name && !o->positional)
+        o++;
+    return o;
+}
+
+static err *parse_positional(parser *p, const char *word)
+{
+    const option *o = positional_from(p->next_positional);
+    if (!o->name)
+        return err_new(ERR_INVALID, "\"%s\" is one argument too many", word);
+    p->next_positional = o + 1;
+    return store_own(p, o, word);
+}
+
+static const command *command_named(const char *name)
+{
+    for (const command *const *c = commands; *c; c++)
+        if (text_equal((*c)->name, name))
+            return *c;
+    return NULL;
+}
+
+/* The command decides what the flags mean, so it is found first. Returns its place, or 0. */
+static int find_command(parser *p)
+{
+    for (int i = 1; i < p->count; i++)
+        if ((p->line->command = command_named(p->words[i])))
+            return i;
+    return 0;
+}
+
+static err *without_command(parser *p, const char *word)
+{
+    if (p->line->wants_help) {
+        p->line->help_topic = word;
+        return NULL;
+    }
+    AUTO_FREE char *closest = NULL;
+    for (const command *const *c = commands; *c; c++)
+        suggest(word, (*c)->name, &closest);
+    err *e = err_new(ERR_INVALID, "there is no command \"%s\"", word);
+    return closest ? err_hint(e, "did you mean %s?", closest) : e;
+}
+
+static err *parse_words(parser *p, int command_at)
+{
+    err *e = NULL;
+    for (bool flags_ended = false; p->at < p->count;) {
+        const char *word = p->words[p->at++];
+        if (p->at - 1 == command_at)
+            continue;
+        if (!flags_ended && text_equal(word, "--"))
+            flags_ended = true;
+        else if (!flags_ended && word[0] == '-' && word[1])
+            e = err_first(e, parse_flag(p, word));
+        else if (p->at == 2 && text_equal(word, "help"))
+            p->line->wants_help = true;
+        else if (p->at > command_at && command_at > 0)
+            e = err_first(e, parse_positional(p, word));
+        else
+            e = err_first(e, without_command(p, word));
+    }
+    return e;
+}
+
+err *parse_command_line(int argc, char **argv, command_line *line, invocation *call)
+{
+    parser p = {.words = argv, .count = argc, .at = 1, .line = line, .call = call};
+    int command_at = find_command(&p);
+    p.next_positional = own_options(&p);
+    call->arguments = mem_zeroed(1, line->command ? MAX(line->command->arguments_size, 1) : 1);
+    err *e = NULL;
+    for (const option *o = own_options(&p); o->name; o++)
+        if (o->fallback)
+            e = err_first(e, option_store(o, o->fallback, call->arguments, &line->owned));
+    e = err_first(e, parse_words(&p, command_at));
+    strings_free(&p.given);
+
+    const option *missing = positional_from(p.next_positional);
+    if (!e && missing->required && !line->wants_help && !line->wants_version)
+        e = err_new(ERR_INVALID, "%s is missing", missing->name);
+    if (line->command)
+        return err_hint(e, "for example: wal-c %s; see `wal-c %s --help`", line->command->example,
+                        line->command->name);
+    return err_hint(e, "`wal-c --help` lists the commands");
+}

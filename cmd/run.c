@@ -1,0 +1,88 @@
+/* From the command line to an exit code. */
+#include <signal.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cmd/help.h"
+#include "cmd/parse.h"
+
+static err *open_archive(const command *c, invocation *call)
+{
+    if (!call->settings.values.archive.store.location)
+        return err_hint(
+            err_new(ERR_INVALID, "no archive is named"),
+            "give --archive s3://bucket/path, set WALC_ARCHIVE, or name a settings file with --config");
+    if (c->opens_archive_itself)
+        return NULL;
+    cancel_on_signals();
+    return archive_open(&call->settings.values.archive, &call->archive);
+}
+
+static err *show_help(const command_line *line)
+{
+    if (line->command)
+        help_command(line->command);
+    else if (text_equal(line->help_topic, "settings"))
+        help_settings();
+    else if (line->help_topic)
+        return err_hint(err_new(ERR_INVALID, "there is no help on \"%s\"", line->help_topic),
+                        "`wal-c --help` lists the commands");
+    else
+        help_overview(stdout);
+    return NULL;
+}
+
+static err *dispatch(const command_line *line, invocation *call)
+{
+    const command *c = line->command;
+    if (line->wants_version) {
+        puts("wal-c version " WAL_C_VERSION);
+        return NULL;
+    }
+    if (line->wants_help)
+        return show_help(line);
+    if (!c) {
+        help_overview(stderr);
+        call->exit_code = EXIT_FAILED;
+        return NULL;
+    }
+    const char *data_directory = c->data_directory ? c->data_directory(call->arguments) : NULL;
+    TRY(settings_load(&call->settings,
+                      &(settings_search){line->config_file, data_directory, c->creates_settings}));
+    TRY(open_archive(c, call));
+    return c->run(call);
+}
+
+static int failure_code(const command *c, const invocation *call)
+{
+    if (cancel_signal())
+        return 128 + cancel_signal();
+    return c && c->failure_code ? c->failure_code(call->arguments) : EXIT_FAILED;
+}
+
+int command_main(int argc, char **argv)
+{
+    command_line line = {0};
+    invocation call = {.started = clock_elapsed()};
+    mem_setup();
+    /* Both are better seen as a failed write, which is reported and cleaned up after. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    settings_init(&call.settings);
+
+    err *e = parse_command_line(argc, argv, &line, &call);
+    if (!e)
+        e = dispatch(&line, &call);
+    if (!e && (fflush(stdout) != 0 || ferror(stdout)))
+        e = err_errno("write the result");
+    int code = e ? failure_code(line.command, &call) : call.exit_code;
+    log_and_free(LOG_ERROR, e);
+
+    archive_close(call.archive);
+    if (line.command)
+        options_free(line.command->options, call.arguments);
+    free(call.arguments);
+    settings_free(&call.settings);
+    strings_free(&line.owned);
+    return code;
+}

@@ -1,0 +1,70 @@
+/* Settings: each has a flag, a WALC_ variable and a key in the configuration file, in that order of
+ * precedence. */
+#pragma once
+
+#include "cmd/options.h"
+#include "postgres/session.h"
+#include "wal/worker/config.h"
+
+/* Which commands list a setting in their help. Every command accepts every setting. */
+enum {
+    SETTINGS_ARCHIVE = 1,
+    SETTINGS_CONNECTION = 2,
+    SETTINGS_ENGINE = 4,
+    SETTINGS_WORKER = 8,
+    SETTINGS_WAITING = 16,
+    SETTINGS_KEY_PAIR = 32, /* taken together from one source, never mixed */
+};
+
+typedef struct {
+    archive_config archive;
+    worker_config worker;
+    connection_config connection;
+    const char *data_directory;
+    const char *compression;
+    const char *log_level;
+    double wal_timeout;
+} settings_values;
+
+extern const option settings_table[];
+
+typedef enum { FROM_DEFAULT, FROM_FILE, FROM_ENVIRONMENT, FROM_FLAG } setting_source;
+
+typedef struct {
+    char *text;
+    setting_source source;
+    unsigned rank; /* of the name, within the source; the lowest wins */
+    char *origin;  /* the flag, variable or line that gave it */
+} setting_choice;
+
+typedef struct {
+    settings_values values;
+    setting_choice *chosen; /* one per row of the table */
+    char *file;             /* the configuration file: the one read, or else where `init` writes */
+    char *file_location;    /* the archive that this file names; NULL if none */
+    buf passed_on;          /* the lines of that file that set other variables of libpq */
+    strings owned;
+} settings;
+
+void settings_init(settings *s);
+/* ERR_INVALID if an earlier flag gave it another value. */
+MUST_USE err *settings_choose_flag(settings *s, const option *o, const char *text);
+
+typedef struct {
+    const char *file;           /* from --config; NULL searches the usual places */
+    const char *data_directory; /* one more such place; may be NULL */
+    bool may_be_new;
+} settings_search;
+
+/* After the flags: reads the environment and the file, and fills in `values`. */
+MUST_USE err *settings_load(settings *s, const settings_search *search);
+void settings_free(settings *s);
+
+/* A configuration file that gives the same values with no environment. Secrets are in it. */
+void settings_export(const settings *s, bool with_connection, buf *out);
+/* The variables now set that would override such a file. */
+void settings_variables_in_use(strings *names);
+/* Whether a value must not be shown. */
+bool setting_is_secret(const option *o, const char *text);
+/* "WALC_UPLOAD_CONNECTIONS". The caller frees it. */
+char *setting_variable(const option *o);

@@ -1,0 +1,30 @@
+/* PostgreSQL's low-level backup API. The backup lasts as long as the session that started it. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/clock.h"
+#include "postgres/lsn.h"
+#include "postgres/session.h"
+
+/* Times are by the server's clock, like those of its commits. */
+typedef struct {
+    const char *data_directory;
+    bool on_standby;
+    lsn start;
+    timeline_id timeline;
+    instant start_time;
+
+    /* Once stopped. */
+    lsn finish;
+    timeline_id finish_timeline;
+    instant finish_time;
+    buf label, tablespace_map;
+} backup_mode;
+
+/* Fails unless the checkpoint that starts the backup shows in `data_directory`, which is borrowed. */
+MUST_USE err *backup_mode_start(session *server, const char *data_directory, bool fast, backup_mode *out);
+/* Fails if the backup can no longer succeed. */
+MUST_USE err *backup_mode_check(session *server, const backup_mode *mode);
+/* Does not wait for the archiver. */
+MUST_USE err *backup_mode_stop(session *server, backup_mode *mode);
+void backup_mode_free(backup_mode *mode);
