@@ -84,25 +84,33 @@ static err *check_round_trip(check_run *run)
         return NULL;
     }
     /* The server switches only a segment that has something in it. */
-    AUTO_FREE char *name = NULL;
+    AUTO_ROWS PGresult *switched = NULL;
     TRY(session_query(run->server, "SET synchronous_commit = local", NULL, NULL));
     TRY(session_query(run->server, "SELECT txid_current()", NULL, NULL));
     double started = clock_elapsed();
-    TRY(err_hint(session_value(run->server, "SELECT pg_walfile_name(pg_switch_wal() - 1)", NULL, &name),
-                 "connect as a superuser, or GRANT EXECUTE ON FUNCTION pg_switch_wal() TO the role"));
+    err *e = session_query(run->server, "SELECT at, pg_walfile_name(at) FROM pg_switch_wal() AS at", NULL,
+                           &switched);
+    if (err_is(e, ERR_DENIED))
+        return err_hint(e,
+                        "connect as a superuser, or GRANT EXECUTE ON FUNCTION pg_switch_wal() TO the role");
+    TRY(e);
     wal_name parsed;
-    if (!name || !wal_name_parse(name, &parsed))
+    lsn end = 0;
+    TRY(parse_lsn(PQgetvalue(switched, 0, 0), &end));
+    if (!wal_name_parse(PQgetvalue(switched, 0, 1), &parsed))
         return err_new(ERR_SYSTEM, "the server did not name the segment it finished");
 
+    /* Versions disagree on which segment holds a position on the boundary, so only the timeline is taken. */
     AUTO_HISTORY history h = {0};
-    lsn start = wal_name_start(&parsed, run->cluster.segment_size);
+    lsn start = segment_start(end - 1, run->cluster.segment_size);
+    label name = segment_name(parsed.timeline, start, run->cluster.segment_size);
     TRY(history_parse(parsed.timeline, &(buf){0}, &h));
     TRY(wal_wait_for(&(wal_wait){run->archive, run->server, run->data_directory, false, &h,
                                  run->cluster.segment_size, run->request->wal_timeout},
                      start, start + 1));
     double took = clock_elapsed() - started;
-    TRY(read_back(run, name));
-    report(run, CHECK_OK, "archiving", "the server archived %s in %s, and it reads back whole", name,
+    TRY(read_back(run, name.text));
+    report(run, CHECK_OK, "archiving", "the server archived %s in %s, and it reads back whole", name.text,
            format_duration(took).text);
     return NULL;
 }
