@@ -116,12 +116,15 @@ static err *run_pg_ctl(const managed_server *s, const char *action, const char *
     VEC_PUSH(&environment, NULL);
 
     AUTO_FREE char *pg_ctl = path_join(s->programs, "pg_ctl");
-    const char *argv[] = {pg_ctl, action,         "-s",   "-t",  "2000000000",
-                          "-l",   "$PG_LOG_FILE", option, value, NULL};
+    const char *argv[] = {pg_ctl, action, "-s", "-t", "10000000", "-l", "$PG_LOG_FILE", option, value, NULL};
     AUTO_BUF buf output = {0};
     err *e = process_run(
         &(process_spec){.argv = argv, .environment = environment.items, .merge_stderr = true}, &output);
     VEC_FREE(&environment);
+    if (e && output.length > 0 && !err_is(e, ERR_CANCELLED)) {
+        err_free(e);
+        e = err_new(ERR_SYSTEM, "%.*s", (int)strcspn(output.data, "\n"), output.data);
+    }
     return err_wrap(e, "%s the server", action);
 }
 
