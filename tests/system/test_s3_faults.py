@@ -227,5 +227,4 @@ def test_keys_that_a_batch_leaves_are_deleted_singly(walc, proxy, archive, fault
 def test_a_key_that_cannot_be_deleted_is_reported(walc, proxy):
     proxy.on("POST", r"\?delete", fail_each_key)
     proxy.on("DELETE", None, error(403, "AccessDenied"))
-    result = walc("check", "--store-only", expect=range(1, 256))
-    assert "s3:DeleteObject" in result.stdout + result.stderr
+    assert "s3:DeleteObject" in walc("check", "--store-only").stderr

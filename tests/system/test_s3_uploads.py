@@ -42,6 +42,12 @@ def large_segment(session_sandbox):
     return cluster.data / "pg_wal" / name
 
 
+def unfinished_uploads(archive, key):
+    """Asks by key, since MinIO's list for a whole bucket includes the uploads to other buckets."""
+    query = {"uploads": "", "prefix": f"{archive.prefix}/{key}"}
+    return archive.minio.request("GET", f"/{archive.bucket}", query)[1].count(b"<Upload>")
+
+
 @pytest.fixture
 def push(walc, archive, large_segment):
     """Pushes the large segment, and checks that all of it is stored, or nothing after a failure."""
@@ -53,7 +59,7 @@ def push(walc, archive, large_segment):
             assert unzstd(archive.get(key)) == large_segment.read_bytes()
         else:
             assert key not in archive
-        assert archive.unfinished_uploads() == []
+        assert unfinished_uploads(archive, key) == 0
         return result
 
     return push
@@ -159,16 +165,31 @@ def test_a_failed_part_stops_the_others_and_leaves_nothing(proxy, push):
     assert "s3:PutObject" in push(env={"WALC_STALL_TIMEOUT": "1h"}, expect=1).stderr
 
 
-@pytest.mark.parametrize("number, left", [(signal.SIGTERM, 0), (signal.SIGKILL, 1)])
-def test_an_interrupted_upload_is_abandoned(walc, proxy, push, archive, large_segment, number, left):
-    rule = proxy.on("PUT", PART, faults.hang())
-    process = walc.start("wal-push", large_segment)
-    wait_until(lambda: rule.hits)
+def interrupt(process, proxy, number):
+    """Send the signal while parts are on their way, and return the key of their object."""
+    wait_until(lambda: proxy.seen("PUT", PART) or not process.running)
     process.signal(number)
     process.wait(expect=None)
-    assert len(archive.unfinished_uploads()) == left
+    key = proxy.seen("PUT", PART)[0].path.split("/", 3)[3]
     proxy.clear()
+    return key
+
+
+def test_the_next_push_clears_what_a_killed_one_left(walc, proxy, push, archive, large_segment):
+    proxy.on("PUT", PART, faults.hang())
+    key = interrupt(walc.start("wal-push", large_segment), proxy, signal.SIGKILL)
+    assert unfinished_uploads(archive, key) == 1
     push()
+
+
+@pytest.mark.parametrize("number, left", [(signal.SIGTERM, 0), (signal.SIGKILL, 1)], ids=["TERM", "KILL"])
+def test_the_uploads_of_an_interrupted_backup_go(walc, proxy, archive, cluster, number, left):
+    (cluster.data / "noise").write_bytes(os.urandom(20 << 20))
+    proxy.on("PUT", rf"basebackups_005/.*{PART}", faults.hang())
+    key = interrupt(walc.start("backup-push", cluster.data, on=cluster), proxy, number)
+    assert unfinished_uploads(archive, key) == left
+    walc("backup-push", cluster.data, on=cluster)
+    assert unfinished_uploads(archive, key) == 0
 
 
 def test_encryption_and_class_are_asked_for_on_new_objects_only(proxy, push, archive, large_segment):
