@@ -16,7 +16,8 @@ export AWS_EC2_METADATA_DISABLED=true LC_ALL=C.UTF-8
 mkdir -m 700 "$HOME" "$WALC_RUNTIME_DIR"
 
 clean_up() {
-    local data job
+    local status=$? data job
+    ((status == 0)) || tail -n 15 ./*.log new/log/startup.log >&2 || true
     for data in old new; do
         [[ ! -e $data/postmaster.pid ]] || pg_ctl stop -D "$data" -m immediate >/dev/null || true
     done
