@@ -23,15 +23,31 @@ static label next_name(const waiter *w)
     return segment_name(history_segment_owner(w->wait->history, w->next, size), w->next, size);
 }
 
+static bool in_pg_wal(const waiter *w, const char *folder, const char *suffix)
+{
+    AUTO_FREE char *path =
+        str_format("%s/pg_wal/%s%s%s", w->wait->data_directory, folder, next_name(w).text, suffix);
+    return file_exists(path);
+}
+
+/*
+ * A name in the archive proves nothing until the server's hook has compared the bytes: a server that was
+ * rolled back to a disk snapshot writes other WAL under names that are taken.
+ */
+static bool awaits_archiver(const waiter *w)
+{
+    return w->wait->data_directory && !w->wait->is_standby && in_pg_wal(w, "archive_status/", ".ready");
+}
+
 static err *advance(waiter *w)
 {
-    for (lsn before = LSN_NEVER; before != w->next && w->next < w->until;) {
+    for (lsn before = LSN_NEVER; before != w->next && w->next < w->until && !awaits_archiver(w);) {
         before = w->next;
         AUTO_WAL_OBJECTS wal_objects present = {0};
         size_t wanted = divide_up(w->until - w->next, w->wait->segment_size);
         TRY(wal_objects_list(w->wait->archive, next_name(w).text, MIN(wanted + 8, 1000), &present));
         VEC_EACH (object, &present) {
-            if (!text_equal(object->text.text, next_name(w).text))
+            if (!text_equal(object->text.text, next_name(w).text) || awaits_archiver(w))
                 continue;
             w->next += w->wait->segment_size;
             w->progressed_at = clock_elapsed();
@@ -39,13 +55,6 @@ static err *advance(waiter *w)
         }
     }
     return NULL;
-}
-
-static bool in_pg_wal(const waiter *w, const char *folder, const char *suffix)
-{
-    AUTO_FREE char *path =
-        str_format("%s/pg_wal/%s%s%s", w->wait->data_directory, folder, next_name(w).text, suffix);
-    return file_exists(path);
 }
 
 /* Whether the server is done with the segment, wherever it may have sent it. */
