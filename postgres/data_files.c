@@ -59,6 +59,16 @@ bool relation_file_parse(const char *path, relation_file *out)
     return holds_relations(path) && parse_relation_name(path_base(path), out);
 }
 
+bool data_path_is_essential(const char *path)
+{
+    static const char *const folders[] = {
+        "base",        "global",      "pg_commit_ts", "pg_dynshmem",  "pg_logical", "pg_multixact",
+        "pg_notify",   "pg_replslot", "pg_serial",    "pg_snapshots", "pg_stat",    "pg_stat_tmp",
+        "pg_subtrans", "pg_tblspc",   "pg_twophase",  "pg_wal",       "pg_xact",    NULL};
+    AUTO_FREE char *top = str_copy_n(path, strcspn(path, "/"));
+    return text_among(top, folders);
+}
+
 bool data_directory_is_transient(const char *path)
 {
     static const char *const emptied[] = {"pg_wal",    "pg_replslot", "pg_dynshmem", "pg_notify",

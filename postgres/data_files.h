@@ -14,6 +14,8 @@ typedef struct {
 /* False unless the path is a file of a permanent or unlogged relation. */
 bool relation_file_parse(const char *path, relation_file *out);
 
+/* Whether this is one of the server's own directories, or lies in one. */
+bool data_path_is_essential(const char *path);
 /* Whether the server needs this directory to exist, but nothing in it. */
 bool data_directory_is_transient(const char *path);
 /* Whether a restored server must not find this, or has no use for it. `siblings` is its sorted directory. */

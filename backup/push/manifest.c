@@ -66,12 +66,15 @@ static int compare_with_key(const void *key, const void *object)
 
 err *manifest_check_parts(archive *a, const char *backup, const backup_index *index)
 {
-    AUTO_FREE char *folder = backup_key(backup, "tar_partitions/");
+    AUTO_FREE char *folder = backup_key(backup, "");
     AUTO_LISTING store_listing stored = {0};
+    /* Each part has an index object, and then there are the index's root and the two metadata files. */
+    size_t written = 2 * index->parts.count + 3;
     TRY(store_list(a->store, &(store_query){.prefix = folder}, &stored));
-    if (stored.count != index->parts.count)
-        return err_new(ERR_CORRUPT, "%s holds %zu objects instead of %zu", folder, stored.count,
-                       index->parts.count);
+    if (stored.count != written)
+        return err_hint(
+            err_new(ERR_CORRUPT, "%s holds %zu objects instead of %zu", folder, stored.count, written),
+            "something else has changed that folder; take the backup again");
     VEC_EACH (part, &index->parts) {
         AUTO_FREE char *key = part_key(backup, part->name);
         const store_object *found = bsearch(key, stored.items, stored.count, sizeof *found, compare_with_key);

@@ -7,7 +7,7 @@
 /* Starts storing the index's root and WAL-G's two metadata files as tasks of `group`, and seals `backup`. */
 MUST_USE err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,
                            const source *files);
-/* ERR_CORRUPT unless the folder holds exactly the parts that the index names. WAL-G unpacks all it finds. */
+/* ERR_CORRUPT unless the folder holds just what this backup wrote. WAL-G unpacks all it finds. */
 MUST_USE err *manifest_check_parts(archive *a, const char *backup, const backup_index *index);
 /* Removes every object in the folder. Only for the holder of a name that has no sentinel. */
 MUST_USE err *manifest_clear_folder(archive *a, const char *backup);

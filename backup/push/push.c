@@ -56,6 +56,7 @@ static err *prepare(backup_run *run)
     const char *location = store_location(run->archive->store);
     TRY(err_hint(control_read(directory, &run->cluster, NULL),
                  "name the server's data directory, and run as a user who can read it"));
+    run->files.withheld = run->request->settings_path;
     run->files.root = realpath(directory, NULL);
     if (!run->files.root)
         return err_errno("resolve \"%s\"", directory);

@@ -6,6 +6,7 @@
 
 typedef struct {
     const char *data_directory;
+    const char *settings_path; /* holds secrets, so it is left out; may be NULL */
     connection_config connection;
     double wal_timeout; /* seconds */
     bool permanent;

@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     char *root;
+    const char *withheld; /* a file to leave out under whatever name it is found; may be NULL */
     VEC(source_entry) entries;
     index_items tablespaces; /* not the in-place ones, which are plain directories */
     uint64_t size;

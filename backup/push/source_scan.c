@@ -22,6 +22,7 @@ typedef struct ancestor {
 typedef struct {
     source *source;
     const char *tablespace_folder;
+    struct stat withheld; /* all zeros if there is none */
     VEC(struct stat) tablespace_roots;
 } scan;
 
@@ -115,12 +116,14 @@ static err *scan_path(scan *s, const char *path, const ancestor *above)
     if (S_ISLNK(here.status.st_mode) && text_equal(parent, "pg_tblspc"))
         return scan_tablespace(s, path, full);
     if (S_ISLNK(here.status.st_mode) && stat(full, &here.status) != 0) {
-        /* Below the top level, a link can only stand for data that we must not go without. */
-        if (errno != ENOENT || strchr(path, '/'))
-            return err_as(ERR_SYSTEM, err_errno("follow the link \"%s\"", full));
+        if (errno != ENOENT || data_path_is_essential(path))
+            return err_hint(err_as(ERR_SYSTEM, err_errno("follow the link \"%s\"", full)),
+                            "is its volume mounted here?");
         log_warning("leaving out \"%s\", a link to nothing", full);
         return NULL;
     }
+    if (same_file(&here.status, &s->withheld))
+        return NULL;
     if (!S_ISDIR(here.status.st_mode)) {
         if (S_ISREG(here.status.st_mode))
             add_entry(s->source, path, &here.status);
@@ -150,9 +153,11 @@ static int compare_paths(const void *a, const void *b)
 err *source_scan(source *s, const char *tablespace_folder)
 {
     scan state = {.source = s, .tablespace_folder = tablespace_folder};
+    if (s->withheld && stat(s->withheld, &state.withheld) != 0)
+        state.withheld = (struct stat){0};
     /* Tablespaces go first. The walk from the root then passes over their directory as one already taken. */
     AUTO_FREE char *links = path_join(s->root, "pg_tblspc");
-    struct stat status;
+    struct stat status = {0};
     err *e =
         stat(links, &status) != 0 ? err_errno("examine \"%s\"", links) : scan_path(&state, "pg_tblspc", NULL);
     VEC_PUSH(&state.tablespace_roots, status);

@@ -55,6 +55,7 @@ static err *run(invocation *call)
     if (!request->data_directory)
         return err_hint(err_new(ERR_INVALID, "no data directory is named"),
                         "for example: wal-c backup-push /nvme/pg");
+    request->settings_path = call->settings.file;
     request->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");
@@ -63,6 +64,8 @@ static err *run(invocation *call)
     err *e = backup_push(call->archive, request, &result);
     if (!e)
         say_result(call, &result);
+    if (!e && request->permanent && !result.backup.permanent)
+        log_warning("backup %s was there already, and has not been made permanent", result.backup.name);
     if (!e && result.backup.damaged_pages > 0) {
         log_and_free(
             LOG_ERROR,
