@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -60,16 +61,32 @@ static const char *next_line(const char *line)
 
 static err *flatten(const char *path, int depth, buf *out, strings *sources);
 
+/* A missing file is the one failure that leaves the rest usable, so it must not hide another. */
+static err *gravest(err *first, err *second)
+{
+    return err_is(first, ERR_NOT_FOUND) && !err_is(second, ERR_NOT_FOUND) ? err_first(second, first)
+                                                                          : err_first(first, second);
+}
+
+static bool can_go_on(const err *e)
+{
+    return !e || err_is(e, ERR_NOT_FOUND);
+}
+
 static err *flatten_directory(const char *path, int depth, buf *out, strings *sources)
 {
     AUTO_STRINGS strings names = {0};
-    TRY(dir_list(path, &names));
+    if (sources)
+        strings_add(sources, str_copy(path));
+    err *e = dir_list(path, &names);
     VEC_EACH (name, &names) {
         AUTO_FREE char *file = path_join(path, *name);
-        if (**name != '.' && text_ends_with(*name, ".conf"))
-            TRY(flatten(file, depth, out, sources));
+        struct stat status;
+        if (can_go_on(e) && **name != '.' && text_ends_with(*name, ".conf") &&
+            !(stat(file, &status) == 0 && S_ISDIR(status.st_mode)))
+            e = gravest(e, flatten(file, depth, out, sources));
     }
-    return NULL;
+    return e;
 }
 
 static err *flatten_line(const char *path, const char *line, int depth, buf *out, strings *sources)
@@ -96,9 +113,10 @@ static err *flatten(const char *path, int depth, buf *out, strings *sources)
     TRY(file_read_all(path, &text));
     if (sources)
         strings_add(sources, str_copy(path));
-    for (char *cursor = text.data, *line; (line = text_next_line(&cursor));)
-        TRY(flatten_line(path, line, depth, out, sources));
-    return NULL;
+    err *e = NULL;
+    for (char *cursor = text.data, *line; can_go_on(e) && (line = text_next_line(&cursor));)
+        e = gravest(e, flatten_line(path, line, depth, out, sources));
+    return e;
 }
 
 err *conf_flatten(const char *path, buf *out, strings *sources)

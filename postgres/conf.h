@@ -6,7 +6,8 @@
 
 /*
  * Appends a file to `out` with every include directive replaced by what it includes, and adds the path of
- * each file read to `sources`, which may be NULL. Also serves pg_hba.conf and pg_ident.conf.
+ * each file and directory read to `sources`, which may be NULL. Also serves pg_hba.conf and pg_ident.conf.
+ * After ERR_NOT_FOUND, `out` has everything but what is missing.
  */
 MUST_USE err *conf_flatten(const char *path, buf *out, strings *sources);
 

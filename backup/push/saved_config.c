@@ -14,22 +14,14 @@ typedef struct {
 static const config_file config_files[] = {
     {"config_file", "postgresql.conf"}, {"hba_file", "pg_hba.conf"}, {"ident_file", "pg_ident.conf"}};
 
-/* The server's paths, seen from a mount of its data directory somewhere else. */
-static char *as_seen_here(const char *path, const char *server_root, const char *root)
+/* Whether a copy of the data directory, wherever it is put, finds all of this configuration in itself. */
+static bool is_self_contained(const buf *flat, const strings *sources, const char *here, const char *file)
 {
-    AUTO_FREE char *prefix = str_format("%s/", server_root);
-    return text_starts_with(path, prefix) ? path_join(root, path + strlen(prefix)) : str_copy(path);
-}
-
-/* Whether a copy of the data directory, wherever it is put, would find all of this configuration in itself.
- */
-static bool is_self_contained(const buf *flat, const strings *sources, const char *usual_path,
-                              const char *root)
-{
+    AUTO_FREE char *usual_path = path_join(here, file);
     if (!text_equal(sources->items[0], usual_path))
         return false;
-    for (size_t i = 1; i < sources->count; i++)
-        if (!path_is_within(sources->items[i], root))
+    VEC_EACH (path, sources)
+        if (!text_starts_with(*path, here) || strstr(*path, "/../") || !path_is_within(*path, here))
             return false;
     AUTO_BUF buf copy = {0};
     buf_puts(&copy, buf_text(flat));
@@ -38,20 +30,23 @@ static bool is_self_contained(const buf *flat, const strings *sources, const cha
 
 static err *save(session *server, const config_file *config, const char *server_root, source *files)
 {
-    AUTO_FREE char *server_path = NULL;
-    TRY(session_required_setting(server, config->setting, &server_path));
-    AUTO_FREE char *path = as_seen_here(server_path, server_root, files->root);
-    AUTO_FREE char *usual_path = path_join(files->root, config->file);
+    AUTO_FREE char *path = NULL;
+    TRY(session_required_setting(server, config->setting, &path));
+    /* The dot shows in the paths of relative includes, and tells them from absolute ones. */
+    AUTO_FREE char *here = path_join(files->root, "./");
+    AUTO_FREE char *prefix = str_format("%s/", server_root);
+    /* We may see the data directory through another mount than the server does. */
+    if (text_starts_with(path, prefix))
+        str_replace(&path, path_join(here, path + strlen(prefix)));
     AUTO_BUF buf flat = {0};
     AUTO_STRINGS strings sources = {0};
     err *e = conf_flatten(path, &flat, &sources);
+    bool incomplete = err_is(e, ERR_NOT_FOUND);
+    if (e && !incomplete)
+        return e;
     /* The data matters more, and the server itself runs on without these files. */
-    if (err_is(e, ERR_NOT_FOUND)) {
-        log_and_free(LOG_WARNING, err_wrap(e, "the backup will lack part of %s", config->file));
-        return NULL;
-    }
-    TRY(e);
-    if (is_self_contained(&flat, &sources, usual_path, files->root))
+    log_and_free(LOG_WARNING, err_wrap(e, "the backup will lack part of %s", config->file));
+    if (sources.count == 0 || (!incomplete && is_self_contained(&flat, &sources, here, config->file)))
         return NULL;
     AUTO_FREE char *saved_path = path_join(SAVED_CONFIG_FOLDER, config->file);
     if (files->entries.count == 0)

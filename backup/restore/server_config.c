@@ -1,6 +1,8 @@
 #include "backup/restore/server_config.h"
 
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "backup/format/layout.h"
@@ -61,6 +63,8 @@ static bool is_readable(const server_config *config, const char *setting, const 
 {
     AUTO_FREE char *value = server_config_inherited(config, setting);
     const char *name = *value ? value : usual;
+    if (!name)
+        return true;
     AUTO_FREE char *path = *name == '/' ? str_copy(name) : path_join(config->data_directory, name);
     return access(path, R_OK) == 0;
 }
@@ -71,13 +75,30 @@ static void check_certificate(server_config *config)
     AUTO_FREE char *ssl = server_config_inherited(config, "ssl");
     bool on = false;
     err_free(parse_switch(ssl, &on));
-    if (!on || (is_readable(config, "ssl_cert_file", "server.crt") &&
-                is_readable(config, "ssl_key_file", "server.key")))
+    if (!on ||
+        (is_readable(config, "ssl_cert_file", "server.crt") &&
+         is_readable(config, "ssl_key_file", "server.key") && is_readable(config, "ssl_ca_file", NULL) &&
+         is_readable(config, "ssl_crl_file", NULL) && is_readable(config, "ssl_dh_params_file", NULL)))
         return;
     server_config_set(config, "ssl", "off");
     strings_add(config->notes,
                 str_copy("TLS: its certificate or key is not on this host, so ssl is off until you "
                          "put them back and run ALTER SYSTEM RESET ssl"));
+}
+
+/* Such a tablespace may have been allowed for one session only, and recovery then panics at its sight. */
+static err *allow_in_place_tablespaces(server_config *config)
+{
+    AUTO_FREE char *folder = path_join(config->data_directory, "pg_tblspc");
+    AUTO_STRINGS strings names = {0};
+    TRY(dir_list(folder, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *path = path_join(folder, *name);
+        struct stat status;
+        if (!(*name)[strspn(*name, "0123456789")] && lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+            server_config_set(config, "allow_in_place_tablespaces", "on");
+    }
+    return NULL;
 }
 
 err *server_config_load(const char *data_directory, strings *notes, server_config *out)
@@ -90,7 +111,7 @@ err *server_config_load(const char *data_directory, strings *notes, server_confi
     conf_comment_out(&out->automatic, conf_location_settings);
     buf_printf(&out->inherited, "%s\n", buf_text(&out->automatic));
     check_certificate(out);
-    return NULL;
+    return allow_in_place_tablespaces(out);
 }
 
 char *server_config_inherited(const server_config *config, const char *name)
