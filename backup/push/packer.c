@@ -304,7 +304,7 @@ err *pack_source(const packer_job *job, source *files, const char *part_name)
     size_t reserved = p.window * (2 * SLICE_CAPACITY + COMPRESSOR_SIZE / 2);
     TRY(budget_take(e->memory, reserved));
     p.ring = mem_zeroed(p.window, sizeof(slice));
-    p.pieces_per_slice = CLAMP(machine_raise_file_limit() / 2 / p.window, 1, 256);
+    p.pieces_per_slice = CLAMP(machine_raise_file_limit() / 4 / p.window, 1, 256);
 
     for (size_t i = 0; i < files->entries.count && !cancel_requested(); i++)
         group_fail(job->group, add_entry(&p, files, &files->entries.items[i]));

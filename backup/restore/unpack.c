@@ -209,12 +209,14 @@ err *unpack_backup(const unpack_job *job, unpack_totals *totals)
     size_t range_size = CLAMP(MIN(stored / connections / 8, available / connections), MIB / 2, LARGEST_RANGE);
     size_t window = MIN(available, MAX(3 * connections * range_size / 2, 8 * MAX_FRAME_SIZE));
     TRY(budget_take(e->memory, window));
-    machine_raise_file_limit();
+    uint64_t files = machine_raise_file_limit();
 
     *totals = (unpack_totals){0};
     unpacker u = {.job = job, .totals = totals, .window = budget_new(window), .range_size = range_size};
-    u.writing = (write_context){job->index->seed, &u.group, pool_new(SYNC_THREADS, SYNC_BACKLOG),
-                                progress_start("restoring", bytes)};
+    u.writing = (write_context){
+        job->index->seed, &u.group,
+        pool_new((unsigned)CLAMP(files / 16, 1, SYNC_THREADS), CLAMP(files / 16, 1, SYNC_BACKLOG)),
+        progress_start("restoring", bytes)};
     part_job *parts = mem_zeroed(count, sizeof(part_job));
     for (size_t i = 0; i < count; i++) {
         const index_part *part = &job->index->parts.items[i];
