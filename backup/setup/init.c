@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backup/format/layout.h"
 #include "backup/setup/hook_commands.h"
 #include "backup/setup/probe.h"
 #include "base/file.h"
@@ -59,6 +60,26 @@ static err *check_nothing_is_replaced(archive *a, session *server, const init_re
                         "give a second cluster a file of its own with --config FILE; --force redirects every "
                         "server that uses this one");
     return NULL;
+}
+
+/* A copy's timeline would become the archive's newest, and the next restore would follow it. */
+static err *check_not_a_copy(archive *a, session *server, const char *data_directory)
+{
+    AUTO_FREE char *mode = NULL;
+    AUTO_FREE char *command = NULL;
+    AUTO_FREE char *left_by_restore = path_join(data_directory, RESTORED_SETTINGS_FILE);
+    AUTO_LISTING store_listing archived = {0};
+    TRY(session_required_setting(server, "archive_mode", &mode));
+    TRY(session_required_setting(server, "archive_command", &command));
+    if (!text_equal(mode, "off") || *command || !file_exists(left_by_restore))
+        return NULL;
+    TRY(store_list(a->store, &(store_query){.prefix = WAL_FOLDER, .limit = 1}, &archived));
+    if (archived.count == 0)
+        return NULL;
+    return err_hint(
+        err_new(ERR_CONFLICT, "this server was restored as a copy, and %s already holds WAL",
+                store_location(a->store)),
+        "give it an archive of its own; --force makes it the cluster, which later restores then follow");
 }
 
 static err *set_mode(session *server, const char *name, const char *unusable, const char *wanted,
@@ -128,6 +149,8 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     TRY(check_nothing_is_replaced(a, server, request, out));
     if (*location == '/')
         TRY(dir_create_all(location));
+    if (!request->force)
+        TRY(check_not_a_copy(a, server, out->data_directory));
     TRY(setup_probe_store(a));
     TRY(archive_claim(a, cluster));
 
