@@ -7,15 +7,24 @@
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-static err *load_metadata(void *context, size_t index, void *items)
+static err *read_metadata(archive *a, listed_backup *backup)
 {
-    archive *a = context;
-    listed_backup *backup = (listed_backup *)items + index;
     AUTO_FREE char *key = backup_key(backup->name, "metadata.json");
     AUTO_BUF buf text = {0};
     TRY(store_get(a->store, key, 64 * MIB, &text));
     TRY(err_wrap(json_parse(&text, &backup->metadata), "%s", key));
     return json_is_object(backup->metadata) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
+}
+
+/* No restore needs this object, so its loss must not hide the backups. */
+static err *load_metadata(void *context, size_t index, void *items)
+{
+    listed_backup *backup = (listed_backup *)items + index;
+    err *e = read_metadata(context, backup);
+    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "no details of backup %s", backup->name));
+    return NULL;
 }
 
 static instant listing_time(const listed_backup *backup)
