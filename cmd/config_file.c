@@ -10,14 +10,17 @@
 #define BLANKS " \t"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-/* In double quotes, a backslash escapes as it does in a shell, and \n is a newline. */
+/* In double quotes, a backslash escapes as it does in a shell, and \n and \r are the line ends. */
 static const char *read_quoted(const char *at, buf *value)
 {
     char quote = *at++;
     for (; *at && *at != quote; at++) {
-        bool escaped = quote == '"' && *at == '\\' && at[1] && strchr("\"\\$`n", at[1]);
+        bool escaped = quote == '"' && *at == '\\' && at[1] && strchr("\"\\$`nr", at[1]);
         at += escaped;
-        buf_putc(value, escaped && *at == 'n' ? '\n' : *at);
+        if (escaped && isalpha((unsigned char)*at))
+            buf_puts(value, *at == 'n' ? "\n" : "\r");
+        else
+            buf_putc(value, *at);
     }
     return *at ? at + 1 : NULL;
 }
@@ -77,9 +80,10 @@ void config_file_append(buf *text, const char *key, const char *value)
     }
     buf_printf(text, "%s = \"", key);
     for (; *value; value++) {
-        if (strchr("\"\\\n", *value))
-            buf_putc(text, '\\');
-        buf_putc(text, *value == '\n' ? 'n' : *value);
+        if (*value == '\n' || *value == '\r')
+            buf_puts(text, *value == '\n' ? "\\n" : "\\r");
+        else
+            buf_printf(text, "%s%c", strchr("\"\\", *value) ? "\\" : "", *value);
     }
     buf_puts(text, "\"\n");
 }

@@ -31,9 +31,9 @@ typedef struct {
     bool positional, required;
 
     /* Of the settings' table. */
-    const char *aliases; /* variables of WAL-G and AWS, separated by spaces */
-    bool secret;         /* has no flag, since arguments are public, and is never shown */
+    bool secret; /* has no flag, since arguments are public, and is never shown */
     unsigned groups;
+    const char *aliases; /* variables of WAL-G and AWS, separated by spaces */
 } option;
 
 /* Parses `text` into the option's field of `fields`. Text that the field points to is kept in `owner`. */

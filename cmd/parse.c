@@ -61,7 +61,7 @@ static err *store_own(parser *p, const option *o, const char *value)
 
 static err *take_value(parser *p, const char *flag, const char **value)
 {
-    if (!*value && p->at == p->count)
+    if (!*value && (p->at == p->count || text_starts_with(p->words[p->at], "--")))
         return err_new(ERR_INVALID, "%s needs a value", flag);
     *value = *value ? *value : p->words[p->at++];
     return NULL;
@@ -79,6 +79,29 @@ static bool take_general_switch(parser *p, const char *word)
     return false;
 }
 
+static err *take_config_file(parser *p, const char *value)
+{
+    TRY(take_value(p, "--config", &value));
+    /* An unset shell variable must not lead to the usual file, which may be another cluster's. */
+    if (text_equal(value, ""))
+        return err_new(ERR_INVALID, "--config: it is empty");
+    if (p->line->config_file && !text_equal(p->line->config_file, value))
+        return err_new(ERR_INVALID, "--config is given twice, with different values");
+    p->line->config_file = value;
+    return NULL;
+}
+
+/* "-detail" would otherwise quietly name the database "etail". */
+static err *refuse_missing_dash(const parser *p, const char *word)
+{
+    static const char *const general[] = {"config", "help", "json", "version", NULL};
+    AUTO_FREE char *name = str_copy_n(word + 1, strcspn(word + 1, "="));
+    bool is_setting = false;
+    if (!text_among(name, general) && !find_flag(p, name, '\0', &is_setting))
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "there is no option -%s", name), "did you mean --%s?", name);
+}
+
 static err *parse_flag(parser *p, const char *word)
 {
     if (take_general_switch(p, word))
@@ -87,10 +110,10 @@ static err *parse_flag(parser *p, const char *word)
     AUTO_FREE char *name = str_copy_n(word + 2, strcspn(word + 2, "="));
     const char *value = is_long ? strchr(word, '=') : word[2] ? word + 1 : NULL;
     value = value ? value + 1 : NULL;
-    if (is_long && text_equal(name, "config")) {
-        p->line->config_file = value;
-        return take_value(p, word, &p->line->config_file);
-    }
+    if (is_long && text_equal(name, "config"))
+        return take_config_file(p, value);
+    if (!is_long)
+        TRY(refuse_missing_dash(p, word));
 
     const option *o = find_flag(p, name, is_long ? '\0' : word[1], &is_setting);
     if (!o && is_long && !value && text_starts_with(name, "no-")) {
@@ -130,13 +153,33 @@ static const command *command_named(const char *name)
     return NULL;
 }
 
-/* The command decides what the flags mean, so it is found first. Returns its place, or 0. */
-static int find_command(parser *p)
+/* Whether the next word is the value of this one, be it a command's name or not. */
+static bool takes_next_word(const char *word)
 {
-    for (int i = 1; i < p->count; i++)
+    const option *setting = NULL;
+    if (text_starts_with(word, "--"))
+        setting = find(settings_table, word + 2, '\0');
+    else if (word[0] == '-' && word[1] && !word[2])
+        setting = find(settings_table, NULL, word[1]);
+    return setting ? setting->type != OPTION_SWITCH : text_equal(word, "--config");
+}
+
+static int search_command(parser *p, bool among_values)
+{
+    for (int i = 1; i < p->count; i += !among_values && takes_next_word(p->words[i]) ? 2 : 1)
         if ((p->line->command = command_named(p->words[i])))
             return i;
     return 0;
+}
+
+/*
+ * The command decides what the flags mean, so it is found first. Returns its place, or 0.
+ * One that a flag has swallowed for want of a value still decides how the failure exits.
+ */
+static int find_command(parser *p)
+{
+    int place = search_command(p, false);
+    return place ? place : search_command(p, true);
 }
 
 static err *without_command(parser *p, const char *word)

@@ -68,8 +68,8 @@ const option *setting_by_name(const char *name, unsigned *rank)
     *rank = 0;
     for (const option *o = settings_table; o->name; o++) {
         AUTO_FREE char *variable = setting_variable(o);
-        if (text_equal(typed, variable) || text_equal(typed, variable + strlen("WALC_")) ||
-            is_alias(o, typed, rank))
+        if (is_alias(o, typed, rank) || text_equal(typed, variable) ||
+            text_equal(typed, variable + strlen("WALC_")))
             return o;
     }
     return NULL;

@@ -116,7 +116,7 @@ static err *read_file_line(void *context, const char *key, const char *value, un
     /* Within one file, two names for one setting are a slip whichever they are. */
     if (o)
         return choose(s, o, value, (setting_choice){.source = FROM_FILE, .origin = origin});
-    if (!text_starts_with(key, "PG") || text_starts_with(key, "PGP_"))
+    if (!session_reads_variable(key))
         return setting_refuse_unknown(key);
     config_file_append(&s->passed_on, key, value);
     return setenv(key, value, false) != 0 ? err_errno("set %s", key) : NULL;
@@ -159,15 +159,39 @@ static err *read_file(settings *s, const settings_search *search)
     return err_wrap(config_file_parse(&text, read_file_line, s), "\"%s\"", s->file);
 }
 
+static setting_choice *choice_of(const settings *s, const char *name)
+{
+    unsigned rank = 0;
+    return &s->chosen[setting_by_name(name, &rank) - settings_table];
+}
+
+/* Higher wins. Our own variables count as a source above those of AWS. */
+static unsigned standing(const setting_choice *choice)
+{
+    return 2 * (unsigned)choice->source + (choice->rank == 0);
+}
+
 static void unmix_key_pair(settings *s)
 {
-    setting_source best = FROM_DEFAULT;
+    unsigned best = 0;
     for (const option *o = settings_table; o->name; o++)
         if (o->groups & SETTINGS_KEY_PAIR)
-            best = MAX(best, s->chosen[o - settings_table].source);
+            best = MAX(best, standing(&s->chosen[o - settings_table]));
     for (const option *o = settings_table; o->name; o++)
-        if ((o->groups & SETTINGS_KEY_PAIR) && s->chosen[o - settings_table].source != best)
+        if ((o->groups & SETTINGS_KEY_PAIR) && standing(&s->chosen[o - settings_table]) != best)
             forget(&s->chosen[o - settings_table]);
+}
+
+/* libpq would rank the saved address above a connection string that was typed just now. */
+static void yield_to_connection_string(settings *s)
+{
+    static const char *const parts[] = {"host", "port", "username"};
+    const setting_choice *database = choice_of(s, "dbname");
+    for (size_t i = 0; i < COUNT_OF(parts) && session_is_connection_string(database->text); i++) {
+        setting_choice *part = choice_of(s, parts[i]);
+        if (part->rank == 0 && part->source < database->source)
+            forget(part);
+    }
 }
 
 static void apply_log_level(const char *name)
@@ -202,11 +226,11 @@ err *settings_load(settings *s, const settings_search *search)
     for (char **assignment = environ; *assignment; assignment++)
         TRY(read_variable(s, *assignment));
     settings_search widened = *search;
-    unsigned rank = 0;
     if (!widened.data_directory)
-        widened.data_directory = s->chosen[setting_by_name("pgdata", &rank) - settings_table].text;
+        widened.data_directory = choice_of(s, "pgdata")->text;
     TRY(read_file(s, &widened));
     unmix_key_pair(s);
+    yield_to_connection_string(s);
     return fill_values(s);
 }
 

@@ -13,7 +13,7 @@
 
 static bool names_a_server(const connection_config *config)
 {
-    return config->host || config->port || (config->database && strpbrk(config->database, "=:")) ||
+    return config->host || config->port || session_is_connection_string(config->database) ||
            getenv("PGHOST") || getenv("PGHOSTADDR") || getenv("PGPORT") || getenv("PGSERVICE");
 }
 

@@ -71,8 +71,40 @@ static err *prepare(session *s)
                          NULL, NULL);
 }
 
+/* libpq's complaint would quote the string, or the piece of a password that it stumbled on. */
+static err *check_connection_string(const char *text)
+{
+    if (!session_is_connection_string(text))
+        return NULL;
+    PQconninfoOption *parsed = PQconninfoParse(text, NULL);
+    bool valid = parsed != NULL;
+    PQconninfoFree(parsed);
+    return valid ? NULL
+                 : err_hint(err_new(ERR_INVALID, "the connection string is malformed or has an unknown key"),
+                            "quote values that hold spaces, and percent-encode special characters in a URI");
+}
+
+bool session_is_connection_string(const char *database)
+{
+    return database && (strchr(database, '=') || text_starts_with(database, "postgresql://") ||
+                        text_starts_with(database, "postgres://"));
+}
+
+bool session_reads_variable(const char *name)
+{
+    static const char *const without_keyword[] = {"PGDATESTYLE",  "PGGEQO", "PGLOCALEDIR", "PGSERVICEFILE",
+                                                  "PGSYSCONFDIR", "PGTZ",   NULL};
+    bool known = text_among(name, without_keyword);
+    PQconninfoOption *options = PQconninfoParse("", NULL);
+    for (const PQconninfoOption *o = options; o && o->keyword; o++)
+        known |= text_equal(o->envvar, name);
+    PQconninfoFree(options);
+    return known;
+}
+
 err *session_open(const connection_config *config, session **out)
 {
+    TRY(check_connection_string(config->database));
     session *s = NEW(session);
     s->connection = connect_to(config);
     err *e = prepare(s);

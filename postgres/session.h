@@ -10,6 +10,11 @@ typedef struct {
     const char *database, *host, *port, *user;
 } connection_config;
 
+/* Accepts NULL. */
+bool session_is_connection_string(const char *database);
+/* Whether libpq takes a setting from this environment variable. */
+bool session_reads_variable(const char *name);
+
 typedef struct session session;
 
 /* Refuses servers outside 13 to 18, and lifts the timeouts that would end a long job. */
