@@ -55,7 +55,10 @@ err *parse_instant(const char *text, instant *out)
     }
     if (rest)
         rest = strptime(rest, "%z", &zone);
-    if (!rest || *rest)
+    /* timegm would take February 31 for a day in March. */
+    struct tm day = {.tm_year = fields.tm_year, .tm_mon = fields.tm_mon, .tm_mday = fields.tm_mday};
+    timegm(&day);
+    if (!rest || *rest || day.tm_mday != fields.tm_mday)
         return err_new(ERR_INVALID, "\"%s\" is not a time such as 2026-01-31T09:30:00Z", text);
     *out = (timegm(&fields) - zone.tm_gmtoff) * MICROS_PER_SECOND + micros;
     return NULL;

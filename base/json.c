@@ -30,6 +30,9 @@ static bool is_wide(const char *token, size_t length)
 err *json_parse(const buf *text, json_t **out)
 {
     AUTO_BUF buf narrowed = {0};
+    *out = NULL;
+    if (strlen(buf_text(text)) != text->length)
+        return err_new(ERR_CORRUPT, "not valid JSON (it holds a zero byte)");
     for (const char *at = buf_text(text); *at;) {
         size_t length = *at == '"' ? (size_t)(end_of_string(at) - at) : strspn(at, "0123456789+-.eE");
         length = MAX(length, 1);
@@ -98,5 +101,7 @@ bool json_member_u64(const json_t *object, const char *key, uint64_t *out)
 
 const char *json_member_text(const json_t *object, const char *key)
 {
-    return json_string_value(json_object_get(object, key));
+    const json_t *member = json_object_get(object, key);
+    const char *text = json_string_value(member);
+    return text && strlen(text) == json_string_length(member) ? text : NULL;
 }
