@@ -201,6 +201,17 @@ static err *walk_entry(const walk *w, const char *key)
     return NULL;
 }
 
+/* Names come in key order, except that a folder "a/" is walked before a file "a.b" and sorts after it. */
+static bool has_enough_before(const walk *w, size_t first, const char *key)
+{
+    size_t limit = w->query->limit, before = 0;
+    if (limit == 0 || w->out->count - first < limit)
+        return false;
+    for (size_t i = first; i < w->out->count; i++)
+        before += strcmp(w->out->items[i].key, key) < 0;
+    return before >= limit;
+}
+
 static err *walk_folder(const walk *w, const char *folder)
 {
     AUTO_FREE char *path = path_of(w->store, folder);
@@ -211,9 +222,7 @@ static err *walk_folder(const walk *w, const char *folder)
         AUTO_FREE char *key = str_format("%s%s", folder, *name);
         if (!text_starts_with(key, w->query->prefix))
             continue;
-        /* Names are in key order, except that a folder "a/" sorts after a file "a.b". */
-        if (w->query->limit > 0 && w->out->count - found_before >= w->query->limit &&
-            !strchr(VEC_LAST(w->out)->key + strlen(folder), '/'))
+        if (has_enough_before(w, found_before, key))
             break;
         TRY(walk_entry(w, key));
     }
@@ -254,6 +263,11 @@ static err *file_store_remove(store *s, const strings *keys)
 /* Unfinished files have a name only on file systems that have no nameless ones. */
 static err *file_store_abort_uploads(store *s, const char *prefix)
 {
+    /* Such a name does not tell its key, so for a single object reading its large folder is in vain. */
+    AUTO_FREE char *path = path_of(s, prefix);
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
+        return NULL;
     AUTO_LISTING store_listing staged = {0};
     TRY(walk_prefix(&(walk){s, &(store_query){.prefix = prefix}, true, &staged}));
     VEC_EACH (file, &staged)
