@@ -14,6 +14,7 @@ struct wal_reader {
     segment_header first; /* page_size is 0 until it has arrived */
     buf carry;            /* a page that came in pieces */
     lsn page;             /* the address of the next page */
+    timeline_id timeline; /* of the last page */
     wal_extent extent;
     lsn previous;        /* the start of the last record; 0 if unknown */
     lsn resume_at;       /* after a switch record, the start of the next segment */
@@ -142,6 +143,8 @@ static void check_page_header(wal_reader *r, const uint8_t *page, bool opens_seg
         stop(r, header.magic == 0 ? "only zeros follow" : "a page header is damaged");
     } else if (header.address != r->page) {
         stop(r, "a page is left over from an older segment");
+    } else if (header.flags & ~WAL_PAGE_KNOWN_FLAGS || header.timeline < r->timeline) {
+        stop(r, "a page header is damaged");
     } else if (continues && r->page == r->first.page.address && header.continued_length > 0) {
         join_first_page(r, page, header.continued_length);
     } else if (!continues && (header.flags & WAL_PAGE_OVERWRITES)) {
@@ -152,6 +155,7 @@ static void check_page_header(wal_reader *r, const uint8_t *page, bool opens_seg
     } else if (continues != (r->missing > 0) || (continues && header.continued_length != r->missing)) {
         stop(r, "a record is not continued on the next page");
     }
+    r->timeline = header.timeline;
 }
 
 static bool wants_more(const wal_reader *r)
