@@ -23,6 +23,7 @@ typedef struct {
     uint64_t size;
     wal_name name;
     segment_header header; /* of a segment, whole or partial */
+    bool created;
 
     /* Of one pass over the file. */
     const char *key;
@@ -159,24 +160,25 @@ static err *store_once(push *p, const char *name)
 {
     AUTO_FREE char *key = wal_object_key(name);
     err *e = store_as(p, key);
+    p->created = !e;
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);
     return settle_conflict(p, name);
 }
 
-static bool history_leaves_here(const push *p, const char *path, timeline_id timeline)
+static bool history_leaves_by_here(const push *p, const char *path, timeline_id timeline)
 {
     AUTO_BUF buf text = {0};
     AUTO_HISTORY history h = {0};
     err_free(file_read_all(path, &text));
     err_free(history_parse(timeline, &text, &h));
     const history_span *span = history_find(&h, p->name.timeline);
-    return span && span->end >= p->header.page.address && span->end <= p->extent.sound_until;
+    /* The fork lies in an earlier segment if the record that followed it was long and never finished. */
+    return span && span->end <= p->extent.sound_until;
 }
 
-/* With archive_mode=always, a standby that follows a promotion offers the old timeline's unfinished segment.
- */
+/* With archive_mode=always, a standby that follows a promotion offers its unfinished segment. */
 static bool timeline_ends_here(const push *p)
 {
     AUTO_FREE char *directory = path_parent(p->path);
@@ -186,7 +188,7 @@ static bool timeline_ends_here(const push *p)
         wal_name name;
         AUTO_FREE char *path = path_join(directory, *file);
         if (wal_name_parse(*file, &name) && name.kind == WAL_TIMELINE_HISTORY &&
-            history_leaves_here(p, path, name.timeline))
+            history_leaves_by_here(p, path, name.timeline))
             return true;
     }
     return false;
@@ -244,12 +246,12 @@ static err *open_and_push(push *p)
     return holds_records(p) ? push_segment(p) : push_text_file(p);
 }
 
-err *wal_push(archive *a, const char *path, push_mode mode, digest *content)
+err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome)
 {
     push p = {.archive = a, .path = path, .mode = mode, .fd = -1};
     err *e = open_and_push(&p);
     file_close(&p.fd);
-    if (content)
-        *content = p.content;
+    if (outcome)
+        *outcome = (push_outcome){p.content, p.created};
     return err_wrap(e, "archive \"%s\"", path);
 }

@@ -10,12 +10,17 @@ typedef enum {
     PUSH_AHEAD,
 } push_mode;
 
+typedef struct {
+    digest content;
+    bool created; /* false if the archive had it already */
+} push_outcome;
+
 /*
  * Succeeds once the archive durably holds the file's WAL, from this call or an earlier one. It never
- * overwrites: other WAL under the same name is ERR_CONFLICT. `content` may be NULL.
+ * overwrites: other WAL under the same name is ERR_CONFLICT. `outcome` may be NULL.
  * Must not be called on one of the engine's threads.
  */
-MUST_USE err *wal_push(archive *a, const char *path, push_mode mode, digest *content);
+MUST_USE err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome);
 
 /* What `wal_push` gives as `content`. */
 MUST_USE err *wal_file_digest(const char *path, digest *content);

@@ -26,7 +26,9 @@ struct ahead_job {
     /* Under the owner's lock. A job is freed once it is finished, unwanted and unclaimed. */
     worker_reply reply;
     int segment_fd;
+    bool leads; /* a fetch found its segment, or a push was the first to store it */
     double expires;
+    bool started;
     bool wanted;  /* a later request may claim it */
     bool claimed; /* a hook is waiting for it */
 };
@@ -35,7 +37,8 @@ struct ahead {
     archive *archive;
     const worker_config *config;
     task_group *group;
-    pool *runners;
+    /* Apart, so that what a hook waits for never queues behind stalled guesses. */
+    pool *asked, *followers;
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t finished;
@@ -49,7 +52,8 @@ ahead *ahead_new(archive *a, const worker_config *config, task_group *group)
     *work = (ahead){.archive = a,
                     .config = config,
                     .group = group,
-                    .runners = pool_new(UPLOAD_AHEAD_WINDOW, 0),
+                    .asked = pool_new(WORKER_HOOKS_AT_ONCE, 0),
+                    .followers = pool_new(UPLOAD_AHEAD_WINDOW, 0),
                     .lock = PTHREAD_MUTEX_INITIALIZER,
                     .finished = PTHREAD_COND_INITIALIZER};
     return work;
@@ -64,15 +68,15 @@ static void job_free(ahead_job *job)
 
 void ahead_free(ahead *work)
 {
-    pool_free(work->runners);
+    pool_free(work->asked);
+    pool_free(work->followers);
     VEC_EACH (job, &work->jobs)
         job_free(*job);
     VEC_FREE(&work->jobs);
     free(work);
 }
 
-/* Outside the data directory, but on pg_wal's file system if possible, so that a hook links and need not
- * copy. */
+/* Outside the data directory, but if possible on pg_wal's file system, where a hook links it. */
 static err *open_cache_file(const ahead_job *job, staged_file *file)
 {
     const worker_config *config = job->owner->config;
@@ -113,18 +117,20 @@ static err *run_job(void *task)
     ahead *work = job->owner;
     pthread_mutex_lock(&work->lock);
     bool needed = job->wanted || job->claimed;
+    job->started = true;
     pthread_mutex_unlock(&work->lock);
 
     AUTO_FREE char *path = path_join(job->wal_directory, job->name.text);
-    digest content = {0};
+    push_outcome pushed = {0};
     int segment_fd = -1;
     err *e = needed ? cancel_check() : err_new(ERR_CANCELLED, "no longer needed");
     if (!e)
-        e = job->task == WORKER_PUSH ? wal_push(work->archive, path, job->mode, &content)
+        e = job->task == WORKER_PUSH ? wal_push(work->archive, path, job->mode, &pushed)
                                      : prefetch(job, &segment_fd);
 
     pthread_mutex_lock(&work->lock);
-    job->reply = (worker_reply){e ? WORKER_FAILED : WORKER_DONE, content};
+    job->reply = (worker_reply){e ? WORKER_FAILED : WORKER_DONE, pushed.content};
+    job->leads = !e && (job->task == WORKER_FETCH || pushed.created);
     job->segment_fd = segment_fd;
     job->expires = clock_elapsed() + (e ? FAILURE_KEPT_SECONDS : SUCCESS_KEPT_SECONDS);
     pthread_cond_broadcast(&work->finished);
@@ -161,7 +167,7 @@ static ahead_job *start_job(ahead *work, worker_task task, const char *wal_direc
                        .segment_fd = -1,
                        .wanted = true};
     VEC_PUSH(&work->jobs, job);
-    pool_submit(work->runners, work->group, run_job, job);
+    pool_submit(mode == PUSH_AHEAD ? work->followers : work->asked, work->group, run_job, job);
     return job;
 }
 
@@ -220,15 +226,19 @@ ahead_job *ahead_request(ahead *work, const worker_request *request)
         work->segment_size = (uint32_t)offered.st_size;
 
     ahead_job *job = find_job(work, request->task, request->wal_directory, request->name.text);
-    bool expected = job && job->reply.status != WORKER_FAILED;
+    bool expected = job && job->started && job->reply.status != WORKER_FAILED;
     if (job)
         job->wanted = false;
     if (!expected)
         job = start_job(work, request->task, request->wal_directory, request->name, PUSH_OFFERED);
     job->wanted = false;
     job->claimed = true;
-    /* A fetch out of the blue may well be past the archive's end, so its followers wait for its success. */
-    if (expected || request->task == WORKER_PUSH)
+    /*
+     * The followers of a request out of the blue wait until it leads. A fetch may well be past the archive's
+     * end. A push may come from a second server on the timeline, whose later segments would take the names
+     * that the rightful one is about to need.
+     */
+    if (expected && job->reply.status == WORKER_BUSY)
         start_followers(work, job);
     pthread_mutex_unlock(&work->lock);
     return job;
@@ -245,10 +255,10 @@ void ahead_wait(ahead *work, ahead_job *job, double seconds, worker_reply *reply
     job->segment_fd = -1;
 
     struct stat fetched;
-    if (*segment_fd >= 0 && fstat(*segment_fd, &fetched) == 0) {
+    if (*segment_fd >= 0 && fstat(*segment_fd, &fetched) == 0)
         work->segment_size = (uint32_t)fetched.st_size;
+    if (job->leads)
         start_followers(work, job);
-    }
     pthread_mutex_unlock(&work->lock);
 }
 

@@ -3,6 +3,8 @@
 
 #include "wal/worker/protocol.h"
 
+#define WORKER_HOOKS_AT_ONCE 16
+
 typedef struct ahead ahead;
 typedef struct ahead_job ahead_job;
 

@@ -9,7 +9,6 @@
 #include "base/process.h"
 #include "wal/worker/ahead.h"
 
-#define HOOKS_AT_ONCE 16
 #define TICK_MILLISECONDS 100
 /* The hook retries for the full time itself, and can say why it fails. */
 #define MAX_RETRY_SECONDS 3
@@ -87,7 +86,7 @@ err *worker_serve(const worker_config *config, const worker_listener *listener, 
     atomic_int active = 0;
     group_begin(&group);
     ahead *work = ahead_new(a, config, &group);
-    pool *hooks = pool_new(HOOKS_AT_ONCE, 0);
+    pool *hooks = pool_new(WORKER_HOOKS_AT_ONCE, 0);
     err *e = accept_hooks(config, listener, postmaster_pid, (visit){work, -1, &active}, hooks, &group);
     if (worker_is_reachable(listener))
         unlink(listener->path);
