@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "postgres/lsn.h"
 #include "wal/push.h"
+#include "wal/standby.h"
 #include "wal/worker/client.h"
 
 static bool worker_takes(const worker_config *config, const char *name)
@@ -67,7 +68,7 @@ static err *fetch_through_worker(const worker_config *config, const archive *a, 
     return e;
 }
 
-err *hook_fetch(const worker_config *config, const fetch_request *request, bool *found)
+static err *fetch(const worker_config *config, const fetch_request *request, bool *found)
 {
     archive *a = NULL;
     TRY(archive_open(config->archive, &a));
@@ -77,5 +78,15 @@ err *hook_fetch(const worker_config *config, const fetch_request *request, bool 
     *found = prefetch && succeeded(fetch_through_worker(config, a, request));
     err *e = *found ? NULL : wal_fetch(a, request, found);
     archive_close(a);
+    return e;
+}
+
+err *hook_fetch(const worker_config *config, const fetch_request *request, bool *found)
+{
+    *found = false;
+    err *e = standby_refuse_fallback(config, request);
+    if (!e)
+        e = fetch(config, request, found);
+    standby_note_outcome(config, request, e != NULL);
     return e;
 }

@@ -15,28 +15,45 @@
     "put the file back if there is a copy; to end recovery here and give up all that follows, add "          \
     "--accept-gap to wal-fetch in restore_command"
 
+typedef enum { OWN_COPY_NONE, OWN_COPY_UNFINISHED, OWN_COPY_WHOLE } own_copy;
+
 typedef struct {
     archive *archive;
     const fetch_request *request;
     const control *local;
     wal_name name;
     wal_objects following; /* what is stored from the name on */
+    own_copy copy;
     sink out;
     bool found;
 } miss;
 
-/* The server looks in pg_wal next, where it may have streamed the segment or an operator may have put it. */
-static bool server_has_own_copy(const miss *m)
+/* The server looks in pg_wal next, where it may have streamed a segment or an operator may have put it. */
+static int open_in_pg_wal(const miss *m, const char *name)
 {
     AUTO_FREE char *directory = path_parent(m->request->destination);
-    AUTO_FREE char *path = path_join(directory, m->request->name);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
+    AUTO_FREE char *path = path_join(directory, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    wal_name parsed;
     segment_header header;
-    err *e = segment_file_check(fd, path, &m->name, &header);
+    wal_name_parse(name, &parsed);
+    err *e = fd < 0 ? NULL : segment_file_check(fd, path, &parsed, &header);
+    if (e)
+        file_close(&fd);
     err_free(e);
-    return !e;
+    return fd;
+}
+
+static err *find_own_copy(miss *m)
+{
+    AUTO_CLOSE int fd = open_in_pg_wal(m, m->request->name);
+    if (fd < 0)
+        return NULL;
+    wal_reader *reader = wal_reader_new(NULL);
+    err *e = file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader));
+    m->copy = wal_reader_extent(reader).stopped ? OWN_COPY_UNFINISHED : OWN_COPY_WHOLE;
+    wal_reader_free(reader);
+    return e;
 }
 
 static err *refuse_gap(const miss *m, uint32_t segment_size)
@@ -80,6 +97,20 @@ static err *refuse_unreachable_descendant(const miss *m, const history *descenda
                     ACCEPT_GAP_HINT);
 }
 
+/* Serves the first `usable` bytes of a segment in pg_wal, if it is there, and then zeros. */
+static err *stand_in_from_pg_wal(miss *m, const char *name, uint64_t usable, uint32_t size)
+{
+    static const char zeros[64 * KIB];
+    AUTO_CLOSE int fd = open_in_pg_wal(m, name);
+    if (fd < 0)
+        return NULL;
+    m->found = true;
+    TRY(file_stream(fd, name, 0, usable, m->out));
+    for (uint64_t done = usable; done < size; done += sizeof zeros)
+        TRY(sink_write(m->out, zeros, MIN(size - done, sizeof zeros)));
+    return NULL;
+}
+
 /*
  * Told that a timeline's first segment is absent, the server reads its parent's instead, past the fork, and
  * replays what the fork undid. So it gets the ancestor's records up to the fork under the name it asked for.
@@ -88,12 +119,18 @@ static err *stand_in_for_first_segment(miss *m, const history *h, lsn start, uin
 {
     for (size_t i = h->count - 1; i-- > 0 && h->items[i].end >= start && !m->found;) {
         const history_span *span = &h->items[i];
-        for (int partial = 0; partial < 2 && !m->found && span->begin < start + size; partial++) {
-            err *e = replay_segment(m->archive, (segment_source){span->timeline, partial, span->end}, start,
-                                    size, m->out);
+        if (span->begin >= start + size)
+            continue;
+        /* A fork at the very start leaves no records, but the file still needs its header. */
+        lsn until = MAX(span->end, start + SEGMENT_HEADER_SIZE);
+        for (int partial = 0; partial < 2 && !m->found; partial++) {
+            segment_source source = {span->timeline, partial, until};
+            err *e = replay_segment(m->archive, source, start, size, m->out);
             m->found = !e;
             TRY(err_ignore(ERR_NOT_FOUND, e));
         }
+        if (!m->found)
+            TRY(stand_in_from_pg_wal(m, segment_name(span->timeline, start, size).text, until - start, size));
     }
     if (m->found)
         log_warning("%s is not archived; serving its parent's WAL up to the fork at %s", m->request->name,
@@ -113,7 +150,9 @@ static err *resolve_with_tree(miss *m, const timeline_tree *tree)
     VEC_EACH (t, &tree->timelines)
         if (t->id > m->name.timeline)
             TRY(refuse_unreachable_descendant(m, &t->history, start, size));
-    return own && start == first ? stand_in_for_first_segment(m, &own->history, start, size) : NULL;
+    if (!own || start != first || m->copy != OWN_COPY_NONE)
+        return NULL;
+    return stand_in_for_first_segment(m, &own->history, start, size);
 }
 
 /* The tree that a segment's absence depends on: its own timeline, and any later ones. */
@@ -138,7 +177,8 @@ static err *load_relatives(const miss *m, timeline_tree *tree)
 
 static err *resolve_segment(miss *m)
 {
-    if (server_has_own_copy(m))
+    TRY(find_own_copy(m));
+    if (m->copy == OWN_COPY_WHOLE)
         return NULL;
     timeline_tree tree = {0};
     err *e = load_relatives(m, &tree);
