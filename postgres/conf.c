@@ -11,6 +11,7 @@
 /* The server's own limit. */
 #define MAX_INCLUDE_DEPTH 10
 #define BLANKS " \t\r"
+#define NAME_ENDS BLANKS "\n,#"
 
 const char *const conf_location_settings[] = {
     "data_directory", "hba_file", "ident_file", "external_pid_file", "stats_temp_directory", NULL};
@@ -122,6 +123,59 @@ static err *flatten(const char *path, int depth, buf *out, strings *sources)
 err *conf_flatten(const char *path, buf *out, strings *sources)
 {
     return flatten(path, 0, out, sources);
+}
+
+/* A comment, a name with whatever it quotes, or one separator. */
+static size_t token_length(const char *at)
+{
+    if (*at == '#')
+        return strcspn(at, "\n");
+    size_t length = 0;
+    for (bool quoted = false; at[length] && !strchr(quoted ? "\n" : NAME_ENDS, at[length]); length++)
+        quoted ^= at[length] == '"';
+    return MAX(length, 1);
+}
+
+static bool is_name_list(const char *token, size_t length)
+{
+    return *token == '@' && length > 1;
+}
+
+static err *read_name_list(const char *directory, const char *token, size_t length, int depth, strings *names)
+{
+    AUTO_FREE char *name = str_copy_n(token + 1, length - 1);
+    AUTO_FREE char *path = *name == '/' ? str_copy(name) : path_join(directory, name);
+    AUTO_FREE char *here = path_parent(path);
+    AUTO_BUF buf text = {0};
+    if (depth > MAX_INCLUDE_DEPTH)
+        return err_new(ERR_INVALID, "\"%s\" is included more than %d levels deep", path, MAX_INCLUDE_DEPTH);
+    TRY(file_read_all(path, &text));
+    for (const char *at = buf_text(&text); *at; at += token_length(at)) {
+        if (is_name_list(at, token_length(at)))
+            TRY(read_name_list(here, at, token_length(at), depth + 1, names));
+        else if (!strchr(NAME_ENDS, *at))
+            strings_add(names, str_copy_n(at, token_length(at)));
+    }
+    return NULL;
+}
+
+err *conf_inline_name_lists(buf *text, const char *directory)
+{
+    buf edited = {0};
+    err *e = NULL;
+    for (const char *at = buf_text(text); *at; at += token_length(at)) {
+        AUTO_STRINGS strings names = {0};
+        err *failure = is_name_list(at, token_length(at))
+                           ? read_name_list(directory, at, token_length(at), 1, &names)
+                           : NULL;
+        AUTO_FREE char *list =
+            failure || names.count == 0 ? str_copy_n(at, token_length(at)) : strings_join(&names, ",");
+        buf_puts(&edited, list);
+        e = err_first(e, failure);
+    }
+    buf_free(text);
+    *text = edited;
+    return e;
 }
 
 char *conf_value(const buf *text, const char *name)

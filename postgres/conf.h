@@ -11,6 +11,12 @@
  */
 MUST_USE err *conf_flatten(const char *path, buf *out, strings *sources);
 
+/*
+ * In pg_hba.conf or pg_ident.conf, replaces each @file, relative to `directory`, with the names it lists.
+ * One that is empty or cannot be read stays as it is.
+ */
+MUST_USE err *conf_inline_name_lists(buf *text, const char *directory);
+
 /* The settings that tie a configuration to the paths of one installation. NULL-terminated. */
 extern const char *const conf_location_settings[];
 

@@ -9,10 +9,12 @@
 
 typedef struct {
     const char *setting, *file;
+    bool has_name_lists;
 } config_file;
 
-static const config_file config_files[] = {
-    {"config_file", "postgresql.conf"}, {"hba_file", "pg_hba.conf"}, {"ident_file", "pg_ident.conf"}};
+static const config_file config_files[] = {{"config_file", "postgresql.conf"},
+                                           {"hba_file", "pg_hba.conf", true},
+                                           {"ident_file", "pg_ident.conf", true}};
 
 /* Whether a copy of the data directory, wherever it is put, finds all of this configuration in itself. */
 static bool is_self_contained(const buf *flat, const strings *sources, const char *here, const char *file)
@@ -48,6 +50,10 @@ static err *save(session *server, const config_file *config, const char *server_
     log_and_free(LOG_WARNING, err_wrap(e, "the backup will lack part of %s", config->file));
     if (sources.count == 0 || (!incomplete && is_self_contained(&flat, &sources, here, config->file)))
         return NULL;
+    AUTO_FREE char *folder = path_parent(path);
+    if (config->has_name_lists)
+        log_and_free(LOG_WARNING, err_wrap(conf_inline_name_lists(&flat, folder),
+                                           "the backup will lack part of %s", config->file));
     AUTO_FREE char *saved_path = path_join(SAVED_CONFIG_FOLDER, config->file);
     if (files->entries.count == 0)
         source_add_virtual(files, SAVED_CONFIG_FOLDER, NULL);

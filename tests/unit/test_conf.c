@@ -105,6 +105,23 @@ static void includes_are_folded_in_in_order(void **state)
     assert_null(path_remove_all(root));
 }
 
+static void name_lists_are_folded_in(void **state)
+{
+    (void)state;
+    char root[] = "/tmp/wal-c-conf.XXXXXX";
+    AUTO_BUF buf text = {0};
+    assert_non_null(mkdtemp(root));
+    put(root, "lists/admins", "ann, \"b #b\" # not me\n@more\n");
+    put(root, "lists/more", "cy");
+    buf_puts(&text, "local \"@db\" x,@lists/admins trust # @absent\nlocal all @absent reject a=b@c\n");
+    err *e = conf_inline_name_lists(&text, root);
+    assert_true(err_is(e, ERR_NOT_FOUND));
+    err_free(e);
+    assert_string_equal(text.data,
+                        "local \"@db\" x,ann,\"b #b\",cy trust # @absent\nlocal all @absent reject a=b@c\n");
+    assert_null(path_remove_all(root));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -113,6 +130,7 @@ int main(void)
         cmocka_unit_test(edits_touch_only_their_setting),
         cmocka_unit_test(a_command_word_is_safe_from_shell_and_server),
         cmocka_unit_test(includes_are_folded_in_in_order),
+        cmocka_unit_test(name_lists_are_folded_in),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
