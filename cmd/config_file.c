@@ -7,8 +7,31 @@
 #include "base/text.h"
 
 #define KEY_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
-#define BLANKS " \t"
+#define NO_BREAK_SPACE "\xC2\xA0"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
+/* Text that is pasted from a web page brings no-break spaces along. */
+static size_t blanks_at(const char *text)
+{
+    size_t length = strspn(text, " \t");
+    while (text_starts_with(text + length, NO_BREAK_SPACE))
+        length += 2 + strspn(text + length + 2, " \t");
+    return length;
+}
+
+static err *read_bare(const char *at, buf *value)
+{
+    static const char *const curly_quotes[] = {"\u2018", "\u2019", "\u201C", "\u201D", "\u201E"};
+    for (size_t i = 0; i < COUNT_OF(curly_quotes); i++)
+        if (text_starts_with(at, curly_quotes[i]))
+            return err_hint(err_new(ERR_INVALID, "the value is in typographic quotes"), "use \" or '");
+    for (size_t blanks = blanks_at(at); at[blanks] && !(blanks > 0 && at[blanks] == '#');
+         blanks = blanks_at(at)) {
+        buf_append(value, at, blanks + 1);
+        at += blanks + 1;
+    }
+    return NULL;
+}
 
 /* In double quotes, a backslash escapes as it does in a shell, and \n and \r are the line ends. */
 static const char *read_quoted(const char *at, buf *value)
@@ -25,35 +48,34 @@ static const char *read_quoted(const char *at, buf *value)
     return *at ? at + 1 : NULL;
 }
 
-static err *read_value(char *at, buf *value)
+static err *read_value(const char *at, buf *value)
 {
-    if (*at != '"' && *at != '\'') {
-        for (char *hash = at; (hash = strchr(hash, '#')); hash++)
-            if (isblank((unsigned char)hash[-1]))
-                *hash = '\0';
-        buf_puts(value, text_trim(at));
+    const char *start = at + blanks_at(at);
+    if (start > at && *start == '#')
         return NULL;
-    }
-    const char *rest = read_quoted(at, value);
+    if (*start != '"' && *start != '\'')
+        return read_bare(start, value);
+    const char *rest = read_quoted(start, value);
     if (!rest)
         return err_new(ERR_INVALID, "a quote is not closed");
-    rest += strspn(rest, BLANKS);
+    rest += blanks_at(rest);
     return *rest && *rest != '#' ? err_new(ERR_INVALID, "there is more after the closing quote") : NULL;
 }
 
 static err *parse_line(char *line, unsigned number, config_visitor visit, void *context)
 {
+    line += blanks_at(line);
     if (!*line || *line == '#' || *line == ';')
         return NULL;
-    if (text_starts_with(line, "export") && isblank((unsigned char)line[6]))
-        line += 6 + strspn(line + 6, BLANKS);
+    if (text_starts_with(line, "export") && blanks_at(line + 6) > 0)
+        line += 6 + blanks_at(line + 6);
     size_t length = strspn(line, KEY_CHARACTERS);
-    char *rest = line + length + strspn(line + length, BLANKS);
+    char *rest = line + length + blanks_at(line + length);
     if (length == 0 || (*rest != '=' && *rest != ':'))
         return err_new(ERR_INVALID, "it is not of the form key = value");
     AUTO_FREE char *key = str_copy_n(line, length);
     AUTO_BUF buf value = {0};
-    TRY(read_value(rest + 1 + strspn(rest + 1, BLANKS), &value));
+    TRY(read_value(rest + 1, &value));
     return visit(context, key, buf_text(&value), number);
 }
 

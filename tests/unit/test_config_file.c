@@ -29,6 +29,7 @@ static void files_are_read_as_people_write_them(void **state)
 {
     (void)state;
     assert_read("", "");
+    assert_read("\u00A0a\u00A0=\u00A0 x y\u00A0\nb =\u00A0'2'\u00A0# why", "1:a=<x y>2:b=<2>");
     assert_read("\xEF\xBB\xBF"
                 "a = 1\r\n\r\n# no\r; no\n\tb:2  ",
                 "1:a=<1>5:b=<2>");
@@ -41,7 +42,7 @@ static void a_refusal_names_the_line_and_never_the_value(void **state)
 {
     (void)state;
     const char *const lines[] = {"secret",           "= secret",       "a secret", "a = 'secret",
-                                 "a = \"secret\\\"", "a = 'x' secret", "[secret]"};
+                                 "a = \"secret\\\"", "a = 'x' secret", "[secret]", "a = \u201Csecret\u201D"};
     for (size_t i = 0; i < COUNT_OF(lines); i++) {
         AUTO_BUF buf text = {0};
         AUTO_BUF buf seen = {0};
