@@ -19,6 +19,7 @@ typedef struct {
     cluster_identity cluster;
     char *data_directory; /* NULL if it is not readable here */
     bool is_standby;
+    timeline_id timeline; /* of a primary, once it has archived a segment */
 } check_run;
 
 static void report(const check_run *run, check_status status, const char *step, const char *format, ...)
@@ -100,6 +101,8 @@ static err *check_round_trip(check_run *run)
     if (!wal_name_parse(PQgetvalue(switched, 0, 1), &parsed))
         return err_new(ERR_SYSTEM, "the server did not name the segment it finished");
 
+    run->timeline = parsed.timeline;
+
     /* Versions disagree on which segment holds a position on the boundary, so only the timeline is taken. */
     AUTO_HISTORY history h = {0};
     lsn start = segment_start(end - 1, run->cluster.segment_size);
@@ -132,6 +135,11 @@ static err *check_backups(check_run *run)
     else if (!e)
         report(run, CHECK_WARNING, "backups",
                "there is none, so nothing can be restored yet; run `wal-c backup-push`");
+    if (newest && run->timeline > 0 && newest->id > run->timeline)
+        report(run, CHECK_WARNING, "timeline",
+               "this server is on timeline %u, but another has begun timeline %u in the archive; a restore "
+               "that follows that one loses what this server commits",
+               run->timeline, newest->id);
     lineage_free(&model);
     return e;
 }
