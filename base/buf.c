@@ -67,6 +67,24 @@ void buf_free(buf *b)
     *b = (buf){0};
 }
 
+static err *blank(void *context, const void *data, size_t length)
+{
+    static const char zeros[64 * KIB];
+    blanker *b = context;
+    size_t kept = MIN(length, b->kept);
+    b->kept -= kept;
+    if (kept > 0)
+        TRY(sink_write(b->out, data, kept));
+    for (size_t done = kept; done < length; done += sizeof zeros)
+        TRY(sink_write(b->out, zeros, MIN(length - done, sizeof zeros)));
+    return NULL;
+}
+
+sink blanker_sink(blanker *b)
+{
+    return (sink){blank, b};
+}
+
 static err *collect(void *context, const void *data, size_t length)
 {
     collector *c = context;

@@ -33,6 +33,13 @@ static inline MUST_USE err *sink_write(sink s, const void *data, size_t length)
     return s.write(s.context, data, length);
 }
 
+/* Passes the first `kept` bytes of a stream on, and zeros in place of the rest. */
+typedef struct {
+    sink out;
+    uint64_t kept;
+} blanker;
+sink blanker_sink(blanker *b);
+
 /* Collects a stream in `into`, and fails with ERR_CORRUPT rather than grow it past `limit`. */
 typedef struct {
     buf *into;

@@ -15,6 +15,7 @@ typedef enum {
     ERR_TRANSIENT, /* may pass if repeated */
     ERR_SYSTEM,
     ERR_CANCELLED,
+    ERR_ENOUGH, /* ends a stream whose reader has what it came for */
 } err_kind;
 
 typedef struct err err;

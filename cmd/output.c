@@ -29,6 +29,19 @@ json_t *json_lsn(lsn position)
     return json_string(format_lsn(position).text);
 }
 
+json_t *json_time(instant when)
+{
+    return when ? json_string(format_instant(when).text) : json_null();
+}
+
+json_t *json_branch(const branch_record *branch)
+{
+    return json_pack("{ss so sI so so so}", "name", branch->name, "parent", json_text(branch->parent),
+                     "timeline", (json_int_t)history_timeline(&branch->inherited), "fork_lsn",
+                     json_lsn(branch_fork(branch)), "backup_name", json_text(branch->backup), "created",
+                     json_time(branch->created));
+}
+
 json_t *json_strings(const strings *list)
 {
     json_t *array = json_array();

@@ -3,13 +3,16 @@
 
 #include "base/json.h"
 #include "base/mem.h"
-#include "postgres/lsn.h"
+#include "wal/branch.h"
 
 /* A line of text, with control characters escaped. */
 void say(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Takes over `document`. */
 void say_json(json_t *document, unsigned indent);
 json_t *json_lsn(lsn position);
+/* null for 0. */
+json_t *json_time(instant when);
+json_t *json_branch(const branch_record *branch);
 json_t *json_strings(const strings *list);
 
 /* Cells by row, the first row being the heading. */

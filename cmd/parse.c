@@ -145,10 +145,11 @@ static err *parse_positional(parser *p, const char *word)
     return store_own(p, o, word);
 }
 
-static const command *command_named(const char *name)
+static const command *command_named(const char *word, const char *next)
 {
+    AUTO_FREE char *both = str_format("%s %s", word, next ? next : "");
     for (const command *const *c = commands; *c; c++)
-        if (text_equal((*c)->name, name))
+        if (text_equal((*c)->name, strchr((*c)->name, ' ') ? both : word))
             return *c;
     return NULL;
 }
@@ -167,7 +168,7 @@ static bool takes_next_word(const char *word)
 static int search_command(parser *p, bool among_values)
 {
     for (int i = 1; i < p->count; i += !among_values && takes_next_word(p->words[i]) ? 2 : 1)
-        if ((p->line->command = command_named(p->words[i])))
+        if ((p->line->command = command_named(p->words[i], i + 1 < p->count ? p->words[i + 1] : NULL)))
             return i;
     return 0;
 }
@@ -184,6 +185,16 @@ static int find_command(parser *p)
 
 static err *without_command(parser *p, const char *word)
 {
+    AUTO_FREE char *first_word = str_format("%s ", word);
+    AUTO_STRINGS strings completions = {0};
+    for (const command *const *c = commands; *c; c++)
+        if (text_starts_with((*c)->name, first_word))
+            strings_add(&completions, str_copy((*c)->name));
+    if (completions.count > 0) {
+        AUTO_FREE char *list = strings_join(&completions, ", ");
+        return err_hint(err_new(ERR_INVALID, "\"%s\" needs a second word", word), "the commands are %s",
+                        list);
+    }
     if (p->line->wants_help) {
         p->line->help_topic = word;
         return NULL;
@@ -200,8 +211,10 @@ static err *parse_words(parser *p, int command_at)
     err *e = NULL;
     for (bool flags_ended = false; p->at < p->count;) {
         const char *word = p->words[p->at++];
-        if (p->at - 1 == command_at)
+        if (p->at - 1 == command_at) {
+            p->at += strchr(p->line->command->name, ' ') != NULL;
             continue;
+        }
         if (!flags_ended && text_equal(word, "--"))
             flags_ended = true;
         else if (!flags_ended && word[0] == '-' && word[1])

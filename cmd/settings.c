@@ -245,6 +245,11 @@ void settings_free(settings *s)
     strings_free(&s->owned);
 }
 
+void settings_replace(settings *s, const char *name, const char *text)
+{
+    str_replace(&choice_of(s, name)->text, str_copy(text));
+}
+
 void settings_export(const settings *s, bool with_connection, buf *out)
 {
     buf_puts(out, "# Settings of wal-c. `wal-c help settings` describes them.\n");

@@ -60,6 +60,8 @@ typedef struct {
 MUST_USE err *settings_load(settings *s, const settings_search *search);
 void settings_free(settings *s);
 
+/* Changes what `settings_export` gives, but not `values`. */
+void settings_replace(settings *s, const char *name, const char *text);
 /* A configuration file that gives the same values with no environment. Secrets are in it. */
 void settings_export(const settings *s, bool with_connection, buf *out);
 /* The variables now set that would override such a file. */

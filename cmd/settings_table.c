@@ -10,6 +10,8 @@ const option settings_table[] = {
     {"archive", 0, OPTION_LOCATION, STORE(location), .value = "URL", .groups = SETTINGS_ARCHIVE,
      .help = "s3://bucket/path, or a directory",
      .aliases = "WALG_S3_PREFIX WALE_S3_PREFIX WALG_FILE_PREFIX WALE_FILE_PREFIX"},
+    {"branch", 0, OPTION_TEXT, AT(archive.branch), .value = "NAME", .groups = SETTINGS_ARCHIVE,
+     .help = "work on this branch of the archive"},
     {"log-level", 0, OPTION_CHOICE, AT(log_level), .value = "debug|info|warning|error|devel|normal",
      .fallback = "info", .help = "how much goes to stderr", .aliases = "WALG_LOG_LEVEL"},
 

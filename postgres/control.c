@@ -30,6 +30,7 @@ err *control_parse(const buf *bytes, control *out)
                      .pages_per_file = load_u32(at + 220),
                      .segment_size = load_u32(at + 228),
                      .has_checksums = load_u32(at + 252) != 0};
+    memcpy(&out->limits, at + 180, sizeof out->limits);
     return segment_size_is_valid(out->segment_size) ? NULL
                                                     : err_new(ERR_CORRUPT, "its segment size is impossible");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "postgres/limits.h"
 #include "postgres/lsn.h"
 
 #define CONTROL_PATH "global/pg_control"
@@ -25,6 +26,7 @@ typedef struct {
     uint32_t pages_per_file;
     uint32_t segment_size;
     bool has_checksums;
+    server_limits limits;
 } control;
 
 MUST_USE err *control_parse(const buf *bytes, control *out);

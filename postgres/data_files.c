@@ -33,6 +33,12 @@ static bool holds_relations(const char *path)
     return skip_numbered_folder(&at) && at == path_base(path);
 }
 
+uint32_t data_file_database(const char *path)
+{
+    AUTO_FREE char *folder = path_parent(path);
+    return holds_relations(path) ? (uint32_t)strtoul(path_base(folder), NULL, 10) : 0;
+}
+
 static bool parse_relation_name(const char *name, relation_file *out)
 {
     static const char *const suffixes[] = {[FORK_FSM] = "_fsm", [FORK_VM] = "_vm", [FORK_INIT] = "_init"};

@@ -11,6 +11,9 @@ typedef struct {
     uint32_t file_number; /* the suffix of a relation that spans several files */
 } relation_file;
 
+/* The database whose folder holds the path; 0 if there is none. */
+uint32_t data_file_database(const char *path);
+
 /* False unless the path is a file of a permanent or unlogged relation. */
 bool relation_file_parse(const char *path, relation_file *out);
 

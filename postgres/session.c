@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "base/task.h"
 #include "base/text.h"
+#include "base/units.h"
 
 #define INSUFFICIENT_PRIVILEGE "42501"
 
@@ -102,17 +103,39 @@ bool session_reads_variable(const char *name)
     return known;
 }
 
-err *session_open(const connection_config *config, session **out)
+static err *adopt(PGconn *connection, session **out)
 {
-    TRY(check_connection_string(config->database));
     session *s = NEW(session);
-    s->connection = connect_to(config);
+    s->connection = connection;
     err *e = prepare(s);
     if (e)
         session_close(s);
     else
         *out = s;
     return e;
+}
+
+err *session_open(const connection_config *config, session **out)
+{
+    TRY(check_connection_string(config->database));
+    return adopt(connect_to(config), out);
+}
+
+err *session_open_beside(const session *s, const char *database, session **out)
+{
+    VEC(const char *) keys = {0}, values = {0};
+    PQconninfoOption *options = PQconninfo(s->connection);
+    for (const PQconninfoOption *o = options; o && o->keyword; o++) {
+        VEC_PUSH(&keys, o->keyword);
+        VEC_PUSH(&values, text_equal(o->keyword, "dbname") ? database : o->val);
+    }
+    VEC_PUSH(&keys, NULL);
+    VEC_PUSH(&values, NULL);
+    PGconn *connection = PQconnectdbParams(keys.items, values.items, false);
+    PQconninfoFree(options);
+    VEC_FREE(&keys);
+    VEC_FREE(&values);
+    return adopt(connection, out);
 }
 
 void session_close(session *s)
@@ -204,6 +227,14 @@ err *session_in_recovery(session *s, bool *in_recovery)
     TRY(session_value(s, "SELECT pg_is_in_recovery()", NULL, &answer));
     *in_recovery = text_equal(answer, "t");
     return NULL;
+}
+
+err *session_drop_database(session *s, uint32_t oid)
+{
+    AUTO_FREE char *sql = NULL;
+    TRY(session_value(s, "SELECT format('DROP DATABASE %I', datname) FROM pg_database WHERE oid = $1",
+                      label_of("%u", oid).text, &sql));
+    return sql ? session_query(s, sql, NULL, NULL) : NULL;
 }
 
 err *session_alter_system(session *s, const char *name, const char *value)

@@ -19,6 +19,8 @@ typedef struct session session;
 
 /* Refuses servers outside 13 to 18, and lifts the timeouts that would end a long job. */
 MUST_USE err *session_open(const connection_config *config, session **out);
+/* Another session like `s`, in another database. It may be called while another thread uses `s`. */
+MUST_USE err *session_open_beside(const session *s, const char *database, session **out);
 void session_close(session *s);
 /* Such as 150004. */
 int session_version(const session *s);
@@ -39,5 +41,7 @@ MUST_USE err *session_setting(session *s, const char *name, char **value);
 /* Like `session_setting`, but a setting that the role may not see is ERR_DENIED. */
 MUST_USE err *session_required_setting(session *s, const char *name, char **value);
 MUST_USE err *session_in_recovery(session *s, bool *in_recovery);
+/* DROP DATABASE, if it exists. */
+MUST_USE err *session_drop_database(session *s, uint32_t oid);
 /* ALTER SYSTEM. `name` is trusted. */
 MUST_USE err *session_alter_system(session *s, const char *name, const char *value);

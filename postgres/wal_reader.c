@@ -3,8 +3,6 @@
 #include "base/hash.h"
 #include "base/wire.h"
 
-#define RECORD_HEADER_SIZE 24
-#define RECORD_CRC_OFFSET 20
 #define RECORD_ALIGNMENT 8
 #define RECORD_MAX_LENGTH GIB
 #define SWITCH_INFO 0x40 /* of resource manager 0 */
@@ -24,7 +22,7 @@ struct wal_reader {
     uint32_t missing; /* bytes still to come; 0 between records */
     bool skipping;    /* it began before the stream did */
     lsn start;
-    uint8_t header[RECORD_HEADER_SIZE];
+    uint8_t header[WAL_RECORD_HEADER_SIZE];
     size_t header_length;
     uint32_t crc;
     buf kept;
@@ -59,7 +57,7 @@ static void stop(wal_reader *r, const char *reason)
 static err *finish_record(wal_reader *r, lsn end, const uint8_t *body, size_t body_kept)
 {
     const uint8_t *header = r->header;
-    if (crc32c(r->crc, header, RECORD_CRC_OFFSET) != load_u32(header + RECORD_CRC_OFFSET)) {
+    if (crc32c(r->crc, header, WAL_RECORD_CRC_OFFSET) != load_u32(header + WAL_RECORD_CRC_OFFSET)) {
         stop(r, "a record fails its checksum");
         return NULL;
     }
@@ -72,12 +70,14 @@ static err *finish_record(wal_reader *r, lsn end, const uint8_t *body, size_t bo
     r->extent.sound_until = end;
     if (is_switch(header + 16))
         skip_rest_of_segment(r);
-    wal_record record = {.start = r->start,
+    wal_record record = {.magic = r->first.page.magic,
+                         .previous = load_u64(header + 8),
+                         .start = r->start,
                          .end = end,
                          .xid = load_u32(header + 4),
                          .info = header[16],
                          .resource_manager = header[17],
-                         .body_length = load_u32(header) - RECORD_HEADER_SIZE,
+                         .body_length = load_u32(header) - WAL_RECORD_HEADER_SIZE,
                          .body = body,
                          .body_kept = body_kept};
     return r->visitor.visit ? r->visitor.visit(r->visitor.context, &record) : NULL;
@@ -96,7 +96,7 @@ static err *read_piece(wal_reader *r, const uint8_t *page, size_t *offset)
         return NULL;
     }
 
-    size_t of_header = MIN(length, RECORD_HEADER_SIZE - r->header_length);
+    size_t of_header = MIN(length, WAL_RECORD_HEADER_SIZE - r->header_length);
     memcpy(r->header + r->header_length, piece, of_header);
     r->header_length += of_header;
     piece += of_header;
@@ -115,7 +115,7 @@ static void begin_record(wal_reader *r, const uint8_t *page, size_t offset)
     uint32_t length = load_u32(page + offset);
     if (length == 0 && r->maybe_switched) {
         skip_rest_of_segment(r);
-    } else if (length < RECORD_HEADER_SIZE || length > RECORD_MAX_LENGTH) {
+    } else if (length < WAL_RECORD_HEADER_SIZE || length > RECORD_MAX_LENGTH) {
         stop(r, length == 0 ? "only zeros follow" : "a record has an impossible length");
     } else {
         r->missing = length;
@@ -187,6 +187,12 @@ static bool fill_carry(wal_reader *r, wire *in, size_t wanted)
     return r->carry.length == wanted;
 }
 
+void wal_reader_start_at(wal_reader *r, const segment_header *like, lsn page)
+{
+    r->first = *like;
+    r->first.page.address = r->page = r->extent.sound_until = page;
+}
+
 static err *feed(void *context, const void *data, size_t length)
 {
     wal_reader *r = context;
@@ -196,8 +202,7 @@ static err *feed(void *context, const void *data, size_t length)
             return NULL;
         segment_header first;
         TRY(segment_header_parse((const uint8_t *)r->carry.data, r->carry.length, &first));
-        r->first = first;
-        r->page = r->extent.sound_until = first.page.address;
+        wal_reader_start_at(r, &first, first.page.address);
     }
     size_t page_size = r->first.page_size;
     while (in.left > 0 && !r->extent.stopped) {
@@ -214,6 +219,11 @@ static err *feed(void *context, const void *data, size_t length)
 sink wal_reader_sink(wal_reader *r)
 {
     return (sink){feed, r};
+}
+
+bool wal_reader_is_within_record(const wal_reader *r)
+{
+    return r->missing > 0 && !r->skipping && !r->extent.stopped;
 }
 
 wal_extent wal_reader_extent(const wal_reader *r)

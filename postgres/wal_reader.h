@@ -8,7 +8,12 @@
 #include "base/buf.h"
 #include "postgres/segment.h"
 
+#define WAL_RECORD_HEADER_SIZE 24
+#define WAL_RECORD_CRC_OFFSET 20
+
 typedef struct {
+    uint16_t magic; /* of its page, which tells the server's version */
+    lsn previous;   /* the start of the record before it */
     lsn start;
     lsn end; /* where the next record can start */
     uint32_t xid;
@@ -38,5 +43,9 @@ typedef struct wal_reader wal_reader;
 wal_reader *wal_reader_new(const wal_visitor *visitor);
 /* Fails only with the visitor's errors, or if the stream does not start with a segment header. */
 sink wal_reader_sink(wal_reader *r);
+/* Lets the stream start at any page, rather than at a segment header. `like` is that of a segment near it. */
+void wal_reader_start_at(wal_reader *r, const segment_header *like, lsn page);
+/* Whether the stream so far ends inside a record that it also holds the start of. */
+bool wal_reader_is_within_record(const wal_reader *r);
 wal_extent wal_reader_extent(const wal_reader *r);
 void wal_reader_free(wal_reader *r);

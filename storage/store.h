@@ -19,6 +19,8 @@ typedef struct store store;
 
 /* Checks the configuration and makes no request. `config` must outlive the store. */
 MUST_USE err *store_open(const store_config *config, store **out);
+/* A folder of `inner`, which must outlive it, as a store of its own. */
+store *store_open_view(store *inner, const char *folder);
 void store_close(store *s);
 /* The URL or path, for messages. */
 const char *store_location(const store *s);

@@ -12,18 +12,21 @@
 #define PROBE_KEY OWN_FOLDER "conditional-write-probe"
 #define FORMAT_VERSION 1
 
-/* A resident worker must notice an archive that was emptied and given to another cluster. */
-#define OWNER_FRESH_SECONDS 30
-
 err *archive_open(const archive_config *config, archive **out)
 {
+    bool is_branch = config->branch && *config->branch;
     store *s = NULL;
+    if (is_branch)
+        TRY(branch_check_name(config->branch));
     TRY(store_open(&config->store, &s));
-    *out = NEW(archive);
-    **out = (archive){.store = s,
+    archive *main = NEW(archive);
+    *main = (archive){.store = s,
                       .engine = engine_new(&config->engine),
                       .compression_level = (int)config->compression_level,
+                      .main = main,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
+    *out = is_branch ? archive_open_branch(main, config->branch) : main;
+    (*out)->owns_main = is_branch;
     return NULL;
 }
 
@@ -31,8 +34,15 @@ void archive_close(archive *a)
 {
     if (!a)
         return;
-    engine_free(a->engine);
+    if (a->parent != a->main)
+        archive_close(a->parent);
+    if (a->main == a)
+        engine_free(a->engine);
     store_close(a->store);
+    if (a->owns_main)
+        archive_close(a->main);
+    branch_record_free(&a->branch);
+    free(a->branch_name);
     free(a);
 }
 
@@ -115,6 +125,10 @@ static err *learn_owner(archive *a)
 
 err *archive_owner(archive *a, cluster_identity *owner)
 {
+    if (a->branch_name) {
+        TRY(archive_owner(a->main, owner));
+        return archive_load_branch(a);
+    }
     pthread_mutex_lock(&a->lock);
     err *e = learn_owner(a);
     if (!e && !a->exists)
@@ -169,6 +183,10 @@ static err *claim(archive *a, cluster_identity cluster)
 
 err *archive_claim(archive *a, cluster_identity cluster)
 {
+    if (a->branch_name) {
+        TRY(archive_load_branch(a));
+        return archive_claim(a->main, cluster);
+    }
     pthread_mutex_lock(&a->lock);
     err *e = claim(a, cluster);
     pthread_mutex_unlock(&a->lock);

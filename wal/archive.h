@@ -2,7 +2,7 @@
 #pragma once
 
 #include "storage/engine.h"
-#include "storage/store.h"
+#include "wal/branch.h"
 
 #define WAL_FOLDER "wal_005/"
 #define BACKUP_FOLDER "basebackups_005/"
@@ -17,6 +17,7 @@ typedef struct {
     store_config store;
     engine_config engine;
     unsigned compression_level;
+    const char *branch; /* NULL or empty for the main archive */
 } archive_config;
 
 /* Zeros stand for what an archive that only WAL-G has written does not reveal. */
@@ -25,10 +26,21 @@ typedef struct {
     uint32_t segment_size;
 } cluster_identity;
 
-typedef struct {
+/* A resident worker must notice an archive that was emptied and given to another cluster. */
+#define OWNER_FRESH_SECONDS 30
+
+typedef struct archive {
     store *store;
     engine *engine;
     int compression_level;
+    struct archive *main; /* itself, unless it is a branch */
+
+    /* Of a branch. The record and the parent are there once `archive_load_branch` has succeeded. */
+    char *branch_name;
+    branch_record branch;
+    struct archive *parent;
+    unsigned depth;
+    bool owns_main;
 
     pthread_mutex_t lock; /* guards what was last learned of the owner, below */
     cluster_identity owner;
@@ -38,6 +50,8 @@ typedef struct {
 
 /* Makes no request and starts no thread. `config` must outlive the archive. */
 MUST_USE err *archive_open(const archive_config *config, archive **out);
+/* Makes no request. `main` must outlive it. */
+archive *archive_open_branch(archive *main, const char *name);
 void archive_close(archive *a);
 
 /* Proves that there is an archive, so that a mistyped path is not mistaken for an empty one. */
@@ -46,3 +60,16 @@ MUST_USE err *archive_owner(archive *a, cluster_identity *owner);
 MUST_USE err *archive_claim(archive *a, cluster_identity cluster);
 /* ERR_INVALID unless the cluster can be the owner. */
 MUST_USE err *archive_check_owner(const archive *a, cluster_identity owner, cluster_identity cluster);
+
+/* Fails if it is a branch that does not exist. `archive_owner` and `archive_claim` do this too. */
+MUST_USE err *archive_load_branch(archive *a);
+/* Whether it is a loaded branch that leaves this timeline to its parent. */
+bool archive_inherits(const archive *a, timeline_id timeline);
+
+typedef struct {
+    archive *holder;  /* NULL if the file belongs to a parent's future or another of its timelines */
+    lsn usable_until; /* what follows in the file is the parent's future */
+} wal_route;
+
+/* Where a WAL file is kept: in `a` or, for a branch, in an ancestor. */
+MUST_USE err *archive_route(archive *a, const wal_name *name, wal_route *out);

@@ -1,12 +1,14 @@
 #include "wal/fetch.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "postgres/control.h"
 #include "wal/miss.h"
 #include "wal/objects.h"
 #include "wal/push.h"
+#include "wal/tablespace_guard.h"
 
 bool wal_fetch_is_for_standby(const char *destination)
 {
@@ -53,6 +55,7 @@ err *wal_fetch_install(const archive *a, const fetch_request *request, staged_fi
         control local = local_cluster(request);
         TRY(segment_file_check(segment->fd, request->name, &name, &header));
         TRY(check_cluster(a, (cluster_identity){header.system_id, header.segment_size}, &local));
+        TRY(tablespace_guard(segment->fd, request->name, request->destination));
     }
     /* The server syncs the file itself. A link fails if it lies on another file system. */
     err *e = staged_commit(segment, request->destination, STAGED_REPLACE);
@@ -60,6 +63,19 @@ err *wal_fetch_install(const archive *a, const fetch_request *request, staged_fi
         return NULL;
     err_free(e);
     return copy_into_place(segment->fd, request->destination);
+}
+
+err *wal_fetch_prefetched(const archive *a, const fetch_request *request)
+{
+    AUTO_FREE char *directory = path_parent(request->destination);
+    AUTO_FREE char *folder = path_join(directory, PREFETCHED_FOLDER);
+    staged_file segment = {.fd = -1, .temporary_path = path_join(folder, request->name)};
+    err *e = file_open(segment.temporary_path, O_RDWR, &segment.fd);
+    if (!e)
+        e = wal_fetch_install(a, request, &segment);
+    staged_close(&segment);
+    rmdir(folder);
+    return e;
 }
 
 static err *download(archive *a, const fetch_request *request, staged_file *file, bool *found)

@@ -4,6 +4,9 @@
 #include "base/staged.h"
 #include "wal/archive.h"
 
+/* Inside pg_wal: segments that `restore` fetched while the files downloaded. */
+#define PREFETCHED_FOLDER "wal-c.prefetched"
+
 typedef struct {
     const char *name;
     const char *destination;
@@ -19,6 +22,9 @@ MUST_USE err *wal_fetch(archive *a, const fetch_request *request, bool *found);
 
 /* Checks a segment that was downloaded elsewhere, and puts it at the destination. */
 MUST_USE err *wal_fetch_install(const archive *a, const fetch_request *request, staged_file *segment);
+
+/* Installs the segment if `restore` has fetched it already. ERR_NOT_FOUND if it has not. */
+MUST_USE err *wal_fetch_prefetched(const archive *a, const fetch_request *request);
 
 /* Whether the destination belongs to a standby, which asks again by itself after any failure. */
 bool wal_fetch_is_for_standby(const char *destination);

@@ -73,9 +73,15 @@ static err *fetch(const worker_config *config, const fetch_request *request, boo
     archive *a = NULL;
     TRY(archive_open(config->archive, &a));
     /* Only recovery reads forward; pg_rewind names its destinations differently and reads backward. */
-    bool prefetch = text_equal(path_base(request->destination), "RECOVERYXLOG") &&
-                    config->archive->engine.download_connections != 1 && worker_takes(config, request->name);
-    *found = prefetch && succeeded(fetch_through_worker(config, a, request));
+    wal_name name;
+    bool for_recovery =
+        text_equal(path_base(request->destination), "RECOVERYXLOG") && wal_name_parse(request->name, &name);
+    err *missed = for_recovery ? wal_fetch_prefetched(a, request) : NULL;
+    *found = for_recovery && !missed;
+    log_and_free(LOG_DEBUG, err_ignore(ERR_NOT_FOUND, missed));
+    if (!*found && for_recovery && config->archive->engine.download_connections != 1 &&
+        worker_takes(config, request->name))
+        *found = succeeded(fetch_through_worker(config, a, request));
     err *e = *found ? NULL : wal_fetch(a, request, found);
     archive_close(a);
     return e;

@@ -162,7 +162,7 @@ static err *load_relatives(const miss *m, timeline_tree *tree)
                   (m->following.count == 0 || VEC_LAST(&m->following)->name.timeline == m->name.timeline);
     cluster_identity owner;
     TRY(archive_owner(m->archive, &owner));
-    if (!newest || !owner.segment_size)
+    if (!newest || !owner.segment_size || m->archive->branch_name)
         return timeline_tree_load(m->archive, TIMELINES_ONLY, tree);
 
     history loaded = {0};
@@ -222,7 +222,9 @@ static err *resolve_history(miss *m)
 static err *resolve(miss *m)
 {
     const char *name = m->request->name;
-    TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
+    /* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
+    if (!archive_inherits(m->archive, m->name.timeline))
+        TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
     bool listed = false, readable = false;
     VEC_EACH (object, &m->following) {
         listed |= text_equal(object->text.text, name);

@@ -23,7 +23,8 @@ static bool parse_key(const store_object *listed, wal_object *out)
     int length = (int)(dot && text_among(dot, extensions) ? (size_t)(dot - file) : strlen(file));
     *out = (wal_object){.text = label_of("%.*s", length, file),
                         .readable = text_equal(dot, CODEC_EXTENSION),
-                        .size = listed->size};
+                        .size = listed->size,
+                        .modified = listed->modified};
     return wal_name_parse(out->text.text, &out->name);
 }
 
@@ -36,6 +37,7 @@ static char *key_before(const char *from)
 
 err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *out)
 {
+    TRY(archive_load_branch(a));
     AUTO_FREE char *after = key_before(from);
     size_t wanted = limit ? out->count + limit : SIZE_MAX;
     for (size_t page = MIN(limit, LISTING_PAGE); out->count < wanted; page = LISTING_PAGE) {
@@ -44,7 +46,8 @@ err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *o
                        &listing));
         VEC_EACH (listed, &listing) {
             wal_object object;
-            if (out->count < wanted && parse_key(listed, &object))
+            if (out->count < wanted && parse_key(listed, &object) &&
+                !archive_inherits(a, object.name.timeline))
                 VEC_PUSH(out, object);
         }
         if (page == 0 || listing.count < page)
@@ -57,12 +60,6 @@ err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *o
 char *wal_object_key(const char *name)
 {
     return str_format(WAL_FOLDER "%s" CODEC_EXTENSION, name);
-}
-
-err *wal_object_exists(archive *a, const char *name, bool *exists)
-{
-    AUTO_FREE char *key = wal_object_key(name);
-    return store_exists(a->store, key, exists);
 }
 
 typedef struct {
@@ -102,6 +99,18 @@ err *wal_object_read(archive *a, const char *name, sink out)
     inspection seen = {.out = out, .limit = HISTORY_FILE_LIMIT};
     if (!wal_name_parse(name, &seen.name))
         return err_new(ERR_INVALID, "\"%s\" is not the name of a WAL file", name);
+    wal_route route;
+    cluster_identity owner;
+    blanker cut = {out, UINT64_MAX};
+    TRY(archive_route(a, &seen.name, &route));
+    if (!route.holder)
+        return err_new(ERR_NOT_FOUND, "%s is no part of branch %s", name, a->branch_name);
+    if (route.holder != a && holds_segment(&seen)) {
+        TRY(archive_owner(a, &owner));
+        cut.kept = route.usable_until - wal_name_start(&seen.name, owner.segment_size);
+        seen.out = blanker_sink(&cut);
+    }
+    a = route.holder;
     AUTO_FREE char *key = wal_object_key(name);
     decoder *d = decoder_new((sink){inspect, &seen});
     err *e = download_object(a->engine, a->store, key, decoder_sink(d));

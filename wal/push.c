@@ -14,6 +14,8 @@
 #include "storage/upload.h"
 #include "wal/compare.h"
 #include "wal/objects.h"
+#include "wal/role.h"
+#include "wal/stamp.h"
 
 typedef struct {
     archive *archive;
@@ -104,6 +106,8 @@ static err *compress(void *task)
     err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
     if (!e)
         e = encoder_finish(p->encoder);
+    if (!e && p->name.kind == WAL_SEGMENT)
+        e = stamp_write(p->path, upload_sink(u));
     p->content = hasher_finish(p->hasher);
     p->extent = wal_reader_extent(p->reader);
     p->was_multipart = upload_is_multipart(u);
@@ -243,7 +247,18 @@ static err *open_and_push(push *p)
     if (fstat(p->fd, &status) != 0)
         return err_errno("examine it");
     p->size = (uint64_t)status.st_size;
-    return holds_records(p) ? push_segment(p) : push_text_file(p);
+    AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
+    TRY(role_check_writer(p->archive, data_directory));
+    TRY(archive_load_branch(p->archive));
+    if (!archive_inherits(p->archive, p->name.timeline))
+        return holds_records(p) ? push_segment(p) : push_text_file(p);
+    /* The parent has what the other kinds of file say, up to the fork. */
+    if (p->name.kind != WAL_SEGMENT)
+        return NULL;
+    return err_hint(
+        err_new(ERR_INVALID, "timeline %u belongs to the parent of branch %s", p->name.timeline,
+                p->archive->branch_name),
+        "only a server made by `wal-c branch create` or `wal-c restore --branch` writes to a branch");
 }
 
 err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome)

@@ -1,78 +1,136 @@
 #include "wal/replay.h"
 
-#include "postgres/wal_record.h"
+#include "wal/stamp.h"
 
 /* Bounds what a bulk load without commits can add to a restore. */
 #define MAX_SEGMENTS_SEARCHED 8
-
-typedef struct {
-    sink out;
-    uint64_t usable; /* bytes still to pass on unchanged */
-} cutter;
-
-static err *cut(void *context, const void *data, size_t length)
-{
-    static const char zeros[64 * KIB];
-    cutter *c = context;
-    size_t kept = MIN(length, c->usable);
-    c->usable -= kept;
-    if (kept > 0)
-        TRY(sink_write(c->out, data, kept));
-    for (size_t done = kept; done < length; done += sizeof zeros)
-        TRY(sink_write(c->out, zeros, MIN(length - done, sizeof zeros)));
-    return NULL;
-}
 
 err *replay_segment(archive *a, segment_source source, lsn start, uint32_t segment_size, sink out)
 {
     label name = label_of("%s%s", segment_name(source.timeline, start, segment_size).text,
                           source.partial ? ".partial" : "");
-    return wal_object_read(a, name.text, (sink){cut, &(cutter){out, source.usable_until - start}});
+    return wal_object_read(a, name.text, blanker_sink(&(blanker){out, source.usable_until - start}));
 }
 
-err *replay_records(archive *a, const timeline_tree *tree, const history *h, lsn from, lsn until,
-                    const wal_visitor *visitor)
+err *replay_enough(void)
 {
-    uint32_t size = tree->segment_size;
-    wal_reader *reader = wal_reader_new(visitor);
-    err *e = NULL;
-    for (lsn start = segment_start(from, size); !e && start < until; start += size) {
-        segment_source source = timeline_segment_source(tree, h, start);
-        source.usable_until = MIN(source.usable_until, until);
-        label name = segment_name(history_segment_owner(h, start, size), start, size);
-        e = source.timeline ? replay_segment(a, source, start, size, wal_reader_sink(reader))
-                            : err_new(ERR_NOT_FOUND, "WAL segment %s is not in the archive", name.text);
+    return err_new(ERR_ENOUGH, "seen enough");
+}
+
+typedef struct {
+    const wal_visitor *visitor;
+    lsn until;
+} bounded_visit;
+
+static err *visit_within(void *context, const wal_record *record)
+{
+    const bounded_visit *v = context;
+    if (record->start < v->until)
+        TRY(v->visitor->visit(v->visitor->context, record));
+    return record->end >= v->until ? replay_enough() : NULL;
+}
+
+static err *read_segments(const wal_path *path, lsn start, lsn until, wal_reader *reader)
+{
+    uint32_t size = path->tree->segment_size;
+    for (; start < until || wal_reader_is_within_record(reader); start += size) {
+        segment_source source = timeline_segment_source(path->tree, path->history, start);
+        label name = timeline_segment_name(path->tree, path->history, start);
+        if (!source.timeline)
+            return start < until ? err_new(ERR_NOT_FOUND, "WAL segment %s is not in the archive", name.text)
+                                 : NULL;
+        TRY(replay_segment(path->archive, source, start, size, wal_reader_sink(reader)));
         wal_extent extent = wal_reader_extent(reader);
-        if (!e && extent.stopped && source.usable_until == start + size)
-            e = err_new(ERR_CORRUPT, "WAL segment %s is damaged at %s: %s", name.text,
-                        format_lsn(extent.sound_until).text, extent.stopped);
+        if (source.usable_until < start + size)
+            break;
+        if (extent.stopped)
+            return err_new(ERR_CORRUPT, "WAL segment %s is damaged at %s: %s", name.text,
+                           format_lsn(extent.sound_until).text, extent.stopped);
     }
-    wal_reader_free(reader);
-    return e;
-}
-
-static err *note_commit(void *context, const wal_record *record)
-{
-    last_commit *last = context;
-    instant time = 0;
-    if (wal_record_commit_time(record, &time))
-        *last = (last_commit){true, record->start, time, last->searched_from};
     return NULL;
 }
 
-err *replay_last_commit(archive *a, const timeline_tree *tree, const history *h, lsn until, last_commit *out)
+err *replay_records(const wal_path *path, lsn from, lsn until, const wal_visitor *visitor)
 {
-    uint32_t size = tree->segment_size;
-    *out = (last_commit){.searched_from = round_up(until, size)};
-    for (int searched = 0; !out->found && searched < MAX_SEGMENTS_SEARCHED && out->searched_from > 0;
+    wal_reader *reader =
+        wal_reader_new(&(wal_visitor){visit_within, &(bounded_visit){visitor, until}, visitor->keep});
+    err *e = read_segments(path, segment_start(from, path->tree->segment_size), until, reader);
+    wal_reader_free(reader);
+    return err_ignore(ERR_ENOUGH, e);
+}
+
+typedef struct {
+    wal_tail *tail;
+    lsn until;
+    uint32_t segment_size;
+} tail_search;
+
+static err *note_in_tail(void *context, const wal_record *record)
+{
+    const tail_search *search = context;
+    wal_tail *tail = search->tail;
+    transaction_end ended;
+    instant time = 0;
+    if (record->end > search->until)
+        return NULL;
+    if (record->start > tail->last_record) {
+        tail->last_record = record->start;
+        tail->end = wal_record_next(record, search->segment_size);
+    }
+    if (wal_record_transaction_end(record, &ended) && ended.committed) {
+        tail->last_commit = record->start;
+        tail->commit_time = ended.time;
+    }
+    if (wal_record_time(record, &time))
+        tail->latest_time = MAX(tail->latest_time, time);
+    return NULL;
+}
+
+err *replay_tail(const wal_path *path, lsn until, wal_tail *out)
+{
+    uint32_t size = path->tree->segment_size;
+    *out = (wal_tail){.searched_from = round_up(until, size)};
+    wal_visitor visitor = {note_in_tail, &(tail_search){out, until, size}, KIB};
+    for (int searched = 0; !out->last_commit && (searched < MAX_SEGMENTS_SEARCHED || !out->last_record);
          searched++) {
         lsn start = out->searched_from - size;
-        if (!timeline_segment_source(tree, h, start).timeline)
+        if (out->searched_from == 0 || !timeline_segment_source(path->tree, path->history, start).timeline)
             break;
+        TRY(replay_records(path, start, MIN(out->searched_from, until), &visitor));
         out->searched_from = start;
-        /* The next segment may hold the end of a commit record. */
-        TRY(replay_records(a, tree, h, start, MIN(start + 2 * (lsn)size, until),
-                           &(wal_visitor){note_commit, out, 32}));
     }
     return NULL;
+}
+
+err *replay_complete_until(const wal_path *path, lsn until, const wal_tail *tail, instant *out)
+{
+    uint32_t size = path->tree->segment_size;
+    segment_source last = timeline_segment_source(path->tree, path->history, segment_start(until - 1, size));
+    instant finished = 0;
+    if (until % size == 0 && last.usable_until == until && !last.partial)
+        TRY(stamp_read(path->archive, segment_name(last.timeline, until - 1, size).text, &finished));
+    *out = MAX(tail->latest_time, finished);
+    return NULL;
+}
+
+typedef struct {
+    lsn from;
+    instant time;
+} time_search;
+
+static err *note_first_time(void *context, const wal_record *record)
+{
+    time_search *search = context;
+    return record->start >= search->from && wal_record_time(record, &search->time) ? replay_enough() : NULL;
+}
+
+err *replay_first_time(const wal_path *path, lsn from, instant *out)
+{
+    time_search search = {.from = from};
+    lsn until = MIN(timeline_reach(path->tree, path->history, from).end,
+                    from + MAX_SEGMENTS_SEARCHED * (lsn)path->tree->segment_size);
+    err *e = until > from ? replay_records(path, from, until, &(wal_visitor){note_first_time, &search, KIB})
+                          : NULL;
+    *out = search.time;
+    return e;
 }

@@ -24,7 +24,7 @@ static int compare_ids(const void *a, const void *b)
 timeline *timeline_tree_add(timeline_tree *tree, timeline_id id)
 {
     if (!timeline_tree_find(tree, id)) {
-        timeline added = {.id = id};
+        timeline added = {.id = id, .ends_at = LSN_NEVER};
         VEC_PUSH(&added.history, (history_span){id, 0, LSN_NEVER});
         VEC_PUSH(&tree->timelines, added);
         VEC_SORT(&tree->timelines, compare_ids);
@@ -48,6 +48,7 @@ static void add_object(timeline_tree *tree, const wal_object *object, timeline_d
     if (detail == TIMELINES_ONLY || start == LSN_NEVER)
         return;
     t->stored_bytes += object->size;
+    t->last_stored = MAX(t->last_stored, object->modified);
     if (object->name.kind == WAL_SEGMENT)
         timeline_add_segment(t, start, tree->segment_size);
     else if (object->name.kind == WAL_PARTIAL)
@@ -71,7 +72,7 @@ static err *list_timelines(archive *a, timeline_detail detail, timeline_tree *tr
 static err *load_history(void *a, size_t index, void *timelines)
 {
     timeline *t = (timeline *)timelines + index;
-    if (!t->has_history_file)
+    if (!t->has_history_file || archive_inherits(a, t->id))
         return NULL;
     history loaded;
     TRY(wal_object_history(a, t->id, &loaded));
@@ -95,12 +96,24 @@ static void infer_ancestors(timeline_tree *tree, timeline_id descendant)
     }
 }
 
-err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
+static void inherit(timeline_tree *tree, const timeline *original, lsn until, lsn fork)
 {
-    cluster_identity owner;
-    *out = (timeline_tree){0};
-    TRY(archive_owner(a, &owner));
-    out->segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
+    timeline *t = timeline_tree_add(tree, original->id);
+    t->has_history_file = original->has_history_file;
+    t->ends_at = MIN(original->ends_at, fork);
+    t->history.count = 0;
+    VEC_EACH (span, &original->history)
+        VEC_PUSH(&t->history, *span);
+    VEC_EACH (run, &original->runs)
+        if (run->begin < until)
+            VEC_PUSH(&t->runs, (wal_run){run->begin, MIN(run->end, round_up(until, tree->segment_size))});
+    VEC_EACH (partial, &original->partials)
+        if (*partial < until)
+            VEC_PUSH(&t->partials, *partial);
+}
+
+static err *load_own(archive *a, timeline_detail detail, timeline_tree *out)
+{
     err *e = list_timelines(a, detail, out);
     if (!e)
         e = run_for_each(a->engine->size.download_connections, out->timelines.items, out->timelines.count,
@@ -112,6 +125,33 @@ err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
     for (size_t i = 0; i < out->timelines.count; i++)
         infer_ancestors(out, out->timelines.items[i].id);
     return NULL;
+}
+
+err *timeline_tree_load_branch(archive *a, timeline_detail detail, const timeline_tree *parent,
+                               timeline_tree *out)
+{
+    *out = (timeline_tree){.segment_size = parent->segment_size};
+    VEC_EACH (span, &a->branch.inherited) {
+        const timeline *original = timeline_tree_find(parent, span->timeline);
+        if (original)
+            inherit(out, original, span->end, branch_fork(&a->branch));
+    }
+    return load_own(a, detail, out);
+}
+
+err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
+{
+    cluster_identity owner;
+    *out = (timeline_tree){0};
+    TRY(archive_owner(a, &owner));
+    out->segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
+    if (!a->parent)
+        return load_own(a, detail, out);
+    timeline_tree parent;
+    TRY(timeline_tree_load(a->parent, detail, &parent));
+    err *e = timeline_tree_load_branch(a, detail, &parent, out);
+    timeline_tree_free(&parent);
+    return e;
 }
 
 void timeline_tree_free(timeline_tree *tree)
@@ -146,19 +186,25 @@ static bool has_partial(const timeline *t, lsn start)
     return false;
 }
 
+label timeline_segment_name(const timeline_tree *tree, const history *h, lsn position)
+{
+    uint32_t size = tree->segment_size;
+    return segment_name(history_segment_owner(h, segment_start(position, size), size), position, size);
+}
+
 segment_source timeline_segment_source(const timeline_tree *tree, const history *h, lsn start)
 {
     lsn end = start + tree->segment_size;
     for (size_t i = h->count; i-- > 0;) {
         const history_span *span = &h->items[i];
         const timeline *t = timeline_tree_find(tree, span->timeline);
-        if (!t || span->begin >= end || span->end <= start)
+        if (!t || span->begin >= end || MIN(span->end, t->ends_at) <= start)
             continue;
         const wal_run *run = run_from(t, start);
         if (run && run->begin <= start)
-            return (segment_source){t->id, false, MIN(span->end, end)};
+            return (segment_source){t->id, false, MIN(MIN(span->end, t->ends_at), end)};
         if (span->end < end && has_partial(t, start))
-            return (segment_source){t->id, true, span->end};
+            return (segment_source){t->id, true, MIN(span->end, t->ends_at)};
     }
     return (segment_source){0};
 }

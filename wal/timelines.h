@@ -22,7 +22,10 @@ typedef struct {
     history history;
     VEC(wal_run) runs;
     VEC(lsn) partials; /* where its .partial segments start */
+    /* Of the archive's own objects. The time is for display only. */
     uint64_t stored_bytes;
+    instant last_stored;
+    lsn ends_at; /* a branch's fork, if the timeline is inherited; else LSN_NEVER */
 } timeline;
 
 typedef struct {
@@ -36,6 +39,9 @@ typedef enum {
 } timeline_detail;
 
 MUST_USE err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out);
+/* The same for a loaded branch whose parent's tree is at hand. */
+MUST_USE err *timeline_tree_load_branch(archive *a, timeline_detail detail, const timeline_tree *parent,
+                                        timeline_tree *out);
 void timeline_tree_free(timeline_tree *tree);
 /* NULL if the archive shows no trace of it. */
 timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id);
@@ -43,6 +49,9 @@ timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id);
 timeline *timeline_tree_add(timeline_tree *tree, timeline_id id);
 /* Segments must come in order. */
 void timeline_add_segment(timeline *t, lsn start, uint32_t segment_size);
+
+/* The name of the file that recovery along this ancestry asks for to read `position`. */
+label timeline_segment_name(const timeline_tree *tree, const history *h, lsn position);
 
 /* Where recovery finds the WAL of one segment. */
 typedef struct {

@@ -7,20 +7,20 @@
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
-static err *read_metadata(archive *a, listed_backup *backup)
+err *catalog_metadata(archive *a, const char *name, json_t **out)
 {
-    AUTO_FREE char *key = backup_key(backup->name, "metadata.json");
+    AUTO_FREE char *key = backup_key(name, "metadata.json");
     AUTO_BUF buf text = {0};
     TRY(store_get(a->store, key, 64 * MIB, &text));
-    TRY(err_wrap(json_parse(&text, &backup->metadata), "%s", key));
-    return json_is_object(backup->metadata) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
+    TRY(err_wrap(json_parse(&text, out), "%s", key));
+    return json_is_object(*out) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
 }
 
 /* No restore needs this object, so its loss must not hide the backups. */
 static err *load_metadata(void *context, size_t index, void *items)
 {
     listed_backup *backup = (listed_backup *)items + index;
-    err *e = read_metadata(context, backup);
+    err *e = catalog_metadata(context, backup->name, &backup->metadata);
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "no details of backup %s", backup->name));
@@ -45,6 +45,7 @@ static int compare_listed(const void *a, const void *b)
 err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
 {
     AUTO_LISTING store_listing objects = {0};
+    TRY(archive_load_branch(a));
     TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &objects));
     VEC_EACH (object, &objects) {
         const char *file = object->key + strlen(BACKUP_FOLDER);
@@ -71,7 +72,7 @@ err *catalog_get(archive *a, const char *name, backup_info *out)
 {
     AUTO_FREE char *key = sentinel_key(name);
     AUTO_BUF buf text = {0};
-    *out = (backup_info){.name = str_copy(name)};
+    *out = (backup_info){.home = a, .name = str_copy(name)};
     TRY(store_get(a->store, key, SENTINEL_LIMIT, &text));
     return err_wrap(sentinel_decode(&text, out), "%s/%s", store_location(a->store), key);
 }
@@ -110,8 +111,13 @@ err *catalog_load(archive *a, catalog *out)
         if (backup->name)
             out->items[usable++] = *backup;
     out->count = usable;
-    VEC_SORT(out, compare_by_position);
+    catalog_sort(out);
     return NULL;
+}
+
+void catalog_sort(catalog *backups)
+{
+    VEC_SORT(backups, compare_by_position);
 }
 
 void catalog_free(catalog *backups)

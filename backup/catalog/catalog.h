@@ -18,7 +18,10 @@ typedef VEC(backup_info) catalog;
 
 /* By start LSN. A backup whose sentinel is damaged is left out with a warning. */
 MUST_USE err *catalog_load(archive *a, catalog *out);
+void catalog_sort(catalog *backups);
 void catalog_free(catalog *backups);
 
+/* A backup's metadata.json. */
+MUST_USE err *catalog_metadata(archive *a, const char *name, json_t **out);
 /* ERR_NOT_FOUND if there is none. Free `out` after a failure too. */
 MUST_USE err *catalog_get(archive *a, const char *name, backup_info *out);

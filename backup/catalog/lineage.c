@@ -5,27 +5,56 @@
 #include "base/text.h"
 
 typedef struct {
-    archive *archive;
     timeline_detail detail;
+    const lineage *parent; /* NULL for the main archive */
 } load_request;
 
 static err *load_half(void *context, size_t half, void *items)
 {
     const load_request *request = context;
     lineage *model = items;
-    return half == 0 ? timeline_tree_load(request->archive, request->detail, &model->tree)
-                     : catalog_load(request->archive, &model->backups);
+    if (half == 0)
+        return catalog_load(model->archive, &model->backups);
+    return request->parent ? timeline_tree_load_branch(model->archive, request->detail,
+                                                       &request->parent->tree, &model->tree)
+                           : timeline_tree_load(model->archive, request->detail, &model->tree);
 }
 
-err *lineage_load(archive *a, timeline_detail detail, lineage *out)
+static err *load(archive *a, const load_request *request, lineage *out)
 {
-    *out = (lineage){0};
-    TRY(run_for_each(2, out, 2, load_half, &(load_request){a, detail}));
+    *out = (lineage){.archive = a};
+    TRY(archive_load_branch(a));
+    TRY(run_for_each(2, out, 2, load_half, (void *)request));
+    if (request->parent) {
+        VEC_EACH (backup, &request->parent->backups)
+            if (backup_lies_on(backup, &a->branch.inherited))
+                VEC_PUSH(&out->backups, backup_info_copy(backup));
+        catalog_sort(&out->backups);
+    }
     VEC_EACH (backup, &out->backups) {
         timeline_tree_add(&out->tree, backup->timeline);
         timeline_tree_add(&out->tree, backup->finish_timeline);
     }
     return NULL;
+}
+
+err *lineage_load(archive *a, timeline_detail detail, lineage *out)
+{
+    *out = (lineage){0};
+    TRY(archive_load_branch(a));
+    if (!a->parent)
+        return load(a, &(load_request){detail, NULL}, out);
+    lineage parent;
+    err *e = lineage_load(a->parent, detail, &parent);
+    if (!e)
+        e = load(a, &(load_request){detail, &parent}, out);
+    lineage_free(&parent);
+    return e;
+}
+
+err *lineage_load_branch(archive *a, const lineage *parent, lineage *out)
+{
+    return load(a, &(load_request){TIMELINES_WITH_WAL, parent}, out);
 }
 
 void lineage_free(lineage *model)
@@ -48,6 +77,14 @@ const backup_info *lineage_newest_backup(const lineage *model, const history *h,
             return backup;
     }
     return NULL;
+}
+
+const timeline *lineage_newest_timeline(const lineage *model, const backup_info *backup)
+{
+    const timeline *t = VEC_LAST(&model->tree.timelines);
+    while (t->id != backup->finish_timeline && !backup_lies_on(backup, &t->history))
+        t--;
+    return t;
 }
 
 err *lineage_find_backup(const lineage *model, const char *name, const backup_info **out)

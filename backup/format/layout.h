@@ -11,6 +11,8 @@
 
 /* The settings that a restored server's hooks read. They hold secrets, so no backup takes them. */
 #define RESTORED_SETTINGS_FILE "wal-c.conf"
+/* A standby's password for its primary. Likewise. */
+#define PRIMARY_PASSWORD_FILE "wal-c.pgpass"
 /* Marks an unfinished restore. It becomes pg_control in the last step. */
 #define RESTORING_FILE "wal-c.restoring"
 /* Inside a backup, the configuration that its server kept outside the data directory. */

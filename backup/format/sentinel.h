@@ -6,6 +6,7 @@
 #include "postgres/lsn.h"
 
 typedef struct {
+    archive *home; /* that holds it; set by the catalog */
     char *name;
     lsn start, finish;
     timeline_id timeline, finish_timeline;
@@ -21,6 +22,12 @@ typedef struct {
     bool from_standby;
     uint64_t damaged_pages;
 } backup_info;
+
+/* The time up to which the backup and its own WAL are known to hold every commit; 0 if unknown. */
+static inline instant backup_complete_until(const backup_info *backup)
+{
+    return backup->from_standby ? 0 : backup->start_time;
+}
 
 backup_info backup_info_copy(const backup_info *backup);
 void backup_info_free(backup_info *backup);

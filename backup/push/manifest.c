@@ -68,8 +68,8 @@ err *manifest_check_parts(archive *a, const char *backup, const backup_index *in
 {
     AUTO_FREE char *folder = backup_key(backup, "");
     AUTO_LISTING store_listing stored = {0};
-    /* Each part has an index object, and then there are the index's root and the two metadata files. */
-    size_t written = 2 * index->parts.count + 3;
+    /* Each part has an index object, and then there are the root, the names and two metadata files. */
+    size_t written = 2 * index->parts.count + 4;
     TRY(store_list(a->store, &(store_query){.prefix = folder}, &stored));
     if (stored.count != written)
         return err_hint(

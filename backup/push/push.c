@@ -4,6 +4,7 @@
 #include "backup/catalog/lease.h"
 #include "backup/format/layout.h"
 #include "backup/push/manifest.h"
+#include "backup/push/names.h"
 #include "backup/push/packer.h"
 #include "backup/push/saved_config.h"
 #include "backup/push/wal_wait.h"
@@ -16,6 +17,7 @@
 #include "postgres/local_server.h"
 #include "wal/objects.h"
 #include "wal/push.h"
+#include "wal/role.h"
 
 #define WATCH_SECONDS 1.0
 #define NEW_START_POLL_SECONDS 2.0
@@ -62,6 +64,7 @@ static err *prepare(backup_run *run)
         return err_errno("resolve \"%s\"", directory);
     if (*location == '/' && path_is_within(location, run->files.root))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location);
+    TRY(role_check_writer(run->archive, run->files.root));
     TRY(local_server_connect(run->files.root, &run->cluster, &run->request->connection, &run->server));
     TRY(session_in_recovery(run->server, &run->backup->from_standby));
     TRY(require_archiving(run));
@@ -181,6 +184,12 @@ static err *renew_lease(void *argument)
     return lease_renew(((backup_run *)argument)->lease);
 }
 
+static err *store_names(void *argument)
+{
+    const backup_run *run = argument;
+    return names_store(run->archive, run->backup->name, run->server, &run->index.databases);
+}
+
 static err *pack_data(backup_run *run, packer_job *job)
 {
     TRY(source_scan(&run->files, run->index.tablespace_folder));
@@ -242,6 +251,8 @@ static err *store_everything(backup_run *run)
 {
     backup_info *backup = run->backup;
     TRY(describe_cluster(run));
+    /* A backup downloads nothing, so those threads are free. */
+    pool_submit(run->archive->engine->downloads, &run->group, store_names, run);
     run->checker = page_checker_new(&run->cluster, backup->start);
     packer_job job = {run->archive, &run->group, backup->name, &run->index, run->checker, NULL};
     timer_start(&run->watch, &run->group, WATCH_SECONDS, watch_server, run);

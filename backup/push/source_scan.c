@@ -12,6 +12,7 @@
 #include "base/staged.h"
 #include "postgres/control.h"
 #include "postgres/data_files.h"
+#include "wal/role.h"
 
 /* The directories from the root down to the one being listed, to notice links that lead back up. */
 typedef struct ancestor {
@@ -35,6 +36,7 @@ static bool is_ours(const char *path)
 {
     return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
            text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
+           text_equal(path, PRIMARY_PASSWORD_FILE) || text_equal(path, ROLE_FILE) ||
            text_equal(path, CONTROL_PATH);
 }
 

@@ -59,13 +59,16 @@ static err *make_link(const destination *d, const char *link, const char *locati
 err *destination_open(destination *d)
 {
     TRY(lock_root(d));
-    /* The root comes last: once it is marked, only a marked tablespace counts as its own. */
+    /* Once the root is marked, only a marked or empty tablespace counts as its own. */
+    if (!d->reused)
+        TRY(mark_unfinished(d, d->root));
     VEC_EACH (place, &d->tablespaces)
         TRY(mark_unfinished(d, place->folder));
-    TRY(mark_unfinished(d, d->root));
-    TRY(remove_control_file(d));
-    if (d->reused)
-        TRY(stale_keep_unarchived_wal(d));
+    if (d->reused) {
+        TRY(mark_unfinished(d, d->root));
+        TRY(remove_control_file(d));
+        TRY(stale_prepare_wal(d));
+    }
     VEC_EACH (place, &d->tablespaces)
         TRY(make_link(d, place->link, place->location));
     if (d->wal_directory)
@@ -111,15 +114,21 @@ err *destination_settle(destination *d)
     return run_for_each(SYNC_THREADS, d->directories.items, d->directories.count, sync_directory, NULL);
 }
 
+err *destination_control(const destination *d, control *out)
+{
+    AUTO_FREE char *marker = path_join(d->root, RESTORING_FILE);
+    AUTO_BUF buf bytes = {0};
+    TRY(file_read_all(marker, &bytes));
+    return err_wrap(control_parse(&bytes, out), "the backup's pg_control");
+}
+
 err *destination_commit(destination *d)
 {
     AUTO_FREE char *marker = path_join(d->root, RESTORING_FILE);
     AUTO_FREE char *control_path = path_join(d->root, CONTROL_PATH);
     AUTO_FREE char *control_directory = path_parent(control_path);
-    AUTO_BUF buf bytes = {0};
     control parsed;
-    TRY(file_read_all(marker, &bytes));
-    TRY(err_wrap(control_parse(&bytes, &parsed), "the backup's pg_control"));
+    TRY(destination_control(d, &parsed));
     TRY(dir_sync(d->root));
     if (rename(marker, control_path) != 0)
         return err_errno("create \"%s\"", control_path);
@@ -143,6 +152,8 @@ void destination_free(destination *d)
         free(place->folder);
     }
     VEC_FREE(&d->tablespaces);
+    strings_free(&d->mapped_from);
+    strings_free(&d->mapped_to);
     strings_free(&d->directories);
     stale_files_free(d->stale);
     file_close(&d->lock_fd);

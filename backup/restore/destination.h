@@ -5,12 +5,15 @@
 #pragma once
 
 #include "backup/format/sentinel.h"
+#include "postgres/control.h"
 
 typedef struct {
     const char *directory;
     strings tablespace_mappings; /* "OLD=NEW", with \= for an equals sign in a path */
     const char *wal_directory;   /* NULL keeps pg_wal inside */
     bool delta;                  /* may reuse a stopped directory of the same cluster */
+    bool ignore_space;
+    bool replays_wal; /* which may create tablespaces that the backup does not have */
 } destination_request;
 
 typedef struct {
@@ -23,6 +26,7 @@ typedef struct {
     char *root;
     char *wal_directory;
     VEC(tablespace_place) tablespaces;
+    strings mapped_from, mapped_to;
     bool reused; /* it holds files already, which count only where their content is right */
 
     /* Once open. */
@@ -34,12 +38,16 @@ typedef struct {
 /* Decides where everything goes and whether it may, changing nothing. Free `out` after a failure too. */
 MUST_USE err *destination_plan(const destination_request *request, const backup_info *backup,
                                const backup_index *index, destination *out);
+/* The sum over its file systems. False if unknown. */
+bool destination_free_space(const destination *d, uint64_t *bytes);
 /* Locks the directory, marks it as unfinished and makes the links. */
 MUST_USE err *destination_open(destination *d);
 /* Creates a directory entry, or says where a file's bytes go; `*path` stays NULL if nowhere. */
 MUST_USE err *destination_place(destination *d, const index_entry *entry, char **path);
 /* Once every file is written: removes what the backup does not have, and syncs the directories. */
 MUST_USE err *destination_settle(destination *d);
+/* The pg_control that has been written but is not in place yet. */
+MUST_USE err *destination_control(const destination *d, control *out);
 /* Puts pg_control in place. */
 MUST_USE err *destination_commit(destination *d);
 void destination_free(destination *d);

@@ -1,10 +1,13 @@
 /* Deciding whether a restore may use its directories. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "backup/format/layout.h"
 #include "backup/restore/destination.h"
 #include "base/file.h"
+#include "base/log.h"
+#include "base/machine.h"
 #include "base/staged.h"
 #include "postgres/control.h"
 #include "postgres/server.h"
@@ -105,12 +108,14 @@ static err *split_mapping(const char *mapping, char **from, char **to)
     return NULL;
 }
 
-static err *apply_mapping(const char *mapping, const backup_index *index, destination *d)
+static err *apply_mapping(const char *mapping, bool replays_wal, const backup_index *index, destination *d)
 {
     AUTO_FREE char *from = NULL;
     AUTO_FREE char *to = NULL;
     AUTO_STRINGS strings known = {0};
     TRY(split_mapping(mapping, &from, &to));
+    strings_add(&d->mapped_from, str_copy(from));
+    strings_add(&d->mapped_to, str_copy(to));
     for (size_t i = 0; i < index->tablespaces.count; i++) {
         strings_add(&known, path_absolute(index->tablespaces.items[i].text));
         if (text_equal(*VEC_LAST(&known), from)) {
@@ -119,8 +124,20 @@ static err *apply_mapping(const char *mapping, const backup_index *index, destin
         }
     }
     AUTO_FREE char *list = strings_join(&known, ", ");
-    return err_hint(err_new(ERR_INVALID, "the backup has no tablespace at \"%s\"", from),
-                    "its tablespaces: %s", *list ? list : "none");
+    err *e = err_new(ERR_INVALID, "the backup has no tablespace at \"%s\" (it has %s)", from,
+                     *list ? list : "none");
+    if (!replays_wal)
+        return e;
+    log_and_free(LOG_WARNING, err_hint(e, "the mapping applies if the WAL creates one there"));
+    return NULL;
+}
+
+/* A tablespace inside the old data directory moves with it. */
+static char *default_location(const char *original, const backup_info *backup, const destination *d)
+{
+    AUTO_FREE char *old_root = str_format("%s/", backup->data_directory ? backup->data_directory : "?");
+    return text_starts_with(original, old_root) ? path_join(d->root, original + strlen(old_root))
+                                                : str_copy(original);
 }
 
 static err *plan_tablespaces(const destination_request *request, const backup_info *backup,
@@ -128,9 +145,9 @@ static err *plan_tablespaces(const destination_request *request, const backup_in
 {
     VEC_EACH (tablespace, &index->tablespaces)
         VEC_PUSH(&d->tablespaces, (tablespace_place){str_format("pg_tblspc/%u", tablespace->oid),
-                                                     str_copy(tablespace->text), NULL});
+                                                     default_location(tablespace->text, backup, d), NULL});
     VEC_EACH (mapping, &request->tablespace_mappings)
-        TRY(apply_mapping(*mapping, index, d));
+        TRY(apply_mapping(*mapping, request->replays_wal, index, d));
     for (size_t i = 0; i < d->tablespaces.count; i++) {
         tablespace_place *place = &d->tablespaces.items[i];
         place->folder = path_join(place->location, index->tablespace_folder);
@@ -148,6 +165,11 @@ static err *plan_wal_directory(const destination_request *request, const backup_
         return NULL;
     bool empty = false;
     d->wal_directory = path_absolute(request->wal_directory);
+    AUTO_FREE char *inside = path_join(d->root, "pg_wal");
+    struct stat status;
+    if (lstat(inside, &status) == 0 && S_ISDIR(status.st_mode))
+        return err_hint(err_new(ERR_CONFLICT, "\"%s\" is a directory, not a link", inside),
+                        "leave out --wal-dir, or move it to the new place and link it first");
     if (path_is_within(d->wal_directory, d->root) && !links_to(d->root, "pg_wal", d->wal_directory))
         return err_new(ERR_INVALID, "the WAL directory \"%s\" lies inside the data directory",
                        d->wal_directory);
@@ -164,4 +186,24 @@ err *destination_plan(const destination_request *request, const backup_info *bac
     TRY(check_root(request, backup, out));
     TRY(plan_tablespaces(request, backup, index, out));
     return plan_wal_directory(request, backup, out);
+}
+
+bool destination_free_space(const destination *d, uint64_t *bytes)
+{
+    AUTO_FREE dev_t *devices = mem_zeroed(d->tablespaces.count + 1, sizeof(dev_t));
+    *bytes = 0;
+    for (size_t i = 0; i <= d->tablespaces.count; i++) {
+        AUTO_FREE char *existing = str_copy(i == 0 ? d->root : d->tablespaces.items[i - 1].location);
+        struct stat status = {0};
+        uint64_t room = 0;
+        while (stat(existing, &status) != 0 && strlen(existing) > 1)
+            str_replace(&existing, path_parent(existing));
+        if (!machine_free_space(existing, &room))
+            return false;
+        devices[i] = status.st_dev;
+        for (size_t j = 0; j < i; j++)
+            room = devices[j] == devices[i] ? 0 : room;
+        *bytes += room;
+    }
+    return true;
 }

@@ -7,10 +7,26 @@
 #include "base/file.h"
 #include "base/log.h"
 
-err *files_plan(archive *a, const backup_info *backup, const destination_request *request, file_restore *out)
+/* What a reused directory holds, and what skipped databases take, is not known yet, so those go unchecked. */
+static err *check_space(const destination_request *request, file_restore *files)
 {
-    const char *location = store_location(a->store);
-    *out = (file_restore){.archive = a, .backup = backup};
+    uint64_t needed = files->backup->size, room = 0;
+    bool known = destination_free_space(&files->destination, &room);
+    files->spare_space = !known ? UINT64_MAX : room - MIN(room, needed);
+    if (!known || room >= needed || request->ignore_space || files->destination.reused ||
+        files->skipped.count > 0)
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "the backup needs %s, and only %s are free",
+                            format_size(needed).text, format_size(room).text),
+                    "make room, or spread it with -T and --wal-dir; on a file system that compresses, "
+                    "--ignore-space goes ahead");
+}
+
+err *files_plan(const backup_info *backup, const destination_request *request, const strings *only_databases,
+                file_restore *out)
+{
+    const char *location = store_location(backup->home->store);
+    *out = (file_restore){.backup = backup};
     if (*location == '/' && path_is_within(location, request->directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to restore into", location);
     if (!backup->has_index)
@@ -20,19 +36,26 @@ err *files_plan(archive *a, const backup_info *backup, const destination_request
     if (backup->damaged_pages > 0)
         log_warning("backup %s holds %" PRIu64 " pages that were already damaged when it was taken",
                     backup->name, backup->damaged_pages);
-    TRY(backup_index_load(a, backup->name, backup->index, &out->index));
-    return destination_plan(request, backup, &out->index, &out->destination);
+    TRY(backup_index_load(backup->home, backup->name, backup->index, &out->index));
+    TRY(selection_make(&out->index, only_databases, &out->skipped));
+    TRY(destination_plan(request, backup, &out->index, &out->destination));
+    return check_space(request, out);
 }
 
-err *files_write(file_restore *files)
+err *files_open(file_restore *files)
 {
     destination *d = &files->destination;
     TRY(destination_open(d));
     log_info("restoring backup %s (%s) into \"%s\"%s", files->backup->name,
              format_size(files->backup->size).text, d->root,
              d->reused ? ", keeping the pages that are right" : "");
-    unpack_job job = {
-        .archive = files->archive, .backup = files->backup->name, .index = &files->index, .destination = d};
+    return NULL;
+}
+
+err *files_write(file_restore *files)
+{
+    destination *d = &files->destination;
+    unpack_job job = {files->backup->home, files->backup->name, &files->index, d, &files->skipped};
     err *e = unpack_backup(&job, &files->totals);
     if (!e)
         e = destination_settle(d);
@@ -41,15 +64,17 @@ err *files_write(file_restore *files)
 
 void files_free(file_restore *files)
 {
+    VEC_FREE(&files->skipped);
     backup_index_free(&files->index);
     destination_free(&files->destination);
 }
 
-static err *fetch(archive *a, const backup_info *backup, const destination_request *request,
-                  unpack_totals *totals)
+static err *fetch(const backup_info *backup, const destination_request *request, unpack_totals *totals)
 {
     file_restore files;
-    err *e = files_plan(a, backup, request, &files);
+    err *e = files_plan(backup, request, &(strings){0}, &files);
+    if (!e)
+        e = files_open(&files);
     if (!e)
         e = files_write(&files);
     if (!e)
@@ -71,7 +96,7 @@ err *backup_fetch(archive *a, const char *name, const destination_request *reque
         e = lineage_find_backup(&model, name, &backup);
     if (!e) {
         out->backup = backup_info_copy(backup);
-        e = fetch(a, backup, request, &out->totals);
+        e = fetch(backup, request, &out->totals);
     }
     lineage_free(&model);
     return err_wrap(e, "fetch backup %s", name);

@@ -1,19 +1,23 @@
 /* Bringing a backup's files back, which is all of `backup-fetch` and the first half of `restore`. */
 #pragma once
 
+#include "backup/restore/selection.h"
 #include "backup/restore/unpack.h"
 
 typedef struct {
-    archive *archive;
     const backup_info *backup;
     backup_index index;
+    skipped_databases skipped;
     destination destination;
+    uint64_t spare_space; /* left once the files are written */
     unpack_totals totals;
 } file_restore;
 
 /* Loads the index and checks the destination, changing nothing. Free `out` after a failure too. */
-MUST_USE err *files_plan(archive *a, const backup_info *backup, const destination_request *request,
-                         file_restore *out);
+MUST_USE err *files_plan(const backup_info *backup, const destination_request *request,
+                         const strings *only_databases, file_restore *out);
+/* From here until `destination_commit`, no server can start in the directory. */
+MUST_USE err *files_open(file_restore *files);
 /* Writes all but pg_control, which `destination_commit` adds. */
 MUST_USE err *files_write(file_restore *files);
 void files_free(file_restore *files);

@@ -16,6 +16,7 @@ typedef struct {
     part_writer *writer;
     const index_entry *entry;
     char *path;
+    bool hollow;
     atomic_int fd;
     atomic_size_t frames_left;
 } output;
@@ -34,13 +35,13 @@ typedef struct {
     size_t at, length; /* in the frame */
 } extent;
 
-part_writer *part_writer_new(const write_context *context, part_index index, char **paths)
+part_writer *part_writer_new(const write_context *context, part_index index, file_place *places)
 {
     part_writer *w = NEW(part_writer);
     *w = (part_writer){context, index, mem_zeroed(index.entries.count, sizeof(output)), 1};
     for (size_t i = 0; i < index.entries.count; i++)
-        w->outputs[i] = (output){w, &index.entries.items[i], paths[i], -1, 0};
-    free(paths);
+        w->outputs[i] = (output){w, &index.entries.items[i], places[i].path, places[i].hollow, -1, 0};
+    free(places);
     return w;
 }
 
@@ -89,7 +90,7 @@ static bool next_extent(const part_writer *w, size_t frame, extent *e)
     for (; i < w->index.entries.count && w->outputs[i].entry->offset < end; i++) {
         const index_entry *entry = w->outputs[i].entry;
         uint64_t from = MAX(begin, entry->offset), to = MIN(end, entry->offset + entry->size);
-        if (w->outputs[i].path && to > from) {
+        if (w->outputs[i].path && !w->outputs[i].hollow && to > from) {
             *e = (extent){&w->outputs[i], from - entry->offset, from - begin, to - from};
             return true;
         }
@@ -159,7 +160,7 @@ static err *finish_output(output *file)
     TRY(cancel_check());
     TRY(open_output(file, &fd));
     mode_t mode = file->entry->mode | 0600;
-    if (fstat(fd, &status) != 0 ||
+    if ((file->hollow && ftruncate(fd, 0) != 0) || fstat(fd, &status) != 0 ||
         ((uint64_t)status.st_size != file->entry->size && ftruncate(fd, (off_t)file->entry->size) != 0) ||
         ((status.st_mode & 0777) != mode && fchmod(fd, mode) != 0))
         return err_errno("finish \"%s\"", file->path);

@@ -14,14 +14,19 @@ typedef struct {
 
 typedef struct part_writer part_writer;
 
-/* Takes over `index`, and `paths`, which says for each entry where it goes, or has NULL to skip it. */
-part_writer *part_writer_new(const write_context *context, part_index index, char **paths);
+typedef struct {
+    char *path;  /* NULL skips the entry */
+    bool hollow; /* it gets its size, but only zeros that take no space */
+} file_place;
+
+/* Takes over `index`, and `places`, which has one for each entry. */
+part_writer *part_writer_new(const write_context *context, part_index index, file_place *places);
 const part_index *part_writer_index(const part_writer *w);
 /* The writer lives until it has been released once more than it was held. */
 void part_writer_hold(part_writer *w);
 void part_writer_release(part_writer *w);
 
-/* Whether the frame has any page of a file that is not skipped. */
+/* Whether the frame has any page of a file that is neither skipped nor hollow. */
 bool part_writer_wants(const part_writer *w, size_t frame);
 /* Whether the files on disk already have every page of the frame. */
 MUST_USE err *part_writer_has(const part_writer *w, size_t frame, bool *has);

@@ -1,50 +1,250 @@
 #include "backup/restore/plan.h"
 
+#include <strings.h>
+
+#include "backup/restore/timeline_choice.h"
+#include "backup/restore/unreachable.h"
 #include "base/log.h"
 
-static label name_on(const lineage *model, const history *h, lsn position)
+typedef struct {
+    const lineage *model;
+    const restore_request *request;
+    const backup_info *named_backup;
+    const timeline *named_timeline;
+    recovery_plan *plan;
+} planner;
+
+static err *look_up_names(planner *p)
 {
-    uint32_t size = model->tree.segment_size;
-    return segment_name(history_segment_owner(h, segment_start(position, size), size), position, size);
+    const char *name = p->request->backup;
+    const backup_info *any = NULL;
+    TRY(lineage_find_backup(p->model, name ? name : LATEST_BACKUP, &any));
+    p->named_backup = name && strcasecmp(name, LATEST_BACKUP) != 0 ? any : NULL;
+    if (!p->request->timeline)
+        return NULL;
+    p->named_timeline = timeline_tree_find(&p->model->tree, p->request->timeline);
+    if (p->named_timeline)
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "the archive has no timeline %u", p->request->timeline),
+                    "`wal-c status` draws the timelines");
 }
 
-static err *check_reach(const lineage *model, const restore_request *request, recovery_plan *plan)
+/* Recovery stays on the oldest timeline that has all it must read, so that its own history names no fork it
+ * never reached. */
+static void narrow_timeline(const planner *p, lsn needed, bool may_end_at_fork)
 {
+    recovery_plan *plan = p->plan;
+    VEC_EACH (span, &plan->timeline->history) {
+        const timeline *t = timeline_tree_find(&p->model->tree, span->timeline);
+        if (t && span->end >= needed + !may_end_at_fork && backup_lies_on(plan->backup, &t->history) &&
+            timeline_reach(&p->model->tree, &t->history, plan->backup->start).end >= needed) {
+            plan->timeline = t;
+            return;
+        }
+    }
+}
+
+static err *choose_backup(planner *p)
+{
+    recovery_plan *plan = p->plan;
     const history *h = &plan->timeline->history;
-    wal_reach reach = timeline_reach(&model->tree, h, plan->backup->start);
-    plan->end = reach.end;
-    if (reach.end < plan->backup->finish)
+    plan->backup = p->named_backup ? p->named_backup : lineage_newest_backup(p->model, h, LSN_NEVER);
+    if (plan->backup && backup_lies_on(plan->backup, h))
+        return NULL;
+    const backup_info *other = p->named_backup;
+    if (!other)
+        TRY(lineage_find_backup(p->model, LATEST_BACKUP, &other));
+    return err_hint(
+        p->named_backup
+            ? err_new(ERR_INVALID, "backup %s does not lead to timeline %u", other->name, plan->timeline->id)
+            : err_new(ERR_INVALID, "no backup leads to timeline %u", plan->timeline->id),
+        "`wal-c status` draws the timelines; --timeline %u follows that of backup %s", other->finish_timeline,
+        other->name);
+}
+
+static err *check_reach(const planner *p, const wal_reach *reach)
+{
+    const restore_request *request = p->request;
+    const recovery_plan *plan = p->plan;
+    label missing = timeline_segment_name(&p->model->tree, &plan->timeline->history, reach->end);
+    label resumes = timeline_segment_name(&p->model->tree, &plan->timeline->history, reach->resumes);
+    if (reach->end < plan->backup->finish)
         return err_hint(err_new(ERR_CORRUPT, "backup %s needs WAL segment %s, which is not in the archive",
-                                plan->backup->name, name_on(model, h, reach.end).text),
+                                plan->backup->name, missing.text),
                         "put the segment back if there is a copy, or name an older backup with --backup");
-    if (reach.gap && !request->accept_gap)
+    if (!reach->resumes || request->target.kind == TARGET_CONSISTENT)
+        return NULL;
+    if (reach->gap && !request->accept_gap && !request->primary)
         return err_hint(
             err_new(ERR_CORRUPT, "the archive has a gap: it lacks WAL segment %s but goes on at %s",
-                    name_on(model, h, reach.end).text, name_on(model, h, reach.resumes).text),
-            "put the segment back if there is a copy; --accept-gap recovers up to %s and gives up "
-            "all that follows",
-            format_lsn(reach.end).text);
-    if (reach.resumes)
-        log_warning("the archive's WAL ends before %s; later segments, from %s, cannot be used",
-                    name_on(model, h, reach.end).text, name_on(model, h, reach.resumes).text);
+                    missing.text, resumes.text),
+            "put the segment back if there is a copy; --accept-gap recovers up to %s and gives up all "
+            "that follows",
+            format_lsn(reach->end).text);
+    log_warning("the archive's WAL ends before %s; later segments, from %s, cannot be used", missing.text,
+                resumes.text);
     return NULL;
+}
+
+static err *fix_last_record(const planner *p)
+{
+    wal_path path = lineage_path(p->model, p->plan->timeline);
+    wal_tail tail;
+    TRY(replay_tail(&path, p->plan->end, &tail));
+    p->plan->last_record = tail.last_record;
+    p->plan->end = tail.end;
+    return tail.last_record ? NULL : err_new(ERR_CORRUPT, "the WAL holds no whole record");
+}
+
+static err *plan_without_search(planner *p)
+{
+    recovery_plan *plan = p->plan;
+    bool to_consistent = p->request->target.kind == TARGET_CONSISTENT;
+    plan->timeline = p->named_timeline;
+    if (!plan->timeline && to_consistent && p->named_backup)
+        plan->timeline = lineage_newest_timeline(p->model, p->named_backup);
+    if (!plan->timeline)
+        TRY(timeline_choose_latest(p->model, &plan->timeline));
+    TRY(choose_backup(p));
+    wal_reach reach = timeline_reach(&p->model->tree, &plan->timeline->history, plan->backup->start);
+    TRY(check_reach(p, &reach));
+    plan->end = to_consistent ? plan->backup->finish : reach.end;
+    if (p->request->new_branch) {
+        /* A standby's backup can end inside the checkpoint record that recovery starts from. */
+        stop_point point = {0};
+        wal_path path = lineage_path(p->model, plan->timeline);
+        if (to_consistent)
+            TRY(target_find(&path, plan->backup->start, reach.end, 0,
+                            &(recovery_target){.kind = TARGET_LSN, .position = plan->end, .before = true},
+                            &point));
+        plan->end = MAX(plan->end, point.end);
+        TRY(fix_last_record(p));
+    }
+    if (!p->request->standby)
+        narrow_timeline(p, plan->end, to_consistent);
+    return NULL;
+}
+
+static const backup_info *backup_ending_by(const planner *p, const recovery_window *window, lsn until,
+                                           instant time)
+{
+    for (size_t i = p->model->backups.count; i-- > 0;) {
+        const backup_info *backup = &p->model->backups.items[i];
+        bool in_window = backup->has_index && backup_lies_on(backup, &window->timeline->history) &&
+                         backup->start >= window->begin && backup->finish <= window->reach.end;
+        if (in_window && (!p->named_backup || backup == p->named_backup) && backup->finish <= until &&
+            backup->finish_time <= time)
+            return backup;
+    }
+    return NULL;
+}
+
+/* `from` spares searching what a newer timeline has shown already. */
+static err *search_window(planner *p, const recovery_window *window, lsn from, stop_point *point)
+{
+    const recovery_target *target = &p->request->target;
+    const backup_info *earliest =
+        target->kind == TARGET_TIME ? backup_ending_by(p, window, LSN_NEVER, target->time) : NULL;
+    from = MAX(from, earliest ? earliest->start : window->begin);
+    *point = (stop_point){0};
+    if ((target->kind == TARGET_TIME && !earliest) || from >= window->reach.end)
+        return NULL;
+    wal_path path = lineage_path(p->model, window->timeline);
+    return target_find(&path, from, window->reach.end, backup_complete_until(window->last), target, point);
+}
+
+static void take_point(const planner *p, const recovery_window *window, const stop_point *point,
+                       lsn *too_early)
+{
+    const backup_info *backup = backup_ending_by(p, window, point->end, INT64_MAX);
+    if (!backup) {
+        *too_early = point->end;
+        return;
+    }
+    recovery_plan *plan = p->plan;
+    plan->backup = backup;
+    plan->timeline = window->timeline;
+    plan->end = point->end;
+    plan->last_record = point->last_record;
+    plan->stops_by_time = point->stopping_record_end && !p->request->new_branch;
+    narrow_timeline(p, plan->stops_by_time ? point->stopping_record_end : point->end, true);
+}
+
+static lsn searched_until(const timeline_list *candidates, size_t index)
+{
+    lsn shared = 0;
+    for (size_t i = 0; i < index; i++) {
+        lsn diverges = timeline_divergence(candidates->items[i], candidates->items[index]);
+        shared = MAX(shared, diverges);
+    }
+    return shared;
+}
+
+static err *search(planner *p, const timeline_list *candidates, lsn *too_early)
+{
+    recovery_windows windows = {0};
+    err *e = NULL;
+    bool settled = false;
+    for (size_t i = 0; i < candidates->count && !e && !settled; i++) {
+        lsn from = p->request->target.kind == TARGET_TIME ? 0 : searched_until(candidates, i);
+        windows.count = 0;
+        lineage_windows(p->model, candidates->items[i], p->named_backup, &windows);
+        for (size_t w = windows.count; w-- > 0 && !e && !settled;) {
+            stop_point point;
+            e = search_window(p, &windows.items[w], from, &point);
+            if (!e && point.found && !(point.in_unused_space && p->plan->backup))
+                take_point(p, &windows.items[w], &point, too_early);
+            settled = p->plan->backup && point.found && !point.in_unused_space;
+        }
+    }
+    VEC_FREE(&windows);
+    return e;
+}
+
+static err *plan_by_search(planner *p)
+{
+    const recovery_target *target = &p->request->target;
+    timeline_list candidates = {0};
+    lsn too_early = 0;
+    err *e = NULL;
+    if (p->named_timeline)
+        VEC_PUSH(&candidates, p->named_timeline);
+    else if (target->kind == TARGET_TIME)
+        e = timelines_live_at(p->model, target->time, &candidates);
+    else
+        for (size_t i = p->model->tree.timelines.count; i-- > 0;)
+            VEC_PUSH(&candidates, &p->model->tree.timelines.items[i]);
+    if (!e)
+        e = search(p, &candidates, &too_early);
+    VEC_FREE(&candidates);
+    if (e || p->plan->backup)
+        return e;
+    return target_unreachable(p->model, p->named_timeline, p->named_backup, target, too_early);
+}
+
+/* The same LSN or xid means something else on each side of a fork. */
+static void mention_other_timelines(const planner *p)
+{
+    target_kind kind = p->request->target.kind;
+    if (p->named_timeline || (kind != TARGET_NONE && kind != TARGET_LSN && kind != TARGET_XID))
+        return;
+    const timeline *followed = p->plan->timeline;
+    VEC_EACH (other, &p->model->tree.timelines) {
+        lsn diverges = other == followed ? LSN_NEVER : timeline_divergence(followed, other);
+        bool in_replay = diverges >= p->plan->backup->start && diverges <= p->plan->end;
+        if (in_replay && (kind == TARGET_NONE || diverges < p->plan->end))
+            log_info("timeline %u has other WAL from %s on, which --timeline %u would follow instead",
+                     other->id, format_lsn(diverges).text, other->id);
+    }
 }
 
 err *recovery_plan_make(const lineage *model, const restore_request *request, recovery_plan *out)
 {
-    *out = (recovery_plan){.is_copy = request->as_copy};
-    TRY(lineage_find_backup(model, request->backup ? request->backup : LATEST_BACKUP, &out->backup));
-    out->timeline = VEC_LAST(&model->tree.timelines);
-    if (!backup_lies_on(out->backup, &out->timeline->history))
-        return err_new(ERR_INVALID, "backup %s does not lead to the newest timeline, %u", out->backup->name,
-                       out->timeline->id);
-    TRY(check_reach(model, request, out));
-    /* Where the WAL ends before a fork, recovery stays on the ancestor. */
-    VEC_EACH (span, &out->timeline->history) {
-        if (span->end > out->end) {
-            out->timeline = timeline_tree_find(&model->tree, span->timeline);
-            break;
-        }
-    }
+    planner p = {.model = model, .request = request, .plan = out};
+    target_kind kind = request->target.kind;
+    *out = (recovery_plan){.is_copy = restore_makes_copy(request)};
+    TRY(look_up_names(&p));
+    TRY(kind == TARGET_NONE || kind == TARGET_CONSISTENT ? plan_without_search(&p) : plan_by_search(&p));
+    mention_other_timelines(&p);
     return NULL;
 }

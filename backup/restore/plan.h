@@ -8,8 +8,11 @@
 typedef struct {
     const backup_info *backup;
     const timeline *timeline;
-    lsn end; /* of the WAL that will be replayed */
+    lsn end;            /* of the WAL that will be replayed */
+    lsn last_record;    /* the start of the last one, if a target has fixed it; else 0 */
+    bool stops_by_time; /* the WAL has a later commit, at which the server stops by itself */
     bool is_copy;
 } recovery_plan;
 
+/* A target that cannot be reached is answered with the nearest that can. */
 MUST_USE err *recovery_plan_make(const lineage *model, const restore_request *request, recovery_plan *out);

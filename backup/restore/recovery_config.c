@@ -4,12 +4,21 @@
 #include "backup/restore/server_config.h"
 #include "backup/setup/hook_commands.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/staged.h"
+#include "base/when.h"
 #include "postgres/conf.h"
+#include "postgres/primary.h"
 
 #define RECOVERY_SIGNAL "recovery.signal"
 
-label recovery_timeline_setting(const recovery_plan *plan)
+static err *write_file(const char *data_directory, const char *name, const buf *text)
+{
+    AUTO_FREE char *path = path_join(data_directory, name);
+    return file_replace(path, text->data, text->length);
+}
+
+static label timeline_setting(const recovery_plan *plan)
 {
     /* The server refuses a number that has no history file. */
     return plan->timeline->id == plan->backup->timeline && !plan->timeline->has_history_file
@@ -30,84 +39,190 @@ static void forget_old_recovery(server_config *config)
         server_config_set(config, "recovery_min_apply_delay", "0");
 }
 
-static void become_cluster(server_config *config, const hook_setup *hooks)
+static void archive_through(server_config *config, const hook_setup *hooks, bool may_archive_always)
 {
     AUTO_FREE char *mode = server_config_inherited(config, "archive_mode");
     AUTO_FREE char *timeout = server_config_inherited(config, "archive_timeout");
     AUTO_FREE char *old_command = server_config_inherited(config, "archive_command");
-    AUTO_FREE char *standbys = server_config_inherited(config, "synchronous_standby_names");
     AUTO_FREE char *command = archive_command_for(hooks);
-    server_config_set(config, "archive_mode", text_equal(mode, "always") ? mode : "on");
+    server_config_set(config, "archive_mode", may_archive_always && text_equal(mode, "always") ? mode : "on");
     server_config_set(config, "archive_command", command);
     server_config_clear(config, "archive_library");
     if (!*timeout)
         server_config_set(config, "archive_timeout", label_of("%d", DEFAULT_ARCHIVE_TIMEOUT).text);
     if (*old_command && !archive_command_is_ours(old_command))
         strings_add(config->notes, str_copy("the old archive_command, which was more than `wal-c wal-push`"));
-    if (*standbys)
-        strings_add(config->notes,
-                    str_format("synchronous standbys: commits will wait until %s connect, or until "
-                               "you clear synchronous_standby_names",
-                               standbys));
 }
 
-static void become_copy(server_config *config)
+/* Its subscriptions would take changes away from the original's slots. */
+static void detach_from_original(server_config *config)
 {
-    server_config_set(config, "archive_mode", "off");
-    server_config_set(config, "archive_command", "");
-    server_config_clear(config, "archive_library");
     server_config_clear(config, "synchronous_standby_names");
-    /* A copy's subscriptions would take changes away from the original's slots. */
     server_config_set(config, "max_logical_replication_workers", "0");
+}
+
+static void take_role(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    AUTO_FREE char *standbys = server_config_inherited(config, "synchronous_standby_names");
+    if (setup->plan->is_copy) {
+        server_config_set(config, "archive_mode", "off");
+        server_config_set(config, "archive_command", "");
+        server_config_clear(config, "archive_library");
+    } else {
+        /* With "always", recovery offers what it replays, and only the main archive's cluster has that
+         * already. */
+        archive_through(config, hooks, !hooks->branch && !setup->plan->last_record);
+    }
+    if (setup->plan->is_copy || hooks->branch)
+        detach_from_original(config);
+    else if (*standbys)
+        strings_add(
+            config->notes,
+            str_format("synchronous standbys: %scommits will wait until %s connect, or until you clear "
+                       "synchronous_standby_names",
+                       setup->request->standby ? "after a promotion, " : "", standbys));
+}
+
+static bool raise_limits(server_config *config, const server_limits *limits)
+{
+    static const server_limits defaults = {{100, 8, 10, 0, 64}};
+    bool raised = false;
+    for (size_t i = 0; i < LIMIT_COUNT; i++) {
+        AUTO_FREE char *value = server_config_inherited(config, limit_name(i));
+        if ((*value ? strtoul(value, NULL, 0) : defaults.values[i]) >= limits->values[i])
+            continue;
+        log_info("raising %s to %u, which the primary had", limit_name(i), limits->values[i]);
+        server_config_set(config, limit_name(i), label_of("%u", limits->values[i]).text);
+        raised = true;
+    }
+    return raised;
+}
+
+typedef struct {
+    const char *name;
+    label value;
+} recovery_setting;
+typedef VEC(recovery_setting) recovery_settings;
+
+static void list_recovery_settings(const recovery_setup *setup, recovery_settings *list)
+{
+    const recovery_plan *plan = setup->plan;
+    const restore_request *request = setup->request;
+    /* Without hot standby, replay does not stop where the old primary raised max_connections. */
+    VEC_PUSH(list, (recovery_setting){"hot_standby", label_of(request->pause ? "on" : "off")});
+    VEC_PUSH(list, (recovery_setting){"recovery_target_timeline", timeline_setting(plan)});
+    if (plan->stops_by_time)
+        VEC_PUSH(list, (recovery_setting){"recovery_target_time", format_when(request->target.time)});
+    else if (plan->last_record)
+        VEC_PUSH(list, (recovery_setting){"recovery_target_lsn", format_lsn(plan->last_record)});
+    else if (request->target.kind == TARGET_CONSISTENT)
+        VEC_PUSH(list, (recovery_setting){"recovery_target", label_of("immediate")});
+    else
+        return;
+    bool inclusive = !(plan->stops_by_time && request->target.before);
+    VEC_PUSH(list, (recovery_setting){"recovery_target_inclusive", label_of(inclusive ? "on" : "off")});
+    VEC_PUSH(list,
+             (recovery_setting){"recovery_target_action", label_of(request->pause ? "pause" : "promote")});
+}
+
+/* The server reads its command line first, and then takes a file's blank target for a second one. */
+char *recovery_config_options(const recovery_setup *setup)
+{
+    recovery_settings list = {0};
+    buf options = {0};
+    if (!setup->request->standby)
+        list_recovery_settings(setup, &list);
+    VEC_EACH (setting, &list)
+        buf_printf(&options, " -c '%s=%s'", setting->name, setting->value.text);
+    VEC_FREE(&list);
+    return buf_take(&options);
 }
 
 /* The server deletes this file when it promotes, so the settings inside cannot linger and mislead a later
  * recovery. */
-static err *write_recovery_signal(server_config *config, const recovery_plan *plan, const hook_setup *hooks,
-                                  const char *expected_heads)
+static err *write_recovery_signal(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     AUTO_BUF buf text = {0};
+    recovery_settings list = {0};
     buf_puts(&text, "# Written by wal-c and included by postgresql.auto.conf, for this recovery only.\n");
-    conf_append(&text, "recovery_target_timeline", recovery_timeline_setting(plan).text);
-    if (expected_heads) {
-        AUTO_FREE char *options = str_format("--expect-heads %s", expected_heads);
+    list_recovery_settings(setup, &list);
+    VEC_EACH (setting, &list)
+        conf_append(&text, setting->name, setting->value.text);
+    VEC_FREE(&list);
+    if (setup->expected_heads) {
+        AUTO_FREE char *options = str_format("--expect-heads %s", setup->expected_heads);
         AUTO_FREE char *command = restore_command_for(hooks, options);
         conf_append(&text, "restore_command", command);
     }
-    conf_remove(&config->automatic, "include_if_exists");
     conf_append(&config->automatic, "include_if_exists", RECOVERY_SIGNAL);
-    AUTO_FREE char *path = path_join(config->data_directory, RECOVERY_SIGNAL);
-    return file_replace(path, text.data, text.length);
+    return write_file(config->data_directory, RECOVERY_SIGNAL, &text);
 }
 
-static err *configure(server_config *config, const restore_request *request, const recovery_plan *plan,
-                      const hook_setup *hooks, const char *expected_heads)
+static err *stream_from_primary(server_config *config, const restore_request *request)
 {
+    AUTO_FREE char *password_file = path_join(config->data_directory, PRIMARY_PASSWORD_FILE);
+    AUTO_BUF buf conninfo = {0};
+    AUTO_BUF buf password_line = {0};
+    TRY(primary_conninfo_prepare(request->primary, password_file, &conninfo, &password_line));
+    server_config_set(config, "primary_conninfo", buf_text(&conninfo));
+    if (request->slot)
+        server_config_set(config, "primary_slot_name", request->slot);
+    return password_line.length > 0
+               ? write_file(config->data_directory, PRIMARY_PASSWORD_FILE, &password_line)
+               : NULL;
+}
+
+static err *become_standby(server_config *config, const recovery_setup *setup)
+{
+    const restore_request *request = setup->request;
+    server_config_set(config, "hot_standby", "on");
+    server_config_set(config, "recovery_target_timeline",
+                      request->timeline ? timeline_setting(setup->plan).text : "latest");
+    if (request->primary)
+        TRY(stream_from_primary(config, request));
+    return write_file(config->data_directory, "standby.signal", &(buf){0});
+}
+
+static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    const restore_request *request = setup->request;
+    AUTO_FREE char *command = restore_command_for(hooks, NULL);
     forget_old_recovery(config);
-    if (plan->is_copy)
-        become_copy(config);
-    else
-        become_cluster(config, hooks);
+    take_role(config, setup, hooks);
     if (request->listen_port)
         server_config_set(config, "port", label_of("%u", request->listen_port).text);
-    AUTO_FREE char *command = restore_command_for(hooks, NULL);
+    if (request->standby || request->pause)
+        raise_limits(config, &setup->limits);
     server_config_set(config, "restore_command", command);
-    TRY(write_recovery_signal(config, plan, hooks, expected_heads));
+    conf_remove(&config->automatic, "include_if_exists");
+    TRY(request->standby ? become_standby(config, setup) : write_recovery_signal(config, setup, hooks));
     return server_config_save(config);
 }
 
-err *recovery_config_write(const archive *a, const restore_request *request, const recovery_plan *plan,
-                           const char *data_directory, const char *expected_heads, strings *notes)
+err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
-    AUTO_FREE char *settings_path = path_join(data_directory, RESTORED_SETTINGS_FILE);
-    TRY(file_replace(settings_path, request->saved_settings->data, request->saved_settings->length));
+    AUTO_FREE char *settings_path = path_join(setup->data_directory, RESTORED_SETTINGS_FILE);
+    TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));
     hook_setup hooks = {.settings_path = settings_path,
-                        .location = store_location(a->store),
-                        .accept_gap = request->accept_gap};
+                        .location = store_location(setup->archive->main->store),
+                        .branch = setup->archive->branch_name,
+                        .accept_gap = setup->request->accept_gap};
     server_config config;
-    err *e = server_config_load(data_directory, notes, &config);
+    err *e = server_config_load(setup->data_directory, notes, &config);
     if (!e)
-        e = configure(&config, request, plan, &hooks, expected_heads);
+        e = configure(&config, setup, &hooks);
+    server_config_free(&config);
+    return e;
+}
+
+err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits, bool *raised)
+{
+    AUTO_STRINGS strings said_already = {0};
+    server_config config;
+    err *e = server_config_load(data_directory, &said_already, &config);
+    *raised = !e && raise_limits(&config, limits);
+    if (*raised)
+        e = server_config_save(&config);
     server_config_free(&config);
     return e;
 }

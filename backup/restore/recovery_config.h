@@ -2,10 +2,22 @@
 #pragma once
 
 #include "backup/restore/plan.h"
+#include "postgres/limits.h"
 
-/* `expected_heads` may be NULL. Adds what does not come back to `notes`. */
-MUST_USE err *recovery_config_write(const archive *a, const restore_request *request,
-                                    const recovery_plan *plan, const char *data_directory,
-                                    const char *expected_heads, strings *notes);
-/* The value of recovery_target_timeline. */
-label recovery_timeline_setting(const recovery_plan *plan);
+typedef struct {
+    const archive *archive; /* that the server will use */
+    const restore_request *request;
+    const recovery_plan *plan;
+    const char *data_directory;
+    const char *expected_heads; /* may be NULL */
+    server_limits limits;       /* the highest known to lie on the way */
+} recovery_setup;
+
+/* Adds what does not come back to `notes`. */
+MUST_USE err *recovery_config_write(const recovery_setup *setup, strings *notes);
+/* The settings that hold only until promotion, as options for the server's command line. The caller frees
+ * them. */
+char *recovery_config_options(const recovery_setup *setup);
+/* Raises the configured limits that are lower than these, and says whether there were any. */
+MUST_USE err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits,
+                                           bool *raised);

@@ -3,13 +3,24 @@
 
 #include "backup/restore/destination.h"
 #include "postgres/session.h"
+#include "wal/target.h"
 
 typedef struct {
     destination_request destination;
+    strings only_databases; /* empty restores all */
+
+    /* How far, and from where. */
+    recovery_target target;
+    unsigned timeline;  /* 0 picks one */
     const char *backup; /* NULL picks one */
-    bool as_copy;
     bool accept_gap;
 
+    /* What it becomes. */
+    bool as_copy, take_over, pause, standby;
+    const char *primary, *slot; /* of a standby; may be NULL */
+    const char *new_branch;     /* if not NULL, it is the server of a new branch with this name */
+
+    bool dry_run;
     bool start;
     unsigned listen_port;         /* 0 keeps the backed-up one */
     const char *programs;         /* NULL searches */
@@ -19,3 +30,8 @@ typedef struct {
     const buf *saved_settings;       /* a configuration file with which the hooks reach the archive */
     const strings *hidden_variables; /* would override that file, so the server must not inherit them */
 } restore_request;
+
+/* ERR_INVALID if it contradicts itself. */
+MUST_USE err *restore_request_check(const restore_request *request);
+/* A copy never writes to an archive. Anything else is the cluster, or the branch, of the one it writes to. */
+bool restore_makes_copy(const restore_request *request);

@@ -1,79 +1,166 @@
 #include "backup/restore/restore.h"
 
-#include <unistd.h>
-
+#include "backup/branch/create.h"
+#include "backup/branch/writer.h"
+#include "backup/catalog/windows.h"
 #include "backup/restore/files.h"
-#include "backup/restore/recovery_config.h"
 #include "backup/restore/start.h"
+#include "backup/restore/wal_prefetch.h"
 #include "base/log.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "postgres/primary.h"
 #include "postgres/server.h"
 #include "wal/heads.h"
+#include "wal/role.h"
 
 typedef struct {
-    archive *archive;
+    archive *source;
+    archive *own; /* that the server will use: the source, or a new branch of it */
     const restore_request *request;
     restore_result *result;
     lineage model;
     recovery_plan plan;
     file_restore files;
+    recovery_setup setup;
     char *programs;
 } restore_run;
+
+/* The archive alone is enough to start on, so a primary that is out of reach is no reason to stop. */
+static err *check_primary(restore_run *run)
+{
+    const restore_request *request = run->request;
+    AUTO_BUF buf conninfo = {0};
+    AUTO_BUF buf password = {0};
+    if (!request->primary)
+        return NULL;
+    TRY(primary_conninfo_prepare(request->primary, "", &conninfo, &password));
+    err *e = primary_prepare(request->primary, run->plan.backup->system_id,
+                             request->dry_run ? NULL : request->slot, &run->setup.limits);
+    if (!err_is(e, ERR_TRANSIENT))
+        return e;
+    log_and_free(LOG_WARNING, err_hint(e, "the standby will keep trying%s",
+                                       request->slot ? ", but its slot must then exist already" : ""));
+    return NULL;
+}
+
+static void note_what_is_missing(restore_run *run)
+{
+    const strings *slots = &run->files.index.replication_slots;
+    AUTO_FREE char *slot_names = strings_join(slots, ", ");
+    if (slots->count > 0)
+        strings_add(
+            &run->result->missing,
+            str_format("replication slots (%s): their standbys, receivers and subscribers need new ones",
+                       slot_names));
+    AUTO_STRINGS strings skipped = {0};
+    VEC_EACH (database, &run->files.skipped)
+        strings_add(&skipped, str_copy((*database)->text));
+    AUTO_FREE char *database_names = strings_join(&skipped, ", ");
+    bool dropped = run->request->start && !run->request->pause;
+    if (skipped.count > 0)
+        strings_add(&run->result->missing,
+                    str_format("the other databases (%s)%s", database_names,
+                               dropped ? "" : ": drop them once the server is promoted"));
+}
 
 static err *plan(restore_run *run)
 {
     const restore_request *request = run->request;
-    if (geteuid() == 0)
-        return err_hint(err_new(ERR_INVALID, "PostgreSQL does not run as root, or on files that root owns"),
-                        "run this as the server's user: sudo -u postgres wal-c restore ...");
-    TRY(lineage_load(run->archive, TIMELINES_WITH_WAL, &run->model));
+    restore_result *result = run->result;
+    TRY(restore_request_check(request));
+    TRY(lineage_load(run->source, TIMELINES_WITH_WAL, &run->model));
     TRY(recovery_plan_make(&run->model, request, &run->plan));
-    TRY(files_plan(run->archive, run->plan.backup, &request->destination, &run->files));
+    destination_request where = request->destination;
+    where.replays_wal = true;
+    TRY(files_plan(run->plan.backup, &where, &request->only_databases, &run->files));
     if (request->start)
         TRY(server_find_programs(run->plan.backup->server_version / 10000, request->programs,
                                  &run->programs));
+    if (request->new_branch) {
+        run->own = archive_open_branch(run->source->main, request->new_branch);
+        TRY(branch_check_new(run->own, run->source, &run->plan));
+    }
+    run->setup = (recovery_setup){run->own, request, &run->plan, run->files.destination.root};
+    TRY(check_primary(run));
+
+    uint32_t size = run->model.tree.segment_size;
+    result->directory = str_copy(run->files.destination.root);
+    result->backup = backup_info_copy(run->plan.backup);
+    result->followed = result->timeline = run->plan.timeline->id;
+    result->end = run->plan.end;
+    result->segment_count = divide_up(run->plan.end - segment_start(run->plan.backup->start, size), size);
+    result->is_copy = run->plan.is_copy;
+    result->writes_to = run->plan.is_copy ? NULL : str_copy(store_location(run->own->store));
+    note_what_is_missing(run);
     return NULL;
 }
 
-static void note_missing_slots(restore_run *run)
-{
-    if (run->files.index.replication_slots.count == 0)
-        return;
-    AUTO_FREE char *names = strings_join(&run->files.index.replication_slots, ", ");
-    strings_add(
-        &run->result->missing,
-        str_format("replication slots (%s): their standbys, receivers and subscribers need new ones", names));
-}
-
 /* The report is no reason to fail a restore. */
-static void find_last_commit(restore_run *run, lsn until)
+static void find_tail(restore_run *run, lsn until)
 {
-    err *e = replay_last_commit(run->archive, &run->model.tree, &run->plan.timeline->history, until,
-                                &run->result->commit);
+    wal_path path = lineage_path(&run->model, run->plan.timeline);
+    err *e = replay_tail(&path, until, &run->result->tail);
     log_and_free(err_is(e, ERR_CANCELLED) ? LOG_DEBUG : LOG_WARNING, err_wrap(e, "find the last commit"));
 }
+
+enum { FILES, FIRST_WAL, LAST_WAL, DOWNLOAD_COUNT };
 
 static err *download(void *context, size_t what, void *unused)
 {
     (void)unused;
     restore_run *run = context;
-    if (what == 0)
+    wal_path path = lineage_path(&run->model, run->plan.timeline);
+    if (what == FILES)
         return files_write(&run->files);
-    find_last_commit(run, run->plan.end);
+    if (what == FIRST_WAL)
+        return wal_prefetch(&path, run->plan.backup->start, run->plan.end, run->files.destination.root,
+                            run->files.spare_space / 2, &run->setup.limits);
+    find_tail(run, run->plan.end);
     return NULL;
+}
+
+static err *write_role(const restore_run *run)
+{
+    const destination *d = &run->files.destination;
+    AUTO_FREE char *host = process_host_name();
+    return role_write(d->root,
+                      &(server_role){.archive = (char *)store_location(run->own->main->store),
+                                     .branch = run->own->branch_name,
+                                     .is_copy = run->plan.is_copy,
+                                     .beside_source = text_equal(run->plan.backup->host, host),
+                                     .replay_from = run->plan.backup->start,
+                                     .replay_until = run->plan.last_record ? run->plan.end : LSN_NEVER,
+                                     .tablespace_folder = run->files.index.tablespace_folder,
+                                     .mapped_from = d->mapped_from,
+                                     .mapped_to = d->mapped_to});
+}
+
+static err *write_settings(restore_run *run)
+{
+    control backed_up;
+    TRY(destination_control(&run->files.destination, &backed_up));
+    limits_raise(&run->setup.limits, &backed_up.limits);
+    TRY(write_role(run));
+    TRY(recovery_config_write(&run->setup, &run->result->missing));
+    return destination_commit(&run->files.destination);
 }
 
 /* A directory whose old primary is alive is completed all the same, but cannot promote. */
 static err *configure(restore_run *run)
 {
+    const restore_request *request = run->request;
+    bool replaces_primary = !run->plan.is_copy && !request->standby && !request->new_branch;
     AUTO_FREE char *heads =
-        run->plan.is_copy ? NULL : heads_describe(&run->model.tree, run->plan.timeline->id);
-    err *refusal = heads ? heads_check(run->archive, heads) : NULL;
+        replaces_primary ? heads_describe(&run->model.tree, run->plan.timeline->id) : NULL;
+    err *refusal = heads ? heads_check(run->source, heads) : NULL;
     if (refusal && !err_is(refusal, ERR_CONFLICT))
         return refusal;
-    err *e = recovery_config_write(run->archive, run->request, &run->plan, run->files.destination.root,
-                                   refusal || run->request->start ? heads : NULL, &run->result->missing);
-    if (!e)
-        e = destination_commit(&run->files.destination);
+    run->setup.expected_heads = refusal || request->start ? heads : NULL;
+    err *e = write_settings(run);
+    run->setup.expected_heads = NULL;
+    if (!e && !run->plan.is_copy && !request->standby)
+        e = branch_note_writer(run->own, run->files.destination.root);
     return err_first(e, refusal);
 }
 
@@ -81,64 +168,76 @@ static err *account_for_recovery(restore_run *run, const history *promoted)
 {
     uint32_t size = run->model.tree.segment_size;
     lsn reached = VEC_LAST(promoted)->begin, planned = run->plan.end;
-    last_commit *commit = &run->result->commit;
-    if (commit->found ? reached <= commit->position : reached + 2 * (lsn)size < planned)
+    const wal_tail *tail = &run->result->tail;
+    /* With a target, the server itself refuses to stop short. */
+    if (run->request->target.kind == TARGET_NONE && reached <= tail->last_record)
         return err_hint(err_new(ERR_CORRUPT,
                                 "the server promoted at %s, though the archive's WAL goes on to %s",
                                 format_lsn(reached).text, format_lsn(planned).text),
                         "keep clients away from it; its log says why replay ended");
-    if (reached <= planned)
+    if (reached > tail->last_commit && reached <= planned)
         return NULL;
     /* A copy has also replayed what was archived meanwhile. */
     timeline *followed = timeline_tree_find(&run->model.tree, run->plan.timeline->id);
-    for (lsn start = segment_start(planned, size); start < reached; start += size)
-        timeline_add_segment(followed, start, size);
-    find_last_commit(run, reached);
+    for (lsn start = segment_start(planned, size); followed && start < reached; start += size)
+        if (!timeline_segment_source(&run->model.tree, &followed->history, start).timeline)
+            timeline_add_segment(followed, start, size);
+    find_tail(run, reached);
     return NULL;
 }
 
 static err *start(restore_run *run)
 {
-    const char *root = run->files.destination.root;
-    start_job job = {run->archive, run->request, &run->plan, run->model.tree.segment_size,
-                     root,         run->programs};
+    restore_result *result = run->result;
+    start_job job = {&run->setup, run->own, run->model.tree.segment_size, run->programs, &run->files.skipped};
     AUTO_HISTORY history promoted = {0};
     TRY(start_and_recover(&job, &promoted));
-    run->result->started = true;
-    run->result->timeline = history_timeline(&promoted);
-    run->result->port = postmaster_of(root).port;
+    result->port = postmaster_of(result->directory).port;
+    result->state = run->request->standby ? SERVER_FOLLOWING
+                    : run->request->pause ? SERVER_PAUSED
+                                          : SERVER_PROMOTED;
+    if (result->state != SERVER_PROMOTED)
+        return NULL;
+    result->timeline = history_timeline(&promoted);
     return account_for_recovery(run, &promoted);
 }
 
-static err *run_restore(restore_run *run)
+static err *run_restore(restore_run *run, plan_announcer announce)
 {
-    restore_result *result = run->result;
     TRY(plan(run));
-    result->directory = str_copy(run->files.destination.root);
-    result->backup = str_copy(run->plan.backup->name);
-    result->is_copy = run->plan.is_copy;
-    result->timeline = run->plan.timeline->id;
-    note_missing_slots(run);
-    TRY(run_for_each(2, NULL, 2, download, run));
-    result->totals = run->files.totals;
+    if (run->request->dry_run) {
+        find_tail(run, run->plan.end);
+        return NULL;
+    }
+    announce(run->request, run->result);
+    TRY(files_open(&run->files));
+    /* From here on the branch protects its backup from WAL-G's `delete`. */
+    if (run->request->new_branch)
+        TRY(branch_create(run->own, run->source, &run->plan));
+    TRY(run_for_each(DOWNLOAD_COUNT, NULL, DOWNLOAD_COUNT, download, run));
+    run->result->totals = run->files.totals;
     TRY(configure(run));
+    run->result->state = SERVER_STOPPED;
     return run->request->start ? start(run) : NULL;
 }
 
-err *restore(archive *a, const restore_request *request, restore_result *out)
+err *restore(archive *a, const restore_request *request, plan_announcer announce, restore_result *out)
 {
     *out = (restore_result){0};
-    restore_run run = {.archive = a, .request = request, .result = out};
-    err *e = run_restore(&run);
+    restore_run run = {.source = a, .own = a, .request = request, .result = out};
+    err *e = run_restore(&run, announce);
     free(run.programs);
     files_free(&run.files);
     lineage_free(&run.model);
+    if (run.own != a)
+        archive_close(run.own);
     return err_wrap(e, "restore into \"%s\"", request->destination.directory);
 }
 
 void restore_result_free(restore_result *result)
 {
     free(result->directory);
-    free(result->backup);
+    free(result->writes_to);
+    backup_info_free(&result->backup);
     strings_free(&result->missing);
 }

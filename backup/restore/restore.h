@@ -3,20 +3,38 @@
 
 #include "backup/restore/request.h"
 #include "backup/restore/unpack.h"
-#include "wal/replay.h"
 
-typedef struct {
+typedef enum {
+    SERVER_PLANNED,
+    SERVER_STOPPED,
+    SERVER_PAUSED,
+    SERVER_FOLLOWING,
+    SERVER_PROMOTED
+} server_state;
+
+typedef struct restore_result {
+    /* The plan. */
     char *directory;
-    char *backup;
-    unpack_totals totals;
+    backup_info backup;
+    timeline_id followed;
+    lsn end;
+    uint64_t segment_count;
     bool is_copy;
-    bool started;
-    timeline_id timeline; /* the new one if started, else the one that recovery will follow */
-    label port;           /* if started */
-    last_commit commit;   /* recovered if started, else the last that the archive holds */
-    strings missing;      /* what did not come back */
+    char *writes_to; /* the archive's location; NULL for a copy */
+    wal_tail tail;   /* what was or will be replayed last */
+    strings missing; /* what does not come back */
+
+    /* The outcome. */
+    server_state state;
+    unpack_totals totals;
+    timeline_id timeline; /* the new one if promoted, else the one followed */
+    label port;           /* if it runs */
 } restore_result;
 
+/* Called once the plan is proven, before any download. The tail is not known yet, except in a dry run. */
+typedef void (*plan_announcer)(const restore_request *request, const restore_result *planned);
+
 /* Free `out` after a failure too. */
-MUST_USE err *restore(archive *a, const restore_request *request, restore_result *out);
+MUST_USE err *restore(archive *a, const restore_request *request, plan_announcer announce,
+                      restore_result *out);
 void restore_result_free(restore_result *result);

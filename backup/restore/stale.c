@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "postgres/segment.h"
+#include "wal/fetch.h"
 
 typedef enum { FOUND_DIRECTORY, FOUND_FILE, FOUND_OTHER, FOUND_CLAIMED } found_kind;
 
@@ -47,7 +48,7 @@ static err *move_aside(const char *from, const char *to)
     return dir_sync(folder);
 }
 
-err *stale_keep_unarchived_wal(const destination *d)
+err *stale_prepare_wal(const destination *d)
 {
     AUTO_FREE char *wal_directory = path_join(d->root, "pg_wal");
     AUTO_FREE char *folder = str_format("%s/" UNARCHIVED_FOLDER "/%s", wal_directory,
@@ -57,12 +58,10 @@ err *stale_keep_unarchived_wal(const destination *d)
     if (lstat(wal_directory, &status) != 0)
         return NULL;
     /* A link that we were not told to use is dropped, and what it points to is left as it is. */
-    bool is_link = S_ISLNK(status.st_mode);
-    if (is_link && !(d->wal_directory && path_is_within(wal_directory, d->wal_directory)))
-        return NULL;
-    if (!is_link && d->wal_directory)
-        return err_hint(err_new(ERR_CONFLICT, "\"%s\" is a directory, not a link", wal_directory),
-                        "leave out --wal-dir, or move it to the new place and link it first");
+    if (S_ISLNK(status.st_mode) && !(d->wal_directory && path_is_within(wal_directory, d->wal_directory)))
+        return path_remove_all(wal_directory);
+    AUTO_FREE char *prefetched = path_join(wal_directory, PREFETCHED_FOLDER);
+    TRY(path_remove_all(prefetched));
 
     size_t moved = 0;
     TRY(dir_list(wal_directory, &files));

@@ -9,9 +9,11 @@
 
 typedef struct stale_files stale_files;
 
-/* Moves aside the segments that the old server never archived: they may hold commits that exist nowhere else.
+/*
+ * Makes pg_wal safe to write into. Segments that the old server never archived are moved aside, since they
+ * may hold commits that exist nowhere else.
  */
-MUST_USE err *stale_keep_unarchived_wal(const destination *d);
+MUST_USE err *stale_prepare_wal(const destination *d);
 
 MUST_USE err *stale_files_find(const destination *d, stale_files **out);
 /* Keeps what is at the entry's path if the restore can write into it, and removes it otherwise. */

@@ -1,9 +1,6 @@
 #include "backup/restore/start.h"
 
-#include <string.h>
-
-#include "backup/push/wal_wait.h"
-#include "backup/restore/recovery_config.h"
+#include "backup/restore/new_timeline.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -15,51 +12,78 @@
 #define PROGRESS_SECONDS 0.2
 #define STOP_SECONDS 60
 
-/* The last name of this kind, once `suffix` is cut off, in a folder of pg_wal. */
-static void newest_wal_name(const char *data_directory, const char *folder, const char *suffix,
-                            wal_file_kind kind, wal_name *newest)
+typedef struct {
+    const start_job *job;
+    const restore_request *request;
+    managed_server server;
+    session *connection;
+    server_limits limits; /* that the configuration is known to meet */
+} starter;
+
+static err *log_in(starter *s)
 {
-    AUTO_FREE char *path = str_format("%s/pg_wal/%s", data_directory, folder);
-    AUTO_STRINGS strings files = {0};
-    err_free(dir_list(path, &files));
-    VEC_EACH (file, &files) {
-        wal_name name;
-        if (!text_ends_with(*file, suffix))
-            continue;
-        (*file)[strlen(*file) - strlen(suffix)] = '\0';
-        if (wal_name_parse(*file, &name) && name.kind == kind)
-            *newest = name;
-    }
+    postmaster running = postmaster_of(s->server.data_directory);
+    connection_config config = s->request->connection;
+    config.host = running.host;
+    config.port = running.port.text;
+    return s->connection ? NULL : session_open(&config, &s->connection);
 }
 
-/* The server marks each segment that it fetches, which shows its progress without a connection. */
-static lsn replay_position(const start_job *job)
+static void log_out(starter *s)
 {
-    wal_name done = {0}, ready = {0};
-    newest_wal_name(job->data_directory, "archive_status", ".done", WAL_SEGMENT, &done);
-    newest_wal_name(job->data_directory, "archive_status", ".ready", WAL_SEGMENT, &ready);
-    return MAX(wal_name_start(&done, job->segment_size), wal_name_start(&ready, job->segment_size));
+    session_close(s->connection);
+    s->connection = NULL;
 }
 
-static bool is_promoted(const char *data_directory)
+static err *is_paused(starter *s, bool *paused)
 {
+    AUTO_FREE char *answer = NULL;
+    err *e = log_in(s);
+    if (!e)
+        e = session_value(s->connection, "SELECT pg_is_wal_replay_paused()", NULL, &answer);
+    *paused = text_equal(answer, "t");
+    if (!e || err_is(e, ERR_CANCELLED) || s->connection || !server_is_running(s->server.data_directory))
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "not waiting for the pause, which the server's log will announce"));
+    *paused = true;
+    return NULL;
+}
+
+static err *has_arrived(starter *s, const control *cluster, bool *arrived)
+{
+    *arrived = postmaster_of(s->server.data_directory).ready;
+    if (*arrived && s->request->pause)
+        return is_paused(s, arrived);
+    *arrived &= s->request->standby || cluster->state == CLUSTER_IN_PRODUCTION;
+    return NULL;
+}
+
+/* Replay records the primary's new limits in pg_control, and then pauses or stops if it takes queries. */
+static bool meets_higher_limits(const starter *s, control *cluster)
+{
+    server_limits known = s->limits;
+    err_free(control_read(s->server.data_directory, cluster, NULL));
+    return (s->request->standby || s->request->pause) && limits_raise(&known, &cluster->limits);
+}
+
+static err *await_arrival(starter *s)
+{
+    const recovery_plan *plan = s->job->setup->plan;
+    lsn from = segment_start(plan->backup->start, s->job->segment_size);
+    progress *bar =
+        progress_start("replaying WAL", (s->request->standby ? plan->backup->finish : plan->end) - from);
     control cluster = {0};
-    err_free(control_read(data_directory, &cluster, NULL));
-    return cluster.state == CLUSTER_IN_PRODUCTION && postmaster_of(data_directory).ready;
-}
-
-static err *await_promotion(const start_job *job)
-{
-    lsn from = segment_start(job->plan->backup->start, job->segment_size);
-    progress *bar = progress_start("replaying WAL", job->plan->end - from);
+    bool arrived = false;
     err *e = NULL;
-    for (double shown = 0; !e && !is_promoted(job->data_directory);) {
+    for (double shown = 0; !e && !meets_higher_limits(s, &cluster);) {
+        if ((e = has_arrived(s, &cluster, &arrived)) || arrived)
+            break;
         if (clock_elapsed() - shown > PROGRESS_SECONDS) {
-            lsn position = replay_position(job);
-            progress_set(bar, MAX(position, from) - from);
+            wal_name newest = newest_replayed_segment(s->server.data_directory);
+            progress_set(bar, MAX(wal_name_start(&newest, s->job->segment_size), from) - from);
             shown = clock_elapsed();
         }
-        e = server_is_running(job->data_directory)
+        e = server_is_running(s->server.data_directory)
                 ? cancel_sleep(POLL_SECONDS)
                 : err_new(ERR_SYSTEM, "the server stopped during recovery");
     }
@@ -67,87 +91,87 @@ static err *await_promotion(const start_job *job)
     return e;
 }
 
-static err *read_new_history(const start_job *job, history *promoted)
+static err *stop_if_running(void *server)
 {
-    wal_name newest = {0};
-    newest_wal_name(job->data_directory, "", "", WAL_TIMELINE_HISTORY, &newest);
-    AUTO_FREE char *path =
-        str_format("%s/pg_wal/%s", job->data_directory, history_name(newest.timeline).text);
-    AUTO_BUF buf text = {0};
-    TRY(file_read_all(path, &text));
-    return history_parse(newest.timeline, &text, promoted);
+    return server_is_running(((managed_server *)server)->data_directory) ? server_stop(server) : NULL;
 }
 
-static err *switch_segment(const start_job *job, session **connection)
+static err *recover(starter *s)
 {
-    postmaster running = postmaster_of(job->data_directory);
-    connection_config config = job->request->connection;
-    config.host = running.host;
-    config.port = running.port.text;
-    TRY(session_open(&config, connection));
-    return session_query(*connection, "SELECT pg_switch_wal()", NULL, NULL);
+    /* Given here as well as in the file, a setting does not count as awaiting a restart once the file is
+     * gone. */
+    AUTO_FREE char *options = recovery_config_options(s->job->setup);
+    for (;;) {
+        err *e = server_start(&s->server, options);
+        if (!e)
+            e = server_explain(&s->server, await_arrival(s));
+        control cluster = {0};
+        if (err_is(e, ERR_CANCELLED) || !meets_higher_limits(s, &cluster))
+            return e ? e : server_forget_options(&s->server);
+        err_free(e);
+        bool raised = false;
+        log_out(s);
+        limits_raise(&s->limits, &cluster.limits);
+        TRY(stop_if_running(&s->server));
+        TRY(recovery_config_raise_limits(s->server.data_directory, &s->limits, &raised));
+    }
 }
 
 /* A shutdown finishes the segment too, and needs no password. */
-static err *switch_segment_by_restart(const managed_server *s, err *why)
+static err *secure_timeline(starter *s, const history *promoted)
 {
-    if (err_is(why, ERR_CANCELLED))
-        return why;
-    log_info("restarting the server to archive its first segment, since it cannot be told to (%s)",
-             err_message(why));
-    err_free(why);
-    TRY(server_stop(s));
-    return server_start(s, NULL);
-}
-
-/* Until then, losing this node too would lose the new timeline. The server archives history files first. */
-static err *await_first_segment(const start_job *job, const managed_server *s, const history *promoted)
-{
-    session *connection = NULL;
-    err *e = switch_segment(job, &connection);
+    err *e = log_in(s);
+    if (!e)
+        e = session_query(s->connection, "SELECT pg_switch_wal()", NULL, NULL);
+    if (err_is(e, ERR_CANCELLED))
+        return e;
     if (e) {
-        session_close(connection);
-        connection = NULL;
-        e = switch_segment_by_restart(s, e);
+        log_info("restarting the server to archive its first segment, since it cannot be told to (%s)",
+                 err_message(e));
+        err_free(e);
+        log_out(s);
+        TRY(server_stop(&s->server));
+        TRY(server_start(&s->server, NULL));
     }
-    lsn fork = VEC_LAST(promoted)->begin;
-    if (!e)
-        e = wal_wait_for(&(wal_wait){job->archive, connection, job->data_directory, false, promoted,
-                                     job->segment_size, job->request->wal_timeout},
-                         fork, fork + 1);
-    session_close(connection);
-    return err_wrap(e, "the server is up, but is not archiving");
+    return new_timeline_secure(s->job->archive, s->connection, s->server.data_directory, promoted,
+                               s->request->wal_timeout);
 }
 
-static err *stop_server(void *s)
+/* Their files are zeros, on which autovacuum would fail for ever. */
+static void drop_skipped_databases(starter *s)
 {
-    return server_stop(s);
+    VEC_EACH (database, s->job->skipped) {
+        err *e = log_in(s);
+        if (!e)
+            e = session_drop_database(s->connection, (*database)->oid);
+        log_and_free(LOG_WARNING, err_wrap(e, "drop the empty shell of database \"%s\"", (*database)->text));
+    }
 }
 
-static err *recover(const start_job *job, managed_server *s)
+static err *start(starter *s, history *promoted)
 {
-    /*
-     * Without hot standby, replay does not stop where the old primary raised max_connections. Given here as
-     * well as in the file, a setting does not count as awaiting a restart once the file is gone.
-     */
-    AUTO_FREE char *options = str_format("-c hot_standby=off -c recovery_target_timeline=%s",
-                                         recovery_timeline_setting(job->plan).text);
-    err *e = server_start(s, options);
-    if (!e)
-        e = server_explain(s, await_promotion(job));
-    if (err_is(e, ERR_CANCELLED) && server_is_running(job->data_directory)) {
+    err *e = recover(s);
+    if (err_is(e, ERR_CANCELLED) && server_is_running(s->server.data_directory)) {
         log_info("stopping the server; starting it again resumes its recovery");
-        log_and_free(LOG_WARNING, run_shielded(STOP_SECONDS, stop_server, s));
+        log_and_free(LOG_WARNING, run_shielded(STOP_SECONDS, stop_if_running, &s->server));
     }
-    return e ? e : server_forget_options(s);
+    if (e || s->request->standby || s->request->pause)
+        return e;
+    TRY(new_timeline_history(s->server.data_directory, promoted));
+    drop_skipped_databases(s);
+    return s->job->setup->plan->is_copy ? NULL : secure_timeline(s, promoted);
 }
 
 err *start_and_recover(const start_job *job, history *promoted)
 {
-    AUTO_FREE char *log_path = path_join(job->data_directory, STARTUP_LOG);
-    managed_server s = {job->programs, job->data_directory, log_path, job->request->hidden_variables};
+    const recovery_setup *setup = job->setup;
+    AUTO_FREE char *log_path = path_join(setup->data_directory, STARTUP_LOG);
+    starter s = {.job = job,
+                 .request = setup->request,
+                 .server = {job->programs, setup->data_directory, log_path, setup->request->hidden_variables},
+                 .limits = setup->limits};
     log_info("starting the server, which logs to \"%s\"", log_path);
-    TRY(recover(job, &s));
-    TRY(read_new_history(job, promoted));
-    return job->plan->is_copy ? NULL : await_first_segment(job, &s, promoted);
+    err *e = start(&s, promoted);
+    log_out(&s);
+    return e;
 }

@@ -1,21 +1,22 @@
-/* Running a restored directory's recovery to its end. */
+/* Running a restored directory's recovery as far as it is meant to go. */
 #pragma once
 
-#include "backup/restore/plan.h"
+#include "backup/restore/recovery_config.h"
+#include "backup/restore/selection.h"
 
 #define STARTUP_LOG "log/startup.log"
 
 typedef struct {
+    const recovery_setup *setup;
     archive *archive;
-    const restore_request *request;
-    const recovery_plan *plan;
     uint32_t segment_size;
-    const char *data_directory;
     const char *programs;
+    const skipped_databases *skipped;
 } start_job;
 
 /*
- * Returns once the server is promoted and, unless it is a copy, has archived its new timeline's history and
- * first segment. `*promoted` is that history; free it after a failure too.
+ * Returns once a standby takes queries, a pause is reached, or the server is promoted and, unless it is a
+ * copy, has archived its new timeline. `*promoted` is that timeline's history, if any; free it after a
+ * failure too.
  */
 MUST_USE err *start_and_recover(const start_job *job, history *promoted);

@@ -127,28 +127,28 @@ static err *write_part(part_job *part, part_writer *writer)
     size_t count = part_writer_index(writer)->frames.count;
     AUTO_FREE bool *needed = mem_zeroed(count, sizeof(bool));
     for (size_t frame = 0; frame < count; frame++)
-        needed[frame] = !job->wants || part_writer_wants(writer, frame);
+        needed[frame] = job->skipped->count == 0 || part_writer_wants(writer, frame);
     if (job->destination->reused)
         TRY(run_for_each(job->archive->engine->size.jobs, needed, count, compare_frame, writer));
     part_writer_expect(writer, needed);
     return request_frames(part, writer, needed);
 }
 
-static err *place_entries(part_job *part, char **paths)
+static err *place_entries(part_job *part, file_place *places)
 {
     unpacker *u = part->unpacker;
     const index_frame *last = VEC_LAST(&part->index.frames);
     if (last->stored_offset + last->stored_size != part->part->stored_size)
         return err_new(ERR_CORRUPT, "the index disagrees with itself on the size of %s", part->key);
     for (size_t i = 0; i < part->index.entries.count; i++) {
-        index_entry *entry = &part->index.entries.items[i];
-        if (u->job->wants && !entry->is_directory && !u->job->wants(u->job->context, entry->path)) {
+        const index_entry *entry = &part->index.entries.items[i];
+        TRY(destination_place(u->job->destination, entry, &places[i].path));
+        places[i].hollow = !selection_wants(u->job->skipped, entry->path);
+        if (places[i].hollow)
             progress_add(u->writing.progress, entry->size);
-            entry->size = 0;
-        }
-        TRY(destination_place(u->job->destination, entry, &paths[i]));
-        u->totals->files += paths[i] != NULL;
-        u->totals->bytes += paths[i] ? entry->size : 0;
+        bool written = places[i].path && !places[i].hollow;
+        u->totals->files += written;
+        u->totals->bytes += written ? entry->size : 0;
     }
     return NULL;
 }
@@ -157,9 +157,9 @@ static err *start_part(part_job *part)
 {
     latch_wait(&part->loaded);
     TRY(cancel_check());
-    char **paths = mem_zeroed(part->index.entries.count, sizeof(char *));
-    err *e = place_entries(part, paths);
-    part_writer *writer = part_writer_new(&part->unpacker->writing, part->index, paths);
+    file_place *places = mem_zeroed(part->index.entries.count, sizeof(file_place));
+    err *e = place_entries(part, places);
+    part_writer *writer = part_writer_new(&part->unpacker->writing, part->index, places);
     part->index = (part_index){0};
     if (!e)
         e = write_part(part, writer);

@@ -5,15 +5,14 @@
 #pragma once
 
 #include "backup/restore/destination.h"
+#include "backup/restore/selection.h"
 
 typedef struct {
     archive *archive;
     const char *backup;
     const backup_index *index;
     destination *destination; /* open */
-    /* NULL restores every file. Otherwise a file that it rejects is created empty. */
-    bool (*wants)(void *context, const char *path);
-    void *context;
+    const skipped_databases *skipped;
 } unpack_job;
 
 typedef struct {

@@ -144,6 +144,20 @@ static err *check_backups(check_run *run)
     return e;
 }
 
+static err *check_branches(const check_run *run)
+{
+    branch_records branches = {0};
+    err *e = branch_records_list(run->archive->main->store, &branches);
+    if (branches.count > 0)
+        report(
+            run, CHECK_WARNING, "branches",
+            "%zu read their parent's WAL up to their fork; WAL-G's `delete` keeps their backups but not that "
+            "WAL, which only expiry by wal-c protects",
+            branches.count);
+    branch_records_free(&branches);
+    return e;
+}
+
 static void check_disk(const check_run *run)
 {
     const char *location = store_location(run->archive->store);
@@ -201,12 +215,14 @@ static err *check_endurance(check_run *run, double timeout)
 static err *run_checks(check_run *run)
 {
     double timeout = 0;
+    TRY(archive_load_branch(run->archive));
     TRY(check_store(run));
     if (run->request->store_only)
         return NULL;
     TRY(check_server(run));
     TRY(check_round_trip(run));
     TRY(check_backups(run));
+    TRY(check_branches(run));
     check_disk(run);
     TRY(check_exposure(run, &timeout));
     return check_endurance(run, timeout);

@@ -21,6 +21,8 @@ static buf command_for(const hook_setup *setup, const char *verb)
     append_word(&command, " --config ", setup->settings_path);
     if (setup->location)
         append_word(&command, " --archive ", setup->location);
+    if (setup->branch)
+        append_word(&command, " --branch ", setup->branch);
     return command;
 }
 

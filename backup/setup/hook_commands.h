@@ -10,6 +10,7 @@
 typedef struct {
     const char *settings_path;
     const char *location; /* if not NULL, no variable in the server's environment can redirect the hooks */
+    const char *branch;   /* likewise */
     bool accept_gap;
 } hook_setup;
 

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backup/format/layout.h"
 #include "backup/setup/hook_commands.h"
 #include "backup/setup/probe.h"
 #include "base/file.h"
@@ -11,6 +10,7 @@
 #include "base/staged.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "wal/role.h"
 
 #define RELOAD_SECONDS 5
 
@@ -54,7 +54,7 @@ static err *check_nothing_is_replaced(archive *a, session *server, const init_re
         return err_hint(err_new(ERR_CONFLICT, "the server already has another archive_%s",
                                 library && *library ? "library" : "command"),
                         "--force replaces it, and whatever relies on it then stops getting WAL");
-    if (request->previous_location && !text_equal(request->previous_location, store_location(a->store)))
+    if (request->previous_location && !text_equal(request->previous_location, store_location(a->main->store)))
         return err_hint(err_new(ERR_CONFLICT, "\"%s\" already names the archive %s", request->settings_path,
                                 request->previous_location),
                         "give a second cluster a file of its own with --config FILE; --force redirects every "
@@ -62,24 +62,35 @@ static err *check_nothing_is_replaced(archive *a, session *server, const init_re
     return NULL;
 }
 
-/* A copy's timeline would become the archive's newest, and the next restore would follow it. */
-static err *check_not_a_copy(archive *a, session *server, const char *data_directory)
+/* A copy's or a branch's timeline would become the archive's newest, and the next restore would follow it. */
+static err *check_not_a_copy(archive *a, const server_role *role)
 {
-    AUTO_FREE char *mode = NULL;
-    AUTO_FREE char *command = NULL;
-    AUTO_FREE char *left_by_restore = path_join(data_directory, RESTORED_SETTINGS_FILE);
     AUTO_LISTING store_listing archived = {0};
-    TRY(session_required_setting(server, "archive_mode", &mode));
-    TRY(session_required_setting(server, "archive_command", &command));
-    if (!text_equal(mode, "off") || *command || !file_exists(left_by_restore))
+    if (!role->archive || (!role->is_copy && text_equal(role->branch, a->branch_name)))
         return NULL;
     TRY(store_list(a->store, &(store_query){.prefix = WAL_FOLDER, .limit = 1}, &archived));
     if (archived.count == 0)
         return NULL;
     return err_hint(
-        err_new(ERR_CONFLICT, "this server was restored as a copy, and %s already holds WAL",
-                store_location(a->store)),
+        err_new(ERR_CONFLICT, "this server was restored as a %s, and %s already holds WAL",
+                role->branch && !role->is_copy ? "branch" : "copy", store_location(a->store)),
         "give it an archive of its own; --force makes it the cluster, which later restores then follow");
+}
+
+static err *take_role(archive *a, const char *data_directory, bool force)
+{
+    server_role role;
+    err *e = role_read(data_directory, &role);
+    if (!e && !force)
+        e = check_not_a_copy(a, &role);
+    if (!e && force && role.archive) {
+        str_replace(&role.archive, str_copy(store_location(a->main->store)));
+        str_replace(&role.branch, str_copy(a->branch_name));
+        role.is_copy = false;
+        e = role_write(data_directory, &role);
+    }
+    role_free(&role);
+    return e;
 }
 
 static err *set_mode(session *server, const char *name, const char *unusable, const char *wanted,
@@ -149,8 +160,8 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     TRY(check_nothing_is_replaced(a, server, request, out));
     if (*location == '/')
         TRY(dir_create_all(location));
-    if (!request->force)
-        TRY(check_not_a_copy(a, server, out->data_directory));
+    TRY(archive_load_branch(a));
+    TRY(take_role(a, out->data_directory, request->force));
     TRY(setup_probe_store(a));
     TRY(archive_claim(a, cluster));
 

@@ -14,5 +14,7 @@
     {"wal-dir", 0, OPTION_PATH, (at) + offsetof(destination_request, wal_directory), .value = "DIR", \
      .help = "make pg_wal a link to this directory"}, \
     {"delta", 0, OPTION_SWITCH, (at) + offsetof(destination_request, delta), \
-     .help = "reuse a stopped directory of this cluster, downloading only what differs"}
+     .help = "reuse a stopped directory of this cluster, downloading only what differs"}, \
+    {"ignore-space", 0, OPTION_SWITCH, (at) + offsetof(destination_request, ignore_space), \
+     .help = "go ahead even if the backup is larger than the free space"}
 /* clang-format on */

@@ -1,0 +1,60 @@
+#include "backup/branch/writer.h"
+
+#include "base/json.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "postgres/server.h"
+#include "wal/role.h"
+
+#define WRITER_KEY OWN_FOLDER "writer.json"
+/* Many times the archive_timeout that a restore sets. */
+#define QUIET_SECONDS 900
+
+err *branch_note_writer(archive *a, const char *data_directory)
+{
+    if (!a->branch_name)
+        return NULL;
+    AUTO_FREE char *host = process_host_name();
+    AUTO_JSON json_t *writer =
+        json_pack("{so so}", "host", json_text(host), "data_directory", json_text(data_directory));
+    AUTO_BUF buf text = {0};
+    json_print(writer, 0, &text);
+    return store_replace(a->store, WRITER_KEY, text.data, text.length);
+}
+
+static bool runs_branch(const archive *branch, const char *data_directory)
+{
+    server_role role;
+    err *e = role_read(data_directory, &role);
+    bool runs = server_is_running(data_directory) && (e || text_equal(role.branch, branch->branch_name));
+    err_free(e);
+    role_free(&role);
+    return runs;
+}
+
+err *branch_refuse_if_written(archive *branch, const store_listing *objects)
+{
+    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *writer = NULL;
+    AUTO_FREE char *here = process_host_name();
+    TRY(err_ignore(ERR_NOT_FOUND, store_get(branch->store, WRITER_KEY, MIB, &text)));
+    err_free(json_parse(&text, &writer));
+    const char *host = json_member_text(writer, "host"),
+               *directory = json_member_text(writer, "data_directory");
+    if (text_equal(host, here) && directory)
+        return !runs_branch(branch, directory)
+                   ? NULL
+                   : err_hint(err_new(ERR_CONFLICT, "it is still being written by the server in \"%s\"",
+                                      directory),
+                              "stop that server first");
+    instant last = 0;
+    VEC_EACH (object, objects)
+        last = MAX(last, object->modified);
+    double quiet = (double)(clock_now() - last) / 1e6;
+    if (quiet > QUIET_SECONDS)
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT,
+                            "it may still be being written: its server on %s last did so %s ago",
+                            host ? host : "another host", format_duration(quiet).text),
+                    "stop that server, then wait %d minutes or add --force", QUIET_SECONDS / 60);
+}

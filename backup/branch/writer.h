@@ -1,0 +1,9 @@
+/* Where a branch's server is, so that a branch in use is not deleted. */
+#pragma once
+
+#include "wal/archive.h"
+
+/* Does nothing for the main archive. */
+MUST_USE err *branch_note_writer(archive *a, const char *data_directory);
+/* ERR_CONFLICT if its server runs on this host, or if it was last elsewhere and has written lately. */
+MUST_USE err *branch_refuse_if_written(archive *branch, const store_listing *objects);

@@ -1,0 +1,78 @@
+#include "backup/format/relation_names.h"
+
+#include "backup/format/layout.h"
+#include "base/wire.h"
+#include "storage/codec.h"
+
+#define OBJECT_NAME "relations"
+#define MAGIC "WALCRELS"
+#define OBJECT_LIMIT (256 * MIB)
+
+err *relation_names_put(archive *a, const char *backup, const relation_names *names)
+{
+    AUTO_BUF buf bytes = {0};
+    buf_puts(&bytes, MAGIC);
+    VEC_EACH (relation, names) {
+        wire_put(&bytes, relation->database, 4);
+        wire_put(&bytes, relation->node, 4);
+        buf_putc(&bytes, relation->kind);
+        wire_put_text(&bytes, relation->name);
+    }
+    AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
+    AUTO_FREE void *packed = NULL;
+    size_t length = 0;
+    TRY(frame_pack(CODEC_DEFAULT_LEVEL, bytes.data, bytes.length, &packed, &length));
+    return store_create_bytes(a->store, key, packed, length);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    const relation_name *left = a, *right = b;
+    uint64_t x = (uint64_t)left->database << 32 | left->node,
+             y = (uint64_t)right->database << 32 | right->node;
+    return (x > y) - (x < y);
+}
+
+static err *decode(const buf *bytes, relation_names *names)
+{
+    wire in = {.at = (const uint8_t *)buf_text(bytes), .left = bytes->length};
+    const uint8_t *magic = wire_take(&in, strlen(MAGIC));
+    in.failed |= magic && memcmp(magic, MAGIC, strlen(MAGIC)) != 0;
+    while (in.left > 0 && !in.failed) {
+        relation_name relation = {.database = (uint32_t)wire_get(&in, 4)};
+        relation.node = (uint32_t)wire_get(&in, 4);
+        relation.kind = (char)wire_get(&in, 1);
+        relation.name = wire_get_text(&in);
+        VEC_PUSH(names, relation);
+    }
+    VEC_SORT(names, compare_ids);
+    return in.failed ? err_new(ERR_CORRUPT, "not a list of relation names") : NULL;
+}
+
+err *relation_names_load(archive *a, const char *backup, relation_names *names)
+{
+    AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
+    AUTO_BUF buf bytes = {0};
+    collector bounded = {&bytes, OBJECT_LIMIT};
+    decoder *d = decoder_new(collector_sink(&bounded));
+    err *e = store_read(a->store, key, 0, STORE_TO_END, decoder_sink(d), NULL);
+    if (!e)
+        e = decoder_finish(d);
+    decoder_free(d);
+    return e ? err_ignore(ERR_NOT_FOUND, e) : err_wrap(decode(&bytes, names), "%s", key);
+}
+
+const relation_name *relation_names_find(const relation_names *names, uint32_t database, uint32_t node)
+{
+    if (names->count == 0)
+        return NULL;
+    return bsearch(&(relation_name){.database = database, .node = node}, names->items, names->count,
+                   sizeof(relation_name), compare_ids);
+}
+
+void relation_names_free(relation_names *names)
+{
+    VEC_EACH (relation, names)
+        free(relation->name);
+    VEC_FREE(names);
+}

@@ -1,0 +1,19 @@
+/* The names that a backup's relations had, so that `events` can name what WAL only numbers. No restore needs
+ * them. */
+#pragma once
+
+#include "wal/archive.h"
+
+typedef struct {
+    uint32_t database, node;
+    char kind; /* pg_class.relkind; 'd' for the database itself, whose node is 0 */
+    char *name;
+} relation_name;
+typedef VEC(relation_name) relation_names;
+
+MUST_USE err *relation_names_put(archive *a, const char *backup, const relation_names *names);
+/* Adds a backup's names, if it has any, and sorts them all. */
+MUST_USE err *relation_names_load(archive *a, const char *backup, relation_names *names);
+/* NULL if unknown. */
+const relation_name *relation_names_find(const relation_names *names, uint32_t database, uint32_t node);
+void relation_names_free(relation_names *names);

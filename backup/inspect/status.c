@@ -1,0 +1,82 @@
+#include "backup/inspect/status.h"
+
+#include "base/text.h"
+
+static err *summarise(archive_status *status)
+{
+    const lineage *model = &status->model;
+    VEC_EACH (t, &model->tree.timelines) {
+        status->wal_bytes += t->stored_bytes;
+        status->newest_wal = MAX(status->newest_wal, t->last_stored);
+        if (!archive_inherits(status->archive, t->id))
+            lineage_own_windows(model, t, &status->windows);
+    }
+    VEC_EACH (backup, &model->backups) {
+        if (backup->home != status->archive)
+            continue;
+        status->backup_bytes += backup->stored_size;
+        status->newest_backup = MAX(status->newest_backup, backup->finish_time);
+    }
+    return windows_find_times(model, &status->windows);
+}
+
+static err *add_branches(archive_status *parent, const branch_records *all)
+{
+    VEC_EACH (record, all) {
+        if (!text_equal(record->parent, parent->archive->branch_name))
+            continue;
+        archive_status *status = NEW(archive_status);
+        VEC_PUSH(&parent->branches, status);
+        status->archive = archive_open_branch(parent->archive->main, record->name);
+        TRY(lineage_load_branch(status->archive, &parent->model, &status->model));
+        TRY(summarise(status));
+        TRY(add_branches(status, all));
+    }
+    return NULL;
+}
+
+err *status_load(archive *a, archive_status *out)
+{
+    branch_records all = {0};
+    *out = (archive_status){.archive = a};
+    TRY(lineage_load(a, TIMELINES_WITH_WAL, &out->model));
+    TRY(summarise(out));
+    err *e = branch_records_list(a->main->store, &all);
+    if (!e)
+        e = add_branches(out, &all);
+    branch_records_free(&all);
+    return e;
+}
+
+void status_free(archive_status *status)
+{
+    VEC_EACH (branch, &status->branches) {
+        status_free(*branch);
+        archive_close((*branch)->archive);
+        free(*branch);
+    }
+    VEC_FREE(&status->branches);
+    VEC_FREE(&status->windows);
+    lineage_free(&status->model);
+}
+
+bool status_is_restorable(const archive_status *status, const backup_info *backup)
+{
+    bool within = false;
+    VEC_EACH (window, &status->windows)
+        within |= backup_lies_on(backup, &window->timeline->history) && backup->start >= window->begin &&
+                  backup->finish <= window->reach.end;
+    return within && backup->has_index;
+}
+
+void status_gaps(const archive_status *status, const timeline *t, wal_gaps *out)
+{
+    const timeline_tree *tree = &status->model.tree;
+    lsn first = segment_start(VEC_LAST(&t->history)->begin, tree->segment_size);
+    /* Before the oldest backup, WAL is merely expired. */
+    bool needed = lineage_newest_backup(&status->model, &t->history, VEC_LAST(&t->history)->begin) != NULL;
+    if (t->runs.count > 0 && needed && t->runs.items[0].begin > first)
+        VEC_PUSH(out, (wal_run){first, t->runs.items[0].begin});
+    for (size_t i = 1; i < t->runs.count; i++)
+        VEC_PUSH(out, (wal_run){t->runs.items[i - 1].end, t->runs.items[i].begin});
+}

@@ -1,0 +1,177 @@
+#include "backup/restore/promote.h"
+
+#include "backup/branch/writer.h"
+#include "backup/restore/new_timeline.h"
+#include "backup/restore/timeline_choice.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "postgres/local_server.h"
+#include "wal/heads.h"
+
+#define POLL_SECONDS 0.05
+#define FORCE_HINT "--force promotes anyway, and gives up whatever has not been replayed"
+
+typedef struct {
+    archive *archive;
+    const promote_request *request;
+    promote_result *result;
+    session *server;
+    control cluster;
+    lineage model;
+} promotion;
+
+static err *ask_switch(session *server, const char *sql, bool *answer)
+{
+    AUTO_FREE char *text = NULL;
+    TRY(session_value(server, sql, NULL, &text));
+    *answer = text_equal(text, "t");
+    return NULL;
+}
+
+static err *replay_position(const promotion *p, lsn *position)
+{
+    AUTO_FREE char *text = NULL;
+    TRY(session_value(p->server, "SELECT pg_last_wal_replay_lsn()", NULL, &text));
+    return parse_lsn(text ? text : "", position);
+}
+
+static err *refuse_live_primary(const promotion *p)
+{
+    bool streaming = false;
+    TRY(ask_switch(p->server, "SELECT true FROM pg_stat_wal_receiver WHERE status = 'streaming'",
+                   &streaming));
+    if (!streaming || !p->result->archives)
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT, "it is still streaming from its primary, so there would be two"),
+                    "stop the primary first; if it has just been lost, the standby notices within "
+                    "wal_receiver_timeout, or --force promotes now");
+}
+
+/* The same LSN on an abandoned timeline is not the same WAL. */
+static bool has_reached(const promotion *p, lsn position, const wal_tail *tail, const history *h)
+{
+    wal_name newest = newest_replayed_segment(p->request->data_directory);
+    timeline_id needed = history_segment_owner(h, segment_start(tail->last_record, p->cluster.segment_size),
+                                               p->cluster.segment_size);
+    const history_span *span = history_find(h, newest.timeline);
+    return position > tail->last_record && (newest.timeline >= needed || (span && position <= span->end));
+}
+
+static err *await_replay(const promotion *p, const wal_tail *tail, const history *h)
+{
+    lsn first = 0, position = 0, before = 0;
+    TRY(replay_position(p, &first));
+    progress *bar = progress_start("replaying WAL", tail->end - MIN(first, tail->end));
+    err *e = NULL;
+    for (double moved_at = clock_elapsed(); !e && !(e = replay_position(p, &position)); before = position) {
+        if (has_reached(p, position, tail, h))
+            break;
+        progress_set(bar, position - first);
+        moved_at = position == before ? moved_at : clock_elapsed();
+        e = clock_elapsed() - moved_at <= p->request->wal_timeout
+                ? cancel_sleep(POLL_SECONDS)
+                : err_hint(err_new(ERR_TRANSIENT,
+                                   "replay stands at %s, but the archive goes on to %s on timeline %u",
+                                   format_lsn(position).text, format_lsn(tail->end).text,
+                                   history_timeline(h)),
+                           "the server's log says why; " FORCE_HINT);
+    }
+    progress_end(bar);
+    return e;
+}
+
+static err *prove_caught_up(promotion *p)
+{
+    const timeline *followed = NULL;
+    lsn position = 0;
+    TRY(refuse_live_primary(p));
+    TRY(err_hint(lineage_load(p->archive, TIMELINES_WITH_WAL, &p->model), FORCE_HINT));
+    if (p->model.tree.timelines.count == 0)
+        return NULL;
+    followed = VEC_LAST(&p->model.tree.timelines);
+    const history *h = &followed->history;
+    TRY(replay_position(p, &position));
+    wal_reach reach = timeline_reach(&p->model.tree, h, position);
+    if (reach.gap)
+        return err_hint(err_new(ERR_CORRUPT,
+                                "the archive has a gap: it lacks WAL segment %s but goes on at %s",
+                                timeline_segment_name(&p->model.tree, h, reach.end).text,
+                                timeline_segment_name(&p->model.tree, h, reach.resumes).text),
+                        "put the segment back if there is a copy; " FORCE_HINT);
+
+    wal_path path = lineage_path(&p->model, followed);
+    wal_tail tail;
+    /* A replica that has run past a fork is beyond the end of that timeline's WAL, without having seen it. */
+    lsn head = followed->runs.count ? VEC_LAST(&followed->runs)->end : reach.end;
+    TRY(err_hint(replay_tail(&path, MIN(reach.end, head), &tail), FORCE_HINT));
+    if (tail.last_record)
+        TRY(await_replay(p, &tail, h));
+    AUTO_FREE char *heads = heads_describe(&p->model.tree, followed->id);
+    err *e = p->result->archives ? heads_check(p->archive, heads) : NULL;
+    if (!err_is(e, ERR_CONFLICT))
+        return e;
+    err_free(e);
+    return err_hint(err_new(ERR_CONFLICT, "the archive grew meanwhile, so the old primary is alive"),
+                    "stop it first");
+}
+
+static err *check_state(promotion *p)
+{
+    AUTO_FREE char *signal_file = path_join(p->request->data_directory, "standby.signal");
+    AUTO_FREE char *mode = NULL;
+    bool in_recovery = false, paused = false;
+    TRY(session_in_recovery(p->server, &in_recovery));
+    if (!in_recovery)
+        return err_new(ERR_INVALID, "it is a primary already");
+    TRY(session_required_setting(p->server, "archive_mode", &mode));
+    p->result->archives = !text_equal(mode, "off");
+    TRY(ask_switch(p->server, "SELECT pg_is_wal_replay_paused()", &paused));
+    if (file_exists(signal_file) && paused && !p->request->force)
+        return err_hint(err_new(ERR_INVALID, "its replay is paused"),
+                        "the server's log says why; SELECT pg_wal_replay_resume() goes on, and " FORCE_HINT);
+    if (file_exists(signal_file))
+        return p->request->force ? NULL : prove_caught_up(p);
+    return paused
+               ? NULL
+               : err_hint(err_new(ERR_INVALID, "it is still recovering towards its target"), "wait for it");
+}
+
+static err *run_promotion(promotion *p)
+{
+    const char *directory = p->request->data_directory;
+    AUTO_FREE char *last_commit = NULL;
+    TRY(control_read(directory, &p->cluster, NULL));
+    TRY(local_server_connect(directory, &p->cluster, &p->request->connection, &p->server));
+    TRY(check_state(p));
+    TRY(session_query(p->server, "SELECT pg_promote(false)", NULL, NULL));
+    for (bool in_recovery = true; in_recovery;) {
+        TRY(cancel_sleep(POLL_SECONDS));
+        TRY(err_hint(session_in_recovery(p->server, &in_recovery),
+                     "the server's log says why it did not promote"));
+    }
+    TRY(session_value(p->server,
+                      "SELECT (extract(epoch FROM pg_last_xact_replay_timestamp()) * 1000000)::bigint", NULL,
+                      &last_commit));
+    AUTO_HISTORY history promoted = {0};
+    TRY(new_timeline_history(directory, &promoted));
+    p->result->timeline = history_timeline(&promoted);
+    p->result->fork = VEC_LAST(&promoted)->begin;
+    p->result->last_commit = last_commit ? strtoll(last_commit, NULL, 10) : 0;
+    if (!p->result->archives)
+        return NULL;
+    TRY(session_query(p->server, "SELECT pg_switch_wal()", NULL, NULL));
+    TRY(new_timeline_secure(p->archive, p->server, directory, &promoted, p->request->wal_timeout));
+    return branch_note_writer(p->archive, directory);
+}
+
+err *promote(archive *a, const promote_request *request, promote_result *out)
+{
+    promotion p = {.archive = a, .request = request, .result = out};
+    *out = (promote_result){0};
+    err *e = run_promotion(&p);
+    lineage_free(&p.model);
+    session_close(p.server);
+    return err_wrap(e, "promote \"%s\"", request->data_directory);
+}

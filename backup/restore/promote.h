@@ -1,0 +1,22 @@
+/* Ending a running server's recovery without dropping anything that the archive holds. */
+#pragma once
+
+#include "postgres/session.h"
+#include "wal/replay.h"
+
+typedef struct {
+    const char *data_directory;
+    connection_config connection;
+    double wal_timeout;
+    bool force; /* promote without the proof */
+} promote_request;
+
+typedef struct {
+    timeline_id timeline;
+    lsn fork;
+    instant last_commit; /* 0 if none was replayed */
+    bool archives;
+} promote_result;
+
+/* For a standby, or a recovery that is paused at its target. */
+MUST_USE err *promote(archive *a, const promote_request *request, promote_result *out);

@@ -1,0 +1,12 @@
+/* Restoring only some databases. The others' relations become sparse files of zeros, which replay can write
+ * to. */
+#pragma once
+
+#include "backup/format/index.h"
+
+/* Borrows from the index. */
+typedef VEC(const index_item *) skipped_databases;
+
+/* The templates and "postgres" always come back. ERR_INVALID for a name that the backup does not know. */
+MUST_USE err *selection_make(const backup_index *index, const strings *wanted, skipped_databases *out);
+bool selection_wants(const skipped_databases *skipped, const char *path);

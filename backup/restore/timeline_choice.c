@@ -1,0 +1,131 @@
+#include "backup/restore/timeline_choice.h"
+
+#include "base/when.h"
+
+static lsn head_of(const timeline *t)
+{
+    return t->runs.count ? MIN(VEC_LAST(&t->runs)->end, t->ends_at) : 0;
+}
+
+lsn timeline_divergence(const timeline *followed, const timeline *other)
+{
+    lsn shared = 0;
+    VEC_EACH (span, &other->history) {
+        const history_span *same = history_find(&followed->history, span->timeline);
+        shared = same ? MIN(same->end, span->end) : shared;
+    }
+    return head_of(other) > shared ? shared : LSN_NEVER;
+}
+
+/* By its first record, which may give whole seconds only. 0 if none of its WAL is there. */
+static err *find_birth(const lineage *model, const timeline *t, instant *birth)
+{
+    wal_path path = lineage_path(model, t);
+    *birth = 0;
+    if (t->runs.count == 0)
+        return NULL;
+    return replay_first_time(&path, MAX(VEC_LAST(&t->history)->begin, t->runs.items[0].begin), birth);
+}
+
+static err *find_tail(const lineage *model, const timeline *t, wal_tail *tail)
+{
+    wal_path path = lineage_path(model, t);
+    *tail = (wal_tail){0};
+    return t->runs.count ? replay_tail(&path, head_of(t), tail) : NULL;
+}
+
+static const backup_info *last_backup_taken(const lineage *model)
+{
+    const backup_info *last = NULL;
+    VEC_EACH (backup, &model->backups)
+        last = !last || backup->finish_time > last->finish_time ? backup : last;
+    return last;
+}
+
+static err *demand_choice(const timeline *newest, const timeline *other, const char *evidence)
+{
+    return err_hint(
+        err_new(ERR_CONFLICT, "timelines %u and %u may both be the cluster: %u is the newer, but %s",
+                other->id, newest->id, newest->id, evidence),
+        "a copy or an old primary has been writing to the archive; look at `wal-c status`, then choose "
+        "with --timeline %u or --timeline %u",
+        other->id, newest->id);
+}
+
+static err *refuse_rival(const lineage *model, const timeline *newest, instant birth, const timeline *other)
+{
+    lsn diverges = timeline_divergence(newest, other);
+    const backup_info *backup = last_backup_taken(model);
+    if (diverges == LSN_NEVER)
+        return NULL;
+    /* An abandoned timeline falls silent when its successor begins. */
+    instant after_birth = birth + MICROS_PER_SECOND;
+    if (backup && backup->finish_timeline == other->id && backup->finish > diverges &&
+        (birth == 0 || backup->start_time >= after_birth))
+        return demand_choice(newest, other, "the last backup was taken on the other");
+    wal_tail tail = {0};
+    if (birth > 0)
+        TRY(find_tail(model, other, &tail));
+    if (tail.last_commit < diverges || tail.commit_time < after_birth)
+        return NULL;
+    AUTO_FREE char *evidence =
+        str_format("the other went on committing until %s", format_when(tail.commit_time).text);
+    return demand_choice(newest, other, evidence);
+}
+
+err *timeline_choose_latest(const lineage *model, const timeline **out)
+{
+    const timeline *newest = *out = VEC_LAST(&model->tree.timelines);
+    const backup_info *backup = last_backup_taken(model);
+    bool contested = false;
+    VEC_EACH (other, &model->tree.timelines)
+        contested |= other != newest && timeline_divergence(newest, other) != LSN_NEVER;
+    /* Whoever takes the backups says which is the cluster. */
+    if (!contested || (backup && backup->finish_timeline == newest->id))
+        return NULL;
+    instant birth = 0;
+    TRY(find_birth(model, newest, &birth));
+    VEC_EACH (other, &model->tree.timelines)
+        if (other != newest)
+            TRY(refuse_rival(model, newest, birth, other));
+    return NULL;
+}
+
+/* Within the second of a timeline's birth, the one before it may show that it was still being written. */
+static err *was_live(const lineage *model, const timeline *t, instant time, bool *live)
+{
+    instant birth = 0, predecessor_alive = 0;
+    *live = t == model->tree.timelines.items;
+    if (*live)
+        return NULL;
+    TRY(find_birth(model, t, &birth));
+    const timeline *predecessor = t - 1;
+    if (birth > 0 && time >= birth && time < birth + MICROS_PER_SECOND && predecessor->runs.count > 0) {
+        wal_path path = lineage_path(model, predecessor);
+        wal_tail tail;
+        TRY(find_tail(model, predecessor, &tail));
+        TRY(replay_complete_until(&path, head_of(predecessor), &tail, &predecessor_alive));
+    }
+    *live = birth > 0 && time >= birth && predecessor_alive < time;
+    return NULL;
+}
+
+err *timelines_live_at(const lineage *model, instant time, timeline_list *out)
+{
+    const timeline *t = VEC_LAST(&model->tree.timelines);
+    for (bool live = false;; t--) {
+        TRY(was_live(model, t, time, &live));
+        if (live)
+            break;
+    }
+    VEC_PUSH(out, t);
+    wal_tail tail = {0};
+    if (t != VEC_LAST(&model->tree.timelines))
+        TRY(find_tail(model, t, &tail));
+    VEC_EACH (later, &model->tree.timelines) {
+        const history_span *span = history_find(&later->history, t->id);
+        if (later != t && span && tail.last_commit < span->end)
+            VEC_PUSH(out, later);
+    }
+    return NULL;
+}

@@ -1,0 +1,11 @@
+/* Fetching the first WAL of a recovery while the files download, so that replay starts at full speed. */
+#pragma once
+
+#include "wal/replay.h"
+
+/*
+ * Puts whole segments where wal-fetch looks first, as many as a bound and the disk allow, and raises `limits`
+ * to what they show. Failing only costs time, so errors other than cancellation are just logged.
+ */
+MUST_USE err *wal_prefetch(const wal_path *path, lsn from, lsn until, const char *data_directory,
+                           uint64_t room, server_limits *limits);

@@ -1,0 +1,42 @@
+/* What `restore` and `branch create` share: the options that name a target, and the report. */
+#pragma once
+
+#include "backup/restore/restore.h"
+#include "cmd/command.h"
+
+typedef struct {
+    restore_request request;
+    const char *time, *position, *xid, *name;
+    bool consistent;
+} recovery_arguments;
+
+#define ARGUMENT(field) offsetof(recovery_arguments, field)
+
+/* clang-format off */
+#define TARGET_OPTIONS \
+    {"to-time", 0, OPTION_TEXT, ARGUMENT(time), .value = "TIME", \
+     .help = "stop after the last commit at or before this time, such as \"2026-01-31 09:30:00+01\" or " \
+             "\"15 minutes ago\""}, \
+    {"to-lsn", 0, OPTION_TEXT, ARGUMENT(position), .value = "X/Y", \
+     .help = "stop after the last record that starts at or before this LSN"}, \
+    {"to-xid", 0, OPTION_TEXT, ARGUMENT(xid), .value = "N", .help = "stop after this transaction ends"}, \
+    {"to-name", 0, OPTION_TEXT, ARGUMENT(name), .value = "NAME", \
+     .help = "stop at the newest restore point of this name"}, \
+    {"to-consistent", 0, OPTION_SWITCH, ARGUMENT(consistent), .help = "stop at the end of the backup"}, \
+    {"before", 0, OPTION_SWITCH, ARGUMENT(request.target.before), .help = "stop just short of the target"}, \
+    {"timeline", 0, OPTION_NUMBER, ARGUMENT(request.timeline), .value = "N", .min = 1, \
+     .help = "follow this timeline (default: the one that holds the target, or the newest)"}, \
+    {"backup", 0, OPTION_TEXT, ARGUMENT(request.backup), .value = "NAME", \
+     .help = "start from this backup (default: the newest that leads to the target)"}, \
+    {"dry-run", 0, OPTION_SWITCH, ARGUMENT(request.dry_run), .help = "prove and print the plan, and change nothing"}
+
+#define START_OPTIONS \
+    {"start", 0, OPTION_SWITCH, ARGUMENT(request.start), .help = "start the server, and return when it is ready"}, \
+    {"listen-port", 0, OPTION_NUMBER, ARGUMENT(request.listen_port), .value = "N", .min = 1, .max = 65535, \
+     .help = "the restored server's port (default: the old one's)"}, \
+    {"pg-bin", 0, OPTION_PATH, ARGUMENT(request.programs), .value = "DIR", \
+     .help = "where pg_ctl is (default: search for it)"}
+/* clang-format on */
+
+/* Runs a command whose arguments are recovery_arguments. */
+MUST_USE err *run_recovery(invocation *call);

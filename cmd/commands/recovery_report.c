@@ -1,0 +1,132 @@
+#include "cmd/commands/recovery_report.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/when.h"
+#include "cmd/output.h"
+
+static const char *role_name(const restore_request *request, const restore_result *result)
+{
+    return result->is_copy ? "copy" : request->new_branch ? "branch" : "cluster";
+}
+
+static char *describe_plan(const restore_request *request, const restore_result *planned)
+{
+    AUTO_FREE char *target = target_describe(&request->target);
+    return str_format(
+        "recover to %s: backup %s (%s, ended %s), then %" PRIu64 " WAL segment%s along timeline %u, "
+        "all present, up to LSN %s",
+        target, planned->backup.name, format_size(planned->backup.size).text,
+        format_when(planned->backup.finish_time).text, planned->segment_count,
+        planned->segment_count == 1 ? "" : "s", planned->followed, format_lsn(planned->end).text);
+}
+
+void announce_plan(const restore_request *request, const restore_result *planned)
+{
+    AUTO_FREE char *plan = describe_plan(request, planned);
+    log_info("plan: %s; the result is %s %s", plan, planned->is_copy || request->new_branch ? "a" : "the",
+             role_name(request, planned));
+}
+
+static json_t *json_target(const recovery_target *target)
+{
+    static const char *const kinds[] = {"none", "consistent", "time", "lsn", "xid", "name"};
+    json_t *value = target->kind == TARGET_TIME  ? json_string(format_instant(target->time).text)
+                    : target->kind == TARGET_LSN ? json_lsn(target->position)
+                    : target->kind == TARGET_XID ? json_integer(target->xid)
+                                                 : json_text(target->name);
+    return json_pack("{ss so sb}", "kind", kinds[target->kind], "value", value, "before", target->before);
+}
+
+static void report_json(const restore_request *request, const restore_result *result, double seconds)
+{
+    static const char *const states[] = {"planned", "stopped", "paused", "following", "promoted"};
+    const wal_tail *tail = &result->tail;
+    json_t *report =
+        json_pack("{so so ss so sb ss sb}", "directory", json_text(result->directory), "backup_name",
+                  json_text(result->backup.name), "role", role_name(request, result), "writes_to",
+                  json_text(result->writes_to), "standby", request->standby, "state", states[result->state],
+                  "started", result->state > SERVER_STOPPED);
+    json_object_set_new(report, "target", json_target(&request->target));
+    json_object_set_new(report, "followed_timeline", json_integer(result->followed));
+    json_object_set_new(report, "timeline", json_integer(result->timeline));
+    json_object_set_new(report, "end_lsn", json_lsn(result->end));
+    json_object_set_new(report, "wal_segments", json_u64(result->segment_count));
+    json_object_set_new(report, "last_commit",
+                        tail->last_commit
+                            ? json_pack("{ss so}", "time", format_instant(tail->commit_time).text, "lsn",
+                                        json_lsn(tail->last_commit))
+                            : json_null());
+    json_object_set_new(report, "not_restored", json_strings(&result->missing));
+    json_object_set_new(report, "files", json_u64(result->totals.files));
+    json_object_set_new(report, "size", json_u64(result->totals.bytes));
+    json_object_set_new(report, "downloaded", json_u64(result->totals.downloaded));
+    json_object_set_new(report, "seconds", json_real(seconds));
+    say_json(report, 0);
+}
+
+static void say_role(const invocation *call, const restore_request *request, const restore_result *result)
+{
+    const char *archives = result->state == SERVER_PROMOTED ? "archives" : "will archive";
+    if (result->is_copy)
+        say("This is a copy: it never writes to %s, and its subscriptions are held back.",
+            store_location(call->archive->store));
+    else if (request->new_branch)
+        say("This is branch %s, a copy with an archive of its own: it %s to %s, and its subscriptions are "
+            "held back.",
+            request->new_branch, archives, result->writes_to);
+    else if (request->standby)
+        say("This is the cluster, as a standby: once promoted it archives to %s.", result->writes_to);
+    else
+        say("This is the cluster: it %s to %s.", archives, result->writes_to);
+}
+
+static void say_next_step(const restore_request *request, const restore_result *result)
+{
+    AUTO_FREE char *directory = text_shell_word(result->directory);
+    bool replaces_primary = !result->is_copy && !request->standby && !request->new_branch;
+    if (result->state == SERVER_PLANNED)
+        say("This was a dry run, and nothing was changed.");
+    else if (result->state == SERVER_STOPPED)
+        say("%s it with: pg_ctl start -D %s",
+            replaces_primary ? "Make sure that the old primary is down, then start" : "Start", directory);
+    else if (result->state == SERVER_PROMOTED)
+        say("The server is running on port %s, on timeline %u.", result->port.text, result->timeline);
+    else
+        say("The server takes queries on port %s, and %s. To make it writable: wal-c promote %s",
+            result->port.text,
+            result->state == SERVER_PAUSED ? "is paused at the target"
+            : request->primary             ? "follows the archive and then its primary"
+                                           : "follows the archive",
+            directory);
+}
+
+void report_recovery(const invocation *call, const restore_request *request, const restore_result *result)
+{
+    double seconds = clock_elapsed() - call->started;
+    if (call->json) {
+        report_json(request, result, seconds);
+        return;
+    }
+    AUTO_FREE char *plan = describe_plan(request, result);
+    AUTO_FREE char *target = target_describe(&request->target);
+    const wal_tail *tail = &result->tail;
+    bool replayed = result->state == SERVER_PROMOTED || result->state == SERVER_PAUSED;
+    if (result->state == SERVER_PLANNED)
+        say("Plan: %s.", plan);
+    else
+        say("Restored %s from backup %s, for recovery to %s: %s, %s downloaded, in %s.", result->directory,
+            result->backup.name, target, format_size(result->totals.bytes).text,
+            format_size(result->totals.downloaded).text, format_duration(seconds).text);
+    say_role(call, request, result);
+    if (tail->last_commit)
+        say("Last commit %s: %s at LSN %s.", replayed ? "recovered" : "to recover",
+            format_when(tail->commit_time).text, format_lsn(tail->last_commit).text);
+    else
+        say("There is no commit in the WAL since LSN %s.", format_lsn(tail->searched_from).text);
+    VEC_EACH (note, &result->missing)
+        say("Not restored: %s.", *note);
+    say_next_step(request, result);
+}

@@ -1,0 +1,184 @@
+#include "cmd/commands/status_drawing.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/when.h"
+
+/* Of a long row of backups, the oldest and this many of the newest are named. */
+#define NEWEST_BACKUPS_SHOWN 5
+
+typedef enum { PLAIN = 0, BOLD = 1, RED = 31, GREEN = 32, YELLOW = 33 } style;
+
+static void draw(const char *margin, style look, const char *format, ...) PRINTF_LIKE(3, 4);
+
+static void draw(const char *margin, style look, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    AUTO_FREE char *text = str_vformat(format, arguments);
+    va_end(arguments);
+    AUTO_FREE char *safe = text_printable(text);
+    const char *no_colour = getenv("NO_COLOR");
+    if (look != PLAIN && isatty(STDOUT_FILENO) && !(no_colour && *no_colour) &&
+        !text_equal(getenv("TERM"), "dumb"))
+        printf("%s\033[%dm%s\033[0m\n", margin, (int)look, safe);
+    else
+        printf("%s%s\n", margin, safe);
+}
+
+static label age(instant when)
+{
+    return when ? label_of("%s old", format_duration((double)(clock_now() - when) / 1e6).text)
+                : label_of("none");
+}
+
+static void draw_backups(const archive_status *status, const timeline *t, const char *margin)
+{
+    size_t count = 0, seen = 0;
+    VEC_EACH (backup, &status->model.backups)
+        count += backup->finish_timeline == t->id;
+    VEC_EACH (backup, &status->model.backups) {
+        if (backup->finish_timeline != t->id)
+            continue;
+        bool restorable = status_is_restorable(status, backup);
+        if (seen == 0 || seen + NEWEST_BACKUPS_SHOWN >= count || !restorable)
+            draw(margin, restorable ? PLAIN : RED, "backup   %s  %s  %s", backup->name,
+                 format_instant_as(backup->finish_time, "%F %T+00").text,
+                 restorable          ? format_size(backup->size).text
+                 : backup->has_index ? "LACKS ITS WAL"
+                                     : "WAL-G's");
+        else if (seen == 1)
+            draw(margin, PLAIN, "         ... (`wal-c backup-list` has all %zu)", count);
+        seen++;
+    }
+}
+
+static void draw_wal(const archive_status *status, const timeline *t, const char *margin)
+{
+    uint32_t size = status->model.tree.segment_size;
+    wal_gaps gaps = {0};
+    if (t->runs.count > 0)
+        draw(margin, PLAIN, "WAL      %s to %s", segment_name(t->id, t->runs.items[0].begin, size).text,
+             segment_name(t->id, VEC_LAST(&t->runs)->end - 1, size).text);
+    else
+        draw(margin, YELLOW, "WAL      none");
+    status_gaps(status, t, &gaps);
+    VEC_EACH (gap, &gaps) {
+        uint64_t count = (gap->end - gap->begin) / size;
+        draw(margin, RED, "GAP      %" PRIu64 " segment%s missing from %s", count, count == 1 ? "" : "s",
+             segment_name(t->id, gap->begin, size).text);
+    }
+    VEC_FREE(&gaps);
+}
+
+static void draw_windows(const archive_status *status, const timeline *t, const char *margin)
+{
+    bool any = false;
+    VEC_EACH (window, &status->windows) {
+        if (window->timeline != t)
+            continue;
+        any = true;
+        draw(margin, GREEN, "recovers from %-29s  LSN %s", format_when(window->first->finish_time).text,
+             format_lsn(window->first->finish).text);
+        draw(margin, GREEN, "           to %-29s  LSN %s", format_when(window_end_time(window)).text,
+             format_lsn(window->last_position).text);
+    }
+    if (!any && t->runs.count > 0)
+        draw(margin, RED, "recovers nothing: no backup has unbroken WAL into it");
+}
+
+/* Something that hangs below a timeline or a branch. */
+typedef struct {
+    const archive_status *status;
+    const timeline *timeline; /* NULL for the branch that `status` is */
+} node;
+typedef VEC(node) nodes;
+
+/* The timeline below which one is drawn; 0 for the top of its archive. */
+static timeline_id drawn_below(const archive_status *status, timeline_id parent)
+{
+    return archive_inherits(status->archive, parent) || !timeline_tree_find(&status->model.tree, parent)
+               ? 0
+               : parent;
+}
+
+static void find_children(node parent, nodes *children)
+{
+    const archive_status *status = parent.status;
+    timeline_id id = parent.timeline ? parent.timeline->id : 0;
+    VEC_EACH (branch, &status->branches)
+        if (drawn_below(status, history_timeline(&(*branch)->archive->branch.inherited)) == id)
+            VEC_PUSH(children, (node){*branch, NULL});
+    VEC_EACH (t, &status->model.tree.timelines) {
+        timeline_id above = t->history.count > 1 ? (VEC_LAST(&t->history) - 1)->timeline : 0;
+        if (!archive_inherits(status->archive, t->id) && drawn_below(status, above) == id)
+            VEC_PUSH(children, (node){status, t});
+    }
+}
+
+static void draw_heading(node n, const char *margin)
+{
+    const archive_status *status = n.status;
+    const timeline *t = n.timeline;
+    if (!t)
+        draw(margin, BOLD, "branch %s, forked at LSN %s (%s stored)", status->archive->branch_name,
+             format_lsn(branch_fork(&status->archive->branch)).text,
+             format_size(status->wal_bytes + status->backup_bytes).text);
+    else
+        draw(margin, BOLD, "timeline %u%s%s%s", t->id, t->history.count > 1 ? ", forked at LSN " : "",
+             t->history.count > 1 ? format_lsn(VEC_LAST(&t->history)->begin).text : "",
+             t == VEC_LAST(&status->model.tree.timelines) ? " (newest)" : "");
+}
+
+/* An only child goes straight below its parent, so that a long line of failovers does not drift to the right.
+ */
+static void draw_children(node parent, const char *margin, bool at_top)
+{
+    nodes children = {0};
+    find_children(parent, &children);
+    VEC_EACH (child, &children) {
+        bool last = child == VEC_LAST(&children),
+             in_line = last && child->timeline && (at_top || parent.timeline);
+        AUTO_FREE char *lead = str_format("%s%s", margin, in_line ? "" : last ? "`- " : "+- ");
+        AUTO_FREE char *below = str_format("%s%s", margin, in_line ? "" : last ? "   " : "|  ");
+        nodes grandchildren = {0};
+        find_children(*child, &grandchildren);
+        AUTO_FREE char *details = str_format("%s%s", below, grandchildren.count ? "|  " : "   ");
+        VEC_FREE(&grandchildren);
+        draw_heading(*child, lead);
+        if (child->timeline) {
+            draw_backups(child->status, child->timeline, details);
+            draw_wal(child->status, child->timeline, details);
+            draw_windows(child->status, child->timeline, details);
+        }
+        draw_children(*child, below, false);
+    }
+    VEC_FREE(&children);
+}
+
+static uint64_t branch_bytes(const archive_status *status)
+{
+    uint64_t bytes = 0;
+    VEC_EACH (branch, &status->branches)
+        bytes += (*branch)->wal_bytes + (*branch)->backup_bytes + branch_bytes(*branch);
+    return bytes;
+}
+
+void draw_status(const archive_status *status)
+{
+    uint64_t in_branches = branch_bytes(status);
+    draw("", BOLD, "%s", store_location(status->archive->store));
+    draw("", status->model.backups.count ? PLAIN : RED, "newest backup: %s", age(status->newest_backup).text);
+    draw("", PLAIN, "newest WAL:    %s", age(status->newest_wal).text);
+    draw("", PLAIN, "stored:        %s (backups %s, WAL %s%s%s)\n",
+         format_size(status->backup_bytes + status->wal_bytes + in_branches).text,
+         format_size(status->backup_bytes).text, format_size(status->wal_bytes).text,
+         status->branches.count ? ", branches " : "",
+         status->branches.count ? format_size(in_branches).text : "");
+    if (status->archive->branch_name)
+        draw_heading((node){status, NULL}, "");
+    draw_children((node){status, NULL}, "", !status->archive->branch_name);
+}

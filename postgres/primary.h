@@ -1,0 +1,21 @@
+/* The primary that a new standby will stream from. */
+#pragma once
+
+#include "base/buf.h"
+#include "postgres/limits.h"
+
+/*
+ * Rewrites a connection string or URI for primary_conninfo. A password is moved to `password_line`, a line
+ * for `password_file`, which the result then names. A bare word is taken for a host.
+ */
+MUST_USE err *primary_conninfo_prepare(const char *given, const char *password_file, buf *conninfo,
+                                       buf *password_line);
+
+/* ERR_INVALID unless the server would accept the name. */
+MUST_USE err *primary_check_slot_name(const char *slot);
+
+/*
+ * Opens a replication connection, checks that it leads to this cluster, reads its limits, and creates the
+ * physical slot, if one is named and does not exist. ERR_TRANSIENT if it cannot connect.
+ */
+MUST_USE err *primary_prepare(const char *given, uint64_t system_id, const char *slot, server_limits *limits);

@@ -1,0 +1,172 @@
+/*
+ * A folder of another store as a store of its own. WAL-G's `delete` removes any key in its archive that holds
+ * an old segment's 24 hex digits, so here such a run is stored with an underscore after its eighth digit.
+ */
+#include <string.h>
+
+#include "base/text.h"
+#include "storage/store_impl.h"
+
+#define UPPER_HEX "0123456789ABCDEF"
+#define SPLIT_AFTER 8
+
+typedef struct {
+    store base;
+    store *inner;
+    char *folder;
+} view;
+
+typedef struct {
+    multipart base;
+    multipart *inner;
+} view_upload;
+
+/* Keeps keys in order, also against a run that is cut short, as in a listing's bounds. */
+static char *inner_key(const store *s, const char *key)
+{
+    buf mapped = {0};
+    buf_puts(&mapped, ((const view *)s)->folder);
+    for (size_t length = 0; *key; key += length) {
+        length = MAX(strspn(key, UPPER_HEX), 1);
+        if (length > SPLIT_AFTER)
+            buf_printf(&mapped, "%.*s_%.*s", SPLIT_AFTER, key, (int)length - SPLIT_AFTER, key + SPLIT_AFTER);
+        else
+            buf_append(&mapped, key, length);
+    }
+    return buf_take(&mapped);
+}
+
+static char *outer_key(const store *s, const char *key)
+{
+    buf mapped = {0};
+    key += strlen(((const view *)s)->folder);
+    for (size_t length = 0; *key; key += length) {
+        length = MAX(strspn(key, UPPER_HEX), 1);
+        buf_append(&mapped, key, length);
+        length += length == SPLIT_AFTER && key[length] == '_' && strspn(key + length + 1, UPPER_HEX) > 0;
+    }
+    return buf_take(&mapped);
+}
+
+static store *inner_of(store *s)
+{
+    return ((view *)s)->inner;
+}
+
+static err *view_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
+                      uint64_t *object_size)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    return inner_of(s)->ops->read(inner_of(s), mapped, offset, length, out, object_size);
+}
+
+static err *view_exists(store *s, const char *key, bool *exists)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    return inner_of(s)->ops->exists(inner_of(s), mapped, exists);
+}
+
+/* The wrappers look before writing unless the view is trusted, so the inner store's trust is passed up. */
+static err *view_write(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    err *e = inner_of(s)->ops->write(inner_of(s), mapped, pieces, count, overwrite);
+    s->conditional_writes_trusted = inner_of(s)->conditional_writes_trusted;
+    return e;
+}
+
+static err *upload_begin(store *s, const char *key, size_t part_size, multipart **out)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    multipart *inner = NULL;
+    TRY(inner_of(s)->ops->multipart_begin(inner_of(s), mapped, part_size, &inner));
+    inner->store = inner_of(s);
+    inner->key = str_copy(mapped);
+    view_upload *upload = NEW(view_upload);
+    upload->inner = inner;
+    *out = &upload->base;
+    return NULL;
+}
+
+static err *upload_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
+{
+    multipart *inner = ((view_upload *)m)->inner;
+    return inner->store->ops->multipart_send(inner, number, pieces, count);
+}
+
+static err *upload_commit(multipart *m, unsigned part_count)
+{
+    multipart *inner = ((view_upload *)m)->inner;
+    return inner->store->ops->multipart_commit(inner, part_count);
+}
+
+static err *upload_abort(multipart *m)
+{
+    multipart *inner = ((view_upload *)m)->inner;
+    return inner->store->ops->multipart_abort(inner);
+}
+
+static void upload_free(multipart *m)
+{
+    multipart *inner = ((view_upload *)m)->inner;
+    free(inner->key);
+    inner->store->ops->multipart_free(inner);
+    free(m);
+}
+
+static err *view_abort_uploads(store *s, const char *prefix)
+{
+    AUTO_FREE char *mapped = inner_key(s, prefix);
+    return inner_of(s)->ops->abort_uploads(inner_of(s), mapped);
+}
+
+static err *view_list(store *s, const store_query *query, store_listing *out)
+{
+    AUTO_FREE char *prefix = inner_key(s, query->prefix);
+    AUTO_FREE char *after = query->start_after ? inner_key(s, query->start_after) : NULL;
+    TRY(inner_of(s)->ops->list(inner_of(s), &(store_query){prefix, after, query->limit, query->shallow},
+                               out));
+    VEC_EACH (object, out)
+        str_replace(&object->key, outer_key(s, object->key));
+    return NULL;
+}
+
+static err *view_remove(store *s, const strings *keys)
+{
+    AUTO_STRINGS strings mapped = {0};
+    VEC_EACH (key, keys)
+        strings_add(&mapped, inner_key(s, *key));
+    return inner_of(s)->ops->remove(inner_of(s), &mapped);
+}
+
+static void view_close(store *s)
+{
+    free(((view *)s)->folder);
+    free(s);
+}
+
+static const store_ops operations = {
+    .read = view_read,
+    .exists = view_exists,
+    .write = view_write,
+    .multipart_begin = upload_begin,
+    .multipart_send = upload_send,
+    .multipart_commit = upload_commit,
+    .multipart_abort = upload_abort,
+    .multipart_free = upload_free,
+    .abort_uploads = view_abort_uploads,
+    .list = view_list,
+    .remove = view_remove,
+    .close = view_close,
+};
+
+store *store_open_view(store *inner, const char *folder)
+{
+    view *v = NEW(view);
+    v->inner = inner;
+    v->folder = str_format("%s/", folder);
+    v->base.ops = &operations;
+    v->base.identity = str_format("%s/%s", inner->identity, folder);
+    v->base.location = str_format("%s/%s", inner->location, folder);
+    return &v->base;
+}

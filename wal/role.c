@@ -1,0 +1,85 @@
+#include "wal/role.h"
+
+#include "base/file.h"
+#include "base/staged.h"
+#include "base/text.h"
+
+err *role_read(const char *data_directory, server_role *out)
+{
+    AUTO_FREE char *path = path_join(data_directory, ROLE_FILE);
+    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *role = NULL;
+    *out = (server_role){0};
+    err *e = file_read_all(path, &text);
+    if (e)
+        return err_ignore(ERR_NOT_FOUND, e);
+    TRY(err_wrap(json_parse(&text, &role), "\"%s\"", path));
+    out->archive = str_copy(json_member_text(role, "archive"));
+    out->branch = str_copy(json_member_text(role, "branch"));
+    out->is_copy = json_is_true(json_object_get(role, "copy"));
+    out->tablespace_folder = str_copy(json_member_text(role, "tablespace_folder"));
+    out->beside_source = json_is_true(json_object_get(role, "beside_source"));
+    json_member_u64(role, "replay_from", &out->replay_from);
+    json_member_u64(role, "replay_until", &out->replay_until);
+    const char *from;
+    json_t *to;
+    json_object_foreach (json_object_get(role, "tablespaces"), from, to) {
+        strings_add(&out->mapped_from, str_copy(from));
+        strings_add(&out->mapped_to, str_copy(json_is_string(to) ? json_string_value(to) : from));
+    }
+    return out->archive && out->tablespace_folder ? NULL : err_new(ERR_CORRUPT, "\"%s\" lacks a field", path);
+}
+
+err *role_write(const char *data_directory, const server_role *role)
+{
+    json_t *tablespaces = json_object();
+    for (size_t i = 0; i < role->mapped_from.count; i++)
+        json_object_set_new(tablespaces, role->mapped_from.items[i], json_text(role->mapped_to.items[i]));
+    AUTO_JSON json_t *document =
+        json_pack("{so so sb sb so so so so}", "archive", json_text(role->archive), "branch",
+                  json_text(role->branch), "copy", role->is_copy, "beside_source", role->beside_source,
+                  "replay_from", json_u64(role->replay_from), "replay_until", json_u64(role->replay_until),
+                  "tablespace_folder", json_text(role->tablespace_folder), "tablespaces", tablespaces);
+    AUTO_FREE char *path = path_join(data_directory, ROLE_FILE);
+    AUTO_BUF buf text = {0};
+    json_print(document, 2, &text);
+    buf_putc(&text, '\n');
+    return file_replace(path, text.data, text.length);
+}
+
+void role_free(server_role *role)
+{
+    free(role->archive);
+    free(role->branch);
+    free(role->tablespace_folder);
+    strings_free(&role->mapped_from);
+    strings_free(&role->mapped_to);
+}
+
+static err *check_role(const archive *a, const server_role *role)
+{
+    AUTO_FREE char *location = text_as_utf8(store_location(a->main->store));
+    if (!text_equal(role->archive, location))
+        return NULL;
+    if (role->is_copy)
+        return err_hint(
+            err_new(ERR_INVALID, "this server is a copy, and must not write to %s", location),
+            "give it an archive of its own with `wal-c init`; to make it the cluster instead, restore "
+            "it again with --take-over");
+    if (text_equal(role->branch, a->branch_name))
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "this server belongs to %s%s, and must not write to %s",
+                            role->branch ? "branch " : "the main archive", role->branch ? role->branch : "",
+                            store_location(a->store)),
+                    "use the settings in its own wal-c.conf");
+}
+
+err *role_check_writer(const archive *a, const char *data_directory)
+{
+    server_role role;
+    err *e = role_read(data_directory, &role);
+    if (!e)
+        e = check_role(a, &role);
+    role_free(&role);
+    return e;
+}

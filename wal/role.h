@@ -1,0 +1,29 @@
+/*
+ * What a restore made a data directory, as a file in it. A copy or a branch has its source's system
+ * identifier, so only this keeps one that is misconfigured from writing into its source's history.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "wal/archive.h"
+
+#define ROLE_FILE "wal-c.role"
+
+typedef struct {
+    char *archive; /* the main one's location; NULL if the directory has no such file */
+    char *branch;  /* NULL for the main archive */
+    bool is_copy;
+    /* For tablespaces that WAL creates. */
+    bool beside_source; /* it was restored on the host that the backup came from */
+    lsn replay_from, replay_until;
+    char *tablespace_folder;
+    strings mapped_from, mapped_to;
+} server_role;
+
+/* Free `out` after a failure too. */
+MUST_USE err *role_read(const char *data_directory, server_role *out);
+MUST_USE err *role_write(const char *data_directory, const server_role *role);
+void role_free(server_role *role);
+
+/* ERR_INVALID if the server in this directory must not write to this archive. */
+MUST_USE err *role_check_writer(const archive *a, const char *data_directory);

@@ -1,0 +1,30 @@
+/* Finding things in a long stretch of WAL without reading it all, or else with every core. */
+#pragma once
+
+#include "wal/replay.h"
+
+typedef enum { PROBE_SILENT, PROBE_BEFORE, PROBE_AFTER } probe_verdict;
+/* Whether a record shows that it lies before or after what is sought. Most records show neither. */
+typedef probe_verdict (*wal_probe)(const void *sought, const wal_record *record);
+
+/* Gives the last segment in the stretch whose first telling record lies before what is sought, or the first.
+ */
+MUST_USE err *wal_bisect(const wal_path *path, lsn from, lsn until, wal_probe probe, const void *sought,
+                         lsn *start);
+/* A probe for an instant, by the times of commits and aborts. */
+probe_verdict wal_probe_time(const void *time, const wal_record *record);
+
+/* A stretch is cut into chunks, which are read at once, each into a state of its own that starts as zeros. */
+typedef struct {
+    const char *activity; /* for the progress bar */
+    bool backward;
+    size_t state_size;
+    void *context;
+    /* On any thread. It must not change `context`. */
+    err *(*visit)(const void *context, void *state, const wal_record *record);
+    /* On the calling thread, chunk by chunk in the scan's direction. It may return `replay_enough()`. */
+    err *(*merge)(void *context, void *state);
+    void (*free_state)(void *state); /* may be NULL */
+} wal_scan;
+
+MUST_USE err *wal_scan_run(const wal_path *path, lsn from, lsn until, const wal_scan *scan);

@@ -1,0 +1,18 @@
+/*
+ * Replaying CREATE TABLESPACE links to the path that the original server used, and on that server's host
+ * the two would then share its files. So a restored server's segments pass through here.
+ *
+ * A tablespace goes where -T said; else, for the cluster itself, to its own path if that is free; else into
+ * the data directory. To move it, we make the link ourselves and blank the path in the server's copy of the
+ * record, which replay takes for a tablespace that needs no link.
+ */
+#pragma once
+
+#include "base/err.h"
+
+/* Inside the data directory. */
+#define REDIRECTED_TABLESPACES "wal-c.tablespaces"
+
+/* `fd` is the segment on its way to `destination`. Does nothing for a directory that `restore` did not make.
+ */
+MUST_USE err *tablespace_guard(int fd, const char *name, const char *destination);
