@@ -19,6 +19,8 @@ typedef struct {
     bool hollow;
     atomic_int fd;
     atomic_size_t frames_left;
+    /* The kernel lets one thread at a time write to a file, and the others would spin there. */
+    pthread_mutex_t writing;
 } output;
 
 struct part_writer {
@@ -40,7 +42,8 @@ part_writer *part_writer_new(const write_context *context, part_index index, fil
     part_writer *w = NEW(part_writer);
     *w = (part_writer){context, index, mem_zeroed(index.entries.count, sizeof(output)), 1};
     for (size_t i = 0; i < index.entries.count; i++)
-        w->outputs[i] = (output){w, &index.entries.items[i], places[i].path, places[i].hollow, -1, 0};
+        w->outputs[i] = (output){w, &index.entries.items[i],  places[i].path, places[i].hollow, -1,
+                                 0, PTHREAD_MUTEX_INITIALIZER};
     free(places);
     return w;
 }
@@ -202,7 +205,10 @@ err *part_writer_write(part_writer *w, size_t frame, const uint8_t *bytes)
                            (e.file_offset + wrong) / HASHED_PAGE, e.file->entry->path);
         int fd = -1;
         TRY(open_output(e.file, &fd));
-        TRY(file_write_at(fd, e.file->path, bytes + e.at, e.length, e.file_offset));
+        pthread_mutex_lock(&e.file->writing);
+        err *failure = file_write_at(fd, e.file->path, bytes + e.at, e.length, e.file_offset);
+        pthread_mutex_unlock(&e.file->writing);
+        TRY(failure);
         if (e.length >= SMALLEST_EARLY_WRITE_BACK)
             sync_file_range(fd, (off_t)e.file_offset, (off_t)e.length, SYNC_FILE_RANGE_WRITE);
         progress_add(w->context->progress, e.length);

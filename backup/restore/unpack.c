@@ -7,7 +7,10 @@
 #include "storage/download.h"
 
 #define LARGEST_RANGE (8 * MIB)
-#define INDEXES_AHEAD 4
+/* Writes to one file take turns, so ranges come from several parts in turn. Each holds its index meanwhile.
+ */
+#define MOST_PARTS_AT_ONCE 16
+#define INDEXES_AHEAD 2
 /* File systems commit many waiting fsyncs together. The backlog bounds the files held open. */
 #define SYNC_THREADS 16
 #define SYNC_BACKLOG 256
@@ -20,6 +23,11 @@ typedef struct {
     char *key;
     part_index index; /* until the writer has it */
     latch loaded;
+
+    /* While its ranges are being requested. */
+    part_writer *writer;
+    bool *needed;
+    size_t next_frame;
 } part_job;
 
 struct unpacker {
@@ -92,24 +100,38 @@ static err *download_task(void *task)
     return NULL;
 }
 
-static err *request_frames(part_job *part, part_writer *writer, const bool *needed)
+static void end_part(part_job *part)
+{
+    if (part->writer)
+        part_writer_release(part->writer);
+    free(part->needed);
+    part->writer = NULL;
+    part->needed = NULL;
+}
+
+/* Requests the part's next range. After the last, the part has no writer. */
+static err *request_range(part_job *part)
 {
     unpacker *u = part->unpacker;
-    const part_index *index = part_writer_index(writer);
-    for (size_t first = 0, end = 0; first < index->frames.count; first = MAX(end, first + 1)) {
-        size_t length = 0;
-        for (end = first; end < index->frames.count && needed[end] && length < u->range_size; end++)
-            length += index->frames.items[end].stored_size;
-        if (length == 0)
-            continue;
-        TRY(cancel_check());
-        TRY(budget_take(u->window, length));
-        range *r = NEW(range);
-        *r = (range){part, writer, index->frames.items, first, end, length, NULL, first, end - first};
-        part_writer_hold(writer);
-        u->totals->downloaded += length;
-        pool_submit(u->job->archive->engine->downloads, &u->group, download_task, r);
+    const part_index *index = part_writer_index(part->writer);
+    size_t first = part->next_frame, length = 0;
+    while (first < index->frames.count && !part->needed[first])
+        first++;
+    size_t end = first;
+    for (; end < index->frames.count && part->needed[end] && length < u->range_size; end++)
+        length += index->frames.items[end].stored_size;
+    part->next_frame = end;
+    if (length == 0) {
+        end_part(part);
+        return NULL;
     }
+    TRY(cancel_check());
+    TRY(budget_take(u->window, length));
+    range *r = NEW(range);
+    *r = (range){part, part->writer, index->frames.items, first, end, length, NULL, first, end - first};
+    part_writer_hold(part->writer);
+    u->totals->downloaded += length;
+    pool_submit(u->job->archive->engine->downloads, &u->group, download_task, r);
     return NULL;
 }
 
@@ -121,17 +143,17 @@ static err *compare_frame(void *writer, size_t frame, void *needed)
     return NULL;
 }
 
-static err *write_part(part_job *part, part_writer *writer)
+static err *choose_frames(part_job *part)
 {
     const unpack_job *job = part->unpacker->job;
-    size_t count = part_writer_index(writer)->frames.count;
-    AUTO_FREE bool *needed = mem_zeroed(count, sizeof(bool));
+    size_t count = part_writer_index(part->writer)->frames.count;
+    part->needed = mem_zeroed(count, sizeof(bool));
     for (size_t frame = 0; frame < count; frame++)
-        needed[frame] = job->skipped->count == 0 || part_writer_wants(writer, frame);
+        part->needed[frame] = job->skipped->count == 0 || part_writer_wants(part->writer, frame);
     if (job->destination->reused)
-        TRY(run_for_each(job->archive->engine->size.jobs, needed, count, compare_frame, writer));
-    part_writer_expect(writer, needed);
-    return request_frames(part, writer, needed);
+        TRY(run_for_each(job->archive->engine->size.jobs, part->needed, count, compare_frame, part->writer));
+    part_writer_expect(part->writer, part->needed);
+    return NULL;
 }
 
 static err *place_entries(part_job *part, file_place *places)
@@ -159,12 +181,9 @@ static err *start_part(part_job *part)
     TRY(cancel_check());
     file_place *places = mem_zeroed(part->index.entries.count, sizeof(file_place));
     err *e = place_entries(part, places);
-    part_writer *writer = part_writer_new(&part->unpacker->writing, part->index, places);
+    part->writer = part_writer_new(&part->unpacker->writing, part->index, places);
     part->index = (part_index){0};
-    if (!e)
-        e = write_part(part, writer);
-    part_writer_release(writer);
-    return e;
+    return e ? e : choose_frames(part);
 }
 
 static err *load_task(void *task)
@@ -176,17 +195,30 @@ static err *load_task(void *task)
     return NULL;
 }
 
+/* Parts start in order, since one may hold the directories of the next. */
+static err *request_all(unpacker *u, pool *loaders, part_job *parts, size_t count)
+{
+    size_t at_once = CLAMP(u->job->archive->engine->size.jobs, 2, MOST_PARTS_AT_ONCE);
+    for (size_t oldest = 0, started = 0, loading = 0; oldest < count;) {
+        for (; loading < MIN(count, oldest + at_once + INDEXES_AHEAD); loading++)
+            pool_submit(loaders, &u->group, load_task, &parts[loading]);
+        if (started < MIN(count, oldest + at_once))
+            TRY(start_part(&parts[started++]));
+        for (size_t i = oldest; i < started; i++)
+            if (parts[i].writer)
+                TRY(request_range(&parts[i]));
+        while (oldest < started && !parts[oldest].writer)
+            oldest++;
+    }
+    return NULL;
+}
+
 static err *run_parts(unpacker *u, part_job *parts, size_t count)
 {
     /* On connections of their own, so that an index never queues behind data. */
-    pool *loaders = pool_new(INDEXES_AHEAD, 0);
-    err *e = NULL;
+    pool *loaders = pool_new(2 * INDEXES_AHEAD, 0);
     group_begin(&u->group);
-    for (size_t i = 0, loading = 0; i < count && !e; i++) {
-        for (; loading < MIN(count, i + INDEXES_AHEAD); loading++)
-            pool_submit(loaders, &u->group, load_task, &parts[loading]);
-        e = start_part(&parts[i]);
-    }
+    err *e = request_all(u, loaders, parts, count);
     e = group_end(&u->group, e);
     pool_free(loaders);
     if (err_is(e, ERR_CORRUPT) || err_is(e, ERR_NOT_FOUND))
@@ -225,6 +257,7 @@ err *unpack_backup(const unpack_job *job, unpack_totals *totals)
     err *failure = run_parts(&u, parts, count);
 
     for (size_t i = 0; i < count; i++) {
+        end_part(&parts[i]);
         part_index_free(&parts[i].index);
         free(parts[i].key);
     }
