@@ -38,14 +38,14 @@ static bool take_number(reading *r, size_t fewest, size_t most, int *out)
     return true;
 }
 
-static bool take_date(reading *r, time_t now)
+static bool take_date(reading *r, const struct tm *today)
 {
     struct tm *t = &r->fields;
     size_t digits = strspn(r->at, DIGITS);
     if (digits != 4 && digits != 8) {
-        localtime_r(&now, t);
         bool yesterday = take_word(r, "yesterday");
-        *t = (struct tm){.tm_year = t->tm_year, .tm_mon = t->tm_mon, .tm_mday = t->tm_mday - yesterday};
+        *t = (struct tm){
+            .tm_year = today->tm_year, .tm_mon = today->tm_mon, .tm_mday = today->tm_mday - yesterday};
         timegm(t);
         return yesterday || take_word(r, "today") || (digits > 0 && r->at[digits] == ':');
     }
@@ -64,10 +64,10 @@ static bool take_time_of_day(reading *r)
     const char *separator = strspn(r->at, DIGITS) > 2 ? "" : ":";
     if (!take_number(r, 1, 2, &t->tm_hour) || !take_word(r, separator) || !take_number(r, 2, 2, &t->tm_min))
         return false;
-    if ((*separator ? take_word(r, ":") : isdigit((unsigned char)*r->at)) &&
-        !take_number(r, 2, 2, &t->tm_sec))
+    bool has_seconds = *separator ? take_word(r, ":") : isdigit((unsigned char)*r->at);
+    if (has_seconds && !take_number(r, 2, 2, &t->tm_sec))
         return false;
-    if (take_word(r, ".") || take_word(r, ","))
+    if (has_seconds && (take_word(r, ".") || take_word(r, ",")))
         for (int64_t weight = MICROS_PER_SECOND / 10; isdigit((unsigned char)*r->at); weight /= 10)
             r->micros += (*r->at++ - '0') * weight;
     skip_blanks(r);
@@ -89,8 +89,10 @@ static bool take_offset(reading *r, int *seconds)
     *seconds = sign * (hours * 3600 + minutes * 60);
     /* `date` and Go repeat the offset as a name. */
     skip_blanks(r);
-    while (isalpha((unsigned char)*r->at))
-        r->at++;
+    size_t letters = 0;
+    while (isalpha((unsigned char)r->at[letters]))
+        letters++;
+    r->at += letters >= 3 ? letters : 0;
     return hours <= 15 && minutes < 60;
 }
 
@@ -128,27 +130,46 @@ static err *not_a_time(void)
                     "write it like \"2026-01-31 09:30:00+01\", 2026-01-31T08:30:00Z or \"15 minutes ago\"");
 }
 
+/* Leaves `r->at` at the zone. */
+static bool take_clock_reading(reading *r, const struct tm *today)
+{
+    if (!take_date(r, today))
+        return false;
+    skip_blanks(r);
+    if ((take_word(r, "T") || isdigit((unsigned char)*r->at)) && !take_time_of_day(r))
+        return false;
+    skip_blanks(r);
+    return true;
+}
+
 static err *parse_absolute(const char *text, instant now, instant *out)
 {
     reading r = {.at = text};
-    if (!take_date(&r, now / MICROS_PER_SECOND))
+    struct tm today;
+    time_t seconds = now / MICROS_PER_SECOND;
+    tzset();
+    if (!take_clock_reading(&r, localtime_r(&seconds, &today)))
         return not_a_time();
-    skip_blanks(&r);
-    if ((take_word(&r, "T") || isdigit((unsigned char)*r.at)) && !take_time_of_day(&r))
-        return not_a_time();
-    struct tm normalised = r.fields;
-    time_t seconds = timegm(&normalised);
-    if (!same_clock_reading(&normalised, &r.fields))
-        return err_new(ERR_INVALID, "there is no such date or time of day");
 
     int offset = 0;
-    skip_blanks(&r);
-    if (*r.at == '+' || *r.at == '-') {
-        if (!take_offset(&r, &offset) || *r.at)
-            return not_a_time();
-    } else if (strcasecmp(r.at, "Z") != 0 && strcasecmp(r.at, "UTC") != 0 && strcasecmp(r.at, "GMT") != 0) {
-        TRY(resolve_local(&r.fields, r.at, &seconds));
+    const char *zone = r.at;
+    bool has_offset = *zone == '+' || *zone == '-';
+    if (has_offset && (!take_offset(&r, &offset) || *r.at))
+        return not_a_time();
+    has_offset |= strcasecmp(zone, "Z") == 0 || strcasecmp(zone, "UTC") == 0 || strcasecmp(zone, "GMT") == 0;
+    if (has_offset) {
+        /* "Today" is that zone's, which need not be this host's. */
+        seconds += offset;
+        r = (reading){.at = text};
+        take_clock_reading(&r, gmtime_r(&seconds, &today));
     }
+
+    struct tm normalised = r.fields;
+    seconds = timegm(&normalised);
+    if (!same_clock_reading(&normalised, &r.fields))
+        return err_new(ERR_INVALID, "there is no such date or time of day");
+    if (!has_offset)
+        TRY(resolve_local(&r.fields, zone, &seconds));
     *out = (seconds - offset) * MICROS_PER_SECOND + r.micros;
     return NULL;
 }

@@ -180,17 +180,20 @@ static err *report_rows(const event_search *search, wal_event event, const talli
 {
     event.kind = change == ROW_DELETE ? EVENT_DELETE : EVENT_UPDATE;
     event.relations = (__typeof__(event.relations)){0};
-    uint64_t most = 0;
+    AUTO_FREE uint64_t *rows_of = mem_zeroed(work->count + 1, sizeof *rows_of);
+    event.rows_of = rows_of;
     VEC_EACH (t, work) {
         if (t->relation.node < FIRST_USER_NODE || t->counts[change] == 0)
             continue;
         event.rows += t->counts[change];
+        size_t place = event.relations.count;
         VEC_PUSH(&event.relations, t->relation);
-        if (t->counts[change] > most) {
-            most = t->counts[change];
-            *VEC_LAST(&event.relations) = event.relations.items[0];
-            event.relations.items[0] = t->relation;
+        for (; place > 0 && rows_of[place - 1] < t->counts[change]; place--) {
+            event.relations.items[place] = event.relations.items[place - 1];
+            rows_of[place] = rows_of[place - 1];
         }
+        event.relations.items[place] = t->relation;
+        rows_of[place] = t->counts[change];
     }
     err *e = event.rows >= MAX(search->min_rows, 1) ? search->report(search->context, &event) : NULL;
     VEC_FREE(&event.relations);

@@ -22,6 +22,7 @@ typedef struct {
     /* A dropped database has only `database` set. Changed rows come with the most affected relation first. */
     VEC(relation_id) relations;
     uint64_t rows;
+    const uint64_t *rows_of; /* each of the relations, if rows were changed; else NULL */
 } wal_event;
 
 typedef struct {

@@ -56,10 +56,16 @@ void role_free(server_role *role)
     strings_free(&role->mapped_to);
 }
 
+/* A directory has as many names as there are links to it. */
+static bool same_archive(const char *a, const char *b)
+{
+    return text_equal(a, b) || (*a == '/' && *b == '/' && path_is_within(a, b) && path_is_within(b, a));
+}
+
 static err *check_role(const archive *a, const server_role *role)
 {
     AUTO_FREE char *location = text_as_utf8(store_location(a->main->store));
-    if (!text_equal(role->archive, location))
+    if (!role->archive || !same_archive(role->archive, location))
         return NULL;
     if (role->is_copy)
         return err_hint(

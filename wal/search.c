@@ -46,6 +46,29 @@ probe_verdict wal_probe_time(const void *time, const wal_record *record)
     return ended.time <= *(const instant *)time ? PROBE_BEFORE : PROBE_AFTER;
 }
 
+probe_verdict wal_probe_xid(const void *xid, const wal_record *record)
+{
+    uint32_t next = 0, oldest = 0;
+    if (!wal_record_running_transactions(record, &next, &oldest))
+        return PROBE_SILENT;
+    return xid_precedes(*(const uint32_t *)xid, next) ? PROBE_AFTER : PROBE_BEFORE;
+}
+
+static err *note_oldest_running(void *oldest, const wal_record *record)
+{
+    uint32_t next = 0;
+    wal_record_running_transactions(record, &next, oldest);
+    return NULL;
+}
+
+err *wal_find_open_transactions(const wal_path *path, lsn from, lsn segment, lsn *start)
+{
+    uint32_t size = path->tree->segment_size, oldest = 0;
+    for (*start = segment; *start > from && !oldest; *start -= size)
+        TRY(replay_records(path, *start - size, *start, &(wal_visitor){note_oldest_running, &oldest, KIB}));
+    return oldest ? wal_bisect(path, from, *start + size, wal_probe_xid, &oldest, start) : NULL;
+}
+
 typedef struct {
     const wal_scan *scan;
     lsn from, until;

@@ -13,6 +13,11 @@ MUST_USE err *wal_bisect(const wal_path *path, lsn from, lsn until, wal_probe pr
                          lsn *start);
 /* A probe for an instant, by the times of commits and aborts. */
 probe_verdict wal_probe_time(const void *time, const wal_record *record);
+/* A probe for the moment at which a 32-bit xid was assigned. */
+probe_verdict wal_probe_xid(const void *xid, const wal_record *record);
+/* Gives a segment, from that of `from` on, before which no transaction still open at `segment` has written.
+ */
+MUST_USE err *wal_find_open_transactions(const wal_path *path, lsn from, lsn segment, lsn *start);
 
 /* A stretch is cut into chunks, which are read at once, each into a state of its own that starts as zeros. */
 typedef struct {

@@ -39,24 +39,27 @@ static bool may_use_original(const guard *g)
     return !g->role.is_copy && !g->role.branch && !(g->is_standby && g->role.beside_source);
 }
 
-static err *choose_location(const guard *g, uint32_t oid, const char *original, char **location)
+/* NULL if it has no claim to a place outside the data directory. */
+static const char *wanted_location(const guard *g, const char *original)
 {
-    for (size_t i = 0; i < g->role.mapped_from.count; i++) {
-        if (!text_equal(g->role.mapped_from.items[i], original))
-            continue;
-        *location = str_copy(g->role.mapped_to.items[i]);
-        return can_take(g, *location)
-                   ? NULL
-                   : err_new(ERR_CONFLICT, "\"%s\" is in use or cannot be written", *location);
-    }
-    if (may_use_original(g) && can_take(g, original)) {
-        *location = str_copy(original);
-        return NULL;
-    }
-    *location = str_format("%s/" REDIRECTED_TABLESPACES "/%u", g->data_directory, oid);
+    for (size_t i = 0; i < g->role.mapped_from.count; i++)
+        if (text_equal(g->role.mapped_from.items[i], original))
+            return g->role.mapped_to.items[i];
+    return may_use_original(g) ? original : NULL;
+}
+
+/* A place that is taken must not stop recovery: its holder may be a tablespace that this segment drops. */
+static char *choose_location(const guard *g, uint32_t oid, const char *original)
+{
+    const char *wanted = wanted_location(g, original);
+    if (wanted && can_take(g, wanted))
+        return str_copy(wanted);
+    char *location = str_format("%s/" REDIRECTED_TABLESPACES "/%u", g->data_directory, oid);
+    if (wanted)
+        log_warning("\"%s\" is in use or cannot be written", wanted);
     log_warning("the WAL creates a tablespace at \"%s\"; this server keeps it at \"%s\" instead", original,
-                *location);
-    return NULL;
+                location);
+    return location;
 }
 
 /* The backup, or an earlier fetch of this segment, may have made the link already. */
@@ -65,8 +68,7 @@ static err *ensure_link(const guard *g, uint32_t oid, const char *original, cons
     struct stat status;
     if (lstat(link, &status) == 0)
         return NULL;
-    AUTO_FREE char *location = NULL;
-    TRY(choose_location(g, oid, original, &location));
+    AUTO_FREE char *location = choose_location(g, oid, original);
     AUTO_FREE char *folder = path_join(location, g->role.tablespace_folder);
     AUTO_FREE char *links = path_parent(link);
     TRY(dir_create_all(folder));
@@ -81,7 +83,6 @@ static err *guard_record(void *context, const wal_record *record)
     uint32_t oid = 0;
     const char *path = NULL;
     if (record->end <= MAX(g->header.page.address, g->role.replay_from) ||
-        (record->start >= g->role.replay_until && !g->is_standby) ||
         !wal_record_creates_tablespace(record, &oid, &path))
         return NULL;
     size_t offset = (size_t)((const uint8_t *)path - record->body);
@@ -90,7 +91,10 @@ static err *guard_record(void *context, const wal_record *record)
     /* A timeline's first segment can hold a record that was blanked before its server was promoted. */
     AUTO_FREE char *original = str_format("/%s", path + 1);
     AUTO_FREE char *link = str_format("%s/pg_tblspc/%u", g->data_directory, oid);
-    TRY(err_wrap(ensure_link(g, oid, original, link), "place the tablespace that was at \"%s\"", original));
+    /* Past the target it gets no link, but is blanked all the same, since the target can be moved on. */
+    if (record->start < g->role.replay_until || g->is_standby)
+        TRY(err_wrap(ensure_link(g, oid, original, link), "place the tablespace that was at \"%s\"",
+                     original));
     if (!*path || (path_is_within(link, original) && path_is_within(original, link)))
         return NULL;
     if (record->start >= g->header.page.address)

@@ -136,12 +136,13 @@ static err *find_lsn(const wal_path *path, lsn from, lsn until, target_search *s
     return NULL;
 }
 
-static probe_verdict probe_xid(const void *xid, const wal_record *record)
+/* A row's xmin can be a subtransaction's, which ends with its parent. */
+static bool ends_xid(transaction_end *ended, uint32_t xid)
 {
-    uint32_t next = 0, oldest = 0;
-    if (!wal_record_running_transactions(record, &next, &oldest))
-        return PROBE_SILENT;
-    return xid_precedes(*(const uint32_t *)xid, next) ? PROBE_AFTER : PROBE_BEFORE;
+    bool found = ended->xid == xid;
+    while (!found && ended->subtransactions.left > 0)
+        found = wire_get(&ended->subtransactions, 4) == xid;
+    return found;
 }
 
 static err *look_for_xid(void *context, const wal_record *record)
@@ -150,7 +151,7 @@ static err *look_for_xid(void *context, const wal_record *record)
     const recovery_target *target = search->target;
     transaction_end ended;
     uint32_t next = 0, oldest = 0, database = 0;
-    if (wal_record_transaction_end(record, &ended) && ended.xid == target->xid) {
+    if (wal_record_transaction_end(record, &ended) && ends_xid(&ended, target->xid)) {
         if (!target->before)
             return stop_at(search, after(record, search->segment_size));
         return stop_at(search, search->before_destruction.found ? search->before_destruction
@@ -159,7 +160,8 @@ static err *look_for_xid(void *context, const wal_record *record)
     if (wal_record_running_transactions(record, &next, &oldest) && xid_precedes(target->xid, oldest))
         return replay_enough();
     /* The overwrite can come before the transaction has an xid. Servers without it just remove the files. */
-    if (overwrites_shared_catalog(record) && (record->xid == 0 || record->xid == target->xid))
+    if (overwrites_shared_catalog(record) &&
+        (record->xid == target->xid || (record->xid == 0 && search->first_record == 0)))
         search->before_overwrite = before(search, record);
     if (record->xid == target->xid && search->first_record == 0)
         search->first_record = record->start;
@@ -176,7 +178,9 @@ static err *look_for_xid(void *context, const wal_record *record)
 static err *find_xid(const wal_path *path, lsn from, lsn until, target_search *search)
 {
     lsn start = 0;
-    TRY(wal_bisect(path, from, until, probe_xid, &search->target->xid, &start));
+    TRY(wal_bisect(path, from, until, wal_probe_xid, &search->target->xid, &start));
+    /* What a transaction writes before it has an xid can lie in the segment before. */
+    start -= start > from ? search->segment_size : 0;
     return replay_records(path, start, until, &(wal_visitor){look_for_xid, search, WAL_RECORD_KEEP});
 }
 

@@ -1,8 +1,16 @@
 #include "backup/branch/create.h"
 
 #include "backup/branch/delete.h"
+#include "backup/branch/writer.h"
 #include "backup/catalog/permanence.h"
 #include "base/text.h"
+
+static err *name_is_taken(const archive *branch)
+{
+    return err_hint(err_new(ERR_CONFLICT, "there is a branch named %s already", branch->branch_name),
+                    "choose another name; `wal-c restore DIR --branch %s` rebuilds that one's server",
+                    branch->branch_name);
+}
 
 static err *find_attempt(archive *branch, archive *parent, const recovery_plan *plan, bool *attempted)
 {
@@ -10,24 +18,23 @@ static err *find_attempt(archive *branch, archive *parent, const recovery_plan *
     AUTO_WAL_OBJECTS wal_objects own = {0};
     err *e = branch_record_get(branch->main->store, branch->branch_name, &existing);
     *attempted = !e && text_equal(existing.parent, parent->branch_name) &&
-                 branch_fork(&existing) == plan->end &&
+                 text_equal(existing.backup, plan->backup->name) && branch_fork(&existing) == plan->end &&
                  history_timeline(&existing.inherited) == plan->timeline->id;
     branch_record_free(&existing);
     if (e)
         return err_ignore(ERR_NOT_FOUND, e);
     if (*attempted)
         TRY(wal_objects_list(branch, "", 1, &own));
-    if (*attempted && own.count == 0)
-        return NULL;
-    return err_hint(err_new(ERR_CONFLICT, "there is a branch named %s already", branch->branch_name),
-                    "choose another name; `wal-c restore DIR --branch %s` rebuilds that one's server",
-                    branch->branch_name);
+    return *attempted && own.count == 0 ? NULL : name_is_taken(branch);
 }
 
-err *branch_check_new(archive *branch, archive *parent, const recovery_plan *plan)
+err *branch_check_new(archive *branch, archive *parent, const recovery_plan *plan, const char *data_directory)
 {
-    bool attempted = false;
-    return find_attempt(branch, parent, plan, &attempted);
+    bool attempted = false, has_server = false;
+    TRY(find_attempt(branch, parent, plan, &attempted));
+    if (attempted)
+        TRY(branch_has_other_writer(branch, data_directory, &has_server));
+    return has_server ? name_is_taken(branch) : NULL;
 }
 
 /* The mark is ours to take off again if no one but other branches wanted it. */

@@ -39,7 +39,8 @@ static err *release_backup(archive *main, const branch_records *all, const branc
     err *e = backup_set_permanent(home, deleted->backup, false);
     if (home != main)
         archive_close(home);
-    return err_wrap(err_ignore(ERR_NOT_FOUND, e), "take the permanent mark off backup %s", deleted->backup);
+    return err_wrap(err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e)),
+                    "take the permanent mark off backup %s", deleted->backup);
 }
 
 static err *delete_from(archive *branch, const branch_records *all, const branch_deletion *request,
@@ -62,8 +63,9 @@ static err *delete_from(archive *branch, const branch_records *all, const branch
     if (!request->confirm)
         return NULL;
     if (record) {
+        /* Only the record knows of the mark, so a rerun could not take it off later. */
+        TRY(release_backup(branch->main, all, record));
         TRY(branch_record_remove(branch->main->store, request->name));
-        log_and_free(LOG_WARNING, release_backup(branch->main, all, record));
     }
     log_and_free(LOG_WARNING, store_abort_uploads(branch->store, ""));
     return branch_clear_objects(branch);

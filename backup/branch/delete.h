@@ -14,7 +14,8 @@ typedef struct {
     uint64_t bytes;
 } deletion_totals;
 
-/* Refuses a branch that has children. The record goes first, and a rerun removes whatever is left. */
+/* Refuses a branch that has children. The record goes before the objects, and a rerun removes whatever is
+ * left. */
 MUST_USE err *branch_delete(archive *main, const branch_deletion *request, deletion_totals *out);
 /* For a branch that has no record. */
 MUST_USE err *branch_clear_objects(archive *branch);

@@ -32,13 +32,30 @@ static bool runs_branch(const archive *branch, const char *data_directory)
     return runs;
 }
 
-err *branch_refuse_if_written(archive *branch, const store_listing *objects)
+/* `*writer` stays NULL if none is noted. */
+static err *read_writer(archive *branch, json_t **writer)
 {
     AUTO_BUF buf text = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, store_get(branch->store, WRITER_KEY, MIB, &text)));
+    err_free(json_parse(&text, writer));
+    return NULL;
+}
+
+err *branch_has_other_writer(archive *branch, const char *data_directory, bool *other)
+{
     AUTO_JSON json_t *writer = NULL;
     AUTO_FREE char *here = process_host_name();
-    TRY(err_ignore(ERR_NOT_FOUND, store_get(branch->store, WRITER_KEY, MIB, &text)));
-    err_free(json_parse(&text, &writer));
+    TRY(read_writer(branch, &writer));
+    *other = writer && !(text_equal(json_member_text(writer, "host"), here) &&
+                         text_equal(json_member_text(writer, "data_directory"), data_directory));
+    return NULL;
+}
+
+err *branch_refuse_if_written(archive *branch, const store_listing *objects)
+{
+    AUTO_JSON json_t *writer = NULL;
+    AUTO_FREE char *here = process_host_name();
+    TRY(read_writer(branch, &writer));
     const char *host = json_member_text(writer, "host"),
                *directory = json_member_text(writer, "data_directory");
     if (text_equal(host, here) && directory)

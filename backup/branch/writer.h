@@ -5,5 +5,7 @@
 
 /* Does nothing for the main archive. */
 MUST_USE err *branch_note_writer(archive *a, const char *data_directory);
+/* Whether a server other than this one has been made for it. */
+MUST_USE err *branch_has_other_writer(archive *branch, const char *data_directory, bool *other);
 /* ERR_CONFLICT if its server runs on this host, or if it was last elsewhere and has written lately. */
 MUST_USE err *branch_refuse_if_written(archive *branch, const store_listing *objects);

@@ -24,6 +24,12 @@ void lineage_own_windows(const lineage *model, const timeline *t, recovery_windo
 /* Reads the end of each window's WAL. */
 MUST_USE err *windows_find_times(const lineage *model, recovery_windows *windows);
 
+/* False if its WAL ends with its backup, too soon to prove any time that follows the backup. */
+static inline bool window_has_times(const recovery_window *window)
+{
+    return window->complete_until >= window->first->finish_time;
+}
+
 static inline instant window_end_time(const recovery_window *window)
 {
     return MAX(window->complete_until, window->first->finish_time);

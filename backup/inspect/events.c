@@ -9,6 +9,8 @@
 #include "wal/search.h"
 
 #define DEFAULT_SPAN (86400 * MICROS_PER_SECOND)
+/* Bounds what a session that sits idle in a transaction adds to the WAL that is read. */
+#define LONGEST_LOOK_BACK GIB
 
 typedef struct {
     const event_listing *request;
@@ -41,7 +43,7 @@ static err *load_names(lister *l, lsn position)
     return NULL;
 }
 
-/* False if all that it touched are known to be indexes, which hold no data of their own. */
+/* False if all that it touched are known to be indexes or sequences, which hold no rows. */
 static bool add_names(const lister *l, named_event *named)
 {
     bool only_indexes = named->event->relations.count > 0;
@@ -50,22 +52,38 @@ static bool add_names(const lister *l, named_event *named)
         const relation_name *known = relation_names_find(&l->names, relation->database, relation->node);
         if (database && !named->database)
             named->database = database->name;
-        only_indexes &= known && known->kind == 'i';
+        only_indexes &= known && (known->kind == 'i' || known->kind == 'S');
         if (known && strchr("rmt", known->kind) && !strings_contain(&named->tables, known->name))
             strings_add(&named->tables, str_copy(known->name));
     }
     return !only_indexes;
 }
 
-static err *report(void *context, const wal_event *event)
+/* The pieces of long values are rows to the WAL, and an UPDATE deletes them. */
+static uint64_t toast_rows(const lister *l, const wal_event *event)
+{
+    uint64_t rows = 0;
+    for (size_t i = 0; event->rows_of && i < event->relations.count; i++) {
+        const relation_id *relation = &event->relations.items[i];
+        const relation_name *known = relation_names_find(&l->names, relation->database, relation->node);
+        rows += known && known->kind == 't' ? event->rows_of[i] : 0;
+    }
+    return rows;
+}
+
+static err *report(void *context, const wal_event *found)
 {
     lister *l = context;
-    if (event->time < l->from || event->time > l->to)
+    if (found->time < l->from || found->time > l->to)
         return NULL;
-    TRY(load_names(l, event->position));
-    named_event named = {.event = event};
+    TRY(load_names(l, found->position));
+    wal_event event = *found;
+    event.rows -= toast_rows(l, found);
+    if (event.rows_of && event.rows < l->request->min_rows)
+        return NULL;
+    named_event named = {.event = &event};
     VEC_EACH (span, l->path.history)
-        named.timeline = span->begin <= event->position ? span->timeline : named.timeline;
+        named.timeline = span->begin <= event.position ? span->timeline : named.timeline;
     if (add_names(l, &named))
         l->request->report(l->request->context, &named);
     strings_free(&named.tables);
@@ -85,6 +103,7 @@ static err *scan_stretch(lister *l, lsn from, lsn until)
         for (last += size; last < until && next <= l->to; last += size)
             TRY(replay_first_time(&l->path, last, &next));
     }
+    TRY(wal_find_open_transactions(&l->path, first - MIN(first - from, LONGEST_LOOK_BACK), first, &first));
     return events_scan(&l->path, first, MIN(last, until), &(event_search){l->request->min_rows, report, l});
 }
 

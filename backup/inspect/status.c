@@ -79,4 +79,13 @@ void status_gaps(const archive_status *status, const timeline *t, wal_gaps *out)
         VEC_PUSH(out, (wal_run){first, t->runs.items[0].begin});
     for (size_t i = 1; i < t->runs.count; i++)
         VEC_PUSH(out, (wal_run){t->runs.items[i - 1].end, t->runs.items[i].begin});
+    lsn last_fork = 0;
+    VEC_EACH (later, &tree->timelines) {
+        const history_span *span = history_find(&later->history, t->id);
+        if (later != t && span)
+            last_fork = MAX(last_fork, segment_start(span->end, tree->segment_size));
+    }
+    lsn head = t->runs.count > 0 ? VEC_LAST(&t->runs)->end : first;
+    if (head < last_fork && (t->runs.count > 0 || needed))
+        VEC_PUSH(out, (wal_run){head, last_fork});
 }

@@ -21,6 +21,6 @@ void status_free(archive_status *status);
 /* Whether it has an index, and the WAL that makes it consistent. */
 bool status_is_restorable(const archive_status *status, const backup_info *backup);
 
-/* A stretch of a timeline's own WAL that is missing though later WAL is there. */
+/* A stretch of a timeline's own WAL that is missing though later WAL, or a later fork, is there. */
 typedef VEC(wal_run) wal_gaps;
 void status_gaps(const archive_status *status, const timeline *t, wal_gaps *out);

@@ -75,19 +75,20 @@ static bool owns(const destination *d, const backup_info *backup, const char *li
 static err *check_tablespace(const destination *d, const backup_info *backup, const tablespace_place *place,
                              const char *original)
 {
-    bool empty = false;
-    TRY(is_empty(place->folder, &empty));
     AUTO_FREE char *marker = path_join(place->folder, RESTORING_FILE);
     AUTO_BUF buf claimant = {0};
     err_free(file_read_all(marker, &claimant));
     bool ours = is_unfinished(d->root) ? text_equal(buf_text(&claimant), d->root)
                                        : owns(d, backup, place->link, place->location);
-    if (empty || ours)
+    /* An empty folder is in use too: it is all that a tablespace has until its first table. */
+    if (ours || !file_exists(place->folder))
         return NULL;
     AUTO_FREE char *mapping = str_format("%s=NEW_DIRECTORY", original);
     AUTO_FREE char *word = text_shell_word(mapping);
-    return err_hint(err_new(ERR_CONFLICT, "the tablespace folder \"%s\" is not empty", place->folder),
-                    "it may be another server's; put the tablespace elsewhere with -T %s", word);
+    return err_hint(err_new(ERR_CONFLICT, "the tablespace folder \"%s\" exists already", place->folder),
+                    "it may be another server's; put the tablespace elsewhere with -T %s, or remove the "
+                    "folder if no server uses it",
+                    word);
 }
 
 static err *split_mapping(const char *mapping, char **from, char **to)

@@ -217,6 +217,8 @@ static err *plan_by_search(planner *p)
     if (!e)
         e = search(p, &candidates, &too_early);
     VEC_FREE(&candidates);
+    if (!e && p->plan->backup && !p->named_timeline && target->kind != TARGET_TIME)
+        e = timeline_refuse_rivals(p->model, p->plan->timeline);
     if (e || p->plan->backup)
         return e;
     return target_unreachable(p->model, p->named_timeline, p->named_backup, target, too_early);

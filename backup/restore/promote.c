@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "postgres/local_server.h"
 #include "wal/heads.h"
+#include "wal/push.h"
+#include "wal/role.h"
 
 #define POLL_SECONDS 0.05
 #define FORCE_HINT "--force promotes anyway, and gives up whatever has not been replayed"
@@ -100,6 +102,10 @@ static err *prove_caught_up(promotion *p)
                                 timeline_segment_name(&p->model.tree, h, reach.end).text,
                                 timeline_segment_name(&p->model.tree, h, reach.resumes).text),
                         "put the segment back if there is a copy; " FORCE_HINT);
+    if (reach.resumes)
+        log_warning("the archive's WAL ends before %s; later segments, from %s, cannot be used",
+                    timeline_segment_name(&p->model.tree, h, reach.end).text,
+                    timeline_segment_name(&p->model.tree, h, reach.resumes).text);
 
     wal_path path = lineage_path(&p->model, followed);
     wal_tail tail;
@@ -108,6 +114,8 @@ static err *prove_caught_up(promotion *p)
     TRY(err_hint(replay_tail(&path, MIN(reach.end, head), &tail), FORCE_HINT));
     if (tail.last_record)
         TRY(await_replay(p, &tail, h));
+    /* A standby turns to its primary only once it has caught up. */
+    TRY(refuse_live_primary(p));
     AUTO_FREE char *heads = heads_describe(&p->model.tree, followed->id);
     err *e = p->result->archives ? heads_check(p->archive, heads) : NULL;
     if (!err_is(e, ERR_CONFLICT))
@@ -115,6 +123,51 @@ static err *prove_caught_up(promotion *p)
     err_free(e);
     return err_hint(err_new(ERR_CONFLICT, "the archive grew meanwhile, so the old primary is alive"),
                     "stop it first");
+}
+
+/*
+ * A standby does not archive what it streams. What its primary died without archiving would be a gap below
+ * the new timeline, and a promoted server soon recycles it.
+ */
+static err *archive_streamed_segments(promotion *p)
+{
+    const timeline_tree *tree = &p->model.tree;
+    if (!p->result->archives || tree->timelines.count == 0)
+        return NULL;
+    const history *h = &VEC_LAST(&tree->timelines)->history;
+    const backup_info *backup = lineage_newest_backup(&p->model, h, LSN_NEVER);
+    uint32_t size = tree->segment_size;
+    lsn position = 0;
+    TRY(replay_position(p, &position));
+    for (lsn start = backup ? segment_start(backup->start, size) : position; start + size <= position;
+         start += size) {
+        if (timeline_segment_source(tree, h, start).timeline)
+            continue;
+        label name = timeline_segment_name(tree, h, start);
+        AUTO_FREE char *path = str_format("%s/pg_wal/%s", p->request->data_directory, name.text);
+        if (!file_exists(path))
+            continue;
+        log_info("archiving %s, which the old primary did not", name.text);
+        TRY(err_hint(wal_push(p->archive, path, PUSH_OFFERED, NULL), FORCE_HINT));
+    }
+    return NULL;
+}
+
+/* A proof against another cluster's archive, or another branch, would prove nothing. */
+static err *check_archive(const promotion *p)
+{
+    cluster_identity owner;
+    TRY(err_hint(archive_owner(p->archive, &owner), FORCE_HINT));
+    TRY(archive_check_owner(p->archive, owner,
+                            (cluster_identity){p->cluster.system_id, p->cluster.segment_size}));
+    return p->result->archives ? role_check_writer(p->archive, p->request->data_directory) : NULL;
+}
+
+static err *prepare_standby(promotion *p)
+{
+    TRY(check_archive(p));
+    TRY(prove_caught_up(p));
+    return archive_streamed_segments(p);
 }
 
 static err *check_state(promotion *p)
@@ -132,10 +185,32 @@ static err *check_state(promotion *p)
         return err_hint(err_new(ERR_INVALID, "its replay is paused"),
                         "the server's log says why; SELECT pg_wal_replay_resume() goes on, and " FORCE_HINT);
     if (file_exists(signal_file))
-        return p->request->force ? NULL : prove_caught_up(p);
+        return p->request->force ? NULL : prepare_standby(p);
     return paused
                ? NULL
                : err_hint(err_new(ERR_INVALID, "it is still recovering towards its target"), "wait for it");
+}
+
+/* The server's own timestamp leaves out a commit that was the recovery's target, and has no LSN. */
+static err *review_archive(promotion *p, const history *promoted)
+{
+    promote_result *result = p->result;
+    lineage_free(&p->model);
+    TRY(lineage_load(p->archive, TIMELINES_WITH_WAL, &p->model));
+    /* Unless it archives, the new timeline's number may be that of another server's. */
+    history known = {.items = promoted->items, .count = promoted->count - !result->archives};
+    const backup_info *backup = lineage_newest_backup(&p->model, promoted, result->fork);
+    if (result->archives &&
+        (!backup || timeline_reach(&p->model.tree, &known, backup->start).end < result->fork))
+        log_warning("no backup has unbroken WAL up to the new timeline, so the archive cannot restore this "
+                    "server: run `wal-c backup-push` now");
+    wal_tail tail;
+    TRY(replay_tail(&(wal_path){p->archive, &p->model.tree, &known}, result->fork, &tail));
+    if (tail.last_commit) {
+        result->last_commit = tail.commit_time;
+        result->last_commit_lsn = tail.last_commit;
+    }
+    return NULL;
 }
 
 static err *run_promotion(promotion *p)
@@ -159,11 +234,15 @@ static err *run_promotion(promotion *p)
     p->result->timeline = history_timeline(&promoted);
     p->result->fork = VEC_LAST(&promoted)->begin;
     p->result->last_commit = last_commit ? strtoll(last_commit, NULL, 10) : 0;
-    if (!p->result->archives)
-        return NULL;
-    TRY(session_query(p->server, "SELECT pg_switch_wal()", NULL, NULL));
-    TRY(new_timeline_secure(p->archive, p->server, directory, &promoted, p->request->wal_timeout));
-    return branch_note_writer(p->archive, directory);
+    if (p->result->archives) {
+        TRY(session_query(p->server, "SELECT pg_switch_wal()", NULL, NULL));
+        TRY(new_timeline_secure(p->archive, p->server, directory, &promoted, p->request->wal_timeout));
+        TRY(branch_note_writer(p->archive, directory));
+    }
+    /* A forced copy must not wait for a store that may be down. */
+    if (p->result->archives || !p->request->force)
+        log_and_free(LOG_WARNING, err_wrap(review_archive(p, &promoted), "find the last commit"));
+    return NULL;
 }
 
 err *promote(archive *a, const promote_request *request, promote_result *out)

@@ -15,6 +15,7 @@ typedef struct {
     timeline_id timeline;
     lsn fork;
     instant last_commit; /* 0 if none was replayed */
+    lsn last_commit_lsn; /* 0 if the archive does not show it */
     bool archives;
 } promote_result;
 

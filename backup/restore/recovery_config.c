@@ -39,6 +39,7 @@ static void forget_old_recovery(server_config *config)
         server_config_set(config, "recovery_min_apply_delay", "0");
 }
 
+/* With "always", recovery offers what it replays, which must then be just what the archive holds. */
 static void archive_through(server_config *config, const hook_setup *hooks, bool may_archive_always)
 {
     AUTO_FREE char *mode = server_config_inherited(config, "archive_mode");
@@ -69,9 +70,8 @@ static void take_role(server_config *config, const recovery_setup *setup, const 
         server_config_set(config, "archive_command", "");
         server_config_clear(config, "archive_library");
     } else {
-        /* With "always", recovery offers what it replays, and only the main archive's cluster has that
-         * already. */
-        archive_through(config, hooks, !hooks->branch && !setup->plan->last_record);
+        archive_through(config, hooks,
+                        !hooks->branch && !setup->plan->last_record && !setup->moves_tablespaces);
     }
     if (setup->plan->is_copy || hooks->branch)
         detach_from_original(config);

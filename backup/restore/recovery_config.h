@@ -11,6 +11,7 @@ typedef struct {
     const char *data_directory;
     const char *expected_heads; /* may be NULL */
     server_limits limits;       /* the highest known to lie on the way */
+    bool moves_tablespaces;     /* so that wal-fetch alters the records that create them */
 } recovery_setup;
 
 /* Adds what does not come back to `notes`. */

@@ -79,7 +79,7 @@ static err *plan(restore_run *run)
                                  &run->programs));
     if (request->new_branch) {
         run->own = archive_open_branch(run->source->main, request->new_branch);
-        TRY(branch_check_new(run->own, run->source, &run->plan));
+        TRY(branch_check_new(run->own, run->source, &run->plan, run->files.destination.root));
     }
     run->setup = (recovery_setup){run->own, request, &run->plan, run->files.destination.root};
     TRY(check_primary(run));
@@ -120,15 +120,20 @@ static err *download(void *context, size_t what, void *unused)
     return NULL;
 }
 
+static bool is_beside_source(const restore_run *run)
+{
+    AUTO_FREE char *host = process_host_name();
+    return text_equal(run->plan.backup->host, host);
+}
+
 static err *write_role(const restore_run *run)
 {
     const destination *d = &run->files.destination;
-    AUTO_FREE char *host = process_host_name();
     return role_write(d->root,
                       &(server_role){.archive = (char *)store_location(run->own->main->store),
                                      .branch = run->own->branch_name,
                                      .is_copy = run->plan.is_copy,
-                                     .beside_source = text_equal(run->plan.backup->host, host),
+                                     .beside_source = is_beside_source(run),
                                      .replay_from = run->plan.backup->start,
                                      .replay_until = run->plan.last_record ? run->plan.end : LSN_NEVER,
                                      .tablespace_folder = run->files.index.tablespace_folder,
@@ -141,6 +146,8 @@ static err *write_settings(restore_run *run)
     control backed_up;
     TRY(destination_control(&run->files.destination, &backed_up));
     limits_raise(&run->setup.limits, &backed_up.limits);
+    run->setup.moves_tablespaces =
+        run->files.destination.mapped_from.count > 0 || (run->request->standby && is_beside_source(run));
     TRY(write_role(run));
     TRY(recovery_config_write(&run->setup, &run->result->missing));
     return destination_commit(&run->files.destination);

@@ -58,8 +58,13 @@ err *stale_prepare_wal(const destination *d)
     if (lstat(wal_directory, &status) != 0)
         return NULL;
     /* A link that we were not told to use is dropped, and what it points to is left as it is. */
-    if (S_ISLNK(status.st_mode) && !(d->wal_directory && path_is_within(wal_directory, d->wal_directory)))
+    if (S_ISLNK(status.st_mode) && !(d->wal_directory && path_is_within(wal_directory, d->wal_directory))) {
+        AUTO_FREE char *old_place = realpath(wal_directory, NULL);
+        if (old_place)
+            log_warning("pg_wal no longer links to \"%s\", which keeps the old server's WAL, archived or not",
+                        old_place);
         return path_remove_all(wal_directory);
+    }
     AUTO_FREE char *prefetched = path_join(wal_directory, PREFETCHED_FOLDER);
     TRY(path_remove_all(prefetched));
 
@@ -84,8 +89,7 @@ err *stale_prepare_wal(const destination *d)
 static bool is_left_alone(const char *path)
 {
     static const char *const names[] = {"lost+found", "pg_wal/lost+found", "pg_wal/" UNARCHIVED_FOLDER, NULL};
-    return text_among(path, names) || text_equal(path_base(path), RESTORING_FILE) ||
-           text_starts_with(path, "log/") || text_starts_with(path, "pg_log/");
+    return text_among(path, names) || text_equal(path_base(path), RESTORING_FILE);
 }
 
 static err *find_below(stale_files *stale, const char *directory);
@@ -106,6 +110,9 @@ static err *find(stale_files *stale, const char *path)
     struct stat status;
     if (lstat(full, &status) != 0)
         return err_errno("examine \"%s\"", full);
+    /* The old server's log says why it failed. */
+    if (S_ISDIR(status.st_mode) && (text_equal(path, "log") || text_equal(path, "pg_log")))
+        return NULL;
     /* Writing into a file with further hard links would change a snapshot, or the cluster before pg_upgrade.
      */
     bool writable = S_ISREG(status.st_mode) && status.st_nlink == 1 && (status.st_mode & S_IWUSR);

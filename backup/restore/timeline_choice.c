@@ -73,22 +73,38 @@ static err *refuse_rival(const lineage *model, const timeline *newest, instant b
     return demand_choice(newest, other, evidence);
 }
 
-err *timeline_choose_latest(const lineage *model, const timeline **out)
+static err *refuse_rivals_of(const lineage *model, const timeline *t)
 {
-    const timeline *newest = *out = VEC_LAST(&model->tree.timelines);
     const backup_info *backup = last_backup_taken(model);
+    const timeline *backed_up = backup ? timeline_tree_find(&model->tree, backup->finish_timeline) : NULL;
     bool contested = false;
     VEC_EACH (other, &model->tree.timelines)
-        contested |= other != newest && timeline_divergence(newest, other) != LSN_NEVER;
+        contested |= other->id < t->id && timeline_divergence(t, other) != LSN_NEVER;
     /* Whoever takes the backups says which is the cluster. */
-    if (!contested || (backup && backup->finish_timeline == newest->id))
+    if (!contested || (backed_up && history_find(&backed_up->history, t->id)))
         return NULL;
     instant birth = 0;
-    TRY(find_birth(model, newest, &birth));
+    TRY(find_birth(model, t, &birth));
     VEC_EACH (other, &model->tree.timelines)
-        if (other != newest)
-            TRY(refuse_rival(model, newest, birth, other));
+        if (other->id < t->id)
+            TRY(refuse_rival(model, t, birth, other));
     return NULL;
+}
+
+err *timeline_refuse_rivals(const lineage *model, const timeline *followed)
+{
+    for (size_t i = followed->history.count; i-- > 0;) {
+        const timeline *t = timeline_tree_find(&model->tree, followed->history.items[i].timeline);
+        if (t)
+            TRY(refuse_rivals_of(model, t));
+    }
+    return NULL;
+}
+
+err *timeline_choose_latest(const lineage *model, const timeline **out)
+{
+    *out = VEC_LAST(&model->tree.timelines);
+    return timeline_refuse_rivals(model, *out);
 }
 
 /* Within the second of a timeline's birth, the one before it may show that it was still being written. */
@@ -118,13 +134,14 @@ err *timelines_live_at(const lineage *model, instant time, timeline_list *out)
         if (live)
             break;
     }
+    TRY(timeline_refuse_rivals(model, t));
     VEC_PUSH(out, t);
     wal_tail tail = {0};
     if (t != VEC_LAST(&model->tree.timelines))
         TRY(find_tail(model, t, &tail));
     VEC_EACH (later, &model->tree.timelines) {
         const history_span *span = history_find(&later->history, t->id);
-        if (later != t && span && tail.last_commit < span->end)
+        if (later != t && span && tail.last_commit < span->end && tail.searched_from <= span->end)
             VEC_PUSH(out, later);
     }
     return NULL;

@@ -5,7 +5,13 @@
 
 typedef VEC(const timeline *) timeline_list;
 
-/* The newest, unless two timelines were being written at once and nothing shows which is the cluster. */
+/*
+ * ERR_CONFLICT if an older timeline was still being written after this one, or one of its ancestors, began,
+ * and nothing shows which of the two is the cluster.
+ */
+MUST_USE err *timeline_refuse_rivals(const lineage *model, const timeline *followed);
+
+/* The newest, unless it has a rival. */
 MUST_USE err *timeline_choose_latest(const lineage *model, const timeline **out);
 
 /*

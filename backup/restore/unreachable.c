@@ -54,9 +54,9 @@ static char *reason(const lineage *model, const recovery_target *target, const n
 
 static void add_suggestions(const neighbours *near, bool by_time, buf *advice)
 {
-    if (near->earlier && by_time)
-        buf_printf(advice, "\n    the nearest earlier target is --to-time '%s'",
-                   format_when(end_of(near->earlier, true)).text);
+    if (near->earlier && by_time && window_has_times(near->earlier))
+        buf_printf(advice, "\n    the nearest earlier target is --to-time '%s' --timeline %u",
+                   format_when(end_of(near->earlier, true)).text, near->earlier->timeline->id);
     else if (near->earlier)
         buf_printf(advice, "\n    the nearest earlier target is --to-lsn %s --timeline %u",
                    format_lsn(near->earlier->last_position).text, near->earlier->timeline->id);

@@ -16,10 +16,8 @@ const command branch_create_command = {
     .group = "Branch",
     .summary = "fork a writable server, with its own archive, from any point",
     .details = "Restores to the target, or to the end of the archive, as a server that archives under the "
-               "parent's prefix "
-               "but apart from its history. Nothing is copied in the store. --branch NAME then points any "
-               "command at "
-               "it; given here, it names the parent.",
+               "parent's prefix but apart from its history. Nothing is copied in the store. --branch NAME "
+               "then points any command at it; given here, it names the parent.",
     .example = "branch create staging /nvme/staging --to-time \"1 hour ago\" --start --listen-port 5433",
     .options = options,
     .arguments_size = sizeof(recovery_arguments),

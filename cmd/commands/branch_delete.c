@@ -32,8 +32,7 @@ const command branch_delete_command = {
     .group = "Branch",
     .summary = "delete a branch's WAL and backups",
     .details = "Removes all that the branch has stored, and nothing of its parent's. It is refused while the "
-               "branch has "
-               "children or is still being written. The server's own directory is left alone.",
+               "branch has children or is still being written. The server's own directory is left alone.",
     .example = "branch delete staging --confirm",
     .options = options,
     .arguments_size = sizeof(branch_deletion),

@@ -81,14 +81,22 @@ static void report(void *context, const named_event *named)
         format_lsn(event->position).text, kinds[event->kind], buf_text(&what));
 }
 
+/* 0 stands for a bound that was not given, so 1970 must not become that. */
+static err *parse_bound(const char *flag, const char *text, instant *out)
+{
+    if (!text)
+        return NULL;
+    TRY(err_wrap(parse_when(text, clock_now(), out), "%s", flag));
+    *out = MAX(*out, 1);
+    return NULL;
+}
+
 static err *run(invocation *call)
 {
     arguments *given = call->arguments;
     AUTO_JSON json_t *rows = given->rows = call->json ? json_array() : NULL;
-    if (given->from)
-        TRY(err_wrap(parse_when(given->from, clock_now(), &given->request.from), "--from"));
-    if (given->to)
-        TRY(err_wrap(parse_when(given->to, clock_now(), &given->request.to), "--to"));
+    TRY(parse_bound("--from", given->from, &given->request.from));
+    TRY(parse_bound("--to", given->to, &given->request.to));
     given->request.report = report;
     given->request.context = given;
     TRY(events_list(call->archive, &given->request));

@@ -19,14 +19,19 @@ static err *run(invocation *call)
     request->wal_timeout = call->settings.values.wal_timeout;
     TRY(promote(call->archive, request, &result));
     if (call->json) {
-        say_json(json_pack("{sI so so sb}", "timeline", (json_int_t)result.timeline, "fork_lsn",
+        say_json(json_pack("{sI so so so sb}", "timeline", (json_int_t)result.timeline, "fork_lsn",
                            json_lsn(result.fork), "last_commit_time", json_time(result.last_commit),
+                           "last_commit_lsn",
+                           result.last_commit_lsn ? json_lsn(result.last_commit_lsn) : json_null(),
                            "archives", result.archives),
                  0);
         return NULL;
     }
     say("Promoted to timeline %u at LSN %s.", result.timeline, format_lsn(result.fork).text);
-    if (result.last_commit)
+    if (result.last_commit_lsn)
+        say("Last commit recovered: %s at LSN %s.", format_when(result.last_commit).text,
+            format_lsn(result.last_commit_lsn).text);
+    else if (result.last_commit)
         say("Last commit recovered: %s.", format_when(result.last_commit).text);
     if (result.archives)
         say("This is the cluster: it archives to %s.", store_location(call->archive->store));
@@ -45,10 +50,8 @@ const command promote_command = {
     .group = "Recover",
     .summary = "make a replica writable, once it has all that the archive holds",
     .details = "Waits until a standby has replayed the whole archive, refuses if the store cannot be reached "
-               "or the old "
-               "primary shows signs of life, promotes it, and returns once its new timeline is archived. It "
-               "also ends "
-               "a recovery that is paused at its target.",
+               "or the old primary shows signs of life, promotes it, and returns once its new timeline is "
+               "archived. It also ends a recovery that is paused at its target.",
     .example = "promote /nvme/replica",
     .options = options,
     .arguments_size = sizeof(promote_request),

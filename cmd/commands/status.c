@@ -32,11 +32,12 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
                           json_u64(backup->stored_size), "restorable", status_is_restorable(status, backup)));
     VEC_EACH (window, &status->windows)
         if (window->timeline == t)
-            json_array_append_new(windows, json_pack("{so so so so}", "from_time",
-                                                     json_time(window->first->finish_time), "from_lsn",
-                                                     json_lsn(window->first->finish), "to_time",
-                                                     json_time(window_end_time(window)), "to_lsn",
-                                                     json_lsn(window->last_position)));
+            json_array_append_new(
+                windows, json_pack("{so so so so}", "from_time",
+                                   json_time(window_has_times(window) ? window->first->finish_time : 0),
+                                   "from_lsn", json_lsn(window->first->finish), "to_time",
+                                   json_time(window_has_times(window) ? window->complete_until : 0), "to_lsn",
+                                   json_lsn(window->last_position)));
     const history_span *parent = t->history.count > 1 ? VEC_LAST(&t->history) - 1 : NULL;
     return json_pack("{sI so so so so so so}", "id", (json_int_t)t->id, "parent",
                      parent ? json_integer(parent->timeline) : json_null(), "fork_lsn",

@@ -81,6 +81,10 @@ static void draw_windows(const archive_status *status, const timeline *t, const 
         if (window->timeline != t)
             continue;
         any = true;
+        if (!window_has_times(window)) {
+            draw(margin, GREEN, "recovers to the end of backup %s only", window->first->name);
+            continue;
+        }
         draw(margin, GREEN, "recovers from %-29s  LSN %s", format_when(window->first->finish_time).text,
              format_lsn(window->first->finish).text);
         draw(margin, GREEN, "           to %-29s  LSN %s", format_when(window_end_time(window)).text,
