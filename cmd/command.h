@@ -41,9 +41,6 @@ typedef struct {
 
 /* NULL-terminated. */
 extern const command *const commands[];
-extern const command init_command, check_command, wal_push_command, wal_fetch_command, daemon_command,
-    backup_push_command, backup_list_command, restore_command, backup_fetch_command, promote_command,
-    branch_create_command, branch_list_command, branch_delete_command, status_command, events_command;
 
 /* Parses, runs and reports. Returns the exit code. */
 int command_main(int argc, char **argv);

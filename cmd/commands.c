@@ -1,9 +1,39 @@
 /* The list of commands, in the order that help shows them. */
 #include "cmd/command.h"
 
+extern const command init_command;
+extern const command check_command;
+extern const command wal_push_command;
+extern const command wal_fetch_command;
+extern const command daemon_command;
+extern const command backup_push_command;
+extern const command backup_list_command;
+extern const command restore_command;
+extern const command backup_fetch_command;
+extern const command promote_command;
+extern const command branch_create_command;
+extern const command branch_list_command;
+extern const command branch_delete_command;
+extern const command status_command;
+extern const command events_command;
+
+/* clang-format off */
 const command *const commands[] = {
-    &init_command,          &check_command,       &wal_push_command,      &wal_fetch_command,
-    &daemon_command,        &backup_push_command, &backup_list_command,   &restore_command,
-    &backup_fetch_command,  &promote_command,     &branch_create_command, &branch_list_command,
-    &branch_delete_command, &status_command,      &events_command,        NULL,
+    &init_command,
+    &check_command,
+    &wal_push_command,
+    &wal_fetch_command,
+    &daemon_command,
+    &backup_push_command,
+    &backup_list_command,
+    &restore_command,
+    &backup_fetch_command,
+    &promote_command,
+    &branch_create_command,
+    &branch_list_command,
+    &branch_delete_command,
+    &status_command,
+    &events_command,
+    NULL,
 };
+/* clang-format on */

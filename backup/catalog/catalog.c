@@ -93,8 +93,10 @@ static err *load_sentinel(void *context, size_t index, void *items)
 static int compare_by_position(const void *a, const void *b)
 {
     const backup_info *left = a, *right = b;
-    return left->start != right->start ? COMPARE(left->start, right->start)
-                                       : COMPARE(left->finish, right->finish);
+    if (left->start != right->start)
+        return COMPARE(left->start, right->start);
+    return left->finish != right->finish ? COMPARE(left->finish, right->finish)
+                                         : COMPARE(right->depth, left->depth);
 }
 
 err *catalog_load(archive *a, catalog *out)
@@ -118,6 +120,34 @@ err *catalog_load(archive *a, catalog *out)
 void catalog_sort(catalog *backups)
 {
     VEC_SORT(backups, compare_by_position);
+}
+
+const backup_info *catalog_parent(const catalog *backups, const backup_info *backup)
+{
+    VEC_EACH (other, backups)
+        if (other->home == backup->home && other->start < backup->start &&
+            text_equal(other->name, backup->parent))
+            return other;
+    return NULL;
+}
+
+err *catalog_chain(const catalog *backups, const backup_info *backup, backup_chain *out)
+{
+    for (const backup_info *link = backup, *parent;; link = parent) {
+        VEC_PUSH(out, link);
+        if (!link->parent)
+            return NULL;
+        if (!(parent = catalog_parent(backups, link)))
+            return err_new(ERR_CORRUPT, "backup %s builds on %s, which is not in the archive", link->name,
+                           link->parent);
+    }
+}
+
+bool catalog_chain_is_whole(const catalog *backups, const backup_info *backup)
+{
+    while (backup && backup->parent)
+        backup = catalog_parent(backups, backup);
+    return backup != NULL;
 }
 
 void catalog_free(catalog *backups)

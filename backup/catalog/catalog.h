@@ -16,10 +16,21 @@ void backup_listing_free(backup_listing *listing);
 
 typedef VEC(backup_info) catalog;
 
-/* By start LSN. A backup whose sentinel is damaged is left out with a warning. */
+/*
+ * By start LSN, with a merged backup after the link it was made from. A backup whose sentinel is damaged is
+ * left out with a warning.
+ */
 MUST_USE err *catalog_load(archive *a, catalog *out);
 void catalog_sort(catalog *backups);
 void catalog_free(catalog *backups);
+
+/* NULL for a full backup, or if the parent is gone. */
+const backup_info *catalog_parent(const catalog *backups, const backup_info *backup);
+/* A backup, then its parent, and so on down to a full backup. */
+typedef VEC(const backup_info *) backup_chain;
+/* ERR_CORRUPT if a link is gone. Free `out` after a failure too. */
+MUST_USE err *catalog_chain(const catalog *backups, const backup_info *backup, backup_chain *out);
+bool catalog_chain_is_whole(const catalog *backups, const backup_info *backup);
 
 /* A backup's metadata.json. */
 MUST_USE err *catalog_metadata(archive *a, const char *name, json_t **out);

@@ -19,7 +19,7 @@
 /* A lease is taken over by creating its next generation, which only one job can do. */
 struct lease {
     archive *archive;
-    char *backup;
+    char *backup, *reads;
     char *prefix; /* of the keys of all its generations */
     char *key;
     label token;
@@ -41,9 +41,9 @@ static void encode(const lease *l, buf *out)
     AUTO_FREE char *host = process_host_name();
     AUTO_FREE char *space = pid_space();
     AUTO_JSON json_t *record =
-        json_pack("{ss ss so si so ss}", "backup", l->backup, "token", l->token.text, "host", json_text(host),
-                  "pid", (int)getpid(), "pid_space", json_text(space), "expires",
-                  format_instant(clock_now() + LEASE_SECONDS * MICROS_PER_SECOND).text);
+        json_pack("{ss so ss so si so ss}", "backup", l->backup, "reads", json_text(l->reads), "token",
+                  l->token.text, "host", json_text(host), "pid", (int)getpid(), "pid_space", json_text(space),
+                  "expires", format_instant(clock_now() + LEASE_SECONDS * MICROS_PER_SECOND).text);
     json_print(record, 0, out);
 }
 
@@ -117,12 +117,13 @@ static err *take(lease *l)
     return NULL;
 }
 
-err *lease_acquire(archive *a, const char *backup, lease **out)
+err *lease_acquire(archive *a, const char *backup, const char *reads, lease **out)
 {
     label segment = backup_name_segment(backup);
     lease *l = NEW(lease);
     *l = (lease){.archive = a,
                  .backup = str_copy(backup),
+                 .reads = str_copy(reads),
                  .prefix = str_format(LEASE_FOLDER "backup-%.8s-%s-", segment.text, segment.text + 8),
                  .token = label_of("%016" PRIx64, random64())};
     err *e = take(l);
@@ -175,6 +176,7 @@ void lease_free(lease *l)
     if (!l)
         return;
     free(l->backup);
+    free(l->reads);
     free(l->prefix);
     free(l->key);
     free(l);

@@ -10,8 +10,11 @@
 
 typedef struct lease lease;
 
-/* ERR_CONFLICT if a live job holds it. Also abandons the unfinished uploads of backups that have died. */
-MUST_USE err *lease_acquire(archive *a, const char *backup, lease **out);
+/*
+ * ERR_CONFLICT if a live job holds it. Also abandons the unfinished uploads of backups that have died.
+ * `reads` names the backup whose chain the job builds on, or is NULL.
+ */
+MUST_USE err *lease_acquire(archive *a, const char *backup, const char *reads, lease **out);
 /* ERR_CONFLICT if another job has taken it over, after which nothing under the name is ours. */
 MUST_USE err *lease_check(lease *l);
 MUST_USE err *lease_renew(lease *l);

@@ -13,6 +13,8 @@ backup_info backup_info_copy(const backup_info *backup)
     copy.name = str_copy(backup->name);
     copy.host = str_copy(backup->host);
     copy.data_directory = str_copy(backup->data_directory);
+    copy.parent = str_copy(backup->parent);
+    copy.full = str_copy(backup->full);
     return copy;
 }
 
@@ -21,6 +23,8 @@ void backup_info_free(backup_info *backup)
     free(backup->name);
     free(backup->host);
     free(backup->data_directory);
+    free(backup->parent);
+    free(backup->full);
     *backup = (backup_info){0};
 }
 
@@ -68,6 +72,12 @@ void sentinel_encode(const backup_info *backup, const index_items *tablespaces, 
 {
     AUTO_JSON json_t *sentinel = json_object();
     json_object_set_new(sentinel, "LSN", json_u64(backup->start));
+    if (backup->parent) {
+        json_object_set_new(sentinel, "DeltaLSN", json_u64(backup->parent_start));
+        json_object_set_new(sentinel, "DeltaFrom", json_text(backup->parent));
+        json_object_set_new(sentinel, "DeltaFullName", json_text(backup->full));
+        json_object_set_new(sentinel, "DeltaCount", json_u64(backup->depth));
+    }
     json_object_set_new(sentinel, "PgVersion", json_integer(backup->server_version));
     json_object_set_new(sentinel, "FinishLSN", json_u64(backup->finish));
     json_object_set_new(sentinel, "SystemIdentifier", json_u64(backup->system_id));
@@ -126,6 +136,19 @@ static err *decode_instant(const json_t *sentinel, const char *key, instant *out
     return text ? err_as(ERR_CORRUPT, parse_instant(text, out)) : NULL;
 }
 
+static void decode_parent(const json_t *sentinel, backup_info *backup)
+{
+    uint64_t depth = 1;
+    backup->parent = str_copy(json_member_text(sentinel, "DeltaFrom"));
+    if (!backup->parent)
+        return;
+    backup->full = str_copy(json_member_text(sentinel, "DeltaFullName"));
+    if (!json_member_u64(sentinel, "DeltaLSN", &backup->parent_start))
+        json_member_u64(sentinel, "DeltaFromLSN", &backup->parent_start);
+    json_member_u64(sentinel, "DeltaCount", &depth);
+    backup->depth = (unsigned)CLAMP(depth, 1, INT32_MAX);
+}
+
 err *sentinel_decode(const buf *text, backup_info *backup)
 {
     AUTO_JSON json_t *sentinel = NULL;
@@ -148,6 +171,7 @@ err *sentinel_decode(const buf *text, backup_info *backup)
     backup->host = str_copy(json_member_text(sentinel, "Hostname"));
     backup->data_directory = str_copy(json_member_text(sentinel, "DataDir"));
     backup->permanent = json_is_true(json_object_get(sentinel, "IsPermanent"));
+    decode_parent(sentinel, backup);
     const json_t *own = json_object_get(sentinel, "WalC");
     return own ? decode_own_fields(own, backup) : NULL;
 }

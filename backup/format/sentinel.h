@@ -17,6 +17,11 @@ typedef struct {
     uint64_t size, stored_size;
     bool permanent;
 
+    /* Of an incremental; NULL and 0 for a full backup. Its chain lies in one archive. */
+    char *parent, *full;
+    lsn parent_start;
+    unsigned depth; /* the incrementals in its chain, itself included */
+
     bool has_index; /* false for WAL-G's backups; the rest is then unset */
     index_seal index;
     bool from_standby;

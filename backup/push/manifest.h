@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backup/format/sentinel.h"
-#include "backup/push/source.h"
+#include "backup/source/source.h"
 
 /* Starts storing the index's root and WAL-G's two metadata files as tasks of `group`, and seals `backup`. */
 MUST_USE err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "backup/push/page_check.h"
+#include "backup/source/page_check.h"
 #include "base/progress.h"
 
 typedef struct {

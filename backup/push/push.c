@@ -8,6 +8,7 @@
 #include "backup/push/packer.h"
 #include "backup/push/saved_config.h"
 #include "backup/push/wal_wait.h"
+#include "backup/source/local.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -58,6 +59,7 @@ static err *prepare(backup_run *run)
     const char *location = store_location(run->archive->store);
     TRY(err_hint(control_read(directory, &run->cluster, NULL),
                  "name the server's data directory, and run as a user who can read it"));
+    run->files.driver = &local_driver;
     run->files.withheld = run->request->settings_path;
     run->files.root = realpath(directory, NULL);
     if (!run->files.root)
@@ -84,7 +86,7 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
                 str_format(BACKUP_NAME_PREFIX "%s",
                            segment_name(backup->timeline, backup->start, run->cluster.segment_size).text));
     run->may_be_complete = true;
-    TRY(lease_acquire(run->archive, backup->name, &run->lease));
+    TRY(lease_acquire(run->archive, backup->name, NULL, &run->lease));
     err *e = catalog_get(run->archive, backup->name, existing);
     if (!err_is(e, ERR_NOT_FOUND))
         return e;
@@ -192,7 +194,7 @@ static err *store_names(void *argument)
 
 static err *pack_data(backup_run *run, packer_job *job)
 {
-    TRY(source_scan(&run->files, run->index.tablespace_folder));
+    TRY(local_scan(&run->files, run->index.tablespace_folder));
     run->index.tablespaces = run->files.tablespaces;
     run->files.tablespaces = (index_items){0};
     log_info("backing up %s in %zu files as %s", format_size(run->files.size).text, run->files.entries.count,

@@ -1,7 +1,7 @@
 /* Configuration that a server keeps outside its data directory, as Debian's do. */
 #pragma once
 
-#include "backup/push/source.h"
+#include "backup/source/source.h"
 #include "postgres/session.h"
 
 /* Adds each file that lies or reaches outside, with its includes folded in, to the still empty `files`. */

@@ -1,7 +1,7 @@
 /* Verifying the checksums of pages that a live server may be writing. Any thread may check. */
 #pragma once
 
-#include "backup/push/source.h"
+#include "backup/source/source.h"
 #include "postgres/control.h"
 
 typedef struct page_checker page_checker;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "backup/format/layout.h"
-#include "backup/push/source.h"
+#include "backup/source/local.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
@@ -48,20 +48,7 @@ static void add_entry(source *s, const char *path, const struct stat *status)
                           .modified = status->st_mtime,
                           .mode = status->st_mode & 0777,
                           .is_directory = is_directory};
-    VEC_PUSH(&s->entries, entry);
-    s->size += entry.size;
-}
-
-void source_add_virtual(source *s, const char *path, buf *content)
-{
-    add_entry(s, path,
-              &(struct stat){.st_mode = content ? S_IFREG | 0600 : S_IFDIR | 0700,
-                             .st_size = content ? (off_t)content->length : 0,
-                             .st_mtime = clock_now() / MICROS_PER_SECOND});
-    if (content) {
-        VEC_LAST(&s->entries)->content = memcpy(NEW(buf), content, sizeof *content);
-        *content = (buf){0};
-    }
+    source_add(s, entry);
 }
 
 static err *scan_path(scan *s, const char *path, const ancestor *above);
@@ -147,12 +134,7 @@ static err *scan_path(scan *s, const char *path, const ancestor *above)
     return data_directory_is_transient(path) ? NULL : scan_directory(s, path, &here);
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-    return strcmp(((const source_entry *)a)->path, ((const source_entry *)b)->path);
-}
-
-err *source_scan(source *s, const char *tablespace_folder)
+err *local_scan(source *s, const char *tablespace_folder)
 {
     scan state = {.source = s, .tablespace_folder = tablespace_folder};
     if (s->withheld && stat(s->withheld, &state.withheld) != 0)
@@ -166,19 +148,6 @@ err *source_scan(source *s, const char *tablespace_folder)
     if (!e)
         e = scan_path(&state, "", NULL);
     VEC_FREE(&state.tablespace_roots);
-    VEC_SORT(&s->entries, compare_paths);
+    source_sort(s);
     return e;
-}
-
-void source_free(source *s)
-{
-    VEC_EACH (entry, &s->entries) {
-        if (entry->content)
-            buf_free(entry->content);
-        free(entry->content);
-        free(entry->path);
-    }
-    VEC_FREE(&s->entries);
-    index_items_free(&s->tablespaces);
-    str_replace(&s->root, NULL);
 }

@@ -1,4 +1,4 @@
-#include "backup/push/page_check.h"
+#include "backup/source/page_check.h"
 
 #include <inttypes.h>
 #include <string.h>

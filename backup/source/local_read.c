@@ -5,32 +5,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backup/push/source.h"
+#include "backup/source/local.h"
 #include "base/file.h"
 
 /* Below this, asking what is cached costs more than the few pages are worth. */
 #define SMALLEST_TRACKED_READ (64 * KIB)
 
-err *source_open(const source *s, const source_entry *entry, source_file **out)
+static err *open_local(source_file *file)
 {
-    source_file *file = NEW(source_file);
-    *file = (source_file){entry, path_join(s->root, entry->path), -1, entry->size};
-    err *e = NULL;
-    if (!entry->content && !(e = file_open(file->full_path, O_RDONLY, &file->fd))) {
-        struct stat status;
-        if (fstat(file->fd, &status) != 0)
-            e = err_errno("examine \"%s\"", file->full_path);
-        else
-            file->size = (uint64_t)status.st_size;
-        /* Read-ahead would bring in pages that the next read takes for the database's. */
-        if (file->size >= SMALLEST_TRACKED_READ)
-            posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
-    }
-    if (e)
-        source_close(file);
-    else
-        *out = file;
-    return e;
+    struct stat status;
+    TRY(file_open(file->full_path, O_RDONLY, &file->fd));
+    if (fstat(file->fd, &status) != 0)
+        return err_errno("examine \"%s\"", file->full_path);
+    file->size = (uint64_t)status.st_size;
+    /* Read-ahead would bring in pages that the next read takes for the database's. */
+    if (file->size >= SMALLEST_TRACKED_READ)
+        posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+    return NULL;
 }
 
 /* One byte per memory page, with the low bit set if it is cached; NULL if unknown. */
@@ -60,12 +51,8 @@ static void drop_newly_cached(int fd, uint64_t offset, const unsigned char *cach
     }
 }
 
-err *source_read(const source_file *file, uint64_t offset, void *into, size_t length)
+static err *read_local(const source_file *file, uint64_t offset, void *into, size_t length)
 {
-    if (file->entry->content) {
-        memcpy(into, file->entry->content->data + offset, length);
-        return NULL;
-    }
     size_t page_size = (size_t)sysconf(_SC_PAGESIZE), got = 0;
     AUTO_FREE unsigned char *cached =
         length >= SMALLEST_TRACKED_READ ? cached_pages(file->fd, offset, length, page_size) : NULL;
@@ -76,9 +63,9 @@ err *source_read(const source_file *file, uint64_t offset, void *into, size_t le
     return NULL;
 }
 
-void source_close(source_file *file)
+static void close_local(source_file *file)
 {
     file_close(&file->fd);
-    free(file->full_path);
-    free(file);
 }
+
+const source_driver local_driver = {open_local, read_local, close_local};

@@ -1,0 +1,13 @@
+/* A data directory on this host as a source. */
+#pragma once
+
+#include "backup/source/source.h"
+
+/* An open file is one incarnation, which stays readable if it is removed. The page cache stays as it was. */
+extern const source_driver local_driver;
+
+/*
+ * Adds all that the backup needs but pg_control, following links, and sorts the entries by path.
+ * Call it only after the backup has started on the server.
+ */
+MUST_USE err *local_scan(source *s, const char *tablespace_folder);

@@ -1,0 +1,56 @@
+/* The files that a backup or a clone takes, wherever they are read from. */
+#pragma once
+
+#include "backup/format/index.h"
+
+typedef struct {
+    char *path;    /* relative to the data directory, which is "" */
+    buf *content;  /* for a file that exists only in memory */
+    uint64_t size; /* when it was listed */
+    int64_t modified;
+    uint32_t mode;
+    bool is_directory;
+    bool vanished; /* set by whoever finds it gone */
+} source_entry;
+
+typedef struct source source;
+
+typedef struct {
+    const source *source;
+    const source_entry *entry;
+    char *full_path; /* for messages */
+    uint64_t size;   /* whatever is appended later is in the WAL */
+    int fd;
+    void *handle; /* the driver's */
+} source_file;
+
+/* The contracts are those of the functions below, which see to files in memory themselves. */
+typedef struct {
+    err *(*open)(source_file *file); /* may correct the size */
+    err *(*read)(const source_file *file, uint64_t offset, void *into, size_t length);
+    void (*close)(source_file *file);
+} source_driver;
+
+struct source {
+    const source_driver *driver;
+    void *context;    /* the driver's */
+    unsigned readers; /* how many reads at once it takes to hide their latency; 0 for a local disk */
+    char *root;
+    const char *withheld; /* a file to leave out under whatever name it is found; may be NULL */
+    VEC(source_entry) entries;
+    index_items tablespaces; /* not the in-place ones, which are plain directories */
+    uint64_t size;
+};
+
+/* Takes over what the entry points to. */
+void source_add(source *s, source_entry entry);
+/* Takes over `content`; NULL adds a directory. */
+void source_add_virtual(source *s, const char *path, buf *content);
+void source_sort(source *s);
+void source_free(source *s);
+
+/* Any thread may call these. The entry need not be listed. ERR_NOT_FOUND if it has vanished, as is normal. */
+MUST_USE err *source_open(const source *s, const source_entry *entry, source_file **out);
+/* Reads zeros where the file has shrunk. */
+MUST_USE err *source_read(const source_file *file, uint64_t offset, void *into, size_t length);
+void source_close(source_file *file);
