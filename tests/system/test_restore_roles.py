@@ -44,7 +44,7 @@ def test_a_copy_never_writes_to_the_archive(cluster, clusters, walc, archive, ne
     assert copy.value("SHOW max_logical_replication_workers") == "0"
     add_rows(copy).switch_wal()
     add_rows(copy.restart()).switch_wal()
-    assert "archive_mode is off" in walc("backup-push", copy.data, on=copy, expect=1).stderr
+    assert "this server is a copy" in walc("backup-push", copy.data, on=copy, expect=1).stderr
     assert "restored as a copy" in walc("init", on=copy, expect=1).stderr
     walc.using(new_archive())("init", on=copy)
     copy.stop()
@@ -97,12 +97,13 @@ def test_the_report_says_what_came_back_and_what_did_not(cluster, walc, archive,
 
     copy = walc("restore", workdir / "copy", "--as-copy", "--json").json
     assert (copy["role"], copy["started"], copy["backup_name"]) == ("copy", False, name)
-    assert copy["last_commit"]["time"].rstrip("Z") == f"{committed:%FT%T.%f}".rstrip("0").rstrip(".")
+    moment = f"{committed:%F %T.%f}".rstrip("0").rstrip(".")
+    assert copy["last_commit"]["time"] == moment.replace(" ", "T") + "Z"
     options = start_options(postgres)
     report = walc("restore", workdir / "second", *options).stdout
     for line in (
         f"This is the cluster: it archives to {archive.url}.",
-        f"Last commit recovered: {committed:%F %T}+00 at LSN {copy['last_commit']['lsn']}.",
+        f"Last commit recovered: {moment}+00 at LSN {copy['last_commit']['lsn']}.",
         "Not restored: replication slots (replica_1)",
         "Not restored: synchronous standbys: commits will wait until replica_1",
         f"running on port {options[-1]}, on timeline 2.",
