@@ -5,10 +5,6 @@
 
 #include "base/mem.h"
 #include "base/text.h"
-#include "base/units.h"
-#include "postgres/session.h"
-
-#define DUPLICATE_OBJECT "42710"
 
 static char *as_conninfo(const char *given)
 {
@@ -57,52 +53,41 @@ err *primary_conninfo_prepare(const char *given, const char *password_file, buf 
 
 err *primary_check_slot_name(const char *slot)
 {
-    if (*slot && strlen(slot) < 64 && !slot[strspn(slot, "abcdefghijklmnopqrstuvwxyz0123456789_")])
-        return NULL;
-    return err_new(ERR_INVALID,
-                   "the slot name \"%s\" is not 1 to 63 lower-case letters, digits and underscores", slot);
+    return replication_check_slot_name(slot);
 }
 
-static err *ask(PGconn *connection, const char *command, uint64_t *first_value)
+err *primary_read_limits(replication *primary, server_limits *limits)
 {
-    AUTO_ROWS PGresult *rows = PQexec(connection, command);
-    if (PQresultStatus(rows) == PGRES_TUPLES_OK && PQntuples(rows) > 0) {
-        *first_value = strtoull(PQgetvalue(rows, 0, 0), NULL, 10);
-        return NULL;
-    }
-    const char *message = PQresultErrorField(rows, PG_DIAG_MESSAGE_PRIMARY);
-    return err_new(text_equal(PQresultErrorField(rows, PG_DIAG_SQLSTATE), DUPLICATE_OBJECT) ? ERR_CONFLICT
-                                                                                            : ERR_SYSTEM,
-                   "%s: %s", command, message ? message : "the connection was lost");
-}
-
-static err *prepare(PGconn *connection, uint64_t system_id, const char *slot, server_limits *limits)
-{
-    const char *complaint = PQerrorMessage(connection);
-    uint64_t value = 0;
-    if (PQstatus(connection) != CONNECTION_OK)
-        return err_new(ERR_TRANSIENT, "%.*s", (int)strcspn(complaint, "\n"), complaint);
-    TRY(ask(connection, "IDENTIFY_SYSTEM", &value));
-    if (value != system_id)
-        return err_new(ERR_INVALID,
-                       "it is another cluster: its system identifier is %" PRIu64 ", not %" PRIu64, value,
-                       system_id);
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
-        TRY(ask(connection, label_of("SHOW %s", limit_name(i)).text, &value));
-        limits->values[i] = (uint32_t)value;
+        AUTO_FREE char *value = NULL;
+        TRY(replication_show(primary, limit_name(i), &value));
+        limits->values[i] = (uint32_t)strtoul(value, NULL, 10);
     }
-    if (!slot)
-        return NULL;
-    AUTO_FREE char *command = str_format("CREATE_REPLICATION_SLOT \"%s\" PHYSICAL RESERVE_WAL", slot);
-    return err_ignore(ERR_CONFLICT, ask(connection, command, &value));
+    return NULL;
+}
+
+static err *prepare(replication *primary, uint64_t system_id, const char *slot, server_limits *limits)
+{
+    server_identity identity;
+    TRY(replication_identify(primary, &identity));
+    if (identity.system_id != system_id)
+        return err_new(ERR_INVALID,
+                       "it is another cluster: its system identifier is %" PRIu64 ", not %" PRIu64,
+                       identity.system_id, system_id);
+    TRY(primary_read_limits(primary, limits));
+    return slot ? err_ignore(ERR_CONFLICT, replication_create_slot(primary, slot, SLOT_KEPT)) : NULL;
 }
 
 err *primary_prepare(const char *given, uint64_t system_id, const char *slot, server_limits *limits)
 {
     AUTO_FREE char *text = as_conninfo(given);
-    PGconn *connection = PQconnectdbParams((const char *[]){"connect_timeout", "dbname", "replication", NULL},
-                                           (const char *[]){"10", text, "true", NULL}, true);
-    err *e = prepare(connection, system_id, slot, limits);
-    PQfinish(connection);
+    replication *primary = NULL;
+    err *e = replication_open(&(connection_config){.database = text}, &primary);
+    /* The hint about -h and -p is for another server than this one. */
+    if (err_is(e, ERR_TRANSIENT))
+        e = err_first(err_new(ERR_TRANSIENT, "%s", err_message(e)), e);
+    if (!e)
+        e = prepare(primary, system_id, slot, limits);
+    replication_close(primary);
     return err_wrap(e, "the primary");
 }

@@ -3,6 +3,7 @@
 
 #include "base/buf.h"
 #include "postgres/limits.h"
+#include "postgres/replication.h"
 
 /*
  * Rewrites a connection string or URI for primary_conninfo. A password is moved to `password_line`, a line
@@ -13,6 +14,8 @@ MUST_USE err *primary_conninfo_prepare(const char *given, const char *password_f
 
 /* ERR_INVALID unless the server would accept the name. */
 MUST_USE err *primary_check_slot_name(const char *slot);
+
+MUST_USE err *primary_read_limits(replication *primary, server_limits *limits);
 
 /*
  * Opens a replication connection, checks that it leads to this cluster, reads its limits, and creates the

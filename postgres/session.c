@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/task.h"
@@ -13,6 +14,8 @@
 
 struct session {
     PGconn *connection;
+    connection_config config;               /* our own copy */
+    char *host, *address, *port, *password; /* what was reached, and with what */
 };
 
 static void log_notice(void *unused, const char *message)
@@ -33,26 +36,113 @@ static err *failure(err_kind kind, const char *message)
     return err_new(kind, "%s", joined);
 }
 
-static PGconn *connect_to(const connection_config *config)
+/* Only libpq's blocking call applies the timeout to each host in turn, so it runs on a thread we can abandon.
+ */
+typedef struct {
+    strings keys, values;
+    pthread_mutex_t lock; /* guards all below */
+    pthread_cond_t changed;
+    PGconn *connection;
+    bool finished, abandoned;
+} attempt;
+
+static void attempt_set(attempt *a, const char *key, const char *value)
 {
-    /* libpq's own default, a database named after the user, seldom exists. A later value wins. */
-    const char *fallback_database = getenv("PGDATABASE") || getenv("PGSERVICE") ? NULL : "postgres";
-    const char *timeout = getenv("PGCONNECT_TIMEOUT") ? NULL : "30";
-    const char *const keys[] = {"connect_timeout",
-                                "keepalives_idle",
-                                "fallback_application_name",
-                                "dbname",
-                                "host",
-                                "port",
-                                "user",
-                                NULL};
-    const char *const values[] = {
-        timeout,      "30",         "wal-c",      config->database ? config->database : fallback_database,
-        config->host, config->port, config->user, NULL};
-    return PQconnectdbParams(keys, values, true);
+    strings_add(&a->keys, str_copy(key));
+    strings_add(&a->values, str_copy(value));
 }
 
-static err *prepare(session *s)
+static void attempt_free(attempt *a)
+{
+    PQfinish(a->connection);
+    strings_free(&a->keys);
+    strings_free(&a->values);
+    free(a);
+}
+
+static void *attempt_run(void *argument)
+{
+    attempt *a = argument;
+    PGconn *connection =
+        PQconnectdbParams((const char *const *)a->keys.items, (const char *const *)a->values.items, true);
+    pthread_mutex_lock(&a->lock);
+    a->connection = connection;
+    a->finished = true;
+    bool abandoned = a->abandoned;
+    pthread_cond_signal(&a->changed);
+    pthread_mutex_unlock(&a->lock);
+    if (abandoned)
+        attempt_free(a);
+    return NULL;
+}
+
+/* Takes over the attempt. */
+static err *attempt_await(attempt *a, PGconn **out)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, attempt_run, a) != 0) {
+        attempt_free(a);
+        return err_new(ERR_SYSTEM, "cannot start a thread");
+    }
+    err *e = NULL;
+    pthread_mutex_lock(&a->lock);
+    while (!a->finished && !(e = cancel_check()))
+        wait_briefly(&a->changed, &a->lock, 0.05);
+    a->abandoned = e != NULL;
+    pthread_mutex_unlock(&a->lock);
+    if (e) {
+        pthread_detach(thread);
+        return e;
+    }
+    pthread_join(thread, NULL);
+    *out = a->connection;
+    a->connection = NULL;
+    attempt_free(a);
+    return NULL;
+}
+
+typedef struct {
+    const connection_config *config;
+    const session *beside; /* may be NULL */
+    const char *database;  /* overrides the configured one; may be NULL */
+    bool replication;
+} session_spec;
+
+/* A later value wins, and only the first "dbname" may be a connection string. */
+static attempt *attempt_new(const session_spec *spec)
+{
+    const connection_config *config = spec->config;
+    attempt *a = NEW(attempt);
+    *a = (attempt){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    /* libpq's own default, a database named after the user, seldom exists. */
+    const char *fallback_database = getenv("PGDATABASE") || getenv("PGSERVICE") ? NULL : "postgres";
+    const char *database = config->database ? config->database : fallback_database;
+    bool is_string = session_is_connection_string(database);
+    attempt_set(a, "connect_timeout", getenv("PGCONNECT_TIMEOUT") ? NULL : "30");
+    attempt_set(a, "keepalives_idle", "30");
+    attempt_set(a, "fallback_application_name",
+                config->application_name ? config->application_name : "wal-c");
+    attempt_set(a, "dbname", is_string ? database : NULL);
+    attempt_set(a, "host", config->host);
+    attempt_set(a, "port", config->port);
+    attempt_set(a, "user", config->user);
+    if (spec->beside) {
+        attempt_set(a, "host", spec->beside->host);
+        attempt_set(a, "hostaddr", spec->beside->address);
+        attempt_set(a, "port", spec->beside->port);
+        attempt_set(a, "password", spec->beside->password);
+    }
+    /* The password file's lines for replication name this database. */
+    const char *chosen = spec->replication ? "replication" : spec->database;
+    if (chosen && !is_string)
+        attempt_set(a, "dbname", "dbname=''"); /* so that the name is never taken for a connection string */
+    attempt_set(a, "dbname", chosen || is_string ? chosen : database);
+    attempt_set(a, "replication", spec->replication ? "true" : NULL);
+    attempt_set(a, NULL, NULL);
+    return a;
+}
+
+static err *prepare(session *s, bool replication)
 {
     if (PQstatus(s->connection) != CONNECTION_OK)
         return err_hint(
@@ -62,6 +152,8 @@ static err *prepare(session *s)
     if (major < 13 || major > 18)
         return err_new(ERR_INVALID, "the server is PostgreSQL %d, and wal-c supports 13 to 18", major);
     PQsetNoticeProcessor(s->connection, log_notice, NULL);
+    if (replication)
+        return NULL;
     /* Paths are bytes, and nothing that users define may stand in for a built-in function. */
     return session_query(s,
                          "SELECT pg_catalog.set_config(name, value, false) "
@@ -103,11 +195,21 @@ bool session_reads_variable(const char *name)
     return known;
 }
 
-static err *adopt(PGconn *connection, session **out)
+static err *open_session(const session_spec *spec, session **out)
 {
+    const connection_config *config = spec->config;
+    PGconn *connection = NULL;
+    TRY(check_connection_string(config->database));
+    TRY(attempt_await(attempt_new(spec), &connection));
     session *s = NEW(session);
-    s->connection = connection;
-    err *e = prepare(s);
+    *s = (session){.connection = connection,
+                   .config = {str_copy(config->database), str_copy(config->host), str_copy(config->port),
+                              str_copy(config->user), str_copy(config->application_name)},
+                   .host = str_copy(PQhost(connection)),
+                   .address = str_copy(PQhostaddr(connection)),
+                   .port = str_copy(PQport(connection)),
+                   .password = str_copy(PQpass(connection))};
+    err *e = prepare(s, spec->replication);
     if (e)
         session_close(s);
     else
@@ -117,25 +219,22 @@ static err *adopt(PGconn *connection, session **out)
 
 err *session_open(const connection_config *config, session **out)
 {
-    TRY(check_connection_string(config->database));
-    return adopt(connect_to(config), out);
+    return open_session(&(session_spec){.config = config}, out);
+}
+
+err *session_open_replication(const connection_config *config, session **out)
+{
+    return open_session(&(session_spec){.config = config, .replication = true}, out);
 }
 
 err *session_open_beside(const session *s, const char *database, session **out)
 {
-    VEC(const char *) keys = {0}, values = {0};
-    PQconninfoOption *options = PQconninfo(s->connection);
-    for (const PQconninfoOption *o = options; o && o->keyword; o++) {
-        VEC_PUSH(&keys, o->keyword);
-        VEC_PUSH(&values, text_equal(o->keyword, "dbname") ? database : o->val);
-    }
-    VEC_PUSH(&keys, NULL);
-    VEC_PUSH(&values, NULL);
-    PGconn *connection = PQconnectdbParams(keys.items, values.items, false);
-    PQconninfoFree(options);
-    VEC_FREE(&keys);
-    VEC_FREE(&values);
-    return adopt(connection, out);
+    return open_session(&(session_spec){.config = &s->config, .beside = s, .database = database}, out);
+}
+
+err *session_open_replication_beside(const session *s, session **out)
+{
+    return open_session(&(session_spec){.config = &s->config, .beside = s, .replication = true}, out);
 }
 
 void session_close(session *s)
@@ -143,6 +242,17 @@ void session_close(session *s)
     if (!s)
         return;
     PQfinish(s->connection);
+    const char *owned[] = {s->config.database,
+                           s->config.host,
+                           s->config.port,
+                           s->config.user,
+                           s->config.application_name,
+                           s->host,
+                           s->address,
+                           s->port,
+                           s->password};
+    for (size_t i = 0; i < COUNT_OF(owned); i++)
+        free((char *)owned[i]);
     free(s);
 }
 
@@ -151,45 +261,69 @@ int session_version(const session *s)
     return PQserverVersion(s->connection);
 }
 
-static err *await_result(PGconn *connection)
+PGconn *session_connection(const session *s)
 {
-    while (PQisBusy(connection)) {
-        if (cancel_requested()) {
-            char ignored[256];
-            PGcancel *request = PQgetCancel(connection);
-            PQcancel(request, ignored, sizeof ignored);
-            PQfreeCancel(request);
-            return cancel_check();
-        }
-        poll(&(struct pollfd){.fd = PQsocket(connection), .events = POLLIN}, 1, 50);
-        if (!PQconsumeInput(connection))
-            return failure(ERR_TRANSIENT, PQerrorMessage(connection));
+    return s->connection;
+}
+
+err *session_broken(const session *s)
+{
+    const char *complaint = PQerrorMessage(s->connection);
+    return failure(ERR_TRANSIENT, *complaint ? complaint : "the connection was lost");
+}
+
+static err *cancel_query(session *s)
+{
+    char ignored[256];
+    PGcancel *request = PQgetCancel(s->connection);
+    PQcancel(request, ignored, sizeof ignored);
+    PQfreeCancel(request);
+    return cancel_check();
+}
+
+err *session_next_result(session *s, double patience, PGresult **result)
+{
+    for (double heard_at = clock_elapsed(); PQisBusy(s->connection);) {
+        if (cancel_requested())
+            return cancel_query(s);
+        if (poll(&(struct pollfd){.fd = PQsocket(s->connection), .events = POLLIN}, 1, 50) > 0)
+            heard_at = clock_elapsed();
+        else if (patience > 0 && clock_elapsed() > heard_at + patience)
+            return err_new(ERR_TRANSIENT, "the server has been silent for %s",
+                           format_duration(patience).text);
+        if (!PQconsumeInput(s->connection))
+            return session_broken(s);
     }
+    *result = PQgetResult(s->connection);
     return NULL;
 }
 
-static err *result_failure(const PGresult *result)
+err *session_result_error(const PGresult *result)
 {
-    if (PQresultStatus(result) == PGRES_TUPLES_OK || PQresultStatus(result) == PGRES_COMMAND_OK)
+    if (PQresultStatus(result) != PGRES_FATAL_ERROR && PQresultStatus(result) != PGRES_BAD_RESPONSE)
         return NULL;
     const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
-    bool denied = text_equal(PQresultErrorField(result, PG_DIAG_SQLSTATE), INSUFFICIENT_PRIVILEGE);
-    return failure(denied ? ERR_DENIED : ERR_SYSTEM, message ? message : PQresultErrorMessage(result));
+    err_kind kind = ERR_SYSTEM;
+    if (text_equal(PQresultErrorField(result, PG_DIAG_SQLSTATE), INSUFFICIENT_PRIVILEGE))
+        kind = ERR_DENIED;
+    else if (!text_equal(PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED), "ERROR"))
+        kind = ERR_TRANSIENT;
+    return failure(kind, message ? message : PQresultErrorMessage(result));
 }
 
 err *session_query(session *s, const char *sql, const char *parameter, PGresult **rows)
 {
     if (!PQsendQueryParams(s->connection, sql, parameter ? 1 : 0, NULL, &parameter, NULL, NULL, 0))
-        return failure(ERR_TRANSIENT, PQerrorMessage(s->connection));
+        return session_broken(s);
     AUTO_ROWS PGresult *first = NULL;
     err *e = NULL;
-    for (PGresult *next; !(e = await_result(s->connection)) && (next = PQgetResult(s->connection));) {
+    for (PGresult *next = NULL; !(e = session_next_result(s, 0, &next)) && next;) {
         if (first)
             PQclear(next);
         else
             first = next;
     }
-    TRY(err_first(first ? result_failure(first) : NULL, e));
+    TRY(err_first(first ? session_result_error(first) : NULL, e));
     if (rows) {
         *rows = first;
         first = NULL;

@@ -8,6 +8,7 @@
 /* NULL fields follow libpq's variables, service files and defaults. `database` may be a connection string. */
 typedef struct {
     const char *database, *host, *port, *user;
+    const char *application_name; /* used unless the user gave one; NULL is "wal-c" */
 } connection_config;
 
 /* Accepts NULL. */
@@ -19,8 +20,14 @@ typedef struct session session;
 
 /* Refuses servers outside 13 to 18, and lifts the timeouts that would end a long job. */
 MUST_USE err *session_open(const connection_config *config, session **out);
-/* Another session like `s`, in another database. It may be called while another thread uses `s`. */
+/* The same for a physical replication connection, which takes commands but no SQL. */
+MUST_USE err *session_open_replication(const connection_config *config, session **out);
+/*
+ * Another session at the address that `s` reached, even if its settings name several hosts. A NULL `database`
+ * is the configured one. These may be called while another thread uses `s`.
+ */
 MUST_USE err *session_open_beside(const session *s, const char *database, session **out);
+MUST_USE err *session_open_replication_beside(const session *s, session **out);
 void session_close(session *s);
 /* Such as 150004. */
 int session_version(const session *s);
@@ -45,3 +52,14 @@ MUST_USE err *session_in_recovery(session *s, bool *in_recovery);
 MUST_USE err *session_drop_database(session *s, uint32_t oid);
 /* ALTER SYSTEM. `name` is trusted. */
 MUST_USE err *session_alter_system(session *s, const char *name, const char *value);
+
+/* For the parts of the protocol that the calls above do not cover. */
+
+PGconn *session_connection(const session *s);
+/* libpq's last complaint, as ERR_TRANSIENT. */
+MUST_USE err *session_broken(const session *s);
+/* NULL unless the result reports an error. One that ends the connection is ERR_TRANSIENT. */
+MUST_USE err *session_result_error(const PGresult *result);
+/* PQgetResult, but it can be cancelled. With a `patience` above 0, so many silent seconds are ERR_TRANSIENT.
+ */
+MUST_USE err *session_next_result(session *s, double patience, PGresult **result);
