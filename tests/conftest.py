@@ -159,3 +159,9 @@ def clusters(sandbox, postgres, templates):
 def cluster(walc, clusters):
     """A running, empty primary with page checksums that archives to `archive`."""
     return clusters.new("primary").archive_with(walc).start()
+
+
+@pytest.fixture
+def primary(walc, clusters):
+    """Like `cluster`, with segments that are quick to archive and no background writes to its tables."""
+    return clusters.new("primary", wal_segsize=1, autovacuum=False).archive_with(walc).start()

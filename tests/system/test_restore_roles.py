@@ -4,12 +4,8 @@ import re
 
 from support.backups import FIRST_PART, Gate, add_rows, back_up, lose
 from support.marks import on_s3
-from support.ports import free_port
+from support.recovery import start_options
 from support.waiting import wait_until
-
-
-def start_options(postgres):
-    return ("--start", "--pg-bin", postgres.bin, "--listen-port", free_port())
 
 
 def test_the_cluster_archives_and_can_be_lost_again(cluster, clusters, walc, archive):
