@@ -73,7 +73,8 @@ const backup_info *lineage_newest_backup(const lineage *model, const history *h,
 {
     for (size_t i = model->backups.count; i-- > 0;) {
         const backup_info *backup = &model->backups.items[i];
-        if (backup->finish <= until && backup_lies_on(backup, h))
+        if (backup->finish <= until && backup_lies_on(backup, h) &&
+            catalog_chain_is_whole(&model->backups, backup))
             return backup;
     }
     return NULL;

@@ -8,7 +8,7 @@
 
 #define ROOT_MAGIC "WALCROOT"
 #define PART_MAGIC "WALCPART"
-enum { KIND_DIRECTORY = 0, KIND_FILE = 1 };
+#define LARGEST_FILE (1024 * GIB)
 
 static void put_opening(buf *out, const char *magic)
 {
@@ -62,11 +62,15 @@ void part_index_encode(const part_index *index, buf *out)
     }
     wire_put(out, index->entries.count, 4);
     VEC_EACH (entry, &index->entries) {
-        wire_put(out, entry->is_directory ? KIND_DIRECTORY : KIND_FILE, 1);
+        wire_put(out, entry->kind, 1);
         wire_put_text(out, entry->path);
         wire_put(out, entry->mode, 4);
         wire_put(out, entry->size, 8);
         wire_put(out, entry->offset, 8);
+        if (entry->kind == ENTRY_INCREMENT) {
+            wire_put(out, entry->block_count, 4);
+            buf_append(out, entry->blocks, entry->block_count * sizeof(uint32_t));
+        }
     }
     buf_append(out, index->hashes.items, index->hashes.count * sizeof(uint64_t));
 }
@@ -82,6 +86,20 @@ static void decode_frames(wire *in, part_index *out)
     in->failed |= out->frames.count == 0;
 }
 
+static void decode_blocks(wire *in, index_entry *entry)
+{
+    uint64_t count = wire_get(in, 4);
+    const uint8_t *numbers = wire_take(in, count * sizeof(uint32_t));
+    if (!numbers)
+        return;
+    entry->block_count = (uint32_t)count;
+    entry->blocks = memcpy(mem_zeroed(count + 1, sizeof(uint32_t)), numbers, count * sizeof(uint32_t));
+    in->failed |= entry->size % HASHED_PAGE != 0;
+    for (size_t i = 0; i < count; i++)
+        in->failed |= entry->blocks[i] >= entry->size / HASHED_PAGE ||
+                      (i > 0 && entry->blocks[i] <= entry->blocks[i - 1]);
+}
+
 /* Returns how many hashes the entries have. */
 static size_t decode_entries(wire *in, part_index *out)
 {
@@ -90,17 +108,21 @@ static size_t decode_entries(wire *in, part_index *out)
     size_t hash_count = 0, frame = 0;
     for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
         uint64_t kind = wire_get(in, 1);
-        index_entry entry = {.is_directory = kind == KIND_DIRECTORY, .first_hash = hash_count};
+        index_entry entry = {.kind = (entry_kind)kind, .first_hash = hash_count};
         entry.path = wire_get_text(in);
         entry.mode = (uint32_t)wire_get(in, 4) & 0777;
         entry.size = wire_get(in, 8);
         entry.offset = wire_get(in, 8);
+        if (kind == ENTRY_INCREMENT)
+            decode_blocks(in, &entry);
         VEC_PUSH(&out->entries, entry);
-        in->failed |= kind > KIND_FILE || (*entry.path ? !stays_inside(entry.path) : !entry.is_directory) ||
-                      (entry.is_directory && entry.size > 0) || entry.offset < position ||
-                      entry.offset > stream_size || entry.size > stream_size - entry.offset;
-        position = entry.offset + entry.size;
-        hash_count += divide_up(entry.size, HASHED_PAGE);
+        uint64_t stored = index_entry_stored_bytes(&entry);
+        in->failed |= kind > ENTRY_UNCHANGED ||
+                      (*entry.path ? !stays_inside(entry.path) : kind != ENTRY_DIRECTORY) ||
+                      entry.size > (kind == ENTRY_DIRECTORY ? 0 : LARGEST_FILE) || entry.offset < position ||
+                      entry.offset > stream_size || stored > stream_size - entry.offset;
+        position = entry.offset + stored;
+        hash_count += index_entry_pages(&entry);
         for (; frame < out->frames.count && out->frames.items[frame].offset < position; frame++) {
             uint64_t cut = out->frames.items[frame].offset;
             in->failed |= cut > entry.offset && (cut - entry.offset) % HASHED_PAGE != 0;
@@ -122,8 +144,10 @@ err *part_index_decode(const buf *bytes, part_index *out)
 
 void part_index_free(part_index *index)
 {
-    VEC_EACH (entry, &index->entries)
+    VEC_EACH (entry, &index->entries) {
         free(entry->path);
+        free(entry->blocks);
+    }
     VEC_FREE(&index->entries);
     VEC_FREE(&index->frames);
     VEC_FREE(&index->hashes);
@@ -157,6 +181,9 @@ void backup_index_encode(const backup_index *index, buf *out)
 {
     put_opening(out, ROOT_MAGIC);
     wire_put(out, index->seed, 8);
+    wire_put(out, index->parent.size, 8);
+    wire_put(out, index->parent.hash, 8);
+    wire_put(out, index->has_checksums, 1);
     wire_put_text(out, index->tablespace_folder);
     encode_items(&index->tablespaces, out);
     encode_items(&index->databases, out);
@@ -180,6 +207,9 @@ err *backup_index_decode(const buf *bytes, backup_index *out)
     *out = (backup_index){0};
     TRY(open_wire(bytes, ROOT_MAGIC, &in));
     out->seed = wire_get(&in, 8);
+    out->parent.size = wire_get(&in, 8);
+    out->parent.hash = wire_get(&in, 8);
+    out->has_checksums = wire_get(&in, 1);
     out->tablespace_folder = wire_get_text(&in);
     in.failed |= !is_plain_name(out->tablespace_folder) || !text_starts_with(out->tablespace_folder, "PG_");
     decode_items(&in, &out->tablespaces);

@@ -21,14 +21,40 @@ typedef struct {
     uint64_t stored_offset, offset; /* in the object and in the tar stream */
 } index_frame;
 
+/* The numbers are stored. */
+typedef enum {
+    ENTRY_DIRECTORY = 0,
+    ENTRY_WHOLE = 1,
+    ENTRY_INCREMENT = 2, /* some pages; the others are the parent's */
+    ENTRY_UNCHANGED = 3, /* the parent's file; it has no tar entry */
+} entry_kind;
+
 typedef struct {
     char *path; /* relative to the data directory, which is "" */
-    bool is_directory;
+    entry_kind kind;
     uint32_t mode;
-    uint64_t size;
-    uint64_t offset; /* of its bytes in the tar stream; a frame may end only between their pages */
-    size_t first_hash;
+    uint64_t size;     /* once restored */
+    uint64_t offset;   /* of its stored pages in the tar stream; a frame may end only between them */
+    size_t first_hash; /* each stored page has one */
+    uint32_t *blocks;  /* of an increment, ascending */
+    uint32_t block_count;
 } index_entry;
+
+static inline uint64_t index_entry_stored_bytes(const index_entry *entry)
+{
+    return entry->kind == ENTRY_WHOLE ? entry->size : (uint64_t)entry->block_count * HASHED_PAGE;
+}
+
+static inline size_t index_entry_pages(const index_entry *entry)
+{
+    return divide_up(index_entry_stored_bytes(entry), HASHED_PAGE);
+}
+
+/* Which page of the file the entry stores in this slot. */
+static inline size_t index_entry_block(const index_entry *entry, size_t slot)
+{
+    return entry->kind == ENTRY_INCREMENT ? entry->blocks[slot] : slot;
+}
 
 typedef struct {
     VEC(index_frame) frames;
@@ -40,7 +66,7 @@ typedef struct {
     char *name; /* "part_001" */
     char *first_path;
     uint64_t stored_size;
-    uint64_t file_bytes;
+    uint64_t file_bytes; /* once restored */
     index_seal seal;
 } index_part;
 
@@ -51,12 +77,26 @@ typedef struct {
 typedef VEC(index_item) index_items;
 
 typedef struct {
-    uint64_t seed;
+    uint64_t seed;     /* the same throughout a chain */
+    index_seal parent; /* of its root; zeros for a full backup */
+    bool has_checksums;
     char *tablespace_folder; /* "PG_15_202209061" */
     index_items tablespaces, databases;
     strings replication_slots;
     VEC(index_part) parts; /* the numbered ones by path, then the label's and pg_control's */
 } backup_index;
+
+/* What one frame holds of one entry's stored pages. */
+typedef struct {
+    const index_entry *entry;
+    size_t slot;
+    size_t at, length; /* in the frame */
+} index_extent;
+
+/* Steps through a frame's extents. Start with `*extent` all zeros. */
+bool index_next_extent(const part_index *index, size_t frame, index_extent *extent);
+/* The frame that holds this byte of the tar stream. */
+size_t index_find_frame(const part_index *index, uint64_t offset);
 
 void part_index_add_frame(part_index *index, size_t stored_size, size_t size);
 void part_index_encode(const part_index *index, buf *out);

@@ -6,6 +6,7 @@
 #include "wal/archive.h"
 
 #define BACKUP_NAME_PREFIX "base_"
+#define DATA_PART_PREFIX "part_"
 #define LABEL_PART "backup_label"
 #define CONTROL_PART "pg_control"
 
@@ -17,6 +18,11 @@
 #define RESTORING_FILE "wal-c.restoring"
 /* Inside a backup, the configuration that its server kept outside the data directory. */
 #define SAVED_CONFIG_FOLDER "wal-c.config"
+
+static inline bool part_holds_data(const char *part)
+{
+    return text_starts_with(part, DATA_PART_PREFIX);
+}
 
 static inline char *backup_key(const char *backup, const char *object)
 {

@@ -81,8 +81,9 @@ void sentinel_encode(const backup_info *backup, const index_items *tablespaces, 
     json_object_set_new(sentinel, "PgVersion", json_integer(backup->server_version));
     json_object_set_new(sentinel, "FinishLSN", json_u64(backup->finish));
     json_object_set_new(sentinel, "SystemIdentifier", json_u64(backup->system_id));
-    json_object_set_new(sentinel, "UncompressedSize", json_u64(backup->size));
+    json_object_set_new(sentinel, "UncompressedSize", json_u64(backup->held_size));
     json_object_set_new(sentinel, "CompressedSize", json_u64(backup->stored_size));
+    json_object_set_new(sentinel, "DataCatalogSize", json_u64(backup->size));
     json_object_set_new(sentinel, "Spec", tablespace_spec(backup, tablespaces));
     json_object_set_new(sentinel, "Version", json_integer(2));
     json_object_set_new(sentinel, "StartTime", json_instant(backup->start_time));
@@ -108,7 +109,7 @@ void metadata_encode(const backup_info *backup, buf *out)
     json_object_set_new(metadata, "finish_lsn", json_u64(backup->finish));
     json_object_set_new(metadata, "is_permanent", json_boolean(backup->permanent));
     json_object_set_new(metadata, "system_identifier", json_u64(backup->system_id));
-    json_object_set_new(metadata, "uncompressed_size", json_u64(backup->size));
+    json_object_set_new(metadata, "uncompressed_size", json_u64(backup->held_size));
     json_object_set_new(metadata, "compressed_size", json_u64(backup->stored_size));
     json_print(metadata, 0, out);
 }
@@ -165,7 +166,9 @@ err *sentinel_decode(const buf *text, backup_info *backup)
     TRY(decode_instant(sentinel, "FinishTime", &backup->finish_time));
     json_member_u64(sentinel, "SystemIdentifier", &backup->system_id);
     json_member_u64(sentinel, "PgVersion", &version);
-    json_member_u64(sentinel, "UncompressedSize", &backup->size);
+    json_member_u64(sentinel, "UncompressedSize", &backup->held_size);
+    if (!json_member_u64(sentinel, "DataCatalogSize", &backup->size))
+        backup->size = backup->held_size;
     json_member_u64(sentinel, "CompressedSize", &backup->stored_size);
     backup->server_version = (int)MIN(version, INT32_MAX);
     backup->host = str_copy(json_member_text(sentinel, "Hostname"));

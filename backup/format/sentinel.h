@@ -14,7 +14,9 @@ typedef struct {
     uint64_t system_id;
     int server_version;
     char *host, *data_directory;
-    uint64_t size, stored_size;
+    uint64_t size;      /* once restored */
+    uint64_t held_size; /* what its own parts hold, before compression */
+    uint64_t stored_size;
     bool permanent;
 
     /* Of an incremental; NULL and 0 for a full backup. Its chain lies in one archive. */

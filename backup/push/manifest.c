@@ -45,6 +45,7 @@ err *manifest_put(archive *a, task_group *group, backup_info *backup, const back
         backup->size += part->file_bytes;
         backup->stored_size += part->stored_size;
     }
+    backup->held_size = backup->size;
     AUTO_BUF buf root = {0};
     AUTO_FREE char *root_key = index_key(backup->name, NULL);
     backup_index_encode(index, &root);

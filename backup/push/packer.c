@@ -232,11 +232,12 @@ static err *add_header(packer *p, const source_entry *entry, uint64_t size)
     choose_part(p, entry->path, size);
     TRY(make_room(p, header.length + MIN(size, SLICE_SIZE)));
     memcpy(extend_slice(p, header.length), header.data, header.length);
-    VEC_PUSH(&p->part->index.entries, (index_entry){.path = str_copy(entry->path),
-                                                    .is_directory = entry->is_directory,
-                                                    .mode = entry->mode,
-                                                    .size = size,
-                                                    .offset = p->part->stream_size});
+    VEC_PUSH(&p->part->index.entries,
+             (index_entry){.path = str_copy(entry->path),
+                           .kind = entry->is_directory ? ENTRY_DIRECTORY : ENTRY_WHOLE,
+                           .mode = entry->mode,
+                           .size = size,
+                           .offset = p->part->stream_size});
     p->part->summary.file_bytes += size;
     return NULL;
 }

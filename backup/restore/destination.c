@@ -88,7 +88,7 @@ err *destination_place(destination *d, const index_entry *entry, char **path)
     AUTO_FREE char *full = path_join(d->root, entry->path);
     if (d->stale)
         TRY(stale_files_reuse(d->stale, entry, full));
-    if (!entry->is_directory) {
+    if (entry->kind != ENTRY_DIRECTORY) {
         *path = str_copy(full);
         return NULL;
     }

@@ -22,23 +22,20 @@ static err *check_space(const destination_request *request, file_restore *files)
                     "--ignore-space goes ahead");
 }
 
-err *files_plan(const backup_info *backup, const destination_request *request, const strings *only_databases,
-                file_restore *out)
+err *files_plan(const catalog *backups, const backup_info *backup, const destination_request *request,
+                const strings *only_databases, file_restore *out)
 {
     const char *location = store_location(backup->home->store);
     *out = (file_restore){.backup = backup};
     if (*location == '/' && path_is_within(location, request->directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to restore into", location);
-    if (!backup->has_index)
-        return err_hint(
-            err_new(ERR_INVALID, "backup %s was not written by wal-c and has no index", backup->name),
-            "restore it with WAL-G, or name another from `wal-c backup-list`");
     if (backup->damaged_pages > 0)
         log_warning("backup %s holds %" PRIu64 " pages that were already damaged when it was taken",
                     backup->name, backup->damaged_pages);
-    TRY(backup_index_load(backup->home, backup->name, backup->index, &out->index));
-    TRY(selection_make(&out->index, only_databases, &out->skipped));
-    TRY(destination_plan(request, backup, &out->index, &out->destination));
+    TRY(chain_open(backups, backup, &out->chain));
+    out->index = &out->chain.items[0].index;
+    TRY(selection_make(out->index, only_databases, &out->skipped));
+    TRY(destination_plan(request, backup, out->index, &out->destination));
     return check_space(request, out);
 }
 
@@ -55,7 +52,7 @@ err *files_open(file_restore *files)
 err *files_write(file_restore *files)
 {
     destination *d = &files->destination;
-    unpack_job job = {files->backup->home, files->backup->name, &files->index, d, &files->skipped};
+    unpack_job job = {&files->chain, d, &files->skipped};
     err *e = unpack_backup(&job, &files->totals);
     if (!e)
         e = destination_settle(d);
@@ -65,14 +62,15 @@ err *files_write(file_restore *files)
 void files_free(file_restore *files)
 {
     VEC_FREE(&files->skipped);
-    backup_index_free(&files->index);
+    chain_free(&files->chain);
     destination_free(&files->destination);
 }
 
-static err *fetch(const backup_info *backup, const destination_request *request, unpack_totals *totals)
+static err *fetch(const catalog *backups, const backup_info *backup, const destination_request *request,
+                  unpack_totals *totals)
 {
     file_restore files;
-    err *e = files_plan(backup, request, &(strings){0}, &files);
+    err *e = files_plan(backups, backup, request, &(strings){0}, &files);
     if (!e)
         e = files_open(&files);
     if (!e)
@@ -96,7 +94,7 @@ err *backup_fetch(archive *a, const char *name, const destination_request *reque
         e = lineage_find_backup(&model, name, &backup);
     if (!e) {
         out->backup = backup_info_copy(backup);
-        e = fetch(backup, request, &out->totals);
+        e = fetch(&model.backups, backup, request, &out->totals);
     }
     lineage_free(&model);
     return err_wrap(e, "fetch backup %s", name);

@@ -6,16 +6,18 @@
 
 typedef struct {
     const backup_info *backup;
-    backup_index index;
+    chain chain;
+    const backup_index *index; /* the backup's own */
     skipped_databases skipped;
     destination destination;
     uint64_t spare_space; /* left once the files are written */
     unpack_totals totals;
 } file_restore;
 
-/* Loads the index and checks the destination, changing nothing. Free `out` after a failure too. */
-MUST_USE err *files_plan(const backup_info *backup, const destination_request *request,
-                         const strings *only_databases, file_restore *out);
+/* Opens the backup's chain and checks the destination, changing nothing. Free `out` after a failure too. */
+MUST_USE err *files_plan(const catalog *backups, const backup_info *backup,
+                         const destination_request *request, const strings *only_databases,
+                         file_restore *out);
 /* From here until `destination_commit`, no server can start in the directory. */
 MUST_USE err *files_open(file_restore *files);
 /* Writes all but pg_control, which `destination_commit` adds. */

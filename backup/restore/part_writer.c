@@ -1,219 +1,152 @@
 #include "backup/restore/part_writer.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/file.h"
-#include "base/hash.h"
-
-/* Starting write-back early leaves little for the last fsync. Small files are synced at once anyway. */
-#define SMALLEST_EARLY_WRITE_BACK (256 * KIB)
 
 typedef struct {
-    part_writer *writer;
-    const index_entry *entry;
-    char *path;
-    bool hollow;
-    atomic_int fd;
+    output *out; /* NULL if nothing is assigned, or once released */
     atomic_size_t frames_left;
-    /* The kernel lets one thread at a time write to a file, and the others would spin there. */
-    pthread_mutex_t writing;
-} output;
+} target;
 
 struct part_writer {
-    const write_context *context;
-    part_index index;
-    output *outputs; /* one per entry */
-    atomic_size_t holders;
+    const chain_part *part;
+    progress *bar;
+    target *targets; /* one per entry */
+    bool *assigned;  /* one per stored page */
 };
 
-/* The bytes that one frame holds of one file. */
-typedef struct {
-    output *file;
-    uint64_t file_offset;
-    size_t at, length; /* in the frame */
-} extent;
-
-part_writer *part_writer_new(const write_context *context, part_index index, file_place *places)
+part_writer *part_writer_new(const chain_part *part, progress *bar)
 {
     part_writer *w = NEW(part_writer);
-    *w = (part_writer){context, index, mem_zeroed(index.entries.count, sizeof(output)), 1};
-    for (size_t i = 0; i < index.entries.count; i++)
-        w->outputs[i] = (output){w, &index.entries.items[i],  places[i].path, places[i].hollow, -1,
-                                 0, PTHREAD_MUTEX_INITIALIZER};
-    free(places);
+    *w = (part_writer){part, bar, mem_zeroed(part->index.entries.count + 1, sizeof(target)),
+                       mem_zeroed(part->index.hashes.count + 1, sizeof(bool))};
     return w;
 }
 
-const part_index *part_writer_index(const part_writer *w)
+static target *target_of(const part_writer *w, const index_entry *entry)
 {
-    return &w->index;
+    return &w->targets[entry - w->part->index.entries.items];
 }
 
-void part_writer_hold(part_writer *w)
+void part_writer_assign(part_writer *w, const chain_file *file, size_t layer, output *out)
 {
-    w->holders++;
-}
-
-void part_writer_release(part_writer *w)
-{
-    if (--w->holders > 0)
-        return;
-    for (size_t i = 0; i < w->index.entries.count; i++) {
-        if (w->outputs[i].fd >= 0)
-            close(w->outputs[i].fd);
-        free(w->outputs[i].path);
+    const index_entry *entry = file->layers.items[layer].entry;
+    size_t pages = divide_up(file->entry->size, HASHED_PAGE);
+    target_of(w, entry)->out = out;
+    for (size_t slot = 0, stored = index_entry_pages(entry); slot < stored; slot++) {
+        size_t page = index_entry_block(entry, slot);
+        w->assigned[entry->first_hash + slot] = page < pages && file->origins[page].layer == layer;
     }
-    free(w->outputs);
-    part_index_free(&w->index);
-    free(w);
 }
 
-static size_t first_entry_ending_after(const part_index *index, uint64_t offset)
+/* Steps through the assigned pages of an extent, by runs that are consecutive in their file. */
+static bool next_run(const part_writer *w, const index_extent *extent, index_extent *run)
 {
-    size_t low = 0, high = index->entries.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (index->entries.items[middle].offset + index->entries.items[middle].size <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    const index_entry *entry = extent->entry;
+    const bool *assigned = &w->assigned[entry->first_hash];
+    size_t end = extent->slot + divide_up(extent->length, HASHED_PAGE);
+    size_t first = run->entry ? run->slot + divide_up(run->length, HASHED_PAGE) : extent->slot;
+    while (first < end && !assigned[first])
+        first++;
+    if (first == end)
+        return false;
+    size_t last = first;
+    while (last + 1 < end && assigned[last + 1] &&
+           index_entry_block(entry, last + 1) == index_entry_block(entry, last) + 1)
+        last++;
+    size_t skipped = (first - extent->slot) * HASHED_PAGE;
+    *run = (index_extent){entry, first, extent->at + skipped,
+                          MIN((last + 1 - first) * HASHED_PAGE, extent->length - skipped)};
+    return true;
 }
 
-/* Steps through the frame's extents of wanted files. Start with `*e` all zeros. */
-static bool next_extent(const part_writer *w, size_t frame, extent *e)
+/* Steps through the frame's extents that have any assigned page. */
+static bool next_extent(const part_writer *w, size_t frame, index_extent *extent)
 {
-    uint64_t begin = w->index.frames.items[frame].offset, end = begin + w->index.frames.items[frame].size;
-    size_t i = e->file ? (size_t)(e->file - w->outputs) + 1 : first_entry_ending_after(&w->index, begin);
-    for (; i < w->index.entries.count && w->outputs[i].entry->offset < end; i++) {
-        const index_entry *entry = w->outputs[i].entry;
-        uint64_t from = MAX(begin, entry->offset), to = MIN(end, entry->offset + entry->size);
-        if (w->outputs[i].path && !w->outputs[i].hollow && to > from) {
-            *e = (extent){&w->outputs[i], from - entry->offset, from - begin, to - from};
+    while (index_next_extent(&w->part->index, frame, extent))
+        if (next_run(w, extent, &(index_extent){0}))
             return true;
-        }
-    }
     return false;
 }
 
-/* The offset in `bytes` of the first page that differs from the index, or else the extent's length. */
-static size_t first_wrong_page(const part_writer *w, const extent *e, const uint8_t *bytes)
+static uint64_t file_offset(const index_extent *run)
 {
-    const uint64_t *expected =
-        &w->index.hashes.items[e->file->entry->first_hash + e->file_offset / HASHED_PAGE];
-    for (size_t at = 0; at < e->length; at += HASHED_PAGE)
-        if (hash64(bytes + at, MIN(e->length - at, HASHED_PAGE), w->context->seed) != *expected++)
-            return at;
-    return e->length;
+    return (uint64_t)index_entry_block(run->entry, run->slot) * HASHED_PAGE;
 }
 
 bool part_writer_wants(const part_writer *w, size_t frame)
 {
-    return next_extent(w, frame, &(extent){0});
+    return next_extent(w, frame, &(index_extent){0});
 }
 
-static err *has_extent(const part_writer *w, const extent *e, bool *has)
+/* What cannot be read is downloaded. */
+static err *has_extent(const part_writer *w, const index_extent *extent, bool *has, uint64_t *kept)
 {
+    const char *path = output_path(target_of(w, extent->entry)->out);
     AUTO_CLOSE int fd = -1;
-    AUTO_FREE uint8_t *bytes = mem_alloc(e->length);
-    size_t got = 0;
-    TRY(err_ignore(ERR_NOT_FOUND, file_open(e->file->path, O_RDONLY | O_NOFOLLOW, &fd)));
-    /* What cannot be read is downloaded. */
-    if (fd >= 0)
-        err_free(file_read_at(fd, e->file->path, bytes, e->length, e->file_offset, &got));
-    *has = got == e->length && first_wrong_page(w, e, bytes) == e->length;
+    AUTO_FREE uint8_t *bytes = mem_alloc(extent->length);
+    TRY(err_ignore(ERR_NOT_FOUND, file_open(path, O_RDONLY | O_NOFOLLOW, &fd)));
+    *has = fd >= 0;
+    for (index_extent run = {0}; *has && next_run(w, extent, &run); *kept += run.length) {
+        size_t got = 0;
+        err *e = file_read_at(fd, path, bytes, run.length, file_offset(&run), &got);
+        if (!e && got == run.length)
+            e = chain_part_check(w->part, run.entry, run.slot, bytes, run.length);
+        *has = !e && got == run.length;
+        err_free(e);
+    }
     return NULL;
 }
 
 err *part_writer_has(const part_writer *w, size_t frame, bool *has)
 {
-    uint64_t bytes = 0;
+    uint64_t kept = 0;
     *has = true;
-    for (extent e = {0}; *has && next_extent(w, frame, &e); bytes += e.length)
-        TRY(has_extent(w, &e, has));
+    for (index_extent extent = {0}; *has && next_extent(w, frame, &extent);)
+        TRY(has_extent(w, &extent, has, &kept));
     if (*has)
-        progress_add(w->context->progress, bytes);
+        progress_add(w->bar, kept);
     return NULL;
 }
 
-static err *open_output(output *file, int *fd)
+static void release(target *t)
 {
-    *fd = file->fd;
-    if (*fd >= 0)
-        return NULL;
-    int opened = open(file->path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, file->entry->mode | 0600);
-    if (opened < 0)
-        return err_errno("create \"%s\"", file->path);
-    if (atomic_compare_exchange_strong(&file->fd, fd, opened))
-        *fd = opened;
-    else
-        close(opened);
-    return NULL;
-}
-
-static err *finish_output(output *file)
-{
-    int fd = -1;
-    struct stat status;
-    TRY(cancel_check());
-    TRY(open_output(file, &fd));
-    mode_t mode = file->entry->mode | 0600;
-    if ((file->hollow && ftruncate(fd, 0) != 0) || fstat(fd, &status) != 0 ||
-        ((uint64_t)status.st_size != file->entry->size && ftruncate(fd, (off_t)file->entry->size) != 0) ||
-        ((status.st_mode & 0777) != mode && fchmod(fd, mode) != 0))
-        return err_errno("finish \"%s\"", file->path);
-    TRY(file_sync(fd, file->path));
-    file->fd = -1;
-    return close(fd) != 0 && errno != EINTR ? err_errno("close \"%s\"", file->path) : NULL;
-}
-
-static err *finish_task(void *task)
-{
-    output *file = task;
-    err *e = finish_output(file);
-    part_writer_release(file->writer);
-    return e;
-}
-
-static void submit_finish(output *file)
-{
-    part_writer_hold(file->writer);
-    pool_submit(file->writer->context->syncers, file->writer->context->group, finish_task, file);
+    if (t->out)
+        output_release(t->out);
+    t->out = NULL;
 }
 
 void part_writer_expect(part_writer *w, const bool *frames)
 {
-    for (size_t frame = 0; frame < w->index.frames.count; frame++)
-        for (extent e = {0}; frames[frame] && next_extent(w, frame, &e);)
-            e.file->frames_left++;
-    for (size_t i = 0; i < w->index.entries.count; i++)
-        if (w->outputs[i].path && w->outputs[i].frames_left == 0)
-            submit_finish(&w->outputs[i]);
+    for (size_t frame = 0; frame < w->part->index.frames.count; frame++)
+        for (index_extent extent = {0}; frames[frame] && next_extent(w, frame, &extent);)
+            target_of(w, extent.entry)->frames_left++;
+    for (size_t i = 0; i < w->part->index.entries.count; i++)
+        if (w->targets[i].frames_left == 0)
+            release(&w->targets[i]);
 }
 
 err *part_writer_write(part_writer *w, size_t frame, const uint8_t *bytes)
 {
-    for (extent e = {0}; next_extent(w, frame, &e);) {
-        size_t wrong = first_wrong_page(w, &e, bytes + e.at);
-        if (wrong < e.length)
-            return err_new(ERR_CORRUPT, "block %" PRIu64 " of \"%s\" does not match the index",
-                           (e.file_offset + wrong) / HASHED_PAGE, e.file->entry->path);
-        int fd = -1;
-        TRY(open_output(e.file, &fd));
-        pthread_mutex_lock(&e.file->writing);
-        err *failure = file_write_at(fd, e.file->path, bytes + e.at, e.length, e.file_offset);
-        pthread_mutex_unlock(&e.file->writing);
-        TRY(failure);
-        if (e.length >= SMALLEST_EARLY_WRITE_BACK)
-            sync_file_range(fd, (off_t)e.file_offset, (off_t)e.length, SYNC_FILE_RANGE_WRITE);
-        progress_add(w->context->progress, e.length);
-        if (--e.file->frames_left == 0)
-            submit_finish(e.file);
+    for (index_extent extent = {0}; next_extent(w, frame, &extent);) {
+        target *t = target_of(w, extent.entry);
+        for (index_extent run = {0}; next_run(w, &extent, &run);) {
+            TRY(chain_part_check(w->part, run.entry, run.slot, bytes + run.at, run.length));
+            TRY(output_write(t->out, bytes + run.at, run.length, file_offset(&run)));
+            progress_add(w->bar, run.length);
+        }
+        if (--t->frames_left == 0)
+            release(t);
     }
     return NULL;
+}
+
+void part_writer_free(part_writer *w)
+{
+    for (size_t i = 0; i < w->part->index.entries.count; i++)
+        release(&w->targets[i]);
+    free(w->targets);
+    free(w->assigned);
+    free(w);
 }

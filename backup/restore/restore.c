@@ -46,7 +46,7 @@ static err *check_primary(restore_run *run)
 
 static void note_what_is_missing(restore_run *run)
 {
-    const strings *slots = &run->files.index.replication_slots;
+    const strings *slots = &run->files.index->replication_slots;
     AUTO_FREE char *slot_names = strings_join(slots, ", ");
     if (slots->count > 0)
         strings_add(
@@ -73,7 +73,7 @@ static err *plan(restore_run *run)
     TRY(recovery_plan_make(&run->model, request, &run->plan));
     destination_request where = request->destination;
     where.replays_wal = true;
-    TRY(files_plan(run->plan.backup, &where, &request->only_databases, &run->files));
+    TRY(files_plan(&run->model.backups, run->plan.backup, &where, &request->only_databases, &run->files));
     if (request->start)
         TRY(server_find_programs(run->plan.backup->server_version / 10000, request->programs,
                                  &run->programs));
@@ -136,7 +136,7 @@ static err *write_role(const restore_run *run)
                                      .beside_source = is_beside_source(run),
                                      .replay_from = run->plan.backup->start,
                                      .replay_until = run->plan.last_record ? run->plan.end : LSN_NEVER,
-                                     .tablespace_folder = run->files.index.tablespace_folder,
+                                     .tablespace_folder = run->files.index->tablespace_folder,
                                      .mapped_from = d->mapped_from,
                                      .mapped_to = d->mapped_to});
 }

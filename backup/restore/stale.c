@@ -162,7 +162,7 @@ err *stale_files_reuse(stale_files *stale, const index_entry *entry, const char 
                                       stale->found.count, sizeof *found, compare_paths);
     if (!found)
         return NULL;
-    bool usable = found->kind == (entry->is_directory ? FOUND_DIRECTORY : FOUND_FILE);
+    bool usable = found->kind == (entry->kind == ENTRY_DIRECTORY ? FOUND_DIRECTORY : FOUND_FILE);
     found->kind = FOUND_CLAIMED;
     return usable ? NULL : path_remove_all(full_path);
 }

@@ -1,16 +1,15 @@
 /*
- * The restore half of the engine. The calling thread plans ranges of frames from the index; download threads
- * fetch them; and CPU threads decompress, check and write each frame. No listing is consulted.
+ * Writes the files that a chain restores to. Each page is written once, from the newest link that holds it,
+ * and only frames with such pages are downloaded. No listing is consulted.
  */
 #pragma once
 
+#include "backup/chain/chain.h"
 #include "backup/restore/destination.h"
 #include "backup/restore/selection.h"
 
 typedef struct {
-    archive *archive;
-    const char *backup;
-    const backup_index *index;
+    const chain *chain;
     destination *destination; /* open */
     const skipped_databases *skipped;
 } unpack_job;

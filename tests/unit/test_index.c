@@ -35,11 +35,11 @@ static part_index some_part(uint64_t seed)
     for (uint64_t count = 1 + draw(&seed, 8); count > 0; count--) {
         AUTO_FREE char *name = some_name(&seed);
         index_entry entry = {.path = str_format("x./%s/.y", name),
-                             .is_directory = draw(&seed, 4) == 0,
+                             .kind = draw(&seed, 4) == 0 ? ENTRY_DIRECTORY : ENTRY_WHOLE,
                              .mode = (uint32_t)draw(&seed, 01000),
                              .offset = position + 512,
                              .first_hash = index.hashes.count};
-        entry.size = entry.is_directory ? 0 : draw(&seed, 5) * HASHED_PAGE + draw(&seed, 3);
+        entry.size = entry.kind == ENTRY_DIRECTORY ? 0 : draw(&seed, 5) * HASHED_PAGE + draw(&seed, 3);
         VEC_PUSH(&index.entries, entry);
         for (uint64_t at = 0; at < entry.size; at += HASHED_PAGE) {
             VEC_PUSH(&index.hashes, draw(&seed, UINT64_MAX));
@@ -98,7 +98,7 @@ static void parts_read_back(void **state)
         for (size_t i = 0; i < read.entries.count; i++) {
             const index_entry *a = &read.entries.items[i], *b = &written.entries.items[i];
             assert_string_equal(a->path, b->path);
-            assert_true(a->is_directory == b->is_directory && a->mode == b->mode && a->size == b->size &&
+            assert_true(a->kind == b->kind && a->mode == b->mode && a->size == b->size &&
                         a->offset == b->offset && a->first_hash == b->first_hash);
         }
         part_index_free(&written);

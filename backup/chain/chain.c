@@ -1,0 +1,200 @@
+#include "backup/chain/chain.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "backup/format/layout.h"
+#include "base/hash.h"
+
+static err *for_each_link(const chain *links, err *(*run)(void *, size_t, void *))
+{
+    unsigned connections = links->items[0].backup->home->engine->size.download_connections;
+    return run_for_each(connections, links->items, links->count, run, NULL);
+}
+
+static err *load_root(void *unused, size_t number, void *links)
+{
+    (void)unused;
+    chain_link *link = (chain_link *)links + number;
+    const backup_info *backup = link->backup;
+    if (!backup->has_index)
+        return err_hint(
+            err_new(ERR_INVALID, "backup %s was not written by wal-c and has no index", backup->name),
+            "restore it with WAL-G, or name another from `wal-c backup-list`");
+    return backup_index_load(backup->home, backup->name, backup->index, &link->index);
+}
+
+err *chain_open(const catalog *backups, const backup_info *newest, chain *out)
+{
+    backup_chain members = {0};
+    err *e = catalog_chain(backups, newest, &members);
+    *out = (chain){0};
+    VEC_EACH (member, &members)
+        VEC_PUSH(out, (chain_link){*member});
+    VEC_FREE(&members);
+    TRY(e);
+    TRY(for_each_link(out, load_root));
+    /* A name can be used again after its backup was deleted. */
+    for (const chain_link *link = out->items; link < VEC_LAST(out); link++)
+        if (link->index.parent.hash != link[1].backup->index.hash)
+            return err_new(ERR_CORRUPT, "backup %s builds on another %s than the one in the archive",
+                           link->backup->name, link[1].backup->name);
+    if (VEC_LAST(out)->index.parent.size > 0)
+        return err_new(ERR_CORRUPT, "backup %s is incremental, but its sentinel names no parent",
+                       VEC_LAST(out)->backup->name);
+    return NULL;
+}
+
+void chain_free(chain *links)
+{
+    VEC_EACH (link, links)
+        backup_index_free(&link->index);
+    VEC_FREE(links);
+}
+
+static int compare_with_key(const void *key, const void *object)
+{
+    return strcmp(key, ((const store_object *)object)->key);
+}
+
+static const store_object *find_object(const store_listing *stored, const char *key)
+{
+    return stored->count ? bsearch(key, stored->items, stored->count, sizeof(store_object), compare_with_key)
+                         : NULL;
+}
+
+err *chain_link_check_objects(const chain_link *link)
+{
+    const char *name = link->backup->name;
+    store *s = link->backup->home->store;
+    AUTO_FREE char *folder = backup_key(name, "");
+    AUTO_LISTING store_listing stored = {0};
+    TRY(store_list(s, &(store_query){.prefix = folder}, &stored));
+    VEC_EACH (part, &link->index.parts) {
+        AUTO_FREE char *key = part_key(name, part->name);
+        AUTO_FREE char *its_index = index_key(name, part->name);
+        const store_object *found = find_object(&stored, key);
+        if (!found || !find_object(&stored, its_index))
+            return err_new(ERR_CORRUPT, "%s/%s is missing", store_location(s), found ? its_index : key);
+        if (found->size != part->stored_size)
+            return err_new(ERR_CORRUPT, "%s/%s has %" PRIu64 " bytes, not the %" PRIu64 " that were written",
+                           store_location(s), key, found->size, part->stored_size);
+    }
+    return NULL;
+}
+
+static err *check_objects(void *unused, size_t number, void *links)
+{
+    (void)unused;
+    return chain_link_check_objects((chain_link *)links + number);
+}
+
+err *chain_check_objects(const chain *links)
+{
+    return for_each_link(links, check_objects);
+}
+
+static err *check_sentinel(void *unused, size_t number, void *links)
+{
+    (void)unused;
+    const backup_info *backup = ((chain_link *)links)[number].backup;
+    AUTO_FREE char *key = sentinel_key(backup->name);
+    bool exists = false;
+    TRY(store_exists(backup->home->store, key, &exists));
+    return exists ? NULL : err_new(ERR_CONFLICT, "backup %s has just been deleted", backup->name);
+}
+
+err *chain_check_sentinels(const chain *links)
+{
+    return for_each_link(links, check_sentinel);
+}
+
+/* To a later link, a file that did not change is as good as not listed, and takes less memory so. */
+static void forget_unchanged(part_index *index)
+{
+    size_t kept = 0;
+    VEC_EACH (entry, &index->entries) {
+        if (entry->kind == ENTRY_UNCHANGED)
+            free(entry->path);
+        else
+            index->entries.items[kept++] = *entry;
+    }
+    index->entries.count = kept;
+    index->entries.capacity = kept + 1;
+    index->entries.items = mem_resize(index->entries.items, (kept + 1) * sizeof(index_entry));
+}
+
+static err *load_index(chain_part *part)
+{
+    const backup_info *backup = part->link->backup;
+    TRY(cancel_check());
+    TRY(part_index_load(backup->home, backup->name, part->summary, &part->index));
+    const index_frame *last = VEC_LAST(&part->index.frames);
+    if (last->stored_offset + last->stored_size != part->summary->stored_size)
+        return err_new(ERR_CORRUPT, "the index disagrees with itself on the size of %s", part->key);
+    if (part->changes_only)
+        forget_unchanged(&part->index);
+    return NULL;
+}
+
+static err *load_task(void *task)
+{
+    chain_part *part = task;
+    part->failure = load_index(part);
+    latch_open(&part->loaded);
+    chain_part_release(part);
+    return NULL;
+}
+
+chain_part *chain_part_open(const chain_link *link, size_t number, bool changes_only, pool *loaders,
+                            task_group *group)
+{
+    chain_part *part = NEW(chain_part);
+    const index_part *summary = &link->index.parts.items[number];
+    *part = (chain_part){link, summary, part_key(link->backup->name, summary->name),
+                         .changes_only = changes_only, .holders = 2};
+    pool_submit(loaders, group, load_task, part);
+    return part;
+}
+
+err *chain_part_wait(chain_part *part)
+{
+    latch_wait(&part->loaded);
+    err *e = part->failure;
+    part->failure = NULL;
+    return e;
+}
+
+chain_part *chain_part_hold(chain_part *part)
+{
+    part->holders++;
+    return part;
+}
+
+void chain_part_release(chain_part *part)
+{
+    if (--part->holders > 0)
+        return;
+    err_free(part->failure);
+    part_index_free(&part->index);
+    free(part->key);
+    free(part);
+}
+
+err *chain_part_check(const chain_part *part, const index_entry *entry, size_t slot, const uint8_t *bytes,
+                      size_t length)
+{
+    const uint64_t *hashes = &part->index.hashes.items[entry->first_hash];
+    for (size_t at = 0; at < length; at += HASHED_PAGE, slot++)
+        if (hash64(bytes + at, MIN(length - at, HASHED_PAGE), part->link->index.seed) != hashes[slot])
+            return err_new(ERR_CORRUPT, "block %zu of \"%s\" does not match the index",
+                           index_entry_block(entry, slot), entry->path);
+    return NULL;
+}
+
+err *chain_part_blame(const chain_part *part, size_t frame, err *e)
+{
+    if (!err_is(e, ERR_CORRUPT))
+        return e;
+    return err_wrap(e, "%s/%s, frame %zu", store_location(part->link->backup->home->store), part->key, frame);
+}

@@ -1,0 +1,50 @@
+/* A backup together with those it builds on, and their indexes' roots. */
+#pragma once
+
+#include "backup/catalog/catalog.h"
+
+typedef struct {
+    const backup_info *backup;
+    backup_index index;
+} chain_link;
+
+/* The newest link comes first, and the full backup last. */
+typedef VEC(chain_link) chain;
+
+/* Borrows from the catalog. ERR_CORRUPT if a link is missing or foreign. Free `out` after a failure too. */
+MUST_USE err *chain_open(const catalog *backups, const backup_info *newest, chain *out);
+void chain_free(chain *links);
+
+/* ERR_CORRUPT unless the link's parts and their indexes are all stored, the parts with their sizes. */
+MUST_USE err *chain_link_check_objects(const chain_link *link);
+MUST_USE err *chain_check_objects(const chain *links);
+/* ERR_CONFLICT if a link has been deleted since the chain was opened. */
+MUST_USE err *chain_check_sentinels(const chain *links);
+
+/* One part's index, shared by all who hold it. */
+typedef struct {
+    const chain_link *link;
+    const index_part *summary;
+    char *key; /* of the part itself */
+    part_index index;
+    bool changes_only; /* the index lacks the entries of unchanged files */
+    void *attachment;  /* for whoever walks the chain */
+
+    atomic_size_t holders;
+    latch loaded;
+    err *failure;
+} chain_part;
+
+/* Starts loading the index on `loaders`, as a task of `group` that never fails. */
+chain_part *chain_part_open(const chain_link *link, size_t number, bool changes_only, pool *loaders,
+                            task_group *group);
+/* The index is there once this has succeeded. Call it once. */
+MUST_USE err *chain_part_wait(chain_part *part);
+chain_part *chain_part_hold(chain_part *part);
+void chain_part_release(chain_part *part);
+
+/* ERR_CORRUPT unless `bytes` are the entry's stored pages from `slot` on. */
+MUST_USE err *chain_part_check(const chain_part *part, const index_entry *entry, size_t slot,
+                               const uint8_t *bytes, size_t length);
+/* Names the part and frame in an error that says they are damaged. */
+MUST_USE err *chain_part_blame(const chain_part *part, size_t frame, err *e);

@@ -1,0 +1,188 @@
+#include "backup/chain/frame_feed.h"
+
+#include "storage/codec.h"
+#include "storage/download.h"
+
+#define LARGEST_RANGE (8 * MIB)
+/* Writes to one file take turns, so ranges come from several parts in turn. */
+#define MOST_PARTS_AT_ONCE 16
+
+typedef struct {
+    frame_feed *feed;
+    frame_order order;
+    size_t next_frame; /* to request */
+    atomic_size_t holders;
+    _Atomic(err *) failure;
+} part_job;
+
+struct frame_feed {
+    engine *engine;
+    task_group *group;
+    budget *window; /* for ranges in memory */
+    size_t range_size;
+    uint64_t requested;
+    VEC(part_job *) active;
+};
+
+/* Consecutive frames that one request fetches. */
+typedef struct {
+    part_job *job;
+    size_t first, end, length;
+    uint8_t *bytes;
+    atomic_size_t next, unfinished;
+} range;
+
+static void job_fail(part_job *job, err *e)
+{
+    err *none = NULL;
+    if (e && !atomic_compare_exchange_strong(&job->failure, &none, e))
+        err_free(e);
+}
+
+static void job_release(part_job *job)
+{
+    if (--job->holders > 0)
+        return;
+    group_fail(job->feed->group, job->order.end(job->order.context, job->failure));
+    chain_part_release(job->order.part);
+    free(job->order.needed);
+    free(job);
+}
+
+static void range_free(range *r)
+{
+    free(r->bytes);
+    budget_return(r->job->feed->window, r->length);
+    job_release(r->job);
+    free(r);
+}
+
+static err *deliver_frame(const range *r, size_t number)
+{
+    const frame_order *order = &r->job->order;
+    const index_frame *frames = order->part->index.frames.items, *frame = &frames[number];
+    TRY(cancel_check());
+    AUTO_FREE uint8_t *bytes = mem_alloc(frame->size);
+    err *e = frame_unpack(r->bytes + (frame->stored_offset - frames[r->first].stored_offset),
+                          frame->stored_size, bytes, frame->size);
+    return chain_part_blame(order->part, number, e ? e : order->take(order->context, number, bytes));
+}
+
+static err *frame_task(void *task)
+{
+    range *r = task;
+    size_t number = r->next++;
+    if (!r->job->failure)
+        job_fail(r->job, deliver_frame(r, number));
+    if (--r->unfinished == 0)
+        range_free(r);
+    return NULL;
+}
+
+static err *download(range *r)
+{
+    const chain_part *part = r->job->order.part;
+    TRY(cancel_check());
+    r->bytes = mem_alloc(r->length);
+    return download_range(part->link->backup->home->store, part->key, part->summary->stored_size,
+                          part->index.frames.items[r->first].stored_offset, r->length, r->bytes);
+}
+
+static err *download_task(void *task)
+{
+    range *r = task;
+    frame_feed *feed = r->job->feed;
+    if (!r->job->failure)
+        job_fail(r->job, download(r));
+    if (r->job->failure) {
+        range_free(r);
+        return NULL;
+    }
+    for (size_t count = r->end - r->first; count > 0; count--)
+        pool_submit(feed->engine->cpu, feed->group, frame_task, r);
+    return NULL;
+}
+
+/* False if the part has no range left to request. */
+static bool request_range(part_job *job)
+{
+    frame_feed *feed = job->feed;
+    const part_index *index = &job->order.part->index;
+    const bool *needed = job->order.needed;
+    size_t first = job->next_frame, length = 0;
+    while (first < index->frames.count && !needed[first])
+        first++;
+    size_t end = first;
+    for (; end < index->frames.count && needed[end] && length < feed->range_size; end++)
+        length += index->frames.items[end].stored_size;
+    job->next_frame = end;
+    if (length == 0 || job->failure)
+        return false;
+    err *e = cancel_check();
+    if (e || (e = budget_take(feed->window, length))) {
+        job_fail(job, e);
+        return false;
+    }
+    range *r = NEW(range);
+    *r = (range){job, first, end, length, NULL, first, end - first};
+    job->holders++;
+    feed->requested += length;
+    pool_submit(feed->engine->downloads, feed->group, download_task, r);
+    return true;
+}
+
+static void request_round(frame_feed *feed)
+{
+    size_t kept = 0;
+    VEC_EACH (job, &feed->active) {
+        if (request_range(*job))
+            feed->active.items[kept++] = *job;
+        else
+            job_release(*job);
+    }
+    feed->active.count = kept;
+}
+
+err *frame_feed_new(engine *e, task_group *group, uint64_t stored, frame_feed **out)
+{
+    /* Each connection gets several ranges, so that all end together; half as many again wait for CPU. */
+    size_t connections = e->size.download_connections;
+    size_t available = e->size.memory - e->size.jobs * MAX_FRAME_SIZE - e->size.memory / 8;
+    size_t range_size = CLAMP(MIN(stored / connections / 8, available / connections), MIB / 2, LARGEST_RANGE);
+    size_t window = MIN(available, MAX(3 * connections * range_size / 2, 8 * MAX_FRAME_SIZE));
+    TRY(budget_take(e->memory, window));
+    *out = NEW(frame_feed);
+    **out = (frame_feed){e, group, budget_new(window), range_size};
+    return NULL;
+}
+
+err *frame_feed_add(frame_feed *feed, frame_order order)
+{
+    part_job *job = NEW(part_job);
+    *job = (part_job){feed, order, .holders = 1};
+    chain_part_hold(order.part);
+    VEC_PUSH(&feed->active, job);
+    do
+        request_round(feed);
+    while (feed->active.count >= CLAMP(feed->engine->size.jobs, 2, MOST_PARTS_AT_ONCE));
+    return cancel_check();
+}
+
+err *frame_feed_flush(frame_feed *feed)
+{
+    while (feed->active.count > 0)
+        request_round(feed);
+    return cancel_check();
+}
+
+uint64_t frame_feed_free(frame_feed *feed)
+{
+    if (!feed)
+        return 0;
+    uint64_t requested = feed->requested;
+    budget_return(feed->engine->memory, budget_total(feed->window));
+    budget_free(feed->window);
+    VEC_FREE(&feed->active);
+    free(feed);
+    return requested;
+}

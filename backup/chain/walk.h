@@ -1,0 +1,46 @@
+/*
+ * Goes through the files that a chain restores to, in the order of its newest link, and says which link
+ * holds each of their pages. It keeps the indexes of only a few parts of each link.
+ */
+#pragma once
+
+#include "backup/chain/chain.h"
+
+/* What one link holds of a file. */
+typedef struct {
+    chain_part *part;
+    const index_entry *entry;
+} chain_layer;
+
+typedef struct {
+    uint32_t layer;
+    uint32_t slot; /* among the pages that the layer's entry stores */
+} page_origin;
+
+typedef struct {
+    const index_entry *entry; /* the newest link's */
+    const index_part *listed_in;
+    VEC(chain_layer) layers; /* newest first; only those that supply a page */
+    page_origin *origins;    /* one per page */
+} chain_file;
+
+static inline uint64_t chain_file_hash(const chain_file *file, size_t page)
+{
+    const chain_layer *layer = &file->layers.items[file->origins[page].layer];
+    return layer->part->index.hashes.items[layer->entry->first_hash + file->origins[page].slot];
+}
+
+typedef struct chain_walk chain_walk;
+
+/* Told of each part with an attachment once no further file can come from it. */
+typedef struct {
+    err *(*leave)(void *context, chain_part *part);
+    void *context;
+} part_listener;
+
+/* Starts loading indexes, as tasks of `group`. `listener` may be NULL. */
+chain_walk *chain_walk_new(const chain *links, task_group *group, const part_listener *listener);
+/* `*file` is valid until the next call, and NULL after the last file, when every part has been left. */
+MUST_USE err *chain_walk_next(chain_walk *walk, const chain_file **file);
+/* Leaves the remaining parts, ignoring the listener's errors. Call it before the group ends. Accepts NULL. */
+void chain_walk_free(chain_walk *walk);

@@ -1,0 +1,131 @@
+#include "backup/restore/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/machine.h"
+
+/* File systems commit many waiting fsyncs together. The backlog bounds the files held open. */
+#define SYNC_THREADS 16
+#define SYNC_BACKLOG 256
+/* Starting write-back early leaves little for the last fsync. Small files are synced at once anyway. */
+#define SMALLEST_EARLY_WRITE_BACK (256 * KIB)
+
+struct output_set {
+    task_group *group;
+    pool *syncers;
+};
+
+struct output {
+    output_set *set;
+    char *path;
+    uint64_t size;
+    mode_t mode;
+    unsigned flags;
+    atomic_size_t holders;
+    /* The kernel lets one thread at a time write to a file, and the others would spin there. */
+    pthread_mutex_t lock;
+    int fd; /* under `lock` */
+};
+
+output_set *output_set_new(task_group *group)
+{
+    uint64_t share = machine_raise_file_limit() / 16;
+    output_set *set = NEW(output_set);
+    *set =
+        (output_set){group, pool_new((unsigned)CLAMP(share, 1, SYNC_THREADS), CLAMP(share, 1, SYNC_BACKLOG))};
+    return set;
+}
+
+void output_set_free(output_set *set)
+{
+    pool_free(set->syncers);
+    free(set);
+}
+
+output *output_new(output_set *set, const char *path, uint64_t size, uint32_t mode, unsigned flags)
+{
+    output *file = NEW(output);
+    *file = (output){set, str_copy(path), size, mode | 0600, flags, 1, PTHREAD_MUTEX_INITIALIZER, -1};
+    return file;
+}
+
+const char *output_path(const output *file)
+{
+    return file->path;
+}
+
+/* Elsewhere reserving gains nothing, or turns compression off. A failure shows again when writing. */
+static void reserve_space(const output *file)
+{
+    struct statfs system;
+    if (fstatfs(file->fd, &system) == 0 &&
+        (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC))
+        (void)!fallocate(file->fd, 0, 0, (off_t)file->size);
+}
+
+static err *ensure_open(output *file)
+{
+    if (file->fd >= 0)
+        return NULL;
+    file->fd = open(file->path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, file->mode);
+    if (file->fd < 0)
+        return err_errno("create \"%s\"", file->path);
+    if (file->flags & OUTPUT_SCATTERED)
+        reserve_space(file);
+    return NULL;
+}
+
+err *output_write(output *file, const void *data, size_t length, uint64_t offset)
+{
+    pthread_mutex_lock(&file->lock);
+    err *e = ensure_open(file);
+    if (!e)
+        e = file_write_at(file->fd, file->path, data, length, offset);
+    int fd = file->fd;
+    pthread_mutex_unlock(&file->lock);
+    if (!e && length >= SMALLEST_EARLY_WRITE_BACK)
+        sync_file_range(fd, (off_t)offset, (off_t)length, SYNC_FILE_RANGE_WRITE);
+    return e;
+}
+
+void output_hold(output *file)
+{
+    file->holders++;
+}
+
+static err *finish(output *file)
+{
+    struct stat status;
+    TRY(cancel_check());
+    TRY(ensure_open(file));
+    int fd = file->fd;
+    if (((file->flags & OUTPUT_HOLLOW) && ftruncate(fd, 0) != 0) || fstat(fd, &status) != 0 ||
+        ((uint64_t)status.st_size != file->size && ftruncate(fd, (off_t)file->size) != 0) ||
+        ((status.st_mode & 0777) != file->mode && fchmod(fd, file->mode) != 0))
+        return err_errno("finish \"%s\"", file->path);
+    TRY(file_sync(fd, file->path));
+    file->fd = -1;
+    return close(fd) != 0 && errno != EINTR ? err_errno("close \"%s\"", file->path) : NULL;
+}
+
+static err *finish_task(void *task)
+{
+    output *file = task;
+    err *e = finish(file);
+    file_close(&file->fd);
+    free(file->path);
+    free(file);
+    return e;
+}
+
+void output_release(output *file)
+{
+    if (--file->holders == 0)
+        pool_submit(file->set->syncers, file->set->group, finish_task, file);
+}
