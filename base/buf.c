@@ -67,17 +67,22 @@ void buf_free(buf *b)
     *b = (buf){0};
 }
 
-static err *blank(void *context, const void *data, size_t length)
+err *sink_write_zeros(sink s, uint64_t length)
 {
     static const char zeros[64 * KIB];
+    for (uint64_t done = 0; done < length; done += sizeof zeros)
+        TRY(sink_write(s, zeros, MIN(length - done, sizeof zeros)));
+    return NULL;
+}
+
+static err *blank(void *context, const void *data, size_t length)
+{
     blanker *b = context;
     size_t kept = MIN(length, b->kept);
     b->kept -= kept;
     if (kept > 0)
         TRY(sink_write(b->out, data, kept));
-    for (size_t done = kept; done < length; done += sizeof zeros)
-        TRY(sink_write(b->out, zeros, MIN(length - done, sizeof zeros)));
-    return NULL;
+    return sink_write_zeros(b->out, length - kept);
 }
 
 sink blanker_sink(blanker *b)

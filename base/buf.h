@@ -33,6 +33,8 @@ static inline MUST_USE err *sink_write(sink s, const void *data, size_t length)
     return s.write(s.context, data, length);
 }
 
+MUST_USE err *sink_write_zeros(sink s, uint64_t length);
+
 /* Passes the first `kept` bytes of a stream on, and zeros in place of the rest. */
 typedef struct {
     sink out;

@@ -16,6 +16,11 @@ void hasher_add(hasher *h, const void *data, size_t length);
 /* Frees the hasher. */
 digest hasher_finish(hasher *h);
 
+static inline bool digest_equal(digest a, digest b)
+{
+    return a.low == b.low && a.high == b.high;
+}
+
 /* Continues `crc`, which starts at 0, over more bytes. */
 uint32_t crc32c(uint32_t crc, const void *data, size_t length);
 /* The same result without the processor's CRC instruction. */

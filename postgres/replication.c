@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "base/clock.h"
 #include "base/file.h"
 #include "base/task.h"
 #include "base/text.h"
@@ -260,6 +259,14 @@ void replication_wake(replication *r)
     eventfd_write(r->wake_fd, 1);
 }
 
+err *replication_pause(replication *r, double seconds)
+{
+    eventfd_t wakes = 0;
+    if (poll(&(struct pollfd){r->wake_fd, POLLIN}, 1, (int)(MIN(seconds, 0.05) * 1000) + 1) > 0)
+        eventfd_read(r->wake_fd, &wakes);
+    return cancel_check();
+}
+
 err *replication_next_message(replication *r, double seconds, copy_message *out)
 {
     *out = (copy_message){0};
@@ -333,6 +340,7 @@ static err *decode(replication *r, const copy_message *message, stream_event *ev
     *event = (stream_event){.kind = STREAM_WAL,
                             .position = be64toh(load_u64(data + 1)),
                             .server_end = be64toh(load_u64(data + 9)),
+                            .sent = (instant)be64toh(load_u64(data + 17)) + POSTGRES_EPOCH,
                             .data = data + WAL_MESSAGE_HEADER,
                             .length = message->length - WAL_MESSAGE_HEADER};
     if (event->position != r->expected)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/clock.h"
 #include "postgres/lsn.h"
 #include "postgres/session.h"
 
@@ -69,6 +70,7 @@ typedef struct {
     const uint8_t *data; /* valid until the next `replication_receive` */
     size_t length;
     lsn server_end; /* how far the server could send; with WAL and keepalives */
+    instant sent;   /* with WAL; by the server's clock */
     bool reply_wanted;
     timeline_id next_timeline;
 } stream_event;
@@ -78,7 +80,9 @@ typedef struct {
  * down, or stays silent for a minute although it was asked to reply.
  */
 MUST_USE err *replication_receive(replication *r, double seconds, stream_event *event);
-/* Ends the current or the next wait in `replication_receive`. Any thread may call it. */
+/* Waits at most `seconds` without reading, which holds the server back. */
+MUST_USE err *replication_pause(replication *r, double seconds);
+/* Ends the current or the next wait of those two. Any thread may call it. */
 void replication_wake(replication *r);
 
 /* Each is the end of what it covers, or 0 for nothing. Slots and synchronous commits go by `flushed`. */

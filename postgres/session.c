@@ -122,6 +122,8 @@ static attempt *attempt_new(const session_spec *spec)
     attempt_set(a, "keepalives_idle", "30");
     attempt_set(a, "fallback_application_name",
                 config->application_name ? config->application_name : "wal-c");
+    if (config->wants_primary && !getenv("PGTARGETSESSIONATTRS"))
+        attempt_set(a, "target_session_attrs", "read-write");
     attempt_set(a, "dbname", is_string ? database : NULL);
     attempt_set(a, "host", config->host);
     attempt_set(a, "port", config->port);

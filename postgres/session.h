@@ -9,6 +9,7 @@
 typedef struct {
     const char *database, *host, *port, *user;
     const char *application_name; /* used unless the user gave one; NULL is "wal-c" */
+    bool wants_primary;           /* unless the user gave target_session_attrs */
 } connection_config;
 
 /* Accepts NULL. */

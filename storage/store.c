@@ -85,6 +85,11 @@ err *store_create_bytes(store *s, const char *key, const void *data, size_t leng
     return store_create(s, key, &(struct iovec){(void *)data, length}, 1);
 }
 
+err *store_create_unique(store *s, const char *key, const struct iovec *pieces, size_t count)
+{
+    return about(s->ops->write(s, key, pieces, count, !s->conditional_writes_trusted), "write", s, key);
+}
+
 err *store_replace(store *s, const char *key, const void *data, size_t length)
 {
     return about(s->ops->write(s, key, &(struct iovec){(void *)data, length}, 1, true), "write", s, key);

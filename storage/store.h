@@ -48,6 +48,8 @@ MUST_USE err *store_exists(store *s, const char *key, bool *exists);
  */
 MUST_USE err *store_create(store *s, const char *key, const struct iovec *pieces, size_t count);
 MUST_USE err *store_create_bytes(store *s, const char *key, const void *data, size_t length);
+/* For a key with a random part, which no other write can have: one request, whatever the store. */
+MUST_USE err *store_create_unique(store *s, const char *key, const struct iovec *pieces, size_t count);
 /* Like creating, but overwrites. Only for objects that are meant to change, such as leases. */
 MUST_USE err *store_replace(store *s, const char *key, const void *data, size_t length);
 

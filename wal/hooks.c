@@ -22,7 +22,7 @@ static err *push_through_worker(const worker_config *config, const char *path)
     TRY(worker_ask(config, WORKER_PUSH, path_base(path), path, &connection));
     TRY(wal_file_digest(path, &offered));
     TRY(worker_await(connection, &stored, NULL));
-    if (offered.low != stored.low || offered.high != stored.high)
+    if (!digest_equal(offered, stored))
         return err_new(ERR_CONFLICT, "it stored other bytes under this name");
     return NULL;
 }
