@@ -4,7 +4,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
-#include "postgres/control.h"
+#include "postgres/server_files.h"
 
 #define CLOCK_SQL "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
@@ -23,11 +23,17 @@ static err *with_grant_hint(err *e, const session *server)
                         : "pg_start_backup(text, boolean, boolean), pg_stop_backup(boolean, boolean)");
 }
 
+err *backup_mode_read_control(session *server, const backup_mode *mode, control *out, buf *bytes)
+{
+    return mode->data_directory ? control_read(mode->data_directory, out, bytes)
+                                : server_files_read_control(server, out, bytes);
+}
+
 /* The label, which is only given out at the end, confirms it. */
-static err *find_start_timeline(backup_mode *mode)
+static err *find_start_timeline(session *server, backup_mode *mode)
 {
     control cluster;
-    TRY(control_read(mode->data_directory, &cluster, NULL));
+    TRY(backup_mode_read_control(server, mode, &cluster, NULL));
     if (cluster.checkpoint < mode->start)
         return err_hint(err_new(ERR_INVALID, "the server's new checkpoint does not show in this directory"),
                         "it is a copy of the server's data directory; name the one that the server runs in");
@@ -48,7 +54,7 @@ err *backup_mode_start(session *server, const char *data_directory, bool fast, b
     out->start_time = strtoll(PQgetvalue(rows, 0, 0), NULL, 10);
     out->on_standby = text_equal(PQgetvalue(rows, 0, 1), "t");
     TRY(parse_lsn(PQgetvalue(rows, 0, 2), &out->start));
-    return find_start_timeline(out);
+    return find_start_timeline(server, out);
 }
 
 err *backup_mode_check(session *server, const backup_mode *mode)
@@ -72,10 +78,10 @@ static err *check_label(const backup_mode *mode)
 }
 
 /* A standby's backup ends where its replay has got to, which may be on a later timeline. */
-static err *find_standby_finish(backup_mode *mode)
+static err *find_standby_finish(session *server, backup_mode *mode)
 {
     control cluster;
-    TRY(control_read(mode->data_directory, &cluster, NULL));
+    TRY(backup_mode_read_control(server, mode, &cluster, NULL));
     if (cluster.min_recovery_timeline > mode->timeline) {
         mode->finish_timeline = cluster.min_recovery_timeline;
         mode->finish = MAX(mode->finish, cluster.min_recovery_point);
@@ -103,7 +109,7 @@ err *backup_mode_stop(session *server, backup_mode *mode)
     mode->finish_time = strtoll(PQgetvalue(rows, 0, 3), NULL, 10);
     mode->finish_timeline = mode->timeline;
     TRY(check_label(mode));
-    return mode->on_standby ? find_standby_finish(mode) : NULL;
+    return mode->on_standby ? find_standby_finish(server, mode) : NULL;
 }
 
 void backup_mode_free(backup_mode *mode)

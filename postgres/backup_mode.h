@@ -3,7 +3,7 @@
 
 #include "base/buf.h"
 #include "base/clock.h"
-#include "postgres/lsn.h"
+#include "postgres/control.h"
 #include "postgres/session.h"
 
 /* Times are by the server's clock, like those of its commits. */
@@ -21,8 +21,13 @@ typedef struct {
     buf label, tablespace_map;
 } backup_mode;
 
-/* Fails unless the checkpoint that starts the backup shows in `data_directory`, which is borrowed. */
+/*
+ * Fails unless the checkpoint that starts the backup shows in `data_directory`, which is borrowed. If that is
+ * NULL, the server's files are read over SQL.
+ */
 MUST_USE err *backup_mode_start(session *server, const char *data_directory, bool fast, backup_mode *out);
+/* Like `control_read`. */
+MUST_USE err *backup_mode_read_control(session *server, const backup_mode *mode, control *out, buf *bytes);
 /* Fails if the backup can no longer succeed. */
 MUST_USE err *backup_mode_check(session *server, const backup_mode *mode);
 /* Does not wait for the archiver. */

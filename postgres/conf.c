@@ -60,7 +60,35 @@ static const char *next_line(const char *line)
     return *line ? line + 1 : line;
 }
 
-static err *flatten(const char *path, int depth, buf *out, strings *sources);
+static err *read_local(void *unused, const char *path, buf *content)
+{
+    (void)unused;
+    return file_read_all(path, content);
+}
+
+static err *list_local(void *unused, const char *directory, strings *files)
+{
+    (void)unused;
+    AUTO_STRINGS strings names = {0};
+    TRY(dir_list(directory, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *path = path_join(directory, *name);
+        struct stat status;
+        if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+            strings_add(files, str_copy(*name));
+    }
+    return NULL;
+}
+
+const conf_reader conf_local_files = {read_local, list_local};
+
+typedef struct {
+    const conf_reader *from;
+    buf *out;
+    strings *sources;
+} flattening;
+
+static err *flatten(const flattening *f, const char *path, bool optional, int depth);
 
 /* A missing file is the one failure that leaves the rest usable, so it must not hide another. */
 static err *gravest(err *first, err *second)
@@ -74,55 +102,59 @@ static bool can_go_on(const err *e)
     return !e || err_is(e, ERR_NOT_FOUND);
 }
 
-static err *flatten_directory(const char *path, int depth, buf *out, strings *sources)
+static err *flatten_directory(const flattening *f, const char *path, int depth)
 {
     AUTO_STRINGS strings names = {0};
-    if (sources)
-        strings_add(sources, str_copy(path));
-    err *e = dir_list(path, &names);
+    if (f->sources)
+        strings_add(f->sources, str_copy(path));
+    err *e = f->from->list(f->from->context, path, &names);
     VEC_EACH (name, &names) {
         AUTO_FREE char *file = path_join(path, *name);
-        struct stat status;
-        if (can_go_on(e) && **name != '.' && text_ends_with(*name, ".conf") &&
-            !(stat(file, &status) == 0 && S_ISDIR(status.st_mode)))
-            e = gravest(e, flatten(file, depth, out, sources));
+        if (can_go_on(e) && **name != '.' && text_ends_with(*name, ".conf"))
+            e = gravest(e, flatten(f, file, false, depth));
     }
     return e;
 }
 
-static err *flatten_line(const char *path, const char *line, int depth, buf *out, strings *sources)
+static err *flatten_line(const flattening *f, const char *path, const char *line, int depth)
 {
     const char *required = value_of(line, "include"), *optional = value_of(line, "include_if_exists"),
                *directory = value_of(line, "include_dir");
     const char *argument = required ? required : optional ? optional : directory;
-    buf_printf(out, "%s%s\n", argument ? "# " : "", line);
+    buf_printf(f->out, "%s%s\n", argument ? "# " : "", line);
     if (!argument)
         return NULL;
     AUTO_FREE char *name = unquote(argument);
     AUTO_FREE char *here = path_parent(path);
     AUTO_FREE char *target = *name == '/' ? str_copy(name) : path_join(here, name);
-    if (optional && !file_exists(target))
-        return NULL;
-    return (directory ? flatten_directory : flatten)(target, depth + 1, out, sources);
+    return directory ? flatten_directory(f, target, depth + 1) : flatten(f, target, optional, depth + 1);
 }
 
-static err *flatten(const char *path, int depth, buf *out, strings *sources)
+static err *flatten(const flattening *f, const char *path, bool optional, int depth)
 {
     if (depth > MAX_INCLUDE_DEPTH)
         return err_new(ERR_INVALID, "\"%s\" is included more than %d levels deep", path, MAX_INCLUDE_DEPTH);
     AUTO_BUF buf text = {0};
-    TRY(file_read_all(path, &text));
-    if (sources)
-        strings_add(sources, str_copy(path));
-    err *e = NULL;
+    err *e = f->from->read(f->from->context, path, &text);
+    if (e && optional && f->from == &conf_local_files && !file_exists(path))
+        e = err_as(ERR_NOT_FOUND, e); /* such as behind a directory that we may not enter */
+    if (e)
+        return optional ? err_ignore(ERR_NOT_FOUND, e) : e;
+    if (f->sources)
+        strings_add(f->sources, str_copy(path));
     for (char *cursor = text.data, *line; can_go_on(e) && (line = text_next_line(&cursor));)
-        e = gravest(e, flatten_line(path, line, depth, out, sources));
+        e = gravest(e, flatten_line(f, path, line, depth));
     return e;
+}
+
+err *conf_flatten_from(const conf_reader *from, const char *path, buf *out, strings *sources)
+{
+    return flatten(&(flattening){from, out, sources}, path, false, 0);
 }
 
 err *conf_flatten(const char *path, buf *out, strings *sources)
 {
-    return flatten(path, 0, out, sources);
+    return conf_flatten_from(&conf_local_files, path, out, sources);
 }
 
 /* A comment, a name with whatever it quotes, or one separator. */
@@ -141,7 +173,8 @@ static bool is_name_list(const char *token, size_t length)
     return *token == '@' && length > 1;
 }
 
-static err *read_name_list(const char *directory, const char *token, size_t length, int depth, strings *names)
+static err *read_name_list(const conf_reader *from, const char *directory, const char *token, size_t length,
+                           int depth, strings *names)
 {
     AUTO_FREE char *name = str_copy_n(token + 1, length - 1);
     AUTO_FREE char *path = *name == '/' ? str_copy(name) : path_join(directory, name);
@@ -149,24 +182,24 @@ static err *read_name_list(const char *directory, const char *token, size_t leng
     AUTO_BUF buf text = {0};
     if (depth > MAX_INCLUDE_DEPTH)
         return err_new(ERR_INVALID, "\"%s\" is included more than %d levels deep", path, MAX_INCLUDE_DEPTH);
-    TRY(file_read_all(path, &text));
+    TRY(from->read(from->context, path, &text));
     for (const char *at = buf_text(&text); *at; at += token_length(at)) {
         if (is_name_list(at, token_length(at)))
-            TRY(read_name_list(here, at, token_length(at), depth + 1, names));
+            TRY(read_name_list(from, here, at, token_length(at), depth + 1, names));
         else if (!strchr(NAME_ENDS, *at))
             strings_add(names, str_copy_n(at, token_length(at)));
     }
     return NULL;
 }
 
-err *conf_inline_name_lists(buf *text, const char *directory)
+err *conf_inline_name_lists(const conf_reader *from, buf *text, const char *directory)
 {
     buf edited = {0};
     err *e = NULL;
     for (const char *at = buf_text(text); *at; at += token_length(at)) {
         AUTO_STRINGS strings names = {0};
         err *failure = is_name_list(at, token_length(at))
-                           ? read_name_list(directory, at, token_length(at), 1, &names)
+                           ? read_name_list(from, directory, at, token_length(at), 1, &names)
                            : NULL;
         AUTO_FREE char *list =
             failure || names.count == 0 ? str_copy_n(at, token_length(at)) : strings_join(&names, ",");

@@ -4,18 +4,27 @@
 #include "base/buf.h"
 #include "base/mem.h"
 
+/* Where configuration files come from. */
+typedef struct {
+    err *(*read)(void *context, const char *path, buf *content);
+    err *(*list)(void *context, const char *directory, strings *files); /* sorted, without directories */
+    void *context;
+} conf_reader;
+extern const conf_reader conf_local_files;
+
 /*
  * Appends a file to `out` with every include directive replaced by what it includes, and adds the path of
  * each file and directory read to `sources`, which may be NULL. Also serves pg_hba.conf and pg_ident.conf.
  * After ERR_NOT_FOUND, `out` has everything but what is missing.
  */
 MUST_USE err *conf_flatten(const char *path, buf *out, strings *sources);
+MUST_USE err *conf_flatten_from(const conf_reader *from, const char *path, buf *out, strings *sources);
 
 /*
  * In pg_hba.conf or pg_ident.conf, replaces each @file, relative to `directory`, with the names it lists.
  * One that is empty or cannot be read stays as it is.
  */
-MUST_USE err *conf_inline_name_lists(buf *text, const char *directory);
+MUST_USE err *conf_inline_name_lists(const conf_reader *from, buf *text, const char *directory);
 
 /* The settings that tie a configuration to the paths of one installation. NULL-terminated. */
 extern const char *const conf_location_settings[];

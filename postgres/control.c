@@ -35,19 +35,31 @@ err *control_parse(const buf *bytes, control *out)
                                                     : err_new(ERR_CORRUPT, "its segment size is impossible");
 }
 
-err *control_read(const char *data_directory, control *out, buf *bytes)
+err *control_read_with(err *(*read)(void *context, const char *path, buf *content), void *context,
+                       const char *path, control *out, buf *bytes)
 {
-    AUTO_FREE char *path = path_join(data_directory, CONTROL_PATH);
     AUTO_BUF buf scratch = {0};
     if (!bytes)
         bytes = &scratch;
     for (int attempt = 1;; attempt++) {
         buf_truncate(bytes, 0);
-        TRY(file_read_all(path, bytes));
+        TRY(read(context, path, bytes));
         err *e = control_parse(bytes, out);
         if (!err_is(e, ERR_CORRUPT) || attempt == READ_ATTEMPTS)
             return err_wrap(e, "\"%s\"", path);
         err_free(e);
         TRY(cancel_sleep(0.01));
     }
+}
+
+static err *read_local(void *unused, const char *path, buf *content)
+{
+    (void)unused;
+    return file_read_all(path, content);
+}
+
+err *control_read(const char *data_directory, control *out, buf *bytes)
+{
+    AUTO_FREE char *path = path_join(data_directory, CONTROL_PATH);
+    return control_read_with(read_local, NULL, path, out, bytes);
 }

@@ -32,3 +32,6 @@ typedef struct {
 MUST_USE err *control_parse(const buf *bytes, control *out);
 /* Rereads while the CRC is wrong, since the server rewrites the file in place. `bytes` may be NULL. */
 MUST_USE err *control_read(const char *data_directory, control *out, buf *bytes);
+/* The same through a function that appends a file to `content`. */
+MUST_USE err *control_read_with(err *(*read)(void *context, const char *path, buf *content), void *context,
+                                const char *path, control *out, buf *bytes);

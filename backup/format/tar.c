@@ -5,21 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backup/format/tar_fields.h"
 #include "base/mem.h"
 #include "base/units.h"
 
-enum {
-    NAME = 0,
-    MODE = 100,
-    OWNER = 108,
-    GROUP = 116,
-    SIZE = 124,
-    TIME = 136,
-    SUM = 148,
-    TYPE = 156,
-    MAGIC = 257
-};
-#define NAME_ROOM 100
 #define LARGEST_NUMBER 077777777777ULL
 #define LARGEST_ID 07777777U
 
@@ -31,21 +20,17 @@ static void put_octal(char *field, int digits, uint64_t value)
 static void append_block(buf *out, const tar_entry *entry, char type)
 {
     char *block = memset(buf_extend(out, TAR_BLOCK), 0, TAR_BLOCK);
-    memcpy(block + NAME, entry->name, strnlen(entry->name, NAME_ROOM));
-    put_octal(block + MODE, 7, entry->mode & 0777);
-    put_octal(block + OWNER, 7, geteuid() <= LARGEST_ID ? geteuid() : 0);
-    put_octal(block + GROUP, 7, getegid() <= LARGEST_ID ? getegid() : 0);
-    put_octal(block + SIZE, 11, entry->size <= LARGEST_NUMBER ? entry->size : 0);
-    put_octal(block + TIME, 11, MIN((uint64_t)MAX(entry->modified, 0), LARGEST_NUMBER));
-    block[TYPE] = type;
-    memcpy(block + MAGIC, (char[]){'u', 's', 't', 'a', 'r', '\0', '0', '0'}, 8);
+    memcpy(block + TAR_NAME, entry->name, strnlen(entry->name, TAR_NAME_ROOM));
+    put_octal(block + TAR_MODE, 7, entry->mode & 0777);
+    put_octal(block + TAR_OWNER, 7, geteuid() <= LARGEST_ID ? geteuid() : 0);
+    put_octal(block + TAR_GROUP, 7, getegid() <= LARGEST_ID ? getegid() : 0);
+    put_octal(block + TAR_SIZE, 11, entry->size <= LARGEST_NUMBER ? entry->size : 0);
+    put_octal(block + TAR_TIME, 11, MIN((uint64_t)MAX(entry->modified, 0), LARGEST_NUMBER));
+    block[TAR_TYPE] = type;
+    memcpy(block + TAR_MAGIC, (char[]){'u', 's', 't', 'a', 'r', '\0', '0', '0'}, 8);
 
-    memset(block + SUM, ' ', 8);
-    unsigned sum = 0;
-    for (size_t i = 0; i < TAR_BLOCK; i++)
-        sum += (unsigned char)block[i];
-    put_octal(block + SUM, 6, sum);
-    block[SUM + 6] = '\0';
+    put_octal(block + TAR_SUM, 6, tar_header_sum(block));
+    block[TAR_SUM + 7] = ' ';
 }
 
 /* A record opens with its own length, digits included. */
@@ -60,7 +45,7 @@ static void append_pax_record(buf *out, const char *key, const char *value)
 void tar_append_header(buf *out, const tar_entry *entry)
 {
     AUTO_BUF buf records = {0};
-    if (strlen(entry->name) > NAME_ROOM)
+    if (strlen(entry->name) > TAR_NAME_ROOM)
         append_pax_record(&records, "path", entry->name);
     if (entry->size > LARGEST_NUMBER)
         append_pax_record(&records, "size", label_of("%" PRIu64, entry->size).text);

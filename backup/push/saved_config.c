@@ -5,7 +5,7 @@
 #include "backup/format/layout.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "postgres/conf.h"
+#include "postgres/server_files.h"
 
 typedef struct {
     const char *setting, *file;
@@ -17,20 +17,23 @@ static const config_file config_files[] = {{"config_file", "postgresql.conf"},
                                            {"ident_file", "pg_ident.conf", true}};
 
 /* Whether a copy of the data directory, wherever it is put, finds all of this configuration in itself. */
-static bool is_self_contained(const buf *flat, const strings *sources, const char *here, const char *file)
+static bool is_self_contained(bool is_local, const buf *flat, const strings *sources, const char *here,
+                              const char *file)
 {
     AUTO_FREE char *usual_path = path_join(here, file);
     if (!text_equal(sources->items[0], usual_path))
         return false;
     VEC_EACH (path, sources)
-        if (!text_starts_with(*path, here) || strstr(*path, "/../") || !path_is_within(*path, here))
+        if (!text_starts_with(*path, here) || strstr(*path, "/../") ||
+            (is_local && !path_is_within(*path, here)))
             return false;
     AUTO_BUF buf copy = {0};
     buf_puts(&copy, buf_text(flat));
     return !conf_comment_out(&copy, conf_location_settings);
 }
 
-static err *save(session *server, const config_file *config, const char *server_root, source *files)
+static err *save(session *server, const conf_reader *from, const config_file *config, const char *server_root,
+                 source *files)
 {
     AUTO_FREE char *path = NULL;
     TRY(session_required_setting(server, config->setting, &path));
@@ -42,17 +45,18 @@ static err *save(session *server, const config_file *config, const char *server_
         str_replace(&path, path_join(here, path + strlen(prefix)));
     AUTO_BUF buf flat = {0};
     AUTO_STRINGS strings sources = {0};
-    err *e = conf_flatten(path, &flat, &sources);
+    err *e = conf_flatten_from(from, path, &flat, &sources);
     bool incomplete = err_is(e, ERR_NOT_FOUND);
     if (e && !incomplete)
         return e;
     /* The data matters more, and the server itself runs on without these files. */
     log_and_free(LOG_WARNING, err_wrap(e, "the backup will lack part of %s", config->file));
-    if (sources.count == 0 || (!incomplete && is_self_contained(&flat, &sources, here, config->file)))
+    if (sources.count == 0 ||
+        (!incomplete && is_self_contained(from == &conf_local_files, &flat, &sources, here, config->file)))
         return NULL;
     AUTO_FREE char *folder = path_parent(path);
     if (config->has_name_lists)
-        log_and_free(LOG_WARNING, err_wrap(conf_inline_name_lists(&flat, folder),
+        log_and_free(LOG_WARNING, err_wrap(conf_inline_name_lists(from, &flat, folder),
                                            "the backup will lack part of %s", config->file));
     AUTO_FREE char *saved_path = path_join(SAVED_CONFIG_FOLDER, config->file);
     if (files->entries.count == 0)
@@ -61,11 +65,22 @@ static err *save(session *server, const config_file *config, const char *server_
     return NULL;
 }
 
-err *saved_config_add(session *server, source *files)
+static err *save_all(session *server, const conf_reader *from, source *files)
 {
     AUTO_FREE char *server_root = NULL;
     TRY(session_required_setting(server, "data_directory", &server_root));
     for (size_t i = 0; i < COUNT_OF(config_files); i++)
-        TRY(save(server, &config_files[i], server_root, files));
+        TRY(save(server, from, &config_files[i], server_root, files));
     return NULL;
+}
+
+err *saved_config_add(session *server, source *files)
+{
+    return save_all(server, &conf_local_files, files);
+}
+
+err *saved_config_add_remote(session *server, source *files)
+{
+    conf_reader from = server_files_conf_reader(server);
+    return save_all(server, &from, files);
 }

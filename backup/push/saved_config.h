@@ -6,3 +6,5 @@
 
 /* Adds each file that lies or reaches outside, with its includes folded in, to the still empty `files`. */
 MUST_USE err *saved_config_add(session *server, source *files);
+/* The same, read over SQL. */
+MUST_USE err *saved_config_add_remote(session *server, source *files);

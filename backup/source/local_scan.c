@@ -5,14 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backup/format/layout.h"
 #include "backup/source/local.h"
+#include "backup/source/rules.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/staged.h"
-#include "postgres/control.h"
+#include "base/text.h"
 #include "postgres/data_files.h"
-#include "wal/role.h"
 
 /* The directories from the root down to the one being listed, to notice links that lead back up. */
 typedef struct ancestor {
@@ -32,23 +30,13 @@ static bool same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-static bool is_ours(const char *path)
+static bool add_entry(source *s, const char *path, const struct stat *status)
 {
-    return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
-           text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
-           text_equal(path, PRIMARY_PASSWORD_FILE) || text_equal(path, ROLE_FILE) ||
-           text_equal(path, CONTROL_PATH);
-}
-
-static void add_entry(source *s, const char *path, const struct stat *status)
-{
-    bool is_directory = S_ISDIR(status->st_mode);
-    source_entry entry = {.path = str_copy(path),
-                          .size = is_directory ? 0 : (uint64_t)status->st_size,
-                          .modified = status->st_mtime,
-                          .mode = status->st_mode & 0777,
-                          .is_directory = is_directory};
-    source_add(s, entry);
+    return source_add_found(s, (source_entry){.path = (char *)path,
+                                              .size = (uint64_t)status->st_size,
+                                              .modified = status->st_mtime,
+                                              .mode = status->st_mode & 0777,
+                                              .is_directory = S_ISDIR(status->st_mode)});
 }
 
 static err *scan_path(scan *s, const char *path, const ancestor *above);
@@ -61,7 +49,7 @@ static err *scan_directory(scan *s, const char *path, const ancestor *here)
     TRY(err_ignore(ERR_NOT_FOUND, dir_list(full, &names)));
     VEC_EACH (name, &names) {
         AUTO_FREE char *child = path_join(path, *name);
-        if (!is_ours(child) && !data_file_is_transient(child, &names))
+        if (!source_leaves_out(child, &names))
             TRY(scan_path(s, child, here));
     }
     return NULL;
@@ -128,10 +116,7 @@ static err *scan_path(scan *s, const char *path, const ancestor *above)
     VEC_EACH (root, &s->tablespace_roots)
         if (same_file(root, &here.status))
             return NULL;
-    add_entry(s->source, path, &here.status);
-    if (text_equal(path, "pg_wal"))
-        add_entry(s->source, "pg_wal/archive_status", &here.status);
-    return data_directory_is_transient(path) ? NULL : scan_directory(s, path, &here);
+    return add_entry(s->source, path, &here.status) ? scan_directory(s, path, &here) : NULL;
 }
 
 err *local_scan(source *s, const char *tablespace_folder)

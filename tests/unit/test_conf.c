@@ -114,7 +114,7 @@ static void name_lists_are_folded_in(void **state)
     put(root, "lists/admins", "ann, \"b #b\" # not me\n@more\n");
     put(root, "lists/more", "cy");
     buf_puts(&text, "local \"@db\" x,@lists/admins trust # @absent\nlocal all @absent reject a=b@c\n");
-    err *e = conf_inline_name_lists(&text, root);
+    err *e = conf_inline_name_lists(&conf_local_files, &text, root);
     assert_true(err_is(e, ERR_NOT_FOUND));
     err_free(e);
     assert_string_equal(text.data,

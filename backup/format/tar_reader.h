@@ -1,0 +1,35 @@
+/*
+ * Reads a tar stream that comes in pieces of any size: ustar, PAX and GNU. It yields only names that stay
+ * below the directory it is unpacked in, and refuses whatever is damaged or could be read in two ways.
+ */
+#pragma once
+
+#include "backup/format/tar.h"
+#include "base/wire.h"
+
+typedef enum {
+    TAR_HUNGRY, /* the input is used up */
+    TAR_ENTRY,  /* a file or directory; a file's content follows */
+    TAR_LINK,   /* a symbolic link, which nothing may be written through */
+    TAR_CONTENT,
+} tar_event_kind;
+
+/* Valid until the next call; a name, until the next entry or link. */
+typedef struct {
+    tar_event_kind kind;
+    tar_entry entry; /* its name has no leading, trailing or doubled slash and no "."; the root is "" */
+    const char *link_target;
+    const uint8_t *data; /* points into the input */
+    size_t length;
+} tar_event;
+
+typedef struct tar_reader tar_reader;
+
+tar_reader *tar_reader_new(void);
+/* Takes bytes off `input` up to the next event. Any fault, hard links and devices included, is ERR_CORRUPT.
+ */
+MUST_USE err *tar_reader_next(tar_reader *r, wire *input, tar_event *event);
+/* Fails unless the stream ended between entries and, if `closed`, with its two blocks of zeros. */
+MUST_USE err *tar_reader_end(const tar_reader *r, bool closed);
+/* Accepts NULL. */
+void tar_reader_free(tar_reader *r);

@@ -1,0 +1,29 @@
+/* A live server, read over SQL, as a source. */
+#pragma once
+
+#include "backup/source/link_pool.h"
+#include "backup/source/source.h"
+#include "postgres/replication.h"
+
+/* The ways in which a server lets us read it. */
+typedef struct {
+    session *sql;      /* NULL if the role cannot log in to a database */
+    replication *link; /* NULL unless it was asked for, or is the only way */
+    err *obstacle;     /* why files cannot be read over SQL, with the remedy as its hint; NULL if they can */
+} remote_access;
+
+/* Fails unless the files can be read in one way or the other. Free `out` after a failure too. */
+MUST_USE err *remote_access_open(const connection_config *config, bool needs_replication, remote_access *out);
+/* Says that there is an obstacle, and how to go faster. */
+void remote_access_advise(const remote_access *access);
+void remote_access_free(remote_access *access);
+
+/* Makes `s` read through `links`, which must outlive it. Its root is the server's own path. */
+MUST_USE err *remote_source_init(source *s, session *server, link_pool *links);
+/* Like `local_scan`. */
+MUST_USE err *remote_scan(source *s, const char *tablespace_folder);
+/*
+ * Whether the listed size holds and any range can be read by itself, since the WAL repairs what changes.
+ * The server replaces its other files whole, so `source_open` takes a small one in one piece.
+ */
+bool remote_reads_by_range(const source_entry *entry);

@@ -1,0 +1,35 @@
+#include "backup/source/rules.h"
+
+#include "backup/format/layout.h"
+#include "base/file.h"
+#include "base/staged.h"
+#include "postgres/control.h"
+#include "postgres/data_files.h"
+#include "wal/role.h"
+
+static bool is_ours(const char *path)
+{
+    return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
+           text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
+           text_equal(path, PRIMARY_PASSWORD_FILE) || text_equal(path, ROLE_FILE);
+}
+
+bool source_leaves_out(const char *path, const strings *siblings)
+{
+    bool is_socket_or_its_lock = text_starts_with(path_base(path), ".s.PGSQL.");
+    return is_ours(path) || text_equal(path, CONTROL_PATH) || is_socket_or_its_lock ||
+           data_file_is_transient(path, siblings);
+}
+
+bool source_add_found(source *s, source_entry entry)
+{
+    const char *path = entry.path;
+    entry.path = str_copy(path);
+    entry.size = entry.is_directory ? 0 : entry.size;
+    source_add(s, entry);
+    if (text_equal(path, "pg_wal")) {
+        entry.path = str_copy("pg_wal/archive_status");
+        source_add(s, entry);
+    }
+    return entry.is_directory && !data_directory_is_transient(path);
+}

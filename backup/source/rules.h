@@ -1,0 +1,9 @@
+/* What a backup takes of a data directory, however that is listed. */
+#pragma once
+
+#include "backup/source/source.h"
+
+/* `siblings` is the sorted directory that holds the path. pg_control is left out, since it is read last. */
+bool source_leaves_out(const char *path, const strings *siblings);
+/* Adds what was found, with a copy of its path. True if it is a directory whose content is wanted. */
+bool source_add_found(source *s, source_entry entry);

@@ -1,0 +1,142 @@
+#include "backup/source/stream.h"
+
+#include "backup/source/rules.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "postgres/control.h"
+#include "postgres/data_files.h"
+
+#define LARGEST_LABEL_FILE (16 * MIB)
+
+/* The stream gives pg_control last, but a major version's catalog number never changes. */
+static char *tablespace_folder_of(int major)
+{
+    static const unsigned catalogs[] = {202007201, 202107181, 202209061, 202307071, 202406281, 202506291};
+    return str_format("PG_%d_%u", major, catalogs[CLAMP(major, 13, 18) - 13]);
+}
+
+err *stream_source_start(replication *link, bool fast, backup_mode *mode, stream_source *out)
+{
+    *out = (stream_source){.tablespace_folder =
+                               tablespace_folder_of(session_version(replication_session(link)) / 10000),
+                           .tar = tar_reader_new()};
+    TRY(base_backup_start(link, fast, mode, &out->backup));
+    VEC_EACH (part, &out->backup.parts)
+        if (*part->location == '/')
+            VEC_PUSH(&out->tablespaces, (index_item){part->oid, str_copy(part->location)});
+    return NULL;
+}
+
+/* TAR_HUNGRY once the stream is over. */
+static err *next_event(stream_source *s, tar_event *event)
+{
+    for (;;) {
+        TRY(tar_reader_next(s->tar, &s->input, event));
+        if (event->kind != TAR_HUNGRY || s->backup.over)
+            return NULL;
+        TRY(base_backup_read(&s->backup, &s->input.at, &s->input.left));
+        if (s->part == s->backup.begun && !s->backup.over)
+            continue;
+        TRY(tar_reader_end(s->tar, false));
+        tar_reader_free(s->tar);
+        s->tar = tar_reader_new();
+        s->part = s->backup.begun;
+    }
+}
+
+err *stream_source_read(stream_source *s, void *into, size_t length)
+{
+    if (length > s->left)
+        return err_new(ERR_CORRUPT, "\"%s\" is shorter than was asked for", s->path);
+    s->left -= length;
+    for (uint8_t *at = into; length > 0;) {
+        if (s->content.left == 0) {
+            tar_event event;
+            TRY(next_event(s, &event));
+            s->content = (wire){event.data, event.length};
+        }
+        size_t piece = MIN(length, s->content.left);
+        memcpy(at, wire_take(&s->content, piece), piece);
+        at += piece;
+        length -= piece;
+    }
+    return NULL;
+}
+
+static buf *kept_aside(stream_source *s)
+{
+    if (text_equal(s->path, "backup_label"))
+        return &s->backup.mode->label;
+    if (text_equal(s->path, "tablespace_map"))
+        return &s->backup.mode->tablespace_map;
+    return text_equal(s->path, CONTROL_PATH) ? &s->control : NULL;
+}
+
+/* The server has applied its own rules, which are most of ours. It sends some directories twice. */
+static bool is_wanted(stream_source *s, bool is_directory)
+{
+    VEC_EACH (prefix, &s->left_out)
+        if (text_starts_with(s->path, *prefix))
+            return text_equal(s->path, "pg_wal/archive_status");
+    bool wanted = !source_leaves_out(s->path, &(strings){0});
+    if (is_directory && (!wanted || data_directory_is_transient(s->path)))
+        strings_add(&s->left_out, str_format("%s/", s->path));
+    return wanted;
+}
+
+static err *check_end(const stream_source *s)
+{
+    control cluster;
+    TRY(err_wrap(control_parse(&s->control, &cluster), "the stream's pg_control"));
+    if (s->backup.mode->label.length == 0)
+        return err_new(ERR_CORRUPT, "the stream has no backup_label");
+    if (s->backup.parts.count > 1 &&
+        !text_ends_with(s->tablespace_folder, label_of("_%u", cluster.catalog_version).text))
+        return err_new(ERR_INVALID, "the server's catalog version, %u, is not that of a released PostgreSQL",
+                       cluster.catalog_version);
+    s->backup.mode->on_standby = cluster.state != CLUSTER_IN_PRODUCTION;
+    return NULL;
+}
+
+err *stream_source_next(stream_source *s, source_entry *entry)
+{
+    *entry = (source_entry){0};
+    s->content = (wire){0};
+    for (;;) {
+        tar_event event;
+        TRY(next_event(s, &event));
+        if (event.kind == TAR_HUNGRY)
+            return check_end(s);
+        if (event.kind != TAR_ENTRY)
+            continue;
+        const tar_entry *found = &event.entry;
+        uint32_t tablespace = s->backup.parts.items[s->part - 1].oid;
+        str_replace(&s->path, tablespace ? str_format("pg_tblspc/%u/%s", tablespace, found->name)
+                                         : str_copy(found->name));
+        s->left = found->size;
+        buf *aside = found->size <= LARGEST_LABEL_FILE ? kept_aside(s) : NULL;
+        if (aside && aside->length == 0 && found->size > 0) {
+            TRY(stream_source_read(s, buf_extend(aside, found->size), found->size));
+        } else if (is_wanted(s, found->is_directory)) {
+            *entry = (source_entry){.path = s->path,
+                                    .size = found->size,
+                                    .modified = found->modified,
+                                    .mode = found->mode,
+                                    .is_directory = found->is_directory};
+            return NULL;
+        }
+    }
+}
+
+void stream_source_free(stream_source *s)
+{
+    base_backup_free(&s->backup);
+    free(s->tablespace_folder);
+    index_items_free(&s->tablespaces);
+    buf_free(&s->control);
+    tar_reader_free(s->tar);
+    free(s->path);
+    strings_free(&s->left_out);
+    strings_free(&s->directories);
+    *s = (stream_source){0};
+}
