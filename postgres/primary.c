@@ -8,7 +8,13 @@
 
 static char *as_conninfo(const char *given)
 {
-    return strchr(given, '=') || strstr(given, "://") ? str_copy(given) : str_format("host=%s", given);
+    if (strchr(given, '=') || strstr(given, "://"))
+        return str_copy(given);
+    /* More than one colon is an IPv6 address, and a leading @ an abstract socket. */
+    const char *colon = strchr(given, ':');
+    bool is_authority =
+        (colon && !strchr(colon + 1, ':')) || *given == '[' || (*given != '@' && strchr(given, '@'));
+    return str_format("%s%s", is_authority && *given != '/' ? "postgresql://" : "host=", given);
 }
 
 static void append_escaped(buf *out, const char *text, const char *special)
@@ -28,6 +34,23 @@ static void append_option(buf *conninfo, const char *keyword, const char *value)
     buf_puts(conninfo, quote);
 }
 
+static bool names_service(const PQconninfoOption *options)
+{
+    for (; options->keyword; options++)
+        if (text_equal(options->keyword, "service") && options->val)
+            return true;
+    return getenv("PGSERVICE") != NULL;
+}
+
+/* The server will not have our environment, and must reach the same primary as we do, as the same user. */
+static const char *value_in_force(const PQconninfoOption *option, bool has_service)
+{
+    /* A service's values beat the environment, and would not if these were spelled out. */
+    bool inherits = option->envvar && has_service == text_equal(option->keyword, "service") &&
+                    !text_equal(option->keyword, "dbname");
+    return option->val || !inherits ? option->val : getenv(option->envvar);
+}
+
 err *primary_conninfo_prepare(const char *given, const char *password_file, buf *conninfo, buf *password_line)
 {
     AUTO_FREE char *text = as_conninfo(given);
@@ -37,11 +60,12 @@ err *primary_conninfo_prepare(const char *given, const char *password_file, buf 
         return err_hint(err_new(ERR_INVALID, "the primary's connection string is malformed"),
                         "write it like \"host=db1 port=5432 user=replicator\"");
     for (const PQconninfoOption *option = options; option->keyword; option++) {
-        if (option->val && !text_equal(option->keyword, "password")) {
-            append_option(conninfo, option->keyword, option->val);
-        } else if (option->val) {
+        const char *value = value_in_force(option, names_service(options));
+        if (value && !text_equal(option->keyword, "password")) {
+            append_option(conninfo, option->keyword, value);
+        } else if (value && *value) {
             buf_puts(password_line, "*:*:*:*:");
-            append_escaped(password_line, option->val, ":\\");
+            append_escaped(password_line, value, ":\\");
             buf_putc(password_line, '\n');
         }
     }
@@ -90,4 +114,11 @@ err *primary_prepare(const char *given, uint64_t system_id, const char *slot, se
         e = prepare(primary, system_id, slot, limits);
     replication_close(primary);
     return err_wrap(e, "the primary");
+}
+
+bool primary_answers(const char *conninfo)
+{
+    PGPing answer = PQpingParams((const char *[]){"dbname", "connect_timeout", NULL},
+                                 (const char *[]){conninfo, "2", NULL}, true);
+    return answer == PQPING_OK || answer == PQPING_REJECT;
 }

@@ -6,8 +6,9 @@
 #include "postgres/replication.h"
 
 /*
- * Rewrites a connection string or URI for primary_conninfo. A password is moved to `password_line`, a line
- * for `password_file`, which the result then names. A bare word is taken for a host.
+ * Rewrites a connection string or URI for primary_conninfo, adding what the PG* variables say. A password is
+ * moved to `password_line`, a line for `password_file`, which the result then names. A bare
+ * [USER@]HOST[:PORT] will do too.
  */
 MUST_USE err *primary_conninfo_prepare(const char *given, const char *password_file, buf *conninfo,
                                        buf *password_line);
@@ -22,3 +23,6 @@ MUST_USE err *primary_read_limits(replication *primary, server_limits *limits);
  * physical slot, if one is named and does not exist. ERR_TRANSIENT if it cannot connect.
  */
 MUST_USE err *primary_prepare(const char *given, uint64_t system_id, const char *slot, server_limits *limits);
+
+/* Whether a server is up at that address, even one that is still starting. Needs no login. */
+bool primary_answers(const char *conninfo);

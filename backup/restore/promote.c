@@ -8,6 +8,8 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "postgres/local_server.h"
+#include "postgres/primary.h"
+#include "postgres/server.h"
 #include "wal/heads.h"
 #include "wal/push.h"
 #include "wal/role.h"
@@ -32,14 +34,30 @@ static err *ask_switch(session *server, const char *sql, bool *answer)
     return NULL;
 }
 
-static err *replay_position(const promotion *p, lsn *position)
+static err *ask_position(session *server, const char *sql, lsn *position)
 {
     AUTO_FREE char *text = NULL;
-    TRY(session_value(p->server, "SELECT pg_last_wal_replay_lsn()", NULL, &text));
+    TRY(session_value(server, sql, NULL, &text));
     return parse_lsn(text ? text : "", position);
 }
 
-static err *refuse_live_primary(const promotion *p)
+static err *replay_position(const promotion *p, lsn *position)
+{
+    return ask_position(p->server, "SELECT pg_last_wal_replay_lsn()", position);
+}
+
+/* A standby does not stream while it reads the archive, between attempts, or if its slot is gone. */
+static err *refuse_answering_primary(const promotion *p)
+{
+    AUTO_FREE char *conninfo = NULL;
+    TRY(session_required_setting(p->server, "primary_conninfo", &conninfo));
+    if (!p->result->archives || !*conninfo || !primary_answers(conninfo))
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT, "its primary still answers, so there would be two"),
+                    "stop the primary first; if another server has that address now, clear primary_conninfo");
+}
+
+static err *refuse_streaming(const promotion *p)
 {
     bool streaming = false;
     TRY(ask_switch(p->server, "SELECT true FROM pg_stat_wal_receiver WHERE status = 'streaming'",
@@ -88,7 +106,8 @@ static err *prove_caught_up(promotion *p)
 {
     const timeline *followed = NULL;
     lsn position = 0;
-    TRY(refuse_live_primary(p));
+    TRY(refuse_answering_primary(p));
+    TRY(refuse_streaming(p));
     TRY(err_hint(lineage_load(p->archive, TIMELINES_WITH_WAL, &p->model), FORCE_HINT));
     if (p->model.tree.timelines.count == 0)
         return NULL;
@@ -115,7 +134,7 @@ static err *prove_caught_up(promotion *p)
     if (tail.last_record)
         TRY(await_replay(p, &tail, h));
     /* A standby turns to its primary only once it has caught up. */
-    TRY(refuse_live_primary(p));
+    TRY(refuse_streaming(p));
     AUTO_FREE char *heads = heads_describe(&p->model.tree, followed->id);
     err *e = p->result->archives ? heads_check(p->archive, heads) : NULL;
     if (!err_is(e, ERR_CONFLICT))
@@ -138,7 +157,9 @@ static err *archive_streamed_segments(promotion *p)
     const backup_info *backup = lineage_newest_backup(&p->model, h, LSN_NEVER);
     uint32_t size = tree->segment_size;
     lsn position = 0;
-    TRY(replay_position(p, &position));
+    /* Promotion replays all that was received. */
+    TRY(ask_position(p->server, "SELECT greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())",
+                     &position));
     for (lsn start = backup ? segment_start(backup->start, size) : position; start + size <= position;
          start += size) {
         if (timeline_segment_source(tree, h, start).timeline)
@@ -213,12 +234,25 @@ static err *review_archive(promotion *p, const history *promoted)
     return NULL;
 }
 
+/* The directory says which server is meant. PGHOST and PGPORT usually name the one that it is to replace. */
+static err *connect_to_server(promotion *p)
+{
+    const char *directory = p->request->data_directory;
+    postmaster running = postmaster_of(directory);
+    connection_config config = p->request->connection;
+    if (!session_is_connection_string(config.database)) {
+        config.host = config.host ? config.host : running.host;
+        config.port = config.port ? config.port : running.port.text;
+    }
+    TRY(control_read(directory, &p->cluster, NULL));
+    return local_server_connect(directory, &p->cluster, &config, &p->server);
+}
+
 static err *run_promotion(promotion *p)
 {
     const char *directory = p->request->data_directory;
     AUTO_FREE char *last_commit = NULL;
-    TRY(control_read(directory, &p->cluster, NULL));
-    TRY(local_server_connect(directory, &p->cluster, &p->request->connection, &p->server));
+    TRY(connect_to_server(p));
     TRY(check_state(p));
     TRY(session_query(p->server, "SELECT pg_promote(false)", NULL, NULL));
     for (bool in_recovery = true; in_recovery;) {
