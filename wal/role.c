@@ -21,6 +21,9 @@ err *role_read(const char *data_directory, server_role *out)
     out->beside_source = json_is_true(json_object_get(role, "beside_source"));
     json_member_u64(role, "replay_from", &out->replay_from);
     json_member_u64(role, "replay_until", &out->replay_until);
+    uint64_t created = 0;
+    json_member_u64(role, "branch_created", &created);
+    out->branch_created = (instant)created;
     const char *from;
     json_t *to;
     json_object_foreach (json_object_get(role, "tablespaces"), from, to) {
@@ -40,6 +43,7 @@ err *role_write(const char *data_directory, const server_role *role)
                   json_text(role->branch), "copy", role->is_copy, "beside_source", role->beside_source,
                   "replay_from", json_u64(role->replay_from), "replay_until", json_u64(role->replay_until),
                   "tablespace_folder", json_text(role->tablespace_folder), "tablespaces", tablespaces);
+    json_object_set_new(document, "branch_created", json_u64((uint64_t)role->branch_created));
     AUTO_FREE char *path = path_join(data_directory, ROLE_FILE);
     AUTO_BUF buf text = {0};
     json_print(document, 2, &text);
@@ -62,7 +66,18 @@ static bool same_archive(const char *a, const char *b)
     return text_equal(a, b) || (*a == '/' && *b == '/' && path_is_within(a, b) && path_is_within(b, a));
 }
 
-static err *check_role(const archive *a, const server_role *role)
+static err *check_same_branch(archive *a, const server_role *role)
+{
+    TRY(archive_load_branch(a));
+    if (!role->branch_created || role->branch_created == a->branch.created)
+        return NULL;
+    return err_hint(
+        err_new(ERR_INVALID, "this server belongs to a branch %s that has since been deleted", role->branch),
+        "the branch that has the name now is another; remove this server, or give it an archive of its own "
+        "with `wal-c init`");
+}
+
+static err *check_role(archive *a, const server_role *role)
 {
     AUTO_FREE char *location = text_as_utf8(store_location(a->main->store));
     if (!role->archive || !same_archive(role->archive, location))
@@ -73,14 +88,14 @@ static err *check_role(const archive *a, const server_role *role)
             "give it an archive of its own with `wal-c init`; to make it the cluster instead, restore "
             "it again with --take-over");
     if (text_equal(role->branch, a->branch_name))
-        return NULL;
+        return check_same_branch(a, role);
     return err_hint(err_new(ERR_INVALID, "this server belongs to %s%s, and must not write to %s",
                             role->branch ? "branch " : "the main archive", role->branch ? role->branch : "",
                             store_location(a->store)),
                     "use the settings in its own wal-c.conf");
 }
 
-err *role_check_writer(const archive *a, const char *data_directory)
+err *role_check_writer(archive *a, const char *data_directory)
 {
     server_role role;
     err *e = role_read(data_directory, &role);

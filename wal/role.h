@@ -10,8 +10,9 @@
 #define ROLE_FILE "wal-c.role"
 
 typedef struct {
-    char *archive; /* the main one's location; NULL if the directory has no such file */
-    char *branch;  /* NULL for the main archive */
+    char *archive;          /* the main one's location; NULL if the directory has no such file */
+    char *branch;           /* NULL for the main archive */
+    instant branch_created; /* tells it from a later branch of the same name; 0 if unknown */
     bool is_copy;
     /* For tablespaces that WAL creates. */
     bool beside_source; /* it was restored on the host that the backup came from */
@@ -26,4 +27,4 @@ MUST_USE err *role_write(const char *data_directory, const server_role *role);
 void role_free(server_role *role);
 
 /* ERR_INVALID if the server in this directory must not write to this archive. */
-MUST_USE err *role_check_writer(const archive *a, const char *data_directory);
+MUST_USE err *role_check_writer(archive *a, const char *data_directory);

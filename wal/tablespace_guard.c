@@ -77,6 +77,18 @@ static err *ensure_link(const guard *g, uint32_t oid, const char *original, cons
     return dir_sync(links);
 }
 
+/* The server reads ahead of its target, so it must get this segment. Spoilt, the record can only end the WAL.
+ */
+static err *spoil_continued_record(const guard *g)
+{
+    uint8_t byte = 0;
+    size_t got = 0;
+    log_warning("%s begins inside a record that creates a tablespace; replay cannot go beyond it", g->name);
+    TRY(file_read_at(g->fd, g->name, &byte, 1, SEGMENT_HEADER_SIZE, &got));
+    byte ^= 0xFF;
+    return file_write_at(g->fd, g->name, &byte, 1, SEGMENT_HEADER_SIZE);
+}
+
 static err *guard_record(void *context, const wal_record *record)
 {
     const guard *g = context;
@@ -92,13 +104,16 @@ static err *guard_record(void *context, const wal_record *record)
     AUTO_FREE char *original = str_format("/%s", path + 1);
     AUTO_FREE char *link = str_format("%s/pg_tblspc/%u", g->data_directory, oid);
     /* Past the target it gets no link, but is blanked all the same, since the target can be moved on. */
-    if (record->start < g->role.replay_until || g->is_standby)
+    bool is_replayed = record->start < g->role.replay_until || g->is_standby;
+    if (is_replayed)
         TRY(err_wrap(ensure_link(g, oid, original, link), "place the tablespace that was at \"%s\"",
                      original));
     if (!*path || (path_is_within(link, original) && path_is_within(original, link)))
         return NULL;
     if (record->start >= g->header.page.address)
         return wal_patch_byte(g->fd, g->name, &g->header, record, offset, '\0');
+    if (!is_replayed)
+        return spoil_continued_record(g);
     return err_hint(
         err_new(ERR_CONFLICT,
                 "the record at %s creates a tablespace at \"%s\", which may be another server's, and "

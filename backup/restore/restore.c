@@ -26,6 +26,26 @@ typedef struct {
     char *programs;
 } restore_run;
 
+static bool is_beside_source(const restore_run *run)
+{
+    AUTO_FREE char *host = process_host_name();
+    return text_equal(run->plan.backup->host, host);
+}
+
+/* What is streamed does not pass through wal-fetch, which would redirect a new tablespace. */
+static err *check_streaming_beside_source(const restore_run *run)
+{
+    if (!is_beside_source(run))
+        return NULL;
+    err *e = err_hint(err_new(ERR_INVALID, "a standby that streams on its primary's host would share the "
+                                           "files of any tablespace created later"),
+                      "without --primary it follows the archive, and keeps them apart");
+    if (run->plan.is_copy)
+        return e;
+    log_and_free(LOG_WARNING, e);
+    return NULL;
+}
+
 /* The archive alone is enough to start on, so a primary that is out of reach is no reason to stop. */
 static err *check_primary(restore_run *run)
 {
@@ -35,6 +55,7 @@ static err *check_primary(restore_run *run)
     if (!request->primary)
         return NULL;
     TRY(primary_conninfo_prepare(request->primary, "", &conninfo, &password));
+    TRY(check_streaming_beside_source(run));
     err *e = primary_prepare(request->primary, run->plan.backup->system_id,
                              request->dry_run ? NULL : request->slot, &run->setup.limits);
     if (!err_is(e, ERR_TRANSIENT))
@@ -91,6 +112,7 @@ static err *plan(restore_run *run)
     result->end = run->plan.end;
     result->segment_count = divide_up(run->plan.end - segment_start(run->plan.backup->start, size), size);
     result->is_copy = run->plan.is_copy;
+    result->branch = run->plan.is_copy ? NULL : str_copy(run->own->branch_name);
     result->writes_to = run->plan.is_copy ? NULL : str_copy(store_location(run->own->store));
     note_what_is_missing(run);
     return NULL;
@@ -120,25 +142,21 @@ static err *download(void *context, size_t what, void *unused)
     return NULL;
 }
 
-static bool is_beside_source(const restore_run *run)
-{
-    AUTO_FREE char *host = process_host_name();
-    return text_equal(run->plan.backup->host, host);
-}
-
 static err *write_role(const restore_run *run)
 {
     const destination *d = &run->files.destination;
-    return role_write(d->root,
-                      &(server_role){.archive = (char *)store_location(run->own->main->store),
-                                     .branch = run->own->branch_name,
-                                     .is_copy = run->plan.is_copy,
-                                     .beside_source = is_beside_source(run),
-                                     .replay_from = run->plan.backup->start,
-                                     .replay_until = run->plan.last_record ? run->plan.end : LSN_NEVER,
-                                     .tablespace_folder = run->files.index->tablespace_folder,
-                                     .mapped_from = d->mapped_from,
-                                     .mapped_to = d->mapped_to});
+    bool stops = run->plan.last_record || run->request->target.kind != TARGET_NONE;
+    TRY(archive_load_branch(run->own));
+    return role_write(d->root, &(server_role){.archive = (char *)store_location(run->own->main->store),
+                                              .branch = run->own->branch_name,
+                                              .branch_created = run->own->branch.created,
+                                              .is_copy = run->plan.is_copy,
+                                              .beside_source = is_beside_source(run),
+                                              .replay_from = run->plan.backup->start,
+                                              .replay_until = stops ? run->plan.end : LSN_NEVER,
+                                              .tablespace_folder = run->files.index->tablespace_folder,
+                                              .mapped_from = d->mapped_from,
+                                              .mapped_to = d->mapped_to});
 }
 
 static err *write_settings(restore_run *run)
@@ -244,6 +262,7 @@ err *restore(archive *a, const restore_request *request, plan_announcer announce
 void restore_result_free(restore_result *result)
 {
     free(result->directory);
+    free(result->branch);
     free(result->writes_to);
     backup_info_free(&result->backup);
     strings_free(&result->missing);

@@ -20,6 +20,7 @@ typedef struct restore_result {
     lsn end;
     uint64_t segment_count;
     bool is_copy;
+    char *branch;    /* that it writes to, if any */
     char *writes_to; /* the archive's location; NULL for a copy */
     wal_tail tail;   /* what was or will be replayed last */
     strings missing; /* what does not come back */

@@ -26,6 +26,9 @@ static err *log_in(starter *s)
     connection_config config = s->request->connection;
     config.host = running.host;
     config.port = running.port.text;
+    /* PGDATABASE may name one that was skipped. */
+    if (s->job->skipped->count > 0)
+        config.database = "postgres";
     return s->connection ? NULL : session_open(&config, &s->connection);
 }
 

@@ -86,6 +86,7 @@ static err *take_role(archive *a, const char *data_directory, bool force)
     if (!e && force && role.archive) {
         str_replace(&role.archive, str_copy(store_location(a->main->store)));
         str_replace(&role.branch, str_copy(a->branch_name));
+        role.branch_created = a->branch.created;
         role.is_copy = false;
         e = role_write(data_directory, &role);
     }

@@ -7,9 +7,9 @@
 #include "base/when.h"
 #include "cmd/output.h"
 
-static const char *role_name(const restore_request *request, const restore_result *result)
+static const char *role_name(const restore_result *result)
 {
-    return result->is_copy ? "copy" : request->new_branch ? "branch" : "cluster";
+    return result->is_copy ? "copy" : result->branch ? "branch" : "cluster";
 }
 
 static char *describe_plan(const restore_request *request, const restore_result *planned)
@@ -26,8 +26,8 @@ static char *describe_plan(const restore_request *request, const restore_result 
 void announce_plan(const restore_request *request, const restore_result *planned)
 {
     AUTO_FREE char *plan = describe_plan(request, planned);
-    log_info("plan: %s; the result is %s %s", plan, planned->is_copy || request->new_branch ? "a" : "the",
-             role_name(request, planned));
+    log_info("plan: %s; the result is %s %s", plan, planned->is_copy || planned->branch ? "a" : "the",
+             role_name(planned));
 }
 
 static json_t *json_target(const recovery_target *target)
@@ -44,11 +44,10 @@ static void report_json(const restore_request *request, const restore_result *re
 {
     static const char *const states[] = {"planned", "stopped", "paused", "following", "promoted"};
     const wal_tail *tail = &result->tail;
-    json_t *report =
-        json_pack("{so so ss so sb ss sb}", "directory", json_text(result->directory), "backup_name",
-                  json_text(result->backup.name), "role", role_name(request, result), "writes_to",
-                  json_text(result->writes_to), "standby", request->standby, "state", states[result->state],
-                  "started", result->state > SERVER_STOPPED);
+    json_t *report = json_pack("{so so ss so sb ss sb}", "directory", json_text(result->directory),
+                               "backup_name", json_text(result->backup.name), "role", role_name(result),
+                               "writes_to", json_text(result->writes_to), "standby", request->standby,
+                               "state", states[result->state], "started", result->state > SERVER_STOPPED);
     json_object_set_new(report, "target", json_target(&request->target));
     json_object_set_new(report, "followed_timeline", json_integer(result->followed));
     json_object_set_new(report, "timeline", json_integer(result->timeline));
@@ -73,10 +72,10 @@ static void say_role(const invocation *call, const restore_request *request, con
     if (result->is_copy)
         say("This is a copy: it never writes to %s, and its subscriptions are held back.",
             store_location(call->archive->store));
-    else if (request->new_branch)
+    else if (result->branch)
         say("This is branch %s, a copy with an archive of its own: it %s to %s, and its subscriptions are "
             "held back.",
-            request->new_branch, archives, result->writes_to);
+            result->branch, archives, result->writes_to);
     else if (request->standby)
         say("This is the cluster, as a standby: once promoted it archives to %s.", result->writes_to);
     else

@@ -30,5 +30,5 @@ def await_streaming(replica):
 
 
 def contents(directory):
-    """{path: bytes} of all below a directory; None for a folder."""
-    return {path: None if path.is_dir() else path.read_bytes() for path in directory.rglob("*")}
+    """{path: hash} of all below a directory; None for a folder."""
+    return {path: None if path.is_dir() else hash(path.read_bytes()) for path in directory.rglob("*")}

@@ -6,7 +6,9 @@ import re
 import pytest
 
 from support.archive import wal_key
+from support.backups import add_rows, backup_names
 from support.marks import on_both_stores
+from support.recovery import create_branch
 from support.runner import Runner
 
 WAL_G = os.environ.get("WAL_G")
@@ -115,3 +117,28 @@ def test_its_delete_leaves_our_own_objects_alone(cluster, clusters, archive, wal
     assert archive.sizes("wal-c/") == ours
     assert [backup["backup_name"] for backup in walc("backup-list", "--json").json] == [new]
     assert clusters.restore(walc).fingerprint() == contents
+
+
+@on_both_stores
+def test_its_delete_keeps_a_branch_and_the_backup_under_it(cluster, clusters, archive, walc, wal_g):
+    unneeded, base = back_up(walc, cluster), back_up(walc, add_rows(cluster))
+    branch, on_branch = create_branch(walc, clusters, "dev"), walc.with_env(WALC_BRANCH="dev")
+    add_rows(branch).archive_wal()
+    of_branch = branch.fingerprint()
+    own = back_up(on_branch, branch)
+    branch.destroy()
+    for _ in range(6):
+        add_rows(cluster).archive_wal()
+    newest = back_up(walc, cluster)
+    cluster.destroy()
+    ours = archive.sizes("wal-c/")
+
+    wal_g("delete", "retain", "FULL", "1", "--confirm")
+    wal_g("delete", "garbage", "--confirm")
+    assert backup_names(walc) == [base, newest] and not archive.list(f"basebackups_005/{unneeded}")
+    assert archive.sizes("wal-c/") == ours
+    assert clusters.restore(on_branch, "--as-copy", "--backup", own).fingerprint() == of_branch
+
+    walc("branch", "delete", "dev", "--confirm")
+    wal_g("delete", "retain", "FULL", "1", "--confirm")
+    assert backup_names(walc) == [newest]
