@@ -1,0 +1,146 @@
+"""The commands in docs/runbooks/ do what their pages say, as they are written there."""
+
+import re
+
+import psycopg2
+import pytest
+
+from support.backups import add_rows, back_up, backup_names, lose
+from support.clusters import Clusters
+from support.installations import installations
+from support.ports import free_port
+from support.processes import run
+from support.recovery import await_data, await_streaming, conninfo
+from support.runner import REPOSITORY
+
+PAGES = REPOSITORY / "docs/runbooks"
+COMMANDS = re.compile(r"^```sh\n(.*?)^```", re.M | re.S)
+
+
+class Runbook:
+    """A page whose sections are each run in one shell. Only variables that it explains can be given."""
+
+    def __init__(self, name, walc, postgres, variables):
+        text = (PAGES / f"{name}.md").read_text()
+        assert [variable for variable in variables if f"`{variable}`" not in text] == []
+        sections = (section.split("\n", 1) for section in re.split(r"(?m)^#+ ", text)[1:])
+        scripts = {title: "".join(COMMANDS.findall(body)) for title, body in sections}
+        self.left = {title: script for title, script in scripts.items() if script}
+        self.env = {**walc.env, "PATH": f"{walc.binary.parent}:{postgres.bin}:/usr/bin:/bin", **variables}
+        self.cwd = walc.cwd
+
+    def run(self, title):
+        __tracebackhide__ = True
+        return run("bash", "-euxo", "pipefail", "-c", self.left.pop(title), env=self.env, cwd=self.cwd).stdout
+
+
+@pytest.fixture
+def runbook(walc, postgres):
+    """Opens a page. The test fails if it leaves any of the page's commands out."""
+    opened = []
+
+    def open_page(name, **variables):
+        opened.append(Runbook(name, walc, postgres, variables))
+        return opened[-1]
+
+    yield open_page
+    assert [title for page in opened for title in page.left] == []
+
+
+def test_every_page_has_a_test():
+    assert {"test_" + page.stem.replace("-", "_") for page in PAGES.iterdir()} <= globals().keys()
+
+
+def test_lost_node(primary, clusters, walc, runbook, workdir):
+    back_up(walc, add_rows(primary))
+    expected = lose(add_rows(primary))
+    report = runbook("lost-node", PGDATA=workdir / "new", PGPORT=free_port()).run("A node is lost")
+    assert "Last commit to recover" in report and "This is the cluster: it archives" in report
+    restored = clusters.adopt(workdir / "new", walc.env)
+    assert restored.fingerprint() == expected and len(backup_names(walc)) == 2
+
+
+def test_undo_a_mistake(primary, clusters, walc, runbook, workdir):
+    primary.sql("CREATE DATABASE shop", "CREATE DATABASE other")
+    for table in ("orders", "orders_old", "customers"):
+        primary.sql(f"CREATE TABLE {table} (id serial PRIMARY KEY, item text)", db="shop")
+    primary.sql("CREATE TABLE orders ()", db="other")
+    back_up(walc, primary)
+    primary.sql("INSERT INTO orders (item) SELECT md5(n::text) FROM generate_series(1, 500) n", db="shop")
+    orders = primary.fingerprint()["shop", "orders"]
+    primary.sql("DROP TABLE orders", "DROP TABLE orders_old", db="shop")
+    primary.sql("INSERT INTO customers DEFAULT VALUES", db="shop")
+    primary.sql("DROP TABLE orders", db="other")
+    expected = {**primary.fingerprint(), ("shop", "orders"): orders}
+
+    variables = {"PGDATABASE": "shop", "COPY": workdir / "copy", "COPY_PORT": free_port()}
+    runbook("undo-a-mistake", **primary.connection_env, **variables).run("Undo a mistake")
+    assert primary.fingerprint() == expected and not (workdir / "copy").exists()
+    assert primary.value("INSERT INTO orders DEFAULT VALUES RETURNING id", db="shop") > 500
+
+    # Why the page warns against --pause.
+    drops = [event for event in walc("events", "--json").json if event["kind"] == "drop"]
+    paused = clusters.restore(walc, "--to-xid", drops[0]["xid"], "--before", "--pause")
+    with pytest.raises(psycopg2.errors.LockNotAvailable):
+        paused.sql("SET lock_timeout = '50ms'", "TABLE orders", db="shop")
+    walc("promote", paused.data)
+    assert paused.fingerprint()["shop", "orders"] == orders
+
+
+def test_add_a_replica(primary, clusters, walc, runbook, workdir):
+    back_up(walc, add_rows(primary))
+    port = free_port()
+    page = runbook(
+        "add-a-replica",
+        REPLICA=workdir / "replica",
+        REPLICA_PORT=port,
+        PRIMARY=conninfo(primary),
+        PGDATA=primary.data,
+        PGPORT=primary.port,
+        NEW_PRIMARY=f"host={workdir} port={port}",
+    )
+    page.run("Add a replica")
+    replica = clusters.adopt(workdir / "replica", walc.env)
+    await_streaming(replica)
+    expected = add_rows(primary).fingerprint()
+    primary.stop()
+    page.run("Fail over")
+    assert replica.fingerprint() == expected
+    page.run("Bring the old primary back as a replica")
+    await_data(primary, add_rows(replica).fingerprint())
+
+
+def test_branch(primary, clusters, walc, archive, runbook, workdir):
+    back_up(walc, add_rows(primary))
+    page = runbook("branch", BRANCH_DIR=workdir / "staging", BRANCH_PORT=free_port())
+    assert re.search(r"(?m)^staging +- ", page.run("Create it"))
+    branch = clusters.adopt(workdir / "staging", walc.env)
+    assert branch.fingerprint() == primary.fingerprint()
+    page.run("Back it up")
+    expected = lose(add_rows(branch))
+    assert "This is branch staging" in page.run("Rebuild it after losing its node")
+    assert branch.fingerprint() == expected != primary.fingerprint()
+    page.run("Delete it")
+    assert archive.list("wal-c/branches/") == [] and not branch.data.exists()
+
+
+def test_major_upgrade(sandbox, templates, clusters, walc, new_archive, runbook, postgres):
+    earlier = Clusters(sandbox, installations()[min(installations())], templates)
+    old = earlier.new("old", wal_segsize=1).start()
+    walc("init", on=old)
+    expected = add_rows(old.restart()).fingerprint()
+    new, second_archive = clusters.new("new", wal_segsize=1, own_identity=True, port=old.port), new_archive()
+    new.port = old.port
+    runbook(
+        "major-upgrade",
+        PGDATA=old.data,
+        PGPORT=old.port,
+        OLD_BIN=old.postgres.bin,
+        NEW_BIN=postgres.bin,
+        NEW_DATA=new.data,
+        NEW_ARCHIVE=second_archive.url,
+    ).run("Upgrade to a new major version")
+    upgraded = lose(add_rows(new))
+    assert clusters.restore(walc.using(second_archive)).fingerprint() == upgraded
+    assert earlier.restore(walc, "--as-copy", name="way-back").fingerprint() == expected
+    earlier.kill_all()
