@@ -92,7 +92,7 @@ err *branch_records_list(store *main, branch_records *out)
     return NULL;
 }
 
-err *branch_record_create(store *main, const branch_record *branch)
+static void encode(const branch_record *branch, buf *out)
 {
     json_t *spans = json_array();
     VEC_EACH (span, &branch->inherited)
@@ -102,10 +102,23 @@ err *branch_record_create(store *main, const branch_record *branch)
         "{si so so so so sb ss}", "format", RECORD_FORMAT, "parent", json_text(branch->parent), "inherits",
         spans, "backup", json_text(branch->backup), "backup_home", json_text(branch->backup_home),
         "marked_backup", branch->marked_backup, "created", format_instant(branch->created).text);
+    json_print(record, 2, out);
+}
+
+err *branch_record_create(store *main, const branch_record *branch)
+{
     AUTO_FREE char *key = record_key(branch->name);
     AUTO_BUF buf text = {0};
-    json_print(record, 2, &text);
+    encode(branch, &text);
     return store_create_bytes(main, key, text.data, text.length);
+}
+
+err *branch_record_replace(store *main, const branch_record *branch)
+{
+    AUTO_FREE char *key = record_key(branch->name);
+    AUTO_BUF buf text = {0};
+    encode(branch, &text);
+    return store_replace(main, key, text.data, text.length);
 }
 
 err *branch_record_remove(store *main, const char *name)

@@ -34,6 +34,8 @@ MUST_USE err *branch_record_get(store *main, const char *name, branch_record *ou
 MUST_USE err *branch_records_list(store *main, branch_records *out);
 /* ERR_CONFLICT if the name is taken. */
 MUST_USE err *branch_record_create(store *main, const branch_record *branch);
+/* Only `marked_backup` may change. */
+MUST_USE err *branch_record_replace(store *main, const branch_record *branch);
 MUST_USE err *branch_record_remove(store *main, const char *name);
 
 void branch_record_free(branch_record *branch);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "wal/expired.h"
 #include "wal/heads.h"
 #include "wal/replay.h"
 
@@ -56,6 +57,19 @@ static err *find_own_copy(miss *m)
     return e;
 }
 
+/* However short, a gap that an expiry made is not the archive's end. */
+static err *refuse_expired(const miss *m, lsn missing)
+{
+    expiry_record record;
+    err *e = expiry_record_get(m->archive, &record);
+    if (!e && wal_ranges_hold(&record.wal, m->name.timeline, missing))
+        e = err_hint(err_new(ERR_CORRUPT, "the archive has a gap: this segment has expired"),
+                     "restore from a newer backup; to end recovery here and give up all that follows, add "
+                     "--accept-gap to wal-fetch in restore_command");
+    expiry_record_free(&record);
+    return e;
+}
+
 static err *refuse_gap(const miss *m, uint32_t segment_size)
 {
     lsn missing = wal_name_start(&m->name, segment_size);
@@ -67,6 +81,8 @@ static err *refuse_gap(const miss *m, uint32_t segment_size)
         next = next ? next : object;
         proven |= wal_gap_is_proven(missing, wal_name_start(&object->name, segment_size), segment_size);
     }
+    if (next && !m->request->accept_gap)
+        TRY(refuse_expired(m, missing));
     if (proven && !m->request->accept_gap)
         return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s",
                                 next->text.text),

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "wal/expired.h"
 
 /* What WAL-G assumes too, where nothing in its archive says otherwise. */
 #define USUAL_SEGMENT_SIZE (16 * MIB)
@@ -112,12 +113,27 @@ static void inherit(timeline_tree *tree, const timeline *original, lsn until, ls
             VEC_PUSH(&t->partials, *partial);
 }
 
+/* One unbroken run, the usual case, costs no request. */
+static err *load_expired(archive *a, timeline_tree *tree)
+{
+    if (tree->timelines.count == 0 || (tree->timelines.count == 1 && tree->timelines.items[0].runs.count < 2))
+        return NULL;
+    expiry_record record;
+    err *e = expiry_record_get(a, &record);
+    VEC_EACH (range, &record.wal)
+        wal_ranges_add(&tree->expired, *range);
+    expiry_record_free(&record);
+    return e;
+}
+
 static err *load_own(archive *a, timeline_detail detail, timeline_tree *out)
 {
     err *e = list_timelines(a, detail, out);
     if (!e)
         e = run_for_each(a->engine->size.download_connections, out->timelines.items, out->timelines.count,
                          load_history, a);
+    if (!e && detail == TIMELINES_WITH_WAL)
+        e = load_expired(a, out);
     if (e) {
         timeline_tree_free(out);
         return e;
@@ -135,6 +151,10 @@ err *timeline_tree_load_branch(archive *a, timeline_detail detail, const timelin
         const timeline *original = timeline_tree_find(parent, span->timeline);
         if (original)
             inherit(out, original, span->end, branch_fork(&a->branch));
+        VEC_EACH (range, &parent->expired)
+            if (range->timeline == span->timeline)
+                wal_ranges_add(&out->expired,
+                               (wal_range){range->timeline, range->begin, MIN(range->end, span->end)});
     }
     return load_own(a, detail, out);
 }
@@ -162,6 +182,7 @@ void timeline_tree_free(timeline_tree *tree)
         VEC_FREE(&t->partials);
     }
     VEC_FREE(&tree->timelines);
+    wal_ranges_free(&tree->expired);
 }
 
 /* The first run that ends after `position`, or NULL. */
@@ -234,5 +255,7 @@ wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
             reach.gap |= span->timeline != broken || wal_gap_is_proven(missing, reach.head - size, size);
         }
     }
+    reach.expired = reach.resumes && wal_ranges_hold(&tree->expired, broken, missing);
+    reach.gap |= reach.expired;
     return reach;
 }

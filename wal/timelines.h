@@ -2,6 +2,7 @@
 #pragma once
 
 #include "wal/objects.h"
+#include "wal/ranges.h"
 
 /*
  * How many segments, counting the one the server asked for, are uploaded at once. A node that dies can
@@ -31,6 +32,7 @@ typedef struct {
 typedef struct {
     uint32_t segment_size;
     VEC(timeline) timelines; /* ascending */
+    wal_ranges expired;      /* what is missing on purpose; loaded with the WAL, if that can have a gap */
 } timeline_tree;
 
 typedef enum {
@@ -65,10 +67,11 @@ segment_source timeline_segment_source(const timeline_tree *tree, const history 
 
 /* How far recovery along an ancestry gets from a starting point. */
 typedef struct {
-    lsn end;     /* all WAL from the starting point's segment up to here is present */
-    lsn resumes; /* the start of the next segment present beyond `end`; 0 if there is none */
-    lsn head;    /* the end of the last segment present */
-    bool gap;    /* what lies beyond `end` is more than uploads that were under way can explain */
+    lsn end;      /* all WAL from the starting point's segment up to here is present */
+    lsn resumes;  /* the start of the next segment present beyond `end`; 0 if there is none */
+    lsn head;     /* the end of the last segment present */
+    bool gap;     /* what lies beyond `end` is more than uploads that were under way can explain */
+    bool expired; /* the gap is there on purpose */
 } wal_reach;
 
 wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from);

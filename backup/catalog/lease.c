@@ -13,14 +13,16 @@
 #include "base/process.h"
 
 #define LEASE_FOLDER OWN_FOLDER "leases/"
+#define BACKUP_LEASES LEASE_FOLDER "backup-"
+#define EXPIRY_LEASES LEASE_FOLDER "expiry-"
 /* Many renewals long, so that it also covers clocks that disagree. */
 #define LEASE_SECONDS 600
 
 /* A lease is taken over by creating its next generation, which only one job can do. */
 struct lease {
     archive *archive;
-    char *backup, *reads;
-    char *prefix; /* of the keys of all its generations */
+    char *backup, *reads; /* `backup` is NULL for an expiry */
+    char *prefix;         /* of the keys of all its generations */
     char *key;
     label token;
 };
@@ -40,10 +42,10 @@ static void encode(const lease *l, buf *out)
 {
     AUTO_FREE char *host = process_host_name();
     AUTO_FREE char *space = pid_space();
-    AUTO_JSON json_t *record =
-        json_pack("{ss so ss so si so ss}", "backup", l->backup, "reads", json_text(l->reads), "token",
-                  l->token.text, "host", json_text(host), "pid", (int)getpid(), "pid_space", json_text(space),
-                  "expires", format_instant(clock_now() + LEASE_SECONDS * MICROS_PER_SECOND).text);
+    AUTO_JSON json_t *record = json_pack(
+        "{so so ss so si so ss}", "backup", json_text(l->backup), "reads", json_text(l->reads), "token",
+        l->token.text, "host", json_text(host), "pid", (int)getpid(), "pid_space", json_text(space),
+        "expires", format_instant(clock_now() + LEASE_SECONDS * MICROS_PER_SECOND).text);
     json_print(record, 0, out);
 }
 
@@ -96,7 +98,7 @@ static err *take(lease *l)
     archive *a = l->archive;
     AUTO_LISTING store_listing existing = {0};
     AUTO_JSON json_t *dead = json_object();
-    TRY(store_list(a->store, &(store_query){.prefix = LEASE_FOLDER "backup-"}, &existing));
+    TRY(store_list(a->store, &(store_query){.prefix = l->backup ? BACKUP_LEASES : EXPIRY_LEASES}, &existing));
     VEC_EACH (object, &existing) {
         AUTO_JSON json_t *record = NULL;
         TRY(read_record(a, object->key, &record));
@@ -104,7 +106,7 @@ static err *take(lease *l)
         if (!is_live(record))
             json_object_set(dead, object->key, record ? record : json_null());
         else if (text_starts_with(object->key, l->prefix))
-            return err_new(ERR_CONFLICT, "process %d on %s holds the name until %s",
+            return err_new(ERR_CONFLICT, "process %d on %s holds the lease until %s",
                            (int)json_integer_value(json_object_get(record, "pid")),
                            host ? host : "another host", json_member_text(record, "expires"));
     }
@@ -117,23 +119,65 @@ static err *take(lease *l)
     return NULL;
 }
 
-err *lease_acquire(archive *a, const char *backup, const char *reads, lease **out)
+/* Takes over the strings in `wanted`. */
+static err *acquire(lease wanted, lease **out)
 {
-    label segment = backup_name_segment(backup);
     lease *l = NEW(lease);
-    *l = (lease){.archive = a,
-                 .backup = str_copy(backup),
-                 .reads = str_copy(reads),
-                 .prefix = str_format(LEASE_FOLDER "backup-%.8s-%s-", segment.text, segment.text + 8),
-                 .token = label_of("%016" PRIx64, random64())};
+    *l = wanted;
+    l->token = label_of("%016" PRIx64, random64());
     err *e = take(l);
     if (e)
         lease_free(l);
     else
         *out = l;
+    return e;
+}
+
+err *lease_acquire(archive *a, const char *backup, const char *reads, lease **out)
+{
+    label segment = backup_name_segment(backup);
+    char *prefix = str_format(BACKUP_LEASES "%.8s-%s-", segment.text, segment.text + 8);
+    err *e = acquire((lease){a, str_copy(backup), str_copy(reads), prefix}, out);
     if (err_is(e, ERR_CONFLICT))
         e = err_hint(err_wrap(e, "another backup named %s is running", backup), "wait for it to end");
     return e;
+}
+
+err *lease_acquire_expiry(archive *a, lease **out)
+{
+    err *e = acquire((lease){.archive = a, .prefix = str_copy(EXPIRY_LEASES)}, out);
+    if (err_is(e, ERR_CONFLICT))
+        e = err_hint(err_wrap(e, "another expire or delete is running"), "wait for it to end");
+    return e;
+}
+
+err *leases_list(archive *a, leased_jobs *out)
+{
+    AUTO_LISTING store_listing existing = {0};
+    TRY(store_list(a->store, &(store_query){.prefix = BACKUP_LEASES}, &existing));
+    VEC_EACH (object, &existing) {
+        AUTO_JSON json_t *record = NULL;
+        TRY(read_record(a, object->key, &record));
+        const char *backup = json_member_text(record, "backup");
+        if (backup && *backup_name_segment(backup).text && !strchr(backup, '/'))
+            VEC_PUSH(out, (leased_job){str_copy(backup), str_copy(json_member_text(record, "reads")),
+                                       is_live(record)});
+    }
+    return NULL;
+}
+
+void leased_jobs_free(leased_jobs *jobs)
+{
+    VEC_EACH (job, jobs) {
+        free(job->backup);
+        free(job->reads);
+    }
+    VEC_FREE(jobs);
+}
+
+bool lease_has_key(const lease *l, const char *key)
+{
+    return text_equal(l->key, key);
 }
 
 static err *check_one_way(void *context, size_t way, void *unused)
@@ -149,8 +193,10 @@ static err *check_one_way(void *context, size_t way, void *unused)
         TRY(read_record(l->archive, l->key, &record));
     if (way == 0 ? later.count == 0 : text_equal(json_member_text(record, "token"), l->token.text))
         return NULL;
-    return err_hint(err_new(ERR_CONFLICT, "another job took backup %s for dead and cleared it", l->backup),
-                    "this process was stopped or cut off for minutes; run it again");
+    return err_hint(
+        l->backup ? err_new(ERR_CONFLICT, "another job took backup %s for dead and cleared it", l->backup)
+                  : err_new(ERR_CONFLICT, "another job took this one for dead"),
+        "this process was stopped or cut off for minutes; run it again");
 }
 
 err *lease_check(lease *l)

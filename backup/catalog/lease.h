@@ -15,9 +15,23 @@ typedef struct lease lease;
  * `reads` names the backup whose chain the job builds on, or is NULL.
  */
 MUST_USE err *lease_acquire(archive *a, const char *backup, const char *reads, lease **out);
+/* The right to remove things from the archive, which one job has at a time. ERR_CONFLICT if a live one does.
+ */
+MUST_USE err *lease_acquire_expiry(archive *a, lease **out);
 /* ERR_CONFLICT if another job has taken it over, after which nothing under the name is ours. */
 MUST_USE err *lease_check(lease *l);
 MUST_USE err *lease_renew(lease *l);
 /* Gives the name up. A lease that is only freed runs out by itself, and its uploads are then cleared. */
 MUST_USE err *lease_release(lease *l);
 void lease_free(lease *l);
+bool lease_has_key(const lease *l, const char *key);
+
+typedef struct {
+    char *backup, *reads;
+    bool live;
+} leased_job;
+typedef VEC(leased_job) leased_jobs;
+
+/* Appends the jobs that hold a backup's name, or died holding one. Free `out` after a failure too. */
+MUST_USE err *leases_list(archive *a, leased_jobs *out);
+void leased_jobs_free(leased_jobs *jobs);

@@ -5,23 +5,60 @@
 
 #define MARK "is_permanent"
 
+bool metadata_is_permanent(const json_t *metadata)
+{
+    return json_is_true(json_object_get(metadata, MARK));
+}
+
 err *backup_is_permanent(archive *a, const char *backup, bool *permanent)
 {
     AUTO_JSON json_t *metadata = NULL;
     TRY(catalog_metadata(a, backup, &metadata));
-    *permanent = json_is_true(json_object_get(metadata, MARK));
+    *permanent = metadata_is_permanent(metadata);
     return NULL;
+}
+
+static err *encode_from_sentinel(archive *a, const char *name, bool permanent, buf *out)
+{
+    backup_info backup;
+    err *e = catalog_get(a, name, &backup);
+    backup.permanent = permanent;
+    if (!e)
+        metadata_encode(&backup, out);
+    backup_info_free(&backup);
+    return e;
+}
+
+/* Leaves `out` empty if the mark is as wanted. */
+static err *encode_marked(archive *a, const char *backup, bool permanent, buf *out)
+{
+    AUTO_JSON json_t *metadata = NULL;
+    err *e = catalog_metadata(a, backup, &metadata);
+    if (err_is(e, ERR_NOT_FOUND) || err_is(e, ERR_CORRUPT)) {
+        err_free(e);
+        return encode_from_sentinel(a, backup, permanent, out);
+    }
+    if (!e && metadata_is_permanent(metadata) != permanent) {
+        json_object_set_new(metadata, MARK, json_boolean(permanent));
+        json_print(metadata, 0, out);
+    }
+    return e;
 }
 
 err *backup_set_permanent(archive *a, const char *backup, bool permanent)
 {
-    AUTO_JSON json_t *metadata = NULL;
-    TRY(catalog_metadata(a, backup, &metadata));
-    if (json_is_true(json_object_get(metadata, MARK)) == permanent)
-        return NULL;
     AUTO_FREE char *key = backup_key(backup, "metadata.json");
+    AUTO_FREE char *sentinel = sentinel_key(backup);
     AUTO_BUF buf text = {0};
-    json_object_set_new(metadata, MARK, json_boolean(permanent));
-    json_print(metadata, 0, &text);
-    return store_replace(a->store, key, text.data, text.length);
+    TRY(encode_marked(a, backup, permanent, &text));
+    if (text.length > 0)
+        TRY(store_replace(a->store, key, text.data, text.length));
+    /* An expiry removes the sentinel and then reads the mark, so one of the two sees the other. */
+    bool listed = true;
+    if (permanent)
+        TRY(store_exists(a->store, sentinel, &listed));
+    if (listed)
+        return NULL;
+    return err_hint(err_new(ERR_NOT_FOUND, "backup %s is being deleted", backup),
+                    "once that has ended, `wal-c backup-list` shows whether it was spared");
 }

@@ -69,16 +69,16 @@ bool status_is_restorable(const archive_status *status, const backup_info *backu
     return within && backup->has_index;
 }
 
-void status_gaps(const archive_status *status, const timeline *t, wal_gaps *out)
+static void find_missing(const archive_status *status, const timeline *t, wal_ranges *out)
 {
     const timeline_tree *tree = &status->model.tree;
     lsn first = segment_start(VEC_LAST(&t->history)->begin, tree->segment_size);
     /* Before the oldest backup, WAL is merely expired. */
     bool needed = lineage_newest_backup(&status->model, &t->history, VEC_LAST(&t->history)->begin) != NULL;
     if (t->runs.count > 0 && needed && t->runs.items[0].begin > first)
-        VEC_PUSH(out, (wal_run){first, t->runs.items[0].begin});
+        wal_ranges_add(out, (wal_range){t->id, first, t->runs.items[0].begin});
     for (size_t i = 1; i < t->runs.count; i++)
-        VEC_PUSH(out, (wal_run){t->runs.items[i - 1].end, t->runs.items[i].begin});
+        wal_ranges_add(out, (wal_range){t->id, t->runs.items[i - 1].end, t->runs.items[i].begin});
     lsn last_fork = 0;
     VEC_EACH (later, &tree->timelines) {
         const history_span *span = history_find(&later->history, t->id);
@@ -87,5 +87,19 @@ void status_gaps(const archive_status *status, const timeline *t, wal_gaps *out)
     }
     lsn head = t->runs.count > 0 ? VEC_LAST(&t->runs)->end : first;
     if (head < last_fork && (t->runs.count > 0 || needed))
-        VEC_PUSH(out, (wal_run){head, last_fork});
+        wal_ranges_add(out, (wal_range){t->id, head, last_fork});
+}
+
+void status_gaps(const archive_status *status, const timeline *t, wal_gaps *lost, wal_gaps *expired)
+{
+    AUTO_WAL_RANGES wal_ranges missing = {0};
+    AUTO_WAL_RANGES wal_ranges unexplained = {0};
+    find_missing(status, t, &missing);
+    find_missing(status, t, &unexplained);
+    wal_ranges_remove_all(&unexplained, &status->model.tree.expired);
+    wal_ranges_remove_all(&missing, &unexplained);
+    VEC_EACH (range, &unexplained)
+        VEC_PUSH(lost, (wal_run){range->begin, range->end});
+    VEC_EACH (range, &missing)
+        VEC_PUSH(expired, (wal_run){range->begin, range->end});
 }

@@ -23,4 +23,5 @@ bool status_is_restorable(const archive_status *status, const backup_info *backu
 
 /* A stretch of a timeline's own WAL that is missing though later WAL, or a later fork, is there. */
 typedef VEC(wal_run) wal_gaps;
-void status_gaps(const archive_status *status, const timeline *t, wal_gaps *out);
+/* Appends those that an expiry made to `expired`, and the others to `lost`. */
+void status_gaps(const archive_status *status, const timeline *t, wal_gaps *lost, wal_gaps *expired);

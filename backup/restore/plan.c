@@ -74,6 +74,11 @@ static err *check_reach(const planner *p, const wal_reach *reach)
                         "put the segment back if there is a copy, or name an older backup with --backup");
     if (!reach->resumes || request->target.kind == TARGET_CONSISTENT)
         return NULL;
+    if (reach->expired && !request->accept_gap && !request->primary)
+        return err_hint(
+            err_new(ERR_INVALID, "the WAL after backup %s has expired, from %s on", plan->backup->name,
+                    missing.text),
+            "--to-consistent restores that backup as it was taken; a newer one reaches the present");
     if (reach->gap && !request->accept_gap && !request->primary)
         return err_hint(
             err_new(ERR_CORRUPT, "the archive has a gap: it lacks WAL segment %s but goes on at %s",

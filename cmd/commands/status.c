@@ -15,13 +15,17 @@ static json_t *json_run(const archive_status *status, const timeline *t, const w
 static json_t *json_timeline(const archive_status *status, const timeline *t)
 {
     json_t *wal = json_array(), *gaps = json_array(), *backups = json_array(), *windows = json_array();
-    wal_gaps missing = {0};
-    status_gaps(status, t, &missing);
+    json_t *expired = json_array();
+    wal_gaps missing = {0}, intended = {0};
+    status_gaps(status, t, &missing, &intended);
     VEC_EACH (run, &t->runs)
         json_array_append_new(wal, json_run(status, t, run));
     VEC_EACH (gap, &missing)
         json_array_append_new(gaps, json_run(status, t, gap));
+    VEC_EACH (gap, &intended)
+        json_array_append_new(expired, json_run(status, t, gap));
     VEC_FREE(&missing);
+    VEC_FREE(&intended);
     VEC_EACH (backup, &status->model.backups)
         if (backup->finish_timeline == t->id)
             json_array_append_new(
@@ -39,10 +43,10 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
                                    json_time(window_has_times(window) ? window->complete_until : 0), "to_lsn",
                                    json_lsn(window->last_position)));
     const history_span *parent = t->history.count > 1 ? VEC_LAST(&t->history) - 1 : NULL;
-    return json_pack("{sI so so so so so so}", "id", (json_int_t)t->id, "parent",
+    return json_pack("{sI so so so so so so so}", "id", (json_int_t)t->id, "parent",
                      parent ? json_integer(parent->timeline) : json_null(), "fork_lsn",
-                     parent ? json_lsn(parent->end) : json_null(), "wal", wal, "gaps", gaps, "backups",
-                     backups, "windows", windows);
+                     parent ? json_lsn(parent->end) : json_null(), "wal", wal, "gaps", gaps, "expired",
+                     expired, "backups", backups, "windows", windows);
 }
 
 static json_t *json_age(instant when)

@@ -59,13 +59,17 @@ static void draw_backups(const archive_status *status, const timeline *t, const 
 static void draw_wal(const archive_status *status, const timeline *t, const char *margin)
 {
     uint32_t size = status->model.tree.segment_size;
-    wal_gaps gaps = {0};
+    wal_gaps gaps = {0}, expired = {0};
     if (t->runs.count > 0)
         draw(margin, PLAIN, "WAL      %s to %s", segment_name(t->id, t->runs.items[0].begin, size).text,
              segment_name(t->id, VEC_LAST(&t->runs)->end - 1, size).text);
     else
         draw(margin, YELLOW, "WAL      none");
-    status_gaps(status, t, &gaps);
+    status_gaps(status, t, &gaps, &expired);
+    if (expired.count > 0)
+        draw(margin, PLAIN, "expired  %zu stretch%s of it, up to %s", expired.count,
+             expired.count == 1 ? "" : "es", segment_name(t->id, VEC_LAST(&expired)->end - 1, size).text);
+    VEC_FREE(&expired);
     VEC_EACH (gap, &gaps) {
         uint64_t count = (gap->end - gap->begin) / size;
         draw(margin, RED, "GAP      %" PRIu64 " segment%s missing from %s", count, count == 1 ? "" : "s",

@@ -1,0 +1,9 @@
+/* Which of an inventory's backups is the older, and which can be restored. Makes no request. */
+#pragma once
+
+#include "backup/retention/inventory.h"
+
+/* Fills `backups` from the model and the folders, in the model's order. */
+void assess_enlist(inventory *stock);
+/* Once their times are known: orders them by age, links them to their parents and finds their flaws. */
+void assess_backups(inventory *stock);

@@ -1,0 +1,63 @@
+/* All that a decision to remove something depends on: what the archive holds, and who is using it. */
+#pragma once
+
+#include "backup/catalog/lease.h"
+#include "backup/catalog/lineage.h"
+#include "wal/expired.h"
+
+/* The objects under one backup's name, be the backup complete or not. */
+typedef struct {
+    char *name;
+    strings keys;
+    uint64_t bytes, part_bytes;
+    instant last_write;
+    bool has_index, has_index_root;
+} backup_folder;
+
+typedef enum { MARK_UNKNOWN, MARK_NONE, MARK_PERMANENT } permanence_mark;
+
+typedef struct stored_backup {
+    const backup_info *info;
+    struct stored_backup *parent;
+    const backup_folder *folder; /* NULL if it has no objects here */
+    bool inherited;              /* a branch's parent holds it, and decides on it */
+    bool unreadable;             /* its sentinel is damaged, so `info` has only what the name says */
+    const char *flaw;            /* why it cannot be restored; NULL if it can */
+    instant started, finished; /* never before those of a backup that precedes it in the WAL; 0 if unknown */
+    permanence_mark mark;
+    json_t *metadata; /* NULL if there is none */
+} stored_backup;
+
+/* An object that is of use only with the segment at `position`, or is that segment. */
+typedef struct {
+    char *key;
+    uint64_t size;
+    timeline_id timeline;
+    lsn position;
+} wal_piece;
+
+typedef struct {
+    lineage model;
+    err *wal_doubt; /* why the WAL cannot be made sense of, if so; the model then has none */
+    strings unreadable;
+    VEC(backup_folder) folders; /* by name */
+    VEC(stored_backup) backups; /* oldest first */
+    VEC(wal_piece) wal;
+    expiry_record expired;
+
+    leased_jobs jobs; /* with the backups completed since `model` was loaded, as if they still ran */
+    branch_records branches;
+} inventory;
+
+/* Free `out` after a failure too. */
+MUST_USE err *inventory_load(archive *a, inventory *out);
+/* Reads again who is using the archive: adds to `jobs`, and replaces `branches`. */
+MUST_USE err *inventory_refresh_users(inventory *stock);
+MUST_USE err *inventory_read_mark(stored_backup *backup);
+void inventory_free(inventory *stock);
+
+/* NULL if there is none. */
+stored_backup *inventory_backup(const inventory *stock, const char *name);
+const backup_folder *inventory_folder(const inventory *stock, const char *name);
+/* The start of the segment in a backup's name; LSN_NEVER if it has none. */
+lsn inventory_name_start(const inventory *stock, const char *name);

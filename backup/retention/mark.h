@@ -1,0 +1,11 @@
+/* `backup-mark`. A permanent backup's ancestors carry the mark too, since WAL-G's `delete` follows no chain.
+ */
+#pragma once
+
+#include "wal/archive.h"
+
+/*
+ * Marks the backup and its ancestors, or takes the mark off it alone, which is refused while a permanent
+ * backup or a branch builds on it. Appends the names of those that now are as asked to `affected`.
+ */
+MUST_USE err *backup_mark(archive *a, const char *name, bool permanent, strings *affected);
