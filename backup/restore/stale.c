@@ -92,6 +92,16 @@ static bool is_left_alone(const char *path)
     return text_among(path, names) || text_equal(path_base(path), RESTORING_FILE);
 }
 
+/* Nothing shows that the folder is this directory's alone, so it is neither reused nor removed. */
+static void mention_dropped_tablespace(const destination *d, const char *link)
+{
+    AUTO_FREE char *location = realpath(link, NULL);
+    if (location && !path_is_within(location, d->root))
+        log_warning("the backup has no tablespace at \"%s\", so its files are left alone; if the WAL creates "
+                    "it, it goes into the data directory unless they are removed first or -T names a place",
+                    location);
+}
+
 static err *find_below(stale_files *stale, const char *directory);
 
 static err *find(stale_files *stale, const char *path)
@@ -110,6 +120,8 @@ static err *find(stale_files *stale, const char *path)
     struct stat status;
     if (lstat(full, &status) != 0)
         return err_errno("examine \"%s\"", full);
+    if (S_ISLNK(status.st_mode) && text_starts_with(path, "pg_tblspc/"))
+        mention_dropped_tablespace(d, full);
     /* The old server's log says why it failed. */
     if (S_ISDIR(status.st_mode) && (text_equal(path, "log") || text_equal(path, "pg_log")))
         return NULL;

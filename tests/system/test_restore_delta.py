@@ -156,3 +156,15 @@ def test_it_changes_nothing_that_is_not_its_own(primary, clusters, walc, workdir
     assert copy.fingerprint() == expected
     add_rows(add_rows(copy), "plain").stop()
     assert [contents(path) for path in (stranger, documents, primary.data, location)] == before
+
+
+def test_a_tablespace_younger_than_the_backup_is_left_alone(primary, clusters, walc):
+    back_up(walc, primary)
+    location = primary.create_tablespace("late")
+    add_rows(primary, options="TABLESPACE late").archive_wal()
+    expected = primary.fingerprint()
+    primary.stop()
+    before = contents(location)
+    assert f'no tablespace at "{location}"' in walc("restore", primary.data, "--delta").stderr
+    primary.start().wait_for_promotion()
+    assert primary.fingerprint() == expected and contents(location) == before

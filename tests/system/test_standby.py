@@ -1,5 +1,6 @@
 """Replicas that `restore --standby` makes, and `promote`."""
 
+import shutil
 from datetime import datetime
 
 import psycopg2
@@ -115,6 +116,28 @@ def test_a_replica_outlives_an_outage_and_is_not_promoted_during_it(primary, clu
         proxy.clear()
         remote("promote", replica.data, "--retry-timeout=60s")
         assert replica.pid == pid and replica.fingerprint() == expected
+
+
+@on_s3
+def test_a_replica_is_not_misled_by_an_abandoned_timeline(primary, clusters, walc, archive, workdir):
+    back_up(walc, add_rows(primary))
+    overrun = clusters.restore(walc, "--standby")
+    add_rows(primary).sql("SELECT pg_create_restore_point('good')", "DELETE FROM t")
+    await_data(overrun, lose(primary))
+    expected = lose(add_rows(clusters.restore(walc, "--to-name", "good", "--take-over")))
+    stderr = walc("promote", overrun.data, "--wal-timeout=200ms", expect=1).stderr
+    assert "the archive goes on to" in stderr and "timeline 2" in stderr
+
+    # After a failed fetch, a standby asks for the same segment of the parent timeline.
+    with FaultProxy(archive.minio) as proxy:
+        remote = walc.using(archive.via(proxy.endpoint))
+        remote("restore", workdir / "replica", "--standby")
+        proxy.on("GET", r"wal_005/00000002\w{16}\.zst", error(403, "AccessDenied"))
+        shutil.rmtree(workdir / "replica/pg_wal/wal-c.prefetched")
+        replica = clusters.adopt(workdir / "replica", remote.env).start()
+        wait_until(lambda: "it goes on past their fork" in replica.log)
+        proxy.clear()
+        await_data(replica, expected)
 
 
 @on_s3
