@@ -6,11 +6,14 @@
 
 /* Inside pg_wal: segments that `restore` fetched while the files downloaded. */
 #define PREFETCHED_FOLDER "wal-c.prefetched"
+/* Inside pg_wal. While it exists, a standby is served as if with `follow_tail`. */
+#define FOLLOW_TAIL_FILE "wal-c.follow-tail"
 
 typedef struct {
     const char *name;
     const char *destination;
     bool accept_gap;            /* a missing file is absent even if later ones exist */
+    bool follow_tail;           /* even a standby gets the open segment, from its tails */
     const char *expected_heads; /* see wal/heads.h; NULL lets the server promote regardless */
 } fetch_request;
 

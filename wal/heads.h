@@ -1,6 +1,7 @@
 /*
  * Noticing that some server still writes to the archive. The heads are the names of the newest files on
  * the timelines that matter, ascending and joined by commas, so that they can stand in restore_command.
+ * Where tails go further than the file, "@" and the LSN at which they end follow its name.
  */
 #pragma once
 

@@ -8,9 +8,12 @@
 #include "wal/expired.h"
 #include "wal/heads.h"
 #include "wal/replay.h"
+#include "wal/tail/assemble.h"
 
 /* Covers the upload-ahead window with room for the backup history files among its segments. */
 #define OBJECTS_LOOKED_AT 64
+
+#define WAL_PAGE (8 * KIB)
 
 #define ACCEPT_GAP_HINT                                                                                      \
     "put the file back if there is a copy; to end recovery here and give up all that follows, add "          \
@@ -25,6 +28,11 @@ typedef struct {
     wal_name name;
     wal_objects following; /* what is stored from the name on */
     own_copy copy;
+    lsn copy_end; /* of the records in an unfinished one */
+    bool is_standby;
+    bool takes_tails; /* an unfinished segment may be served */
+    tail_span wanted; /* from the tails; zeros until they have been listed */
+    tail_list tails;  /* of this segment and later ones */
     sink out;
     bool found;
 } miss;
@@ -53,6 +61,7 @@ static err *find_own_copy(miss *m)
     wal_reader *reader = wal_reader_new(NULL);
     err *e = file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader));
     m->copy = wal_reader_extent(reader).stopped ? OWN_COPY_UNFINISHED : OWN_COPY_WHOLE;
+    m->copy_end = wal_reader_extent(reader).sound_until;
     wal_reader_free(reader);
     return e;
 }
@@ -70,26 +79,70 @@ static err *refuse_expired(const miss *m, lsn missing)
     return e;
 }
 
+/* What the server's own copy has is not read again, which spares a follower all but the newest tails. */
+static err *find_tails(miss *m)
+{
+    cluster_identity owner;
+    TRY(archive_owner(m->archive, &owner));
+    lsn start = owner.segment_size ? wal_name_start(&m->name, owner.segment_size) : LSN_NEVER;
+    if (start == LSN_NEVER || m->copy == OWN_COPY_WHOLE)
+        return NULL;
+    lsn has = MAX(m->copy_end, start);
+    m->wanted = (tail_span){m->name.timeline, has - has % WAL_PAGE, has + 1, owner.segment_size};
+    return tails_find(m->archive, &m->wanted, &m->tails);
+}
+
+/* 0 unless the tails hold more than the server's own copy, which a shorter one must never replace. */
+static lsn tails_end(const miss *m)
+{
+    const tail_span *wanted = &m->wanted;
+    lsn end =
+        m->tails.count ? tails_reach(&m->tails, wanted->timeline, wanted->from, wanted->segment_size) : 0;
+    return end >= wanted->needed ? end : 0;
+}
+
+static err *serve_tails(miss *m, lsn until)
+{
+    uint64_t own_length = m->wanted.from % m->wanted.segment_size;
+    AUTO_CLOSE int fd = own_length > 0 ? open_in_pg_wal(m, m->request->name) : -1;
+    if (own_length > 0)
+        TRY(file_stream(fd, m->request->name, 0, own_length, m->out));
+    m->found = true;
+    log_line(m->is_standby ? LOG_DEBUG : LOG_INFO, "%s is not whole in the archive; its tails reach %s",
+             m->request->name, format_lsn(tails_end(m)).text);
+    return tails_assemble(m->archive, &m->wanted, &m->tails,
+                          blanker_sink(&(blanker){m->out, until - m->wanted.from}));
+}
+
 static err *refuse_gap(const miss *m, uint32_t segment_size)
 {
-    lsn missing = wal_name_start(&m->name, segment_size);
-    const wal_object *next = NULL;
-    bool proven = false;
+    lsn missing = wal_name_start(&m->name, segment_size), next = LSN_NEVER, last = 0;
     VEC_EACH (object, &m->following) {
         if (object->name.kind != WAL_SEGMENT || object->name.timeline != m->name.timeline)
             continue;
-        next = next ? next : object;
-        proven |= wal_gap_is_proven(missing, wal_name_start(&object->name, segment_size), segment_size);
+        last = wal_name_start(&object->name, segment_size);
+        next = MIN(next, last);
     }
-    if (next && !m->request->accept_gap)
+    VEC_EACH (tail, &m->tails) {
+        if (tail->begin <= missing || tail->begin % segment_size != 0 ||
+            archive_inherits(m->archive, tail->timeline))
+            continue;
+        next = MIN(next, tail->begin);
+        last = MAX(last, tail->begin);
+    }
+    if (next == LSN_NEVER)
+        return NULL;
+    if (!m->request->accept_gap)
         TRY(refuse_expired(m, missing));
+    bool proven = wal_gap_is_proven(missing, last, segment_size);
+    label resumes = segment_name(m->name.timeline, next, segment_size);
     if (proven && !m->request->accept_gap)
         return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s",
-                                next->text.text),
+                                resumes.text),
                         ACCEPT_GAP_HINT);
-    if (next)
-        log_warning("the archive's WAL ends before %s; later segments, from %s, cannot be used%s",
-                    m->request->name, next->text.text, proven ? "" : " (their server stopped mid-upload)");
+    log_warning("the archive's WAL ends %s %s; later segments, from %s, cannot be used%s",
+                tails_end(m) ? "within" : "before", m->request->name, resumes.text,
+                proven ? "" : " (their server stopped mid-upload)");
     return NULL;
 }
 
@@ -104,27 +157,36 @@ static err *refuse_unreachable_descendant(const miss *m, const history *descenda
     AUTO_FREE char *directory = path_parent(m->request->destination);
     AUTO_FREE char *fetched = path_join(directory, history_name(id).text);
     AUTO_WAL_OBJECTS wal_objects first = {0};
-    if (file_exists(fetched))
-        TRY(wal_objects_list(m->archive, segment_name(id, 0, size).text, 1, &first));
-    if (first.count == 0 || first.items[0].name.timeline != id)
+    AUTO_TAILS tail_list tails = {0};
+    if (!file_exists(fetched))
         return NULL;
-    return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s",
-                            first.items[0].text.text),
-                    ACCEPT_GAP_HINT);
+    TRY(tails_list_after(m->archive, id, 0, &tails));
+    TRY(wal_objects_list(m->archive, segment_name(id, 0, size).text, 1, &first));
+    bool has_segment = first.count > 0 && first.items[0].name.timeline == id;
+    if (!has_segment && tails.count == 0)
+        return NULL;
+    label resumes = has_segment ? first.items[0].text : segment_name(id, tails.items[0].begin, size);
+    return err_hint(
+        err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s", resumes.text),
+        ACCEPT_GAP_HINT);
 }
 
 /* Serves the first `usable` bytes of a segment in pg_wal, if it is there, and then zeros. */
 static err *stand_in_from_pg_wal(miss *m, const char *name, uint64_t usable, uint32_t size)
 {
-    static const char zeros[64 * KIB];
     AUTO_CLOSE int fd = open_in_pg_wal(m, name);
     if (fd < 0)
         return NULL;
     m->found = true;
     TRY(file_stream(fd, name, 0, usable, m->out));
-    for (uint64_t done = usable; done < size; done += sizeof zeros)
-        TRY(sink_write(m->out, zeros, MIN(size - done, sizeof zeros)));
-    return NULL;
+    return sink_write_zeros(m->out, size - usable);
+}
+
+static err *stand_in_from_archive(miss *m, segment_source source, lsn start, uint32_t size)
+{
+    err *e = m->found ? NULL : replay_segment(m->archive, source, start, size, m->out);
+    m->found = !e;
+    return err_ignore(ERR_NOT_FOUND, e);
 }
 
 /*
@@ -139,12 +201,10 @@ static err *stand_in_for_first_segment(miss *m, const history *h, lsn start, uin
             continue;
         /* A fork at the very start leaves no records, but the file still needs its header. */
         lsn until = MAX(span->end, start + SEGMENT_HEADER_SIZE);
-        for (int partial = 0; partial < 2 && !m->found; partial++) {
-            segment_source source = {span->timeline, partial, until};
-            err *e = replay_segment(m->archive, source, start, size, m->out);
-            m->found = !e;
-            TRY(err_ignore(ERR_NOT_FOUND, e));
-        }
+        TRY(stand_in_from_archive(m, (segment_source){span->timeline, false, until}, start, size));
+        TRY(stand_in_from_archive(m, (segment_source){span->timeline, true, until}, start, size));
+        /* Tails that end before the fork hold nothing that it undid, and are served under their own name. */
+        TRY(stand_in_from_archive(m, (segment_source){span->timeline, false, until, true}, start, size));
         if (!m->found)
             TRY(stand_in_from_pg_wal(m, segment_name(span->timeline, start, size).text, until - start, size));
     }
@@ -152,6 +212,15 @@ static err *stand_in_for_first_segment(miss *m, const history *h, lsn start, uin
         log_warning("%s is not archived; serving its parent's WAL up to the fork at %s", m->request->name,
                     format_lsn(VEC_LAST(h)->begin).text);
     return NULL;
+}
+
+/* A standby that replayed past the newest timeline's fork could never follow it. */
+static lsn tails_usable_until(const miss *m, const timeline_tree *tree)
+{
+    const history_span *span = m->is_standby && tree->timelines.count > 0
+                                   ? history_find(&VEC_LAST(&tree->timelines)->history, m->name.timeline)
+                                   : NULL;
+    return span ? span->end : LSN_NEVER;
 }
 
 static err *resolve_with_tree(miss *m, const timeline_tree *tree)
@@ -162,10 +231,16 @@ static err *resolve_with_tree(miss *m, const timeline_tree *tree)
     lsn first = own ? segment_start(VEC_LAST(&own->history)->begin, size) : 0;
     if (start < first || start == LSN_NEVER)
         return NULL;
+    lsn usable = tails_usable_until(m, tree), end = MIN(tails_end(m), usable);
+    if (end == start + size)
+        return serve_tails(m, usable);
     TRY(refuse_gap(m, size));
     VEC_EACH (t, &tree->timelines)
         if (t->id > m->name.timeline)
             TRY(refuse_unreachable_descendant(m, &t->history, start, size));
+    bool has_own_wal = !own || end > VEC_LAST(&own->history)->begin;
+    if (m->takes_tails && end >= MAX(m->wanted.needed, 1) && has_own_wal)
+        return serve_tails(m, usable);
     if (!own || start != first || m->copy != OWN_COPY_NONE)
         return NULL;
     return stand_in_for_first_segment(m, &own->history, start, size);
@@ -193,9 +268,11 @@ static err *load_relatives(const miss *m, timeline_tree *tree)
 
 static err *resolve_segment(miss *m)
 {
-    TRY(find_own_copy(m));
     if (m->copy == OWN_COPY_WHOLE)
         return NULL;
+    /* The hole before later WAL may be a segment that is complete as tails. */
+    if (!m->takes_tails && m->following.count > 0)
+        TRY(find_tails(m));
     timeline_tree tree = {0};
     err *e = load_relatives(m, &tree);
     if (!e)
@@ -238,6 +315,11 @@ static err *resolve_history(miss *m)
 static err *resolve(miss *m)
 {
     const char *name = m->request->name;
+    if (m->name.kind == WAL_SEGMENT)
+        TRY(find_own_copy(m));
+    /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
+    if (m->name.kind == WAL_SEGMENT && m->takes_tails)
+        TRY(find_tails(m));
     /* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
     if (!archive_inherits(m->archive, m->name.timeline))
         TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
@@ -260,9 +342,14 @@ static err *resolve(miss *m)
 err *wal_miss_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
 {
     miss m = {.archive = a, .request = request, .local = local, .out = out};
+    AUTO_FREE char *directory = path_parent(request->destination);
+    AUTO_FREE char *follow_file = path_join(directory, FOLLOW_TAIL_FILE);
+    m.is_standby = wal_fetch_is_for_standby(request->destination);
+    m.takes_tails = !m.is_standby || request->follow_tail || file_exists(follow_file);
     wal_name_parse(request->name, &m.name);
     err *e = resolve(&m);
     wal_objects_free(&m.following);
+    tail_list_free(&m.tails);
     *found = m.found && !e;
     return e;
 }

@@ -1,6 +1,7 @@
 #include "wal/replay.h"
 
 #include "wal/stamp.h"
+#include "wal/tail/assemble.h"
 
 /* Bounds what a bulk load without commits can add to a restore. */
 #define MAX_SEGMENTS_SEARCHED 8
@@ -9,7 +10,11 @@ err *replay_segment(archive *a, segment_source source, lsn start, uint32_t segme
 {
     label name = label_of("%s%s", segment_name(source.timeline, start, segment_size).text,
                           source.partial ? ".partial" : "");
-    return wal_object_read(a, name.text, blanker_sink(&(blanker){out, source.usable_until - start}));
+    blanker usable = {out, source.usable_until - start};
+    if (!source.tails)
+        return wal_object_read(a, name.text, blanker_sink(&usable));
+    return tails_assemble(a, &(tail_span){source.timeline, start, source.usable_until, segment_size}, NULL,
+                          blanker_sink(&usable));
 }
 
 err *replay_enough(void)
@@ -107,6 +112,11 @@ err *replay_complete_until(const wal_path *path, lsn until, const wal_tail *tail
     uint32_t size = path->tree->segment_size;
     segment_source last = timeline_segment_source(path->tree, path->history, segment_start(until - 1, size));
     instant finished = 0;
+    /* Tails are written only when there is WAL, so they prove no more than their records do. */
+    while (last.tails && until > size) {
+        until = segment_start(until - 1, size);
+        last = timeline_segment_source(path->tree, path->history, until - size);
+    }
     if (until % size == 0 && last.usable_until == until && !last.partial)
         TRY(stamp_read(path->archive, segment_name(last.timeline, until - 1, size).text, &finished));
     *out = MAX(tail->latest_time, finished);

@@ -104,3 +104,26 @@ err *role_check_writer(archive *a, const char *data_directory)
     role_free(&role);
     return e;
 }
+
+char *role_setting(const archive *a, bool is_copy)
+{
+    buf text = {0};
+    AUTO_JSON json_t *role = json_pack("{so so sb}", "archive", json_text(store_location(a->main->store)),
+                                       "branch", json_text(a->branch_name), "copy", is_copy);
+    if (is_copy || a->branch_name)
+        json_print(role, 0, &text);
+    return buf_take(&text);
+}
+
+err *role_check_setting(archive *a, const char *setting)
+{
+    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *role = NULL;
+    if (!setting || !*setting)
+        return NULL;
+    buf_puts(&text, setting);
+    TRY(err_wrap(json_parse(&text, &role), "the server's setting " ROLE_SETTING));
+    return check_role(a, &(server_role){.archive = (char *)json_member_text(role, "archive"),
+                                        .branch = (char *)json_member_text(role, "branch"),
+                                        .is_copy = json_is_true(json_object_get(role, "copy"))});
+}

@@ -8,6 +8,8 @@
 #include "wal/archive.h"
 
 #define ROLE_FILE "wal-c.role"
+/* A receiver cannot read the file, so the server of a copy or a branch also has this setting. */
+#define ROLE_SETTING "wal_c.role"
 
 typedef struct {
     char *archive;          /* the main one's location; NULL if the directory has no such file */
@@ -28,3 +30,9 @@ void role_free(server_role *role);
 
 /* ERR_INVALID if the server in this directory must not write to this archive. */
 MUST_USE err *role_check_writer(archive *a, const char *data_directory);
+
+/* The value of ROLE_SETTING for a server of this archive, for the caller to free. "" for the cluster itself.
+ */
+char *role_setting(const archive *a, bool is_copy);
+/* Like `role_check_writer`. `setting` is NULL if the server has none. */
+MUST_USE err *role_check_setting(archive *a, const char *setting);

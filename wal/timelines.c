@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "wal/expired.h"
+#include "wal/tail/assemble.h"
 
 /* What WAL-G assumes too, where nothing in its archive says otherwise. */
 #define USUAL_SEGMENT_SIZE (16 * MIB)
@@ -39,6 +40,51 @@ void timeline_add_segment(timeline *t, lsn start, uint32_t segment_size)
         VEC_LAST(&t->runs)->end = start + segment_size;
     else
         VEC_PUSH(&t->runs, (wal_run){start, start + segment_size});
+}
+
+/* The first run that ends after `position`, or NULL. */
+static const wal_run *run_from(const timeline *t, lsn position)
+{
+    size_t low = 0, high = t ? t->runs.count : 0;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (t->runs.items[middle].end <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return t && low < t->runs.count ? &t->runs.items[low] : NULL;
+}
+
+static bool has_whole(const timeline *t, lsn start)
+{
+    const wal_run *run = run_from(t, start);
+    return run && run->begin <= start;
+}
+
+wal_run timeline_extent(const timeline *t)
+{
+    wal_run extent =
+        t->runs.count ? (wal_run){t->runs.items[0].begin, VEC_LAST(&t->runs)->end} : (wal_run){0};
+    VEC_EACH (run, &t->tails)
+        extent =
+            (wal_run){extent.end ? MIN(extent.begin, run->begin) : run->begin, MAX(extent.end, run->end)};
+    return extent;
+}
+
+static void add_tails(timeline_tree *tree, const tail_list *tails)
+{
+    VEC_EACH (tail, tails) {
+        timeline *t = timeline_tree_add(tree, tail->timeline);
+        t->stored_bytes += tail->size;
+        t->last_stored = MAX(t->last_stored, tail->modified);
+        t->last_tail_end = MAX(t->last_tail_end, tail->end);
+        bool seen = t->tails.count > 0 && VEC_LAST(&t->tails)->begin == tail->begin;
+        if (tail->begin % tree->segment_size != 0 || seen || has_whole(t, tail->begin))
+            continue;
+        VEC_PUSH(&t->tails,
+                 (wal_run){tail->begin, tails_reach(tails, t->id, tail->begin, tree->segment_size)});
+    }
 }
 
 static void add_object(timeline_tree *tree, const wal_object *object, timeline_detail detail)
@@ -111,12 +157,17 @@ static void inherit(timeline_tree *tree, const timeline *original, lsn until, ls
     VEC_EACH (partial, &original->partials)
         if (*partial < until)
             VEC_PUSH(&t->partials, *partial);
+    VEC_EACH (run, &original->tails)
+        if (run->begin < until)
+            VEC_PUSH(&t->tails, (wal_run){run->begin, MIN(run->end, fork)});
 }
 
 /* One unbroken run, the usual case, costs no request. */
 static err *load_expired(archive *a, timeline_tree *tree)
 {
-    if (tree->timelines.count == 0 || (tree->timelines.count == 1 && tree->timelines.items[0].runs.count < 2))
+    const timeline *first = tree->timelines.items;
+    if (tree->timelines.count == 0 ||
+        (tree->timelines.count == 1 && first->runs.count + first->tails.count < 2))
         return NULL;
     expiry_record record;
     err *e = expiry_record_get(a, &record);
@@ -128,7 +179,12 @@ static err *load_expired(archive *a, timeline_tree *tree)
 
 static err *load_own(archive *a, timeline_detail detail, timeline_tree *out)
 {
-    err *e = list_timelines(a, detail, out);
+    /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
+    AUTO_TAILS tail_list tails = {0};
+    err *e = detail == TIMELINES_WITH_WAL ? tails_list_all(a, &tails) : NULL;
+    if (!e)
+        e = list_timelines(a, detail, out);
+    add_tails(out, &tails);
     if (!e)
         e = run_for_each(a->engine->size.download_connections, out->timelines.items, out->timelines.count,
                          load_history, a);
@@ -180,23 +236,10 @@ void timeline_tree_free(timeline_tree *tree)
         history_free(&t->history);
         VEC_FREE(&t->runs);
         VEC_FREE(&t->partials);
+        VEC_FREE(&t->tails);
     }
     VEC_FREE(&tree->timelines);
     wal_ranges_free(&tree->expired);
-}
-
-/* The first run that ends after `position`, or NULL. */
-static const wal_run *run_from(const timeline *t, lsn position)
-{
-    size_t low = 0, high = t ? t->runs.count : 0;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (t->runs.items[middle].end <= position)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return t && low < t->runs.count ? &t->runs.items[low] : NULL;
 }
 
 static bool has_partial(const timeline *t, lsn start)
@@ -205,6 +248,15 @@ static bool has_partial(const timeline *t, lsn start)
         if (*partial == start)
             return true;
     return false;
+}
+
+/* 0 if the segment has none. */
+static lsn tails_end(const timeline *t, lsn start)
+{
+    VEC_EACH (run, &t->tails)
+        if (run->begin == start)
+            return run->end;
+    return 0;
 }
 
 label timeline_segment_name(const timeline_tree *tree, const history *h, lsn position)
@@ -221,13 +273,22 @@ segment_source timeline_segment_source(const timeline_tree *tree, const history 
         const timeline *t = timeline_tree_find(tree, span->timeline);
         if (!t || span->begin >= end || MIN(span->end, t->ends_at) <= start)
             continue;
-        const wal_run *run = run_from(t, start);
-        if (run && run->begin <= start)
+        if (has_whole(t, start))
             return (segment_source){t->id, false, MIN(MIN(span->end, t->ends_at), end)};
         if (span->end < end && has_partial(t, start))
             return (segment_source){t->id, true, MIN(span->end, t->ends_at)};
+        if (tails_end(t, start) > MAX(span->begin, start))
+            return (segment_source){t->id, false, MIN(MIN(span->end, t->ends_at), tails_end(t, start)), true};
     }
     return (segment_source){0};
+}
+
+static void note_later_wal(wal_reach *reach, wal_run later, bool on_other_timeline, uint32_t size)
+{
+    reach->resumes = reach->resumes ? MIN(reach->resumes, later.begin) : later.begin;
+    reach->head = MAX(reach->head, later.end);
+    reach->gap |= on_other_timeline || wal_gap_is_proven(segment_start(reach->end, size),
+                                                         segment_start(later.end - 1, size), size);
 }
 
 wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
@@ -248,12 +309,13 @@ wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
         const timeline *t = timeline_tree_find(tree, span->timeline);
         lsn first = MAX(missing + size, segment_start(span->begin, size));
         lsn limit = span->end == LSN_NEVER ? LSN_NEVER : segment_start(span->end, size);
+        bool elsewhere = span->timeline != broken;
         for (const wal_run *run = run_from(t, first); run && MAX(run->begin, first) < limit;
-             run = run_from(t, run->end)) {
-            reach.resumes = reach.resumes ? reach.resumes : MAX(run->begin, first);
-            reach.head = MIN(run->end, limit);
-            reach.gap |= span->timeline != broken || wal_gap_is_proven(missing, reach.head - size, size);
-        }
+             run = run_from(t, run->end))
+            note_later_wal(&reach, (wal_run){MAX(run->begin, first), MIN(run->end, limit)}, elsewhere, size);
+        for (size_t i = 0; t && i < t->tails.count; i++)
+            if (t->tails.items[i].begin >= first && t->tails.items[i].begin < limit)
+                note_later_wal(&reach, t->tails.items[i], elsewhere, size);
     }
     reach.expired = reach.resumes && wal_ranges_hold(&tree->expired, broken, missing);
     reach.gap |= reach.expired;

@@ -23,6 +23,9 @@ typedef struct {
     history history;
     VEC(wal_run) runs;
     VEC(lsn) partials; /* where its .partial segments start */
+    /* For each segment that is not whole, what its tails hold from its start on (wal/tail/objects.h). */
+    VEC(wal_run) tails;
+    lsn last_tail_end; /* of any tail, even one beyond a hole; 0 if there is none */
     /* Of the archive's own objects. The time is for display only. */
     uint64_t stored_bytes;
     instant last_stored;
@@ -36,7 +39,7 @@ typedef struct {
 } timeline_tree;
 
 typedef enum {
-    TIMELINES_ONLY, /* a few requests per timeline; `runs` and `partials` stay empty */
+    TIMELINES_ONLY, /* a few requests per timeline; `runs`, `partials` and `tails` stay empty */
     TIMELINES_WITH_WAL,
 } timeline_detail;
 
@@ -52,6 +55,9 @@ timeline *timeline_tree_add(timeline_tree *tree, timeline_id id);
 /* Segments must come in order. */
 void timeline_add_segment(timeline *t, lsn start, uint32_t segment_size);
 
+/* From its first WAL to its last, in segments or tails, holes included. Zeros if it has none. */
+wal_run timeline_extent(const timeline *t);
+
 /* The name of the file that recovery along this ancestry asks for to read `position`. */
 label timeline_segment_name(const timeline_tree *tree, const history *h, lsn position);
 
@@ -59,8 +65,12 @@ label timeline_segment_name(const timeline_tree *tree, const history *h, lsn pos
 typedef struct {
     timeline_id timeline; /* 0 if nowhere */
     bool partial;
-    /* The segment's end, or a fork inside it if this is an ancestor's file standing in for a missing one. */
+    /*
+     * The segment's end; or a fork inside it, if this is an ancestor's file standing in for a missing one; or
+     * where its tails end.
+     */
     lsn usable_until;
+    bool tails;
 } segment_source;
 
 segment_source timeline_segment_source(const timeline_tree *tree, const history *h, lsn start);
@@ -69,7 +79,7 @@ segment_source timeline_segment_source(const timeline_tree *tree, const history 
 typedef struct {
     lsn end;      /* all WAL from the starting point's segment up to here is present */
     lsn resumes;  /* the start of the next segment present beyond `end`; 0 if there is none */
-    lsn head;     /* the end of the last segment present */
+    lsn head;     /* the end of the last WAL present */
     bool gap;     /* what lies beyond `end` is more than uploads that were under way can explain */
     bool expired; /* the gap is there on purpose */
 } wal_reach;

@@ -88,6 +88,11 @@ static void find_missing(const archive_status *status, const timeline *t, wal_ra
     lsn head = t->runs.count > 0 ? VEC_LAST(&t->runs)->end : first;
     if (head < last_fork && (t->runs.count > 0 || needed))
         wal_ranges_add(out, (wal_range){t->id, head, last_fork});
+    if (t->tails.count > 0 && (t->runs.count > 0 || needed) && head < VEC_LAST(&t->tails)->begin)
+        wal_ranges_add(out, (wal_range){t->id, head, VEC_LAST(&t->tails)->begin});
+    VEC_EACH (run, &t->tails)
+        if (run->end - run->begin == tree->segment_size)
+            wal_ranges_remove(out, (wal_range){t->id, run->begin, run->end});
 }
 
 void status_gaps(const archive_status *status, const timeline *t, wal_gaps *lost, wal_gaps *expired)

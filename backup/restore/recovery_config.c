@@ -9,6 +9,7 @@
 #include "base/when.h"
 #include "postgres/conf.h"
 #include "postgres/primary.h"
+#include "wal/role.h"
 
 #define RECOVERY_SIGNAL "recovery.signal"
 
@@ -65,6 +66,11 @@ static void detach_from_original(server_config *config)
 static void take_role(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     AUTO_FREE char *standbys = server_config_inherited(config, "synchronous_standby_names");
+    AUTO_FREE char *role = role_setting(setup->archive, setup->plan->is_copy);
+    if (*role)
+        server_config_set(config, ROLE_SETTING, role);
+    else
+        server_config_clear(config, ROLE_SETTING);
     if (setup->plan->is_copy) {
         server_config_set(config, "archive_mode", "off");
         server_config_set(config, "archive_command", "");

@@ -191,7 +191,6 @@ static err *configure(restore_run *run)
 
 static err *account_for_recovery(restore_run *run, const history *promoted)
 {
-    uint32_t size = run->model.tree.segment_size;
     lsn reached = VEC_LAST(promoted)->begin, planned = run->plan.end;
     const wal_tail *tail = &run->result->tail;
     /* With a target, the server itself refuses to stop short. */
@@ -203,11 +202,13 @@ static err *account_for_recovery(restore_run *run, const history *promoted)
     if (reached > tail->last_commit && reached <= planned)
         return NULL;
     /* A copy has also replayed what was archived meanwhile. */
-    timeline *followed = timeline_tree_find(&run->model.tree, run->plan.timeline->id);
-    for (lsn start = segment_start(planned, size); followed && start < reached; start += size)
-        if (!timeline_segment_source(&run->model.tree, &followed->history, start).timeline)
-            timeline_add_segment(followed, start, size);
-    find_tail(run, reached);
+    timeline_tree now;
+    err *e = timeline_tree_load(run->source, TIMELINES_WITH_WAL, &now);
+    if (!e)
+        e = replay_tail(&(wal_path){run->source, &now, &run->plan.timeline->history}, reached,
+                        &run->result->tail);
+    timeline_tree_free(&now);
+    log_and_free(LOG_WARNING, err_wrap(e, "find the last commit"));
     return NULL;
 }
 

@@ -5,6 +5,7 @@
 #include "backup/catalog/permanence.h"
 #include "backup/format/layout.h"
 #include "backup/retention/assess.h"
+#include "wal/tail/objects.h"
 
 #define UPPER_HEX "0123456789ABCDEF"
 
@@ -115,6 +116,16 @@ static bool place_by_end(const char *file, uint32_t segment_size, wal_piece *pie
     return true;
 }
 
+static bool place_tail(const char *file, uint32_t segment_size, wal_piece *piece)
+{
+    tail_object tail;
+    if (!tail_parse_name(file, &tail))
+        return false;
+    piece->timeline = tail.timeline;
+    piece->position = segment_start(tail.begin, segment_size);
+    return true;
+}
+
 /* Every folder whose objects go when the WAL at their position does. An object that has no place stays. */
 static const struct {
     const char *prefix;
@@ -122,6 +133,7 @@ static const struct {
 } wal_folders[] = {
     {WAL_FOLDER, place_by_segment_name},
     {OWN_FOLDER "partial/", place_by_end},
+    {TAIL_FOLDER, place_tail},
 };
 
 static err *load_wal(archive *a, inventory *stock)

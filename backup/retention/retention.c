@@ -78,6 +78,9 @@ static void copy_remaining_wal(const retention_plan *plan, const timeline *befor
     VEC_EACH (partial, &before->partials)
         if (stays || wal_ranges_hold(&plan->needed_wal, before->id, *partial))
             VEC_PUSH(&after->partials, *partial);
+    VEC_EACH (run, &before->tails)
+        if (stays || wal_ranges_hold(&plan->needed_wal, before->id, run->begin))
+            VEC_PUSH(&after->tails, *run);
 }
 
 static void model_remains(const retention_plan *plan, lineage *out)

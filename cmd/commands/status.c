@@ -12,6 +12,17 @@ static json_t *json_run(const archive_status *status, const timeline *t, const w
                      json_u64((run->end - run->begin) / size));
 }
 
+static json_t *json_tails(const archive_status *status, const timeline *t)
+{
+    json_t *tails = json_array();
+    uint32_t size = status->model.tree.segment_size;
+    VEC_EACH (run, &t->tails)
+        json_array_append_new(tails,
+                              json_pack("{ss so}", "segment", segment_name(t->id, run->begin, size).text,
+                                        "to_lsn", json_lsn(run->end)));
+    return tails;
+}
+
 static json_t *json_timeline(const archive_status *status, const timeline *t)
 {
     json_t *wal = json_array(), *gaps = json_array(), *backups = json_array(), *windows = json_array();
@@ -43,10 +54,10 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
                                    json_time(window_has_times(window) ? window->complete_until : 0), "to_lsn",
                                    json_lsn(window->last_position)));
     const history_span *parent = t->history.count > 1 ? VEC_LAST(&t->history) - 1 : NULL;
-    return json_pack("{sI so so so so so so so}", "id", (json_int_t)t->id, "parent",
+    return json_pack("{sI so so so so so so so so}", "id", (json_int_t)t->id, "parent",
                      parent ? json_integer(parent->timeline) : json_null(), "fork_lsn",
-                     parent ? json_lsn(parent->end) : json_null(), "wal", wal, "gaps", gaps, "expired",
-                     expired, "backups", backups, "windows", windows);
+                     parent ? json_lsn(parent->end) : json_null(), "wal", wal, "tails", json_tails(status, t),
+                     "gaps", gaps, "expired", expired, "backups", backups, "windows", windows);
 }
 
 static json_t *json_age(instant when)

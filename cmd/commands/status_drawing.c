@@ -63,8 +63,11 @@ static void draw_wal(const archive_status *status, const timeline *t, const char
     if (t->runs.count > 0)
         draw(margin, PLAIN, "WAL      %s to %s", segment_name(t->id, t->runs.items[0].begin, size).text,
              segment_name(t->id, VEC_LAST(&t->runs)->end - 1, size).text);
-    else
+    else if (t->tails.count == 0)
         draw(margin, YELLOW, "WAL      none");
+    VEC_EACH (run, &t->tails)
+        draw(margin, PLAIN, "tail     %s up to LSN %s", segment_name(t->id, run->begin, size).text,
+             format_lsn(run->end).text);
     status_gaps(status, t, &gaps, &expired);
     if (expired.count > 0)
         draw(margin, PLAIN, "expired  %zu stretch%s of it, up to %s", expired.count,
@@ -94,7 +97,7 @@ static void draw_windows(const archive_status *status, const timeline *t, const 
         draw(margin, GREEN, "           to %-29s  LSN %s", format_when(window_end_time(window)).text,
              format_lsn(window->last_position).text);
     }
-    if (!any && t->runs.count > 0)
+    if (!any && timeline_extent(t).end > 0)
         draw(margin, RED, "recovers nothing: no backup has unbroken WAL into it");
 }
 

@@ -30,19 +30,18 @@ char *tail_key(const tail_object *tail)
                       tail->copy);
 }
 
-static bool parse_key(const store_object *listed, tail_object *out)
+bool tail_parse_name(const char *name, tail_object *out)
 {
-    const char *name = listed->key + strlen(TAIL_FOLDER);
     uint32_t fields[KEY_FIELDS];
     if (strlen(name) < (size_t)KEY_FIELDS * KEY_FIELD_WIDTH)
         return false;
     for (size_t i = 0; i < KEY_FIELDS; i++)
         fields[i] = (uint32_t)strtoul(name + i * KEY_FIELD_WIDTH, NULL, 16);
     lsn end = (lsn)fields[1] << 32 | fields[2];
-    *out = (tail_object){fields[0], end - fields[3], end, fields[4], listed->size, listed->modified};
+    *out = (tail_object){fields[0], end - fields[3], end, fields[4]};
     AUTO_FREE char *canonical = tail_key(out);
     return out->timeline > 0 && out->begin < end && fields[3] <= TAIL_MAX_LENGTH &&
-           text_equal(canonical, listed->key);
+           text_equal(canonical + strlen(TAIL_FOLDER), name);
 }
 
 /* The frame's checksum covers the WAL, and this ties it to its place. */
@@ -103,8 +102,11 @@ static err *list(archive *a, const store_query *query, tail_list *out)
     TRY(store_list(a->store, query, &listing));
     VEC_EACH (listed, &listing) {
         tail_object tail;
-        if (parse_key(listed, &tail))
-            VEC_PUSH(out, tail);
+        if (!tail_parse_name(listed->key + strlen(TAIL_FOLDER), &tail))
+            continue;
+        tail.size = listed->size;
+        tail.modified = listed->modified;
+        VEC_PUSH(out, tail);
     }
     VEC_SORT(out, compare_places);
     return NULL;
