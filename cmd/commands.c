@@ -8,6 +8,7 @@ extern const command wal_fetch_command;
 extern const command daemon_command;
 extern const command backup_push_command;
 extern const command backup_list_command;
+extern const command merge_command;
 extern const command restore_command;
 extern const command backup_fetch_command;
 extern const command promote_command;
@@ -26,6 +27,7 @@ const command *const commands[] = {
     &daemon_command,
     &backup_push_command,
     &backup_list_command,
+    &merge_command,
     &restore_command,
     &backup_fetch_command,
     &promote_command,

@@ -45,7 +45,7 @@ static void print_option(const option *o, bool with_variables)
     bool on_by_default = o->type == OPTION_SWITCH && text_equal(o->fallback, "on");
     buf_printf(&left, "%s%s", o->positional || o->secret ? "" : on_by_default ? "--[no-]" : "--", o->name);
     if (o->value)
-        buf_printf(&left, " %s", o->value);
+        buf_printf(&left, o->implied ? "[=%s]" : " %s", o->value);
     buf_puts(&right, o->help);
     if (o->fallback)
         buf_printf(&right, " (default %s)", o->fallback);

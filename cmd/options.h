@@ -29,6 +29,7 @@ typedef struct {
 
     /* Of a command's table. */
     bool positional, required;
+    const char *implied; /* the value of the bare flag; another must then follow "=" */
 
     /* Of the settings' table. */
     bool secret; /* has no flag, since arguments are public, and is never shown */

@@ -102,6 +102,17 @@ static err *refuse_missing_dash(const parser *p, const char *word)
     return err_hint(err_new(ERR_INVALID, "there is no option -%s", name), "did you mean --%s?", name);
 }
 
+/* "--incremental wal" would otherwise name the directory "wal". */
+static err *refuse_detached_value(const parser *p, const option *o)
+{
+    AUTO_FREE char *choices = str_copy(o->value);
+    for (char *rest = choices, *choice; p->at < p->count && (choice = strsep(&rest, "|"));)
+        if (text_equal(choice, p->words[p->at]))
+            return err_hint(err_new(ERR_INVALID, "--%s takes its value after an equals sign", o->name),
+                            "write --%s=%s", o->name, choice);
+    return NULL;
+}
+
 static err *parse_flag(parser *p, const char *word)
 {
     if (take_general_switch(p, word))
@@ -125,6 +136,10 @@ static err *parse_flag(parser *p, const char *word)
         return unknown_flag(p, word, is_long ? name : word + 1);
     if (o->type == OPTION_SWITCH && !value)
         value = "on";
+    if (o->implied && !value) {
+        TRY(refuse_detached_value(p, o));
+        value = o->implied;
+    }
     TRY(take_value(p, word, &value));
     return is_setting ? settings_choose_flag(&p->call->settings, o, value) : store_own(p, o, value);
 }

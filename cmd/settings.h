@@ -13,6 +13,7 @@ enum {
     SETTINGS_ENGINE = 4,
     SETTINGS_WORKER = 8,
     SETTINGS_WAITING = 16,
+    SETTINGS_INCREMENTAL = 1024,
     SETTINGS_KEY_PAIR = 32, /* taken together from one source, never mixed */
 };
 
@@ -24,6 +25,8 @@ typedef struct {
     const char *compression;
     const char *log_level;
     double wal_timeout;
+    unsigned delta_max_steps;
+    const char *delta_origin;
 } settings_values;
 
 extern const option settings_table[];

@@ -42,6 +42,13 @@ const option settings_table[] = {
     {"compression-level", 0, OPTION_NUMBER, AT(archive.compression_level), .value = "N", .min = 1, .max = 19,
      .fallback = "1", .help = "higher is much slower, and on table data hardly smaller"},
 
+    {"delta-max-steps", 0, OPTION_NUMBER, AT(delta_max_steps), .value = "N", .groups = SETTINGS_INCREMENTAL,
+     .help = "above 0, backups are incremental, and a full one follows this many",
+     .aliases = "WALG_DELTA_MAX_STEPS"},
+    {"delta-origin", 0, OPTION_CHOICE, AT(delta_origin), .value = "latest|latest_full", .fallback = "latest",
+     .groups = SETTINGS_INCREMENTAL, .help = "the backup that an incremental builds on",
+     .aliases = "WALG_DELTA_ORIGIN"},
+
     {"wal-timeout", 0, OPTION_DURATION, AT(wal_timeout), .value = "TIME", .fallback = "2min",
      .groups = SETTINGS_WAITING, .help = "how long to wait for an archiver that makes no progress"},
     {"stall-timeout", 0, OPTION_DURATION, STORE(stall_timeout), .value = "TIME", .fallback = "30s",

@@ -1,7 +1,7 @@
 #include "postgres/wal_record.h"
 
 enum { ID_LAST_BLOCK = 32, ID_TOP_XID = 252, ID_ORIGIN = 253, ID_DATA_LONG = 254, ID_DATA_SHORT = 255 };
-enum { BLOCK_HAS_IMAGE = 0x10, IMAGE_HAS_HOLE = 1 };
+enum { BLOCK_FORK = 0x0F, BLOCK_HAS_IMAGE = 0x10, BLOCK_SAME_RELATION = 0x80, IMAGE_HAS_HOLE = 1 };
 
 enum { XLOG = 0, XACT = 1, SMGR = 2, DBASE = 4, TBLSPC = 5, STANDBY = 8, HEAP = 10 };
 enum {
@@ -34,7 +34,8 @@ enum {
     HEAP_HOT_UPDATE = 0x40,
     HEAP_INPLACE = 0x70
 };
-enum { SMGR_CREATE = 0x10, TBLSPC_CREATE = 0x00, STANDBY_RUNNING = 0x10 };
+enum { SMGR_CREATE = 0x10, SMGR_TRUNCATE = 0x20, TRUNCATE_MAIN_FORK = 1 };
+enum { DBASE_COPY = 0x00, DBASE_CREATE_SINCE_15 = 0x10, TBLSPC_CREATE = 0x00, STANDBY_RUNNING = 0x10 };
 
 /* The page magic of the versions that changed something we read. */
 enum { MAGIC_15 = 0xD110, MAGIC_18 = 0xD118 };
@@ -154,19 +155,55 @@ bool wal_record_running_transactions(const wal_record *record, uint32_t *next, u
     return !in.failed;
 }
 
+/* Reads the rest of a block's header, and returns the length of its payload. */
+static uint64_t get_block(wire *in, uint16_t magic, const block_reference *previous, block_reference *out)
+{
+    uint64_t flags = wire_get(in, 1), payload = wire_get(in, 2);
+    if (flags & BLOCK_HAS_IMAGE) {
+        payload += wire_get(in, 2);
+        wire_take(in, 2);
+        uint64_t image = wire_get(in, 1), compressed = magic >= MAGIC_15 ? 0x1C : 0x02;
+        wire_take(in, (image & IMAGE_HAS_HOLE) && (image & compressed) ? 2 : 0);
+    }
+    bool same = flags & BLOCK_SAME_RELATION;
+    in->failed |= same && !previous;
+    out->relation = same && previous ? previous->relation : get_relation(in);
+    out->fork = flags & BLOCK_FORK;
+    out->block = (uint32_t)wire_get(in, 4);
+    return payload;
+}
+
+bool wal_record_blocks(const wal_record *record, block_reference *out, size_t *count)
+{
+    wire in = {.at = record->body, .left = record->body_kept};
+    uint64_t unkept = record->body_length - record->body_kept, payload = 0;
+    *count = 0;
+    while (!in.failed && in.left + unkept > payload) {
+        uint64_t id = wire_get(&in, 1);
+        if (id == ID_DATA_SHORT || id == ID_DATA_LONG) {
+            payload += wire_get(&in, id == ID_DATA_SHORT ? 1 : 4);
+            break;
+        }
+        if (id == ID_ORIGIN || id == ID_TOP_XID) {
+            wire_take(&in, id == ID_ORIGIN ? 2 : 4);
+            continue;
+        }
+        if (id > ID_LAST_BLOCK || *count == WAL_RECORD_MAX_BLOCKS)
+            return false;
+        payload += get_block(&in, record->magic, *count ? &out[*count - 1] : NULL, &out[*count]);
+        ++*count;
+    }
+    return !in.failed && in.left + unkept == payload;
+}
+
 static bool first_block_relation(const wal_record *record, relation_id *relation)
 {
     wire in = {.at = record->body, .left = record->body_kept};
+    block_reference first;
     if (wire_get(&in, 1) > ID_LAST_BLOCK)
         return false;
-    uint64_t flags = wire_get(&in, 1);
-    wire_take(&in, 2);
-    if (flags & BLOCK_HAS_IMAGE) {
-        wire_take(&in, 4);
-        uint64_t image = wire_get(&in, 1), compressed = record->magic >= MAGIC_15 ? 0x1C : 0x02;
-        wire_take(&in, (image & IMAGE_HAS_HOLE) && (image & compressed) ? 2 : 0);
-    }
-    *relation = get_relation(&in);
+    get_block(&in, record->magic, NULL, &first);
+    *relation = first.relation;
     return !in.failed;
 }
 
@@ -197,6 +234,35 @@ bool wal_record_creates_relation(const wal_record *record, relation_id *relation
     return !in.failed;
 }
 
+bool wal_record_creates_main_fork(const wal_record *record, relation_id *relation)
+{
+    if (!wal_record_creates_relation(record, relation))
+        return false;
+    wire in = main_data(record);
+    get_relation(&in);
+    return wire_get(&in, 4) == 0;
+}
+
+bool wal_record_truncates(const wal_record *record, relation_id *relation, uint32_t *blocks)
+{
+    if (!is(record, SMGR, SMGR_TRUNCATE))
+        return false;
+    wire in = main_data(record);
+    *blocks = (uint32_t)wire_get(&in, 4);
+    *relation = get_relation(&in);
+    return wire_get(&in, 4) & TRUNCATE_MAIN_FORK;
+}
+
+bool wal_record_creates_database(const wal_record *record, uint32_t *database)
+{
+    if (!is(record, DBASE, DBASE_COPY) &&
+        !(record->magic >= MAGIC_15 && is(record, DBASE, DBASE_CREATE_SINCE_15)))
+        return false;
+    wire in = main_data(record);
+    *database = (uint32_t)wire_get(&in, 4);
+    return !in.failed;
+}
+
 bool wal_record_drops_database(const wal_record *record, uint32_t *database)
 {
     if (!is(record, DBASE, record->magic >= MAGIC_15 ? 0x20 : 0x10))
@@ -214,6 +280,15 @@ bool wal_record_creates_tablespace(const wal_record *record, uint32_t *oid, cons
     *oid = (uint32_t)wire_get(&in, 4);
     *location = (const char *)in.at;
     return !in.failed && in.left > 0 && in.at[in.left - 1] == '\0';
+}
+
+bool wal_record_turns_minimal(const wal_record *record)
+{
+    if (!is(record, XLOG, XLOG_PARAMETERS))
+        return false;
+    wire in = main_data(record);
+    wire_take(&in, sizeof(server_limits));
+    return wire_get(&in, 4) == 0;
 }
 
 bool wal_record_changes_limits(const wal_record *record, server_limits *limits)

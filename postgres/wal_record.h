@@ -14,6 +14,17 @@ typedef struct {
     uint32_t tablespace, database, node;
 } relation_id;
 
+/* Enough to see which blocks a record refers to, and all of one that creates or truncates. */
+#define WAL_RECORD_KEEP_BLOCKS KIB
+#define WAL_RECORD_MAX_BLOCKS 33
+
+typedef struct {
+    relation_id relation;
+    uint32_t fork, block;
+} block_reference;
+/* Takes records of any kind. False if the layout is unknown; `out` needs room for WAL_RECORD_MAX_BLOCKS. */
+bool wal_record_blocks(const wal_record *record, block_reference *out, size_t *count);
+
 /* Where replay goes on after the record: the next segment, if it is a switch. */
 lsn wal_record_next(const wal_record *record, uint32_t segment_size);
 
@@ -44,9 +55,16 @@ typedef enum { ROW_INSERT, ROW_DELETE, ROW_UPDATE, ROW_OVERWRITE } row_change;
 /* ROW_OVERWRITE changes a catalog row in place, whether or not its transaction commits. */
 bool wal_record_row_change(const wal_record *record, row_change *change, relation_id *relation);
 bool wal_record_creates_relation(const wal_record *record, relation_id *relation);
+bool wal_record_creates_main_fork(const wal_record *record, relation_id *relation);
+/* `blocks` is the main fork's new length. */
+bool wal_record_truncates(const wal_record *record, relation_id *relation, uint32_t *blocks);
+/* Also when a database moves to another tablespace. */
+bool wal_record_creates_database(const wal_record *record, uint32_t *database);
 /* Replaying this removes the database's files, before its transaction commits. */
 bool wal_record_drops_database(const wal_record *record, uint32_t *database);
 
 /* `location` points into the record's body, and ends with a NUL. */
 bool wal_record_creates_tablespace(const wal_record *record, uint32_t *oid, const char **location);
+/* From here on, some changes to relations leave no trace in the WAL. */
+bool wal_record_turns_minimal(const wal_record *record);
 bool wal_record_changes_limits(const wal_record *record, server_limits *limits);

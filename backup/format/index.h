@@ -106,6 +106,9 @@ void backup_index_encode(const backup_index *index, buf *out);
 MUST_USE err *part_index_decode(const buf *bytes, part_index *out);
 MUST_USE err *backup_index_decode(const buf *bytes, backup_index *out);
 
+/* Copies all but the parent and the parts into an empty index. */
+void backup_index_copy_cluster(const backup_index *from, backup_index *to);
+
 void part_index_free(part_index *index);
 void backup_index_free(backup_index *index);
 void index_items_free(index_items *items);

@@ -35,6 +35,12 @@ label backup_name_segment(const char *name)
         "%.*s", strspn(digits, "0123456789ABCDEF") == SEGMENT_NAME_LENGTH ? SEGMENT_NAME_LENGTH : 0, digits);
 }
 
+char *backup_name(label segment, const char *parent)
+{
+    return str_format(BACKUP_NAME_PREFIX "%s%s%s", segment.text, parent ? "_D_" : "",
+                      parent ? backup_name_segment(parent).text : "");
+}
+
 static json_t *json_instant(instant when)
 {
     return json_string(format_instant(when).text);

@@ -42,6 +42,9 @@ void backup_info_free(backup_info *backup);
 /* The 24 digits in a backup's name; empty if it has none. */
 label backup_name_segment(const char *name);
 
+/* Of a backup that starts in this segment. `parent` is NULL for a full one. The caller frees it. */
+char *backup_name(label segment, const char *parent);
+
 void sentinel_encode(const backup_info *backup, const index_items *tablespaces, buf *out);
 /* Sets all but the name, which it needs. */
 MUST_USE err *sentinel_decode(const buf *text, backup_info *backup);

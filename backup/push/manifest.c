@@ -8,7 +8,7 @@
 /* No file has this time, so a delta that WAL-G puts on top never skips one on our word. */
 #define CONSTANT_TIME "1970-01-01T00:00:01Z"
 
-static err *write_file_list(const source *files, sink out)
+static err *write_file_list(const source *files, const change_list *changes, sink out)
 {
     AUTO_BUF buf text = {0};
     const char *separator = "";
@@ -21,8 +21,11 @@ static err *write_file_list(const source *files, sink out)
         buf_puts(&text, separator);
         separator = ",";
         json_print(quoted, 0, &text);
-        buf_puts(&text, ":{\"IsIncremented\":false,\"IsSkipped\":false,\"MTime\":\"" CONSTANT_TIME
-                        "\",\"UpdatesCount\":0}");
+        entry_kind kind = changes ? changes->files[entry - files->entries.items].kind : ENTRY_WHOLE;
+        buf_printf(&text,
+                   ":{\"IsIncremented\":%s,\"IsSkipped\":%s,\"MTime\":\"" CONSTANT_TIME
+                   "\",\"UpdatesCount\":0}",
+                   kind == ENTRY_INCREMENT ? "true" : "false", kind == ENTRY_UNCHANGED ? "true" : "false");
         if (text.length >= 256 * KIB) {
             TRY(sink_write(out, text.data, text.length));
             buf_truncate(&text, 0);
@@ -39,13 +42,8 @@ static upload *start_object(archive *a, task_group *group, const char *backup, c
 }
 
 err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,
-                  const source *files)
+                  const source *files, const change_list *changes)
 {
-    VEC_EACH (part, &index->parts) {
-        backup->size += part->file_bytes;
-        backup->stored_size += part->stored_size;
-    }
-    backup->held_size = backup->size;
     AUTO_BUF buf root = {0};
     AUTO_FREE char *root_key = index_key(backup->name, NULL);
     backup_index_encode(index, &root);
@@ -57,7 +55,7 @@ err *manifest_put(archive *a, task_group *group, backup_info *backup, const back
     upload *u = start_object(a, group, backup->name, "metadata.json");
     TRY(upload_end(u, sink_write(upload_sink(u), metadata.data, metadata.length)));
     u = start_object(a, group, backup->name, "files_metadata.json");
-    return upload_end(u, write_file_list(files, upload_sink(u)));
+    return upload_end(u, write_file_list(files, changes, upload_sink(u)));
 }
 
 static int compare_with_key(const void *key, const void *object)

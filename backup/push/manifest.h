@@ -2,11 +2,12 @@
 #pragma once
 
 #include "backup/format/sentinel.h"
-#include "backup/source/source.h"
+#include "backup/push/changes.h"
 
-/* Starts storing the index's root and WAL-G's two metadata files as tasks of `group`, and seals `backup`. */
+/* Starts storing the index's root and WAL-G's two metadata files as tasks of `group`, and seals `backup`.
+ * `changes` is NULL for a full backup. */
 MUST_USE err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,
-                           const source *files);
+                           const source *files, const change_list *changes);
 /* ERR_CORRUPT unless the folder holds just what this backup wrote. WAL-G unpacks all it finds. */
 MUST_USE err *manifest_check_parts(archive *a, const char *backup, const backup_index *index);
 /* Removes every object in the folder. Only for the holder of a name that has no sentinel. */

@@ -7,13 +7,15 @@
 #include "backup/format/tar.h"
 #include "base/hash.h"
 #include "base/machine.h"
+#include "base/wire.h"
 #include "storage/codec.h"
 #include "storage/upload.h"
 
 #define SLICE_SIZE MIB
 /* A full slice of one file, its header with the longest name, and the stream's end. */
 #define SLICE_CAPACITY (SLICE_SIZE + PATH_MAX + 8 * TAR_BLOCK)
-#define COMPRESSOR_SIZE (3 * MIB / 2)
+/* Raw and compressed, and a share of a compressor. */
+#define SLICE_MEMORY (2 * SLICE_CAPACITY + 3 * MIB / 4)
 
 /* A part ends with the file that takes it past either limit. Together they bound its index. */
 #define PART_BYTES GIB
@@ -35,6 +37,7 @@ typedef struct {
     source_file *file;
     uint64_t file_offset;
     size_t at, length; /* in the slice */
+    bool closes_file;
 } piece;
 
 typedef struct {
@@ -58,6 +61,7 @@ typedef struct {
 typedef struct {
     const packer_job *job;
     const char *part_name;
+    pool *workers;
     size_t pieces_per_slice;
     slice *ring;
     size_t window, oldest, in_flight;
@@ -111,10 +115,12 @@ static err *close_part(const packer_job *job, part *done)
     done->upload = NULL;
 
     AUTO_BUF buf encoded = {0};
-    AUTO_FREE char *key = index_key(job->backup, done->summary.name);
+    AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
     part_index_encode(&done->index, &encoded);
     part_index_free(&done->index);
     TRY(index_object_put(job->archive, job->group, key, &encoded, &done->summary.seal));
+    job->backup->size += done->summary.file_bytes;
+    job->backup->stored_size += done->summary.stored_size;
     VEC_PUSH(&job->index->parts, done->summary);
     done->summary = (index_part){0};
     return NULL;
@@ -125,7 +131,7 @@ static err *send_slice(packer *p, slice *s)
     const packer_job *job = p->job;
     TRY(cancel_check());
     if (s->opens_part) {
-        AUTO_FREE char *key = part_key(job->backup, s->part->summary.name);
+        AUTO_FREE char *key = part_key(job->backup->name, s->part->summary.name);
         s->part->upload =
             upload_new(job->archive->engine, job->archive->store, job->group, key, s->part->size_bound);
     }
@@ -140,7 +146,8 @@ static err *send_slice(packer *p, slice *s)
     VEC_EACH (done, &s->pieces) {
         if (job->progress)
             progress_add(job->progress, done->length);
-        if (done->file_offset + done->length == done->file->size)
+        job->backup->held_size += done->length;
+        if (done->closes_file)
             source_close(p->open_files.items[p->closed_files++]);
     }
     return s->closes_part ? close_part(job, s->part) : NULL;
@@ -162,7 +169,7 @@ static void submit_slice(packer *p)
 {
     if (!p->filling)
         return;
-    pool_submit(p->job->archive->engine->cpu, p->job->group, slice_task, p->filling);
+    pool_submit(p->workers, p->job->group, slice_task, p->filling);
     p->filling = NULL;
     p->in_flight++;
 }
@@ -170,7 +177,7 @@ static void submit_slice(packer *p)
 /* Makes sure that the slice being filled can take `length` more bytes of one file. */
 static err *make_room(packer *p, size_t length)
 {
-    if (p->filling &&
+    if (p->filling && p->filling->length > 0 &&
         (p->filling->length + length > SLICE_SIZE || p->filling->pieces.count == p->pieces_per_slice))
         submit_slice(p);
     if (p->filling)
@@ -216,64 +223,132 @@ static void choose_part(packer *p, const char *path, uint64_t size)
         return;
     p->part = NEW(part);
     VEC_PUSH(&p->parts, p->part);
-    p->part->summary.name = p->part_name ? str_copy(p->part_name) : str_format("part_%03zu", p->parts.count);
+    p->part->summary.name =
+        p->part_name ? str_copy(p->part_name) : str_format(DATA_PART_PREFIX "%03zu", p->parts.count);
     p->part->summary.first_path = str_copy(path);
     p->part->size_bound = PART_BYTES + MAX(PART_BYTES, size);
 }
 
-static err *add_header(packer *p, const source_entry *entry, uint64_t size)
+static index_entry *list_entry(packer *p, const source_entry *entry, entry_kind kind, uint64_t size)
+{
+    VEC_PUSH(&p->part->index.entries,
+             (index_entry){str_copy(entry->path), kind, entry->mode, size, p->part->stream_size});
+    p->part->summary.file_bytes += size;
+    return VEC_LAST(&p->part->index.entries);
+}
+
+/* Leaves room for the entry's first slice of bytes. */
+static err *add_header(packer *p, const source_entry *entry, uint64_t length)
 {
     /* WAL-G knows its two label files only without a slash, and all else only with one. */
     AUTO_FREE char *name = str_format("%s%s", text_equal(p->part_name, LABEL_PART) ? "" : "/", entry->path);
     AUTO_BUF buf header = {0};
     if (strlen(name) >= PATH_MAX)
         return err_new(ERR_INVALID, "the path \"%s\" is too long", entry->path);
-    tar_append_header(&header, &(tar_entry){name, entry->is_directory, entry->mode, size, entry->modified});
-    choose_part(p, entry->path, size);
-    TRY(make_room(p, header.length + MIN(size, SLICE_SIZE)));
+    tar_append_header(&header, &(tar_entry){name, entry->is_directory, entry->mode, length, entry->modified});
+    choose_part(p, entry->path, length);
+    TRY(make_room(p, header.length + MIN(length, SLICE_SIZE)));
     memcpy(extend_slice(p, header.length), header.data, header.length);
-    VEC_PUSH(&p->part->index.entries,
-             (index_entry){.path = str_copy(entry->path),
-                           .kind = entry->is_directory ? ENTRY_DIRECTORY : ENTRY_WHOLE,
-                           .mode = entry->mode,
-                           .size = size,
-                           .offset = p->part->stream_size});
-    p->part->summary.file_bytes += size;
     return NULL;
 }
 
-static err *add_content(packer *p, source_file *file)
+static void add_piece(packer *p, source_file *file, uint64_t offset, size_t length, bool last)
 {
-    uint64_t size = file->size;
+    VEC_PUSH(&p->filling->pieces, (piece){file, offset, p->filling->length, length, last});
+    extend_slice(p, length);
+}
+
+static void add_padding(packer *p, uint64_t length)
+{
+    size_t padding = round_up(length, TAR_BLOCK) - length;
+    memset(extend_slice(p, padding), 0, padding);
+}
+
+static err *add_whole(packer *p, const source_entry *entry, source_file *file)
+{
+    uint64_t size = file ? file->size : 0;
+    TRY(add_header(p, entry, size));
+    list_entry(p, entry, entry->is_directory ? ENTRY_DIRECTORY : ENTRY_WHOLE, size);
     for (uint64_t offset = 0; offset < size; offset += SLICE_SIZE) {
         size_t length = MIN(size - offset, SLICE_SIZE);
         if (offset > 0)
             TRY(make_room(p, length));
-        VEC_PUSH(&p->filling->pieces, (piece){file, offset, p->filling->length, length});
-        extend_slice(p, length);
+        add_piece(p, file, offset, length, offset + length == size);
     }
-    size_t padding = round_up(size, TAR_BLOCK) - size;
-    memset(extend_slice(p, padding), 0, padding);
+    add_padding(p, size);
+    return NULL;
+}
+
+static err *add_bytes(packer *p, const buf *bytes)
+{
+    for (size_t at = 0; at < bytes->length; at += SLICE_SIZE) {
+        size_t length = MIN(bytes->length - at, SLICE_SIZE);
+        TRY(make_room(p, length));
+        memcpy(extend_slice(p, length), bytes->data + at, length);
+    }
+    return NULL;
+}
+
+static err *add_pages(packer *p, source_file *file, const uint32_t *blocks, size_t count)
+{
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        TRY(make_room(p, HASHED_PAGE));
+        size_t room = (SLICE_SIZE - p->filling->length) / HASHED_PAGE;
+        for (end = first + 1; end < count && end - first < room && blocks[end] == blocks[end - 1] + 1;)
+            end++;
+        add_piece(p, file, (uint64_t)blocks[first] * HASHED_PAGE, (end - first) * HASHED_PAGE, end == count);
+    }
+    return NULL;
+}
+
+/* WAL-G's "wi1": the file's size, the blocks' numbers, and their pages. */
+static err *add_increment(packer *p, const source_entry *entry, source_file *file, const file_change *change)
+{
+    AUTO_BUF buf opening = {0};
+    buf_puts(&opening, "wi1\x55");
+    wire_put(&opening, change->size, 8);
+    wire_put(&opening, change->page_count, 4);
+    size_t blocks_at = opening.length;
+    for (size_t page = 0; page < change->size / HASHED_PAGE; page++)
+        if (change_has_page(change, page))
+            wire_put(&opening, page, 4);
+    uint64_t length = opening.length + (uint64_t)change->page_count * HASHED_PAGE;
+    TRY(add_header(p, entry, length));
+    TRY(add_bytes(p, &opening));
+    index_entry *listed = list_entry(p, entry, ENTRY_INCREMENT, change->size);
+    listed->block_count = change->page_count;
+    listed->blocks = memcpy(mem_zeroed(change->page_count + 1, sizeof(uint32_t)), opening.data + blocks_at,
+                            opening.length - blocks_at);
+    TRY(add_pages(p, file, listed->blocks, listed->block_count));
+    add_padding(p, length);
     return NULL;
 }
 
 /* A file is opened just before it is cut, so its size and all its slices are those of one incarnation. */
-static err *add_entry(packer *p, const source *files, source_entry *entry)
+static err *add_entry(packer *p, const source *files, source_entry *entry, const file_change *change)
 {
+    if (entry->vanished)
+        return NULL;
     if (entry->is_directory)
-        return add_header(p, entry, 0);
+        return add_whole(p, entry, NULL);
+    if (change->kind == ENTRY_UNCHANGED) {
+        choose_part(p, entry->path, 0);
+        list_entry(p, entry, ENTRY_UNCHANGED, change->size);
+        return make_room(p, 0);
+    }
+    bool is_increment = change->kind == ENTRY_INCREMENT;
     source_file *file = NULL;
     err *e = source_open(files, entry, &file);
     entry->vanished = err_is(e, ERR_NOT_FOUND);
     if (e)
         return err_ignore(ERR_NOT_FOUND, e);
-    if (file->size == 0) {
+    if ((is_increment ? change->page_count : file->size) > 0) {
+        VEC_PUSH(&p->open_files, file);
+    } else {
         source_close(file);
-        return add_header(p, entry, 0);
+        file = NULL;
     }
-    VEC_PUSH(&p->open_files, file);
-    TRY(add_header(p, entry, file->size));
-    return add_content(p, file);
+    return is_increment ? add_increment(p, entry, file, change) : add_whole(p, entry, file);
 }
 
 static void packer_free(packer *p)
@@ -298,21 +373,30 @@ static void packer_free(packer *p)
     VEC_FREE(&p->parts);
 }
 
-err *pack_source(const packer_job *job, source *files, const char *part_name)
+err *pack_source(const packer_job *job, source *files, const change_list *changes, const char *part_name)
 {
+    static const file_change whole = {ENTRY_WHOLE};
     engine *e = job->archive->engine;
-    packer p = {.job = job, .part_name = part_name, .window = part_name ? 1 : 2 * (size_t)e->size.jobs};
-    size_t reserved = p.window * (2 * SLICE_CAPACITY + COMPRESSOR_SIZE / 2);
+    packer p = {.job = job, .part_name = part_name, .window = 2 * (size_t)e->size.jobs};
+    /* Slices that wait for a distant source get threads of their own, and leave room for uploads. */
+    if (files->readers > 0)
+        p.window = MAX(p.window, MIN(files->readers + e->size.jobs, e->size.memory / 3 / SLICE_MEMORY));
+    p.window = MIN(p.window, files->size / SLICE_SIZE + 1);
+    size_t reserved = p.window * SLICE_MEMORY;
     TRY(budget_take(e->memory, reserved));
+    p.workers = files->readers > 0 ? pool_new((unsigned)p.window, 0) : e->cpu;
     p.ring = mem_zeroed(p.window, sizeof(slice));
     p.pieces_per_slice = CLAMP(machine_raise_file_limit() / 4 / p.window, 1, 256);
 
     for (size_t i = 0; i < files->entries.count && !cancel_requested(); i++)
-        group_fail(job->group, add_entry(&p, files, &files->entries.items[i]));
+        group_fail(job->group,
+                   add_entry(&p, files, &files->entries.items[i], changes ? &changes->files[i] : &whole));
     if (!cancel_requested())
         end_part(&p);
     while (p.in_flight > 0)
         retire_oldest(&p);
+    if (p.workers != e->cpu)
+        pool_free(p.workers);
     packer_free(&p);
     budget_return(e->memory, reserved);
     return cancel_check();

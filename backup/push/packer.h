@@ -5,20 +5,21 @@
  */
 #pragma once
 
-#include "backup/source/page_check.h"
+#include "backup/push/changes.h"
 #include "base/progress.h"
 
 typedef struct {
     archive *archive;
-    task_group *group; /* that the caller works for; the objects exist once it has been waited for */
-    const char *backup;
+    task_group *group;   /* that the caller works for; the objects exist once it has been waited for */
+    backup_info *backup; /* gives the name, and gains the sizes */
     backup_index *index; /* gives the seed, and gains the parts */
     page_checker *checker;
     progress *progress; /* may be NULL */
 } packer_job;
 
 /*
- * Packs all entries and returns once they have been read. With `part_name` they form that one part, and
- * otherwise as many numbered parts as it takes.
+ * Packs all entries, whole or else as `changes` says, and returns once they have been read. With `part_name`
+ * they form that one part, and otherwise as many numbered parts as it takes.
  */
-MUST_USE err *pack_source(const packer_job *job, source *files, const char *part_name);
+MUST_USE err *pack_source(const packer_job *job, source *files, const change_list *changes,
+                          const char *part_name);

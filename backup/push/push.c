@@ -1,8 +1,8 @@
 #include "backup/push/push.h"
 
-#include "backup/catalog/catalog.h"
-#include "backup/catalog/lease.h"
+#include "backup/catalog/permanence.h"
 #include "backup/format/layout.h"
+#include "backup/push/draft.h"
 #include "backup/push/manifest.h"
 #include "backup/push/names.h"
 #include "backup/push/packer.h"
@@ -22,7 +22,6 @@
 
 #define WATCH_SECONDS 1.0
 #define NEW_START_POLL_SECONDS 2.0
-#define CLEAN_UP_SECONDS 10
 
 typedef struct {
     archive *archive;
@@ -32,14 +31,16 @@ typedef struct {
     session *server;
     control cluster;
     backup_mode mode;
-    lease *lease;
-    bool may_be_complete; /* its folder must then stay, whatever happens */
+    draft draft;
     source files;
-    backup_index index;
     page_checker *checker;
 
-    task_group group;
-    timer watch, renewal;
+    /* For an incremental. */
+    catalog earlier;
+    history history; /* the server's, at the start */
+    chain parent;
+    method_choice method;
+    change_list changes;
 } backup_run;
 
 static err *require_archiving(backup_run *run)
@@ -74,35 +75,64 @@ static err *prepare(backup_run *run)
     return archive_claim(run->archive, (cluster_identity){run->cluster.system_id, run->cluster.segment_size});
 }
 
-/* Leaves `*existing` without a name if no complete backup has the one that this start point gives. */
+/* A timeline whose history file is gone counts as having no ancestors. */
+static err *read_history(backup_run *run, timeline_id id, history *out)
+{
+    AUTO_FREE char *path = str_format("%s/pg_wal/%s", run->files.root, history_name(id).text);
+    AUTO_BUF buf text = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &text)));
+    history_free(out);
+    return history_parse(id, &text, out);
+}
+
+static err *choose_parent(backup_run *run)
+{
+    backup_info *backup = run->backup;
+    chain_free(&run->parent);
+    TRY(read_history(run, backup->timeline, &run->history));
+    TRY(parent_choose(&run->earlier, &run->request->parent,
+                      &(parent_needs){&run->cluster, &run->history, backup->start}, &run->parent,
+                      &run->result->reason));
+    const backup_info *parent = run->parent.count ? run->parent.items[0].backup : NULL;
+    str_replace(&backup->parent, parent ? str_copy(parent->name) : NULL);
+    str_replace(&backup->full, parent ? str_copy(VEC_LAST(&run->parent)->backup->name) : NULL);
+    backup->parent_start = parent ? parent->start : 0;
+    backup->depth = (unsigned)run->parent.count;
+    return NULL;
+}
+
+static err *start_or_list(void *context, size_t half, void *unused)
+{
+    (void)unused;
+    backup_run *run = context;
+    if (half == 0)
+        return backup_mode_start(run->server, run->files.root, !run->request->spread_checkpoint, &run->mode);
+    catalog_free(&run->earlier);
+    return catalog_load(run->archive, &run->earlier);
+}
+
+/* Leaves `*existing` without a name unless a complete backup has this start point. */
 static err *start_under_lease(backup_run *run, backup_info *existing)
 {
     backup_info *backup = run->backup;
-    TRY(backup_mode_start(run->server, run->files.root, !run->request->spread_checkpoint, &run->mode));
+    bool incremental = run->request->method != BACKUP_FULL;
+    TRY(run_for_each(2, NULL, incremental ? 2 : 1, start_or_list, run));
     backup->start = run->mode.start;
     backup->timeline = run->mode.timeline;
     backup->start_time = run->mode.start_time;
+    if (incremental)
+        TRY(choose_parent(run));
     str_replace(&backup->name,
-                str_format(BACKUP_NAME_PREFIX "%s",
-                           segment_name(backup->timeline, backup->start, run->cluster.segment_size).text));
-    run->may_be_complete = true;
-    TRY(lease_acquire(run->archive, backup->name, NULL, &run->lease));
-    err *e = catalog_get(run->archive, backup->name, existing);
-    if (!err_is(e, ERR_NOT_FOUND))
-        return e;
-    err_free(e);
-    backup_info_free(existing);
-    run->may_be_complete = false;
-    return manifest_clear_folder(run->archive, backup->name);
+                backup_name(segment_name(backup->timeline, backup->start, run->cluster.segment_size),
+                            backup->parent));
+    return draft_claim(&run->draft, existing);
 }
 
 /* A standby starts its backups at the last checkpoint it has replayed, and cannot cause a new one. */
 static err *give_way_to(backup_run *run, backup_info *existing)
 {
     TRY(backup_mode_stop(run->server, &run->mode));
-    TRY(lease_release(run->lease));
-    lease_free(run->lease);
-    run->lease = NULL;
+    TRY(draft_yield(&run->draft));
     uint32_t size = run->cluster.segment_size;
     AUTO_FREE char *replayed = NULL;
     lsn position = LSN_NEVER;
@@ -162,16 +192,19 @@ static err *describe_cluster(backup_run *run)
     backup->host = process_host_name();
     backup->data_directory = str_copy(run->files.root);
     backup->permanent = run->request->permanent;
-    run->index.seed = random64();
-    run->index.tablespace_folder =
+    run->draft.index.seed = backup->parent ? run->parent.items[0].index.seed : random64();
+    run->draft.index.parent = backup->parent ? run->parent.items[0].backup->index : (index_seal){0};
+    run->draft.index.has_checksums = run->cluster.has_checksums;
+    run->draft.index.tablespace_folder =
         str_format("PG_%d_%u", backup->server_version / 10000, run->cluster.catalog_version);
-    TRY(list_items(run->server, "SELECT oid, datname FROM pg_database ORDER BY 1", &run->index.databases));
+    TRY(list_items(run->server, "SELECT oid, datname FROM pg_database ORDER BY 1",
+                   &run->draft.index.databases));
     AUTO_ROWS PGresult *slots = NULL;
     TRY(session_query(run->server,
                       "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary ORDER BY 1", NULL,
                       &slots));
     for (int i = 0; i < PQntuples(slots); i++)
-        strings_add(&run->index.replication_slots, str_copy(PQgetvalue(slots, i, 0)));
+        strings_add(&run->draft.index.replication_slots, str_copy(PQgetvalue(slots, i, 0)));
     return NULL;
 }
 
@@ -181,30 +214,48 @@ static err *watch_server(void *argument)
     return backup_mode_check(run->server, &run->mode);
 }
 
-static err *renew_lease(void *argument)
-{
-    return lease_renew(((backup_run *)argument)->lease);
-}
-
 static err *store_names(void *argument)
 {
     const backup_run *run = argument;
-    return names_store(run->archive, run->backup->name, run->server, &run->index.databases);
+    return names_store(run->archive, run->backup->name, run->server, &run->draft.index.databases);
+}
+
+static const change_list *changes_of(const backup_run *run)
+{
+    return run->backup->parent ? &run->changes : NULL;
+}
+
+static err *find_changes(backup_run *run)
+{
+    TRY(method_read_wal(&run->method));
+    run->result->method = run->method.map ? BACKUP_WAL : BACKUP_SCAN;
+    str_replace(&run->result->reason, str_copy(run->method.reason));
+    log_info("building on %s by %s: %s", run->backup->parent, run->method.map ? "wal" : "scan",
+             run->method.reason);
+    return changes_find(
+        &(change_search){&run->parent, run->method.map, run->checker, run->cluster.pages_per_file},
+        &run->files, &run->changes);
 }
 
 static err *pack_data(backup_run *run, packer_job *job)
 {
-    TRY(local_scan(&run->files, run->index.tablespace_folder));
-    run->index.tablespaces = run->files.tablespaces;
+    TRY(local_scan(&run->files, run->draft.index.tablespace_folder));
+    run->draft.index.tablespaces = run->files.tablespaces;
     run->files.tablespaces = (index_items){0};
+    if (!run->backup->parent && run->result->reason)
+        log_info("taking a full backup: %s", run->result->reason);
     log_info("backing up %s in %zu files as %s", format_size(run->files.size).text, run->files.entries.count,
              run->backup->name);
-    job->progress = progress_start("backing up", run->files.size);
-    err *e = pack_source(job, &run->files, NULL);
+    if (run->backup->parent)
+        TRY(find_changes(run));
+    job->progress =
+        progress_start("backing up", run->backup->parent ? run->changes.bytes_to_send : run->files.size);
+    err *e = pack_source(job, &run->files, changes_of(run), NULL);
     progress_end(job->progress);
     job->progress = NULL;
     VEC_EACH (entry, &run->files.entries)
         run->result->file_count += !entry->vanished && !entry->is_directory;
+    run->result->bytes_read = run->changes.bytes_read + run->backup->held_size;
     return e;
 }
 
@@ -225,9 +276,9 @@ static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
     source_add_virtual(&labels, "backup_label", &run->mode.label);
     source_add_virtual(&labels, "tablespace_map", &run->mode.tablespace_map);
     source_add_virtual(&control_file, CONTROL_PATH, &control_bytes);
-    err *e = pack_source(job, &labels, LABEL_PART);
+    err *e = pack_source(job, &labels, NULL, LABEL_PART);
     if (!e)
-        e = pack_source(job, &control_file, CONTROL_PART);
+        e = pack_source(job, &control_file, NULL, CONTROL_PART);
     source_free(&labels);
     source_free(&control_file);
     return e;
@@ -237,10 +288,7 @@ static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
 static err *secure_history(backup_run *run, history *h)
 {
     AUTO_FREE char *folder = path_join(run->files.root, "pg_wal");
-    AUTO_FREE char *own = path_join(folder, history_name(run->backup->finish_timeline).text);
-    AUTO_BUF buf text = {0};
-    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(own, &text)));
-    TRY(history_parse(run->backup->finish_timeline, &text, h));
+    TRY(read_history(run, run->backup->finish_timeline, h));
     VEC_EACH (span, h) {
         AUTO_FREE char *path = path_join(folder, history_name(span->timeline).text);
         if (file_exists(path))
@@ -249,20 +297,34 @@ static err *secure_history(backup_run *run, history *h)
     return NULL;
 }
 
-static err *store_everything(backup_run *run)
+static err *ask_for_summaries(backup_run *run)
 {
+    run->method = (method_choice){run->request->method,
+                                  &run->cluster,
+                                  run->parent.items[0].backup,
+                                  run->backup->start,
+                                  {run->archive, &run->files, &run->history, run->cluster.segment_size}};
+    return method_ask_server(&run->method, run->server);
+}
+
+static err *store_everything(void *argument)
+{
+    backup_run *run = argument;
     backup_info *backup = run->backup;
+    task_group *group = &run->draft.group;
     TRY(describe_cluster(run));
-    /* A backup downloads nothing, so those threads are free. */
-    pool_submit(run->archive->engine->downloads, &run->group, store_names, run);
+    pool_submit(run->archive->engine->downloads, group, store_names, run);
+    if (backup->parent)
+        TRY(ask_for_summaries(run));
     run->checker = page_checker_new(&run->cluster, backup->start);
-    packer_job job = {run->archive, &run->group, backup->name, &run->index, run->checker, NULL};
-    timer_start(&run->watch, &run->group, WATCH_SECONDS, watch_server, run);
+    packer_job job = {run->archive, group, backup, &run->draft.index, run->checker, NULL};
+    timer watch;
+    timer_start(&watch, group, WATCH_SECONDS, watch_server, run);
     err *e = pack_data(run, &job);
-    timer_stop(&run->watch);
+    timer_stop(&watch);
     TRY(e);
     TRY(stop_and_pack_last_files(run, &job));
-    TRY(manifest_put(run->archive, &run->group, backup, &run->index, &run->files));
+    TRY(manifest_put(run->archive, group, backup, &run->draft.index, &run->files, changes_of(run)));
 
     AUTO_HISTORY history h = {0};
     TRY(secure_history(run, &h));
@@ -271,68 +333,41 @@ static err *store_everything(backup_run *run)
                         backup->start, backup->finish);
 }
 
-static err *check_before_sentinel(void *context, size_t check, void *unused)
-{
-    (void)unused;
-    backup_run *run = context;
-    return check == 0 ? lease_check(run->lease)
-                      : manifest_check_parts(run->archive, run->backup->name, &run->index);
-}
-
-static err *complete(backup_run *run)
-{
-    TRY(run_for_each(2, NULL, 2, check_before_sentinel, run));
-    AUTO_FREE char *key = sentinel_key(run->backup->name);
-    AUTO_BUF buf sentinel = {0};
-    sentinel_encode(run->backup, &run->index.tablespaces, &sentinel);
-    double checked_at = clock_elapsed();
-    run->may_be_complete = true;
-    TRY(store_create_bytes(run->archive->store, key, sentinel.data, sentinel.length));
-    /* After a long pause, another job may have cleared the folder before the sentinel arrived. */
-    err *e = clock_elapsed() - checked_at > LEASE_RENEWAL_SECONDS ? lease_check(run->lease) : NULL;
-    return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(run->archive->store, key)) : e;
-}
-
 static err *take_backup(backup_run *run)
 {
     TRY(prepare(run));
     TRY(claim_name(run));
     if (run->result->unchanged)
         return NULL;
-    group_begin(&run->group);
-    timer_start(&run->renewal, &run->group, LEASE_RENEWAL_SECONDS, renew_lease, run);
-    err *e = store_everything(run);
-    if (!e)
-        e = group_wait(&run->group);
-    group_fail(&run->group, e);
-    timer_stop(&run->renewal);
-    TRY(group_end(&run->group, NULL));
-    return complete(run);
-}
-
-static err *clean_up(void *argument)
-{
-    backup_run *run = argument;
-    if (!run->may_be_complete) {
-        TRY(lease_check(run->lease));
-        TRY(manifest_clear_folder(run->archive, run->backup->name));
-    }
-    return lease_release(run->lease);
+    TRY(draft_write(&run->draft, store_everything, run));
+    /* WAL-G's `delete` goes by each backup's own mark. */
+    for (size_t i = 0; i < run->parent.count && run->request->permanent; i++)
+        TRY(backup_set_permanent(run->archive, run->parent.items[i].backup->name, true));
+    return NULL;
 }
 
 err *backup_push(archive *a, const backup_request *request, backup_result *out)
 {
     *out = (backup_result){0};
     backup_run run = {.archive = a, .request = request, .result = out, .backup = &out->backup};
+    run.draft = (draft){a, run.backup, &run.parent};
     err *e = take_backup(&run);
     /* Disconnecting ends a backup that is still running on the server. */
     session_close(run.server);
-    if (run.lease)
-        log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, clean_up, &run), "clean up"));
-    lease_free(run.lease);
+    draft_end(&run.draft);
     backup_mode_free(&run.mode);
     page_checker_free(run.checker);
-    backup_index_free(&run.index);
     source_free(&run.files);
+    changes_free(&run.changes);
+    method_free(&run.method);
+    chain_free(&run.parent);
+    history_free(&run.history);
+    catalog_free(&run.earlier);
     return err_wrap(e, "back up \"%s\"", request->data_directory);
+}
+
+void backup_result_free(backup_result *result)
+{
+    backup_info_free(&result->backup);
+    free(result->reason);
 }

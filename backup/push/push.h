@@ -1,8 +1,8 @@
-/* Taking a full backup of a running server on this host. */
+/* Taking a backup of a running server on this host. */
 #pragma once
 
-#include "backup/format/sentinel.h"
-#include "postgres/session.h"
+#include "backup/push/method.h"
+#include "backup/push/parent.h"
 
 typedef struct {
     const char *data_directory;
@@ -11,16 +11,22 @@ typedef struct {
     double wal_timeout; /* seconds */
     bool permanent;
     bool spread_checkpoint;
+    backup_method method;
+    parent_policy parent;
 } backup_request;
 
 typedef struct {
     backup_info backup;
     bool unchanged; /* `backup` was there already, and no WAL segment has been finished since */
     size_t file_count;
+    uint64_t bytes_read;  /* of the cluster's files */
+    backup_method method; /* the one taken, never BACKUP_AUTO */
+    char *reason;         /* for taking it; NULL if a full backup was asked for */
 } backup_result;
 
 /*
  * Success means that the backup, and the WAL that makes it consistent, are durably in the archive. Damaged
- * pages are stored as they are and counted in the result. Free `out->backup` after a failure too.
+ * pages are stored as they are and counted in the result. Free `out` after a failure too.
  */
 MUST_USE err *backup_push(archive *a, const backup_request *request, backup_result *out);
+void backup_result_free(backup_result *result);

@@ -77,19 +77,39 @@ static err *look_again(page_checker *c, const source_file *file, uint64_t offset
     return NULL;
 }
 
-err *page_checker_check(page_checker *c, const source_file *file, uint64_t offset, uint8_t *bytes,
-                        size_t length)
+/* False if the file has no checksums to verify. */
+static bool find_block(const page_checker *c, const source_file *file, uint64_t offset, uint32_t *block)
 {
     relation_file relation;
     if (!c || !relation_file_parse(file->entry->path, &relation))
+        return false;
+    *block = relation.file_number * c->pages_per_file + (uint32_t)(offset / PG_PAGE_SIZE);
+    return true;
+}
+
+err *page_checker_check(page_checker *c, const source_file *file, uint64_t offset, uint8_t *bytes,
+                        size_t length)
+{
+    uint32_t block = 0;
+    if (!find_block(c, file, offset, &block))
         return NULL;
     /* A page that the file holds only part of is being appended. */
-    for (size_t at = 0; at + PG_PAGE_SIZE <= length; at += PG_PAGE_SIZE) {
-        uint32_t block = relation.file_number * c->pages_per_file + (uint32_t)((offset + at) / PG_PAGE_SIZE);
+    for (size_t at = 0; at + PG_PAGE_SIZE <= length; at += PG_PAGE_SIZE, block++)
         if (!page_is_sound(bytes + at, block))
             TRY(look_again(c, file, offset + at, bytes + at, block));
-    }
     return NULL;
+}
+
+bool page_checker_passes(const page_checker *c, const source_file *file, uint64_t offset,
+                         const uint8_t *bytes, size_t length)
+{
+    uint32_t block = 0;
+    if (!find_block(c, file, offset, &block))
+        return true;
+    for (size_t at = 0; at + PG_PAGE_SIZE <= length; at += PG_PAGE_SIZE, block++)
+        if (!page_is_sound(bytes + at, block))
+            return false;
+    return true;
 }
 
 uint64_t page_checker_report(page_checker *c, lsn backup_finish)

@@ -12,6 +12,9 @@ page_checker *page_checker_new(const control *cluster, lsn backup_start);
  */
 MUST_USE err *page_checker_check(page_checker *c, const source_file *file, uint64_t offset, uint8_t *bytes,
                                  size_t length);
+/* Whether all these pages are sound at first sight. */
+bool page_checker_passes(const page_checker *c, const source_file *file, uint64_t offset,
+                         const uint8_t *bytes, size_t length);
 /* Logs the damaged pages and counts them. It takes the backup's end to tell which ones WAL will rewrite. */
 uint64_t page_checker_report(page_checker *c, lsn backup_finish);
 void page_checker_free(page_checker *c);

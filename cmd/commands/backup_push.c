@@ -8,42 +8,74 @@
 
 typedef struct {
     backup_request request;
-    const char *checkpoint;
-    bool implied;
+    const char *checkpoint, *incremental;
+    bool full, implied;
 } arguments;
 
 static const option options[] = {
     {"DIR", 0, OPTION_PATH, offsetof(arguments, request.data_directory), .positional = true,
      .help = "the running server's data directory (default: PGDATA)"},
+    {"incremental", 0, OPTION_CHOICE, offsetof(arguments, incremental), .value = "auto|scan|wal",
+     .implied = "auto",
+     .help = "store only the pages that changed: found by comparing all, by following the WAL, or by the "
+             "cheaper"},
+    {"full", 'f', OPTION_SWITCH, offsetof(arguments, full),
+     .help = "take a full backup, whatever --delta-max-steps says"},
+    {"delta-from-name", 0, OPTION_TEXT, offsetof(arguments, request.parent.name), .value = "NAME",
+     .help = "take an incremental on this backup"},
     {"checkpoint", 0, OPTION_CHOICE, offsetof(arguments, checkpoint), .value = "fast|spread",
      .fallback = "fast", .help = "start at once, or spare the server a burst of writes"},
     {"permanent", 0, OPTION_SWITCH, offsetof(arguments, request.permanent),
-     .help = "mark the backup so that WAL-G's `delete` keeps it"},
-    {"full", 'f', OPTION_SWITCH, offsetof(arguments, implied),
-     .help = "accepted for WAL-G's sake; every backup is full"},
+     .help = "mark the backup and its chain, so that `expire` and `delete` keep them"},
     {"verify", 'v', OPTION_SWITCH, offsetof(arguments, implied),
-     .help = "likewise; page checksums are always verified"},
+     .help = "accepted for WAL-G's sake; page checksums are always verified"},
     {0},
 };
+
+static const char *const method_names[] = {
+    [BACKUP_FULL] = "full", [BACKUP_AUTO] = "auto", [BACKUP_SCAN] = "scan", [BACKUP_WAL] = "wal"};
 
 static void say_result(const invocation *call, const backup_result *result)
 {
     const backup_info *backup = &result->backup;
     double seconds = clock_elapsed() - call->started;
     if (call->json)
-        say_json(json_pack("{ss sb si so so so so so so sf}", "backup_name", backup->name, "unchanged",
-                           result->unchanged, "timeline", backup->timeline, "start_lsn",
+        say_json(json_pack("{ss sb so so so si so so so so so so so sf}", "backup_name", backup->name,
+                           "unchanged", result->unchanged, "parent", json_text(backup->parent), "method",
+                           json_text(result->unchanged ? NULL : method_names[result->method]), "reason",
+                           json_text(result->reason), "timeline", backup->timeline, "start_lsn",
                            json_lsn(backup->start), "finish_lsn", json_lsn(backup->finish), "files",
-                           json_u64(result->file_count), "size", json_u64(backup->size), "stored_size",
-                           json_u64(backup->stored_size), "damaged_pages", json_u64(backup->damaged_pages),
-                           "seconds", seconds),
+                           json_u64(result->file_count), "size", json_u64(backup->size), "read",
+                           json_u64(result->bytes_read), "stored_size", json_u64(backup->stored_size),
+                           "damaged_pages", json_u64(backup->damaged_pages), "seconds", seconds),
                  0);
     else if (result->unchanged)
         say("Nothing has changed since backup %s, so no new one was taken.", backup->name);
+    else if (backup->parent)
+        say("Backup %s is complete: %s of %s changed since %s, found by %s, stored as %s, in %s.",
+            backup->name, format_size(backup->held_size).text, format_size(backup->size).text, backup->parent,
+            method_names[result->method], format_size(backup->stored_size).text,
+            format_duration(seconds).text);
     else
         say("Backup %s is complete: %s in %zu files, stored as %s, in %s (%s/s).", backup->name,
             format_size(backup->size).text, result->file_count, format_size(backup->stored_size).text,
             format_duration(seconds).text, format_size((uint64_t)((double)backup->size / seconds)).text);
+}
+
+static err *choose_method(arguments *given, const settings_values *values)
+{
+    backup_request *request = &given->request;
+    bool asked = given->incremental || request->parent.name;
+    if (given->full && asked)
+        return err_new(ERR_INVALID, "--full contradicts %s",
+                       given->incremental ? "--incremental" : "--delta-from-name");
+    request->parent.max_steps = values->delta_max_steps;
+    request->parent.only_full = text_equal(values->delta_origin, "latest_full");
+    request->method = asked || (values->delta_max_steps > 0 && !given->full) ? BACKUP_AUTO : BACKUP_FULL;
+    for (backup_method method = BACKUP_AUTO; method <= BACKUP_WAL; method++)
+        if (text_equal(given->incremental, method_names[method]))
+            request->method = method;
+    return NULL;
 }
 
 static err *run(invocation *call)
@@ -59,6 +91,7 @@ static err *run(invocation *call)
     request->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");
+    TRY(choose_method(given, &call->settings.values));
 
     backup_result result;
     err *e = backup_push(call->archive, request, &result);
@@ -74,7 +107,7 @@ static err *run(invocation *call)
                      "the backup holds them as they are; keep older backups, which may have them intact"));
         call->exit_code = EXIT_DAMAGED_PAGES;
     }
-    backup_info_free(&result.backup);
+    backup_result_free(&result);
     return e;
 }
 
@@ -86,7 +119,7 @@ static const char *data_directory(const void *given)
 const command backup_push_command = {
     .name = "backup-push",
     .group = "Back up",
-    .summary = "take a full backup of a running server",
+    .summary = "take a full or incremental backup of a running server",
     .details = "Backs up a primary or a standby on this host, and returns once the backup and the WAL it "
                "needs are in "
                "the archive. Exits with 3 if the backup is complete but the cluster has pages that fail "
@@ -94,7 +127,7 @@ const command backup_push_command = {
     .example = "backup-push \"$PGDATA\"",
     .options = options,
     .arguments_size = sizeof(arguments),
-    .settings = SETTINGS_CONNECTION | SETTINGS_ENGINE | SETTINGS_WAITING,
+    .settings = SETTINGS_CONNECTION | SETTINGS_ENGINE | SETTINGS_WAITING | SETTINGS_INCREMENTAL,
     .has_json = true,
     .data_directory = data_directory,
     .run = run,

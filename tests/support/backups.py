@@ -63,9 +63,9 @@ def back_up(walc, cluster, *options, **how):
     return walc("backup-push", cluster.data, "--json", *options, on=cluster, **how).json["backup_name"]
 
 
-def back_up_standby(walc, standby, primary):
+def back_up_standby(walc, standby, primary, *options):
     """A standby cannot finish the segment that its backup ends in, so the primary is made to."""
-    job = walc.start("backup-push", standby.data, "--json", on=standby)
+    job = walc.start("backup-push", standby.data, "--json", *options, on=standby)
     sessions = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'wal-c' AND query LIKE '%spcmapfile%'"
     wait_until(lambda: not job.running or standby.sql(sessions + " AND state = 'idle'"), "the backup's stop")
     primary.archive_wal()

@@ -1,0 +1,128 @@
+#include "backup/chain/as_source.h"
+
+#include <string.h>
+
+#include "backup/chain/frame_cache.h"
+#include "backup/chain/walk.h"
+#include "backup/format/layout.h"
+
+struct chain_reader {
+    chain_walk *walk;
+    frame_cache *cache;
+};
+
+static err *open_file(source_file *file)
+{
+    chain_reader *reader = file->source->context;
+    const chain_file *found = NULL;
+    do
+        TRY(chain_walk_next(reader->walk, &found));
+    while (found && !text_equal(found->entry->path, file->entry->path));
+    if (!found)
+        return err_new(ERR_INVALID, "\"%s\" was asked for out of turn", file->entry->path);
+    size_t size = divide_up(file->size, HASHED_PAGE) * sizeof(page_origin);
+    chain_file *kept = file->handle = NEW(chain_file);
+    kept->origins = memcpy(mem_alloc(size + 1), found->origins, size);
+    VEC_EACH (layer, &found->layers)
+        VEC_PUSH(&kept->layers, (chain_layer){chain_part_hold(layer->part), layer->entry});
+    return NULL;
+}
+
+/* A missing object is damage, not a file that has vanished. */
+static err *open_or_blame(source_file *file)
+{
+    err *e = open_file(file);
+    return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_CORRUPT, e) : e;
+}
+
+/* Copies as many pages as follow each other in one frame, and says how many bytes that was. */
+static err *read_run(chain_reader *reader, const chain_file *file, size_t page, uint8_t *into, size_t *length)
+{
+    page_origin origin = file->origins[page];
+    const chain_layer *layer = &file->layers.items[origin.layer];
+    uint64_t position = layer->entry->offset + (uint64_t)origin.slot * HASHED_PAGE;
+    size_t number = index_find_frame(&layer->part->index, position), pages = 1;
+    const index_frame *frame = &layer->part->index.frames.items[number];
+    *length = MIN(*length, frame->offset + frame->size - position);
+    while (pages * HASHED_PAGE < *length && file->origins[page + pages].layer == origin.layer &&
+           file->origins[page + pages].slot == origin.slot + pages)
+        pages++;
+    *length = MIN(*length, pages * HASHED_PAGE);
+    err *e = frame_cache_read(reader->cache, layer->part, number, position - frame->offset, into, *length);
+    return chain_part_blame(layer->part, number,
+                            e ? e : chain_part_check(layer->part, layer->entry, origin.slot, into, *length));
+}
+
+/* The packer asks only for whole pages within the file. */
+static err *read_file(const source_file *file, uint64_t offset, void *into, size_t length)
+{
+    for (size_t done = 0, run = 0; done < length; done += run) {
+        run = length - done;
+        TRY(read_run(file->source->context, file->handle, (offset + done) / HASHED_PAGE,
+                     (uint8_t *)into + done, &run));
+    }
+    return NULL;
+}
+
+static void close_file(source_file *file)
+{
+    chain_file *kept = file->handle;
+    if (!kept)
+        return;
+    VEC_EACH (layer, &kept->layers)
+        chain_part_release(layer->part);
+    VEC_FREE(&kept->layers);
+    free(kept->origins);
+    free(kept);
+}
+
+static const source_driver chain_driver = {open_or_blame, read_file, close_file};
+
+static err *list_files(chain_source *s, const backup_info *backup, chain_walk *walk)
+{
+    for (;;) {
+        const chain_file *file = NULL;
+        TRY(chain_walk_next(walk, &file));
+        if (!file)
+            return NULL;
+        const char *part = part_holds_data(file->listed_in->name) ? NULL : file->listed_in->name;
+        if (s->sections.count == 0 || VEC_LAST(&s->sections)->part_name != part)
+            VEC_PUSH(&s->sections, (chain_section){part,
+                                                   {&chain_driver, s->reader,
+                                                    backup->home->engine->size.download_connections,
+                                                    str_copy(backup->name)}});
+        source_add(&VEC_LAST(&s->sections)->files,
+                   (source_entry){.path = str_copy(file->entry->path),
+                                  .size = file->entry->size,
+                                  .modified = backup->finish_time / MICROS_PER_SECOND,
+                                  .mode = file->entry->mode,
+                                  .is_directory = file->entry->kind == ENTRY_DIRECTORY});
+    }
+}
+
+err *chain_source_open(const chain *links, task_group *group, chain_source *out)
+{
+    const backup_info *backup = links->items[0].backup;
+    *out = (chain_source){.reader = NEW(chain_reader)};
+    out->reader->walk = chain_walk_new(links, group, NULL);
+    chain_walk *listing = chain_walk_new(links, group, NULL);
+    err *e = list_files(out, backup, listing);
+    chain_walk_free(listing);
+    TRY(e);
+    if (out->sections.count == 0)
+        return err_new(ERR_CORRUPT, "backup %s holds no file", backup->name);
+    /* A frame of an increment serves many slices, so each link should be able to keep two. */
+    return frame_cache_new(backup->home->engine,
+                           backup->home->engine->size.download_connections + 2 * links->count,
+                           &out->reader->cache);
+}
+
+void chain_source_close(chain_source *s)
+{
+    VEC_EACH (section, &s->sections)
+        source_free(&section->files);
+    VEC_FREE(&s->sections);
+    chain_walk_free(s->reader->walk);
+    frame_cache_free(s->reader->cache);
+    free(s->reader);
+}

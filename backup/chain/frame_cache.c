@@ -1,0 +1,97 @@
+#include "backup/chain/frame_cache.h"
+
+#include <string.h>
+
+#include "storage/codec.h"
+#include "storage/download.h"
+
+#define USUAL_FRAME_MEMORY (3 * MIB / 2)
+
+typedef struct {
+    const index_part *part; /* NULL while it is free */
+    size_t frame;
+    uint8_t *bytes; /* NULL while it is on its way */
+    size_t readers;
+    uint64_t used_at;
+} slot;
+
+struct frame_cache {
+    engine *engine;
+    size_t count;
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t changed;
+    slot *slots;
+    uint64_t clock;
+};
+
+err *frame_cache_new(engine *e, size_t frames, frame_cache **out)
+{
+    size_t count = MIN(frames, e->size.memory / 4 / USUAL_FRAME_MEMORY);
+    TRY(budget_take(e->memory, count * USUAL_FRAME_MEMORY));
+    *out = NEW(frame_cache);
+    **out = (frame_cache){e, count, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+                          mem_zeroed(count, sizeof(slot))};
+    return NULL;
+}
+
+/* The frame's slot if it is ready, else the least recently used one, emptied. NULL if that takes waiting. */
+static slot *try_slot(frame_cache *cache, const index_part *part, size_t frame)
+{
+    slot *oldest = NULL;
+    for (slot *s = cache->slots; s < cache->slots + cache->count; s++) {
+        if (s->part == part && s->frame == frame)
+            return s->bytes ? s : NULL;
+        if (s->readers == 0 && (!oldest || s->used_at < oldest->used_at))
+            oldest = s;
+    }
+    if (oldest) {
+        free(oldest->bytes);
+        *oldest = (slot){part, frame};
+    }
+    return oldest;
+}
+
+static err *download(const chain_part *part, size_t number, uint8_t **bytes)
+{
+    const index_frame *frame = &part->index.frames.items[number];
+    AUTO_FREE void *packed = mem_alloc(frame->stored_size);
+    TRY(download_range(part->link->backup->home->store, part->key, part->summary->stored_size,
+                       frame->stored_offset, frame->stored_size, packed));
+    *bytes = mem_alloc(frame->size);
+    return frame_unpack(packed, frame->stored_size, *bytes, frame->size);
+}
+
+err *frame_cache_read(frame_cache *cache, const chain_part *part, size_t frame, size_t at, void *into,
+                      size_t length)
+{
+    slot *s = NULL;
+    pthread_mutex_lock(&cache->lock);
+    while (!(s = try_slot(cache, part->summary, frame)))
+        pthread_cond_wait(&cache->changed, &cache->lock);
+    s->readers++;
+    uint8_t *bytes = s->bytes;
+    pthread_mutex_unlock(&cache->lock);
+
+    err *e = bytes ? NULL : download(part, frame, &bytes);
+    if (e)
+        free(bytes);
+    else
+        memcpy(into, bytes + at, length);
+
+    pthread_mutex_lock(&cache->lock);
+    *s = e ? (slot){0} : (slot){part->summary, frame, bytes, s->readers - 1, ++cache->clock};
+    pthread_cond_broadcast(&cache->changed);
+    pthread_mutex_unlock(&cache->lock);
+    return e;
+}
+
+void frame_cache_free(frame_cache *cache)
+{
+    if (!cache)
+        return;
+    for (size_t i = 0; i < cache->count; i++)
+        free(cache->slots[i].bytes);
+    budget_return(cache->engine->memory, cache->count * USUAL_FRAME_MEMORY);
+    free(cache->slots);
+    free(cache);
+}

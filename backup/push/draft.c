@@ -1,0 +1,134 @@
+#include "backup/push/draft.h"
+
+#include <string.h>
+
+#include "backup/format/layout.h"
+#include "backup/push/manifest.h"
+#include "base/log.h"
+#include "base/timer.h"
+
+#define CLEAN_UP_SECONDS 10
+
+static err *check_chain(const draft *d)
+{
+    if (d->builds_on->count == 0)
+        return NULL;
+    return err_hint(chain_check_sentinels(d->builds_on), "this backup builds on it; run the command again");
+}
+
+static bool stands_in_the_way(const backup_info *backup, const char *name)
+{
+    return backup->parent || text_equal(name, backup->name);
+}
+
+static err *look_around(draft *d, backup_info *existing)
+{
+    const char *name = d->backup->name;
+    AUTO_FREE char *prefix =
+        str_format(BACKUP_FOLDER BACKUP_NAME_PREFIX "%s", backup_name_segment(name).text);
+    AUTO_FREE char *folder = backup_key(name, "");
+    AUTO_LISTING store_listing objects = {0};
+    AUTO_STRINGS strings leftovers = {0};
+    TRY(store_list(d->archive->store, &(store_query){.prefix = prefix}, &objects));
+    VEC_EACH (object, &objects) {
+        const char *file = object->key + strlen(BACKUP_FOLDER);
+        if (text_starts_with(object->key, folder))
+            strings_add(&leftovers, str_copy(object->key));
+        if (strchr(file, '/') || !text_ends_with(file, SENTINEL_SUFFIX))
+            continue;
+        AUTO_FREE char *other = str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX));
+        if (stands_in_the_way(d->backup, other))
+            return catalog_get(d->archive, other, existing);
+    }
+    d->may_be_complete = false;
+    return store_remove(d->archive->store, &leftovers);
+}
+
+static err *check_claim(void *context, size_t check, void *existing)
+{
+    return check == 0 ? look_around(context, existing) : check_chain(context);
+}
+
+err *draft_claim(draft *d, backup_info *existing)
+{
+    const char *reads = d->builds_on->count > 0 ? d->builds_on->items[0].backup->name : NULL;
+    d->may_be_complete = true;
+    TRY(lease_acquire(d->archive, d->backup->name, reads, &d->lease));
+    return run_for_each(2, existing, 2, check_claim, d);
+}
+
+err *draft_yield(draft *d)
+{
+    TRY(lease_release(d->lease));
+    lease_free(d->lease);
+    d->lease = NULL;
+    return NULL;
+}
+
+static err *renew_lease(void *argument)
+{
+    return lease_renew(((draft *)argument)->lease);
+}
+
+/* A merged backup stands alone, so it outlives the chain that it was read from. */
+static err *check_parent(const draft *d)
+{
+    return d->backup->parent ? check_chain(d) : NULL;
+}
+
+static err *check_before_sentinel(void *context, size_t check, void *unused)
+{
+    (void)unused;
+    draft *d = context;
+    if (check == 0)
+        return lease_check(d->lease);
+    return check == 1 ? check_parent(d) : manifest_check_parts(d->archive, d->backup->name, &d->index);
+}
+
+static err *complete(draft *d)
+{
+    TRY(run_for_each(3, NULL, 3, check_before_sentinel, d));
+    AUTO_FREE char *key = sentinel_key(d->backup->name);
+    AUTO_BUF buf sentinel = {0};
+    sentinel_encode(d->backup, &d->index.tablespaces, &sentinel);
+    double checked_at = clock_elapsed();
+    d->may_be_complete = true;
+    TRY(store_create_bytes(d->archive->store, key, sentinel.data, sentinel.length));
+    /* After a long pause, another job may have cleared the folder before the sentinel arrived. */
+    err *e = clock_elapsed() - checked_at > LEASE_RENEWAL_SECONDS ? lease_check(d->lease) : NULL;
+    if (!e)
+        e = check_parent(d);
+    return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(d->archive->store, key)) : e;
+}
+
+err *draft_write(draft *d, task_function fill, void *argument)
+{
+    timer renewal;
+    group_begin(&d->group);
+    timer_start(&renewal, &d->group, LEASE_RENEWAL_SECONDS, renew_lease, d);
+    err *e = fill(argument);
+    if (!e)
+        e = group_wait(&d->group);
+    group_fail(&d->group, e);
+    timer_stop(&renewal);
+    TRY(group_end(&d->group, NULL));
+    return complete(d);
+}
+
+static err *clean_up(void *argument)
+{
+    draft *d = argument;
+    if (!d->may_be_complete) {
+        TRY(lease_check(d->lease));
+        TRY(manifest_clear_folder(d->archive, d->backup->name));
+    }
+    return lease_release(d->lease);
+}
+
+void draft_end(draft *d)
+{
+    if (d->lease)
+        log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, clean_up, d), "clean up"));
+    lease_free(d->lease);
+    backup_index_free(&d->index);
+}

@@ -1,0 +1,28 @@
+/* A backup while it is written: the claim on its name, and the steps that make it exist or clear it away. */
+#pragma once
+
+#include "backup/catalog/lease.h"
+#include "backup/chain/chain.h"
+
+typedef struct {
+    archive *archive;
+    backup_info *backup;
+    const chain *builds_on; /* empty if it needs no other backup while it is written */
+    backup_index index;
+    task_group group; /* while it is written */
+
+    lease *lease;
+    bool may_be_complete; /* its folder must then stay, whatever happens */
+} draft;
+
+/*
+ * Takes the backup's name and clears what a failed attempt left there. `*existing` gets a name instead if a
+ * complete backup has it, or, for an incremental, starts in the same segment. Free it after a failure too.
+ */
+MUST_USE err *draft_claim(draft *d, backup_info *existing);
+/* Lets go of a name that turned out to be taken. */
+MUST_USE err *draft_yield(draft *d);
+/* Runs `fill` for the group. Once all it stored is proven to be there, writes the sentinel. */
+MUST_USE err *draft_write(draft *d, task_function fill, void *argument);
+/* Removes an unfinished backup, even after cancellation, and frees the draft. */
+void draft_end(draft *d);

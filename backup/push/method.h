@@ -1,0 +1,27 @@
+/* Deciding how an incremental backup finds its changes, and getting the page map if it uses one. */
+#pragma once
+
+#include "backup/format/sentinel.h"
+#include "backup/push/wal_changes.h"
+#include "postgres/control.h"
+#include "postgres/session.h"
+
+typedef enum { BACKUP_FULL, BACKUP_AUTO, BACKUP_SCAN, BACKUP_WAL } backup_method;
+
+typedef struct {
+    backup_method wanted; /* not BACKUP_FULL */
+    const control *cluster;
+    const backup_info *parent;
+    lsn start;
+    wal_changes_job wal;
+
+    /* The outcome. Without a map, it is a scan. */
+    page_map *map;
+    char *reason;
+} method_choice;
+
+/* Settles what can be settled without reading WAL. Only this step uses the session. */
+MUST_USE err *method_ask_server(method_choice *choice, session *server);
+/* Settles the rest. */
+MUST_USE err *method_read_wal(method_choice *choice);
+void method_free(method_choice *choice);

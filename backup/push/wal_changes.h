@@ -1,0 +1,16 @@
+/* Finding the changed pages by reading WAL on every core: from the server's pg_wal, or else the archive. */
+#pragma once
+
+#include "backup/source/source.h"
+#include "postgres/history.h"
+#include "postgres/page_map.h"
+
+typedef struct {
+    archive *archive;
+    const source *server_files;
+    const history *history;
+    uint32_t segment_size;
+} wal_changes_job;
+
+/* Succeeds only after an unbroken run of records from exactly one redo point to the other. */
+MUST_USE err *wal_changes_read(const wal_changes_job *job, lsn from, lsn until, page_map *map);
