@@ -31,6 +31,7 @@ typedef struct {
     unsigned settings; /* the groups that its help lists */
     bool has_json;
     bool opens_archive_itself;
+    bool archive_is_optional; /* `archive` is then NULL if none is named */
     bool creates_settings;
     /* The data directory whose saved settings apply; may be NULL, or return NULL. */
     const char *(*data_directory)(const void *arguments);

@@ -8,6 +8,10 @@
 
 static err *open_archive(const command *c, invocation *call)
 {
+    if (!call->settings.values.archive.store.location && c->archive_is_optional) {
+        cancel_on_signals();
+        return NULL;
+    }
     if (!call->settings.values.archive.store.location)
         return err_hint(
             err_new(ERR_INVALID, "no archive is named"),

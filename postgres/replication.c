@@ -194,8 +194,10 @@ static err *ask_about_slot(replication *r, const char *verb, const char *slot, c
 err *replication_create_slot(replication *r, const char *slot, slot_lifetime lifetime)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    const char *kind = lifetime == SLOT_KEPT ? " PHYSICAL RESERVE_WAL" : " TEMPORARY PHYSICAL RESERVE_WAL";
-    return ask_about_slot(r, "CREATE", slot, kind, 1, &rows);
+    static const char *const kinds[] = {[SLOT_KEPT] = " PHYSICAL RESERVE_WAL",
+                                        [SLOT_TEMPORARY] = " TEMPORARY PHYSICAL RESERVE_WAL",
+                                        [SLOT_PLACEHOLDER] = " TEMPORARY PHYSICAL"};
+    return ask_about_slot(r, "CREATE", slot, kinds[lifetime], 1, &rows);
 }
 
 static err *read_slot_by_sql(replication *r, const char *slot, PGresult **rows)
@@ -370,4 +372,21 @@ err *replication_receive(replication *r, double seconds, stream_event *event)
     r->silent_for = 0;
     r->pinged = false;
     return decode(r, &message, event);
+}
+
+err *replication_stop(replication *r)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    bool streaming = r->unsent.kind != STREAM_TIMELINE_END;
+    r->unsent = (stream_event){0};
+    if (!streaming)
+        return NULL;
+    if (PQputCopyEnd(r->connection, NULL) != 1 || PQflush(r->connection) != 0)
+        return session_broken(r->link);
+    for (copy_message message = {0}; !message.ended;) {
+        TRY(replication_next_message(r, SILENCE_LIMIT, &message));
+        if (!message.data && !message.ended)
+            return err_new(ERR_TRANSIENT, "the server does not end the stream of WAL");
+    }
+    return collect(r, &rows, &streaming);
 }

@@ -33,7 +33,11 @@ MUST_USE err *replication_show(replication *r, const char *name, char **value);
 /* Appends the history file of a timeline above 1. ERR_NOT_FOUND if the server lacks it. */
 MUST_USE err *replication_history(replication *r, timeline_id timeline, buf *content);
 
-typedef enum { SLOT_KEPT, SLOT_TEMPORARY /* it ends with this connection */ } slot_lifetime;
+typedef enum {
+    SLOT_KEPT,
+    SLOT_TEMPORARY,   /* it ends with this connection */
+    SLOT_PLACEHOLDER, /* likewise, and it holds no WAL */
+} slot_lifetime;
 
 typedef struct {
     lsn restart; /* where the WAL that it holds begins; 0 if it holds none, or has been invalidated */
@@ -92,6 +96,8 @@ typedef struct {
 
 /* The server drops a client that is silent for its wal_sender_timeout. */
 MUST_USE err *replication_report(replication *r, const stream_positions *positions);
+/* Ends the stream once the server has seen every report. The connection then takes commands again. */
+MUST_USE err *replication_stop(replication *r);
 
 /* For commands that stream something else than WAL. */
 

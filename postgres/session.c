@@ -14,8 +14,9 @@
 
 struct session {
     PGconn *connection;
-    connection_config config;               /* our own copy */
-    char *host, *address, *port, *password; /* what was reached, and with what */
+    connection_config config;                         /* our own copy */
+    char *host, *address, *port, *password, *options; /* what was reached, and with what */
+    int version;
 };
 
 static void log_notice(void *unused, const char *message)
@@ -134,6 +135,11 @@ static attempt *attempt_new(const session_spec *spec)
         attempt_set(a, "port", spec->beside->port);
         attempt_set(a, "password", spec->beside->password);
     }
+    /* A replication connection cannot lift this timeout later, and only a known version will accept it. */
+    if (spec->replication && spec->beside && spec->beside->version >= 140000) {
+        AUTO_FREE char *options = str_format("%s -c idle_session_timeout=0", spec->beside->options);
+        attempt_set(a, "options", options);
+    }
     /* The password file's lines for replication name this database. */
     const char *chosen = spec->replication ? "replication" : spec->database;
     if (chosen && !is_string)
@@ -210,7 +216,9 @@ static err *open_session(const session_spec *spec, session **out)
                    .host = str_copy(PQhost(connection)),
                    .address = str_copy(PQhostaddr(connection)),
                    .port = str_copy(PQport(connection)),
-                   .password = str_copy(PQpass(connection))};
+                   .password = str_copy(PQpass(connection)),
+                   .options = str_copy(PQoptions(connection) ? PQoptions(connection) : ""),
+                   .version = PQserverVersion(connection)};
     err *e = prepare(s, spec->replication);
     if (e)
         session_close(s);
@@ -252,7 +260,8 @@ void session_close(session *s)
                            s->host,
                            s->address,
                            s->port,
-                           s->password};
+                           s->password,
+                           s->options};
     for (size_t i = 0; i < COUNT_OF(owned); i++)
         free((char *)owned[i]);
     free(s);
@@ -260,7 +269,7 @@ void session_close(session *s)
 
 int session_version(const session *s)
 {
-    return PQserverVersion(s->connection);
+    return s->version;
 }
 
 PGconn *session_connection(const session *s)

@@ -6,7 +6,7 @@
 /* A job holds two slices, raw and compressed, and a compressor. Half of the memory is left for transfers. */
 #define MEMORY_PER_JOB (12 * MIB)
 
-static engine_config with_defaults(engine_config size)
+engine_config engine_sized(engine_config size)
 {
     unsigned cores = machine_cores();
     /* A core decompresses about as much as four S3 connections deliver. */
@@ -27,7 +27,7 @@ static engine_config with_defaults(engine_config size)
 engine *engine_new(const engine_config *config)
 {
     engine *e = NEW(engine);
-    e->size = with_defaults(*config);
+    e->size = engine_sized(*config);
     e->memory = budget_new(e->size.memory);
     e->cpu = pool_new(e->size.jobs, 0);
     e->uploads = pool_new(e->size.upload_connections, 0);

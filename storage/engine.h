@@ -21,5 +21,7 @@ typedef struct {
 
 #define ENGINE_MIN_MEMORY (32 * MIB)
 
+/* With the defaults filled in. */
+engine_config engine_sized(engine_config size);
 engine *engine_new(const engine_config *config);
 void engine_free(engine *e);

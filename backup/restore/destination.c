@@ -107,10 +107,18 @@ static err *sync_directory(void *unused, size_t index, void *paths)
     return dir_sync(((char **)paths)[index]);
 }
 
-err *destination_settle(destination *d)
+err *destination_prune(destination *d)
 {
     if (d->stale)
         TRY(stale_files_remove(d->stale));
+    stale_files_free(d->stale);
+    d->stale = NULL;
+    return NULL;
+}
+
+err *destination_settle(destination *d)
+{
+    TRY(destination_prune(d));
     return run_for_each(SYNC_THREADS, d->directories.items, d->directories.count, sync_directory, NULL);
 }
 

@@ -44,7 +44,9 @@ bool destination_free_space(const destination *d, uint64_t *bytes);
 MUST_USE err *destination_open(destination *d);
 /* Creates a directory entry, or says where a file's bytes go; `*path` stays NULL if nowhere. */
 MUST_USE err *destination_place(destination *d, const index_entry *entry, char **path);
-/* Once every file is written: removes what the backup does not have, and syncs the directories. */
+/* Removes all that the directory held and that has not been placed. */
+MUST_USE err *destination_prune(destination *d);
+/* Once every file is written: prunes, and syncs the directories. */
 MUST_USE err *destination_settle(destination *d);
 /* The pg_control that has been written but is not in place yet. */
 MUST_USE err *destination_control(const destination *d, control *out);

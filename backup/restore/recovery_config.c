@@ -21,6 +21,8 @@ static err *write_file(const char *data_directory, const char *name, const buf *
 
 static label timeline_setting(const recovery_plan *plan)
 {
+    if (!plan->timeline)
+        return label_of("latest");
     /* The server refuses a number that has no history file. */
     return plan->timeline->id == plan->backup->timeline && !plan->timeline->has_history_file
                ? label_of("current")
@@ -63,15 +65,21 @@ static void detach_from_original(server_config *config)
     server_config_set(config, "max_logical_replication_workers", "0");
 }
 
-static void take_role(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+static void announce_role(server_config *config, const recovery_setup *setup)
 {
-    AUTO_FREE char *standbys = server_config_inherited(config, "synchronous_standby_names");
     AUTO_FREE char *role = role_setting(setup->archive, setup->plan->is_copy);
     if (*role)
         server_config_set(config, ROLE_SETTING, role);
     else
         server_config_clear(config, ROLE_SETTING);
-    if (setup->plan->is_copy) {
+}
+
+static void take_role(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    AUTO_FREE char *standbys = server_config_inherited(config, "synchronous_standby_names");
+    if (setup->archive)
+        announce_role(config, setup);
+    if (setup->plan->is_copy || setup->hooks != HOOKS_BOTH) {
         server_config_set(config, "archive_mode", "off");
         server_config_set(config, "archive_command", "");
         server_config_clear(config, "archive_library");
@@ -164,6 +172,9 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
         AUTO_FREE char *command = restore_command_for(hooks, options);
         conf_append(&text, "restore_command", command);
     }
+    /* The server insists on a command, even when all that it needs is in pg_wal. */
+    if (setup->hooks == HOOKS_NONE)
+        conf_append(&text, "restore_command", "exit 1");
     conf_append(&config->automatic, "include_if_exists", RECOVERY_SIGNAL);
     return write_file(config->data_directory, RECOVERY_SIGNAL, &text);
 }
@@ -196,7 +207,7 @@ static err *become_standby(server_config *config, const recovery_setup *setup)
 static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     const restore_request *request = setup->request;
-    AUTO_FREE char *command = restore_command_for(hooks, NULL);
+    AUTO_FREE char *command = setup->hooks == HOOKS_NONE ? str_copy("") : restore_command_for(hooks, NULL);
     forget_old_recovery(config);
     take_role(config, setup, hooks);
     if (request->listen_port)
@@ -212,11 +223,12 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
 err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
     AUTO_FREE char *settings_path = path_join(setup->data_directory, RESTORED_SETTINGS_FILE);
-    TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));
-    hook_setup hooks = {.settings_path = settings_path,
-                        .location = store_location(setup->archive->main->store),
-                        .branch = setup->archive->branch_name,
-                        .accept_gap = setup->request->accept_gap};
+    hook_setup hooks = {.settings_path = settings_path, .accept_gap = setup->request->accept_gap};
+    if (setup->hooks != HOOKS_NONE) {
+        TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));
+        hooks.location = store_location(setup->archive->main->store);
+        hooks.branch = setup->archive->branch_name;
+    }
     server_config config;
     err *e = server_config_load(setup->data_directory, notes, &config);
     if (!e)

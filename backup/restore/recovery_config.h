@@ -4,14 +4,17 @@
 #include "backup/restore/plan.h"
 #include "postgres/limits.h"
 
+typedef enum { HOOKS_BOTH, HOOKS_FETCH_ONLY, HOOKS_NONE } hook_choice;
+
 typedef struct {
-    const archive *archive; /* that the server will use */
+    const archive *archive; /* that the server will use; may be NULL if it gets no hooks */
     const restore_request *request;
-    const recovery_plan *plan;
+    const recovery_plan *plan; /* without a timeline, recovery follows the latest */
     const char *data_directory;
     const char *expected_heads; /* may be NULL */
     server_limits limits;       /* the highest known to lie on the way */
     bool moves_tablespaces;     /* so that wal-fetch alters the records that create them */
+    hook_choice hooks;
 } recovery_setup;
 
 /* Adds what does not come back to `notes`. */

@@ -10,6 +10,7 @@ typedef struct {
     session *sql;      /* NULL if the role cannot log in to a database */
     replication *link; /* NULL unless it was asked for, or is the only way */
     err *obstacle;     /* why files cannot be read over SQL, with the remedy as its hint; NULL if they can */
+    const session *first; /* of the two, the one that followed the user's own settings */
 } remote_access;
 
 /* Fails unless the files can be read in one way or the other. Free `out` after a failure too. */

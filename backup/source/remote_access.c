@@ -39,6 +39,7 @@ static err *open_link_alone(const connection_config *config, remote_access *acce
     if (!access->link)
         return err_first(sql_failure, e);
     err_free(sql_failure);
+    access->first = replication_session(access->link);
     e = session_open_beside(replication_session(access->link), NULL, &access->sql);
     if (!e)
         return check_grants(access);
@@ -56,6 +57,7 @@ err *remote_access_open(const connection_config *config, bool needs_replication,
     err *e = session_open(config, &out->sql);
     if (e)
         return open_link_alone(config, out, e);
+    out->first = out->sql;
     TRY(check_grants(out));
     return needs_replication || out->obstacle ? open_link_beside(out) : NULL;
 }
