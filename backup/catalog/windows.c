@@ -4,7 +4,8 @@ void lineage_windows(const lineage *model, const timeline *t, const backup_info 
 {
     size_t first = out->count;
     VEC_EACH (backup, &model->backups) {
-        if ((only && backup != only) || !backup->has_index || !backup_lies_on(backup, &t->history))
+        if ((only && backup != only) || !lineage_can_unpack(model, backup) ||
+            !backup_lies_on(backup, &t->history))
             continue;
         recovery_window *open = out->count > first ? VEC_LAST(out) : NULL;
         bool within = open && backup->start < open->reach.end;

@@ -66,7 +66,7 @@ bool status_is_restorable(const archive_status *status, const backup_info *backu
     VEC_EACH (window, &status->windows)
         within |= backup_lies_on(backup, &window->timeline->history) && backup->start >= window->begin &&
                   backup->finish <= window->reach.end;
-    return within && backup->has_index;
+    return within && lineage_can_unpack(&status->model, backup);
 }
 
 static void find_missing(const archive_status *status, const timeline *t, wal_ranges *out)

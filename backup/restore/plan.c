@@ -20,6 +20,12 @@ static err *look_up_names(planner *p)
     const backup_info *any = NULL;
     TRY(lineage_find_backup(p->model, name ? name : LATEST_BACKUP, &any));
     p->named_backup = name && strcasecmp(name, LATEST_BACKUP) != 0 ? any : NULL;
+    if (p->named_backup) {
+        backup_chain links = {0};
+        err *e = catalog_chain(&p->model->backups, any, &links);
+        VEC_FREE(&links);
+        TRY(err_hint(e, "`wal-c status` shows the backups that can be restored"));
+    }
     if (!p->request->timeline)
         return NULL;
     p->named_timeline = timeline_tree_find(&p->model->tree, p->request->timeline);
@@ -135,7 +141,8 @@ static const backup_info *backup_ending_by(const planner *p, const recovery_wind
 {
     for (size_t i = p->model->backups.count; i-- > 0;) {
         const backup_info *backup = &p->model->backups.items[i];
-        bool in_window = backup->has_index && backup_lies_on(backup, &window->timeline->history) &&
+        bool in_window = lineage_can_unpack(p->model, backup) &&
+                         backup_lies_on(backup, &window->timeline->history) &&
                          backup->start >= window->begin && backup->finish <= window->reach.end;
         if (in_window && (!p->named_backup || backup == p->named_backup) && backup->finish <= until &&
             backup->finish_time <= time)
