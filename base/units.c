@@ -28,6 +28,13 @@ static const unit time_units[] = {
     {0},
 };
 
+static const unit period_units[] = {
+    {" s sec secs second seconds ", 1}, {" min mins minute minutes ", 60},
+    {" h hr hrs hour hours ", 3600},    {" d day days ", 86400},
+    {" w week weeks ", 604800},         {" mo mon month months ", 31 * 86400},
+    {" y yr year years ", 366 * 86400}, {0},
+};
+
 err *parse_number(const char *text, uint64_t *out)
 {
     char *end = NULL;
@@ -75,17 +82,32 @@ err *parse_size(const char *text, uint64_t *bytes)
     return NULL;
 }
 
-err *parse_duration(const char *text, double *seconds)
+static bool read_sum(const char *text, const unit *units, double *out)
 {
-    const char *cursor = text;
-    *seconds = 0;
+    *out = 0;
     do {
         double part = 0;
-        if (!read_quantity(&cursor, time_units, &part) || part > 1e10)
-            return err_new(ERR_INVALID, "\"%s\" is not a duration such as 30s, 5min or 1h", text);
-        *seconds += part;
-    } while (*cursor);
-    return NULL;
+        if (!read_quantity(&text, units, &part) || part > 1e10)
+            return false;
+        *out += part;
+    } while (*text);
+    return true;
+}
+
+err *parse_duration(const char *text, double *seconds)
+{
+    if (read_sum(text, time_units, seconds))
+        return NULL;
+    return err_new(ERR_INVALID, "\"%s\" is not a duration such as 30s, 5min or 1h", text);
+}
+
+err *parse_period(const char *text, double *seconds)
+{
+    *seconds = 0;
+    if (strcasecmp(text, "off") == 0 ||
+        (read_sum(text, period_units, seconds) && *seconds > 0 && *seconds < 1e11))
+        return NULL;
+    return err_new(ERR_INVALID, "\"%s\" is not a period such as 36h, 14d, 8w, 6mo or 1y, or off", text);
 }
 
 err *parse_switch(const char *text, bool *out)

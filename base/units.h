@@ -8,6 +8,11 @@ MUST_USE err *parse_number(const char *text, uint64_t *out);
 MUST_USE err *parse_size(const char *text, uint64_t *bytes);
 /* "90", "250ms", "5 min", "1h30m", "14d". A bare number is seconds. */
 MUST_USE err *parse_duration(const char *text, double *seconds);
+/*
+ * "14d", "6 months", or "off" for 0. A bare number and "m" are refused, since a wrong guess would delete too
+ * much. Months and years are as long as they can be.
+ */
+MUST_USE err *parse_period(const char *text, double *seconds);
 /* true/false, on/off, yes/no, 1/0, in any case. */
 MUST_USE err *parse_switch(const char *text, bool *out);
 

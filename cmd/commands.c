@@ -9,6 +9,7 @@ extern const command daemon_command;
 extern const command backup_push_command;
 extern const command backup_list_command;
 extern const command merge_command;
+extern const command backup_mark_command;
 extern const command restore_command;
 extern const command backup_fetch_command;
 extern const command promote_command;
@@ -17,6 +18,11 @@ extern const command branch_list_command;
 extern const command branch_delete_command;
 extern const command status_command;
 extern const command events_command;
+extern const command delete_retain_command;
+extern const command delete_before_command;
+extern const command delete_target_command;
+extern const command delete_garbage_command;
+extern const command delete_everything_command;
 
 /* clang-format off */
 const command *const commands[] = {
@@ -28,6 +34,7 @@ const command *const commands[] = {
     &backup_push_command,
     &backup_list_command,
     &merge_command,
+    &backup_mark_command,
     &restore_command,
     &backup_fetch_command,
     &promote_command,
@@ -36,6 +43,11 @@ const command *const commands[] = {
     &branch_delete_command,
     &status_command,
     &events_command,
+    &delete_retain_command,
+    &delete_before_command,
+    &delete_target_command,
+    &delete_garbage_command,
+    &delete_everything_command,
     NULL,
 };
 /* clang-format on */
