@@ -18,6 +18,7 @@ extern const command branch_list_command;
 extern const command branch_delete_command;
 extern const command status_command;
 extern const command events_command;
+extern const command expire_command;
 extern const command delete_retain_command;
 extern const command delete_before_command;
 extern const command delete_target_command;
@@ -43,6 +44,7 @@ const command *const commands[] = {
     &branch_delete_command,
     &status_command,
     &events_command,
+    &expire_command,
     &delete_retain_command,
     &delete_before_command,
     &delete_target_command,

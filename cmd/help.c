@@ -63,7 +63,7 @@ void help_overview(FILE *out)
     for (const command *const *c = commands; *c; group = (*c++)->group) {
         if (!text_equal((*c)->group, group))
             fprintf(out, "\n%s\n", (*c)->group);
-        fprintf(out, "  %-15s %s\n", (*c)->name, (*c)->summary);
+        fprintf(out, "  %-18s %s\n", (*c)->name, (*c)->summary);
     }
     fputs("\n`wal-c COMMAND --help` explains a command, and `wal-c help settings` the settings.\n", out);
 }

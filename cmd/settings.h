@@ -2,6 +2,7 @@
  * precedence. */
 #pragma once
 
+#include "backup/retention/policy.h"
 #include "cmd/options.h"
 #include "postgres/session.h"
 #include "wal/worker/config.h"
@@ -14,6 +15,7 @@ enum {
     SETTINGS_WORKER = 8,
     SETTINGS_WAITING = 16,
     SETTINGS_INCREMENTAL = 1024,
+    SETTINGS_RETENTION = 2048,
     SETTINGS_KEY_PAIR = 32, /* taken together from one source, never mixed */
 };
 
@@ -27,6 +29,9 @@ typedef struct {
     double wal_timeout;
     unsigned delta_max_steps;
     const char *delta_origin;
+    /* `expire` parses the periods, so that a slip in one cannot stop the hooks. */
+    retention_policy retention;
+    const char *keep_window, *keep_wal;
 } settings_values;
 
 extern const option settings_table[];
