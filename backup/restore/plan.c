@@ -259,6 +259,7 @@ err *recovery_plan_make(const lineage *model, const restore_request *request, re
     *out = (recovery_plan){.is_copy = restore_makes_copy(request)};
     TRY(look_up_names(&p));
     TRY(kind == TARGET_NONE || kind == TARGET_CONSISTENT ? plan_without_search(&p) : plan_by_search(&p));
+    out->gap_follows = timeline_reach(&model->tree, &out->timeline->history, out->end - 1).resumes != 0;
     mention_other_timelines(&p);
     return NULL;
 }

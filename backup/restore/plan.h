@@ -11,6 +11,7 @@ typedef struct {
     lsn end;            /* of the WAL that will be replayed */
     lsn last_record;    /* the start of the last one, if a target has fixed it; else 0 */
     bool stops_by_time; /* the WAL has a later commit, at which the server stops by itself */
+    bool gap_follows;   /* the archive lacks some WAL after `end` */
     bool is_copy;
 } recovery_plan;
 

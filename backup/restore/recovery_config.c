@@ -137,6 +137,9 @@ static void list_recovery_settings(const recovery_setup *setup, recovery_setting
         VEC_PUSH(list, (recovery_setting){"recovery_target", label_of("immediate")});
     else
         return;
+    /* The server would read ahead past the target, and take wal-fetch's refusal of the gap for a failure. */
+    if (plan->gap_follows && plan->backup->server_version >= 150000)
+        VEC_PUSH(list, (recovery_setting){"recovery_prefetch", label_of("off")});
     bool inclusive = !(plan->stops_by_time && request->target.before);
     VEC_PUSH(list, (recovery_setting){"recovery_target_inclusive", label_of(inclusive ? "on" : "off")});
     VEC_PUSH(list,
