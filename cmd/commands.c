@@ -5,6 +5,7 @@ extern const command init_command;
 extern const command check_command;
 extern const command wal_push_command;
 extern const command wal_fetch_command;
+extern const command wal_receive_command;
 extern const command daemon_command;
 extern const command backup_push_command;
 extern const command backup_list_command;
@@ -31,6 +32,7 @@ const command *const commands[] = {
     &check_command,
     &wal_push_command,
     &wal_fetch_command,
+    &wal_receive_command,
     &daemon_command,
     &backup_push_command,
     &backup_list_command,

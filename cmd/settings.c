@@ -245,6 +245,11 @@ void settings_free(settings *s)
     strings_free(&s->owned);
 }
 
+const char *settings_origin(settings *s, const char *name)
+{
+    return choice_of(s, name)->origin;
+}
+
 void settings_replace(settings *s, const char *name, const char *text)
 {
     str_replace(&choice_of(s, name)->text, str_copy(text));

@@ -17,6 +17,7 @@ enum {
     SETTINGS_INCREMENTAL = 1024,
     SETTINGS_RETENTION = 2048,
     SETTINGS_KEY_PAIR = 32, /* taken together from one source, never mixed */
+    SETTINGS_RECEIVER = 4096,
 };
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     const char *data_directory;
     const char *compression;
     const char *log_level;
+    const char *slot;
     double wal_timeout;
     unsigned delta_max_steps;
     const char *delta_origin;
@@ -68,6 +70,8 @@ typedef struct {
 MUST_USE err *settings_load(settings *s, const settings_search *search);
 void settings_free(settings *s);
 
+/* The flag, variable or line that gave a setting; NULL if none did. */
+const char *settings_origin(settings *s, const char *name);
 /* Changes what `settings_export` gives, but not `values`. */
 void settings_replace(settings *s, const char *name, const char *text);
 /* A configuration file that gives the same values with no environment. Secrets are in it. */

@@ -71,6 +71,10 @@ const option settings_table[] = {
     {"keep-wal", 0, OPTION_TEXT, AT(keep_wal), .value = "PERIOD", .groups = SETTINGS_RETENTION,
      .help = "older backups keep only the WAL that makes them consistent"},
 
+    {"slot", 0, OPTION_TEXT, AT(slot), .value = "NAME", .groups = SETTINGS_RECEIVER,
+     .help = "wal-receive's slot, created if need be (default wal_c; walg with WALG_*_PREFIX)",
+     .aliases = "WALG_SLOTNAME"},
+
     {"worker", 0, OPTION_SWITCH, AT(worker.enabled), .fallback = "on", .groups = SETTINGS_WORKER,
      .help = "use a resident worker to upload ahead and prefetch"},
     {"worker-idle-timeout", 0, OPTION_DURATION, AT(worker.idle_timeout), .value = "TIME", .fallback = "90s",

@@ -1,0 +1,113 @@
+#include "wal/receive/draft.h"
+
+#include <string.h>
+
+#include "postgres/wal_digest.h"
+#include "storage/codec.h"
+#include "wal/objects.h"
+#include "wal/stamp.h"
+
+struct draft {
+    archive *archive;
+    cluster_identity cluster;
+    label name;
+    lsn start;
+    wal_digest *check; /* these two end with the last byte */
+    encoder *encoder;
+    digest content;
+    VEC(struct iovec) pieces;
+    size_t size;
+};
+
+static err *keep_piece(void *context, const void *data, size_t length)
+{
+    draft *d = context;
+    VEC_PUSH(&d->pieces, (struct iovec){memcpy(mem_alloc(length), data, length), length});
+    d->size += length;
+    return NULL;
+}
+
+draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start)
+{
+    draft *d = NEW(draft);
+    *d = (draft){.archive = a,
+                 .cluster = cluster,
+                 .name = segment_name(timeline, start, cluster.segment_size),
+                 .start = start,
+                 .check = wal_digest_new(start),
+                 .encoder = encoder_new(a->compression_level, cluster.segment_size, (sink){keep_piece, d})};
+    return d;
+}
+
+static err *take_wal(void *context, const void *data, size_t length)
+{
+    draft *d = context;
+    TRY(err_wrap(sink_write(wal_digest_sink(d->check), data, length), "WAL segment %s", d->name.text));
+    return sink_write(encoder_sink(d->encoder), data, length);
+}
+
+sink draft_sink(draft *d)
+{
+    return (sink){take_wal, d};
+}
+
+static void end_input(draft *d)
+{
+    if (!d->encoder)
+        return;
+    d->content = wal_digest_finish(d->check);
+    encoder_free(d->encoder);
+    d->encoder = NULL;
+}
+
+err *draft_finish(draft *d, instant finished)
+{
+    TRY(encoder_finish(d->encoder));
+    end_input(d);
+    (void)finished;
+    return NULL;
+}
+
+size_t draft_size(const draft *d)
+{
+    return d->size;
+}
+
+err *draft_disagreement(const archive *a, const char *segment)
+{
+    return err_hint(err_new(ERR_CONFLICT, "%s already holds WAL of %s with different content, which was kept",
+                            store_location(a->store), segment),
+                    "this server was set back in time, or two are writing the same timeline: stop the one "
+                    "that should not, or give it an archive of its own");
+}
+
+static err *compare_with_archived(const draft *d)
+{
+    wal_digest *archived = wal_digest_new(d->start);
+    err *e = wal_object_read(d->archive, d->name.text, wal_digest_sink(archived));
+    bool equal = digest_equal(wal_digest_finish(archived), d->content);
+    TRY(err_wrap(e, "compare %s with the archived copy", d->name.text));
+    return equal ? NULL : draft_disagreement(d->archive, d->name.text);
+}
+
+err *draft_store(const draft *d)
+{
+    AUTO_FREE char *key = wal_object_key(d->name.text);
+    TRY(archive_claim(d->archive, d->cluster));
+    err *e = store_create(d->archive->store, key, d->pieces.items, d->pieces.count);
+    if (!err_is(e, ERR_CONFLICT))
+        return e;
+    err_free(e);
+    return compare_with_archived(d);
+}
+
+void draft_free(draft *d)
+{
+    if (!d)
+        return;
+    end_input(d);
+    VEC_EACH (piece, &d->pieces)
+        free(piece->iov_base);
+    VEC_FREE(&d->pieces);
+    free(d);
+}

@@ -1,0 +1,20 @@
+/* A segment that is checked and compressed as its bytes arrive, and is held in memory until it is stored. */
+#pragma once
+
+#include "wal/archive.h"
+
+typedef struct draft draft;
+
+draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start);
+sink draft_sink(draft *d);
+/* After the segment's last byte. `finished` is for its stamp (wal/stamp.h), or 0. */
+MUST_USE err *draft_finish(draft *d, instant finished);
+/* The memory that it holds. */
+size_t draft_size(const draft *d);
+/* Succeeds once the archive has this WAL, from any writer. Other WAL under its name is ERR_CONFLICT. */
+MUST_USE err *draft_store(const draft *d);
+/* Accepts NULL. */
+void draft_free(draft *d);
+
+/* The error for a server whose WAL is not what the archive has of this segment. */
+MUST_USE err *draft_disagreement(const archive *a, const char *segment);

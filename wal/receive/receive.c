@@ -1,0 +1,135 @@
+#include "wal/receive/receive.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "wal/receive/stream.h"
+
+/* Several segments at once. The open segment's uncompressed WAL comes on top. */
+#define DEFAULT_MEMORY (20 * MIB)
+#define FIRST_PAUSE 0.05
+#define LONGEST_PAUSE 1.0
+#define SECONDS_BETWEEN_WARNINGS 60
+
+typedef struct {
+    archive *archive;
+    receive_request request;
+    receive_counters *counters;
+    wal_sender sender;
+    resume_request resume;
+    bool has_connected, has_streamed;
+    bool made_slot; /* and has stored nothing through it */
+    double pause;
+    char *last_warning;
+    double warned_at;
+} receiver;
+
+static void announce(const receiver *r, const resume_point *point)
+{
+    log_info("streaming timeline %u from %s into %s", point->timeline, format_lsn(point->stored).text,
+             store_location(r->archive->store));
+    if (r->request.synchronous && !r->sender.is_primary)
+        log_warning("the server is a standby, so no commit waits for this receiver");
+}
+
+static err *stream_once(receiver *r, const resume_point *point)
+{
+    stream_end end = {0};
+    uint32_t size = r->sender.identity.segment_size;
+    announce(r, point);
+    err *e = stream_run(r->archive, &r->request, &r->sender, point, r->counters, &end);
+    if (end.received >= point->stored && end.received > point->from && !err_is(e, ERR_CONFLICT)) {
+        r->has_streamed = true;
+        r->made_slot = r->resume.accept_gap = false;
+        r->pause = FIRST_PAUSE;
+        str_replace(&r->last_warning, NULL);
+    }
+    bool removed = !e && err_is(end.lost, ERR_NOT_FOUND);
+    r->resume.removed_below = removed ? segment_start(end.received, size) + size : 0;
+    return err_first(e, err_ignore(ERR_NOT_FOUND, end.lost));
+}
+
+/* Success means that another connection should follow at once. */
+static err *run_connection(receiver *r)
+{
+    resume_point point;
+    TRY(sender_connect(&r->request.connection, r->request.synchronous, &r->sender));
+    r->has_connected = true;
+    TRY(sender_admit(&r->sender, r->archive));
+    TRY(sender_hold_wal(&r->sender, r->request.slot));
+    r->made_slot |= r->sender.made_slot;
+    TRY(resume_find(r->archive, &r->sender, &r->resume, &point));
+    r->counters->gaps += point.after_gap;
+    TRY(sender_start(&r->sender, r->request.slot, point.timeline, point.from));
+    return stream_once(r, &point);
+}
+
+static bool may_pass(const receiver *r, const err *e)
+{
+    if (err_is(e, ERR_TRANSIENT))
+        return r->has_connected;
+    return r->has_streamed && r->counters->bytes > 0 && (err_is(e, ERR_SYSTEM) || err_is(e, ERR_DENIED));
+}
+
+static void warn(receiver *r, err *e)
+{
+    bool repeats = text_equal(r->last_warning, err_message(e)) &&
+                   clock_elapsed() < r->warned_at + SECONDS_BETWEEN_WARNINGS;
+    if (!repeats) {
+        str_replace(&r->last_warning, str_copy(err_message(e)));
+        r->warned_at = clock_elapsed();
+    }
+    log_and_free(repeats ? LOG_DEBUG : LOG_WARNING, err_wrap(e, "will try again"));
+}
+
+static err *keep_streaming(receiver *r)
+{
+    for (;;) {
+        err *e = run_connection(r);
+        if (e && !may_pass(r, e))
+            return e;
+        sender_close(&r->sender);
+        if (!e)
+            continue;
+        r->counters->stream_failures++;
+        r->resume.removed_below = 0;
+        warn(r, e);
+        TRY(cancel_sleep(r->pause));
+        r->pause = MIN(2 * r->pause, LONGEST_PAUSE);
+    }
+}
+
+/* A slot that nobody reads would fill the server's disk. */
+static err *drop_unused_slot(receiver *r)
+{
+    replication *link = NULL;
+    err *e = replication_open_beside(replication_session(r->sender.link), &link);
+    sender_close(&r->sender);
+    if (!e)
+        e = replication_drop_slot(link, r->request.slot);
+    replication_close(link);
+    return err_wrap(e, "drop the slot \"%s\" again", r->request.slot);
+}
+
+err *wal_receive(archive *a, const receive_request *request, receive_counters *counters)
+{
+    receiver r = {.archive = a,
+                  .request = *request,
+                  .counters = counters,
+                  .resume = {.accept_gap = request->accept_gap},
+                  .pause = FIRST_PAUSE};
+    r.request.memory = request->memory ? request->memory : DEFAULT_MEMORY;
+    TRY(replication_check_slot_name(request->slot));
+    err *e = keep_streaming(&r);
+    if (cancel_signal()) {
+        err_free(e);
+        e = NULL;
+    }
+    if (e && r.made_slot && r.sender.link)
+        log_and_free(LOG_WARNING, drop_unused_slot(&r));
+    else if (r.has_streamed)
+        log_info("stopping; the slot \"%s\" keeps WAL on the server until it is read again or dropped",
+                 request->slot);
+    sender_close(&r.sender);
+    free(r.last_warning);
+    return e;
+}

@@ -1,0 +1,274 @@
+#include "wal/receive/resume.h"
+
+#include "base/log.h"
+#include "postgres/wal_digest.h"
+#include "wal/expired.h"
+#include "wal/receive/draft.h"
+#include "wal/tail/assemble.h"
+#include "wal/timelines.h"
+
+/* Segments behind the server's position in which the archive's head is looked for first. */
+#define FIRST_LOOKBACK 64
+#define LOOKBACK_GROWTH 16
+
+typedef struct {
+    archive *archive;
+    wal_sender *sender;
+    const resume_request *request;
+    uint32_t size;
+    tail_list tails;
+    expiry_record expired;
+    VEC(lsn) whole;  /* the starts of the whole segments along the server's ancestry, ascending */
+    lsn first, last; /* those of the first and last with any WAL; `first` is LSN_NEVER if there is none */
+} survey;
+
+static timeline_id owner_of(const survey *s, lsn start)
+{
+    return history_segment_owner(&s->sender->history, start, s->size);
+}
+
+static label name_of(const survey *s, lsn start)
+{
+    return segment_name(owner_of(s, start), start, s->size);
+}
+
+static lsn reach_of(const survey *s, lsn start)
+{
+    return tails_reach(&s->tails, owner_of(s, start), start, s->size);
+}
+
+static void note_segment(survey *s, timeline_id id, lsn start, lsn from)
+{
+    const history_span *span = history_find(&s->sender->history, id);
+    if (!span || start < from || start >= span->end || archive_inherits(s->archive, owner_of(s, start)))
+        return;
+    s->first = MIN(s->first, start);
+    s->last = MAX(s->last, start);
+}
+
+static err *list_span(survey *s, const history_span *span, lsn from)
+{
+    AUTO_WAL_OBJECTS wal_objects objects = {0};
+    lsn begin = MAX(from, segment_start(span->begin, s->size));
+    lsn end = MAX(begin, MIN(span->end, s->sender->identity.flushed));
+    /* Each segment may come with a backup history file. What lies beyond shows a server that is behind. */
+    size_t limit = 2 * ((end - begin) / s->size + FIRST_LOOKBACK);
+    TRY(wal_objects_list(s->archive, segment_name(span->timeline, begin, s->size).text, limit, &objects));
+    VEC_EACH (object, &objects) {
+        lsn start = wal_name_start(&object->name, s->size);
+        if (object->name.kind != WAL_SEGMENT || object->name.timeline != span->timeline || start == LSN_NEVER)
+            continue;
+        note_segment(s, span->timeline, start, from);
+        if (owner_of(s, start) == span->timeline)
+            VEC_PUSH(&s->whole, start);
+    }
+    return NULL;
+}
+
+static err *look_from(survey *s, lsn from)
+{
+    VEC_EACH (span, &s->sender->history) {
+        if (span->end <= from || archive_inherits(s->archive, span->timeline))
+            continue;
+        /* A branch's own WAL must begin at its fork, even while it has none. */
+        if (span > s->sender->history.items && archive_inherits(s->archive, span[-1].timeline))
+            note_segment(s, span->timeline, segment_start(span->begin, s->size), from);
+        TRY(list_span(s, span, from));
+    }
+    VEC_EACH (tail, &s->tails)
+        if (tail->begin % s->size == 0)
+            note_segment(s, tail->timeline, tail->begin, from);
+    return NULL;
+}
+
+static int compare_positions(const void *a, const void *b)
+{
+    return (*(const lsn *)a > *(const lsn *)b) - (*(const lsn *)a < *(const lsn *)b);
+}
+
+static bool is_whole(const survey *s, lsn start)
+{
+    return s->whole.count && bsearch(&start, s->whole.items, s->whole.count, sizeof(lsn), compare_positions);
+}
+
+/* No writer runs further ahead than the window, so nothing before such a run can still be on its way. */
+static bool opens_with_run(const survey *s, lsn from)
+{
+    for (lsn i = 0; i < UPLOAD_AHEAD_WINDOW; i++)
+        if (!is_whole(s, from + i * s->size))
+            return false;
+    return true;
+}
+
+static err *look_back(survey *s)
+{
+    lsn position = segment_start(s->sender->identity.flushed, s->size);
+    for (lsn distance = FIRST_LOOKBACK * (lsn)s->size;; distance *= LOOKBACK_GROWTH) {
+        lsn from = distance < MIN(position, LSN_NEVER / LOOKBACK_GROWTH) ? position - distance : 0;
+        s->whole.count = 0;
+        TRY(look_from(s, from));
+        if (from == 0 || opens_with_run(s, from))
+            return NULL;
+    }
+}
+
+static void remove_tails(const survey *s, timeline_id id, lsn start)
+{
+    err *e = tails_remove(s->archive, &s->tails, id, start, s->size);
+    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "remove the tails of a whole segment"));
+}
+
+static err *store_from_tails(const survey *s, timeline_id id, lsn start)
+{
+    draft *d = draft_new(s->archive, sender_cluster(s->sender), id, start);
+    err *e = tails_assemble(s->archive, &(tail_span){id, start, start + s->size, s->size}, &s->tails,
+                            draft_sink(d));
+    if (!e)
+        e = draft_finish(d, 0);
+    if (!e)
+        e = draft_store(d);
+    draft_free(d);
+    return e;
+}
+
+/* The slot has moved past a segment once its tails were stored, so the server cannot be asked for it again.
+ */
+static err *tidy_segment(const survey *s, timeline_id id, lsn start)
+{
+    AUTO_FREE char *key = wal_object_key(segment_name(id, start, s->size).text);
+    bool whole = false;
+    TRY(store_exists(s->archive->store, key, &whole));
+    if (!whole && tails_reach(&s->tails, id, start, s->size) < start + s->size)
+        return NULL;
+    if (!whole)
+        TRY(store_from_tails(s, id, start));
+    remove_tails(s, id, start);
+    return NULL;
+}
+
+static err *tidy(const survey *s)
+{
+    const tail_object *before = NULL;
+    VEC_EACH (tail, &s->tails) {
+        lsn start = segment_start(tail->begin, s->size);
+        if (!before || before->timeline != tail->timeline || before->begin < start)
+            TRY(tidy_segment(s, tail->timeline, start));
+        before = tail;
+    }
+    return NULL;
+}
+
+static err *lost_wal(const survey *s, lsn start)
+{
+    return err_new(ERR_CORRUPT,
+                   "the archive has a gap: it lacks WAL segment %s, which the server has removed",
+                   name_of(s, start).text);
+}
+
+static bool has_expired(const survey *s, lsn start)
+{
+    return start < s->last && wal_ranges_hold(&s->expired.wal, owner_of(s, start), start);
+}
+
+/* The first segment that the archive lacks and the server may have. */
+static err *find_hole(const survey *s, lsn *hole, bool *after_gap)
+{
+    lsn present = segment_start(s->sender->identity.flushed, s->size);
+    for (*hole = s->first == LSN_NEVER ? present : s->first;;) {
+        while (is_whole(s, *hole) || has_expired(s, *hole))
+            *hole += s->size;
+        if (*hole >= s->request->removed_below)
+            return NULL;
+        bool at_head = *hole >= s->last;
+        if (at_head && !s->request->accept_gap)
+            return err_hint(lost_wal(s, *hole),
+                            "if a standby has it, `wal-c wal-push` it from there; otherwise go on with "
+                            "--accept-gap, and run `wal-c backup-push` at once");
+        log_and_free(LOG_WARNING, err_hint(lost_wal(s, *hole), "only a backup taken after the gap recovers "
+                                                               "what follows it: run `wal-c backup-push`"));
+        *after_gap = true;
+        do
+            *hole += s->size;
+        while (*hole < s->last && !is_whole(s, *hole) && reach_of(s, *hole) == *hole);
+        if (at_head) {
+            *hole = MAX(*hole, present);
+            return NULL;
+        }
+    }
+}
+
+/* Like a blanker, but without the zeros. */
+static err *pass_start(void *context, const void *data, size_t length)
+{
+    blanker *start = context;
+    size_t kept = MIN(length, start->kept);
+    start->kept -= kept;
+    return sink_write(start->out, data, kept);
+}
+
+static err *digest_archived(const survey *s, resume_point *point)
+{
+    wal_digest *d = wal_digest_new(point->from);
+    blanker start = {wal_digest_sink(d), point->stored - point->from};
+    tail_span span = {point->timeline, point->from, point->stored, s->size};
+    const tail_list *tails = is_whole(s, point->from) ? &(tail_list){0} : &s->tails;
+    err *e = tails_assemble(s->archive, &span, tails, (sink){pass_start, &start});
+    point->expected = wal_digest_finish(d);
+    if (!err_is(e, ERR_NOT_FOUND) || point->stored % s->size != 0)
+        return e;
+    /* WAL-G wrote it with another codec. */
+    point->from = point->stored;
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+static err *check_server_is_ahead(const survey *s)
+{
+    wal_sender *sender = s->sender;
+    server_identity now;
+    lsn head = is_whole(s, s->last) ? s->last + s->size : reach_of(s, s->last);
+    if (s->first == LSN_NEVER || head <= sender->identity.flushed)
+        return NULL;
+    TRY(replication_identify(sender->link, &now));
+    if (head <= now.flushed)
+        return NULL;
+    err *e = err_new(sender->is_primary ? ERR_CONFLICT : ERR_TRANSIENT,
+                     "the server's WAL ends at %s, but the archive has timeline %u up to %s",
+                     format_lsn(now.flushed).text, owner_of(s, s->last), format_lsn(head).text);
+    return sender->is_primary
+               ? err_hint(e, "it was set back in time, and would write other WAL in the same "
+                             "place: rebuild it with `wal-c restore`, or give it a new archive")
+               : e;
+}
+
+static err *find(survey *s, resume_point *out)
+{
+    lsn hole = 0;
+    TRY(tails_list_all(s->archive, &s->tails));
+    TRY(tidy(s));
+    TRY(look_back(s));
+    TRY(check_server_is_ahead(s));
+    TRY(expiry_record_get(s->archive, &s->expired));
+    TRY(find_hole(s, &hole, &out->after_gap));
+    lsn fork = history_find(&s->sender->history, owner_of(s, hole))->end;
+    out->timeline = owner_of(s, hole);
+    out->until = fork == LSN_NEVER ? LSN_NEVER : segment_start(fork, s->size);
+    out->from = hole;
+    out->stored = reach_of(s, hole);
+    /* Streaming some WAL again shows whether this is the server that wrote it. */
+    lsn previous = hole - s->size;
+    if (out->stored == hole && is_whole(s, previous) && owner_of(s, previous) == out->timeline &&
+        previous >= s->request->removed_below)
+        out->from = previous;
+    return out->from < out->stored ? digest_archived(s, out) : NULL;
+}
+
+err *resume_find(archive *a, wal_sender *sender, const resume_request *request, resume_point *out)
+{
+    survey s = {a, sender, request, sender->identity.segment_size, .first = LSN_NEVER};
+    *out = (resume_point){0};
+    err *e = find(&s, out);
+    tail_list_free(&s.tails);
+    VEC_FREE(&s.whole);
+    expiry_record_free(&s.expired);
+    return e;
+}

@@ -1,0 +1,167 @@
+#include "wal/receive/sender.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "storage/codec.h"
+#include "wal/objects.h"
+#include "wal/role.h"
+
+#define APPLICATION_NAME "wal_c"
+
+static bool names_several(const char *text)
+{
+    return text && strchr(text, ',');
+}
+
+err *sender_connect(const connection_config *connection, bool wants_primary, wal_sender *out)
+{
+    connection_config config = *connection;
+    AUTO_FREE char *read_only = NULL;
+    config.application_name = APPLICATION_NAME;
+    config.wants_primary = wants_primary || names_several(config.host) || names_several(config.database);
+    TRY(replication_open(&config, &out->link));
+    TRY(replication_identify(out->link, &out->identity));
+    /* PostgreSQL 13 has nothing better. A primary that is read-only by default passes for a standby. */
+    bool knows_standby = session_version(replication_session(out->link)) >= 140000;
+    TRY(replication_show(out->link, knows_standby ? "in_hot_standby" : "transaction_read_only", &read_only));
+    out->is_primary = text_equal(read_only, "off");
+    return NULL;
+}
+
+static err *check_role(const wal_sender *s, archive *a)
+{
+    AUTO_FREE char *text = NULL;
+    /* A copy or a branch writes only after a promotion. */
+    if (s->identity.timeline > 1)
+        TRY(err_ignore(ERR_NOT_FOUND, replication_show(s->link, ROLE_SETTING, &text)));
+    return role_check_setting(a, text);
+}
+
+static err *compare_history(archive *a, const char *name, const buf *text)
+{
+    AUTO_BUF buf archived = {0};
+    TRY(wal_object_read(a, name, collector_sink(&(collector){&archived, HISTORY_FILE_LIMIT})));
+    if (archived.length == text->length && memcmp(buf_text(&archived), buf_text(text), text->length) == 0)
+        return NULL;
+    return err_hint(
+        err_new(ERR_CONFLICT, "%s already holds %s with different content, which was kept",
+                store_location(a->store), name),
+        "two servers were promoted to the same timeline: stream from the one that is the cluster");
+}
+
+static err *store_history(archive *a, timeline_id timeline, const buf *text)
+{
+    label name = history_name(timeline);
+    err *e = compare_history(a, name.text, text);
+    if (!err_is(e, ERR_NOT_FOUND))
+        return e;
+    err_free(e);
+    AUTO_FREE char *key = wal_object_key(name.text);
+    AUTO_FREE void *packed = NULL;
+    size_t length = 0;
+    TRY(frame_pack(a->compression_level, buf_text(text), text->length, &packed, &length));
+    e = store_create_bytes(a->store, key, packed, length);
+    if (!err_is(e, ERR_CONFLICT))
+        return e;
+    err_free(e);
+    return compare_history(a, name.text, text);
+}
+
+/* A server need not have its ancestors' files, and its own history stands in for them. */
+static err *store_ancestors(const wal_sender *s, archive *a)
+{
+    for (size_t i = 0; i + 1 < s->history.count; i++) {
+        timeline_id timeline = s->history.items[i].timeline;
+        AUTO_FREE char *key = wal_object_key(history_name(timeline).text);
+        AUTO_BUF buf text = {0};
+        bool exists = timeline == 1 || archive_inherits(a, timeline);
+        if (!exists)
+            TRY(store_exists(a->store, key, &exists));
+        if (!exists)
+            TRY(err_ignore(ERR_NOT_FOUND, replication_history(s->link, timeline, &text)));
+        if (text.length > 0)
+            TRY(store_history(a, timeline, &text));
+    }
+    return NULL;
+}
+
+static err *warn_if_succeeded(const wal_sender *s, archive *a)
+{
+    AUTO_WAL_OBJECTS wal_objects later = {0};
+    TRY(wal_objects_list(a, label_of("%08X", s->identity.timeline + 1).text, 1, &later));
+    if (later.count > 0 && s->is_primary)
+        log_warning("the server writes timeline %u, but the archive has timeline %u: if that replaced it, "
+                    "stop this server",
+                    s->identity.timeline, later.items[0].name.timeline);
+    return NULL;
+}
+
+err *sender_admit(wal_sender *s, archive *a)
+{
+    timeline_id timeline = s->identity.timeline;
+    AUTO_BUF buf text = {0};
+    TRY(check_role(s, a));
+    TRY(archive_claim(a, sender_cluster(s)));
+    if (archive_inherits(a, timeline))
+        return err_hint(err_new(ERR_INVALID, "the server's timeline %u belongs to the parent of branch %s",
+                                timeline, a->branch_name),
+                        "stream from the branch's own server, or leave out --branch");
+    if (timeline > 1)
+        TRY(replication_history(s->link, timeline, &text));
+    TRY(history_parse(timeline, &text, &s->history));
+    if (timeline > 1)
+        TRY(store_history(a, timeline, &text));
+    TRY(store_ancestors(s, a));
+    return warn_if_succeeded(s, a);
+}
+
+err *sender_hold_wal(wal_sender *s, const char *slot)
+{
+    slot_state state;
+    /* Asking spares the server's log an error at every connection. Before 15 that would take SQL. */
+    if (session_version(replication_session(s->link)) >= 150000) {
+        err *e = replication_read_slot(s->link, slot, &state);
+        if (!err_is(e, ERR_NOT_FOUND))
+            return e;
+        err_free(e);
+    }
+    err *e = replication_create_slot(s->link, slot, SLOT_KEPT);
+    s->made_slot = !e;
+    if (!e)
+        log_info("created the replication slot \"%s\"", slot);
+    return err_ignore(ERR_CONFLICT, e);
+}
+
+static bool slot_is_invalidated(const wal_sender *s, const char *slot)
+{
+    slot_state state = {0};
+    err *e = replication_read_slot(s->link, slot, &state);
+    bool invalidated = !e && state.restart == 0;
+    err_free(e);
+    return invalidated;
+}
+
+err *sender_start(wal_sender *s, const char *slot, timeline_id timeline, lsn from)
+{
+    err *e = replication_start(s->link, slot, timeline, from);
+    if (err_is(e, ERR_SYSTEM) && slot_is_invalidated(s, slot)) {
+        log_and_free(LOG_WARNING, e);
+        TRY(replication_drop_slot(s->link, slot));
+        TRY(sender_hold_wal(s, slot));
+        e = replication_start(s->link, slot, timeline, from);
+    }
+    if (err_is(e, ERR_CONFLICT))
+        e = err_hint(e,
+                     "the server frees the slot of a receiver that has vanished within wal_sender_timeout; "
+                     "a second receiver needs a --slot of its own");
+    return err_is(e, ERR_CONFLICT) || err_is(e, ERR_NOT_FOUND) ? err_as(ERR_TRANSIENT, e) : e;
+}
+
+void sender_close(wal_sender *s)
+{
+    replication_close(s->link);
+    history_free(&s->history);
+    *s = (wal_sender){0};
+}

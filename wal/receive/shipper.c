@@ -1,0 +1,268 @@
+#include "wal/receive/shipper.h"
+
+#include <math.h>
+
+#include "base/log.h"
+
+#define THREADS 64
+#define MAX_ATTEMPTS 3
+#define FIRST_LATENCY 0.05
+/* A tail is late after so many times the usual latency, and the time that its size takes on a poor link. */
+#define HEDGE_FACTOR 3
+#define HEDGE_MIN_SECONDS 0.05
+#define POOR_BYTES_PER_SECOND 10e6
+/* Larger tails say more about bandwidth than about latency. */
+#define SMALL_TAIL (256 * KIB)
+#define PAUSE_AFTER_FAILURE 1.0
+
+typedef struct {
+    shipper *owner;
+    tail_object span;
+    instant arrived;
+    draft *segment; /* NULL for a tail */
+    bool has_tails;
+    buf packed;
+    double hedge_at;
+    unsigned submitted;
+
+    /* Under the shipper's lock. */
+    bool done;
+    unsigned begun, ended;
+    task_group *running[MAX_ATTEMPTS];
+} job;
+
+struct shipper {
+    shipper_config config;
+    task_group group;
+    pool *threads;
+    VEC(job *) jobs; /* in the order they were added */
+    lsn stored;
+    pthread_mutex_t lock;
+    double latency; /* under `lock` */
+};
+
+shipper *shipper_new(const shipper_config *config)
+{
+    shipper *s = NEW(shipper);
+    *s = (shipper){.config = *config,
+                   .threads = pool_new(THREADS, 0),
+                   .stored = config->stored,
+                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                   .latency = FIRST_LATENCY};
+    group_begin(&s->group);
+    return s;
+}
+
+static size_t size_of(const job *j)
+{
+    return j->segment ? draft_size(j->segment) : j->packed.length;
+}
+
+/* A refusal or a full disk is a mistake in the set-up at first, and an outage once writing has worked. */
+static bool may_pass(const receive_counters *counters, const err *e)
+{
+    return err_is(e, ERR_TRANSIENT) ||
+           (counters->bytes > 0 && (err_is(e, ERR_DENIED) || err_is(e, ERR_SYSTEM)));
+}
+
+/* If the server dies meanwhile, this may be the last copy of the WAL, so an outage never makes us drop it. */
+static err *upload(const job *j)
+{
+    const shipper_config *config = &j->owner->config;
+    for (;;) {
+        TRY(cancel_check());
+        err *e = j->segment ? draft_store(j->segment) : tail_store(config->archive, &j->span, &j->packed);
+        if (!may_pass(config->counters, e))
+            return e;
+        config->counters->store_failures++;
+        log_and_free(LOG_WARNING, err_hint(e, "trying again; meanwhile the slot keeps WAL on the server"));
+        TRY(cancel_sleep(PAUSE_AFTER_FAILURE));
+    }
+}
+
+/* Needs the lock. */
+static void call_off(job *j)
+{
+    j->done = true;
+    for (size_t i = 0; i < MAX_ATTEMPTS; i++)
+        if (j->running[i])
+            group_fail(j->running[i], err_new(ERR_CANCELLED, "stored by another request"));
+}
+
+/* Needs the lock. */
+static void note_success(job *j, double seconds)
+{
+    shipper *s = j->owner;
+    receive_counters *counters = s->config.counters;
+    *(j->segment ? &counters->segments : &counters->tails) += 1;
+    counters->bytes += size_of(j);
+    if (!j->segment && size_of(j) <= SMALL_TAIL)
+        s->latency += (MIN(seconds, HEDGE_FACTOR * s->latency) - s->latency) / 8;
+    call_off(j);
+}
+
+static err *attempt(void *task)
+{
+    job *j = task;
+    shipper *s = j->owner;
+    task_group own;
+    group_begin(&own);
+    pthread_mutex_lock(&s->lock);
+    unsigned number = j->begun++;
+    bool needed = !j->done;
+    j->running[number] = &own;
+    pthread_mutex_unlock(&s->lock);
+
+    double began = clock_elapsed();
+    err *e = needed ? upload(j) : NULL;
+
+    pthread_mutex_lock(&s->lock);
+    j->running[number] = NULL;
+    if (!e && !j->done)
+        note_success(j, clock_elapsed() - began);
+    bool settled = j->done;
+    j->ended++;
+    pthread_mutex_unlock(&s->lock);
+    s->config.wake(s->config.context);
+    e = group_end(&own, e);
+    if (!settled)
+        return e;
+    err_free(e);
+    return NULL;
+}
+
+/* Needs the lock. */
+static void submit(shipper *s, job *j)
+{
+    double patience =
+        MAX(HEDGE_FACTOR * s->latency, HEDGE_MIN_SECONDS) + (double)size_of(j) / POOR_BYTES_PER_SECOND;
+    j->submitted++;
+    bool may_hedge = !j->segment && j->submitted < MAX_ATTEMPTS;
+    j->hedge_at = may_hedge ? clock_elapsed() + patience * j->submitted * j->submitted : INFINITY;
+    pool_submit(s->threads, &s->group, attempt, j);
+}
+
+static void add(shipper *s, job added)
+{
+    job *j = NEW(job);
+    *j = added;
+    VEC_PUSH(&s->jobs, j);
+    pthread_mutex_lock(&s->lock);
+    submit(s, j);
+    pthread_mutex_unlock(&s->lock);
+}
+
+err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant arrived)
+{
+    job tail = {.owner = s, .span = {s->config.timeline, begin, end}, .arrived = arrived};
+    TRY(tail_pack(s->config.archive, &tail.span, wal, &tail.packed));
+    add(s, tail);
+    return NULL;
+}
+
+void shipper_add_segment(shipper *s, draft *d, lsn start, bool has_tails, instant arrived)
+{
+    add(s, (job){.owner = s,
+                 .span = {s->config.timeline, start, start + s->config.segment_size},
+                 .arrived = arrived,
+                 .segment = d,
+                 .has_tails = has_tails});
+}
+
+/* A listing also finds what hedges, earlier runs and other receivers wrote. */
+static err *remove_tails(void *task)
+{
+    AUTO_FREE job *j = task;
+    const shipper_config *config = &j->owner->config;
+    AUTO_TAILS tail_list tails = {0};
+    err *e = tails_list_after(config->archive, config->timeline, j->span.begin, &tails);
+    if (!e)
+        e = tails_remove(config->archive, &tails, config->timeline, j->span.begin, config->segment_size);
+    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "remove the tails of a whole segment"));
+    return NULL;
+}
+
+static void retire(shipper *s, job *j)
+{
+    draft_free(j->segment);
+    buf_free(&j->packed);
+    if (j->done && j->has_tails)
+        pool_submit(s->threads, &s->group, remove_tails, j);
+    else
+        free(j);
+}
+
+/* Needs the lock. An upload can fill the hole that an earlier one leaves, so one pass is not enough. */
+static void advance(shipper *s)
+{
+    for (lsn before = LSN_NEVER; before != s->stored;) {
+        before = s->stored;
+        VEC_EACH (j, &s->jobs)
+            if ((*j)->done && (*j)->span.begin <= s->stored)
+                s->stored = MAX(s->stored, (*j)->span.end);
+    }
+}
+
+/* Needs the lock. */
+static void account_for(shipper *s, job *j, shipper_state *state)
+{
+    if (!j->done && j->hedge_at <= clock_elapsed()) {
+        s->config.counters->hedges++;
+        submit(s, j);
+    }
+    state->bytes += size_of(j);
+    if (j->span.end > s->stored && !state->unstored_since)
+        state->unstored_since = j->arrived;
+    if (j->done)
+        return;
+    state->poll_by = MIN(state->poll_by, j->hedge_at);
+    state->tails += !j->segment;
+    if (j->segment)
+        state->oldest_segment = MIN(state->oldest_segment, j->span.begin);
+}
+
+shipper_state shipper_poll(shipper *s)
+{
+    pthread_mutex_lock(&s->lock);
+    advance(s);
+    shipper_state state = {
+        .stored = s->stored, .oldest_segment = LSN_NEVER, .latency = s->latency, .poll_by = INFINITY};
+    size_t kept = 0;
+    lsn last_tail = 0; /* the end of the last one that may still be written */
+    VEC_EACH (slot, &s->jobs) {
+        job *j = *slot;
+        if (!j->segment && j->span.end <= s->stored)
+            call_off(j);
+        bool awaits_its_tails = j->segment && last_tail > j->span.begin;
+        if (j->done && j->ended == j->submitted && j->span.end <= s->stored && !awaits_its_tails) {
+            retire(s, j);
+            continue;
+        }
+        last_tail = j->segment ? last_tail : j->span.end;
+        account_for(s, j, &state);
+        s->jobs.items[kept++] = j;
+    }
+    s->jobs.count = kept;
+    pthread_mutex_unlock(&s->lock);
+    return state;
+}
+
+err *shipper_drain(shipper *s)
+{
+    for (shipper_poll(s); s->jobs.count > 0; shipper_poll(s))
+        TRY(cancel_sleep(0.002));
+    return NULL;
+}
+
+err *shipper_end(shipper *s, err *outcome)
+{
+    err *e = group_end(&s->group, outcome);
+    pool_free(s->threads);
+    VEC_EACH (j, &s->jobs) {
+        (*j)->has_tails = false;
+        retire(s, *j);
+    }
+    VEC_FREE(&s->jobs);
+    free(s);
+    return e;
+}

@@ -1,0 +1,48 @@
+/*
+ * The receiver's uploads. They overlap and end in any order; from them follows how far the archive holds the
+ * WAL without a hole. One thread calls these functions, and none of them waits for the store but the last
+ * two.
+ */
+#pragma once
+
+#include "wal/receive/counters.h"
+#include "wal/receive/draft.h"
+#include "wal/tail/objects.h"
+
+typedef struct {
+    archive *archive;
+    timeline_id timeline;
+    uint32_t segment_size;
+    lsn stored; /* to begin with */
+    receive_counters *counters;
+    void (*wake)(void *context); /* called on any thread when `shipper_poll` has news */
+    void *context;
+} shipper_config;
+
+typedef struct shipper shipper;
+
+/* An upload that fails for good cancels the calling thread, until `shipper_end` returns the cause. */
+shipper *shipper_new(const shipper_config *config);
+
+/* `arrived` is when the oldest byte did that no earlier upload holds. */
+MUST_USE err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant arrived);
+/* Takes over the finished draft. If it `has_tails`, they are removed once it is stored. */
+void shipper_add_segment(shipper *s, draft *d, lsn start, bool has_tails, instant arrived);
+
+typedef struct {
+    lsn stored;
+    instant unstored_since; /* 0 if every upload is covered by `stored` */
+    lsn oldest_segment;     /* the start of the first that is not stored yet, or LSN_NEVER */
+    size_t bytes;           /* held in memory */
+    unsigned tails;         /* on their way */
+    double latency;         /* of a typical tail, in seconds */
+    double poll_by;         /* on the clock of `clock_elapsed` */
+} shipper_state;
+
+/* Takes note of finished uploads, and hedges slow ones. */
+shipper_state shipper_poll(shipper *s);
+
+/* Waits until all that was added is stored. */
+MUST_USE err *shipper_drain(shipper *s);
+/* Frees the shipper. An error in `outcome` abandons the uploads. */
+MUST_USE err *shipper_end(shipper *s, err *outcome);
