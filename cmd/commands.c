@@ -14,6 +14,7 @@ extern const command backup_mark_command;
 extern const command restore_command;
 extern const command backup_fetch_command;
 extern const command promote_command;
+extern const command clone_command;
 extern const command branch_create_command;
 extern const command branch_list_command;
 extern const command branch_delete_command;
@@ -41,6 +42,7 @@ const command *const commands[] = {
     &restore_command,
     &backup_fetch_command,
     &promote_command,
+    &clone_command,
     &branch_create_command,
     &branch_list_command,
     &branch_delete_command,

@@ -1,5 +1,6 @@
 #include "cmd/parse.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -134,6 +135,12 @@ static err *parse_flag(parser *p, const char *word)
     }
     if (!o)
         return unknown_flag(p, word, is_long ? name : word + 1);
+    /* Letters run together, as in -Pv. */
+    if (o->type == OPTION_SWITCH && !is_long && value && isalpha((unsigned char)*value)) {
+        strings_add(&p->line->owned, str_format("-%s", value));
+        TRY(parse_flag(p, *VEC_LAST(&p->line->owned)));
+        value = NULL;
+    }
     if (o->type == OPTION_SWITCH && !value)
         value = "on";
     if (o->implied && !value) {

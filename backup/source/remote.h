@@ -18,6 +18,8 @@ MUST_USE err *remote_access_open(const connection_config *config, bool needs_rep
 /* Says that there is an obstacle, and how to go faster. */
 void remote_access_advise(const remote_access *access);
 void remote_access_free(remote_access *access);
+/* One behind a local relay counts as well. */
+bool remote_is_on_this_host(const session *s);
 
 /* Makes `s` read through `links`, which must outlive it. Its root is the server's own path. */
 MUST_USE err *remote_source_init(source *s, session *server, link_pool *links);

@@ -1,4 +1,6 @@
 /* Finding out how a server lets us read it. */
+#include <netinet/in.h>
+
 #include "backup/source/remote.h"
 #include "base/log.h"
 #include "postgres/server_files.h"
@@ -74,4 +76,22 @@ void remote_access_free(remote_access *access)
     replication_close(access->link);
     err_free(access->obstacle);
     *access = (remote_access){0};
+}
+
+bool remote_is_on_this_host(const session *s)
+{
+    union {
+        struct sockaddr_storage room;
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } ours = {0}, theirs = {0};
+    int fd = PQsocket(session_connection(s));
+    if (getsockname(fd, &ours.any, &(socklen_t){sizeof ours}) != 0 ||
+        getpeername(fd, &theirs.any, &(socklen_t){sizeof theirs}) != 0 || ours.any.sa_family == AF_UNIX)
+        return true;
+    if (ours.any.sa_family == AF_INET6)
+        return IN6_ARE_ADDR_EQUAL(&ours.v6.sin6_addr, &theirs.v6.sin6_addr);
+    return ours.v4.sin_addr.s_addr == theirs.v4.sin_addr.s_addr ||
+           ntohl(theirs.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }

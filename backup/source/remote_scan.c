@@ -3,6 +3,7 @@
 #include "backup/source/rules.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "postgres/server_files.h"
 
@@ -115,6 +116,21 @@ static err *scan_tablespace(scan *s, const char *path, const listed_file *file)
     return NULL;
 }
 
+/* PostgreSQL names its own files in ASCII. A query cannot name another unless that is valid text. */
+static err *check_name(const scan *s, const char *path, bool *usable)
+{
+    const char *at = path;
+    while (*at && (unsigned char)*at < 0x80)
+        at++;
+    AUTO_FREE char *echo = NULL;
+    err *e = *at ? ask(s, "SELECT $1::text", path, &echo) : NULL;
+    *usable = !e;
+    if (!err_is(e, ERR_SYSTEM))
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "leaving out \"%s\", whose name SQL cannot carry", path));
+    return NULL;
+}
+
 static err *scan_listing(scan *s, const char *path, const file_listing *files, unsigned depth)
 {
     strings names = {0};
@@ -124,7 +140,8 @@ static err *scan_listing(scan *s, const char *path, const file_listing *files, u
     for (const listed_file *file = files->items; !e && file && file < files->items + files->count; file++) {
         AUTO_FREE char *child = path_join(path, file->name);
         bool is_tablespace = text_equal(path, "pg_tblspc") && (file->is_directory || file->is_missing);
-        if (!source_leaves_out(child, &names))
+        bool usable = false;
+        if (!source_leaves_out(child, &names) && !(e = check_name(s, child, &usable)) && usable)
             e = is_tablespace ? scan_tablespace(s, child, file) : scan_found(s, child, file, depth);
     }
     VEC_FREE(&names);

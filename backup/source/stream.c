@@ -20,10 +20,22 @@ err *stream_source_start(replication *link, bool fast, backup_mode *mode, stream
     *out = (stream_source){.tablespace_folder =
                                tablespace_folder_of(session_version(replication_session(link)) / 10000),
                            .tar = tar_reader_new()};
+    AUTO_FREE char *permissions = NULL;
+    TRY(replication_show(link, "data_directory_mode", &permissions));
+    out->directory_mode = (uint32_t)strtoul(permissions, NULL, 8);
     TRY(base_backup_start(link, fast, mode, &out->backup));
-    VEC_EACH (part, &out->backup.parts)
+    /* Tablespaces come before the directories that lead to them, and WAL may be written before pg_wal comes.
+     */
+    static const char *const outline[] = {"", "pg_tblspc", "pg_wal", "pg_wal/archive_status"};
+    for (size_t i = 0; i < COUNT_OF(outline); i++)
+        strings_add(&out->outline, str_copy(outline[i]));
+    strings_add(&out->left_out, str_copy("pg_wal/"));
+    VEC_EACH (part, &out->backup.parts) {
         if (*part->location == '/')
             VEC_PUSH(&out->tablespaces, (index_item){part->oid, str_copy(part->location)});
+        else if (part->oid)
+            strings_add(&out->outline, str_format("pg_tblspc/%u", part->oid));
+    }
     return NULL;
 }
 
@@ -72,12 +84,14 @@ static buf *kept_aside(stream_source *s)
     return text_equal(s->path, CONTROL_PATH) ? &s->control : NULL;
 }
 
-/* The server has applied its own rules, which are most of ours. It sends some directories twice. */
+/* The server has applied its own rules, which are most of ours. */
 static bool is_wanted(stream_source *s, bool is_directory)
 {
     VEC_EACH (prefix, &s->left_out)
         if (text_starts_with(s->path, *prefix))
-            return text_equal(s->path, "pg_wal/archive_status");
+            return false;
+    if (is_directory && strings_contain(&s->outline, s->path))
+        return false;
     bool wanted = !source_leaves_out(s->path, &(strings){0});
     if (is_directory && (!wanted || data_directory_is_transient(s->path)))
         strings_add(&s->left_out, str_format("%s/", s->path));
@@ -102,6 +116,13 @@ err *stream_source_next(stream_source *s, source_entry *entry)
 {
     *entry = (source_entry){0};
     s->content = (wire){0};
+    if (s->outlined < s->outline.count) {
+        *entry = (source_entry){.path = s->outline.items[s->outlined++],
+                                .modified = clock_now() / MICROS_PER_SECOND,
+                                .mode = s->directory_mode,
+                                .is_directory = true};
+        return NULL;
+    }
     for (;;) {
         tar_event event;
         TRY(next_event(s, &event));
@@ -137,6 +158,6 @@ void stream_source_free(stream_source *s)
     tar_reader_free(s->tar);
     free(s->path);
     strings_free(&s->left_out);
-    strings_free(&s->directories);
+    strings_free(&s->outline);
     *s = (stream_source){0};
 }

@@ -9,6 +9,7 @@ typedef struct {
     base_backup backup;
     char *tablespace_folder;
     index_items tablespaces;
+    strings outline; /* the directories that come first */
     buf control; /* pg_control, once the stream is over; the label and the map are then in the backup's mode
                   */
 
@@ -17,7 +18,9 @@ typedef struct {
     wire input, content;
     uint64_t left; /* of the current file */
     char *path;
-    strings left_out, directories;
+    strings left_out;
+    size_t outlined;
+    uint32_t directory_mode;
 } stream_source;
 
 /* Starts the backup. `out` must not move. Free it after a failure too. */

@@ -1,0 +1,50 @@
+/* Copying a live server straight into a directory, as a standby of it or as an independent copy. */
+#pragma once
+
+#include "backup/restore/destination.h"
+#include "postgres/session.h"
+
+typedef struct {
+    destination_request destination;
+    connection_config connection;
+    unsigned connections; /* 0 adds them while that helps */
+    uint64_t max_rate;    /* bytes a second, WAL aside; 0 is no limit */
+    engine_config engine; /* for its memory */
+    bool spread_checkpoint;
+
+    /* What it becomes. */
+    bool promote;
+    const char *slot; /* may be NULL */
+    bool start;
+    unsigned listen_port; /* 0 keeps the source's */
+    const char *programs; /* NULL searches */
+
+    archive *archive;                /* NULL if none is configured */
+    const buf *saved_settings;       /* a configuration file with which the hooks reach the archive */
+    const strings *hidden_variables; /* would override that file, so the server must not inherit them */
+} clone_request;
+
+typedef struct {
+    uint64_t files, size;
+    uint64_t transferred; /* of the files' bytes */
+    unsigned connections; /* the most that copied at once */
+} copy_totals;
+
+typedef struct {
+    char *directory;
+    lsn start, finish; /* of the backup */
+    timeline_id timeline;
+    copy_totals totals;
+    bool one_stream;
+    uint64_t damaged_pages;
+    bool reads_archive, will_archive;
+    strings missing; /* what the clone lacks of its source */
+    label port;      /* if it runs */
+} clone_result;
+
+/*
+ * Damaged pages are copied as they are and counted. A failure before the files are complete leaves no slot,
+ * and a directory that cannot start, which the next run resumes. Free `out` after a failure too.
+ */
+MUST_USE err *clone_server(const clone_request *request, clone_result *out);
+void clone_result_free(clone_result *result);

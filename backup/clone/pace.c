@@ -1,0 +1,27 @@
+#include "backup/clone/pace.h"
+
+#define FIRST_CONNECTIONS 4
+#define WORTH_KEEPING 1.08
+#define WORTH_GOING_ON 1.2
+#define REST 4
+
+pace pace_new(unsigned limit)
+{
+    return (pace){.connections = MIN(FIRST_CONNECTIONS, limit), .limit = limit};
+}
+
+void pace_step(pace *p, double rate)
+{
+    unsigned before = p->before;
+    p->before = 0;
+    if (before > 0 && rate <= p->rate_before * WORTH_GOING_ON) {
+        p->connections = rate > p->rate_before * WORTH_KEEPING ? p->connections : before;
+        p->rest = REST;
+    } else if (p->rest > 0) {
+        p->rest--;
+    } else if (p->connections < p->limit) {
+        p->before = p->connections;
+        p->rate_before = rate;
+        p->connections = MIN(2 * p->connections, p->limit);
+    }
+}

@@ -1,0 +1,151 @@
+#include "backup/clone/setup.h"
+
+#include "backup/clone/upstream.h"
+#include "backup/restore/start.h"
+#include "backup/source/remote.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "postgres/server.h"
+#include "wal/objects.h"
+#include "wal/role.h"
+
+/* A copy or a branch has the cluster's identifier, and only its timeline shows that it has parted from it. */
+static err *check_timeline(archive *a, replication *link, timeline_id id)
+{
+    AUTO_BUF buf text = {0};
+    AUTO_HISTORY history ours = {0};
+    AUTO_HISTORY history archived = {0};
+    if (id == 1)
+        return NULL;
+    TRY(replication_history(link, id, &text));
+    TRY(history_parse(id, &text, &ours));
+    TRY(err_ignore(ERR_NOT_FOUND, wal_object_history(a, id, &archived)));
+    bool same = ours.count == archived.count;
+    for (size_t i = 0; same && i < ours.count; i++)
+        same = ours.items[i].timeline == archived.items[i].timeline &&
+               ours.items[i].end == archived.items[i].end;
+    return same ? NULL
+                : err_new(ERR_INVALID,
+                          "the source's timeline %u is not in it, so the source is a copy or a branch", id);
+}
+
+static err *check_archive(archive *a, replication *link, const server_identity *server)
+{
+    cluster_identity owner;
+    AUTO_FREE char *role = NULL;
+    TRY(archive_owner(a, &owner));
+    TRY(archive_check_owner(a, owner, (cluster_identity){server->system_id, server->segment_size}));
+    TRY(err_ignore(ERR_NOT_FOUND, replication_show(link, ROLE_SETTING, &role)));
+    TRY(role_check_setting(a, role));
+    return check_timeline(a, link, server->timeline);
+}
+
+/* The settings may name another cluster's archive merely because they are this host's. */
+static err *choose_archive(clone_setup *s, replication *link, const server_identity *server)
+{
+    archive *a = s->request->archive;
+    clone_result *result = s->result;
+    AUTO_FREE char *mode = NULL;
+    TRY(replication_show(link, "archive_mode", &mode));
+    bool source_archives = !text_equal(mode, "off");
+    err *e = a ? check_archive(a, link, server) : NULL;
+    if (err_is(e, ERR_CANCELLED))
+        return e;
+    if (e)
+        log_warning("the clone will not use the archive %s: %s", store_location(a->store), err_message(e));
+    result->reads_archive = a && !e;
+    result->will_archive = result->reads_archive && source_archives;
+    if (source_archives && !result->will_archive)
+        strings_add(&result->missing,
+                    str_copy("archiving, which its source has on; run `wal-c init` here before a failover"));
+    err_free(e);
+    return NULL;
+}
+
+err *clone_setup_prepare(const clone_request *request, replication *link, const session *first,
+                         clone_result *result, clone_setup *out)
+{
+    server_identity server;
+    *out = (clone_setup){.request = request,
+                         .result = result,
+                         .conninfo = upstream_conninfo(first),
+                         .beside_source = remote_is_on_this_host(first)};
+    TRY(replication_identify(link, &server));
+    out->segment_size = server.segment_size;
+    if (request->start)
+        TRY(server_find_programs(session_version(first) / 10000, request->programs, &out->programs));
+    if (request->promote)
+        return NULL;
+    if (out->beside_source)
+        log_warning(
+            "a standby on its source's host shares the files of any tablespace that is created later");
+    return choose_archive(out, link, &server);
+}
+
+/* The one that a standby uses, or that a copy must keep away from; NULL if there is none. */
+static const archive *related_archive(const clone_setup *s)
+{
+    return s->request->promote || s->result->reads_archive ? s->request->archive : NULL;
+}
+
+/* Without an archive the role only guides the tablespaces. */
+static err *write_role(const clone_setup *s, const destination *d, const char *tablespace_folder)
+{
+    const archive *a = related_archive(s);
+    return role_write(d->root, &(server_role){.archive = (char *)(a ? store_location(a->main->store) : ""),
+                                              .branch = a ? a->branch_name : NULL,
+                                              .branch_created = a ? a->branch.created : 0,
+                                              .is_copy = s->request->promote,
+                                              .beside_source = s->beside_source,
+                                              .replay_from = s->plan.backup->start,
+                                              .replay_until = LSN_NEVER,
+                                              .tablespace_folder = (char *)tablespace_folder,
+                                              .mapped_from = d->mapped_from,
+                                              .mapped_to = d->mapped_to});
+}
+
+err *clone_setup_write(clone_setup *s, const destination *d, const backup_info *backup,
+                       const char *tablespace_folder)
+{
+    const clone_request *request = s->request;
+    control copied;
+    TRY(destination_control(d, &copied));
+    s->recovery = (restore_request){.standby = !request->promote,
+                                    .primary = s->conninfo,
+                                    .slot = request->slot,
+                                    .listen_port = request->listen_port,
+                                    .saved_settings = request->saved_settings,
+                                    .hidden_variables = request->hidden_variables};
+    s->plan = (recovery_plan){.backup = backup, .end = backup->finish, .is_copy = request->promote};
+    s->setup = (recovery_setup){.archive = related_archive(s),
+                                .request = &s->recovery,
+                                .plan = &s->plan,
+                                .data_directory = d->root,
+                                .limits = copied.limits,
+                                .moves_tablespaces = d->mapped_from.count > 0 || s->beside_source,
+                                .hooks = s->result->will_archive    ? HOOKS_BOTH
+                                         : s->result->reads_archive ? HOOKS_FETCH_ONLY
+                                                                    : HOOKS_NONE};
+    TRY(write_role(s, d, tablespace_folder));
+    return recovery_config_write(&s->setup, &s->result->missing);
+}
+
+err *clone_setup_start(clone_setup *s)
+{
+    AUTO_HISTORY history promoted = {0};
+    start_job job = {.setup = &s->setup,
+                     .segment_size = s->segment_size,
+                     .programs = s->programs,
+                     .skipped = &(skipped_databases){0}};
+    TRY(err_wrap(start_and_recover(&job, &promoted), "the files are complete, but starting them failed"));
+    s->result->port = postmaster_of(s->setup.data_directory).port;
+    if (promoted.count > 0)
+        s->result->timeline = history_timeline(&promoted);
+    return NULL;
+}
+
+void clone_setup_free(clone_setup *s)
+{
+    free(s->conninfo);
+    free(s->programs);
+}
