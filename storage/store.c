@@ -195,3 +195,9 @@ err *store_remove_one(store *s, const char *key)
     strings_add(&keys, str_copy(key));
     return store_remove(s, &keys);
 }
+
+void store_prune_folder(store *s, const char *folder)
+{
+    if (s->ops->prune_folder)
+        s->ops->prune_folder(s, folder);
+}

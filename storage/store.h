@@ -98,3 +98,6 @@ void store_listing_free(store_listing *listing);
 /* A key that is absent counts as removed. */
 MUST_USE err *store_remove(store *s, const strings *keys);
 MUST_USE err *store_remove_one(store *s, const char *key);
+/* Removes the directories that removed keys have left empty in `folder`, and itself. Nobody may be writing
+ * there. */
+void store_prune_folder(store *s, const char *folder);

@@ -24,6 +24,8 @@ typedef struct {
     /* May come unsorted or exceed the limit, as long as the first `limit` keys are among the results. */
     err *(*list)(store *s, const store_query *query, store_listing *out);
     err *(*remove)(store *s, const strings *keys);
+    /* NULL if the store has no directories. */
+    void (*prune_folder)(store *s, const char *folder);
     void (*close)(store *s);
 } store_ops;
 

@@ -139,6 +139,12 @@ static err *view_remove(store *s, const strings *keys)
     return inner_of(s)->ops->remove(inner_of(s), &mapped);
 }
 
+static void view_prune_folder(store *s, const char *folder)
+{
+    AUTO_FREE char *mapped = inner_key(s, folder);
+    store_prune_folder(inner_of(s), mapped);
+}
+
 static void view_close(store *s)
 {
     free(((view *)s)->folder);
@@ -157,6 +163,7 @@ static const store_ops operations = {
     .abort_uploads = view_abort_uploads,
     .list = view_list,
     .remove = view_remove,
+    .prune_folder = view_prune_folder,
     .close = view_close,
 };
 

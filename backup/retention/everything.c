@@ -92,7 +92,10 @@ static err *remove_all(void *context, const lease *own)
             TRY(store_remove_one(w->archive->store, keys.items[i]));
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         log_and_free(LOG_WARNING, store_abort_uploads(w->archive->store, folders[i]));
-    return store_remove(w->archive->store, &keys);
+    TRY(store_remove(w->archive->store, &keys));
+    store_prune_folder(w->archive->store, BACKUP_FOLDER);
+    store_prune_folder(w->archive->store, BRANCH_FOLDER);
+    return NULL;
 }
 
 err *delete_everything(archive *a, bool force, bool confirm, object_totals *out)

@@ -218,7 +218,9 @@ static err *clear_folder(archive *a, const char *name, const backup_folder *fold
         return NULL;
     if (!was_complete)
         log_and_free(LOG_WARNING, store_abort_uploads(a->store, prefix));
-    return folder ? store_remove(a->store, &folder->keys) : NULL;
+    TRY(folder ? store_remove(a->store, &folder->keys) : NULL);
+    store_prune_folder(a->store, prefix);
+    return NULL;
 }
 
 static err *clear_namesakes(void *context, const lease *own)

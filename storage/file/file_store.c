@@ -1,6 +1,7 @@
 /* The store that is a directory: one file per object, synced and then linked into place. */
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -275,6 +276,21 @@ static err *file_store_abort_uploads(store *s, const char *prefix)
     return NULL;
 }
 
+static int remove_if_empty(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status;
+    (void)place;
+    if (kind == FTW_DP)
+        rmdir(path);
+    return 0;
+}
+
+static void file_store_prune_folder(store *s, const char *folder)
+{
+    AUTO_FREE char *path = path_of(s, folder);
+    nftw(path, remove_if_empty, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
 static void file_store_close(store *s)
 {
     free(((file_store *)s)->root);
@@ -293,6 +309,7 @@ static const store_ops operations = {
     .abort_uploads = file_store_abort_uploads,
     .list = file_store_list,
     .remove = file_store_remove,
+    .prune_folder = file_store_prune_folder,
     .close = file_store_close,
 };
 

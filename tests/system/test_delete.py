@@ -79,7 +79,8 @@ def shared_objects(archive):
 
 
 def permanent(walc):
-    return [row["backup_name"] for row in walc("backup-list", "--detail", "--json").json if row["is_permanent"]]
+    rows = walc("backup-list", "--detail", "--json").json
+    return [row["backup_name"] for row in rows if row["is_permanent"]]
 
 
 FORMS = [
@@ -117,7 +118,8 @@ def test_each_form_does_what_its_dry_run_showed(walc, archive, form, kept, first
     assert segments(archive) == list(range(first_segment, 23))
     gone = before.keys() - archive.sizes().keys()
     assert plan["size"] == sum(before[key] for key in gone if "sentinel" not in key)
-    assert [key for key in archive.list(BACKUPS) if not any(name in key for name in [*kept, FAILED])] == []
+    folders = {path.name for path in (archive.path / BACKUPS).iterdir() if path.is_dir()}
+    assert folders == {*kept, FAILED} - set(plan["leftovers"])
 
 
 @pytest.mark.may_skip

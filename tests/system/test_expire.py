@@ -67,7 +67,8 @@ def test_the_policy_is_a_setting_and_a_slip_in_it_is_refused(primary, walc, arch
     before = archive.sizes()
     for policy, complaint in [
         ("", "no policy"), ("--keep-full 0", "no policy"), ("--keep-window 14", "such as 36h"),
-        ("--keep-wal 3m", "6mo"), ("--keep-full 1 --keep-window=", "--keep-window"), ("--keep-full=-1", "number"),
+        ("--keep-wal 3m", "6mo"), ("--keep-full 1 --keep-window=", "--keep-window"),
+        ("--keep-full=-1", "number"),
     ]:
         assert complaint in walc("expire", *policy.split(), "--confirm", expect=1).stderr
     (workdir / "policy").write_text('keep-full = 1\nkeep-window = "2 weeks"\n')
@@ -96,7 +97,9 @@ def test_all_that_survives_restores_across_timelines(primary, clusters, walc, ar
     second = clusters.restore(walc, "--to-name", "good", "--take-over")
     present = grow(second).fingerprint()
     kept = expire(walc, "--keep-full=1")
-    assert kept == {pinned: ["permanent"], base: ["parent"], child: ["latest"], abandoned: ["keep-full", "latest"]}
+    assert kept == {
+        pinned: ["permanent"], base: ["parent"], child: ["latest"], abandoned: ["keep-full", "latest"],
+    }
     assert folders(archive) == set(kept)
     assert_restores(clusters, walc, present, "--as-copy")
     assert_each_restores(clusters, walc, states)
@@ -116,7 +119,7 @@ def test_all_that_survives_restores_across_timelines(primary, clusters, walc, ar
 
 
 @on_versions(13, 15)
-def test_older_backups_keep_only_the_wal_that_makes_them_consistent(primary, clusters, walc, archive, workdir):
+def test_older_backups_keep_only_their_own_wal(primary, clusters, walc, archive, workdir):
     states = {}
     old = take(walc, primary, states)
     recent = take(walc, grow(primary, 2), states)
@@ -141,7 +144,8 @@ def test_older_backups_keep_only_the_wal_that_makes_them_consistent(primary, clu
     assert "has expired" in walc("restore", workdir / "new", "--backup", old, expect=1).stderr
     walc("backup-fetch", workdir / "new", old)
     missing = timeline["expired"][0]["first_segment"]
-    assert "has expired" in walc("wal-fetch", missing, "pg_wal/RECOVERYXLOG", cwd=workdir / "new", expect=200).stderr
+    fetch = walc("wal-fetch", missing, "pg_wal/RECOVERYXLOG", cwd=workdir / "new", expect=200)
+    assert "has expired" in fetch.stderr
 
     lost = f"{int(timeline['wal'][-1]['last_segment'], 16) - 1:024X}"
     archive.delete(wal_key(lost))
@@ -168,7 +172,7 @@ def test_a_branch_holds_its_past_and_expires_only_its_own(primary, clusters, wal
     create_branch(on_branch, clusters, "nested").stop()
     own = [back_up(on_branch, grow(branch)) for _ in range(2)][-1]
     later = lose(grow(branch))
-    of_main = {key: size for key, size in archive.sizes().items() if not key.startswith("wal-c/branches/dev/")}
+    of_main = {key: size for key, size in archive.sizes().items() if "/dev/" not in key}
     assert list(expire(on_branch, "--keep-full=1")) == [own]
     assert of_main.items() <= archive.sizes().items()
     assert "branch nested" in on_branch("delete", "everything", "FORCE", "--confirm", expect=1).stderr
@@ -216,7 +220,7 @@ def test_whoever_comes_between_the_plan_and_the_deletion_is_spared(primary, clus
         job = gate.reached_by(gate.walc.start("expire", "--keep-full=1", "--confirm"))
         assert "another expire" in walc("delete", "garbage", "--confirm", expect=1).stderr
         walc("backup-mark", marked)
-        elsewhere = {"backup": newest[:-2] + "FF", "reads": read, "host": "far", "expires": "2999-01-01T00:00:00Z"}
+        elsewhere = {"backup": newest[:-2] + "FF", "reads": read, "expires": "2999-01-01T00:00:00Z"}
         archive.put(f"{LEASES}backup-far.json", json.dumps(elsewhere).encode())
         # A whole incremental of a doomed parent, from its lease to its sentinel.
         archive.delete(sentinel_key(newest))
@@ -233,10 +237,10 @@ def test_whoever_comes_between_the_plan_and_the_deletion_is_spared(primary, clus
 def test_an_expiry_stopped_at_any_step_is_finished_by_the_next(primary, clusters, walc, archive):
     states = {}
     chain = [take(walc, primary, states, kind) for kind in ("--full", "--incremental")]
+    newest = take(walc, primary, states, "--full")
     with BackupGate(walc, archive) as gate:
         gate.hold_backup(primary).kill()
-    (primary.data / "ballast").unlink()
-    newest = take(walc, primary, states, "--full")
+    assert archive.unfinished_uploads() and archive.list(LEASES)
     expected = lose(grow(primary))
     whole = {name: archive.list(f"{BACKUPS}{name}/") for name in states}
 
@@ -269,6 +273,8 @@ def test_an_expiry_stopped_at_any_step_is_finished_by_the_next(primary, clusters
     assert archive.list(LEASES) == archive.unfinished_uploads() == []
     assert archive.list("wal_005/")[0].startswith(f"wal_005/{newest[5:]}")
     assert_restores(clusters, walc, expected)
+    walc("delete", "everything", "--confirm")
+    assert archive.list() == []
 
 
 def test_random_histories_restore_as_promised(primary, clusters, walc, archive):

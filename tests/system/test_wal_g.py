@@ -142,3 +142,24 @@ def test_its_delete_keeps_a_branch_and_the_backup_under_it(cluster, clusters, ar
     walc("branch", "delete", "dev", "--confirm")
     wal_g("delete", "retain", "FULL", "1", "--confirm")
     assert backup_names(walc) == [newest]
+
+
+def test_we_mark_and_delete_what_it_wrote(clusters, walc, wal_g, archive, workdir):
+    wal_g = wal_g.with_env(WALG_DELTA_MAX_STEPS="1", PGUSER="postgres", PGDATABASE="postgres")
+    archive.path.mkdir()
+    cluster = clusters.new().archive_with(wal_g).start()
+    for number in range(4):
+        cluster.sql(f"CREATE TABLE t{number} AS SELECT {number} AS n")
+        wal_g("backup-push", cluster.data, "--add-user-data", f'{{"n": {number}}}', on=cluster)
+    cluster.archive_wal()
+    contents = cluster.fingerprint()
+    cluster.destroy()
+    first, its_delta, second, _ = (row["backup_name"] for row in wal_g("backup-list", "--json").json)
+
+    walc("backup-mark", its_delta)
+    walc("delete", "target", "--target-user-data", '{"n":3}', "--confirm")
+    walc("expire", "--keep-full=1", "--confirm")
+    rows = wal_g("backup-list", "--detail", "--json").json
+    marks = {row["backup_name"]: row["is_permanent"] for row in rows}
+    assert marks == {first: True, its_delta: True, second: False}
+    assert recover(wal_g, clusters, workdir / "restored").fingerprint() == contents
