@@ -23,6 +23,14 @@ static err *with_grant_hint(err *e, const session *server)
                         : "pg_start_backup(text, boolean, boolean), pg_stop_backup(boolean, boolean)");
 }
 
+err *backup_mode_clock(session *server, instant *now)
+{
+    AUTO_FREE char *text = NULL;
+    TRY(session_value(server, "SELECT " CLOCK_SQL, NULL, &text));
+    *now = strtoll(text, NULL, 10);
+    return NULL;
+}
+
 err *backup_mode_read_control(session *server, const backup_mode *mode, control *out, buf *bytes)
 {
     return mode->data_directory ? control_read(mode->data_directory, out, bytes)

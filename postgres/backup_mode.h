@@ -26,6 +26,7 @@ typedef struct {
  * NULL, the server's files are read over SQL.
  */
 MUST_USE err *backup_mode_start(session *server, const char *data_directory, bool fast, backup_mode *out);
+MUST_USE err *backup_mode_clock(session *server, instant *now);
 /* Like `control_read`. */
 MUST_USE err *backup_mode_read_control(session *server, const backup_mode *mode, control *out, buf *bytes);
 /* Fails if the backup can no longer succeed. */

@@ -11,7 +11,7 @@
 /* postmaster.pid has the time at which the process began, and SQL the one after shared memory was set up. */
 #define LONGEST_START_SECONDS 600
 
-static bool names_a_server(const connection_config *config)
+bool local_server_is_named(const connection_config *config)
 {
     return config->host || config->port || session_is_connection_string(config->database) ||
            getenv("PGHOST") || getenv("PGHOSTADDR") || getenv("PGPORT") || getenv("PGSERVICE");
@@ -24,7 +24,7 @@ err *local_server_open(const char *data_directory, const connection_config *conf
         return err_hint(err_new(ERR_INVALID, "no server is running in \"%s\"", data_directory),
                         "start it, or name the directory of the one that runs");
     connection_config chosen = *config;
-    if (!names_a_server(config)) {
+    if (!local_server_is_named(config)) {
         chosen.host = running.host;
         chosen.port = running.port.text;
     }

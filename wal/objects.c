@@ -149,3 +149,32 @@ err *wal_object_history(archive *a, timeline_id timeline, history *out)
     TRY(wal_object_read(a, history_name(timeline).text, collector_sink(&(collector){&text, SIZE_MAX})));
     return history_parse(timeline, &text, out);
 }
+
+static err *compare_history(archive *a, const char *name, const buf *text)
+{
+    AUTO_BUF buf archived = {0};
+    TRY(wal_object_read(a, name, collector_sink(&(collector){&archived, HISTORY_FILE_LIMIT})));
+    if (archived.length == text->length && memcmp(buf_text(&archived), buf_text(text), text->length) == 0)
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT, "%s already holds %s with different content, which was kept",
+                            store_location(a->store), name),
+                    "two servers were promoted to the same timeline: use the one that is the cluster");
+}
+
+err *wal_object_store_history(archive *a, timeline_id timeline, const buf *text)
+{
+    label name = history_name(timeline);
+    err *e = compare_history(a, name.text, text);
+    if (!err_is(e, ERR_NOT_FOUND))
+        return e;
+    err_free(e);
+    AUTO_FREE char *key = wal_object_key(name.text);
+    AUTO_FREE void *packed = NULL;
+    size_t length = 0;
+    TRY(frame_pack(a->compression_level, buf_text(text), text->length, &packed, &length));
+    e = store_create_bytes(a->store, key, packed, length);
+    if (!err_is(e, ERR_CONFLICT))
+        return e;
+    err_free(e);
+    return compare_history(a, name.text, text);
+}

@@ -35,3 +35,5 @@ MUST_USE err *wal_object_read(archive *a, const char *name, sink out);
 /* Reads only as much as the header takes. */
 MUST_USE err *wal_object_header(archive *a, const char *name, segment_header *out);
 MUST_USE err *wal_object_history(archive *a, timeline_id timeline, history *out);
+/* Stores a timeline's history file from memory. ERR_CONFLICT if the archive holds another under its name. */
+MUST_USE err *wal_object_store_history(archive *a, timeline_id timeline, const buf *text);

@@ -34,7 +34,7 @@ typedef struct {
 } part;
 
 typedef struct {
-    source_file *file;
+    source_file *file; /* NULL if the bytes are in the slice already */
     uint64_t file_offset;
     size_t at, length; /* in the slice */
     bool closes_file;
@@ -61,6 +61,7 @@ typedef struct {
 typedef struct {
     const packer_job *job;
     const char *part_name;
+    stream_source *stream; /* NULL where files are opened */
     pool *workers;
     size_t pieces_per_slice;
     slice *ring;
@@ -75,8 +76,10 @@ typedef struct {
 static err *read_piece(slice *s, const piece *p)
 {
     uint8_t *bytes = s->bytes + p->at;
-    TRY(source_read(p->file, p->file_offset, bytes, p->length));
-    TRY(page_checker_check(s->job->checker, p->file, p->file_offset, bytes, p->length));
+    if (p->file) {
+        TRY(source_read(p->file, p->file_offset, bytes, p->length));
+        TRY(page_checker_check(s->job->checker, p->file, p->file_offset, bytes, p->length));
+    }
     for (size_t at = 0; at < p->length; at += HASHED_PAGE)
         VEC_PUSH(&s->hashes, hash64(bytes + at, MIN(p->length - at, HASHED_PAGE), s->job->index->seed));
     return NULL;
@@ -266,14 +269,16 @@ static void add_padding(packer *p, uint64_t length)
 
 static err *add_whole(packer *p, const source_entry *entry, source_file *file)
 {
-    uint64_t size = file ? file->size : 0;
+    uint64_t size = file ? file->size : p->stream ? entry->size : 0;
     TRY(add_header(p, entry, size));
     list_entry(p, entry, entry->is_directory ? ENTRY_DIRECTORY : ENTRY_WHOLE, size);
     for (uint64_t offset = 0; offset < size; offset += SLICE_SIZE) {
         size_t length = MIN(size - offset, SLICE_SIZE);
         if (offset > 0)
             TRY(make_room(p, length));
-        add_piece(p, file, offset, length, offset + length == size);
+        if (p->stream)
+            TRY(stream_source_read(p->stream, p->filling->bytes + p->filling->length, length));
+        add_piece(p, file, offset, length, file && offset + length == size);
     }
     add_padding(p, size);
     return NULL;
@@ -373,31 +378,63 @@ static void packer_free(packer *p)
     VEC_FREE(&p->parts);
 }
 
+/* `readers` is the source's, and `size` may be an estimate. */
+static err *packer_begin(packer *p, unsigned readers, uint64_t size)
+{
+    engine *e = p->job->archive->engine;
+    p->window = 2 * (size_t)e->size.jobs;
+    /* Slices that wait for a distant source get threads of their own, and leave room for uploads. */
+    if (readers > 0)
+        p->window = MAX(p->window, MIN(readers + e->size.jobs, e->size.memory / 3 / SLICE_MEMORY));
+    p->window = MIN(p->window, size / SLICE_SIZE + 1);
+    TRY(budget_take(e->memory, p->window * SLICE_MEMORY));
+    p->workers = readers > 0 ? pool_new((unsigned)p->window, 0) : e->cpu;
+    p->ring = mem_zeroed(p->window, sizeof(slice));
+    p->pieces_per_slice = CLAMP(machine_raise_file_limit() / 4 / p->window, 1, 256);
+    return NULL;
+}
+
+static err *packer_end(packer *p)
+{
+    engine *e = p->job->archive->engine;
+    if (!cancel_requested())
+        end_part(p);
+    while (p->in_flight > 0)
+        retire_oldest(p);
+    if (p->workers != e->cpu)
+        pool_free(p->workers);
+    packer_free(p);
+    budget_return(e->memory, p->window * SLICE_MEMORY);
+    return cancel_check();
+}
+
 err *pack_source(const packer_job *job, source *files, const change_list *changes, const char *part_name)
 {
     static const file_change whole = {ENTRY_WHOLE};
-    engine *e = job->archive->engine;
-    packer p = {.job = job, .part_name = part_name, .window = 2 * (size_t)e->size.jobs};
-    /* Slices that wait for a distant source get threads of their own, and leave room for uploads. */
-    if (files->readers > 0)
-        p.window = MAX(p.window, MIN(files->readers + e->size.jobs, e->size.memory / 3 / SLICE_MEMORY));
-    p.window = MIN(p.window, files->size / SLICE_SIZE + 1);
-    size_t reserved = p.window * SLICE_MEMORY;
-    TRY(budget_take(e->memory, reserved));
-    p.workers = files->readers > 0 ? pool_new((unsigned)p.window, 0) : e->cpu;
-    p.ring = mem_zeroed(p.window, sizeof(slice));
-    p.pieces_per_slice = CLAMP(machine_raise_file_limit() / 4 / p.window, 1, 256);
-
+    packer p = {.job = job, .part_name = part_name};
+    TRY(packer_begin(&p, files->readers, files->size));
     for (size_t i = 0; i < files->entries.count && !cancel_requested(); i++)
         group_fail(job->group,
                    add_entry(&p, files, &files->entries.items[i], changes ? &changes->files[i] : &whole));
-    if (!cancel_requested())
-        end_part(&p);
-    while (p.in_flight > 0)
-        retire_oldest(&p);
-    if (p.workers != e->cpu)
-        pool_free(p.workers);
-    packer_free(&p);
-    budget_return(e->memory, reserved);
-    return cancel_check();
+    return packer_end(&p);
+}
+
+static err *add_streamed(packer *p, source *listed)
+{
+    for (source_entry entry;;) {
+        TRY(stream_source_next(p->stream, &entry));
+        if (!entry.path)
+            return NULL;
+        entry.path = str_copy(entry.path);
+        source_add(listed, entry);
+        TRY(add_whole(p, &entry, NULL));
+    }
+}
+
+err *pack_stream(const packer_job *job, stream_source *stream, source *listed)
+{
+    packer p = {.job = job, .stream = stream};
+    TRY(packer_begin(&p, 0, stream->backup.size));
+    group_fail(job->group, add_streamed(&p, listed));
+    return packer_end(&p);
 }

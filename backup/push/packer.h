@@ -6,6 +6,7 @@
 #pragma once
 
 #include "backup/push/changes.h"
+#include "backup/source/stream.h"
 #include "base/progress.h"
 
 typedef struct {
@@ -23,3 +24,6 @@ typedef struct {
  */
 MUST_USE err *pack_source(const packer_job *job, source *files, const change_list *changes,
                           const char *part_name);
+/* Packs a stream as numbered parts, and adds its entries to `listed`. Here the caller does copy every byte.
+ */
+MUST_USE err *pack_stream(const packer_job *job, stream_source *stream, source *listed);

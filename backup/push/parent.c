@@ -18,6 +18,8 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
     unsigned most = policy->max_steps ? policy->max_steps : DEFAULT_MAX_STEPS;
     if (!parent->has_index)
         return err_new(ERR_INVALID, "backup %s was not written by wal-c and has no index", parent->name);
+    if (parent->unsorted)
+        return err_new(ERR_INVALID, "backup %s was taken through one BASE_BACKUP stream", parent->name);
     if (parent->depth >= most)
         return err_new(ERR_INVALID, "the chain of %s has %u incremental%s, and the limit is %u", parent->name,
                        parent->depth, parent->depth == 1 ? "" : "s", most);

@@ -6,19 +6,10 @@
 #include "backup/push/manifest.h"
 #include "backup/push/names.h"
 #include "backup/push/packer.h"
-#include "backup/push/saved_config.h"
 #include "backup/push/wal_wait.h"
-#include "backup/source/local.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "base/timer.h"
-#include "postgres/backup_mode.h"
-#include "postgres/local_server.h"
-#include "wal/objects.h"
-#include "wal/push.h"
-#include "wal/role.h"
 
 #define WATCH_SECONDS 1.0
 #define NEW_START_POLL_SECONDS 2.0
@@ -28,11 +19,8 @@ typedef struct {
     const backup_request *request;
     backup_result *result;
     backup_info *backup; /* the result's */
-    session *server;
-    control cluster;
-    backup_mode mode;
+    origin origin;
     draft draft;
-    source files;
     page_checker *checker;
 
     /* For an incremental. */
@@ -43,44 +31,27 @@ typedef struct {
     change_list changes;
 } backup_run;
 
-static err *require_archiving(backup_run *run)
-{
-    AUTO_FREE char *mode = NULL;
-    TRY(session_required_setting(run->server, "archive_mode", &mode));
-    if (run->backup->from_standby || !text_equal(mode, "off"))
-        return NULL;
-    return err_hint(
-        err_new(ERR_INVALID, "archive_mode is off, and a backup cannot be restored without its WAL"),
-        "run `wal-c init`, then restart the server");
-}
-
 static err *prepare(backup_run *run)
 {
-    const char *directory = run->request->data_directory;
-    const char *location = store_location(run->archive->store);
-    TRY(err_hint(control_read(directory, &run->cluster, NULL),
-                 "name the server's data directory, and run as a user who can read it"));
-    run->files.driver = &local_driver;
-    run->files.withheld = run->request->settings_path;
-    run->files.root = realpath(directory, NULL);
-    if (!run->files.root)
-        return err_errno("resolve \"%s\"", directory);
-    if (*location == '/' && path_is_within(location, run->files.root))
-        return err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location);
-    TRY(role_check_writer(run->archive, run->files.root));
-    TRY(local_server_connect(run->files.root, &run->cluster, &run->request->connection, &run->server));
-    TRY(session_in_recovery(run->server, &run->backup->from_standby));
-    TRY(require_archiving(run));
-    TRY(saved_config_add(run->server, &run->files));
-    return archive_claim(run->archive, (cluster_identity){run->cluster.system_id, run->cluster.segment_size});
+    const origin *o = &run->origin;
+    TRY(origin_open(run->archive, &run->request->origin, &run->origin));
+    if (!o->is_standby && !o->archives)
+        return err_hint(
+            err_new(ERR_INVALID, "archive_mode is off, and a backup cannot be restored without its WAL"),
+            "run `wal-c init`, then restart the server");
+    if (o->kind == ORIGIN_STREAM && run->request->parent.name)
+        return err_hint(err_new(ERR_DENIED, "one stream can give only a full backup"), "%s",
+                        err_advice(o->access.obstacle));
+    if (o->kind == ORIGIN_STREAM && run->request->method != BACKUP_FULL)
+        run->result->reason = str_copy("one stream can give no other");
+    return archive_claim(run->archive, (cluster_identity){o->cluster.system_id, o->cluster.segment_size});
 }
 
 /* A timeline whose history file is gone counts as having no ancestors. */
 static err *read_history(backup_run *run, timeline_id id, history *out)
 {
-    AUTO_FREE char *path = str_format("%s/pg_wal/%s", run->files.root, history_name(id).text);
     AUTO_BUF buf text = {0};
-    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &text)));
+    TRY(origin_history(&run->origin, id, &text));
     history_free(out);
     return history_parse(id, &text, out);
 }
@@ -91,7 +62,7 @@ static err *choose_parent(backup_run *run)
     chain_free(&run->parent);
     TRY(read_history(run, backup->timeline, &run->history));
     TRY(parent_choose(&run->earlier, &run->request->parent,
-                      &(parent_needs){&run->cluster, &run->history, backup->start}, &run->parent,
+                      &(parent_needs){&run->origin.cluster, &run->history, backup->start}, &run->parent,
                       &run->result->reason));
     const backup_info *parent = run->parent.count ? run->parent.items[0].backup : NULL;
     str_replace(&backup->parent, parent ? str_copy(parent->name) : NULL);
@@ -106,7 +77,7 @@ static err *start_or_list(void *context, size_t half, void *unused)
     (void)unused;
     backup_run *run = context;
     if (half == 0)
-        return backup_mode_start(run->server, run->files.root, !run->request->spread_checkpoint, &run->mode);
+        return origin_start(&run->origin, !run->request->spread_checkpoint);
     catalog_free(&run->earlier);
     return catalog_load(run->archive, &run->earlier);
 }
@@ -115,15 +86,15 @@ static err *start_or_list(void *context, size_t half, void *unused)
 static err *start_under_lease(backup_run *run, backup_info *existing)
 {
     backup_info *backup = run->backup;
-    bool incremental = run->request->method != BACKUP_FULL;
+    bool incremental = run->request->method != BACKUP_FULL && run->origin.kind != ORIGIN_STREAM;
     TRY(run_for_each(2, NULL, incremental ? 2 : 1, start_or_list, run));
-    backup->start = run->mode.start;
-    backup->timeline = run->mode.timeline;
-    backup->start_time = run->mode.start_time;
+    backup->start = run->origin.mode.start;
+    backup->timeline = run->origin.mode.timeline;
+    backup->start_time = run->origin.mode.start_time;
     if (incremental)
         TRY(choose_parent(run));
     str_replace(&backup->name,
-                backup_name(segment_name(backup->timeline, backup->start, run->cluster.segment_size),
+                backup_name(segment_name(backup->timeline, backup->start, run->origin.cluster.segment_size),
                             backup->parent));
     return draft_claim(&run->draft, existing);
 }
@@ -131,15 +102,10 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
 /* A standby starts its backups at the last checkpoint it has replayed, and cannot cause a new one. */
 static err *give_way_to(backup_run *run, backup_info *existing)
 {
-    TRY(backup_mode_stop(run->server, &run->mode));
+    lsn replayed = LSN_NEVER;
+    TRY(origin_abandon(&run->origin, &replayed));
     TRY(draft_yield(&run->draft));
-    uint32_t size = run->cluster.segment_size;
-    AUTO_FREE char *replayed = NULL;
-    lsn position = LSN_NEVER;
-    TRY(session_value(run->server, "SELECT pg_last_wal_replay_lsn()", NULL, &replayed));
-    if (run->backup->from_standby && replayed)
-        TRY(parse_lsn(replayed, &position));
-    run->result->unchanged = position <= round_up(existing->finish, size);
+    run->result->unchanged = replayed <= round_up(existing->finish, run->origin.cluster.segment_size);
     if (run->result->unchanged) {
         backup_info_free(run->backup);
         *run->backup = *existing;
@@ -187,20 +153,21 @@ static err *list_items(session *server, const char *sql, index_items *items)
 static err *describe_cluster(backup_run *run)
 {
     backup_info *backup = run->backup;
-    backup->system_id = run->cluster.system_id;
-    backup->server_version = session_version(run->server);
-    backup->host = process_host_name();
-    backup->data_directory = str_copy(run->files.root);
+    backup->system_id = run->origin.cluster.system_id;
+    backup->server_version = run->origin.version;
+    backup->host = str_copy(run->origin.host);
+    backup->data_directory = str_copy(run->origin.files.root);
+    backup->unsorted = run->origin.kind == ORIGIN_STREAM;
     backup->permanent = run->request->permanent;
     run->draft.index.seed = backup->parent ? run->parent.items[0].index.seed : random64();
     run->draft.index.parent = backup->parent ? run->parent.items[0].backup->index : (index_seal){0};
-    run->draft.index.has_checksums = run->cluster.has_checksums;
-    run->draft.index.tablespace_folder =
-        str_format("PG_%d_%u", backup->server_version / 10000, run->cluster.catalog_version);
-    TRY(list_items(run->server, "SELECT oid, datname FROM pg_database ORDER BY 1",
+    run->draft.index.tablespace_folder = origin_tablespace_folder(&run->origin);
+    if (!run->origin.server)
+        return NULL;
+    TRY(list_items(run->origin.server, "SELECT oid, datname FROM pg_database ORDER BY 1",
                    &run->draft.index.databases));
     AUTO_ROWS PGresult *slots = NULL;
-    TRY(session_query(run->server,
+    TRY(session_query(run->origin.server,
                       "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary ORDER BY 1", NULL,
                       &slots));
     for (int i = 0; i < PQntuples(slots); i++)
@@ -210,14 +177,13 @@ static err *describe_cluster(backup_run *run)
 
 static err *watch_server(void *argument)
 {
-    backup_run *run = argument;
-    return backup_mode_check(run->server, &run->mode);
+    return origin_check(&((backup_run *)argument)->origin);
 }
 
 static err *store_names(void *argument)
 {
     const backup_run *run = argument;
-    return names_store(run->archive, run->backup->name, run->server, &run->draft.index.databases);
+    return names_store(run->archive, run->backup->name, run->origin.server, &run->draft.index.databases);
 }
 
 static const change_list *changes_of(const backup_run *run)
@@ -233,48 +199,49 @@ static err *find_changes(backup_run *run)
     log_info("building on %s by %s: %s", run->backup->parent, run->method.map ? "wal" : "scan",
              run->method.reason);
     return changes_find(
-        &(change_search){&run->parent, run->method.map, run->checker, run->cluster.pages_per_file},
-        &run->files, &run->changes);
+        &(change_search){&run->parent, run->method.map, run->checker, run->origin.cluster.pages_per_file},
+        &run->origin.files, &run->changes);
 }
 
 static err *pack_data(backup_run *run, packer_job *job)
 {
-    TRY(local_scan(&run->files, run->draft.index.tablespace_folder));
-    run->draft.index.tablespaces = run->files.tablespaces;
-    run->files.tablespaces = (index_items){0};
+    TRY(origin_scan(&run->origin));
+    run->draft.index.tablespaces = run->origin.files.tablespaces;
+    run->origin.files.tablespaces = (index_items){0};
     if (!run->backup->parent && run->result->reason)
         log_info("taking a full backup: %s", run->result->reason);
-    log_info("backing up %s in %zu files as %s", format_size(run->files.size).text, run->files.entries.count,
-             run->backup->name);
+    stream_source *stream = run->origin.kind == ORIGIN_STREAM ? &run->origin.stream : NULL;
+    uint64_t size = stream ? stream->backup.size : run->origin.files.size;
+    log_info("backing up %s as %s", format_size(size).text, run->backup->name);
     if (run->backup->parent)
         TRY(find_changes(run));
-    job->progress =
-        progress_start("backing up", run->backup->parent ? run->changes.bytes_to_send : run->files.size);
-    err *e = pack_source(job, &run->files, changes_of(run), NULL);
+    job->progress = progress_start("backing up", run->backup->parent ? run->changes.bytes_to_send : size);
+    err *e = stream ? pack_stream(job, stream, &run->origin.files)
+                    : pack_source(job, &run->origin.files, changes_of(run), NULL);
     progress_end(job->progress);
     job->progress = NULL;
-    VEC_EACH (entry, &run->files.entries)
+    VEC_EACH (entry, &run->origin.files.entries)
         run->result->file_count += !entry->vanished && !entry->is_directory;
     run->result->bytes_read = run->changes.bytes_read + run->backup->held_size;
     return e;
 }
 
-/* A standby's pg_control says when its backup is consistent, so it is read after the data and before the
- * stop. */
 static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
 {
     AUTO_BUF buf control_bytes = {0};
-    TRY(control_read(run->files.root, &run->cluster, &control_bytes));
-    TRY(backup_mode_stop(run->server, &run->mode));
+    TRY(origin_stop(&run->origin, &control_bytes));
+    run->draft.index.has_checksums = run->origin.cluster.has_checksums;
     backup_info *backup = run->backup;
-    backup->finish = run->mode.finish;
-    backup->finish_timeline = run->mode.finish_timeline;
-    backup->finish_time = run->mode.finish_time;
-    backup->damaged_pages = page_checker_report(run->checker, backup->finish);
+    backup->from_standby = run->origin.is_standby;
+    backup->finish = run->origin.mode.finish;
+    backup->finish_timeline = run->origin.mode.finish_timeline;
+    backup->finish_time = run->origin.mode.finish_time;
+    backup->damaged_pages =
+        page_checker_report(run->checker, backup->finish) + run->origin.stream.backup.damaged_pages;
 
     source labels = {.root = str_copy("")}, control_file = {.root = str_copy("")};
-    source_add_virtual(&labels, "backup_label", &run->mode.label);
-    source_add_virtual(&labels, "tablespace_map", &run->mode.tablespace_map);
+    source_add_virtual(&labels, "backup_label", &run->origin.mode.label);
+    source_add_virtual(&labels, "tablespace_map", &run->origin.mode.tablespace_map);
     source_add_virtual(&control_file, CONTROL_PATH, &control_bytes);
     err *e = pack_source(job, &labels, NULL, LABEL_PART);
     if (!e)
@@ -287,24 +254,21 @@ static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
 /* Timelines that began before archiving did have history files that the server will never offer. */
 static err *secure_history(backup_run *run, history *h)
 {
-    AUTO_FREE char *folder = path_join(run->files.root, "pg_wal");
     TRY(read_history(run, run->backup->finish_timeline, h));
-    VEC_EACH (span, h) {
-        AUTO_FREE char *path = path_join(folder, history_name(span->timeline).text);
-        if (file_exists(path))
-            TRY(wal_push(run->archive, path, PUSH_OFFERED, NULL));
-    }
+    VEC_EACH (span, h)
+        TRY(origin_archive_history(&run->origin, run->archive, span->timeline));
     return NULL;
 }
 
 static err *ask_for_summaries(backup_run *run)
 {
-    run->method = (method_choice){run->request->method,
-                                  &run->cluster,
-                                  run->parent.items[0].backup,
-                                  run->backup->start,
-                                  {run->archive, &run->files, &run->history, run->cluster.segment_size}};
-    return method_ask_server(&run->method, run->server);
+    run->method =
+        (method_choice){run->request->method,
+                        &run->origin.cluster,
+                        run->parent.items[0].backup,
+                        run->backup->start,
+                        {run->archive, &run->origin.files, &run->history, run->origin.cluster.segment_size}};
+    return method_ask_server(&run->method, run->origin.server);
 }
 
 static err *store_everything(void *argument)
@@ -316,7 +280,7 @@ static err *store_everything(void *argument)
     pool_submit(run->archive->engine->downloads, group, store_names, run);
     if (backup->parent)
         TRY(ask_for_summaries(run));
-    run->checker = page_checker_new(&run->cluster, backup->start);
+    run->checker = page_checker_new(&run->origin.cluster, backup->start);
     packer_job job = {run->archive, group, backup, &run->draft.index, run->checker, NULL};
     timer watch;
     timer_start(&watch, group, WATCH_SECONDS, watch_server, run);
@@ -324,12 +288,14 @@ static err *store_everything(void *argument)
     timer_stop(&watch);
     TRY(e);
     TRY(stop_and_pack_last_files(run, &job));
-    TRY(manifest_put(run->archive, group, backup, &run->draft.index, &run->files, changes_of(run)));
+    TRY(manifest_put(run->archive, group, backup, &run->draft.index, &run->origin.files, changes_of(run)));
 
     AUTO_HISTORY history h = {0};
     TRY(secure_history(run, &h));
-    return wal_wait_for(&(wal_wait){run->archive, run->server, run->files.root, backup->from_standby, &h,
-                                    run->cluster.segment_size, run->request->wal_timeout},
+    const origin *o = &run->origin;
+    return wal_wait_for(&(wal_wait){run->archive, o->server, o->kind == ORIGIN_LOCAL ? o->files.root : NULL,
+                                    backup->from_standby, &h, o->cluster.segment_size,
+                                    run->request->wal_timeout, o->kind == ORIGIN_SQL ? &o->files : NULL},
                         backup->start, backup->finish);
 }
 
@@ -352,18 +318,19 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
     backup_run run = {.archive = a, .request = request, .result = out, .backup = &out->backup};
     run.draft = (draft){a, run.backup, &run.parent};
     err *e = take_backup(&run);
+    const char *directory = request->origin.data_directory;
+    bool is_local = !run.origin.access.sql && !run.origin.access.link;
     /* Disconnecting ends a backup that is still running on the server. */
-    session_close(run.server);
+    origin_free(&run.origin);
     draft_end(&run.draft);
-    backup_mode_free(&run.mode);
     page_checker_free(run.checker);
-    source_free(&run.files);
     changes_free(&run.changes);
     method_free(&run.method);
     chain_free(&run.parent);
     history_free(&run.history);
     catalog_free(&run.earlier);
-    return err_wrap(e, "back up \"%s\"", request->data_directory);
+    return directory && is_local ? err_wrap(e, "back up \"%s\"", directory)
+                                 : err_wrap(e, "back up the server");
 }
 
 void backup_result_free(backup_result *result)

@@ -1,13 +1,12 @@
-/* Taking a backup of a running server on this host. */
+/* Taking a backup of a running server. */
 #pragma once
 
 #include "backup/push/method.h"
+#include "backup/push/origin.h"
 #include "backup/push/parent.h"
 
 typedef struct {
-    const char *data_directory;
-    const char *settings_path; /* holds secrets, so it is left out; may be NULL */
-    connection_config connection;
+    origin_request origin;
     double wal_timeout; /* seconds */
     bool permanent;
     bool spread_checkpoint;

@@ -23,11 +23,27 @@ static label next_name(const waiter *w)
     return segment_name(history_segment_owner(w->wait->history, w->next, size), w->next, size);
 }
 
+static bool sees_pg_wal(const waiter *w)
+{
+    return w->wait->data_directory || w->wait->distant_files;
+}
+
+/* A file counts as there if that cannot be found out, which can only make the wait fail. */
 static bool in_pg_wal(const waiter *w, const char *folder, const char *suffix)
 {
-    AUTO_FREE char *path =
-        str_format("%s/pg_wal/%s%s%s", w->wait->data_directory, folder, next_name(w).text, suffix);
-    return file_exists(path);
+    AUTO_FREE char *path = str_format("pg_wal/%s%s%s", folder, next_name(w).text, suffix);
+    if (w->wait->data_directory) {
+        str_replace(&path, path_join(w->wait->data_directory, path));
+        return file_exists(path);
+    }
+    source_entry entry = {.path = path};
+    source_file *file = NULL;
+    err *e = source_open(w->wait->distant_files, &entry, &file);
+    bool absent = err_is(e, ERR_NOT_FOUND);
+    if (!e)
+        source_close(file);
+    log_and_free(LOG_WARNING, err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CANCELLED, e)));
+    return !absent;
 }
 
 /*
@@ -36,7 +52,7 @@ static bool in_pg_wal(const waiter *w, const char *folder, const char *suffix)
  */
 static bool awaits_archiver(const waiter *w)
 {
-    return w->wait->data_directory && !w->wait->is_standby && in_pg_wal(w, "archive_status/", ".ready");
+    return sees_pg_wal(w) && !w->wait->is_standby && in_pg_wal(w, "archive_status/", ".ready");
 }
 
 static err *advance(waiter *w)
@@ -60,7 +76,7 @@ static err *advance(waiter *w)
 /* Whether the server is done with the segment, wherever it may have sent it. */
 static bool handed_over(const waiter *w)
 {
-    if (!w->wait->data_directory || w->wait->is_standby)
+    if (!sees_pg_wal(w) || w->wait->is_standby)
         return false;
     return in_pg_wal(w, "archive_status/", ".done") || !in_pg_wal(w, "", "");
 }
@@ -69,7 +85,7 @@ static bool handed_over(const waiter *w)
 static void note_backlog_progress(waiter *w)
 {
     AUTO_FREE char *count = NULL;
-    if (!w->wait->server || !w->wait->data_directory || !in_pg_wal(w, "archive_status/", ".ready"))
+    if (!w->wait->server || !sees_pg_wal(w) || !in_pg_wal(w, "archive_status/", ".ready"))
         return;
     err_free(session_value(w->wait->server, "SELECT archived_count FROM pg_stat_archiver", NULL, &count));
     if (w->archived_count && count && !text_equal(count, w->archived_count))

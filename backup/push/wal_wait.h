@@ -1,6 +1,7 @@
 /* Waiting for a server's archiver to bring WAL into this archive. */
 #pragma once
 
+#include "backup/source/source.h"
 #include "postgres/history.h"
 #include "postgres/session.h"
 #include "wal/archive.h"
@@ -12,7 +13,8 @@ typedef struct {
     bool is_standby;
     const history *history;
     uint32_t segment_size;
-    double timeout; /* seconds without progress */
+    double timeout;              /* seconds without progress */
+    const source *distant_files; /* shows pg_wal where there is no data directory; may be NULL */
 } wal_wait;
 
 /* Returns once the archive has every segment from `from` up to `until`. A failure says why it has not. */

@@ -13,8 +13,8 @@ typedef struct {
 } arguments;
 
 static const option options[] = {
-    {"DIR", 0, OPTION_PATH, offsetof(arguments, request.data_directory), .positional = true,
-     .help = "the running server's data directory (default: PGDATA)"},
+    {"DIR", 0, OPTION_PATH, offsetof(arguments, request.origin.data_directory), .positional = true,
+     .help = "the running server's data directory (default: PGDATA if it is that, and otherwise none)"},
     {"incremental", 0, OPTION_CHOICE, offsetof(arguments, incremental), .value = "auto|scan|wal",
      .implied = "auto",
      .help = "store only the pages that changed: found by comparing all, by following the WAL, or by the "
@@ -82,13 +82,12 @@ static err *run(invocation *call)
 {
     arguments *given = call->arguments;
     backup_request *request = &given->request;
-    if (!request->data_directory)
-        request->data_directory = call->settings.values.data_directory;
-    if (!request->data_directory)
-        return err_hint(err_new(ERR_INVALID, "no data directory is named"),
-                        "for example: wal-c backup-push /nvme/pg");
-    request->settings_path = call->settings.file;
-    request->connection = call->settings.values.connection;
+    origin_request *from = &request->origin;
+    from->directory_is_a_guess = !from->data_directory;
+    if (!from->data_directory)
+        from->data_directory = call->settings.values.data_directory;
+    from->settings_path = call->settings.file;
+    from->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");
     TRY(choose_method(given, &call->settings.values));
@@ -113,17 +112,17 @@ static err *run(invocation *call)
 
 static const char *data_directory(const void *given)
 {
-    return ((const arguments *)given)->request.data_directory;
+    return ((const arguments *)given)->request.origin.data_directory;
 }
 
 const command backup_push_command = {
     .name = "backup-push",
     .group = "Back up",
     .summary = "take a full or incremental backup of a running server",
-    .details = "Backs up a primary or a standby on this host, and returns once the backup and the WAL it "
-               "needs are in "
-               "the archive. Exits with 3 if the backup is complete but the cluster has pages that fail "
-               "their checksums.",
+    .details =
+        "Backs up a primary or a standby, and returns once the backup and the WAL it needs are in the "
+        "archive. Without a directory it reads the files through connections to the server, from any "
+        "host. Exits with 3 if the backup is complete but the cluster has pages that fail their checksums.",
     .example = "backup-push \"$PGDATA\"",
     .options = options,
     .arguments_size = sizeof(arguments),

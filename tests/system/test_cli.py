@@ -38,7 +38,7 @@ def test_every_command_has_help_with_an_example(bare_walc):
     ("restore new --pg-bin --as-copy", "--pg-bin needs a value"),
     ("restore new --listen-port 65536", "between 1 and 65535"),
     ("backup-push --checkpoint slow", "fast|spread"),
-    ("backup-push", "no data directory is named"),
+    ("backup-push -h /no/such/socket", "connect to PostgreSQL"),
     ("backup-push .", "name the server's data directory"),
     ("backup-list --archive gs://bucket", "s3://bucket/path"),
     ("backup-list --archive s3:/bucket", "s3://bucket/path"),

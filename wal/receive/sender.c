@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "storage/codec.h"
 #include "wal/objects.h"
 #include "wal/role.h"
 
@@ -39,36 +38,6 @@ static err *check_role(const wal_sender *s, archive *a)
     return role_check_setting(a, text);
 }
 
-static err *compare_history(archive *a, const char *name, const buf *text)
-{
-    AUTO_BUF buf archived = {0};
-    TRY(wal_object_read(a, name, collector_sink(&(collector){&archived, HISTORY_FILE_LIMIT})));
-    if (archived.length == text->length && memcmp(buf_text(&archived), buf_text(text), text->length) == 0)
-        return NULL;
-    return err_hint(
-        err_new(ERR_CONFLICT, "%s already holds %s with different content, which was kept",
-                store_location(a->store), name),
-        "two servers were promoted to the same timeline: stream from the one that is the cluster");
-}
-
-static err *store_history(archive *a, timeline_id timeline, const buf *text)
-{
-    label name = history_name(timeline);
-    err *e = compare_history(a, name.text, text);
-    if (!err_is(e, ERR_NOT_FOUND))
-        return e;
-    err_free(e);
-    AUTO_FREE char *key = wal_object_key(name.text);
-    AUTO_FREE void *packed = NULL;
-    size_t length = 0;
-    TRY(frame_pack(a->compression_level, buf_text(text), text->length, &packed, &length));
-    e = store_create_bytes(a->store, key, packed, length);
-    if (!err_is(e, ERR_CONFLICT))
-        return e;
-    err_free(e);
-    return compare_history(a, name.text, text);
-}
-
 /* A server need not have its ancestors' files, and its own history stands in for them. */
 static err *store_ancestors(const wal_sender *s, archive *a)
 {
@@ -82,7 +51,7 @@ static err *store_ancestors(const wal_sender *s, archive *a)
         if (!exists)
             TRY(err_ignore(ERR_NOT_FOUND, replication_history(s->link, timeline, &text)));
         if (text.length > 0)
-            TRY(store_history(a, timeline, &text));
+            TRY(wal_object_store_history(a, timeline, &text));
     }
     return NULL;
 }
@@ -112,7 +81,7 @@ err *sender_admit(wal_sender *s, archive *a)
         TRY(replication_history(s->link, timeline, &text));
     TRY(history_parse(timeline, &text, &s->history));
     if (timeline > 1)
-        TRY(store_history(a, timeline, &text));
+        TRY(wal_object_store_history(a, timeline, &text));
     TRY(store_ancestors(s, a));
     return warn_if_succeeded(s, a);
 }
