@@ -1,5 +1,7 @@
 #include "backup/restore/promote.h"
 
+#include <fcntl.h>
+
 #include "backup/branch/writer.h"
 #include "backup/restore/new_timeline.h"
 #include "backup/restore/timeline_choice.h"
@@ -10,6 +12,7 @@
 #include "postgres/local_server.h"
 #include "postgres/primary.h"
 #include "postgres/server.h"
+#include "wal/fetch.h"
 #include "wal/heads.h"
 #include "wal/push.h"
 #include "wal/role.h"
@@ -102,6 +105,16 @@ static err *await_replay(const promotion *p, const wal_tail *tail, const history
     return e;
 }
 
+/* A standby that follows only whole segments gets the open one too, for as long as this lasts. */
+static err *await_replay_of_tails(const promotion *p, const wal_tail *tail, const history *h)
+{
+    AUTO_FREE char *path = str_format("%s/pg_wal/" FOLLOW_TAIL_FILE, p->request->data_directory);
+    AUTO_CLOSE int fd = -1;
+    TRY(file_open(path, O_WRONLY | O_CREAT, &fd));
+    err *e = await_replay(p, tail, h);
+    return err_first(e, path_remove_all(path));
+}
+
 static err *prove_caught_up(promotion *p)
 {
     const timeline *followed = NULL;
@@ -129,10 +142,10 @@ static err *prove_caught_up(promotion *p)
     wal_path path = lineage_path(&p->model, followed);
     wal_tail tail;
     /* A replica that has run past a fork is beyond the end of that timeline's WAL, without having seen it. */
-    lsn head = followed->runs.count ? VEC_LAST(&followed->runs)->end : reach.end;
+    lsn head = timeline_extent(followed).end ? timeline_extent(followed).end : reach.end;
     TRY(err_hint(replay_tail(&path, MIN(reach.end, head), &tail), FORCE_HINT));
     if (tail.last_record)
-        TRY(await_replay(p, &tail, h));
+        TRY(await_replay_of_tails(p, &tail, h));
     /* A standby turns to its primary only once it has caught up. */
     TRY(refuse_streaming(p));
     AUTO_FREE char *heads = heads_describe(&p->model.tree, followed->id);
@@ -162,7 +175,8 @@ static err *archive_streamed_segments(promotion *p)
                      &position));
     for (lsn start = backup ? segment_start(backup->start, size) : position; start + size <= position;
          start += size) {
-        if (timeline_segment_source(tree, h, start).timeline)
+        segment_source source = timeline_segment_source(tree, h, start);
+        if (source.timeline && !source.tails)
             continue;
         label name = timeline_segment_name(tree, h, start);
         AUTO_FREE char *path = str_format("%s/pg_wal/%s", p->request->data_directory, name.text);
