@@ -79,12 +79,12 @@ static err *take_piece(void *context, const void *data, size_t length)
     hasher_add(p->hasher, data, length);
     if (holds_records(p))
         TRY(sink_write(wal_reader_sink(p->reader), data, length));
-    return sink_write(encoder_sink(p->encoder), data, length);
+    return p->encoder ? sink_write(encoder_sink(p->encoder), data, length) : NULL;
 }
 
 static err *check_what_was_read(const push *p)
 {
-    if (p->mode == PUSH_AHEAD && !wal_file_is_ready(p->path))
+    if (p->mode != PUSH_OFFERED && !wal_file_is_ready(p->path))
         return err_new(ERR_TRANSIENT, "it is no longer marked ready");
     if (p->name.kind != WAL_SEGMENT || !p->extent.stopped)
         return NULL;
@@ -160,6 +160,19 @@ static err *settle_conflict(push *p, const char *name)
                     "not, or give it an archive of its own");
 }
 
+static err *confirm(push *p, const char *name)
+{
+    p->hasher = hasher_new();
+    p->reader = wal_reader_new(NULL);
+    err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
+    p->content = hasher_finish(p->hasher);
+    p->extent = wal_reader_extent(p->reader);
+    wal_reader_free(p->reader);
+    TRY(e);
+    TRY(settle_conflict(p, name));
+    return check_what_was_read(p);
+}
+
 static err *store_once(push *p, const char *name)
 {
     AUTO_FREE char *key = wal_object_key(name);
@@ -202,6 +215,8 @@ static err *push_segment(push *p)
 {
     TRY(segment_file_check(p->fd, p->path, &p->name, &p->header));
     TRY(archive_claim(p->archive, (cluster_identity){p->header.system_id, p->header.segment_size}));
+    if (p->mode == PUSH_CONFIRM)
+        return confirm(p, path_base(p->path));
     err *e = store_once(p, path_base(p->path));
     if (!err_is(e, ERR_CORRUPT) || p->name.kind != WAL_SEGMENT || !p->extent.stopped ||
         !timeline_ends_here(p))

@@ -8,6 +8,8 @@ typedef enum {
     PUSH_OFFERED,
     /* The server has not asked yet, so it may recycle the file: it counts only while marked ready. */
     PUSH_AHEAD,
+    /* Likewise, but it stores nothing: ERR_NOT_FOUND unless another writer, such as a receiver, has. */
+    PUSH_CONFIRM,
 } push_mode;
 
 typedef struct {

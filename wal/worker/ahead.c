@@ -22,6 +22,7 @@ struct ahead_job {
     label name;
     char *wal_directory;
     push_mode mode;
+    push_mode followers; /* they store only behind a job that did, or is about to; under the lock */
 
     /* Under the owner's lock. A job is freed once it is finished, unwanted and unclaimed. */
     worker_reply reply;
@@ -111,6 +112,12 @@ static err *prefetch(const ahead_job *job, int *segment_fd)
     return e;
 }
 
+/* A file in a directory can be read before it is durable. */
+static bool can_confirm(const ahead *work)
+{
+    return *store_location(work->archive->store) != '/';
+}
+
 static err *run_job(void *task)
 {
     ahead_job *job = task;
@@ -130,7 +137,9 @@ static err *run_job(void *task)
 
     pthread_mutex_lock(&work->lock);
     job->reply = (worker_reply){e ? WORKER_FAILED : WORKER_DONE, pushed.content};
-    job->leads = !e && (job->task == WORKER_FETCH || pushed.created);
+    job->leads = !e && (job->task == WORKER_FETCH || pushed.created || can_confirm(work));
+    if (!e && job->task == WORKER_PUSH)
+        job->followers = pushed.created ? PUSH_AHEAD : PUSH_CONFIRM;
     job->segment_fd = segment_fd;
     job->expires = clock_elapsed() + (e ? FAILURE_KEPT_SECONDS : SUCCESS_KEPT_SECONDS);
     pthread_cond_broadcast(&work->finished);
@@ -164,10 +173,11 @@ static ahead_job *start_job(ahead *work, worker_task task, const char *wal_direc
                        .name = name,
                        .wal_directory = str_copy(wal_directory),
                        .mode = mode,
+                       .followers = mode == PUSH_CONFIRM ? PUSH_CONFIRM : PUSH_AHEAD,
                        .segment_fd = -1,
                        .wanted = true};
     VEC_PUSH(&work->jobs, job);
-    pool_submit(mode == PUSH_AHEAD ? work->followers : work->asked, work->group, run_job, job);
+    pool_submit(mode == PUSH_OFFERED ? work->asked : work->followers, work->group, run_job, job);
     return job;
 }
 
@@ -208,7 +218,7 @@ static void start_followers(ahead *work, const ahead_job *asked)
             break;
         strings_add(&window, str_copy(next.text));
         if (!find_job(work, asked->task, asked->wal_directory, next.text))
-            start_job(work, asked->task, asked->wal_directory, next, PUSH_AHEAD);
+            start_job(work, asked->task, asked->wal_directory, next, asked->followers);
     }
     VEC_EACH (job, &work->jobs)
         if (serves_same_hook(*job, asked->task, asked->wal_directory) &&
