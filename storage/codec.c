@@ -99,6 +99,12 @@ encoder *encoder_new(int level, uint64_t length, sink out)
     return e;
 }
 
+void encoder_use_threads(encoder *e, unsigned threads)
+{
+    ZSTD_CCtx_setParameter(e->context, ZSTD_c_nbWorkers, (int)threads);
+    ZSTD_CCtx_setParameter(e->context, ZSTD_c_jobSize, MIB);
+}
+
 static err *encode(encoder *e, ZSTD_inBuffer input, ZSTD_EndDirective directive)
 {
     size_t unflushed = 0;

@@ -14,6 +14,8 @@ MUST_USE err *frame_unpack(const void *packed, size_t packed_length, void *into,
 /* Compresses a stream of exactly `length` bytes into one frame. */
 typedef struct encoder encoder;
 encoder *encoder_new(int level, uint64_t length, sink out);
+/* Before the first byte. It costs about 3 MiB a thread, and does nothing if libzstd was built without. */
+void encoder_use_threads(encoder *e, unsigned threads);
 sink encoder_sink(encoder *e);
 MUST_USE err *encoder_finish(encoder *e);
 void encoder_free(encoder *e);

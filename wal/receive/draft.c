@@ -7,6 +7,10 @@
 #include "wal/objects.h"
 #include "wal/stamp.h"
 
+/* One server process can write WAL about as fast as one thread compresses it. */
+#define MAX_THREADS 4
+#define HASTY_LEVEL (-3)
+
 struct draft {
     archive *archive;
     cluster_identity cluster;
@@ -27,15 +31,17 @@ static err *keep_piece(void *context, const void *data, size_t length)
     return NULL;
 }
 
-draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start)
+draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste)
 {
+    int level = in_haste && a->compression_level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : a->compression_level;
     draft *d = NEW(draft);
     *d = (draft){.archive = a,
                  .cluster = cluster,
                  .name = segment_name(timeline, start, cluster.segment_size),
                  .start = start,
                  .check = wal_digest_new(start),
-                 .encoder = encoder_new(a->compression_level, cluster.segment_size, (sink){keep_piece, d})};
+                 .encoder = encoder_new(level, cluster.segment_size, (sink){keep_piece, d})};
+    encoder_use_threads(d->encoder, MIN(a->engine->size.jobs, MAX_THREADS));
     return d;
 }
 

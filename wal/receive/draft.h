@@ -5,7 +5,8 @@
 
 typedef struct draft draft;
 
-draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start);
+/* `in_haste` trades size for speed, unless the user has chosen a higher level of compression. */
+draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste);
 sink draft_sink(draft *d);
 /* After the segment's last byte. `finished` is for its stamp (wal/stamp.h), or 0. */
 MUST_USE err *draft_finish(draft *d, instant finished);

@@ -120,7 +120,7 @@ static void remove_tails(const survey *s, timeline_id id, lsn start)
 
 static err *store_from_tails(const survey *s, timeline_id id, lsn start)
 {
-    draft *d = draft_new(s->archive, sender_cluster(s->sender), id, start);
+    draft *d = draft_new(s->archive, sender_cluster(s->sender), id, start, false);
     err *e = tails_assemble(s->archive, &(tail_span){id, start, start + s->size, s->size}, &s->tails,
                             draft_sink(d));
     if (!e)

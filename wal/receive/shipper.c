@@ -75,7 +75,7 @@ static err *upload(const job *j)
         if (!may_pass(config->counters, e))
             return e;
         config->counters->store_failures++;
-        log_and_free(LOG_WARNING, err_hint(e, "trying again; meanwhile the slot keeps WAL on the server"));
+        log_and_free(LOG_WARNING, err_wrap(e, "trying again, while the slot keeps WAL on the server"));
         TRY(cancel_sleep(PAUSE_AFTER_FAILURE));
     }
 }

@@ -16,6 +16,9 @@
 #define GROUPING_SHARE (1.0 / 3)
 /* A synchronous tail of this size does not wait for the rest of a burst. */
 #define AMPLE_TAIL MIB
+/* How far the server must be ahead for tails to be left out, and for compression to be lighter. */
+#define CATCH_UP_DISTANCE (4 * MIB)
+#define HASTE_DISTANCE (32 * MIB)
 /* Every so many tails, one repeats those before it if they are small, so that readers can skip them. */
 #define TAILS_PER_SUMMARY 64
 #define LARGEST_SUMMARY MIB
@@ -71,6 +74,13 @@ static err *cut_tail(stream *s)
     return NULL;
 }
 
+/* In a bulk load, tails would double the work and bring no commit forward. */
+static bool is_catching_up(const stream *s)
+{
+    return s->server_end >= s->received + CATCH_UP_DISTANCE &&
+           s->server_end >= round_up(s->received, s->size);
+}
+
 /* When the next tail is due, on the clock of `clock_elapsed`. */
 static double tail_due(const stream *s)
 {
@@ -78,6 +88,8 @@ static double tail_due(const stream *s)
         return INFINITY;
     if (!s->request->synchronous)
         return s->cut_at + s->request->interval;
+    if (is_catching_up(s))
+        return INFINITY;
     double spacing = GROUPING_SHARE * s->uploads.latency;
     bool more_is_coming = s->received < s->server_end && s->received - s->cut < AMPLE_TAIL;
     if (more_is_coming)
@@ -88,7 +100,7 @@ static double tail_due(const stream *s)
 static err *finish_segment(stream *s)
 {
     /* A small tail is stored sooner than the segment. */
-    if (s->request->synchronous)
+    if (s->request->synchronous && !is_catching_up(s) && s->received - s->cut <= AMPLE_TAIL)
         TRY(cut_tail(s));
     TRY(draft_finish(s->draft, s->complete_until));
     shipper_add_segment(s->shipper, s->draft, s->received - s->size, s->has_tails, s->arrived);
@@ -133,7 +145,8 @@ static err *take_piece(stream *s, const stream_event *event)
     const uint8_t *data = event->data + (s->received - event->position);
     size_t length = MIN(until - s->received, TAIL_MAX_LENGTH);
     if (!s->draft && end > s->point->stored)
-        s->draft = draft_new(s->archive, sender_cluster(s->sender), s->point->timeline, start);
+        s->draft = draft_new(s->archive, sender_cluster(s->sender), s->point->timeline, start,
+                             s->server_end > s->received + HASTE_DISTANCE);
     if (s->draft)
         TRY(sink_write(draft_sink(s->draft), data, length));
     TRY(s->overlap ? take_overlap(s, data, length) : take_fresh(s, data, length));
