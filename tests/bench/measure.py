@@ -41,7 +41,7 @@ def _cpu_of_children():
     return usage.ru_utime + usage.ru_stime
 
 
-def _peak_mib(pid):
+def peak_mib(pid):
     after = processes.proc_file(pid, "status").partition("VmHWM:")[2]
     return int(after.split()[0]) / 1024 if after else 0
 
@@ -63,7 +63,7 @@ class _Descendants:
         self.pids &= present
         # Between vfork and exec, a child shows the memory of this interpreter.
         started = [pid for pid in self.pids if not processes.proc_file(pid, "comm").startswith("python")]
-        self.peak_mib = max(self.peak_mib, sum(map(_peak_mib, started)))
+        self.peak_mib = max(self.peak_mib, sum(map(peak_mib, started)))
 
     def end(self):
         self.sample()

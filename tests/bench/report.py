@@ -15,18 +15,44 @@ class Size:
         return f"{self.mib:.0f} MiB"
 
 
+@dataclass
+class Figure:
+    """Of a row that only wal-c can run. `most` is the target, which every round must meet."""
+
+    name: str
+    value: float
+    most: float = None
+
+    def __repr__(self):
+        return f"{self.name}: {self.value:.2f}"
+
+
 def progress(text):
     print(text, file=sys.stderr, flush=True)
 
 
 def print_tables(results):
     """`results` is {row: {tool: [the figures of each round]}}."""
+    own = {row: rounds for row, runs in results.items() for rounds in runs.values() if not row.has_peers}
+    results = {row: runs for row, runs in results.items() if row.has_peers}
     timed = {row: runs for row, runs in results.items() if not _holds_sizes(runs)}
     _print_table("Wall seconds: median (range)", timed, _wall, verdict=_speed_verdict)
     _print_table("CPU seconds: median", timed, lambda runs: f"{median(run.cpu for run in runs):.2f}")
     _print_table("Peak resident MiB: highest", timed, lambda runs: f"{_peak(runs):.0f}", _memory_verdict)
     sizes = {row: runs for row, runs in results.items() if row not in timed}
     _print_table("MiB", sizes, lambda runs: f"{median(run.mib for run in runs):.1f}")
+    _print_figures(own)
+
+
+def _print_figures(results):
+    lines = [["wal-c alone, far", "Median (range)", "Result"]]
+    for row, rounds in results.items():
+        for figures in zip(*rounds):
+            values, most = [figure.value for figure in figures], figures[0].most
+            verdict = f"target {most}: {'met' if max(values) <= most else 'MISSED'}" if most else ""
+            lines.append([f"{row.title}: {figures[0].name}", _spread(values), verdict])
+    if results:
+        _print_lines(lines)
 
 
 def _holds_sizes(runs_by_tool):
@@ -34,8 +60,11 @@ def _holds_sizes(runs_by_tool):
 
 
 def _wall(runs):
-    walls = [run.wall for run in runs]
-    return f"{median(walls):.2f}" + (f" ({min(walls):.2f}-{max(walls):.2f})" if len(walls) > 1 else "")
+    return _spread([run.wall for run in runs])
+
+
+def _spread(values):
+    return f"{median(values):.2f}" + (f" ({min(values):.2f}-{max(values):.2f})" if len(values) > 1 else "")
 
 
 def _peak(runs):
@@ -64,6 +93,10 @@ def _print_table(title, results, cell, verdict=None):
         peers = [runs[tool] for tool in runs if tool.is_peer]
         cells = [cell(runs[tool]) if tool in runs else "" for tool in tools]
         lines.append([row.title, *cells, verdict(row, ours, peers) if verdict and ours else ""])
+    _print_lines(lines)
+
+
+def _print_lines(lines):
     columns = [column for column in zip(*lines) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     lines = list(zip(*columns))

@@ -1,4 +1,6 @@
-"""The measurements. Each takes the Bench and a Tool, checks the result, and returns a Usage or a Size."""
+"""The measurements. Each takes the Bench and a Tool, checks the result, and returns a Usage, a Size or
+a list of Figures.
+"""
 
 import filecmp
 import os
@@ -8,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Callable
 
+from bench import streaming
 from bench.measure import measured
 from bench.report import Size
 from bench.testbed import DISK
@@ -22,9 +25,10 @@ class Row:
     target: float = 0  # How many times as fast as the faster peer wal-c is meant to be.
     about_wal: bool = False
     once: bool = False
+    has_peers: bool = True
 
     def suits(self, tool):
-        return tool.runs_wal_rows or not self.about_wal
+        return (tool.runs_wal_rows or not self.about_wal) and (self.has_peers or not tool.is_peer)
 
 
 def backup(bench, tool, link, for_incrementals=False):
@@ -113,4 +117,9 @@ ROWS = [
     Row("stored", "Stored size", stored_size, once=True),
     Row("wal-push", "Archive a backlog, far", partial(push_backlog, link="far"), target=1.5, about_wal=True),
     Row("wal-fetch", "Fetch in order, far", partial(fetch_in_order, link="far"), about_wal=True),
+    Row("receive-latency", "Synchronous commits", streaming.commit_latency, has_peers=False),
+    Row("receive-bulk", "Bulk load", partial(streaming.throughput, options=[]), has_peers=False),
+    Row("receive-bulk-sync", "Bulk load, synchronous",
+        partial(streaming.throughput, options=["--synchronous"]), has_peers=False),
+    Row("receive-loss", "Lost node", streaming.loss, has_peers=False),
 ]

@@ -30,6 +30,7 @@ class Bench:
         memory, disk = cleanup.enter_context(Sandbox()), cleanup.enter_context(Sandbox(DISK))
         self.minio = Minio(memory)
         self.endpoints = {"near": self.minio.endpoint, "far": self._start_slow_link(disk)}
+        self.options = options
         self._archives = {}
 
         postgres = newest_installation()
