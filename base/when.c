@@ -23,6 +23,14 @@ static bool take_word(reading *r, const char *word)
     return found;
 }
 
+/* Not the "Am" of "America/Lima". */
+static bool take_whole_word(reading *r, const char *word)
+{
+    size_t length = strlen(word);
+    return strncasecmp(r->at, word, length) == 0 && !isalpha((unsigned char)r->at[length]) &&
+           take_word(r, word);
+}
+
 static void skip_blanks(reading *r)
 {
     r->at += strspn(r->at, " \t");
@@ -71,8 +79,8 @@ static bool take_time_of_day(reading *r)
         for (int64_t weight = MICROS_PER_SECOND / 10; isdigit((unsigned char)*r->at); weight /= 10)
             r->micros += (*r->at++ - '0') * weight;
     skip_blanks(r);
-    bool afternoon = take_word(r, "pm");
-    if (!afternoon && !take_word(r, "am"))
+    bool afternoon = take_whole_word(r, "pm");
+    if (!afternoon && !take_whole_word(r, "am"))
         return true;
     bool valid = t->tm_hour >= 1 && t->tm_hour <= 12;
     t->tm_hour = t->tm_hour % 12 + (afternoon ? 12 : 0);
@@ -90,9 +98,9 @@ static bool take_offset(reading *r, int *seconds)
     /* `date` and Go repeat the offset as a name. */
     skip_blanks(r);
     size_t letters = 0;
-    while (isalpha((unsigned char)r->at[letters]))
+    while (isupper((unsigned char)r->at[letters]))
         letters++;
-    r->at += letters >= 3 ? letters : 0;
+    r->at += letters >= 3 && letters <= 4 ? letters : 0;
     return hours <= 15 && minutes < 60;
 }
 
@@ -154,7 +162,7 @@ static err *parse_absolute(const char *text, instant now, instant *out)
     int offset = 0;
     const char *zone = r.at;
     bool has_offset = *zone == '+' || *zone == '-';
-    if (has_offset && (!take_offset(&r, &offset) || *r.at))
+    if (has_offset ? !take_offset(&r, &offset) || *r.at : *zone && !isalpha((unsigned char)*zone))
         return not_a_time();
     has_offset |= strcasecmp(zone, "Z") == 0 || strcasecmp(zone, "UTC") == 0 || strcasecmp(zone, "GMT") == 0;
     if (has_offset) {
@@ -190,6 +198,8 @@ static err *parse_trimmed(char *text, instant now, instant *out)
     if (!*amount || !isalpha((unsigned char)amount[strlen(amount) - 1]))
         return not_a_time();
     TRY(parse_duration(duration, &seconds));
+    if (seconds * 1e6 > (double)now)
+        return err_new(ERR_INVALID, "that is before 1970");
     *out = now - (instant)(seconds * 1e6);
     return NULL;
 }
