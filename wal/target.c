@@ -1,11 +1,12 @@
 #include "wal/target.h"
 
+#include "base/log.h"
 #include "base/text.h"
 #include "base/when.h"
 #include "wal/search.h"
 
 #define GLOBAL_TABLESPACE 1664
-/* How far a DROP DATABASE's overwrite can lie before the first record that has its xid. */
+/* How far a DROP DATABASE's overwrite can lie before the deletion of its catalog row. */
 #define OVERWRITE_DISTANCE MIB
 
 char *target_describe(const recovery_target *target)
@@ -27,17 +28,25 @@ char *target_describe(const recovery_target *target)
     }
 }
 
+/*
+ * DROP DATABASE marks the database invalid in place, deletes its catalog row, waits for a checkpoint and
+ * removes its files, all before it commits. Undoing it means stopping before the first of these.
+ */
+typedef struct {
+    uint32_t xid;
+    stop_point before;
+    bool removes_files; /* else it may yet turn out to be something else */
+} database_drop;
+
 typedef struct {
     const recovery_target *target;
     uint32_t segment_size;
     stop_point *out;
     stop_point so_far; /* after the last record seen */
-    /*
-     * DROP DATABASE marks the database invalid in place and removes its files, both before it commits.
-     * Undoing it means stopping before these.
-     */
-    stop_point before_overwrite, before_destruction;
-    lsn first_record; /* of the transaction sought */
+
+    stop_point before_overwrite; /* the latest of a shared catalog, which can precede the drop's xid */
+    uint32_t overwritten;        /* that catalog's file */
+    VEC(database_drop) drops;    /* that have not ended, oldest first */
 } target_search;
 
 static stop_point after(const wal_record *record, uint32_t segment_size)
@@ -59,31 +68,95 @@ static err *stop_at(target_search *search, stop_point point)
     return replay_enough();
 }
 
-static bool overwrites_shared_catalog(const wal_record *record)
+static database_drop *drop_by(const target_search *search, uint32_t xid)
+{
+    VEC_EACH (drop, &search->drops)
+        if (drop->xid == xid)
+            return drop;
+    return NULL;
+}
+
+static void follow_drops(target_search *search, const wal_record *record)
 {
     row_change change;
     relation_id relation;
-    return wal_record_row_change(record, &change, &relation) && change == ROW_OVERWRITE &&
-           relation.tablespace == GLOBAL_TABLESPACE;
+    uint32_t database = 0;
+    database_drop *known = drop_by(search, record->xid);
+    if (wal_record_row_change(record, &change, &relation) && relation.tablespace == GLOBAL_TABLESPACE) {
+        if (change == ROW_OVERWRITE) {
+            search->before_overwrite = before(search, record);
+            search->overwritten = relation.node;
+        } else if (change == ROW_DELETE && !known && relation.node == search->overwritten &&
+                   search->before_overwrite.end + OVERWRITE_DISTANCE >= record->start) {
+            VEC_PUSH(&search->drops, (database_drop){record->xid, search->before_overwrite});
+        }
+    } else if (record->xid != 0 && wal_record_drops_database(record, &database)) {
+        /* Older servers do not mark it first. */
+        if (known)
+            known->removes_files = true;
+        else
+            VEC_PUSH(&search->drops, (database_drop){record->xid, before(search, record), true});
+    }
 }
 
+/* Forgets the drops of the transaction that the record ends, or that it shows a crash to have ended. */
+static void end_drops(target_search *search, const wal_record *record)
+{
+    transaction_end ended;
+    uint32_t next = 0, oldest = 0;
+    bool ends = wal_record_transaction_end(record, &ended);
+    bool lists = wal_record_running_transactions(record, &next, &oldest);
+    size_t kept = 0;
+    VEC_EACH (drop, &search->drops)
+        if (!(ends && drop->xid == record->xid) && !(lists && xid_precedes(drop->xid, oldest)))
+            search->drops.items[kept++] = *drop;
+    search->drops.count = kept;
+}
+
+/* The oldest that had begun by `position` and is known to remove files, or with `or_may` has not ended. */
+static const database_drop *drop_across(const target_search *search, lsn position, bool or_may)
+{
+    VEC_EACH (drop, &search->drops)
+        if (drop->before.end < position && (drop->removes_files || or_may))
+            return drop;
+    return NULL;
+}
+
+static stop_point ahead_of(const database_drop *drop)
+{
+    stop_point point = drop->before;
+    point.spared_drop = drop->xid;
+    return point;
+}
+
+/* Past the stopping commit, it reads on only to see what becomes of drops that were under way. */
 static err *look_for_time(void *context, const wal_record *record)
 {
     target_search *search = context;
+    stop_point *out = search->out;
     transaction_end ended;
-    uint32_t database = 0;
-    if (wal_record_transaction_end(record, &ended)) {
-        if (ended.time > search->target->time - search->target->before) {
-            stop_point point = before(search, record);
-            point.stopping_record_end = record->end;
-            return stop_at(search, search->before_destruction.found ? search->before_destruction : point);
-        }
-        search->before_destruction.found = false;
-    } else if (!search->before_destruction.found &&
-               (overwrites_shared_catalog(record) || wal_record_drops_database(record, &database))) {
-        search->before_destruction = before(search, record);
+    if (!out->found && wal_record_transaction_end(record, &ended) &&
+        ended.time > search->target->time - search->target->before) {
+        *out = before(search, record);
+        out->stopping_record_end = record->end;
     }
+    follow_drops(search, record);
+    const database_drop *drop = out->found ? drop_across(search, out->end, false) : NULL;
+    if (drop)
+        return stop_at(search, ahead_of(drop));
+    end_drops(search, record);
     search->so_far = after(record, search->segment_size);
+    return out->found && !drop_across(search, out->end, true) ? replay_enough() : NULL;
+}
+
+/* Under load, a drop's checkpoint can put its start many segments before its files go. */
+static err *find_start_of_drop(const wal_path *path, lsn from, lsn until, stop_point *point)
+{
+    stop_point earlier = {0};
+    recovery_target drop = {.kind = TARGET_XID, .xid = point->spared_drop, .before = true};
+    TRY(target_find(path, from, until, 0, &drop, &earlier));
+    if (earlier.found && earlier.end < point->end)
+        *point = earlier;
     return NULL;
 }
 
@@ -97,12 +170,13 @@ static err *find_time(const wal_path *path, lsn from, lsn until, instant complet
     start -= start > from ? search->segment_size : 0;
     TRY(replay_records(path, start, until, &(wal_visitor){look_for_time, search, KIB}));
     if (search->out->found)
-        return NULL;
+        return search->out->spared_drop ? find_start_of_drop(path, from, until, search->out) : NULL;
     wal_tail tail;
     TRY(replay_tail(path, until, &tail));
     TRY(replay_complete_until(path, until, &tail, &proven));
+    const database_drop *drop = drop_across(search, until, true);
     if (MAX(proven, complete_until) >= last_included)
-        *search->out = search->before_destruction.found ? search->before_destruction : search->so_far;
+        *search->out = drop ? ahead_of(drop) : search->so_far;
     return NULL;
 }
 
@@ -150,27 +224,18 @@ static err *look_for_xid(void *context, const wal_record *record)
     target_search *search = context;
     const recovery_target *target = search->target;
     transaction_end ended;
-    uint32_t next = 0, oldest = 0, database = 0;
+    uint32_t next = 0, oldest = 0;
     if (wal_record_transaction_end(record, &ended) && ends_xid(&ended, target->xid)) {
+        const database_drop *drop = drop_by(search, ended.xid);
         if (!target->before)
             return stop_at(search, after(record, search->segment_size));
-        return stop_at(search, search->before_destruction.found ? search->before_destruction
-                                                                : before(search, record));
+        /* One that is cancelled leaves the database invalid too. */
+        return stop_at(search, drop ? ahead_of(drop) : before(search, record));
     }
     if (wal_record_running_transactions(record, &next, &oldest) && xid_precedes(target->xid, oldest))
         return replay_enough();
-    /* The overwrite can come before the transaction has an xid. Servers without it just remove the files. */
-    if (overwrites_shared_catalog(record) &&
-        (record->xid == target->xid || (record->xid == 0 && search->first_record == 0)))
-        search->before_overwrite = before(search, record);
-    if (record->xid == target->xid && search->first_record == 0)
-        search->first_record = record->start;
-    if (record->xid == target->xid && wal_record_drops_database(record, &database))
-        search->before_destruction =
-            search->before_overwrite.found &&
-                    search->before_overwrite.end + OVERWRITE_DISTANCE >= search->first_record
-                ? search->before_overwrite
-                : before(search, record);
+    follow_drops(search, record);
+    end_drops(search, record);
     search->so_far = after(record, search->segment_size);
     return NULL;
 }
@@ -200,22 +265,30 @@ static err *take_newest_name(void *context, void *state)
     return ((stop_point *)state)->found ? stop_at(context, *(stop_point *)state) : NULL;
 }
 
+static err *find_name(const wal_path *path, lsn from, lsn until, target_search *search)
+{
+    return wal_scan_run(path, from, until,
+                        &(wal_scan){.activity = "searching WAL",
+                                    .backward = true,
+                                    .state_size = sizeof(stop_point),
+                                    .context = search,
+                                    .visit = look_for_name,
+                                    .merge = take_newest_name});
+}
+
 err *target_find(const wal_path *path, lsn from, lsn until, instant complete_until,
                  const recovery_target *target, stop_point *out)
 {
     target_search search = {.target = target, .segment_size = path->tree->segment_size, .out = out};
     *out = (stop_point){0};
-    if (target->kind == TARGET_TIME)
-        return find_time(path, from, until, complete_until, &search);
-    if (target->kind == TARGET_LSN)
-        return find_lsn(path, from, until, &search);
-    if (target->kind == TARGET_XID)
-        return find_xid(path, from, until, &search);
-    return wal_scan_run(path, from, until,
-                        &(wal_scan){.activity = "searching WAL",
-                                    .backward = true,
-                                    .state_size = sizeof(stop_point),
-                                    .context = &search,
-                                    .visit = look_for_name,
-                                    .merge = take_newest_name});
+    err *e = target->kind == TARGET_TIME  ? find_time(path, from, until, complete_until, &search)
+             : target->kind == TARGET_LSN ? find_lsn(path, from, until, &search)
+             : target->kind == TARGET_XID ? find_xid(path, from, until, &search)
+                                          : find_name(path, from, until, &search);
+    VEC_FREE(&search.drops);
+    if (!e && out->spared_drop && target->kind == TARGET_TIME)
+        log_info("transaction %u was dropping a database at that time, so recovery stops before it began, at "
+                 "LSN %s",
+                 out->spared_drop, format_lsn(out->end).text);
+    return e;
 }
