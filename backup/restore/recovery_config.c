@@ -170,9 +170,13 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
     VEC_EACH (setting, &list)
         conf_append(&text, setting->name, setting->value.text);
     VEC_FREE(&list);
-    if (setup->expected_heads) {
-        AUTO_FREE char *options = str_format("--expect-heads %s", setup->expected_heads);
-        AUTO_FREE char *command = restore_command_for(hooks, options);
+    if (setup->expected_heads || setup->gap_after_target) {
+        /* Nothing can be lost by this, since the server refuses to stop short of a target. */
+        hook_setup lenient = *hooks;
+        lenient.accept_gap |= setup->gap_after_target;
+        AUTO_FREE char *options =
+            setup->expected_heads ? str_format("--expect-heads %s", setup->expected_heads) : NULL;
+        AUTO_FREE char *command = restore_command_for(&lenient, options);
         conf_append(&text, "restore_command", command);
     }
     /* The server insists on a command, even when all that it needs is in pg_wal. */

@@ -14,6 +14,7 @@ typedef struct {
     const char *expected_heads; /* may be NULL */
     server_limits limits;       /* the highest known to lie on the way */
     bool moves_tablespaces;     /* so that wal-fetch alters the records that create them */
+    bool gap_after_target;      /* which a server that reads ahead can meet before it stops */
     hook_choice hooks;
 } recovery_setup;
 

@@ -166,6 +166,9 @@ static err *write_settings(restore_run *run)
     limits_raise(&run->setup.limits, &backed_up.limits);
     run->setup.moves_tablespaces =
         run->files.destination.mapped_from.count > 0 || (run->request->standby && is_beside_source(run));
+    run->setup.gap_after_target =
+        run->request->target.kind != TARGET_NONE &&
+        timeline_reach(&run->model.tree, &run->plan.timeline->history, run->plan.backup->start).resumes;
     TRY(write_role(run));
     TRY(recovery_config_write(&run->setup, &run->result->missing));
     return destination_commit(&run->files.destination);
