@@ -168,7 +168,9 @@ static err *search_window(planner *p, const recovery_window *window, lsn from, s
 static void take_point(const planner *p, const recovery_window *window, const stop_point *point,
                        lsn *too_early)
 {
-    const backup_info *backup = backup_ending_by(p, window, point->end, INT64_MAX);
+    const recovery_target *target = &p->request->target;
+    const backup_info *backup =
+        backup_ending_by(p, window, point->end, target->kind == TARGET_TIME ? target->time : INT64_MAX);
     if (!backup) {
         *too_early = point->end;
         return;

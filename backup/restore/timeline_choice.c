@@ -4,7 +4,7 @@
 
 static lsn head_of(const timeline *t)
 {
-    return t->runs.count ? MIN(VEC_LAST(&t->runs)->end, t->ends_at) : 0;
+    return MIN(timeline_extent(t).end, t->ends_at);
 }
 
 lsn timeline_divergence(const timeline *followed, const timeline *other)
@@ -22,16 +22,16 @@ static err *find_birth(const lineage *model, const timeline *t, instant *birth)
 {
     wal_path path = lineage_path(model, t);
     *birth = 0;
-    if (t->runs.count == 0)
+    if (head_of(t) == 0)
         return NULL;
-    return replay_first_time(&path, MAX(VEC_LAST(&t->history)->begin, t->runs.items[0].begin), birth);
+    return replay_first_time(&path, MAX(VEC_LAST(&t->history)->begin, timeline_extent(t).begin), birth);
 }
 
 static err *find_tail(const lineage *model, const timeline *t, wal_tail *tail)
 {
     wal_path path = lineage_path(model, t);
     *tail = (wal_tail){0};
-    return t->runs.count ? replay_tail(&path, head_of(t), tail) : NULL;
+    return head_of(t) ? replay_tail(&path, head_of(t), tail) : NULL;
 }
 
 static const backup_info *last_backup_taken(const lineage *model)
@@ -116,7 +116,7 @@ static err *was_live(const lineage *model, const timeline *t, instant time, bool
         return NULL;
     TRY(find_birth(model, t, &birth));
     const timeline *predecessor = t - 1;
-    if (birth > 0 && time >= birth && time < birth + MICROS_PER_SECOND && predecessor->runs.count > 0) {
+    if (birth > 0 && time >= birth && time < birth + MICROS_PER_SECOND && head_of(predecessor) > 0) {
         wal_path path = lineage_path(model, predecessor);
         wal_tail tail;
         TRY(find_tail(model, predecessor, &tail));

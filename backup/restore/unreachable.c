@@ -46,6 +46,8 @@ static char *reason(const lineage *model, const recovery_target *target, const n
         return str_format(
             "the archive has a gap: it lacks WAL segment %s",
             timeline_segment_name(&model->tree, &earlier->timeline->history, earlier->reach.end).text);
+    if (earlier && !found_at && !near->later && earlier->timeline != VEC_LAST(&model->tree.timelines))
+        return str_format("the WAL of timeline %u ends before it", earlier->timeline->id);
     if (earlier && !found_at)
         return str_copy(near->later ? "no backup has unbroken WAL up to it"
                                     : "the archive does not reach that far yet");
@@ -99,6 +101,10 @@ err *target_unreachable(const lineage *model, const timeline *on, const backup_i
         AUTO_BUF buf advice = {0};
         add_windows(&windows, &advice);
         add_suggestions(&near, by_time, &advice);
+        if (near.earlier && !near.earlier->reach.resumes && !near.later && !found_at &&
+            near.earlier->timeline == VEC_LAST(&model->tree.timelines))
+            buf_puts(&advice,
+                     "\n    if the primary is running, SELECT pg_switch_wal() there archives the rest");
         if (!by_time && !position)
             buf_puts(&advice, "\n    `wal-c events` lists restore points and notable transactions");
         e = err_hint(err_new(ERR_INVALID, "cannot recover to %s: %s", what, why), "%s", buf_text(&advice));
