@@ -25,7 +25,8 @@ def selection(table):
             chosen += matches
         return [item for item in table if item in chosen]
 
-    return {"type": names, "default": table, "help": "some of " + ", ".join(item.name for item in table)}
+    usual = [item for item in table if not getattr(item, "optional", False)]
+    return {"type": names, "default": usual, "help": "some of " + ", ".join(item.name for item in table)}
 
 
 def positive(text):

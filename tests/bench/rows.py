@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Callable
 
-from bench import streaming
+from bench import long_archive, streaming
 from bench.measure import measured
 from bench.report import Size
 from bench.testbed import DISK
@@ -26,6 +26,7 @@ class Row:
     about_wal: bool = False
     once: bool = False
     has_peers: bool = True
+    optional: bool = False  # Runs only if it is asked for.
 
     def suits(self, tool):
         return (tool.runs_wal_rows or not self.about_wal) and (self.has_peers or not tool.is_peer)
@@ -122,4 +123,6 @@ ROWS = [
     Row("receive-bulk-sync", "Bulk load, synchronous",
         partial(streaming.throughput, options=["--synchronous"]), has_peers=False),
     Row("receive-loss", "Lost node", streaming.loss, has_peers=False),
+    Row("long-status", "Status, 100,000 segments", long_archive.status, has_peers=False, optional=True),
+    Row("long-plan", "Plan, 100,000 segments", long_archive.plan, has_peers=False, optional=True),
 ]

@@ -1,0 +1,85 @@
+"""An archive with a great many segments, for the commands that must list them."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+from bench.measure import measured
+from support.archive import S3Archive, wal_key
+from support.backups import back_up
+from support.clusters import Clusters
+from support.installations import newest_installation
+from support.runner import Runner
+from support.sandbox import Sandbox
+
+SEGMENTS = 100_000
+SEGMENTS_PER_LOG = 256
+
+
+def _name(number):
+    return "%08X%08X%08X" % (1, *divmod(number, SEGMENTS_PER_LOG))
+
+
+def _number(name):
+    return int(name[8:16], 16) * SEGMENTS_PER_LOG + int(name[16:], 16)
+
+
+@dataclass
+class LongArchive:
+    """A real backup and real WAL at each end. The objects between them have only their names right."""
+
+    archive: S3Archive
+    newest_backup: str
+    recent_time: str
+
+
+def _copy_object(archive, original, names):
+    """MinIO keeps a small object in one file that does not hold its name. Uploads would take minutes."""
+    folder = archive.minio.data / archive.bucket / archive.prefix
+    content = (folder / wal_key(original) / "xl.meta").read_bytes()
+    for name in names:
+        os.mkdir(folder / wal_key(name))
+        (folder / wal_key(name) / "xl.meta").write_bytes(content)
+
+
+@functools.cache
+def _build(minio):
+    archive = S3Archive(minio)
+    with Sandbox() as sandbox:
+        walc = Runner(sandbox.env, sandbox.path).using(archive)
+        cluster = Clusters(sandbox, newest_installation()).new().archive_with(walc).start()
+        back_up(walc, cluster)
+        small = cluster.archive_wal()
+        cluster.stop()
+        last = max(_number(key[len("wal_005/"):][:24]) for key in archive.list("wal_005/"))
+        cluster.tool("pg_resetwal", "--next-wal-file", _name(SEGMENTS), cluster.data)
+        newest_backup = back_up(walc, cluster.start())
+        cluster.sql("CREATE TABLE t ()")
+        recent_time = cluster.value("SELECT now()::text")
+        cluster.sql("DROP TABLE t")
+        cluster.archive_wal()
+        cluster.stop()
+    _copy_object(archive, small, map(_name, range(last + 1, SEGMENTS)))
+    return LongArchive(archive, newest_backup, recent_time)
+
+
+def _run(bench, *arguments):
+    with Sandbox() as sandbox:
+        walc = Runner(sandbox.env, sandbox.path).using(_build(bench.minio).archive)
+        with measured() as usage:
+            result = walc(*arguments, "--json")
+    return usage, result.json
+
+
+def status(bench, _):
+    usage, report = _run(bench, "status")
+    [timeline] = report["timelines"]
+    assert timeline["wal"][0]["segments"] >= SEGMENTS and len(timeline["windows"]) == 1
+    return usage
+
+
+def plan(bench, _):
+    long = _build(bench.minio)
+    usage, report = _run(bench, "restore", "planned", "--dry-run", "--to-time", long.recent_time)
+    assert report["backup_name"] == long.newest_backup
+    return usage
