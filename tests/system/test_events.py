@@ -68,7 +68,8 @@ def test_every_kind_is_listed_by_name_and_can_be_undone(cluster, clusters, walc)
         ("update", ["public.changed"], 1200),
         ("delete", ['public."Zoë ""q"""'], 1100),
     ]
-    assert summary(walc, "--min-rows", 100)[-2:] == [("delete", ["public.changed"], 999), ("delete", ["public.long"], 100)]
+    smaller = [("delete", ["public.changed"], 999), ("delete", ["public.long"], 100)]
+    assert summary(walc, "--min-rows", 100)[-2:] == smaller
     events = walc("events", "--json").json
     assert (events[0]["xid"], events[0]["database"], events[0]["timeline"]) == (drop, "postgres", 1)
     for event in events:
