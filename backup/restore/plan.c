@@ -120,7 +120,9 @@ static err *plan_without_search(planner *p)
     wal_reach reach = timeline_reach(&p->model->tree, &plan->timeline->history, plan->backup->start);
     TRY(check_reach(p, &reach));
     plan->end = to_consistent ? plan->backup->finish : reach.end;
-    if (p->request->new_branch) {
+    /* The server notices that it is consistent only on reading a further record, and there may be none. */
+    bool ends_with_wal = to_consistent && reach.end - plan->end < p->model->tree.segment_size;
+    if (p->request->new_branch || ends_with_wal) {
         /* A standby's backup can end inside the checkpoint record that recovery starts from. */
         stop_point point = {0};
         wal_path path = lineage_path(p->model, plan->timeline);
