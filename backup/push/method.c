@@ -55,8 +55,9 @@ err *method_read_wal(method_choice *choice)
     if (e)
         scan_because(choice, str_copy(err_message(e)));
     else
-        choice->reason = str_format("%s of WAL, read in %s, name the changed pages", format_size(length).text,
-                                    format_duration(clock_elapsed() - started).text);
+        choice->reason =
+            str_format("%s of WAL, read at %s/s, name the changed pages", format_size(length).text,
+                       format_size((uint64_t)((double)length / (clock_elapsed() - started))).text);
     err_free(e);
     return NULL;
 }

@@ -65,8 +65,10 @@ def main():
                 for index in range(len(entrants)):
                     tool = entrants[(index + turn) % len(entrants)]
                     figures = row.run(bench, tool)
-                    results.setdefault(row, {}).setdefault(tool, []).append(figures)
-                    report.progress(f"{row.name}, {tool.name}: {figures}")
+                    for name, part in (figures if isinstance(figures, dict) else {row.name: figures}).items():
+                        [shown] = [other for other in ROWS if other.name == name]
+                        results.setdefault(shown, {}).setdefault(tool, []).append(part)
+                        report.progress(f"{name}, {tool.name}: {part}")
         print(f"{bench.data.description}; {len(os.sched_getaffinity(0))} cores")
         print(", ".join(dict.fromkeys(tool.version() for tool in tools)))
     report.print_tables(results)

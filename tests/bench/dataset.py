@@ -1,8 +1,11 @@
 """The cluster and the WAL that every tool works on."""
 
+import contextlib
 import filecmp
 import os
+import random
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -16,7 +19,7 @@ class Dataset:
     """Generates the data in `directory` unless it is there, and starts `cluster` on it."""
 
     def __init__(self, clusters, directory, orders, segments):
-        self._wal = directory / "wal"
+        self._wal, self._orders, self._random = directory / "wal", orders, random.Random(1)
         if not (directory / "complete").exists():
             progress(f"generating {orders:,} orders and {segments} segments in {directory}")
             shutil.rmtree(directory, ignore_errors=True)
@@ -57,6 +60,38 @@ class Dataset:
         self.cluster.sql("CHECKPOINT")
         with open(os.devnull, "wb") as nowhere:
             run("cat", *self._files(), stdout=nowhere)
+
+    def evict(self):
+        """Leave nothing to checkpoint, and neither the data nor the WAL in the page cache."""
+        self.cluster.sql("CHECKPOINT")
+        self.cluster.archive_wal()
+        os.sync()
+        for path in [*self._files(), *self.cluster.data.glob("pg_wal/0*")]:
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    @contextlib.contextmanager
+    def archiving_with(self, tool, runner):
+        variables = [f"{name}={value}" for name, value in runner.env.items()]
+        hook = ["env", *variables, str(tool.binary), *tool.push_as_archiver()]
+        self.cluster.archive_wal()
+        self.cluster.configure(archive_command=shlex.join(hook))
+        yield
+        self.cluster.archive_wal()
+        self.cluster.configure(archive_command="true")
+
+    def update_scattered(self, count):
+        ids = ",".join(map(str, self._random.sample(range(1, self._orders + 1), count)))
+        self.cluster.sql(f"UPDATE orders SET total = total + 1 WHERE id = ANY('{{{ids}}}')")
+
+    @contextlib.contextmanager
+    def grown_by_a_tenth(self):
+        self.cluster.sql("CREATE TABLE growth (LIKE orders INCLUDING INDEXES)")
+        try:
+            self.cluster.sql(f"INSERT INTO growth SELECT * FROM orders WHERE id <= {self._orders // 10}")
+            yield
+        finally:
+            self.cluster.sql("DROP TABLE growth", "CHECKPOINT")
 
     def assert_restored_in(self, target):
         assert (target / "backup_label").exists(), "the restore has no backup_label"

@@ -12,16 +12,17 @@ class Size:
     mib: float
 
     def __str__(self):
-        return f"{self.mib:.0f} MiB"
+        return f"{self.mib:.1f} MiB"
 
 
 @dataclass
 class Figure:
-    """Of a row that only wal-c can run. `most` is the target, which every round must meet."""
+    """Of a row that only wal-c can run. `most` or `least` is the target, which every round must meet."""
 
     name: str
     value: float
     most: float = None
+    least: float = None
 
     def __repr__(self):
         return f"{self.name}: {self.value:.2f}"
@@ -48,8 +49,9 @@ def _print_figures(results):
     lines = [["wal-c alone, far", "Median (range)", "Result"]]
     for row, rounds in results.items():
         for figures in zip(*rounds):
-            values, most = [figure.value for figure in figures], figures[0].most
-            verdict = f"target {most}: {'met' if max(values) <= most else 'MISSED'}" if most else ""
+            values, most, least = [figure.value for figure in figures], figures[0].most, figures[0].least
+            met = max(values) <= most if most else min(values) >= (least or 0)
+            verdict = f"target {most or least}: {'met' if met else 'MISSED'}" if most or least else ""
             lines.append([f"{row.title}: {figures[0].name}", _spread(values), verdict])
     if results:
         _print_lines(lines)

@@ -1,16 +1,15 @@
 """The measurements. Each takes the Bench and a Tool, checks the result, and returns a Usage, a Size or
-a list of Figures.
+a list of Figures; or, if several rows share one run, those by row name.
 """
 
 import filecmp
 import os
-import shlex
 import shutil
 from dataclasses import dataclass
 from functools import partial
 from typing import Callable
 
-from bench import long_archive, streaming
+from bench import incremental, long_archive, streaming
 from bench.measure import measured
 from bench.report import Size
 from bench.testbed import DISK
@@ -21,7 +20,7 @@ from support.sandbox import Sandbox
 class Row:
     name: str
     title: str
-    run: Callable
+    run: Callable  # None for a row that another's run fills.
     target: float = 0  # How many times as fast as the faster peer wal-c is meant to be.
     about_wal: bool = False
     once: bool = False
@@ -29,7 +28,7 @@ class Row:
     optional: bool = False  # Runs only if it is asked for.
 
     def suits(self, tool):
-        return (tool.runs_wal_rows or not self.about_wal) and (self.has_peers or not tool.is_peer)
+        return self.run and (tool.runs_wal_rows or not self.about_wal) and (self.has_peers or not tool.is_peer)
 
 
 def backup(bench, tool, link, for_incrementals=False):
@@ -38,15 +37,10 @@ def backup(bench, tool, link, for_incrementals=False):
     with Sandbox() as sandbox:
         runner = tool.runner(sandbox, archive.via(bench.endpoints[link]), cluster)
         tool.prepare_archive(runner)
-        variables = [f"{name}={value}" for name, value in runner.env.items()]
-        hook = ["env", *variables, str(tool.binary), *tool.push_as_archiver()]
-        cluster.archive_wal()
-        cluster.configure(archive_command=shlex.join(hook))
-        bench.data.warm()
-        with measured() as usage:
-            runner(*tool.backup(cluster.data, for_incrementals))
-        cluster.archive_wal()
-        cluster.configure(archive_command="true")
+        with bench.data.archiving_with(tool, runner):
+            bench.data.warm()
+            with measured() as usage:
+                runner(*tool.backup(cluster.data, for_incrementals))
     return usage
 
 
@@ -118,6 +112,12 @@ ROWS = [
     Row("stored", "Stored size", stored_size, once=True),
     Row("wal-push", "Archive a backlog, far", partial(push_backlog, link="far"), target=1.5, about_wal=True),
     Row("wal-fetch", "Fetch in order, far", partial(fetch_in_order, link="far"), about_wal=True),
+    Row("incremental", "Incremental by WAL, far", incremental.after_updates, target=2.5),
+    Row("incremental-scan", "Incremental by scan, far", None, target=1),
+    Row("incremental-stored", "Stored size of an incremental", None),
+    Row("incremental-read", "Incremental by WAL", None, has_peers=False),
+    Row("growth", "A tenth added", incremental.after_growth, has_peers=False),
+    Row("chain", "Chain", incremental.chain, has_peers=False),
     Row("receive-latency", "Synchronous commits", streaming.commit_latency, has_peers=False),
     Row("receive-bulk", "Bulk load", partial(streaming.throughput, options=[]), has_peers=False),
     Row("receive-bulk-sync", "Bulk load, synchronous",

@@ -62,11 +62,14 @@ class Bench:
         """The archive in which `tool` last stored `contents`, if it has."""
         return self._archives.get((tool, contents))
 
-    def new_archive(self, tool, contents):
-        if old := self.archive(tool, contents):
+    def forget_archive(self, tool, contents):
+        if old := self._archives.pop((tool, contents), None):
             old.destroy()
             # MinIO empties its trash only every few minutes, by when it would have filled the memory.
             for trash in self.minio.data.glob(".minio.sys/tmp/.trash/*"):
                 shutil.rmtree(trash, ignore_errors=True)
+
+    def new_archive(self, tool, contents):
+        self.forget_archive(tool, contents)
         self._archives[tool, contents] = S3Archive(self.minio)
         return self._archives[tool, contents]

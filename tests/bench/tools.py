@@ -43,6 +43,9 @@ class WalC(Tool):
     def settings(self, sandbox, archive, cluster):
         return archive.env
 
+    def incremental(self, data, mode):
+        return ["backup-push", data, f"--incremental={mode}"]
+
     def restore(self, target):
         return ["restore", target]
 
@@ -59,7 +62,11 @@ class WalG(Tool):
             **archive.wal_g_env,
             "WALG_COMPRESSION_METHOD": self._codec,
             "WALG_UPLOAD_DISK_CONCURRENCY": "2",
+            "WALG_DELTA_MAX_STEPS": "1",
         }
+
+    def incremental(self, data):
+        return ["backup-push", data]
 
     def restore(self, target):
         return ["backup-fetch", target, "LATEST"]
@@ -113,6 +120,9 @@ class PgBackRest(Tool):
 
     def backup(self, data, for_incrementals):
         return ["backup", "--type=full", *(["--repo1-block"] if for_incrementals else [])]
+
+    def incremental(self, data):
+        return ["backup", "--type=incr", "--repo1-block"]
 
     def restore(self, target):
         return ["restore", f"--pg1-path={target}"]
