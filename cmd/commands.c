@@ -20,6 +20,7 @@ extern const command branch_list_command;
 extern const command branch_delete_command;
 extern const command status_command;
 extern const command events_command;
+extern const command verify_command;
 extern const command expire_command;
 extern const command delete_retain_command;
 extern const command delete_before_command;
@@ -48,6 +49,7 @@ const command *const commands[] = {
     &branch_delete_command,
     &status_command,
     &events_command,
+    &verify_command,
     &expire_command,
     &delete_retain_command,
     &delete_before_command,

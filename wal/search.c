@@ -102,11 +102,16 @@ static err *run_wave(const wal_path *path, const wal_scan *scan, chunk *chunks, 
     return e;
 }
 
+unsigned wal_scan_width(const archive *a)
+{
+    const engine_config *machine = &a->engine->size;
+    return (unsigned)CLAMP(machine->memory / MEMORY_PER_READER, 1, machine->download_connections);
+}
+
 err *wal_scan_run(const wal_path *path, lsn from, lsn until, const wal_scan *scan)
 {
-    const engine_config *machine = &path->archive->engine->size;
     uint32_t size = path->tree->segment_size;
-    size_t width = CLAMP(machine->memory / MEMORY_PER_READER, 1, machine->download_connections);
+    size_t width = wal_scan_width(path->archive);
     lsn low = segment_start(from, size), high = round_up(until, size), total = high - low;
     AUTO_FREE chunk *chunks = mem_zeroed(width, sizeof(chunk));
     progress *bar = progress_start(scan->activity, total);

@@ -19,6 +19,9 @@ probe_verdict wal_probe_xid(const void *xid, const wal_record *record);
  */
 MUST_USE err *wal_find_open_transactions(const wal_path *path, lsn from, lsn segment, lsn *start);
 
+/* How many readers of WAL can run at once. */
+unsigned wal_scan_width(const archive *a);
+
 /* A stretch is cut into chunks, which are read at once, each into a state of its own that starts as zeros. */
 typedef struct {
     const char *activity; /* for the progress bar */

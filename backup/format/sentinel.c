@@ -70,6 +70,8 @@ static json_t *own_fields(const backup_info *backup)
     json_object_set_new(own, "IndexHash", json_sprintf("%016" PRIx64, backup->index.hash));
     json_object_set_new(own, "FinishTimeline", json_u64(backup->finish_timeline));
     json_object_set_new(own, "FromStandby", json_boolean(backup->from_standby));
+    if (backup->unarchived)
+        json_object_set_new(own, "Unarchived", json_true());
     if (backup->unsorted)
         json_object_set_new(own, "Unsorted", json_true());
     json_object_set_new(own, "DamagedPages", json_u64(backup->damaged_pages));
@@ -135,6 +137,7 @@ static err *decode_own_fields(const json_t *own, backup_info *backup)
     backup->index.hash = strtoull(hash, NULL, 16);
     backup->finish_timeline = (timeline_id)finish_timeline;
     backup->from_standby = json_is_true(json_object_get(own, "FromStandby"));
+    backup->unarchived = json_is_true(json_object_get(own, "Unarchived"));
     backup->unsorted = json_is_true(json_object_get(own, "Unsorted"));
     json_member_u64(own, "DamagedPages", &backup->damaged_pages);
     return NULL;

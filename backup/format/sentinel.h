@@ -27,7 +27,8 @@ typedef struct {
     bool has_index; /* false for WAL-G's backups; the rest is then unset */
     index_seal index;
     bool from_standby;
-    bool unsorted; /* its entries are in a BASE_BACKUP stream's order, so that no chain can search them */
+    bool unarchived; /* it brought its own WAL, from a server that does not archive */
+    bool unsorted;   /* its entries are in a BASE_BACKUP stream's order, so that no chain can search them */
     uint64_t damaged_pages;
 } backup_info;
 

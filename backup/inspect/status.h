@@ -1,6 +1,7 @@
 /* An archive and its branches, each with what it can recover. */
 #pragma once
 
+#include "backup/catalog/gaps.h"
 #include "backup/catalog/windows.h"
 
 typedef struct archive_status {
@@ -20,8 +21,3 @@ void status_free(archive_status *status);
 
 /* Whether it has an index, and the WAL that makes it consistent. */
 bool status_is_restorable(const archive_status *status, const backup_info *backup);
-
-/* A stretch of a timeline's own WAL that is missing though later WAL, or a later fork, is there. */
-typedef VEC(wal_run) wal_gaps;
-/* Appends those that an expiry made to `expired`, and the others to `lost`. */
-void status_gaps(const archive_status *status, const timeline *t, wal_gaps *lost, wal_gaps *expired);

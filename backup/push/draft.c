@@ -9,7 +9,7 @@
 
 #define CLEAN_UP_SECONDS 10
 
-static err *check_chain(const draft *d)
+static err *check_chain(const backup_draft *d)
 {
     if (d->builds_on->count == 0)
         return NULL;
@@ -21,7 +21,7 @@ static bool stands_in_the_way(const backup_info *backup, const char *name)
     return backup->parent || text_equal(name, backup->name);
 }
 
-static err *look_around(draft *d, backup_info *existing)
+static err *look_around(backup_draft *d, backup_info *existing)
 {
     const char *name = d->backup->name;
     AUTO_FREE char *prefix =
@@ -49,7 +49,7 @@ static err *check_claim(void *context, size_t check, void *existing)
     return check == 0 ? look_around(context, existing) : check_chain(context);
 }
 
-err *draft_claim(draft *d, backup_info *existing)
+err *draft_claim(backup_draft *d, backup_info *existing)
 {
     const char *reads = d->builds_on->count > 0 ? d->builds_on->items[0].backup->name : NULL;
     d->may_be_complete = true;
@@ -57,7 +57,7 @@ err *draft_claim(draft *d, backup_info *existing)
     return run_for_each(2, existing, 2, check_claim, d);
 }
 
-err *draft_yield(draft *d)
+err *draft_yield(backup_draft *d)
 {
     TRY(lease_release(d->lease));
     lease_free(d->lease);
@@ -67,11 +67,11 @@ err *draft_yield(draft *d)
 
 static err *renew_lease(void *argument)
 {
-    return lease_renew(((draft *)argument)->lease);
+    return lease_renew(((backup_draft *)argument)->lease);
 }
 
 /* A merged backup stands alone, so it outlives the chain that it was read from. */
-static err *check_parent(const draft *d)
+static err *check_parent(const backup_draft *d)
 {
     return d->backup->parent ? check_chain(d) : NULL;
 }
@@ -79,13 +79,13 @@ static err *check_parent(const draft *d)
 static err *check_before_sentinel(void *context, size_t check, void *unused)
 {
     (void)unused;
-    draft *d = context;
+    backup_draft *d = context;
     if (check == 0)
         return lease_check(d->lease);
     return check == 1 ? check_parent(d) : manifest_check_parts(d->archive, d->backup->name, &d->index);
 }
 
-static err *complete(draft *d)
+static err *complete(backup_draft *d)
 {
     TRY(run_for_each(3, NULL, 3, check_before_sentinel, d));
     AUTO_FREE char *key = sentinel_key(d->backup->name);
@@ -101,7 +101,7 @@ static err *complete(draft *d)
     return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(d->archive->store, key)) : e;
 }
 
-err *draft_write(draft *d, task_function fill, void *argument)
+err *draft_write(backup_draft *d, task_function fill, void *argument)
 {
     timer renewal;
     group_begin(&d->group);
@@ -117,7 +117,7 @@ err *draft_write(draft *d, task_function fill, void *argument)
 
 static err *clean_up(void *argument)
 {
-    draft *d = argument;
+    backup_draft *d = argument;
     if (!d->may_be_complete) {
         TRY(lease_check(d->lease));
         TRY(manifest_clear_folder(d->archive, d->backup->name));
@@ -125,7 +125,7 @@ static err *clean_up(void *argument)
     return lease_release(d->lease);
 }
 
-void draft_end(draft *d)
+void draft_end(backup_draft *d)
 {
     if (d->lease)
         log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, clean_up, d), "clean up"));

@@ -13,16 +13,16 @@ typedef struct {
 
     lease *lease;
     bool may_be_complete; /* its folder must then stay, whatever happens */
-} draft;
+} backup_draft;
 
 /*
  * Takes the backup's name and clears what a failed attempt left there. `*existing` gets a name instead if a
  * complete backup has it, or, for an incremental, starts in the same segment. Free it after a failure too.
  */
-MUST_USE err *draft_claim(draft *d, backup_info *existing);
+MUST_USE err *draft_claim(backup_draft *d, backup_info *existing);
 /* Lets go of a name that turned out to be taken. */
-MUST_USE err *draft_yield(draft *d);
+MUST_USE err *draft_yield(backup_draft *d);
 /* Runs `fill` for the group. Once all it stored is proven to be there, writes the sentinel. */
-MUST_USE err *draft_write(draft *d, task_function fill, void *argument);
+MUST_USE err *draft_write(backup_draft *d, task_function fill, void *argument);
 /* Removes an unfinished backup, even after cancellation, and frees the draft. */
-void draft_end(draft *d);
+void draft_end(backup_draft *d);

@@ -9,7 +9,7 @@
 #include "backup/push/packer.h"
 #include "base/log.h"
 
-static err *copy_names(const draft *d, const char *from)
+static err *copy_names(const backup_draft *d, const char *from)
 {
     relation_names names = {0};
     log_and_free(LOG_DEBUG, relation_names_load(d->archive, from, &names));
@@ -18,7 +18,7 @@ static err *copy_names(const draft *d, const char *from)
     return e;
 }
 
-static err *pack_sections(draft *d, chain_source *content, progress *bar)
+static err *pack_sections(backup_draft *d, chain_source *content, progress *bar)
 {
     packer_job job = {d->archive, &d->group, d->backup, &d->index, NULL, bar};
     VEC_EACH (section, &content->sections)
@@ -29,7 +29,7 @@ static err *pack_sections(draft *d, chain_source *content, progress *bar)
 
 static err *store_everything(void *argument)
 {
-    draft *d = argument;
+    backup_draft *d = argument;
     chain_source content;
     progress *bar = progress_start("merging", d->builds_on->items[0].backup->size);
     err *e = chain_source_open(d->builds_on, &d->group, &content);
@@ -53,7 +53,7 @@ static backup_info as_full(const backup_info *link)
     return full;
 }
 
-static err *write_full(draft *d, merge_result *out)
+static err *write_full(backup_draft *d, merge_result *out)
 {
     backup_info existing = {0};
     err *e = draft_claim(d, &existing);
@@ -83,7 +83,7 @@ static err *merge(archive *a, const lineage *model, const char *name, merge_resu
     TRY(archive_owner(a, &owner));
     TRY(archive_claim(a, owner));
     chain links;
-    draft d = {a, &out->backup, &links};
+    backup_draft d = {a, &out->backup, &links};
     err *e = chain_open(&model->backups, link, &links);
     if (!e)
         e = write_full(&d, out);

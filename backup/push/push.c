@@ -5,6 +5,7 @@
 #include "backup/push/draft.h"
 #include "backup/push/manifest.h"
 #include "backup/push/names.h"
+#include "backup/push/own_wal.h"
 #include "backup/push/packer.h"
 #include "backup/push/wal_wait.h"
 #include "base/hash.h"
@@ -20,8 +21,9 @@ typedef struct {
     backup_result *result;
     backup_info *backup; /* the result's */
     origin origin;
-    draft draft;
+    backup_draft draft;
     page_checker *checker;
+    own_wal *wal; /* NULL if the archiver brings it */
 
     /* For an incremental. */
     catalog earlier;
@@ -35,16 +37,18 @@ static err *prepare(backup_run *run)
 {
     const origin *o = &run->origin;
     TRY(origin_open(run->archive, &run->request->origin, &run->origin));
-    if (!o->is_standby && !o->archives)
+    if (!o->is_standby && !o->archives && !run->request->with_wal)
         return err_hint(
             err_new(ERR_INVALID, "archive_mode is off, and a backup cannot be restored without its WAL"),
-            "run `wal-c init`, then restart the server");
+            "run `wal-c init`, then restart the server; or add --with-wal");
     if (o->kind == ORIGIN_STREAM && run->request->parent.name)
         return err_hint(err_new(ERR_DENIED, "one stream can give only a full backup"), "%s",
                         err_advice(o->access.obstacle));
     if (o->kind == ORIGIN_STREAM && run->request->method != BACKUP_FULL)
         run->result->reason = str_copy("one stream can give no other");
-    return archive_claim(run->archive, (cluster_identity){o->cluster.system_id, o->cluster.segment_size});
+    TRY(archive_claim(run->archive, (cluster_identity){o->cluster.system_id, o->cluster.segment_size}));
+    const session *server = o->server ? o->server : replication_session(o->access.link);
+    return run->request->with_wal ? own_wal_open(run->archive, server, &run->wal) : NULL;
 }
 
 /* A timeline whose history file is gone counts as having no ancestors. */
@@ -158,6 +162,7 @@ static err *describe_cluster(backup_run *run)
     backup->host = str_copy(run->origin.host);
     backup->data_directory = str_copy(run->origin.files.root);
     backup->unsorted = run->origin.kind == ORIGIN_STREAM;
+    backup->unarchived = run->wal && !run->origin.archives;
     backup->permanent = run->request->permanent;
     run->draft.index.seed = backup->parent ? run->parent.items[0].index.seed : random64();
     run->draft.index.parent = backup->parent ? run->parent.items[0].backup->index : (index_seal){0};
@@ -271,9 +276,8 @@ static err *ask_for_summaries(backup_run *run)
     return method_ask_server(&run->method, run->origin.server);
 }
 
-static err *store_everything(void *argument)
+static err *store_everything(backup_run *run)
 {
-    backup_run *run = argument;
     backup_info *backup = run->backup;
     task_group *group = &run->draft.group;
     TRY(describe_cluster(run));
@@ -292,11 +296,24 @@ static err *store_everything(void *argument)
 
     AUTO_HISTORY history h = {0};
     TRY(secure_history(run, &h));
+    if (run->wal)
+        return own_wal_finish(run->wal, backup->finish_timeline, backup->finish, backup->from_standby);
     const origin *o = &run->origin;
     return wal_wait_for(&(wal_wait){run->archive, o->server, o->kind == ORIGIN_LOCAL ? o->files.root : NULL,
                                     backup->from_standby, &h, o->cluster.segment_size,
                                     run->request->wal_timeout, o->kind == ORIGIN_SQL ? &o->files : NULL},
                         backup->start, backup->finish);
+}
+
+static err *fill_draft(void *argument)
+{
+    backup_run *run = argument;
+    if (run->wal)
+        own_wal_start(run->wal, run->backup->timeline, run->backup->start, &run->draft.group);
+    err *e = store_everything(run);
+    own_wal_close(run->wal);
+    run->wal = NULL;
+    return e;
 }
 
 static err *take_backup(backup_run *run)
@@ -305,7 +322,7 @@ static err *take_backup(backup_run *run)
     TRY(claim_name(run));
     if (run->result->unchanged)
         return NULL;
-    TRY(draft_write(&run->draft, store_everything, run));
+    TRY(draft_write(&run->draft, fill_draft, run));
     /* WAL-G's `delete` goes by each backup's own mark. */
     for (size_t i = 0; i < run->parent.count && run->request->permanent; i++)
         TRY(backup_set_permanent(run->archive, run->parent.items[i].backup->name, true));
@@ -316,10 +333,11 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
 {
     *out = (backup_result){0};
     backup_run run = {.archive = a, .request = request, .result = out, .backup = &out->backup};
-    run.draft = (draft){a, run.backup, &run.parent};
+    run.draft = (backup_draft){a, run.backup, &run.parent};
     err *e = take_backup(&run);
     const char *directory = request->origin.data_directory;
     bool is_local = !run.origin.access.sql && !run.origin.access.link;
+    own_wal_close(run.wal);
     /* Disconnecting ends a backup that is still running on the server. */
     origin_free(&run.origin);
     draft_end(&run.draft);

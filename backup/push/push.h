@@ -10,6 +10,7 @@ typedef struct {
     double wal_timeout; /* seconds */
     bool permanent;
     bool spread_checkpoint;
+    bool with_wal; /* stream the WAL that it needs instead of waiting for the archiver */
     backup_method method;
     parent_policy parent;
 } backup_request;

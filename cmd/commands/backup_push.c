@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "backup/push/push.h"
+#include "backup/verify/verify.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/command.h"
@@ -9,7 +10,7 @@
 typedef struct {
     backup_request request;
     const char *checkpoint, *incremental;
-    bool full, implied;
+    bool full, validate, implied;
 } arguments;
 
 static const option options[] = {
@@ -23,6 +24,10 @@ static const option options[] = {
      .help = "take a full backup, whatever --delta-max-steps says"},
     {"delta-from-name", 0, OPTION_TEXT, offsetof(arguments, request.parent.name), .value = "NAME",
      .help = "take an incremental on this backup"},
+    {"with-wal", 0, OPTION_SWITCH, offsetof(arguments, request.with_wal),
+     .help = "stream the WAL that the backup needs, instead of waiting for the server to archive it"},
+    {"validate", 0, OPTION_SWITCH, offsetof(arguments, validate),
+     .help = "read the new backup and its WAL back, as `verify` does"},
     {"checkpoint", 0, OPTION_CHOICE, offsetof(arguments, checkpoint), .value = "fast|spread",
      .fallback = "fast", .help = "start at once, or spare the server a burst of writes"},
     {"permanent", 0, OPTION_SWITCH, offsetof(arguments, request.permanent),
@@ -94,6 +99,8 @@ static err *run(invocation *call)
 
     backup_result result;
     err *e = backup_push(call->archive, request, &result);
+    if (!e && given->validate)
+        e = backup_validate(call->archive, result.backup.name);
     if (!e)
         say_result(call, &result);
     if (!e && request->permanent && !result.backup.permanent)
@@ -104,7 +111,7 @@ static err *run(invocation *call)
             err_hint(err_new(ERR_CORRUPT, "the cluster has %" PRIu64 " damaged page(s)",
                              result.backup.damaged_pages),
                      "the backup holds them as they are; keep older backups, which may have them intact"));
-        call->exit_code = EXIT_DAMAGED_PAGES;
+        call->exit_code = EXIT_DAMAGED;
     }
     backup_result_free(&result);
     return e;

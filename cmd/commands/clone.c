@@ -158,7 +158,7 @@ static err *run(invocation *call)
             LOG_ERROR,
             err_hint(err_new(ERR_CORRUPT, "the source has %" PRIu64 " damaged page(s)", result.damaged_pages),
                      "the clone holds them as they are; a backup or another standby may have them intact"));
-        call->exit_code = EXIT_DAMAGED_PAGES;
+        call->exit_code = EXIT_DAMAGED;
     }
     clone_result_free(&result);
     return e;

@@ -2,6 +2,7 @@
 
 #include "backup/retention/retention.h"
 #include "base/when.h"
+#include "cmd/commands/window_report.h"
 #include "cmd/output.h"
 
 static void list_reasons(const retention_plan *plan, const stored_backup *backup, strings *out)
@@ -31,30 +32,18 @@ static json_t *json_backup(const retention_plan *plan, const stored_backup *back
                      json_strings(&reasons));
 }
 
-static json_t *json_window(const recovery_window *window)
-{
-    bool timed = window_has_times(window);
-    return json_pack(
-        "{sI so so so so so}", "timeline", (json_int_t)window->timeline->id, "backup_name",
-        json_text(window->first->name), "from_time", json_time(timed ? window->first->finish_time : 0),
-        "from_lsn", json_lsn(window->first->finish), "to_time", json_time(timed ? window->complete_until : 0),
-        "to_lsn", json_lsn(window->last_position));
-}
-
 static json_t *json_result(const retention_result *result, bool confirm)
 {
-    json_t *backups = json_array(), *leftovers = json_array(), *windows = json_array();
+    json_t *backups = json_array(), *leftovers = json_array();
     VEC_EACH (backup, &result->stock.backups)
         if (!backup->inherited)
             json_array_append_new(backups, json_backup(&result->plan, backup));
     VEC_EACH (folder, &result->stock.folders)
         if (plan_removes_leftover(&result->plan, folder))
             json_array_append_new(leftovers, json_text(folder->name));
-    VEC_EACH (window, &result->windows)
-        json_array_append_new(windows, json_window(window));
     return json_pack("{sb so so so so so so}", "deleted", confirm, "backups", backups, "leftovers", leftovers,
                      "wal_objects", json_u64(result->wal.objects), "wal_size", json_u64(result->wal.bytes),
-                     "size", json_u64(freed_bytes(result)), "windows", windows);
+                     "size", json_u64(freed_bytes(result)), "windows", json_windows(&result->windows));
 }
 
 static void add_row(table *rows, const char *action, const char *name, instant finished, uint64_t bytes,
@@ -94,24 +83,12 @@ static size_t say_backups(const retention_result *result)
     return removed;
 }
 
-static void say_window(const recovery_window *window)
-{
-    timeline_id id = window->timeline->id;
-    if (window_has_times(window))
-        say("  timeline %u from %s to %s", id, format_when(window->first->finish_time).text,
-            format_when(window_end_time(window)).text);
-    else
-        say("  timeline %u from the end of %s to LSN %s", id, window->first->name,
-            format_lsn(window->last_position).text);
-}
-
 static void say_result(const retention_result *result, bool confirm)
 {
     size_t removed = say_backups(result);
     if (result->windows.count > 0)
         say("What %s be recovered:", confirm ? "can still" : "could still");
-    VEC_EACH (window, &result->windows)
-        say_window(window);
+    say_windows(&result->windows);
     if (removed + result->wal.objects + result->leftovers.objects == 0) {
         say("There is nothing to delete.");
         return;

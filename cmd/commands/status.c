@@ -28,7 +28,7 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
     json_t *wal = json_array(), *gaps = json_array(), *backups = json_array(), *windows = json_array();
     json_t *expired = json_array();
     wal_gaps missing = {0}, intended = {0};
-    status_gaps(status, t, &missing, &intended);
+    lineage_gaps(&status->model, t, &missing, &intended);
     VEC_EACH (run, &t->runs)
         json_array_append_new(wal, json_run(status, t, run));
     VEC_EACH (gap, &missing)

@@ -68,7 +68,7 @@ static void draw_wal(const archive_status *status, const timeline *t, const char
     VEC_EACH (run, &t->tails)
         draw(margin, PLAIN, "tail     %s up to LSN %s", segment_name(t->id, run->begin, size).text,
              format_lsn(run->end).text);
-    status_gaps(status, t, &gaps, &expired);
+    lineage_gaps(&status->model, t, &gaps, &expired);
     if (expired.count > 0)
         draw(margin, PLAIN, "expired  %zu stretch%s of it, up to %s", expired.count,
              expired.count == 1 ? "" : "es", segment_name(t->id, VEC_LAST(&expired)->end - 1, size).text);

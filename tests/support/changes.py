@@ -139,11 +139,13 @@ class Changes:
         self.sql(self.rng.choice(["VACUUM FULL rewritten", "REINDEX TABLE rewritten", "TRUNCATE rewritten"]))
 
     def run_minimal(self):
+        summaries = self.sql("SELECT name, setting FROM pg_settings WHERE name = 'summarize_wal'")
         self.cluster.stop()
+        self.cluster.configure(**{name: "off" for name, _ in summaries})
         self.cluster.configure(wal_level="minimal", archive_mode="off", max_wal_senders=0).start()
         self.sql(f"BEGIN; TRUNCATE rewritten; INSERT INTO rewritten {ROWS.format(1, 50000)}; COMMIT")
         self.cluster.stop()
-        self.cluster.configure(wal_level="replica", archive_mode="on", max_wal_senders=10).start()
+        self.cluster.configure(wal_level="replica", archive_mode="on", max_wal_senders=10, **dict(summaries)).start()
 
     def enable_checksums(self):
         """Where they are on, they go off for a while first."""

@@ -79,7 +79,7 @@ def test_a_broken_chain_is_refused_before_anything_is_written(cluster, clusters,
         assert f"builds on {middle}, which is not in the archive" in walc(*command, expect=1).stderr
     assert not target.exists()
 
-    for target_options in ([], ["--to-lsn", walc("restore", target, "--dry-run", "--json").json["last_commit_lsn"]]):
+    for target_options in ([], ["--to-lsn", walc("restore", target, "--dry-run", "--json").json["last_commit"]["lsn"]]):
         assert walc("restore", target, "--dry-run", "--json", *target_options).json["backup_name"] == full
     [timeline] = walc("status", "--json").json["timelines"]
     assert [backup["restorable"] for backup in timeline["backups"]] == [True, False]

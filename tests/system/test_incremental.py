@@ -174,7 +174,7 @@ def test_a_table_shrinks_and_regrows_across_its_first_gigabyte(cluster, walc, wo
     old_rows = second.read_bytes()
     assert old_rows.strip(b"\0")
 
-    cluster.sql("DELETE FROM t WHERE ctid >= '(300,0)'", "VACUUM t", "CHECKPOINT")
+    cluster.sql("DELETE FROM t WHERE ctid >= '(300,0)'", "VACUUM (INDEX_CLEANUP ON) t", "CHECKPOINT")
     assert second.stat().st_size == 0 and first.stat().st_size < 1 << 30
     os.truncate(first, 1 << 30)
     os.truncate(second, len(old_rows))

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support.archive import wal_key
-from support.backups import add_rows, backup_names
+from support.backups import add_rows, backup_names, lose
 from support.marks import on_both_stores
 from support.recovery import create_branch
 from support.runner import Runner
@@ -37,8 +37,8 @@ def listing(tool, form):
     return re.sub(r"(\.\d{6})\d+Z", lambda time: time[1].rstrip("0").rstrip(".") + "Z", text)
 
 
-def recover(wal_g, clusters, data):
-    wal_g("backup-fetch", data, "LATEST")
+def recover(wal_g, clusters, data, name="LATEST"):
+    wal_g("backup-fetch", data, name)
     return clusters.adopt(data).configure(archive_mode="off").recover_with(wal_g)
 
 
@@ -54,6 +54,27 @@ def test_it_restores_our_backup_and_replays_our_wal(cluster, clusters, walc, wal
     restored = recover(wal_g, clusters, workdir / "elsewhere")
     assert restored.fingerprint() == contents
     restored.assert_intact()
+
+
+def test_it_restores_our_incrementals_and_merged_backups(clusters, walc, wal_g, workdir):
+    cluster = clusters.new(wal_segsize=1, autovacuum=False).archive_with(walc).start()
+    for table in ("t", "shrinks", "dropped", "untouched"):
+        add_rows(cluster, table, rows=20000)
+    back_up(walc, cluster)
+    for mode, changes in [
+        ("wal", ["UPDATE t SET body = 'a' WHERE id % 900 = 0", "DELETE FROM shrinks WHERE id > 5000", "VACUUM"]),
+        ("scan", ["DROP TABLE dropped", "CREATE TABLE later AS TABLE t", "INSERT INTO shrinks (body) VALUES ('b')"]),
+        ("wal", ["UPDATE later SET body = 'c' WHERE id % 900 = 1", "TRUNCATE t"]),
+    ]:
+        cluster.sql(*changes)
+        newest = walc("backup-push", cluster.data, f"--incremental={mode}", "--json", on=cluster).json
+    merged = walc("merge", "LATEST", "--json").json
+    contents = lose(cluster)
+
+    for name in (newest["backup_name"], merged["backup_name"]):
+        restored = recover(wal_g, clusters, workdir / name, name)
+        assert restored.fingerprint() == contents
+        restored.assert_intact()
 
 
 def test_it_restores_our_tablespaces(cluster, clusters, walc, wal_g):

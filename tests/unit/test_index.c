@@ -27,6 +27,17 @@ static char *some_name(uint64_t *seed)
     return buf_take(&name);
 }
 
+static void make_increment(index_entry *entry, uint64_t *seed)
+{
+    uint32_t pages = 1 + (uint32_t)draw(seed, 9);
+    entry->kind = ENTRY_INCREMENT;
+    entry->size = (uint64_t)pages * HASHED_PAGE;
+    entry->blocks = mem_zeroed(pages, sizeof(uint32_t));
+    for (uint32_t block = 0; block < pages; block++)
+        if (draw(seed, 3) == 0)
+            entry->blocks[entry->block_count++] = block;
+}
+
 /* Cut as the packer cuts: frames end between entries, or between the pages of a file. */
 static part_index some_part(uint64_t seed)
 {
@@ -40,15 +51,19 @@ static part_index some_part(uint64_t seed)
                              .offset = position + 512,
                              .first_hash = index.hashes.count};
         entry.size = entry.kind == ENTRY_DIRECTORY ? 0 : draw(&seed, 5) * HASHED_PAGE + draw(&seed, 3);
+        if (draw(&seed, 4) == 0)
+            make_increment(&entry, &seed);
+        else if (draw(&seed, 6) == 0)
+            entry.kind = ENTRY_UNCHANGED;
         VEC_PUSH(&index.entries, entry);
-        for (uint64_t at = 0; at < entry.size; at += HASHED_PAGE) {
+        for (uint64_t at = 0; at < index_entry_stored_bytes(&entry); at += HASHED_PAGE) {
             VEC_PUSH(&index.hashes, draw(&seed, UINT64_MAX));
             if (draw(&seed, 3) == 0) {
                 part_index_add_frame(&index, 1 + draw(&seed, 9000), entry.offset + at - framed);
                 framed = entry.offset + at;
             }
         }
-        position = entry.offset + round_up(entry.size, 512);
+        position = entry.offset + round_up(index_entry_stored_bytes(&entry), 512);
     }
     part_index_add_frame(&index, 100, position + 1024 - framed);
     return index;
@@ -100,6 +115,9 @@ static void parts_read_back(void **state)
             assert_string_equal(a->path, b->path);
             assert_true(a->kind == b->kind && a->mode == b->mode && a->size == b->size &&
                         a->offset == b->offset && a->first_hash == b->first_hash);
+            assert_int_equal(a->block_count, b->block_count);
+            for (size_t slot = 0; slot < a->block_count; slot++)
+                assert_int_equal(a->blocks[slot], b->blocks[slot]);
         }
         part_index_free(&written);
         part_index_free(&read);
@@ -149,11 +167,16 @@ static bool accepts_part(const buf *bytes)
         const index_entry *entry = &index.entries.items[i];
         assert_inside(entry->path);
         assert_true(entry->mode <= 0777);
-        assert_true(entry->first_hash + divide_up(entry->size, HASHED_PAGE) <= index.hashes.count);
-        assert_true(entry->offset + entry->size <=
+        assert_true(entry->first_hash + index_entry_pages(entry) <= index.hashes.count);
+        for (size_t slot = 0; slot < entry->block_count; slot++)
+            assert_true((entry->blocks[slot] + UINT64_C(1)) * HASHED_PAGE <= entry->size);
+        uint64_t stored = index_entry_stored_bytes(entry);
+        if (stored == 0)
+            continue;
+        assert_true(entry->offset + stored <=
                     VEC_LAST(&index.frames)->offset + VEC_LAST(&index.frames)->size);
         VEC_EACH (frame, &index.frames)
-            if (frame->offset > entry->offset && frame->offset < entry->offset + entry->size)
+            if (frame->offset > entry->offset && frame->offset < entry->offset + stored)
                 assert_int_equal((frame->offset - entry->offset) % HASHED_PAGE, 0);
     }
     bool accepted = !e;

@@ -1,0 +1,105 @@
+#include "backup/push/own_wal.h"
+
+#include "postgres/wal_stream.h"
+#include "wal/objects.h"
+#include "wal/receive/draft.h"
+#include "wal/tail/objects.h"
+
+struct own_wal {
+    archive *archive;
+    wal_stream *stream;
+    cluster_identity cluster;
+
+    /* The open segment. */
+    draft *segment;
+    tail_object tail; /* what is in neither a segment nor a tail of the archive */
+    buf tail_bytes;
+};
+
+err *own_wal_open(archive *a, const session *server, own_wal **out)
+{
+    wal_stream *stream = NULL;
+    TRY(err_hint(wal_stream_open(server, NULL, &stream),
+                 "--with-wal needs a role with REPLICATION, and a free WAL sender and replication slot"));
+    const server_identity *identity = wal_stream_identity(stream);
+    *out = NEW(own_wal);
+    **out = (own_wal){a, stream, {identity->system_id, identity->segment_size}};
+    return NULL;
+}
+
+static void drop_segment(own_wal *w)
+{
+    draft_free(w->segment);
+    w->segment = NULL;
+    buf_truncate(&w->tail_bytes, 0);
+}
+
+static err *store_tail(own_wal *w, size_t length)
+{
+    AUTO_BUF buf packed = {0};
+    w->tail.end = w->tail.begin + length;
+    TRY(tail_pack(w->archive, &w->tail, w->tail_bytes.data, &packed));
+    TRY(tail_store(w->archive, &w->tail, &packed));
+    w->tail.begin = w->tail.end;
+    buf_truncate(&w->tail_bytes, 0);
+    return NULL;
+}
+
+static err *take_wal(void *context, timeline_id timeline, lsn position, const void *data, size_t length)
+{
+    own_wal *w = context;
+    if (!w->segment) {
+        w->segment = draft_new(w->archive, w->cluster, timeline, position, false);
+        w->tail = (tail_object){timeline, position};
+    }
+    TRY(sink_write(draft_sink(w->segment), data, length));
+    if ((position + length) % w->cluster.segment_size == 0) {
+        TRY(draft_finish(w->segment, 0));
+        TRY(draft_store(w->segment));
+        drop_segment(w);
+        return NULL;
+    }
+    /* Only segments that are larger than usual overflow. */
+    if (w->tail_bytes.length + length > TAIL_MAX_LENGTH)
+        TRY(store_tail(w, w->tail_bytes.length));
+    buf_append(&w->tail_bytes, data, length);
+    return NULL;
+}
+
+static err *take_history(void *context, timeline_id timeline, const buf *content)
+{
+    archive *a = ((own_wal *)context)->archive;
+    return archive_inherits(a, timeline) ? NULL : wal_object_store_history(a, timeline, content);
+}
+
+/* The next timeline's first segment repeats what its parent had up to the fork. */
+static err *end_timeline(void *context, timeline_id timeline, lsn fork)
+{
+    (void)timeline;
+    (void)fork;
+    drop_segment(context);
+    return NULL;
+}
+
+void own_wal_start(own_wal *w, timeline_id timeline, lsn from, task_group *group)
+{
+    wal_stream_start(w->stream, timeline, from, (wal_consumer){take_wal, take_history, end_timeline, w},
+                     group);
+}
+
+err *own_wal_finish(own_wal *w, timeline_id timeline, lsn end, bool from_standby)
+{
+    /* A primary finishes the segment in which its backup ends. */
+    TRY(wal_stream_finish(w->stream, timeline, from_standby ? end : round_up(end, w->cluster.segment_size)));
+    return w->tail_bytes.length > 0 && w->tail.begin < end ? store_tail(w, w->tail_bytes.length) : NULL;
+}
+
+void own_wal_close(own_wal *w)
+{
+    if (!w)
+        return;
+    wal_stream_close(w->stream);
+    drop_segment(w);
+    buf_free(&w->tail_bytes);
+    free(w);
+}

@@ -1,0 +1,64 @@
+#include "backup/verify/continuity.h"
+
+#include "backup/catalog/gaps.h"
+
+#define RECENT_SECONDS 60
+
+static bool follows_a_backup(const lineage *model, const timeline *t, lsn position)
+{
+    return lineage_newest_backup(model, &t->history, position + model->tree.segment_size) != NULL;
+}
+
+static bool is_near_head(const lineage *model, const timeline *t, const wal_run *gap)
+{
+    uint32_t size = model->tree.segment_size;
+    lsn head = timeline_extent(t).end;
+    return head > gap->end && !wal_gap_is_proven(gap->begin, segment_start(head - 1, size), size);
+}
+
+/* A node that dies mid-upload leaves a hole, and its successor forks before that. */
+static bool was_left_behind(const lineage *model, const timeline *t, const wal_run *gap)
+{
+    lsn last_fork = 0;
+    VEC_EACH (later, &model->tree.timelines) {
+        const history_span *span = history_find(&later->history, t->id);
+        if (later != t && span)
+            last_fork = MAX(last_fork, span->end);
+    }
+    return last_fork > 0 && last_fork < gap->begin + model->tree.segment_size && is_near_head(model, t, gap);
+}
+
+static void check_timeline(const lineage *model, const timeline *t, continuity *out)
+{
+    wal_gaps lost = {0}, expired = {0};
+    lineage_gaps(model, t, &lost, &expired);
+    VEC_EACH (gap, &lost) {
+        if (!follows_a_backup(model, t, gap->begin) || was_left_behind(model, t, gap))
+            continue;
+        wal_ranges_add(&out->missing, (wal_range){t->id, gap->begin, gap->end});
+        out->may_be_arriving |=
+            is_near_head(model, t, gap) && clock_now() - t->last_stored < RECENT_SECONDS * MICROS_PER_SECOND;
+    }
+    VEC_FREE(&lost);
+    VEC_FREE(&expired);
+    if (t != model->tree.timelines.items && t->history.count == 1 && !t->has_history_file)
+        VEC_PUSH(&out->without_history, t->id);
+}
+
+void continuity_check(const lineage *model, const backup_info *only, continuity *out)
+{
+    AUTO_WAL_RANGES wal_ranges needed = {0};
+    *out = (continuity){0};
+    VEC_EACH (backup, &model->backups)
+        if (!only || backup == only)
+            lineage_backup_wal(model, backup, &needed, &out->missing);
+    VEC_EACH (t, &model->tree.timelines)
+        if (!only)
+            check_timeline(model, t, out);
+}
+
+void continuity_free(continuity *c)
+{
+    wal_ranges_free(&c->missing);
+    VEC_FREE(&c->without_history);
+}

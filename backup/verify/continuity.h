@@ -1,0 +1,14 @@
+/* Tells the holes in an archive's WAL that are losses from those that recovery never meets. */
+#pragma once
+
+#include "backup/catalog/lineage.h"
+
+typedef struct {
+    wal_ranges missing;
+    VEC(timeline_id) without_history; /* cut off from their ancestors' backups */
+    bool may_be_arriving;             /* some of what is missing may be on its way */
+} continuity;
+
+/* Of the whole archive, or with `only` of what makes that backup consistent. */
+void continuity_check(const lineage *model, const backup_info *only, continuity *out);
+void continuity_free(continuity *c);

@@ -1,0 +1,23 @@
+/* What damage takes away from the points that an archive can recover to. */
+#pragma once
+
+#include "backup/catalog/windows.h"
+
+typedef struct {
+    wal_range range;
+    instant from_time, to_time; /* 0 if unknown */
+} lost_window;
+
+typedef struct {
+    VEC(lost_window) lost;
+    strings backups;            /* that cannot be restored */
+    recovery_windows remaining; /* points into the model */
+} damage_cost;
+
+/*
+ * Removes the damaged backups and WAL from the model. `missing` is what it lacks already and should have.
+ * Free `out` after a failure too.
+ */
+MUST_USE err *cost_assess(lineage *model, const strings *damaged_backups, const wal_ranges *damaged_wal,
+                          const wal_ranges *missing, damage_cost *out);
+void cost_free(damage_cost *cost);

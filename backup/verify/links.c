@@ -1,0 +1,162 @@
+#include "backup/verify/links.h"
+
+#include <string.h>
+
+#include "backup/chain/frame_feed.h"
+#include "base/progress.h"
+
+/* So that no part waits for its index. */
+#define PARTS_AHEAD 8
+
+typedef struct {
+    const catalog *backups;
+    engine *engine;
+    chain links; /* in any order; one that has lost an object has no parts left to read */
+    task_group group;
+    frame_feed *feed;
+    progress *bar;
+
+    pthread_mutex_t lock; /* guards the findings */
+    link_findings *findings;
+} verifier;
+
+/* Returns the errors that say nothing about the backup. */
+static err *note_outcome(verifier *v, const chain_link *link, err *e)
+{
+    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
+        return e;
+    pthread_mutex_lock(&v->lock);
+    link_findings_add(v->findings, link->backup->name, err_message(e));
+    pthread_mutex_unlock(&v->lock);
+    err_free(e);
+    return NULL;
+}
+
+static err *check_parent(const verifier *v, const chain_link *link)
+{
+    const backup_info *backup = link->backup, *parent = catalog_parent(v->backups, backup);
+    if (backup->parent && !parent)
+        return err_new(ERR_CORRUPT, "it builds on %s, which is not in the archive", backup->parent);
+    if (link->index.parent.hash != (parent ? parent->index.hash : 0))
+        return err_new(ERR_CORRUPT, "it builds on another backup than its sentinel names");
+    return NULL;
+}
+
+static err *open_link(void *context, size_t number, void *links)
+{
+    verifier *v = context;
+    chain_link *link = (chain_link *)links + number;
+    const backup_info *backup = link->backup;
+    err *e = backup_index_load(backup->home, backup->name, backup->index, &link->index);
+    if (!e)
+        e = note_outcome(v, link, check_parent(v, link));
+    if (!e)
+        e = chain_link_check_objects(link);
+    if (e) {
+        backup_index_free(&link->index);
+        link->index = (backup_index){0};
+    }
+    return note_outcome(v, link, e);
+}
+
+static err *check_frame(void *context, size_t frame, const uint8_t *bytes)
+{
+    const chain_part *part = context;
+    for (index_extent extent = {0}; index_next_extent(&part->index, frame, &extent);)
+        TRY(chain_part_check(part, extent.entry, extent.slot, bytes + extent.at, extent.length));
+    progress_add(((verifier *)part->attachment)->bar, part->index.frames.items[frame].stored_size);
+    return NULL;
+}
+
+static err *end_part(void *context, err *outcome)
+{
+    const chain_part *part = context;
+    return note_outcome(part->attachment, part->link, outcome);
+}
+
+/* Releases the part. */
+static err *order_part(verifier *v, chain_part *part)
+{
+    err *e = chain_part_wait(part);
+    if (e) {
+        e = note_outcome(v, part->link, e);
+    } else {
+        size_t count = part->index.frames.count;
+        part->attachment = v;
+        e = frame_feed_add(
+            v->feed, (frame_order){part, memset(mem_alloc(count), true, count), part, check_frame, end_part});
+    }
+    chain_part_release(part);
+    return e;
+}
+
+static void order_all(verifier *v, pool *loaders)
+{
+    chain_part *ring[PARTS_AHEAD];
+    size_t opened = 0, ordered = 0;
+    VEC_EACH (link, &v->links) {
+        for (size_t number = 0; number < link->index.parts.count && !cancel_requested(); number++) {
+            if (opened - ordered == PARTS_AHEAD)
+                group_fail(&v->group, order_part(v, ring[ordered++ % PARTS_AHEAD]));
+            ring[opened++ % PARTS_AHEAD] = chain_part_open(link, number, true, loaders, &v->group);
+        }
+    }
+    while (ordered < opened)
+        group_fail(&v->group, order_part(v, ring[ordered++ % PARTS_AHEAD]));
+}
+
+static err *read_all(verifier *v)
+{
+    uint64_t stored = 0;
+    VEC_EACH (link, &v->links)
+        VEC_EACH (part, &link->index.parts)
+            stored += part->stored_size;
+    TRY(frame_feed_new(v->engine, &v->group, stored, &v->feed));
+    v->bar = progress_start("verifying backups", stored);
+    pool *loaders = pool_new(PARTS_AHEAD, 0);
+    group_begin(&v->group);
+    order_all(v, loaders);
+    err *e = group_end(&v->group, frame_feed_flush(v->feed));
+    pool_free(loaders);
+    progress_end(v->bar);
+    v->findings->bytes_read = frame_feed_free(v->feed);
+    return e;
+}
+
+static int compare_damage(const void *a, const void *b)
+{
+    const link_damage *left = a, *right = b;
+    int order = strcmp(left->backup, right->backup);
+    return order ? order : strcmp(left->problem, right->problem);
+}
+
+err *links_verify(const catalog *backups, const backup_chain *chosen, bool quick, link_findings *out)
+{
+    *out = (link_findings){0};
+    if (chosen->count == 0)
+        return NULL;
+    verifier v = {backups, chosen->items[0]->home->engine, .lock = PTHREAD_MUTEX_INITIALIZER,
+                  .findings = out};
+    VEC_EACH (backup, chosen)
+        VEC_PUSH(&v.links, (chain_link){*backup});
+    err *e = run_for_each(v.engine->size.download_connections, v.links.items, v.links.count, open_link, &v);
+    if (!e && !quick)
+        e = read_all(&v);
+    chain_free(&v.links);
+    VEC_SORT(&out->damage, compare_damage);
+    return e;
+}
+
+void link_findings_add(link_findings *findings, const char *backup, const char *problem)
+{
+    VEC_PUSH(&findings->damage, (link_damage){str_copy(backup), str_copy(problem)});
+}
+
+void link_findings_free(link_findings *findings)
+{
+    VEC_EACH (damage, &findings->damage) {
+        free(damage->backup);
+        free(damage->problem);
+    }
+    VEC_FREE(&findings->damage);
+}

@@ -1,0 +1,219 @@
+#include "backup/verify/verify.h"
+
+#include "backup/catalog/gaps.h"
+#include "backup/verify/continuity.h"
+#include "backup/verify/links.h"
+#include "base/text.h"
+#include "wal/verify.h"
+
+/* How long a hole near the head of a live archive gets to fill. */
+#define ARRIVAL_SECONDS 4
+
+typedef struct {
+    archive *archive;
+    const verify_request *request;
+    verify_result *result;
+    lineage *model; /* the result's */
+    char *name;     /* of the one backup, if any */
+    link_findings links, sentinels;
+    wal_findings wal;
+    continuity holes;
+} verification;
+
+static const backup_info *find_backup(const verification *v, const char *name)
+{
+    VEC_EACH (backup, &v->model->backups)
+        if (text_equal(backup->name, name))
+            return backup;
+    return NULL;
+}
+
+/* The catalog leaves out the backups whose sentinels it cannot read. */
+static err *check_sentinel(verification *v, const char *name)
+{
+    backup_info backup;
+    err *e = catalog_get(v->archive, name, &backup);
+    backup_info_free(&backup);
+    if (err_is(e, ERR_CORRUPT))
+        link_findings_add(&v->sentinels, name, err_message(e));
+    return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+}
+
+static err *check_sentinels(verification *v)
+{
+    backup_listing listing = {0};
+    err *e = catalog_list(v->archive, false, &listing);
+    VEC_EACH (listed, &listing)
+        if (!e && !find_backup(v, listed->name) &&
+            (!v->request->backup || text_equal(v->request->backup, listed->name)))
+            e = check_sentinel(v, listed->name);
+    backup_listing_free(&listing);
+    return e;
+}
+
+static void choose(verification *v, const backup_info *backup, backup_chain *chosen)
+{
+    if (backup->has_index)
+        VEC_PUSH(chosen, backup);
+    else
+        strings_add(&v->result->unchecked, str_format("backup %s, which has no index", backup->name));
+}
+
+static err *read_back(verification *v, const backup_info *only)
+{
+    const catalog *backups = &v->model->backups;
+    backup_chain chosen = {0};
+    AUTO_WAL_RANGES wal_ranges scope = {0};
+    AUTO_WAL_RANGES wal_ranges missing = {0};
+    VEC_EACH (backup, backups)
+        if (!only)
+            choose(v, backup, &chosen);
+    for (const backup_info *link = only; link;
+         link = v->request->without_chain ? NULL : catalog_parent(backups, link))
+        choose(v, link, &chosen);
+    if (only)
+        lineage_backup_wal(v->model, only, &scope, &missing);
+    v->result->backups = chosen.count;
+    err *e = links_verify(backups, &chosen, v->request->quick, &v->links);
+    VEC_FREE(&chosen);
+    return e ? e : wal_verify(v->archive, &v->model->tree, only ? &scope : NULL, v->request->quick, &v->wal);
+}
+
+static void look_for_holes(verification *v)
+{
+    const backup_info *only = v->name ? find_backup(v, v->name) : NULL;
+    continuity_free(&v->holes);
+    if (only || !v->name)
+        continuity_check(v->model, only, &v->holes);
+}
+
+/* What an expiry has removed meanwhile, or an upload was about to bring, is no damage. */
+static err *settle(verification *v)
+{
+    look_for_holes(v);
+    bool doubtful = v->links.damage.count > 0 || v->wal.is_outdated || v->holes.missing.count > 0;
+    for (int waited = 0; doubtful; waited++) {
+        if (waited > 0)
+            TRY(cancel_sleep(1));
+        lineage_free(v->model);
+        TRY(lineage_load(v->archive, TIMELINES_WITH_WAL, v->model));
+        look_for_holes(v);
+        doubtful = v->holes.may_be_arriving && waited < ARRIVAL_SECONDS;
+    }
+    return v->name && !find_backup(v, v->name)
+               ? err_new(ERR_CONFLICT, "backup %s has just been deleted", v->name)
+               : NULL;
+}
+
+static void report_backup(verification *v, const link_damage *found, strings *names)
+{
+    VEC_PUSH(&v->result->damage, (damage){str_copy(found->backup), true, str_copy(found->problem)});
+    if (!strings_contain(names, found->backup))
+        strings_add(names, str_copy(found->backup));
+}
+
+static void report_holes(verification *v)
+{
+    uint32_t size = v->model->tree.segment_size;
+    VEC_EACH (hole, &v->holes.missing) {
+        size_t count = (hole->end - hole->begin) / size;
+        char *problem = count == 1 ? str_copy("it is missing")
+                                   : str_format("%zu segments are missing, from this one to %s", count,
+                                                segment_name(hole->timeline, hole->end - 1, size).text);
+        VEC_PUSH(
+            &v->result->damage,
+            (damage){wal_object_key(segment_name(hole->timeline, hole->begin, size).text), false, problem});
+    }
+    VEC_EACH (id, &v->holes.without_history)
+        VEC_PUSH(&v->result->damage,
+                 (damage){wal_object_key(history_name(*id).text), false,
+                          str_copy("it is missing, so no backup of an earlier timeline leads to this one")});
+}
+
+static err *report(verification *v)
+{
+    verify_result *result = v->result;
+    AUTO_STRINGS strings backups = {0};
+    AUTO_WAL_RANGES wal_ranges wal = {0};
+    VEC_EACH (found, &v->sentinels.damage)
+        report_backup(v, found, &backups);
+    VEC_EACH (found, &v->links.damage)
+        if (find_backup(v, found->backup))
+            report_backup(v, found, &backups);
+    VEC_EACH (found, &v->wal.damage) {
+        VEC_PUSH(&result->damage, (damage){str_copy(found->key), false, str_copy(found->problem)});
+        wal_ranges_add(&wal, found->spoils);
+    }
+    report_holes(v);
+    result->wal_objects = v->wal.objects;
+    result->backup_bytes = v->links.bytes_read;
+    if (v->wal.foreign > 0)
+        strings_add(&result->unchecked,
+                    str_format("%zu WAL segments in a compression format other than zstd", v->wal.foreign));
+    return result->damage.count > 0 ? cost_assess(v->model, &backups, &wal, &v->holes.missing, &result->cost)
+                                    : NULL;
+}
+
+static err *mention_branches(verification *v)
+{
+    branch_records all = {0};
+    err *e = branch_records_list(v->archive->main->store, &all);
+    VEC_EACH (record, &all)
+        if (text_equal(record->parent, v->archive->branch_name))
+            strings_add(&v->result->unchecked,
+                        str_format("what branch %s has added; use --branch %s", record->name, record->name));
+    branch_records_free(&all);
+    return e;
+}
+
+static err *run(verification *v)
+{
+    const backup_info *only = NULL;
+    TRY(lineage_load(v->archive, TIMELINES_WITH_WAL, v->model));
+    TRY(check_sentinels(v));
+    if (v->request->backup && v->sentinels.damage.count > 0)
+        return report(v);
+    TRY(v->request->backup ? lineage_find_backup(v->model, v->request->backup, &only) : mention_branches(v));
+    v->name = only ? str_copy(only->name) : NULL;
+    TRY(read_back(v, only));
+    TRY(settle(v));
+    return report(v);
+}
+
+err *archive_verify(archive *a, const verify_request *request, verify_result *out)
+{
+    *out = (verify_result){0};
+    verification v = {a, request, out, &out->model};
+    err *e = run(&v);
+    free(v.name);
+    link_findings_free(&v.links);
+    link_findings_free(&v.sentinels);
+    wal_findings_free(&v.wal);
+    continuity_free(&v.holes);
+    return err_wrap(e, "verify");
+}
+
+err *backup_validate(archive *a, const char *name)
+{
+    verify_result result;
+    err *e = archive_verify(a, &(verify_request){name, .without_chain = true}, &result);
+    if (!e && result.damage.count > 0)
+        e = err_hint(
+            err_new(ERR_CORRUPT, "backup %s was stored, but reads back damaged: %s: %s", name,
+                    result.damage.items[0].object, result.damage.items[0].problem),
+            "check the store; then remove it with `wal-c delete target %s --confirm` and take another", name);
+    verify_result_free(&result);
+    return e;
+}
+
+void verify_result_free(verify_result *result)
+{
+    VEC_EACH (found, &result->damage) {
+        free(found->object);
+        free(found->problem);
+    }
+    VEC_FREE(&result->damage);
+    cost_free(&result->cost);
+    strings_free(&result->unchecked);
+    lineage_free(&result->model);
+}

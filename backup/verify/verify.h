@@ -1,0 +1,31 @@
+/* Proves, without restoring, that an archive holds what it should, and says what any damage costs. */
+#pragma once
+
+#include "backup/verify/cost.h"
+
+typedef struct {
+    const char *backup; /* with its chain and the WAL that makes it consistent; NULL for everything */
+    bool without_chain;
+    bool quick; /* only presence and sizes */
+} verify_request;
+
+typedef struct {
+    char *object; /* a backup's name, or the key of a WAL object */
+    bool is_backup;
+    char *problem;
+} damage;
+
+typedef struct {
+    lineage model; /* less what is damaged */
+    VEC(damage) damage;
+    damage_cost cost;
+    strings unchecked; /* sentences */
+    size_t backups, wal_objects;
+    uint64_t backup_bytes; /* read */
+} verify_result;
+
+/* Damage is a result, not an error. Free `out` after a failure too. */
+MUST_USE err *archive_verify(archive *a, const verify_request *request, verify_result *out);
+/* ERR_CORRUPT unless the backup's own objects and WAL read back sound. */
+MUST_USE err *backup_validate(archive *a, const char *name);
+void verify_result_free(verify_result *result);

@@ -1,0 +1,9 @@
+/* Recovery windows as results. */
+#pragma once
+
+#include "backup/catalog/windows.h"
+#include "base/json.h"
+
+json_t *json_windows(const recovery_windows *windows);
+/* An indented line for each. */
+void say_windows(const recovery_windows *windows);

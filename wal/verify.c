@@ -1,0 +1,325 @@
+#include "wal/verify.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/progress.h"
+#include "base/text.h"
+#include "wal/replay.h"
+#include "wal/search.h"
+#include "wal/tail/objects.h"
+
+#define LARGEST_CHUNK_SEGMENTS 8
+/* A zstd frame's header, one block and the checksum. */
+#define SMALLEST_OBJECT 13
+#define WAL_PAGE (8 * KIB)
+
+typedef enum { PIECE_SEGMENTS, PIECE_PARTIAL, PIECE_TAIL, PIECE_TAIL_RECORDS } piece_kind;
+
+/* What one thread checks in one go. */
+typedef struct {
+    piece_kind kind;
+    const timeline *timeline;
+    lsn begin, end;
+    const tail_object *tail;
+} piece;
+
+typedef struct {
+    archive *archive;
+    const timeline_tree *tree;
+    const wal_ranges *scope;
+    wal_objects listed;
+    tail_list tails;
+    wal_ranges foreign;
+    VEC(piece) pieces;
+    progress *bar;
+
+    pthread_mutex_t lock; /* guards the findings */
+    wal_findings *findings;
+} verifier;
+
+static bool in_scope(const verifier *v, timeline_id id, lsn position)
+{
+    return !v->scope || wal_ranges_hold(v->scope, id, segment_start(position, v->tree->segment_size));
+}
+
+static wal_range segment_range(const verifier *v, timeline_id id, lsn within)
+{
+    lsn start = segment_start(within, v->tree->segment_size);
+    return (wal_range){id, start, start + v->tree->segment_size};
+}
+
+/* Takes over `key`, and returns the errors that say nothing about the object. */
+static err *note_outcome(verifier *v, char *key, wal_range spoils, err *e)
+{
+    pthread_mutex_lock(&v->lock);
+    v->findings->is_outdated |= err_is(e, ERR_NOT_FOUND);
+    if (err_is(e, ERR_CORRUPT))
+        VEC_PUSH(&v->findings->damage, (wal_damage){str_copy(key), str_copy(err_message(e)), spoils});
+    pthread_mutex_unlock(&v->lock);
+    free(key);
+    return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+}
+
+static err *note_segment(verifier *v, timeline_id id, lsn start, err *e)
+{
+    return note_outcome(v, wal_object_key(segment_name(id, start, v->tree->segment_size).text),
+                        segment_range(v, id, start), e);
+}
+
+/* Passes on a stream's first bytes, and drops the rest. */
+static err *pass_opening(void *context, const void *data, size_t length)
+{
+    blanker *opening = context;
+    size_t passed = MIN(length, opening->kept);
+    opening->kept -= passed;
+    return passed > 0 ? sink_write(opening->out, data, passed) : NULL;
+}
+
+/* A page that is cut short by the end of the source would read as damaged, so it is left out. */
+static err *feed(const verifier *v, segment_source source, lsn start, wal_reader *reader)
+{
+    uint32_t size = v->tree->segment_size;
+    blanker whole_pages = {wal_reader_sink(reader), (source.usable_until - start) / WAL_PAGE * WAL_PAGE};
+    return replay_segment(v->archive, source, start, size, (sink){pass_opening, &whole_pages});
+}
+
+static err *check_records(const wal_reader *reader)
+{
+    wal_extent extent = wal_reader_extent(reader);
+    return extent.stopped
+               ? err_new(ERR_CORRUPT, "at %s, %s", format_lsn(extent.sound_until).text, extent.stopped)
+               : NULL;
+}
+
+static segment_source own_segment(const verifier *v, const timeline *t, lsn start)
+{
+    return (segment_source){t->id, false, MIN(start + v->tree->segment_size, t->ends_at)};
+}
+
+static err *stop_beyond(void *until, const wal_record *record)
+{
+    return record->start >= *(const lsn *)until ? replay_enough() : NULL;
+}
+
+static wal_reader *restart(wal_reader *old, const piece *p)
+{
+    wal_reader_free(old);
+    return wal_reader_new(&(wal_visitor){stop_beyond, (void *)&p->end, 0});
+}
+
+/* A timeline's first segment must go on from its parent's last. Damage there is another piece's to find. */
+static err *lead_in(const verifier *v, const piece *p, wal_reader **reader)
+{
+    const history *h = &p->timeline->history;
+    uint32_t size = v->tree->segment_size;
+    if (h->count < 2 || p->begin != segment_start(VEC_LAST(h)->begin, size) || p->begin == 0)
+        return NULL;
+    segment_source before = timeline_segment_source(v->tree, h, p->begin - size);
+    if (before.usable_until != p->begin)
+        return NULL;
+    err *e = feed(v, before, p->begin - size, *reader);
+    if (e || wal_reader_extent(*reader).stopped)
+        *reader = restart(*reader, p);
+    return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+}
+
+/* Reads on to the next segment's first record, which proves that the two belong together. */
+static err *lead_out(verifier *v, const piece *p, wal_reader *reader)
+{
+    segment_source next = timeline_segment_source(v->tree, &p->timeline->history, p->end);
+    if (next.timeline != p->timeline->id || next.tails || !in_scope(v, next.timeline, p->end))
+        return NULL;
+    TRY(err_ignore(ERR_NOT_FOUND,
+                   err_ignore(ERR_CORRUPT, err_ignore(ERR_ENOUGH, feed(v, next, p->end, reader)))));
+    return note_segment(v, next.timeline, p->end, check_records(reader));
+}
+
+static err *check_segments(verifier *v, const piece *p, wal_reader **reader)
+{
+    TRY(lead_in(v, p, reader));
+    bool is_sound = true;
+    for (lsn start = p->begin; start < p->end; start += v->tree->segment_size) {
+        err *e = feed(v, own_segment(v, p->timeline, start), start, *reader);
+        if (!e)
+            e = check_records(*reader);
+        is_sound = !e;
+        if (e)
+            *reader = restart(*reader, p);
+        TRY(note_segment(v, p->timeline->id, start, e));
+        progress_add(v->bar, v->tree->segment_size);
+    }
+    return is_sound ? lead_out(v, p, *reader) : NULL;
+}
+
+/* Where its records should end is unknown, so only the object's checksum can speak. */
+static err *check_partial(verifier *v, const piece *p)
+{
+    label name = label_of("%s.partial", segment_name(p->timeline->id, p->begin, v->tree->segment_size).text);
+    err *e = wal_object_read(v->archive, name.text, (sink){pass_opening, &(blanker){.kept = 0}});
+    bool needed =
+        timeline_segment_source(v->tree, &p->timeline->history, p->begin).timeline != p->timeline->id;
+    return note_outcome(v, wal_object_key(name.text),
+                        needed ? segment_range(v, p->timeline->id, p->begin) : (wal_range){0}, e);
+}
+
+static wal_range spoilt_by(const verifier *v, const tail_object *tail)
+{
+    const timeline *t = timeline_tree_find(v->tree, tail->timeline);
+    wal_range segment = segment_range(v, tail->timeline, tail->begin);
+    return t && timeline_segment_source(v->tree, &t->history, segment.begin).tails ? segment : (wal_range){0};
+}
+
+static err *check_tail(verifier *v, const tail_object *tail)
+{
+    AUTO_FREE void *wal = mem_alloc(tail->end - tail->begin);
+    return note_outcome(v, tail_key(tail), spoilt_by(v, tail), tail_load(v->archive, tail, wal));
+}
+
+/* A tail that cannot be read is another piece's to find. */
+static err *check_tail_records(verifier *v, const piece *p, wal_reader *reader)
+{
+    timeline_id id = p->timeline->id;
+    TRY(err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, feed(v, (segment_source){id, false, p->end, true},
+                                                               p->begin, reader))));
+    return note_segment(v, id, p->begin, err_wrap(check_records(reader), "in its tails"));
+}
+
+static err *check_piece(void *context, size_t index, void *pieces)
+{
+    verifier *v = context;
+    const piece *p = (piece *)pieces + index;
+    TRY(cancel_check());
+    if (p->kind == PIECE_PARTIAL)
+        return check_partial(v, p);
+    if (p->kind == PIECE_TAIL)
+        return check_tail(v, p->tail);
+    wal_reader *reader = restart(NULL, p);
+    err *e = p->kind == PIECE_SEGMENTS ? check_segments(v, p, &reader) : check_tail_records(v, p, reader);
+    wal_reader_free(reader);
+    return e;
+}
+
+static void cut_run(verifier *v, const timeline *t, wal_run run, lsn longest)
+{
+    uint32_t size = v->tree->segment_size;
+    for (lsn start = run.begin; start < run.end; start += size) {
+        if (!in_scope(v, t->id, start) || wal_ranges_hold(&v->foreign, t->id, start))
+            continue;
+        piece *last = v->pieces.count ? VEC_LAST(&v->pieces) : NULL;
+        if (last && last->kind == PIECE_SEGMENTS && last->timeline == t && last->end == start &&
+            last->end - last->begin < longest)
+            last->end += size;
+        else
+            VEC_PUSH(&v->pieces, (piece){PIECE_SEGMENTS, t, start, start + size});
+    }
+}
+
+static void cut_pieces(verifier *v, unsigned readers)
+{
+    uint32_t size = v->tree->segment_size;
+    lsn longest = CLAMP(v->findings->objects / readers, 1, LARGEST_CHUNK_SEGMENTS) * size;
+    VEC_EACH (t, &v->tree->timelines) {
+        VEC_EACH (run, &t->runs)
+            cut_run(v, t, *run, longest);
+        VEC_EACH (start, &t->partials)
+            if (in_scope(v, t->id, *start))
+                VEC_PUSH(&v->pieces, (piece){PIECE_PARTIAL, t, *start});
+        VEC_EACH (run, &t->tails)
+            if (in_scope(v, t->id, run->begin))
+                VEC_PUSH(&v->pieces, (piece){PIECE_TAIL_RECORDS, t, run->begin, run->end});
+    }
+    VEC_EACH (tail, &v->tails)
+        if (in_scope(v, tail->timeline, tail->begin))
+            VEC_PUSH(&v->pieces, (piece){PIECE_TAIL, .tail = tail});
+}
+
+static err *read_all(verifier *v)
+{
+    unsigned readers = wal_scan_width(v->archive);
+    uint64_t total = 0;
+    cut_pieces(v, readers);
+    VEC_EACH (p, &v->pieces)
+        total += p->kind == PIECE_SEGMENTS ? p->end - p->begin : 0;
+    v->bar = progress_start("verifying WAL", total);
+    err *e = run_for_each(readers, v->pieces.items, v->pieces.count, check_piece, v);
+    progress_end(v->bar);
+    return e;
+}
+
+static err *check_size(uint64_t size)
+{
+    return size < SMALLEST_OBJECT ? err_new(ERR_CORRUPT, "it has only %" PRIu64 " bytes", size) : NULL;
+}
+
+static err *check_listing(verifier *v)
+{
+    TRY(tails_list_all(v->archive, &v->tails));
+    TRY(wal_objects_list(v->archive, "", 0, &v->listed));
+    VEC_EACH (object, &v->listed) {
+        lsn start = wal_name_start(&object->name, v->tree->segment_size);
+        if (object->name.kind != WAL_SEGMENT || !in_scope(v, object->name.timeline, start))
+            continue;
+        v->findings->objects += object->readable;
+        v->findings->foreign += !object->readable;
+        if (object->readable)
+            TRY(note_segment(v, object->name.timeline, start, check_size(object->size)));
+        else
+            wal_ranges_add(&v->foreign, segment_range(v, object->name.timeline, start));
+    }
+    VEC_EACH (tail, &v->tails) {
+        if (!in_scope(v, tail->timeline, tail->begin))
+            continue;
+        v->findings->objects++;
+        TRY(note_outcome(v, tail_key(tail), spoilt_by(v, tail), check_size(tail->size)));
+    }
+    return NULL;
+}
+
+static int compare_damage(const void *a, const void *b)
+{
+    const wal_damage *left = a, *right = b;
+    int order = strcmp(left->key, right->key);
+    return order ? order : strcmp(left->problem, right->problem);
+}
+
+static void damage_free(wal_damage *damage)
+{
+    free(damage->key);
+    free(damage->problem);
+}
+
+static void drop_repeats(wal_findings *findings)
+{
+    size_t kept = 0;
+    VEC_SORT(&findings->damage, compare_damage);
+    VEC_EACH (damage, &findings->damage) {
+        if (kept > 0 && text_equal(findings->damage.items[kept - 1].key, damage->key))
+            damage_free(damage);
+        else
+            findings->damage.items[kept++] = *damage;
+    }
+    findings->damage.count = kept;
+}
+
+err *wal_verify(archive *a, const timeline_tree *tree, const wal_ranges *scope, bool quick, wal_findings *out)
+{
+    *out = (wal_findings){0};
+    verifier v = {a, tree, scope, .lock = PTHREAD_MUTEX_INITIALIZER, .findings = out};
+    err *e = check_listing(&v);
+    wal_objects_free(&v.listed);
+    if (!e && !quick)
+        e = read_all(&v);
+    drop_repeats(out);
+    tail_list_free(&v.tails);
+    wal_ranges_free(&v.foreign);
+    VEC_FREE(&v.pieces);
+    return e;
+}
+
+void wal_findings_free(wal_findings *findings)
+{
+    VEC_EACH (damage, &findings->damage)
+        damage_free(damage);
+    VEC_FREE(&findings->damage);
+}
