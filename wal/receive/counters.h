@@ -15,7 +15,7 @@ typedef struct {
     _Atomic instant unstored_since; /* when the oldest WAL beyond `stored` arrived; 0 if there is none */
 
     _Atomic uint64_t segments, tails, bytes; /* stored, and their compressed size */
-    _Atomic uint64_t hedges;                 /* tails sent again because the first request was slow */
+    _Atomic uint64_t hedges;                 /* uploads sent again because the first request was slow */
     _Atomic uint64_t store_failures;         /* uploads that ran out of retries and were begun anew */
     _Atomic uint64_t stream_failures;        /* connections that were lost, or could not be made */
     _Atomic uint64_t gaps;                   /* times that it went on past WAL which is lost */

@@ -38,6 +38,28 @@ static err *check_role(const wal_sender *s, archive *a)
     return role_check_setting(a, text);
 }
 
+/* A copy that was made without the archive at hand has no role, but does not archive either. */
+static err *refuse_unmarked_copy(const wal_sender *s, archive *a)
+{
+    label name = history_name(s->identity.timeline);
+    AUTO_FREE char *key = wal_object_key(name.text);
+    AUTO_FREE char *mode = NULL;
+    AUTO_WAL_OBJECTS wal_objects any = {0};
+    bool known = false;
+    TRY(replication_show(s->link, "archive_mode", &mode));
+    if (!text_equal(mode, "off"))
+        return NULL;
+    TRY(store_exists(a->store, key, &known));
+    TRY(wal_objects_list(a, "", 1, &any));
+    if (known || any.count == 0)
+        return NULL;
+    return err_hint(
+        err_new(ERR_INVALID,
+                "this server may be a copy: its archive_mode is off, and its timeline %u is new to %s",
+                s->identity.timeline, store_location(a->store)),
+        "if it is the cluster now, say so by running `wal-c wal-push pg_wal/%s` on it", name.text);
+}
+
 /* A server need not have its ancestors' files, and its own history stands in for them. */
 static err *store_ancestors(const wal_sender *s, archive *a)
 {
@@ -67,22 +89,27 @@ static err *warn_if_succeeded(const wal_sender *s, archive *a)
     return NULL;
 }
 
-err *sender_admit(wal_sender *s, archive *a)
+static err *admit_history(wal_sender *s, archive *a)
 {
     timeline_id timeline = s->identity.timeline;
     AUTO_BUF buf text = {0};
+    TRY(refuse_unmarked_copy(s, a));
+    TRY(replication_history(s->link, timeline, &text));
+    TRY(history_parse(timeline, &text, &s->history));
+    TRY(wal_object_store_history(a, timeline, &text));
+    return store_ancestors(s, a);
+}
+
+err *sender_admit(wal_sender *s, archive *a)
+{
+    timeline_id timeline = s->identity.timeline;
     TRY(check_role(s, a));
     TRY(archive_claim(a, sender_cluster(s)));
     if (archive_inherits(a, timeline))
         return err_hint(err_new(ERR_INVALID, "the server's timeline %u belongs to the parent of branch %s",
                                 timeline, a->branch_name),
                         "stream from the branch's own server, or leave out --branch");
-    if (timeline > 1)
-        TRY(replication_history(s->link, timeline, &text));
-    TRY(history_parse(timeline, &text, &s->history));
-    if (timeline > 1)
-        TRY(wal_object_store_history(a, timeline, &text));
-    TRY(store_ancestors(s, a));
+    TRY(timeline > 1 ? admit_history(s, a) : history_parse(timeline, &(buf){0}, &s->history));
     return warn_if_succeeded(s, a);
 }
 

@@ -7,7 +7,8 @@
 #define THREADS 64
 #define MAX_ATTEMPTS 3
 #define FIRST_LATENCY 0.05
-/* A tail is late after so many times the usual latency, and the time that its size takes on a poor link. */
+/* An upload is late after so many times the usual latency, and the time that its size takes on a poor link.
+ */
 #define HEDGE_FACTOR 3
 #define HEDGE_MIN_SECONDS 0.05
 #define POOR_BYTES_PER_SECOND 10e6
@@ -137,8 +138,9 @@ static void submit(shipper *s, job *j)
     double patience =
         MAX(HEDGE_FACTOR * s->latency, HEDGE_MIN_SECONDS) + (double)size_of(j) / POOR_BYTES_PER_SECOND;
     j->submitted++;
-    bool may_hedge = !j->segment && j->submitted < MAX_ATTEMPTS;
-    j->hedge_at = may_hedge ? clock_elapsed() + patience * j->submitted * j->submitted : INFINITY;
+    /* A segment is costly to send again, so it starts as if it had been once. */
+    unsigned round = j->submitted + (j->segment != NULL);
+    j->hedge_at = round < MAX_ATTEMPTS ? clock_elapsed() + patience * round * round : INFINITY;
     pool_submit(s->threads, &s->group, attempt, j);
 }
 

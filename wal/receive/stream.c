@@ -100,7 +100,7 @@ static double tail_due(const stream *s)
 static err *finish_segment(stream *s)
 {
     /* A small tail is stored sooner than the segment. */
-    if (s->request->synchronous && !is_catching_up(s) && s->received - s->cut <= AMPLE_TAIL)
+    if (s->request->synchronous && !is_catching_up(s))
         TRY(cut_tail(s));
     TRY(draft_finish(s->draft, s->complete_until));
     shipper_add_segment(s->shipper, s->draft, s->received - s->size, s->has_tails, s->arrived);
