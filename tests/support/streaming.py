@@ -15,6 +15,14 @@ TAILS = "wal-c/tails/"
 _copies = itertools.count()
 
 
+def streaming_primary(clusters, **settings):
+    """A running server with the Writers' table, whose WAL only a receiver archives."""
+    usual = {"archive_mode": "on", "archive_command": "true", "autovacuum": False}
+    primary = clusters.new(wal_segsize=1, **usual, **settings).start()
+    primary.sql(Writers.TABLE)
+    return primary
+
+
 def start_receiver(walc, cluster, *options, slot="wal_c"):
     """Return the Process once it has stored all that the server has flushed."""
     receiver = walc.start("wal-receive", "--slot", slot, *options, on=cluster)
