@@ -45,6 +45,13 @@ endif()
 add_executable(wal-c cmd/main.c)
 target_link_libraries(wal-c PRIVATE walc)
 
+# It links nothing but libc, so that it starts in about a millisecond. Building wal-c builds it too.
+file(GLOB CLIENT_SOURCES CONFIGURE_DEPENDS client/*.c)
+add_executable(wal-c-client ${CLIENT_SOURCES})
+target_include_directories(wal-c-client PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(wal-c-client PRIVATE _GNU_SOURCE WAL_C_VERSION="${PROJECT_VERSION}")
+add_dependencies(wal-c wal-c-client)
+
 if(UNIT_TESTS)
     enable_testing()
     pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)

@@ -8,6 +8,7 @@
 /* WAL-G settings that tune how it works inside. Without them the archive is as complete and as private. */
 static const char *const harmless[] = {
     "WALG_ALIVE_CHECK_INTERVAL",
+    "WALG_DAEMON_WAL_UPLOAD_TIMEOUT",
     "WALG_DIRECT_IO",
     "WALG_DIRECT_IO_BLOCK_COUNT",
     "WALG_DOWNLOAD_FILE_RETRIES",

@@ -3,7 +3,7 @@
 set -euo pipefail
 source scripts/common.sh
 
-PRODUCT=(base storage postgres wal backup cmd)
+PRODUCT=(base storage postgres wal backup cmd client)
 mapfile -t c_files < <(find "${PRODUCT[@]}" tests -name '*.[ch]')
 
 tidy() {

@@ -21,6 +21,7 @@ run_unprivileged() {
     WAL_C=$(realpath -e "${WAL_C:-$BUILD_DIR/wal-c}")
     export WAL_C
     [[ -z ${WAL_G:-} ]] || WAL_G=$(realpath -e "$(type -P "$WAL_G" || echo "$WAL_G")")
+    [[ -z ${WAL_G_CLIENT:-} ]] || WAL_G_CLIENT=$(realpath -e "$(type -P "$WAL_G_CLIENT" || echo "$WAL_G_CLIENT")")
     ((EUID == 0)) || exec "$@"
 
     STAGE=$(mktemp -d /tmp/wal-c-dev.XXXXXX)
@@ -30,8 +31,10 @@ run_unprivileged() {
     { tar -c --exclude=./.git --exclude='./build*' --exclude=__pycache__ . || (($? == 1)); } |
         tar -x -C "$STAGE/tree"
     cp "$WAL_C" "$STAGE/bin/wal-c"
+    [[ ! -f ${WAL_C%/*}/wal-c-client ]] || cp "${WAL_C%/*}/wal-c-client" "$STAGE/bin/"
     WAL_C=$STAGE/bin/wal-c
     within_reach WAL_G "$STAGE/bin"
+    within_reach WAL_G_CLIENT "$STAGE/bin"
     within_reach MINIO_BINARY "$STAGE/bin"
     chown -R nobody "$STAGE"
     (cd "$STAGE/tree" && as_nobody env -u TMPDIR HOME="$STAGE" USER=nobody LOGNAME=nobody "$@")

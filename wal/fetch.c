@@ -34,15 +34,23 @@ static err *check_cluster(const archive *a, cluster_identity archived, const con
     return archive_check_owner(a, archived, (cluster_identity){local->system_id, local->segment_size});
 }
 
-static err *copy_into_place(int fd, const char *destination)
+static err *deliver(staged_file *file, const fetch_request *request)
 {
+    if (request->is_abandoned && request->is_abandoned(request->context))
+        return err_new(ERR_CANCELLED, "nobody waits for it any more");
+    return staged_commit(file, request->destination, STAGED_REPLACE);
+}
+
+static err *copy_into_place(int fd, const fetch_request *request)
+{
+    const char *destination = request->destination;
     AUTO_FREE char *directory = path_parent(destination);
     staged_file copy;
     TRY(staged_open(directory, &copy));
     err *e = file_stream(fd, "the prefetched segment", 0, UINT64_MAX,
                          file_writer_sink(&(file_writer){.fd = copy.fd, .name = destination}));
     if (!e)
-        e = staged_commit(&copy, destination, STAGED_REPLACE);
+        e = deliver(&copy, request);
     staged_close(&copy);
     return e;
 }
@@ -58,11 +66,11 @@ err *wal_fetch_install(const archive *a, const fetch_request *request, staged_fi
         TRY(tablespace_guard(segment->fd, request->name, request->destination));
     }
     /* The server syncs the file itself. A link fails if it lies on another file system. */
-    err *e = staged_commit(segment, request->destination, STAGED_REPLACE);
+    err *e = deliver(segment, request);
     if (!e)
         return NULL;
     err_free(e);
-    return copy_into_place(segment->fd, request->destination);
+    return copy_into_place(segment->fd, request);
 }
 
 err *wal_fetch_prefetched(const archive *a, const fetch_request *request)

@@ -15,6 +15,9 @@ typedef struct {
     bool accept_gap;            /* a missing file is absent even if later ones exist */
     bool follow_tail;           /* even a standby gets the open segment, from its tails */
     const char *expected_heads; /* see wal/heads.h; NULL lets the server promote regardless */
+    /* Asked just before the destination is replaced, which true prevents. May be NULL. */
+    bool (*is_abandoned)(void *context);
+    void *context;
 } fetch_request;
 
 /*

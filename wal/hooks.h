@@ -4,6 +4,6 @@
 #include "wal/fetch.h"
 #include "wal/worker/config.h"
 
-/* Both may fork a worker, so the process must have no other thread yet. */
+/* Without `config->reach` both may fork a worker, so the process must have no other thread yet. */
 MUST_USE err *hook_push(const worker_config *config, const char *path);
 MUST_USE err *hook_fetch(const worker_config *config, const fetch_request *request, bool *found);

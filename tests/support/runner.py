@@ -7,6 +7,7 @@ from support.processes import Process
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 WAL_C = Path(os.environ.get("WAL_C") or REPOSITORY / "build/wal-c").resolve()
+WAL_C_CLIENT = WAL_C.with_name("wal-c-client")
 
 
 class Runner:

@@ -8,6 +8,7 @@ import pytest
 from support.runner import REPOSITORY
 
 BELOW = {
+    "client": {"wal"},
     "cmd": {"backup", "wal", "postgres", "storage", "base"},
     "backup": {"wal", "postgres", "storage", "base"},
     "wal": {"postgres", "storage", "base"},

@@ -131,7 +131,7 @@ def test_a_server_that_was_set_back_on_its_timeline_is_refused(primary, clusters
     assert "set back in time" in walc("wal-receive", on=twin.start(), expect=1).stderr
     # Once it has written past the archive's end, only the bytes tell.
     twin.sql("INSERT INTO ledger SELECT generate_series(5000, 8000)")
-    assert "differ" in walc("wal-receive", on=twin, expect=1).stderr
+    assert "different content" in walc("wal-receive", on=twin, expect=1).stderr
     assert archive.list("") == before and slots(twin) == []
 
 

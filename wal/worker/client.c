@@ -38,7 +38,7 @@ static err *start_worker(const worker_config *config, const char *socket_path, c
         postmaster_pid = 0;
 
     worker_listener listener;
-    TRY(worker_listen(socket_path, &listener));
+    TRY(worker_listen(socket_path, SOCK_SEQPACKET, &listener));
     pid_t child = fork();
     if (child == 0) {
         if (setsid() > 0 && fork() == 0)
@@ -56,6 +56,8 @@ static err *reach_worker(const worker_config *config, const char *wal_directory,
 {
     AUTO_FREE char *daemon_path = NULL;
     AUTO_FREE char *own_path = NULL;
+    if (config->reach)
+        return config->reach(config->reach_context, connection);
     TRY(worker_socket_path(config, NULL, &daemon_path));
     TRY(worker_socket_path(config, wal_directory, &own_path));
     err_free(worker_connect(daemon_path, connection));

@@ -14,4 +14,7 @@ typedef struct {
     double idle_timeout;
     const char *runtime_directory;  /* for sockets; NULL is /tmp */
     const char *prefetch_directory; /* NULL picks one */
+    /* For hooks that run in the worker's own process: connects to it. Otherwise NULL. */
+    err *(*reach)(void *context, int *connection);
+    void *reach_context;
 } worker_config;

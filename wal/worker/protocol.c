@@ -43,25 +43,25 @@ err *worker_socket_path(const worker_config *config, const char *wal_directory, 
     return NULL;
 }
 
-static err *open_socket(const char *path, struct sockaddr_un *address, int *fd)
+static err *open_socket(const char *path, int type, struct sockaddr_un *address, int *fd)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     if (strlen(path) >= sizeof address->sun_path)
         return err_new(ERR_INVALID, "\"%s\" is too long for a socket", path);
     memcpy(address->sun_path, path, strlen(path));
     /* Non-blocking, so that a frozen worker's full backlog cannot hold a hook. */
-    *fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    *fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     return *fd < 0 ? err_errno("create a socket") : NULL;
 }
 
-err *worker_listen(const char *path, worker_listener *out)
+err *worker_listen(const char *path, int type, worker_listener *out)
 {
     /* Renamed into place, so that the path never names a socket that is not listening yet. */
     AUTO_FREE char *temporary = str_format("%s.%d", path, (int)getpid());
     struct sockaddr_un address;
     struct stat status;
     *out = (worker_listener){.fd = -1};
-    TRY(open_socket(temporary, &address, &out->fd));
+    TRY(open_socket(temporary, type, &address, &out->fd));
     unlink(temporary);
     if (bind(out->fd, (struct sockaddr *)&address, sizeof address) != 0 || listen(out->fd, 64) != 0 ||
         stat(temporary, &status) != 0 || rename(temporary, path) != 0) {
@@ -73,6 +73,11 @@ err *worker_listen(const char *path, worker_listener *out)
     out->path = str_copy(path);
     out->inode = status.st_ino;
     return NULL;
+}
+
+int worker_accept(const worker_listener *listener)
+{
+    return accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 }
 
 bool worker_is_reachable(const worker_listener *listener)
@@ -87,6 +92,13 @@ void worker_listener_close(worker_listener *listener)
     str_replace(&listener->path, NULL);
 }
 
+void worker_listener_remove(worker_listener *listener)
+{
+    if (listener->path && worker_is_reachable(listener))
+        unlink(listener->path);
+    worker_listener_close(listener);
+}
+
 bool worker_peer_is_same_user(int connection)
 {
     struct ucred peer;
@@ -97,7 +109,7 @@ bool worker_peer_is_same_user(int connection)
 err *worker_connect(const char *path, int *connection)
 {
     struct sockaddr_un address;
-    TRY(open_socket(path, &address, connection));
+    TRY(open_socket(path, SOCK_SEQPACKET, &address, connection));
     err *e = NULL;
     if (connect(*connection, (struct sockaddr *)&address, sizeof address) != 0)
         e = err_errno("connect to \"%s\"", path);

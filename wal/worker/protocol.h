@@ -37,10 +37,14 @@ typedef struct {
     ino_t inode; /* once `path` is another file or none, no hook can reach this listener */
 } worker_listener;
 
-/* Takes the path over from any earlier worker. */
-MUST_USE err *worker_listen(const char *path, worker_listener *out);
+/* Takes the path over from any earlier worker. `type` is SOCK_SEQPACKET for these messages. */
+MUST_USE err *worker_listen(const char *path, int type, worker_listener *out);
+/* -1 if nobody is waiting. */
+int worker_accept(const worker_listener *listener);
 bool worker_is_reachable(const worker_listener *listener);
 void worker_listener_close(worker_listener *listener);
+/* Closes it, and removes its path unless another has taken that over. It may be closed already. */
+void worker_listener_remove(worker_listener *listener);
 MUST_USE err *worker_connect(const char *path, int *connection);
 bool worker_peer_is_same_user(int connection);
 

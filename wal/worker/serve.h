@@ -1,4 +1,4 @@
-/* The worker's life: accepting hooks until it is no longer needed. */
+/* The worker's life: answering hooks until it is no longer needed. */
 #pragma once
 
 #include "wal/worker/protocol.h"
@@ -7,8 +7,15 @@
  * Serves until interrupted, replaced, idle for `config->idle_timeout` (unless that is 0), or until
  * `postmaster_pid` (unless that is 0) has ended.
  */
-MUST_USE err *worker_serve(const worker_config *config, const worker_listener *listener,
-                           pid_t postmaster_pid);
+MUST_USE err *worker_serve(const worker_config *config, worker_listener *listener, pid_t postmaster_pid);
 
-/* `wal-c daemon`: serves in the foreground, for every server with these settings, until interrupted. */
-MUST_USE err *worker_run_daemon(const worker_config *config);
+/* The parts of that, for a caller with a loop of its own. */
+typedef struct worker worker;
+
+/* Opens a task group on this thread, which `worker_close` ends. */
+MUST_USE err *worker_open(const worker_config *config, worker **out);
+/* Answers the hook at the other end in the background, and closes the connection. Thread-safe. */
+void worker_take(worker *w, int connection);
+/* Call it a few times a second. Returns whether a hook is being answered. */
+bool worker_tend(worker *w);
+void worker_close(worker *w);

@@ -1,0 +1,119 @@
+#include "wal/daemon/visit.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "wal/daemon/request.h"
+#include "wal/hooks.h"
+
+#define TICK_MILLISECONDS 100
+
+static bool hangs_up(int connection, int milliseconds)
+{
+    return poll(&(struct pollfd){.fd = connection}, 1, milliseconds) > 0;
+}
+
+static bool has_left(void *connection)
+{
+    return hangs_up(*(int *)connection, 0);
+}
+
+static err *cancel_on_hangup(void *connection)
+{
+    while (!hangs_up(*(int *)connection, TICK_MILLISECONDS))
+        TRY(cancel_check());
+    return err_new(ERR_CANCELLED, "the client has left");
+}
+
+/*
+ * A request does not say whose it is, and a standby or copy on this host inherits the hooks' commands. Hooks
+ * run in their data directory, though, which shows unless the client is in another container.
+ */
+static err *admit(const daemon_host *host, int connection)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    struct stat ours, theirs;
+    if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return err_errno("identify the client");
+    if (peer.uid != geteuid() && peer.uid != 0)
+        return err_hint(err_new(ERR_DENIED, "the client runs as another user than the daemon"),
+                        "run both as the server's user");
+    AUTO_FREE char *directory = str_format("/proc/%d/cwd", (int)peer.pid);
+    AUTO_FREE char *wal_directory = path_join(directory, "pg_wal");
+    if (!file_exists(wal_directory) || stat(directory, &theirs) != 0 ||
+        (stat(host->data_directory, &ours) == 0 && ours.st_dev == theirs.st_dev &&
+         ours.st_ino == theirs.st_ino))
+        return NULL;
+    return err_hint(err_new(ERR_INVALID,
+                            "the daemon serves \"%s\", and the client runs in another data directory",
+                            host->data_directory),
+                    "give each server a daemon and a socket of its own");
+}
+
+static char *resolve(const daemon_host *host, const char *path)
+{
+    return *path == '/' ? str_copy(path) : path_join(host->data_directory, path);
+}
+
+static err *push(const daemon_host *host, const daemon_request *request)
+{
+    AUTO_FREE char *relative = str_format("%s%s", strchr(request->name, '/') ? "" : "pg_wal/", request->name);
+    AUTO_FREE char *path = resolve(host, relative);
+    TRY(hook_push(&host->hooks, path));
+    host->counters->pushes++;
+    return NULL;
+}
+
+/*
+ * All of a server's fetches go to one file. So one whose client gave up must not deliver late, and must have
+ * noted its failure (wal/standby.h) before the next begins.
+ */
+static err *fetch(daemon_host *host, const daemon_request *request, int connection, bool *found)
+{
+    AUTO_FREE char *destination = resolve(host, request->destination);
+    fetch_request asked = {request->name, destination, .is_abandoned = has_left, .context = &connection};
+    pthread_mutex_lock(&host->fetching);
+    err *e = hook_fetch(&host->hooks, &asked, found);
+    pthread_mutex_unlock(&host->fetching);
+    host->counters->fetches += !e && *found;
+    return e;
+}
+
+static err *serve(daemon_host *host, int connection, bool *found)
+{
+    for (;;) {
+        __attribute__((cleanup(daemon_request_free))) daemon_request request = {0};
+        TRY(daemon_request_read(connection, &request));
+        if (!request.type)
+            return err_new(ERR_CANCELLED, "the client has left");
+        TRY(admit(host, connection));
+        if (request.type == DAEMON_PUSH)
+            return push(host, &request);
+        if (request.type == DAEMON_FETCH)
+            return fetch(host, &request, connection, found);
+        daemon_reply(connection, DAEMON_DONE, NULL);
+    }
+}
+
+void daemon_visit(daemon_host *host, int connection)
+{
+    task_group group;
+    bool found = true;
+    group_begin(&group);
+    pool_submit(host->watchers, &group, cancel_on_hangup, &connection);
+    err *e = serve(host, connection, &found);
+    /* With no reply from a daemon that is stopping, wal-c-client does the job itself. */
+    bool called_off = e && (err_is(e, ERR_CANCELLED) || cancel_requested());
+    host->counters->failures += e && !called_off;
+    if (!called_off)
+        daemon_reply(connection, (char)(e ? DAEMON_FAILED : found ? DAEMON_DONE : DAEMON_ABSENT), e);
+    log_and_free(called_off ? LOG_DEBUG : LOG_ERROR, e);
+    shutdown(connection, SHUT_RDWR);
+    err_free(group_end(&group, NULL));
+}
