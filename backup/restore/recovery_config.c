@@ -214,7 +214,8 @@ static err *become_standby(server_config *config, const recovery_setup *setup)
 static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     const restore_request *request = setup->request;
-    AUTO_FREE char *command = setup->hooks == HOOKS_NONE ? str_copy("") : restore_command_for(hooks, NULL);
+    const char *options = request->follow_tail ? "--follow-tail" : NULL;
+    AUTO_FREE char *command = setup->hooks == HOOKS_NONE ? str_copy("") : restore_command_for(hooks, options);
     forget_old_recovery(config);
     take_role(config, setup, hooks);
     if (request->listen_port)

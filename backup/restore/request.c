@@ -15,6 +15,8 @@ static const char *contradiction(const restore_request *request)
         return "a server that lacks some databases can be neither the cluster nor its standby";
     if ((request->primary || request->slot) && !request->standby)
         return "--primary and --slot need --standby";
+    if (request->follow_tail && !request->standby)
+        return "--follow-tail needs --standby; any other restore uses the tails by itself";
     if (request->slot && !request->primary)
         return "--slot needs --primary";
     if (request->pause && !targeted)

@@ -18,6 +18,7 @@ typedef struct {
     /* What it becomes. */
     bool as_copy, take_over, pause, standby;
     const char *primary, *slot; /* of a standby; may be NULL */
+    bool follow_tail;           /* a standby also replays the open segment */
     const char *new_branch;     /* if not NULL, it is the server of a new branch with this name */
 
     bool dry_run;

@@ -12,6 +12,8 @@ static const option options[] = {
     {"as-copy", 0, OPTION_SWITCH, ARGUMENT(request.as_copy), .help = "make a copy even though there is none"},
     {"standby", 0, OPTION_SWITCH, ARGUMENT(request.standby),
      .help = "make a read replica that follows the archive"},
+    {"follow-tail", 0, OPTION_SWITCH, ARGUMENT(request.follow_tail),
+     .help = "and stays seconds behind, on what `wal-receive` stores"},
     {"primary", 0, OPTION_TEXT, ARGUMENT(request.primary), .value = "CONNINFO",
      .help = "stream from this server once the archive is caught up with"},
     {"slot", 0, OPTION_TEXT, ARGUMENT(request.slot), .value = "NAME",
