@@ -27,7 +27,8 @@ class Dataset:
             self._generate(clusters, directory / "data", orders, segments)
             (directory / "complete").touch()
         self.segments = sorted(self._wal.iterdir())
-        self.cluster = clusters.adopt(directory / "data").configure(archive_command="true").start()
+        self.cluster = clusters.adopt(directory / "data")
+        self.cluster.configure(archive_command="true", listen_addresses="127.0.0.1", max_connections=100).start()
         size = sum(path.stat().st_size for path in self._files()) / 2**30
         self.description = (
             f"{orders:,} orders ({size:.2f} GiB) on PostgreSQL {clusters.postgres.major}; {segments} segments"

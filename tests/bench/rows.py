@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Callable
 
-from bench import incremental, long_archive, streaming
+from bench import clone, incremental, long_archive, streaming
 from bench.measure import measured
 from bench.report import Size
 from bench.testbed import DISK
@@ -23,11 +23,14 @@ class Row:
     run: Callable  # None for a row that another's run fills.
     target: float = 0  # How many times as fast as the faster peer wal-c is meant to be.
     about_wal: bool = False
+    clones: bool = False
     once: bool = False
     has_peers: bool = True
     optional: bool = False  # Runs only if it is asked for.
 
     def suits(self, tool):
+        if not (tool.clones if self.clones else tool.archives):
+            return False
         return self.run and (tool.runs_wal_rows or not self.about_wal) and (self.has_peers or not tool.is_peer)
 
 
@@ -118,6 +121,11 @@ ROWS = [
     Row("incremental-read", "Incremental by WAL", None, has_peers=False),
     Row("growth", "A tenth added", incremental.after_growth, has_peers=False),
     Row("chain", "Chain", incremental.chain, has_peers=False),
+    Row("clone-capped", "Clone, 90 MB/s a connection", partial(clone.fresh, link="capped"), target=8, clones=True),
+    Row("clone-loopback", "Clone, loopback", partial(clone.fresh, link="direct"), target=1, clones=True),
+    Row("clone-delta", "Clone with --delta", clone.delta, has_peers=False),
+    Row("connections", "Clone", clone.by_connections, has_peers=False, optional=True),
+    Row("remote", "Remote backup", clone.remote_backups, has_peers=False),
     Row("receive-latency", "Synchronous commits", streaming.commit_latency, has_peers=False),
     Row("receive-bulk", "Bulk load", partial(streaming.throughput, options=[]), has_peers=False),
     Row("receive-bulk-sync", "Bulk load, synchronous",

@@ -29,7 +29,8 @@ class Bench:
             sys.exit("the benchmark needs MinIO")
         memory, disk = cleanup.enter_context(Sandbox()), cleanup.enter_context(Sandbox(DISK))
         self.minio = Minio(memory)
-        self.endpoints = {"near": self.minio.endpoint, "far": self._start_slow_link(disk)}
+        far = self._start_slow_link(disk, self.minio.port, FAR_DELAY_MS)
+        self.endpoints = {"near": self.minio.endpoint, "far": f"http://127.0.0.1:{far}"}
         self.options = options
         self._archives = {}
 
@@ -38,13 +39,16 @@ class Bench:
         directory = parent / f"pg{postgres.major}-{options.orders}-{options.segments}"
         self.data = Dataset(Clusters(disk, postgres), directory, options.orders, options.segments)
         cleanup.callback(self.data.cluster.stop)
+        port = self.data.cluster.port
+        self.server_ports = {"direct": port, "capped": self._start_slow_link(disk, port, delay_ms=0)}
 
-    def _start_slow_link(self, sandbox):
+    def _start_slow_link(self, sandbox, target_port, delay_ms):
         program, port = sandbox.path / "slowlink", free_port()
-        run("cc", "-O2", "-pthread", Path(__file__).with_name("slowlink.c"), "-o", program, env=sandbox.env)
-        Process([program, port, self.minio.port, FAR_DELAY_MS, FAR_MB_PER_S], env=sandbox.env)
+        if not program.exists():
+            run("cc", "-O2", "-pthread", Path(__file__).with_name("slowlink.c"), "-o", program, env=sandbox.env)
+        Process([program, port, target_port, delay_ms, FAR_MB_PER_S], env=sandbox.env)
         wait_until(lambda: is_listening(port), "the relay to start")
-        return f"http://127.0.0.1:{port}"
+        return port
 
     @staticmethod
     def _claim_kept_data(cleanup):

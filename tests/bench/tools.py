@@ -2,6 +2,7 @@
 
 import shutil
 
+from support.installations import newest_installation
 from support.processes import run
 from support.runner import WAL_C, Runner
 
@@ -10,6 +11,7 @@ class Tool:
     backup_prefix = "basebackups_005/"
     is_peer = True
     runs_wal_rows = True
+    archives, clones = True, False
 
     def version(self):
         return " ".join(run(self.binary, "--version").stdout.split()[:3])
@@ -39,6 +41,7 @@ class WalC(Tool):
     name = "wal-c"
     binary = WAL_C
     is_peer = False
+    clones = True
 
     def settings(self, sandbox, archive, cluster):
         return archive.env
@@ -48,6 +51,9 @@ class WalC(Tool):
 
     def restore(self, target):
         return ["restore", target]
+
+    def clone(self, target):
+        return ["clone", target]
 
 
 class WalG(Tool):
@@ -137,4 +143,13 @@ class PgBackRest(Tool):
         return ["archive-get", "--archive-async", f"--pg1-path={data}", name, path]
 
 
-TOOLS = [WalC(), PgBackRest(2), PgBackRest(8), WalG("lz4"), WalG("zstd")]
+class PgBasebackup(Tool):
+    name = "pg_basebackup"
+    binary = newest_installation().bin / name
+    archives, clones = False, True
+
+    def clone(self, target):
+        return ["-D", target]
+
+
+TOOLS = [WalC(), PgBackRest(2), PgBackRest(8), WalG("lz4"), WalG("zstd"), PgBasebackup()]
