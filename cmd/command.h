@@ -6,6 +6,7 @@
 
 enum {
     EXIT_FAILED = 1,
+    EXIT_OVER_LIMIT = 2, /* which Nagios and its heirs take for critical */
     EXIT_DAMAGED = 3,
     EXIT_ABSENT = 74,
     EXIT_STOP_RECOVERY = 200, /* above 125, which makes PostgreSQL stop instead of promoting */

@@ -191,6 +191,16 @@ bool session_is_connection_string(const char *database)
                         text_starts_with(database, "postgres://"));
 }
 
+static bool is_list(const char *text)
+{
+    return text && strchr(text, ',');
+}
+
+bool session_names_several_hosts(const connection_config *config)
+{
+    return is_list(config->host ? config->host : getenv("PGHOST")) || is_list(config->database);
+}
+
 bool session_reads_variable(const char *name)
 {
     static const char *const without_keyword[] = {"PGDATESTYLE",  "PGGEQO", "PGLOCALEDIR", "PGSERVICEFILE",

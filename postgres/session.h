@@ -14,6 +14,8 @@ typedef struct {
 
 /* Accepts NULL. */
 bool session_is_connection_string(const char *database);
+/* Whether it, or PGHOST, has a list of hosts. */
+bool session_names_several_hosts(const connection_config *config);
 /* Whether libpq takes a setting from this environment variable. */
 bool session_reads_variable(const char *name);
 

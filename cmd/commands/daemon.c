@@ -1,19 +1,39 @@
 #include "wal/daemon/daemon.h"
-#include "cmd/command.h"
+#include "cmd/metrics.h"
+
+typedef struct {
+    const char *socket, *metrics;
+    daemon_counters counters;
+} arguments;
 
 static const option options[] = {
-    {"SOCKET", 0, OPTION_PATH, offsetof(daemon_config, socket), .positional = true,
+    {"SOCKET", 0, OPTION_PATH, offsetof(arguments, socket), .positional = true,
      .help = "also serve wal-c-client, or WAL-G's client, on this socket"},
+    METRICS_OPTION(offsetof(arguments, metrics)),
     {0},
 };
 
+static void describe(metrics_page *page, const void *given)
+{
+    const daemon_counters *counters = &((const arguments *)given)->counters;
+    metric(page, "daemon_pushes_total", (double)counters->pushes, "Files pushed for clients of the socket.");
+    metric(page, "daemon_fetches_total", (double)counters->fetches,
+           "Files fetched for clients of the socket.");
+    metric(page, "daemon_failures_total", (double)counters->failures, "Requests on the socket that failed.");
+}
+
+static err *serve(invocation *call)
+{
+    arguments *given = call->arguments;
+    const settings_values *values = &call->settings.values;
+    return daemon_run(&(daemon_config){&values->worker, given->socket, values->data_directory},
+                      &given->counters);
+}
+
 static err *run(invocation *call)
 {
-    daemon_config *config = call->arguments;
-    daemon_counters counters = {0};
-    config->worker = &call->settings.values.worker;
-    config->data_directory = call->settings.values.data_directory;
-    return daemon_run(config, &counters);
+    return metrics_serve_during(call,
+                                &(metered_job){((arguments *)call->arguments)->metrics, serve, describe});
 }
 
 const command daemon_command = {
@@ -26,7 +46,7 @@ const command daemon_command = {
                "systemd when it is ready, and feeds its watchdog.",
     .example = "daemon /run/wal-c/socket -D /var/lib/postgresql/18/main",
     .options = options,
-    .arguments_size = sizeof(daemon_config),
+    .arguments_size = sizeof(arguments),
     .settings = SETTINGS_WORKER | SETTINGS_CONNECTION,
     .opens_archive_itself = true,
     .run = run,

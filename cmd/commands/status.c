@@ -1,8 +1,23 @@
-#include "cmd/command.h"
+#include <math.h>
+
+#include "base/log.h"
 #include "cmd/commands/status_drawing.h"
+#include "cmd/metrics.h"
 #include "cmd/output.h"
 
-static const option options[] = {{0}};
+typedef struct {
+    bool prometheus;
+    const char *max_lag, *max_backup_age;
+} arguments;
+
+static const option options[] = {
+    {"prometheus", 0, OPTION_SWITCH, offsetof(arguments, prometheus), .help = "print metrics instead"},
+    {"max-lag", 0, OPTION_TEXT, offsetof(arguments, max_lag), .value = "TIME",
+     .help = "exit with 2 if a commit older than this is not in the archive, such as 30s"},
+    {"max-backup-age", 0, OPTION_TEXT, offsetof(arguments, max_backup_age), .value = "TIME",
+     .help = "exit with 2 if no backup this recent can be restored, such as 26h"},
+    {0},
+};
 
 static json_t *json_run(const archive_status *status, const timeline *t, const wal_run *run)
 {
@@ -83,14 +98,66 @@ static json_t *json_status(const archive_status *status)
                      timelines, "branches", branches);
 }
 
+static void report_json(const arguments *given, const archive_status *status, const archive_health *health)
+{
+    json_t *document = json_status(status);
+    if (given->max_lag)
+        json_object_set_new(
+            document, "lag",
+            json_pack("{so so sb}", "seconds",
+                      isinf(health->lag_seconds) ? json_null() : json_real(health->lag_seconds), "bytes",
+                      health->reached_server ? json_u64(health->lag_bytes) : json_null(), "exact",
+                      health->lag_is_exact));
+    say_json(document, 0);
+}
+
+static void report(const invocation *call, const archive_status *status, const archive_health *health)
+{
+    const arguments *given = call->arguments;
+    if (given->prometheus) {
+        AUTO_BUF buf text = {0};
+        metrics_of_health(&(metrics_page){&text, &call->settings.values.archive}, health);
+        fputs(buf_text(&text), stdout);
+    } else if (call->json) {
+        report_json(given, status, health);
+    } else {
+        draw_status(status);
+    }
+}
+
+static err *parse_limit(const char *flag, const char *text, double *seconds)
+{
+    *seconds = INFINITY;
+    return text ? err_wrap(parse_duration(text, seconds), "%s", flag) : NULL;
+}
+
+static void complain(invocation *call, err *exceeded)
+{
+    if (exceeded)
+        call->exit_code = EXIT_OVER_LIMIT;
+    fflush(stdout);
+    log_and_free(LOG_ERROR, exceeded);
+}
+
 static err *run(invocation *call)
 {
-    archive_status status;
-    err *e = status_load(call->archive, &status);
-    if (!e && call->json)
-        say_json(json_status(&status), 0);
-    else if (!e)
-        draw_status(&status);
+    const arguments *given = call->arguments;
+    watched_server server = {call->settings.values.connection, call->settings.values.data_directory};
+    double max_lag = 0, max_backup_age = 0;
+    TRY(parse_limit("--max-lag", given->max_lag, &max_lag));
+    TRY(parse_limit("--max-backup-age", given->max_backup_age, &max_backup_age));
+    if (given->prometheus && call->json)
+        return err_new(ERR_INVALID, "--prometheus and --json exclude each other");
+
+    archive_status status = {0};
+    archive_health health;
+    err *e =
+        health_load(call->archive, given->prometheus || given->max_lag ? &server : NULL, &status, &health);
+    if (!e) {
+        report(call, &status, &health);
+        complain(call, health_check_lag(&health, max_lag));
+        complain(call, health_check_backup_age(&health, max_backup_age));
+    }
     status_free(&status);
     return e;
 }
@@ -101,9 +168,14 @@ const command status_command = {
     .summary = "draw the timelines and branches, and what can be recovered",
     .details =
         "Shows each timeline and branch with its backups, its gaps and the exact windows to which it can be "
-        "recovered, the age of the newest backup and WAL, and the space used. It needs no server.",
+        "recovered, the age of the newest backup and WAL, and the space used. It needs no server. "
+        "With --max-lag or --prometheus it asks one, if one is named, since only that tells a quiet cluster "
+        "from "
+        "a stalled archive.",
     .example = "status",
     .options = options,
+    .arguments_size = sizeof(arguments),
+    .settings = SETTINGS_CONNECTION,
     .has_json = true,
     .run = run,
 };

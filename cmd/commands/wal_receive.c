@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "cmd/command.h"
+#include "cmd/metrics.h"
 #include "wal/receive/receive.h"
 
 #define SHORTEST_INTERVAL 0.01
@@ -7,7 +7,8 @@
 
 typedef struct {
     receive_request request;
-    const char *interval;
+    const char *interval, *metrics;
+    receive_counters counters;
 } arguments;
 
 static const option options[] = {
@@ -17,6 +18,7 @@ static const option options[] = {
      .help = "otherwise, how often new WAL is stored (default 1s)"},
     {"accept-gap", 0, OPTION_SWITCH, offsetof(arguments, request.accept_gap),
      .help = "start even though the server has removed WAL that the archive lacks"},
+    METRICS_OPTION(offsetof(arguments, metrics)),
     {0},
 };
 
@@ -41,17 +43,44 @@ static const char *usual_slot(settings *s)
     return text_starts_with(origin, "WALG_") || text_starts_with(origin, "WALE_") ? "walg" : "wal_c";
 }
 
+static void describe(metrics_page *page, const void *given)
+{
+    const receive_counters *c = &((const arguments *)given)->counters;
+    lsn stored = c->stored, received = c->received, server = c->server;
+    instant since = c->unstored_since;
+    metric(page, "receiver_streaming", c->streaming, "Whether WAL is being streamed.");
+    metric(page, "receiver_timeline", c->timeline, "The timeline last streamed.");
+    metric(page, "receiver_lag_bytes", (double)(MAX(MAX(server, received), stored) - stored),
+           "WAL that the server has announced and the archive lacks.");
+    metric(page, "receiver_lag_seconds", since ? (double)MAX(clock_now() - since, 0) / MICROS_PER_SECOND : 0,
+           "How long received WAL has been waiting to be stored.");
+    metric(page, "receiver_segments_total", (double)c->segments, "Whole segments stored.");
+    metric(page, "receiver_tails_total", (double)c->tails, "Tails stored.");
+    metric(page, "receiver_stored_bytes_total", (double)c->bytes, "Compressed size of both.");
+    metric(page, "receiver_hedges_total", (double)c->hedges, "Uploads sent again because they were slow.");
+    metric(page, "receiver_upload_failures_total", (double)c->store_failures,
+           "Uploads that failed and were begun anew.");
+    metric(page, "receiver_stream_failures_total", (double)c->stream_failures,
+           "Streams that broke off or could not start.");
+    metric(page, "receiver_gaps_total", (double)c->gaps, "Times that it went on past lost WAL.");
+}
+
+static err *receive(invocation *call)
+{
+    arguments *given = call->arguments;
+    return wal_receive(call->archive, &given->request, &given->counters);
+}
+
 static err *run(invocation *call)
 {
     arguments *given = call->arguments;
     const settings_values *values = &call->settings.values;
     receive_request *request = &given->request;
-    receive_counters counters = {0};
     TRY(parse_interval(given, &request->interval));
     request->connection = values->connection;
     request->slot = values->slot ? values->slot : usual_slot(&call->settings);
     request->memory = values->archive.engine.memory;
-    return wal_receive(call->archive, request, &counters);
+    return metrics_serve_during(call, &(metered_job){given->metrics, receive, describe});
 }
 
 const command wal_receive_command = {

@@ -9,6 +9,13 @@
 #define LONGEST_DELAY 5.0
 #define SECONDS_BETWEEN_WARNINGS 10
 
+static _Atomic uint64_t repeated, given_up;
+
+retry_totals retry_totals_so_far(void)
+{
+    return (retry_totals){repeated, given_up};
+}
+
 retry retry_begin(double timeout)
 {
     return (retry){.timeout = timeout, .progress_at = clock_elapsed()};
@@ -42,11 +49,13 @@ bool retry_after(retry *r, err **outcome, const char *action)
         return false;
     double spent = clock_elapsed() - r->progress_at;
     if (spent >= r->timeout) {
+        given_up++;
         if (r->failures > 0)
             *outcome = err_wrap(*outcome, "gave up after %u attempts in %s", r->failures + 1,
                                 format_duration(spent).text);
         return false;
     }
+    repeated++;
     warn(action, *outcome);
     err_free(*outcome);
     double ceiling = MIN(FIRST_DELAY * (1U << MIN(r->failures, 16)), LONGEST_DELAY);

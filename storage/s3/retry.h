@@ -16,3 +16,9 @@ void retry_note_progress(retry *r, double when);
  * Otherwise leaves the final outcome there. `action` is for the log.
  */
 bool retry_after(retry *r, err **outcome, const char *action);
+
+/* Of the whole process. */
+typedef struct {
+    uint64_t repeated, given_up;
+} retry_totals;
+retry_totals retry_totals_so_far(void);

@@ -1,7 +1,5 @@
 #include "wal/receive/sender.h"
 
-#include <string.h>
-
 #include "base/log.h"
 #include "base/text.h"
 #include "wal/objects.h"
@@ -9,17 +7,12 @@
 
 #define APPLICATION_NAME "wal_c"
 
-static bool names_several(const char *text)
-{
-    return text && strchr(text, ',');
-}
-
 err *sender_connect(const connection_config *connection, bool wants_primary, wal_sender *out)
 {
     connection_config config = *connection;
     AUTO_FREE char *read_only = NULL;
     config.application_name = APPLICATION_NAME;
-    config.wants_primary = wants_primary || names_several(config.host) || names_several(config.database);
+    config.wants_primary = wants_primary || session_names_several_hosts(&config);
     TRY(replication_open(&config, &out->link));
     TRY(replication_identify(out->link, &out->identity));
     /* PostgreSQL 13 has nothing better. A primary that is read-only by default passes for a standby. */
