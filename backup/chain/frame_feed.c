@@ -6,11 +6,16 @@
 #define LARGEST_RANGE (8 * MIB)
 /* Writes to one file take turns, so ranges come from several parts in turn. */
 #define MOST_PARTS_AT_ONCE 16
+#define FIRST_RANGE MIB
+/* Of the turns that the longest part gets. */
+#define SMALLEST_SHARE 0.25
 
 typedef struct {
     frame_feed *feed;
     frame_order order;
     size_t next_frame; /* to request */
+    uint64_t left;     /* bytes to request */
+    double turns;      /* that it is due */
     atomic_size_t holders;
     _Atomic(err *) failure;
 } part_job;
@@ -112,8 +117,11 @@ static bool request_range(part_job *job)
     size_t first = job->next_frame, length = 0;
     while (first < index->frames.count && !needed[first])
         first++;
+    /* Ranges start small, so that the cores have work early. */
+    size_t wanted =
+        MIN(feed->range_size, FIRST_RANGE + feed->requested / feed->engine->size.download_connections / 2);
     size_t end = first;
-    for (; end < index->frames.count && needed[end] && length < feed->range_size; end++)
+    for (; end < index->frames.count && needed[end] && length < wanted; end++)
         length += index->frames.items[end].stored_size;
     job->next_frame = end;
     if (length == 0 || job->failure)
@@ -126,19 +134,27 @@ static bool request_range(part_job *job)
     range *r = NEW(range);
     *r = (range){job, first, end, length, NULL, first, end - first};
     job->holders++;
+    job->left -= length;
     feed->requested += length;
     pool_submit(feed->engine->downloads, feed->group, download_task, r);
-    return true;
+    return job->left > 0;
 }
 
+/* Parts advance by what they have left, so that the longest does not end alone. */
 static void request_round(frame_feed *feed)
 {
+    uint64_t longest = 1;
+    VEC_EACH (job, &feed->active)
+        longest = MAX(longest, (*job)->left);
     size_t kept = 0;
-    VEC_EACH (job, &feed->active) {
-        if (request_range(*job))
-            feed->active.items[kept++] = *job;
+    VEC_EACH (slot, &feed->active) {
+        part_job *job = *slot;
+        bool is_due = job->turns >= 1;
+        job->turns += MAX((double)job->left / (double)longest, SMALLEST_SHARE) - is_due;
+        if (!is_due || request_range(job))
+            feed->active.items[kept++] = job;
         else
-            job_release(*job);
+            job_release(job);
     }
     feed->active.count = kept;
 }
@@ -159,7 +175,9 @@ err *frame_feed_new(engine *e, task_group *group, uint64_t stored, frame_feed **
 err *frame_feed_add(frame_feed *feed, frame_order order)
 {
     part_job *job = NEW(part_job);
-    *job = (part_job){feed, order, .holders = 1};
+    *job = (part_job){feed, order, .turns = 1, .holders = 1};
+    for (size_t i = 0; i < order.part->index.frames.count; i++)
+        job->left += order.needed[i] ? order.part->index.frames.items[i].stored_size : 0;
     chain_part_hold(order.part);
     VEC_PUSH(&feed->active, job);
     do

@@ -29,7 +29,8 @@ class Dataset:
         self.segments = sorted(self._wal.iterdir())
         self.cluster = clusters.adopt(directory / "data")
         self.cluster.configure(archive_command="true", listen_addresses="127.0.0.1", max_connections=100).start()
-        size = sum(path.stat().st_size for path in self._files()) / 2**30
+        self._size = sum(path.stat().st_size for path in self._files())
+        size = self._size / 2**30
         self.description = (
             f"{orders:,} orders ({size:.2f} GiB) on PostgreSQL {clusters.postgres.major}; {segments} segments"
         )
@@ -61,6 +62,12 @@ class Dataset:
         self.cluster.sql("CHECKPOINT")
         with open(os.devnull, "wb") as nowhere:
             run("cat", *self._files(), stdout=nowhere)
+        self.warm_free_memory()
+
+    def warm_free_memory(self):
+        """A hypervisor takes idle memory back, and faulting it in again would cost more than any tool does."""
+        with open(os.memfd_create("warm"), "wb") as memory:
+            os.posix_fallocate(memory.fileno(), 0, self._size * 5 // 4)
 
     def evict(self):
         """Leave nothing to checkpoint, and neither the data nor the WAL in the page cache."""

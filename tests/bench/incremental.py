@@ -94,6 +94,7 @@ def chain(bench, tool):
     data = bench.data
     with after_a_full(bench, tool) as scene, Sandbox() as sandbox:
         def timed(*arguments):
+            data.warm_free_memory()
             with measured() as usage:
                 scene.far(*arguments)
             return usage.wall

@@ -53,6 +53,7 @@ def restore(bench, tool, link):
     archive = bench.archive(tool, "backup").via(bench.endpoints[link])
     with Sandbox() as sandbox:
         runner, target = tool.runner(sandbox, archive, bench.data.cluster), sandbox.path / "restored"
+        bench.data.warm_free_memory()
         with measured() as usage:
             runner(*tool.restore(target))
         bench.data.assert_restored_in(target)
