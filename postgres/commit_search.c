@@ -4,6 +4,7 @@
 #include "postgres/wal_record.h"
 
 #define LONGEST_SEARCH (64 * MIB)
+#define LARGEST_PAGE (64 * KIB)
 #define PATIENCE_SECONDS 30
 
 typedef struct {
@@ -34,6 +35,9 @@ static err *read_until_found(replication *link, lsn from, lsn until, search *s, 
             continue;
         TRY(sink_write(wal_reader_sink(reader), event.data, MIN(event.length, until - from)));
         from += event.length;
+        /* The reader takes only whole pages, and the newest commits lie in one that is not. */
+        if (from >= until)
+            TRY(sink_write_zeros(wal_reader_sink(reader), LARGEST_PAGE));
         if (s->found) {
             *seconds = (double)MAX(event.sent - s->found, 0) / MICROS_PER_SECOND;
             break;

@@ -206,6 +206,10 @@ static err *become_standby(server_config *config, const recovery_setup *setup)
     server_config_set(config, "hot_standby", "on");
     server_config_set(config, "recovery_target_timeline",
                       request->timeline ? timeline_setting(setup->plan).text : "latest");
+    /* The server would look for new tails only every 5 s. */
+    AUTO_FREE char *pause = server_config_inherited(config, "wal_retrieve_retry_interval");
+    if (request->follow_tail && !*pause)
+        server_config_set(config, "wal_retrieve_retry_interval", "1s");
     if (request->primary)
         TRY(stream_from_primary(config, request));
     return write_file(config->data_directory, "standby.signal", &(buf){0});

@@ -72,6 +72,7 @@ def test_lag_is_the_age_of_the_oldest_commit_that_the_archive_lacks(clusters, wa
     before = time.time()
     commit(primary)
     after = time.time()
+    walc("status", "--max-lag", "0s", on=primary, expect=2)
     primary.switch_wal()
     commit(primary)
     asked = time.time()

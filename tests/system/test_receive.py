@@ -221,11 +221,15 @@ def test_a_replica_follows_the_tails_and_is_promoted_with_nothing_lost(primary, 
 
 
 def test_a_standby_that_is_ahead_of_the_tails_keeps_its_own_wal(primary, clusters, walc):
+    settings = primary.data / "postgresql.conf"
+    settings.write_text(settings.read_text().replace("\nwal_retrieve_retry_interval", "\n#"))
     receiver = protect(walc, primary)
     commit(primary, receiver)
     stop(receiver)
     address = f"host={primary.socket_dir} port={primary.port}"
     replica = clusters.restore(walc, "--standby", "--follow-tail", "--primary", address)
+    assert replica.value("SHOW wal_retrieve_retry_interval") == "1s"
+    assert "needs --standby" in walc("restore", "unused", "--follow-tail", expect=1).stderr
     primary.sql("INSERT INTO ledger SELECT generate_series(100, 2000)", "CHECKPOINT")
     expected = commit(primary)
     replica.catch_up_with(primary)
