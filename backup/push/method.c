@@ -11,7 +11,7 @@ static void scan_because(method_choice *choice, char *reason)
 {
     page_map_free(choice->map);
     choice->map = NULL;
-    choice->reason = reason;
+    str_replace(&choice->reason, reason);
     if (choice->wanted == BACKUP_WAL)
         log_warning("scanning instead of following the WAL: %s", reason);
 }
@@ -38,26 +38,39 @@ err *method_ask_server(method_choice *choice, session *server)
     return NULL;
 }
 
+static err *read_wal(method_choice *choice)
+{
+    uint64_t length = choice->start - choice->parent->start;
+    double started = clock_elapsed();
+    TRY(wal_changes_read(&choice->wal, choice->parent->start, choice->start, choice->map));
+    choice->reason = str_format("%s of WAL, read at %s/s, name the changed pages", format_size(length).text,
+                                format_size((uint64_t)((double)length / (clock_elapsed() - started))).text);
+    return NULL;
+}
+
+static err *check_or_read(void *context, size_t half, void *summarized)
+{
+    method_choice *choice = context;
+    return half == 0 ? wal_changes_check_parent(&choice->wal, choice->parent, *(bool *)summarized)
+                     : read_wal(choice);
+}
+
 err *method_read_wal(method_choice *choice)
 {
     uint64_t length = choice->start - choice->parent->start, size = choice->parent->size;
-    if (choice->reason)
+    bool summarized = choice->reason != NULL;
+    if (!choice->map)
         return NULL;
-    if (choice->wanted == BACKUP_AUTO && length > size / WAL_COST) {
+    if (!summarized && choice->wanted == BACKUP_AUTO && length > size / WAL_COST) {
         scan_because(choice, str_format("reading the cluster's %s is cheaper than reading %s of WAL",
                                         format_size(size).text, format_size(length).text));
         return NULL;
     }
-    double started = clock_elapsed();
-    err *e = wal_changes_read(&choice->wal, choice->parent->start, choice->start, choice->map);
+    err *e = run_for_each(2, &summarized, summarized ? 1 : 2, check_or_read, choice);
     if (err_is(e, ERR_CANCELLED))
         return e;
     if (e)
         scan_because(choice, str_copy(err_message(e)));
-    else
-        choice->reason =
-            str_format("%s of WAL, read at %s/s, name the changed pages", format_size(length).text,
-                       format_size((uint64_t)((double)length / (clock_elapsed() - started))).text);
     err_free(e);
     return NULL;
 }

@@ -1,5 +1,7 @@
 #include "backup/push/wal_changes.h"
 
+#include <string.h>
+
 #include "base/log.h"
 #include "base/progress.h"
 #include "postgres/page.h"
@@ -9,6 +11,8 @@
 #define MEMORY_PER_READER (16 * MIB)
 /* Each chunk also reads the start of the segment after it. */
 #define LARGEST_CHUNK_SEGMENTS 16
+/* Enough to hold a time: that of the backup's checkpoint, or on a busy server of a commit. */
+#define SAMPLE_SIZE (64 * KIB)
 
 typedef struct {
     const wal_changes_job *job;
@@ -163,4 +167,62 @@ err *wal_changes_read(const wal_changes_job *job, lsn from, lsn until, page_map 
     err *e = run_for_each(threads, chunks, count, read_chunk, &r);
     progress_end(r.bar);
     return e ? e : check_unbroken(chunks, count, from);
+}
+
+/* Some of a segment as the server has it. */
+typedef struct {
+    uint8_t *bytes;
+    uint64_t begin, end, seen; /* offsets in the segment */
+} sample;
+
+static err *take_sample(const wal_changes_job *job, const char *name, sample *s)
+{
+    AUTO_FREE char *path = str_format("pg_wal/%s", name);
+    source_entry entry = {.path = path, .size = job->segment_size};
+    source_file *file = NULL;
+    TRY(source_open(job->server_files, &entry, &file));
+    err *e = source_read(file, s->begin, s->bytes, s->end - s->begin);
+    source_close(file);
+    return e;
+}
+
+static err *compare_with_sample(void *context, const void *data, size_t length)
+{
+    sample *s = context;
+    uint64_t at = s->seen, from = MAX(at, s->begin), until = MIN(at + length, s->end);
+    s->seen += length;
+    if (from < until &&
+        memcmp((const uint8_t *)data + (from - at), s->bytes + (from - s->begin), until - from) != 0)
+        return err_new(ERR_INVALID, "the server has other WAL there than the archive");
+    return s->seen >= s->end ? replay_enough() : NULL;
+}
+
+static err *check_parent(const wal_changes_job *job, const backup_info *parent, bool summarized,
+                         const char *name)
+{
+    AUTO_FREE uint8_t *bytes = mem_alloc(SAMPLE_SIZE);
+    uint64_t begin = parent->start % job->segment_size;
+    sample s = {bytes, begin,
+                MIN(begin + MIN(parent->finish - parent->start, SAMPLE_SIZE), job->segment_size)};
+    err *e = take_sample(job, name, &s);
+    /* An archiving server lets a segment go only once the archive has the same. WAL that is read must link
+     * up. */
+    if (err_is(e, ERR_NOT_FOUND) && summarized && parent->unarchived && !parent->from_standby) {
+        err_free(e);
+        return err_new(ERR_INVALID, "the server has recycled it without archiving it");
+    }
+    if (e)
+        return err_ignore(ERR_NOT_FOUND, e);
+    e = err_ignore(ERR_ENOUGH, wal_object_read(job->archive, name, (sink){compare_with_sample, &s}));
+    /* A standby's segment may be unfinished still. */
+    return parent->from_standby ? err_ignore(ERR_NOT_FOUND, e) : e;
+}
+
+err *wal_changes_check_parent(const wal_changes_job *job, const backup_info *parent, bool summarized)
+{
+    uint32_t size = job->segment_size;
+    lsn start = segment_start(parent->start, size);
+    label name = segment_name(history_segment_owner(job->history, start, size), start, size);
+    return err_wrap(check_parent(job, parent, summarized, name.text),
+                    "the parent's WAL segment %s is not known to be this server's", name.text);
 }

@@ -1,6 +1,7 @@
 /* Finding the changed pages by reading WAL on every core: from the server's pg_wal, or else the archive. */
 #pragma once
 
+#include "backup/format/sentinel.h"
 #include "backup/source/source.h"
 #include "postgres/history.h"
 #include "postgres/page_map.h"
@@ -14,3 +15,10 @@ typedef struct {
 
 /* Succeeds only after an unbroken run of records from exactly one redo point to the other. */
 MUST_USE err *wal_changes_read(const wal_changes_job *job, lsn from, lsn until, page_map *map);
+
+/*
+ * A server that was put back to a snapshot writes other WAL at the same positions of the same timeline. Fails
+ * if that may have happened since the parent was taken.
+ */
+MUST_USE err *wal_changes_check_parent(const wal_changes_job *job, const backup_info *parent,
+                                       bool summarized);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -9,6 +10,7 @@ from support.archive import wal_key
 from support.backups import (
     BACKUPS,
     PAGE,
+    BackupGate,
     Gate,
     add_rows,
     back_up,
@@ -208,6 +210,59 @@ def test_the_parent_lies_in_the_servers_past(cluster, clusters, walc):
     restored = clusters.restore(walc)
     assert restored.fingerprint() == expected
     restored.assert_intact()
+
+
+def test_a_rewound_server_does_not_build_on_what_it_lost(cluster, clusters, walc):
+    cluster.configure(wal_keep_size="64MB")
+    full = back_up(walc, cluster)
+    successor = clusters.standby_of(cluster)
+    successor.promote()
+    cluster.sql("DELETE FROM t WHERE id % 3 = 0")
+    lost = push(walc, cluster, "--incremental")
+    cluster.stop()
+    while successor.value(f"SELECT pg_current_wal_lsn() <= '{lost['finish_lsn']}'"):
+        touch_rows(successor, "id % 7000 = 0")
+        successor.archive_wal()
+    successor.stop()
+    cluster.tool("pg_rewind", "--no-sync", "-D", cluster.data, "--source-pgdata", successor.data)
+    cluster.move_to_free_port().recover_with(walc)
+    link = push(walc, cluster, "--incremental=wal")
+    assert (link["parent"], link["method"]) == (full, "wal")
+    expected = lose(cluster)
+    assert clusters.restore(walc).fingerprint() == expected
+
+
+@on_s3
+@pytest.mark.parametrize("mode", ["scan", "wal"])
+def test_a_table_created_while_the_parent_ran_is_sent(cluster, clusters, walc, archive, mode):
+    with BackupGate(walc, archive) as gate:
+        job = gate.hold_backup(cluster)
+        add_rows(cluster, "late")
+        gate.open()
+        job.wait()
+    assert push(walc, cluster, f"--incremental={mode}")["method"] == mode
+    expected = lose(cluster)
+    assert clusters.restore(walc).fingerprint() == expected
+
+
+@on_versions(18)
+@pytest.mark.parametrize("summaries, kept", [(False, "64MB"), (True, "64MB"), (True, 0)])
+def test_a_rollback_to_a_snapshot_means_a_scan(clusters, walc, workdir, summaries, kept):
+    """The timeline stays the same, and the next backup starts where the forgotten one did."""
+    cluster = clusters.new(wal_segsize=1, autovacuum=False, summarize_wal=summaries, wal_keep_size=kept).start()
+    back_up(walc, add_rows(add_rows(cluster), "u"), "--with-wal")
+    cluster.stop()
+    shutil.copytree(cluster.data, workdir / "snapshot")
+    cluster.start()
+    cluster.sql("DELETE FROM t WHERE id = 7")
+    forgotten = back_up(walc, cluster, "--with-wal", "--incremental")
+    cluster.destroy()
+    (workdir / "snapshot").rename(cluster.data)
+    cluster.start()
+    cluster.sql("DELETE FROM u WHERE id = 7")
+    link = push(walc, cluster, "--with-wal", "--incremental=wal")
+    assert clusters.restore(walc).fingerprint() == cluster.fingerprint()
+    assert (link["parent"], link["method"]) == (forgotten, "scan")
 
 
 def test_no_damaged_or_foreign_backup_becomes_a_parent(cluster, walc, archive):
