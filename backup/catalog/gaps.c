@@ -8,6 +8,11 @@ static void find_missing(const lineage *model, const timeline *t, wal_ranges *ou
     bool needed = lineage_newest_backup(model, &t->history, VEC_LAST(&t->history)->begin) != NULL;
     if (t->runs.count > 0 && needed && t->runs.items[0].begin > first)
         wal_ranges_add(out, (wal_range){t->id, first, t->runs.items[0].begin});
+    /* A standby's backup can be whole with tails alone. */
+    VEC_EACH (run, &t->tails)
+        if (t->runs.count > 0 && run->begin < t->runs.items[0].begin &&
+            lineage_newest_backup(model, &t->history, run->end))
+            wal_ranges_add(out, (wal_range){t->id, run->begin, t->runs.items[0].begin});
     for (size_t i = 1; i < t->runs.count; i++)
         wal_ranges_add(out, (wal_range){t->id, t->runs.items[i - 1].end, t->runs.items[i].begin});
     lsn last_fork = 0;
@@ -26,26 +31,37 @@ static void find_missing(const lineage *model, const timeline *t, wal_ranges *ou
             wal_ranges_remove(out, (wal_range){t->id, run->begin, run->end});
 }
 
+static bool breaks_after(const wal_ranges *missing, const backup_info *backup, uint32_t segment_size)
+{
+    return backup->unarchived &&
+           (wal_ranges_hold(missing, backup->finish_timeline, backup->finish) ||
+            wal_ranges_hold(missing, backup->finish_timeline, round_up(backup->finish, segment_size)));
+}
+
+static bool breaks_before(const wal_ranges *missing, const backup_info *backup, uint32_t segment_size)
+{
+    return backup->unarchived && wal_ranges_hold(missing, backup->timeline,
+                                                 segment_start(backup->start, segment_size) - segment_size);
+}
+
 /*
- * A server that does not archive leaves only the WAL of its backups. A standby's primary may archive all the
- * same, so there it takes such a backup on each side.
+ * A server that does not archive leaves only the WAL of its backups, those that failed or were deleted too. A
+ * standby's primary may archive all the same, so there it takes such a backup on each side.
  */
-static bool was_never_archived(const lineage *model, const wal_range *gap)
+static bool was_never_archived(const lineage *model, const wal_ranges *missing, const wal_range *gap)
 {
     uint32_t size = model->tree.segment_size;
-    bool before = false, after = false;
+    const backup_info *last = NULL, *next = NULL;
     VEC_EACH (backup, &model->backups) {
-        if (!backup->unarchived)
-            continue;
-        bool begins = backup->finish_timeline == gap->timeline && backup->finish + size > gap->begin &&
-                      backup->finish <= gap->begin + size;
-        bool ends = backup->timeline == gap->timeline && segment_start(backup->start, size) == gap->end;
-        if ((begins || ends) && !backup->from_standby)
-            return true;
-        before |= begins;
-        after |= ends;
+        if (backup->finish_timeline == gap->timeline && backup->finish <= gap->begin + size)
+            last = backup;
+        if (!next && backup->timeline == gap->timeline && backup->start >= gap->end)
+            next = backup;
     }
-    return before && after;
+    bool after = last && breaks_after(missing, last, size),
+         before = next && breaks_before(missing, next, size);
+    return (after && (before || !last->from_standby)) ||
+           (before && !next->from_standby && segment_start(next->start, size) == gap->end);
 }
 
 void lineage_gaps(const lineage *model, const timeline *t, wal_gaps *lost, wal_gaps *expired)
@@ -56,7 +72,7 @@ void lineage_gaps(const lineage *model, const timeline *t, wal_gaps *lost, wal_g
     find_missing(model, t, &unexplained);
     wal_ranges_remove_all(&unexplained, &model->tree.expired);
     VEC_EACH (range, &missing)
-        if (was_never_archived(model, range))
+        if (was_never_archived(model, &missing, range))
             wal_ranges_remove(&unexplained, *range);
     wal_ranges_remove_all(&missing, &unexplained);
     VEC_EACH (range, &unexplained)

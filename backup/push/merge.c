@@ -57,6 +57,11 @@ static err *write_full(backup_draft *d, merge_result *out)
 {
     backup_info existing = {0};
     err *e = draft_claim(d, &existing);
+    /* A standby can start several backups within one segment. */
+    if (!e && existing.name && (existing.start != d->backup->start || existing.finish != d->backup->finish))
+        e = err_hint(
+            err_new(ERR_CONFLICT, "its name would be %s, which a later full backup has", existing.name),
+            "use that one");
     if (e || existing.name) {
         backup_info_free(&out->backup);
         out->backup = existing;
