@@ -12,6 +12,25 @@ static bool has_one_stream(const base_backup *b)
     return session_version(replication_session(b->link)) >= 150000;
 }
 
+/*
+ * Asked for the map, an older server skips all of pg_tblspc, and so loses in-place tablespaces. Without it, a
+ * server refuses locations too long for a tar header.
+ */
+static bool sends_map(const base_backup *b)
+{
+    return session_version(replication_session(b->link)) >= 160000;
+}
+
+static void add_to_map(base_backup *b, const base_backup_part *part)
+{
+    const char *escaped = session_version(replication_session(b->link)) >= 140000 ? "\n\r\\" : "\n\r";
+    buf *map = &b->mode->tablespace_map;
+    buf_printf(map, "%u ", part->oid);
+    for (const char *at = part->location; *at; at++)
+        buf_printf(map, "%s%c", strchr(escaped, *at) ? "\\" : "", *at);
+    buf_putc(map, '\n');
+}
+
 static err *malformed(void)
 {
     return err_new(ERR_CORRUPT, "the server's answer to BASE_BACKUP is malformed");
@@ -42,10 +61,9 @@ static err *start(base_backup *b, bool fast)
 {
     AUTO_ROWS PGresult *rows = NULL;
     AUTO_FREE char *command =
-        has_one_stream(b)
-            ? str_format("BASE_BACKUP (LABEL 'wal-c', PROGRESS, CHECKPOINT '%s', WAIT 0, TABLESPACE_MAP)",
-                         fast ? "fast" : "spread")
-            : str_format("BASE_BACKUP LABEL 'wal-c' PROGRESS %s NOWAIT TABLESPACE_MAP", fast ? "FAST" : "");
+        has_one_stream(b) ? str_format("BASE_BACKUP (LABEL 'wal-c', PROGRESS, CHECKPOINT '%s', WAIT 0%s)",
+                                       fast ? "fast" : "spread", sends_map(b) ? ", TABLESPACE_MAP" : "")
+                          : str_format("BASE_BACKUP LABEL 'wal-c' PROGRESS %s NOWAIT", fast ? "FAST" : "");
     TRY(replication_send(b->link, command));
     TRY(replication_next_result(b->link, &rows));
     TRY(read_position(rows, &b->mode->start, &b->mode->timeline));
@@ -56,6 +74,8 @@ static err *start(base_backup *b, bool fast)
         VEC_PUSH(&b->parts, (base_backup_part){(uint32_t)strtoul(PQgetvalue(rows, i, 0), NULL, 10),
                                                str_copy(PQgetvalue(rows, i, 1))});
         b->size += strtoull(PQgetvalue(rows, i, 2), NULL, 10) * KIB;
+        if (!sends_map(b) && VEC_LAST(&b->parts)->oid)
+            add_to_map(b, VEC_LAST(&b->parts));
     }
     return NULL;
 }

@@ -2,14 +2,15 @@
 
 import json
 
-from support.backups import PAGE, add_rows, backup_names, file_of, lose, overwrite, sentinel_key
+from support.archive import unzstd
+from support.backups import BACKUPS, PAGE, add_rows, backup_names, file_of, lose, overwrite, sentinel_key
 from support.marks import on_all_versions
 from support.remote import add_role, advised_grants, listen_with_tls, over_tls
 from support.waiting import wait_until
 
 
 @on_all_versions
-def test_full_and_incremental_backups_restore(clusters, walc, workdir):
+def test_full_and_incremental_backups_restore(clusters, walc, archive, workdir):
     primary = listen_with_tls(clusters.new("primary", wal_segsize=1, autovacuum=False))
     add_role(primary.archive_with(walc).start(), "distant")
     space = primary.create_tablespace("space")
@@ -24,6 +25,9 @@ def test_full_and_incremental_backups_restore(clusters, walc, workdir):
     streamed = back_up("--incremental")
     assert streamed.json["method"] == "full" and "one stream" in streamed.json["reason"]
     at_first = primary.fingerprint()
+    oid = primary.value("SELECT oid FROM pg_tablespace WHERE spcname = 'space'")
+    parts = archive.list(f"{BACKUPS}{streamed.json['backup_name']}/tar_partitions/")
+    assert any(f"\0{oid} {space}\n\0".encode() in unzstd(archive.get(part)) for part in parts), "no tablespace_map"
     primary.sql(*advised_grants(streamed.stderr))
     full = back_up("--incremental").json
     assert full["method"] == "full" and "BASE_BACKUP" in full["reason"]
