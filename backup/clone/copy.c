@@ -21,7 +21,7 @@ typedef struct copier copier;
 typedef struct {
     copier *owner;
     bool running;
-    atomic_bool warm; /* it has its connection */
+    atomic_bool warm; /* it has copied a batch, so connecting no longer slows it */
     const source_entry *entry;
     output *out; /* NULL once the whole file has been handed out */
     uint64_t next, old_size;
@@ -130,8 +130,7 @@ static err *run_lane(void *argument)
     AUTO_FREE uint8_t *scratch = mem_alloc(RANGE_SIZE);
     copy_slice slices[BATCH_SLICES];
     TRY(link_pool_run(c->job->links, connect_only, NULL));
-    own->warm = true;
-    for (size_t count; (count = take_batch(c, own, slices)) > 0;)
+    for (size_t count; (count = take_batch(c, own, slices)) > 0; own->warm = true)
         TRY(batch_copy(c->job, slices, count, scratch));
     link_pool_close_idle(c->job->links);
     return NULL;

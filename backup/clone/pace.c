@@ -1,6 +1,6 @@
 #include "backup/clone/pace.h"
 
-#define FIRST_CONNECTIONS 4
+#define FIRST_CONNECTIONS 8
 #define WORTH_KEEPING 1.08
 #define WORTH_GOING_ON 1.2
 #define REST 4
@@ -13,8 +13,13 @@ pace pace_new(unsigned limit)
 void pace_step(pace *p, double rate)
 {
     unsigned before = p->before;
+    bool falls_short = before > 0 && rate <= p->rate_before * WORTH_GOING_ON;
+    /* One measurement may have met a stall, and connections are dear to open again. */
+    p->doubted = falls_short && !p->doubted;
+    if (p->doubted)
+        return;
     p->before = 0;
-    if (before > 0 && rate <= p->rate_before * WORTH_GOING_ON) {
+    if (falls_short) {
         p->connections = rate > p->rate_before * WORTH_KEEPING ? p->connections : before;
         p->rest = REST;
     } else if (p->rest > 0) {

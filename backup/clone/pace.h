@@ -7,6 +7,7 @@ typedef struct {
     unsigned connections, limit;
     unsigned before; /* the number before the step on trial; 0 if there is none */
     double rate_before;
+    bool doubted;  /* the step on trial has fallen short once */
     unsigned rest; /* measurements until the next trial */
 } pace;
 
