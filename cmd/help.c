@@ -68,6 +68,14 @@ void help_overview(FILE *out)
     fputs("\n`wal-c COMMAND --help` explains a command, and `wal-c help settings` the settings.\n", out);
 }
 
+static bool has_own_option(const command *c, const char *name)
+{
+    for (const option *o = c->options; o->name; o++)
+        if (text_equal(o->name, name))
+            return true;
+    return false;
+}
+
 void help_command(const command *c)
 {
     printf("Usage: wal-c %s", c->name);
@@ -86,7 +94,7 @@ void help_command(const command *c)
     printf("%sSettings (all of them: wal-c help settings):\n", c->options->name || c->has_json ? "\n" : "");
     print_row("--config FILE", "read settings from this file");
     for (const option *o = settings_table; o->name; o++)
-        if (o->groups & (c->settings | SETTINGS_ARCHIVE))
+        if ((o->groups & (c->settings | SETTINGS_ARCHIVE)) && !has_own_option(c, o->name))
             print_option(o, false);
 }
 

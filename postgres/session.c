@@ -109,6 +109,17 @@ typedef struct {
     bool replication;
 } session_spec;
 
+/* One that was written for pg_basebackup or a standby may. */
+static bool asks_for_replication(const char *connection_string)
+{
+    bool asks = false;
+    PQconninfoOption *options = PQconninfoParse(connection_string, NULL);
+    for (const PQconninfoOption *o = options; o && o->keyword; o++)
+        asks |= o->val && text_equal(o->keyword, "replication");
+    PQconninfoFree(options);
+    return asks;
+}
+
 /* A later value wins, and only the first "dbname" may be a connection string. */
 static attempt *attempt_new(const session_spec *spec)
 {
@@ -145,7 +156,8 @@ static attempt *attempt_new(const session_spec *spec)
     if (chosen && !is_string)
         attempt_set(a, "dbname", "dbname=''"); /* so that the name is never taken for a connection string */
     attempt_set(a, "dbname", chosen || is_string ? chosen : database);
-    attempt_set(a, "replication", spec->replication ? "true" : NULL);
+    if (spec->replication || (is_string && asks_for_replication(database)))
+        attempt_set(a, "replication", spec->replication ? "true" : "false");
     attempt_set(a, NULL, NULL);
     return a;
 }

@@ -184,6 +184,11 @@ err *wal_stream_finish(wal_stream *s, timeline_id timeline, lsn end)
     return s->group->failed ? err_new(ERR_CANCELLED, "stopped") : NULL;
 }
 
+err *wal_stream_rest(wal_stream *s)
+{
+    return err_wrap(replication_stop(s->link), "end the stream of WAL");
+}
+
 void wal_stream_close(wal_stream *s)
 {
     if (!s)

@@ -34,5 +34,10 @@ void wal_stream_start(wal_stream *s, timeline_id timeline, lsn from, wal_consume
  * ERR_CANCELLED if the group has failed.
  */
 MUST_USE err *wal_stream_finish(wal_stream *s, timeline_id timeline, lsn end);
+/*
+ * After `wal_stream_finish`, keeps the slot until the stream is closed. Otherwise the server drops the silent
+ * connection after wal_sender_timeout, and a temporary slot with it.
+ */
+MUST_USE err *wal_stream_rest(wal_stream *s);
 /* Stops at once and lets go of the slot. Call it before the group ends. Accepts NULL. */
 void wal_stream_close(wal_stream *s);

@@ -10,7 +10,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
+#include "base/text.h"
 #include "base/timer.h"
+#include "postgres/server.h"
 
 #define MOST_CONNECTIONS 64
 #define WATCH_SECONDS 1.0
@@ -40,6 +42,19 @@ typedef struct {
     stream_source stream;
 } clone_run;
 
+/* It would become part of that server's files, and of every backup and clone of them. */
+static err *check_outside_servers(const char *directory)
+{
+    AUTO_FREE char *above = path_absolute(directory);
+    while (!text_equal(above, "/")) {
+        str_replace(&above, path_parent(above));
+        if (server_is_running(above) && path_is_within(directory, above))
+            return err_hint(err_new(ERR_INVALID, "it lies inside \"%s\", where a server is running", above),
+                            "name a directory outside it");
+    }
+    return NULL;
+}
+
 static err *check_request(const clone_request *request)
 {
     if (request->slot && request->promote)
@@ -48,6 +63,7 @@ static err *check_request(const clone_request *request)
     const char *location = request->archive ? store_location(request->archive->main->store) : "";
     if (*location == '/' && path_is_within(location, request->destination.directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into", location);
+    TRY(check_outside_servers(request->destination.directory));
     return request->slot ? replication_check_slot_name(request->slot) : NULL;
 }
 
@@ -193,7 +209,8 @@ static err *copy_one_stream(clone_run *run)
 static err *copy_everything(clone_run *run)
 {
     TRY(run->access.obstacle ? copy_one_stream(run) : copy_over_sql(run));
-    return wal_stream_finish(run->wal, run->mode.finish_timeline, run->mode.finish);
+    TRY(wal_stream_finish(run->wal, run->mode.finish_timeline, run->mode.finish));
+    return run->request->promote ? NULL : wal_stream_rest(run->wal);
 }
 
 static err *write_file(const clone_run *run, const char *name, const buf *content)

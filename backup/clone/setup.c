@@ -62,6 +62,19 @@ static err *choose_archive(clone_setup *s, replication *link, const server_ident
     return NULL;
 }
 
+/* Said now, since the server would say it only after the whole copy. */
+static err *check_port(const clone_setup *s, replication *link)
+{
+    AUTO_FREE char *port = s->request->listen_port ? str_format("%u", s->request->listen_port) : NULL;
+    if (!port)
+        TRY(replication_show(link, "port", &port));
+    if (!s->beside_source || !text_equal(port, PQport(session_connection(replication_session(link)))))
+        return NULL;
+    return err_hint(
+        err_new(ERR_INVALID, "the clone cannot start on port %s, which its source has on this host", port),
+        "name another with --listen-port");
+}
+
 err *clone_setup_prepare(const clone_request *request, replication *link, const session *first,
                          clone_result *result, clone_setup *out)
 {
@@ -72,8 +85,10 @@ err *clone_setup_prepare(const clone_request *request, replication *link, const 
                          .beside_source = remote_is_on_this_host(first)};
     TRY(replication_identify(link, &server));
     out->segment_size = server.segment_size;
-    if (request->start)
+    if (request->start) {
+        TRY(check_port(out, link));
         TRY(server_find_programs(session_version(first) / 10000, request->programs, &out->programs));
+    }
     if (request->promote)
         return NULL;
     if (out->beside_source)

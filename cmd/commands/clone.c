@@ -14,7 +14,7 @@ typedef struct {
     clone_request request;
     const char *checkpoint, *max_rate;
     /* pg_basebackup's. */
-    const char *pgdata, *waldir, *implied_choice, *label;
+    const char *pgdata, *waldir, *implied_choice, *label, *status_interval;
     bool creates_slot, implied;
 } arguments;
 
@@ -51,6 +51,8 @@ static const option options[] = {
     {"no-sync", 'N', OPTION_SWITCH, AT(implied)},
     {"no-clean", 'n', OPTION_SWITCH, AT(implied)},
     {"no-manifest", 0, OPTION_SWITCH, AT(implied)},
+    {"no-estimate-size", 0, OPTION_SWITCH, AT(implied)},
+    {"status-interval", 's', OPTION_TEXT, AT(status_interval), .value = "SECONDS"},
     {0},
 };
 /* clang-format on */

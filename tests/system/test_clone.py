@@ -191,8 +191,8 @@ def test_pg_basebackups_flags_and_odd_layouts(clusters, bare_walc, workdir):
     primary.sql("SELECT pg_create_physical_replication_slot('made_before')")
 
     target = workdir / "it's a clone"
-    flags = "-RPv -Fp -X stream -C -S made_before -c fast -r 1000M -w --label=nightly".split()
-    address = ["-h", workdir, "-p", primary.port, "-U", "postgres"]
+    flags = "-RPv -Fp -X stream -C -S made_before -c fast -r 1000M -w -s 10 --label=nightly".split()
+    address = ["-h", workdir, "-p", primary.port, "-d", "user=postgres replication=true"]
     result = bare_walc("clone", "-D", target, *flags, *address, "--waldir=wal", env={"PGDATA": primary.data})
     assert 'leaving out "not text' in result.stderr and (target / "pg_wal").resolve() == workdir / "wal"
     assert (target / odd_name).read_bytes() == odd_content and not list(target.glob(".s.PGSQL*"))
@@ -208,6 +208,9 @@ def test_pg_basebackups_flags_and_odd_layouts(clusters, bare_walc, workdir):
 
     assert "DIR is missing" in refused()
     assert "is active" in refused("no", "--slot", "made_before")
+    assert "--listen-port" in refused("no", "--start")
+    assert "lies inside" in refused(primary.data / "new/no") and not (primary.data / "new").exists()
+    assert "--pgdata" not in bare_walc("clone", "--help").stdout
     assert "needs a name" in refused("no", "-C")
     assert "lower-case" in refused("no", "--slot", 'a" b')
     assert "does not go with" in refused("no", "--slot", "a", "--promote")

@@ -9,6 +9,7 @@ import pytest
 
 from support.backups import PAGE, add_rows, file_of, overwrite
 from support.marks import on_versions
+from support.ports import free_port
 from support.remote import READERS, add_role, readers_of, slots_of
 from support.waiting import wait_until
 
@@ -97,6 +98,29 @@ def test_cut_connections_cost_slices_while_the_source_recycles_its_wal(source, c
     assert result.json["transferred"] <= result.json["size"] + PAGE and slots_of(source) == []
     copy = assert_equal_copy(clusters, workdir / "clone", source)
     assert not file_of(copy, "late").resolve().is_relative_to(space)
+
+
+def test_wal_is_held_however_long_the_standby_takes_to_start(source, clusters, bare_walc, workdir):
+    programs, real = workdir / "bin", clusters.postgres.bin
+    programs.mkdir()
+    (programs / "postgres").symlink_to(real / "postgres")
+    os.mkfifo(workdir / "gate")
+    (programs / "pg_ctl").write_text(f'#!/bin/sh\nread -r _ <{workdir}/gate\nexec {real}/pg_ctl "$@"\n')
+    (programs / "pg_ctl").chmod(0o700)
+    options = ["--start", "--pg-bin", programs, "--listen-port", free_port()]
+    job = bare_walc.start("clone", workdir / "clone", *options, on=source)
+    wait_until(lambda: "starting the server" in job.stderr or not job.running, "the copy to end")
+    source.configure(wal_sender_timeout="1ms")
+    for _ in range(8):
+        add_rows(source).switch_wal()
+        source.sql("CHECKPOINT")
+    assert source.value("SELECT count(*) FROM pg_replication_slots") == 1
+    source.configure(wal_sender_timeout="1min")
+    (workdir / "gate").write_text("\n")
+    job.wait()
+    clone = clusters.adopt(workdir / "clone")
+    clone.catch_up_with(source)
+    assert clone.fingerprint() == source.fingerprint()
 
 
 @pytest.mark.parametrize("jobs", [1, 8])
