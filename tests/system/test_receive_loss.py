@@ -39,11 +39,17 @@ def protect(walc, remote, primary, *options, standbys="wal_c"):
     return receiver
 
 
-def lose(receiver, *nodes):
-    # The receiver goes first, or it would store what it still holds.
-    receiver.kill()
-    for node in nodes:
+@pytest.fixture
+def lose(proxy):
+    def lose(receiver, node):
+        # The receiver goes first, or it would store what it still holds.
+        receiver.kill()
         node.destroy()
+        # An upload that landed during the restore would pass for a live primary.
+        proxy.on(None, None, reset())
+        wait_until(lambda: all(request.body is None for request in proxy.seen()), "the last uploads to end")
+
+    return lose
 
 
 def missing(writers, cluster):
@@ -52,28 +58,32 @@ def missing(writers, cluster):
 
 
 @pytest.mark.parametrize("seed", ROUNDS)
-def test_a_kill_at_any_moment_loses_no_acknowledged_commit(clusters, walc, remote, proxy, seed):
+def test_a_kill_at_any_moment_loses_no_acknowledged_commit(clusters, walc, remote, lose, proxy, seed):
     chance = random.Random(seed)
     primary = streaming_primary(clusters)
     if seed % 3 == 1:
         primary.archive_with(walc)
     receiver = protect(walc, remote, primary)
-    # Uploads finish out of order, and some are slow enough to be hedged.
-    proxy.on("PUT", None, lambda request: delay(chance.choice([0, 0, 0.01, 0.03, 0.03, 0.3]))(request))
+
+    def far_away(request):
+        """Uploads finish out of order, some are slow enough to be hedged, and some die with the receiver."""
+        delay(chance.choice([0, 0, 0.01, 0.03, 0.03, 0.3]))(request)
+        return None if receiver.running else reset()(request)
+
+    proxy.on("PUT", None, far_away)
     with Writers(primary, sessions=4, bulk=chance.choice([0, 100, 700])) as writers:
         writers.await_commits(5)
         if seed % 3 == 2:
             time.sleep(chance.uniform(0, 0.5))
             receiver.kill()
-            receiver = start_receiver(remote, primary, "--synchronous")
+            receiver = remote.start("wal-receive", "--synchronous", on=primary)
+            await_stored(primary, receiver)
         time.sleep(chance.uniform(0, 1.5))
         lose(receiver, primary)
-        # What is still on its way never arrives.
-        proxy.on(None, None, reset())
     assert missing(writers, clusters.restore(walc)) == []
 
 
-def test_no_acknowledged_commit_is_lost_across_a_failover(clusters, walc, remote):
+def test_no_acknowledged_commit_is_lost_across_a_failover(clusters, walc, remote, lose):
     primary = streaming_primary(clusters, wal_keep_size="64MB")
     standby = clusters.standby_of(primary, synchronous_standby_names="wal_c")
     hosts = f"host={primary.socket_dir},{primary.socket_dir} port={standby.port},{primary.port}"
@@ -90,7 +100,7 @@ def test_no_acknowledged_commit_is_lost_across_a_failover(clusters, walc, remote
     assert missing(before, restored) == missing(after, restored) == []
 
 
-def test_commits_wait_out_a_failing_store(clusters, walc, remote, proxy):
+def test_commits_wait_out_a_failing_store(clusters, walc, remote, lose, proxy):
     primary = streaming_primary(clusters)
     receiver = protect(walc, remote.with_env(WALC_RETRY_TIMEOUT=f"{OUTAGE_SECONDS / 4}s"), primary)
     faults = [error(503, "SlowDown"), error(500, "InternalError"), error(403, "AccessDenied"), reset()]
@@ -107,7 +117,7 @@ def test_commits_wait_out_a_failing_store(clusters, walc, remote, proxy):
     assert missing(writers, clusters.restore(walc)) == []
 
 
-def test_without_waiting_commits_the_slot_bridges_a_failing_store(clusters, walc, remote, proxy):
+def test_without_waiting_commits_the_slot_bridges_a_failing_store(clusters, walc, remote, lose, proxy):
     primary = streaming_primary(clusters, max_wal_size="2MB", min_wal_size="2MB", wal_sender_timeout="2s")
     receiver = start_receiver(remote.with_env(WALC_RETRY_TIMEOUT=f"{OUTAGE_SECONDS / 4}s"), primary)
     walc("backup-push", primary.data, on=primary)
@@ -151,10 +161,10 @@ def test_a_slow_upload_is_hedged_and_never_overtaken(clusters, walc, remote, pro
             (position,) * 3
         ]
         assert not first.acknowledged
-        lose(receiver, primary)
+        primary.destroy()
 
 
-def test_in_a_quorum_either_one_keeps_commits_going(clusters, walc, remote):
+def test_in_a_quorum_either_one_keeps_commits_going(clusters, walc, remote, lose):
     primary = streaming_primary(clusters, wal_keep_size="64MB")
     standby = clusters.standby_of(primary)
     receiver = protect(walc, remote, primary, standbys="ANY 1 (walreceiver, wal_c)")
