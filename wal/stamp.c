@@ -41,15 +41,19 @@ static instant finished_at(const char *path)
     return as_instant(status.st_mtim) + as_instant(tick);
 }
 
-err *stamp_write(const char *path, sink out)
+err *stamp_append(instant finished, sink out)
 {
-    instant finished = finished_at(path);
     if (finished <= 0)
         return NULL;
     AUTO_BUF buf stamp = {0};
     buf_append(&stamp, OPENING, OPENING_SIZE);
     wire_put(&stamp, (uint64_t)finished, 8);
     return sink_write(out, stamp.data, stamp.length);
+}
+
+err *stamp_write(const char *path, sink out)
+{
+    return stamp_append(finished_at(path), out);
 }
 
 static err *keep_end(void *context, const void *data, size_t length)

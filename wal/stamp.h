@@ -6,6 +6,8 @@
 
 #include "wal/archive.h"
 
+/* Appends a stamp, unless `finished` is 0. */
+MUST_USE err *stamp_append(instant finished, sink out);
 /* Appends the stamp for the segment at `path`, unless its time cannot be trusted. */
 MUST_USE err *stamp_write(const char *path, sink out);
 /* `*finished` is 0 if the segment has no stamp. */

@@ -78,6 +78,16 @@ def test_whole_segments_replace_their_tails_and_agree_with_wal_push(primary, wal
     assert "WARNING" not in stop(receiver)
 
 
+def test_a_finished_segment_proves_that_a_quiet_time_had_no_commit(primary, clusters, walc):
+    receiver = protect(walc, primary)
+    expected = commit(primary, receiver)
+    quiet = primary.value("SELECT clock_timestamp()::text")
+    primary.switch_wal()
+    await_stored(primary, receiver)
+    stop(receiver)
+    assert ledger(clusters.restore(walc, "--to-time", quiet)) == expected
+
+
 @on_all_versions
 def test_it_outlasts_restarts_and_follows_a_promotion(primary, clusters, walc, archive):
     standby = clusters.standby_of(primary)

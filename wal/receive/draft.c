@@ -70,8 +70,7 @@ err *draft_finish(draft *d, instant finished)
 {
     TRY(encoder_finish(d->encoder));
     end_input(d);
-    (void)finished;
-    return NULL;
+    return stamp_append(finished, (sink){keep_piece, d});
 }
 
 size_t draft_size(const draft *d)

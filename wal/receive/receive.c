@@ -5,7 +5,7 @@
 #include "wal/receive/stream.h"
 
 /* Several segments at once. The open segment's uncompressed WAL comes on top. */
-#define DEFAULT_MEMORY (20 * MIB)
+#define DEFAULT_MEMORY (18 * MIB)
 #define FIRST_PAUSE 0.05
 #define LONGEST_PAUSE 1.0
 #define SECONDS_BETWEEN_WARNINGS 60
