@@ -14,6 +14,8 @@
 #define SHORTEST_MEASUREMENT 0.1
 #define LONGEST_MEASUREMENT 3.0
 #define LONGEST_WARM_UP 5.0
+/* With less than this to go, new connections cost more than they bring. */
+#define LAST_SECONDS 1.0
 
 typedef struct copier copier;
 
@@ -183,6 +185,8 @@ static unsigned steer(copier *c, bool fixed)
             break;
         double rate = (double)(c->job->work - work) / (clock_elapsed() - from);
         log_debug("%u connections copy %s/s", p.connections, format_size((uint64_t)rate).text);
+        if ((double)c->bytes_left < rate * LAST_SECONDS)
+            continue;
         pace_step(&p, rate);
         set_connections(c, p.connections);
         most = MAX(most, p.connections);
