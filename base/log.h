@@ -6,6 +6,8 @@
 typedef enum { LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR } log_level;
 
 void log_set_level(log_level lowest_shown);
+/* Appends to this file instead, opening it for each line so that it can be rotated. Errors go to both. */
+void log_set_file(const char *path);
 bool log_shows(log_level level);
 
 /* Control characters in the text are escaped, so a file name cannot drive the terminal. */

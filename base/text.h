@@ -3,6 +3,8 @@
 
 #include "base/buf.h"
 
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 /* Two NULLs are equal. */
 bool text_equal(const char *a, const char *b);
 bool text_starts_with(const char *text, const char *prefix);

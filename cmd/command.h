@@ -22,7 +22,7 @@ typedef struct {
 } invocation;
 
 typedef struct {
-    const char *name;  /* one word, or two */
+    const char *name;  /* of up to three words */
     const char *group; /* its heading in the list of commands */
     const char *summary;
     const char *details;

@@ -104,7 +104,8 @@ void help_settings(void)
         "A setting is a flag (--s3-region), a variable (WALC_S3_REGION) or a line in the configuration file "
         "(s3-region = eu-west-1), in that order of precedence. Secrets have no flag. The file is the one "
         "named by --config or WALC_CONFIG, or else the first of wal-c.conf in the data directory, "
-        "~/.config/wal-c/wal-c.conf and /etc/wal-c.conf. `wal-c check --settings` shows what is in force.",
+        "~/.config/wal-c/wal-c.conf, /etc/wal-c.conf and WAL-G's ~/.walg.json, .yaml or .env. "
+        "`wal-c check --settings` shows what is in force.",
         0);
     putchar('\n');
     for (const option *o = settings_table; o->name; o++)

@@ -14,7 +14,7 @@ typedef enum {
     OPTION_NUMBER,   /* unsigned */
     OPTION_SIZE,     /* uint64_t */
     OPTION_DURATION, /* double */
-    OPTION_LIST,     /* strings; may be repeated */
+    OPTION_LIST,     /* strings; may be repeated, and as a positional takes all that are left */
 } option_type;
 
 typedef struct {
@@ -29,6 +29,7 @@ typedef struct {
 
     /* Of a command's table. */
     bool positional, required;
+    char wal_g_letter;   /* a letter that it has only when the program is called as wal-g */
     const char *implied; /* the value of the bare flag; another must then follow "=" */
 
     /* Of the settings' table. */

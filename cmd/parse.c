@@ -3,13 +3,16 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "cmd/wal_g.h"
+
+#define MOST_COMMAND_WORDS 3
 
 typedef struct {
     char **words;
     int count, at;
     command_line *line;
     invocation *call;
+    int command_places[MOST_COMMAND_WORDS]; /* of its name's words; 0 where there is none */
     const option *next_positional;
     strings given; /* "name=value" of the command's options so far */
 } parser;
@@ -23,9 +26,11 @@ static const option *own_options(const parser *p)
 
 static const option *find(const option *table, const char *name, char letter)
 {
-    for (; table->name; table++)
-        if (!table->positional && (letter ? table->letter == letter : text_equal(table->name, name)))
+    for (; table->name; table++) {
+        bool has_letter = table->letter == letter || (table->wal_g_letter == letter && called_as_wal_g());
+        if (!table->positional && (letter ? has_letter : text_equal(table->name, name)))
             return table;
+    }
     return NULL;
 }
 
@@ -73,11 +78,14 @@ static bool take_general_switch(parser *p, const char *word)
     bool last = p->at == p->count;
     if (text_equal(word, "--help") || text_equal(word, "-?") || (text_equal(word, "-h") && last))
         return p->line->wants_help = true;
-    if (text_equal(word, "--version") || text_equal(word, "-V"))
+    if (text_equal(word, "--version") || text_equal(word, "-V") ||
+        (text_equal(word, "-v") && !p->line->command))
         return p->line->wants_version = true;
-    if (text_equal(word, "--json") && p->line->command && p->line->command->has_json)
+    if (!p->line->command || !p->line->command->has_json)
+        return false;
+    if (text_equal(word, "--json") || text_equal(word, "--json=true"))
         return p->call->json = true;
-    return false;
+    return text_equal(word, "--json=false");
 }
 
 static err *take_config_file(parser *p, const char *value)
@@ -133,6 +141,10 @@ static err *parse_flag(parser *p, const char *word)
         o = o && o->type == OPTION_SWITCH ? o : NULL;
         value = "off";
     }
+    if (!o && is_long && settings_is_wal_g_flag(name)) {
+        TRY(take_value(p, word, &value));
+        return settings_choose_wal_g_flag(&p->call->settings, name, value);
+    }
     if (!o)
         return unknown_flag(p, word, is_long ? name : word + 1);
     /* Letters run together, as in -Pv. */
@@ -163,17 +175,8 @@ static err *parse_positional(parser *p, const char *word)
     const option *o = positional_from(p->next_positional);
     if (!o->name)
         return err_new(ERR_INVALID, "\"%s\" is one argument too many", word);
-    p->next_positional = o + 1;
+    p->next_positional = o->type == OPTION_LIST ? o : o + 1;
     return store_own(p, o, word);
-}
-
-static const command *command_named(const char *word, const char *next)
-{
-    AUTO_FREE char *both = str_format("%s %s", word, next ? next : "");
-    for (const command *const *c = commands; *c; c++)
-        if (text_equal((*c)->name, strchr((*c)->name, ' ') ? both : word))
-            return *c;
-    return NULL;
 }
 
 /* Whether the next word is the value of this one, be it a command's name or not. */
@@ -184,25 +187,57 @@ static bool takes_next_word(const char *word)
         setting = find(settings_table, word + 2, '\0');
     else if (word[0] == '-' && word[1] && !word[2])
         setting = find(settings_table, NULL, word[1]);
-    return setting ? setting->type != OPTION_SWITCH : text_equal(word, "--config");
+    return setting ? setting->type != OPTION_SWITCH
+                   : text_equal(word, "--config") || (text_starts_with(word, "--") && !strchr(word, '=') &&
+                                                      settings_is_wal_g_flag(word + 2));
 }
 
-static int search_command(parser *p, bool among_values)
+static int next_place(const parser *p, int place, bool among_values)
 {
-    for (int i = 1; i < p->count; i += !among_values && takes_next_word(p->words[i]) ? 2 : 1)
-        if ((p->line->command = command_named(p->words[i], i + 1 < p->count ? p->words[i + 1] : NULL)))
-            return i;
-    return 0;
+    return place + (!among_values && takes_next_word(p->words[place]) ? 2 : 1);
+}
+
+/* Flags may stand between the words of a name, as in `delete --confirm retain 5`. */
+static bool is_named_at(parser *p, const command *c, int place, bool among_values)
+{
+    AUTO_FREE char *name = str_copy(c->name);
+    int places[MOST_COMMAND_WORDS] = {0}, count = 0;
+    for (char *rest = name, *word; (word = strsep(&rest, " ")) && count < MOST_COMMAND_WORDS;) {
+        while (count > 0 && place < p->count && p->words[place][0] == '-')
+            place = next_place(p, place, among_values);
+        if (place >= p->count || !text_equal(p->words[place], word))
+            return false;
+        places[count++] = place++;
+    }
+    memcpy(p->command_places, places, sizeof places);
+    return true;
+}
+
+static const command *search_command(parser *p, bool among_values)
+{
+    for (int place = 1; place < p->count; place = next_place(p, place, among_values))
+        for (const command *const *c = commands; *c; c++)
+            if (is_named_at(p, *c, place, among_values))
+                return *c;
+    return NULL;
 }
 
 /*
- * The command decides what the flags mean, so it is found first. Returns its place, or 0.
+ * The command decides what the flags mean, so it is found first.
  * One that a flag has swallowed for want of a value still decides how the failure exits.
  */
-static int find_command(parser *p)
+static const command *find_command(parser *p)
 {
-    int place = search_command(p, false);
-    return place ? place : search_command(p, true);
+    const command *c = search_command(p, false);
+    return c ? c : search_command(p, true);
+}
+
+static bool names_the_command(const parser *p, int place)
+{
+    for (int i = 0; i < MOST_COMMAND_WORDS; i++)
+        if (p->command_places[i] == place)
+            return true;
+    return false;
 }
 
 static err *without_command(parser *p, const char *word)
@@ -228,15 +263,14 @@ static err *without_command(parser *p, const char *word)
     return closest ? err_hint(e, "did you mean %s?", closest) : e;
 }
 
-static err *parse_words(parser *p, int command_at)
+static err *parse_words(parser *p)
 {
+    int command_at = p->command_places[0];
     err *e = NULL;
     for (bool flags_ended = false; p->at < p->count;) {
         const char *word = p->words[p->at++];
-        if (p->at - 1 == command_at) {
-            p->at += strchr(p->line->command->name, ' ') != NULL;
+        if (names_the_command(p, p->at - 1))
             continue;
-        }
         if (!flags_ended && text_equal(word, "--"))
             flags_ended = true;
         else if (!flags_ended && word[0] == '-' && word[1])
@@ -254,14 +288,14 @@ static err *parse_words(parser *p, int command_at)
 err *parse_command_line(int argc, char **argv, command_line *line, invocation *call)
 {
     parser p = {.words = argv, .count = argc, .at = 1, .line = line, .call = call};
-    int command_at = find_command(&p);
+    line->command = find_command(&p);
     p.next_positional = own_options(&p);
     call->arguments = mem_zeroed(1, line->command ? MAX(line->command->arguments_size, 1) : 1);
     err *e = NULL;
     for (const option *o = own_options(&p); o->name; o++)
         if (o->fallback)
             e = err_first(e, option_store(o, o->fallback, call->arguments, &line->owned));
-    e = err_first(e, parse_words(&p, command_at));
+    e = err_first(e, parse_words(&p));
     strings_free(&p.given);
 
     const option *missing = positional_from(p.next_positional);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cmd/help.h"
 #include "cmd/parse.h"
+#include "cmd/wal_g.h"
 
 static err *open_archive(const command *c, invocation *call)
 {
@@ -40,7 +41,7 @@ static err *dispatch(const command_line *line, invocation *call)
 {
     const command *c = line->command;
     if (line->wants_version) {
-        puts("wal-c version " WAL_C_VERSION);
+        puts(called_as_wal_g() ? WAL_G_VERSION_LINE : "wal-c version " WAL_C_VERSION);
         return NULL;
     }
     if (line->wants_help)

@@ -1,18 +1,14 @@
 #include "cmd/settings.h"
 
 #include <string.h>
-#include <unistd.h>
 
-#include "backup/format/layout.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "cmd/config_file.h"
+#include "cmd/config_places.h"
 #include "cmd/setting_names.h"
-
-#define SYSTEM_FILE "/etc/wal-c.conf"
-#define FILE_VARIABLE "WALC_CONFIG"
+#include "cmd/wal_g.h"
 
 static size_t setting_count(void)
 {
@@ -55,27 +51,79 @@ static err *choose(settings *s, const option *o, const char *text, setting_choic
     if (o->type == OPTION_LOCATION && offer.source == FROM_FILE)
         str_replace(&s->file_location, str_copy(canonical));
     bool same_standing = choice->text && choice->source == offer.source && choice->rank == offer.rank;
-    if (same_standing && !text_equal(choice->text, canonical))
-        return err_hint(err_new(ERR_INVALID, "%s and %s give the setting %s different values", choice->origin,
-                                offer.origin, o->name),
-                        "remove one of them");
-    if (choice->text &&
-        (choice->source > offer.source || (choice->source == offer.source && choice->rank <= offer.rank)))
+    if (same_standing && !text_equal(choice->text, canonical)) {
+        err *e = err_new(ERR_INVALID, "%s and %s give the setting %s different values", choice->origin,
+                         offer.origin, o->name);
+        if (!called_as_wal_g() || offer.source == FROM_ENVIRONMENT)
+            return err_hint(e, "remove one of them");
+        log_and_free(LOG_WARNING, err_hint(e, "the later one counts"));
+    } else if (choice->text && (choice->source > offer.source ||
+                                (choice->source == offer.source && choice->rank <= offer.rank))) {
         return NULL;
+    }
     forget(choice);
     *choice = (setting_choice){str_copy(canonical), offer.source, offer.rank, str_copy(offer.origin)};
     return NULL;
 }
 
+/* `variable` serves if `o` is NULL. */
+static err *refuse_secret_flag(const char *flag, const option *o, const char *variable)
+{
+    AUTO_FREE char *instead = o ? setting_variable(o) : str_copy(variable);
+    return err_hint(
+        err_new(ERR_INVALID, "%s is not a flag, since every user can see a process's arguments", flag),
+        "set the variable %s, or put it in the configuration file", instead);
+}
+
 err *settings_choose_flag(settings *s, const option *o, const char *text)
 {
     AUTO_FREE char *flag = str_format("--%s", o->name);
-    if (!o->secret)
+    if (o->secret && called_as_wal_g() && settings_is_wal_g_flag(o->name))
+        return settings_choose_wal_g_flag(s, o->name, text);
+    if (o->secret)
+        return refuse_secret_flag(flag, o, NULL);
+    return choose(s, o, text, (setting_choice){.source = FROM_FLAG, .origin = flag});
+}
+
+bool settings_is_wal_g_flag(const char *name)
+{
+    unsigned rank = 0;
+    AUTO_FREE char *variable = setting_libpq_variable(name);
+    return !strchr(name, '_') && (variable || setting_by_alias(name, &rank) || setting_is_foreign(name));
+}
+
+err *settings_choose_wal_g_flag(settings *s, const char *name, const char *text)
+{
+    unsigned rank = 0;
+    const option *o = setting_by_alias(name, &rank);
+    AUTO_FREE char *flag = str_format("--%s", name);
+    AUTO_FREE char *variable = setting_libpq_variable(name);
+    bool secret = o ? o->secret : variable && strstr(variable, "PASSWORD");
+    if (!*text)
+        return NULL;
+    if (secret && !called_as_wal_g())
+        return refuse_secret_flag(flag, o, variable);
+    if (secret)
+        log_warning("every user can see %s among this process's arguments; a variable is safer", flag);
+    if (o)
         return choose(s, o, text, (setting_choice){.source = FROM_FLAG, .origin = flag});
-    AUTO_FREE char *variable = setting_variable(o);
-    return err_hint(
-        err_new(ERR_INVALID, "%s is not a flag, since every user can see a process's arguments", flag),
-        "set the variable %s, or put it in the configuration file", variable);
+    if (!variable)
+        return setting_refuse_unknown(name, FROM_FLAG);
+    return setenv(variable, text, true) != 0 ? err_errno("set %s", variable) : NULL;
+}
+
+static bool is_meant_for_us(const char *variable)
+{
+    static const char *const endings[] = {"_PREFIX", "GPG_KEY_ID"};
+    for (size_t i = 0; i < COUNT_OF(endings) && text_starts_with(variable, "WALE_"); i++)
+        if (text_ends_with(variable, endings[i]))
+            return true;
+    /* These have no prefix, and turn encryption on. */
+    if (text_equal(variable, "YC_CSE_KMS_KEY_ID") ||
+        (text_equal(variable, "GPG_KEY_ID") && called_as_wal_g()))
+        return true;
+    return text_starts_with(variable, "WALC_") || text_starts_with(variable, "WALG_") ||
+           text_starts_with(variable, "WALE_GPG") || text_starts_with(variable, "WALE_S3_SSE");
 }
 
 /* NULL for the variables of other programs. */
@@ -85,7 +133,7 @@ static const option *setting_of_variable(const char *name, unsigned *rank)
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (text_starts_with(name, prefixes[i]))
             return setting_by_name(name, rank);
-    return NULL;
+    return text_starts_with(name, "S3_") ? setting_by_alias(name, rank) : NULL;
 }
 
 static err *read_variable(settings *s, const char *assignment)
@@ -95,14 +143,19 @@ static err *read_variable(settings *s, const char *assignment)
     const char *value = text_trim(copy);
     unsigned rank = 0;
     const option *o = setting_of_variable(name, &rank);
-    if (!*value || text_equal(name, FILE_VARIABLE))
+    if (!*value || text_among(name, config_variables))
         return NULL;
     if (o)
         return choose(s, o, value,
                       (setting_choice){.source = FROM_ENVIRONMENT, .rank = rank, .origin = name});
-    bool meant_for_us = text_starts_with(name, "WALC_") || text_starts_with(name, "WALG_") ||
-                        text_starts_with(name, "WALE_GPG") || text_starts_with(name, "WALE_S3_SSE");
-    return meant_for_us ? setting_refuse_unknown(name) : NULL;
+    return is_meant_for_us(name) ? setting_refuse_unknown(name, FROM_ENVIRONMENT) : NULL;
+}
+
+static err *read_environment(settings *s)
+{
+    for (char **assignment = environ; *assignment; assignment++)
+        TRY(read_variable(s, *assignment));
+    return NULL;
 }
 
 static err *read_file_line(void *context, const char *key, const char *value, unsigned line)
@@ -110,53 +163,54 @@ static err *read_file_line(void *context, const char *key, const char *value, un
     settings *s = context;
     unsigned rank = 0;
     const option *o = setting_by_name(key, &rank);
-    AUTO_FREE char *origin = str_format("%s on line %u", key, line);
-    if (!*value)
+    AUTO_FREE char *origin = line ? str_format("%s on line %u", key, line) : str_copy(key);
+    AUTO_FREE char *variable = setting_libpq_variable(key);
+    if (value && !*value)
         return NULL;
-    /* Within one file, two names for one setting are a slip whichever they are. */
+    if (!o && !variable)
+        return setting_refuse_unknown(key, FROM_FILE);
+    if (!value)
+        return err_hint(err_new(ERR_INVALID, "%s is a list or a mapping, not one value", key),
+                        "put it in quotes");
+    /* Within one file, two names for one setting are a slip, except to WAL-G, which ranks them. */
+    if (!called_as_wal_g() || (o && (o->groups & SETTINGS_CONNECTION)))
+        rank = 0;
     if (o)
-        return choose(s, o, value, (setting_choice){.source = FROM_FILE, .origin = origin});
-    if (!session_reads_variable(key))
-        return setting_refuse_unknown(key);
-    config_file_append(&s->passed_on, key, value);
-    return setenv(key, value, false) != 0 ? err_errno("set %s", key) : NULL;
+        return choose(s, o, value, (setting_choice){.source = FROM_FILE, .rank = rank, .origin = origin});
+    config_file_append(&s->passed_on, variable, value);
+    return setenv(variable, value, false) != 0 ? err_errno("set %s", variable) : NULL;
 }
 
-static char *user_file(void)
+static err *parse_file(settings *s)
 {
-    const char *base = getenv("XDG_CONFIG_HOME");
-    AUTO_FREE char *home = process_home();
-    if (base && *base == '/')
-        return path_join(base, "wal-c/wal-c.conf");
-    return home ? path_join(home, ".config/wal-c/wal-c.conf") : str_copy(SYSTEM_FILE);
+    AUTO_BUF buf text = {0};
+    TRY(err_wrap(file_read_all(s->file, &text), "read the settings"));
+    return err_wrap(config_file_parse_any(s->file, &text, read_file_line, s), "\"%s\"", s->file);
 }
 
-/* The directory's own file comes first: the user's may well be another cluster's. */
-static char *search_file(const settings_search *search)
+/* WAL-G's file stays as it is, for the way back. */
+static err *save_elsewhere(settings *s)
 {
-    AUTO_STRINGS strings places = {0};
-    if (search->data_directory && !search->may_be_new)
-        strings_add(&places, path_join(search->data_directory, RESTORED_SETTINGS_FILE));
-    strings_add(&places, user_file());
-    strings_add(&places, str_copy(SYSTEM_FILE));
-    VEC_EACH (place, &places)
-        if (file_exists(*place))
-            return path_absolute(*place);
-    return user_file();
+    AUTO_FREE char *own = config_user_file();
+    if (file_exists(own))
+        return err_hint(
+            err_new(ERR_CONFLICT, "the settings of \"%s\" would replace those in \"%s\"", s->file, own),
+            "remove the second, or name it with --config");
+    str_replace(&s->file, str_copy(own));
+    str_replace(&s->file_location, NULL);
+    return NULL;
 }
 
 static err *read_file(settings *s, const settings_search *search)
 {
-    const char *named = search->file ? search->file : getenv(FILE_VARIABLE);
-    named = named && *named ? named : NULL;
-    s->file = named ? path_absolute(named) : search_file(search);
-    if (!named && !file_exists(s->file))
+    s->file = config_named_file(search);
+    bool required = s->file && !search->may_be_new;
+    if (!s->file)
+        s->file = config_search_file(search);
+    if (!required && !file_exists(s->file) && !config_file_is_wal_gs(s->file))
         return NULL;
-    AUTO_BUF buf text = {0};
-    err *e = file_read_all(s->file, &text);
-    if (e)
-        return err_wrap(search->may_be_new ? err_ignore(ERR_NOT_FOUND, e) : e, "read the settings");
-    return err_wrap(config_file_parse(&text, read_file_line, s), "\"%s\"", s->file);
+    TRY(parse_file(s));
+    return search->may_be_new && config_file_is_wal_gs(s->file) ? save_elsewhere(s) : NULL;
 }
 
 static setting_choice *choice_of(const settings *s, const char *name)
@@ -168,7 +222,7 @@ static setting_choice *choice_of(const settings *s, const char *name)
 /* Higher wins. Our own variables count as a source above those of AWS. */
 static unsigned standing(const setting_choice *choice)
 {
-    return 2 * (unsigned)choice->source + (choice->rank == 0);
+    return choice->text ? 1 + 2 * (unsigned)choice->source + (choice->rank == 0) : 0;
 }
 
 static void unmix_key_pair(settings *s)
@@ -194,17 +248,50 @@ static void yield_to_connection_string(settings *s)
     }
 }
 
-static void apply_log_level(const char *name)
+/* Whether the user gave it by a name of WAL-G's, such as WALG_S3_PREFIX or --walg-s3-prefix. */
+static bool has_wal_g_origin(const setting_choice *choice)
 {
+    const char *name = choice->origin ? choice->origin + strspn(choice->origin, "-") : "";
+    return strncasecmp(name, "walg", 4) == 0 || strncasecmp(name, "wale", 4) == 0;
+}
+
+/* An address that we saved, or wrote into a hook's command, has the prefix already. */
+static err *apply_storage_prefix(settings *s)
+{
+    setting_choice *prefix = choice_of(s, "storage-prefix"), *location = choice_of(s, "archive");
+    if (!prefix->text || !location->text)
+        return NULL;
+    AUTO_FREE char *rooted = str_format("/%s", prefix->text);
+    AUTO_FREE char *ending = path_absolute(rooted);
+    if (strstr(rooted, "/../") || text_ends_with(rooted, "/.."))
+        return err_new(ERR_INVALID, "%s: it leads out of the archive", prefix->origin);
+    if (ending[1] && (has_wal_g_origin(location) || !text_ends_with(location->text, ending))) {
+        bool in_file = location->source == FROM_FILE;
+        str_replace(&location->text, str_format("%s%s", location->text, ending));
+        if (in_file)
+            str_replace(&s->file_location, str_copy(location->text));
+    }
+    forget(prefix);
+    return NULL;
+}
+
+static void apply_logging(const settings_values *values)
+{
+    const char *name = values->log_level;
     log_set_level(text_equal(name, "debug") || text_equal(name, "devel") ? LOG_DEBUG
-                  : text_equal(name, "warning")                          ? LOG_WARNING
+                  : text_starts_with(name, "warn")                       ? LOG_WARNING
                   : text_equal(name, "error")                            ? LOG_ERROR
                                                                          : LOG_INFO);
+    if (values->log_file && *values->log_file && !text_equal(values->log_file, "stderr"))
+        log_set_file(values->log_file);
 }
 
 static err *fill_values(settings *s)
 {
     AUTO_BUF buf fingerprint = {0};
+    unmix_key_pair(s);
+    yield_to_connection_string(s);
+    TRY(apply_storage_prefix(s));
     for (const option *o = settings_table; o->name; o++) {
         const setting_choice *choice = &s->chosen[o - settings_table];
         const char *text = choice->text ? choice->text : o->fallback;
@@ -212,26 +299,41 @@ static err *fill_values(settings *s)
         bool left_to_libpq = (o->groups & SETTINGS_CONNECTION) && o->type == OPTION_TEXT && choice->rank > 0;
         if (text && !left_to_libpq)
             TRY(option_store(o, text, &s->values, &s->owned));
-        if (text && !(o->groups & SETTINGS_CONNECTION) && !text_equal(o->name, "log-level"))
+        if (text && !(o->groups & (SETTINGS_CONNECTION | SETTINGS_ONE_RUN)) &&
+            !text_starts_with(o->name, "log-"))
             config_file_append(&fingerprint, o->name, text);
     }
     s->values.worker.archive = &s->values.archive;
     s->values.worker.settings_hash = hash64(fingerprint.data, fingerprint.length, 0);
-    apply_log_level(s->values.log_level);
+    if (s->values.turbo)
+        s->values.archive.engine.disk_rate_limit = s->values.archive.store.rate_limit = 0;
     return NULL;
 }
 
 err *settings_load(settings *s, const settings_search *search)
 {
-    for (char **assignment = environ; *assignment; assignment++)
-        TRY(read_variable(s, *assignment));
+    TRY(read_environment(s));
     settings_search widened = *search;
     if (!widened.data_directory)
         widened.data_directory = choice_of(s, "pgdata")->text;
     TRY(read_file(s, &widened));
-    unmix_key_pair(s);
-    yield_to_connection_string(s);
-    return fill_values(s);
+    TRY(fill_values(s));
+    apply_logging(&s->values);
+    return NULL;
+}
+
+err *settings_load_other(settings *s, const char *file)
+{
+    static const char *const naming_the_archive[] = {"archive", "storage-prefix", "branch"};
+    TRY(read_environment(s));
+    for (size_t i = 0; i < setting_count(); i++)
+        s->chosen[i].source = FROM_DEFAULT;
+    for (size_t i = 0; i < COUNT_OF(naming_the_archive); i++)
+        forget(choice_of(s, naming_the_archive[i]));
+    s->file = path_absolute(file);
+    TRY(parse_file(s));
+    TRY(fill_values(s));
+    return s->values.archive.store.location ? NULL : err_new(ERR_INVALID, "\"%s\" names no archive", s->file);
 }
 
 void settings_free(settings *s)
@@ -245,9 +347,9 @@ void settings_free(settings *s)
     strings_free(&s->owned);
 }
 
-const char *settings_origin(settings *s, const char *name)
+bool settings_has_wal_g_name(const settings *s, const char *name)
 {
-    return choice_of(s, name)->origin;
+    return has_wal_g_origin(choice_of(s, name));
 }
 
 void settings_replace(settings *s, const char *name, const char *text)
@@ -260,7 +362,8 @@ void settings_export(const settings *s, bool with_connection, buf *out)
     buf_puts(out, "# Settings of wal-c. `wal-c help settings` describes them.\n");
     for (const option *o = settings_table; o->name; o++) {
         const setting_choice *choice = &s->chosen[o - settings_table];
-        bool for_this_run = choice->source == FROM_FLAG && text_equal(o->name, "log-level");
+        bool for_this_run = (o->groups & SETTINGS_ONE_RUN) ||
+                            (choice->source == FROM_FLAG && text_starts_with(o->name, "log-"));
         if (choice->text && !for_this_run && (with_connection || !(o->groups & SETTINGS_CONNECTION)))
             config_file_append(out, o->name, choice->text);
     }
@@ -276,11 +379,12 @@ bool setting_is_secret(const option *o, const char *text)
 
 void settings_variables_in_use(strings *names)
 {
-    strings_add(names, str_copy(FILE_VARIABLE));
+    for (const char *const *variable = config_variables; *variable; variable++)
+        strings_add(names, str_copy(*variable));
     for (char **assignment = environ; *assignment; assignment++) {
         AUTO_FREE char *name = str_copy_n(*assignment, strcspn(*assignment, "="));
         unsigned rank = 0;
-        if (setting_of_variable(name, &rank))
+        if (setting_of_variable(name, &rank) || is_meant_for_us(name))
             strings_add(names, str_copy(name));
     }
 }

@@ -18,6 +18,7 @@ enum {
     SETTINGS_RETENTION = 2048,
     SETTINGS_KEY_PAIR = 32, /* taken together from one source, never mixed */
     SETTINGS_RECEIVER = 4096,
+    SETTINGS_ONE_RUN = 8192, /* never saved, and of no concern to the worker */
 };
 
 typedef struct {
@@ -26,11 +27,16 @@ typedef struct {
     connection_config connection;
     const char *data_directory;
     const char *compression;
-    const char *log_level;
+    const char *storage_prefix; /* is part of the archive's location by now */
+    const char *target_storage;
+    const char *log_level, *log_file;
+    bool turbo;
     const char *slot;
     double wal_timeout;
     unsigned delta_max_steps;
     const char *delta_origin;
+    const char *user_data, *delta_from_name, *delta_from_user_data, *fetch_user_data;
+    unsigned max_delayed_wals;
     /* `expire` parses the periods, so that a slip in one cannot stop the hooks. */
     retention_policy retention;
     const char *keep_window, *keep_wal;
@@ -50,7 +56,7 @@ typedef struct {
 typedef struct {
     settings_values values;
     setting_choice *chosen; /* one per row of the table */
-    char *file;             /* the configuration file: the one read, or else where `init` writes */
+    char *file;             /* the configuration file: the one read, or the one that `init` writes */
     char *file_location;    /* the archive that this file names; NULL if none */
     buf passed_on;          /* the lines of that file that set other variables of libpq */
     strings owned;
@@ -59,6 +65,9 @@ typedef struct {
 void settings_init(settings *s);
 /* ERR_INVALID if an earlier flag gave it another value. */
 MUST_USE err *settings_choose_flag(settings *s, const option *o, const char *text);
+/* Whether WAL-G has such a flag. It has one for each variable, as in --walg-s3-prefix and --pghost. */
+bool settings_is_wal_g_flag(const char *name);
+MUST_USE err *settings_choose_wal_g_flag(settings *s, const char *name, const char *text);
 
 typedef struct {
     const char *file;           /* from --config; NULL searches the usual places */
@@ -68,10 +77,12 @@ typedef struct {
 
 /* After the flags: reads the environment and the file, and fills in `values`. */
 MUST_USE err *settings_load(settings *s, const settings_search *search);
+/* Of another archive than the command's own: the file names it, and outranks the environment. */
+MUST_USE err *settings_load_other(settings *s, const char *file);
 void settings_free(settings *s);
 
-/* The flag, variable or line that gave a setting; NULL if none did. */
-const char *settings_origin(settings *s, const char *name);
+/* Whether a setting was given by one of WAL-G's names for it. */
+bool settings_has_wal_g_name(const settings *s, const char *name);
 /* Changes what `settings_export` gives, but not `values`. */
 void settings_replace(settings *s, const char *name, const char *text);
 /* A configuration file that gives the same values with no environment. Secrets are in it. */

@@ -29,6 +29,7 @@ engine *engine_new(const engine_config *config)
     engine *e = NEW(engine);
     e->size = engine_sized(*config);
     e->memory = budget_new(e->size.memory);
+    e->disk_rate = THROTTLE(e->size.disk_rate_limit);
     e->cpu = pool_new(e->size.jobs, 0);
     e->uploads = pool_new(e->size.upload_connections, 0);
     e->downloads = pool_new(e->size.download_connections, 0);

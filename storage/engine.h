@@ -3,6 +3,7 @@
 
 #include "base/budget.h"
 #include "base/task.h"
+#include "base/throttle.h"
 
 /* 0 takes a default from the machine. */
 typedef struct {
@@ -10,11 +11,13 @@ typedef struct {
     unsigned upload_connections;
     unsigned download_connections;
     uint64_t memory;
+    uint64_t disk_rate_limit; /* bytes a second that a backup reads; 0 is no limit */
 } engine_config;
 
 typedef struct {
     engine_config size; /* with the defaults filled in */
     budget *memory;
+    throttle disk_rate;
     /* Tasks in the two network pools never wait for memory or for another task. */
     pool *cpu, *uploads, *downloads;
 } engine;

@@ -7,6 +7,8 @@
 #include "base/text.h"
 
 #define ABORT_SECONDS 5
+/* Smaller transfers, such as a lease's renewal, must not queue behind the parts of a backup. */
+#define SMALLEST_LIMITED (4 * KIB)
 
 static err *about(err *e, const char *action, const store *s, const char *key)
 {
@@ -26,6 +28,8 @@ err *store_open(const store_config *config, store **out)
     while (length > 1 && location[length - 1] == '/')
         length--;
     (*out)->location = str_copy_n(location, length);
+    (*out)->own_rate = THROTTLE(config->rate_limit);
+    (*out)->rate = &(*out)->own_rate;
     return NULL;
 }
 
@@ -48,9 +52,36 @@ const char *store_identity(const store *s)
     return s->identity;
 }
 
+typedef struct {
+    throttle *rate;
+    sink out;
+    size_t passed;
+} limited_read;
+
+static err *pass_within_rate(void *context, const void *data, size_t length)
+{
+    limited_read *limited = context;
+    limited->passed += length;
+    if (limited->passed >= SMALLEST_LIMITED)
+        TRY(throttle_pay(limited->rate, length));
+    return sink_write(limited->out, data, length);
+}
+
+/* Waits before the request and not during it, which a store would take for a stall. */
+static err *pay_for_write(store *s, const struct iovec *pieces, size_t count)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length += pieces[i].iov_len;
+    return length < SMALLEST_LIMITED ? NULL : throttle_pay(s->rate, length);
+}
+
 err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
 {
     uint64_t unwanted = 0;
+    limited_read limited = {s->rate, out};
+    if (s->rate->bytes_per_second > 0)
+        out = (sink){pass_within_rate, &limited};
     return about(s->ops->read(s, key, offset, length, out, object_size ? object_size : &unwanted), "read", s,
                  key);
 }
@@ -76,6 +107,7 @@ static err *look_before_writing(store *s, const char *key)
 
 err *store_create(store *s, const char *key, const struct iovec *pieces, size_t count)
 {
+    TRY(pay_for_write(s, pieces, count));
     err *e = look_before_writing(s, key);
     return about(e ? e : s->ops->write(s, key, pieces, count, false), "write", s, key);
 }
@@ -87,6 +119,7 @@ err *store_create_bytes(store *s, const char *key, const void *data, size_t leng
 
 err *store_create_unique(store *s, const char *key, const struct iovec *pieces, size_t count)
 {
+    TRY(pay_for_write(s, pieces, count));
     return about(s->ops->write(s, key, pieces, count, !s->conditional_writes_trusted), "write", s, key);
 }
 
@@ -123,6 +156,7 @@ err *multipart_begin(store *s, const char *key, size_t part_size, multipart **ou
 
 err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
 {
+    TRY(pay_for_write(m->store, pieces, count));
     err *e = number < MULTIPART_MAX_PARTS
                  ? m->store->ops->multipart_send(m, number, pieces, count)
                  : err_new(ERR_INVALID, "it needs more than %d parts", MULTIPART_MAX_PARTS);

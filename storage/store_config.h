@@ -30,6 +30,9 @@ typedef struct {
     const char *ca_file;
     const char *sse; /* AES256, aws:kms or aws:kms:dsse */
     const char *sse_kms_key;
+    const char *sse_customer_key; /* with AES256; 32 bytes, or those in base64 */
+    const char *retention_period; /* of Object Lock; a duration, or -1 for none */
+    const char *retention_mode;   /* governance, which NULL is too, or compliance */
     const char *storage_class;
     aws_config aws;
 } s3_config;
@@ -39,4 +42,5 @@ typedef struct {
     double stall_timeout; /* seconds without progress after which a request is abandoned and repeated */
     double retry_timeout; /* seconds for which a request that makes no progress is repeated */
     s3_config s3;
+    uint64_t rate_limit; /* bytes a second, read and written together; 0 is none */
 } store_config;

@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "base/throttle.h"
 #include "storage/store.h"
 
 typedef struct {
@@ -34,6 +35,7 @@ struct store {
     const store_ops *ops;
     char *identity;
     char *location;
+    throttle own_rate, *rate; /* a view has that of the store it lies in */
     /* A backend clears this if the store turns out to reject conditions. */
     atomic_bool conditional_writes_trusted;
 };

@@ -21,7 +21,7 @@ from support.archive import DirectoryArchive, S3Archive
 from support.clusters import Clusters, Templates
 from support.installations import installations, newest_installation
 from support.minio import MINIO_BINARY, Minio
-from support.runner import Runner
+from support.runner import WAL_C, Runner
 from support.sandbox import Sandbox
 from support.segments import RecordedWal
 
@@ -132,6 +132,20 @@ def archive(new_archive):
 def bare_walc(sandbox):
     """A Runner that has been told of no archive."""
     return Runner(sandbox.env, sandbox.path)
+
+
+@pytest.fixture
+def bare_as_wal_g(sandbox):
+    """wal-c through a link named wal-g. The empty file keeps it from the real user's own."""
+    link = sandbox.path / "wal-g"
+    link.symlink_to(WAL_C)
+    (sandbox.home / ".walg.ini").touch()
+    return Runner(sandbox.env, sandbox.path, link)
+
+
+@pytest.fixture
+def as_wal_g(bare_as_wal_g, archive):
+    return bare_as_wal_g.with_env(**archive.wal_g_env)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ backup_info backup_info_copy(const backup_info *backup)
     copy.data_directory = str_copy(backup->data_directory);
     copy.parent = str_copy(backup->parent);
     copy.full = str_copy(backup->full);
+    copy.user_data = json_deep_copy(backup->user_data);
     return copy;
 }
 
@@ -25,6 +26,7 @@ void backup_info_free(backup_info *backup)
     free(backup->data_directory);
     free(backup->parent);
     free(backup->full);
+    json_decref(backup->user_data);
     *backup = (backup_info){0};
 }
 
@@ -95,6 +97,8 @@ void sentinel_encode(const backup_info *backup, const index_items *tablespaces, 
     json_object_set_new(sentinel, "CompressedSize", json_u64(backup->stored_size));
     json_object_set_new(sentinel, "DataCatalogSize", json_u64(backup->size));
     json_object_set_new(sentinel, "Spec", tablespace_spec(backup, tablespaces));
+    if (backup->user_data)
+        json_object_set(sentinel, "UserData", backup->user_data);
     json_object_set_new(sentinel, "Version", json_integer(2));
     json_object_set_new(sentinel, "StartTime", json_instant(backup->start_time));
     json_object_set_new(sentinel, "FinishTime", json_instant(backup->finish_time));
@@ -121,6 +125,8 @@ void metadata_encode(const backup_info *backup, buf *out)
     json_object_set_new(metadata, "system_identifier", json_u64(backup->system_id));
     json_object_set_new(metadata, "uncompressed_size", json_u64(backup->held_size));
     json_object_set_new(metadata, "compressed_size", json_u64(backup->stored_size));
+    if (backup->user_data)
+        json_object_set(metadata, "user_data", backup->user_data);
     json_print(metadata, 0, out);
 }
 
@@ -186,6 +192,7 @@ err *sentinel_decode(const buf *text, backup_info *backup)
     backup->host = str_copy(json_member_text(sentinel, "Hostname"));
     backup->data_directory = str_copy(json_member_text(sentinel, "DataDir"));
     backup->permanent = json_is_true(json_object_get(sentinel, "IsPermanent"));
+    backup->user_data = json_incref(json_object_get(sentinel, "UserData"));
     decode_parent(sentinel, backup);
     const json_t *own = json_object_get(sentinel, "WalC");
     return own ? decode_own_fields(own, backup) : NULL;

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t held_size; /* what its own parts hold, before compression */
     uint64_t stored_size;
     bool permanent;
+    json_t *user_data; /* NULL if it has none */
 
     /* Of an incremental; NULL and 0 for a full backup. Its chain lies in one archive. */
     char *parent, *full;

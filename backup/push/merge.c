@@ -50,6 +50,9 @@ static backup_info as_full(const backup_info *link)
     full.parent_start = full.depth = 0;
     full.size = full.held_size = full.stored_size = 0;
     full.permanent = false;
+    /* Two backups with the same user data could not be selected by it. */
+    json_decref(full.user_data);
+    full.user_data = NULL;
     return full;
 }
 

@@ -164,6 +164,7 @@ static err *describe_cluster(backup_run *run)
     backup->unsorted = run->origin.kind == ORIGIN_STREAM;
     backup->unarchived = run->wal && !run->origin.archives;
     backup->permanent = run->request->permanent;
+    backup->user_data = json_deep_copy(run->request->user_data);
     run->draft.index.seed = backup->parent ? run->parent.items[0].index.seed : random64();
     run->draft.index.parent = backup->parent ? run->parent.items[0].backup->index : (index_seal){0};
     run->draft.index.tablespace_folder = origin_tablespace_folder(&run->origin);
@@ -211,6 +212,7 @@ static err *find_changes(backup_run *run)
 static err *pack_data(backup_run *run, packer_job *job)
 {
     TRY(origin_scan(&run->origin));
+    run->origin.files.rate = run->origin.stream.rate = &run->archive->engine->disk_rate;
     run->draft.index.tablespaces = run->origin.files.tablespaces;
     run->origin.files.tablespaces = (index_items){0};
     if (!run->backup->parent && run->result->reason)

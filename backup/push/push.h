@@ -9,6 +9,7 @@ typedef struct {
     origin_request origin;
     double wal_timeout; /* seconds */
     bool permanent;
+    const json_t *user_data; /* may be NULL */
     bool spread_checkpoint;
     bool with_wal; /* stream the WAL that it needs instead of waiting for the archiver */
     backup_method method;

@@ -10,6 +10,7 @@
 typedef struct {
     const char *directory;
     strings tablespace_mappings; /* "OLD=NEW", with \= for an equals sign in a path */
+    const char *tablespace_spec; /* a file for WAL-G's --restore-spec; may be NULL */
     const char *wal_directory;   /* NULL keeps pg_wal inside */
     bool delta;                  /* may reuse a stopped directory of the same cluster */
     bool ignore_space;

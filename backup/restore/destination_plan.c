@@ -5,6 +5,7 @@
 
 #include "backup/format/layout.h"
 #include "backup/restore/destination.h"
+#include "backup/restore/tablespace_spec.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/machine.h"
@@ -147,6 +148,8 @@ static err *plan_tablespaces(const destination_request *request, const backup_in
     VEC_EACH (tablespace, &index->tablespaces)
         VEC_PUSH(&d->tablespaces, (tablespace_place){str_format("pg_tblspc/%u", tablespace->oid),
                                                      default_location(tablespace->text, backup, d), NULL});
+    if (request->tablespace_spec)
+        TRY(tablespace_spec_apply(request->tablespace_spec, d));
     VEC_EACH (mapping, &request->tablespace_mappings)
         TRY(apply_mapping(*mapping, request->replays_wal, index, d));
     for (size_t i = 0; i < d->tablespaces.count; i++) {

@@ -1,57 +1,19 @@
 /* The form of `delete` that removes chosen backups and leaves the WAL. */
 #include <strings.h>
 
+#include "backup/catalog/user_data.h"
 #include "backup/retention/forms.h"
 #include "base/log.h"
 #include "base/text.h"
 
 #define LIST_HINT "`wal-c backup-list --detail --json` shows the backups"
 
-/* To WAL-G, 4 and 4.0 are one number. NULL if it is not JSON. */
-static json_t *parse_as_wal_g(const char *text)
+static err *find_name(const inventory *stock, const target_request *request, char **name)
 {
-    return json_loads(text, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
-}
-
-static bool has_user_data(const stored_backup *backup, const json_t *wanted)
-{
-    const json_t *stored = json_object_get(backup->metadata, "user_data");
-    AUTO_BUF buf text = {0};
-    if (stored)
-        json_print(stored, 0, &text);
-    AUTO_JSON json_t *comparable = parse_as_wal_g(buf_text(&text));
-    return json_equal(comparable, wanted);
-}
-
-static err *find_by_user_data(const inventory *stock, const char *text, const char **name)
-{
-    AUTO_JSON json_t *wanted = parse_as_wal_g(text);
-    AUTO_STRINGS strings matches = {0};
-    if (!wanted)
-        return err_hint(err_new(ERR_INVALID, "the user data is not JSON"),
-                        "a plain string needs double quotes around it");
-    VEC_EACH (backup, &stock->backups) {
-        if (!has_user_data(backup, wanted))
-            continue;
-        *name = backup->info->name;
-        strings_add(&matches, str_copy(*name));
-    }
-    if (matches.count == 0)
-        return err_hint(err_new(ERR_NOT_FOUND, "no backup has this user data"), LIST_HINT);
-    AUTO_FREE char *list = strings_join(&matches, ", ");
-    return matches.count == 1
-               ? NULL
-               : err_hint(err_new(ERR_INVALID, "several backups have this user data: %s", list),
-                          "name one of them");
-}
-
-static err *find_name(const inventory *stock, const target_request *request, const char **name)
-{
-    *name = request->name;
     if (request->user_data)
-        return find_by_user_data(stock, request->user_data, name);
-    if (strcasecmp(*name, LATEST_BACKUP) == 0 && stock->backups.count > 0)
-        *name = VEC_LAST(&stock->backups)->info->name;
+        return user_data_find_name(stock->model.archive, request->user_data, name);
+    bool latest = strcasecmp(request->name, LATEST_BACKUP) == 0 && stock->backups.count > 0;
+    *name = str_copy(latest ? VEC_LAST(&stock->backups)->info->name : request->name);
     return NULL;
 }
 
@@ -98,7 +60,7 @@ static bool reaches_present(const retention_plan *plan, bool among_kept)
 err *delete_target_choose(retention_plan *plan, const void *target)
 {
     const target_request *request = target;
-    const char *name = NULL;
+    AUTO_FREE char *name = NULL;
     TRY(find_name(plan->stock, request, &name));
     TRY(choose_targets(plan, name, request->whole_chain));
     if (plan_newest_backup(plan, NULL, INT64_MAX, false) && !plan_newest_backup(plan, NULL, INT64_MAX, true))

@@ -59,6 +59,8 @@ err *source_open(const source *s, const source_entry *entry, source_file **out)
 
 err *source_read(const source_file *file, uint64_t offset, void *into, size_t length)
 {
+    if (file->source->rate)
+        TRY(throttle_pay(file->source->rate, length));
     if (!file->entry->content)
         return file->source->driver->read(file, offset, into, length);
     memcpy(into, file->entry->content->data + offset, length);

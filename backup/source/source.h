@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backup/format/index.h"
+#include "base/throttle.h"
 
 typedef struct {
     char *path;    /* relative to the data directory, which is "" */
@@ -40,6 +41,7 @@ struct source {
     VEC(source_entry) entries;
     index_items tablespaces; /* not the in-place ones, which are plain directories */
     uint64_t size;
+    throttle *rate; /* of reading; may be NULL */
 };
 
 /* Takes over what the entry points to. */

@@ -61,6 +61,8 @@ err *stream_source_read(stream_source *s, void *into, size_t length)
     if (length > s->left)
         return err_new(ERR_CORRUPT, "\"%s\" is shorter than was asked for", s->path);
     s->left -= length;
+    if (s->rate)
+        TRY(throttle_pay(s->rate, length));
     for (uint8_t *at = into; length > 0;) {
         if (s->content.left == 0) {
             tar_event event;

@@ -7,6 +7,7 @@
 
 typedef struct {
     base_backup backup;
+    throttle *rate; /* of reading; may be NULL */
     char *tablespace_folder;
     index_items tablespaces;
     strings outline; /* the directories that come first */

@@ -1,3 +1,4 @@
+#include "backup/catalog/user_data.h"
 #include "backup/restore/files.h"
 #include "cmd/command.h"
 #include "cmd/commands/destination_options.h"
@@ -5,22 +6,43 @@
 
 typedef struct {
     destination_request destination;
-    const char *name;
+    const char *name, *user_data;
+    bool implied;
 } arguments;
 
 static const option options[] = {
     DIRECTORY_ARGUMENT(offsetof(arguments, destination)),
-    {"NAME", 0, OPTION_TEXT, offsetof(arguments, name), .positional = true, .required = true,
+    {"NAME", 0, OPTION_TEXT, offsetof(arguments, name), .positional = true,
      .help = "a name from backup-list, or LATEST"},
+    {"target-user-data", 0, OPTION_TEXT, offsetof(arguments, user_data), .value = "JSON",
+     .help = "instead of NAME: the backup that has this user data"},
+    {"restore-spec", 0, OPTION_PATH, offsetof(arguments, destination.tablespace_spec), .value = "FILE",
+     .help = "WAL-G's JSON file of tablespace locations; prefer -T"},
+    {"reverse-unpack", 0, OPTION_SWITCH, offsetof(arguments, implied)},
+    {"skip-redundant-tars", 0, OPTION_SWITCH, offsetof(arguments, implied)},
     DESTINATION_OPTIONS(offsetof(arguments, destination)),
     {0},
 };
 
+static err *choose_backup(const invocation *call, char **name)
+{
+    const arguments *given = call->arguments;
+    const char *user_data = given->user_data ? given->user_data : call->settings.values.fetch_user_data;
+    if (given->name && given->user_data)
+        return err_new(ERR_INVALID, "give either a backup's name or --target-user-data");
+    if (!given->name && !user_data)
+        return err_hint(err_new(ERR_INVALID, "NAME is missing"), "give a name from backup-list, or LATEST");
+    *name = str_copy(given->name);
+    return *name ? NULL : user_data_find_name(call->archive, user_data, name);
+}
+
 static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
+    AUTO_FREE char *name = NULL;
+    TRY(choose_backup(call, &name));
     fetch_result result;
-    err *e = backup_fetch(call->archive, given->name, &given->destination, &result);
+    err *e = backup_fetch(call->archive, name, &given->destination, &result);
     const unpack_totals *totals = &result.totals;
     double seconds = clock_elapsed() - call->started;
     if (!e && call->json)

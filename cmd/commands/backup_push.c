@@ -1,5 +1,7 @@
 #include <inttypes.h>
 
+#include "backup/catalog/lineage.h"
+#include "backup/catalog/user_data.h"
 #include "backup/push/push.h"
 #include "backup/verify/verify.h"
 #include "base/log.h"
@@ -10,7 +12,8 @@
 typedef struct {
     backup_request request;
     const char *checkpoint, *incremental;
-    bool full, validate, implied;
+    const char *user_data, *parent_user_data;
+    bool full, without_files_metadata, validate, implied;
 } arguments;
 
 static const option options[] = {
@@ -24,16 +27,25 @@ static const option options[] = {
      .help = "take a full backup, whatever --delta-max-steps says"},
     {"delta-from-name", 0, OPTION_TEXT, offsetof(arguments, request.parent.name), .value = "NAME",
      .help = "take an incremental on this backup"},
+    {"delta-from-user-data", 0, OPTION_TEXT, offsetof(arguments, parent_user_data), .value = "JSON",
+     .help = "take an incremental on the backup that has this user data"},
+    {"add-user-data", 0, OPTION_TEXT, offsetof(arguments, user_data), .value = "JSON",
+     .help = "a label to store with the backup, by which it can be selected"},
     {"with-wal", 0, OPTION_SWITCH, offsetof(arguments, request.with_wal),
      .help = "stream the WAL that the backup needs, instead of waiting for the server to archive it"},
     {"validate", 0, OPTION_SWITCH, offsetof(arguments, validate),
      .help = "read the new backup and its WAL back, as `verify` does"},
     {"checkpoint", 0, OPTION_CHOICE, offsetof(arguments, checkpoint), .value = "fast|spread",
      .fallback = "fast", .help = "start at once, or spare the server a burst of writes"},
-    {"permanent", 0, OPTION_SWITCH, offsetof(arguments, request.permanent),
+    {"permanent", 0, OPTION_SWITCH, offsetof(arguments, request.permanent), .wal_g_letter = 'p',
      .help = "mark the backup and its chain, so that `expire` and `delete` keep them"},
     {"verify", 'v', OPTION_SWITCH, offsetof(arguments, implied),
      .help = "accepted for WAL-G's sake; page checksums are always verified"},
+    {"without-files-metadata", 0, OPTION_SWITCH, offsetof(arguments, without_files_metadata)},
+    {"store-all-corrupt", 0, OPTION_SWITCH, offsetof(arguments, implied), .wal_g_letter = 's'},
+    {"rating-composer", 0, OPTION_SWITCH, offsetof(arguments, implied), .wal_g_letter = 'r'},
+    {"copy-composer", 0, OPTION_SWITCH, offsetof(arguments, implied), .wal_g_letter = 'c'},
+    {"database-composer", 0, OPTION_SWITCH, offsetof(arguments, implied), .wal_g_letter = 'b'},
     {0},
 };
 
@@ -67,13 +79,35 @@ static void say_result(const invocation *call, const backup_result *result)
             format_duration(seconds).text, format_size((uint64_t)((double)backup->size / seconds)).text);
 }
 
+/* Leaves `*found` with what the request's name of the parent points to. */
+static err *name_parent(archive *a, arguments *given, const settings_values *values, char **found)
+{
+    const char **name = &given->request.parent.name, *user_data = given->parent_user_data;
+    if (!*name && !user_data && !given->full) {
+        *name = values->delta_from_name;
+        user_data = values->delta_from_user_data;
+    }
+    if (*name && user_data)
+        return err_new(ERR_INVALID, "give the parent either by name or by user data");
+    if (user_data) {
+        TRY(user_data_find_name(a, user_data, found));
+        *name = *found;
+    }
+    return NULL;
+}
+
 static err *choose_method(arguments *given, const settings_values *values)
 {
     backup_request *request = &given->request;
     bool asked = given->incremental || request->parent.name;
     if (given->full && asked)
-        return err_new(ERR_INVALID, "--full contradicts %s",
-                       given->incremental ? "--incremental" : "--delta-from-name");
+        return err_new(ERR_INVALID, "%s contradicts %s",
+                       given->without_files_metadata ? "--without-files-metadata" : "--full",
+                       given->incremental        ? "--incremental"
+                       : given->parent_user_data ? "--delta-from-user-data"
+                                                 : "--delta-from-name");
+    if (text_equal(request->parent.name, LATEST_BACKUP))
+        request->parent.name = NULL;
     request->parent.max_steps = values->delta_max_steps;
     request->parent.only_full = text_equal(values->delta_origin, "latest_full");
     request->method = asked || (values->delta_max_steps > 0 && !given->full) ? BACKUP_AUTO : BACKUP_FULL;
@@ -95,7 +129,14 @@ static err *run(invocation *call)
     from->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");
+    /* WAL-G cannot build an incremental without its list of files, so the flag means a full backup. */
+    given->full |= given->without_files_metadata;
+    AUTO_FREE char *parent = NULL;
+    AUTO_JSON json_t *user_data = NULL;
+    TRY(user_data_parse(given->user_data ? given->user_data : call->settings.values.user_data, &user_data));
+    TRY(name_parent(call->archive, given, &call->settings.values, &parent));
     TRY(choose_method(given, &call->settings.values));
+    request->user_data = user_data;
 
     backup_result result;
     err *e = backup_push(call->archive, request, &result);
@@ -105,6 +146,8 @@ static err *run(invocation *call)
         say_result(call, &result);
     if (!e && request->permanent && !result.backup.permanent)
         log_warning("backup %s was there already, and has not been made permanent", result.backup.name);
+    if (!e && user_data && !json_equal(user_data, result.backup.user_data))
+        log_warning("backup %s was there already, and has not been given the user data", result.backup.name);
     if (!e && result.backup.damaged_pages > 0) {
         log_and_free(
             LOG_ERROR,

@@ -39,8 +39,7 @@ static err *parse_interval(const arguments *given, double *seconds)
 /* Under WAL-G's settings we take over its slot, which would otherwise stall and fill the server's disk. */
 static const char *usual_slot(settings *s)
 {
-    const char *origin = settings_origin(s, "archive");
-    return text_starts_with(origin, "WALG_") || text_starts_with(origin, "WALE_") ? "walg" : "wal_c";
+    return settings_has_wal_g_name(s, "archive") ? "walg" : "wal_c";
 }
 
 static void describe(metrics_page *page, const void *given)

@@ -20,6 +20,8 @@ typedef struct {
     url endpoint; /* has no host for AWS, where the region decides */
     bool path_style;
     strings object_headers; /* encryption and storage class, for each new object */
+    strings key_headers;    /* the customer's key, for each request that reads or writes an object */
+    double locked_seconds;  /* of each new object; 0 if it is not locked */
     http_client *http;
     credential_cache *credentials;
 

@@ -16,8 +16,11 @@
 
 s3_call call_new(s3_bucket *bucket, const char *method, const char *key)
 {
-    return (s3_call){
+    s3_call call = {
         .bucket = bucket, .method = method, .key = key, .retry = retry_begin(bucket->config->retry_timeout)};
+    for (size_t i = 0; key && !text_equal(method, "DELETE") && i < bucket->key_headers.count; i++)
+        strings_add(&call.headers, str_copy(bucket->key_headers.items[i]));
+    return call;
 }
 
 static void forget_reply(s3_call *call)

@@ -20,6 +20,10 @@ label create_describe_object(s3_call *call)
     call_set_header(call, S3_WRITER_HEADER, token.text);
     VEC_EACH (header, &call->bucket->object_headers)
         strings_add(&call->headers, str_copy(*header));
+    double locked = call->bucket->locked_seconds;
+    instant until = clock_now() + call->bucket->clock_offset + (instant)((locked + 1) * MICROS_PER_SECOND);
+    if (locked > 0)
+        call_set_header(call, "x-amz-object-lock-retain-until-date", format_instant_as(until, "%FT%TZ").text);
     return token;
 }
 

@@ -1,12 +1,16 @@
 /* Opening the S3 store. It only checks settings, because a hook often opens a store that it never uses. */
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <openssl/evp.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "storage/s3/bucket.h"
 
 #define CAPITALS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define CUSTOMER_KEY_LENGTH 32
+#define CUSTOMER_HEADER "x-amz-server-side-encryption-customer-"
+#define LONGEST_LOCK_SECONDS (100 * 366 * 86400.0)
 
 static err *parse_location(s3_bucket *bucket, const char *location)
 {
@@ -69,7 +73,7 @@ static err *choose_object_headers(strings *headers, const s3_config *config)
     /* Vendors have classes of their own, so the store judges the name. */
     if (class && (!*class || class[strspn(class, CAPITALS_AND_DIGITS "_-")]))
         return err_new(ERR_INVALID, "\"%s\" is not a storage class such as STANDARD_IA", class);
-    if (sse)
+    if (sse && !config->sse_customer_key)
         strings_add(headers, str_format("x-amz-server-side-encryption:%s", sse));
     if (kms_key)
         strings_add(headers, str_format("x-amz-server-side-encryption-aws-kms-key-id:%s", kms_key));
@@ -78,10 +82,61 @@ static err *choose_object_headers(strings *headers, const s3_config *config)
     return NULL;
 }
 
+static err *add_key_headers(strings *headers, const unsigned char *key)
+{
+    unsigned char md5[EVP_MAX_MD_SIZE], encoded[2 * EVP_MAX_MD_SIZE];
+    unsigned length = 0;
+    if (!EVP_Digest(key, CUSTOMER_KEY_LENGTH, md5, &length, EVP_md5(), NULL))
+        return err_new(ERR_SYSTEM, "OpenSSL cannot compute MD5, which a customer key needs");
+    strings_add(headers, str_copy(CUSTOMER_HEADER "algorithm:AES256"));
+    EVP_EncodeBlock(encoded, key, CUSTOMER_KEY_LENGTH);
+    strings_add(headers, str_format(CUSTOMER_HEADER "key:%s", encoded));
+    EVP_EncodeBlock(encoded, md5, (int)length);
+    strings_add(headers, str_format(CUSTOMER_HEADER "key-md5:%s", encoded));
+    return NULL;
+}
+
+static err *choose_customer_key(s3_bucket *bucket, const s3_config *config)
+{
+    const char *text = config->sse_customer_key;
+    const unsigned char *key = (const unsigned char *)text;
+    unsigned char decoded[CUSTOMER_KEY_LENGTH + 1];
+    if (!text)
+        return NULL;
+    if (!text_equal(config->sse, "AES256"))
+        return err_hint(
+            err_new(ERR_INVALID, "a customer key is set, but server-side encryption is not AES256"),
+            "set WALG_S3_SSE=AES256, or remove WALG_S3_SSE_C");
+    if (bucket->endpoint.host && !bucket->endpoint.tls)
+        return err_new(ERR_INVALID, "the customer key would go to an http endpoint in the clear");
+    if (strlen(text) == 44 && strcspn(text, "=") == 43 && EVP_DecodeBlock(decoded, key, 44) > 0)
+        key = decoded;
+    else if (strlen(text) != CUSTOMER_KEY_LENGTH)
+        return err_new(ERR_INVALID, "the customer key is neither 32 bytes nor 32 bytes in base64");
+    return add_key_headers(&bucket->key_headers, key);
+}
+
+static err *choose_lock(s3_bucket *bucket, const s3_config *config)
+{
+    if (!config->retention_period || text_equal(config->retention_period, "-1"))
+        return NULL;
+    TRY(err_wrap(parse_duration(config->retention_period, &bucket->locked_seconds), "retention period"));
+    if (bucket->locked_seconds > LONGEST_LOCK_SECONDS)
+        return err_new(ERR_INVALID, "the retention period %s is over 100 years", config->retention_period);
+    if (bucket->locked_seconds > 0)
+        strings_add(&bucket->object_headers,
+                    str_format("x-amz-object-lock-mode:%s", text_equal(config->retention_mode, "compliance")
+                                                                ? "COMPLIANCE"
+                                                                : "GOVERNANCE"));
+    return NULL;
+}
+
 static err *configure(s3_bucket *bucket, const store_config *config)
 {
     TRY(parse_location(bucket, config->location));
     TRY(choose_addressing(bucket, &config->s3));
+    TRY(choose_customer_key(bucket, &config->s3));
+    TRY(choose_lock(bucket, &config->s3));
     return choose_object_headers(&bucket->object_headers, &config->s3);
 }
 
@@ -92,6 +147,7 @@ static void s3_close(store *s)
     http_client_free(bucket->http);
     pthread_mutex_destroy(&bucket->region_lock);
     strings_free(&bucket->object_headers);
+    strings_free(&bucket->key_headers);
     url_free(&bucket->endpoint);
     free(bucket->prefix);
     free(bucket->name);

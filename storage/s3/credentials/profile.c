@@ -9,8 +9,6 @@
 #include "base/process.h"
 #include "base/text.h"
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-
 static char *unquote(char *text)
 {
     size_t length = strlen(text);

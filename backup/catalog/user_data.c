@@ -1,0 +1,52 @@
+#include "backup/catalog/user_data.h"
+
+err *user_data_parse(const char *text, json_t **out)
+{
+    AUTO_BUF buf copy = {0};
+    *out = NULL;
+    if (!text || !*text)
+        return NULL;
+    buf_puts(&copy, text);
+    return err_hint(err_wrap(err_as(ERR_INVALID, json_parse(&copy, out)), "the user data is not JSON"),
+                    "a plain string needs double quotes around it");
+}
+
+/* To WAL-G, 4 and 4.0 are one number. NULL stays NULL, which equals nothing. */
+static json_t *comparable(const json_t *value)
+{
+    AUTO_BUF buf text = {0};
+    if (value)
+        json_print(value, 0, &text);
+    return json_loads(buf_text(&text), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+}
+
+static err *list_matches(archive *a, const json_t *wanted, strings *names)
+{
+    backup_listing backups = {0};
+    err *e = catalog_list(a, true, &backups);
+    VEC_EACH (backup, &backups) {
+        AUTO_JSON json_t *stored = comparable(json_object_get(backup->metadata, "user_data"));
+        if (json_equal(stored, wanted))
+            strings_add(names, str_copy(backup->name));
+    }
+    backup_listing_free(&backups);
+    return e;
+}
+
+err *user_data_find_name(archive *a, const char *text, char **name)
+{
+    AUTO_JSON json_t *given = NULL;
+    AUTO_STRINGS strings matches = {0};
+    TRY(user_data_parse(text, &given));
+    AUTO_JSON json_t *wanted = comparable(given);
+    TRY(list_matches(a, wanted, &matches));
+    if (matches.count == 0)
+        return err_hint(err_new(ERR_NOT_FOUND, "no backup has this user data"),
+                        "`wal-c backup-list --detail --json` shows the backups");
+    AUTO_FREE char *list = strings_join(&matches, ", ");
+    if (matches.count > 1)
+        return err_hint(err_new(ERR_INVALID, "several backups have this user data: %s", list),
+                        "name one of them");
+    *name = str_copy(matches.items[0]);
+    return NULL;
+}
