@@ -8,11 +8,13 @@
 #include "base/timer.h"
 
 #define REPORT_PERIOD 0.5
+/* A release costs a few round trips, and the WAL that was on its way. */
+#define RELEASE_PERIOD 5.0
 
 struct wal_stream {
     replication *link;
     char *slot;
-    bool slot_is_temporary, may_release;
+    bool slot_is_temporary;
     server_identity identity;
     wal_consumer consumer;
     task_group *group;
@@ -26,29 +28,16 @@ struct wal_stream {
         lock; /* guards the link and all below; the stream's thread lets go of it for the consumer */
     timeline_id timeline;
     lsn position;
+    lsn released; /* the slot has let go of the WAL before this, or was not allowed to */
+    double next_release;
     bool streaming;
     atomic_bool report_due;
 };
-
-/*
- * Reporting WAL as flushed lets the slot release it. It would also acknowledge commits, if the server took us
- * for a synchronous standby; then the slot holds everything to the end.
- */
-static err *decide_release(wal_stream *s)
-{
-    AUTO_FREE char *standbys = NULL;
-    AUTO_FREE char *name = NULL;
-    TRY(replication_show(s->link, "synchronous_standby_names", &standbys));
-    TRY(replication_show(s->link, "application_name", &name));
-    s->may_release = !strchr(standbys, '*') && !strcasestr(standbys, name);
-    return NULL;
-}
 
 static err *connect_stream(wal_stream *s, const session *server)
 {
     TRY(replication_open_beside(server, &s->link));
     TRY(replication_identify(s->link, &s->identity));
-    TRY(decide_release(s));
     return s->slot_is_temporary ? replication_create_slot(s->link, s->slot, SLOT_TEMPORARY) : NULL;
 }
 
@@ -72,12 +61,42 @@ const server_identity *wal_stream_identity(const wal_stream *s)
     return &s->identity;
 }
 
+/* With no flushed position, the server never takes us for a synchronous standby. */
 static err *report(wal_stream *s)
 {
     s->report_due = false;
+    return replication_report(s->link, &(stream_positions){.written = s->position});
+}
+
+static err *could_be_synchronous(wal_stream *s, bool *out)
+{
+    AUTO_FREE char *standbys = NULL;
+    AUTO_FREE char *name = NULL;
+    TRY(replication_show(s->link, "synchronous_standby_names", &standbys));
+    TRY(replication_show(s->link, "application_name", &name));
+    *out = strchr(standbys, '*') || strcasestr(standbys, name);
+    return NULL;
+}
+
+/*
+ * Only a flushed position moves the slot, and from a synchronous standby it acknowledges commits too. The
+ * setting can change at any time, so it is read before each such report, which is taken back at once.
+ */
+static err *release_wal(wal_stream *s)
+{
     /* The slot keeps the segment that a standby made from this stream will ask for first. */
-    lsn flushed = segment_start(MIN(s->position, s->end) - 1, s->identity.segment_size);
-    return replication_report(s->link, &(stream_positions){s->position, s->may_release ? flushed : 0});
+    lsn needed = segment_start(MIN(s->position, s->end) - 1, s->identity.segment_size);
+    bool is_unsafe = true;
+    if (needed <= s->released || clock_elapsed() < s->next_release)
+        return NULL;
+    s->released = needed;
+    s->next_release = clock_elapsed() + RELEASE_PERIOD;
+    TRY(replication_stop(s->link));
+    TRY(could_be_synchronous(s, &is_unsafe));
+    TRY(replication_start(s->link, s->slot, s->timeline, s->position));
+    if (!is_unsafe)
+        TRY(replication_report(s->link, &(stream_positions){needed, needed}));
+    return report(s);
 }
 
 /* Reports by itself only while the stream's thread is with the consumer. */
@@ -140,8 +159,10 @@ static err *pump(wal_stream *s)
     while (!s->closing && (s->position < s->end || s->timeline < s->end_timeline)) {
         stream_event event;
         TRY(replication_receive(s->link, REPORT_PERIOD, &event));
-        if (event.kind == STREAM_WAL)
+        if (event.kind == STREAM_WAL) {
             TRY(deliver(s, event.data, event.length));
+            TRY(release_wal(s));
+        }
         if (event.kind == STREAM_TIMELINE_END)
             TRY(follow_fork(s, &event));
         else if (event.reply_wanted || s->report_due)
@@ -169,6 +190,7 @@ void wal_stream_start(wal_stream *s, timeline_id timeline, lsn from, wal_consume
 {
     s->timeline = timeline;
     s->position = from;
+    s->released = segment_start(from, s->identity.segment_size);
     s->consumer = consumer;
     s->group = group;
     s->thread = pool_new(1, 0);

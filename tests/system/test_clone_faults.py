@@ -185,3 +185,21 @@ def test_the_source_keeps_its_connections_and_its_commits(clusters, bare_walc, w
     assert len(readers_of(job, source)) <= 5
     os.kill(job.pid, signal.SIGTERM)
     job.wait(143)
+
+
+def test_the_stream_releases_wal_but_no_commit_if_any_standby_comes_to_count(source, bare_walc, workdir):
+    job = bare_walc.start("clone", workdir / "clone", CRAWLING, on=source)
+    stream = "SELECT flush_lsn, sync_state FROM pg_stat_replication WHERE write_lsn >= '{}'"
+    wait_until(lambda: source.sql(stream.format("0/1")), "the stream's report")
+    held = source.value("SELECT restart_lsn FROM pg_replication_slots")
+    add_rows(source).switch_wal()
+    add_rows(source)
+    wait_until(lambda: source.value(f"SELECT restart_lsn > '{held}' FROM pg_replication_slots"), "a release")
+
+    source.configure(synchronous_standby_names="*")
+    source.sql("SET synchronous_commit = local", "CREATE TABLE later ()")
+    source.switch_wal()
+    end = source.value("SELECT pg_current_wal_flush_lsn()")
+    assert wait_until(lambda: source.sql(stream.format(end)), "the stream's report") == [(None, "async")]
+    os.kill(job.pid, signal.SIGTERM)
+    job.wait(143)
