@@ -15,6 +15,9 @@ extern const command restore_command;
 extern const command backup_fetch_command;
 extern const command promote_command;
 extern const command clone_command;
+extern const command patroni_restore_command;
+extern const command patroni_clone_command;
+extern const command patroni_bootstrap_command;
 extern const command branch_create_command;
 extern const command branch_list_command;
 extern const command branch_delete_command;
@@ -47,6 +50,9 @@ const command *const commands[] = {
     &branch_create_command,
     &branch_list_command,
     &branch_delete_command,
+    &patroni_restore_command,
+    &patroni_clone_command,
+    &patroni_bootstrap_command,
     &status_command,
     &events_command,
     &verify_command,

@@ -5,7 +5,27 @@ BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config libcurl4-openssl-dev libssl-
     libjansson-dev libxxhash-dev libexpat1-dev libyaml-dev libcmocka-dev)
 SERVER_PACKAGES=(postgresql)
 TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd openssl)
+FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck python3-flake8)
+
+# Debian starts and enables these when it installs them. The tests run their own.
+UNWANTED_SERVICES=(patroni etcd repmgrd)
+
+service_exists() {
+    [[ -e /etc/init.d/$1 ]] || systemctl cat "$1.service" &>/dev/null
+}
+
+# retire_service NAME [sudo]: stops it, and keeps it from starting at boot.
+retire_service() {
+    local name=$1 as_root=("${@:2}")
+    if [[ -d /run/systemd/system ]]; then
+        "${as_root[@]}" systemctl --quiet disable --now "$name.service"
+    else
+        # Patroni's script fails if there is nothing to stop.
+        "${as_root[@]}" invoke-rc.d --quiet "$name" stop >/dev/null || true
+        "${as_root[@]}" update-rc.d "$name" disable
+    fi
+}
 
 # Leaves apt, and so sudo, alone unless one of the named packages is missing.
 install_packages() {
@@ -13,7 +33,8 @@ install_packages() {
         note "this is not Debian or Ubuntu; assuming that you have the equivalents of: $*"
         return
     fi
-    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    local package missing=() as_root=()
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     for package; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
             missing+=("$package")
@@ -23,8 +44,18 @@ install_packages() {
     note "installing ${missing[*]}"
     if ((EUID != 0)); then
         have sudo || die "there is no sudo; as root, run: apt-get install ${missing[*]}"
-        apt=(sudo "${apt[@]}")
+        as_root=(sudo)
     fi
-    "${apt[@]}" update || note "apt-get update failed; trying the package lists at hand"
-    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+    # A service that was here before is somebody's own.
+    local service absent=() status=0
+    for service in "${UNWANTED_SERVICES[@]}"; do
+        service_exists "$service" || absent+=("$service")
+    done
+    "${as_root[@]}" "${apt[@]}" update || note "apt-get update failed; trying the package lists at hand"
+    "${as_root[@]}" "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null || status=$?
+    for service in "${absent[@]}"; do
+        ! service_exists "$service" || retire_service "$service" "${as_root[@]}" ||
+            die "could not stop and disable the service $service, which came with these packages"
+    done
+    return "$status"
 }

@@ -15,6 +15,7 @@ typedef struct {
     /* What it becomes. */
     bool promote;
     const char *slot; /* may be NULL */
+    bool for_patroni; /* which configures and starts the server */
     bool start;
     unsigned listen_port; /* 0 keeps the source's */
     const char *programs; /* NULL searches */

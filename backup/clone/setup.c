@@ -1,44 +1,13 @@
 #include "backup/clone/setup.h"
 
 #include "backup/clone/upstream.h"
+#include "backup/restore/membership.h"
 #include "backup/restore/start.h"
 #include "backup/source/remote.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/server.h"
-#include "wal/objects.h"
 #include "wal/role.h"
-
-/* A copy or a branch has the cluster's identifier, and only its timeline shows that it has parted from it. */
-static err *check_timeline(archive *a, replication *link, timeline_id id)
-{
-    AUTO_BUF buf text = {0};
-    AUTO_HISTORY history ours = {0};
-    AUTO_HISTORY history archived = {0};
-    if (id == 1)
-        return NULL;
-    TRY(replication_history(link, id, &text));
-    TRY(history_parse(id, &text, &ours));
-    TRY(err_ignore(ERR_NOT_FOUND, wal_object_history(a, id, &archived)));
-    bool same = ours.count == archived.count;
-    for (size_t i = 0; same && i < ours.count; i++)
-        same = ours.items[i].timeline == archived.items[i].timeline &&
-               ours.items[i].end == archived.items[i].end;
-    return same ? NULL
-                : err_new(ERR_INVALID,
-                          "the source's timeline %u is not in it, so the source is a copy or a branch", id);
-}
-
-static err *check_archive(archive *a, replication *link, const server_identity *server)
-{
-    cluster_identity owner;
-    AUTO_FREE char *role = NULL;
-    TRY(archive_owner(a, &owner));
-    TRY(archive_check_owner(a, owner, (cluster_identity){server->system_id, server->segment_size}));
-    TRY(err_ignore(ERR_NOT_FOUND, replication_show(link, ROLE_SETTING, &role)));
-    TRY(role_check_setting(a, role));
-    return check_timeline(a, link, server->timeline);
-}
 
 /* The settings may name another cluster's archive merely because they are this host's. */
 static err *choose_archive(clone_setup *s, replication *link, const server_identity *server)
@@ -48,18 +17,24 @@ static err *choose_archive(clone_setup *s, replication *link, const server_ident
     AUTO_FREE char *mode = NULL;
     TRY(replication_show(link, "archive_mode", &mode));
     bool source_archives = !text_equal(mode, "off");
-    err *e = a ? check_archive(a, link, server) : NULL;
+    err *e = a ? membership_check(a, link, server) : NULL;
     if (err_is(e, ERR_CANCELLED))
         return e;
-    if (e)
+    if (e && !s->request->for_patroni)
         log_warning("the clone will not use the archive %s: %s", store_location(a->store), err_message(e));
     result->reads_archive = a && !e;
     result->will_archive = result->reads_archive && source_archives;
-    if (source_archives && !result->will_archive)
+    if (source_archives && !result->will_archive && !s->request->for_patroni)
         strings_add(&result->missing,
                     str_copy("archiving, which its source has on; run `wal-c init` here before a failover"));
     err_free(e);
-    return NULL;
+    if (!a || result->reads_archive || !s->request->for_patroni)
+        return NULL;
+    /* Patroni turns archiving on whatever we decide, so a copy's standby needs the guard that the copy has.
+     */
+    e = membership_check_role(a, link);
+    s->follows_copy = err_is(e, ERR_INVALID);
+    return err_ignore(ERR_INVALID, e);
 }
 
 /* Said now, since the server would say it only after the whole copy. */
@@ -100,7 +75,7 @@ err *clone_setup_prepare(const clone_request *request, replication *link, const 
 /* The one that a standby uses, or that a copy must keep away from; NULL if there is none. */
 static const archive *related_archive(const clone_setup *s)
 {
-    return s->request->promote || s->result->reads_archive ? s->request->archive : NULL;
+    return s->request->promote || s->follows_copy || s->result->reads_archive ? s->request->archive : NULL;
 }
 
 /* Without an archive the role only guides the tablespaces. */
@@ -110,7 +85,7 @@ static err *write_role(const clone_setup *s, const destination *d, const char *t
     return role_write(d->root, &(server_role){.archive = (char *)(a ? store_location(a->main->store) : ""),
                                               .branch = a ? a->branch_name : NULL,
                                               .branch_created = a ? a->branch.created : 0,
-                                              .is_copy = s->request->promote,
+                                              .is_copy = s->request->promote || s->follows_copy,
                                               .beside_source = s->beside_source,
                                               .replay_from = s->plan.backup->start,
                                               .replay_until = LSN_NEVER,
@@ -128,10 +103,12 @@ err *clone_setup_write(clone_setup *s, const destination *d, const backup_info *
     s->recovery = (restore_request){.standby = !request->promote,
                                     .primary = s->conninfo,
                                     .slot = request->slot,
+                                    .for_patroni = request->for_patroni,
                                     .listen_port = request->listen_port,
                                     .saved_settings = request->saved_settings,
                                     .hidden_variables = request->hidden_variables};
-    s->plan = (recovery_plan){.backup = backup, .end = backup->finish, .is_copy = request->promote};
+    s->plan = (recovery_plan){
+        .backup = backup, .end = backup->finish, .is_copy = request->promote || s->follows_copy};
     s->setup = (recovery_setup){.archive = related_archive(s),
                                 .request = &s->recovery,
                                 .plan = &s->plan,

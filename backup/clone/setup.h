@@ -10,6 +10,7 @@ typedef struct {
     const clone_request *request;
     clone_result *result;
     char *conninfo, *programs;
+    bool follows_copy; /* of the archive that the settings name */
     bool beside_source;
     uint32_t segment_size;
     restore_request recovery;

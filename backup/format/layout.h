@@ -12,6 +12,7 @@
 
 /* The settings that a restored server's hooks read. They hold secrets, so no backup takes them. */
 #define RESTORED_SETTINGS_FILE "wal-c.conf"
+#define BOOTSTRAP_SETTINGS_FILE "wal-c.bootstrap.conf" /* read by one recovery, and by nothing else */
 /* A standby's password for its primary. Likewise. */
 #define PRIMARY_PASSWORD_FILE "wal-c.pgpass"
 /* Marks an unfinished restore. It becomes pg_control in the last step. */

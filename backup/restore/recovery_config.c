@@ -1,6 +1,7 @@
 #include "backup/restore/recovery_config.h"
 
 #include "backup/format/layout.h"
+#include "backup/restore/patroni_config.h"
 #include "backup/restore/server_config.h"
 #include "backup/setup/hook_commands.h"
 #include "base/file.h"
@@ -170,7 +171,7 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
     VEC_EACH (setting, &list)
         conf_append(&text, setting->name, setting->value.text);
     VEC_FREE(&list);
-    if (setup->expected_heads || setup->gap_after_target) {
+    if (setup->expected_heads || setup->gap_after_target || setup->request->for_patroni) {
         /* Nothing can be lost by this, since the server refuses to stop short of a target. */
         hook_setup lenient = *hooks;
         lenient.accept_gap |= setup->gap_after_target;
@@ -179,6 +180,9 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
         AUTO_FREE char *command = restore_command_for(&lenient, options);
         conf_append(&text, "restore_command", command);
     }
+    /* Never "always": what recovery replays may differ from what is archived. Patroni restarts afterwards. */
+    if (setup->request->for_patroni)
+        conf_append(&text, "archive_mode", "on");
     /* The server insists on a command, even when all that it needs is in pg_wal. */
     if (setup->hooks == HOOKS_NONE)
         conf_append(&text, "restore_command", "exit 1");
@@ -220,6 +224,7 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     const restore_request *request = setup->request;
     const char *options = request->follow_tail ? "--follow-tail" : NULL;
     AUTO_FREE char *command = setup->hooks == HOOKS_NONE ? str_copy("") : restore_command_for(hooks, options);
+    server_config_check_certificate(config);
     forget_old_recovery(config);
     take_role(config, setup, hooks);
     if (request->listen_port)
@@ -232,19 +237,45 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     return server_config_save(config);
 }
 
+/* postgresql.auto.conf outranks Patroni's configuration for good, so it gets nothing that Patroni manages. */
+static err *configure_for_patroni(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    forget_old_recovery(config);
+    conf_remove(&config->automatic, "include_if_exists");
+    if (setup->archive)
+        announce_role(config, setup);
+    if (setup->plan->is_copy)
+        TRY(patroni_config_detach(config));
+    else if (setup->hooks == HOOKS_BOTH)
+        TRY(patroni_config_keep_archiving(config, hooks, setup->request->saved_settings));
+    if (setup->request->standby) {
+        TRY(write_file(config->data_directory, "standby.signal", &(buf){0}));
+        return server_config_save(config);
+    }
+    /* Under the usual name these would hide the node's own settings, which may name another archive. */
+    AUTO_FREE char *path = path_join(config->data_directory, BOOTSTRAP_SETTINGS_FILE);
+    hook_setup fetching = *hooks;
+    fetching.settings_path = path;
+    TRY(write_file(config->data_directory, BOOTSTRAP_SETTINGS_FILE, setup->request->saved_settings));
+    TRY(write_recovery_signal(config, setup, &fetching));
+    return server_config_save(config);
+}
+
 err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
     AUTO_FREE char *settings_path = path_join(setup->data_directory, RESTORED_SETTINGS_FILE);
     hook_setup hooks = {.settings_path = settings_path, .accept_gap = setup->request->accept_gap};
-    if (setup->hooks != HOOKS_NONE) {
+    bool for_patroni = setup->request->for_patroni;
+    if (setup->hooks != HOOKS_NONE && !for_patroni)
         TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));
+    if (setup->hooks != HOOKS_NONE) {
         hooks.location = store_location(setup->archive->main->store);
         hooks.branch = setup->archive->branch_name;
     }
     server_config config;
     err *e = server_config_load(setup->data_directory, notes, &config);
     if (!e)
-        e = configure(&config, setup, &hooks);
+        e = (for_patroni ? configure_for_patroni : configure)(&config, setup, &hooks);
     server_config_free(&config);
     return e;
 }

@@ -22,6 +22,7 @@ typedef struct {
     const char *new_branch;     /* if not NULL, it is the server of a new branch with this name */
 
     bool dry_run;
+    bool for_patroni; /* which configures and starts the server */
     bool start;
     unsigned listen_port;         /* 0 keeps the backed-up one */
     const char *programs;         /* NULL searches */

@@ -4,6 +4,7 @@
 #include "backup/branch/writer.h"
 #include "backup/catalog/windows.h"
 #include "backup/restore/files.h"
+#include "backup/restore/membership.h"
 #include "backup/restore/start.h"
 #include "backup/restore/wal_prefetch.h"
 #include "base/log.h"
@@ -46,6 +47,20 @@ static err *check_streaming_beside_source(const restore_run *run)
     return NULL;
 }
 
+/* A replica of another history than its leader's would start, and then never stream. */
+static err *check_leader(const restore_run *run)
+{
+    replication *link = NULL;
+    server_identity leader;
+    err *e = replication_open(&(connection_config){.database = run->request->primary}, &link);
+    if (!e)
+        e = replication_identify(link, &leader);
+    if (!e)
+        e = membership_check(run->source, link, &leader);
+    replication_close(link);
+    return err_wrap(e, "compare the leader with the archive");
+}
+
 /* The archive alone is enough to start on, so a primary that is out of reach is no reason to stop. */
 static err *check_primary(restore_run *run)
 {
@@ -58,6 +73,8 @@ static err *check_primary(restore_run *run)
     TRY(check_streaming_beside_source(run));
     err *e = primary_prepare(request->primary, run->plan.backup->system_id,
                              request->dry_run ? NULL : request->slot, &run->setup.limits);
+    if (!e && request->for_patroni)
+        return check_leader(run);
     if (!err_is(e, ERR_TRANSIENT))
         return e;
     log_and_free(LOG_WARNING, err_hint(e, "the standby will keep trying%s",
@@ -184,7 +201,7 @@ static err *configure(restore_run *run)
     err *refusal = heads ? heads_check(run->source, heads) : NULL;
     if (refusal && !err_is(refusal, ERR_CONFLICT))
         return refusal;
-    run->setup.expected_heads = refusal || request->start ? heads : NULL;
+    run->setup.expected_heads = refusal || request->start || request->for_patroni ? heads : NULL;
     err *e = write_settings(run);
     run->setup.expected_heads = NULL;
     if (!e && !run->plan.is_copy && !request->standby)

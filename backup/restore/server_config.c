@@ -70,7 +70,7 @@ static bool is_readable(const server_config *config, const char *setting, const 
 }
 
 /* Keys outside the data directory are not backed up, and the server does not start without them. */
-static void check_certificate(server_config *config)
+void server_config_check_certificate(server_config *config)
 {
     AUTO_FREE char *ssl = server_config_inherited(config, "ssl");
     bool on = false;
@@ -110,7 +110,6 @@ err *server_config_load(const char *data_directory, strings *notes, server_confi
     TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &out->automatic)));
     conf_comment_out(&out->automatic, conf_location_settings);
     buf_printf(&out->inherited, "%s\n", buf_text(&out->automatic));
-    check_certificate(out);
     return allow_in_place_tablespaces(out);
 }
 

@@ -16,6 +16,8 @@ typedef struct {
 
 /* Loads the configuration, and disables whatever ties it to the old paths. Free `out` after a failure too. */
 MUST_USE err *server_config_load(const char *data_directory, strings *notes, server_config *out);
+/* Turns TLS off if its files are not on this host. */
+void server_config_check_certificate(server_config *config);
 /* The caller frees it. "" if the setting is not there. */
 char *server_config_inherited(const server_config *config, const char *name);
 void server_config_set(server_config *config, const char *name, const char *value);

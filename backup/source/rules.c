@@ -11,7 +11,8 @@ static bool is_ours(const char *path)
 {
     return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
            text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
-           text_equal(path, PRIMARY_PASSWORD_FILE) || text_equal(path, ROLE_FILE);
+           text_equal(path, BOOTSTRAP_SETTINGS_FILE) || text_equal(path, PRIMARY_PASSWORD_FILE) ||
+           text_equal(path, ROLE_FILE);
 }
 
 bool source_leaves_out(const char *path, const strings *siblings)

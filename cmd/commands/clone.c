@@ -1,10 +1,7 @@
-#include <inttypes.h>
 #include <string.h>
 
-#include "backup/clone/clone.h"
-#include "base/log.h"
 #include "base/text.h"
-#include "cmd/command.h"
+#include "cmd/commands/clone_run.h"
 #include "cmd/commands/destination_options.h"
 #include "cmd/output.h"
 
@@ -94,76 +91,12 @@ static err *complete_request(arguments *given)
     return given->max_rate ? err_wrap(parse_rate(given->max_rate, &request->max_rate), "--max-rate") : NULL;
 }
 
-static void report_json(const clone_request *request, const clone_result *result, double seconds)
-{
-    const char *location = result->reads_archive ? store_location(request->archive->store) : NULL;
-    say_json(json_pack("{so ss ss so so si so so so so so si sb so so sb so sf}", "directory",
-                       json_text(result->directory), "role", request->promote ? "copy" : "standby", "state",
-                       request->start ? "running" : "stopped", "port",
-                       request->start ? json_integer(strtol(result->port.text, NULL, 10)) : json_null(),
-                       "slot", json_text(request->slot), "timeline", result->timeline, "start_lsn",
-                       json_lsn(result->start), "finish_lsn", json_lsn(result->finish), "files",
-                       json_u64(result->totals.files), "size", json_u64(result->totals.size), "transferred",
-                       json_u64(result->totals.transferred), "connections", result->totals.connections,
-                       "one_stream", result->one_stream, "damaged_pages", json_u64(result->damaged_pages),
-                       "archive", json_text(location), "will_archive", result->will_archive, "not_cloned",
-                       json_strings(&result->missing), "seconds", seconds),
-             0);
-}
-
-static void report_text(const clone_request *request, const clone_result *result, double seconds)
-{
-    const copy_totals *totals = &result->totals;
-    AUTO_FREE char *directory = text_shell_word(result->directory);
-    say("Cloned into %s up to LSN %s: %s in %" PRIu64
-        " files, %s transferred over %u connection%s, in %s (%s/s).",
-        result->directory, format_lsn(result->finish).text, format_size(totals->size).text, totals->files,
-        format_size(totals->transferred).text, totals->connections, totals->connections == 1 ? "" : "s",
-        format_duration(seconds).text, format_size((uint64_t)((double)totals->size / seconds)).text);
-    if (request->promote)
-        say("This is a copy: it uses no archive, and its subscriptions are held back.");
-    else
-        say("This is a standby, which streams from its source%s%s.", request->slot ? " through slot " : "",
-            request->slot ? request->slot : "");
-    if (result->reads_archive)
-        say("It falls back on %s%s.", store_location(request->archive->store),
-            result->will_archive ? ", and archives there once promoted" : "");
-    VEC_EACH (note, &result->missing)
-        say("Not cloned: %s.", *note);
-    if (request->start)
-        say("The server is running on port %s, on timeline %u.", result->port.text, result->timeline);
-    else
-        say("Start it with: pg_ctl start -D %s", directory);
-}
-
 static err *run(invocation *call)
 {
     arguments *given = call->arguments;
-    clone_request *request = &given->request;
-    AUTO_BUF buf saved = {0};
-    AUTO_STRINGS strings variables = {0};
     TRY(complete_request(given));
-    settings_export(&call->settings, false, &saved);
-    settings_variables_in_use(&variables);
-    request->saved_settings = &saved;
-    request->hidden_variables = &variables;
-    request->archive = call->archive;
-    request->connection = call->settings.values.connection;
-    request->engine = call->settings.values.archive.engine;
-
-    clone_result result;
-    err *e = clone_server(request, &result);
-    if (!e)
-        (call->json ? report_json : report_text)(request, &result, clock_elapsed() - call->started);
-    if (!e && result.damaged_pages > 0) {
-        log_and_free(
-            LOG_ERROR,
-            err_hint(err_new(ERR_CORRUPT, "the source has %" PRIu64 " damaged page(s)", result.damaged_pages),
-                     "the clone holds them as they are; a backup or another standby may have them intact"));
-        call->exit_code = EXIT_DAMAGED;
-    }
-    clone_result_free(&result);
-    return e;
+    given->request.connection = call->settings.values.connection;
+    return run_clone(call, &given->request);
 }
 
 /* A directory that is refreshed keeps its archive. */

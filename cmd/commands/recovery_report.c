@@ -88,6 +88,8 @@ static void say_next_step(const restore_request *request, const restore_result *
     bool replaces_primary = !result->is_copy && !request->standby && !request->new_branch;
     if (result->state == SERVER_PLANNED)
         say("This was a dry run, and nothing was changed.");
+    else if (request->for_patroni)
+        say("Patroni configures and starts it.");
     else if (result->state == SERVER_STOPPED)
         say("%s it with: pg_ctl start -D %s",
             replaces_primary ? "Make sure that the old primary is down, then start" : "Start", directory);
