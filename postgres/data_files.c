@@ -99,7 +99,7 @@ static int compare_with_name(const void *name, const void *item)
 static bool is_unlogged_data(const char *name, const strings *siblings)
 {
     relation_file file;
-    return parse_relation_name(name, &file) && file.fork != FORK_INIT &&
+    return parse_relation_name(name, &file) && file.fork != FORK_INIT && siblings->count > 0 &&
            bsearch(label_of("%u_init", file.node).text, siblings->items, siblings->count, sizeof(char *),
                    compare_with_name);
 }
