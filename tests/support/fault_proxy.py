@@ -134,14 +134,18 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(owner, self.command, self.path, headers, body)
         request.client_port = self.client_address[1]
         owner.requests.append(request)
-        response = owner.answer(request)
+        try:
+            self._respond(request, owner.answer(request))
+        finally:
+            if not owner.keeps_bodies:
+                request.body = None
+
+    def _respond(self, request, response):
         request.status = None if response.fault else response.status
         if not response.fault or response.cut_at is not None:
             self._send(response)
         if response.fault:
             self._break_off(response.fault)
-        if not owner.keeps_bodies:
-            request.body = None
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _serve
 
