@@ -178,3 +178,15 @@ def test_in_a_quorum_either_one_keeps_commits_going(clusters, walc, remote, lose
         writers.await_commits(20)
         lose(receiver, primary)
     assert missing(writers, clusters.restore(walc)) == []
+
+
+def test_a_backlog_is_not_stored_twice(clusters, remote, proxy):
+    primary = clusters.new(archive_mode="on", archive_command="true", autovacuum=False).start()
+    start_receiver(remote, primary).kill()
+    primary.switch_wal()
+    primary.sql("SELECT pg_logical_emit_message(true, 'test', repeat('x', 14 << 20))")
+    name = primary.switch_wal()
+    before = len(proxy.seen("PUT", TAILS))
+    start_receiver(remote, primary, "--synchronous")
+    lengths = [int(request.path.split("-")[-2], 16) for request in proxy.seen("PUT", TAILS)[before:]]
+    assert proxy.count("PUT", name) and max(lengths, default=0) < 1 << 20

@@ -74,11 +74,10 @@ static err *cut_tail(stream *s)
     return NULL;
 }
 
-/* In a bulk load, tails would double the work and bring no commit forward. */
+/* When the segment is about to be whole, a large tail would double the work and bring no commit forward. */
 static bool is_catching_up(const stream *s)
 {
-    return s->server_end >= s->received + CATCH_UP_DISTANCE &&
-           s->server_end >= round_up(s->received, s->size);
+    return s->server_end >= s->cut + CATCH_UP_DISTANCE && s->server_end >= round_up(s->received, s->size);
 }
 
 /* When the next tail is due, on the clock of `clock_elapsed`. */
