@@ -74,7 +74,8 @@ def throughput(bench, tool, options):
     with _primary(bench, tool) as (clusters, cluster, walc, archive):
         rows = min(bench.options.orders, ORDERS_PER_INSERT)
         cluster.tool("psql", "-X", "-v", f"rows={rows}", "-f", Path(__file__).with_name("orders.sql"))
-        receiver = start_receiver(walc, cluster, *options)
+        # Linux may share the cores out by session. A service has its own, as each server process does.
+        receiver = start_receiver(walc, cluster, *options, start_new_session=True)
         first = cluster.value("SELECT pg_current_wal_lsn()")
         until = cluster.value(f"SELECT '{first}'::pg_lsn + {bench.options.segments << 25}")
         began = time.monotonic()

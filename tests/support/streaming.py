@@ -23,9 +23,9 @@ def streaming_primary(clusters, **settings):
     return primary
 
 
-def start_receiver(walc, cluster, *options, slot="wal_c"):
+def start_receiver(walc, cluster, *options, slot="wal_c", **popen_options):
     """Return the Process once it has stored all that the server has flushed."""
-    receiver = walc.start("wal-receive", "--slot", slot, *options, on=cluster)
+    receiver = walc.start("wal-receive", "--slot", slot, *options, on=cluster, **popen_options)
     await_stored(cluster, receiver, slot)
     return receiver
 
