@@ -24,7 +24,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcurl libcrypto libpq libzstd jansson libxxhash expat yaml-0.1)
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcurl libcrypto libpq libzstd jansson libxxhash expat
+                  libsodium liblz4 libbrotlienc libbrotlidec liblzma zlib yaml-0.1)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS base/*.c storage/*.c postgres/*.c wal/*.c backup/*.c cmd/*.c)
 list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)

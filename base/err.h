@@ -12,6 +12,7 @@ typedef enum {
     ERR_CONFLICT,    /* something else is already there */
     ERR_CORRUPT,     /* bytes are not what they should be */
     ERR_DENIED,
+    ERR_KEY,       /* encrypted with a key that is not at hand */
     ERR_TRANSIENT, /* may pass if repeated */
     ERR_SYSTEM,
     ERR_CANCELLED,

@@ -35,7 +35,7 @@ static const struct {
     {"GS_PREFIX AZ_PREFIX WABS_PREFIX SWIFT_PREFIX SSH_PREFIX OSS_PREFIX",
      "names a kind of store that wal-c does not have",
      "an archive is in S3, a server compatible with it, or a directory"},
-    {"*LIBSODIUM* *PGP* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
+    {"*PGP* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
      "nothing was written unencrypted; `wal-c help settings` lists the kinds that it has"},
     {"FAILOVER_STORAGES", "names further stores, in which wal-c would not look for WAL or backups",
      "move what they hold to the main store with WAL-G's `st transfer`, and remove the setting"},

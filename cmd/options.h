@@ -33,7 +33,8 @@ typedef struct {
     const char *implied; /* the value of the bare flag; another must then follow "=" */
 
     /* Of the settings' table. */
-    bool secret; /* has no flag, since arguments are public, and is never shown */
+    bool secret;   /* has no flag, since arguments are public, and is never shown */
+    bool verbatim; /* white space around a variable's value is part of it */
     unsigned groups;
     const char *aliases; /* variables of WAL-G and AWS, separated by spaces */
 } option;

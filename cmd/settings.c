@@ -140,9 +140,9 @@ static err *read_variable(settings *s, const char *assignment)
 {
     AUTO_FREE char *name = str_copy_n(assignment, strcspn(assignment, "="));
     AUTO_FREE char *copy = str_copy(assignment + MIN(strlen(name) + 1, strlen(assignment)));
-    const char *value = text_trim(copy);
     unsigned rank = 0;
     const option *o = setting_of_variable(name, &rank);
+    const char *value = o && o->verbatim ? copy : text_trim(copy);
     if (!*value || text_among(name, config_variables))
         return NULL;
     if (o)

@@ -2,7 +2,8 @@
 # The Debian and Ubuntu packages that each job needs.
 
 BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config libcurl4-openssl-dev libssl-dev libpq-dev libzstd-dev
-    libjansson-dev libxxhash-dev libexpat1-dev libyaml-dev libcmocka-dev)
+    libjansson-dev libxxhash-dev libexpat1-dev libsodium-dev liblz4-dev libbrotli-dev liblzma-dev
+    zlib1g-dev libyaml-dev libcmocka-dev)
 SERVER_PACKAGES=(postgresql)
 TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd openssl)
 FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr)

@@ -1,126 +1,99 @@
 #include "storage/codec.h"
 
-#include <pthread.h>
-#include <zstd.h>
-
 #include "base/mem.h"
+#include "base/text.h"
+#include "storage/codecs/driver.h"
 
-#define OUTPUT_PIECE (256 * KIB)
+static const codec_driver lzo_driver = {"lzo", ".lzo", "\x89LZO", 4};
 
-/* Single frames reuse a context per thread, which keeps its tables in that core's cache. */
-static pthread_key_t packer_key, unpacker_key;
+static const codec_driver *const drivers[CODEC_COUNT] = {
+    [CODEC_ZSTD] = &zstd_driver, [CODEC_LZ4] = &lz4_driver,    [CODEC_BROTLI] = &brotli_driver,
+    [CODEC_LZMA] = &lzma_driver, [CODEC_NONE] = &plain_driver, [CODEC_GZIP] = &gzip_driver,
+    [CODEC_LZO] = &lzo_driver};
 
-static void free_packer(void *context)
+const char *codec_name(codec c)
 {
-    ZSTD_freeCCtx(context);
+    return drivers[c]->name;
 }
 
-static void free_unpacker(void *context)
+const char *codec_extension(codec c)
 {
-    ZSTD_freeDCtx(context);
+    return drivers[c]->extension;
 }
 
-static void create_keys(void)
+codec codec_named(const char *name)
 {
-    if (pthread_key_create(&packer_key, free_packer) || pthread_key_create(&unpacker_key, free_unpacker))
+    for (codec c = 0; c < CODEC_COUNT; c++)
+        if (text_equal(name, drivers[c]->name))
+            return c;
+    return CODEC_ZSTD;
+}
+
+codec codec_of_key(const char *key)
+{
+    for (codec c = 0; c < CODEC_COUNT; c++)
+        if (c != CODEC_NONE && text_ends_with(key, drivers[c]->extension))
+            return c;
+    return CODEC_NONE;
+}
+
+bool codec_has_magic(codec c)
+{
+    return drivers[c]->magic_length > 0;
+}
+
+bool codec_recognises(codec c, const void *opening, size_t length)
+{
+    size_t wrong = 0;
+    for (size_t i = 0; i < MIN(length, drivers[c]->magic_length); i++)
+        wrong += ((const char *)opening)[i] != drivers[c]->magic[i];
+    return wrong <= 1;
+}
+
+static void *required(void *state)
+{
+    if (!state)
         abort();
-}
-
-static void *required(void *context)
-{
-    if (!context)
-        abort();
-    return context;
-}
-
-static void *thread_context(bool for_packing)
-{
-    static pthread_once_t created = PTHREAD_ONCE_INIT;
-    pthread_once(&created, create_keys);
-    pthread_key_t key = for_packing ? packer_key : unpacker_key;
-    if (!pthread_getspecific(key))
-        pthread_setspecific(key, for_packing ? (void *)ZSTD_createCCtx() : (void *)ZSTD_createDCtx());
-    return required(pthread_getspecific(key));
-}
-
-static void configure(ZSTD_CCtx *context, int level)
-{
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
-}
-
-static err *packing_failure(size_t result)
-{
-    return ZSTD_isError(result) ? err_new(ERR_SYSTEM, "compress: %s", ZSTD_getErrorName(result)) : NULL;
-}
-
-static err *unpacking_failure(size_t result)
-{
-    return ZSTD_isError(result) ? err_new(ERR_CORRUPT, "damaged zstd data (%s)", ZSTD_getErrorName(result))
-                                : NULL;
-}
-
-err *frame_pack(int level, const void *data, size_t length, void **packed, size_t *packed_length)
-{
-    ZSTD_CCtx *context = thread_context(true);
-    configure(context, level);
-    size_t bound = ZSTD_compressBound(length);
-    void *block = mem_alloc(bound);
-    size_t result = ZSTD_compress2(context, block, bound, data, length);
-    if (ZSTD_isError(result)) {
-        free(block);
-        return packing_failure(result);
-    }
-    *packed = mem_resize(block, result);
-    *packed_length = result;
-    return NULL;
-}
-
-err *frame_unpack(const void *packed, size_t packed_length, void *into, size_t length)
-{
-    size_t result = ZSTD_decompressDCtx(thread_context(false), into, length, packed, packed_length);
-    TRY(unpacking_failure(result));
-    return result == length ? NULL : err_new(ERR_CORRUPT, "holds %zu bytes instead of %zu", result, length);
+    return state;
 }
 
 struct encoder {
-    ZSTD_CCtx *context;
+    const codec_driver *driver;
+    void *state;
     sink out;
-    char piece[OUTPUT_PIECE];
+    uint8_t piece[CODEC_OUTPUT];
 };
 
-encoder *encoder_new(int level, uint64_t length, sink out)
+encoder *encoder_new(codec c, int level, uint64_t length, sink out)
 {
     encoder *e = mem_alloc(sizeof *e);
-    e->context = required(ZSTD_createCCtx());
+    e->driver = drivers[c];
+    e->state = e->driver->encoder_new ? required(e->driver->encoder_new(level, length)) : NULL;
     e->out = out;
-    configure(e->context, level);
-    ZSTD_CCtx_setPledgedSrcSize(e->context, length);
     return e;
 }
 
 void encoder_use_threads(encoder *e, unsigned threads)
 {
-    ZSTD_CCtx_setParameter(e->context, ZSTD_c_nbWorkers, (int)threads);
-    ZSTD_CCtx_setParameter(e->context, ZSTD_c_jobSize, MIB);
+    if (e->driver->use_threads)
+        e->driver->use_threads(e->state, threads);
 }
 
-static err *encode(encoder *e, ZSTD_inBuffer input, ZSTD_EndDirective directive)
+static err *encode(encoder *e, codec_step step)
 {
-    size_t unflushed = 0;
-    do {
-        ZSTD_outBuffer output = {e->piece, sizeof e->piece, 0};
-        unflushed = ZSTD_compressStream2(e->context, &output, &input, directive);
-        TRY(packing_failure(unflushed));
-        if (output.pos > 0)
-            TRY(sink_write(e->out, e->piece, output.pos));
-    } while (input.pos < input.size || (directive == ZSTD_e_end && unflushed > 0));
+    while (step.in_left > 0 || (step.finishing && !step.ended)) {
+        step.out = e->piece;
+        step.out_left = sizeof e->piece;
+        TRY(e->driver->encode(e->state, &step));
+        if (step.out > e->piece)
+            TRY(sink_write(e->out, e->piece, (size_t)(step.out - e->piece)));
+    }
     return NULL;
 }
 
 static err *encoder_write(void *context, const void *data, size_t length)
 {
-    return encode(context, (ZSTD_inBuffer){data, length, 0}, ZSTD_e_continue);
+    return encode(context, (codec_step){data, length});
 }
 
 sink encoder_sink(encoder *e)
@@ -130,43 +103,52 @@ sink encoder_sink(encoder *e)
 
 err *encoder_finish(encoder *e)
 {
-    return encode(e, (ZSTD_inBuffer){"", 0, 0}, ZSTD_e_end);
+    return encode(e, (codec_step){(const uint8_t *)"", .finishing = true});
 }
 
 void encoder_free(encoder *e)
 {
-    ZSTD_freeCCtx(e->context);
+    if (e && e->state)
+        e->driver->encoder_free(e->state);
     free(e);
 }
 
 struct decoder {
-    ZSTD_DCtx *context;
+    const codec_driver *driver;
+    void *state;
     sink out;
-    bool at_frame_end;
-    char piece[OUTPUT_PIECE];
+    bool may_end;
+    uint8_t piece[CODEC_OUTPUT];
 };
 
-decoder *decoder_new(sink out)
+decoder *decoder_new(codec c, sink out)
 {
     decoder *d = mem_alloc(sizeof *d);
-    d->context = required(ZSTD_createDCtx());
+    d->driver = drivers[c];
+    d->state = d->driver->decoder_new ? required(d->driver->decoder_new()) : NULL;
     d->out = out;
-    d->at_frame_end = false;
+    d->may_end = c == CODEC_NONE;
     return d;
 }
 
 static err *decoder_write(void *context, const void *data, size_t length)
 {
     decoder *d = context;
-    ZSTD_inBuffer input = {data, length, 0};
+    if (!d->driver->decode)
+        return err_hint(err_new(ERR_INVALID, "wal-c cannot read %s", d->driver->name),
+                        "fetch it with the program that wrote it");
+    codec_step step = {data, length};
     for (bool more = length > 0; more;) {
-        ZSTD_outBuffer output = {d->piece, sizeof d->piece, 0};
-        size_t result = ZSTD_decompressStream(d->context, &output, &input);
-        TRY(unpacking_failure(result));
-        if (output.pos > 0)
-            TRY(sink_write(d->out, d->piece, output.pos));
-        d->at_frame_end = result == 0;
-        more = input.pos < input.size || (output.pos == output.size && !d->at_frame_end);
+        size_t before = step.in_left;
+        step.out = d->piece;
+        step.out_left = sizeof d->piece;
+        TRY(d->driver->decode(d->state, &step));
+        if (step.out > d->piece)
+            TRY(sink_write(d->out, d->piece, (size_t)(step.out - d->piece)));
+        else if (before > 0 && step.in_left == before)
+            return err_new(ERR_CORRUPT, "the %s data goes on after its end", d->driver->name);
+        d->may_end = step.ended;
+        more = step.in_left > 0 || (step.out_left == 0 && !step.ended);
     }
     return NULL;
 }
@@ -178,11 +160,38 @@ sink decoder_sink(decoder *d)
 
 err *decoder_finish(const decoder *d)
 {
-    return d->at_frame_end ? NULL : err_new(ERR_CORRUPT, "the zstd data is cut short");
+    return d->may_end ? NULL : err_new(ERR_CORRUPT, "the %s data is cut short", d->driver->name);
 }
 
 void decoder_free(decoder *d)
 {
-    ZSTD_freeDCtx(d->context);
+    if (d && d->state)
+        d->driver->decoder_free(d->state);
     free(d);
+}
+
+bool codec_has_frames(codec c)
+{
+    return drivers[c]->pack != NULL;
+}
+
+err *frame_pack(frame_place place, int level, const void *data, size_t length, void **packed,
+                size_t *packed_length)
+{
+    const codec_driver *driver = drivers[place.codec];
+    *packed_length = driver->bound(length);
+    void *block = mem_alloc(*packed_length);
+    err *e = driver->pack(place, level, data, length, block, packed_length);
+    if (e)
+        free(block);
+    else
+        *packed = mem_resize(block, *packed_length);
+    return e;
+}
+
+err *frame_unpack(frame_place place, const void *packed, size_t packed_length, void *into, size_t length)
+{
+    size_t got = length;
+    TRY(drivers[place.codec]->unpack(place, packed, packed_length, into, &got));
+    return got == length ? NULL : err_new(ERR_CORRUPT, "holds %zu bytes instead of %zu", got, length);
 }

@@ -18,11 +18,18 @@ err *archive_open(const archive_config *config, archive **out)
     store *s = NULL;
     if (is_branch)
         TRY(branch_check_name(config->branch));
-    TRY(store_open(&config->store, &s));
+    keyring keys;
+    err *e = keyring_load(&config->encryption, &keys);
+    if (e || (e = store_open(&config->store, &s))) {
+        keyring_free(&keys);
+        return e;
+    }
     archive *main = NEW(archive);
     *main = (archive){.store = s,
                       .engine = engine_new(&config->engine),
-                      .compression_level = (int)config->compression_level,
+                      .form = {codec_named(config->compression), (int)config->compression_level, &main->keys},
+                      .keys = keys,
+                      .likely_codec = codec_named(config->compression),
                       .main = main,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
     *out = is_branch ? archive_open_branch(main, config->branch) : main;
@@ -41,6 +48,7 @@ void archive_close(archive *a)
     store_close(a->store);
     if (a->owns_main)
         archive_close(a->main);
+    keyring_free(&a->keys);
     branch_record_free(&a->branch);
     free(a->branch_name);
     free(a);
@@ -59,6 +67,8 @@ static err *parse_marker(archive *a, const buf *text)
         !json_member_u64(marker, "wal_segment_size", &segment_size) || !segment_size_is_valid(segment_size))
         return err_new(ERR_CORRUPT, "a field is missing or impossible");
     a->owner.segment_size = (uint32_t)segment_size;
+    const char *key_id = json_member_text(marker, "key_id");
+    a->key_id = key_id ? strtoull(key_id, NULL, 16) : 0;
     /* The bucket may have been copied to another kind of store since the probe. */
     if (text_equal(json_member_text(marker, "conditional_writes_on"), store_identity(a->store)))
         store_trust_conditional_writes(a->store);
@@ -79,10 +89,10 @@ static err *infer_from_wal(archive *a)
     TRY(wal_objects_list(a, "", 16, &first));
     a->exists |= first.count > 0;
     VEC_EACH (object, &first) {
-        if (object->name.kind != WAL_SEGMENT || !object->readable)
+        if (object->name.kind != WAL_SEGMENT || object->codec == CODEC_LZO)
             continue;
         segment_header header;
-        TRY(wal_object_header(a, object->text.text, &header));
+        TRY(wal_object_header(a, object, &header));
         a->owner = (cluster_identity){header.system_id, header.segment_size};
         break;
     }
@@ -113,6 +123,7 @@ static err *learn_owner(archive *a)
         return NULL;
     a->owner = (cluster_identity){0};
     a->exists = a->claimed = false;
+    a->key_id = 0;
     a->owner_fresh_until = 0;
     TRY(err_ignore(ERR_NOT_FOUND, read_marker(a)));
     if (!a->claimed)
@@ -163,21 +174,47 @@ static err *write_marker(archive *a, cluster_identity cluster)
         json_pack("{si so sI so}", "format", FORMAT_VERSION, "system_identifier", json_u64(cluster.system_id),
                   "wal_segment_size", (json_int_t)cluster.segment_size, "conditional_writes_on",
                   json_text(honoured ? store_identity(a->store) : NULL));
+    uint64_t key_id = keyring_writer_id(a->form.keys);
+    if (key_id)
+        json_object_set_new(marker, "key_id", json_sprintf("%016" PRIx64, key_id));
     AUTO_BUF buf text = {0};
     json_print(marker, 2, &text);
     buf_putc(&text, '\n');
-    TRY(err_ignore(ERR_CONFLICT, store_create_bytes(a->store, MARKER_KEY, text.data, text.length)));
+    TRY(a->claimed
+            ? store_replace(a->store, MARKER_KEY, text.data, text.length)
+            : err_ignore(ERR_CONFLICT, store_create_bytes(a->store, MARKER_KEY, text.data, text.length)));
     /* Another cluster may have won the race. */
     return read_marker(a);
+}
+
+/* A forgotten key would store plain text, and a mistyped one WAL that nobody can read. */
+static err *check_key(const archive *a)
+{
+    if (a->key_id == 0 || keyring_find(a->form.keys, a->key_id))
+        return NULL;
+    return err_wrap(keyring_refusal(a->form.keys, false), "the archive %s", store_location(a->store));
+}
+
+err *archive_check_key(archive *a)
+{
+    a = a->main;
+    pthread_mutex_lock(&a->lock);
+    err *e = learn_owner(a);
+    if (!e)
+        e = check_key(a);
+    pthread_mutex_unlock(&a->lock);
+    return e;
 }
 
 static err *claim(archive *a, cluster_identity cluster)
 {
     TRY(learn_owner(a));
     TRY(archive_check_owner(a, a->owner, cluster));
-    if (a->claimed)
+    TRY(check_key(a));
+    if (a->claimed && a->key_id == keyring_writer_id(a->form.keys))
         return NULL;
-    TRY(write_marker(a, cluster));
+    TRY(write_marker(a, a->claimed ? a->owner : cluster));
+    TRY(check_key(a));
     return archive_check_owner(a, a->owner, cluster);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "storage/engine.h"
+#include "storage/envelope.h"
 #include "wal/branch.h"
 
 #define WAL_FOLDER "wal_005/"
@@ -16,7 +17,9 @@
 typedef struct {
     store_config store;
     engine_config engine;
+    const char *compression; /* a codec's name; NULL is zstd */
     unsigned compression_level;
+    keyring_config encryption;
     const char *branch; /* NULL or empty for the main archive */
 } archive_config;
 
@@ -32,8 +35,11 @@ typedef struct {
 typedef struct archive {
     store *store;
     engine *engine;
-    int compression_level;
-    struct archive *main; /* itself, unless it is a branch */
+    envelope form;                   /* of the WAL and tar parts that it writes */
+    keyring keys;                    /* the main archive's, which `form` points to */
+    _Atomic codec likely_codec;      /* of the next WAL file to be read */
+    _Atomic double sole_codec_until; /* new WAL is not looked for under other codecs before this */
+    struct archive *main;            /* itself, unless it is a branch */
 
     /* Of a branch. The record and the parent are there once `archive_load_branch` has succeeded. */
     char *branch_name;
@@ -45,6 +51,7 @@ typedef struct archive {
     pthread_mutex_t lock; /* guards what was last learned of the owner, below */
     cluster_identity owner;
     bool exists, claimed;
+    uint64_t key_id; /* of the key that the archive is written with; 0 if none or unknown */
     double owner_fresh_until;
 } archive;
 
@@ -54,10 +61,24 @@ MUST_USE err *archive_open(const archive_config *config, archive **out);
 archive *archive_open_branch(archive *main, const char *name);
 void archive_close(archive *a);
 
+/* For the objects that only wal-c reads. */
+static inline envelope archive_own_form(const archive *a)
+{
+    return (envelope){CODEC_ZSTD, a->form.level, a->form.keys};
+}
+
+/* For reading an object that may have any codec. */
+static inline envelope archive_form_in(const archive *a, codec c)
+{
+    return (envelope){c, a->form.level, a->form.keys};
+}
+
 /* Proves that there is an archive, so that a mistyped path is not mistaken for an empty one. */
 MUST_USE err *archive_owner(archive *a, cluster_identity *owner);
 /* Records the cluster as the owner unless the archive has one. Another owner is ERR_INVALID. */
 MUST_USE err *archive_claim(archive *a, cluster_identity cluster);
+/* ERR_KEY unless the key that the archive is written with, if any, is at hand. Claiming checks this too. */
+MUST_USE err *archive_check_key(archive *a);
 /* ERR_INVALID unless the cluster can be the owner. */
 MUST_USE err *archive_check_owner(const archive *a, cluster_identity owner, cluster_identity cluster);
 

@@ -12,7 +12,8 @@ archive *archive_open_branch(archive *main, const char *name)
     archive *a = NEW(archive);
     *a = (archive){.store = store_open_view(main->store, folder),
                    .engine = main->engine,
-                   .compression_level = main->compression_level,
+                   .form = main->form,
+                   .likely_codec = main->form.codec,
                    .main = main,
                    .branch_name = str_copy(name),
                    .lock = PTHREAD_MUTEX_INITIALIZER};

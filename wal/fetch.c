@@ -89,7 +89,7 @@ err *wal_fetch_prefetched(const archive *a, const fetch_request *request)
 static err *download(archive *a, const fetch_request *request, staged_file *file, bool *found)
 {
     sink out = file_writer_sink(&(file_writer){.fd = file->fd, .name = request->destination});
-    err *e = wal_object_read(a, request->name, out);
+    err *e = wal_object_read_in(a, request->name, a->likely_codec, out);
     *found = !e;
     if (!err_is(e, ERR_NOT_FOUND))
         return e;

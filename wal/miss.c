@@ -323,17 +323,16 @@ static err *resolve(miss *m)
     /* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
     if (!archive_inherits(m->archive, m->name.timeline))
         TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
-    bool listed = false, readable = false;
-    VEC_EACH (object, &m->following) {
-        listed |= text_equal(object->text.text, name);
-        readable |= text_equal(object->text.text, name) && object->readable;
+    VEC_EACH (object, &m->following)
+        if ((m->found = text_equal(object->text.text, name)))
+            return wal_object_read_in(m->archive, name, object->codec, m->out);
+    if (archive_inherits(m->archive, m->name.timeline)) {
+        err *e = wal_object_read(m->archive, name, m->out);
+        m->found = !e;
+        if (!err_is(e, ERR_NOT_FOUND))
+            return e;
+        err_free(e);
     }
-    if (listed && !readable)
-        return err_hint(err_new(ERR_INVALID, "it is archived in a compression format other than zstd"),
-                        "fetch it with the WAL-G that wrote it");
-    m->found = listed;
-    if (listed)
-        return wal_object_read(m->archive, name, m->out);
     if (m->name.kind == WAL_SEGMENT)
         return resolve_segment(m);
     return m->name.kind == WAL_TIMELINE_HISTORY ? resolve_history(m) : NULL;

@@ -1,15 +1,17 @@
 #include "wal/objects.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "storage/codec.h"
 #include "storage/download.h"
 
 #define LISTING_PAGE 1000
-/* A zstd block holds at most 128 KiB. */
-#define FIRST_BLOCK_BYTES (132 * KIB)
+/* Enough for one name in every codec, and what sorts among those. */
+#define OBJECTS_PER_NAME 16
+/* Of a history file, which must be text. */
+#define TEXT_OPENING 8
 
 void wal_objects_free(wal_objects *objects)
 {
@@ -18,11 +20,10 @@ void wal_objects_free(wal_objects *objects)
 
 static bool parse_key(const store_object *listed, wal_object *out)
 {
-    static const char *const extensions[] = {CODEC_EXTENSION, ".lz4", ".br", ".lzma", ".gz", ".lzo", NULL};
-    const char *file = listed->key + strlen(WAL_FOLDER), *dot = strrchr(file, '.');
-    int length = (int)(dot && text_among(dot, extensions) ? (size_t)(dot - file) : strlen(file));
-    *out = (wal_object){.text = label_of("%.*s", length, file),
-                        .readable = text_equal(dot, CODEC_EXTENSION),
+    const char *file = listed->key + strlen(WAL_FOLDER);
+    codec c = codec_of_key(file);
+    *out = (wal_object){.text = label_of("%.*s", (int)(strlen(file) - strlen(codec_extension(c))), file),
+                        .codec = c,
                         .size = listed->size,
                         .modified = listed->modified};
     return wal_name_parse(out->text.text, &out->name);
@@ -57,9 +58,41 @@ err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *o
     return NULL;
 }
 
-char *wal_object_key(const char *name)
+err *wal_object_find(archive *a, const char *name, wal_object *out)
 {
-    return str_format(WAL_FOLDER "%s" CODEC_EXTENSION, name);
+    AUTO_FREE char *prefix = str_format(WAL_FOLDER "%s", name);
+    AUTO_LISTING store_listing listing = {0};
+    TRY(store_list(a->store, &(store_query){.prefix = prefix, .limit = OBJECTS_PER_NAME}, &listing));
+    VEC_EACH (listed, &listing)
+        if (parse_key(listed, out) && text_equal(out->text.text, name))
+            return NULL;
+    return err_new(ERR_NOT_FOUND, "%s is not in %s", name, store_location(a->store));
+}
+
+err *wal_object_exists(archive *a, const char *name, bool *exists)
+{
+    wal_object found;
+    err *e = wal_object_find(a, name, &found);
+    *exists = !e;
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+err *wal_object_check_other_codecs(archive *a, const char *name)
+{
+    wal_object found;
+    if (clock_elapsed() < a->sole_codec_until)
+        return NULL;
+    err *e = wal_object_find(a, name, &found);
+    if (err_is(e, ERR_NOT_FOUND))
+        a->sole_codec_until = clock_elapsed() + OWNER_FRESH_SECONDS;
+    if (e || found.codec == a->form.codec)
+        return err_ignore(ERR_NOT_FOUND, e);
+    return err_new(ERR_CONFLICT, "%s is stored in %s", name, codec_name(found.codec));
+}
+
+char *wal_object_key(const char *name, codec c)
+{
+    return str_format(WAL_FOLDER "%s%s", name, codec_extension(c));
 }
 
 typedef struct {
@@ -87,6 +120,9 @@ static err *inspect(void *context, const void *data, size_t length)
             seen->limit = header.segment_size;
         }
     }
+    for (size_t i = 0; !holds_segment(seen) && i < length && seen->length + i < TEXT_OPENING; i++)
+        if (!isprint(((const uint8_t *)data)[i]) && !isspace(((const uint8_t *)data)[i]))
+            return err_new(ERR_CORRUPT, "it is not text");
     seen->length += length;
     if (seen->length > seen->limit)
         return err_new(ERR_CORRUPT, "it is longer than %" PRIu64 " bytes", seen->limit);
@@ -94,7 +130,22 @@ static err *inspect(void *context, const void *data, size_t length)
     return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_SYSTEM, e) : e;
 }
 
-err *wal_object_read(archive *a, const char *name, sink out)
+static err *read_stored(archive *a, const char *name, codec c, inspection *seen)
+{
+    AUTO_FREE char *key = wal_object_key(name, c);
+    unwrapper *u = unwrapper_new(archive_form_in(a, c), (sink){inspect, seen});
+    err *e = download_object(a->engine, a->store, key, unwrapper_sink(u));
+    if (!e)
+        e = unwrapper_finish(u);
+    unwrapper_free(u);
+    if (!e && holds_segment(seen) && seen->length != seen->limit)
+        e = err_new(ERR_CORRUPT, "it holds only %" PRIu64 " bytes of a segment", seen->length);
+    bool names_it = !(err_is(e, ERR_CORRUPT) || err_is(e, ERR_KEY) || err_is(e, ERR_INVALID)) ||
+                    strstr(err_message(e), key);
+    return names_it ? e : err_wrap(e, "read %s/%s", store_location(a->store), key);
+}
+
+static err *read_routed(archive *a, const char *name, codec c, bool looks_further, sink out)
 {
     inspection seen = {.out = out, .limit = HISTORY_FILE_LIMIT};
     if (!wal_name_parse(name, &seen.name))
@@ -110,37 +161,41 @@ err *wal_object_read(archive *a, const char *name, sink out)
         cut.kept = route.usable_until - wal_name_start(&seen.name, owner.segment_size);
         seen.out = blanker_sink(&cut);
     }
-    a = route.holder;
-    AUTO_FREE char *key = wal_object_key(name);
-    decoder *d = decoder_new((sink){inspect, &seen});
-    err *e = download_object(a->engine, a->store, key, decoder_sink(d));
-    if (!e) {
-        e = decoder_finish(d);
-        if (!e && holds_segment(&seen) && seen.length != seen.limit)
-            e = err_new(ERR_CORRUPT, "it holds only %" PRIu64 " bytes of a segment", seen.length);
-        e = err_wrap(e, "read %s/%s", store_location(a->store), key);
+    err *e = read_stored(route.holder, name, c, &seen);
+    if (err_is(e, ERR_NOT_FOUND) && looks_further) {
+        wal_object found;
+        err_free(e);
+        TRY(wal_object_find(route.holder, name, &found));
+        e = read_stored(route.holder, name, c = found.codec, &seen);
     }
-    decoder_free(d);
+    if (seen.length > 0)
+        a->likely_codec = c;
     return e;
+}
+
+err *wal_object_read(archive *a, const char *name, sink out)
+{
+    return read_routed(a, name, a->likely_codec, true, out);
+}
+
+err *wal_object_read_in(archive *a, const char *name, codec c, sink out)
+{
+    return read_routed(a, name, c, false, out);
 }
 
 static err *keep_opening(void *context, const void *data, size_t length)
 {
     buf *opening = context;
     buf_append(opening, data, MIN(length, SEGMENT_HEADER_SIZE - opening->length));
-    return NULL;
+    return opening->length == SEGMENT_HEADER_SIZE ? err_new(ERR_ENOUGH, "seen enough") : NULL;
 }
 
-err *wal_object_header(archive *a, const char *name, segment_header *out)
+err *wal_object_header(archive *a, const wal_object *object, segment_header *out)
 {
-    AUTO_FREE char *key = wal_object_key(name);
     AUTO_BUF buf opening = {0};
-    decoder *d = decoder_new((sink){keep_opening, &opening});
-    err *e = store_read(a->store, key, 0, FIRST_BLOCK_BYTES, decoder_sink(d), NULL);
-    decoder_free(d);
-    return e ? e
-             : err_wrap(segment_header_parse((const uint8_t *)buf_text(&opening), opening.length, out),
-                        "%s/%s", store_location(a->store), key);
+    TRY(err_ignore(ERR_ENOUGH,
+                   wal_object_read_in(a, object->text.text, object->codec, (sink){keep_opening, &opening})));
+    return segment_header_parse((const uint8_t *)buf_text(&opening), opening.length, out);
 }
 
 err *wal_object_history(archive *a, timeline_id timeline, history *out)
@@ -168,11 +223,10 @@ err *wal_object_store_history(archive *a, timeline_id timeline, const buf *text)
     if (!err_is(e, ERR_NOT_FOUND))
         return e;
     err_free(e);
-    AUTO_FREE char *key = wal_object_key(name.text);
-    AUTO_FREE void *packed = NULL;
-    size_t length = 0;
-    TRY(frame_pack(a->compression_level, buf_text(text), text->length, &packed, &length));
-    e = store_create_bytes(a->store, key, packed, length);
+    AUTO_FREE char *key = wal_object_key(name.text, a->form.codec);
+    AUTO_BUF buf stored = {0};
+    TRY(wrap_bytes(a->form, buf_text(text), text->length, &stored));
+    e = store_create_bytes(a->store, key, stored.data, stored.length);
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);

@@ -7,8 +7,8 @@
 
 typedef struct {
     wal_name name;
-    label text;    /* the name, without the codec's extension */
-    bool readable; /* false for the codecs of WAL-G other than zstd */
+    label text; /* the name, without the codec's extension */
+    codec codec;
     uint64_t size;
     instant modified;
 } wal_object;
@@ -23,8 +23,18 @@ void wal_objects_free(wal_objects *objects);
  */
 MUST_USE err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *out);
 
+/* In any codec. ERR_NOT_FOUND if there is none. */
+MUST_USE err *wal_object_find(archive *a, const char *name, wal_object *out);
+MUST_USE err *wal_object_exists(archive *a, const char *name, bool *exists);
+/*
+ * ERR_CONFLICT if the name is taken in another codec than the archive writes, which creating would not
+ * notice. Two writers meet when one of them starts, so after a name that is free it does not look for a
+ * while.
+ */
+MUST_USE err *wal_object_check_other_codecs(archive *a, const char *name);
+
 /* The caller frees it. */
-char *wal_object_key(const char *name);
+char *wal_object_key(const char *name, codec c);
 
 /*
  * Streams a file's content, which is verified only once this has succeeded. A segment must also have the
@@ -32,8 +42,10 @@ char *wal_object_key(const char *name);
  * A branch reads what it inherits from its parent, with zeros in place of what follows the fork.
  */
 MUST_USE err *wal_object_read(archive *a, const char *name, sink out);
+/* The same in one codec only, which spares the listing that proves absence. */
+MUST_USE err *wal_object_read_in(archive *a, const char *name, codec c, sink out);
 /* Reads only as much as the header takes. */
-MUST_USE err *wal_object_header(archive *a, const char *name, segment_header *out);
+MUST_USE err *wal_object_header(archive *a, const wal_object *object, segment_header *out);
 MUST_USE err *wal_object_history(archive *a, timeline_id timeline, history *out);
 /* Stores a timeline's history file from memory. ERR_CONFLICT if the archive holds another under its name. */
 MUST_USE err *wal_object_store_history(archive *a, timeline_id timeline, const buf *text);

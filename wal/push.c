@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/wal_reader.h"
-#include "storage/codec.h"
 #include "storage/upload.h"
 #include "wal/compare.h"
 #include "wal/objects.h"
@@ -32,7 +31,8 @@ typedef struct {
     task_group group;
     hasher *hasher;
     wal_reader *reader;
-    encoder *encoder;
+    envelope form;
+    wrapper *wrapper; /* NULL while it only reads */
     digest content;
     wal_extent extent;
     bool was_multipart;
@@ -79,7 +79,7 @@ static err *take_piece(void *context, const void *data, size_t length)
     hasher_add(p->hasher, data, length);
     if (holds_records(p))
         TRY(sink_write(wal_reader_sink(p->reader), data, length));
-    return p->encoder ? sink_write(encoder_sink(p->encoder), data, length) : NULL;
+    return p->wrapper ? sink_write(wrapper_sink(p->wrapper), data, length) : NULL;
 }
 
 static err *check_what_was_read(const push *p)
@@ -101,25 +101,27 @@ static err *compress(void *task)
     upload *u = upload_new(a->engine, a->store, &p->group, p->key, p->size);
     p->hasher = hasher_new();
     p->reader = wal_reader_new(NULL);
-    p->encoder = encoder_new(a->compression_level, p->size, upload_sink(u));
+    p->wrapper = wrapper_new(p->form, p->size, upload_sink(u));
 
     err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
+    AUTO_BUF buf stamp = {0};
+    if (p->name.kind == WAL_SEGMENT)
+        stamp_append(stamp_of_file(p->path), p->form.codec, &stamp);
     if (!e)
-        e = encoder_finish(p->encoder);
-    if (!e && p->name.kind == WAL_SEGMENT)
-        e = stamp_write(p->path, upload_sink(u));
+        e = wrapper_finish(p->wrapper, &stamp);
     p->content = hasher_finish(p->hasher);
     p->extent = wal_reader_extent(p->reader);
     p->was_multipart = upload_is_multipart(u);
     wal_reader_free(p->reader);
-    encoder_free(p->encoder);
+    wrapper_free(p->wrapper);
 
     return upload_end(u, e ? e : check_what_was_read(p));
 }
 
-static err *store_as(push *p, const char *key)
+static err *store_as(push *p, const char *key, envelope form)
 {
     p->key = key;
+    p->form = form;
     group_begin(&p->group);
     pool_submit(p->archive->engine->cpu, &p->group, compress, p);
     TRY(group_end(&p->group, NULL));
@@ -132,11 +134,11 @@ static err *store_as(push *p, const char *key)
 /* Two nodes promoted at different points offer the same name, one a prefix of the other. */
 static err *keep_longer_partial(push *p)
 {
-    AUTO_FREE char *key = str_format(OWN_FOLDER "partial/%08X-%016" PRIX64 CODEC_EXTENSION, p->name.timeline,
+    AUTO_FREE char *key = str_format(OWN_FOLDER "partial/%08X-%016" PRIX64 ZSTD_EXTENSION, p->name.timeline,
                                      p->extent.sound_until);
     log_warning("%s is archived already with fewer records; keeping this copy as %s", path_base(p->path),
                 key);
-    return err_ignore(ERR_CONFLICT, store_as(p, key));
+    return err_ignore(ERR_CONFLICT, store_as(p, key, archive_own_form(p->archive)));
 }
 
 static err *settle_conflict(push *p, const char *name)
@@ -160,28 +162,38 @@ static err *settle_conflict(push *p, const char *name)
                     "not, or give it an archive of its own");
 }
 
-static err *confirm(push *p, const char *name)
+static err *read_only(push *p)
 {
+    p->wrapper = NULL;
     p->hasher = hasher_new();
     p->reader = wal_reader_new(NULL);
     err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
     p->content = hasher_finish(p->hasher);
     p->extent = wal_reader_extent(p->reader);
     wal_reader_free(p->reader);
-    TRY(e);
+    return e;
+}
+
+static err *confirm(push *p, const char *name)
+{
+    TRY(read_only(p));
+    TRY(check_what_was_read(p));
     TRY(settle_conflict(p, name));
     return check_what_was_read(p);
 }
 
 static err *store_once(push *p, const char *name)
 {
-    AUTO_FREE char *key = wal_object_key(name);
-    err *e = store_as(p, key);
+    AUTO_FREE char *key = wal_object_key(name, p->archive->form.codec);
+    err *e = wal_object_check_other_codecs(p->archive, name);
+    bool is_taken = err_is(e, ERR_CONFLICT);
+    if (!e)
+        e = store_as(p, key, p->archive->form);
     p->created = !e;
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);
-    return settle_conflict(p, name);
+    return is_taken ? confirm(p, name) : settle_conflict(p, name);
 }
 
 static bool history_leaves_by_here(const push *p, const char *path, timeline_id timeline)

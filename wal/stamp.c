@@ -7,6 +7,7 @@
 #include "base/wire.h"
 #include "postgres/control.h"
 #include "postgres/server.h"
+#include "storage/download.h"
 #include "wal/objects.h"
 #include "wal/push.h"
 
@@ -26,7 +27,7 @@ static instant as_instant(struct timespec time)
  * No later commit is acknowledged before the segment's last write. A standby's copy, or a file that an
  * operator has copied in, was written later than that, so only a running primary's own file counts.
  */
-static instant finished_at(const char *path)
+instant stamp_of_file(const char *path)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(path);
     control cluster = {0};
@@ -41,44 +42,57 @@ static instant finished_at(const char *path)
     return as_instant(status.st_mtim) + as_instant(tick);
 }
 
-err *stamp_append(instant finished, sink out)
+static bool takes_stamps(codec c)
 {
-    if (finished <= 0)
-        return NULL;
-    AUTO_BUF buf stamp = {0};
-    buf_append(&stamp, OPENING, OPENING_SIZE);
-    wire_put(&stamp, (uint64_t)finished, 8);
-    return sink_write(out, stamp.data, stamp.length);
+    return c == CODEC_ZSTD || c == CODEC_LZ4;
 }
 
-err *stamp_write(const char *path, sink out)
+void stamp_append(instant finished, codec c, buf *out)
 {
-    return stamp_append(finished_at(path), out);
+    if (finished <= 0 || !takes_stamps(c))
+        return;
+    buf_append(out, OPENING, OPENING_SIZE);
+    wire_put(out, (uint64_t)finished, 8);
 }
 
 static err *keep_end(void *context, const void *data, size_t length)
 {
-    buf_append(context, data, length);
+    buf *end = context;
+    size_t taken = MIN(length, STAMP_SIZE), dropped = MAX(end->length + taken, STAMP_SIZE) - STAMP_SIZE;
+    if (dropped > 0)
+        memmove(end->data, end->data + dropped, end->length - dropped);
+    buf_truncate(end, end->length - dropped);
+    buf_append(end, (const char *)data + length - taken, taken);
     return NULL;
+}
+
+/* An encrypted object can only be read from its start. */
+static err *read_end(archive *a, const wal_object *object, buf *end)
+{
+    AUTO_FREE char *key = wal_object_key(object->text.text, object->codec);
+    if (a->form.keys->keys.count == 0)
+        return store_read(a->store, key, object->size - STAMP_SIZE, STAMP_SIZE, (sink){keep_end, end}, NULL);
+    unwrapper *u = unwrapper_new(archive_form_in(a, CODEC_NONE), (sink){keep_end, end});
+    err *e = download_object(a->engine, a->store, key, unwrapper_sink(u));
+    if (!e)
+        e = unwrapper_finish(u);
+    unwrapper_free(u);
+    return e;
 }
 
 err *stamp_read(archive *a, const char *name, instant *finished)
 {
     wal_name parsed;
     wal_route route = {0};
-    AUTO_WAL_OBJECTS wal_objects found = {0};
+    wal_object found = {0};
     *finished = 0;
     if (wal_name_parse(name, &parsed))
         TRY(archive_route(a, &parsed, &route));
-    if (route.holder)
-        TRY(wal_objects_list(route.holder, name, 1, &found));
-    if (found.count == 0 || strcmp(found.items[0].text.text, name) != 0 || !found.items[0].readable ||
-        found.items[0].size < STAMP_SIZE)
-        return NULL;
-    AUTO_FREE char *key = wal_object_key(name);
+    err *e = route.holder ? wal_object_find(route.holder, name, &found) : NULL;
+    if (e || !takes_stamps(found.codec) || found.size < STAMP_SIZE)
+        return err_ignore(ERR_NOT_FOUND, e);
     AUTO_BUF buf end = {0};
-    TRY(store_read(route.holder->store, key, found.items[0].size - STAMP_SIZE, STAMP_SIZE,
-                   (sink){keep_end, &end}, NULL));
+    TRY(read_end(route.holder, &found, &end));
     if (end.length == STAMP_SIZE && memcmp(end.data, OPENING, OPENING_SIZE) == 0)
         *finished = (instant)load_u64(end.data + OPENING_SIZE);
     return NULL;

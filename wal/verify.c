@@ -10,7 +10,7 @@
 #include "wal/tail/objects.h"
 
 #define LARGEST_CHUNK_SEGMENTS 8
-/* A zstd frame's header, one block and the checksum. */
+/* No codec gets a segment's header into less. */
 #define SMALLEST_OBJECT 13
 #define WAL_PAGE (8 * KIB)
 
@@ -30,7 +30,6 @@ typedef struct {
     const wal_ranges *scope;
     wal_objects listed;
     tail_list tails;
-    wal_ranges foreign;
     VEC(piece) pieces;
     progress *bar;
 
@@ -49,22 +48,37 @@ static wal_range segment_range(const verifier *v, timeline_id id, lsn within)
     return (wal_range){id, start, start + v->tree->segment_size};
 }
 
+/* Drops the errors that say the object is gone or unusable. */
+static err *unless_about_object(err *e)
+{
+    return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, err_ignore(ERR_KEY, e)));
+}
+
+static char *key_of(const verifier *v, const char *name)
+{
+    VEC_EACH (object, &v->listed)
+        if (text_equal(object->text.text, name))
+            return wal_object_key(name, object->codec);
+    return wal_object_key(name, v->archive->likely_codec);
+}
+
 /* Takes over `key`, and returns the errors that say nothing about the object. */
 static err *note_outcome(verifier *v, char *key, wal_range spoils, err *e)
 {
     pthread_mutex_lock(&v->lock);
     v->findings->is_outdated |= err_is(e, ERR_NOT_FOUND);
-    if (err_is(e, ERR_CORRUPT))
+    if (err_is(e, ERR_CORRUPT) || err_is(e, ERR_KEY))
         VEC_PUSH(&v->findings->damage, (wal_damage){str_copy(key), str_copy(err_message(e)), spoils});
     pthread_mutex_unlock(&v->lock);
     free(key);
-    return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+    return unless_about_object(e);
 }
 
 static err *note_segment(verifier *v, timeline_id id, lsn start, err *e)
 {
-    return note_outcome(v, wal_object_key(segment_name(id, start, v->tree->segment_size).text),
-                        segment_range(v, id, start), e);
+    return e ? note_outcome(v, key_of(v, segment_name(id, start, v->tree->segment_size).text),
+                            segment_range(v, id, start), e)
+             : NULL;
 }
 
 /* Passes on a stream's first bytes, and drops the rest. */
@@ -121,7 +135,7 @@ static err *lead_in(const verifier *v, const piece *p, wal_reader **reader)
     err *e = feed(v, before, p->begin - size, *reader);
     if (e || wal_reader_extent(*reader).stopped)
         *reader = restart(*reader, p);
-    return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+    return unless_about_object(e);
 }
 
 /* Reads on to the next segment's first record, which proves that the two belong together. */
@@ -130,8 +144,7 @@ static err *lead_out(verifier *v, const piece *p, wal_reader *reader)
     segment_source next = timeline_segment_source(v->tree, &p->timeline->history, p->end);
     if (next.timeline != p->timeline->id || next.tails || !in_scope(v, next.timeline, p->end))
         return NULL;
-    TRY(err_ignore(ERR_NOT_FOUND,
-                   err_ignore(ERR_CORRUPT, err_ignore(ERR_ENOUGH, feed(v, next, p->end, reader)))));
+    TRY(unless_about_object(err_ignore(ERR_ENOUGH, feed(v, next, p->end, reader))));
     return note_segment(v, next.timeline, p->end, check_records(reader));
 }
 
@@ -159,7 +172,7 @@ static err *check_partial(verifier *v, const piece *p)
     err *e = wal_object_read(v->archive, name.text, (sink){pass_opening, &(blanker){.kept = 0}});
     bool needed =
         timeline_segment_source(v->tree, &p->timeline->history, p->begin).timeline != p->timeline->id;
-    return note_outcome(v, wal_object_key(name.text),
+    return note_outcome(v, key_of(v, name.text),
                         needed ? segment_range(v, p->timeline->id, p->begin) : (wal_range){0}, e);
 }
 
@@ -180,8 +193,7 @@ static err *check_tail(verifier *v, const tail_object *tail)
 static err *check_tail_records(verifier *v, const piece *p, wal_reader *reader)
 {
     timeline_id id = p->timeline->id;
-    TRY(err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, feed(v, (segment_source){id, false, p->end, true},
-                                                               p->begin, reader))));
+    TRY(unless_about_object(feed(v, (segment_source){id, false, p->end, true}, p->begin, reader)));
     return note_segment(v, id, p->begin, err_wrap(check_records(reader), "in its tails"));
 }
 
@@ -204,7 +216,7 @@ static void cut_run(verifier *v, const timeline *t, wal_run run, lsn longest)
 {
     uint32_t size = v->tree->segment_size;
     for (lsn start = run.begin; start < run.end; start += size) {
-        if (!in_scope(v, t->id, start) || wal_ranges_hold(&v->foreign, t->id, start))
+        if (!in_scope(v, t->id, start))
             continue;
         piece *last = v->pieces.count ? VEC_LAST(&v->pieces) : NULL;
         if (last && last->kind == PIECE_SEGMENTS && last->timeline == t && last->end == start &&
@@ -260,12 +272,8 @@ static err *check_listing(verifier *v)
         lsn start = wal_name_start(&object->name, v->tree->segment_size);
         if (object->name.kind != WAL_SEGMENT || !in_scope(v, object->name.timeline, start))
             continue;
-        v->findings->objects += object->readable;
-        v->findings->foreign += !object->readable;
-        if (object->readable)
-            TRY(note_segment(v, object->name.timeline, start, check_size(object->size)));
-        else
-            wal_ranges_add(&v->foreign, segment_range(v, object->name.timeline, start));
+        v->findings->objects++;
+        TRY(note_segment(v, object->name.timeline, start, check_size(object->size)));
     }
     VEC_EACH (tail, &v->tails) {
         if (!in_scope(v, tail->timeline, tail->begin))
@@ -307,12 +315,11 @@ err *wal_verify(archive *a, const timeline_tree *tree, const wal_ranges *scope, 
     *out = (wal_findings){0};
     verifier v = {a, tree, scope, .lock = PTHREAD_MUTEX_INITIALIZER, .findings = out};
     err *e = check_listing(&v);
-    wal_objects_free(&v.listed);
     if (!e && !quick)
         e = read_all(&v);
     drop_repeats(out);
+    wal_objects_free(&v.listed);
     tail_list_free(&v.tails);
-    wal_ranges_free(&v.foreign);
     VEC_FREE(&v.pieces);
     return e;
 }

@@ -12,7 +12,6 @@ typedef struct {
 typedef struct {
     VEC(wal_damage) damage; /* by key, one for each object */
     size_t objects;
-    size_t foreign;   /* in a codec that cannot be read */
     bool is_outdated; /* some objects have gone since the tree was loaded */
 } wal_findings;
 

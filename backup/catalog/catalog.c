@@ -68,13 +68,33 @@ void backup_listing_free(backup_listing *listing)
     VEC_FREE(listing);
 }
 
+/* Neither object is needed to restore, so their damage is no failure. */
+static err *complete_foreign(backup_info *backup)
+{
+    AUTO_JSON json_t *metadata = NULL;
+    AUTO_FREE char *key = backup_key(backup->name, ADOPTION_OBJECT);
+    AUTO_BUF buf seal = {0};
+    if (backup->finish_time == 0)
+        TRY(err_ignore(ERR_CORRUPT,
+                       err_ignore(ERR_NOT_FOUND, catalog_metadata(backup->home, backup->name, &metadata))));
+    metadata_decode(metadata, backup);
+    err *e = store_get(backup->home->store, key, MIB, &seal);
+    if (!e)
+        e = adoption_decode(&seal, backup);
+    if (!err_is(e, ERR_CORRUPT))
+        return err_ignore(ERR_NOT_FOUND, e);
+    log_and_free(LOG_WARNING, err_wrap(e, "ignoring %s", key));
+    return NULL;
+}
+
 err *catalog_get(archive *a, const char *name, backup_info *out)
 {
     AUTO_FREE char *key = sentinel_key(name);
     AUTO_BUF buf text = {0};
     *out = (backup_info){.home = a, .name = str_copy(name)};
     TRY(store_get(a->store, key, SENTINEL_LIMIT, &text));
-    return err_wrap(sentinel_decode(&text, out), "%s/%s", store_location(a->store), key);
+    TRY(err_wrap(sentinel_decode(&text, out), "%s/%s", store_location(a->store), key));
+    return out->is_foreign ? complete_foreign(out) : NULL;
 }
 
 /* Leaves the name NULL if the backup cannot be used. */
@@ -82,7 +102,11 @@ static err *load_sentinel(void *context, size_t index, void *items)
 {
     backup_info *backup = (backup_info *)items + index;
     AUTO_FREE char *name = backup->name;
+    instant stored = backup->finish_time;
     err *e = catalog_get(context, name, backup);
+    /* WAL-G recorded no time before v0.2.10. The store's can only be too late, which is the safe side. */
+    if (backup->finish_time == 0)
+        backup->finish_time = stored;
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "ignoring backup %s", name));
@@ -104,7 +128,7 @@ err *catalog_load(archive *a, catalog *out)
     backup_listing listing = {0};
     err *e = catalog_list(a, false, &listing);
     VEC_EACH (listed, &listing)
-        VEC_PUSH(out, (backup_info){.name = str_copy(listed->name)});
+        VEC_PUSH(out, (backup_info){.name = str_copy(listed->name), .finish_time = listed->modified});
     backup_listing_free(&listing);
     TRY(e);
     TRY(run_for_each(a->engine->size.download_connections, out->items, out->count, load_sentinel, a));

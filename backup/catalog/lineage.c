@@ -63,11 +63,6 @@ void lineage_free(lineage *model)
     catalog_free(&model->backups);
 }
 
-bool lineage_can_unpack(const lineage *model, const backup_info *backup)
-{
-    return backup->has_index && catalog_chain_is_whole(&model->backups, backup);
-}
-
 bool backup_lies_on(const backup_info *backup, const history *h)
 {
     const history_span *span = history_find(h, backup->finish_timeline);

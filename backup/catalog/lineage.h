@@ -21,8 +21,6 @@ MUST_USE err *lineage_load(archive *a, timeline_detail detail, lineage *out);
 MUST_USE err *lineage_load_branch(archive *a, const lineage *parent, lineage *out);
 void lineage_free(lineage *model);
 
-/* Whether it has an index, and every backup that it builds on is there. */
-bool lineage_can_unpack(const lineage *model, const backup_info *backup);
 /* Whether recovery from the backup can follow this ancestry. */
 bool backup_lies_on(const backup_info *backup, const history *h);
 /* The backup on this ancestry with the least WAL to replay among those that end by `until`; NULL if none. */

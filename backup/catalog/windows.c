@@ -4,7 +4,7 @@ void lineage_windows(const lineage *model, const timeline *t, const backup_info 
 {
     size_t first = out->count;
     VEC_EACH (backup, &model->backups) {
-        if ((only && backup != only) || !lineage_can_unpack(model, backup) ||
+        if ((only && backup != only) || !catalog_chain_is_whole(&model->backups, backup) ||
             !backup_lies_on(backup, &t->history))
             continue;
         recovery_window *open = out->count > first ? VEC_LAST(out) : NULL;

@@ -5,6 +5,7 @@
 
 #include "backup/format/layout.h"
 #include "base/hash.h"
+#include "storage/download.h"
 
 static err *for_each_link(const chain *links, err *(*run)(void *, size_t, void *))
 {
@@ -17,11 +18,8 @@ static err *load_root(void *unused, size_t number, void *links)
     (void)unused;
     chain_link *link = (chain_link *)links + number;
     const backup_info *backup = link->backup;
-    if (!backup->has_index)
-        return err_hint(
-            err_new(ERR_INVALID, "backup %s was not written by wal-c and has no index", backup->name),
-            "restore it with WAL-G, or name another from `wal-c backup-list`");
-    return backup_index_load(backup->home, backup->name, backup->index, &link->index);
+    return backup->has_index ? backup_index_load(backup->home, backup->name, backup->index, &link->index)
+                             : NULL;
 }
 
 err *chain_open(const catalog *backups, const backup_info *newest, chain *out)
@@ -36,7 +34,8 @@ err *chain_open(const catalog *backups, const backup_info *newest, chain *out)
     TRY(for_each_link(out, load_root));
     /* A name can be used again after its backup was deleted. */
     for (const chain_link *link = out->items; link < VEC_LAST(out); link++)
-        if (link->index.parent.hash != link[1].backup->index.hash)
+        if (link->backup->has_index && link[1].backup->has_index &&
+            link->index.parent.hash != link[1].backup->index.hash)
             return err_new(ERR_CORRUPT, "backup %s builds on another %s than the one in the archive",
                            link->backup->name, link[1].backup->name);
     if (VEC_LAST(out)->index.parent.size > 0)
@@ -63,6 +62,25 @@ static const store_object *find_object(const store_listing *stored, const char *
                          : NULL;
 }
 
+/* Its index has parts of its own, which are no tars. */
+static err *check_adopted(const chain_link *link, const store_listing *stored)
+{
+    const backup_info *backup = link->backup;
+    const char *location = store_location(backup->home->store);
+    AUTO_FREE char *tars = backup_key(backup->name, PARTS_FOLDER);
+    uint64_t size = 0;
+    VEC_EACH (object, stored)
+        size += text_starts_with(object->key, tars) ? object->size : 0;
+    VEC_EACH (part, &link->index.parts) {
+        AUTO_FREE char *key = index_key(backup->name, part->name);
+        if (!find_object(stored, key))
+            return err_new(ERR_CORRUPT, "%s/%s is missing", location, key);
+    }
+    return size < backup->stored_size
+               ? err_new(ERR_CORRUPT, "a part in %s/%s is missing or cut short", location, tars)
+               : NULL;
+}
+
 err *chain_link_check_objects(const chain_link *link)
 {
     const char *name = link->backup->name;
@@ -70,8 +88,10 @@ err *chain_link_check_objects(const chain_link *link)
     AUTO_FREE char *folder = backup_key(name, "");
     AUTO_LISTING store_listing stored = {0};
     TRY(store_list(s, &(store_query){.prefix = folder}, &stored));
+    if (link->backup->is_foreign)
+        return check_adopted(link, &stored);
     VEC_EACH (part, &link->index.parts) {
-        AUTO_FREE char *key = part_key(name, part->name);
+        AUTO_FREE char *key = part_key(name, part->name, link->index.codec);
         AUTO_FREE char *its_index = index_key(name, part->name);
         const store_object *found = find_object(&stored, key);
         if (!found || !find_object(&stored, its_index))
@@ -129,8 +149,10 @@ static err *load_index(chain_part *part)
     const backup_info *backup = part->link->backup;
     TRY(cancel_check());
     TRY(part_index_load(backup->home, backup->name, part->summary, &part->index));
-    const index_frame *last = VEC_LAST(&part->index.frames);
-    if (last->stored_offset + last->stored_size != part->summary->stored_size)
+    const index_frame *last = part->index.frames.count ? VEC_LAST(&part->index.frames) : NULL;
+    uint64_t size = last ? last->stored_offset + last->stored_size : 0;
+    if (chain_link_has_frames(part->link) &&
+        (!last || (part->index.is_encrypted ? cipher_stored_size(size) : size) != part->summary->stored_size))
         return err_new(ERR_CORRUPT, "the index disagrees with itself on the size of %s", part->key);
     if (part->changes_only)
         forget_unchanged(&part->index);
@@ -146,15 +168,27 @@ static err *load_task(void *task)
     return NULL;
 }
 
-chain_part *chain_part_open(const chain_link *link, size_t number, bool changes_only, pool *loaders,
-                            task_group *group)
+static chain_part *part_new(const chain_link *link, size_t number, bool changes_only)
 {
     chain_part *part = NEW(chain_part);
     const index_part *summary = &link->index.parts.items[number];
-    *part = (chain_part){link, summary, part_key(link->backup->name, summary->name),
-                         .changes_only = changes_only, .holders = 2};
-    pool_submit(loaders, group, load_task, part);
+    *part = (chain_part){link, summary, part_key(link->backup->name, summary->name, link->index.codec),
+                         .changes_only = changes_only, .holders = 1};
     return part;
+}
+
+chain_part *chain_part_open(const chain_link *link, size_t number, bool changes_only, pool *loaders,
+                            task_group *group)
+{
+    chain_part *part = part_new(link, number, changes_only);
+    pool_submit(loaders, group, load_task, chain_part_hold(part));
+    return part;
+}
+
+err *chain_part_load(const chain_link *link, size_t number, chain_part **out)
+{
+    *out = part_new(link, number, true);
+    return load_index(*out);
 }
 
 err *chain_part_wait(chain_part *part)
@@ -190,6 +224,53 @@ err *chain_part_check(const chain_part *part, const index_entry *entry, size_t s
             return err_new(ERR_CORRUPT, "block %zu of \"%s\" does not match the index",
                            index_entry_block(entry, slot), entry->path);
     return NULL;
+}
+
+static cipher_span compressed_span(const chain_part *part, size_t first, size_t end)
+{
+    const index_frame *frames = part->index.frames.items;
+    return (cipher_span){frames[first].stored_offset, frames[end - 1].stored_offset +
+                                                          frames[end - 1].stored_size -
+                                                          frames[first].stored_offset};
+}
+
+/* The format stores the header once, and no frame needs that copy; but other readers do. */
+static err *check_header(const chain_part *part, const uint8_t *stored)
+{
+    return memcmp(stored, part->index.cipher.bytes, CIPHER_HEADER_SIZE) == 0
+               ? NULL
+               : err_new(ERR_CORRUPT, "the encrypted data has a damaged header");
+}
+
+err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8_t **packed)
+{
+    const archive *home = part->link->backup->home;
+    uint64_t size = part->summary->stored_size;
+    cipher_span wanted = compressed_span(part, first, end);
+    cipher_span stored = part->index.is_encrypted ? cipher_stored_span(wanted, size) : wanted;
+    size_t header = part->index.is_encrypted && first == 0 ? CIPHER_HEADER_SIZE : 0;
+    size_t length = header + (end == part->index.frames.count ? size - stored.offset : stored.length);
+    *packed = mem_alloc(length);
+    TRY(download_range(home->store, part->key, size, stored.offset - header, length, *packed));
+    if (!part->index.is_encrypted)
+        return NULL;
+    const cipher_key *key = keyring_find(home->form.keys, part->link->index.key_id);
+    if (!key)
+        return err_wrap(keyring_refusal(home->form.keys, false), "%s", part->key);
+    if (header) {
+        TRY(chain_part_blame(part, first, check_header(part, *packed)));
+        memmove(*packed, *packed + header, length - header);
+    }
+    return chain_part_blame(part, first,
+                            cipher_open_span(key, &part->index.cipher, part->index.frames.items[first].nonce,
+                                             wanted, *packed, length - header));
+}
+
+err *chain_part_unpack(const chain_part *part, size_t number, const uint8_t *packed, uint8_t *into)
+{
+    const index_frame *frame = &part->index.frames.items[number];
+    frame_place place = {part->link->index.codec, frame->offset, number + 1 == part->index.frames.count};
+    return frame_unpack(place, packed, frame->stored_size, into, frame->size);
 }
 
 err *chain_part_blame(const chain_part *part, size_t frame, err *e)

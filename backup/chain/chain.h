@@ -5,13 +5,19 @@
 
 typedef struct {
     const backup_info *backup;
-    backup_index index;
+    backup_index index; /* zeros if it has none */
 } chain_link;
+
+/* Whether its parts can be entered at any frame. Otherwise backup/foreign/ reads them. */
+static inline bool chain_link_has_frames(const chain_link *link)
+{
+    return link->backup->has_index && !link->backup->is_foreign && codec_has_frames(link->index.codec);
+}
 
 /* The newest link comes first, and the full backup last. */
 typedef VEC(chain_link) chain;
 
-/* Borrows from the catalog. ERR_CORRUPT if a link is missing or foreign. Free `out` after a failure too. */
+/* Borrows from the catalog. ERR_CORRUPT if a link is missing. Free `out` after a failure too. */
 MUST_USE err *chain_open(const catalog *backups, const backup_info *newest, chain *out);
 void chain_free(chain *links);
 
@@ -38,11 +44,16 @@ typedef struct {
 /* Starts loading the index on `loaders`, as a task of `group` that never fails. */
 chain_part *chain_part_open(const chain_link *link, size_t number, bool changes_only, pool *loaders,
                             task_group *group);
+/* The same on this thread, with only the changes. Release `*out` after a failure too. */
+MUST_USE err *chain_part_load(const chain_link *link, size_t number, chain_part **out);
 /* The index is there once this has succeeded. Call it once. */
 MUST_USE err *chain_part_wait(chain_part *part);
 chain_part *chain_part_hold(chain_part *part);
 void chain_part_release(chain_part *part);
 
+/* Fetches and decrypts the frames from `first` up to `end`. Free `*packed` after a failure too. */
+MUST_USE err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8_t **packed);
+MUST_USE err *chain_part_unpack(const chain_part *part, size_t frame, const uint8_t *packed, uint8_t *into);
 /* ERR_CORRUPT unless `bytes` are the entry's stored pages from `slot` on. */
 MUST_USE err *chain_part_check(const chain_part *part, const index_entry *entry, size_t slot,
                                const uint8_t *bytes, size_t length);

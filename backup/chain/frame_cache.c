@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-#include "storage/codec.h"
-#include "storage/download.h"
-
 #define USUAL_FRAME_MEMORY (3 * MIB / 2)
 
 typedef struct {
@@ -53,12 +50,10 @@ static slot *try_slot(frame_cache *cache, const index_part *part, size_t frame)
 
 static err *download(const chain_part *part, size_t number, uint8_t **bytes)
 {
-    const index_frame *frame = &part->index.frames.items[number];
-    AUTO_FREE void *packed = mem_alloc(frame->stored_size);
-    TRY(download_range(part->link->backup->home->store, part->key, part->summary->stored_size,
-                       frame->stored_offset, frame->stored_size, packed));
-    *bytes = mem_alloc(frame->size);
-    return frame_unpack(packed, frame->stored_size, *bytes, frame->size);
+    AUTO_FREE uint8_t *packed = NULL;
+    TRY(chain_part_download(part, number, number + 1, &packed));
+    *bytes = mem_alloc(part->index.frames.items[number].size);
+    return chain_part_unpack(part, number, packed, *bytes);
 }
 
 err *frame_cache_read(frame_cache *cache, const chain_part *part, size_t frame, size_t at, void *into,

@@ -1,8 +1,5 @@
 #include "backup/chain/frame_feed.h"
 
-#include "storage/codec.h"
-#include "storage/download.h"
-
 #define LARGEST_RANGE (8 * MIB)
 /* Writes to one file take turns, so ranges come from several parts in turn. */
 #define MOST_PARTS_AT_ONCE 16
@@ -68,8 +65,8 @@ static err *deliver_frame(const range *r, size_t number)
     const index_frame *frames = order->part->index.frames.items, *frame = &frames[number];
     TRY(cancel_check());
     AUTO_FREE uint8_t *bytes = mem_alloc(frame->size);
-    err *e = frame_unpack(r->bytes + (frame->stored_offset - frames[r->first].stored_offset),
-                          frame->stored_size, bytes, frame->size);
+    const uint8_t *packed = r->bytes + (frame->stored_offset - frames[r->first].stored_offset);
+    err *e = chain_part_unpack(order->part, number, packed, bytes);
     return chain_part_blame(order->part, number, e ? e : order->take(order->context, number, bytes));
 }
 
@@ -86,11 +83,8 @@ static err *frame_task(void *task)
 
 static err *download(range *r)
 {
-    const chain_part *part = r->job->order.part;
     TRY(cancel_check());
-    r->bytes = mem_alloc(r->length);
-    return download_range(part->link->backup->home->store, part->key, part->summary->stored_size,
-                          part->index.frames.items[r->first].stored_offset, r->length, r->bytes);
+    return chain_part_download(r->job->order.part, r->first, r->end, &r->bytes);
 }
 
 static err *download_task(void *task)

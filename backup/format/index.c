@@ -55,10 +55,13 @@ void part_index_add_frame(part_index *index, size_t stored_size, size_t size)
 void part_index_encode(const part_index *index, buf *out)
 {
     put_opening(out, PART_MAGIC);
+    wire_put(out, index->is_encrypted, 1);
+    buf_append(out, index->cipher.bytes, index->is_encrypted ? sizeof index->cipher : 0);
     wire_put(out, index->frames.count, 4);
     VEC_EACH (frame, &index->frames) {
         wire_put(out, frame->stored_size, 4);
         wire_put(out, frame->size, 4);
+        wire_put(out, frame->nonce, index->is_encrypted ? 8 : 0);
     }
     wire_put(out, index->entries.count, 4);
     VEC_EACH (entry, &index->entries) {
@@ -77,13 +80,17 @@ void part_index_encode(const part_index *index, buf *out)
 
 static void decode_frames(wire *in, part_index *out)
 {
+    out->is_encrypted = wire_get(in, 1);
+    const uint8_t *header = out->is_encrypted ? wire_take(in, sizeof out->cipher) : NULL;
+    if (header)
+        memcpy(out->cipher.bytes, header, sizeof out->cipher);
     for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
         uint64_t stored_size = wire_get(in, 4), size = wire_get(in, 4);
         in->failed |=
             stored_size == 0 || size == 0 || stored_size > 2 * MAX_FRAME_SIZE || size > MAX_FRAME_SIZE;
         part_index_add_frame(out, stored_size, size);
+        VEC_LAST(&out->frames)->nonce = wire_get(in, out->is_encrypted ? 8 : 0);
     }
-    in->failed |= out->frames.count == 0;
 }
 
 static void decode_blocks(wire *in, index_entry *entry)
@@ -103,7 +110,8 @@ static void decode_blocks(wire *in, index_entry *entry)
 /* Returns how many hashes the entries have. */
 static size_t decode_entries(wire *in, part_index *out)
 {
-    uint64_t stream_size = in->failed ? 0 : VEC_LAST(&out->frames)->offset + VEC_LAST(&out->frames)->size;
+    uint64_t stream_size =
+        out->frames.count == 0 ? INT64_MAX : VEC_LAST(&out->frames)->offset + VEC_LAST(&out->frames)->size;
     uint64_t position = 0;
     size_t hash_count = 0, frame = 0;
     for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
@@ -184,6 +192,8 @@ void backup_index_encode(const backup_index *index, buf *out)
     wire_put(out, index->parent.size, 8);
     wire_put(out, index->parent.hash, 8);
     wire_put(out, index->has_checksums, 1);
+    wire_put(out, index->codec, 1);
+    wire_put(out, index->key_id, 8);
     wire_put_text(out, index->tablespace_folder);
     encode_items(&index->tablespaces, out);
     encode_items(&index->databases, out);
@@ -210,6 +220,10 @@ err *backup_index_decode(const buf *bytes, backup_index *out)
     out->parent.size = wire_get(&in, 8);
     out->parent.hash = wire_get(&in, 8);
     out->has_checksums = wire_get(&in, 1);
+    uint64_t number = wire_get(&in, 1);
+    in.failed |= number > CODEC_NONE;
+    out->codec = in.failed ? CODEC_ZSTD : (codec)number;
+    out->key_id = wire_get(&in, 8);
     out->tablespace_folder = wire_get_text(&in);
     in.failed |= !is_plain_name(out->tablespace_folder) || !text_starts_with(out->tablespace_folder, "PG_");
     decode_items(&in, &out->tablespaces);

@@ -10,6 +10,9 @@
 /* What one hash covers. A file's last one may cover less. */
 #define HASHED_PAGE (8 * KIB)
 #define MAX_FRAME_SIZE (2 * MIB)
+/* A part ends with the file that takes it past either limit. Together they bound its index. */
+#define PART_BYTES GIB
+#define PART_ENTRIES 20000
 
 /* Identifies an index object by its content before compression. */
 typedef struct {
@@ -18,7 +21,8 @@ typedef struct {
 
 typedef struct {
     uint32_t stored_size, size;
-    uint64_t stored_offset, offset; /* in the object and in the tar stream */
+    uint64_t stored_offset, offset; /* in the compressed stream and in the tar stream */
+    uint64_t nonce;                 /* with which an encrypted part is entered here */
 } index_frame;
 
 /* The numbers are stored. */
@@ -57,7 +61,9 @@ static inline size_t index_entry_block(const index_entry *entry, size_t slot)
 }
 
 typedef struct {
-    VEC(index_frame) frames;
+    VEC(index_frame) frames; /* none if the part can only be read from its start; offsets mean nothing then */
+    bool is_encrypted;
+    cipher_header cipher;
     VEC(index_entry) entries;
     VEC(uint64_t) hashes;
 } part_index;
@@ -80,6 +86,8 @@ typedef struct {
     uint64_t seed;     /* the same throughout a chain */
     index_seal parent; /* of its root; zeros for a full backup */
     bool has_checksums;
+    codec codec;             /* of the parts */
+    uint64_t key_id;         /* that they are encrypted with; 0 if none */
     char *tablespace_folder; /* "PG_15_202209061" */
     index_items tablespaces, databases;
     strings replication_slots;

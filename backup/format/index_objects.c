@@ -2,7 +2,6 @@
 #include "backup/format/index.h"
 #include "backup/format/layout.h"
 #include "base/hash.h"
-#include "storage/codec.h"
 #include "storage/upload.h"
 
 /* The hashes of a single file of 1 TiB. */
@@ -13,16 +12,18 @@ err *index_object_put(archive *a, task_group *group, const char *key, const buf 
     if (bytes->length > INDEX_OBJECT_LIMIT)
         return err_new(ERR_INVALID, "%s would exceed 1 GiB; no file can be larger than 1 TiB", key);
     *seal = (index_seal){bytes->length, hash64(bytes->data, bytes->length, 0)};
-    void *packed = NULL;
-    size_t length = 0;
-    TRY(frame_pack(CODEC_DEFAULT_LEVEL, bytes->data, bytes->length, &packed, &length));
+    AUTO_BUF buf stored = {0};
+    TRY(wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, a->form.keys}, bytes->data, bytes->length,
+                   &stored));
+    size_t length = stored.length;
     upload *u = upload_new(a->engine, a->store, group, key, length);
-    return upload_end(u, upload_give(u, packed, length));
+    return upload_end(u, upload_give(u, buf_take(&stored), length));
 }
 
-static err *unseal(const buf *packed, index_seal seal, buf *bytes)
+static err *unseal(const archive *a, buf *packed, index_seal seal, buf *bytes)
 {
-    TRY(frame_unpack(packed->data, packed->length, buf_extend(bytes, seal.size), seal.size));
+    TRY(unwrap_cipher(archive_own_form(a), packed));
+    TRY(frame_unpack(LONE_ZSTD_FRAME, packed->data, packed->length, buf_extend(bytes, seal.size), seal.size));
     if (hash64(bytes->data, bytes->length, 0) != seal.hash)
         return err_new(ERR_CORRUPT, "it is not the one that this backup wrote");
     return NULL;
@@ -34,7 +35,7 @@ err *index_object_get(archive *a, const char *key, index_seal seal, buf *bytes)
     if (seal.size > INDEX_OBJECT_LIMIT)
         return err_new(ERR_CORRUPT, "%s/%s is said to exceed 1 GiB", store_location(a->store), key);
     TRY(store_get(a->store, key, seal.size + seal.size / 64 + KIB, &packed));
-    return err_wrap(unseal(&packed, seal, bytes), "%s/%s", store_location(a->store), key);
+    return err_wrap(unseal(a, &packed, seal, bytes), "%s/%s", store_location(a->store), key);
 }
 
 err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_index *out)

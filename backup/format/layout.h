@@ -6,6 +6,10 @@
 #include "wal/archive.h"
 
 #define BACKUP_NAME_PREFIX "base_"
+#define PARTS_FOLDER "tar_partitions/"
+#define INDEX_FOLDER "index/"
+/* Seals the index that a backup of WAL-G's has gained. */
+#define ADOPTION_OBJECT INDEX_FOLDER "seal.json"
 #define DATA_PART_PREFIX "part_"
 #define LABEL_PART "backup_label"
 #define CONTROL_PART "pg_control"
@@ -25,6 +29,12 @@ static inline bool part_holds_data(const char *part)
     return text_starts_with(part, DATA_PART_PREFIX);
 }
 
+/* Whether it belongs in the label's part. */
+static inline bool path_is_label(const char *path)
+{
+    return text_equal(path, "backup_label") || text_equal(path, "tablespace_map");
+}
+
 static inline char *backup_key(const char *backup, const char *object)
 {
     return str_format(BACKUP_FOLDER "%s/%s", backup, object);
@@ -35,13 +45,13 @@ static inline char *sentinel_key(const char *backup)
     return str_format(BACKUP_FOLDER "%s" SENTINEL_SUFFIX, backup);
 }
 
-static inline char *part_key(const char *backup, const char *part)
+static inline char *part_key(const char *backup, const char *part, codec c)
 {
-    return str_format(BACKUP_FOLDER "%s/tar_partitions/%s.tar.zst", backup, part);
+    return str_format(BACKUP_FOLDER "%s/" PARTS_FOLDER "%s.tar%s", backup, part, codec_extension(c));
 }
 
 /* `part` is NULL for the root. */
 static inline char *index_key(const char *backup, const char *part)
 {
-    return str_format(BACKUP_FOLDER "%s/index/%s.zst", backup, part ? part : "root");
+    return str_format(BACKUP_FOLDER "%s/" INDEX_FOLDER "%s.zst", backup, part ? part : "root");
 }

@@ -2,7 +2,6 @@
 
 #include "backup/format/layout.h"
 #include "base/wire.h"
-#include "storage/codec.h"
 
 #define OBJECT_NAME "relations"
 #define MAGIC "WALCRELS"
@@ -19,10 +18,10 @@ err *relation_names_put(archive *a, const char *backup, const relation_names *na
         wire_put_text(&bytes, relation->name);
     }
     AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
-    AUTO_FREE void *packed = NULL;
-    size_t length = 0;
-    TRY(frame_pack(CODEC_DEFAULT_LEVEL, bytes.data, bytes.length, &packed, &length));
-    return store_create_bytes(a->store, key, packed, length);
+    AUTO_BUF buf stored = {0};
+    TRY(wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, a->form.keys}, bytes.data, bytes.length,
+                   &stored));
+    return store_create_bytes(a->store, key, stored.data, stored.length);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -31,6 +30,11 @@ static int compare_ids(const void *a, const void *b)
     uint64_t x = (uint64_t)left->database << 32 | left->node,
              y = (uint64_t)right->database << 32 | right->node;
     return (x > y) - (x < y);
+}
+
+void relation_names_sort(relation_names *names)
+{
+    VEC_SORT(names, compare_ids);
 }
 
 static err *decode(const buf *bytes, relation_names *names)
@@ -45,7 +49,7 @@ static err *decode(const buf *bytes, relation_names *names)
         relation.name = wire_get_text(&in);
         VEC_PUSH(names, relation);
     }
-    VEC_SORT(names, compare_ids);
+    relation_names_sort(names);
     return in.failed ? err_new(ERR_CORRUPT, "not a list of relation names") : NULL;
 }
 
@@ -53,12 +57,10 @@ err *relation_names_load(archive *a, const char *backup, relation_names *names)
 {
     AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
     AUTO_BUF buf bytes = {0};
-    collector bounded = {&bytes, OBJECT_LIMIT};
-    decoder *d = decoder_new(collector_sink(&bounded));
-    err *e = store_read(a->store, key, 0, STORE_TO_END, decoder_sink(d), NULL);
+    AUTO_BUF buf stored = {0};
+    err *e = store_get(a->store, key, OBJECT_LIMIT, &stored);
     if (!e)
-        e = decoder_finish(d);
-    decoder_free(d);
+        e = unwrap_bytes(archive_own_form(a), &stored, collector_sink(&(collector){&bytes, OBJECT_LIMIT}));
     return e ? err_ignore(ERR_NOT_FOUND, e) : err_wrap(decode(&bytes, names), "%s", key);
 }
 

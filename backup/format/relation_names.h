@@ -14,6 +14,7 @@ typedef VEC(relation_name) relation_names;
 MUST_USE err *relation_names_put(archive *a, const char *backup, const relation_names *names);
 /* Adds a backup's names, if it has any, and sorts them all. */
 MUST_USE err *relation_names_load(archive *a, const char *backup, relation_names *names);
+void relation_names_sort(relation_names *names);
 /* NULL if unknown. */
 const relation_name *relation_names_find(const relation_names *names, uint32_t database, uint32_t node);
 void relation_names_free(relation_names *names);

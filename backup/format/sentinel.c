@@ -195,5 +195,45 @@ err *sentinel_decode(const buf *text, backup_info *backup)
     backup->user_data = json_incref(json_object_get(sentinel, "UserData"));
     decode_parent(sentinel, backup);
     const json_t *own = json_object_get(sentinel, "WalC");
+    backup->is_foreign = backup->from_standby = !own;
     return own ? decode_own_fields(own, backup) : NULL;
+}
+
+void metadata_decode(const json_t *metadata, backup_info *backup)
+{
+    err_free(decode_instant(metadata, "start_time", &backup->start_time));
+    err_free(decode_instant(metadata, "finish_time", &backup->finish_time));
+    if (!backup->host)
+        backup->host = str_copy(json_member_text(metadata, "hostname"));
+    if (!backup->data_directory)
+        backup->data_directory = str_copy(json_member_text(metadata, "data_dir"));
+    if (!backup->size)
+        json_member_u64(metadata, "uncompressed_size", &backup->size);
+    if (!backup->system_id)
+        json_member_u64(metadata, "system_identifier", &backup->system_id);
+}
+
+void adoption_encode(const backup_info *backup, buf *out)
+{
+    AUTO_JSON json_t *seal = own_fields(backup);
+    json_object_set_new(seal, "FinishLSN", json_u64(backup->finish));
+    json_object_set_new(seal, "FinishTime", json_instant(backup->finish_time));
+    json_object_set_new(seal, "CompressedSize", json_u64(backup->stored_size));
+    json_print(seal, 0, out);
+}
+
+err *adoption_decode(const buf *text, backup_info *backup)
+{
+    AUTO_JSON json_t *seal = NULL;
+    uint64_t finish = 0;
+    instant finish_time = 0;
+    TRY(json_parse(text, &seal));
+    TRY(decode_instant(seal, "FinishTime", &finish_time));
+    json_member_u64(seal, "FinishLSN", &finish);
+    if (finish != backup->finish || (backup->finish_time && finish_time != backup->finish_time))
+        return NULL;
+    backup->finish_time = finish_time;
+    TRY(decode_own_fields(seal, backup));
+    json_member_u64(seal, "CompressedSize", &backup->stored_size);
+    return NULL;
 }

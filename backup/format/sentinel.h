@@ -25,11 +25,12 @@ typedef struct {
     lsn parent_start;
     unsigned depth; /* the incrementals in its chain, itself included */
 
-    bool has_index; /* false for WAL-G's backups; the rest is then unset */
+    bool is_foreign; /* WAL-G wrote it */
+    bool has_index;  /* a foreign one can gain it; without, the rest is unset */
     index_seal index;
-    bool from_standby;
-    bool unarchived; /* it brought its own WAL, from a server that does not archive */
-    bool unsorted;   /* its entries are in a BASE_BACKUP stream's order, so that no chain can search them */
+    bool from_standby; /* true where it is unknown */
+    bool unarchived;   /* it brought its own WAL, from a server that does not archive */
+    bool unsorted;     /* it has a BASE_BACKUP stream's order or names, which no incremental can build on */
     uint64_t damaged_pages;
 } backup_info;
 
@@ -52,3 +53,10 @@ void sentinel_encode(const backup_info *backup, const index_items *tablespaces, 
 /* Sets all but the name, which it needs. */
 MUST_USE err *sentinel_decode(const buf *text, backup_info *backup);
 void metadata_encode(const backup_info *backup, buf *out);
+/* Fills in what a sentinel from before WAL-G v2 lacks. */
+void metadata_decode(const json_t *metadata, backup_info *backup);
+
+/* The object that gives a foreign backup an index. */
+void adoption_encode(const backup_info *backup, buf *out);
+/* Leaves the backup without one if the object is that of an earlier backup with the same name. */
+MUST_USE err *adoption_decode(const buf *text, backup_info *backup);

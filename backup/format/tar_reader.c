@@ -56,7 +56,7 @@ static bool read_number(const char *field, size_t width, uint64_t *value)
     return at == width;
 }
 
-static err *normalise(const char *given, char **name)
+err *tar_normalise_name(const char *given, char **name)
 {
     AUTO_BUF buf clean = {0};
     for (const char *at = given; *(at += strspn(at, "/"));) {
@@ -139,7 +139,7 @@ static err *read_entry(tar_reader *r, const char *block, uint64_t size, tar_even
     r->next_name = r->next_target = NULL;
     r->next_size = NO_SIZE;
     r->extended = false;
-    TRY(normalise(given, &r->name));
+    TRY(tar_normalise_name(given, &r->name));
 
     char type = block[TAR_TYPE];
     bool is_file = type == '0' || type == '\0';

@@ -23,6 +23,9 @@ typedef struct {
     size_t length;
 } tar_event;
 
+/* Replaces `*name` by the name that an entry so spelled gets. */
+MUST_USE err *tar_normalise_name(const char *given, char **name);
+
 typedef struct tar_reader tar_reader;
 
 tar_reader *tar_reader_new(void);

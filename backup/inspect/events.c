@@ -1,5 +1,6 @@
 #include "backup/inspect/events.h"
 
+#include "backup/foreign/listing.h"
 #include <string.h>
 
 #include "backup/catalog/windows.h"
@@ -34,8 +35,8 @@ static err *load_names(lister *l, lsn position)
     relation_names_free(&l->names);
     for (size_t i = 0; i < COUNT_OF(around); i++) {
         l->named_by[i] = around[i];
-        err *e = around[i] ? relation_names_load(around[i]->home, around[i]->name, &l->names) : NULL;
-        if (!err_is(e, ERR_CORRUPT))
+        err *e = around[i] ? contents_load_names(around[i], &l->names) : NULL;
+        if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_KEY))
             TRY(e);
         else
             log_and_free(LOG_WARNING, e);

@@ -66,5 +66,5 @@ bool status_is_restorable(const archive_status *status, const backup_info *backu
     VEC_EACH (window, &status->windows)
         within |= backup_lies_on(backup, &window->timeline->history) && backup->start >= window->begin &&
                   backup->finish <= window->reach.end;
-    return within && lineage_can_unpack(&status->model, backup);
+    return within && catalog_chain_is_whole(&status->model.backups, backup);
 }

@@ -19,5 +19,5 @@ typedef struct archive_status {
 MUST_USE err *status_load(archive *a, archive_status *out);
 void status_free(archive_status *status);
 
-/* Whether it has an index, and the WAL that makes it consistent. */
+/* Whether it has its chain, and the WAL that makes it consistent. */
 bool status_is_restorable(const archive_status *status, const backup_info *backup);

@@ -104,6 +104,8 @@ static err *complete(backup_draft *d)
 err *draft_write(backup_draft *d, task_function fill, void *argument)
 {
     timer renewal;
+    d->index.codec = d->archive->form.codec;
+    d->index.key_id = keyring_writer_id(d->archive->form.keys);
     group_begin(&d->group);
     timer_start(&renewal, &d->group, LEASE_RENEWAL_SECONDS, renew_lease, d);
     err *e = fill(argument);

@@ -75,7 +75,7 @@ err *manifest_check_parts(archive *a, const char *backup, const backup_index *in
             err_new(ERR_CORRUPT, "%s holds %zu objects instead of %zu", folder, stored.count, written),
             "something else has changed that folder; take the backup again");
     VEC_EACH (part, &index->parts) {
-        AUTO_FREE char *key = part_key(backup, part->name);
+        AUTO_FREE char *key = part_key(backup, part->name, index->codec);
         const store_object *found = bsearch(key, stored.items, stored.count, sizeof *found, compare_with_key);
         if (!found || found->size != part->stored_size)
             return err_new(ERR_CORRUPT, "%s is not stored as it was written", key);

@@ -2,41 +2,67 @@
 
 #include "backup/catalog/lineage.h"
 #include "backup/chain/as_source.h"
-#include "backup/format/layout.h"
-#include "backup/format/relation_names.h"
+#include "backup/foreign/adopt.h"
 #include "backup/push/draft.h"
 #include "backup/push/manifest.h"
 #include "backup/push/packer.h"
+#include "backup/push/spool.h"
 #include "base/log.h"
 
-static err *copy_names(const backup_draft *d, const char *from)
+typedef struct {
+    const merge_request *request;
+    backup_draft draft;
+    chain links;
+    tar_chain tars;
+} merger;
+
+static err *copy_names(const backup_draft *d, const backup_info *from)
 {
     relation_names names = {0};
-    log_and_free(LOG_DEBUG, relation_names_load(d->archive, from, &names));
+    log_and_free(LOG_DEBUG, contents_load_names(from, &names));
     err *e = relation_names_put(d->archive, d->backup->name, &names);
     relation_names_free(&names);
     return e;
 }
 
-static err *pack_sections(backup_draft *d, chain_source *content, progress *bar)
+static err *pack_sections(backup_draft *d, chain_source *content)
 {
-    packer_job job = {d->archive, &d->group, d->backup, &d->index, NULL, bar};
+    source *data = &content->sections.items[0].files;
+    packer_job job = {d->archive, &d->group, d->backup,
+                      &d->index,  NULL,      progress_start("merging", data->size)};
+    err *e = NULL;
     VEC_EACH (section, &content->sections)
-        TRY(pack_source(&job, &section->files, NULL, section->part_name));
-    TRY(manifest_put(d->archive, &d->group, d->backup, &d->index, &content->sections.items[0].files, NULL));
-    return copy_names(d, d->builds_on->items[0].backup->name);
+        if (!e)
+            e = pack_source(&job, &section->files, NULL, section->part_name);
+    progress_end(job.progress);
+    TRY(e);
+    VEC_EACH (entry, &data->entries)
+        if (entry->vanished)
+            return err_new(ERR_SYSTEM, "\"%s\" has vanished from \"%s\"", entry->path, data->root);
+    TRY(manifest_put(d->archive, &d->group, d->backup, &d->index, data, NULL));
+    return copy_names(d, d->builds_on->items[0].backup);
+}
+
+static err *store_spooled(merger *m)
+{
+    spool unpacked;
+    err *e = spool_open(&m->tars, m->request->scratch, &unpacked);
+    if (!e)
+        e = pack_sections(&m->draft, &unpacked.content);
+    spool_close(&unpacked);
+    return e;
 }
 
 static err *store_everything(void *argument)
 {
-    backup_draft *d = argument;
+    merger *m = argument;
+    if (m->tars.links.count > 0)
+        return store_spooled(m);
     chain_source content;
-    progress *bar = progress_start("merging", d->builds_on->items[0].backup->size);
-    err *e = chain_source_open(d->builds_on, &d->group, &content);
+    err *e = chain_source_open(&m->links, &m->draft.group, &content);
     if (!e)
-        e = pack_sections(d, &content, bar);
+        e = pack_sections(&m->draft, &content);
     chain_source_close(&content);
-    progress_end(bar);
     return e;
 }
 
@@ -49,15 +75,16 @@ static backup_info as_full(const backup_info *link)
     str_replace(&full.full, NULL);
     full.parent_start = full.depth = 0;
     full.size = full.held_size = full.stored_size = 0;
-    full.permanent = false;
+    full.permanent = full.is_foreign = full.unsorted = false;
     /* Two backups with the same user data could not be selected by it. */
     json_decref(full.user_data);
     full.user_data = NULL;
     return full;
 }
 
-static err *write_full(backup_draft *d, merge_result *out)
+static err *write_full(merger *m, merge_result *out)
 {
+    backup_draft *d = &m->draft;
     backup_info existing = {0};
     err *e = draft_claim(d, &existing);
     /* A standby can start several backups within one segment. */
@@ -73,42 +100,54 @@ static err *write_full(backup_draft *d, merge_result *out)
     out->link_count = d->builds_on->count;
     log_info("merging %zu backups into %s", out->link_count, d->backup->name);
     backup_index_copy_cluster(&d->builds_on->items[0].index, &d->index);
-    return draft_write(d, store_everything, d);
+    return draft_write(d, store_everything, m);
 }
 
-static err *merge(archive *a, const lineage *model, const char *name, merge_result *out)
+static err *merge_chain(merger *m, merge_result *out)
+{
+    archive *a = m->draft.archive;
+    cluster_identity owner;
+    TRY(tar_chain_open(&m->links, &m->tars));
+    TRY(archive_owner(a, &owner));
+    if (m->tars.links.count > 0)
+        owner = (cluster_identity){m->tars.cluster.system_id, m->tars.cluster.segment_size};
+    TRY(archive_claim(a, owner));
+    if (m->links.count > 1)
+        return write_full(m, out);
+    out->link_count = 1;
+    return backup_adopt(&m->links, &m->tars, &out->backup);
+}
+
+static err *merge(archive *a, const lineage *model, const merge_request *request, merge_result *out)
 {
     const backup_info *link = NULL;
-    TRY(lineage_find_backup(model, name, &link));
+    TRY(lineage_find_backup(model, request->name, &link));
     out->merged = str_copy(link->name);
     out->backup = link->parent ? as_full(link) : backup_info_copy(link);
-    if (!link->parent)
+    if (!link->parent && link->has_index)
         return NULL;
     if (link->home != a)
         return err_hint(err_new(ERR_INVALID, "this branch only inherits backup %s", link->name),
                         "merge it in the archive that holds it, %s", store_location(link->home->store));
-    cluster_identity owner;
-    TRY(archive_owner(a, &owner));
-    TRY(archive_claim(a, owner));
-    chain links;
-    backup_draft d = {a, &out->backup, &links};
-    err *e = chain_open(&model->backups, link, &links);
+    merger m = {request, {a, &out->backup, &m.links}};
+    err *e = chain_open(&model->backups, link, &m.links);
     if (!e)
-        e = write_full(&d, out);
-    draft_end(&d);
-    chain_free(&links);
+        e = merge_chain(&m, out);
+    draft_end(&m.draft);
+    tar_chain_free(&m.tars);
+    chain_free(&m.links);
     return e;
 }
 
-err *backup_merge(archive *a, const char *name, merge_result *out)
+err *backup_merge(archive *a, const merge_request *request, merge_result *out)
 {
     lineage model;
     *out = (merge_result){0};
     err *e = lineage_load(a, TIMELINES_ONLY, &model);
     if (!e)
-        e = merge(a, &model, name, out);
+        e = merge(a, &model, request, out);
     lineage_free(&model);
-    return err_wrap(e, "merge backup %s", name);
+    return err_wrap(e, "merge backup %s", request->name);
 }
 
 void merge_result_free(merge_result *result)

@@ -4,11 +4,16 @@
 #include "backup/format/sentinel.h"
 
 typedef struct {
+    const char *name;    /* may be LATEST */
+    const char *scratch; /* a directory, for a chain whose parts have no frames */
+} merge_request;
+
+typedef struct {
     backup_info backup;
     char *merged;      /* the name of the link that was asked for */
-    size_t link_count; /* 0 if `backup` was there already */
+    size_t link_count; /* 0 if `backup` was there already, and 1 if it has only gained an index */
 } merge_result;
 
-/* `name` may be LATEST. Free `out` after a failure too. */
-MUST_USE err *backup_merge(archive *a, const char *name, merge_result *out);
+/* Free `out` after a failure too. */
+MUST_USE err *backup_merge(archive *a, const merge_request *request, merge_result *out);
 void merge_result_free(merge_result *result);

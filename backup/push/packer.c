@@ -5,21 +5,16 @@
 
 #include "backup/format/layout.h"
 #include "backup/format/tar.h"
+#include "backup/push/part_upload.h"
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/wire.h"
-#include "storage/codec.h"
-#include "storage/upload.h"
 
 #define SLICE_SIZE MIB
 /* A full slice of one file, its header with the longest name, and the stream's end. */
 #define SLICE_CAPACITY (SLICE_SIZE + PATH_MAX + 8 * TAR_BLOCK)
 /* Raw and compressed, and a share of a compressor. */
 #define SLICE_MEMORY (2 * SLICE_CAPACITY + 3 * MIB / 4)
-
-/* A part ends with the file that takes it past either limit. Together they bound its index. */
-#define PART_BYTES GIB
-#define PART_ENTRIES 20000
 
 /* A reader that stops after one frame must fail rather than see a clean end, so that frame ends mid-header.
  */
@@ -30,7 +25,7 @@ typedef struct {
     part_index index;
     uint64_t stream_size; /* cut into slices so far */
     uint64_t size_bound;
-    upload *upload;
+    part_upload *upload;
 } part;
 
 typedef struct {
@@ -43,6 +38,7 @@ typedef struct {
 typedef struct {
     const packer_job *job;
     part *part;
+    uint64_t offset; /* in the part's tar stream */
     bool opens_part, closes_part;
     uint8_t *bytes;
     size_t length;
@@ -87,8 +83,10 @@ static err *read_piece(slice *s, const piece *p)
 
 static err *add_frame(slice *s, size_t from, size_t to)
 {
-    TRY(frame_pack(s->job->archive->compression_level, s->bytes + from, to - from,
-                   &s->frames[s->frame_count].block, &s->frames[s->frame_count].stored_size));
+    envelope form = s->job->archive->form;
+    frame_place place = {form.codec, s->offset + from, s->closes_part && to == s->length};
+    TRY(frame_pack(place, form.level, s->bytes + from, to - from, &s->frames[s->frame_count].block,
+                   &s->frames[s->frame_count].stored_size));
     s->frames[s->frame_count++].size = to - from;
     return NULL;
 }
@@ -98,6 +96,8 @@ static err *pack_slice(slice *s)
     TRY(cancel_check());
     VEC_EACH (p, &s->pieces)
         TRY(read_piece(s, p));
+    if (!codec_has_frames(s->job->archive->form.codec))
+        return NULL;
     if (s->opens_part)
         TRY(add_frame(s, 0, FIRST_FRAME_SIZE));
     return add_frame(s, s->opens_part ? FIRST_FRAME_SIZE : 0, s->length);
@@ -113,9 +113,9 @@ static err *slice_task(void *task)
 
 static err *close_part(const packer_job *job, part *done)
 {
-    done->summary.stored_size = upload_size(done->upload);
-    TRY(upload_end(done->upload, NULL));
+    part_upload *ending = done->upload;
     done->upload = NULL;
+    TRY(part_upload_end(ending, NULL, &done->summary.stored_size));
 
     AUTO_BUF buf encoded = {0};
     AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
@@ -134,18 +134,19 @@ static err *send_slice(packer *p, slice *s)
     const packer_job *job = p->job;
     TRY(cancel_check());
     if (s->opens_part) {
-        AUTO_FREE char *key = part_key(job->backup->name, s->part->summary.name);
+        AUTO_FREE char *key = part_key(job->backup->name, s->part->summary.name, job->index->codec);
         s->part->upload =
-            upload_new(job->archive->engine, job->archive->store, job->group, key, s->part->size_bound);
+            part_upload_new(job->archive, job->group, key, s->part->size_bound, &s->part->index);
     }
     VEC_EACH (hash, &s->hashes)
         VEC_PUSH(&s->part->index.hashes, *hash);
     for (size_t i = 0; i < s->frame_count; i++) {
         void *block = s->frames[i].block;
         s->frames[i].block = NULL;
-        part_index_add_frame(&s->part->index, s->frames[i].stored_size, s->frames[i].size);
-        TRY(upload_give(s->part->upload, block, s->frames[i].stored_size));
+        TRY(part_upload_frame(s->part->upload, block, s->frames[i].stored_size, s->frames[i].size));
     }
+    if (s->frame_count == 0)
+        TRY(part_upload_bytes(s->part->upload, s->bytes, s->length));
     VEC_EACH (done, &s->pieces) {
         if (job->progress)
             progress_add(job->progress, done->length);
@@ -190,6 +191,7 @@ static err *make_room(packer *p, size_t length)
     slice *s = &p->ring[(p->oldest + p->in_flight) % p->window];
     *s = (slice){.job = p->job,
                  .part = p->part,
+                 .offset = p->part->stream_size,
                  .opens_part = p->part->stream_size == 0,
                  .bytes = s->bytes ? s->bytes : mem_alloc(SLICE_CAPACITY),
                  .pieces = s->pieces,
@@ -369,7 +371,7 @@ static void packer_free(packer *p)
     VEC_FREE(&p->open_files);
     VEC_EACH (each, &p->parts) {
         if ((*each)->upload)
-            err_free(upload_end((*each)->upload, err_new(ERR_CANCELLED, "stopped")));
+            err_free(part_upload_end((*each)->upload, err_new(ERR_CANCELLED, "stopped"), &(uint64_t){0}));
         part_index_free(&(*each)->index);
         free((*each)->summary.name);
         free((*each)->summary.first_path);

@@ -17,13 +17,22 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
 {
     unsigned most = policy->max_steps ? policy->max_steps : DEFAULT_MAX_STEPS;
     if (!parent->has_index)
-        return err_new(ERR_INVALID, "backup %s was not written by wal-c and has no index", parent->name);
+        return err_new(ERR_INVALID,
+                       "backup %s was not written by wal-c and has no index; `merge` gives it one",
+                       parent->name);
     if (parent->unsorted)
         return err_new(ERR_INVALID, "backup %s was taken through one BASE_BACKUP stream", parent->name);
     if (parent->depth >= most)
         return err_new(ERR_INVALID, "the chain of %s has %u incremental%s, and the limit is %u", parent->name,
                        parent->depth, parent->depth == 1 ? "" : "s", most);
-    TRY(chain_open(backups, parent, out));
+    err *e = chain_open(backups, parent, out);
+    TRY(err_is(e, ERR_KEY) ? err_as(ERR_INVALID, e) : e);
+    VEC_EACH (link, out)
+        if (!link->backup->has_index)
+            return err_new(ERR_INVALID, "backup %s has lost its index", link->backup->name);
+    /* So that one key, and WAL-G, can restore the whole chain. */
+    if (out->items[0].index.key_id != keyring_writer_id(parent->home->form.keys))
+        return err_new(ERR_INVALID, "the encryption key has changed since backup %s", parent->name);
     if (out->items[0].index.has_checksums != needs->cluster->has_checksums)
         return err_new(ERR_INVALID, "data checksums were turned %s after backup %s",
                        needs->cluster->has_checksums ? "on" : "off", parent->name);

@@ -33,6 +33,7 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
         log_warning("backup %s holds %" PRIu64 " pages that were already damaged when it was taken",
                     backup->name, backup->damaged_pages);
     TRY(chain_open(backups, backup, &out->chain));
+    TRY(unpack_explain(tar_chain_open(&out->chain, &out->tars)));
     out->index = &out->chain.items[0].index;
     TRY(selection_make(out->index, only_databases, &out->skipped));
     TRY(destination_plan(request, backup, out->index, &out->destination));
@@ -45,15 +46,22 @@ err *files_open(file_restore *files)
     TRY(destination_open(d));
     log_info("restoring backup %s (%s) into \"%s\"%s", files->backup->name,
              format_size(files->backup->size).text, d->root,
-             d->reused ? ", keeping the pages that are right" : "");
+             d->reused && files->tars.links.count == 0 ? ", keeping the pages that are right" : "");
     return NULL;
+}
+
+static err *place(void *d, const index_entry *entry, char **path)
+{
+    return destination_place(d, entry, path);
 }
 
 err *files_write(file_restore *files)
 {
     destination *d = &files->destination;
-    unpack_job job = {&files->chain, d, &files->skipped};
-    err *e = unpack_backup(&job, &files->totals);
+    err *e =
+        files->tars.links.count > 0
+            ? unpack_tars(&(tar_unpack_job){&files->tars, d->root, place, d, &files->skipped}, &files->totals)
+            : unpack_backup(&(unpack_job){&files->chain, d, &files->skipped}, &files->totals);
     if (!e)
         e = destination_settle(d);
     return err_hint(e, "the directory cannot start as it is; the same command again resumes the restore");
@@ -62,6 +70,7 @@ err *files_write(file_restore *files)
 void files_free(file_restore *files)
 {
     VEC_FREE(&files->skipped);
+    tar_chain_free(&files->tars);
     chain_free(&files->chain);
     destination_free(&files->destination);
 }

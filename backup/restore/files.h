@@ -2,11 +2,12 @@
 #pragma once
 
 #include "backup/restore/selection.h"
-#include "backup/restore/unpack.h"
+#include "backup/restore/unpack_tars.h"
 
 typedef struct {
     const backup_info *backup;
     chain chain;
+    tar_chain tars;
     const backup_index *index; /* the backup's own */
     skipped_databases skipped;
     destination destination;

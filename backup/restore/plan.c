@@ -143,7 +143,7 @@ static const backup_info *backup_ending_by(const planner *p, const recovery_wind
 {
     for (size_t i = p->model->backups.count; i-- > 0;) {
         const backup_info *backup = &p->model->backups.items[i];
-        bool in_window = lineage_can_unpack(p->model, backup) &&
+        bool in_window = catalog_chain_is_whole(&p->model->backups, backup) &&
                          backup_lies_on(backup, &window->timeline->history) &&
                          backup->start >= window->begin && backup->finish <= window->reach.end;
         if (in_window && (!p->named_backup || backup == p->named_backup) && backup->finish <= until &&

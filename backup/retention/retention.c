@@ -93,8 +93,6 @@ static void model_remains(const retention_plan *plan, lineage *out)
         if (backup->flaw || plan_removes_backup(plan, backup))
             continue;
         backup_info copy = backup_info_copy(backup->info);
-        /* WAL-G's backups open windows too, whichever of the two programs restores them. */
-        copy.has_index = true;
         copy.finish_time = copy.finish_time ? copy.finish_time : backup->finished;
         /* Its chain is sound, though a link that lacks only its own WAL is left out here. */
         str_replace(&copy.parent, NULL);

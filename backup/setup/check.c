@@ -212,11 +212,37 @@ static err *check_endurance(check_run *run, double timeout)
     return NULL;
 }
 
+static const char *cost_of(codec c)
+{
+    switch (c) {
+    case CODEC_LZ4:
+        return "backups take about a third more space and network than with zstd";
+    case CODEC_BROTLI:
+        return "backups and restores take several times the CPU of zstd, and WAL has no checksum but its own";
+    case CODEC_LZMA:
+        return "backups and restores are many times slower than with zstd, and --delta downloads everything";
+    default:
+        return "backups take about three times the space and network of zstd";
+    }
+}
+
+static err *check_format(check_run *run)
+{
+    envelope form = run->archive->form;
+    TRY(archive_check_key(run->archive));
+    if (form.codec != CODEC_ZSTD)
+        report(run, CHECK_WARNING, "codec", "with %s, %s", codec_name(form.codec), cost_of(form.codec));
+    if (keyring_writer(form.keys))
+        report(run, CHECK_OK, "encryption", "libsodium; nothing can be restored without a copy of the key");
+    return NULL;
+}
+
 static err *run_checks(check_run *run)
 {
     double timeout = 0;
     TRY(archive_load_branch(run->archive));
     TRY(check_store(run));
+    TRY(check_format(run));
     if (run->request->store_only)
         return NULL;
     TRY(check_server(run));

@@ -7,7 +7,7 @@
 #include "postgres/data_files.h"
 #include "wal/role.h"
 
-static bool is_ours(const char *path)
+bool source_file_is_ours(const char *path)
 {
     return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
            text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
@@ -18,7 +18,7 @@ static bool is_ours(const char *path)
 bool source_leaves_out(const char *path, const strings *siblings)
 {
     bool is_socket_or_its_lock = text_starts_with(path_base(path), ".s.PGSQL.");
-    return is_ours(path) || text_equal(path, CONTROL_PATH) || is_socket_or_its_lock ||
+    return source_file_is_ours(path) || text_equal(path, CONTROL_PATH) || is_socket_or_its_lock ||
            data_file_is_transient(path, siblings);
 }
 

@@ -125,7 +125,7 @@ err *cost_assess(lineage *model, const strings *damaged_backups, const wal_range
 
     /* WAL that was not read, or only listed, may be damaged too; the windows then go without times. */
     err *e = windows_find_times(model, &out->remaining);
-    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND)) {
+    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY)) {
         date_by_windows(out);
         return e;
     }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "backup/chain/frame_feed.h"
-#include "base/progress.h"
+#include "backup/foreign/tar_link.h"
 
 /* So that no part waits for its index. */
 #define PARTS_AHEAD 8
@@ -11,7 +11,8 @@
 typedef struct {
     const catalog *backups;
     engine *engine;
-    chain links; /* in any order; one that has lost an object has no parts left to read */
+    chain links;   /* in any order */
+    bool *is_open; /* for each, whether it is worth reading */
     task_group group;
     frame_feed *feed;
     progress *bar;
@@ -23,7 +24,7 @@ typedef struct {
 /* Returns the errors that say nothing about the backup. */
 static err *note_outcome(verifier *v, const chain_link *link, err *e)
 {
-    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
+    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
         return e;
     pthread_mutex_lock(&v->lock);
     link_findings_add(v->findings, link->backup->name, err_message(e));
@@ -37,7 +38,9 @@ static err *check_parent(const verifier *v, const chain_link *link)
     const backup_info *backup = link->backup, *parent = catalog_parent(v->backups, backup);
     if (backup->parent && !parent)
         return err_new(ERR_CORRUPT, "it builds on %s, which is not in the archive", backup->parent);
-    if (link->index.parent.hash != (parent ? parent->index.hash : 0))
+    bool has_seal = backup->has_index && (!parent || parent->has_index);
+    if (has_seal ? link->index.parent.hash != (parent ? parent->index.hash : 0)
+                 : parent && backup->parent_start && backup->parent_start != parent->start)
         return err_new(ERR_CORRUPT, "it builds on another backup than its sentinel names");
     return NULL;
 }
@@ -47,15 +50,37 @@ static err *open_link(void *context, size_t number, void *links)
     verifier *v = context;
     chain_link *link = (chain_link *)links + number;
     const backup_info *backup = link->backup;
-    err *e = backup_index_load(backup->home, backup->name, backup->index, &link->index);
+    err *e =
+        backup->has_index ? backup_index_load(backup->home, backup->name, backup->index, &link->index) : NULL;
     if (!e)
         e = note_outcome(v, link, check_parent(v, link));
-    if (!e)
+    if (!e && backup->has_index)
         e = chain_link_check_objects(link);
-    if (e) {
-        backup_index_free(&link->index);
-        link->index = (backup_index){0};
+    v->is_open[number] = !e;
+    return note_outcome(v, link, e);
+}
+
+static bool is_read_by_frames(const verifier *v, const chain_link *link)
+{
+    return v->is_open[link - v->links.items] && chain_link_has_frames(link);
+}
+
+/* Its index, if it gained one, leaves out what a restore does; so that says what is read. */
+static err *check_tars(verifier *v, const chain_link *link, bool quick)
+{
+    tar_link tars;
+    err *e = tar_link_open(link, &tars);
+    tar_link_make_target(&tars);
+    tars.cluster = link->backup->has_index ? &link->index : NULL;
+    if (!e && !quick) {
+        progress *bar = progress_start("verifying a backup", tars.stored_size);
+        e = tar_link_read(&tars, &(file_visitor){0}, bar);
+        progress_end(bar);
+        v->findings->bytes_read += tars.stored_size;
+    } else if (!e) {
+        e = tar_link_check_size(&tars);
     }
+    tar_link_free(&tars);
     return note_outcome(v, link, e);
 }
 
@@ -95,7 +120,9 @@ static void order_all(verifier *v, pool *loaders)
     chain_part *ring[PARTS_AHEAD];
     size_t opened = 0, ordered = 0;
     VEC_EACH (link, &v->links) {
-        for (size_t number = 0; number < link->index.parts.count && !cancel_requested(); number++) {
+        for (size_t number = 0;
+             is_read_by_frames(v, link) && number < link->index.parts.count && !cancel_requested();
+             number++) {
             if (opened - ordered == PARTS_AHEAD)
                 group_fail(&v->group, order_part(v, ring[ordered++ % PARTS_AHEAD]));
             ring[opened++ % PARTS_AHEAD] = chain_part_open(link, number, true, loaders, &v->group);
@@ -110,7 +137,7 @@ static err *read_all(verifier *v)
     uint64_t stored = 0;
     VEC_EACH (link, &v->links)
         VEC_EACH (part, &link->index.parts)
-            stored += part->stored_size;
+            stored += is_read_by_frames(v, link) ? part->stored_size : 0;
     TRY(frame_feed_new(v->engine, &v->group, stored, &v->feed));
     v->bar = progress_start("verifying backups", stored);
     pool *loaders = pool_new(PARTS_AHEAD, 0);
@@ -119,7 +146,7 @@ static err *read_all(verifier *v)
     err *e = group_end(&v->group, frame_feed_flush(v->feed));
     pool_free(loaders);
     progress_end(v->bar);
-    v->findings->bytes_read = frame_feed_free(v->feed);
+    v->findings->bytes_read += frame_feed_free(v->feed);
     return e;
 }
 
@@ -139,9 +166,13 @@ err *links_verify(const catalog *backups, const backup_chain *chosen, bool quick
                   .findings = out};
     VEC_EACH (backup, chosen)
         VEC_PUSH(&v.links, (chain_link){*backup});
+    AUTO_FREE bool *is_open = v.is_open = mem_zeroed(v.links.count, sizeof(bool));
     err *e = run_for_each(v.engine->size.download_connections, v.links.items, v.links.count, open_link, &v);
     if (!e && !quick)
         e = read_all(&v);
+    for (size_t i = 0; i < v.links.count && !e; i++)
+        if (is_open[i] && !chain_link_has_frames(&v.links.items[i]))
+            e = check_tars(&v, &v.links.items[i], quick);
     chain_free(&v.links);
     VEC_SORT(&out->damage, compare_damage);
     return e;

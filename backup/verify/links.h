@@ -14,7 +14,7 @@ typedef struct {
 } link_findings;
 
 /*
- * `chosen` are indexed backups of the catalog. `quick` checks only that the objects are there, with their
+ * `chosen` are backups of the catalog. `quick` checks only that the objects are there, with their
  * sizes. Damage is a finding, not an error. Free `out` after a failure too.
  */
 MUST_USE err *links_verify(const catalog *backups, const backup_chain *chosen, bool quick,

@@ -51,14 +51,6 @@ static err *check_sentinels(verification *v)
     return e;
 }
 
-static void choose(verification *v, const backup_info *backup, backup_chain *chosen)
-{
-    if (backup->has_index)
-        VEC_PUSH(chosen, backup);
-    else
-        strings_add(&v->result->unchecked, str_format("backup %s, which has no index", backup->name));
-}
-
 static err *read_back(verification *v, const backup_info *only)
 {
     const catalog *backups = &v->model->backups;
@@ -67,10 +59,10 @@ static err *read_back(verification *v, const backup_info *only)
     AUTO_WAL_RANGES wal_ranges missing = {0};
     VEC_EACH (backup, backups)
         if (!only)
-            choose(v, backup, &chosen);
+            VEC_PUSH(&chosen, backup);
     for (const backup_info *link = only; link;
          link = v->request->without_chain ? NULL : catalog_parent(backups, link))
-        choose(v, link, &chosen);
+        VEC_PUSH(&chosen, link);
     if (only)
         lineage_backup_wal(v->model, only, &scope, &missing);
     v->result->backups = chosen.count;
@@ -120,13 +112,14 @@ static void report_holes(verification *v)
         char *problem = count == 1 ? str_copy("it is missing")
                                    : str_format("%zu segments are missing, from this one to %s", count,
                                                 segment_name(hole->timeline, hole->end - 1, size).text);
-        VEC_PUSH(
-            &v->result->damage,
-            (damage){wal_object_key(segment_name(hole->timeline, hole->begin, size).text), false, problem});
+        VEC_PUSH(&v->result->damage,
+                 (damage){wal_object_key(segment_name(hole->timeline, hole->begin, size).text,
+                                         v->archive->likely_codec),
+                          false, problem});
     }
     VEC_EACH (id, &v->holes.without_history)
         VEC_PUSH(&v->result->damage,
-                 (damage){wal_object_key(history_name(*id).text), false,
+                 (damage){wal_object_key(history_name(*id).text, v->archive->likely_codec), false,
                           str_copy("it is missing, so no backup of an earlier timeline leads to this one")});
 }
 
@@ -147,9 +140,6 @@ static err *report(verification *v)
     report_holes(v);
     result->wal_objects = v->wal.objects;
     result->backup_bytes = v->links.bytes_read;
-    if (v->wal.foreign > 0)
-        strings_add(&result->unchecked,
-                    str_format("%zu WAL segments in a compression format other than zstd", v->wal.foreign));
     return result->damage.count > 0 ? cost_assess(v->model, &backups, &wal, &v->holes.missing, &result->cost)
                                     : NULL;
 }
@@ -170,6 +160,7 @@ static err *run(verification *v)
 {
     const backup_info *only = NULL;
     TRY(lineage_load(v->archive, TIMELINES_WITH_WAL, v->model));
+    TRY(archive_check_key(v->archive));
     TRY(check_sentinels(v));
     if (v->request->backup && v->sentinels.damage.count > 0)
         return report(v);

@@ -25,6 +25,10 @@ static void say_result(const invocation *call, const init_result *result)
     say("the archive's address, %s%s.", where->location,
         *where->location == '/' ? ""
                                 : ", and credentials for it (a key in that file, or a role on the new node)");
+    const keyring_config *keys = &call->settings.values.archive.encryption;
+    if (keys->key || keys->key_path)
+        say("Nothing can be restored without the encryption key, in %s.",
+            keys->key ? "that file too" : keys->key_path);
     if (result->needs_restart)
         say("\nA restart is needed before archiving begins:\n  pg_ctl restart -D %s    (or through its "
             "service)",

@@ -3,13 +3,11 @@
 #include "cmd/command.h"
 #include "cmd/output.h"
 
-typedef struct {
-    const char *name;
-} arguments;
-
 static const option options[] = {
-    {"NAME", 0, OPTION_TEXT, offsetof(arguments, name), .positional = true, .required = true,
+    {"NAME", 0, OPTION_TEXT, offsetof(merge_request, name), .positional = true, .required = true,
      .help = "the newest link of the chain, from backup-list, or LATEST"},
+    {"scratch", 0, OPTION_PATH, offsetof(merge_request, scratch), .value = "DIR", .fallback = "/var/tmp",
+     .help = "where a chain that WAL-G wrote, or one in lzma, is unpacked first"},
     {0},
 };
 
@@ -25,6 +23,9 @@ static void say_result(const invocation *call, const merge_result *result)
                  0);
     else if (result->link_count == 0)
         say("There is nothing to merge: %s is a full backup already.", backup->name);
+    else if (result->link_count == 1)
+        say("WAL-G's full backup %s has gained an index, in %s.", backup->name,
+            format_duration(seconds).text);
     else
         say("Merged %zu backups into the full backup %s: %s, stored as %s, in %s. The chain stays until it "
             "expires.",
@@ -35,7 +36,7 @@ static void say_result(const invocation *call, const merge_result *result)
 static err *run(invocation *call)
 {
     merge_result result;
-    err *e = backup_merge(call->archive, ((const arguments *)call->arguments)->name, &result);
+    err *e = backup_merge(call->archive, call->arguments, &result);
     if (!e)
         say_result(call, &result);
     merge_result_free(&result);
@@ -49,10 +50,10 @@ const command merge_command = {
     .details =
         "Reads the chain from the archive, checks every page, and stores it as a full backup of the same "
         "moment. The database is not touched, and any host can run it. Restores and later incrementals "
-        "prefer the result.",
+        "prefer the result. A full backup of WAL-G's just gains an index.",
     .example = "merge LATEST",
     .options = options,
-    .arguments_size = sizeof(arguments),
+    .arguments_size = sizeof(merge_request),
     .settings = SETTINGS_ENGINE,
     .has_json = true,
     .run = run,

@@ -47,9 +47,9 @@ static void draw_backups(const archive_status *status, const timeline *t, const 
         if (seen == 0 || seen + NEWEST_BACKUPS_SHOWN >= count || !restorable)
             draw(margin, restorable ? PLAIN : RED, "backup   %s  %s  %s", backup->name,
                  format_instant_as(backup->finish_time, "%F %T+00").text,
-                 restorable          ? format_size(backup->size).text
-                 : backup->has_index ? "LACKS ITS WAL"
-                                     : "WAL-G's");
+                 restorable                                               ? format_size(backup->size).text
+                 : catalog_chain_is_whole(&status->model.backups, backup) ? "LACKS ITS WAL"
+                                                                          : "LACKS ITS PARENT");
         else if (seen == 1)
             draw(margin, PLAIN, "         ... (`wal-c backup-list` has all %zu)", count);
         seen++;

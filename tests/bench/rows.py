@@ -11,8 +11,9 @@ from typing import Callable
 
 from bench import clone, incremental, long_archive, streaming
 from bench.measure import measured
-from bench.report import Size
+from bench.report import Figure, Size
 from bench.testbed import DISK
+from bench.tools import ENCRYPTING, TOOLS, WalG
 from support.sandbox import Sandbox
 
 
@@ -47,10 +48,11 @@ def backup(bench, tool, link, for_incrementals=False):
     return usage
 
 
-def restore(bench, tool, link):
-    if not bench.archive(tool, "backup"):
-        backup(bench, tool, "near")
-    archive = bench.archive(tool, "backup").via(bench.endpoints[link])
+def restore(bench, tool, link, written_by=None):
+    writer = written_by or tool
+    if not bench.archive(writer, "backup"):
+        backup(bench, writer, "near")
+    archive = bench.archive(writer, "backup").via(bench.endpoints[link])
     with Sandbox() as sandbox:
         runner, target = tool.runner(sandbox, archive, bench.data.cluster), sandbox.path / "restored"
         bench.data.warm_free_memory()
@@ -58,6 +60,22 @@ def restore(bench, tool, link):
             runner(*tool.restore(target))
         bench.data.assert_restored_in(target)
     return usage
+
+
+def restore_of_wal_g(bench, tool):
+    figures = []
+    for peer in (peer for peer in TOOLS if isinstance(peer, WalG) and peer.binary):
+        theirs = restore(bench, peer, "far")
+        ours = restore(bench, tool, "far", written_by=peer)
+        figures += [Figure(f"{peer.name}, s", ours.wall), Figure(f"{peer.name}, MiB", ours.peak_mib, most=300),
+                    Figure(f"{peer.name}, its time / ours", theirs.wall / ours.wall, least=1.5)]
+    return figures
+
+
+def encryption(bench, tool):
+    plain, sealed = ([work(bench, variant, "far").wall for work in (backup, restore)] for variant in (tool, ENCRYPTING))
+    return [Figure(f"{work}, encrypted / plain", with_key / without, most=1.25)
+            for work, without, with_key in zip(("backup", "restore"), plain, sealed)]
 
 
 def stored_size(bench, tool):
@@ -113,6 +131,8 @@ ROWS = [
     Row("backup-far", "Full backup, far", partial(backup, link="far"), target=1.7),
     Row("restore-near", "Restore, near", partial(restore, link="near")),
     Row("restore-far", "Restore, far", partial(restore, link="far"), target=1.7),
+    Row("foreign", "Restore of WAL-G's backup", restore_of_wal_g, has_peers=False),
+    Row("encryption", "Encryption", encryption, has_peers=False),
     Row("stored", "Stored size", stored_size, once=True),
     Row("wal-push", "Archive a backlog, far", partial(push_backlog, link="far"), target=1.5, about_wal=True),
     Row("wal-fetch", "Fetch in order, far", partial(fetch_in_order, link="far"), about_wal=True),

@@ -56,6 +56,11 @@ class WalC(Tool):
         return ["clone", target]
 
 
+class EncryptingWalC(WalC):
+    def settings(self, sandbox, archive, cluster):
+        return {**archive.env, "WALG_LIBSODIUM_KEY": "a key of at least 25 characters"}
+
+
 class WalG(Tool):
     binary = shutil.which("wal-g")
 
@@ -152,4 +157,5 @@ class PgBasebackup(Tool):
         return ["-D", target]
 
 
+ENCRYPTING = EncryptingWalC()
 TOOLS = [WalC(), PgBackRest(2), PgBackRest(8), WalG("lz4"), WalG("zstd"), PgBasebackup()]

@@ -14,7 +14,7 @@ static void assert_same(const buf *actual, const buf *expected)
 static void encode(const buf *plain, buf *packed, uint64_t *seed)
 {
     collector into = {packed, SIZE_MAX};
-    encoder *e = encoder_new(1, plain->length, collector_sink(&into));
+    encoder *e = encoder_new(CODEC_ZSTD, 1, plain->length, collector_sink(&into));
     assert_ok(feed_in_pieces(encoder_sink(e), plain, 400 * KIB, seed));
     assert_ok(encoder_finish(e));
     encoder_free(e);
@@ -23,7 +23,7 @@ static void encode(const buf *plain, buf *packed, uint64_t *seed)
 static err *decode(const buf *packed, buf *plain, uint64_t *seed)
 {
     collector into = {plain, SIZE_MAX};
-    decoder *d = decoder_new(collector_sink(&into));
+    decoder *d = decoder_new(CODEC_ZSTD, collector_sink(&into));
     err *e = feed_in_pieces(decoder_sink(d), packed, 1 + draw(seed, 300 * KIB), seed);
     e = e ? e : decoder_finish(d);
     decoder_free(d);
@@ -42,13 +42,15 @@ TEST(streams_and_frames_decode_to_what_was_encoded)
         if (i % 2)
             memset(plain.data, 0, plain.length);
         encode(&plain, &packed, &seed);
-        assert_ok(frame_unpack(packed.data, packed.length, buf_extend(&back, plain.length), plain.length));
+        assert_ok(frame_unpack(LONE_ZSTD_FRAME, packed.data, packed.length, buf_extend(&back, plain.length),
+                               plain.length));
         assert_same(&back, &plain);
-        assert_fails(ERR_CORRUPT, frame_unpack(packed.data, packed.length, back.data, plain.length + 1));
+        assert_fails(ERR_CORRUPT,
+                     frame_unpack(LONE_ZSTD_FRAME, packed.data, packed.length, back.data, plain.length + 1));
 
         AUTO_FREE void *frame = NULL;
         size_t frame_length = 0;
-        assert_ok(frame_pack(1, plain.data, plain.length, &frame, &frame_length));
+        assert_ok(frame_pack(LONE_ZSTD_FRAME, 1, plain.data, plain.length, &frame, &frame_length));
         buf_append(&packed, frame, frame_length);
         buf_append(&plain, back.data, back.length);
         buf_truncate(&back, 0);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "postgres/wal_digest.h"
-#include "storage/codec.h"
 #include "wal/objects.h"
 #include "wal/stamp.h"
 
@@ -17,7 +16,7 @@ struct draft {
     label name;
     lsn start;
     wal_digest *check; /* these two end with the last byte */
-    encoder *encoder;
+    wrapper *wrapper;
     digest content;
     VEC(struct iovec) pieces;
     size_t size;
@@ -33,15 +32,16 @@ static err *keep_piece(void *context, const void *data, size_t length)
 
 draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste)
 {
-    int level = in_haste && a->compression_level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : a->compression_level;
+    envelope form = a->form;
+    form.level = in_haste && form.level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : form.level;
     draft *d = NEW(draft);
     *d = (draft){.archive = a,
                  .cluster = cluster,
                  .name = segment_name(timeline, start, cluster.segment_size),
                  .start = start,
                  .check = wal_digest_new(start),
-                 .encoder = encoder_new(level, cluster.segment_size, (sink){keep_piece, d})};
-    encoder_use_threads(d->encoder, MIN(a->engine->size.jobs, MAX_THREADS));
+                 .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
+    encoder_use_threads(wrapper_encoder(d->wrapper), MIN(a->engine->size.jobs, MAX_THREADS));
     return d;
 }
 
@@ -49,7 +49,7 @@ static err *take_wal(void *context, const void *data, size_t length)
 {
     draft *d = context;
     TRY(err_wrap(sink_write(wal_digest_sink(d->check), data, length), "WAL segment %s", d->name.text));
-    return sink_write(encoder_sink(d->encoder), data, length);
+    return sink_write(wrapper_sink(d->wrapper), data, length);
 }
 
 sink draft_sink(draft *d)
@@ -59,18 +59,20 @@ sink draft_sink(draft *d)
 
 static void end_input(draft *d)
 {
-    if (!d->encoder)
+    if (!d->wrapper)
         return;
     d->content = wal_digest_finish(d->check);
-    encoder_free(d->encoder);
-    d->encoder = NULL;
+    wrapper_free(d->wrapper);
+    d->wrapper = NULL;
 }
 
 err *draft_finish(draft *d, instant finished)
 {
-    TRY(encoder_finish(d->encoder));
+    AUTO_BUF buf stamp = {0};
+    stamp_append(finished, d->archive->form.codec, &stamp);
+    TRY(wrapper_finish(d->wrapper, &stamp));
     end_input(d);
-    return stamp_append(finished, (sink){keep_piece, d});
+    return NULL;
 }
 
 size_t draft_size(const draft *d)
@@ -97,9 +99,11 @@ static err *compare_with_archived(const draft *d)
 
 err *draft_store(const draft *d)
 {
-    AUTO_FREE char *key = wal_object_key(d->name.text);
+    AUTO_FREE char *key = wal_object_key(d->name.text, d->archive->form.codec);
     TRY(archive_claim(d->archive, d->cluster));
-    err *e = store_create(d->archive->store, key, d->pieces.items, d->pieces.count);
+    err *e = wal_object_check_other_codecs(d->archive, d->name.text);
+    if (!e)
+        e = store_create(d->archive->store, key, d->pieces.items, d->pieces.count);
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);

@@ -135,9 +135,8 @@ static err *store_from_tails(const survey *s, timeline_id id, lsn start)
  */
 static err *tidy_segment(const survey *s, timeline_id id, lsn start)
 {
-    AUTO_FREE char *key = wal_object_key(segment_name(id, start, s->size).text);
     bool whole = false;
-    TRY(store_exists(s->archive->store, key, &whole));
+    TRY(wal_object_exists(s->archive, segment_name(id, start, s->size).text, &whole));
     if (!whole && tails_reach(&s->tails, id, start, s->size) < start + s->size)
         return NULL;
     if (!whole)

@@ -35,14 +35,13 @@ static err *check_role(const wal_sender *s, archive *a)
 static err *refuse_unmarked_copy(const wal_sender *s, archive *a)
 {
     label name = history_name(s->identity.timeline);
-    AUTO_FREE char *key = wal_object_key(name.text);
     AUTO_FREE char *mode = NULL;
     AUTO_WAL_OBJECTS wal_objects any = {0};
     bool known = false;
     TRY(replication_show(s->link, "archive_mode", &mode));
     if (!text_equal(mode, "off"))
         return NULL;
-    TRY(store_exists(a->store, key, &known));
+    TRY(wal_object_exists(a, name.text, &known));
     TRY(wal_objects_list(a, "", 1, &any));
     if (known || any.count == 0)
         return NULL;
@@ -58,11 +57,10 @@ static err *store_ancestors(const wal_sender *s, archive *a)
 {
     for (size_t i = 0; i + 1 < s->history.count; i++) {
         timeline_id timeline = s->history.items[i].timeline;
-        AUTO_FREE char *key = wal_object_key(history_name(timeline).text);
         AUTO_BUF buf text = {0};
         bool exists = timeline == 1 || archive_inherits(a, timeline);
         if (!exists)
-            TRY(store_exists(a->store, key, &exists));
+            TRY(wal_object_exists(a, history_name(timeline).text, &exists));
         if (!exists)
             TRY(err_ignore(ERR_NOT_FOUND, replication_history(s->link, timeline, &text)));
         if (text.length > 0)

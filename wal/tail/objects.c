@@ -3,7 +3,6 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/wire.h"
-#include "storage/codec.h"
 
 /* A skippable frame's magic number and length, then our own tag. */
 #define LABEL_OPENING                                                                                        \
@@ -26,7 +25,7 @@ static char *key_opening(timeline_id timeline, lsn end)
 char *tail_key(const tail_object *tail)
 {
     AUTO_FREE char *opening = key_opening(tail->timeline, tail->end);
-    return str_format("%s-%08X-%08X" CODEC_EXTENSION, opening, (uint32_t)(tail->end - tail->begin),
+    return str_format("%s-%08X-%08X" ZSTD_EXTENSION, opening, (uint32_t)(tail->end - tail->begin),
                       tail->copy);
 }
 
@@ -55,11 +54,15 @@ static void append_label(const tail_object *tail, buf *out)
 
 err *tail_pack(const archive *a, const tail_object *tail, const void *wal, buf *packed)
 {
-    void *frame = NULL;
-    size_t length = 0;
-    TRY(frame_pack(a->compression_level, wal, tail->end - tail->begin, &frame, &length));
-    *packed = (buf){frame, length, length};
-    return NULL;
+    AUTO_BUF buf place = {0};
+    collector into = {packed, SIZE_MAX};
+    wrapper *w = wrapper_new(archive_own_form(a), tail->end - tail->begin, collector_sink(&into));
+    append_label(tail, &place);
+    err *e = sink_write(wrapper_sink(w), wal, tail->end - tail->begin);
+    if (!e)
+        e = wrapper_finish(w, &place);
+    wrapper_free(w);
+    return e;
 }
 
 err *tail_store(archive *a, const tail_object *tail, const buf *packed)
@@ -67,10 +70,7 @@ err *tail_store(archive *a, const tail_object *tail, const buf *packed)
     tail_object copy = *tail;
     copy.copy = (uint32_t)random64();
     AUTO_FREE char *key = tail_key(&copy);
-    AUTO_BUF buf place = {0};
-    append_label(tail, &place);
-    const struct iovec pieces[] = {{packed->data, packed->length}, {place.data, place.length}};
-    return store_create_unique(a->store, key, pieces, COUNT_OF(pieces));
+    return store_create_unique(a->store, key, &(struct iovec){packed->data, packed->length}, 1);
 }
 
 err *tail_load(archive *a, const tail_object *tail, void *wal)
@@ -79,11 +79,12 @@ err *tail_load(archive *a, const tail_object *tail, void *wal)
     AUTO_BUF buf stored = {0};
     AUTO_BUF buf place = {0};
     TRY(store_get(a->store, key, 2 * TAIL_MAX_LENGTH, &stored));
+    TRY(err_wrap(unwrap_cipher(archive_own_form(a), &stored), "read %s/%s", store_location(a->store), key));
     append_label(tail, &place);
     size_t packed_length = stored.length - place.length;
     err *e =
         stored.length > place.length && memcmp(stored.data + packed_length, place.data, place.length) == 0
-            ? frame_unpack(stored.data, packed_length, wal, tail->end - tail->begin)
+            ? frame_unpack(LONE_ZSTD_FRAME, stored.data, packed_length, wal, tail->end - tail->begin)
             : err_new(ERR_CORRUPT, "it is cut short, or is not the tail that its key names");
     return err_wrap(e, "read %s/%s", store_location(a->store), key);
 }

@@ -29,7 +29,7 @@ char *tail_key(const tail_object *tail);
 /* `name` is what follows TAIL_FOLDER in a key. False unless it is a tail's. */
 bool tail_parse_name(const char *name, tail_object *out);
 
-/* Compresses the tail's WAL into the empty `packed`. */
+/* Compresses and encrypts the tail's WAL into the empty `packed`. */
 MUST_USE err *tail_pack(const archive *a, const tail_object *tail, const void *wal, buf *packed);
 /* Stores another copy, in one request. */
 MUST_USE err *tail_store(archive *a, const tail_object *tail, const buf *packed);

@@ -1,0 +1,216 @@
+#include "backup/foreign/listing.h"
+
+#include <strings.h>
+
+#include "backup/format/layout.h"
+#include "backup/format/tar_reader.h"
+#include "base/wire.h"
+
+#define LIST_OBJECT "files_metadata.json"
+#define LIST_LIMIT (2 * GIB - 1)
+
+typedef err *(*member_reader)(wire *in, const char *key, backup_contents *out);
+
+static bool take_mark(wire *in, char mark)
+{
+    while (in->left > 0 && *in->at && strchr(" \t\r\n", *in->at))
+        wire_take(in, 1);
+    return in->left > 0 && *in->at == (uint8_t)mark && wire_take(in, 1);
+}
+
+static err *malformed(void)
+{
+    return err_new(ERR_CORRUPT, "it is not the JSON that WAL-G writes");
+}
+
+/* Numbers are read as reals, since LSNs need not fit the library's integers. */
+static err *take_value(wire *in, json_t **value)
+{
+    json_error_t end;
+    *value = json_loadb((const char *)in->at, in->left,
+                        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL, &end);
+    return *value && wire_take(in, (size_t)end.position) ? NULL : malformed();
+}
+
+/* Null counts as an empty object. */
+static err *take_members(wire *in, member_reader read, backup_contents *out)
+{
+    if (!take_mark(in, '{')) {
+        AUTO_JSON json_t *other = NULL;
+        TRY(take_value(in, &other));
+        return json_is_null(other) ? NULL : malformed();
+    }
+    if (take_mark(in, '}'))
+        return NULL;
+    do {
+        AUTO_JSON json_t *key = NULL;
+        TRY(take_value(in, &key));
+        if (!json_is_string(key) || !take_mark(in, ':'))
+            return malformed();
+        TRY(read(in, json_string_value(key), out));
+    } while (take_mark(in, ','));
+    return take_mark(in, '}') ? NULL : malformed();
+}
+
+static err *read_file(wire *in, const char *name, backup_contents *out)
+{
+    AUTO_JSON json_t *flags = NULL;
+    char *path = NULL;
+    TRY(take_value(in, &flags));
+    TRY(tar_normalise_name(name, &path));
+    VEC_PUSH(&out->files, (listed_file){path, json_is_true(json_object_get(flags, "IsIncremented")),
+                                        json_is_true(json_object_get(flags, "IsSkipped"))});
+    out->has_leading_slashes |= *name == '/' && name[1];
+    return NULL;
+}
+
+static err *read_part(wire *in, const char *name, backup_contents *out)
+{
+    AUTO_JSON json_t *entries = NULL;
+    TRY(take_value(in, &entries));
+    if (json_array_size(entries) > 0)
+        strings_add(&out->parts, str_copy(name));
+    return NULL;
+}
+
+static uint32_t oid_in(const json_t *object, const char *key)
+{
+    return (uint32_t)CLAMP(json_number_value(json_object_get(object, key)), 0, UINT32_MAX);
+}
+
+static void add_tables(uint32_t database, json_t *tables, const char *inner, backup_contents *out)
+{
+    const char *name = NULL;
+    json_t *table = NULL;
+    json_object_foreach (tables, name, table) {
+        /* WAL-G does not say which are tables. */
+        if (oid_in(table, "relfilenode") && !text_starts_with(name, "pg_toast."))
+            VEC_PUSH(&out->names,
+                     (relation_name){database, oid_in(table, "relfilenode"), 'r', str_copy(name)});
+        if (inner)
+            add_tables(database, json_object_get(table, inner), NULL, out);
+    }
+}
+
+static err *read_database(wire *in, const char *name, backup_contents *out)
+{
+    AUTO_JSON json_t *database = NULL;
+    TRY(take_value(in, &database));
+    uint32_t oid = oid_in(database, "oid");
+    VEC_PUSH(&out->databases, (index_item){oid, str_copy(name)});
+    VEC_PUSH(&out->names, (relation_name){oid, 0, 'd', str_copy(name)});
+    add_tables(oid, json_object_get(database, "tables_new"), "subtables", out);
+    return NULL;
+}
+
+static err *read_tablespaces(const json_t *spec, backup_contents *out)
+{
+    size_t i = 0;
+    json_t *listed = NULL;
+    json_array_foreach (json_object_get(spec, "tablespaces"), i, listed) {
+        const char *oid = json_is_string(listed) ? json_string_value(listed) : "";
+        const char *location = json_member_text(json_object_get(spec, oid), "loc");
+        uint64_t number = 0;
+        err_free(parse_number(oid, &number));
+        if (number == 0 || number > UINT32_MAX || !location || *location != '/')
+            return err_new(ERR_CORRUPT, "it gives tablespace \"%s\" no place", oid);
+        VEC_PUSH(&out->tablespaces, (index_item){(uint32_t)number, str_copy(location)});
+    }
+    return NULL;
+}
+
+static err *read_section(wire *in, const char *key, backup_contents *out)
+{
+    if (strcasecmp(key, "Files") == 0)
+        return take_members(in, read_file, out);
+    if (strcasecmp(key, "TarFileSets") == 0)
+        return take_members(in, read_part, out);
+    if (strcasecmp(key, "DatabasesByNames") == 0)
+        return take_members(in, read_database, out);
+    AUTO_JSON json_t *value = NULL;
+    TRY(take_value(in, &value));
+    return strcasecmp(key, "Spec") == 0 ? read_tablespaces(value, out) : NULL;
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(((const listed_file *)a)->path, ((const listed_file *)b)->path);
+}
+
+err *contents_parse(const buf *text, backup_contents *out)
+{
+    wire in = {(const uint8_t *)buf_text(text), text->length};
+    TRY(take_members(&in, read_section, out));
+    VEC_SORT(&out->files, compare_paths);
+    for (size_t i = 1; i < out->files.count; i++)
+        if (text_equal(out->files.items[i - 1].path, out->files.items[i].path))
+            return err_new(ERR_CORRUPT, "it lists \"%s\" twice", out->files.items[i].path);
+    return NULL;
+}
+
+static err *load_object(const backup_info *backup, const char *key, backup_contents *out)
+{
+    AUTO_BUF buf text = {0};
+    TRY(store_get(backup->home->store, key, LIST_LIMIT, &text));
+    return err_wrap(contents_parse(&text, out), "%s/%s", store_location(backup->home->store), key);
+}
+
+static err *load_half(void *backup, size_t half, void *halves)
+{
+    const char *name = ((const backup_info *)backup)->name;
+    AUTO_FREE char *key = half == 0 ? sentinel_key(name) : backup_key(name, LIST_OBJECT);
+    err *e = load_object(backup, key, (backup_contents *)halves + half);
+    return half == 0 ? e : err_ignore(ERR_NOT_FOUND, e);
+}
+
+/* Up to v1.1 the list is in the sentinel. */
+err *contents_load(const backup_info *backup, backup_contents *out)
+{
+    backup_contents halves[2] = {0};
+    err *e = run_for_each(2, halves, 2, load_half, (void *)backup);
+    bool is_inline = halves[0].files.count > 0;
+    *out = halves[!is_inline];
+    if (!is_inline) {
+        index_items_free(&out->tablespaces);
+        out->tablespaces = halves[0].tablespaces;
+        halves[0].tablespaces = (index_items){0};
+    }
+    contents_free(&halves[is_inline]);
+    if (e || out->files.count > 0 || !backup->parent)
+        return e;
+    return err_new(ERR_CORRUPT, "backup %s is a delta, and its " LIST_OBJECT " is missing or empty",
+                   backup->name);
+}
+
+listed_file *contents_find(const backup_contents *contents, const char *path)
+{
+    AUTO_FREE char *spelled = text_as_utf8(path);
+    return contents->files.count == 0 ? NULL
+                                      : bsearch(&(listed_file){spelled}, contents->files.items,
+                                                contents->files.count, sizeof(listed_file), compare_paths);
+}
+
+void contents_free(backup_contents *contents)
+{
+    VEC_EACH (file, &contents->files)
+        free(file->path);
+    VEC_FREE(&contents->files);
+    strings_free(&contents->parts);
+    index_items_free(&contents->tablespaces);
+    index_items_free(&contents->databases);
+    relation_names_free(&contents->names);
+}
+
+err *contents_load_names(const backup_info *backup, relation_names *names)
+{
+    if (!backup->is_foreign)
+        return relation_names_load(backup->home, backup->name, names);
+    backup_contents contents;
+    err *e = contents_load(backup, &contents);
+    VEC_EACH (name, &contents.names)
+        VEC_PUSH(names, *name);
+    contents.names.count = 0;
+    relation_names_sort(names);
+    contents_free(&contents);
+    return err_ignore(ERR_NOT_FOUND, e);
+}

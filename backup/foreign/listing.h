@@ -1,0 +1,37 @@
+/* What WAL-G's own metadata says a backup holds, in any of its formats since v0.2. wal-c writes it too. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "backup/format/relation_names.h"
+#include "backup/format/sentinel.h"
+
+typedef struct {
+    char *path; /* as a tar reader names it, and as valid UTF-8 */
+    bool is_incremented, is_skipped;
+
+    /* For whoever reads the parts. */
+    bool is_wanted;
+    bool is_newest; /* no later link changes it */
+    atomic_bool was_seen;
+} listed_file;
+
+typedef struct {
+    /* By path. Empty if the backup has no list; then all that its parts hold counts. */
+    VEC(listed_file) files;
+    bool has_leading_slashes; /* as the deltas that build on it must spell its names */
+    strings parts;            /* that it names; there may be more */
+    index_items tablespaces, databases;
+    relation_names names; /* not sorted */
+} backup_contents;
+
+/* Free `out` after a failure too. */
+MUST_USE err *contents_load(const backup_info *backup, backup_contents *out);
+/* From a sentinel or files_metadata.json, which may be huge: no tree is built of its list of files. */
+MUST_USE err *contents_parse(const buf *text, backup_contents *out);
+/* NULL if it is not listed. */
+listed_file *contents_find(const backup_contents *contents, const char *path);
+void contents_free(backup_contents *contents);
+
+/* `relation_names_load` for any backup. */
+MUST_USE err *contents_load_names(const backup_info *backup, relation_names *names);

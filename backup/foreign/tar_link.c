@@ -1,0 +1,238 @@
+#include "backup/foreign/tar_link.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "backup/format/layout.h"
+#include "backup/source/rules.h"
+#include "base/file.h"
+#include "base/log.h"
+
+#define CONTROL_LIMIT MIB
+
+static bool is_control_part(const stored_part *part)
+{
+    return text_starts_with(path_base(part->key), CONTROL_PART ".tar");
+}
+
+static int compare_sizes(const void *a, const void *b)
+{
+    uint64_t left = ((const stored_part *)a)->size, right = ((const stored_part *)b)->size;
+    return (left < right) - (left > right);
+}
+
+static err *list_parts(tar_link *l)
+{
+    const backup_info *backup = l->link->backup;
+    if (!backup->is_foreign) {
+        VEC_EACH (part, &l->link->index.parts)
+            VEC_PUSH(&l->parts, (stored_part){part_key(backup->name, part->name, l->link->index.codec),
+                                              part->stored_size});
+        return chain_link_check_objects(l->link);
+    }
+    AUTO_FREE char *folder = backup_key(backup->name, PARTS_FOLDER);
+    AUTO_LISTING store_listing stored = {0};
+    TRY(store_list(backup->home->store, &(store_query){.prefix = folder, .shallow = true}, &stored));
+    VEC_EACH (object, &stored)
+        if (strstr(object->key + strlen(folder), ".tar") && !text_ends_with(object->key, "/"))
+            VEC_PUSH(&l->parts, (stored_part){str_copy(object->key), object->size});
+    return NULL;
+}
+
+static err *open_half(void *context, size_t half, void *unused)
+{
+    (void)unused;
+    tar_link *l = context;
+    return half == 0 ? list_parts(l) : contents_load(l->link->backup, &l->contents);
+}
+
+/* The name in the list may have another extension than the object, or none. */
+static err *require_part(const tar_link *l, const char *name)
+{
+    const backup_info *backup = l->link->backup;
+    size_t stem = strcspn(name, ".");
+    VEC_EACH (part, &l->parts)
+        if (strncmp(path_base(part->key), name, stem) == 0 && path_base(part->key)[stem] == '.')
+            return NULL;
+    return err_new(ERR_CORRUPT, "%s/" BACKUP_FOLDER "%s/" PARTS_FOLDER "%s is missing",
+                   store_location(backup->home->store), backup->name, name);
+}
+
+err *tar_link_check_size(const tar_link *l)
+{
+    const backup_info *backup = l->link->backup;
+    if (l->stored_size >= backup->stored_size)
+        return NULL;
+    return err_new(ERR_CORRUPT,
+                   "a part of backup %s is missing or cut short: they have %" PRIu64 " of %" PRIu64 " bytes",
+                   backup->name, l->stored_size, backup->stored_size);
+}
+
+err *tar_link_open(const chain_link *link, tar_link *out)
+{
+    *out = (tar_link){link};
+    TRY(run_for_each(2, NULL, 2, open_half, out));
+    VEC_SORT(&out->parts, compare_sizes);
+    VEC_EACH (part, &out->parts)
+        out->stored_size += part->size;
+    VEC_EACH (name, &out->contents.parts)
+        TRY(require_part(out, *name));
+    TRY(require_part(out, CONTROL_PART ".tar"));
+    /* Without a list of files, nothing else would show a part that is gone. */
+    return out->contents.files.count == 0 ? tar_link_check_size(out) : NULL;
+}
+
+void tar_link_make_target(tar_link *l)
+{
+    l->is_target = true;
+    VEC_EACH (file, &l->contents.files)
+        file->is_wanted = file->is_newest = true;
+}
+
+err *tar_link_pass_wants(const tar_link *child, tar_link *parent)
+{
+    const backup_info *backup = parent->link->backup;
+    if (child->link->backup->parent_start && child->link->backup->parent_start != backup->start)
+        return err_new(ERR_CORRUPT, "backup %s builds on another %s than the one in the archive",
+                       child->link->backup->name, backup->name);
+    VEC_EACH (file, &child->contents.files) {
+        if (!file->is_wanted || !(file->is_skipped || file->is_incremented))
+            continue;
+        listed_file *older = contents_find(&parent->contents, file->path);
+        if (!older)
+            return err_new(ERR_CORRUPT, "backup %s needs \"%s\" from %s, which does not list it",
+                           child->link->backup->name, file->path, backup->name);
+        older->is_wanted = true;
+        older->is_newest = file->is_newest && file->is_skipped;
+    }
+    return NULL;
+}
+
+/* Beside the folder of its version, a tablespace may hold anything of anybody's. */
+static bool strays_from_tablespace(const backup_index *cluster, const char *path)
+{
+    if (!cluster || !text_starts_with(path, "pg_tblspc/"))
+        return false;
+    VEC_EACH (tablespace, &cluster->tablespaces) {
+        AUTO_FREE char *link = str_format("pg_tblspc/%u/", tablespace->oid);
+        AUTO_FREE char *folder = str_format("%s%s/", link, cluster->tablespace_folder);
+        AUTO_FREE char *inside = str_format("%s/", path);
+        if (text_starts_with(inside, link))
+            return !text_starts_with(inside, folder);
+    }
+    return false;
+}
+
+/* WAL-G takes what would misdirect the restored server, our own settings among it. */
+static bool is_harmful(const tar_link *l, const char *path)
+{
+    static const char *const of_that_run[] = {"standby.signal", "recovery.signal", "postmaster.pid", NULL};
+    return l->link->backup->is_foreign && (source_file_is_ours(path) || text_among(path, of_that_run) ||
+                                           strays_from_tablespace(l->cluster, path));
+}
+
+static err *admit_special(tar_link *l, const stored_part *part, const char *path, bool *taken)
+{
+    /* A backup through the replication protocol has an earlier pg_control among its other files. */
+    bool is_control = text_equal(path, CONTROL_PATH);
+    *taken = l->is_target && (!is_control || is_control_part(part));
+    atomic_bool *seen = is_control                         ? &l->has_control
+                        : text_equal(path, "backup_label") ? &l->has_label
+                                                           : NULL;
+    return *taken && seen && atomic_exchange(seen, true) ? err_new(ERR_CORRUPT, "\"%s\" comes twice", path)
+                                                         : NULL;
+}
+
+static err *admit(void *context, const stored_part *part, tar_entry_type type, streamed_file *file,
+                  bool *taken)
+{
+    tar_link *l = context;
+    listed_file *listed = contents_find(&l->contents, file->path);
+    bool repeats = listed && atomic_exchange(&listed->was_seen, true);
+    file->is_newest = !listed || listed->is_newest;
+    if (type == ENTRY_IS_FILE && (text_equal(file->path, CONTROL_PATH) || path_is_label(file->path)))
+        return admit_special(l, part, file->path, taken);
+    bool needs_no_listing = l->is_target && (type != ENTRY_IS_FILE || l->contents.files.count == 0);
+    *taken = (needs_no_listing || (listed && listed->is_wanted)) && !is_harmful(l, file->path);
+    if (*taken && type == ENTRY_IS_LINK && !text_starts_with(file->path, "pg_tblspc/"))
+        log_warning("backup %s has the symbolic link \"%s\" without what it led to; it is left out",
+                    l->link->backup->name, file->path);
+    if (!*taken || type != ENTRY_IS_FILE)
+        return NULL;
+    file->is_increment = listed && listed->is_incremented && l->link->backup->parent;
+    return repeats ? err_new(ERR_CORRUPT, "\"%s\" comes twice", file->path) : NULL;
+}
+
+static err *check_complete(const tar_link *l)
+{
+    const char *lacking = !l->is_target     ? NULL
+                          : !l->has_control ? CONTROL_PATH
+                          : !l->has_label   ? "backup_label"
+                                            : NULL;
+    size_t count = lacking != NULL;
+    VEC_EACH (file, &l->contents.files) {
+        if (!file->is_wanted || file->was_seen || (file->is_skipped && l->link->backup->parent))
+            continue;
+        lacking = lacking ? lacking : file->path;
+        count++;
+    }
+    if (!lacking)
+        return NULL;
+    return err_new(ERR_CORRUPT, "no part of backup %s holds \"%s\"%s", l->link->backup->name, lacking,
+                   count > 1 ? label_of(", or %zu other files", count - 1).text : "");
+}
+
+static err *read_one(void *model, size_t number, void *parts)
+{
+    part_reading reading = *(const part_reading *)model;
+    reading.part = (stored_part *)parts + number;
+    return part_read(&reading);
+}
+
+err *tar_link_read(tar_link *l, const file_visitor *visitor, progress *bar)
+{
+    TRY(run_for_each(l->link->backup->home->engine->size.jobs + 1, l->parts.items, l->parts.count, read_one,
+                     &(part_reading){l->link, NULL, admit, l, visitor, bar}));
+    return check_complete(l);
+}
+
+static err *admit_control(void *unused, const stored_part *part, tar_entry_type type, streamed_file *file,
+                          bool *taken)
+{
+    (void)unused;
+    (void)part;
+    *taken = type == ENTRY_IS_FILE && text_equal(file->path, CONTROL_PATH) && file->size <= CONTROL_LIMIT;
+    return NULL;
+}
+
+static err *open_control(void *bytes, const streamed_file *file, void **handle)
+{
+    (void)file;
+    buf_truncate(*handle = bytes, 0);
+    return NULL;
+}
+
+static err *keep_control(void *into, uint64_t offset, const uint8_t *bytes, size_t length)
+{
+    (void)offset;
+    buf_append(into, bytes, length);
+    return NULL;
+}
+
+err *tar_link_read_control(tar_link *l, control *out)
+{
+    AUTO_BUF buf bytes = {0};
+    file_visitor keeper = {.open = open_control, .write = keep_control, .context = &bytes};
+    VEC_EACH (part, &l->parts)
+        if (is_control_part(part))
+            TRY(part_read(&(part_reading){l->link, part, admit_control, NULL, &keeper, NULL, &l->key_id}));
+    return err_wrap(control_parse(&bytes, out), "the pg_control of backup %s", l->link->backup->name);
+}
+
+void tar_link_free(tar_link *l)
+{
+    contents_free(&l->contents);
+    VEC_EACH (part, &l->parts)
+        free(part->key);
+    VEC_FREE(&l->parts);
+}

@@ -1,0 +1,16 @@
+/* Stores one tar part as its frames come, in order, and notes in its index where each can be found. */
+#pragma once
+
+#include "backup/format/index.h"
+
+typedef struct part_upload part_upload;
+
+/* Runs as `upload_new` does. */
+part_upload *part_upload_new(archive *a, task_group *group, const char *key, uint64_t size_bound,
+                             part_index *index);
+/* Takes over a block from `frame_pack`, which holds `size` bytes. */
+MUST_USE err *part_upload_frame(part_upload *p, void *block, size_t stored_size, size_t size);
+/* For a codec that has no frames: compresses on this thread. */
+MUST_USE err *part_upload_bytes(part_upload *p, const void *data, size_t length);
+/* As `upload_end`. */
+MUST_USE err *part_upload_end(part_upload *p, err *outcome, uint64_t *stored_size);

@@ -1,0 +1,59 @@
+/* The legacy "alone" format, with an end marker. It has no checksum, and cannot be cut into frames. */
+#include <lzma.h>
+
+#include "base/mem.h"
+#include "storage/codecs/driver.h"
+
+#define PRESET 1
+/* WAL-G's dictionary has 8 MiB. */
+#define DECODER_MEMORY (128 * MIB)
+
+static void *new_encoder(int level, uint64_t length)
+{
+    (void)level;
+    (void)length;
+    lzma_options_lzma options;
+    lzma_stream *stream = NEW(lzma_stream);
+    if (lzma_lzma_preset(&options, PRESET) || lzma_alone_encoder(stream, &options) != LZMA_OK)
+        abort();
+    return stream;
+}
+
+static void *new_decoder(void)
+{
+    lzma_stream *stream = NEW(lzma_stream);
+    if (lzma_alone_decoder(stream, DECODER_MEMORY) != LZMA_OK)
+        abort();
+    return stream;
+}
+
+static bool advance(lzma_stream *stream, codec_step *step)
+{
+    stream->next_in = step->in;
+    stream->avail_in = step->in_left;
+    stream->next_out = step->out;
+    stream->avail_out = step->out_left;
+    lzma_ret result = lzma_code(stream, step->finishing ? LZMA_FINISH : LZMA_RUN);
+    codec_step_advance(step, step->in_left - stream->avail_in, step->out_left - stream->avail_out);
+    step->ended = result == LZMA_STREAM_END;
+    return result == LZMA_OK || result == LZMA_BUF_ERROR || step->ended;
+}
+
+static err *encode(void *stream, codec_step *step)
+{
+    return advance(stream, step) ? NULL : err_new(ERR_SYSTEM, "compress: lzma failed");
+}
+
+static err *decode(void *stream, codec_step *step)
+{
+    return advance(stream, step) ? NULL : err_new(ERR_CORRUPT, "damaged lzma data");
+}
+
+static void free_stream(void *stream)
+{
+    lzma_end(stream);
+    free(stream);
+}
+
+const codec_driver lzma_driver = {"lzma", ".lzma",     "\x5D\0\0",  3,      new_encoder, NULL,
+                                  encode, free_stream, new_decoder, decode, free_stream};

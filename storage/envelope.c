@@ -1,0 +1,192 @@
+#include "storage/envelope.h"
+
+#include "base/mem.h"
+
+#define OPENING_SIZE (CIPHER_HEADER_SIZE + CIPHER_STORED_CHUNK)
+/* A tar header. */
+#define TELLING_BYTES 512
+
+struct wrapper {
+    encoder *encoder;
+    encryptor *encryptor; /* NULL without a key */
+    sink compressed;
+};
+
+wrapper *wrapper_new(envelope form, uint64_t length, sink out)
+{
+    const cipher_key *key = keyring_writer(form.keys);
+    wrapper *w = NEW(wrapper);
+    w->encryptor = key ? encryptor_new(key, out) : NULL;
+    w->compressed = key ? encryptor_sink(w->encryptor) : out;
+    w->encoder = encoder_new(form.codec, form.level, length, w->compressed);
+    return w;
+}
+
+encoder *wrapper_encoder(wrapper *w)
+{
+    return w->encoder;
+}
+
+sink wrapper_sink(wrapper *w)
+{
+    return encoder_sink(w->encoder);
+}
+
+err *wrapper_finish(wrapper *w, const buf *trailer)
+{
+    TRY(encoder_finish(w->encoder));
+    if (trailer && trailer->length > 0)
+        TRY(sink_write(w->compressed, trailer->data, trailer->length));
+    return w->encryptor ? encryptor_finish(w->encryptor) : NULL;
+}
+
+void wrapper_free(wrapper *w)
+{
+    if (!w)
+        return;
+    encoder_free(w->encoder);
+    encryptor_free(w->encryptor);
+    free(w);
+}
+
+err *wrap_bytes(envelope form, const void *data, size_t length, buf *out)
+{
+    collector into = {out, SIZE_MAX};
+    wrapper *w = wrapper_new(form, length, collector_sink(&into));
+    err *e = sink_write(wrapper_sink(w), data, length);
+    if (!e)
+        e = wrapper_finish(w, NULL);
+    wrapper_free(w);
+    return e;
+}
+
+struct unwrapper {
+    envelope form;
+    buf opening;
+    bool is_open;
+    decryptor *decryptor; /* NULL if it is not encrypted */
+    decoder *decoder;
+    sink out;
+    size_t unproven; /* what `out` must accept before the content cannot be ciphertext */
+};
+
+static err *pass_on(void *context, const void *data, size_t length)
+{
+    unwrapper *u = context;
+    size_t first = MIN(length, u->unproven);
+    if (first > 0)
+        TRY(sink_write(u->out, data, first));
+    u->unproven -= first;
+    return length > first ? sink_write(u->out, (const char *)data + first, length - first) : NULL;
+}
+
+unwrapper *unwrapper_new(envelope form, sink out)
+{
+    unwrapper *u = NEW(unwrapper);
+    *u = (unwrapper){form, .decoder = decoder_new(form.codec, (sink){pass_on, u}), .out = out,
+                     .unproven = TELLING_BYTES};
+    return u;
+}
+
+static bool may_be_encrypted(const buf *opening)
+{
+    return opening->length >= cipher_stored_size(0);
+}
+
+static err *explain(const unwrapper *u, err *e)
+{
+    if (!err_is(e, ERR_CORRUPT) || u->decryptor || u->unproven == 0 || codec_has_magic(u->form.codec) ||
+        !may_be_encrypted(&u->opening))
+        return e;
+    err_free(e);
+    return keyring_refusal(u->form.keys, true);
+}
+
+static err *forward(unwrapper *u, const void *data, size_t length)
+{
+    return explain(
+        u, sink_write(u->decryptor ? decryptor_sink(u->decryptor) : decoder_sink(u->decoder), data, length));
+}
+
+static err *refuse_unknown(envelope form, const buf *opening)
+{
+    return may_be_encrypted(opening) && !codec_recognises(form.codec, opening->data, opening->length)
+               ? keyring_refusal(form.keys, true)
+               : NULL;
+}
+
+static err *open_envelope(unwrapper *u)
+{
+    u->is_open = true;
+    u->decryptor = decryptor_new(u->form.keys, &u->opening, decoder_sink(u->decoder));
+    if (!u->decryptor)
+        TRY(refuse_unknown(u->form, &u->opening));
+    return forward(u, buf_text(&u->opening), u->opening.length);
+}
+
+static err *unwrap_piece(void *context, const void *data, size_t length)
+{
+    unwrapper *u = context;
+    size_t held = u->is_open ? 0 : MIN(length, OPENING_SIZE - u->opening.length);
+    if (held > 0) {
+        buf_append(&u->opening, data, held);
+        if (u->opening.length == OPENING_SIZE)
+            TRY(open_envelope(u));
+    }
+    return length > held ? forward(u, (const char *)data + held, length - held) : NULL;
+}
+
+sink unwrapper_sink(unwrapper *u)
+{
+    return (sink){unwrap_piece, u};
+}
+
+err *unwrapper_finish(unwrapper *u)
+{
+    if (!u->is_open)
+        TRY(open_envelope(u));
+    if (u->decryptor)
+        TRY(decryptor_finish(u->decryptor));
+    return explain(u, decoder_finish(u->decoder));
+}
+
+uint64_t unwrapper_key_id(const unwrapper *u)
+{
+    return u->decryptor ? decryptor_key_id(u->decryptor) : 0;
+}
+
+void unwrapper_free(unwrapper *u)
+{
+    if (!u)
+        return;
+    buf_free(&u->opening);
+    decryptor_free(u->decryptor);
+    decoder_free(u->decoder);
+    free(u);
+}
+
+err *unwrap_bytes(envelope form, const buf *stored, sink out)
+{
+    unwrapper *u = unwrapper_new(form, out);
+    err *e = sink_write(unwrapper_sink(u), buf_text(stored), stored->length);
+    if (!e)
+        e = unwrapper_finish(u);
+    unwrapper_free(u);
+    return e;
+}
+
+err *unwrap_cipher(envelope form, buf *stored)
+{
+    AUTO_BUF buf plain = {0};
+    collector into = {&plain, SIZE_MAX};
+    decryptor *d = decryptor_new(form.keys, stored, collector_sink(&into));
+    if (!d)
+        return refuse_unknown(form, stored);
+    err *e = sink_write(decryptor_sink(d), stored->data, stored->length);
+    if (!e)
+        e = decryptor_finish(d);
+    decryptor_free(d);
+    buf_truncate(stored, 0);
+    buf_append(stored, buf_text(&plain), plain.length);
+    return e;
+}

@@ -1,0 +1,127 @@
+#include "storage/keyring.h"
+
+#include <sodium.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/wire.h"
+
+/* WAL-G's minimum. */
+#define SHORTEST_PLAIN_KEY 25
+#define ID_CONTEXT "wal-c key id"
+
+static err *decode(const char *text, const char *transform, cipher_key *key)
+{
+    static const char blanks[] = " \t\r\n";
+    size_t length = strlen(text), got = 0;
+    if (!transform || text_equal(transform, "none")) {
+        memcpy(key->bytes, text, MIN(length, sizeof key->bytes));
+        return length < SHORTEST_PLAIN_KEY
+                   ? err_new(ERR_INVALID, "it has %zu characters, and needs at least %d", length,
+                             SHORTEST_PLAIN_KEY)
+                   : NULL;
+    }
+    int failed = text_equal(transform, "hex")
+                     ? sodium_hex2bin(key->bytes, sizeof key->bytes, text, length, blanks, &got, NULL)
+                     : sodium_base642bin(key->bytes, sizeof key->bytes, text, length, blanks, &got, NULL,
+                                         sodium_base64_VARIANT_ORIGINAL);
+    return failed || got != sizeof key->bytes ? err_new(ERR_INVALID, "it is not 32 bytes in %s", transform)
+                                              : NULL;
+}
+
+static err *add_key(keyring *ring, const char *text, const char *transform)
+{
+    cipher_key key = {{0}};
+    uint8_t id[crypto_generichash_BYTES_MIN];
+    if (sodium_init() < 0)
+        return err_new(ERR_SYSTEM, "libsodium cannot start");
+    TRY(err_hint(decode(text, transform, &key),
+                 "`openssl rand -hex 32` makes a key, for WALG_LIBSODIUM_KEY_TRANSFORM=hex"));
+    crypto_generichash(id, sizeof id, (const uint8_t *)ID_CONTEXT, strlen(ID_CONTEXT), key.bytes,
+                       sizeof key.bytes);
+    key.id = load_u64(id) | 1;
+    VEC_PUSH(&ring->keys, key);
+    return NULL;
+}
+
+/* Each may name its own transform, as in "hex:00ff". */
+static err *add_read_keys(keyring *ring, char *list, const char *separators, const char *usual)
+{
+    static const char *const transforms[] = {"none", "hex", "base64"};
+    unsigned number = 0;
+    for (char *text; (text = strsep(&list, separators));) {
+        const char *transform = usual;
+        if (!*(text = text_trim(text)))
+            continue;
+        size_t length = strcspn(text, ":");
+        for (size_t i = 0; i < COUNT_OF(transforms) && text[length]; i++)
+            if (length == strlen(transforms[i]) && text_starts_with(text, transforms[i]))
+                transform = transforms[i];
+        number++;
+        TRY(err_wrap(add_key(ring, transform == usual ? text : text + length + 1, transform), "read key %u",
+                     number));
+    }
+    return NULL;
+}
+
+static err *read_key_file(const char *path, char **text)
+{
+    buf content = {0};
+    err *e = file_read_all(path, &content);
+    *text = buf_take(&content);
+    return err_as(ERR_INVALID, err_wrap(e, "read the key file"));
+}
+
+err *keyring_load(const keyring_config *config, keyring *out)
+{
+    AUTO_FREE char *from_file = NULL;
+    AUTO_FREE char *listed = str_copy(config->read_keys);
+    AUTO_FREE char *listed_in_file = NULL;
+    *out = (keyring){.writes = config->key || config->key_path};
+    if (config->key_path && !config->key)
+        TRY(read_key_file(config->key_path, &from_file));
+    if (out->writes)
+        TRY(err_wrap(add_key(out, config->key ? config->key : text_trim(from_file), config->transform),
+                     "the libsodium key"));
+    if (config->read_keys_path)
+        TRY(read_key_file(config->read_keys_path, &listed_in_file));
+    TRY(add_read_keys(out, listed, ", \t\n", config->transform));
+    return err_wrap(add_read_keys(out, listed_in_file, "\n", config->transform), "\"%s\"",
+                    config->read_keys_path ? config->read_keys_path : "");
+}
+
+void keyring_free(keyring *ring)
+{
+    VEC_EACH (key, &ring->keys)
+        sodium_memzero(key, sizeof *key);
+    VEC_FREE(&ring->keys);
+}
+
+const cipher_key *keyring_writer(const keyring *ring)
+{
+    return ring->writes ? ring->keys.items : NULL;
+}
+
+uint64_t keyring_writer_id(const keyring *ring)
+{
+    return ring->writes ? ring->keys.items[0].id : 0;
+}
+
+const cipher_key *keyring_find(const keyring *ring, uint64_t id)
+{
+    VEC_EACH (key, &ring->keys)
+        if (key->id == id)
+            return key;
+    return NULL;
+}
+
+err *keyring_refusal(const keyring *ring, bool may_be_damage)
+{
+    const char *doubt = may_be_damage ? " (or its first bytes are damaged)" : "";
+    if (ring->keys.count == 0)
+        return err_hint(err_new(ERR_KEY, "it is encrypted, and no key is set%s", doubt),
+                        "set WALG_LIBSODIUM_KEY or WALG_LIBSODIUM_KEY_PATH; wal-c cannot read OpenPGP");
+    return err_hint(err_new(ERR_KEY, "wrong key: it is encrypted with another%s", doubt),
+                    "check the key and WALG_LIBSODIUM_KEY_TRANSFORM; after a change of key, give the earlier "
+                    "ones in WALC_LIBSODIUM_READ_KEYS");
+}

@@ -1,0 +1,37 @@
+/* The keys of client-side encryption: one to write with, and any number that only read. */
+#pragma once
+
+#include "base/err.h"
+#include "base/mem.h"
+
+/* Any of them may be NULL. */
+typedef struct {
+    const char *key, *key_path;
+    const char *transform;      /* "none", "hex" or "base64" */
+    const char *read_keys;      /* separated by white space or commas */
+    const char *read_keys_path; /* one a line */
+} keyring_config;
+
+typedef struct {
+    uint8_t bytes[32];
+    uint64_t id; /* names the key without revealing it; never 0 */
+} cipher_key;
+
+/* All zeros has no key. */
+typedef struct {
+    VEC(cipher_key) keys;
+    bool writes; /* with the first */
+} keyring;
+
+/* No error quotes a key. Free `out` after a failure too. */
+MUST_USE err *keyring_load(const keyring_config *config, keyring *out);
+void keyring_free(keyring *ring);
+
+/* NULL if what is written stays unencrypted. */
+const cipher_key *keyring_writer(const keyring *ring);
+/* 0 likewise. */
+uint64_t keyring_writer_id(const keyring *ring);
+/* NULL if it has none with this id. */
+const cipher_key *keyring_find(const keyring *ring, uint64_t id);
+/* ERR_KEY, for something encrypted that none of the keys opens. */
+MUST_USE err *keyring_refusal(const keyring *ring, bool may_be_damage);
