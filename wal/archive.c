@@ -11,6 +11,7 @@
 #define MARKER_KEY OWN_FOLDER "archive.json"
 #define PROBE_KEY OWN_FOLDER "conditional-write-probe"
 #define FORMAT_VERSION 1
+#define INFERENCE_OBJECTS 6
 
 err *archive_open(const archive_config *config, archive **out)
 {
@@ -83,36 +84,55 @@ static err *read_marker(archive *a)
     return err_wrap(parse_marker(a, &text), "%s/" MARKER_KEY, store_location(a->store));
 }
 
-static err *infer_from_wal(archive *a)
+/* Damage to one segment must not close the archive, and neither must a key that only writers need. */
+static err *infer_from_wal(archive *a, const char *from)
 {
-    AUTO_WAL_OBJECTS wal_objects first = {0};
-    TRY(wal_objects_list(a, "", 16, &first));
-    a->exists |= first.count > 0;
-    VEC_EACH (object, &first) {
+    AUTO_WAL_OBJECTS wal_objects some = {0};
+    TRY(wal_objects_list(a, from, INFERENCE_OBJECTS, &some));
+    a->exists |= some.count > 0;
+    VEC_EACH (object, &some) {
         if (object->name.kind != WAL_SEGMENT || object->codec == CODEC_LZO)
             continue;
         segment_header header;
-        TRY(wal_object_header(a, object, &header));
-        a->owner = (cluster_identity){header.system_id, header.segment_size};
-        break;
+        err *e = wal_object_header(a, object, &header);
+        a->lacks_key = e && (a->lacks_key || err_is(e, ERR_KEY));
+        if (!e) {
+            a->owner = (cluster_identity){header.system_id, header.segment_size};
+            break;
+        }
+        TRY(err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, e)));
     }
     return NULL;
 }
 
-static err *infer_from_backups(archive *a)
+static err *infer_from_sentinel(archive *a, const char *key)
+{
+    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *sentinel = NULL;
+    TRY(store_get(a->store, key, SENTINEL_LIMIT, &text));
+    TRY(err_wrap(json_parse(&text, &sentinel), "%s", key));
+    json_member_u64(sentinel, "SystemIdentifier", &a->owner.system_id);
+    return NULL;
+}
+
+/* Of an archive that only WAL-G has written. The WAL of its newest backup shows the key in use. */
+static err *infer_owner(archive *a)
 {
     AUTO_LISTING store_listing listing = {0};
+    label newest = {""};
     TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &listing));
-    for (size_t i = listing.count; i-- > 0 && a->owner.system_id == 0;) {
-        if (!text_ends_with(listing.items[i].key, SENTINEL_SUFFIX))
+    VEC_EACH (object, &listing) {
+        if (!text_ends_with(object->key, SENTINEL_SUFFIX))
             continue;
         a->exists = true;
-        AUTO_BUF buf text = {0};
-        AUTO_JSON json_t *sentinel = NULL;
-        TRY(store_get(a->store, listing.items[i].key, SENTINEL_LIMIT, &text));
-        TRY(err_wrap(json_parse(&text, &sentinel), "%s", listing.items[i].key));
-        json_member_u64(sentinel, "SystemIdentifier", &a->owner.system_id);
+        newest = label_of("%.*s", SEGMENT_NAME_LENGTH, strchr(object->key + strlen(BACKUP_FOLDER), '_') + 1);
     }
+    TRY(infer_from_wal(a, newest.text));
+    if (*newest.text && a->owner.system_id == 0 && !a->lacks_key)
+        TRY(infer_from_wal(a, ""));
+    for (size_t i = listing.count; i-- > 0 && a->owner.system_id == 0;)
+        if (text_ends_with(listing.items[i].key, SENTINEL_SUFFIX))
+            TRY(infer_from_sentinel(a, listing.items[i].key));
     return NULL;
 }
 
@@ -122,14 +142,12 @@ static err *learn_owner(archive *a)
     if (a->exists && clock_elapsed() < a->owner_fresh_until)
         return NULL;
     a->owner = (cluster_identity){0};
-    a->exists = a->claimed = false;
+    a->exists = a->claimed = a->lacks_key = false;
     a->key_id = 0;
     a->owner_fresh_until = 0;
     TRY(err_ignore(ERR_NOT_FOUND, read_marker(a)));
     if (!a->claimed)
-        TRY(infer_from_wal(a));
-    if (a->owner.system_id == 0)
-        TRY(infer_from_backups(a));
+        TRY(infer_owner(a));
     a->owner_fresh_until = clock_elapsed() + OWNER_FRESH_SECONDS;
     return NULL;
 }
@@ -190,9 +208,9 @@ static err *write_marker(archive *a, cluster_identity cluster)
 /* A forgotten key would store plain text, and a mistyped one WAL that nobody can read. */
 static err *check_key(const archive *a)
 {
-    if (a->key_id == 0 || keyring_find(a->form.keys, a->key_id))
+    if (!a->lacks_key && (a->key_id == 0 || keyring_find(a->form.keys, a->key_id)))
         return NULL;
-    return err_wrap(keyring_refusal(a->form.keys, false), "the archive %s", store_location(a->store));
+    return err_wrap(keyring_refusal(a->form.keys, a->lacks_key), "the archive %s", store_location(a->store));
 }
 
 err *archive_check_key(archive *a)

@@ -95,7 +95,8 @@ def test_encryption_is_turned_on_and_its_key_rotated(clusters, walc):
     assert report["lost_backups"] == [names[1]]
     branch = add_rows(create_branch(walc.with_env(**OTHER), clusters, "side"))
     branch.archive_wal()
-    assert clusters.restore(walc.with_env(**OTHER), "--branch", "side", "--as-copy").fingerprint() == branch.fingerprint()
+    restored = clusters.restore(walc.with_env(**OTHER), "--branch", "side", "--as-copy")
+    assert restored.fingerprint() == branch.fingerprint()
 
 
 def test_tails_are_encrypted(clusters, walc, archive):

@@ -219,6 +219,13 @@ def test_no_entry_writes_outside_the_target(walc, archive, links, workdir):
     assert not {"wal-c.conf", "standby.signal"} & {path.name for path in (workdir / "target2").iterdir()}
 
 
+def test_a_writer_without_the_key_is_refused(bare_walc, walc, archive, links, workdir):
+    segment = workdir / links[0]["name"][5:]
+    bare_walc.using(archive)("wal-fetch", segment.name, segment)
+    assert "no key is set" in bare_walc.using(archive)("wal-push", segment, expect=1).stderr
+    assert not archive.list("wal-c/")
+
+
 def test_a_segment_in_another_codec_is_not_overwritten(walc, archive, links, workdir):
     [key, *_] = [key for key in archive.list("wal_005/") if key.endswith(".lz4") and len(key) == 36]
     segment = workdir / key[8:32]

@@ -118,7 +118,7 @@ def test_a_damaged_object_is_never_served(node, standby, walc, wal, archive):
 def test_a_segment_in_another_codec_is_not_absent(node, standby, walc, wal, archive):
     fill_archive(walc, wal, wal.names[:1])
     archive.put(f"wal_005/{wal.names[1]}.lz4", b"\x04\x22\x4d\x18")
-    assert_failure(node, standby, wal.names[1], "compression format")
+    assert_failure(node, standby, wal.names[1], "lz4 data")
 
 
 def test_another_clusters_archive_stops_recovery(node, standby, walc, wal, record_wal):
