@@ -179,7 +179,7 @@ def test_a_backup_that_was_taken_for_dead_spares_its_successor(cluster, clusters
         job = gate.hold_backup(standby)
         [lease] = archive.list(LEASES)
         edit_json(archive, lease, lambda record: record.update(pid_space="another host", pid=1))
-        assert "holds the name" in walc("backup-push", standby.data, on=standby, expect=1).stderr
+        assert "holds the lease" in walc("backup-push", standby.data, on=standby, expect=1).stderr
 
         edit_json(archive, lease, lambda record: record.update(expires="2001-01-01T00:00:00Z"))
         (standby.data / "ballast").unlink()

@@ -44,15 +44,15 @@ def methods(proxy):
     return [request.method for request in proxy.requests]
 
 
-def test_a_push_reads_the_marker_and_writes(node, proxy, wal):
+def test_a_push_reads_the_marker_looks_for_other_codecs_and_writes(node, proxy, wal):
     node.push(wal.names[1])
-    assert methods(proxy) == ["GET", "PUT"] and not proxy.count("GET", LISTING)
+    assert methods(proxy) == ["GET", "GET", "PUT"] and proxy.count("GET", LISTING) == 1
 
 
 def test_a_warm_worker_only_writes_and_keeps_its_connection(node, proxy, wal):
     for name in wal.names[1:5]:
         node.push(name, env={"WALC_WORKER": "on"})
-    assert methods(proxy) == ["GET"] + ["PUT"] * 4
+    assert methods(proxy) == ["GET"] * 2 + ["PUT"] * 4
     assert len({request.client_port for request in proxy.requests}) <= 2
 
 
