@@ -24,8 +24,10 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcurl libcrypto libpq libzstd jansson libxxhash expat
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcrypto libzstd jansson libxxhash expat
                   libsodium liblz4 libbrotlienc libbrotlidec liblzma zlib yaml-0.1)
+# These are loaded at run time (base/lazy.h).
+pkg_check_modules(LAZY REQUIRED libcurl libpq)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS base/*.c storage/*.c postgres/*.c wal/*.c backup/*.c cmd/*.c)
 list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)
@@ -33,7 +35,8 @@ list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)
 add_library(walc STATIC ${SOURCES})
 target_include_directories(walc PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(walc PUBLIC _GNU_SOURCE _FILE_OFFSET_BITS=64 WAL_C_VERSION="${PROJECT_VERSION}")
-target_link_libraries(walc PUBLIC PkgConfig::LIBS Threads::Threads)
+target_link_libraries(walc PUBLIC PkgConfig::LIBS Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(walc SYSTEM PUBLIC ${LAZY_INCLUDE_DIRS})
 
 # Some builds of xxHash can pick their vector instructions at run time.
 include(CheckSymbolExists)

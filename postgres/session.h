@@ -1,9 +1,8 @@
 /* A libpq connection whose waits can be cancelled. One thread uses it at a time. */
 #pragma once
 
-#include <libpq-fe.h>
-
 #include "base/err.h"
+#include "postgres/libpq.h"
 
 /* NULL fields follow libpq's variables, service files and defaults. `database` may be a connection string. */
 typedef struct {

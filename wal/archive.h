@@ -52,7 +52,7 @@ typedef struct archive {
     cluster_identity owner;
     bool exists, claimed;
     uint64_t key_id; /* of the key that the archive is written with; 0 if none or unknown */
-    bool lacks_key; /* for the WAL of an archive that is not claimed yet */
+    bool lacks_key;  /* for the WAL of an archive that is not claimed yet */
     double owner_fresh_until;
 } archive;
 

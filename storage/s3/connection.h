@@ -1,9 +1,8 @@
 /* The libcurl handles behind an `http_client`, each of which keeps one connection open. For http.c only. */
 #pragma once
 
-#include <curl/curl.h>
-
 #include "storage/s3/http.h"
+#include "storage/s3/libcurl.h"
 
 typedef struct connection {
     struct connection *next_idle;
