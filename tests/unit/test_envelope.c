@@ -47,7 +47,8 @@ static void assert_same(const buf *a, const buf *b)
 
 TEST(streams_read_back_and_cuts_are_noticed)
 {
-    static const size_t lengths[] = {0, 1, CIPHER_CHUNK - 1, CIPHER_CHUNK, 2 * CIPHER_CHUNK, 256 * KIB, 700001};
+    static const size_t lengths[] = {0,         1,     CIPHER_CHUNK - 1, CIPHER_CHUNK, 2 * CIPHER_CHUNK,
+                                     256 * KIB, 700001};
     keyring rings[] = {{{0}}, ring_of(KEY)};
     uint64_t seed = 1;
     for (codec c = 0; c <= CODEC_NONE; c++) {
@@ -104,10 +105,13 @@ static void check_frames(codec c, const keyring *ring, uint64_t seed)
     for (size_t i = 0, position = 0; i < COUNT_OF(frames); position += frames[i++].packed.length) {
         noted_frame *f = &frames[i];
         AUTO_FREE void *block = NULL;
-        *f = (noted_frame){{c, plain.length, i + 1 == COUNT_OF(frames)}, 256 + draw(&seed, i % 2 ? 200000 : 9000),
-                           {position}, encryptor_nonce(e)};
+        *f = (noted_frame){{c, plain.length, i + 1 == COUNT_OF(frames)},
+                           256 + draw(&seed, i % 2 ? 200000 : 9000),
+                           {position},
+                           encryptor_nonce(e)};
         append_sample(&plain, f->length, &seed);
-        assert_ok(frame_pack(f->place, 1, plain.data + f->place.offset, f->length, &block, &f->packed.length));
+        assert_ok(
+            frame_pack(f->place, 1, plain.data + f->place.offset, f->length, &block, &f->packed.length));
         assert_ok(sink_write(encryptor_sink(e), block, f->packed.length));
     }
     assert_ok(encryptor_finish(e));
@@ -123,8 +127,8 @@ static void check_frames(codec c, const keyring *ring, uint64_t seed)
         assert_ok(frame_unpack(f->place, bytes, f->packed.length, back.data, f->length));
         assert_memory_equal(back.data, plain.data + f->place.offset, f->length);
         memcpy(bytes, stored.data + span.offset, span.length);
-        assert_fails(ERR_CORRUPT,
-                     cipher_open_span(keyring_writer(ring), &header, f->nonce + 1, f->packed, bytes, span.length));
+        assert_fails(ERR_CORRUPT, cipher_open_span(keyring_writer(ring), &header, f->nonce + 1, f->packed,
+                                                   bytes, span.length));
     }
 }
 
