@@ -5,10 +5,13 @@
 
 #include "base/log.h"
 
-void *lazy_symbol(const char *library, const char *name)
+void *lazy_symbol(void *_Atomic *found, const char *library, const char *name)
 {
+    void *address = *found;
+    if (address)
+        return address;
     void *handle = dlopen(library, RTLD_NOW | RTLD_NODELETE);
-    void *address = handle ? dlsym(handle, name) : NULL;
+    *found = address = handle ? dlsym(handle, name) : NULL;
     if (address)
         return address;
     log_line(LOG_ERROR, "%s must be installed: %s", library, dlerror());

@@ -8,13 +8,13 @@
 
 #include "base/common.h"
 
-/* Aborts, with a message, if the library or the function is not there. */
-void *lazy_symbol(const char *library, const char *name) __attribute__((returns_nonnull));
+/* Looks it up unless `*found` has it. Aborts, with a message, if the library or the function is not there. */
+void *lazy_symbol(void *_Atomic *found, const char *library, const char *name)
+    __attribute__((returns_nonnull));
 
 /* Stands for a declared function. Use it as `#define f LAZY("libf.so.1", f)`. */
 #define LAZY(library, function)                                                                              \
     __extension__({                                                                                          \
         static void *_Atomic found_;                                                                         \
-        void *address_ = found_;                                                                             \
-        (__typeof__(&(function)))(address_ ? address_ : (found_ = lazy_symbol(library, #function)));         \
+        (__typeof__(&(function)))lazy_symbol(&found_, library, #function);                                   \
     })

@@ -71,7 +71,7 @@ err *wal_object_find(archive *a, const char *name, wal_object *out)
 
 err *wal_object_exists(archive *a, const char *name, bool *exists)
 {
-    wal_object found;
+    wal_object found = {0};
     err *e = wal_object_find(a, name, &found);
     *exists = !e;
     return err_ignore(ERR_NOT_FOUND, e);
@@ -79,7 +79,7 @@ err *wal_object_exists(archive *a, const char *name, bool *exists)
 
 err *wal_object_check_other_codecs(archive *a, const char *name)
 {
-    wal_object found;
+    wal_object found = {0};
     if (clock_elapsed() < a->sole_codec_until)
         return NULL;
     err *e = wal_object_find(a, name, &found);
@@ -163,7 +163,7 @@ static err *read_routed(archive *a, const char *name, codec c, bool looks_furthe
     }
     err *e = read_stored(route.holder, name, c, &seen);
     if (err_is(e, ERR_NOT_FOUND) && looks_further) {
-        wal_object found;
+        wal_object found = {0};
         err_free(e);
         TRY(wal_object_find(route.holder, name, &found));
         e = read_stored(route.holder, name, c = found.codec, &seen);
