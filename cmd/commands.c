@@ -24,12 +24,22 @@ extern const command branch_delete_command;
 extern const command status_command;
 extern const command events_command;
 extern const command verify_command;
+extern const command wal_show_command;
+extern const command wal_verify_command;
 extern const command expire_command;
+extern const command copy_command;
 extern const command delete_retain_command;
 extern const command delete_before_command;
 extern const command delete_target_command;
 extern const command delete_garbage_command;
 extern const command delete_everything_command;
+extern const command st_ls_command;
+extern const command st_cat_command;
+extern const command st_get_command;
+extern const command st_put_command;
+extern const command st_rm_command;
+extern const command st_check_read_command;
+extern const command st_check_write_command;
 
 /* clang-format off */
 const command *const commands[] = {
@@ -56,12 +66,22 @@ const command *const commands[] = {
     &status_command,
     &events_command,
     &verify_command,
+    &wal_show_command,
+    &wal_verify_command,
     &expire_command,
+    &copy_command,
     &delete_retain_command,
     &delete_before_command,
     &delete_target_command,
     &delete_garbage_command,
     &delete_everything_command,
+    &st_ls_command,
+    &st_cat_command,
+    &st_get_command,
+    &st_put_command,
+    &st_rm_command,
+    &st_check_read_command,
+    &st_check_write_command,
     NULL,
 };
 /* clang-format on */

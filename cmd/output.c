@@ -42,6 +42,16 @@ json_t *json_branch(const branch_record *branch)
                      json_time(branch->created));
 }
 
+json_t *json_listed_backup(const listed_backup *backup)
+{
+    json_t *row = json_pack("{so ss ss ss}", "backup_name", json_text(backup->name), "time",
+                            format_instant(backup->modified).text, "wal_file_name",
+                            backup_name_segment(backup->name).text, "storage_name", "default");
+    if (backup->metadata)
+        json_object_update_missing(row, backup->metadata);
+    return row;
+}
+
 json_t *json_strings(const strings *list)
 {
     json_t *array = json_array();
@@ -103,10 +113,12 @@ void table_say_boxed(const table *t)
         for (size_t column = 0; column < t->columns; column++) {
             const char *cell = t->cells.items[row + column];
             int padding = widths[column] - characters_in(cell);
-            buf_printf(&line, "| %*s%s%*s ", column == 0 ? padding : 0, "", cell, column == 0 ? 0 : padding,
-                       "");
+            bool right = column == 0 || (t->to_the_right >> column & 1);
+            buf_printf(&line, "| %*s%s%*s ", right ? padding : 0, "", cell, right ? 0 : padding, "");
         }
         say("%s|", buf_text(&line));
     }
+    if (t->cells.count == t->columns)
+        say("%s+", buf_text(&rule));
     say("%s+", buf_text(&rule));
 }

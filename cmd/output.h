@@ -1,6 +1,7 @@
 /* Results on stdout. */
 #pragma once
 
+#include "backup/catalog/catalog.h"
 #include "base/json.h"
 #include "base/mem.h"
 #include "wal/branch.h"
@@ -13,12 +14,15 @@ json_t *json_lsn(lsn position);
 /* null for 0. */
 json_t *json_time(instant when);
 json_t *json_branch(const branch_record *branch);
+/* With WAL-G's fields. */
+json_t *json_listed_backup(const listed_backup *backup);
 json_t *json_strings(const strings *list);
 
 /* Cells by row, the first row being the heading. */
 typedef struct {
     size_t columns;
     strings cells;
+    unsigned to_the_right; /* in a box, a bit for each further column that is aligned so */
 } table;
 
 void table_add(table *t, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -164,7 +164,7 @@ static err *read_file_line(void *context, const char *key, const char *value, un
     unsigned rank = 0;
     const option *o = setting_by_name(key, &rank);
     AUTO_FREE char *origin = line ? str_format("%s on line %u", key, line) : str_copy(key);
-    AUTO_FREE char *variable = setting_libpq_variable(key);
+    AUTO_FREE char *variable = o ? NULL : setting_libpq_variable(key);
     if (value && !*value)
         return NULL;
     if (!o && !variable)

@@ -8,6 +8,7 @@ typedef uint32_t timeline_id;
 
 #define LSN_NEVER UINT64_MAX
 #define SEGMENT_NAME_LENGTH 24
+#define USUAL_SEGMENT_SIZE (16 * MIB)
 
 label format_lsn(lsn position);
 /* "16/B374D848", in either case. */

@@ -247,3 +247,62 @@ err *archive_claim(archive *a, cluster_identity cluster)
     pthread_mutex_unlock(&a->lock);
     return e;
 }
+
+/* NULL if it has none. What it says of the store is left out. */
+static err *get_portable_marker(archive *a, json_t **out)
+{
+    AUTO_BUF buf text = {0};
+    err *e = store_get(a->store, MARKER_KEY, MIB, &text);
+    if (e)
+        return err_ignore(ERR_NOT_FOUND, e);
+    TRY(json_parse(&text, out));
+    json_object_del(*out, "conditional_writes_on");
+    return NULL;
+}
+
+static err *copy_marker(archive *a, archive *original)
+{
+    AUTO_JSON json_t *marker = NULL;
+    AUTO_JSON json_t *earlier = NULL;
+    AUTO_BUF buf text = {0};
+    bool honoured = false;
+    TRY(get_portable_marker(original, &marker));
+    TRY(get_portable_marker(a, &earlier));
+    if (!marker || json_equal(marker, earlier))
+        return NULL;
+    TRY(store_probe_conditional_writes(a->store, PROBE_KEY, &honoured));
+    json_object_set_new(marker, "conditional_writes_on",
+                        json_text(honoured ? store_identity(a->store) : NULL));
+    json_print(marker, 2, &text);
+    buf_putc(&text, '\n');
+    TRY(earlier ? store_replace(a->store, MARKER_KEY, text.data, text.length)
+                : err_ignore(ERR_CONFLICT, store_create_bytes(a->store, MARKER_KEY, text.data, text.length)));
+    return read_marker(a);
+}
+
+static err *check_copy(const archive *a, cluster_identity cluster)
+{
+    cluster.system_id = cluster.system_id ? cluster.system_id : a->owner.system_id;
+    cluster.segment_size = cluster.segment_size ? cluster.segment_size : a->owner.segment_size;
+    err *e = archive_check_owner(a, a->owner, cluster);
+    err *plain = e ? err_new(ERR_INVALID, "%s", err_message(e)) : NULL;
+    err_free(e);
+    return err_hint(plain, "copy to a new place");
+}
+
+err *archive_claim_as_copy(archive *a, archive *original)
+{
+    cluster_identity cluster;
+    TRY(archive_owner(original, &cluster));
+    pthread_mutex_lock(&a->lock);
+    a->owner_fresh_until = 0;
+    err *e = learn_owner(a);
+    if (!e)
+        e = check_copy(a, cluster);
+    if (!e)
+        e = copy_marker(a, original);
+    if (!e)
+        e = check_copy(a, cluster);
+    pthread_mutex_unlock(&a->lock);
+    return e;
+}

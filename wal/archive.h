@@ -80,6 +80,8 @@ MUST_USE err *archive_owner(archive *a, cluster_identity *owner);
 MUST_USE err *archive_claim(archive *a, cluster_identity cluster);
 /* ERR_KEY unless the key that the archive is written with, if any, is at hand. Claiming checks this too. */
 MUST_USE err *archive_check_key(archive *a);
+/* Gives `a` the owner that `original` has recorded, whose objects it is to get unchanged. */
+MUST_USE err *archive_claim_as_copy(archive *a, archive *original);
 /* ERR_INVALID unless the cluster can be the owner. */
 MUST_USE err *archive_check_owner(const archive *a, cluster_identity owner, cluster_identity cluster);
 

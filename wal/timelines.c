@@ -7,7 +7,6 @@
 #include "wal/tail/assemble.h"
 
 /* What WAL-G assumes too, where nothing in its archive says otherwise. */
-#define USUAL_SEGMENT_SIZE (16 * MIB)
 
 timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id)
 {

@@ -40,14 +40,8 @@ static const struct {
 static json_t *as_json(const backup_listing *backups)
 {
     json_t *rows = json_array();
-    VEC_EACH (backup, backups) {
-        json_t *row = json_pack("{so ss ss ss}", "backup_name", json_text(backup->name), "time",
-                                format_instant(backup->modified).text, "wal_file_name",
-                                backup_name_segment(backup->name).text, "storage_name", "default");
-        if (backup->metadata)
-            json_object_update_missing(row, backup->metadata);
-        json_array_append_new(rows, row);
-    }
+    VEC_EACH (backup, backups)
+        json_array_append_new(rows, json_listed_backup(backup));
     return rows;
 }
 

@@ -6,6 +6,7 @@ import http.client
 import os
 import secrets
 import shutil
+import ssl
 import time
 from urllib.parse import quote
 
@@ -19,14 +20,17 @@ MINIO_BINARY = os.environ.get("MINIO_BINARY", shutil.which("minio"))
 class Minio:
     region = "us-east-1"
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, certificates=None):
+        """`certificates` is a directory with public.crt and private.key for localhost, which turns TLS on."""
+        self._tls = certificates and ssl.create_default_context(cafile=certificates / "public.crt")
+        options = ["--certs-dir", certificates] if certificates else []
         self.port = free_port()
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"https://localhost:{self.port}" if self._tls else f"http://127.0.0.1:{self.port}"
         self.access_key = "test" + secrets.token_hex(8)
         self.secret_key = secrets.token_hex(20)
         self.data = sandbox.path / "minio"
         self._process = Process(
-            [MINIO_BINARY, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", self.data],
+            [MINIO_BINARY, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", *options, self.data],
             env={
                 "HOME": sandbox.home,
                 "MINIO_ROOT_USER": self.access_key,
@@ -54,6 +58,8 @@ class Minio:
         path = quote(path)
         query = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted((query or {}).items()))
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        if self._tls:
+            connection = http.client.HTTPSConnection("localhost", self.port, timeout=60, context=self._tls)
         try:
             connection.request(method, f"{path}?{query}", body, self._sign(method, path, query, headers))
             response = connection.getresponse()

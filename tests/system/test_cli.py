@@ -12,11 +12,12 @@ from support.waiting import wait_until
 
 
 def test_every_command_has_help_with_an_example(bare_walc):
-    commands = re.findall(r"(?m)^  ([a-z-]+)  ", bare_walc("--help").stdout)
+    commands = re.findall(r"(?m)^  ([a-z-]+(?: [a-z]+)*)  ", bare_walc("--help").stdout)
     assert {"init", "check", "backup-push", "backup-list", "backup-fetch", "restore"} <= set(commands)
     for command in commands:
-        text = bare_walc(command, "--help").stdout
-        assert text == bare_walc("help", command).stdout == bare_walc(command, "-h").stdout
+        words = command.split()
+        text = bare_walc(*words, "--help").stdout
+        assert text == bare_walc("help", *words).stdout == bare_walc(*words, "-h").stdout
         assert f"wal-c {command}" in text
     assert "WALG_S3_PREFIX" in bare_walc("help", "settings").stdout
     assert bare_walc("--version").stdout.startswith("wal-c version ")

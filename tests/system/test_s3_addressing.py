@@ -1,12 +1,16 @@
 """Reaching the bucket: regions, addressing styles, odd paths, TLS, and what a mistake is told."""
 
+import base64
+import os
 import ssl
 
 import pytest
 
 from support.archive import wal_key
+from support.archive import S3Archive
 from support.fault_proxy import FaultProxy, Response, error_body
 from support.marks import on_s3
+from support.minio import Minio
 from support.processes import run
 
 pytestmark = on_s3
@@ -117,6 +121,26 @@ def test_tls_is_verified(walc, minio, workdir):
         assert secure.requests == []
         walc("check", "--store-only", env={"WALG_S3_CA_CERT_FILE": ours})
         assert secure.requests
+
+
+def test_a_customer_key_is_needed_to_read(walc, sandbox, workdir):
+    public, private = certificate(workdir, "public")
+    private.rename(workdir / "private.key")
+    bucket = S3Archive(Minio(sandbox, workdir))
+    key, content = "k" * 31 + "=", os.urandom(9 << 20)
+    keyless = walc.using(bucket).with_env(WALG_S3_CA_CERT_FILE=public)
+    keyed = keyless.with_env(WALG_S3_SSE="AES256", WALG_S3_SSE_C=key)
+    (workdir / "file").write_bytes(content)
+    keyed("check", "--store-only")
+    keyed("st", "put", "file", "large")
+    keyed("st", "get", "large.zst", "back", env={"WALG_S3_SSE_C": base64.b64encode(key.encode()).decode()})
+    assert (workdir / "back").read_bytes() == content
+    for other in (keyless, keyed.with_env(WALG_S3_SSE_C="x" * 32)):
+        other("st", "cat", "large.zst", expect=1)
+    assert "32 bytes" in complaint(keyed, WALG_S3_SSE_C="short")
+    assert "AES256" in complaint(keyless, WALG_S3_SSE_C=key)
+    assert "in the clear" in complaint(walc, WALG_S3_SSE="AES256", WALG_S3_SSE_C=key)
+    bucket.minio.stop()
 
 
 def test_tls_is_never_given_up(walc, minio):

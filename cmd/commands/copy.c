@@ -1,0 +1,118 @@
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "backup/copy/copy.h"
+#include "base/text.h"
+#include "cmd/command.h"
+#include "cmd/output.h"
+
+#define SHORTEST_INTERVAL 0.1
+
+typedef struct {
+    const char *from, *to;
+    copy_request request;
+} arguments;
+
+static const option options[] = {
+    {"from", 'f', OPTION_LOCATION, offsetof(arguments, from), .value = "URL|FILE",
+     .help = "the source, or a settings file that names it (default: the usual archive)"},
+    {"to", 't', OPTION_LOCATION, offsetof(arguments, to), .value = "URL|FILE",
+     .help = "the destination; a settings file can give it an endpoint and credentials of its own"},
+    {"backup-name", 'b', OPTION_TEXT, offsetof(arguments, request.backup), .value = "NAME",
+     .help = "only this backup or LATEST, those that it builds on, and the WAL that makes them consistent"},
+    {"with-history", 'w', OPTION_SWITCH, offsetof(arguments, request.with_later_wal),
+     .help = "with -b, all later WAL too"},
+    {"follow", 0, OPTION_SWITCH, offsetof(arguments, request.follow),
+     .help = "keep the copy current until stopped"},
+    {"interval", 0, OPTION_DURATION, offsetof(arguments, request.interval), .value = "TIME", .fallback = "5s",
+     .help = "how often --follow looks"},
+    {0},
+};
+
+/* `file` holds the strings of `out` if the place is a settings file. */
+static err *resolve(const char *place, const settings_values *own, settings *file, archive_config *out)
+{
+    static const char *const like_files[] = {".conf", ".json", ".yaml", ".yml", ".env", NULL};
+    struct stat status;
+    *out = own->archive;
+    if (!place)
+        return NULL;
+    /* A mistyped file's name must not start an archive in a directory of that name. */
+    const char *extension = strrchr(place, '.');
+    bool is_file =
+        *place == '/' && (stat(place, &status) == 0 ? !S_ISDIR(status.st_mode)
+                                                    : extension && text_among(extension, like_files));
+    if (!is_file) {
+        out->store.location = place;
+        return NULL;
+    }
+    TRY(settings_load_other(file, place));
+    *out = file->values.archive;
+    out->engine = own->archive.engine;
+    if (own->archive.store.rate_limit || own->turbo)
+        out->store.rate_limit = own->archive.store.rate_limit;
+    return NULL;
+}
+
+static err *copy_between(invocation *call, settings *source, settings *destination)
+{
+    arguments *given = call->arguments;
+    copy_request *request = &given->request;
+    TRY(resolve(given->from, &call->settings.values, source, &request->from));
+    TRY(resolve(given->to, &call->settings.values, destination, &request->to));
+    if (!request->from.store.location)
+        return err_hint(err_new(ERR_INVALID, "no source is named"), "give --from or --archive");
+    if ((request->from.branch && *request->from.branch) || (request->to.branch && *request->to.branch))
+        return err_new(ERR_INVALID, "a branch is copied with its archive; leave --branch out");
+    copy_totals totals = {0};
+    cancel_on_signals();
+    TRY(archive_copy(request, &totals));
+    uint64_t backups = totals.backups, files = totals.wal_files, objects = totals.objects,
+             bytes = totals.bytes;
+    double seconds = clock_elapsed() - call->started;
+    if (call->json)
+        say_json(json_pack("{so so so so sf}", "backups", json_u64(backups), "wal_files", json_u64(files),
+                           "objects", json_u64(objects), "size", json_u64(bytes), "seconds", seconds),
+                 0);
+    else
+        say("Copied %" PRIu64 " backup(s) and %" PRIu64 " WAL file(s) to %s: %s in %s.", backups, files,
+            request->to.store.location, format_size(bytes).text, format_duration(seconds).text);
+    return NULL;
+}
+
+static err *run(invocation *call)
+{
+    const arguments *given = call->arguments;
+    if (!given->to)
+        return err_new(ERR_INVALID, "--to is missing");
+    if (given->request.follow && given->request.backup)
+        return err_new(ERR_INVALID, "--follow copies everything, so it cannot go with --backup-name");
+    if (given->request.interval < SHORTEST_INTERVAL)
+        return err_new(ERR_INVALID, "--interval is shorter than 100ms");
+    settings source, destination;
+    settings_init(&source);
+    settings_init(&destination);
+    err *e = copy_between(call, &source, &destination);
+    settings_free(&source);
+    settings_free(&destination);
+    return e;
+}
+
+const command copy_command = {
+    .name = "copy",
+    .group = "Keep house",
+    .summary = "copy the archive to another, once or continually",
+    .details =
+        "Copies backups, WAL and branches as they are stored, and only what the destination lacks, so the "
+        "same command again resumes. It overwrites nothing and passes on no deletion: run `expire` on the "
+        "copy too.",
+    .example = "copy --to s3://other-region/prod --follow",
+    .options = options,
+    .arguments_size = sizeof(arguments),
+    .settings = SETTINGS_ENGINE,
+    .has_json = true,
+    .opens_archive_itself = true,
+    .archive_is_optional = true,
+    .run = run,
+};

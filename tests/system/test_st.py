@@ -1,0 +1,73 @@
+"""The `st` commands, which reach objects by key."""
+
+import os
+
+from support.archive import unzstd
+from support.marks import on_both_stores
+
+
+def names(walc, *arguments):
+    header, *lines = walc("st", "ls", *arguments).stdout.splitlines()
+    assert header.split() == ["type", "size", "last", "modified", "name"]
+    return [(line.split()[0], line.split(maxsplit=6)[6]) for line in lines]
+
+
+@on_both_stores
+def test_objects_go_in_and_come_out(walc, archive, workdir):
+    large, small = os.urandom(17 << 20), b"some text\n" * 100
+    (workdir / "large").write_bytes(large)
+    (workdir / "small").write_bytes(small)
+    walc("st", "check", "write")
+    walc("st", "put", "large", "/dumps/a b")
+    with open(workdir / "small") as stdin:
+        walc("st", "put", "-s", "--no-compress", "dumps-2", stdin=stdin)
+    assert archive.list() == ["dumps-2", "dumps/a b.zst"] and unzstd(archive.get("dumps/a b.zst")) == large
+    assert names(walc)[0] == ("dir", "dumps/") and names(walc)[-1] == ("obj", "dumps-2")
+    assert names(walc, "dumps") == [("obj", "a b.zst")] and len(names(walc, "-r")) == 2
+    walc("st", "check", "read", "dumps-2", "dumps/a b.zst")
+
+    walc("st", "get", "dumps/a b.zst", "back")
+    walc("st", "get", "dumps/a b.zst", ".", "--no-decompress")
+    assert (workdir / "back").read_bytes() == large == unzstd((workdir / "a b.zst").read_bytes())
+    walc("st", "put", "-f", "small", "dumps/a b")
+    for what in (["dumps/a b.zst", "--decompress"], ["dumps-2"]):
+        assert walc("st", "cat", *what).stdout == small.decode()
+
+    before = archive.sizes(), sorted(os.listdir(workdir))
+    for words, complaint in [
+        ("put large dumps-2 --no-compress", "--force"),
+        ("put -f . dumps-2 --no-compress", "directory"),
+        ("put small ../outside", '".."'),
+        ("put small", "either"),
+        ("get dumps-2 back", "exists already"),
+        ("get absent new", "absent"),
+        ("check read dumps-2 absent", "lacks absent"),
+        ("rm dump", "no object or folder"),
+        ("rm /", "delete everything"),
+        ("check", "st check read"),
+    ]:
+        assert complaint in walc("st", *words.split(), expect=1).stderr, words
+    assert (archive.sizes(), sorted(os.listdir(workdir))) == before
+    archive.put("dumps/cut.zst", archive.get("dumps/a b.zst")[:-3])
+    walc("st", "get", "dumps/cut.zst", "new", expect=1)
+    assert not (workdir / "new").exists()
+    walc("st", "rm", "dumps")
+    assert archive.list() == ["dumps-2"]
+    walc("st", "rm", "dumps-2")
+    assert archive.list() == []
+
+
+def test_a_key_encrypts_what_is_put(walc, archive, wal, workdir):
+    keyed = walc.with_env(WALG_LIBSODIUM_KEY="k" * 32)
+    (workdir / "file").write_text("private")
+    keyed("st", "put", "file", "both")
+    keyed("st", "put", "file", "open", "--no-encrypt")
+    keyed("st", "put", "file", "bare", "--no-compress")
+    assert b"private" not in archive.get("both.zst") + archive.get("bare") and unzstd(archive.get("open.zst"))
+    for key in ("both.zst", "open.zst", "bare"):
+        assert keyed("st", "cat", key, "--decrypt", "--decompress").stdout == "private"
+    assert "key" in walc("st", "get", "both.zst", "new", expect=1).stderr
+    keyed("st", "get", "both.zst", "raw", "--no-decrypt", "--no-decompress")
+    assert (workdir / "raw").read_bytes() == archive.get("both.zst")
+    keyed("wal-push", wal.path(wal.names[0]))
+    assert "key" in walc("st", "put", "file", "forgotten", expect=1).stderr and "forgotten.zst" not in archive
