@@ -50,15 +50,15 @@ static err *add_read_keys(keyring *ring, char *list, const char *separators, con
     static const char *const transforms[] = {"none", "hex", "base64"};
     unsigned number = 0;
     for (char *text; (text = strsep(&list, separators));) {
-        const char *transform = usual;
+        const char *named = NULL;
         if (!*(text = text_trim(text)))
             continue;
         size_t length = strcspn(text, ":");
         for (size_t i = 0; i < COUNT_OF(transforms) && text[length]; i++)
             if (length == strlen(transforms[i]) && text_starts_with(text, transforms[i]))
-                transform = transforms[i];
+                named = transforms[i];
         number++;
-        TRY(err_wrap(add_key(ring, transform == usual ? text : text + length + 1, transform), "read key %u",
+        TRY(err_wrap(add_key(ring, named ? text + length + 1 : text, named ? named : usual), "read key %u",
                      number));
     }
     return NULL;

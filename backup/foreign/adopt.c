@@ -159,7 +159,7 @@ static err *adopt_under_lease(adoption *a, const chain *links)
     AUTO_FREE char *key = backup_key(a->backup->name, ADOPTION_OBJECT);
     a->backup->has_index = true;
     a->backup->stored_size = a->link->stored_size;
-    a->backup->unsorted = !a->link->contents.has_leading_slashes;
+    a->backup->unsorted = !a->link->contents.has_leading_slashes || a->link->inner_entries;
     adoption_encode(a->backup, &seal);
     return store_create_bytes(a->archive->store, key, seal.data, seal.length);
 }

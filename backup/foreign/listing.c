@@ -107,6 +107,7 @@ static err *read_tablespaces(const json_t *spec, backup_contents *out)
 {
     size_t i = 0;
     json_t *listed = NULL;
+    const char *root = json_member_text(spec, "base_prefix");
     json_array_foreach (json_object_get(spec, "tablespaces"), i, listed) {
         const char *oid = json_is_string(listed) ? json_string_value(listed) : "";
         const char *location = json_member_text(json_object_get(spec, oid), "loc");
@@ -115,6 +116,9 @@ static err *read_tablespaces(const json_t *spec, backup_contents *out)
         if (number == 0 || number > UINT32_MAX || !location || *location != '/')
             return err_new(ERR_CORRUPT, "it gives tablespace \"%s\" no place", oid);
         VEC_PUSH(&out->tablespaces, (index_item){(uint32_t)number, str_copy(location)});
+        if (root && text_starts_with(location, root) && location[strlen(root)] == '/')
+            VEC_PUSH(&out->inner_tablespaces,
+                     (index_item){(uint32_t)number, str_copy(location + strlen(root) + 1)});
     }
     return NULL;
 }
@@ -173,7 +177,9 @@ err *contents_load(const backup_info *backup, backup_contents *out)
     if (!is_inline) {
         index_items_free(&out->tablespaces);
         out->tablespaces = halves[0].tablespaces;
-        halves[0].tablespaces = (index_items){0};
+        index_items_free(&out->inner_tablespaces);
+        out->inner_tablespaces = halves[0].inner_tablespaces;
+        halves[0].tablespaces = halves[0].inner_tablespaces = (index_items){0};
     }
     contents_free(&halves[is_inline]);
     if (e || out->files.count > 0 || !backup->parent)
@@ -192,11 +198,14 @@ listed_file *contents_find(const backup_contents *contents, const char *path)
 
 void contents_free(backup_contents *contents)
 {
-    VEC_EACH (file, &contents->files)
+    VEC_EACH (file, &contents->files) {
         free(file->path);
+        free(file->copies);
+    }
     VEC_FREE(&contents->files);
     strings_free(&contents->parts);
     index_items_free(&contents->tablespaces);
+    index_items_free(&contents->inner_tablespaces);
     index_items_free(&contents->databases);
     relation_names_free(&contents->names);
 }

@@ -5,6 +5,7 @@
 
 #include "backup/format/relation_names.h"
 #include "backup/format/sentinel.h"
+#include "base/hash.h"
 
 typedef struct {
     char *path; /* as a tar reader names it, and as valid UTF-8 */
@@ -12,8 +13,10 @@ typedef struct {
 
     /* For whoever reads the parts. */
     bool is_wanted;
-    bool is_newest; /* no later link changes it */
+    bool is_newest;       /* no later link changes it */
+    bool is_skipped_next; /* by the link that builds on this one */
     atomic_bool was_seen;
+    digest *copies; /* of the two that the parts hold, if they must agree */
 } listed_file;
 
 typedef struct {
@@ -22,7 +25,8 @@ typedef struct {
     bool has_leading_slashes; /* as the deltas that build on it must spell its names */
     strings parts;            /* that it names; there may be more */
     index_items tablespaces, databases;
-    relation_names names; /* not sorted */
+    index_items inner_tablespaces; /* those inside the data directory, with their paths in it */
+    relation_names names;          /* not sorted */
 } backup_contents;
 
 /* Free `out` after a failure too. */

@@ -16,6 +16,7 @@ typedef struct {
     unwrapper *unwrapper;
     chain_part *hashes; /* the index that the last file was found in */
     size_t cursor;      /* in its entries */
+    hasher *hasher;     /* for `file.content` */
 
     /* The file being taken. */
     bool is_taken;
@@ -157,8 +158,18 @@ static bool gather(buf *into, wire *in, size_t wanted)
     return into->length == wanted;
 }
 
+static void end_entry(part_reader *r)
+{
+    if (r->hasher)
+        *r->file.content = hasher_finish(r->hasher);
+    r->hasher = NULL;
+    str_replace(&r->file.renamed, NULL);
+}
+
 static err *take_content(part_reader *r, wire in)
 {
+    if (r->hasher)
+        hasher_add(r->hasher, in.at, in.left);
     while (r->is_taken && in.left > 0) {
         if (r->opening.length < r->opening_size) {
             if (gather(&r->opening, &in, r->opening_size))
@@ -183,8 +194,11 @@ static err *take_entry(part_reader *r, const tar_event *event)
                           : event->entry.is_directory ? ENTRY_IS_DIRECTORY
                                                       : ENTRY_IS_FILE;
     bool taken = false;
-    r->file = (streamed_file){event->entry.name, event->entry.mode, event->entry.size};
+    end_entry(r);
+    r->file = (streamed_file){event->entry.name, event->entry.mode, event->entry.size,
+                              .had_leading_slash = event->had_leading_slash};
     TRY(r->job->admit(r->job->context, r->job->part, type, &r->file, &taken));
+    r->hasher = r->file.content ? hasher_new() : NULL;
     if (!taken || type == ENTRY_IS_LINK)
         return NULL;
     if (type == ENTRY_IS_DIRECTORY)
@@ -235,6 +249,7 @@ err *part_read(const part_reading *reading)
     if (reading->key_id)
         *reading->key_id = unwrapper_key_id(r.unwrapper);
     end_file(&r);
+    end_entry(&r);
     if (r.hashes)
         chain_part_release(r.hashes);
     unwrapper_free(r.unwrapper);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backup/chain/chain.h"
+#include "base/hash.h"
 #include "base/progress.h"
 
 typedef struct {
@@ -16,6 +17,11 @@ typedef struct {
     uint64_t size; /* once restored */
     bool is_increment;
     bool is_newest; /* no later link changes it */
+
+    /* For `admit`. */
+    bool had_leading_slash;
+    char *renamed;   /* where it may keep another `path`; the reader frees it */
+    digest *content; /* if it sets this, gets that of the entry, taken or not */
 } streamed_file;
 
 /* Several parts call these at once. Any may be NULL. */

@@ -17,8 +17,8 @@ static bool is_control_part(const stored_part *part)
 
 static int compare_sizes(const void *a, const void *b)
 {
-    uint64_t left = ((const stored_part *)a)->size, right = ((const stored_part *)b)->size;
-    return (left < right) - (left > right);
+    const stored_part *left = a, *right = b;
+    return left->size == right->size ? strcmp(left->key, right->key) : left->size < right->size ? 1 : -1;
 }
 
 static err *list_parts(tar_link *l)
@@ -73,6 +73,8 @@ err *tar_link_open(const chain_link *link, tar_link *out)
     *out = (tar_link){link};
     TRY(run_for_each(2, NULL, 2, open_half, out));
     VEC_SORT(&out->parts, compare_sizes);
+    if (link->backup->is_foreign && out->contents.inner_tablespaces.count > 0)
+        out->inner_entries = json_object();
     VEC_EACH (part, &out->parts)
         out->stored_size += part->size;
     VEC_EACH (name, &out->contents.parts)
@@ -103,6 +105,7 @@ err *tar_link_pass_wants(const tar_link *child, tar_link *parent)
             return err_new(ERR_CORRUPT, "backup %s needs \"%s\" from %s, which does not list it",
                            child->link->backup->name, file->path, backup->name);
         older->is_wanted = true;
+        older->is_skipped_next = file->is_skipped;
         older->is_newest = file->is_newest && file->is_skipped;
     }
     return NULL;
@@ -131,11 +134,48 @@ static bool is_harmful(const tar_link *l, const char *path)
                                            strays_from_tablespace(l->cluster, path));
 }
 
-static err *admit_special(tar_link *l, const stored_part *part, const char *path, bool *taken)
+/* WAL-G names what is in such a tablespace by its place in the data directory, and not by the link to it. */
+static bool move_to_inner_tablespace(const tar_link *l, streamed_file *file)
 {
+    VEC_EACH (tablespace, &l->contents.inner_tablespaces) {
+        size_t length = strlen(tablespace->text);
+        if (!text_starts_with(file->path, tablespace->text) || !text_starts_with(file->path + length, "/PG_"))
+            continue;
+        file->path = file->renamed = str_format("pg_tblspc/%u%s", tablespace->oid, file->path + length);
+        return true;
+    }
+    return false;
+}
+
+/*
+ * It also takes all that twice. Either copy will do under this backup's WAL or the next one's increment. But
+ * the next backup skips a file that is unchanged since the later copy, and nothing says which that is.
+ */
+static bool is_second_copy(tar_link *l, listed_file *listed, streamed_file *file)
+{
+    bool is_second = json_object_get(l->inner_entries, file->path);
+    json_object_set_new_nocheck(l->inner_entries, file->path, json_true());
+    if (listed && listed->is_skipped_next) {
+        if (!listed->copies)
+            listed->copies = mem_zeroed(2, sizeof(digest));
+        file->content = &listed->copies[is_second];
+    }
+    return is_second;
+}
+
+static bool copies_differ(const listed_file *file)
+{
+    return file->copies && !digest_equal(file->copies[1], (digest){0}) &&
+           !digest_equal(file->copies[0], file->copies[1]);
+}
+
+static err *admit_special(tar_link *l, const stored_part *part, const streamed_file *file, bool *taken)
+{
+    const char *path = file->path;
     /* A backup through the replication protocol has an earlier pg_control among its other files. */
     bool is_control = text_equal(path, CONTROL_PATH);
-    *taken = l->is_target && (!is_control || is_control_part(part));
+    /* A label with a slash lay in the data directory: it is that of somebody's exclusive backup. */
+    *taken = l->is_target && (is_control ? is_control_part(part) : !file->had_leading_slash);
     atomic_bool *seen = is_control                         ? &l->has_control
                         : text_equal(path, "backup_label") ? &l->has_label
                                                            : NULL;
@@ -151,11 +191,15 @@ static err *admit(void *context, const stored_part *part, tar_entry_type type, s
     bool repeats = listed && atomic_exchange(&listed->was_seen, true);
     file->is_newest = !listed || listed->is_newest;
     if (type == ENTRY_IS_FILE && (text_equal(file->path, CONTROL_PATH) || path_is_label(file->path)))
-        return admit_special(l, part, file->path, taken);
+        return admit_special(l, part, file, taken);
+    if (l->inner_entries && move_to_inner_tablespace(l, file) && is_second_copy(l, listed, file)) {
+        *taken = false;
+        return NULL;
+    }
     bool needs_no_listing = l->is_target && (type != ENTRY_IS_FILE || l->contents.files.count == 0);
     *taken = (needs_no_listing || (listed && listed->is_wanted)) && !is_harmful(l, file->path);
     if (*taken && type == ENTRY_IS_LINK && !text_starts_with(file->path, "pg_tblspc/"))
-        log_warning("backup %s has the symbolic link \"%s\" without what it led to; it is left out",
+        log_warning("backup %s has the symbolic link or pipe \"%s\" without what it led to; it is left out",
                     l->link->backup->name, file->path);
     if (!*taken || type != ENTRY_IS_FILE)
         return NULL;
@@ -171,6 +215,10 @@ static err *check_complete(const tar_link *l)
                                             : NULL;
     size_t count = lacking != NULL;
     VEC_EACH (file, &l->contents.files) {
+        if (copies_differ(file))
+            return err_new(ERR_CORRUPT,
+                           "backup %s holds two versions of \"%s\", and the next backup skips it",
+                           l->link->backup->name, file->path);
         if (!file->is_wanted || file->was_seen || (file->is_skipped && l->link->backup->parent))
             continue;
         lacking = lacking ? lacking : file->path;
@@ -191,7 +239,9 @@ static err *read_one(void *model, size_t number, void *parts)
 
 err *tar_link_read(tar_link *l, const file_visitor *visitor, progress *bar)
 {
-    TRY(run_for_each(l->link->backup->home->engine->size.jobs + 1, l->parts.items, l->parts.count, read_one,
+    /* Of two copies, the same one must always come first: an index may have been made of it. */
+    size_t at_once = l->inner_entries ? 1 : l->link->backup->home->engine->size.jobs + 1;
+    TRY(run_for_each(at_once, l->parts.items, l->parts.count, read_one,
                      &(part_reading){l->link, NULL, admit, l, visitor, bar}));
     return check_complete(l);
 }
@@ -232,6 +282,7 @@ err *tar_link_read_control(tar_link *l, control *out)
 void tar_link_free(tar_link *l)
 {
     contents_free(&l->contents);
+    json_decref(l->inner_entries);
     VEC_EACH (part, &l->parts)
         free(part->key);
     VEC_FREE(&l->parts);

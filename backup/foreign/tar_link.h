@@ -18,6 +18,8 @@ typedef struct {
     const backup_index *cluster; /* says where tablespaces are; may be NULL */
     uint64_t key_id;             /* once its pg_control has been read */
     atomic_bool has_label, has_control;
+    /* The set of entries met in tablespaces inside the data directory; NULL if it has no such tablespace. */
+    json_t *inner_entries;
 } tar_link;
 
 /* Reads the lists. Free `out` after a failure too. */

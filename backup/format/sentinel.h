@@ -30,7 +30,7 @@ typedef struct {
     index_seal index;
     bool from_standby; /* true where it is unknown */
     bool unarchived;   /* it brought its own WAL, from a server that does not archive */
-    bool unsorted;     /* it has a BASE_BACKUP stream's order or names, which no incremental can build on */
+    bool unsorted; /* it has an order or names, as a BASE_BACKUP stream's, that no incremental can build on */
     uint64_t damaged_pages;
 } backup_info;
 

@@ -144,16 +144,17 @@ static err *read_entry(tar_reader *r, const char *block, uint64_t size, tar_even
     char type = block[TAR_TYPE];
     bool is_file = type == '0' || type == '\0';
     uint64_t mode = 0, modified = 0;
-    if (!is_file && type != '5' && type != '2')
+    if (!is_file && type != '5' && type != '2' && type != '6')
         return err_new(ERR_CORRUPT, "the tar entry \"%s\" is neither a file nor a directory", given);
     if (!read_number(block + TAR_MODE, 8, &mode) || (!is_file && size > 0) || (type != '5' && !*r->name) ||
         (is_file && text_ends_with(given, "/")))
         return err_new(ERR_CORRUPT, "the tar entry \"%s\" is malformed", given);
     if (!read_number(block + TAR_TIME, 12, &modified))
         modified = 0; /* before 1970 */
-    *event = (tar_event){.kind = type == '2' ? TAR_LINK : TAR_ENTRY,
+    *event = (tar_event){.kind = is_file || type == '5' ? TAR_ENTRY : TAR_LINK,
                          .entry = {r->name, type == '5', (uint32_t)(mode & 0777), size, (int64_t)modified},
-                         .link_target = r->target};
+                         .link_target = r->target,
+                         .had_leading_slash = *given == '/'};
     r->content_left = size;
     r->padding_left = round_up(size, TAR_BLOCK) - size;
     return NULL;
@@ -209,8 +210,7 @@ err *tar_reader_next(tar_reader *r, wire *input, tar_event *event)
 
 err *tar_reader_end(const tar_reader *r, bool closed)
 {
-    bool between = r->content_left == 0 && r->padding_left == 0 && r->gathered.length == 0 && !r->extension &&
-                   !r->extended;
+    bool between = r->content_left == 0 && r->gathered.length == 0 && !r->extension && !r->extended;
     return between && (!closed || r->zero_blocks == 2) ? NULL : damaged("is cut short");
 }
 

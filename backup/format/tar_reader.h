@@ -10,7 +10,7 @@
 typedef enum {
     TAR_HUNGRY, /* the input is used up */
     TAR_ENTRY,  /* a file or directory; a file's content follows */
-    TAR_LINK,   /* a symbolic link, which nothing may be written through */
+    TAR_LINK,   /* a symbolic link or a named pipe, which nothing may be written through */
     TAR_CONTENT,
 } tar_event_kind;
 
@@ -19,6 +19,7 @@ typedef struct {
     tar_event_kind kind;
     tar_entry entry; /* its name has no leading, trailing or doubled slash and no "."; the root is "" */
     const char *link_target;
+    bool had_leading_slash;
     const uint8_t *data; /* points into the input */
     size_t length;
 } tar_event;
@@ -32,7 +33,10 @@ tar_reader *tar_reader_new(void);
 /* Takes bytes off `input` up to the next event. Any fault, hard links and devices included, is ERR_CORRUPT.
  */
 MUST_USE err *tar_reader_next(tar_reader *r, wire *input, tar_event *event);
-/* Fails unless the stream ended between entries and, if `closed`, with its two blocks of zeros. */
+/*
+ * Fails unless the stream ended between entries and, if `closed`, with its two blocks of zeros. The last file
+ * of one that is not closed may lack its padding, as where WAL-G streamed a tablespace.
+ */
 MUST_USE err *tar_reader_end(const tar_reader *r, bool closed);
 /* Accepts NULL. */
 void tar_reader_free(tar_reader *r);

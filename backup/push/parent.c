@@ -21,7 +21,9 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
                        "backup %s was not written by wal-c and has no index; `merge` gives it one",
                        parent->name);
     if (parent->unsorted)
-        return err_new(ERR_INVALID, "backup %s was taken through one BASE_BACKUP stream", parent->name);
+        return err_new(ERR_INVALID, "backup %s %s", parent->name,
+                       parent->is_foreign ? "names its files otherwise than an incremental would"
+                                          : "was taken through one BASE_BACKUP stream");
     if (parent->depth >= most)
         return err_new(ERR_INVALID, "the chain of %s has %u incremental%s, and the limit is %u", parent->name,
                        parent->depth, parent->depth == 1 ? "" : "s", most);

@@ -84,6 +84,37 @@ static err *check_tars(verifier *v, const chain_link *link, bool quick)
     return note_outcome(v, link, e);
 }
 
+static const chain_link *opened_parent(const verifier *v, const chain_link *link)
+{
+    const backup_info *parent = catalog_parent(v->backups, link->backup);
+    VEC_EACH (other, &v->links)
+        if (other->backup == parent && v->is_open[other - v->links.items])
+            return other;
+    return NULL;
+}
+
+/* Two links that are sound each may still not fit. What is wrong with one alone is reported elsewhere. */
+static err *check_fit(verifier *v, const chain_link *link, bool quick)
+{
+    const chain_link *parent = opened_parent(v, link);
+    if (!parent || (chain_link_has_frames(link) && chain_link_has_frames(parent)))
+        return NULL;
+    tar_link newer, older = {0};
+    err *e = tar_link_open(link, &newer);
+    if (e || (e = tar_link_open(parent, &older))) {
+        e = err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+    } else {
+        tar_link_make_target(&newer);
+        older.cluster = parent->backup->has_index ? &parent->index : NULL;
+        e = tar_link_pass_wants(&newer, &older);
+        if (!e && !quick && older.inner_entries)
+            e = tar_link_read(&older, &(file_visitor){0}, NULL);
+    }
+    tar_link_free(&newer);
+    tar_link_free(&older);
+    return note_outcome(v, link, e);
+}
+
 static err *check_frame(void *context, size_t frame, const uint8_t *bytes)
 {
     const chain_part *part = context;
@@ -173,6 +204,9 @@ err *links_verify(const catalog *backups, const backup_chain *chosen, bool quick
     for (size_t i = 0; i < v.links.count && !e; i++)
         if (is_open[i] && !chain_link_has_frames(&v.links.items[i]))
             e = check_tars(&v, &v.links.items[i], quick);
+    for (size_t i = 0; i < v.links.count && !e; i++)
+        if (is_open[i])
+            e = check_fit(&v, &v.links.items[i], quick);
     chain_free(&v.links);
     VEC_SORT(&out->damage, compare_damage);
     return e;

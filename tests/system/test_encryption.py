@@ -73,6 +73,8 @@ def test_a_missing_or_wrong_key_is_reported_as_such(clusters, walc, archive, wor
 
     (path := workdir / "key").write_bytes(base64.b64encode(RAW) + b"\r\n")
     walc("verify", "--libsodium-key-path", path, "--libsodium-key-transform", "base64")
+    path.write_bytes(b"none:" + b"x" * 24)
+    assert "it has 24 characters" in walc("verify", "--libsodium-read-keys-path", path, expect=1).stderr
     for text, transform, words in [("short", "none", "at least 25"), ("abc", "hex", "32 bytes in hex")]:
         bad = {"WALG_LIBSODIUM_KEY": text, "WALG_LIBSODIUM_KEY_TRANSFORM": transform}
         assert words in walc("verify", env=bad, expect=1).stderr

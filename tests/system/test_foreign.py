@@ -171,7 +171,7 @@ def test_what_is_missing_or_damaged_fails(walc, archive, links, workdir):
     def with_a_long_increment():
         rewrite_tar(archive, part, lambda entries: [(e, c + b"x" * c.startswith(b"wi1")) for e, c in entries])
 
-    listing = f"{BACKUPS}{plain}/files_metadata.json"
+    first_listing, listing = (f"{BACKUPS}{name}/files_metadata.json" for name in (full, plain))
     for key, damage, words in [
         (first, lambda: archive.delete(first), "is missing"),
         (first, lambda: archive.put(first, archive.get(first)[:-900]), "cut short"),
@@ -180,6 +180,7 @@ def test_what_is_missing_or_damaged_fails(walc, archive, links, workdir):
         (part, with_a_long_increment, "not a sound increment"),
         (part, lambda: rewrite_tar(archive, part, lambda entries: entries * 2), "comes twice"),
         (listing, lambda: archive.delete(listing), "is a delta"),
+        (first_listing, lambda: archive.delete(first_listing), "which does not list it"),
     ]:
         sound = archive.get(key)
         damage()
@@ -190,17 +191,50 @@ def test_what_is_missing_or_damaged_fails(walc, archive, links, workdir):
     walc("backup-fetch", workdir / "target", newest)
 
 
+def entry(path, kind=tarfile.REGTYPE, target="", content=b"x"):
+    made = tarfile.TarInfo(path)
+    made.type, made.linkname = kind, target
+    return made, content * (kind == tarfile.REGTYPE)
+
+
+def test_oddities_of_a_sound_backup(walc, archive, links, workdir):
+    """A named pipe, the label of an exclusive backup, and a last file without padding."""
+    name = links[1]["name"]
+    [part] = [key for key in parts_of(archive, name) if "part_001" in key]
+    added = [entry("/pipe", tarfile.FIFOTYPE), entry("/backup_label"), entry("/last")]
+    rewrite_tar(archive, part, lambda entries: entries + added, compress=lambda tar: tar.rstrip(b"\0"))
+    edit_json(archive, f"{BACKUPS}{name}/files_metadata.json",
+              lambda files: files["Files"].update({made.name: {} for made, _ in added}))
+    assert '"pipe"' in walc("backup-fetch", workdir / "target", name).stderr
+    assert (workdir / "target/backup_label").read_text().startswith("START WAL")
+    assert (workdir / "target/last").read_text() == "x"
+
+
+def test_a_tablespace_inside_the_data_directory_comes_twice(walc, archive, links, workdir):
+    older, newer = (link["name"] for link in links[1:3])
+    [part] = [key for key in parts_of(archive, older) if "part_001" in key]
+    spec = {"base_prefix": "/data", "tablespaces": ["7"], "7": {"loc": "/data/inner", "link": "pg_tblspc/7"}}
+    path, sound = "/inner/PG_18_202506291/5/9", archive.get(part)
+    for name in (older, newer):
+        edit_json(archive, sentinel_key(name), lambda sentinel: sentinel.update(Spec=spec))
+        edit_json(archive, f"{BACKUPS}{name}/files_metadata.json",
+                  lambda files, skips=name == newer: files["Files"].update({path: {"IsSkipped": skips}}))
+    for number, (second, name, code) in enumerate([(b"x", newer, 0), (b"y", older, 0), (b"y", newer, 1)]):
+        archive.put(part, sound)
+        copies = [entry(path), entry(path, content=second)]
+        rewrite_tar(archive, part, lambda entries, copies=copies: entries + copies)
+        moved = workdir / f"moved{number}"
+        said = walc("backup-fetch", workdir / f"target{number}", name, "-T", f"/data/inner={moved}", expect=code).stderr
+        assert "two versions" in said if code else (moved / "PG_18_202506291/5/9").read_text() == "x"
+    assert "two versions" in walc("verify", expect=3).stdout
+
+
 def test_no_entry_writes_outside_the_target(walc, archive, links, workdir):
     name = links[1]["name"]
     [part] = [key for key in parts_of(archive, name) if "part_001" in key]
     (outside := workdir / "outside").mkdir()
     spec = {"tablespaces": ["7"], "7": {"loc": str(outside), "link": "pg_tblspc/7"}}
     edit_json(archive, sentinel_key(name), lambda sentinel: sentinel.update(Spec=spec))
-
-    def entry(path, kind=tarfile.REGTYPE, target=""):
-        made = tarfile.TarInfo(path)
-        made.type, made.linkname = kind, target
-        return made, b"x" * (kind == tarfile.REGTYPE)
 
     sound = archive.get(part), archive.get(listing := f"{BACKUPS}{name}/files_metadata.json")
     for number, (added, code) in enumerate([

@@ -95,6 +95,22 @@ def test_its_other_kinds_of_full_backup(clusters, sandbox, archive, walc, form):
     walc("backup-fetch", sandbox.path / "incomplete", name, expect=1)
 
 
+def test_its_chain_with_a_tablespace_inside_the_data_directory(clusters, sandbox, archive, walc, workdir):
+    wal_g = wal_g_for(sandbox, archive, WALG_DELTA_MAX_STEPS="1")
+    cluster = new_primary(clusters, wal_g)
+    (location := cluster.data / "inner").mkdir()
+    cluster.sql(f"CREATE TABLESPACE other LOCATION '{location}'")
+    add_rows(cluster, "idle", options="TABLESPACE other")
+    for _ in range(2):
+        wal_g("backup-push", cluster.data, on=add_rows(cluster, "apart", options="TABLESPACE other"))
+    expected, (full, delta) = lose(cluster), backup_names(walc)
+    walc("merge", full)
+    merged = walc("merge", delta, "--scratch", workdir, "--json").json["backup_name"]
+    walc("verify")
+    for name, options in [(full, []), (delta, ["-T", f"{location}={workdir / 'moved'}"]), (merged, [])]:
+        assert clusters.restore(walc, "--backup", name, "--as-copy", *options).fingerprint() == expected
+
+
 def test_it_restores_our_incremental_on_its_full(clusters, sandbox, archive, walc, workdir):
     wal_g = wal_g_for(sandbox, archive, **KEY)
     cluster = new_primary(clusters, wal_g)
