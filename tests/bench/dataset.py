@@ -57,11 +57,11 @@ class Dataset:
         files = [*self.cluster.data.glob("base/*/*"), *self.cluster.data.glob("global/*")]
         return [path for path in files if path.name != "pg_internal.init"]
 
-    def warm(self):
+    def warm(self, *more):
         """Give each tool the same start: nothing to checkpoint, and every file in the page cache."""
         self.cluster.sql("CHECKPOINT")
         with open(os.devnull, "wb") as nowhere:
-            run("cat", *self._files(), stdout=nowhere)
+            run("cat", *self._files(), *filter(Path.exists, more), stdout=nowhere)
         self.warm_free_memory()
 
     def warm_free_memory(self):

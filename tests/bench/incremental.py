@@ -81,13 +81,13 @@ def after_growth(bench, tool):
         wal, _, output = scene.on_the_full("wal")
         data.evict()
         scan, _, _ = scene.on_the_full("scan")
-        # The first of these brings the WAL into the page cache.
-        reasons = [scene.on_the_full("wal")[2].json["reason"] for _ in range(2)]
+        data.warm(*data.cluster.data.glob("pg_wal/0*"))
+        _, _, cached = scene.on_the_full("wal")
     assert output.json["method"] == "wal", output.json["reason"]
     return [Figure("cold wal, s", wal.wall), Figure("cold scan, s", scan.wall),
             Figure("scan / wal", scan.wall / wal.wall, least=3),
             Figure("page map, GB of WAL a second, cold", _wal_rate(output.json["reason"])),
-            Figure("page map, GB of WAL a second, cached", _wal_rate(reasons[1]), least=1)]
+            Figure("page map, GB of WAL a second, cached", _wal_rate(cached.json["reason"]), least=1)]
 
 
 def chain(bench, tool):
