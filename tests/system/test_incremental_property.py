@@ -55,6 +55,22 @@ def test_every_link_restores(clusters, postgres, walc, workdir, checksums, seed)
     tablespace = cluster.value("SELECT pg_tablespace_location(oid) FROM pg_tablespace WHERE spcname = 'other'")
     cluster.destroy()
 
+    # The cluster goes on from an earlier link, and those after it are no longer its past.
+    fork = rng.choice(links[:-1])[0]
+    moved = ["-T", f"{tablespace}={workdir / 'moved'}"]
+    cluster = clusters.restore(walc, "--backup", fork, "--to-consistent", "--take-over", *moved)
+    work.cluster, work.sql = cluster, cluster.sql
+    mode, changes = rng.choice(["wal", "scan"]), rng.sample(Changes.EVERYDAY, 3)
+    for change in changes:
+        getattr(work, change)()
+    taken = walc("backup-push", cluster.data, f"--incremental={mode}", "--json", on=cluster).json
+    assert (taken["parent"], taken["method"]) == (fork, mode)
+    expected = Changes.state(cluster)
+    cluster.destroy()
+    restored = clusters.restore(walc, "--as-copy", "-T", f"{workdir / 'moved'}={workdir / 'last'}")
+    assert Changes.state(restored) == expected, (fork, mode, changes)
+    restored.destroy()
+
     for name, mode, changes, expected in links:
         restored = clusters.restore(walc, "--backup", name, "--to-consistent", "-T", f"{tablespace}={workdir / name}")
         assert Changes.state(restored) == expected, (mode, changes)
