@@ -24,6 +24,7 @@ extern const command branch_delete_command;
 extern const command status_command;
 extern const command events_command;
 extern const command verify_command;
+extern const command drill_command;
 extern const command wal_show_command;
 extern const command wal_verify_command;
 extern const command expire_command;
@@ -66,6 +67,7 @@ const command *const commands[] = {
     &status_command,
     &events_command,
     &verify_command,
+    &drill_command,
     &wal_show_command,
     &wal_verify_command,
     &expire_command,

@@ -21,6 +21,7 @@
 #define PQflush LAZY(LIBPQ, PQflush)
 #define PQfreeCancel LAZY(LIBPQ, PQfreeCancel)
 #define PQfreemem LAZY(LIBPQ, PQfreemem)
+#define PQftype LAZY(LIBPQ, PQftype)
 #define PQgetCancel LAZY(LIBPQ, PQgetCancel)
 #define PQgetCopyData LAZY(LIBPQ, PQgetCopyData)
 #define PQgetResult LAZY(LIBPQ, PQgetResult)

@@ -17,6 +17,7 @@ static err *summarise(archive_status *status)
         status->backup_bytes += backup->stored_size;
         status->newest_backup = MAX(status->newest_backup, backup->finish_time);
     }
+    TRY(drill_record_get(status->archive, &status->last_drill));
     return windows_find_times(model, &status->windows);
 }
 
@@ -56,6 +57,7 @@ void status_free(archive_status *status)
         free(*branch);
     }
     VEC_FREE(&status->branches);
+    drill_record_free(&status->last_drill);
     VEC_FREE(&status->windows);
     lineage_free(&status->model);
 }

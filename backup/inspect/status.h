@@ -3,6 +3,7 @@
 
 #include "backup/catalog/gaps.h"
 #include "backup/catalog/windows.h"
+#include "backup/drill/record.h"
 
 typedef struct archive_status {
     archive *archive;
@@ -13,6 +14,7 @@ typedef struct archive_status {
     /* Of what it stores itself. The times are 0 if there is nothing. */
     uint64_t wal_bytes, backup_bytes;
     instant newest_backup, newest_wal;
+    drill_record last_drill;
 } archive_status;
 
 /* Free `out` after a failure too. */

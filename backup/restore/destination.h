@@ -9,10 +9,11 @@
 
 typedef struct {
     const char *directory;
-    strings tablespace_mappings; /* "OLD=NEW", with \= for an equals sign in a path */
-    const char *tablespace_spec; /* a file for WAL-G's --restore-spec; may be NULL */
-    const char *wal_directory;   /* NULL keeps pg_wal inside */
-    bool delta;                  /* may reuse a stopped directory of the same cluster */
+    strings tablespace_mappings;   /* "OLD=NEW", with \= for an equals sign in a path */
+    const char *tablespace_spec;   /* a file for WAL-G's --restore-spec; may be NULL */
+    const char *tablespace_parent; /* gets a directory for each tablespace; may be NULL */
+    const char *wal_directory;     /* NULL keeps pg_wal inside */
+    bool delta;                    /* may reuse a stopped directory of the same cluster */
     bool ignore_space;
     bool replays_wal; /* which may create tablespaces that the backup does not have */
 } destination_request;

@@ -146,8 +146,12 @@ static err *plan_tablespaces(const destination_request *request, const backup_in
                              const backup_index *index, destination *d)
 {
     VEC_EACH (tablespace, &index->tablespaces)
-        VEC_PUSH(&d->tablespaces, (tablespace_place){str_format("pg_tblspc/%u", tablespace->oid),
-                                                     default_location(tablespace->text, backup, d), NULL});
+        VEC_PUSH(&d->tablespaces,
+                 (tablespace_place){str_format("pg_tblspc/%u", tablespace->oid),
+                                    request->tablespace_parent
+                                        ? str_format("%s/%u", request->tablespace_parent, tablespace->oid)
+                                        : default_location(tablespace->text, backup, d),
+                                    NULL});
     if (request->tablespace_spec)
         TRY(tablespace_spec_apply(request->tablespace_spec, d));
     VEC_EACH (mapping, &request->tablespace_mappings)

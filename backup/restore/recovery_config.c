@@ -232,6 +232,8 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     if (request->standby || request->pause)
         raise_limits(config, &setup->limits);
     server_config_set(config, "restore_command", command);
+    for (const forced_setting *forced = request->forced; forced && forced->name; forced++)
+        server_config_set(config, forced->name, forced->value);
     conf_remove(&config->automatic, "include_if_exists");
     TRY(request->standby ? become_standby(config, setup) : write_recovery_signal(config, setup, hooks));
     return server_config_save(config);

@@ -6,6 +6,10 @@
 #include "wal/target.h"
 
 typedef struct {
+    const char *name, *value;
+} forced_setting;
+
+typedef struct {
     destination_request destination;
     strings only_databases; /* empty restores all */
 
@@ -20,6 +24,8 @@ typedef struct {
     const char *primary, *slot; /* of a standby; may be NULL */
     bool follow_tail;           /* a standby also replays the open segment */
     const char *new_branch;     /* if not NULL, it is the server of a new branch with this name */
+
+    const forced_setting *forced; /* ends with a NULL name; may be NULL */
 
     bool dry_run;
     bool for_patroni; /* which configures and starts the server */

@@ -237,7 +237,9 @@ static err *start(restore_run *run)
     restore_result *result = run->result;
     start_job job = {&run->setup, run->own, run->model.tree.segment_size, run->programs, &run->files.skipped};
     AUTO_HISTORY history promoted = {0};
+    double started = clock_elapsed();
     TRY(start_and_recover(&job, &promoted));
+    result->replay_seconds = clock_elapsed() - started;
     result->port = postmaster_of(result->directory).port;
     result->state = run->request->standby ? SERVER_FOLLOWING
                     : run->request->pause ? SERVER_PAUSED
@@ -250,6 +252,7 @@ static err *start(restore_run *run)
 
 static err *run_restore(restore_run *run, plan_announcer announce)
 {
+    double started = clock_elapsed();
     TRY(plan(run));
     if (run->request->dry_run) {
         find_tail(run, run->plan.end);
@@ -262,6 +265,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
         TRY(branch_create(run->own, run->source, &run->plan));
     TRY(run_for_each(DOWNLOAD_COUNT, NULL, DOWNLOAD_COUNT, download, run));
     run->result->totals = run->files.totals;
+    run->result->download_seconds = clock_elapsed() - started;
     TRY(configure(run));
     run->result->state = SERVER_STOPPED;
     return run->request->start ? start(run) : NULL;

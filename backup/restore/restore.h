@@ -28,6 +28,7 @@ typedef struct restore_result {
     /* The outcome. */
     server_state state;
     unpack_totals totals;
+    double download_seconds, replay_seconds;
     timeline_id timeline; /* the new one if promoted, else the one followed */
     label port;           /* if it runs */
 } restore_result;

@@ -41,7 +41,7 @@ static err *parse_target(const recovery_arguments *given, recovery_target *targe
     return given->xid ? err_wrap(parse_xid(text_trim(copy), &target->xid), "--to-xid") : NULL;
 }
 
-err *run_recovery(invocation *call)
+err *with_recovery_request(invocation *call, err *(*use)(invocation *call, restore_request *request))
 {
     recovery_arguments *given = call->arguments;
     restore_request *request = &given->request;
@@ -57,11 +57,20 @@ err *run_recovery(invocation *call)
     request->hidden_variables = &variables;
     request->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
+    return use(call, request);
+}
 
+static err *restore_and_report(invocation *call, restore_request *request)
+{
     restore_result result;
     err *e = restore(call->archive, request, announce_plan, &result);
     if (!e)
         report_recovery(call, request, &result);
     restore_result_free(&result);
     return e;
+}
+
+err *run_recovery(invocation *call)
+{
+    return with_recovery_request(call, restore_and_report);
 }

@@ -27,16 +27,22 @@ typedef struct {
     {"timeline", 0, OPTION_NUMBER, ARGUMENT(request.timeline), .value = "N", .min = 1, \
      .help = "follow this timeline (default: the one that holds the target, or the newest)"}, \
     {"backup", 0, OPTION_TEXT, ARGUMENT(request.backup), .value = "NAME", \
-     .help = "start from this backup (default: the newest that leads to the target)"}, \
-    {"dry-run", 0, OPTION_SWITCH, ARGUMENT(request.dry_run), .help = "prove and print the plan, and change nothing"}
+     .help = "start from this backup (default: the newest that leads to the target)"}
+
+#define PROGRAMS_OPTION \
+    {"pg-bin", 0, OPTION_PATH, ARGUMENT(request.programs), .value = "DIR", \
+     .help = "where pg_ctl is (default: search for it)"}
 
 #define START_OPTIONS \
     {"start", 0, OPTION_SWITCH, ARGUMENT(request.start), .help = "start the server, and return when it is ready"}, \
     {"listen-port", 0, OPTION_NUMBER, ARGUMENT(request.listen_port), .value = "N", .min = 1, .max = 65535, \
      .help = "the restored server's port (default: the old one's)"}, \
-    {"pg-bin", 0, OPTION_PATH, ARGUMENT(request.programs), .value = "DIR", \
-     .help = "where pg_ctl is (default: search for it)"}
+    PROGRAMS_OPTION, \
+    {"dry-run", 0, OPTION_SWITCH, ARGUMENT(request.dry_run), .help = "prove and print the plan, and change nothing"}
 /* clang-format on */
 
+/* Completes the request from the arguments, which start with recovery_arguments, and the settings. */
+MUST_USE err *with_recovery_request(invocation *call,
+                                    err *(*use)(invocation *call, restore_request *request));
 /* Runs a command whose arguments are recovery_arguments. */
 MUST_USE err *run_recovery(invocation *call);

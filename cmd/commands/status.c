@@ -89,13 +89,14 @@ static json_t *json_status(const archive_status *status)
             json_array_append_new(timelines, json_timeline(status, t));
     VEC_EACH (branch, &status->branches)
         json_array_append_new(branches, json_status(*branch));
-    return json_pack("{so so so so so so so so so so}", "archive", json_text(store_location(a->store)),
+    return json_pack("{so so so so so so so so so so so}", "archive", json_text(store_location(a->store)),
                      "branch", a->branch_name ? json_branch(&a->branch) : json_null(), "newest_backup_time",
                      json_time(status->newest_backup), "newest_backup_age_seconds",
                      json_age(status->newest_backup), "newest_wal_time", json_time(status->newest_wal),
                      "newest_wal_age_seconds", json_age(status->newest_wal), "backup_size",
                      json_u64(status->backup_bytes), "wal_size", json_u64(status->wal_bytes), "timelines",
-                     timelines, "branches", branches);
+                     timelines, "branches", branches, "last_drill",
+                     status->last_drill.finished ? drill_record_json(&status->last_drill) : json_null());
 }
 
 static void report_json(const arguments *given, const archive_status *status, const archive_health *health)

@@ -178,12 +178,22 @@ static uint64_t branch_bytes(const archive_status *status)
     return bytes;
 }
 
+static void draw_drill(const drill_record *drill)
+{
+    if (drill->failure)
+        draw("", RED, "last drill:    %s, FAILED: %s", age(drill->finished).text, drill->failure);
+    else if (drill->finished)
+        draw("", PLAIN, "last drill:    %s, passed; recovery took %s", age(drill->finished).text,
+             format_duration(drill->download_seconds + drill->replay_seconds).text);
+}
+
 void draw_status(const archive_status *status)
 {
     uint64_t in_branches = branch_bytes(status);
     draw("", BOLD, "%s", store_location(status->archive->store));
     draw("", status->model.backups.count ? PLAIN : RED, "newest backup: %s", age(status->newest_backup).text);
     draw("", PLAIN, "newest WAL:    %s", age(status->newest_wal).text);
+    draw_drill(&status->last_drill);
     draw("", PLAIN, "stored:        %s (backups %s, WAL %s%s%s)\n",
          format_size(status->backup_bytes + status->wal_bytes + in_branches).text,
          format_size(status->backup_bytes).text, format_size(status->wal_bytes).text,

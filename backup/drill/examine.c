@@ -1,0 +1,158 @@
+#include "backup/drill/examine.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "postgres/server.h"
+
+#define BOOLEAN_TYPE 16
+#define FIRST_WITH_PG_AMCHECK 140000
+#define LONGEST_QUOTE 400
+
+#define CHECK_BTREES                                                                                         \
+    "SELECT count(bt_index_check(c.oid, true)) FROM pg_class c JOIN pg_index i ON i.indexrelid = c.oid "     \
+    "JOIN pg_am a ON a.oid = c.relam "                                                                       \
+    "WHERE a.amname = 'btree' AND c.relkind = 'i' AND c.relpersistence <> 't' AND i.indisvalid AND "         \
+    "i.indisready"
+
+typedef struct {
+    const examination *what;
+    postmaster server;
+    char *superuser;
+    session *session;
+} examiner;
+
+static err *log_in(examiner *x, const char *user)
+{
+    static const char *const databases[] = {"postgres", "template1"};
+    err *e = NULL;
+    session_close(x->session);
+    x->session = NULL;
+    for (size_t i = 0; i < COUNT_OF(databases) && !x->session; i++)
+        e = err_first(
+            e, session_open(&(connection_config){databases[i], x->server.host, x->server.port.text, user},
+                            &x->session));
+    if (!x->session)
+        return e;
+    err_free(e);
+    return NULL;
+}
+
+/* libpq's variables can send a connection elsewhere, and what follows writes. */
+static err *become_superuser(examiner *x)
+{
+    AUTO_FREE char *own_name = process_user_name(geteuid());
+    AUTO_FREE char *directory = NULL;
+    err *e = log_in(x, x->what->user ? x->what->user : "postgres");
+    if (e && !x->what->user) {
+        err_free(e);
+        e = log_in(x, own_name);
+    }
+    TRY(err_hint(e, "name a role of the cluster with -U"));
+    TRY(session_value(x->session, "SELECT rolname FROM pg_roles WHERE rolsuper AND rolcanlogin ORDER BY oid",
+                      NULL, &x->superuser));
+    if (!x->superuser)
+        return err_new(ERR_INVALID, "the cluster has no superuser that can log in");
+    TRY(log_in(x, x->superuser));
+    TRY(session_required_setting(x->session, "data_directory", &directory));
+    if (path_is_within(directory, x->what->data_directory))
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "the connection led to another server, in \"%s\"", directory),
+                    "unset PGHOSTADDR and PGSERVICE");
+}
+
+static err *run_pg_amcheck(const examiner *x)
+{
+    AUTO_FREE char *program = path_join(x->what->programs, "pg_amcheck");
+    label jobs = label_of("%u", x->what->jobs);
+    const char *argv[] = {program,
+                          "--all",
+                          "--install-missing",
+                          "--heapallindexed",
+                          "-j",
+                          jobs.text,
+                          "-h",
+                          x->server.host,
+                          "-p",
+                          x->server.port.text,
+                          "-U",
+                          x->superuser,
+                          NULL};
+    AUTO_BUF buf output = {0};
+    if (!file_exists(program))
+        return err_hint(err_new(ERR_INVALID, "there is no \"%s\"", program),
+                        "install PostgreSQL's contrib package");
+    err *e = process_run(&(process_spec){argv, (const char *const[]){NULL}, .merge_stderr = true}, &output);
+    if (!e || err_is(e, ERR_CANCELLED) || output.length == 0)
+        return err_wrap(e, "pg_amcheck");
+    err_free(e);
+    for (char *at = output.data; (at = strchr(at, '\n'));)
+        *at = ' ';
+    return err_new(ERR_CORRUPT, "pg_amcheck: %.*s", LONGEST_QUOTE, text_trim(output.data));
+}
+
+static err *check_btrees_of(const examiner *x, const char *database)
+{
+    session *s = NULL;
+    TRY(session_open_beside(x->session, database, &s));
+    err *e = session_query(s, "CREATE EXTENSION IF NOT EXISTS amcheck", NULL, NULL);
+    if (!e)
+        e = session_query(s, CHECK_BTREES, NULL, NULL);
+    session_close(s);
+    return err_wrap(e, "amcheck in database \"%s\"", database);
+}
+
+static err *check_structure(const examiner *x)
+{
+    if (session_version(x->session) >= FIRST_WITH_PG_AMCHECK)
+        return run_pg_amcheck(x);
+    AUTO_ROWS PGresult *databases = NULL;
+    TRY(session_query(x->session, "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2",
+                      NULL, &databases));
+    for (int i = 0; i < PQntuples(databases); i++)
+        TRY(check_btrees_of(x, PQgetvalue(databases, i, 0)));
+    return NULL;
+}
+
+static err *run_query(session *s, const char *sql)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    TRY(session_query(s, sql, NULL, &rows));
+    if (PQnfields(rows) == 0 || PQftype(rows, 0) != BOOLEAN_TYPE)
+        return NULL;
+    for (int i = 0; i < PQntuples(rows); i++)
+        if (!text_equal(PQgetvalue(rows, i, 0), "t"))
+            return err_new(ERR_CORRUPT, "it gave %s", PQgetisnull(rows, i, 0) ? "null" : "false");
+    return PQntuples(rows) > 0 ? NULL : err_new(ERR_CORRUPT, "it gave no row");
+}
+
+static err *run_queries(const examiner *x)
+{
+    session *s = NULL;
+    if (x->what->queries->count == 0)
+        return NULL;
+    err *e = session_open_beside(x->session, x->what->database, &s);
+    VEC_EACH (sql, x->what->queries)
+        if (!e)
+            e = err_wrap(run_query(s, *sql), "check \"%s\"", *sql);
+    session_close(s);
+    return e;
+}
+
+err *examine_server(const examination *what)
+{
+    examiner x = {what, postmaster_of(what->data_directory)};
+    log_info("checking every table and index");
+    err *e = become_superuser(&x);
+    if (!e)
+        e = check_structure(&x);
+    if (!e)
+        e = run_queries(&x);
+    session_close(x.session);
+    free(x.superuser);
+    return e;
+}
