@@ -174,7 +174,8 @@ static err *parse_positional(parser *p, const char *word)
 {
     const option *o = positional_from(p->next_positional);
     if (!o->name)
-        return err_new(ERR_INVALID, "\"%s\" is one argument too many", word);
+        return err_new(ERR_INVALID, "\"%s\" is one argument too many (a value with spaces needs quotes)",
+                       word);
     p->next_positional = o->type == OPTION_LIST ? o : o + 1;
     return store_own(p, o, word);
 }

@@ -8,6 +8,11 @@
 #define RECORD_SUFFIX ".json"
 #define RECORD_FORMAT 1
 
+bool branch_marks(const branch_record *branch, const char *home, const char *backup)
+{
+    return text_equal(branch->backup_home, home) && strings_contain(&branch->marked, backup);
+}
+
 err *branch_check_name(const char *name)
 {
     static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-";
@@ -51,7 +56,10 @@ static err *decode(const buf *text, branch_record *out)
     out->parent = str_copy(json_member_text(record, "parent"));
     out->backup = str_copy(json_member_text(record, "backup"));
     out->backup_home = str_copy(json_member_text(record, "backup_home"));
-    out->marked_backup = json_is_true(json_object_get(record, "marked_backup"));
+    const json_t *marked = json_object_get(record, "marked");
+    for (size_t i = 0; i < json_array_size(marked); i++)
+        if (json_is_string(json_array_get(marked, i)))
+            strings_add(&out->marked, str_copy(json_string_value(json_array_get(marked, i))));
     if (json_array_size(spans) == 0 || !out->backup || !created)
         return err_new(ERR_CORRUPT, "a field is missing");
     if (out->parent)
@@ -94,14 +102,16 @@ err *branch_records_list(store *main, branch_records *out)
 
 static void encode(const branch_record *branch, buf *out)
 {
-    json_t *spans = json_array();
+    json_t *spans = json_array(), *marked = json_array();
+    VEC_EACH (name, &branch->marked)
+        json_array_append_new(marked, json_text(*name));
     VEC_EACH (span, &branch->inherited)
         json_array_append_new(spans, json_pack("{sI ss}", "timeline", (json_int_t)span->timeline, "until",
                                                format_lsn(span->end).text));
     AUTO_JSON json_t *record = json_pack(
-        "{si so so so so sb ss}", "format", RECORD_FORMAT, "parent", json_text(branch->parent), "inherits",
-        spans, "backup", json_text(branch->backup), "backup_home", json_text(branch->backup_home),
-        "marked_backup", branch->marked_backup, "created", format_instant(branch->created).text);
+        "{si so so so so so ss}", "format", RECORD_FORMAT, "parent", json_text(branch->parent), "inherits",
+        spans, "backup", json_text(branch->backup), "backup_home", json_text(branch->backup_home), "marked",
+        marked, "created", format_instant(branch->created).text);
     json_print(record, 2, out);
 }
 
@@ -133,6 +143,7 @@ void branch_record_free(branch_record *branch)
     free(branch->parent);
     free(branch->backup);
     free(branch->backup_home);
+    strings_free(&branch->marked);
     history_free(&branch->inherited);
     *branch = (branch_record){0};
 }

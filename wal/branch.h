@@ -14,9 +14,10 @@ typedef struct {
     char *parent; /* NULL for the main archive */
     /* The parent's ancestry that it continues. No span ends after the fork, and the last ends there. */
     history inherited;
-    char *backup;       /* the one it was made from */
-    char *backup_home;  /* the branch that has it; NULL for the main archive */
-    bool marked_backup; /* that backup is permanent only for the sake of branches */
+    char *backup;      /* the one it was made from */
+    char *backup_home; /* the branch that has it; NULL for the main archive */
+    /* The links of that backup's chain that are permanent only for the sake of branches, newest first. */
+    strings marked;
     instant created;
 } branch_record;
 typedef VEC(branch_record) branch_records;
@@ -26,6 +27,9 @@ static inline lsn branch_fork(const branch_record *branch)
     return VEC_LAST(&branch->inherited)->end;
 }
 
+/* Whether the branch has the mark on this backup of the branch `home`. */
+bool branch_marks(const branch_record *branch, const char *home, const char *backup);
+
 MUST_USE err *branch_check_name(const char *name);
 
 /* `main` is the main archive's store. Free `out` after a failure too. */
@@ -34,7 +38,7 @@ MUST_USE err *branch_record_get(store *main, const char *name, branch_record *ou
 MUST_USE err *branch_records_list(store *main, branch_records *out);
 /* ERR_CONFLICT if the name is taken. */
 MUST_USE err *branch_record_create(store *main, const branch_record *branch);
-/* Only `marked_backup` may change. */
+/* Only `marked` may change. */
 MUST_USE err *branch_record_replace(store *main, const branch_record *branch);
 MUST_USE err *branch_record_remove(store *main, const char *name);
 

@@ -294,6 +294,13 @@ static err *serve_inferred_history(miss *m, const history *h)
 /* The server finds the newest timeline, and the number for its own, by asking until a history is absent. */
 static err *resolve_history(miss *m)
 {
+    /* So it must not stop at a number that a branch's ancestry skips. It never follows this one. */
+    if (archive_inherits(m->archive, m->name.timeline) &&
+        !history_find(&m->archive->branch.inherited, m->name.timeline)) {
+        static const char stand_in[] = "# This timeline is no part of the branch.\n";
+        m->found = true;
+        return sink_write(m->out, stand_in, sizeof stand_in - 1);
+    }
     bool probing = m->name.timeline > MAX(m->local->timeline, 1);
     if (probing && m->following.count > 0) {
         timeline_tree tree;

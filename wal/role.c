@@ -119,8 +119,13 @@ err *role_check_setting(archive *a, const char *setting)
 {
     AUTO_BUF buf text = {0};
     AUTO_JSON json_t *role = NULL;
+    /* A branch numbers its timelines as its parent does, so the parent's WAL could pass for its own. */
     if (!setting || !*setting)
-        return NULL;
+        return a->branch_name
+                   ? err_hint(
+                         err_new(ERR_INVALID, "this server does not belong to branch %s", a->branch_name),
+                         "connect to the branch's own server with -h and -p, or leave out --branch")
+                   : NULL;
     buf_puts(&text, setting);
     TRY(err_wrap(json_parse(&text, &role), "the server's setting " ROLE_SETTING));
     return check_role(a, &(server_role){.archive = (char *)json_member_text(role, "archive"),

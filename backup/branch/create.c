@@ -37,44 +37,58 @@ err *branch_check_new(archive *branch, archive *parent, const recovery_plan *pla
     return has_server ? name_is_taken(branch) : NULL;
 }
 
-/* The mark is ours to take off again if no one but other branches wanted it. */
-static err *mark_is_for_branches(const backup_info *backup, bool *ours)
+/* A mark is ours to take off again if no one but other branches wanted it. */
+static err *list_own_marks(const backup_chain *links, const branch_records *others, strings *marked)
 {
-    bool permanent = false;
-    branch_records others = {0};
-    TRY(backup_is_permanent(backup->home, backup->name, &permanent));
-    err *e = branch_records_list(backup->home->main->store, &others);
-    *ours = !permanent;
-    VEC_EACH (other, &others)
-        *ours |= other->marked_backup && text_equal(other->backup, backup->name) &&
-                 text_equal(other->backup_home, backup->home->branch_name);
-    branch_records_free(&others);
-    return e;
+    VEC_EACH (link, links) {
+        bool permanent = false;
+        TRY(backup_is_permanent((*link)->home, (*link)->name, &permanent));
+        bool ours = !permanent;
+        VEC_EACH (other, others)
+            ours |= branch_marks(other, (*link)->home->branch_name, (*link)->name);
+        if (ours)
+            strings_add(marked, str_copy((*link)->name));
+    }
+    return NULL;
 }
 
-static err *write_record(archive *branch, archive *parent, const recovery_plan *plan)
+static err *write_record(archive *branch, archive *parent, const recovery_plan *plan,
+                         const backup_chain *links)
 {
+    AUTO_STRINGS strings marked = {0};
+    branch_records others = {0};
+    err *e = branch_records_list(branch->main->store, &others);
+    if (!e)
+        e = list_own_marks(links, &others, &marked);
+    branch_records_free(&others);
+    TRY(e);
     branch_record record = {.name = branch->branch_name,
                             .parent = parent->branch_name,
                             .backup = plan->backup->name,
                             .backup_home = plan->backup->home->branch_name,
+                            .marked = marked,
                             .created = clock_now()};
-    TRY(mark_is_for_branches(plan->backup, &record.marked_backup));
     /* A server of a deleted branch of this name may have written a little more. */
     TRY(branch_clear_objects(branch));
     VEC_EACH (span, &plan->timeline->history)
         VEC_PUSH(&record.inherited,
                  (history_span){span->timeline, MIN(span->begin, plan->end), MIN(span->end, plan->end)});
-    err *e = branch_record_create(branch->main->store, &record);
+    e = branch_record_create(branch->main->store, &record);
     history_free(&record.inherited);
     return e;
 }
 
-err *branch_create(archive *branch, archive *parent, const recovery_plan *plan)
+err *branch_create(archive *branch, const lineage *parent, const recovery_plan *plan)
 {
     bool attempted = false;
-    TRY(find_attempt(branch, parent, plan, &attempted));
-    if (!attempted)
-        TRY(write_record(branch, parent, plan));
-    return backup_set_permanent(plan->backup->home, plan->backup->name, true);
+    backup_chain links = {0};
+    TRY(find_attempt(branch, parent->archive, plan, &attempted));
+    err *e = catalog_chain(&parent->backups, plan->backup, &links);
+    if (!e && !attempted)
+        e = write_record(branch, parent->archive, plan, &links);
+    /* WAL-G's `delete` goes by each backup's own mark. */
+    for (size_t i = links.count; i-- > 0 && !e;)
+        e = backup_set_permanent(links.items[i]->home, links.items[i]->name, true);
+    VEC_FREE(&links);
+    return e;
 }

@@ -27,20 +27,34 @@ static err *refuse_children(const branch_records *all, const char *name)
     return err_hint(err_new(ERR_CONFLICT, "other branches read from it: %s", list), "delete those first");
 }
 
-static err *release_backup(archive *main, const branch_records *all, const branch_record *deleted)
+static err *release_link(const catalog *backups, const backup_info *link, const branch_records *all,
+                         const branch_record *deleted)
 {
     VEC_EACH (other, all)
-        if (other != deleted && text_equal(other->backup, deleted->backup) &&
-            text_equal(other->backup_home, deleted->backup_home))
+        if (other != deleted && branch_marks(other, deleted->backup_home, link->name))
             return NULL;
-    if (!deleted->marked_backup)
+    const backup_info *heir = NULL;
+    TRY(backup_permanent_descendant(backups, link, &heir));
+    err *e = heir ? NULL : backup_set_permanent(link->home, link->name, false);
+    return err_wrap(err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e)),
+                    "take the permanent mark off backup %s", link->name);
+}
+
+static err *release_backups(archive *main, const branch_records *all, const branch_record *deleted)
+{
+    if (deleted->marked.count == 0)
         return NULL;
     archive *home = deleted->backup_home ? archive_open_branch(main, deleted->backup_home) : main;
-    err *e = backup_set_permanent(home, deleted->backup, false);
+    catalog backups = {0};
+    err *e = catalog_load(home, &backups);
+    VEC_EACH (name, &deleted->marked)
+        VEC_EACH (link, &backups)
+            if (!e && text_equal(link->name, *name))
+                e = release_link(&backups, link, all, deleted);
+    catalog_free(&backups);
     if (home != main)
         archive_close(home);
-    return err_wrap(err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e)),
-                    "take the permanent mark off backup %s", deleted->backup);
+    return e;
 }
 
 static err *delete_from(archive *branch, const branch_records *all, const branch_deletion *request,
@@ -64,7 +78,7 @@ static err *delete_from(archive *branch, const branch_records *all, const branch
         return NULL;
     if (record) {
         /* Only the record knows of the mark, so a rerun could not take it off later. */
-        TRY(release_backup(branch->main, all, record));
+        TRY(release_backups(branch->main, all, record));
         TRY(branch_record_remove(branch->main->store, request->name));
     }
     log_and_free(LOG_WARNING, store_abort_uploads(branch->store, ""));

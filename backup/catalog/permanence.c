@@ -1,6 +1,5 @@
 #include "backup/catalog/permanence.h"
 
-#include "backup/catalog/catalog.h"
 #include "backup/format/layout.h"
 
 #define MARK "is_permanent"
@@ -15,6 +14,27 @@ err *backup_is_permanent(archive *a, const char *backup, bool *permanent)
     AUTO_JSON json_t *metadata = NULL;
     TRY(catalog_metadata(a, backup, &metadata));
     *permanent = metadata_is_permanent(metadata);
+    return NULL;
+}
+
+static bool descends_from(const catalog *backups, const backup_info *link, const backup_info *ancestor)
+{
+    while (link && link != ancestor)
+        link = link->parent ? catalog_parent(backups, link) : NULL;
+    return link != NULL;
+}
+
+err *backup_permanent_descendant(const catalog *backups, const backup_info *backup, const backup_info **out)
+{
+    *out = NULL;
+    VEC_EACH (other, backups) {
+        bool permanent = false;
+        if (!*out && other != backup && descends_from(backups, other, backup))
+            TRY(err_ignore(
+                ERR_CORRUPT,
+                err_ignore(ERR_NOT_FOUND, backup_is_permanent(other->home, other->name, &permanent))));
+        *out = permanent ? other : *out;
+    }
     return NULL;
 }
 

@@ -2,10 +2,13 @@
  * alone. */
 #pragma once
 
-#include "backup/format/sentinel.h"
+#include "backup/catalog/catalog.h"
 
 bool metadata_is_permanent(const json_t *metadata);
 MUST_USE err *backup_is_permanent(archive *a, const char *backup, bool *permanent);
+/* A permanent backup that builds on this one, which therefore needs its mark; NULL if there is none. */
+MUST_USE err *backup_permanent_descendant(const catalog *backups, const backup_info *backup,
+                                          const backup_info **out);
 /*
  * Changes this backup alone, and rebuilds a lost or damaged metadata.json from the sentinel.
  * Marking fails with ERR_NOT_FOUND if an expiry came first.

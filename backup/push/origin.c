@@ -33,12 +33,21 @@ static err *connect_locally(const origin_request *request, origin *o)
     return NULL;
 }
 
+static err *check_announced_role(archive *a, const origin *o)
+{
+    AUTO_FREE char *role = NULL;
+    TRY(session_value(o->server, "SELECT current_setting($1, true)", ROLE_SETTING, &role));
+    return role_check_setting(a, role);
+}
+
 static err *prepare_local(archive *a, origin *o)
 {
     const char *location = store_location(a->store);
     if (*location == '/' && path_is_within(location, o->files.root))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location);
     TRY(role_check_writer(a, o->files.root));
+    if (a->branch_name)
+        TRY(check_announced_role(a, o));
     o->host = process_host_name();
     TRY(read_state(o));
     return saved_config_add(o->server, &o->files);
@@ -46,10 +55,8 @@ static err *prepare_local(archive *a, origin *o)
 
 static err *prepare_sql(archive *a, origin *o)
 {
-    AUTO_FREE char *role = NULL;
     o->kind = ORIGIN_SQL;
-    TRY(session_value(o->server, "SELECT current_setting($1, true)", ROLE_SETTING, &role));
-    TRY(role_check_setting(a, role));
+    TRY(check_announced_role(a, o));
     TRY(read_state(o));
     TRY(server_files_read_control(o->server, &o->cluster, NULL));
     TRY(link_pool_new(o->server, a->engine->size.download_connections, false, &o->links));

@@ -85,7 +85,7 @@ static err *fetch(const catalog *backups, const backup_info *backup, const desti
     if (!e)
         e = files_write(&files);
     if (!e)
-        e = server_config_install_saved(files.destination.root, false);
+        e = server_config_relocate(files.destination.root, false);
     if (!e)
         e = destination_commit(&files.destination);
     *totals = files.totals;

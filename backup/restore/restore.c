@@ -61,6 +61,18 @@ static err *check_leader(const restore_run *run)
     return err_wrap(e, "compare the leader with the archive");
 }
 
+/* Otherwise this shows only after the download. A drill forces a private socket. */
+static err *check_port(const restore_run *run)
+{
+    const char *original = run->plan.backup->data_directory;
+    if (!run->request->start || run->request->forced || run->request->listen_port || !original ||
+        !is_beside_source(run) || !server_is_running(original))
+        return NULL;
+    return err_hint(
+        err_new(ERR_CONFLICT, "the server in \"%s\", whose port it would take, is running", original),
+        "give it another than %s with --listen-port, or stop that server", postmaster_of(original).port.text);
+}
+
 /* The archive alone is enough to start on, so a primary that is out of reach is no reason to stop. */
 static err *check_primary(restore_run *run)
 {
@@ -120,6 +132,7 @@ static err *plan(restore_run *run)
         TRY(branch_check_new(run->own, run->source, &run->plan, run->files.destination.root));
     }
     run->setup = (recovery_setup){run->own, request, &run->plan, run->files.destination.root};
+    TRY(check_port(run));
     TRY(check_primary(run));
 
     uint32_t size = run->model.tree.segment_size;
@@ -262,7 +275,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     TRY(files_open(&run->files));
     /* From here on the branch protects its backup from WAL-G's `delete`. */
     if (run->request->new_branch)
-        TRY(branch_create(run->own, run->source, &run->plan));
+        TRY(branch_create(run->own, &run->model, &run->plan));
     TRY(run_for_each(DOWNLOAD_COUNT, NULL, DOWNLOAD_COUNT, download, run));
     run->result->totals = run->files.totals;
     run->result->download_seconds = clock_elapsed() - started;

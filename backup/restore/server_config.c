@@ -23,13 +23,11 @@ static err *install(const char *data_directory, const char *saved, bool replace_
     if (file_exists(path) && rename(path, original) != 0)
         return err_errno("rename \"%s\"", path);
     TRY(file_read_all(saved, &text));
-    if (text_equal(path_base(saved), "postgresql.conf"))
-        conf_comment_out(&text, conf_location_settings);
     TRY(file_replace(path, text.data, text.length));
     return path_remove_all(saved);
 }
 
-err *server_config_install_saved(const char *data_directory, bool replace_existing)
+static err *install_saved(const char *data_directory, bool replace_existing)
 {
     AUTO_FREE char *folder = path_join(data_directory, SAVED_CONFIG_FOLDER);
     AUTO_STRINGS strings names = {0};
@@ -42,16 +40,27 @@ err *server_config_install_saved(const char *data_directory, bool replace_existi
     return NULL;
 }
 
+static err *forget_locations(const char *data_directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(data_directory, name);
+    AUTO_BUF buf text = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &text)));
+    return conf_comment_out(&text, conf_location_settings) ? file_replace(path, text.data, text.length)
+                                                           : NULL;
+}
+
 /* Left in force, data_directory alone would start the restored server on the old one's files. */
+err *server_config_relocate(const char *data_directory, bool replace_existing)
+{
+    TRY(install_saved(data_directory, replace_existing));
+    TRY(forget_locations(data_directory, "postgresql.conf"));
+    return forget_locations(data_directory, AUTOMATIC_FILE);
+}
+
 static err *load_main_file(server_config *config)
 {
     AUTO_FREE char *path = path_join(config->data_directory, "postgresql.conf");
-    AUTO_BUF buf text = {0};
-    err *e = file_read_all(path, &text);
-    if (!e && conf_comment_out(&text, conf_location_settings))
-        e = file_replace(path, text.data, text.length);
-    if (!e)
-        e = conf_flatten(path, &config->inherited, NULL);
+    err *e = conf_flatten(path, &config->inherited, NULL);
     if (!err_is(e, ERR_NOT_FOUND))
         return e;
     strings_add(config->notes, str_format("part of the configuration (%s)", err_message(e)));
@@ -105,10 +114,9 @@ err *server_config_load(const char *data_directory, strings *notes, server_confi
 {
     *out = (server_config){.data_directory = data_directory, .notes = notes};
     AUTO_FREE char *path = path_join(data_directory, AUTOMATIC_FILE);
-    TRY(server_config_install_saved(data_directory, true));
+    TRY(server_config_relocate(data_directory, true));
     TRY(load_main_file(out));
     TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &out->automatic)));
-    conf_comment_out(&out->automatic, conf_location_settings);
     buf_printf(&out->inherited, "%s\n", buf_text(&out->automatic));
     return allow_in_place_tablespaces(out);
 }

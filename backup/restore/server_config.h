@@ -4,8 +4,8 @@
 #include "base/buf.h"
 #include "base/mem.h"
 
-/* Moves the configuration that the old server kept elsewhere into the data directory. */
-MUST_USE err *server_config_install_saved(const char *data_directory, bool replace_existing);
+/* Moves in the configuration that the old server kept elsewhere, and disables what names the old paths. */
+MUST_USE err *server_config_relocate(const char *data_directory, bool replace_existing);
 
 typedef struct {
     const char *data_directory;
@@ -14,7 +14,7 @@ typedef struct {
     strings *notes; /* gains what the operator must know */
 } server_config;
 
-/* Loads the configuration, and disables whatever ties it to the old paths. Free `out` after a failure too. */
+/* Relocates the configuration and loads it. Free `out` after a failure too. */
 MUST_USE err *server_config_load(const char *data_directory, strings *notes, server_config *out);
 /* Turns TLS off if its files are not on this host. */
 void server_config_check_certificate(server_config *config);

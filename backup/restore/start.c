@@ -158,6 +158,8 @@ static err *start(starter *s, history *promoted)
         log_info("stopping the server; starting it again resumes its recovery");
         log_and_free(LOG_WARNING, run_shielded(STOP_SECONDS, stop_if_running, &s->server));
     }
+    if (e && !err_is(e, ERR_CANCELLED) && !server_is_running(s->server.data_directory))
+        log_info("the files are in place: add --delta to try again without downloading them");
     if (e || s->request->standby || s->request->pause)
         return e;
     TRY(new_timeline_history(s->server.data_directory, promoted));

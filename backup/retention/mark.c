@@ -16,9 +16,14 @@ static err *mark_link(const backup_info *link, branch_records *branches)
 {
     /* Or deleting the branch would take the mark off. */
     VEC_EACH (branch, branches) {
-        if (!branch->marked_backup || !is_made_from(branch, link))
+        if (!branch_marks(branch, link->home->branch_name, link->name))
             continue;
-        branch->marked_backup = false;
+        strings rest = {0};
+        VEC_EACH (name, &branch->marked)
+            if (!text_equal(*name, link->name))
+                strings_add(&rest, str_copy(*name));
+        strings_free(&branch->marked);
+        branch->marked = rest;
         TRY(branch_record_replace(link->home->main->store, branch));
     }
     return backup_set_permanent(link->home, link->name, true);
@@ -38,13 +43,6 @@ static err *mark_chain(const catalog *backups, const backup_info *backup, branch
     return e;
 }
 
-static bool descends_from(const catalog *backups, const backup_info *link, const backup_info *ancestor)
-{
-    while (link && link != ancestor)
-        link = link->parent ? catalog_parent(backups, link) : NULL;
-    return link != NULL;
-}
-
 static err *unmark(const catalog *backups, const backup_info *backup, const branch_records *branches,
                    strings *affected)
 {
@@ -53,17 +51,12 @@ static err *unmark(const catalog *backups, const backup_info *backup, const bran
             return err_hint(
                 err_new(ERR_CONFLICT, "branch %s was made from backup %s", branch->name, backup->name),
                 "delete the branch first");
-    VEC_EACH (other, backups) {
-        bool permanent = false;
-        if (other != backup && descends_from(backups, other, backup))
-            TRY(err_ignore(
-                ERR_CORRUPT,
-                err_ignore(ERR_NOT_FOUND, backup_is_permanent(other->home, other->name, &permanent))));
-        if (permanent)
-            return err_hint(
-                err_new(ERR_CONFLICT, "the permanent backup %s builds on %s", other->name, backup->name),
-                "take the mark off that one first");
-    }
+    const backup_info *heir = NULL;
+    TRY(backup_permanent_descendant(backups, backup, &heir));
+    if (heir)
+        return err_hint(
+            err_new(ERR_CONFLICT, "the permanent backup %s builds on %s", heir->name, backup->name),
+            "take the mark off that one first");
     strings_add(affected, str_copy(backup->name));
     return backup_set_permanent(backup->home, backup->name, false);
 }

@@ -192,6 +192,10 @@ def test_configuration_that_names_the_old_place_still_starts(clusters, walc, wor
     (workdir / "empty.d").rmdir()
     restored = clusters.restore(walc)
     assert restored.fingerprint() == expected and restored.value("SHOW work_mem") == "7MB"
+    if "data_directory" in line:
+        walc("backup-fetch", workdir / "fetched", "LATEST")
+        fetched = clusters.adopt(workdir / "fetched").configure(archive_mode=False)
+        assert fetched.recover_with(walc).value("SHOW data_directory") == str(fetched.data)
 
 
 def test_a_lost_certificate_does_not_keep_the_server_down(cluster, clusters, walc, workdir):

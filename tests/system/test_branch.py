@@ -5,7 +5,7 @@ import re
 
 from support.backups import BACKUPS, FIRST_PART, Gate, add_rows, back_up, backup_names, edit_json, lose
 from support.marks import on_all_versions, on_both_stores, on_s3
-from support.recovery import create_branch
+from support.recovery import await_data, create_branch
 from support.waiting import wait_until
 
 BRANCHES = "wal-c/branches/"
@@ -92,13 +92,56 @@ def test_a_branch_forks_at_any_target(primary, clusters, walc):
     assert clusters.restore(walc, "--branch", f"b{number}").fingerprint() == expected
 
 
+def test_a_branch_is_followed_past_a_timeline_that_its_parent_abandoned(primary, clusters, walc):
+    back_up(walc, add_rows(primary))
+    early = add_rows(primary).fingerprint()
+    primary.sql("SELECT pg_create_restore_point('early')")
+    lose(add_rows(primary, "mistake"))
+    for _ in (2, 3):
+        lose(add_rows(clusters.restore(walc, "--to-name", "early", "--timeline=1", "--take-over")))
+    expected = lose(add_rows(create_branch(walc, clusters, "dev"), "branch_only"))
+    on_branch = walc.with_env(WALC_BRANCH="dev")
+
+    await_data(clusters.restore(on_branch, "--standby"), expected)
+    rewound = clusters.restore(on_branch, "--to-name", "early", "--take-over")
+    assert rewound.fingerprint() == early
+    expected = lose(add_rows(rewound, "after_rewind"))
+    assert clusters.restore(on_branch, "--as-copy").fingerprint() == expected
+
+
+def test_a_chain_is_permanent_for_as_long_as_something_builds_on_it(primary, walc, archive, workdir):
+    chain = [back_up(walc, add_rows(primary), "--incremental") for _ in range(3)]
+
+    def marks():
+        return [is_permanent(archive, name) for name in chain]
+
+    def create(name, link):
+        walc("branch", "create", name, workdir / name, "--to-consistent", "--backup", chain[link])
+
+    create("long", 2)
+    create("short", 1)
+    assert marks() == [True, True, True]
+    walc("branch", "delete", "long", "--confirm")
+    assert marks() == [True, True, False]
+    walc("backup-mark", chain[0])
+    walc("branch", "delete", "short", "--confirm")
+    assert marks() == [True, False, False]
+
+    create("last", 2)
+    back_up(walc, add_rows(primary), "--incremental", "--permanent")
+    walc("branch", "delete", "last", "--confirm")
+    assert marks() == [True, True, True]
+
+
 def test_a_misconfigured_server_cannot_write_to_the_wrong_history(primary, clusters, walc, archive):
     back_up(walc, add_rows(primary))
     branch = create_branch(walc, clusters, "dev")
     assert "belongs to the parent" in walc(
         "wal-push", primary.data / "pg_wal" / primary.archive_wal(), "--branch", "dev", expect=1
     ).stderr
-    walc("backup-push", primary.data, "--branch", "dev", "--wal-timeout=1s", on=primary, expect=1)
+    for directory in ([primary.data], []):
+        refused = walc("backup-push", *directory, "--branch", "dev", on=primary, expect=1)
+        assert "does not belong to branch dev" in refused.stderr
     assert archive.list(f"{BRANCHES}dev/{BACKUPS}") == []
     assert "WAL-G's `delete`" in walc("check", on=primary).stdout
     walc("check", "--branch", "dev", on=branch)

@@ -193,8 +193,10 @@ def test_programs_are_found_on_the_path(clusters, walc, postgres, expected, targ
 
 def test_a_server_that_cannot_start_is_explained(cluster, walc, postgres, target):
     back_up(walc, cluster)
-    stderr = walc("restore", target, "--as-copy", "--start", "--pg-bin", postgres.bin, expect=1).stderr
-    assert f".s.PGSQL.{cluster.port}.lock" in stderr and "startup.log" in stderr
+    words = ("restore", target, "--as-copy", "--start", "--pg-bin", postgres.bin)
+    assert "--listen-port" in walc(*words, expect=1).stderr and not target.exists()
+    stderr = walc(*words, "--listen-port", cluster.port, expect=1).stderr
+    assert f".s.PGSQL.{cluster.port}.lock" in stderr and "startup.log" in stderr and "--delta" in stderr
 
 
 @on_s3
