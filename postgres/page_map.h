@@ -12,9 +12,9 @@ page_map *page_map_new(void);
 void page_map_free(page_map *map);
 
 /* Adds the blocks from `64 * word` on whose bits are set. */
-void page_map_add_bits(page_map *map, relation_id relation, uint32_t word, uint64_t bits);
+void page_map_add_bits(page_map *map, relation_id id, uint32_t word, uint64_t bits);
 /* From this block on, pages can have changed unnamed. Node 0 stands for all of a database. */
-void page_map_cut(page_map *map, relation_id relation, uint32_t block);
+void page_map_cut(page_map *map, relation_id id, uint32_t block);
 
 /* One thread's way of adding records, which spares it a lock for each. Start with all but `map` zeros. */
 typedef struct {

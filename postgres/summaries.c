@@ -20,7 +20,7 @@ static uint64_t number(const PGresult *rows, int row, int column)
 static err *await_summarizer(session *server, lsn until)
 {
     double progressed_at = clock_elapsed(), pause = 0.002;
-    for (lsn seen = 0;; pause = MIN(2 * pause, 0.2)) {
+    for (lsn seen = 0;;) {
         AUTO_ROWS PGresult *state = NULL;
         TRY(session_query(
             server, "SELECT summarized_lsn - '0/0', pending_lsn - '0/0' FROM pg_get_wal_summarizer_state()",
@@ -34,6 +34,7 @@ static err *await_summarizer(session *server, lsn until)
         if (clock_elapsed() - progressed_at > STALL_SECONDS)
             return err_new(ERR_INVALID, "the summarizer is stuck at %s", format_lsn(seen).text);
         TRY(cancel_sleep(pause));
+        pause = MIN(2 * pause, 0.2);
     }
 }
 
