@@ -53,7 +53,9 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
     branch_record copied;
     err *e = branch_record_get(to->store, branch->name, &copied);
     bool is_new = err_is(e, ERR_NOT_FOUND), is_another = !e && copied.created != branch->created;
-    bool remarked = !e && copied.marked_backup != branch->marked_backup;
+    AUTO_FREE char *marked = strings_join(&branch->marked, " ");
+    AUTO_FREE char *marked_in_copy = e ? NULL : strings_join(&copied.marked, " ");
+    bool remarked = !e && !text_equal(marked, marked_in_copy);
     branch_record_free(&copied);
     TRY(err_ignore(ERR_NOT_FOUND, e));
     if (is_another) {

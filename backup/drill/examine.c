@@ -99,7 +99,9 @@ static err *check_btrees_of(const examiner *x, const char *database)
 {
     session *s = NULL;
     TRY(session_open_beside(x->session, database, &s));
-    err *e = session_query(s, "CREATE EXTENSION IF NOT EXISTS amcheck", NULL, NULL);
+    err *e = session_query(s, "DROP EXTENSION IF EXISTS amcheck CASCADE", NULL, NULL);
+    if (!e)
+        e = session_query(s, "CREATE EXTENSION amcheck SCHEMA pg_catalog", NULL, NULL);
     if (!e)
         e = session_query(s, CHECK_BTREES, NULL, NULL);
     session_close(s);
@@ -136,6 +138,8 @@ static err *run_queries(const examiner *x)
     if (x->what->queries->count == 0)
         return NULL;
     err *e = session_open_beside(x->session, x->what->database, &s);
+    if (!e)
+        e = session_query(s, "RESET search_path", NULL, NULL);
     VEC_EACH (sql, x->what->queries)
         if (!e)
             e = err_wrap(run_query(s, *sql), "check \"%s\"", *sql);

@@ -248,10 +248,10 @@ static err *add_header(packer *p, const source_entry *entry, uint64_t length)
     /* WAL-G knows its two label files only without a slash, and all else only with one. */
     AUTO_FREE char *name = str_format("%s%s", text_equal(p->part_name, LABEL_PART) ? "" : "/", entry->path);
     AUTO_BUF buf header = {0};
+    choose_part(p, entry->path, length);
     if (strlen(name) >= PATH_MAX)
         return err_new(ERR_INVALID, "the path \"%s\" is too long", entry->path);
     tar_append_header(&header, &(tar_entry){name, entry->is_directory, entry->mode, length, entry->modified});
-    choose_part(p, entry->path, length);
     TRY(make_room(p, header.length + MIN(length, SLICE_SIZE)));
     memcpy(extend_slice(p, header.length), header.data, header.length);
     return NULL;
