@@ -114,9 +114,9 @@ static bool same_clock_reading(const struct tm *a, const struct tm *b)
 static err *resolve_local(const struct tm *fields, const char *zone, time_t *out)
 {
     int matches = 0;
-    for (int daylight = 0; daylight < 2; daylight++) {
+    for (int is_summer = 0; is_summer < 2; is_summer++) {
         struct tm tried = *fields;
-        tried.tm_isdst = daylight;
+        tried.tm_isdst = is_summer;
         time_t seconds = mktime(&tried);
         if (same_clock_reading(&tried, fields) && (!*zone || strcasecmp(zone, tried.tm_zone) == 0) &&
             (matches == 0 || seconds != *out)) {

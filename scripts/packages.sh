@@ -7,6 +7,7 @@ BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config libcurl4-openssl-dev libssl-
 SERVER_PACKAGES=(postgresql)
 TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd openssl)
 FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr)
+FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck python3-flake8)
 
 # Debian starts and enables these when it installs them. The tests run their own.

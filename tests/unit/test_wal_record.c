@@ -100,7 +100,7 @@ TEST(a_row_change_is_found_behind_any_page_image)
         buf_append(&body, "\x00\x10\x00\x00\x00\x10\x20\x00", 8);
         wire_put(&body, cases[i].image, 1);
         wire_put(&body, 99, cases[i].has_hole_length ? 2 : 0);
-        PUT_WORDS(&body, 1663, 5, 16400);
+        PUT_WORDS(&body, 1663, 5, 16400, 12);
         /* An update that also initialises its page. */
         wal_record record = record_of(cases[i].magic, HEAP, 0xA0, &body);
         row_change change;
