@@ -69,7 +69,9 @@ static err *fetch_range(void *task)
 /* Never waits for memory, which other downloads may hold while they wait too. */
 static void request_more(download *d)
 {
-    size_t most = MIN(MAX_RANGES_AHEAD, d->engine->size.download_connections);
+    /* Several objects are read at once, and their decoders need memory too. */
+    size_t most = MIN(MIN(MAX_RANGES_AHEAD, d->engine->size.download_connections),
+                      d->engine->size.memory / 4 / RANGE_SIZE);
     while (d->requested < d->size && d->count < most) {
         size_t length = MIN(d->size - d->requested, RANGE_SIZE);
         if (!budget_try_take(d->engine->memory, length))

@@ -94,11 +94,13 @@ class Dataset:
 
     @contextlib.contextmanager
     def grown_by_a_tenth(self):
+        self.cluster.configure(wal_keep_size="1GB")
         self.cluster.sql("CREATE TABLE growth (LIKE orders INCLUDING INDEXES)")
         try:
             self.cluster.sql(f"INSERT INTO growth SELECT * FROM orders WHERE id <= {self._orders // 10}")
             yield
         finally:
+            self.cluster.configure(wal_keep_size=0)
             self.cluster.sql("DROP TABLE growth", "CHECKPOINT")
 
     def assert_restored_in(self, target):

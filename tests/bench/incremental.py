@@ -83,11 +83,14 @@ def after_growth(bench, tool):
         scan, _, _ = scene.on_the_full("scan")
         data.warm(*data.cluster.data.glob("pg_wal/0*"))
         _, _, cached = scene.on_the_full("wal")
+        data.cluster.configure(wal_keep_size=0).sql("CHECKPOINT")
+        _, _, archived = scene.on_the_full("wal")
     assert output.json["method"] == "wal", output.json["reason"]
     return [Figure("cold wal, s", wal.wall), Figure("cold scan, s", scan.wall),
             Figure("scan / wal", scan.wall / wal.wall, least=3),
             Figure("page map, GB of WAL a second, cold", _wal_rate(output.json["reason"])),
-            Figure("page map, GB of WAL a second, cached", _wal_rate(cached.json["reason"]), least=1)]
+            Figure("page map, GB of WAL a second, cached", _wal_rate(cached.json["reason"]), least=1),
+            Figure("page map, GB of WAL a second, from the archive", _wal_rate(archived.json["reason"]))]
 
 
 def chain(bench, tool):

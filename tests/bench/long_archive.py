@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 from bench.measure import measured
+from bench.report import Figure
 from support.archive import S3Archive, wal_key
 from support.backups import back_up
 from support.clusters import Clusters
@@ -68,18 +69,18 @@ def _run(bench, *arguments):
         walc = Runner(sandbox.env, sandbox.path).using(_build(bench.minio).archive)
         with measured() as usage:
             result = walc(*arguments, "--json")
-    return usage, result.json
+    return [Figure("s", usage.wall, most=3), Figure("s of CPU", usage.cpu)], result.json
 
 
 def status(bench, _):
-    usage, report = _run(bench, "status")
+    figures, report = _run(bench, "status")
     [timeline] = report["timelines"]
     assert timeline["wal"][0]["segments"] >= SEGMENTS and len(timeline["windows"]) == 1
-    return usage
+    return figures
 
 
 def plan(bench, _):
     long = _build(bench.minio)
-    usage, report = _run(bench, "restore", "planned", "--dry-run", "--to-time", long.recent_time)
+    figures, report = _run(bench, "restore", "planned", "--dry-run", "--to-time", long.recent_time)
     assert report["backup_name"] == long.newest_backup
-    return usage
+    return figures
