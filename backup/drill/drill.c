@@ -127,9 +127,11 @@ static err *rehearse(drill *d, plan_announcer announce)
 {
     TRY(survey(d));
     d->record->target = target_describe(&d->request->restore->target);
-    TRY(make_scratch(d));
+    err *e = make_scratch(d);
+    if (!d->scratch)
+        return e;
     restore_result result = {0};
-    err *e = restore_isolated(d, announce, &result);
+    e = restore_isolated(d, announce, &result);
     d->record->backup = str_copy(result.backup.name);
     if (!e) {
         d->record->download_seconds = result.download_seconds;
