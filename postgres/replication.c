@@ -383,9 +383,13 @@ err *replication_stop(replication *r)
         return NULL;
     if (PQputCopyEnd(r->connection, NULL) != 1 || PQflush(r->connection) != 0)
         return session_broken(r->link);
+    /* A wake-up that is still pending ends a wait early. */
+    double heard_at = clock_elapsed();
     for (copy_message message = {0}; !message.ended;) {
         TRY(replication_next_message(r, SILENCE_LIMIT, &message));
-        if (!message.data && !message.ended)
+        if (message.data || message.ended)
+            heard_at = clock_elapsed();
+        else if (clock_elapsed() - heard_at >= SILENCE_LIMIT)
             return err_new(ERR_TRANSIENT, "the server does not end the stream of WAL");
     }
     return collect(r, &rows, &streaming);
