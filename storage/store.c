@@ -211,6 +211,13 @@ err *store_list(store *s, const store_query *query, store_listing *out)
     return NULL;
 }
 
+const store_object *store_listing_find(const store_listing *listing, const char *key)
+{
+    store_object wanted = {.key = (char *)key};
+    return listing->count ? bsearch(&wanted, listing->items, listing->count, sizeof wanted, compare_keys)
+                          : NULL;
+}
+
 void store_listing_free(store_listing *listing)
 {
     VEC_EACH (object, listing)
@@ -227,6 +234,16 @@ err *store_remove_one(store *s, const char *key)
 {
     AUTO_STRINGS strings keys = {0};
     strings_add(&keys, str_copy(key));
+    return store_remove(s, &keys);
+}
+
+err *store_remove_under(store *s, const char *prefix)
+{
+    AUTO_LISTING store_listing objects = {0};
+    AUTO_STRINGS strings keys = {0};
+    TRY(store_list(s, &(store_query){.prefix = prefix}, &objects));
+    VEC_EACH (object, &objects)
+        strings_add(&keys, str_copy(object->key));
     return store_remove(s, &keys);
 }
 

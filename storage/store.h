@@ -92,12 +92,15 @@ typedef struct {
 
 /* Fills the empty `out` in byte order. A listing that cannot be completed is an error, never short. */
 MUST_USE err *store_list(store *s, const store_query *query, store_listing *out);
+/* NULL if it has no such key. */
+const store_object *store_listing_find(const store_listing *listing, const char *key);
 void store_listing_free(store_listing *listing);
 #define AUTO_LISTING __attribute__((cleanup(store_listing_free)))
 
 /* A key that is absent counts as removed. */
 MUST_USE err *store_remove(store *s, const strings *keys);
 MUST_USE err *store_remove_one(store *s, const char *key);
+MUST_USE err *store_remove_under(store *s, const char *prefix);
 /* Removes the directories that removed keys have left empty in `folder`, and itself. Nobody may be writing
  * there. */
 void store_prune_folder(store *s, const char *folder);

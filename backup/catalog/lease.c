@@ -17,6 +17,7 @@
 #define EXPIRY_LEASES LEASE_FOLDER "expiry-"
 /* Many renewals long, so that it also covers clocks that disagree. */
 #define LEASE_SECONDS 600
+#define RELEASE_SECONDS 30
 
 /* A lease is taken over by creating its next generation, which only one job can do. */
 struct lease {
@@ -183,7 +184,7 @@ bool lease_has_key(const lease *l, const char *key)
 static err *check_one_way(void *context, size_t way, void *unused)
 {
     (void)unused;
-    lease *l = context;
+    const lease *l = context;
     AUTO_LISTING store_listing later = {0};
     AUTO_JSON json_t *record = NULL;
     if (way == 0)
@@ -199,17 +200,45 @@ static err *check_one_way(void *context, size_t way, void *unused)
         "this process was stopped or cut off for minutes; run it again");
 }
 
-err *lease_check(lease *l)
+err *lease_check(const lease *l)
 {
-    return run_for_each(2, NULL, 2, check_one_way, l);
+    return run_for_each(2, NULL, 2, check_one_way, (void *)l);
 }
 
-err *lease_renew(lease *l)
+static err *renew(void *held)
 {
+    lease *l = held;
     TRY(lease_check(l));
     AUTO_BUF buf text = {0};
     encode(l, &text);
     return store_replace(l->archive->store, l->key, text.data, text.length);
+}
+
+void lease_keep(lease *l, timer *t, task_group *group)
+{
+    timer_start(t, group, LEASE_RENEWAL_SECONDS, renew, l);
+}
+
+static err *release_if_held(void *held)
+{
+    TRY(lease_check(held));
+    return lease_release(held);
+}
+
+err *lease_work_under(lease *l, err *(*work)(void *context, const lease *own), void *context)
+{
+    task_group group;
+    timer renewal = {0};
+    group_begin(&group);
+    err *e = lease_check(l);
+    lease_keep(l, &renewal, &group);
+    group_fail(&group, e ? e : work(context, l));
+    timer_stop(&renewal);
+    e = group_end(&group, NULL);
+    log_and_free(LOG_WARNING,
+                 err_wrap(run_shielded(RELEASE_SECONDS, release_if_held, l), "give up the lease"));
+    lease_free(l);
+    return e;
 }
 
 err *lease_release(lease *l)

@@ -1,9 +1,10 @@
 /*
  * A running backup's claim on its name, kept in the archive. Two backups of an idle standby start in the
- * same segment and so want the same name. One thread uses a lease at a time.
+ * same segment and so want the same name.
  */
 #pragma once
 
+#include "base/timer.h"
 #include "wal/archive.h"
 
 #define LEASE_RENEWAL_SECONDS 30
@@ -19,8 +20,11 @@ MUST_USE err *lease_acquire(archive *a, const char *backup, const char *reads, l
  */
 MUST_USE err *lease_acquire_expiry(archive *a, lease **out);
 /* ERR_CONFLICT if another job has taken it over, after which nothing under the name is ours. */
-MUST_USE err *lease_check(lease *l);
-MUST_USE err *lease_renew(lease *l);
+MUST_USE err *lease_check(const lease *l);
+/* Renews the lease until `t` is stopped. Losing it fails `group`. */
+void lease_keep(lease *l, timer *t, task_group *group);
+/* Runs `work` in a group that fails if the lease is lost; then releases and frees it, even if cancelled. */
+MUST_USE err *lease_work_under(lease *l, err *(*work)(void *context, const lease *own), void *context);
 /* Gives the name up. A lease that is only freed runs out by itself, and its uploads are then cleared. */
 MUST_USE err *lease_release(lease *l);
 void lease_free(lease *l);

@@ -51,17 +51,6 @@ void chain_free(chain *links)
     VEC_FREE(links);
 }
 
-static int compare_with_key(const void *key, const void *object)
-{
-    return strcmp(key, ((const store_object *)object)->key);
-}
-
-static const store_object *find_object(const store_listing *stored, const char *key)
-{
-    return stored->count ? bsearch(key, stored->items, stored->count, sizeof(store_object), compare_with_key)
-                         : NULL;
-}
-
 /* Its index has parts of its own, which are no tars. */
 static err *check_adopted(const chain_link *link, const store_listing *stored)
 {
@@ -73,7 +62,7 @@ static err *check_adopted(const chain_link *link, const store_listing *stored)
         size += text_starts_with(object->key, tars) ? object->size : 0;
     VEC_EACH (part, &link->index.parts) {
         AUTO_FREE char *key = index_key(backup->name, part->name);
-        if (!find_object(stored, key))
+        if (!store_listing_find(stored, key))
             return err_new(ERR_CORRUPT, "%s/%s is missing", location, key);
     }
     return size < backup->stored_size
@@ -93,8 +82,8 @@ err *chain_link_check_objects(const chain_link *link)
     VEC_EACH (part, &link->index.parts) {
         AUTO_FREE char *key = part_key(name, part->name, link->index.codec);
         AUTO_FREE char *its_index = index_key(name, part->name);
-        const store_object *found = find_object(&stored, key);
-        if (!found || !find_object(&stored, its_index))
+        const store_object *found = store_listing_find(&stored, key);
+        if (!found || !store_listing_find(&stored, its_index))
             return err_new(ERR_CORRUPT, "%s/%s is missing", store_location(s), found ? its_index : key);
         if (found->size != part->stored_size)
             return err_new(ERR_CORRUPT, "%s/%s has %" PRIu64 " bytes, not the %" PRIu64 " that were written",

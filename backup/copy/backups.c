@@ -6,9 +6,7 @@
 #include "backup/catalog/permanence.h"
 #include "backup/format/layout.h"
 #include "base/log.h"
-#include "base/timer.h"
 
-#define RELEASE_SECONDS 10
 #define MARKED_OBJECT "/metadata.json"
 
 err *backups_list_sentinels(archive *a, store_listing *out)
@@ -37,7 +35,7 @@ static err *clear_leftovers(archive *to, const store_listing *original, store_li
     AUTO_STRINGS strings keys = {0};
     size_t kept = 0;
     VEC_EACH (object, copy) {
-        const store_object *model = listed(original, object->key);
+        const store_object *model = store_listing_find(original, object->key);
         if (model && model->size == object->size)
             copy->items[kept++] = *object;
         else
@@ -60,7 +58,7 @@ static err *copy_folder(const copy_pair *pair, const char *name, bool is_new, bo
     copy_items items = {0};
     err *e = NULL;
     VEC_EACH (object, &original)
-        if (!e && !(text_ends_with(object->key, MARKED_OBJECT) && listed(&copy, object->key)))
+        if (!e && !(text_ends_with(object->key, MARKED_OBJECT) && store_listing_find(&copy, object->key)))
             e = copy_want(pair, object, &copy, &items);
     if (!e)
         e = copy_objects(pair, &items, pair->to->engine->size.upload_connections, activity);
@@ -70,33 +68,24 @@ static err *copy_folder(const copy_pair *pair, const char *name, bool is_new, bo
     return e;
 }
 
-static err *renew(void *claim)
-{
-    return lease_renew(claim);
-}
-
-static err *release(void *claim)
-{
-    return lease_release(claim);
-}
+typedef struct {
+    const copy_pair *pair;
+    const char *name;
+} backup_copy;
 
 /* An expiry removes a sentinel before the rest, so one that is still there vouches for the folder's listing.
  */
-static err *copy_under_lease(const copy_pair *pair, const char *name, lease *claim)
+static err *copy_under_lease(void *context, const lease *claim)
 {
+    const copy_pair *pair = ((backup_copy *)context)->pair;
+    const char *name = ((backup_copy *)context)->name;
     AUTO_FREE char *key = sentinel_key(name);
     AUTO_BUF buf sentinel = {0};
     bool vanished = false, exists = false;
     TRY(store_exists(pair->to->store, key, &exists));
     if (exists)
         return NULL;
-    task_group group;
-    timer renewal;
-    group_begin(&group);
-    timer_start(&renewal, &group, LEASE_RENEWAL_SECONDS, renew, claim);
-    group_fail(&group, copy_folder(pair, name, true, &vanished));
-    timer_stop(&renewal);
-    TRY(group_end(&group, NULL));
+    TRY(copy_folder(pair, name, true, &vanished));
 
     err *e = store_get(pair->from->store, key, SENTINEL_LIMIT, &sentinel);
     if (err_is(e, ERR_NOT_FOUND))
@@ -129,10 +118,7 @@ static err *copy_backup(wal_copier *wal, const backup_info *backup)
     }
     lease *claim = NULL;
     TRY(lease_acquire(wal->pair.to, backup->name, backup->parent, &claim));
-    err *e = copy_under_lease(&wal->pair, backup->name, claim);
-    log_and_free(LOG_WARNING, run_shielded(RELEASE_SECONDS, release, claim));
-    lease_free(claim);
-    return e;
+    return lease_work_under(claim, copy_under_lease, &(backup_copy){&wal->pair, backup->name});
 }
 
 /* Marks only: one that was set in the copy is not ours to take off. */
@@ -183,7 +169,7 @@ err *backups_copy(wal_copier *wal, const store_listing *sentinels, bool whole)
     VEC_EACH (sentinel, sentinels) {
         AUTO_FREE char *name = name_in(sentinel);
         if (!wal->scope || strings_contain(&wal->scope->backups, name))
-            strings_add(listed(&present, sentinel->key) ? &known : &missing, str_copy(name));
+            strings_add(store_listing_find(&present, sentinel->key) ? &known : &missing, str_copy(name));
     }
     if (whole)
         TRY(run_for_each(4, known.items, known.count, complete_backup, &wal->pair));

@@ -5,18 +5,6 @@
 #include "storage/download.h"
 #include "storage/upload.h"
 
-static int compare_with_key(const void *key, const void *object)
-{
-    return strcmp(key, ((const store_object *)object)->key);
-}
-
-const store_object *listed(const store_listing *listing, const char *key)
-{
-    return listing->count
-               ? bsearch(key, listing->items, listing->count, sizeof(store_object), compare_with_key)
-               : NULL;
-}
-
 err *copy_differs(const copy_pair *pair, const char *key)
 {
     return err_hint(err_new(ERR_INVALID, "%s/%s differs from the one in %s", store_location(pair->to->store),
@@ -41,7 +29,7 @@ err *copy_compare(const copy_pair *pair, const char *key)
 err *copy_want(const copy_pair *pair, const store_object *object, const store_listing *present,
                copy_items *items)
 {
-    const store_object *there = listed(present, object->key);
+    const store_object *there = store_listing_find(present, object->key);
     if (!there)
         VEC_PUSH(items, (copy_item){object});
     return there && there->size != object->size ? copy_differs(pair, object->key) : NULL;

@@ -23,8 +23,6 @@ typedef struct {
 } copy_item;
 typedef VEC(copy_item) copy_items;
 
-/* NULL if the listing has no such key. */
-const store_object *listed(const store_listing *listing, const char *key);
 /* ERR_INVALID, for an object that both have with different content. */
 MUST_USE err *copy_differs(const copy_pair *pair, const char *key);
 /* Fails likewise unless a small object that both have is equal. One that has vanished counts as equal. */

@@ -66,7 +66,7 @@ static err *choose_files(const wal_copier *c, const both_listings *wal, bool who
         if (!parse_key(object->key, &name) || !takes_file(c, &name))
             continue;
         /* Two promotions give history files of one name and size. */
-        if (whole && name.kind == WAL_TIMELINE_HISTORY && listed(&wal->copy, object->key))
+        if (whole && name.kind == WAL_TIMELINE_HISTORY && store_listing_find(&wal->copy, object->key))
             TRY(copy_compare(&c->pair, object->key));
         TRY(copy_want(&c->pair, object, &wal->copy, items));
     }

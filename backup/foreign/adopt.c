@@ -5,10 +5,6 @@
 #include "backup/catalog/lease.h"
 #include "backup/format/layout.h"
 #include "base/hash.h"
-#include "base/log.h"
-#include "base/timer.h"
-
-#define CLEAN_UP_SECONDS 10
 
 typedef struct {
     index_entry entry;
@@ -21,7 +17,7 @@ typedef struct {
     backup_info *backup;
     backup_index *index;
     tar_link *link;
-    lease *lease;
+    const chain *links;
     task_group group;
 
     pthread_mutex_t lock; /* guards the files */
@@ -121,39 +117,21 @@ static err *store_index(adoption *a)
     return group_wait(&a->group);
 }
 
-static err *clear_index(const adoption *a)
+static err *adopt_under_lease(void *context, const lease *own)
 {
-    AUTO_FREE char *folder = backup_key(a->backup->name, INDEX_FOLDER);
-    AUTO_LISTING store_listing leftovers = {0};
-    AUTO_STRINGS strings keys = {0};
-    TRY(store_list(a->archive->store, &(store_query){.prefix = folder}, &leftovers));
-    VEC_EACH (object, &leftovers)
-        strings_add(&keys, str_copy(object->key));
-    return store_remove(a->archive->store, &keys);
-}
-
-static err *renew_lease(void *a)
-{
-    return lease_renew(((adoption *)a)->lease);
-}
-
-static err *adopt_under_lease(adoption *a, const chain *links)
-{
+    adoption *a = context;
     backup_info now;
     err *e = catalog_get(a->archive, a->backup->name, &now);
     bool was_just_done = now.has_index;
     backup_info_free(&now);
     if (e || was_just_done)
         return e;
-    TRY(clear_index(a));
-    timer renewal;
+    AUTO_FREE char *folder = backup_key(a->backup->name, INDEX_FOLDER);
+    TRY(store_remove_under(a->archive->store, folder));
     group_begin(&a->group);
-    timer_start(&renewal, &a->group, LEASE_RENEWAL_SECONDS, renew_lease, a);
-    group_fail(&a->group, store_index(a));
-    timer_stop(&renewal);
-    TRY(group_end(&a->group, NULL));
-    TRY(lease_check(a->lease));
-    TRY(chain_check_sentinels(links));
+    TRY(group_end(&a->group, store_index(a)));
+    TRY(lease_check(own));
+    TRY(chain_check_sentinels(a->links));
 
     AUTO_BUF buf seal = {0};
     AUTO_FREE char *key = backup_key(a->backup->name, ADOPTION_OBJECT);
@@ -164,19 +142,13 @@ static err *adopt_under_lease(adoption *a, const chain *links)
     return store_create_bytes(a->archive->store, key, seal.data, seal.length);
 }
 
-static err *release(void *held)
-{
-    return lease_release(held);
-}
-
 err *backup_adopt(chain *links, tar_chain *opened, backup_info *result)
 {
-    adoption a = {result->home, result, &links->items[0].index, opened->links.items,
-                  .lock = PTHREAD_MUTEX_INITIALIZER};
-    TRY(lease_acquire(a.archive, result->name, result->name, &a.lease));
-    err *e = adopt_under_lease(&a, links);
-    log_and_free(LOG_WARNING, run_shielded(CLEAN_UP_SECONDS, release, a.lease));
-    lease_free(a.lease);
+    adoption a = {result->home,        result, &links->items[0].index,
+                  opened->links.items, links,  .lock = PTHREAD_MUTEX_INITIALIZER};
+    lease *held = NULL;
+    TRY(lease_acquire(a.archive, result->name, result->name, &held));
+    err *e = lease_work_under(held, adopt_under_lease, &a);
     VEC_EACH (file, &a.files) {
         free((*file)->entry.path);
         free(*file);

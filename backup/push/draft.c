@@ -5,7 +5,6 @@
 #include "backup/format/layout.h"
 #include "backup/push/manifest.h"
 #include "base/log.h"
-#include "base/timer.h"
 
 #define CLEAN_UP_SECONDS 10
 
@@ -65,11 +64,6 @@ err *draft_yield(backup_draft *d)
     return NULL;
 }
 
-static err *renew_lease(void *argument)
-{
-    return lease_renew(((backup_draft *)argument)->lease);
-}
-
 /* A merged backup stands alone, so it outlives the chain that it was read from. */
 static err *check_parent(const backup_draft *d)
 {
@@ -107,7 +101,7 @@ err *draft_write(backup_draft *d, task_function fill, void *argument)
     d->index.codec = d->archive->form.codec;
     d->index.key_id = keyring_writer_id(d->archive->form.keys);
     group_begin(&d->group);
-    timer_start(&renewal, &d->group, LEASE_RENEWAL_SECONDS, renew_lease, d);
+    lease_keep(d->lease, &renewal, &d->group);
     err *e = fill(argument);
     if (!e)
         e = group_wait(&d->group);
@@ -122,7 +116,8 @@ static err *clean_up(void *argument)
     backup_draft *d = argument;
     if (!d->may_be_complete) {
         TRY(lease_check(d->lease));
-        TRY(manifest_clear_folder(d->archive, d->backup->name));
+        AUTO_FREE char *folder = backup_key(d->backup->name, "");
+        TRY(store_remove_under(d->archive->store, folder));
     }
     return lease_release(d->lease);
 }

@@ -58,11 +58,6 @@ err *manifest_put(archive *a, task_group *group, backup_info *backup, const back
     return upload_end(u, write_file_list(files, changes, upload_sink(u)));
 }
 
-static int compare_with_key(const void *key, const void *object)
-{
-    return strcmp(key, ((const store_object *)object)->key);
-}
-
 err *manifest_check_parts(archive *a, const char *backup, const backup_index *index)
 {
     AUTO_FREE char *folder = backup_key(backup, "");
@@ -76,20 +71,9 @@ err *manifest_check_parts(archive *a, const char *backup, const backup_index *in
             "something else has changed that folder; take the backup again");
     VEC_EACH (part, &index->parts) {
         AUTO_FREE char *key = part_key(backup, part->name, index->codec);
-        const store_object *found = bsearch(key, stored.items, stored.count, sizeof *found, compare_with_key);
+        const store_object *found = store_listing_find(&stored, key);
         if (!found || found->size != part->stored_size)
             return err_new(ERR_CORRUPT, "%s is not stored as it was written", key);
     }
     return NULL;
-}
-
-err *manifest_clear_folder(archive *a, const char *backup)
-{
-    AUTO_FREE char *folder = backup_key(backup, "");
-    AUTO_LISTING store_listing leftovers = {0};
-    AUTO_STRINGS strings keys = {0};
-    TRY(store_list(a->store, &(store_query){.prefix = folder}, &leftovers));
-    VEC_EACH (object, &leftovers)
-        strings_add(&keys, str_copy(object->key));
-    return store_remove(a->store, &keys);
 }

@@ -10,5 +10,3 @@ MUST_USE err *manifest_put(archive *a, task_group *group, backup_info *backup, c
                            const source *files, const change_list *changes);
 /* ERR_CORRUPT unless the folder holds just what this backup wrote. WAL-G unpacks all it finds. */
 MUST_USE err *manifest_check_parts(archive *a, const char *backup, const backup_index *index);
-/* Removes every object in the folder. Only for the holder of a name that has no sentinel. */
-MUST_USE err *manifest_clear_folder(archive *a, const char *backup);

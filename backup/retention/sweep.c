@@ -4,45 +4,17 @@
 
 #include "backup/format/layout.h"
 #include "base/log.h"
-#include "base/timer.h"
 
 #define CLEAN_UP_SECONDS 30
 #define KEYS_PER_TASK 1000
 /* Each holds a lease, and taking one reads all the others. */
 #define FOLDERS_AT_ONCE 4
 
-static err *renew(void *held)
-{
-    return lease_renew(held);
-}
-
-static err *release(void *held)
-{
-    TRY(lease_check(held));
-    return lease_release(held);
-}
-
-/* Frees the lease. */
-static err *work_under(lease *held, err *(*work)(void *context, const lease *own), void *context)
-{
-    task_group group;
-    timer renewal = {0};
-    group_begin(&group);
-    err *e = lease_check(held);
-    timer_start(&renewal, &group, LEASE_RENEWAL_SECONDS, renew, held);
-    group_fail(&group, e ? e : work(context, held));
-    timer_stop(&renewal);
-    e = group_end(&group, NULL);
-    log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, release, held), "give up the lease"));
-    lease_free(held);
-    return e;
-}
-
 err *sweep_exclusively(archive *a, err *(*work)(void *context, const lease *own), void *context)
 {
     lease *held = NULL;
     TRY(lease_acquire_expiry(a, &held));
-    return work_under(held, work, context);
+    return lease_work_under(held, work, context);
 }
 
 typedef struct {
@@ -241,7 +213,7 @@ static err *clear_under_lease(void *unused, size_t index, void *groups)
     lease *held = NULL;
     err *e = lease_acquire(group->archive, group->names.items[0], NULL, &held);
     if (!err_is(e, ERR_CONFLICT))
-        return e ? e : work_under(held, clear_namesakes, group);
+        return e ? e : lease_work_under(held, clear_namesakes, group);
     err_free(e);
     log_info("leaving the folder of %s, whose name a running job holds", group->names.items[0]);
     return NULL;
