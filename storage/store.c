@@ -128,6 +128,12 @@ err *store_replace(store *s, const char *key, const void *data, size_t length)
     return about(s->ops->write(s, key, &(struct iovec){(void *)data, length}, 1, true), "write", s, key);
 }
 
+err *store_copy(store *s, const char *from, const char *to)
+{
+    err *e = look_before_writing(s, to);
+    return about(e ? e : s->ops->copy(s, from, to), "copy", s, from);
+}
+
 err *store_probe_conditional_writes(store *s, const char *key, bool *honoured)
 {
     static const char content[] = "wal-c wrote this to learn whether the store refuses overwrites.\n";

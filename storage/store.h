@@ -54,6 +54,12 @@ MUST_USE err *store_create_unique(store *s, const char *key, const struct iovec 
 MUST_USE err *store_replace(store *s, const char *key, const void *data, size_t length);
 
 /*
+ * Creates `to` as a copy of `from` within the store, so that no byte travels. The caller must be the only
+ * writer of `to`, which a store may overwrite. Not every store can, nor for every size.
+ */
+MUST_USE err *store_copy(store *s, const char *from, const char *to);
+
+/*
  * Creating looks before it writes, which two racing writers can both pass, until the store is known to
  * refuse overwrites by itself. The probe finds out with two writes to `key`, which it leaves behind.
  */

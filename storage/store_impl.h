@@ -15,6 +15,7 @@ typedef struct {
     err *(*exists)(store *s, const char *key, bool *exists);
     /* Unless `overwrite`, asks the store to refuse an existing key, if it takes such a request at all. */
     err *(*write)(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite);
+    err *(*copy)(store *s, const char *from, const char *to);
     err *(*multipart_begin)(store *s, const char *key, size_t part_size, multipart **out);
     err *(*multipart_send)(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
     err *(*multipart_commit)(multipart *m, unsigned part_count);

@@ -24,6 +24,8 @@ struct upload {
     chunk *filling;
     unsigned chunk_count;
     uint64_t size;
+    char *receipt_key;
+    buf receipt;
 
     atomic_uint holders; /* the feeder and each chunk on its way; the last one out commits */
     atomic_bool spoiled;
@@ -52,7 +54,11 @@ static err *release(upload *u)
     err *e = NULL;
     if (u->parts && !u->spoiled && !(e = cancel_check()))
         e = multipart_commit(u->parts, u->chunk_count);
+    if (u->receipt_key && !u->spoiled && !e)
+        e = store_create_bytes(u->store, u->receipt_key, u->receipt.data, u->receipt.length);
     multipart_free(u->parts);
+    buf_free(&u->receipt);
+    free(u->receipt_key);
     free(u->key);
     free(u);
     return e;
@@ -147,6 +153,13 @@ err *upload_give(upload *u, void *block, size_t length)
 sink upload_sink(upload *u)
 {
     return (sink){append_copy, u};
+}
+
+void upload_add_receipt(upload *u, const char *key, buf *content)
+{
+    u->receipt_key = str_copy(key);
+    u->receipt = *content;
+    *content = (buf){0};
 }
 
 uint64_t upload_size(const upload *u)

@@ -16,6 +16,8 @@ upload *upload_new(engine *e, store *s, task_group *group, const char *key, uint
 MUST_USE err *upload_give(upload *u, void *block, size_t length);
 /* Appends copies. */
 sink upload_sink(upload *u);
+/* Takes over `content`, and creates a small object of it as soon as this one exists, and never before. */
+void upload_add_receipt(upload *u, const char *key, buf *content);
 uint64_t upload_size(const upload *u);
 bool upload_is_multipart(const upload *u);
 

@@ -75,6 +75,12 @@ static err *view_write(store *s, const char *key, const struct iovec *pieces, si
     return e;
 }
 
+static err *view_copy(store *s, const char *from, const char *to)
+{
+    AUTO_FREE char *source = inner_key(s, from), *target = inner_key(s, to);
+    return inner_of(s)->ops->copy(inner_of(s), source, target);
+}
+
 static err *upload_begin(store *s, const char *key, size_t part_size, multipart **out)
 {
     AUTO_FREE char *mapped = inner_key(s, key);
@@ -155,6 +161,7 @@ static const store_ops operations = {
     .read = view_read,
     .exists = view_exists,
     .write = view_write,
+    .copy = view_copy,
     .multipart_begin = upload_begin,
     .multipart_send = upload_send,
     .multipart_commit = upload_commit,

@@ -121,6 +121,9 @@ void part_index_free(part_index *index);
 void backup_index_free(backup_index *index);
 void index_items_free(index_items *items);
 
+/* Appends an encoded index object to `stored`, in the form in which it is stored. */
+MUST_USE err *index_object_pack(const archive *a, const char *key, const buf *bytes, index_seal *seal,
+                                buf *stored);
 /* Starts storing an encoded index object, as a task of `group`. */
 MUST_USE err *index_object_put(archive *a, task_group *group, const char *key, const buf *bytes,
                                index_seal *seal);
@@ -128,3 +131,5 @@ MUST_USE err *index_object_get(archive *a, const char *key, index_seal seal, buf
 
 MUST_USE err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_index *out);
 MUST_USE err *part_index_load(archive *a, const char *backup, const index_part *part, part_index *out);
+/* Of an unfinished backup, which has no root. Takes the part's name, and sets its seal. */
+MUST_USE err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, part_index *out);

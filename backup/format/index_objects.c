@@ -6,15 +6,27 @@
 
 /* The hashes of a single file of 1 TiB. */
 #define INDEX_OBJECT_LIMIT GIB
+/* Ample for any part of 5 GiB, which is the most that S3 copies. */
+#define UNSEALED_LIMIT (32 * MIB)
 
-err *index_object_put(archive *a, task_group *group, const char *key, const buf *bytes, index_seal *seal)
+static index_seal seal_of(const buf *bytes)
+{
+    return (index_seal){bytes->length, hash64(bytes->data, bytes->length, 0)};
+}
+
+err *index_object_pack(const archive *a, const char *key, const buf *bytes, index_seal *seal, buf *stored)
 {
     if (bytes->length > INDEX_OBJECT_LIMIT)
         return err_new(ERR_INVALID, "%s would exceed 1 GiB; no file can be larger than 1 TiB", key);
-    *seal = (index_seal){bytes->length, hash64(bytes->data, bytes->length, 0)};
+    *seal = seal_of(bytes);
+    return wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, a->form.keys}, bytes->data, bytes->length,
+                      stored);
+}
+
+err *index_object_put(archive *a, task_group *group, const char *key, const buf *bytes, index_seal *seal)
+{
     AUTO_BUF buf stored = {0};
-    TRY(wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, a->form.keys}, bytes->data, bytes->length,
-                   &stored));
+    TRY(index_object_pack(a, key, bytes, seal, &stored));
     size_t length = stored.length;
     upload *u = upload_new(a->engine, a->store, group, key, length);
     return upload_end(u, upload_give(u, buf_take(&stored), length));
@@ -52,4 +64,15 @@ err *part_index_load(archive *a, const char *backup, const index_part *part, par
     AUTO_BUF buf bytes = {0};
     TRY(index_object_get(a, key, part->seal, &bytes));
     return err_wrap(part_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
+}
+
+err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, part_index *out)
+{
+    AUTO_FREE char *key = index_key(backup, part->name);
+    AUTO_BUF buf packed = {0}, bytes = {0};
+    collector bounded = {&bytes, UNSEALED_LIMIT};
+    TRY(store_get(a->store, key, UNSEALED_LIMIT, &packed));
+    err *e = unwrap_bytes(archive_own_form(a), &packed, collector_sink(&bounded));
+    part->seal = seal_of(&bytes);
+    return err_wrap(e ? e : part_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
 }

@@ -10,6 +10,8 @@
 #define INDEX_FOLDER "index/"
 /* Seals the index that a backup of WAL-G's has gained. */
 #define ADOPTION_OBJECT INDEX_FOLDER "seal.json"
+/* Says that the finished parts of this unfinished backup may be taken over. */
+#define RESUME_OBJECT INDEX_FOLDER "resume"
 #define DATA_PART_PREFIX "part_"
 #define LABEL_PART "backup_label"
 #define CONTROL_PART "pg_control"
@@ -27,6 +29,11 @@
 static inline bool part_holds_data(const char *part)
 {
     return text_starts_with(part, DATA_PART_PREFIX);
+}
+
+static inline char *data_part_name(size_t number)
+{
+    return str_format(DATA_PART_PREFIX "%03zu", number);
 }
 
 /* Whether it belongs in the label's part. */

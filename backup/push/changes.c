@@ -180,10 +180,8 @@ static void settle(const source_entry *entry, file_change *change)
 err *changes_find(const change_search *search, source *files, change_list *out)
 {
     const engine *machine = search->parent->items[0].backup->home->engine;
-    unsigned threads =
-        MAX(machine->size.jobs, (unsigned)MIN(files->readers, machine->size.memory / (2 * MIB)));
     *out = (change_list){mem_zeroed(files->entries.count + 1, sizeof(file_change)), files->entries.count};
-    finder f = {search, files, .readers = pool_new(threads, 2 * (size_t)threads),
+    finder f = {search, files, .readers = source_reader_pool(files, machine),
                 .bar = progress_start("comparing", files->size)};
     group_begin(&f.group);
     chain_walk *walk = chain_walk_new(search->parent, &f.group, NULL);

@@ -4,6 +4,7 @@
 
 #include "backup/format/layout.h"
 #include "backup/push/manifest.h"
+#include "backup/push/resume.h"
 #include "base/log.h"
 
 #define CLEAN_UP_SECONDS 10
@@ -29,9 +30,11 @@ static err *look_around(backup_draft *d, backup_info *existing)
     AUTO_LISTING store_listing objects = {0};
     AUTO_STRINGS strings leftovers = {0};
     TRY(store_list(d->archive->store, &(store_query){.prefix = prefix}, &objects));
+    AUTO_FREE char *mark = backup_key(name, RESUME_OBJECT);
+    d->is_marked = d->resumes && store_listing_find(&objects, mark);
     VEC_EACH (object, &objects) {
         const char *file = object->key + strlen(BACKUP_FOLDER);
-        if (text_starts_with(object->key, folder))
+        if (text_starts_with(object->key, folder) && !(d->is_marked && resume_looks_at(object->key)))
             strings_add(&leftovers, str_copy(object->key));
         if (strchr(file, '/') || !text_ends_with(file, SENTINEL_SUFFIX))
             continue;
@@ -76,12 +79,17 @@ static err *check_before_sentinel(void *context, size_t check, void *unused)
     backup_draft *d = context;
     if (check == 0)
         return lease_check(d->lease);
-    return check == 1 ? check_parent(d) : manifest_check_parts(d->archive, d->backup->name, &d->index);
+    if (check == 1)
+        return check_parent(d);
+    if (check == 2)
+        return manifest_check_parts(d->archive, d->backup->name, &d->index);
+    AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
+    return d->is_marked ? store_remove_one(d->archive->store, mark) : NULL;
 }
 
 static err *complete(backup_draft *d)
 {
-    TRY(run_for_each(3, NULL, 3, check_before_sentinel, d));
+    TRY(run_for_each(4, NULL, 4, check_before_sentinel, d));
     AUTO_FREE char *key = sentinel_key(d->backup->name);
     AUTO_BUF buf sentinel = {0};
     sentinel_encode(d->backup, &d->index.tablespaces, &sentinel);
@@ -111,14 +119,24 @@ err *draft_write(backup_draft *d, task_function fill, void *argument)
     return complete(d);
 }
 
+static err *clear_unless_resumable(const backup_draft *d)
+{
+    AUTO_FREE char *folder = backup_key(d->backup->name, "");
+    bool resumable = false;
+    TRY(lease_check(d->lease));
+    if (d->is_marked)
+        TRY(resume_is_possible(d->archive, d->backup->name, &resumable));
+    if (!resumable)
+        return store_remove_under(d->archive->store, folder);
+    log_info("the finished parts of %s stay, for the next backup to resume from", d->backup->name);
+    return NULL;
+}
+
 static err *clean_up(void *argument)
 {
     backup_draft *d = argument;
-    if (!d->may_be_complete) {
-        TRY(lease_check(d->lease));
-        AUTO_FREE char *folder = backup_key(d->backup->name, "");
-        TRY(store_remove_under(d->archive->store, folder));
-    }
+    if (!d->may_be_complete)
+        TRY(clear_unless_resumable(d));
     return lease_release(d->lease);
 }
 

@@ -9,7 +9,9 @@ typedef struct {
     backup_info *backup;
     const chain *builds_on; /* empty if it needs no other backup while it is written */
     backup_index index;
+    bool resumes;     /* its writer calls `resume_backup` */
     task_group group; /* while it is written */
+    bool is_marked;   /* its folder has the mark of resume.h; after the claim, from an earlier attempt */
 
     lease *lease;
     bool may_be_complete; /* its folder must then stay, whatever happens */
@@ -24,5 +26,5 @@ MUST_USE err *draft_claim(backup_draft *d, backup_info *existing);
 MUST_USE err *draft_yield(backup_draft *d);
 /* Runs `fill` for the group. Once all it stored is proven to be there, writes the sentinel. */
 MUST_USE err *draft_write(backup_draft *d, task_function fill, void *argument);
-/* Removes an unfinished backup, even after cancellation, and frees the draft. */
+/* Removes an unfinished backup unless it can be resumed, even after cancellation, and frees the draft. */
 void draft_end(backup_draft *d);

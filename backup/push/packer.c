@@ -111,17 +111,25 @@ static err *slice_task(void *task)
     return NULL;
 }
 
-static err *close_part(const packer_job *job, part *done)
+static err *store_index(const packer_job *job, part *done)
 {
-    part_upload *ending = done->upload;
-    done->upload = NULL;
-    TRY(part_upload_end(ending, NULL, &done->summary.stored_size));
-
-    AUTO_BUF buf encoded = {0};
+    AUTO_BUF buf encoded = {0}, stored = {0};
     AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
     part_index_encode(&done->index, &encoded);
     part_index_free(&done->index);
-    TRY(index_object_put(job->archive, job->group, key, &encoded, &done->summary.seal));
+    if (!job->resumable || !part_holds_data(done->summary.name))
+        return index_object_put(job->archive, job->group, key, &encoded, &done->summary.seal);
+    TRY(index_object_pack(job->archive, key, &encoded, &done->summary.seal, &stored));
+    part_upload_add_receipt(done->upload, key, &stored);
+    return NULL;
+}
+
+static err *close_part(const packer_job *job, part *done)
+{
+    TRY(store_index(job, done));
+    part_upload *ending = done->upload;
+    done->upload = NULL;
+    TRY(part_upload_end(ending, NULL, &done->summary.stored_size));
     job->backup->size += done->summary.file_bytes;
     job->backup->stored_size += done->summary.stored_size;
     VEC_PUSH(&job->index->parts, done->summary);
@@ -220,16 +228,16 @@ static void end_part(packer *p)
 
 static void choose_part(packer *p, const char *path, uint64_t size)
 {
+    uint64_t limit = p->job->part_size ? p->job->part_size : PART_BYTES;
     if (p->part && !p->part_name &&
-        (p->part->stream_size >= PART_BYTES || p->part->index.entries.count >= PART_ENTRIES ||
-         size > PART_BYTES))
+        (p->part->stream_size >= limit || p->part->index.entries.count >= PART_ENTRIES || size > limit))
         end_part(p);
     if (p->part)
         return;
     p->part = NEW(part);
     VEC_PUSH(&p->parts, p->part);
     p->part->summary.name =
-        p->part_name ? str_copy(p->part_name) : str_format(DATA_PART_PREFIX "%03zu", p->parts.count);
+        p->part_name ? str_copy(p->part_name) : data_part_name(p->job->numbers_used + p->parts.count);
     p->part->summary.first_path = str_copy(path);
     p->part->size_bound = PART_BYTES + MAX(PART_BYTES, size);
 }
@@ -334,7 +342,9 @@ static err *add_increment(packer *p, const source_entry *entry, source_file *fil
 /* A file is opened just before it is cut, so its size and all its slices are those of one incarnation. */
 static err *add_entry(packer *p, const source *files, source_entry *entry, const file_change *change)
 {
-    if (entry->vanished)
+    if (entry->resumed)
+        end_part(p);
+    if (entry->vanished || entry->resumed)
         return NULL;
     if (entry->is_directory)
         return add_whole(p, entry, NULL);

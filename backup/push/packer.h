@@ -15,12 +15,15 @@ typedef struct {
     backup_info *backup; /* gives the name, and gains the sizes */
     backup_index *index; /* gives the seed, and gains the parts */
     page_checker *checker;
-    progress *progress; /* may be NULL */
+    progress *progress;  /* may be NULL */
+    uint64_t part_size;  /* 0 for the largest */
+    size_t numbers_used; /* by the parts of an earlier attempt */
+    bool resumable;      /* a part's index must then prove that the part is whole */
 } packer_job;
 
 /*
- * Packs all entries, whole or else as `changes` says, and returns once they have been read. With `part_name`
- * they form that one part, and otherwise as many numbered parts as it takes.
+ * Packs all entries but the resumed ones, whole or else as `changes` says, and returns once they have been
+ * read. With `part_name` they form that one part, and otherwise as many numbered parts as it takes.
  */
 MUST_USE err *pack_source(const packer_job *job, source *files, const change_list *changes,
                           const char *part_name);

@@ -41,6 +41,11 @@ err *part_upload_bytes(part_upload *p, const void *data, size_t length)
     return sink_write(wrapper_sink(p->wrapper), data, length);
 }
 
+void part_upload_add_receipt(part_upload *p, const char *key, buf *content)
+{
+    upload_add_receipt(p->upload, key, content);
+}
+
 err *part_upload_end(part_upload *p, err *outcome, uint64_t *stored_size)
 {
     if (!outcome && p->wrapper)

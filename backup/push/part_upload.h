@@ -12,5 +12,7 @@ part_upload *part_upload_new(archive *a, task_group *group, const char *key, uin
 MUST_USE err *part_upload_frame(part_upload *p, void *block, size_t stored_size, size_t size);
 /* For a codec that has no frames: compresses on this thread. */
 MUST_USE err *part_upload_bytes(part_upload *p, const void *data, size_t length);
+/* As `upload_add_receipt`. */
+void part_upload_add_receipt(part_upload *p, const char *key, buf *content);
 /* As `upload_end`. */
 MUST_USE err *part_upload_end(part_upload *p, err *outcome, uint64_t *stored_size);

@@ -1,12 +1,14 @@
 #include "backup/push/push.h"
 
+#include <string.h>
+
 #include "backup/catalog/permanence.h"
 #include "backup/format/layout.h"
 #include "backup/push/draft.h"
 #include "backup/push/manifest.h"
 #include "backup/push/names.h"
 #include "backup/push/own_wal.h"
-#include "backup/push/packer.h"
+#include "backup/push/resume.h"
 #include "backup/push/wal_wait.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -23,6 +25,7 @@ typedef struct {
     origin origin;
     backup_draft draft;
     page_checker *checker;
+    strings unfinished;
     own_wal *wal; /* NULL if the archiver brings it */
 
     /* For an incremental. */
@@ -76,12 +79,16 @@ static err *choose_parent(backup_run *run)
     return NULL;
 }
 
-static err *start_or_list(void *context, size_t half, void *unused)
+static err *start_or_list(void *context, size_t step, void *unused)
 {
     (void)unused;
     backup_run *run = context;
-    if (half == 0)
+    if (step == 0)
         return origin_start(&run->origin, !run->request->spread_checkpoint);
+    if (step == 1) {
+        strings_free(&run->unfinished);
+        return resume_list_unfinished(run->archive, &run->unfinished);
+    }
     catalog_free(&run->earlier);
     return catalog_load(run->archive, &run->earlier);
 }
@@ -91,7 +98,7 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
 {
     backup_info *backup = run->backup;
     bool incremental = run->request->method != BACKUP_FULL && run->origin.kind != ORIGIN_STREAM;
-    TRY(run_for_each(2, NULL, incremental ? 2 : 1, start_or_list, run));
+    TRY(run_for_each(3, NULL, incremental ? 3 : 2, start_or_list, run));
     backup->start = run->origin.mode.start;
     backup->timeline = run->origin.mode.timeline;
     backup->start_time = run->origin.mode.start_time;
@@ -209,6 +216,21 @@ static err *find_changes(backup_run *run)
         &run->origin.files, &run->changes);
 }
 
+static err *resume(backup_run *run, packer_job *job)
+{
+    err *e = resume_backup(&(resume_request){job, &run->origin.files, changes_of(run), &run->unfinished,
+                                             run->draft.is_marked,
+                                             run->request->no_resume || run->origin.kind == ORIGIN_STREAM});
+    run->draft.is_marked |= job->resumable;
+    run->result->bytes_resumed = run->backup->held_size;
+    return e;
+}
+
+static int compare_first_paths(const void *a, const void *b)
+{
+    return strcmp(((const index_part *)a)->first_path, ((const index_part *)b)->first_path);
+}
+
 static err *pack_data(backup_run *run, packer_job *job)
 {
     TRY(origin_scan(&run->origin));
@@ -222,11 +244,15 @@ static err *pack_data(backup_run *run, packer_job *job)
     log_info("backing up %s as %s", format_size(size).text, run->backup->name);
     if (run->backup->parent)
         TRY(find_changes(run));
+    TRY(resume(run, job));
     job->progress = progress_start("backing up", run->backup->parent ? run->changes.bytes_to_send : size);
+    progress_add(job->progress, run->result->bytes_resumed);
     err *e = stream ? pack_stream(job, stream, &run->origin.files)
                     : pack_source(job, &run->origin.files, changes_of(run), NULL);
     progress_end(job->progress);
     job->progress = NULL;
+    if (!stream)
+        VEC_SORT(&job->index->parts, compare_first_paths);
     VEC_EACH (entry, &run->origin.files.entries)
         run->result->file_count += !entry->vanished && !entry->is_directory;
     run->result->bytes_read = run->changes.bytes_read + run->backup->held_size;
@@ -287,7 +313,8 @@ static err *store_everything(backup_run *run)
     if (backup->parent)
         TRY(ask_for_summaries(run));
     run->checker = page_checker_new(&run->origin.cluster, backup->start);
-    packer_job job = {run->archive, group, backup, &run->draft.index, run->checker, NULL};
+    packer_job job = {run->archive,      group,        backup,
+                      &run->draft.index, run->checker, .part_size = run->request->part_size};
     timer watch;
     timer_start(&watch, group, WATCH_SECONDS, watch_server, run);
     err *e = pack_data(run, &job);
@@ -335,7 +362,7 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
 {
     *out = (backup_result){0};
     backup_run run = {.archive = a, .request = request, .result = out, .backup = &out->backup};
-    run.draft = (backup_draft){a, run.backup, &run.parent};
+    run.draft = (backup_draft){a, run.backup, &run.parent, .resumes = true};
     err *e = take_backup(&run);
     const char *directory = request->origin.data_directory;
     bool is_local = !run.origin.access.sql && !run.origin.access.link;
@@ -349,6 +376,7 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
     chain_free(&run.parent);
     history_free(&run.history);
     catalog_free(&run.earlier);
+    strings_free(&run.unfinished);
     return directory && is_local ? err_wrap(e, "back up \"%s\"", directory)
                                  : err_wrap(e, "back up the server");
 }

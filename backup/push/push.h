@@ -11,6 +11,8 @@ typedef struct {
     bool permanent;
     const json_t *user_data; /* may be NULL */
     bool spread_checkpoint;
+    uint64_t part_size;
+    bool no_resume;
     bool with_wal; /* stream the WAL that it needs instead of waiting for the archiver */
     backup_method method;
     parent_policy parent;
@@ -20,9 +22,10 @@ typedef struct {
     backup_info backup;
     bool unchanged; /* `backup` was there already, and no WAL segment has been finished since */
     size_t file_count;
-    uint64_t bytes_read;  /* of the cluster's files */
-    backup_method method; /* the one taken, never BACKUP_AUTO */
-    char *reason;         /* for taking it; NULL if a full backup was asked for */
+    uint64_t bytes_read;    /* of the cluster's files */
+    uint64_t bytes_resumed; /* of those, what interrupted backups had stored already */
+    backup_method method;   /* the one taken, never BACKUP_AUTO */
+    char *reason;           /* for taking it; NULL if a full backup was asked for */
 } backup_result;
 
 /*

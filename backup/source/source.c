@@ -45,6 +45,12 @@ void source_free(source *s)
     str_replace(&s->root, NULL);
 }
 
+pool *source_reader_pool(const source *s, const engine *e)
+{
+    unsigned threads = MAX(e->size.jobs, (unsigned)MIN(s->readers, e->size.memory / (2 * MIB)));
+    return pool_new(threads, 2 * (size_t)threads);
+}
+
 err *source_open(const source *s, const source_entry *entry, source_file **out)
 {
     source_file *file = NEW(source_file);

@@ -12,6 +12,7 @@ typedef struct {
     uint32_t mode;
     bool is_directory;
     bool vanished; /* set by whoever finds it gone */
+    bool resumed;  /* a part that is stored already holds it */
 } source_entry;
 
 typedef struct source source;
@@ -50,6 +51,9 @@ void source_add(source *s, source_entry entry);
 void source_add_virtual(source *s, const char *path, buf *content);
 void source_sort(source *s);
 void source_free(source *s);
+
+/* For tasks that each read and look at up to 1 MiB. Submitting waits while they are busy. */
+pool *source_reader_pool(const source *s, const engine *e);
 
 /* Any thread may call these. The entry need not be listed. ERR_NOT_FOUND if it has vanished, as is normal. */
 MUST_USE err *source_open(const source *s, const source_entry *entry, source_file **out);

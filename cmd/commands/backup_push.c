@@ -37,6 +37,11 @@ static const option options[] = {
      .help = "read the new backup and its WAL back, as `verify` does"},
     {"checkpoint", 0, OPTION_CHOICE, offsetof(arguments, checkpoint), .value = "fast|spread",
      .fallback = "fast", .help = "start at once, or spare the server a burst of writes"},
+    {"part-size", 0, OPTION_SIZE, offsetof(arguments, request.part_size), .value = "SIZE", .min = MIB,
+     .fallback = "1GB",
+     .help = "end a tar part after this much, at most 1GB; a backup resumes by whole parts"},
+    {"no-resume", 0, OPTION_SWITCH, offsetof(arguments, request.no_resume),
+     .help = "keep nothing of an interrupted backup"},
     {"permanent", 0, OPTION_SWITCH, offsetof(arguments, request.permanent), .wal_g_letter = 'p',
      .help = "mark the backup and its chain, so that `expire` and `delete` keep them"},
     {"verify", 'v', OPTION_SWITCH, offsetof(arguments, implied),
@@ -57,14 +62,15 @@ static void say_result(const invocation *call, const backup_result *result)
     const backup_info *backup = &result->backup;
     double seconds = clock_elapsed() - call->started;
     if (call->json)
-        say_json(json_pack("{ss sb so so so si so so so so so so so sf}", "backup_name", backup->name,
+        say_json(json_pack("{ss sb so so so si so so so so so so so so sf}", "backup_name", backup->name,
                            "unchanged", result->unchanged, "parent", json_text(backup->parent), "method",
                            json_text(result->unchanged ? NULL : method_names[result->method]), "reason",
                            json_text(result->reason), "timeline", backup->timeline, "start_lsn",
                            json_lsn(backup->start), "finish_lsn", json_lsn(backup->finish), "files",
                            json_u64(result->file_count), "size", json_u64(backup->size), "read",
-                           json_u64(result->bytes_read), "stored_size", json_u64(backup->stored_size),
-                           "damaged_pages", json_u64(backup->damaged_pages), "seconds", seconds),
+                           json_u64(result->bytes_read), "resumed", json_u64(result->bytes_resumed),
+                           "stored_size", json_u64(backup->stored_size), "damaged_pages",
+                           json_u64(backup->damaged_pages), "seconds", seconds),
                  0);
     else if (result->unchanged)
         say("Nothing has changed since backup %s, so no new one was taken.", backup->name);
@@ -128,6 +134,8 @@ static err *run(invocation *call)
     from->settings_path = call->settings.file;
     from->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
+    if (request->part_size > PART_BYTES)
+        return err_new(ERR_INVALID, "--part-size can be at most 1GB");
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");
     /* WAL-G cannot build an incremental without its list of files, so the flag means a full backup. */
     given->full |= given->without_files_metadata;
@@ -169,10 +177,10 @@ const command backup_push_command = {
     .name = "backup-push",
     .group = "Back up",
     .summary = "take a full or incremental backup of a running server",
-    .details =
-        "Backs up a primary or a standby, and returns once the backup and the WAL it needs are in the "
-        "archive. Without a directory it reads the files through connections to the server, from any "
-        "host. Exits with 3 if the backup is complete but the cluster has pages that fail their checksums.",
+    .details = "Backs up a primary or a standby, and returns once the backup and the WAL it needs are in the "
+               "archive. Without a directory it reads the files through connections to the server, from any "
+               "host. After an interruption, run it again: parts that still equal the files are kept. Exits "
+               "with 3 if the backup is complete but the cluster has pages that fail their checksums.",
     .example = "backup-push \"$PGDATA\"",
     .options = options,
     .arguments_size = sizeof(arguments),

@@ -107,6 +107,19 @@ static err *file_store_write(store *s, const char *key, const struct iovec *piec
     return e;
 }
 
+/* No object is changed in place, so two keys can share one file. */
+static err *file_store_copy(store *s, const char *from, const char *to)
+{
+    AUTO_FREE char *source = path_of(s, from), *target = path_of(s, to), *directory = path_parent(target);
+    AUTO_CLOSE int fd = -1;
+    TRY(ensure_directory(s, directory));
+    TRY(file_open(source, O_RDONLY, &fd));
+    if (link(source, target) != 0)
+        return err_errno("create \"%s\"", target);
+    TRY(file_sync(fd, target));
+    return dir_sync(directory);
+}
+
 static err *file_store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
                             uint64_t *object_size)
 {
@@ -301,6 +314,7 @@ static const store_ops operations = {
     .read = file_store_read,
     .exists = file_store_exists,
     .write = file_store_write,
+    .copy = file_store_copy,
     .multipart_begin = upload_begin,
     .multipart_send = upload_send,
     .multipart_commit = upload_commit,

@@ -1,5 +1,7 @@
 #include "storage/s3/create.h"
 
+#include <string.h>
+
 #include "base/hash.h"
 #include "base/text.h"
 #include "storage/s3/checksum.h"
@@ -120,4 +122,21 @@ err *s3_write(store *s, const char *key, const struct iovec *pieces, size_t coun
     label token = create_describe_object(&call), crc;
     TRY(checksum_set(&call, bucket->crc != CRC_UNSUPPORTED, &crc));
     return create_run(&call, &token, &crc, overwrite);
+}
+
+/* Few stores take a condition here, and their refusal must not cost the other writes theirs. */
+err *s3_copy(store *s, const char *from, const char *to)
+{
+    s3_bucket *bucket = (s3_bucket *)s;
+    AUTO_CALL s3_call call = call_new(bucket, "PUT", to);
+    AUTO_FREE char *path = str_format("/%s/%s%s", bucket->name, bucket->prefix, from);
+    AUTO_BUF buf source = {0};
+    url_encode(&source, path, true);
+    call.result = "CopyObjectResult";
+    create_describe_object(&call);
+    call_set_header(&call, "x-amz-copy-source", source.data);
+    call_set_header(&call, "x-amz-metadata-directive", "REPLACE");
+    VEC_EACH (header, &bucket->key_headers)
+        strings_add(&call.headers, str_format("x-amz-copy-source-%s", *header + strlen("x-amz-")));
+    return call_run(&call);
 }

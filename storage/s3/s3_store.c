@@ -158,6 +158,7 @@ static const store_ops operations = {
     .read = s3_read,
     .exists = s3_exists,
     .write = s3_write,
+    .copy = s3_copy,
     .multipart_begin = s3_multipart_begin,
     .multipart_send = s3_multipart_send,
     .multipart_commit = s3_multipart_commit,
