@@ -84,7 +84,7 @@ def test_a_killed_backup_sends_only_what_it_had_not_finished(cluster, clusters, 
         job = gate.reached_by(gate.walc.start("backup-push", cluster.data, SMALL_PARTS, on=cluster))
         wait_until(lambda: any("index/pg_control" in key for key in archive.list(BACKUPS)), "the later parts")
         job.kill()
-    assert not any("part_003" in key for key in archive.list(BACKUPS)), "an index must not precede its part"
+        assert not any("part_003" in key for key in archive.list(BACKUPS)), "an index must not precede its part"
 
     with FaultProxy(archive.minio) as proxy:
         done = resume(walc.using(archive.via(proxy.endpoint)), cluster).json
