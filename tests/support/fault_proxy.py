@@ -33,6 +33,8 @@ class Response:
     # "stall" or "reset": what happens after `cut_at` bytes of the body, or before the head if that is None.
     fault: str = None
     cut_at: int = None
+    # When a stall ends in a reset; by default, when the server closes.
+    stall_seconds: float = None
     # Seconds between the eight pieces in which the body is then sent.
     pause: float = 0
     # Gets the lines of the head, and returns those to send.
@@ -145,7 +147,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not response.fault or response.cut_at is not None:
             self._send(response)
         if response.fault:
-            self._break_off(response.fault)
+            self._break_off(response)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _serve
 
@@ -162,10 +164,10 @@ class _Handler(BaseHTTPRequestHandler):
         if headers["content-length"] is None:
             self.close_connection = True
 
-    def _break_off(self, fault):
+    def _break_off(self, response):
         self.close_connection = True
-        if fault == "stall":
-            self.server.owner.closing.wait()
+        if response.fault == "stall":
+            self.server.owner.closing.wait(response.stall_seconds)
         else:
             # Lets what was sent arrive, since a reset discards unread data.
             self.server.owner.closing.wait(0.02)

@@ -1,5 +1,7 @@
 """What it takes to call a cluster correctly restored; a server that merely starts proves little."""
 
+DIGEST = "SELECT count(*), sum(hashtextextended(ROW(whole.*)::text, 0)) FROM ONLY {} whole"
+
 _USER_TABLES = """
     SELECT oid::regclass::text FROM pg_class
     WHERE relkind IN ('r', 'm') AND relpersistence <> 't' AND relispopulated AND oid >= 16384"""
@@ -19,9 +21,8 @@ def _databases(cluster):
 
 
 def fingerprint(cluster):
-    digest = "SELECT count(*), sum(hashtextextended(ROW(whole.*)::text, 0)) FROM ONLY {} whole"
     return {
-        (db, table): cluster.sql(digest.format(table), db=db)[0]
+        (db, table): cluster.sql(DIGEST.format(table), db=db)[0]
         for db in _databases(cluster)
         for (table,) in cluster.sql(_USER_TABLES, db=db)
     }
