@@ -11,6 +11,7 @@
 #include "base/units.h"
 
 #define INSUFFICIENT_PRIVILEGE "42501"
+#define CONFLICT_TRIES 20
 
 struct session {
     PGconn *connection;
@@ -344,8 +345,17 @@ err *session_result_error(const PGresult *result)
     return failure(kind, message ? message : PQresultErrorMessage(result));
 }
 
-err *session_query(session *s, const char *sql, const char *parameter, PGresult **rows)
+/* A standby that is behind cancels at once whatever query is in the way of its replay, however brief. */
+static bool lost_to_replay(const session *s, const PGresult *result)
 {
+    static const char *const conflicts[] = {"40001", "40P01", NULL};
+    const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    return state && text_among(state, conflicts) && PQtransactionStatus(s->connection) == PQTRANS_IDLE;
+}
+
+static err *query_once(session *s, const char *sql, const char *parameter, PGresult **rows, bool *repeatable)
+{
+    *repeatable = false;
     if (!PQsendQueryParams(s->connection, sql, parameter ? 1 : 0, NULL, &parameter, NULL, NULL, 0))
         return session_broken(s);
     AUTO_ROWS PGresult *first = NULL;
@@ -356,12 +366,24 @@ err *session_query(session *s, const char *sql, const char *parameter, PGresult 
         else
             first = next;
     }
+    *repeatable = !e && first && lost_to_replay(s, first);
     TRY(err_first(first ? session_result_error(first) : NULL, e));
     if (rows) {
         *rows = first;
         first = NULL;
     }
     return NULL;
+}
+
+err *session_query(session *s, const char *sql, const char *parameter, PGresult **rows)
+{
+    for (int tries = 1;; tries++) {
+        bool repeatable;
+        err *e = query_once(s, sql, parameter, rows, &repeatable);
+        if (!repeatable || tries == CONFLICT_TRIES)
+            return e;
+        log_and_free(LOG_DEBUG, err_wrap(e, "repeating a query"));
+    }
 }
 
 err *session_value(session *s, const char *sql, const char *parameter, char **value)

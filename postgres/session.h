@@ -40,7 +40,10 @@ static inline void rows_free(PGresult **rows)
 }
 #define AUTO_ROWS __attribute__((cleanup(rows_free)))
 
-/* `parameter` fills $1, or is NULL. `rows` may be NULL. A missing privilege is ERR_DENIED. */
+/*
+ * `parameter` fills $1, or is NULL. `rows` may be NULL. A missing privilege is ERR_DENIED. A query that a
+ * standby's replay cancels is repeated.
+ */
 MUST_USE err *session_query(session *s, const char *sql, const char *parameter, PGresult **rows);
 /* The first value of the result, for the caller to free; NULL if it is null or there is no row. */
 MUST_USE err *session_value(session *s, const char *sql, const char *parameter, char **value);

@@ -1,10 +1,13 @@
 """Backups of a standby, which cannot checkpoint or finish a segment, and so can collide on a name."""
 
+import signal
+
 import pytest
 
 from support.backups import (BACKUPS, LEASES, BackupGate, add_rows, back_up, back_up_standby, backup_names,
                              edit_json, file_of, lose)
 from support.marks import on_all_versions, on_s3
+from support.processes import send
 from support.waiting import wait_until
 
 
@@ -190,3 +193,20 @@ def test_a_backup_that_was_taken_for_dead_spares_its_successor(cluster, clusters
     assert archive.sizes(BACKUPS) == before
     expected = lose(cluster)
     assert clusters.restore(walc).fingerprint() == expected
+
+
+def test_a_query_that_replay_cancels_is_repeated(cluster, walc, standby):
+    standby.configure(max_standby_streaming_delay=0)
+    new_start_point(add_rows(cluster), standby)
+    cluster.archive_wal()
+    # Keeps the backup's start waiting, with a snapshot that the vacuum conflicts with.
+    checkpointer = standby.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'")
+    send(checkpointer, signal.SIGSTOP)
+    job = walc.start("backup-push", standby.data, "--with-wal", on=standby)
+    wait_until(lambda: standby.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event LIKE 'Checkpoint_tart'"))
+    cluster.sql("DELETE FROM t WHERE id % 2 = 0", "VACUUM t")
+    cluster.archive_wal()
+    wait_until(lambda: "canceling statement due to conflict with recovery" in standby.log)
+    send(checkpointer, signal.SIGCONT)
+    job.wait()
+    walc("verify", "LATEST")
