@@ -290,4 +290,4 @@ class Scenario:
         self.heir.configure(primary_conninfo="")
         self.load.await_commits(self.random.randint(1, 30))
         with self.failover("pg_promote of a lagging standby", may_lose=True):
-            self.heir.promote()
+            self.heir.tool("pg_ctl", "promote", "-D", self.heir.data)

@@ -1,65 +1,102 @@
 /*
  * Preloaded into a program, spoils its Nth call that changes a file, counting over all threads.
  *
- *   FAULT_AT=N  FAULT_KIND=once|lasting|kill  FAULT_MARK=FILE (created when the fault is met)
- *
- * Writes fail with ENOSPC, and all else with EIO.
+ *   FAULT_AT=N          the first call that fails
+ *   FAULT_ERRNO=NUMBER  with this error; 0 stands for SIGKILL
+ *   FAULT_LASTS=1       and so do all after it
+ *   FAULT_MARK=FILE     gets the name of that first call
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-static bool fails(int code)
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+#define SPOILT(name, ...) return fails(#name) ? -1 : REAL(name)(__VA_ARGS__)
+
+static bool fails(const char *call)
 {
     static atomic_long calls;
-    const char *kind = getenv("FAULT_KIND");
     long number = ++calls, at = atol(getenv("FAULT_AT"));
-    if (number < at || (number > at && strcmp(kind, "lasting") != 0))
+    if (number < at || (number > at && !getenv("FAULT_LASTS")))
         return false;
-    close(creat(getenv("FAULT_MARK"), 0600));
-    if (strcmp(kind, "kill") == 0)
+    if (number == at) {
+        int mark = creat(getenv("FAULT_MARK"), 0600);
+        dprintf(mark, "%s", call);
+        close(mark);
+    }
+    errno = atoi(getenv("FAULT_ERRNO"));
+    if (errno == 0)
         kill(getpid(), SIGKILL);
-    errno = code;
     return true;
 }
 
-#define SPOILT(name, code, ...)                                                                              \
-    return fails(code) ? -1 : ((__typeof__(&name))dlsym(RTLD_NEXT, #name))(__VA_ARGS__)
+/* As in the kernel, what could not be written is lost, so a program that ignores the error is found out. */
+int fsync(int fd)
+{
+    if (!fails("fsync"))
+        return REAL(fsync)(fd);
+    int code = errno;
+    (void)!REAL(ftruncate64)(fd, 0);
+    errno = code;
+    return -1;
+}
+
+int open64(const char *path, int flags, ...)
+{
+    if (!(flags & O_CREAT) && (flags & O_TMPFILE) != O_TMPFILE)
+        return REAL(open64)(path, flags);
+    va_list arguments;
+    va_start(arguments, flags);
+    mode_t mode = va_arg(arguments, mode_t);
+    va_end(arguments);
+    SPOILT(open64, path, flags, mode);
+}
 
 ssize_t pwrite64(int fd, const void *data, size_t length, off64_t offset)
 {
-    SPOILT(pwrite64, ENOSPC, fd, data, length, offset);
+    SPOILT(pwrite64, fd, data, length, offset);
 }
 
-int fsync(int fd)
+int ftruncate64(int fd, off64_t length)
 {
-    SPOILT(fsync, EIO, fd);
+    SPOILT(ftruncate64, fd, length);
+}
+
+int mkdir(const char *path, mode_t mode)
+{
+    SPOILT(mkdir, path, mode);
 }
 
 int link(const char *from, const char *to)
 {
-    SPOILT(link, ENOSPC, from, to);
-}
-
-int renameat2(int from_directory, const char *from, int to_directory, const char *to, unsigned flags)
-{
-    SPOILT(renameat2, EIO, from_directory, from, to_directory, to, flags);
-}
-
-int rename(const char *from, const char *to)
-{
-    SPOILT(rename, EIO, from, to);
+    SPOILT(link, from, to);
 }
 
 int linkat(int from_directory, const char *from, int to_directory, const char *to, int flags)
 {
-    SPOILT(linkat, ENOSPC, from_directory, from, to_directory, to, flags);
+    SPOILT(linkat, from_directory, from, to_directory, to, flags);
+}
+
+int rename(const char *from, const char *to)
+{
+    SPOILT(rename, from, to);
+}
+
+int renameat2(int from_directory, const char *from, int to_directory, const char *to, unsigned flags)
+{
+    SPOILT(renameat2, from_directory, from, to_directory, to, flags);
+}
+
+int unlink(const char *path)
+{
+    SPOILT(unlink, path);
 }

@@ -1,0 +1,309 @@
+"""The jobs of the fault sweeps: how each is run, what shows that it did its work, and how that is undone."""
+
+import os
+import shutil
+import signal
+
+from support.archive import DirectoryArchive, wal_key
+from support.backups import BACKUPS, add_rows, back_up, file_of
+from support.clusters import Clusters
+from support.processes import run
+from support.recovery import SEGMENT
+from support.runner import Runner
+from support.streaming import TAILS, start_receiver
+from support.waiting import wait_until
+
+SENTINEL = "_backup_stop_sentinel.json"
+
+
+def files_below(directory):
+    found = {}
+    for folder, _, names in os.walk(directory):
+        for name in names:
+            with open(f"{folder}/{name}", "rb") as file:
+                found[file.name[len(str(directory)) + 1 :]] = file.read()
+    return found
+
+
+def backups_among(keys):
+    return {key[len(BACKUPS) : -len(SENTINEL)] for key in keys if key.endswith(SENTINEL)}
+
+
+class Recording:
+    """A stopped cluster with few files, and its archive: a full backup, an incremental and another full."""
+
+    def __init__(self, sandbox, postgres, templates):
+        archive = DirectoryArchive(sandbox.path / "swept-archive")
+        walc = Runner(sandbox.env, sandbox.path).using(archive).with_env(WALC_WORKER="off")
+        # Only checkpoints write to its files, and it keeps the WAL that the archive is compared with.
+        quiet = {"autovacuum": False, "bgwriter_lru_maxpages": 0, "wal_keep_size": "64MB"}
+        cluster = Clusters(sandbox, postgres, templates).new("swept", wal_segsize=1, **quiet).start()
+        cluster.sql("UPDATE pg_database SET datistemplate = false", "DROP DATABASE template0", "DROP DATABASE template1")
+        cluster.stop()
+        for path in [*cluster.data.glob("*/**/*_fsm"), *cluster.data.glob("*/**/*_vm")]:
+            path.unlink()
+        cluster.archive_with(walc).start()
+        self.names = [back_up(walc, add_rows(cluster), *options) for options in ([], ["--incremental"], [])]
+        self.segment = add_rows(cluster).archive_wal()
+        self.segment_bytes = (cluster.data / "pg_wal" / self.segment).read_bytes()
+        self.fingerprint = cluster.fingerprint()
+        cluster.stop()
+        self.data, self.objects = cluster.data, files_below(archive.path)
+        walc("backup-fetch", sandbox.path / "swept-files", self.names[1])
+        self.files = files_below(sandbox.path / "swept-files")
+
+
+class Job:
+    """One that needs no server. `arguments` are wal-c's."""
+
+    cluster = None
+    # Whether there is more to do after a run that ended well.
+    goes_on = False
+
+    def __init__(self, recording, walc, archive, clusters):
+        self.recording, self.walc, self.archive, self.clusters = recording, walc, archive, clusters
+        self.target = walc.cwd / "target"
+        self.objects = recording.objects
+
+    def rewind(self):
+        shutil.rmtree(self.target) if self.target.is_dir() else self.target.unlink(missing_ok=True)
+        present = self.archive.sizes()
+        for key in present.keys() - self.objects.keys():
+            self.archive.delete(key)
+        for key, data in self.objects.items():
+            if present.get(key) != len(data):
+                self.archive.put(key, data)
+
+    def attempt(self, faults):
+        return faults.start(*self.arguments, on=self.cluster).wait(expect=None)
+
+    def rerun(self):
+        self.walc(*self.arguments, on=self.cluster)
+
+    def looks_done(self):
+        """Whether a user or a server could take a failed job's result for complete."""
+        return False
+
+    def assert_undamaged(self):
+        if self.archive.sizes() != {key: len(data) for key, data in self.objects.items()}:
+            self.walc("verify", "--quick")
+
+    def assert_recovers(self):
+        """After the whole sweep."""
+        self.walc("verify")
+        expected = self.cluster.fingerprint() if self.cluster else self.recording.fingerprint
+        assert self.clusters.restore(self.walc, "--as-copy").fingerprint() == expected
+
+
+class Reader(Job):
+    def assert_recovers(self):
+        assert {key: self.archive.get(key) for key in self.archive.list()} == self.objects
+
+
+class Fetch(Reader):
+    @property
+    def arguments(self):
+        return ["wal-fetch", self.recording.segment, self.target]
+
+    def looks_done(self):
+        return self.target.exists()
+
+    def assert_done(self):
+        assert self.target.read_bytes() == self.recording.segment_bytes
+
+
+class Push(Job):
+    def __init__(self, recording, *others):
+        super().__init__(recording, *others)
+        self.objects = {key: data for key, data in self.objects.items() if key < wal_key(recording.segment)}
+        self.arguments = ["wal-push", self.walc.cwd / recording.segment]
+        self.arguments[1].write_bytes(recording.segment_bytes)
+
+    def looks_done(self):
+        return wal_key(self.recording.segment) in self.archive
+
+    def assert_done(self):
+        self.walc("wal-fetch", self.recording.segment, self.target)
+        assert self.target.read_bytes() == self.recording.segment_bytes
+
+
+class Restore(Reader):
+    @property
+    def arguments(self):
+        return ["restore", self.target, "--backup", self.recording.names[1], "--as-copy", "--delta"]
+
+    def looks_done(self):
+        return (self.target / "global/pg_control").exists()
+
+    def assert_done(self):
+        files = files_below(self.target)
+        assert b"wal-fetch" in files["postgresql.auto.conf"]
+        assert all(files[name] for name in ("wal-c.conf", "wal-c.role", "recovery.signal"))
+        differing = {name for name, data in self.recording.files.items() if files.get(name) != data}
+        assert differing <= {"postgresql.auto.conf"}
+
+
+class Branch(Restore):
+    assert_recovers = Job.assert_recovers
+
+    @property
+    def arguments(self):
+        return ["branch", "create", "side", self.target, "--backup", self.recording.names[1], "--to-consistent"]
+
+    def rerun(self):
+        # A branch that is complete cannot be made again.
+        if not self.looks_done():
+            super().rerun()
+
+    def assert_done(self):
+        super().assert_done()
+        self.walc("verify", "--branch", "side", "--quick")
+
+
+class Merge(Job):
+    @property
+    def arguments(self):
+        return ["merge", self.recording.names[1]]
+
+    def looks_done(self):
+        return backups_among(self.archive.list(BACKUPS)) > set(self.recording.names)
+
+    def assert_done(self):
+        [merged] = backups_among(self.archive.list(BACKUPS)) - set(self.recording.names)
+        self.walc("backup-fetch", self.target, merged)
+        assert files_below(self.target) == self.recording.files
+        shutil.rmtree(self.target)
+
+
+class Expire(Job):
+    arguments = ["expire", "--keep-full", "1", "--confirm"]
+
+    def assert_done(self):
+        assert backups_among(self.archive.list(BACKUPS)) == {self.recording.names[2]}
+        self.walc("verify")
+
+
+class ServerJob(Job):
+    """Runs against a copy of the recorded cluster."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        Job.rewind(self)
+        run("cp", "-a", self.recording.data, self.walc.cwd / "primary")
+        self.cluster = self.clusters.adopt(self.walc.cwd / "primary").archive_with(self.walc)
+        self.rounds = 0
+
+    def change(self):
+        self.cluster.sql("UPDATE t SET body = md5(body) WHERE id % 500 = 0")
+
+    def keep_archive_small(self):
+        """Every so often, start again from a new full backup. Return whether it did."""
+        self.rounds += 1
+        if self.rounds % 15 == 0:
+            back_up(self.walc, self.cluster, "--with-wal")
+            self.walc("expire", "--keep-full", "1", "--confirm")
+        return self.rounds % 15 == 0
+
+
+class Backup(ServerJob):
+    options = []
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.cluster.start()
+        self.arguments = ["backup-push", self.cluster.data, *self.options]
+        self.walc("expire", "--keep-full", "1", "--confirm")
+        self.before = set(self.archive.list(BACKUPS))
+
+    def rewind(self):
+        for key in set(self.archive.list(BACKUPS)) - self.before:
+            self.archive.delete(key)
+        if self.keep_archive_small():
+            self.before = set(self.archive.list(BACKUPS))
+        self.change()
+
+    def rerun(self):
+        # Nothing that the failed run stored may pass for the table as it is now.
+        self.change()
+        super().rerun()
+
+    def looks_done(self):
+        return backups_among(set(self.archive.list(BACKUPS)) - self.before)
+
+    def assert_undamaged(self):
+        assert self.before <= set(self.archive.list(BACKUPS))
+        self.walc("verify", "--quick")
+
+    def assert_done(self):
+        name = max(self.looks_done())
+        assert ("_D_" in name) == bool(self.options)
+        self.walc("verify", name)
+        self.walc("backup-fetch", self.target, name)
+        table = file_of(self.cluster, "t")
+        assert (self.target / table.relative_to(self.cluster.data)).read_bytes() == table.read_bytes()
+        shutil.rmtree(self.target)
+
+
+class Incremental(Backup):
+    options = ["--incremental=wal"]
+
+
+class Receive(ServerJob):
+    """Resumes from tails, and stores tails, a whole segment in their place, and tails of the next."""
+
+    goes_on = True
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.cluster.configure(archive_command="true").start()
+        self.rerun()
+
+    def rewind(self):
+        self.keep_archive_small()
+        self.checked = self.acknowledged()
+
+    def acknowledged(self):
+        return int(self.cluster.value("SELECT restart_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = 'wal_c'"))
+
+    def attempt(self, faults):
+        receiver = faults.start("wal-receive", "--synchronous", on=self.cluster)
+
+        def stuck():
+            return not receiver.running or faults.met and "again" in receiver.stderr
+
+        for step in (self.change, self.change, self.cluster.switch_wal, self.change):
+            step()
+            flushed = int(self.cluster.value("SELECT pg_current_wal_flush_lsn() - '0/0'"))
+            wait_until(lambda: self.acknowledged() >= flushed or stuck(), "the receiver to answer")
+        replaced = f"{TAILS}00000001-{flushed >> 32:08X}-{flushed & 0xFFFFFFFF & -SEGMENT:08X}~"
+        wait_until(lambda: faults.met or min(self.archive.list(TAILS)) > replaced, "the old tails to go")
+        return self.stop(receiver)
+
+    def stop(self, receiver):
+        receiver.signal(signal.SIGTERM)
+        result = receiver.wait(expect=None)
+        wait_until(lambda: not self.cluster.sql("SELECT 1 FROM pg_replication_slots WHERE active"), "a free slot")
+        return result
+
+    def rerun(self):
+        self.change()
+        assert self.stop(start_receiver(self.walc, self.cluster, "--synchronous")).returncode == 0
+
+    def looks_done(self):
+        """However it ended, it has made promises."""
+        return True
+
+    def assert_undamaged(self):
+        self.walc("verify", "--quick")
+
+    def assert_done(self):
+        acknowledged = self.acknowledged()
+        for start in range(self.checked & -SEGMENT, acknowledged, SEGMENT):
+            name = f"00000001{start >> 32:08X}{start % (1 << 32) // SEGMENT:08X}"
+            self.walc("wal-fetch", name, self.target)
+            length = min(SEGMENT, acknowledged - start)
+            assert self.target.read_bytes()[:length] == (self.cluster.data / "pg_wal" / name).read_bytes()[:length]
+            self.target.unlink()
+
+
+JOBS = {job.__name__.lower(): job for job in (Push, Fetch, Backup, Incremental, Restore, Merge, Expire, Branch, Receive)}
