@@ -128,10 +128,11 @@ class Scenario:
     def back_up(self, kind, kill_after):
         life, primary = self.history.life, self.primary
         source = [] if "connection" in kind else [primary.data]
-        job = self.walc.start("backup-push", *source, *BACKUPS[kind], "--json", on=primary)
+        job = self.walc.start("backup-push", *source, *BACKUPS[kind], "--part-size=8MB", "--json", on=primary)
         result = self.run_or_kill(job, kill_after)
         if result.returncode == 0:
             self.history.add_base(result.json["backup_name"], life)
+            self.counts["backups that resumed another"] += bool(result.json.get("resumed"))
             self.note(f"backup: {kind}", result.json["backup_name"])
         elif result.returncode == -signal.SIGKILL and kill_after is not None:
             self.note("backup killed", kind)

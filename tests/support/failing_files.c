@@ -39,13 +39,24 @@ static bool fails(const char *call)
     return true;
 }
 
+/* Notes whether the file has writes that were not synced, and returns whether it had. */
+static bool set_dirty(int fd, bool dirty)
+{
+    static _Atomic(ino_t) files[1 << 16];
+    struct stat status;
+    return fstat(fd, &status) == 0 &&
+           atomic_exchange(&files[status.st_ino & 0xFFFF], dirty ? status.st_ino : 0) == status.st_ino;
+}
+
 /* As in the kernel, what could not be written is lost, so a program that ignores the error is found out. */
 int fsync(int fd)
 {
+    bool was_dirty = set_dirty(fd, false);
     if (!fails("fsync"))
         return REAL(fsync)(fd);
     int code = errno;
-    (void)!REAL(ftruncate64)(fd, 0);
+    if (was_dirty)
+        (void)!REAL(ftruncate64)(fd, 0);
     errno = code;
     return -1;
 }
@@ -63,6 +74,7 @@ int open64(const char *path, int flags, ...)
 
 ssize_t pwrite64(int fd, const void *data, size_t length, off64_t offset)
 {
+    set_dirty(fd, true);
     SPOILT(pwrite64, fd, data, length, offset);
 }
 

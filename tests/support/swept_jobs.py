@@ -38,7 +38,7 @@ class Recording:
         # Only checkpoints write to its files, and it keeps the WAL that the archive is compared with.
         quiet = {"autovacuum": False, "bgwriter_lru_maxpages": 0, "wal_keep_size": "64MB"}
         cluster = Clusters(sandbox, postgres, templates).new("swept", wal_segsize=1, **quiet).start()
-        cluster.sql("UPDATE pg_database SET datistemplate = false", "DROP DATABASE template0", "DROP DATABASE template1")
+        cluster.sql("UPDATE pg_database SET datistemplate = false", *(f"DROP DATABASE template{n}" for n in (0, 1)))
         cluster.stop()
         for path in [*cluster.data.glob("*/**/*_fsm"), *cluster.data.glob("*/**/*_vm")]:
             path.unlink()
@@ -236,7 +236,7 @@ class Backup(ServerJob):
 
     def assert_done(self):
         name = max(self.looks_done())
-        assert ("_D_" in name) == bool(self.options)
+        assert ("_D_" in name) == isinstance(self, Incremental)
         self.walc("verify", name)
         self.walc("backup-fetch", self.target, name)
         table = file_of(self.cluster, "t")
@@ -246,6 +246,29 @@ class Backup(ServerJob):
 
 class Incremental(Backup):
     options = ["--incremental=wal"]
+
+
+class Resume(Backup):
+    """A backup of several parts that finds those of a failed one, of which some are still good."""
+
+    options = ["--part-size=3MB", "--json"]
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.cluster.configure(archive_command="")
+        self.walc(*self.arguments, "--wal-timeout=0.1s", on=self.cluster, expect=1)
+        self.leftovers = {key: self.archive.get(key) for key in set(self.archive.list(BACKUPS)) - self.before}
+        self.cluster.archive_with(self.walc).archive_wal()
+
+    def rewind(self):
+        super().rewind()
+        for key, data in self.leftovers.items():
+            self.archive.put(key, data)
+
+    def attempt(self, faults):
+        result = super().attempt(faults)
+        assert faults.met or 0 < result.json["resumed"] < result.json["size"], result
+        return result
 
 
 class Receive(ServerJob):
@@ -306,4 +329,4 @@ class Receive(ServerJob):
             self.target.unlink()
 
 
-JOBS = {job.__name__.lower(): job for job in (Push, Fetch, Backup, Incremental, Restore, Merge, Expire, Branch, Receive)}
+JOBS = [Push, Fetch, Backup, Incremental, Resume, Restore, Merge, Expire, Branch, Receive]

@@ -69,9 +69,9 @@ def try_fault(job, faults, kind, point):
 
 @pytest.mark.timeout(7200 if EVERY_POINT else 300)
 @pytest.mark.parametrize("store", ["s3", "directory"], indirect=True, ids=["requests", "files"])
-@pytest.mark.parametrize("name", JOBS)
-def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, faults, store, name):
-    job, chance = JOBS[name](recording, walc, archive, clusters), random.Random(name + store)
+@pytest.mark.parametrize("job_class", JOBS, ids=lambda job: job.__name__.lower())
+def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, faults, store, job_class):
+    job, chance = job_class(recording, walc, archive, clusters), random.Random(job_class.__name__ + store)
     point, faults_met = 1 if EVERY_POINT else chance.randint(1, 2), []
     while True:
         kinds = faults.KINDS if EVERY_POINT else [chance.choice(faults.KINDS)]
