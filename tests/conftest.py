@@ -20,7 +20,8 @@ import pytest
 from support.archive import DirectoryArchive, S3Archive
 from support.clusters import Clusters, Templates
 from support.installations import installations, newest_installation
-from support.minio import MINIO_BINARY, Minio
+from support.minio import MINIO_BINARY
+from support.other_stores import start_chosen_server
 from support.runner import WAL_C, Runner
 from support.sandbox import Sandbox
 from support.segments import RecordedWal
@@ -62,9 +63,10 @@ def templates(session_sandbox):
 
 @pytest.fixture(scope="session")
 def minio(session_sandbox):
+    """The S3Server: MinIO, unless S3_SERVER names a stand-in."""
     if not MINIO_BINARY:
         pytest.skip("MinIO is not installed")
-    server = Minio(session_sandbox)
+    server = start_chosen_server(session_sandbox)
     yield server
     server.stop()
 

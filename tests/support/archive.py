@@ -88,6 +88,7 @@ class S3Archive(Archive):
             "AWS_REGION": self.minio.region,
             "AWS_ACCESS_KEY_ID": self.minio.access_key,
             "AWS_SECRET_ACCESS_KEY": self.minio.secret_key,
+            **({"WALG_S3_CA_CERT_FILE": str(self.minio.ca_file)} if self.minio.ca_file else {}),
         }
 
     @property
@@ -125,8 +126,7 @@ class S3Archive(Archive):
         self.minio.request("DELETE", self._path(key))
 
     def destroy(self):
-        force = {"x-minio-force-delete": "true"}
-        self.minio.request("DELETE", f"/{self.bucket}", headers=force, expect=(204, 404))
+        self.minio.remove_bucket(self.bucket)
 
     def _path(self, key):
         return f"/{self.bucket}/{self.prefix}/{key}"

@@ -88,7 +88,7 @@ class Request:
                 f"SignedHeaders={';'.join(names)}, Signature={signature}"
             )
             target = f"{quote(self.path)}?{self._canonical_query()}"
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", minio.port, timeout=60)) as upstream:
+        with contextlib.closing(minio.connect()) as upstream:
             # The store may refuse before it has read the body.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 upstream.request(self.method, target, self.body or None, headers)

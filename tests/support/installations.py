@@ -8,6 +8,9 @@ from pathlib import Path
 
 from support.processes import run
 
+# A major version that hides all others, and takes the place of those that a test names.
+ONLY_POSTGRES = os.environ.get("ONLY_POSTGRES")
+
 
 @dataclass(frozen=True)
 class Installation:
@@ -25,7 +28,8 @@ def installations():
     found = {}
     for server in servers:
         major = int(re.search(r"\d+", run(server, "--version").stdout)[0])
-        found[major] = Installation(major, server.parent)
+        if not ONLY_POSTGRES or major == int(ONLY_POSTGRES):
+            found[major] = Installation(major, server.parent)
     return found
 
 

@@ -2,12 +2,15 @@
 
 import pytest
 
+from support.installations import ONLY_POSTGRES
+
 
 def on_stores(*kinds):
     return pytest.mark.parametrize("store", kinds, indirect=True)
 
 
 def on_versions(*majors):
+    majors = [int(ONLY_POSTGRES)] if ONLY_POSTGRES else majors
     return pytest.mark.parametrize("postgres", majors, indirect=True, ids="pg{}".format)
 
 

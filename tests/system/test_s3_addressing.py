@@ -10,8 +10,7 @@ from support.archive import wal_key
 from support.archive import S3Archive
 from support.fault_proxy import FaultProxy, Response, error_body
 from support.marks import on_s3
-from support.minio import Minio
-from support.processes import run
+from support.minio import Minio, certificate
 
 pytestmark = on_s3
 FAILURE = range(1, 256)
@@ -97,15 +96,6 @@ def test_a_mistake_is_named_and_no_secret_is_logged(walc, minio, env, advice):
     assert not any(secret in said for secret in (minio.secret_key, "mistyped-secret", "Signature="))
 
 
-def certificate(directory, name):
-    """A self-signed certificate for localhost, and its key."""
-    files = directory / f"{name}.crt", directory / f"{name}.key"
-    options = "-x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=localhost"
-    names = "subjectAltName=DNS:localhost"
-    run("openssl", "req", *options.split(), "-addext", names, "-out", files[0], "-keyout", files[1])
-    return files
-
-
 def test_tls_is_verified(walc, minio, workdir):
     ours, key = certificate(workdir, "ours")
     other, _ = certificate(workdir, "other")
@@ -124,11 +114,9 @@ def test_tls_is_verified(walc, minio, workdir):
 
 
 def test_a_customer_key_is_needed_to_read(walc, sandbox, workdir):
-    public, private = certificate(workdir, "public")
-    private.rename(workdir / "private.key")
-    bucket = S3Archive(Minio(sandbox, workdir))
+    bucket = S3Archive(Minio(sandbox, tls=True))
     key, content = "k" * 31 + "=", os.urandom(9 << 20)
-    keyless = walc.using(bucket).with_env(WALG_S3_CA_CERT_FILE=public)
+    keyless = walc.using(bucket)
     keyed = keyless.with_env(WALG_S3_SSE="AES256", WALG_S3_SSE_C=key)
     (workdir / "file").write_bytes(content)
     keyed("check", "--store-only")

@@ -1,0 +1,80 @@
+"""The S3 servers that can stand in for plain MinIO, and the choice among them by S3_SERVER."""
+
+import functools
+import json
+import os
+
+from support.minio import Minio
+from support.ports import free_port
+from support.processes import run
+from support.s3_server import S3Server
+
+
+class Garage(S3Server):
+    refuses_overwrites = False
+
+    def __init__(self, sandbox):
+        super().__init__(sandbox)
+        rpc = f"127.0.0.1:{free_port()}"
+        (self.data / "garage.toml").write_text(
+            f"""
+            metadata_dir = "{self.data}/meta"
+            data_dir = "{self.data}/blocks"
+            db_engine = "sqlite"
+            replication_factor = 1
+            compression_level = "none"
+            rpc_secret = "{self.secret_key}"
+            rpc_bind_addr = "{rpc}"
+            rpc_public_addr = "{rpc}"
+            [s3_api]
+            s3_region = "{self.region}"
+            api_bind_addr = "127.0.0.1:{self.port}"
+            """
+        )
+        garage = [os.environ["GARAGE_BINARY"], "--config", self.data / "garage.toml"]
+        admin = functools.partial(run, *garage, env=self._env)
+        self._start(*garage, "server", RUST_LOG="garage=warn")
+        self._wait_until(lambda: admin("status", expect=None).returncode == 0)
+        node = admin("node", "id", "--quiet").stdout.partition("@")[0]
+        admin("layout", "assign", "--zone", "here", "--capacity", "10G", node)
+        admin("layout", "apply", "--version", 1)
+        admin("key", "import", "--yes", self.access_key, self.secret_key)
+        admin("key", "allow", "--create-bucket", self.access_key)
+        self._wait_until(self._answers)
+
+    def remove_bucket(self, bucket):
+        """Garage removes only empty buckets, so others stay until it stops."""
+        self.request("DELETE", f"/{bucket}", expect=(204, 404, 409))
+
+
+class SeaweedFs(S3Server):
+    def __init__(self, sandbox):
+        super().__init__(sandbox)
+        credentials = [{"accessKey": self.access_key, "secretKey": self.secret_key}]
+        identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
+        (self.data / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        options = {
+            "dir": self.data,
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "master.telemetry": "false",
+            "master.volumeSizeLimitMB": 256,
+            # Each bucket takes several.
+            "volume.max": 1000,
+            "filer.localSocket": self.data / "filer.sock",
+            "s3": "true",
+            "s3.config": self.data / "s3.json",
+            "s3.localSocket": self.data / "s3.sock",
+            "s3.port": self.port,
+            "s3.port.iceberg": 0,
+            **{f"{part}.port": free_port() for part in ("master", "volume", "filer")},
+            **{f"{part}.port.grpc": free_port() for part in ("master", "volume", "filer", "s3")},
+        }
+        self._start(os.environ["SEAWEEDFS_BINARY"], "server", *(f"-{name}={to}" for name, to in options.items()))
+        # It answers before it has anywhere to put an object.
+        self._wait_until(lambda: self.request("PUT", "/probe/probe", body=b"probe", expect=None)[0] == 200)
+
+
+def start_chosen_server(sandbox):
+    kinds = {"minio": Minio, "minio-tls": functools.partial(Minio, tls=True), "garage": Garage, "seaweedfs": SeaweedFs}
+    return kinds[os.environ.get("S3_SERVER", "minio")](sandbox)

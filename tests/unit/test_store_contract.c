@@ -1,0 +1,188 @@
+/*
+ * What storage/store.h promises of any store. This checks a directory, or the bucket that CONTRACT_BUCKET and
+ * AWS's variables name. CONTRACT_OVERWRITES says that its server is known to ignore conditions.
+ */
+#include "tests/unit/helpers.h"
+
+#include "base/task.h"
+#include "base/text.h"
+#include "storage/store.h"
+
+static void *scratch;
+static store_config config;
+static label location;
+
+/* A test's `*state` is an empty store. */
+static int open_store(void **state)
+{
+    if (make_scratch(&scratch))
+        return -1;
+    config = (store_config){.location = scratch};
+    if (getenv("CONTRACT_BUCKET")) {
+        location = label_of("s3://%s%s", getenv("CONTRACT_BUCKET"), strrchr(scratch, '/'));
+        assert_non_null(getenv("AWS_ENDPOINT"));
+        config = (store_config){location.text,
+                                30,
+                                30,
+                                {.endpoint = getenv("AWS_ENDPOINT"),
+                                 .region = getenv("AWS_REGION"),
+                                 .ca_file = getenv("WALG_S3_CA_CERT_FILE"),
+                                 .aws = {.access_key_id = getenv("AWS_ACCESS_KEY_ID"),
+                                         .secret_access_key = getenv("AWS_SECRET_ACCESS_KEY"),
+                                         .ec2_metadata_disabled = true}}};
+    }
+    store *s = NULL;
+    assert_ok(store_open(&config, &s));
+    *state = s;
+    return 0;
+}
+
+static int close_store(void **state)
+{
+    store_close(*state);
+    return remove_scratch(&scratch);
+}
+#define store_test(name) cmocka_unit_test_setup_teardown(name, open_store, close_store)
+
+static char *read_range(store *s, const char *key, uint64_t offset, uint64_t length)
+{
+    buf got = {0};
+    assert_ok(store_read(s, key, offset, length, collector_sink(&(collector){&got, MIB}), NULL));
+    return buf_take(&got);
+}
+
+TEST(objects_are_created_once_read_by_range_and_removed)
+{
+    store *s = *state;
+    AUTO_BUF buf got = {0};
+    assert_ok(store_create_bytes(s, "a/b/c", "0123456789", 10));
+    assert_fails(ERR_CONFLICT, store_create_bytes(s, "a/b/c", "other", 5));
+    assert_owned_equal(read_range(s, "a/b/c", 2, 3), "234");
+    assert_owned_equal(read_range(s, "a/b/c", 8, STORE_TO_END), "89");
+    assert_owned_equal(read_range(s, "a/b/c", 11, 5), "");
+    assert_fails(ERR_CORRUPT, store_get(s, "a/b/c", 9, &got));
+    assert_ok(store_replace(s, "a/b/c", "new", 3));
+    assert_owned_equal(read_range(s, "a/b/c", 0, STORE_TO_END), "new");
+    assert_ok(store_remove_one(s, "a/b/c"));
+    assert_ok(store_remove_one(s, "a/b/c"));
+    assert_fails(ERR_NOT_FOUND, store_get(s, "a/b/c", MIB, &got));
+}
+
+static err *race_to_create(void *s, size_t index, void *won)
+{
+    err *e = store_create_bytes(s, "new/folder/key", &(char){(char)('a' + index)}, 1);
+    ((bool *)won)[index] = !e;
+    return err_ignore(ERR_CONFLICT, e);
+}
+
+TEST(one_of_many_racing_writers_wins)
+{
+    store *s = *state;
+    bool won[8], honoured = false;
+    assert_ok(store_probe_conditional_writes(s, "probe", &honoured));
+    assert_int_equal(honoured, !getenv("CONTRACT_OVERWRITES"));
+    if (!honoured)
+        return;
+    assert_ok(run_for_each(COUNT_OF(won), won, COUNT_OF(won), race_to_create, s));
+    AUTO_FREE char *winner = read_range(s, "new/folder/key", 0, STORE_TO_END);
+    for (int i = 0; i < (int)COUNT_OF(won); i++)
+        assert_int_equal(won[i], *winner == 'a' + i);
+}
+
+static char *list(store *s, store_query query)
+{
+    AUTO_LISTING store_listing listing = {0};
+    buf keys = {0};
+    assert_ok(store_list(s, &query, &listing));
+    VEC_EACH (object, &listing)
+        buf_printf(&keys, "%s ", object->key);
+    return buf_take(&keys);
+}
+
+TEST(listings_are_in_byte_order_from_any_start_with_any_limit)
+{
+    static const char *const keys[] = {"a-b", "a.b/x", "a.c", "a.d", "a/b.c", "a/b/c", "a/c", "a0", "b/a"};
+    store *s = *state;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        assert_ok(store_create_bytes(s, keys[i], "", 0));
+    for (size_t first = 0; first <= COUNT_OF(keys); first++) {
+        AUTO_BUF buf expected = {0};
+        for (size_t limit = 1; limit <= COUNT_OF(keys); limit++) {
+            if (first + limit <= COUNT_OF(keys))
+                buf_printf(&expected, "%s ", keys[first + limit - 1]);
+            assert_owned_equal(list(s, (store_query){"", first ? keys[first - 1] : NULL, limit}),
+                               buf_text(&expected));
+        }
+    }
+    assert_owned_equal(list(s, (store_query){.prefix = "a/b"}), "a/b.c a/b/c ");
+    assert_owned_equal(list(s, (store_query){.prefix = "a", .shallow = true}), "a-b a.b/ a.c a.d a/ a0 ");
+    assert_owned_equal(list(s, (store_query){.prefix = "none/"}), "");
+}
+
+static err *create_key(void *s, size_t index, void *keys)
+{
+    return store_create_unique(s, ((char **)keys)[index], &(struct iovec){"x", 1}, 1);
+}
+
+TEST(more_keys_than_a_page_holds_are_listed_and_removed)
+{
+    store *s = *state;
+    AUTO_STRINGS strings keys = {0};
+    /* Like a backup's folder and its sentinel, whose order some stores reverse. */
+    for (int i = 0; i < 1010; i++)
+        strings_add(&keys, str_format("%04d%s", i / 2, i % 2 ? "/file" : ".json"));
+    assert_ok(run_for_each(8, keys.items, keys.count, create_key, s));
+    for (int shallow = 0; shallow < 2; shallow++) {
+        AUTO_BUF buf expected = {0};
+        VEC_EACH (key, &keys)
+            buf_printf(&expected, "%.*s ", shallow && strchr(*key, '/') ? 5 : 9, *key);
+        assert_owned_equal(list(s, (store_query){.prefix = "", .shallow = shallow}), expected.data);
+    }
+    strings_add(&keys, str_copy("absent"));
+    assert_ok(store_remove(s, &keys));
+    assert_owned_equal(list(s, (store_query){.prefix = ""}), "");
+}
+
+static multipart *send_backwards(store *s, const char *key, const buf *content)
+{
+    multipart *m = NULL;
+    struct iovec first = {content->data, MULTIPART_MIN_PART};
+    struct iovec last = {content->data + first.iov_len, content->length - first.iov_len};
+    assert_ok(multipart_begin(s, key, MULTIPART_MIN_PART, &m));
+    assert_ok(multipart_send(m, 1, &last, 1));
+    assert_ok(multipart_send(m, 0, &first, 1));
+    return m;
+}
+
+TEST(parts_become_an_object_at_the_commit_unless_another_came_first)
+{
+    store *s = *state;
+    AUTO_BUF buf content = {0}, got = {0};
+    append_noise(&content, MULTIPART_MIN_PART + 100, &(uint64_t){1});
+    multipart *kept = send_backwards(s, "kept", &content), *late = send_backwards(s, "late", &content);
+    multipart_free(send_backwards(s, "abandoned", &content));
+    assert_owned_equal(list(s, (store_query){.prefix = ""}), "");
+
+    assert_ok(store_create_bytes(s, "late", "first", 5));
+    assert_ok(multipart_commit(kept, 2));
+    assert_fails(ERR_CONFLICT, multipart_commit(late, 2));
+    multipart_free(kept);
+    multipart_free(late);
+    assert_owned_equal(list(s, (store_query){.prefix = ""}), "kept late ");
+    assert_owned_equal(read_range(s, "late", 0, STORE_TO_END), "first");
+    assert_ok(store_get(s, "kept", content.length, &got));
+    assert_int_equal(got.length, content.length);
+    assert_memory_equal(got.data, content.data, content.length);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        store_test(objects_are_created_once_read_by_range_and_removed),
+        store_test(one_of_many_racing_writers_wins),
+        store_test(listings_are_in_byte_order_from_any_start_with_any_limit),
+        store_test(more_keys_than_a_page_holds_are_listed_and_removed),
+        store_test(parts_become_an_object_at_the_commit_unless_another_came_first),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
