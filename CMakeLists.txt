@@ -20,7 +20,11 @@ if(WERROR)
 endif()
 if(SANITIZE)
     add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-    add_link_options(-fsanitize=${SANITIZE})
+    # Relocating the sanitizers' tables would slow each of the tests' thousands of short processes.
+    add_compile_options(-fno-pie)
+    add_link_options(-fsanitize=${SANITIZE} -no-pie)
+    # Enough for a report's lines, and much quicker to compile.
+    set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O1 -g1")
 endif()
 if(FUZZER)
     add_compile_options(-fsanitize=fuzzer-no-link)

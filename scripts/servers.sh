@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Finding PostgreSQL and MinIO, and fetching from conda-forge what the distribution lacks.
+# Finding PostgreSQL and S3 servers, and fetching from conda-forge what the distribution lacks.
 
 # Root's home is closed to the user that runs the servers.
 if ((EUID == 0)); then
@@ -26,6 +26,14 @@ conda_install() (
 
 left_out() {
     note "LEFT OUT: $1. It comes from conda-forge, through micromamba, mamba or conda on PATH."
+}
+
+# find_program VARIABLE PROGRAM PACKAGE: exports where PROGRAM is, unless VARIABLE says so already.
+find_program() {
+    local path=${!1:-}
+    [[ -n $path ]] || path=$(type -P "$2") || { conda_install "$3" "$3" && path=$DEV_CACHE/$3/bin/$2; } ||
+        die "found no $2; set $1, or put micromamba, mamba or conda on PATH to get it from conda-forge"
+    export "$1=$path"
 }
 
 # find_servers [MAJOR...]: exports PG_BINDIRS, a list like PATH with the distribution's versions and those

@@ -33,9 +33,10 @@ run_unprivileged() {
     cp "$WAL_C" "$STAGE/bin/wal-c"
     [[ ! -f ${WAL_C%/*}/wal-c-client ]] || cp "${WAL_C%/*}/wal-c-client" "$STAGE/bin/"
     WAL_C=$STAGE/bin/wal-c
-    within_reach WAL_G "$STAGE/bin"
-    within_reach WAL_G_CLIENT "$STAGE/bin"
-    within_reach MINIO_BINARY "$STAGE/bin"
+    local variable
+    for variable in WAL_G WAL_G_CLIENT {MINIO,GARAGE,SEAWEEDFS}_BINARY STORE_CONTRACT; do
+        within_reach "$variable" "$STAGE/bin"
+    done
     chown -R nobody "$STAGE"
     (cd "$STAGE/tree" && as_nobody env -u TMPDIR HOME="$STAGE" USER=nobody LOGNAME=nobody "$@")
 }

@@ -65,8 +65,27 @@ class Cluster:
     def start(self, expect=0):
         """Return once it takes connections, which may be during recovery. expect=1 asserts a failure."""
         __tracebackhide__ = True
-        self.tool("pg_ctl", "start", "-w", "-D", self.data, "-l", self.log_path, expect=expect)
+        if expect != 0:
+            self.tool("pg_ctl", "start", "-w", "-D", self.data, "-l", self.log_path, expect=expect)
+            return self
+        # As pg_ctl would, but that looks only every 100 ms, and leaves the reaping to init.
+        with open(self.log_path, "a") as log:
+            server = processes.Process(
+                [self.postgres.bin / "postgres", "-D", self.data],
+                env={**self.env, **self.connection_env, "PGDATA": self.data},
+                cwd=self.socket_dir, stdout=log, stderr=log, start_new_session=True,
+            )
+        server.reap_in_background()
+        wait_until(lambda: self._is_up(server), "the server to start")
         return self
+
+    def _is_up(self, server):
+        with contextlib.suppress(FileNotFoundError):
+            lock = (self.data / "postmaster.pid").read_text().splitlines()
+            if len(lock) > 7 and lock[0] == str(server.pid) and lock[7].strip() in ("ready", "standby"):
+                return True
+        assert server.running, f"the server did not start:\n{self.log[-4000:]}"
+        return False
 
     def stop(self, mode="fast"):
         if pid := self.pid:
@@ -81,7 +100,7 @@ class Cluster:
     def kill(self, wait_for_reaping=True):
         """SIGKILL the server and any hook that it is running.
 
-        Until init reaps it, which takes seconds in some containers, postmaster.pid names a process.
+        Until it is reaped, which takes some containers' init seconds, postmaster.pid names a process.
         """
         if not (pid := self.pid):
             return
@@ -92,7 +111,7 @@ class Cluster:
             processes.run("ipcrm", "-m", lock[6].split()[1], expect=None)
         Path(self.socket_dir, f".s.PGSQL.{self.port}.lock").unlink(missing_ok=True)
         if wait_for_reaping:
-            wait_until(lambda: not os.path.exists(f"/proc/{pid}"), "init to reap the postmaster")
+            wait_until(lambda: not os.path.exists(f"/proc/{pid}"), "the postmaster to be reaped")
 
     def destroy(self):
         """Lose the node: kill the server and delete its files, tablespaces included."""

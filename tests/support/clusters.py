@@ -38,7 +38,7 @@ class Templates:
         template = self._sandbox.path / f"template-{postgres.major}-{checksums}-{wal_segsize}"
         if not template.exists():
             initdb(postgres, template, self._sandbox.env, checksums, wal_segsize)
-        run("cp", "-a", template, data)
+        run("cp", "-R", template, data)
 
 
 class Clusters:

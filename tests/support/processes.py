@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +47,10 @@ class Process:
         """What it has logged so far."""
         return _contents(self._stderr)
 
+    def reap_in_background(self):
+        """So that its pid is gone as soon as it ends."""
+        threading.Thread(target=self._popen.wait, daemon=True).start()
+
     def signal(self, number):
         self._popen.send_signal(number)
 
@@ -78,7 +83,9 @@ def _contents(file):
 def proc_file(pid, name):
     """A file of /proc/PID, or nothing if the process has gone or is not ours."""
     try:
-        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+        # Each test scans all processes several times, and pathlib would triple the cost.
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
 
@@ -100,8 +107,8 @@ def parent_of(pid):
     return _state_and_parent(pid)[1]
 
 
-def children_of(parent):
-    return [pid for pid in all_pids() if parent_of(pid) == parent]
+def children_of(*parents):
+    return [pid for pid in all_pids() if parent_of(pid) in parents]
 
 
 def started_with(text):
@@ -116,10 +123,12 @@ def send(pid, number):
 
 def kill_tree(root):
     """SIGKILL a process and its descendants, frozen first so that none can fork or react."""
-    family = [root]
-    for pid in family:
-        send(pid, signal.SIGSTOP)
-        family.extend(children_of(pid))
+    family, generation = [], [root]
+    while generation:
+        for pid in generation:
+            send(pid, signal.SIGSTOP)
+        family += generation
+        generation = children_of(*generation)
     for pid in family:
         send(pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, family)), f"processes {family} to die")

@@ -43,6 +43,7 @@ class Sandbox:
             "AWS_EC2_METADATA_DISABLED": "true",
             "WALC_RUNTIME_DIR": str(self.runtime_dir),
             "ASAN_OPTIONS": sanitizer,
+            "TSAN_OPTIONS": f"{sanitizer}:atexit_sleep_ms=0:second_deadlock_stack=1",
             "UBSAN_OPTIONS": f"{sanitizer}:print_stacktrace=1",
         }
 
@@ -68,9 +69,10 @@ class Sandbox:
         return "".join(report.read_text(errors="replace") for report in self.path.glob("sanitizer.*"))
 
     def remove(self):
-        # Tests take permissions away to provoke errors.
-        processes.run("chmod", "-R", "u+rwX", self.path, expect=None)
-        shutil.rmtree(self.path)
+        if processes.run("rm", "-rf", self.path, expect=None).returncode != 0:
+            # Tests take permissions away to provoke errors.
+            processes.run("chmod", "-R", "u+rwX", self.path, expect=None)
+            shutil.rmtree(self.path)
 
     def __enter__(self):
         return self

@@ -128,8 +128,10 @@ TEST(more_keys_than_a_page_holds_are_listed_and_removed)
 {
     store *s = *state;
     AUTO_STRINGS strings keys = {0};
+    /* A directory has no pages, and syncs each file. */
+    int count = getenv("CONTRACT_BUCKET") ? 1010 : 10;
     /* Like a backup's folder and its sentinel, whose order some stores reverse. */
-    for (int i = 0; i < 1010; i++)
+    for (int i = 0; i < count; i++)
         strings_add(&keys, str_format("%04d%s", i / 2, i % 2 ? "/file" : ".json"));
     assert_ok(run_for_each(8, keys.items, keys.count, create_key, s));
     for (int shallow = 0; shallow < 2; shallow++) {
