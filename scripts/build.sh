@@ -8,6 +8,8 @@ build() {
     if [[ $* == *-DSANITIZE=[a-z]* && $("${CC:-cc}" --version) != *clang* ]]; then
         set -- "-DCMAKE_EXE_LINKER_FLAGS=-static-libasan -static-libubsan" "$@"
     fi
+    # This counts only for a new directory.
+    ! have ninja || export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
     cmake -S . -B "$BUILD_DIR" "$@" >/dev/null
     cmake --build "$BUILD_DIR" --parallel "$(nproc)"
 }

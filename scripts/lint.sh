@@ -1,15 +1,19 @@
 #!/usr/bin/env bash
 # Runs every static check, even after one has failed. --fix reformats the C files first.
+# --quick has the analyser give up sooner on a function with very many paths.
 set -euo pipefail
 source scripts/common.sh
 
 PRODUCT=(base storage postgres wal backup cmd client)
 mapfile -t c_files < <(find "${PRODUCT[@]}" tests -name '*.[ch]')
 
+budget=()
+[[ ${1:-} != --quick ]] || budget=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=40000})
+
 tidy() {
     cmake -S . -B build-lint >/dev/null &&
         find "${PRODUCT[@]}" -name '*.c' -print0 |
-        xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build-lint --quiet 2>&1 |
+        xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build-lint --quiet "${budget[@]}" 2>&1 |
             sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 

@@ -75,8 +75,8 @@ on_version() {
 on_store() {
     local chosen=s3
     [[ $1 == *-tls ]] || chosen+=' and not wrong_certificate'
-    # Only a store that refuses overwrites can decide between simultaneous writers.
-    [[ $1 != garage ]] || chosen+=' and not racing_histories and not overtaken_in_flight'
+    # Only a store that refuses overwrites can decide between simultaneous writers, or answer a repeat with 412.
+    [[ $1 != garage ]] || chosen+=' and not (racing_histories or overtaken_in_flight or write_whose_reply_was_lost)'
     S3_SERVER=$1 ONLY_POSTGRES=18 "$PYTHON" -m pytest -q -n 2 -k "$chosen" tests/matrix \
         "${BY_STORE[@]/#/tests/system/test_}"
 }

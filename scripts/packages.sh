@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # The Debian and Ubuntu packages that each job needs.
 
-BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config libcurl4-openssl-dev libssl-dev libpq-dev libzstd-dev
+BUILD_PACKAGES=(gcc libc6-dev make ninja-build cmake pkg-config libcurl4-openssl-dev libssl-dev libpq-dev libzstd-dev
     libjansson-dev libxxhash-dev libexpat1-dev libsodium-dev liblz4-dev libbrotli-dev liblzma-dev
     zlib1g-dev libyaml-dev libcmocka-dev)
 SERVER_PACKAGES=(postgresql)

@@ -33,7 +33,9 @@ def adopt_orphans():
 
 def _reap_zombies():
     for pid in processes.children_of(os.getpid()):
-        os.waitpid(pid, os.WNOHANG)
+        # A server's own thread may have got there first.
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
 
 
 def _cpu_of_children():

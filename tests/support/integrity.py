@@ -1,5 +1,7 @@
 """What it takes to call a cluster correctly restored; a server that merely starts proves little."""
 
+import contextlib
+
 DIGEST = "SELECT count(*), sum(hashtextextended(ROW(whole.*)::text, 0)) FROM ONLY {} whole"
 
 _USER_TABLES = """
@@ -21,11 +23,14 @@ def _databases(cluster):
 
 
 def fingerprint(cluster):
-    return {
-        (db, table): cluster.sql(DIGEST.format(table), db=db)[0]
-        for db in _databases(cluster)
-        for (table,) in cluster.sql(_USER_TABLES, db=db)
-    }
+    found = {}
+    for db in _databases(cluster):
+        with contextlib.closing(cluster.connect(db)) as connection, connection.cursor() as cursor:
+            cursor.execute(_USER_TABLES)
+            for (table,) in cursor.fetchall():
+                cursor.execute(DIGEST.format(table))
+                found[db, table] = cursor.fetchone()
+    return found
 
 
 def assert_intact(cluster):

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+from pathlib import Path
 
 from support.minio import Minio
 from support.ports import free_port
@@ -53,6 +54,7 @@ class SeaweedFs(S3Server):
         credentials = [{"accessKey": self.access_key, "secretKey": self.secret_key}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
         (self.data / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self._grpc_ports = {part: free_port() for part in ("master", "volume", "filer", "s3")}
         options = {
             "dir": self.data,
             "ip": "127.0.0.1",
@@ -68,11 +70,17 @@ class SeaweedFs(S3Server):
             "s3.port": self.port,
             "s3.port.iceberg": 0,
             **{f"{part}.port": free_port() for part in ("master", "volume", "filer")},
-            **{f"{part}.port.grpc": free_port() for part in ("master", "volume", "filer", "s3")},
+            **{f"{part}.port.grpc": port for part, port in self._grpc_ports.items()},
         }
         self._start(os.environ["SEAWEEDFS_BINARY"], "server", *(f"-{name}={to}" for name, to in options.items()))
         # It answers before it has anywhere to put an object.
         self._wait_until(lambda: self.request("PUT", "/probe/probe", body=b"probe", expect=None)[0] == 200)
+
+    def stop(self):
+        super().stop()
+        # No option moves these.
+        for part, port in self._grpc_ports.items():
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 def start_chosen_server(sandbox):

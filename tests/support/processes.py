@@ -9,7 +9,6 @@ import subprocess
 import tempfile
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 
 from support.waiting import wait_until
 
