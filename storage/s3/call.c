@@ -142,7 +142,7 @@ static err *read_reply(s3_call *call, const credentials *keys)
         err_free(xml_parse(body, &call->document));
     const char *root = call->document ? call->document->name : NULL;
     if (text_equal(root, "Error"))
-        call->code = xml_text(call->document, "Code");
+        call->code = refusal_code(call->document);
     else if (accepted && (!call->result || text_equal(root, call->result)))
         return NULL;
     else if (accepted && (root || strcasestr(buf_text(body), "<html")))

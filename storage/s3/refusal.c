@@ -36,6 +36,17 @@ static const struct {
     {"KMS.ThrottlingException", ERR_TRANSIENT, NULL},
 };
 
+const char *refusal_code(const xml *error)
+{
+    const char *code = xml_text(error, "Code"), *message = xml_text(error, "Message");
+    if (!message || !text_equal(code, "AccessDenied"))
+        return code;
+    /* Garage tells wrong keys from missing rights only in words. */
+    if (text_starts_with(message, "Forbidden: No such key"))
+        return "InvalidAccessKeyId";
+    return text_starts_with(message, "Forbidden: Invalid signature") ? "SignatureDoesNotMatch" : code;
+}
+
 bool refusal_is_expiry(const s3_call *call)
 {
     static const char *const codes[] = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired",

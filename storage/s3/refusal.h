@@ -3,6 +3,8 @@
 
 #include "storage/s3/call.h"
 
+/* The code of an <Error> as AWS would give it, or NULL. It lives as long as `error`. */
+const char *refusal_code(const xml *error);
 /* The call's latest reply as an error, which is ERR_TRANSIENT if repeating may help. It quotes no secret. */
 MUST_USE err *refusal_explain(const s3_call *call, const credentials *used);
 /* Whether other credentials might be accepted. */

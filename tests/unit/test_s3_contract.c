@@ -245,6 +245,17 @@ static void md5_goes_only_once_the_crc_was_echoed(void **state)
     assert_true(asked(s, 2, "content-md5") && !asked(s, 2, "crc32c"));
 }
 
+static void garage_s_words_for_wrong_keys_are_understood(void **state)
+{
+#define DENIED(words) REPLY(403, "", "<Error><Code>AccessDenied</Code><Message>" words "</Message></Error>")
+    assert_fails(read_range(PLAY(DENIED("Forbidden: No such key: id")), 0, 1), ERR_DENIED,
+                 "InvalidAccessKeyId");
+    assert_fails(read_range(PLAY(DENIED("Forbidden: Invalid signature")), 0, 1), ERR_DENIED,
+                 "SignatureDoesNotMatch");
+    assert_fails(read_range(PLAY(DENIED("Forbidden: Operation is not allowed")), 0, 1), ERR_DENIED,
+                 "AccessDenied");
+}
+
 static void a_bare_200_proves_no_write(void **state)
 {
     scene *s = PLAY(REPLY(200, "", "<html>Please sign in</html>"),
@@ -317,6 +328,7 @@ int main(void)
         SCENE(misplaced_trust_in_conditions_overwrites_nothing),
         SCENE(a_refusal_for_another_reason_teaches_nothing),
         SCENE(md5_goes_only_once_the_crc_was_echoed),
+        SCENE(garage_s_words_for_wrong_keys_are_understood),
         SCENE(a_bare_200_proves_no_write),
         SCENE(a_missing_or_short_part_is_never_committed),
         SCENE(listings_go_on_through_empty_and_unordered_pages),
