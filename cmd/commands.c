@@ -41,6 +41,8 @@ extern const command st_put_command;
 extern const command st_rm_command;
 extern const command st_check_read_command;
 extern const command st_check_write_command;
+extern const command completion_command;
+extern const command manual_command;
 
 /* clang-format off */
 const command *const commands[] = {
@@ -84,6 +86,8 @@ const command *const commands[] = {
     &st_rm_command,
     &st_check_read_command,
     &st_check_write_command,
+    &completion_command,
+    &manual_command,
     NULL,
 };
 /* clang-format on */

@@ -51,6 +51,8 @@ static err *dispatch(const command_line *line, invocation *call)
         call->exit_code = EXIT_FAILED;
         return NULL;
     }
+    if (c->ignores_settings)
+        return c->run(call);
     const char *data_directory = c->data_directory ? c->data_directory(call->arguments) : NULL;
     TRY(settings_load(&call->settings,
                       &(settings_search){line->config_file, data_directory, c->creates_settings}));

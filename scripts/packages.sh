@@ -6,7 +6,10 @@ BUILD_PACKAGES=(gcc libc6-dev make ninja-build cmake pkg-config libcurl4-openssl
     zlib1g-dev libyaml-dev libcmocka-dev)
 SERVER_PACKAGES=(postgresql)
 TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd openssl)
+SHELL_PACKAGES=(zsh fish man-db)
 FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr)
+PACKAGING_PACKAGES=(dpkg-dev file)
+PACKAGE_TEST_PACKAGES=(debootstrap git iproute2 python3-yaml)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck python3-flake8)
 

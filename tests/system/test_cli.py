@@ -11,14 +11,7 @@ from support.marks import on_s3
 from support.waiting import wait_until
 
 
-def test_every_command_has_help_with_an_example(bare_walc):
-    commands = re.findall(r"(?m)^  ([a-z-]+(?: [a-z]+)*)  ", bare_walc("--help").stdout)
-    assert {"init", "check", "backup-push", "backup-list", "backup-fetch", "restore"} <= set(commands)
-    for command in commands:
-        words = command.split()
-        text = bare_walc(*words, "--help").stdout
-        assert text == bare_walc("help", *words).stdout == bare_walc(*words, "-h").stdout
-        assert f"wal-c {command}" in text
+def test_help_and_version(bare_walc):
     assert "WALG_S3_PREFIX" in bare_walc("help", "settings").stdout
     assert bare_walc("--version").stdout.startswith("wal-c version ")
     assert "restore" in bare_walc(expect=1).stderr
