@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
-project(wal-c VERSION 0.1.0 LANGUAGES C)
+project(wal-c VERSION 0.1.0 DESCRIPTION "keeps the durable copy of a PostgreSQL cluster in S3" LANGUAGES C)
 
 option(WERROR "Treat compiler warnings as errors" OFF)
 option(UNIT_TESTS "Build the unit tests, which need cmocka" OFF)
@@ -64,6 +64,9 @@ target_include_directories(wal-c-client PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(wal-c-client PRIVATE _GNU_SOURCE WAL_C_VERSION="${PROJECT_VERSION}")
 add_dependencies(wal-c wal-c-client)
 
+include(packaging/install.cmake)
+include(packaging/packages.cmake)
+
 if(UNIT_TESTS)
     enable_testing()
     pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
@@ -74,6 +77,7 @@ if(UNIT_TESTS)
         target_link_libraries(${name} PRIVATE walc PkgConfig::CMOCKA)
         add_test(NAME ${name} COMMAND ${name})
     endforeach()
+    add_test(NAME install COMMAND bash ${PROJECT_SOURCE_DIR}/tests/unit/install.sh ${PROJECT_BINARY_DIR})
 endif()
 
 if(FUZZER)

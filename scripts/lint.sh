@@ -25,7 +25,7 @@ check() {
 
 [[ ${1:-} != --fix ]] || clang-format -i "${c_files[@]}"
 check clang-format clang-format --dry-run --Werror "${c_files[@]}"
-check shellcheck shellcheck --external-sources dev .ci/run scripts/*.sh
+check shellcheck shellcheck --external-sources dev .ci/run scripts/*.sh docker/*.sh tests/*/*.sh
 check flake8 "$PYTHON" -m flake8
 check clang-tidy tidy
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

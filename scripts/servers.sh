@@ -56,7 +56,11 @@ find_servers() {
         PG_BINDIRS=${PG_BINDIRS#:}
         [[ -n $PG_BINDIRS ]] || die "found no PostgreSQL; set PG_BINDIRS to the directory that holds initdb"
     fi
+    export PG_BINDIRS
+    find_minio
+}
 
+find_minio() {
     if [[ ! -v MINIO_BINARY ]] && ! MINIO_BINARY=$(type -P minio); then
         if conda_install minio minio-server; then
             MINIO_BINARY=$DEV_CACHE/minio/bin/minio
@@ -64,5 +68,5 @@ find_servers() {
             left_out "MinIO, and with it S3; using the directory store only"
         fi
     fi
-    export PG_BINDIRS MINIO_BINARY
+    export MINIO_BINARY
 }
