@@ -1,10 +1,11 @@
 """Each job meets a fault at its 1st, 2nd, 3rd... store request or file change, until a run meets none.
 
 A job that reported success did its work, one that did not damaged nothing, and a rerun succeeds.
-By default a few seeded points get one kind of fault each. With SWEEP=all, which `./dev sweep` sets, every point
-gets every kind.
+By default a few seeded points are tried; with SWEEP=all, which `./dev sweep` sets, every one.
 """
 
+import functools
+import itertools
 import os
 import random
 import signal
@@ -18,6 +19,9 @@ from support.processes import run
 from support.swept_jobs import JOBS, Recording
 
 EVERY_POINT = os.environ.get("SWEEP") == "all"
+# The points this near a job's start or end get every kind of fault. Those between, where a restore does the same
+# to hundreds of files, get the kinds in turn.
+ENDS = 60
 
 
 @pytest.fixture(scope="session")
@@ -67,18 +71,38 @@ def try_fault(job, faults, kind, point):
     return bool(faults.met)
 
 
+def sweep(attempt, kinds):
+    for point in itertools.count(1):
+        chosen = kinds if point <= ENDS else [kinds[point % len(kinds)]]
+        # Threads and retries make one run a little longer than another.
+        if not any([attempt(kind, point) for kind in chosen]) and not any(attempt(kind, point) for kind in kinds):
+            break
+    for late, kind in itertools.product(range(max(1, point - ENDS), point), kinds):
+        attempt(kind, late)
+
+
+def sample(attempt, kinds, chance):
+    point = chance.randint(1, 2)
+    while attempt(chance.choice(kinds), point):
+        point = point * 3 + chance.randint(1, 3)
+
+
 @pytest.mark.timeout(7200 if EVERY_POINT else 300)
 @pytest.mark.parametrize("store", ["s3", "directory"], indirect=True, ids=["requests", "files"])
 @pytest.mark.parametrize("job_class", JOBS, ids=lambda job: job.__name__.lower())
 def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, faults, store, job_class):
-    job, chance = job_class(recording, walc, archive, clusters), random.Random(job_class.__name__ + store)
-    point, faults_met = 1 if EVERY_POINT else chance.randint(1, 2), []
-    while True:
-        kinds = faults.KINDS if EVERY_POINT else [chance.choice(faults.KINDS)]
-        if not (met := sum(try_fault(job, faults, kind, point) for kind in kinds)):
-            break
-        faults_met.append(met)
-        point = point + 1 if EVERY_POINT else point * 3 + chance.randint(1, 3)
-    assert faults_met
+    job, points = job_class(recording, walc, archive, clusters), []
+
+    @functools.cache
+    def attempt(kind, point):
+        if met := try_fault(job, faults, kind, point):
+            points.append(point)
+        return met
+
+    if EVERY_POINT:
+        sweep(attempt, faults.KINDS)
+    else:
+        sample(attempt, faults.KINDS, random.Random(job_class.__name__ + store))
+    assert points
     job.assert_recovers()
-    print(f"{len(faults_met)} points, {sum(faults_met)} faults")
+    print(f"{len(set(points))} points, {len(points)} faults")
