@@ -16,7 +16,8 @@ typedef enum {
     ERR_TRANSIENT, /* may pass if repeated */
     ERR_SYSTEM,
     ERR_CANCELLED,
-    ERR_ENOUGH, /* ends a stream whose reader has what it came for */
+    ERR_ENOUGH,  /* ends a stream whose reader has what it came for */
+    ERR_CHANGED, /* an object did, under a read; it leaves storage/ as ERR_TRANSIENT */
 } err_kind;
 
 typedef struct err err;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 #define ABORT_SECONDS 5
+#define MOST_VERSIONS 3
 /* Smaller transfers, such as a lease's renewal, must not queue behind the parts of a backup. */
 #define SMALLEST_LIMITED (4 * KIB)
 
@@ -76,7 +77,8 @@ static err *pay_for_write(store *s, const struct iovec *pieces, size_t count)
     return length < SMALLEST_LIMITED ? NULL : throttle_pay(s->rate, length);
 }
 
-err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
+static err *read_version(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
+                         uint64_t *object_size)
 {
     uint64_t unwanted = 0;
     limited_read limited = {s->rate, out};
@@ -86,10 +88,26 @@ err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sin
                  key);
 }
 
+err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
+{
+    err *e = read_version(s, key, offset, length, out, object_size);
+    return err_is(e, ERR_CHANGED) ? err_as(ERR_TRANSIENT, e) : e;
+}
+
+/* Tails and leases come and go all the time, and may do so between a broken reply and its resumption. */
 err *store_get(store *s, const char *key, size_t limit, buf *out)
 {
     collector bounded = {out, limit};
-    return store_read(s, key, 0, STORE_TO_END, collector_sink(&bounded), NULL);
+    size_t before = out->length;
+    for (int version = 1;; version++) {
+        err *e = read_version(s, key, 0, STORE_TO_END, collector_sink(&bounded), NULL);
+        if (!err_is(e, ERR_CHANGED))
+            return e;
+        if (version == MOST_VERSIONS)
+            return err_as(ERR_TRANSIENT, e);
+        err_free(e);
+        buf_truncate(out, before);
+    }
 }
 
 err *store_exists(store *s, const char *key, bool *exists)

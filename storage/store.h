@@ -36,7 +36,8 @@ const char *store_identity(const store *s);
  */
 MUST_USE err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
                          uint64_t *object_size);
-/* Appends a whole object of at most `limit` bytes to `out`. */
+/* Appends a whole object of at most `limit` bytes to `out`. It starts again if the object changes meanwhile.
+ */
 MUST_USE err *store_get(store *s, const char *key, size_t limit, buf *out);
 /* Cheaper than reading, but cannot tell a missing key from a missing bucket. */
 MUST_USE err *store_exists(store *s, const char *key, bool *exists);

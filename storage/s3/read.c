@@ -65,7 +65,7 @@ static err *fail_for_good(download *d, err *e)
 
 static err *changed_while_read(void)
 {
-    return err_new(ERR_TRANSIENT, "it was replaced or removed while it was being read");
+    return err_new(ERR_CHANGED, "it was replaced or removed while it was being read");
 }
 
 /* Checks, before any of its body is used, that a reply continues what the sink has. */
@@ -135,7 +135,7 @@ static err *confirm_end(download *d)
     if (e)
         return fail_for_good(d, e);
     if (!object.exists || object.size > d->position)
-        return changed_while_read();
+        return err_as(ERR_TRANSIENT, changed_while_read());
     *d->object_size = object.size;
     return NULL;
 }

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from support.archive import wal_key
-from support.fault_proxy import FaultProxy
+from support.fault_proxy import FaultProxy, reset_mid_body
 from support.hooks import (
     PAGE, Node, fill_archive, flipped, history_line, on_timeline, start_of, zeroed_from, zstd
 )
@@ -139,17 +139,22 @@ def test_new_tails_show_a_live_primary(node, archive, wal, name, segment):
 
 
 @on_s3
-@pytest.mark.parametrize("moment", ["prefix=prod/wal-c/tails", r"/tails/0"], ids=["listing", "reading"])
+@pytest.mark.parametrize("moment", ["listing", "reading", "within a reply"])
 def test_a_segment_that_replaces_its_tails_meanwhile_wins(node, walc, minio, archive, name, segment, moment):
-    keys = [put_tail(archive, name, segment, begin, begin + PAGE) for begin in range(0, 4 * PAGE, PAGE)]
+    # Among several, another's absence would be noticed first.
+    count = 1 if moment == "within a reply" else 4
+    keys = [put_tail(archive, name, segment, page * PAGE, (page + 1) * PAGE) for page in range(count)]
 
-    def replace(_):
+    def replace(request):
+        broken_reply = reset_mid_body()(request) if moment == "within a reply" else None
         archive.put(wal_key(name), zstd(segment))
         for key in keys:
             archive.delete(key)
+        return broken_reply
 
     with FaultProxy(minio) as proxy:
-        rule = proxy.on("GET", moment, replace, times=1)
+        pattern = "prefix=prod/wal-c/tails" if moment == "listing" else "/prod/wal-c/tails/0"
+        rule = proxy.on("GET", pattern, replace, times=1)
         node.walc = walc.using(archive.via(proxy.endpoint))
         assert node.fetch(name) == segment
         assert rule.hits == 1

@@ -159,6 +159,18 @@ static void a_download_never_mixes_versions(void **state)
                  "no ETag");
 }
 
+static void an_object_that_is_read_whole_is_read_anew_if_it_changes(void **state)
+{
+    AUTO_BUF buf text = {0};
+    buf_append(&text, "<", 1);
+    scene *s = PLAY(WHOLE("v1", "012"), REFUSAL(412, "PreconditionFailed"), WHOLE("v2", "abcdefghij"));
+    assert_null(store_get(s->store, "key", 11, &text));
+    assert_string_equal(text.data, "<abcdefghij");
+    s = PLAY(WHOLE("v1", "012"), REFUSAL(404, "NoSuchKey"), REFUSAL(404, "NoSuchKey"));
+    assert_fails(store_get(s->store, "key", 99, &text), ERR_NOT_FOUND, "no such object");
+    assert_string_equal(text.data, "<abcdefghij");
+}
+
 static void a_download_takes_only_the_range_that_was_asked_for(void **state)
 {
     scene *s = PLAY(RANGE("v1", "3-4/10", "34"), WHOLE("v1", "0123456789"));
@@ -321,6 +333,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCENE(a_download_resumes_past_errors_and_short_ranges),
         SCENE(a_download_never_mixes_versions),
+        SCENE(an_object_that_is_read_whole_is_read_anew_if_it_changes),
         SCENE(a_download_takes_only_the_range_that_was_asked_for),
         SCENE(an_error_of_the_sink_is_final),
         SCENE(only_no_such_key_proves_absence),
