@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -197,6 +198,26 @@ static char *resolve_what_exists(const char *path)
         return str_copy(path);
     AUTO_FREE char *resolved_parent = resolve_what_exists(parent);
     return path_join(resolved_parent, path_base(path));
+}
+
+bool path_is_plain(const char *path)
+{
+    AUTO_FREE char *framed = str_format("/%s/", path);
+    return strlen(path) < PATH_MAX && !strstr(framed, "//") && !strstr(framed, "/./") && !path_climbs(path);
+}
+
+bool path_climbs(const char *path)
+{
+    for (const char *at = path; (at = strstr(at, "..")); at++)
+        if ((at == path || at[-1] == '/') && (!at[2] || at[2] == '/'))
+            return true;
+    return false;
+}
+
+bool path_is_uncertain(const char *path)
+{
+    AUTO_FREE char *resolved = resolve_what_exists(path);
+    return path_climbs(resolved);
 }
 
 bool path_is_within(const char *path, const char *directory)

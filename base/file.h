@@ -45,5 +45,11 @@ char *path_parent(const char *path);
 char *path_absolute(const char *path);
 /* Points into `path`. */
 const char *path_base(const char *path);
+/* Whether it is relative, not too long, and has no step that is empty, "." or "..". */
+bool path_is_plain(const char *path);
+/* Whether one of its steps is "..". */
+bool path_climbs(const char *path);
+/* Whether it has ".." after a step that does not exist, so that nothing can be learned of where it leads. */
+bool path_is_uncertain(const char *path);
 /* Whether `path` is `directory` or below it, once the links in what exists of both are resolved. */
 bool path_is_within(const char *path, const char *directory);

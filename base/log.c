@@ -49,7 +49,7 @@ static void emit(log_level level, const char *label, const char *text)
     char stamp[32];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(stamp, sizeof stamp, "%Y/%m/%d %H:%M:%S", localtime_r(&now.tv_sec, &local));
-    AUTO_FREE char *safe = text_printable(text);
+    AUTO_FREE char *safe = text_one_message(text);
     AUTO_FREE char *line = str_format("%s: %s.%06ld %s\n", label, stamp, now.tv_nsec / 1000, safe);
     AUTO_CLOSE int fd = file ? open_file() : -1;
     if (fd >= 0 && write(fd, line, strlen(line)) == (ssize_t)strlen(line) && level < LOG_ERROR)

@@ -86,18 +86,6 @@ char *text_shell_word(const char *text)
     return buf_take(&word);
 }
 
-char *text_printable(const char *text)
-{
-    buf safe = {0};
-    for (; *text; text++) {
-        if (iscntrl((unsigned char)*text) && *text != '\n' && *text != '\t')
-            buf_printf(&safe, "\\x%02x", (unsigned char)*text);
-        else
-            buf_putc(&safe, *text);
-    }
-    return buf_take(&safe);
-}
-
 /* The length of the well-formed UTF-8 sequence at `at`, or 0. */
 static size_t sequence_length(const unsigned char *at)
 {
@@ -113,6 +101,46 @@ static size_t sequence_length(const unsigned char *at)
     }
     bool surrogate = code >= 0xD800 && code <= 0xDFFF;
     return code < lowest[length] || code > 0x10FFFF || surrogate ? 0 : length;
+}
+
+static char *escape_controls(const char *text, const char *allowed)
+{
+    buf safe = {0};
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        size_t length = MAX(sequence_length(at), 1);
+        /* Terminals obey 0x80 to 0x9F as UTF-8, and some as bare bytes. */
+        unsigned code = length == 2 && *at == 0xC2 ? at[1] : *at;
+        bool is_control = (code < ' ' || (code >= 0x7F && code < 0xA0)) && !strchr(allowed, *at);
+        for (; length > 0; length--, at++) {
+            if (is_control)
+                buf_printf(&safe, "\\x%02x", *at);
+            else
+                buf_putc(&safe, (char)*at);
+        }
+    }
+    return buf_take(&safe);
+}
+
+char *text_printable(const char *text)
+{
+    return escape_controls(text, "\n\t");
+}
+
+char *text_one_line(const char *text)
+{
+    return escape_controls(text, "");
+}
+
+char *text_one_message(const char *text)
+{
+    AUTO_FREE char *safe = text_printable(text);
+    buf message = {0};
+    for (const char *at = safe; *at; at++) {
+        buf_putc(&message, *at);
+        if (*at == '\n' && at[1] && at[1] != ' ')
+            buf_putc(&message, '\t');
+    }
+    return buf_take(&message);
 }
 
 char *text_as_utf8(const char *text)

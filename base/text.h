@@ -22,8 +22,12 @@ size_t text_distance(const char *a, const char *b);
 
 /* One word for /bin/sh. */
 char *text_shell_word(const char *text);
-/* Control characters other than newline and tab become \xNN. */
+/* Control characters other than newline and tab, those above ASCII too, become \xNN. */
 char *text_printable(const char *text);
+/* So do newline and tab, for a name that must keep to its line and column. */
+char *text_one_line(const char *text);
+/* Printable, with further lines indented, so that a name with a newline cannot pass for a message. */
+char *text_one_message(const char *text);
 /* Bytes that are not UTF-8 become U+FFFD. */
 char *text_as_utf8(const char *text);
 /* Appends lower-case hex digits. */

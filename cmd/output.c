@@ -11,7 +11,7 @@ void say(const char *format, ...)
     va_start(arguments, format);
     AUTO_FREE char *text = str_vformat(format, arguments);
     va_end(arguments);
-    AUTO_FREE char *safe = text_printable(text);
+    AUTO_FREE char *safe = strchr(format, '\n') ? text_printable(text) : text_one_message(text);
     puts(safe);
     fflush(stdout);
 }
@@ -21,7 +21,14 @@ void say_json(json_t *document, unsigned indent)
     AUTO_BUF buf text = {0};
     json_print(document, indent, &text);
     json_decref(document);
-    puts(buf_text(&text));
+    /* JSON need not escape the control characters from 0x7F to 0x9F, but a terminal obeys them. */
+    for (const unsigned char *at = (const unsigned char *)buf_text(&text); *at; at++) {
+        if (*at == 0x7F || (*at == 0xC2 && at[1] < 0xA0))
+            printf("\\u%04x", *at == 0x7F ? *at : *++at);
+        else
+            putchar(*at);
+    }
+    putchar('\n');
 }
 
 json_t *json_lsn(lsn position)
@@ -64,8 +71,9 @@ void table_add(table *t, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    strings_add(&t->cells, str_vformat(format, arguments));
+    AUTO_FREE char *text = str_vformat(format, arguments);
     va_end(arguments);
+    strings_add(&t->cells, text_one_line(text));
 }
 
 static int characters_in(const char *text)

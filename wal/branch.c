@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #define RECORD_SUFFIX ".json"
@@ -90,7 +91,14 @@ err *branch_records_list(store *main, branch_records *out)
             continue;
         AUTO_FREE char *name = str_copy_n(file, strlen(file) - strlen(RECORD_SUFFIX));
         branch_record branch;
-        err *e = branch_record_get(main, name, &branch);
+        err *e = branch_check_name(name);
+        if (e) {
+            log_warning("ignoring %s/%s, which no branch can be named after", store_location(main),
+                        object->key);
+            err_free(e);
+            continue;
+        }
+        e = branch_record_get(main, name, &branch);
         if (e)
             branch_record_free(&branch);
         else

@@ -28,7 +28,9 @@ typedef struct {
 static bool can_take(const guard *g, const char *location)
 {
     AUTO_FREE char *folder = path_join(location, g->role.tablespace_folder);
-    err *e = file_exists(folder) ? err_new(ERR_CONFLICT, "it is in use") : dir_create_all(location);
+    if (file_exists(folder) || path_is_uncertain(folder))
+        return false;
+    err *e = dir_create_all(location);
     err_free(e);
     return !e && access(location, W_OK) == 0;
 }

@@ -127,11 +127,11 @@ static bool strays_from_tablespace(const backup_index *cluster, const char *path
 }
 
 /* WAL-G takes what would misdirect the restored server, our own settings among it. */
-static bool is_harmful(const tar_link *l, const char *path)
+static bool is_harmful(const tar_link *l, tar_entry_type type, const char *path)
 {
-    static const char *const of_that_run[] = {"standby.signal", "recovery.signal", "postmaster.pid", NULL};
-    return l->link->backup->is_foreign && (source_file_is_ours(path) || text_among(path, of_that_run) ||
-                                           strays_from_tablespace(l->cluster, path));
+    bool is_foreign = l->link->backup->is_foreign;
+    return source_file_misdirects(path) || (is_foreign && source_file_is_ours(path)) ||
+           ((is_foreign || type == ENTRY_IS_FILE) && strays_from_tablespace(l->cluster, path));
 }
 
 /* WAL-G names what is in such a tablespace by its place in the data directory, and not by the link to it. */
@@ -197,7 +197,7 @@ static err *admit(void *context, const stored_part *part, tar_entry_type type, s
         return NULL;
     }
     bool needs_no_listing = l->is_target && (type != ENTRY_IS_FILE || l->contents.files.count == 0);
-    *taken = (needs_no_listing || (listed && listed->is_wanted)) && !is_harmful(l, file->path);
+    *taken = (needs_no_listing || (listed && listed->is_wanted)) && !is_harmful(l, type, file->path);
     if (*taken && type == ENTRY_IS_LINK && !text_starts_with(file->path, "pg_tblspc/"))
         log_warning("backup %s has the symbolic link or pipe \"%s\" without what it led to; it is left out",
                     l->link->backup->name, file->path);

@@ -1,8 +1,7 @@
 /* The index as bytes. */
 #include "backup/format/index.h"
 
-#include <limits.h>
-
+#include "base/file.h"
 #include "base/text.h"
 #include "base/wire.h"
 
@@ -33,16 +32,9 @@ static err *close_wire(const wire *in)
     return in->failed || in->left > 0 ? err_new(ERR_CORRUPT, "the index contradicts itself") : NULL;
 }
 
-static bool stays_inside(const char *path)
-{
-    AUTO_FREE char *framed = str_format("/%s/", path);
-    return strlen(path) < PATH_MAX && !strstr(framed, "//") && !strstr(framed, "/./") &&
-           !strstr(framed, "/../");
-}
-
 static bool is_plain_name(const char *name)
 {
-    return stays_inside(name) && !strchr(name, '/');
+    return path_is_plain(name) && !strchr(name, '/');
 }
 
 void part_index_add_frame(part_index *index, size_t stored_size, size_t size)
@@ -126,7 +118,7 @@ static size_t decode_entries(wire *in, part_index *out)
         VEC_PUSH(&out->entries, entry);
         uint64_t stored = index_entry_stored_bytes(&entry);
         in->failed |= kind > ENTRY_UNCHANGED ||
-                      (*entry.path ? !stays_inside(entry.path) : kind != ENTRY_DIRECTORY) ||
+                      (*entry.path ? !path_is_plain(entry.path) : kind != ENTRY_DIRECTORY) ||
                       entry.size > (kind == ENTRY_DIRECTORY ? 0 : LARGEST_FILE) || entry.offset < position ||
                       entry.offset > stream_size || stored > stream_size - entry.offset;
         position = entry.offset + stored;

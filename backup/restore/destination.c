@@ -11,7 +11,9 @@
 
 #include "backup/format/layout.h"
 #include "backup/restore/stale.h"
+#include "backup/source/rules.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/staged.h"
 #include "postgres/control.h"
 #include "postgres/server.h"
@@ -56,6 +58,19 @@ static err *make_link(const destination *d, const char *link, const char *locati
     return symlink(location, path) != 0 ? err_errno("create the link \"%s\"", path) : NULL;
 }
 
+/* A location that passes through another of the links leads elsewhere now than when it was checked. */
+static err *check_link(const destination *d, const tablespace_place *place)
+{
+    AUTO_FREE char *marker = path_join(place->folder, RESTORING_FILE);
+    AUTO_BUF buf claimant = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(marker, &claimant)));
+    if (text_equal(buf_text(&claimant), d->root))
+        return NULL;
+    return err_hint(
+        err_new(ERR_INVALID, "the tablespace location \"%s\" passes through another's link", place->location),
+        "put it elsewhere with -T");
+}
+
 err *destination_open(destination *d)
 {
     TRY(lock_root(d));
@@ -73,7 +88,40 @@ err *destination_open(destination *d)
         TRY(make_link(d, place->link, place->location));
     if (d->wal_directory)
         TRY(make_link(d, "pg_wal", d->wal_directory));
+    VEC_EACH (place, &d->tablespaces)
+        TRY(check_link(d, place));
     return d->reused ? stale_files_find(d, &d->stale) : NULL;
+}
+
+/* What follows `folder` in `path`: "" for the folder itself, and NULL if the path lies elsewhere. */
+static const char *below(const char *path, const char *folder)
+{
+    const char *rest = text_starts_with(path, folder) ? path + strlen(folder) : "-";
+    return *rest == '/' ? rest + 1 : *rest ? NULL : rest;
+}
+
+/* The backup names a tablespace's location, so all of it but our folder may be anybody's. */
+static err *check_stays_inside(const destination *d, const char *path)
+{
+    bool strays = *path && !path_is_plain(path);
+    VEC_EACH (place, &d->tablespaces) {
+        const char *inside = below(path, place->link);
+        strays |= inside && *inside && !below(inside, path_base(place->folder));
+    }
+    return strays ? err_new(ERR_CORRUPT, "the entry \"%s\" leads out of the cluster's directories", path)
+                  : NULL;
+}
+
+static bool is_link_to_shared_location(const destination *d, const char *path)
+{
+    VEC_EACH (place, &d->tablespaces) {
+        if (!text_equal(path, place->link))
+            continue;
+        AUTO_STRINGS strings names = {0};
+        err_free(dir_list(place->location, &names));
+        return names.count != 1;
+    }
+    return false;
 }
 
 err *destination_place(destination *d, const index_entry *entry, char **path)
@@ -81,6 +129,11 @@ err *destination_place(destination *d, const index_entry *entry, char **path)
     /* With this file, the server would point the links back to where they were. */
     if (text_equal(entry->path, "tablespace_map"))
         return NULL;
+    TRY(check_stays_inside(d, entry->path));
+    if (source_file_misdirects(entry->path)) {
+        log_warning("leaving out \"%s\", which no backup should hold", entry->path);
+        return NULL;
+    }
     if (text_equal(entry->path, CONTROL_PATH)) {
         *path = path_join(d->root, RESTORING_FILE);
         return NULL;
@@ -92,6 +145,8 @@ err *destination_place(destination *d, const index_entry *entry, char **path)
         *path = str_copy(full);
         return NULL;
     }
+    if (is_link_to_shared_location(d, entry->path))
+        return dir_sync(full);
     if (mkdir(full, 0700) != 0 && errno != EEXIST)
         return err_errno("create directory \"%s\"", full);
     /* The server refuses a data directory that its group can write or others can enter. */

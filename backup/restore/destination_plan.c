@@ -77,15 +77,19 @@ static err *check_tablespace(const destination *d, const backup_info *backup, co
                              const char *original)
 {
     AUTO_FREE char *marker = path_join(place->folder, RESTORING_FILE);
+    AUTO_FREE char *mapping = str_format("%s=NEW_DIRECTORY", original);
+    AUTO_FREE char *word = text_shell_word(mapping);
     AUTO_BUF buf claimant = {0};
+    if (path_is_uncertain(place->folder))
+        return err_hint(err_new(ERR_INVALID, "the tablespace location \"%s\" has \"..\" after a missing step",
+                                place->location),
+                        "give it a plain path with -T %s", word);
     err_free(file_read_all(marker, &claimant));
     bool ours = is_unfinished(d->root) ? text_equal(buf_text(&claimant), d->root)
                                        : owns(d, backup, place->link, place->location);
     /* An empty folder is in use too: it is all that a tablespace has until its first table. */
     if (ours || !file_exists(place->folder))
         return NULL;
-    AUTO_FREE char *mapping = str_format("%s=NEW_DIRECTORY", original);
-    AUTO_FREE char *word = text_shell_word(mapping);
     return err_hint(err_new(ERR_CONFLICT, "the tablespace folder \"%s\" exists already", place->folder),
                     "it may be another server's; put the tablespace elsewhere with -T %s, or remove the "
                     "folder if no server uses it",
@@ -163,6 +167,8 @@ static err *plan_tablespaces(const destination_request *request, const backup_in
             if (same_place(place->folder, d->tablespaces.items[j].folder))
                 return err_new(ERR_INVALID, "two tablespaces would share \"%s\"", place->location);
         TRY(check_tablespace(d, backup, place, index->tablespaces.items[i].text));
+        if (!request->tablespace_parent)
+            log_info("tablespace %s goes to \"%s\"", path_base(place->link), place->folder);
     }
     return NULL;
 }

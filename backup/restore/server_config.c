@@ -40,21 +40,47 @@ static err *install_saved(const char *data_directory, bool replace_existing)
     return NULL;
 }
 
-static err *forget_locations(const char *data_directory, const char *name)
+static err *forget_locations(const char *path)
 {
-    AUTO_FREE char *path = path_join(data_directory, name);
     AUTO_BUF buf text = {0};
     TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &text)));
     return conf_comment_out(&text, conf_location_settings) ? file_replace(path, text.data, text.length)
                                                            : NULL;
 }
 
+static err *forget_locations_inside(const char *data_directory, const char *main_file)
+{
+    AUTO_BUF buf flat = {0};
+    AUTO_STRINGS strings sources = {0};
+    err_free(conf_flatten(main_file, &flat, &sources));
+    VEC_EACH (source, &sources) {
+        struct stat status;
+        if (path_is_within(*source, data_directory) && stat(*source, &status) == 0 && S_ISREG(status.st_mode))
+            TRY(forget_locations(*source));
+    }
+    return NULL;
+}
+
+/* An included file elsewhere is not ours to edit, so its lines take the place of the directive. */
+static err *forget_locations_outside(const char *main_file)
+{
+    AUTO_BUF buf flat = {0};
+    err *e = err_ignore(ERR_NOT_FOUND, conf_flatten(main_file, &flat, NULL));
+    if (conf_comment_out(&flat, conf_location_settings))
+        return e ? e : file_replace(main_file, flat.data, flat.length);
+    err_free(e);
+    return NULL;
+}
+
 /* Left in force, data_directory alone would start the restored server on the old one's files. */
 err *server_config_relocate(const char *data_directory, bool replace_existing)
 {
+    AUTO_FREE char *main_file = path_join(data_directory, "postgresql.conf");
+    AUTO_FREE char *automatic_file = path_join(data_directory, AUTOMATIC_FILE);
     TRY(install_saved(data_directory, replace_existing));
-    TRY(forget_locations(data_directory, "postgresql.conf"));
-    return forget_locations(data_directory, AUTOMATIC_FILE);
+    TRY(forget_locations_inside(data_directory, main_file));
+    TRY(forget_locations_outside(main_file));
+    return forget_locations(automatic_file);
 }
 
 static err *load_main_file(server_config *config)

@@ -21,6 +21,7 @@ typedef struct {
 struct stale_files {
     const destination *destination;
     VEC(found_file) found; /* by path */
+    char *sound_directory; /* the last that was found to have no strange link in its path */
 };
 
 static bool is_unarchived(const char *wal_directory, const char *file)
@@ -166,14 +167,42 @@ err *stale_files_find(const destination *d, stale_files **out)
     return NULL;
 }
 
+static bool is_our_link(const destination *d, const char *path)
+{
+    VEC_EACH (place, &d->tablespaces) {
+        AUTO_FREE char *folder = path_join(place->link, path_base(place->folder));
+        if (text_equal(path, place->link) || text_equal(path, folder))
+            return true;
+    }
+    return d->wal_directory && text_equal(path, "pg_wal");
+}
+
+/* A sound backup lists each directory before its files, which has replaced any old link of that name. */
+static err *check_no_old_link(stale_files *stale, const char *directory)
+{
+    if (text_equal(directory, stale->sound_directory))
+        return NULL;
+    for (AUTO_FREE char *step = str_copy(directory); *step && !text_equal(step, ".");) {
+        AUTO_FREE char *full = path_join(stale->destination->root, step);
+        struct stat status;
+        if (lstat(full, &status) == 0 && S_ISLNK(status.st_mode) && !is_our_link(stale->destination, step))
+            return err_new(ERR_CORRUPT, "the backup would write through the link \"%s\"", full);
+        str_replace(&step, path_parent(step));
+    }
+    str_replace(&stale->sound_directory, str_copy(directory));
+    return NULL;
+}
+
 err *stale_files_reuse(stale_files *stale, const index_entry *entry, const char *full_path)
 {
+    AUTO_FREE char *parent = path_parent(entry->path);
+    TRY(check_no_old_link(stale, parent));
     found_file *found = stale->found.count == 0
                             ? NULL
                             : bsearch(&(found_file){.path = entry->path}, stale->found.items,
                                       stale->found.count, sizeof *found, compare_paths);
     if (!found)
-        return NULL;
+        return entry->kind == ENTRY_DIRECTORY ? check_no_old_link(stale, entry->path) : NULL;
     bool usable = found->kind == (entry->kind == ENTRY_DIRECTORY ? FOUND_DIRECTORY : FOUND_FILE);
     found->kind = FOUND_CLAIMED;
     return usable ? NULL : path_remove_all(full_path);
@@ -197,5 +226,6 @@ void stale_files_free(stale_files *stale)
     VEC_EACH (found, &stale->found)
         free(found->path);
     VEC_FREE(&stale->found);
+    free(stale->sound_directory);
     free(stale);
 }

@@ -1,5 +1,7 @@
 #include "backup/source/rules.h"
 
+#include <string.h>
+
 #include "backup/format/layout.h"
 #include "base/file.h"
 #include "base/staged.h"
@@ -13,6 +15,17 @@ bool source_file_is_ours(const char *path)
            text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
            text_equal(path, BOOTSTRAP_SETTINGS_FILE) || text_equal(path, PRIMARY_PASSWORD_FILE) ||
            text_equal(path, ROLE_FILE);
+}
+
+bool source_file_misdirects(const char *path)
+{
+    static const char *const of_one_run[] = {"standby.signal", "recovery.signal", "promote",
+                                             "postmaster.pid", "postmaster.opts", NULL};
+    static const char *const saved[] = {"postgresql.conf", "pg_hba.conf", "pg_ident.conf", NULL};
+    if (text_starts_with(path, SAVED_CONFIG_FOLDER "/"))
+        return !text_among(path + strlen(SAVED_CONFIG_FOLDER "/"), saved);
+    return text_among(path, of_one_run) ||
+           (source_file_is_ours(path) && !text_equal(path, SAVED_CONFIG_FOLDER));
 }
 
 bool source_leaves_out(const char *path, const strings *siblings)

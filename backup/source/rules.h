@@ -5,6 +5,8 @@
 
 /* Whether wal-c keeps it for that server alone. */
 bool source_file_is_ours(const char *path);
+/* No backup of ours holds such a file. Restored, it would steer wal-c, pg_ctl or recovery. */
+bool source_file_misdirects(const char *path);
 /* `siblings` is the sorted directory that holds the path. pg_control is left out, since it is read last. */
 bool source_leaves_out(const char *path, const strings *siblings);
 /* Adds what was found, with a copy of its path. True if it is a directory whose content is wanted. */

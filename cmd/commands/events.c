@@ -2,6 +2,7 @@
 
 #include "backup/inspect/events.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/when.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
@@ -74,11 +75,12 @@ static void report(void *context, const named_event *named)
     }
     AUTO_BUF buf what = {0};
     describe(named, &what);
+    AUTO_FREE char *cell = text_one_line(buf_text(&what));
     log_set_status(NULL);
     if (given->count++ == 0)
         say(line, "time", "xid", "lsn", "kind", "what");
     say(line, format_when(event->time).text, event->xid ? label_of("%u", event->xid).text : "-",
-        format_lsn(event->position).text, kinds[event->kind], buf_text(&what));
+        format_lsn(event->position).text, kinds[event->kind], cell);
 }
 
 /* 0 stands for a bound that was not given, so 1970 must not become that. */

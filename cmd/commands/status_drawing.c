@@ -20,7 +20,7 @@ static void draw(const char *margin, style look, const char *format, ...)
     va_start(arguments, format);
     AUTO_FREE char *text = str_vformat(format, arguments);
     va_end(arguments);
-    AUTO_FREE char *safe = text_printable(text);
+    AUTO_FREE char *safe = text_one_message(text);
     const char *no_colour = getenv("NO_COLOR");
     if (look != PLAIN && isatty(STDOUT_FILENO) && !(no_colour && *no_colour) &&
         !text_equal(getenv("TERM"), "dumb"))

@@ -29,6 +29,13 @@ static char *path_of(store *s, const char *key)
     return path_join(((file_store *)s)->root, key);
 }
 
+/* Keys are made of names found in the archive or copied from a bucket, where ".." is a name like any other.
+ */
+static err *check_key(const char *key)
+{
+    return path_climbs(key) ? err_new(ERR_CORRUPT, "the key \"%s\" leads out of the archive", key) : NULL;
+}
+
 /*
  * The root is created by the first write, but only in a parent that exists: a missing parent more likely
  * means that a volume is not mounted.
@@ -65,9 +72,27 @@ static err *ensure_directory(store *s, const char *path)
     return hand_to_owner(s, fd, path);
 }
 
-static err *stage(store *s, const char *path, staged_file *file)
+/* A folder at the top may be a link to another volume. A link further down could be anybody's. */
+static err *check_may_change(store *s, const char *key)
 {
+    TRY(check_key(key));
+    size_t top_length = strcspn(key, "/");
+    if (!key[top_length] || !strchr(key + top_length + 1, '/'))
+        return NULL;
+    AUTO_FREE char *top = str_format("%s/%.*s", ((file_store *)s)->root, (int)top_length, key);
+    AUTO_FREE char *path = path_of(s, key);
     AUTO_FREE char *directory = path_parent(path);
+    if (path_is_within(directory, top))
+        return NULL;
+    return err_hint(err_new(ERR_DENIED, "\"%s\" lies behind a link that leads out of the archive", path),
+                    "remove the link, or put what it leads to in its place");
+}
+
+static err *stage(store *s, const char *key, staged_file *file)
+{
+    AUTO_FREE char *path = path_of(s, key);
+    AUTO_FREE char *directory = path_parent(path);
+    TRY(check_may_change(s, key));
     TRY(cancel_check());
     TRY(ensure_directory(s, directory));
     TRY(staged_open(directory, file));
@@ -98,7 +123,7 @@ static err *file_store_write(store *s, const char *key, const struct iovec *piec
 {
     AUTO_FREE char *path = path_of(s, key);
     staged_file file = STAGED_NONE;
-    err *e = stage(s, path, &file);
+    err *e = stage(s, key, &file);
     if (!e)
         e = write_pieces(file.fd, path, pieces, count, 0);
     if (!e)
@@ -112,6 +137,8 @@ static err *file_store_copy(store *s, const char *from, const char *to)
 {
     AUTO_FREE char *source = path_of(s, from), *target = path_of(s, to), *directory = path_parent(target);
     AUTO_CLOSE int fd = -1;
+    TRY(check_may_change(s, from));
+    TRY(check_may_change(s, to));
     TRY(ensure_directory(s, directory));
     TRY(file_open(source, O_RDONLY, &fd));
     if (link(source, target) != 0)
@@ -123,6 +150,7 @@ static err *file_store_copy(store *s, const char *from, const char *to)
 static err *file_store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
                             uint64_t *object_size)
 {
+    TRY(check_key(key));
     AUTO_FREE char *path = path_of(s, key);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
@@ -138,6 +166,7 @@ static err *file_store_read(store *s, const char *key, uint64_t offset, uint64_t
 
 static err *file_store_exists(store *s, const char *key, bool *exists)
 {
+    TRY(check_key(key));
     AUTO_FREE char *path = path_of(s, key);
     *exists = file_exists(path);
     return *exists || errno == ENOENT ? NULL : err_errno("examine it");
@@ -155,7 +184,7 @@ static err *upload_begin(store *s, const char *key, size_t part_size, multipart 
 {
     file_upload *upload = NEW(file_upload);
     *upload = (file_upload){.path = path_of(s, key), .part_size = part_size, .file = STAGED_NONE};
-    err *e = stage(s, upload->path, &upload->file);
+    err *e = stage(s, key, &upload->file);
     if (e)
         upload_free(&upload->base);
     else
@@ -247,6 +276,7 @@ static err *walk_prefix(const walk *w)
 {
     const char *prefix = w->query->prefix;
     AUTO_FREE char *folder = str_copy_n(prefix, (size_t)(path_base(prefix) - prefix));
+    TRY(check_key(folder));
     TRY(require_parent_of_root(w->store));
     return walk_folder(w, folder);
 }
@@ -259,6 +289,7 @@ static err *file_store_list(store *s, const store_query *query, store_listing *o
 static err *remove_object(store *s, const char *key)
 {
     AUTO_FREE char *path = path_of(s, key);
+    TRY(check_may_change(s, key));
     if (unlink(path) != 0)
         return err_ignore(ERR_NOT_FOUND, err_errno("remove \"%s\"", path));
     AUTO_FREE char *directory = path_parent(path);
@@ -301,7 +332,11 @@ static int remove_if_empty(const char *path, const struct stat *status, int kind
 static void file_store_prune_folder(store *s, const char *folder)
 {
     AUTO_FREE char *path = path_of(s, folder);
-    nftw(path, remove_if_empty, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    AUTO_FREE char *inside = str_format("%s/", folder);
+    err *refusal = check_may_change(s, inside);
+    if (!refusal)
+        nftw(path, remove_if_empty, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    err_free(refusal);
 }
 
 static void file_store_close(store *s)

@@ -89,6 +89,9 @@ TEST(quoting_keeps_text_harmless)
     assert_owned_equal(text_shell_word(""), "''");
     assert_owned_equal(text_shell_word("it's $x"), "'it'\\''s $x'");
     assert_owned_equal(text_printable("a\033[2J\r\n"), "a\\x1b[2J\\x0d\n");
+    assert_owned_equal(text_printable("\xC2\x9B \x9B \xC4\x9B \xE9"), "\\xc2\\x9b \\x9b \xC4\x9B \xE9");
+    assert_owned_equal(text_one_line("a\tb\n"), "a\\x09b\\x0a");
+    assert_owned_equal(text_one_message("a\nERROR: b\n  c\n"), "a\n\tERROR: b\n  c\n");
     assert_owned_equal(text_as_utf8("é😀"), "é😀");
     assert_owned_equal(text_as_utf8("\xC0\x80|\xED\xA0\x80|\xE2\x82"), "��|���|��");
 }

@@ -8,6 +8,7 @@
 #include "base/buf.h"
 #include "base/mem.h"
 #include "base/task.h"
+#include "base/text.h"
 
 #define TICK_MILLISECONDS 100
 
@@ -99,6 +100,7 @@ void daemon_reply(int connection, char answer, const err *failure)
         buf_puts(&reply, err_message(failure));
     if (failure && err_advice(failure))
         buf_printf(&reply, "\nHINT: %s", err_advice(failure));
+    AUTO_FREE char *safe = text_printable(buf_text(&reply));
     /* A client that has left needs no reply. */
-    send(connection, reply.data, reply.length, MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(connection, safe, strlen(safe), MSG_NOSIGNAL | MSG_DONTWAIT);
 }

@@ -63,8 +63,8 @@ err *worker_listen(const char *path, int type, worker_listener *out)
     *out = (worker_listener){.fd = -1};
     TRY(open_socket(temporary, type, &address, &out->fd));
     unlink(temporary);
-    if (bind(out->fd, (struct sockaddr *)&address, sizeof address) != 0 || listen(out->fd, 64) != 0 ||
-        stat(temporary, &status) != 0 || rename(temporary, path) != 0) {
+    if (bind(out->fd, (struct sockaddr *)&address, sizeof address) != 0 || chmod(temporary, 0600) != 0 ||
+        listen(out->fd, 64) != 0 || stat(temporary, &status) != 0 || rename(temporary, path) != 0) {
         err *e = err_errno("listen on \"%s\"", path);
         unlink(temporary);
         file_close(&out->fd);

@@ -1,0 +1,137 @@
+"""The IAM policies of docs/security.md, as MinIO enforces them, let each role do its job and no more."""
+
+import hashlib
+import hmac
+import http.client
+import json
+import re
+import signal
+import time
+from contextlib import closing
+from urllib.parse import urlencode
+from xml.etree import ElementTree
+
+import pytest
+
+from support.archive import wal_key
+from support.backups import LEASES, BackupGate, Gate, add_rows, back_up, backup_names, lose, sentinel_key
+from support.marks import on_s3
+from support.runner import REPOSITORY
+from support.streaming import TAILS, await_stored, start_receiver
+from support.waiting import wait_until
+
+pytestmark = on_s3
+SECTION = re.compile(r"^### (\w+)\n[^#]*?```json\n(.*?)```", re.M | re.S)
+
+
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def keys_for(minio, policy):
+    """Temporary keys from MinIO's STS, which may do only what the policy allows."""
+    body = urlencode({"Action": "AssumeRole", "Version": "2011-06-15", "Policy": json.dumps(policy)})
+    now, host = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), f"127.0.0.1:{minio.port}"
+    canonical = f"POST\n/\n\nhost:{host}\nx-amz-date:{now}\n\nhost;x-amz-date\n{sha256(body)}"
+    scope, signature = f"{now[:8]}/{minio.region}/sts/aws4_request", f"AWS4{minio.secret_key}".encode()
+    for message in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{sha256(canonical)}"]:
+        signature = hmac.digest(signature, message.encode(), "sha256")
+    headers = {"x-amz-date": now, "content-type": "application/x-www-form-urlencoded",
+               "authorization": f"AWS4-HMAC-SHA256 Credential={minio.access_key}/{scope}, "
+                                f"SignedHeaders=host;x-amz-date, Signature={signature.hex()}"}
+    with closing(http.client.HTTPConnection(host)) as connection:
+        connection.request("POST", "/", body, headers)
+        reply = connection.getresponse().read()
+    names = {"AWS_ACCESS_KEY_ID": "AccessKeyId", "AWS_SECRET_ACCESS_KEY": "SecretAccessKey",
+             "AWS_SESSION_TOKEN": "SessionToken"}
+    keys = {name: ElementTree.fromstring(reply).findtext(f".//{{*}}{tag}") for name, tag in names.items()}
+    assert all(keys.values()), reply
+    return keys
+
+
+@pytest.fixture
+def roles(walc, archive):
+    """A Runner for each role, whose keys have that role's policy."""
+    page = (REPOSITORY / "docs/security.md").read_text().replace(":::backups", f":::{archive.bucket}")
+    added = {role.lower(): json.loads(text) for role, text in SECTION.findall(page)}
+    reader, added["reader"] = added["reader"], []
+    return {role: walc.with_env(**keys_for(archive.minio, {**reader, "Statement": reader["Statement"] + statements}))
+            for role, statements in added.items()}
+
+
+def quietly(walc, *words, **options):
+    """A refusal that is only a warning counts too."""
+    __tracebackhide__ = True
+    result = walc(*words, **options)
+    assert "WARNING" not in result.stderr
+    return result
+
+
+def test_each_role_does_its_job(clusters, roles, archive, postgres, workdir):
+    reader, archiver, backup, expiry = (roles[name] for name in ("reader", "archiver", "backup", "expiry"))
+    cluster = clusters.new(wal_segsize=1, autovacuum=False, archive_mode="on").start()
+    archiver("init", on=cluster)
+    assert "without deleting" in archiver("check", on=cluster).stderr
+
+    with BackupGate(backup, archive) as gate:
+        gate.walc = backup.with_env(AWS_ENDPOINT=gate.endpoint)
+        gate.hold_backup(cluster).kill()
+    (cluster.data / "ballast").unlink()
+    push = ("backup-push", cluster.data, "--part-size=4MB", "--json")
+    with Gate(backup, archive, "PUT", "files_metadata") as gate:
+        job = gate.reached_by(backup.with_env(AWS_ENDPOINT=gate.endpoint).start(*push, on=cluster))
+        wait_until(lambda: sum("/index/part_" in key for key in archive.list()) >= 4, "parts to resume from")
+        job.kill()
+    assert quietly(backup, *push, on=cluster).json["resumed"]
+    quietly(backup, *push, "--incremental", on=add_rows(cluster))
+    merged = quietly(backup, "merge", "LATEST", "--json").json["backup_name"]
+    quietly(backup, "backup-mark", merged)
+    quietly(expiry, "expire", "--keep-full=1", "--confirm")
+    assert backup_names(reader) == [merged] and archive.list(LEASES) == archive.unfinished_uploads() == []
+
+    expected = lose(add_rows(cluster))
+    for command in ("verify", "status", "events"):
+        quietly(reader, command)
+    copy = clusters.restore(reader, "--as-copy")
+    assert copy.fingerprint() == expected
+    copy.destroy()
+    successor = clusters.restore(archiver)
+    assert successor.fingerprint() == expected and wal_key(successor.archive_wal()) in archive
+
+    successor.configure(archive_command="true")
+    receiver = start_receiver(roles["receiver"], successor, "--interval", "20ms")
+    await_stored(add_rows(successor), receiver)
+    tails, segment = archive.list(TAILS), successor.switch_wal()
+    wait_until(lambda: wal_key(segment) in archive and not set(tails) & set(archive.list(TAILS)), "the tails to go")
+    receiver.signal(signal.SIGTERM)
+    assert tails and "WARNING" not in receiver.wait().stderr
+
+
+def test_the_first_writer_may_have_any_writing_role(clusters, roles, archive):
+    cluster = clusters.new(wal_segsize=1).start()
+    back_up(roles["backup"], cluster, "--with-wal")
+    for key in archive.list():
+        archive.delete(key)
+    start_receiver(roles["receiver"], cluster).kill()
+    assert "wal-c/archive.json" in archive
+
+
+def test_no_role_does_anothers_job(roles, archive, workdir):
+    segment = "0" * 7 + "1" + "0" * 15 + "1"
+    keys = {"wal": wal_key(segment), "backup": sentinel_key(f"base_{segment}"), "tail": f"{TAILS}x.zst"}
+    (content := workdir / "content").write_text("x")
+    allowed = set()
+    for role, walc in roles.items():
+        for kind, key in keys.items():
+            for verb, words in (("write", ["put", content, key, "--no-compress"]), ("delete", ["rm", key])):
+                result = walc("st", *words, expect=None)
+                assert result.returncode == 0 or "AccessDenied" in result.stderr
+                allowed |= {(role, verb, kind)} if result.returncode == 0 else set()
+                archive.put(key, b"x")
+            archive.delete(key)
+    assert allowed == {
+        ("archiver", "write", "wal"),
+        ("receiver", "write", "wal"), ("receiver", "write", "tail"), ("receiver", "delete", "tail"),
+        ("backup", "write", "wal"), ("backup", "write", "backup"), ("backup", "delete", "backup"),
+        *(("expiry", "delete", kind) for kind in keys),
+    }
