@@ -28,6 +28,7 @@ typedef struct {
 
     /* Of one pass over the file. */
     const char *key;
+    uint64_t taken;
     task_group group;
     hasher *hasher;
     wal_reader *reader;
@@ -76,10 +77,18 @@ static bool holds_records(const push *p)
 static err *take_piece(void *context, const void *data, size_t length)
 {
     push *p = context;
+    p->taken += length;
     hasher_add(p->hasher, data, length);
     if (holds_records(p))
         TRY(sink_write(wal_reader_sink(p->reader), data, length));
     return p->wrapper ? sink_write(wrapper_sink(p->wrapper), data, length) : NULL;
+}
+
+static err *take_all(push *p)
+{
+    p->taken = 0;
+    TRY(file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p}));
+    return p->taken == p->size ? NULL : err_new(ERR_SYSTEM, "it changed its size while it was read");
 }
 
 static err *check_what_was_read(const push *p)
@@ -103,7 +112,7 @@ static err *compress(void *task)
     p->reader = wal_reader_new(NULL);
     p->wrapper = wrapper_new(p->form, p->size, upload_sink(u));
 
-    err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
+    err *e = take_all(p);
     AUTO_BUF buf stamp = {0};
     if (p->name.kind == WAL_SEGMENT)
         stamp_append(stamp_of_file(p->path), p->form.codec, &stamp);
@@ -167,7 +176,7 @@ static err *read_only(push *p)
     p->wrapper = NULL;
     p->hasher = hasher_new();
     p->reader = wal_reader_new(NULL);
-    err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
+    err *e = take_all(p);
     p->content = hasher_finish(p->hasher);
     p->extent = wal_reader_extent(p->reader);
     wal_reader_free(p->reader);

@@ -141,6 +141,23 @@ err *catalog_load(archive *a, catalog *out)
     return NULL;
 }
 
+err *catalog_check_one_cluster(const catalog *backups)
+{
+    const backup_info *known = NULL;
+    VEC_EACH (backup, backups) {
+        if (known && backup->system_id && backup->system_id != known->system_id)
+            return err_hint(
+                err_new(ERR_CONFLICT,
+                        "backups %s and %s are of different clusters, so which is the newest is unknown",
+                        known->name, backup->name),
+                "`wal-c backup-list --detail --json` shows each one's system_identifier; name the one to "
+                "restore, "
+                "and remove the old cluster's with `wal-c delete target`");
+        known = backup->system_id ? backup : known;
+    }
+    return NULL;
+}
+
 void catalog_sort(catalog *backups)
 {
     VEC_SORT(backups, compare_by_position);

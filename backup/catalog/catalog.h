@@ -21,6 +21,11 @@ typedef VEC(backup_info) catalog;
  * left out with a warning.
  */
 MUST_USE err *catalog_load(archive *a, catalog *out);
+/*
+ * WAL-G lets a cluster made by initdb or pg_upgrade write beside its predecessor, and their positions cannot
+ * be compared. An error if there are backups of both.
+ */
+MUST_USE err *catalog_check_one_cluster(const catalog *backups);
 void catalog_sort(catalog *backups);
 void catalog_free(catalog *backups);
 

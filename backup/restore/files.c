@@ -29,6 +29,7 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
     *out = (file_restore){.backup = backup};
     if (*location == '/' && path_is_within(location, request->directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to restore into", location);
+    log_and_free(LOG_WARNING, catalog_check_one_cluster(backups));
     if (backup->damaged_pages > 0)
         log_warning("backup %s holds %" PRIu64 " pages that were already damaged when it was taken",
                     backup->name, backup->damaged_pages);

@@ -43,6 +43,7 @@ err *plan_require_certainty(const retention_plan *plan)
 {
     const inventory *stock = plan->stock;
     TRY(plan_require_sentinels(plan));
+    TRY(catalog_check_one_cluster(&stock->model.backups));
     if (stock->wal_doubt)
         return err_hint(
             err_new(ERR_CORRUPT, "cannot tell which WAL the backups need: %s", err_message(stock->wal_doubt)),

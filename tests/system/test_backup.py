@@ -217,6 +217,16 @@ def test_the_directory_of_another_server_is_refused(cluster, clusters, walc, arc
     assert_no_trace(archive)
 
 
+def test_another_cluster_is_not_backed_up_into_the_archive(primary, clusters, walc, archive):
+    back_up(walc, primary)
+    primary.stop()
+    before = archive.sizes()
+    stranger = clusters.new(own_identity=True, wal_segsize=1).start()
+    for kind in ("--full", "--incremental"):
+        stderr = walc("backup-push", stranger.data, kind, "--with-wal", on=stranger, expect=1).stderr
+        assert "belongs to another cluster" in stderr and archive.sizes() == before
+
+
 def test_the_server_is_found_through_its_directory(cluster, walc):
     walc("backup-push", env={"PGDATA": cluster.data, "PGHOST": None})
     assert len(backup_names(walc)) == 1

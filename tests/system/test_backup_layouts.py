@@ -198,6 +198,19 @@ def test_configuration_that_names_the_old_place_still_starts(clusters, walc, wor
         assert fetched.recover_with(walc).value("SHOW data_directory") == str(fetched.data)
 
 
+@pytest.mark.parametrize("place", ["inside", "outside"])
+def test_an_included_file_does_not_lead_a_fetched_copy_to_the_old_files(clusters, walc, workdir, place):
+    cluster = clusters.new(wal_segsize=1).archive_with(walc)
+    included = "paths.conf" if place == "inside" else workdir / "paths.conf"
+    (cluster.data / included).write_text(lines := f"data_directory = '{cluster.data}'\nwork_mem = 7MB\n")
+    with open(cluster.data / "postgresql.conf", "a") as file:
+        file.write(f"include '{included}'\n")
+    walc("backup-fetch", workdir / "fetched", back_up(walc, cluster.start()))
+    for name, value in (("data_directory", workdir / "fetched"), ("work_mem", 7168)):
+        assert cluster.tool("postgres", "-D", workdir / "fetched", "-C", name).stdout == f"{value}\n"
+    assert (cluster.data / included).read_text() == lines
+
+
 def test_a_lost_certificate_does_not_keep_the_server_down(cluster, clusters, walc, workdir):
     with open(cluster.data / "postgresql.conf", "a") as file:
         file.write(f"ssl = on\nssl_cert_file = '{workdir}/lost.pem'\n")

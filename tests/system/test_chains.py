@@ -33,7 +33,8 @@ def assert_same_trees(left, right):
 @on_s3
 def test_every_link_of_a_chain_taken_under_load_restores(cluster, clusters, walc):
     add_rows(cluster, "untouched", rows=20000)
-    settings = [[], ["--compression-level=5"], ["--jobs=1"], ["--memory=32MB"], ["--jobs=7"]]
+    settings = [[], ["--compression-level=5"], ["--jobs=1", "--compression=lz4"], ["--memory=32MB"],
+                ["--jobs=7", "--compression=none"]]
     names = []
     with cluster.load():
         for number, options in enumerate(settings):

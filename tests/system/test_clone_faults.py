@@ -83,6 +83,19 @@ def test_a_lost_backup_is_noticed_and_the_clone_resumes(source, clusters, bare_w
     assert_equal_copy(clusters, target, source)
 
 
+def test_a_clone_that_fails_leaves_anothers_files_alone(source, clusters, bare_walc, workdir):
+    mapping = ("-T", f"{source.create_tablespace('far')}={workdir}/space")
+    add_rows(source, "far", options="TABLESPACE far")
+    first = bare_walc.start("clone", workdir / "first", "--promote", "--max-rate=12MB", *mapping, on=source)
+    with paused(first, source):
+        for directory, complaint in (("first", "is writing to"), ("second", "exists already")):
+            assert complaint in bare_walc("clone", workdir / directory, *mapping, on=source, expect=1).stderr
+    first.wait()
+    assert "exists already" in bare_walc("clone", workdir / "second", *mapping, on=source, expect=1).stderr
+    assert not (workdir / "second").exists()
+    assert_equal_copy(clusters, workdir / "first", source)
+
+
 def test_cut_connections_cost_slices_while_the_source_recycles_its_wal(source, clusters, bare_walc, workdir):
     job = bare_walc.start("clone", workdir / "clone", "--max-rate=12MB", "-j3", "--promote", "--json", on=source)
     with paused(job, source):

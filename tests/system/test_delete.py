@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from support.backups import BACKUPS, backup_names, sentinel_key
+from support.backups import BACKUPS, backup_names, edit_json, sentinel_key
 from support.runner import Runner
 
 WAL_G = os.environ.get("WAL_G")
@@ -226,6 +226,21 @@ def test_doubt_deletes_nothing(walc, archive):
     walc("delete", "target", A, "--confirm")
     assert "no backup that can be restored" in walc("delete", "target", D, "--confirm", expect=1).stderr
     assert backup_names(walc) == [D, E]
+
+
+def test_backups_of_two_clusters_are_not_weighed_against_each_other(walc, archive):
+    """WAL-G let a new cluster write here, whose one backup has the lowest position."""
+    archive.delete(sentinel_key(A1))
+    edit_json(archive, sentinel_key(A), lambda sentinel: sentinel.update(SystemIdentifier=8))
+    before = archive.sizes()
+    for words in ("expire --keep-full=1", "delete retain FULL 1", f"delete before {D}", "delete garbage"):
+        assert "of different clusters" in walc(*words.split(), "--confirm", expect=1).stderr
+    assert archive.sizes() == before
+    assert "of different clusters" in walc("backup-fetch", "unused", "LATEST", expect=1).stderr
+    for name in (B, C, D):
+        walc("delete", "target", name, "--confirm")
+    walc("expire", "--keep-full=1", "--confirm")
+    assert backup_names(walc) == [A]
 
 
 def test_what_cannot_be_restored_does_not_count(walc, archive):

@@ -145,16 +145,22 @@ def test_size_and_time_prove_nothing_and_nothing_dropped_returns(cluster, cluste
     notes.write_text("before")
     add_rows(cluster, "emptied")
     dropped = file_of(add_rows(cluster, "dropped"), "dropped").relative_to(cluster.data)
+    # A row that a transaction has locked and its subtransaction updates gets a multixact.
+    share = "BEGIN; SELECT FROM t WHERE id = 1 FOR SHARE; SAVEPOINT s; UPDATE t SET body = '' WHERE id = 1; COMMIT"
+    cluster.sql(share)
     stale = workdir / "stale"
     walc("backup-fetch", stale, back_up(walc, cluster))
 
     times = notes.stat()
     notes.write_text("after!")
     os.utime(notes, ns=(times.st_atime_ns, times.st_mtime_ns))
+    cluster.sql(share)
     cluster.sql("DROP TABLE dropped", "DELETE FROM emptied", "DELETE FROM t WHERE id > 100", "VACUUM t, emptied")
     assert push(walc, cluster, f"--incremental={mode}")["method"] == mode
     files = [file_of(cluster, table) for table in ("t", "emptied")]
+    files += [cluster.data / name for name in ("pg_xact/0000", "pg_multixact/members/0000")]
     contents = {path.relative_to(cluster.data): path.read_bytes() for path in (*files, notes)}
+    assert all((stale / path).read_bytes() != content for path, content in contents.items())
 
     for directory, options in [(workdir / "fresh", []), (stale, ["--delta"])]:
         walc("backup-fetch", directory, "LATEST", *options)
@@ -271,6 +277,10 @@ def test_no_damaged_or_foreign_backup_becomes_a_parent(cluster, walc, archive):
     archive.delete(f"{BACKUPS}{link}/tar_partitions/part_001.tar.zst")
     said = walc("backup-push", cluster.data, "--incremental", "--json", on=cluster)
     assert said.json["parent"] == full and "part_001.tar.zst is missing" in said.stderr
+
+    edit_json(archive, sentinel_key(said.json["backup_name"]), lambda sentinel: sentinel.update(SystemIdentifier=7))
+    said = walc("backup-push", cluster.data, "--incremental", "--json", on=cluster)
+    assert said.json["parent"] == full
 
     edit_json(archive, sentinel_key(said.json["backup_name"]), lambda sentinel: sentinel.pop("WalC"))
     taken = push(walc, cluster, "--incremental")

@@ -44,6 +44,20 @@ def test_tablespaces_and_wal_go_where_they_are_told(primary, clusters, walc, wor
     assert contents(location) == before
 
 
+def test_a_chain_is_remapped_beside_its_running_source(primary, clusters, walc, workdir):
+    location = primary.create_tablespace("fast")
+    for kind in ("--full", "--incremental"):
+        back_up(walc, add_rows(primary, options="TABLESPACE fast"), kind)
+    add_rows(primary).archive_wal()
+    expected = primary.fingerprint()
+    primary.sql("CHECKPOINT")
+    before = contents(location)
+    copy = clusters.restore(walc, "--as-copy", "-T", f"{location}={workdir}/moved")
+    assert copy.fingerprint() == expected and places(copy) == [workdir / "moved"]
+    add_rows(copy).stop()
+    assert contents(location) == before and primary.fingerprint() == expected
+
+
 @on_all_versions
 def test_a_tablespace_that_only_wal_creates_is_kept_apart(primary, clusters, walc, workdir):
     back_up(walc, add_rows(primary))

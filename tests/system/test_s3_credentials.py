@@ -8,6 +8,7 @@ from support import fault_proxy as faults
 from support.credential_service import NO_KEYS, CredentialService
 from support.fault_proxy import FaultProxy
 from support.marks import on_s3
+from support.streaming import await_stored, start_receiver, streaming_primary
 
 pytestmark = on_s3
 FAILURE = range(1, 256)
@@ -217,6 +218,20 @@ def test_backup_and_restore_outlive_their_keys(keyless, proxy, service, cluster,
     cluster.destroy()
     assert keys_used_by("backup-fetch", workdir / "fetched", "LATEST") > 1
     assert clusters.adopt(workdir / "fetched").recover_with(walc).fingerprint() == expected
+
+
+def test_a_receiver_outlives_its_keys(keyless, proxy, service, clusters, aws):
+    proxy.on(None, None, service.gate)
+    replace(aws / "credentials", "[default]\n" + service.issue().ini)
+    primary = streaming_primary(clusters)
+    receiver = start_receiver(keyless, primary, "--interval", "20ms")
+    for _ in range(2):
+        service.revoke_all()
+        replace(aws / "credentials", "[default]\n" + (newest := service.issue()).ini)
+        primary.sql("INSERT INTO ledger DEFAULT VALUES")
+        await_stored(primary, receiver)
+        assert service.passed[-1] == newest
+    assert service.refused
 
 
 def test_credentials_are_renewed_before_the_store_refuses_them(check, service, proxy):

@@ -192,7 +192,7 @@ def withhold_token(request):
     return response
 
 
-def test_a_listing_is_whole_or_an_error(walc, proxy, cluster):
+def test_a_listing_is_whole_or_an_error(walc, proxy, archive, cluster):
     names = [walc("backup-push", cluster.data, "--json", on=cluster).json["backup_name"] for _ in range(2)]
     cluster.stop()
     proxy.clear()
@@ -205,6 +205,13 @@ def test_a_listing_is_whole_or_an_error(walc, proxy, cluster):
         proxy.clear()
         proxy.on("GET", LISTING, fault)
         assert "cannot be completed" in walc("backup-list", expect=range(1, 256)).stderr
+
+    before = archive.list()
+    for folder in ("basebackups_005", "wal_005"):
+        proxy.clear()
+        proxy.on("GET", f"prefix=prod/{folder}", withhold_token)
+        assert "cannot be completed" in walc("expire", "--keep-full=1", "--confirm", expect=1).stderr
+        assert archive.list() == before
 
 
 def fail_each_key(request):

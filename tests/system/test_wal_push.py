@@ -1,6 +1,7 @@
 """wal-push succeeds only for WAL that is stored whole, and never replaces what is there."""
 
 import json
+import os
 import resource
 import threading
 
@@ -173,6 +174,15 @@ def test_a_write_that_fails_half_way_leaves_nothing(node, wal, archive, name, se
     archive.put("wal_005/.wal-c-staged-0123456789abcdef", b"left by a crash")
     node.push(name)
     assert archived(archive, name) == segment
+
+
+@on_s3
+@pytest.mark.parametrize("codec", ["zstd", "lz4", "none"])
+def test_a_file_that_ends_early_while_it_is_read_is_not_stored(node, proxy, archive, name, segment, codec):
+    # The marker is read after the file's size and header have been checked.
+    cut = proxy.on("GET", MARKER, lambda _: os.truncate(node.pg_wal / name, len(segment) - PAGE), times=1)
+    assert "changed its size" in node.push(name, expect=1, env={"WALG_COMPRESSION_METHOD": codec}).stderr
+    assert cut.hits and archived_names(archive) == []
 
 
 @on_s3

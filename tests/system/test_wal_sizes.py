@@ -4,9 +4,11 @@ import pytest
 
 from support import fault_proxy as faults
 from support.archive import wal_key
+from support.backups import add_rows, back_up, backup_names
 from support.fault_proxy import FaultProxy
 from support.hooks import archived, archived_names
 from support.marks import on_s3
+from support.streaming import await_stored, start_receiver
 from support.waiting import wait_until
 
 
@@ -40,6 +42,28 @@ def test_a_cluster_is_rebuilt_across_a_4_gib_boundary(clusters, walc, archive, s
     restored = clusters.restore(walc)
     assert restored.fingerprint() == expected
     assert "cannot be used" not in restored.log and archive.unfinished_uploads() == []
+
+
+@pytest.mark.parametrize("size, last", [(1, "FFF"), (64, "03F")])
+def test_streaming_verifying_and_expiry_cross_a_4_gib_boundary(clusters, walc, archive, size, last):
+    cluster = clusters.new(wal_segsize=size, archive_mode="on", archive_command="true", autovacuum=False)
+    before, after = f"000000010000000000000{last}", "000000010000000100000000"
+    cluster.tool("pg_resetwal", "-l", f"{before[:-3]}{int(last, 16) - 1:03X}", cluster.data)
+    receiver = start_receiver(walc, cluster.start(), "--interval", "20ms")
+    names = [back_up(walc, add_rows(cluster))]
+    names.append(back_up(walc, add_rows(cluster)))
+    assert names[0][5:] == before and after in archived_names(archive)
+    await_stored(add_rows(cluster), receiver)
+    expected = cluster.fingerprint()
+    receiver.kill()
+    cluster.destroy()
+
+    walc("verify")
+    assert walc("wal-show", "--detailed-json").json[0]["missing_segments"] == []
+    walc("expire", "--keep-full=1", "--confirm")
+    assert backup_names(walc) == names[1:] and archived_names(archive)[0] == names[1][5:] > after
+    assert walc("status", "--json").json["timelines"][0]["gaps"] == []
+    assert clusters.restore(walc, "--as-copy").fingerprint() == expected
 
 
 @on_s3
