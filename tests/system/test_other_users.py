@@ -69,7 +69,7 @@ def test_secrets_are_private_whatever_the_umask_or_the_old_mode(clusters, walc, 
     keyed("restore", workdir / "standby", "--standby", "--primary", primary, umask=0)
     keyed("clone", workdir / "clone", "-d", primary, "-R", umask=0)
 
-    files = [settings, *(path for name in ("standby", "clone") for path in (workdir / name).iterdir() if path.is_file())]
+    files = [path for path in (settings, *workdir.glob("standby/*"), *workdir.glob("clone/*")) if path.is_file()]
     holders = {str(path.relative_to(workdir)): stat.S_IMODE(path.stat().st_mode) for path in files
                if key.encode() in path.read_bytes() or password.encode() in path.read_bytes()}
     assert set(holders) >= {"settings", "standby/wal-c.conf", "standby/wal-c.pgpass", "clone/wal-c.conf"}
