@@ -1,7 +1,7 @@
 #include "postgres/control.h"
 
+#include "base/crc32c.h"
 #include "base/file.h"
-#include "base/hash.h"
 #include "base/task.h"
 #include "base/wire.h"
 

@@ -59,18 +59,24 @@ __attribute__((target("avx2"))) static uint32_t fold_page_avx2(const uint8_t *pa
 }
 #endif
 
-static uint32_t fold_page_fastest(const uint8_t *page)
+static uint16_t finish_checksum(uint32_t folded, uint32_t block)
+{
+    return (uint16_t)((folded ^ block) % 65535 + 1);
+}
+
+uint16_t page_checksum_portable(const uint8_t *page, uint32_t block)
+{
+    return finish_checksum(fold_page(page), block);
+}
+
+/* Each row waits for the last one's multiplication, so vectors wider than AVX2's would gain nothing. */
+uint16_t page_checksum(const uint8_t *page, uint32_t block)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2"))
-        return fold_page_avx2(page);
+        return finish_checksum(fold_page_avx2(page), block);
 #endif
-    return fold_page(page);
-}
-
-uint16_t page_checksum(const uint8_t *page, uint32_t block)
-{
-    return (uint16_t)((fold_page_fastest(page) ^ block) % 65535 + 1);
+    return page_checksum_portable(page, block);
 }
 
 lsn page_lsn(const uint8_t *page)

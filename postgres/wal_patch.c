@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/crc32c.h"
 #include "base/file.h"
-#include "base/hash.h"
 
 /* Where byte `index` of a record lies in the file, given the page headers in between. */
 static uint64_t offset_of(const segment_header *segment, const wal_record *record, size_t index)

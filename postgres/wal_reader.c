@@ -1,6 +1,6 @@
 #include "postgres/wal_reader.h"
 
-#include "base/hash.h"
+#include "base/crc32c.h"
 #include "base/wire.h"
 
 #define RECORD_ALIGNMENT 8

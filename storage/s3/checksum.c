@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <openssl/evp.h>
 
-#include "base/hash.h"
+#include "base/crc32c.h"
 #include "base/text.h"
 
 static label in_base64(const void *data, size_t length)

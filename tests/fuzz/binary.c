@@ -4,6 +4,7 @@
 
 #include "backup/foreign/part_reader.h"
 #include "backup/format/tar_fields.h"
+#include "base/crc32c.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"

@@ -1,6 +1,7 @@
 /* CRC-32C, stream hashes and the checksums of data pages. */
 #include "tests/unit/helpers.h"
 
+#include "base/crc32c.h"
 #include "base/hash.h"
 #include "postgres/page.h"
 
@@ -10,8 +11,8 @@ TEST(both_crc_paths_agree_at_any_length_alignment_and_split)
     assert_int_equal(crc32c_portable(0, "123456789", 9), 0xE3069283);
     uint64_t seed = 1;
     AUTO_BUF buf noise = {0};
-    append_noise(&noise, 400, &seed);
-    for (size_t length = 0; length < 390; length++) {
+    append_noise(&noise, 5000, &seed);
+    for (size_t length = 0; length < 4990; length++) {
         const char *at = noise.data + length % 9;
         size_t split = draw(&seed, length + 1);
         uint32_t whole = crc32c_portable(0, at, length);
@@ -52,6 +53,7 @@ TEST(page_checksums_are_postgresqls)
     fill_page(page);
     assert_int_equal(page_checksum(page, 0), 44737);
     assert_int_equal(page_checksum(page, 131073), 44740);
+    assert_int_equal(page_checksum_portable(page, 131073), 44740);
     assert_int_equal(page_lsn(page), UINT64_C(0x150E0700312A231C));
 }
 

@@ -1,7 +1,7 @@
 /* The WAL reader, against synthetic WAL that arrives in pieces of any size. */
 #include "tests/unit/helpers.h"
 
-#include "base/hash.h"
+#include "base/crc32c.h"
 #include "base/wire.h"
 #include "postgres/wal_reader.h"
 
