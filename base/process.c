@@ -5,8 +5,10 @@
 #include <limits.h>
 #include <poll.h>
 #include <pwd.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -80,6 +82,18 @@ err *process_run(const process_spec *spec, buf *output)
     if (WEXITSTATUS(status) != 0)
         return err_new(ERR_SYSTEM, "\"%s\" exited with status %d", spec->argv[0], WEXITSTATUS(status));
     return NULL;
+}
+
+err *process_become_idle(void)
+{
+    enum { IO_OF_A_THREAD = 1, IO_CLASS_IDLE = 3 << 13 };
+    if (sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) != 0)
+        return err_errno("lower the CPU priority");
+    if (syscall(SYS_ioprio_set, IO_OF_A_THREAD, 0, IO_CLASS_IDLE) != 0)
+        return err_errno("lower the disk priority");
+    /* Some kernels share the CPU out by sessions first. One that we do not lead is not ours to slow down. */
+    AUTO_CLOSE int session = getsid(0) == getpid() ? open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC) : -1;
+    return session >= 0 && write(session, "19", 2) < 0 ? err_errno("lower the session's priority") : NULL;
 }
 
 bool process_is_alive(pid_t pid)

@@ -18,6 +18,9 @@ typedef struct {
  */
 MUST_USE err *process_run(const process_spec *spec, buf *output);
 
+/* Takes only the CPU and disk time that nothing else wants. Holds for this thread and those it starts. */
+MUST_USE err *process_become_idle(void);
+
 bool process_is_alive(pid_t pid);
 /* Closes every descriptor above stderr but `kept`. */
 void process_close_inherited(int kept);

@@ -2,6 +2,7 @@
 #include <signal.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "cmd/help.h"
 #include "cmd/parse.h"
@@ -56,6 +57,8 @@ static err *dispatch(const command_line *line, invocation *call)
     const char *data_directory = c->data_directory ? c->data_directory(call->arguments) : NULL;
     TRY(settings_load(&call->settings,
                       &(settings_search){line->config_file, data_directory, c->creates_settings}));
+    if ((c->settings & SETTINGS_NICE) && call->settings.values.nice)
+        log_and_free(LOG_WARNING, process_become_idle());
     TRY(open_archive(c, call));
     return c->run(call);
 }

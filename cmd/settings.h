@@ -18,6 +18,8 @@ enum {
     SETTINGS_RETENTION = 2048,
     SETTINGS_KEY_PAIR = 32, /* taken together from one source, never mixed */
     SETTINGS_RECEIVER = 4096,
+    SETTINGS_NICE =
+        16384, /* applies only where it is listed, so never to a hook, nor to a server that we start */
     SETTINGS_ONE_RUN = 8192, /* never saved, and of no concern to the worker */
 };
 
@@ -29,7 +31,7 @@ typedef struct {
     const char *storage_prefix; /* is part of the archive's location by now */
     const char *target_storage;
     const char *log_level, *log_file;
-    bool turbo;
+    bool turbo, nice;
     const char *slot;
     double wal_timeout;
     unsigned delta_max_steps;

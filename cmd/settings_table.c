@@ -49,6 +49,8 @@ const option settings_table[] = {
     {"network-rate-limit", 0, OPTION_SIZE, STORE(rate_limit), .value = "SIZE", .groups = SETTINGS_ENGINE,
      .help = "what one process may move to and from the archive in a second",
      .aliases = "WALG_NETWORK_RATE_LIMIT"},
+    {"nice", 0, OPTION_SWITCH, AT(nice), .groups = SETTINGS_ONE_RUN | SETTINGS_NICE,
+     .help = "backup-push, merge, verify and copy take only idle CPU and disk time"},
     {"turbo", 0, OPTION_SWITCH, AT(turbo), .groups = SETTINGS_ONE_RUN, .help = "lift both rate limits"},
     {"compression", 0, OPTION_CHOICE, AT(archive.compression), .value = "zstd|lz4|brotli|lzma|none",
      .fallback = "zstd", .help = "the format to write; all are read", .aliases = "WALG_COMPRESSION_METHOD"},

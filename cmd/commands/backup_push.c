@@ -184,7 +184,8 @@ const command backup_push_command = {
     .example = "backup-push \"$PGDATA\"",
     .options = options,
     .arguments_size = sizeof(arguments),
-    .settings = SETTINGS_CONNECTION | SETTINGS_ENGINE | SETTINGS_WAITING | SETTINGS_INCREMENTAL,
+    .settings =
+        SETTINGS_NICE | SETTINGS_CONNECTION | SETTINGS_ENGINE | SETTINGS_WAITING | SETTINGS_INCREMENTAL,
     .has_json = true,
     .data_directory = data_directory,
     .run = run,

@@ -54,7 +54,7 @@ const command merge_command = {
     .example = "merge LATEST",
     .options = options,
     .arguments_size = sizeof(merge_request),
-    .settings = SETTINGS_ENGINE,
+    .settings = SETTINGS_NICE | SETTINGS_ENGINE,
     .has_json = true,
     .run = run,
 };

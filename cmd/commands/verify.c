@@ -97,7 +97,7 @@ const command verify_command = {
     .example = "verify LATEST",
     .options = options,
     .arguments_size = sizeof(verify_request),
-    .settings = SETTINGS_ENGINE,
+    .settings = SETTINGS_NICE | SETTINGS_ENGINE,
     .has_json = true,
     .run = run,
 };

@@ -1,5 +1,7 @@
 """A backup is listed only if it can be restored, whatever happens to the server or the job meanwhile."""
 
+import contextlib
+import os
 import re
 import resource
 import signal
@@ -277,3 +279,19 @@ def test_the_list_has_wal_gs_columns_and_outlives_lost_details(cluster, walc, ar
     archive.delete(f"{BACKUPS}{names[0]}/metadata.json")
     result = walc("backup-list", "--detail", "--pretty")
     assert all(name in result.stdout for name in names) and names[0] in result.stderr
+
+
+@on_s3
+def test_nice_lowers_every_thread_of_a_backup(cluster, walc, archive):
+    with BackupGate(walc, archive) as gate:
+        job = gate.hold_backup(cluster, env={"WALC_NICE": "on"})
+        threads = os.listdir(f"/proc/{job.pid}/task")
+        classes = set()
+        for thread in threads:
+            # Some threads end meanwhile.
+            with contextlib.suppress(ProcessLookupError):
+                disk = run("ionice", "-p", thread, expect=None).stdout.strip()
+                classes.add((disk, os.sched_getscheduler(int(thread))))
+        assert len(threads) > 3 and classes == {("idle", os.SCHED_IDLE)}
+        gate.open()
+        job.wait()
