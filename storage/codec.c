@@ -57,6 +57,8 @@ static void *required(void *state)
     return state;
 }
 
+#define MAX_THREADS 4
+
 struct encoder {
     const codec_driver *driver;
     void *state;
@@ -76,7 +78,7 @@ encoder *encoder_new(codec c, int level, uint64_t length, sink out)
 void encoder_use_threads(encoder *e, unsigned threads)
 {
     if (e->driver->use_threads)
-        e->driver->use_threads(e->state, threads);
+        e->driver->use_threads(e->state, MIN(threads, MAX_THREADS));
 }
 
 static err *encode(encoder *e, codec_step step)

@@ -111,6 +111,9 @@ static err *compress(void *task)
     p->hasher = hasher_new();
     p->reader = wal_reader_new(NULL);
     p->wrapper = wrapper_new(p->form, p->size, upload_sink(u));
+    /* The server is waiting for this one. Those that go ahead keep the cores busy between them. */
+    if (p->mode == PUSH_OFFERED && holds_records(p))
+        encoder_use_threads(wrapper_encoder(p->wrapper), a->engine->size.jobs);
 
     err *e = take_all(p);
     AUTO_BUF buf stamp = {0};

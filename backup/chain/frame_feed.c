@@ -2,7 +2,7 @@
 
 #define LARGEST_RANGE (8 * MIB)
 /* Writes to one file take turns, so ranges come from several parts in turn. */
-#define MOST_PARTS_AT_ONCE 16
+#define MOST_PARTS_AT_ONCE 64
 #define FIRST_RANGE MIB
 /* Of the turns that the longest part gets. */
 #define SMALLEST_SHARE 0.25

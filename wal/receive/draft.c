@@ -7,7 +7,6 @@
 #include "wal/stamp.h"
 
 /* One server process can write WAL about as fast as one thread compresses it. */
-#define MAX_THREADS 4
 #define HASTY_LEVEL (-3)
 
 struct draft {
@@ -41,7 +40,7 @@ draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn
                  .start = start,
                  .check = wal_digest_new(start),
                  .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
-    encoder_use_threads(wrapper_encoder(d->wrapper), MIN(a->engine->size.jobs, MAX_THREADS));
+    encoder_use_threads(wrapper_encoder(d->wrapper), a->engine->size.jobs);
     return d;
 }
 
