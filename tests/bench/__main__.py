@@ -5,8 +5,9 @@ import contextlib
 import os
 import signal
 import sys
+from pathlib import Path
 
-from bench import report
+from bench import chart, report
 from bench.measure import adopt_orphans
 from bench.rows import ROWS
 from bench.testbed import Bench
@@ -39,10 +40,11 @@ def parse_options():
     parser = argparse.ArgumentParser(prog="./dev bench", description="Measure wal-c against its peers.")
     parser.add_argument("--rows", **selection(ROWS))
     parser.add_argument("--tools", **selection(TOOLS))
-    parser.add_argument("--rounds", type=positive, default=3, help="runs of each measurement (3)")
+    parser.add_argument("--rounds", type=positive, default=5, help="runs of each measurement (5)")
     parser.add_argument("--orders", type=positive, default=4_000_000, help="table rows (4000000: 1.55 GiB)")
     parser.add_argument("--segments", type=positive, default=40, help="WAL segments to push and fetch (40)")
     parser.add_argument("--keep-data", action="store_true", help="keep the generated data, and reuse it")
+    parser.add_argument("--chart", metavar="FILE", help="draw the timed rows as SVG; the path must be absolute")
     return parser.parse_args()
 
 
@@ -70,8 +72,10 @@ def main():
                         results.setdefault(shown, {}).setdefault(tool, []).append(part)
                         report.progress(f"{name}, {tool.name}: {part}")
         print(f"{bench.data.description}; {len(os.sched_getaffinity(0))} cores")
-        print(", ".join(dict.fromkeys(tool.version() for tool in tools)))
+        print(", ".join(dict.fromkeys(tool.version() for tool in tools if not tool.is_floor)))
     report.print_tables(results)
+    if options.chart:
+        Path(options.chart).write_text(chart.draw(results))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from bench.report import progress
 from support.processes import run
 
 FIRST_USER_OID = 16384
+MOST_WARMED = 4 << 30
 
 
 class Dataset:
@@ -21,25 +22,24 @@ class Dataset:
     def __init__(self, clusters, directory, orders, segments):
         self._wal, self._orders, self._random = directory / "wal", orders, random.Random(1)
         if not (directory / "complete").exists():
-            progress(f"generating {orders:,} orders and {segments} segments in {directory}")
+            progress(f"generating the data in {directory}")
             shutil.rmtree(directory, ignore_errors=True)
             self._wal.mkdir(parents=True)
-            self._generate(clusters, directory / "data", orders, segments)
+            # Without autovacuum the files stay as they are, so a restore can be compared with them.
+            settings = {"archive_mode": "on", "archive_command": "true", "autovacuum": "off", "shared_buffers": "128MB"}
+            cluster = clusters.new(directory / "data", **settings).start()
+            self._generate(cluster, orders, segments)
             (directory / "complete").touch()
         self.segments = sorted(self._wal.iterdir())
         self.cluster = clusters.adopt(directory / "data")
         self.cluster.configure(archive_command="true", listen_addresses="127.0.0.1", max_connections=100).start()
-        self._size = sum(path.stat().st_size for path in self._files())
-        size = self._size / 2**30
+        self.size = sum(path.stat().st_size for path in self._files())
         self.description = (
-            f"{orders:,} orders ({size:.2f} GiB) on PostgreSQL {clusters.postgres.major}; {segments} segments"
+            f"{orders:,} orders ({self.size / 2**30:.2f} GiB) on PostgreSQL {clusters.postgres.major}; "
+            f"{segments} segments"
         )
 
-    def _generate(self, clusters, data, orders, segments):
-        # Without autovacuum the files stay as they are, so a restore can be compared with them.
-        cluster = clusters.new(
-            data, archive_mode="on", archive_command="true", autovacuum="off", shared_buffers="128MB"
-        ).start()
+    def _generate(self, cluster, orders, segments):
         script = Path(__file__).with_name("orders.sql")
         cluster.tool("psql", "-X", "-v", "ON_ERROR_STOP=1", "-v", f"rows={orders}", "-f", script)
 
@@ -61,13 +61,15 @@ class Dataset:
         """Give each tool the same start: nothing to checkpoint, and every file in the page cache."""
         self.cluster.sql("CHECKPOINT")
         with open(os.devnull, "wb") as nowhere:
-            run("cat", *self._files(), *filter(Path.exists, more), stdout=nowhere)
+            files = [*self._files(), *filter(Path.exists, more)]
+            for first in range(0, len(files), 5000):
+                run("cat", *files[first:first + 5000], stdout=nowhere)
         self.warm_free_memory()
 
-    def warm_free_memory(self):
+    def warm_free_memory(self, times=1.25):
         """A hypervisor takes idle memory back, and faulting it in again would cost more than any tool does."""
         with open(os.memfd_create("warm"), "wb") as memory:
-            os.posix_fallocate(memory.fileno(), 0, self._size * 5 // 4)
+            os.posix_fallocate(memory.fileno(), 0, min(int(self.size * times), MOST_WARMED))
 
     def evict(self):
         """Leave nothing to checkpoint, and neither the data nor the WAL in the page cache."""
@@ -83,7 +85,7 @@ class Dataset:
         variables = [f"{name}={value}" for name, value in runner.env.items()]
         hook = ["env", *variables, str(tool.binary), *tool.push_as_archiver()]
         self.cluster.archive_wal()
-        self.cluster.configure(archive_command=shlex.join(hook))
+        self.cluster.configure(archive_command="true" if tool.is_floor else shlex.join(hook))
         yield
         self.cluster.archive_wal()
         self.cluster.configure(archive_command="true")
@@ -103,8 +105,8 @@ class Dataset:
             self.cluster.configure(wal_keep_size=0)
             self.cluster.sql("DROP TABLE growth", "CHECKPOINT")
 
-    def assert_restored_in(self, target):
-        assert (target / "backup_label").exists(), "the restore has no backup_label"
+    def assert_restored_in(self, target, labelled=True):
+        assert not labelled or (target / "backup_label").exists(), "the restore has no backup_label"
         for source in self._files():
             copy = target / source.relative_to(self.cluster.data)
             assert copy.stat().st_size == source.stat().st_size, f"{copy} has the wrong size"
@@ -119,3 +121,15 @@ class Dataset:
         for file in ("PG_VERSION", "global/pg_control"):
             shutil.copy(self.cluster.data / file, data / file)
         return data / "pg_wal"
+
+
+class SmallFiles(Dataset):
+    """One file for every 40 orders, of 8 or 16 KiB: small tables and their indexes, in ten databases."""
+
+    def _generate(self, cluster, orders, segments):
+        table = ("CREATE TABLE t{0} AS SELECT n, md5((n * {0})::text)::uuid, random() FROM generate_series(1, 100) n;"
+                 "CREATE INDEX ON t{0} (n)")
+        cluster.sql("CREATE DATABASE tenant0")
+        cluster.sql(*map(table.format, range(orders // 40 // 10 // 2)), db="tenant0")
+        cluster.sql(*(f"CREATE DATABASE tenant{n} TEMPLATE tenant0 STRATEGY file_copy" for n in range(1, 10)))
+        cluster.stop()

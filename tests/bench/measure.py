@@ -20,6 +20,14 @@ class Usage:
     wall: float = 0
     cpu: float = 0
     peak_mib: float = 0
+    size: int = 0  # Of the data that was worked on.
+    started: float = 0
+
+    def restart_clock(self):
+        self.started = time.monotonic()
+
+    def stop_clock(self):
+        self.wall = self.wall or time.monotonic() - self.started
 
     def __str__(self):
         return f"{self.wall:.2f} s, {self.cpu:.2f} s of CPU, {self.peak_mib:.0f} MiB"
@@ -78,10 +86,10 @@ class _Descendants:
 
 
 @contextlib.contextmanager
-def measured():
+def measured(size=0):
     """Yield a Usage that is filled in afterwards. Processes that outlive the block are ended and counted."""
     _reap_zombies()
-    usage, descendants, finished = Usage(), _Descendants(), threading.Event()
+    usage, descendants, finished = Usage(size=size), _Descendants(), threading.Event()
 
     def watch():
         while not finished.wait(SAMPLE_SECONDS):
@@ -89,11 +97,12 @@ def measured():
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    cpu, start = _cpu_of_children(), time.monotonic()
+    cpu = _cpu_of_children()
+    usage.restart_clock()
     try:
         yield usage
     finally:
-        usage.wall = time.monotonic() - start
+        usage.stop_clock()
         finished.set()
         watcher.join()
         descendants.end()

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from statistics import median
 
-MEMORY_TARGET_MIB = 300
+STORED_TARGET = 1.02
 
 
 @dataclass
@@ -38,10 +38,10 @@ def print_tables(results):
     results = {row: runs for row, runs in results.items() if row.has_peers}
     timed = {row: runs for row, runs in results.items() if not _holds_sizes(runs)}
     _print_table("Wall seconds: median (range)", timed, _wall, verdict=_speed_verdict)
-    _print_table("CPU seconds: median", timed, lambda runs: f"{median(run.cpu for run in runs):.2f}")
+    _print_table("CPU seconds: median (per GiB)", timed, _cpu)
     _print_table("Peak resident MiB: highest", timed, lambda runs: f"{_peak(runs):.0f}", _memory_verdict)
     sizes = {row: runs for row, runs in results.items() if row not in timed}
-    _print_table("MiB", sizes, lambda runs: f"{median(run.mib for run in runs):.1f}")
+    _print_table("MiB", sizes, lambda runs: f"{median(run.mib for run in runs):.1f}", _size_verdict)
     _print_figures(own)
 
 
@@ -51,7 +51,7 @@ def _print_figures(results):
         for figures in zip(*rounds):
             values, most, least = [figure.value for figure in figures], figures[0].most, figures[0].least
             met = max(values) <= most if most else min(values) >= (least or 0)
-            verdict = f"target {most or least}: {'met' if met else 'MISSED'}" if most or least else ""
+            verdict = f"target {most or least}: {_met(met)}" if most or least else ""
             lines.append([f"{row.title}: {figures[0].name}", _spread(values), verdict])
     if results:
         _print_lines(lines)
@@ -73,16 +73,40 @@ def _peak(runs):
     return max(run.peak_mib for run in runs)
 
 
-def _speed_verdict(row, ours, peers):
-    if not peers:
-        return ""
-    ratio = min(median(run.wall for run in runs) for runs in peers) / median(run.wall for run in ours)
-    target = f"; target {row.target}: {'met' if ratio >= row.target else 'MISSED'}" if row.target else ""
-    return f"{ratio:.2f} times the faster peer{target}"
+def _cpu(runs):
+    seconds = median(run.cpu for run in runs)
+    return f"{seconds:.2f}" + (f" ({seconds * 2**30 / runs[0].size:.2f})" if runs[0].size else "")
 
 
-def _memory_verdict(row, ours, peers):
-    return f"target {MEMORY_TARGET_MIB}: {'met' if _peak(ours) <= MEMORY_TARGET_MIB else 'MISSED'}"
+def _met(condition):
+    return "met" if condition else "MISSED"
+
+
+def _speed_verdict(row, ours, others):
+    def ratio(tools):
+        return min(median(run.wall for run in others[tool]) for tool in tools) / median(run.wall for run in ours)
+
+    peers, floors = [tool for tool in others if tool.is_peer], [tool for tool in others if tool.is_floor]
+    apart = [tool for tool in peers if row.lz4_target and tool.codec == "lz4"]
+    groups = [("the fastest peer", [tool for tool in peers if tool not in apart], row.target),
+              ("the fastest in lz4", apart, row.lz4_target)]
+    groups = [(name, ratio(tools), target) for name, tools, target in groups if tools]
+    said = [f"{times:.2f} times {name}" + (f" ({target})" if target else "") for name, times, target in groups]
+    met = bool(groups) and all(times >= target > 0 for _, times, target in groups)
+    if floors:
+        said.append(f"{1 / ratio(floors):.2f} of the floor ({row.floor})")
+        met = met or 1 / ratio(floors) <= row.floor
+    return ", ".join(said) + (f": {_met(met)}" if floors or (groups and row.target) else "")
+
+
+def _memory_verdict(row, ours, others):
+    return f"target {row.memory}: {_met(_peak(ours) <= row.memory)}"
+
+
+def _size_verdict(row, ours, others):
+    theirs = [run.mib for tool, runs in others.items() if tool.family == "pgbackrest" for run in runs]
+    ratio = theirs and median(run.mib for run in ours) / min(theirs)
+    return f"{ratio:.3f} of pgBackRest's ({STORED_TARGET}): {_met(ratio <= STORED_TARGET)}" if theirs else ""
 
 
 def _print_table(title, results, cell, verdict=None):
@@ -91,10 +115,10 @@ def _print_table(title, results, cell, verdict=None):
     tools = list(dict.fromkeys(tool for runs in results.values() for tool in runs))
     lines = [[title, *(tool.name for tool in tools), "wal-c's result"]]
     for row, runs in results.items():
-        ours = [run for tool in runs if not tool.is_peer for run in runs[tool]]
-        peers = [runs[tool] for tool in runs if tool.is_peer]
+        others = {tool: runs[tool] for tool in runs if tool.is_peer or tool.is_floor}
+        ours = [run for tool in runs if tool not in others for run in runs[tool]]
         cells = [cell(runs[tool]) if tool in runs else "" for tool in tools]
-        lines.append([row.title, *cells, verdict(row, ours, peers) if verdict and ours else ""])
+        lines.append([row.title, *cells, verdict(row, ours, others) if verdict and ours else ""])
     _print_lines(lines)
 
 

@@ -1,20 +1,13 @@
-"""The measurements. Each takes the Bench and a Tool, checks the result, and returns a Usage, a Size or
+"""The table of measurements. Each takes the Bench and a Tool, checks the result, and returns a Usage, a Size or
 a list of Figures; or, if several rows share one run, those by row name.
 """
 
-import filecmp
-import os
-import shutil
 from dataclasses import dataclass
 from functools import partial
 from typing import Callable
 
-from bench import clone, incremental, long_archive, streaming
-from bench.measure import measured
-from bench.report import Figure, Size
-from bench.testbed import DISK
-from bench.tools import ENCRYPTING, TOOLS, WalG
-from support.sandbox import Sandbox
+from bench import backups, clone, headroom, hooks, impact, incremental, long_archive, lost_node, streaming
+from bench.backups import FAR, NEAR, Setting
 
 
 @dataclass(frozen=True)
@@ -22,128 +15,51 @@ class Row:
     name: str
     title: str
     run: Callable  # None for a row that another's run fills.
-    target: float = 0  # How many times as fast as the faster peer wal-c is meant to be.
-    about_wal: bool = False
-    clones: bool = False
+    target: float = 0  # How many times as fast as the fastest peer wal-c is meant to be.
+    lz4_target: float = 0  # The same against the peers in lz4, where it differs.
+    floor: float = 0  # It is enough to stay within this of the floor, which runs only where this is set.
+    memory: int = 300  # MiB
+    needs: str = "archives"  # The attribute that a tool must have to take part.
     once: bool = False
     has_peers: bool = True
     optional: bool = False  # Runs only if it is asked for.
 
     def suits(self, tool):
-        if not (tool.clones if self.clones else tool.archives):
-            return False
-        return self.run and (tool.runs_wal_rows or not self.about_wal) and (self.has_peers or not tool.is_peer)
+        if tool.is_floor:
+            return self.run and self.floor
+        return self.run and getattr(tool, self.needs) and (self.has_peers or not tool.is_peer)
 
 
-def backup(bench, tool, link, for_incrementals=False):
-    cluster = bench.data.cluster
-    archive = bench.new_archive(tool, "block backup" if for_incrementals else "backup")
-    with Sandbox() as sandbox:
-        runner = tool.runner(sandbox, archive.via(bench.endpoints[link]), cluster)
-        tool.prepare_archive(runner)
-        with bench.data.archiving_with(tool, runner):
-            bench.data.warm()
-            with measured() as usage:
-                runner(*tool.backup(cluster.data, for_incrementals))
-    return usage
-
-
-def restore(bench, tool, link, written_by=None):
-    writer = written_by or tool
-    if not bench.archive(writer, "backup"):
-        backup(bench, writer, "near")
-    archive = bench.archive(writer, "backup").via(bench.endpoints[link])
-    with Sandbox() as sandbox:
-        runner, target = tool.runner(sandbox, archive, bench.data.cluster), sandbox.path / "restored"
-        bench.data.warm_free_memory()
-        with measured() as usage:
-            runner(*tool.restore(target))
-        bench.data.assert_restored_in(target)
-    return usage
-
-
-def restore_of_wal_g(bench, tool):
-    figures = []
-    for peer in (peer for peer in TOOLS if isinstance(peer, WalG) and peer.binary):
-        theirs = restore(bench, peer, "far")
-        ours = restore(bench, tool, "far", written_by=peer)
-        figures += [Figure(f"{peer.name}, s", ours.wall), Figure(f"{peer.name}, MiB", ours.peak_mib, most=300),
-                    Figure(f"{peer.name}, its time / ours", theirs.wall / ours.wall, least=1.5)]
-    return figures
-
-
-def encryption(bench, tool):
-    plain, sealed = ([work(bench, variant, "far").wall for work in (backup, restore)] for variant in (tool, ENCRYPTING))
-    return [Figure(f"{work}, encrypted / plain", with_key / without, most=1.25)
-            for work, without, with_key in zip(("backup", "restore"), plain, sealed)]
-
-
-def stored_size(bench, tool):
-    backup(bench, tool, "near", for_incrementals=True)
-    return Size(sum(bench.archive(tool, "block backup").sizes(tool.backup_prefix).values()) / 2**20)
-
-
-def _as_hook(data):
-    """Where and how the server runs a hook. Without PGDATA, WAL-G keeps state in /tmp between runs."""
-    return {"cwd": data, "env": {"PGDATA": data}}
-
-
-def push_backlog(bench, tool, link):
-    archive = bench.new_archive(tool, "wal")
-    with Sandbox(DISK) as sandbox:
-        runner = tool.runner(sandbox, archive.via(bench.endpoints[link]), bench.data.cluster)
-        tool.prepare_archive(runner)
-        data = sandbox.path / "data"
-        pg_wal = bench.data.skeleton(data)
-        for segment in bench.data.segments:
-            shutil.copy(segment, pg_wal)
-            (pg_wal / f"archive_status/{segment.name}.ready").touch()
-        os.sync()
-        with measured() as usage:
-            for segment in bench.data.segments:
-                runner(*tool.push(data, f"pg_wal/{segment.name}"), **_as_hook(data))
-                ready = pg_wal / f"archive_status/{segment.name}.ready"
-                ready.rename(ready.with_suffix(".done"))
-    keys = " ".join(archive.list())
-    assert all(segment.name in keys for segment in bench.data.segments), f"{tool.name} left out a segment"
-    return usage
-
-
-def fetch_in_order(bench, tool, link):
-    if not bench.archive(tool, "wal"):
-        push_backlog(bench, tool, "near")
-    archive = bench.archive(tool, "wal").via(bench.endpoints[link])
-    with Sandbox(DISK) as sandbox:
-        runner, data = tool.runner(sandbox, archive, bench.data.cluster), sandbox.path / "data"
-        pg_wal = bench.data.skeleton(data)
-        os.sync()
-        with measured() as usage:
-            for segment in bench.data.segments:
-                runner(*tool.fetch(data, segment.name, "pg_wal/RECOVERYXLOG"), **_as_hook(data))
-                (pg_wal / "RECOVERYXLOG").rename(pg_wal / segment.name)
-        for segment in bench.data.segments:
-            assert filecmp.cmp(segment, pg_wal / segment.name, shallow=False), f"{segment.name} differs"
-    return usage
+def _round_trip(name, title, setting, **targets):
+    run = partial(backups.round_trip, setting=setting, name=name)
+    return [Row(f"{name}-backup", f"Backup, {title}", run, optional=True, **targets),
+            Row(f"{name}-restore", f"Restore, {title}", None, optional=True, **targets)]
 
 
 ROWS = [
-    Row("backup-near", "Full backup, near", partial(backup, link="near")),
-    Row("backup-far", "Full backup, far", partial(backup, link="far"), target=1.7),
-    Row("restore-near", "Restore, near", partial(restore, link="near")),
-    Row("restore-far", "Restore, far", partial(restore, link="far"), target=1.7),
-    Row("foreign", "Restore of WAL-G's backup", restore_of_wal_g, has_peers=False),
-    Row("encryption", "Encryption", encryption, has_peers=False),
-    Row("stored", "Stored size", stored_size, once=True),
-    Row("wal-push", "Archive a backlog, far", partial(push_backlog, link="far"), target=1.5, about_wal=True),
-    Row("wal-fetch", "Fetch in order, far", partial(fetch_in_order, link="far"), about_wal=True),
-    Row("incremental", "Incremental by WAL, far", incremental.after_updates, target=2.5),
+    Row("backup-near", "Full backup, near", partial(backups.backup, setting=NEAR), target=2, floor=1.15),
+    Row("backup-far", "Full backup, far", partial(backups.backup, setting=FAR), target=2, floor=1.15),
+    Row("restore-near", "Restore, near", partial(backups.restore, setting=NEAR), target=1.6, lz4_target=1, floor=1.15),
+    Row("restore-far", "Restore, far", partial(backups.restore, setting=FAR), target=2.3, floor=1.15),
+    Row("foreign", "Restore of WAL-G's backup", backups.restore_of_wal_g, has_peers=False),
+    Row("encryption", "Encryption", backups.encryption, has_peers=False),
+    Row("stored", "Stored size", backups.stored_size, once=True),
+    Row("wal-push", "Archive a backlog, far", hooks.push_backlog, target=2, floor=1.2, memory=64, needs="runs_ahead"),
+    Row("wal-fetch", "Fetch in order, far", hooks.fetch_in_order, target=1.7, floor=1.2, needs="runs_ahead"),
+    Row("wal-one", "One segment, far", hooks.push_one_at_a_time, target=1.5, memory=64),
+    Row("lost-node", "Lost node to first query, far", lost_node.rebuild, target=1.7, needs="runs_ahead"),
+    *_round_trip("small", "100,000 small files, far", Setting(small_files=True), target=2),
+    *_round_trip("tls", "far over TLS", Setting("tls"), floor=1.15),
+    *_round_trip("disk", "far, cold disk", Setting(on_disk=True), floor=1.15),
+    Row("incremental", "Incremental by WAL, far", incremental.after_updates, target=2.5, needs="takes_incrementals"),
     Row("incremental-scan", "Incremental by scan, far", None, target=1),
     Row("incremental-stored", "Stored size of an incremental", None),
     Row("incremental-read", "Incremental by WAL", None, has_peers=False),
     Row("growth", "A tenth added", incremental.after_growth, has_peers=False),
     Row("chain", "Chain", incremental.chain, has_peers=False),
-    Row("clone-capped", "Clone, 90 MB/s a connection", partial(clone.fresh, link="capped"), target=8, clones=True),
-    Row("clone-loopback", "Clone, loopback", partial(clone.fresh, link="direct"), target=1, clones=True),
+    Row("clone-capped", "Clone, 90 MB/s a connection", partial(clone.fresh, link="capped"), target=8,
+        needs="clones"),
+    Row("clone-loopback", "Clone, loopback", partial(clone.fresh, link="direct"), target=1, needs="clones"),
     Row("clone-delta", "Clone with --delta", clone.delta, has_peers=False),
     Row("connections", "Clone", clone.by_connections, has_peers=False, optional=True),
     Row("remote", "Remote backup", clone.remote_backups, has_peers=False),
@@ -154,4 +70,8 @@ ROWS = [
     Row("receive-loss", "Lost node", streaming.loss, has_peers=False),
     Row("long-status", "Status, 100,000 segments", long_archive.status, has_peers=False, optional=True),
     Row("long-plan", "Plan, 100,000 segments", long_archive.plan, has_peers=False, optional=True),
+    Row("impact", "Backup under pgbench", impact.under_pgbench, has_peers=False, optional=True),
+    Row("headroom-stages", "One core", headroom.stage_rates, has_peers=False, optional=True),
+    Row("headroom-serial", "Serial work", headroom.serial_work, has_peers=False, optional=True),
+    Row("headroom-connections", "256 connections of 1 MB/s", headroom.many_connections, has_peers=False, optional=True),
 ]

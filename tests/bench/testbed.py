@@ -4,9 +4,11 @@ import fcntl
 import os
 import shutil
 import sys
+from functools import cached_property
 from pathlib import Path
 
-from bench.dataset import Dataset
+from bench.dataset import Dataset, SmallFiles
+from bench.tools import FLOOR
 from support.archive import S3Archive
 from support.clusters import Clusters
 from support.installations import newest_installation
@@ -27,28 +29,48 @@ class Bench:
     def __init__(self, options, cleanup):
         if not MINIO_BINARY:
             sys.exit("the benchmark needs MinIO")
-        memory, disk = cleanup.enter_context(Sandbox()), cleanup.enter_context(Sandbox(DISK))
-        self.minio = Minio(memory)
-        far = self._start_slow_link(disk, self.minio.port, FAR_DELAY_MS)
-        self.endpoints = {"near": self.minio.endpoint, "far": f"http://127.0.0.1:{far}"}
-        self.options = options
-        self._archives = {}
-
-        postgres = newest_installation()
-        parent = self._claim_kept_data(cleanup) if options.keep_data else disk.path
-        directory = parent / f"pg{postgres.major}-{options.orders}-{options.segments}"
-        self.data = Dataset(Clusters(disk, postgres), directory, options.orders, options.segments)
-        cleanup.callback(self.data.cluster.stop)
+        self.options, self._cleanup, self._archives = options, cleanup, {}
+        self._disk = cleanup.enter_context(Sandbox(DISK))
+        self._data_parent = self._claim_kept_data(cleanup) if options.keep_data else self._disk.path
+        FLOOR.binary = self.compiled("floor.c", "-lcurl", "-lzstd", "-lxxhash")
+        self.minio = Minio(cleanup.enter_context(Sandbox()))
+        self.endpoints = {"near": self.minio.endpoint, "far": f"http://127.0.0.1:{self.start_relay(self.minio.port)}"}
+        self.data = self._start_data(Dataset)
         port = self.data.cluster.port
-        self.server_ports = {"direct": port, "capped": self._start_slow_link(disk, port, delay_ms=0)}
+        self.server_ports = {"direct": port, "capped": self.start_relay(port, delay_ms=0)}
 
-    def _start_slow_link(self, sandbox, target_port, delay_ms):
-        program, port = sandbox.path / "slowlink", free_port()
-        if not program.exists():
-            run("cc", "-O2", "-pthread", Path(__file__).with_name("slowlink.c"), "-o", program, env=sandbox.env)
-        Process([program, port, target_port, delay_ms, FAR_MB_PER_S], env=sandbox.env)
+    def _start_data(self, kind):
+        postgres, orders, segments = newest_installation(), self.options.orders, self.options.segments
+        directory = self._data_parent / f"{kind.__name__.lower()}-pg{postgres.major}-{orders}-{segments}"
+        data = kind(Clusters(self._disk, postgres), directory, orders, segments)
+        self._cleanup.callback(data.cluster.stop)
+        return data
+
+    @cached_property
+    def small_files(self):
+        return self._start_data(SmallFiles)
+
+    @cached_property
+    def _secure_minio(self):
+        sandbox = self._cleanup.enter_context(Sandbox())
+        minio = Minio(sandbox, tls=True)
+        self.endpoints["tls"] = f"https://localhost:{self.start_relay(minio.port)}"
+        return minio
+
+    def compiled(self, source, *options):
+        output = self._disk.path / Path(source).stem
+        if not output.exists():
+            run("cc", "-O2", "-pthread", Path(__file__).with_name(source), "-o", output, *options, env=self._disk.env)
+        return output
+
+    def start_relay(self, target_port, delay_ms=FAR_DELAY_MS, mb_per_s=FAR_MB_PER_S):
+        port = free_port()
+        Process([self.compiled("slowlink.c"), port, target_port, delay_ms, mb_per_s], env=self._disk.env)
         wait_until(lambda: is_listening(port), "the relay to start")
         return port
+
+    def reached(self, archive, link):
+        return archive.via(self.endpoints[link])
 
     @staticmethod
     def _claim_kept_data(cleanup):
@@ -70,10 +92,10 @@ class Bench:
         if old := self._archives.pop((tool, contents), None):
             old.destroy()
             # MinIO empties its trash only every few minutes, by when it would have filled the memory.
-            for trash in self.minio.data.glob(".minio.sys/tmp/.trash/*"):
+            for trash in old.minio.data.glob(".minio.sys/tmp/.trash/*"):
                 shutil.rmtree(trash, ignore_errors=True)
 
-    def new_archive(self, tool, contents):
+    def new_archive(self, tool, contents, link="far"):
         self.forget_archive(tool, contents)
-        self._archives[tool, contents] = S3Archive(self.minio)
+        self._archives[tool, contents] = S3Archive(self._secure_minio if link == "tls" else self.minio)
         return self._archives[tool, contents]

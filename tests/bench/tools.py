@@ -1,5 +1,7 @@
 """How each tool is set up and called. Methods return arguments; a Runner from `runner` takes them."""
 
+import json
+import shlex
 import shutil
 
 from support.installations import newest_installation
@@ -9,15 +11,24 @@ from support.runner import WAL_C, Runner
 
 class Tool:
     backup_prefix = "basebackups_005/"
-    is_peer = True
-    runs_wal_rows = True
-    archives, clones = True, False
+    is_peer, is_floor = True, False
+    archives, runs_ahead, takes_incrementals, clones = True, True, True, False
+    syncs = True  # What it restores.
+    codec = "zstd"
+
+    @property
+    def family(self):
+        """The name without the setting."""
+        return self.name.rpartition("-")[0] if self.is_peer and "-" in self.name else self.name
 
     def version(self):
         return " ".join(run(self.binary, "--version").stdout.split()[:3])
 
     def runner(self, sandbox, archive, cluster):
+        self._cluster = cluster
         env = {**sandbox.env, **cluster.connection_env, **self.settings(sandbox, archive, cluster)}
+        env["SSL_CERT_FILE"] = env["WALG_S3_CA_CERT_FILE"] = archive.minio.ca_file
+        env = {name: value for name, value in env.items() if value is not None}
         return Runner(env, sandbox.path, self.binary)
 
     def prepare_archive(self, runner):
@@ -36,6 +47,9 @@ class Tool:
     def fetch(self, data, name, path):
         return ["wal-fetch", name, path]
 
+    def restore_command(self, data):
+        return shlex.join(map(str, [self.binary, *self.fetch(data, "%f", "%p")]))
+
 
 class WalC(Tool):
     name = "wal-c"
@@ -45,6 +59,15 @@ class WalC(Tool):
 
     def settings(self, sandbox, archive, cluster):
         return archive.env
+
+    def prepare_archive(self, runner):
+        """Claim it for the cluster as `init` would, but by a backup history file, which leaves the server alone."""
+        data = runner.cwd / "claim"
+        note = data / "pg_wal/000000010000000000000001.00000028.backup"
+        note.parent.mkdir(parents=True)
+        note.write_text("LABEL: none\n")
+        (data / "global").symlink_to(self._cluster.data / "global")
+        runner("wal-push", note)
 
     def incremental(self, data, mode):
         return ["backup-push", data, f"--incremental={mode}"]
@@ -66,12 +89,13 @@ class WalG(Tool):
 
     def __init__(self, codec):
         self.name = f"wal-g-{codec}"
-        self._codec = codec
+        self.codec = codec
 
     def settings(self, sandbox, archive, cluster):
         return {
             **archive.wal_g_env,
-            "WALG_COMPRESSION_METHOD": self._codec,
+            "WALG_COMPRESSION_METHOD": self.codec,
+            "WALG_ZSTD_LEVEL": "fastest" if self.codec == "zstd" else None,
             "WALG_UPLOAD_DISK_CONCURRENCY": "2",
             "WALG_DELTA_MAX_STEPS": "1",
         }
@@ -83,13 +107,63 @@ class WalG(Tool):
         return ["backup-fetch", target, "LATEST"]
 
 
+class WalRus(WalG):
+    binary = shutil.which("walrus")
+    takes_incrementals = syncs = False
+
+    def __init__(self, codec):
+        self.name = f"wal-rus-{codec}"
+        self.codec = codec
+
+    def settings(self, sandbox, archive, cluster):
+        return {
+            **archive.wal_g_env,
+            "WALG_COMPRESSION_METHOD": self.codec,
+            "WALG_COMPRESSION_LEVEL": 1,
+            "WALG_UPLOAD_CONCURRENCY": 8,
+            "WALG_UPLOAD_QUEUE": 4,
+            "WALG_DOWNLOAD_CONCURRENCY": 8,
+        }
+
+
+class Floor(Tool):
+    """floor.c. It needs no hook, and signs no request."""
+
+    name = "floor"
+    binary = True  # The Bench compiles it.
+    is_peer, is_floor = False, True
+
+    def settings(self, sandbox, archive, cluster):
+        self._archive, self._url = archive, f"{archive.endpoint}/{archive.bucket}/{archive.prefix}"
+        return {}
+
+    def prepare_archive(self, runner):
+        bucket = self._archive.bucket
+        rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": f"arn:aws:s3:::{bucket}/*"}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]}).encode()
+        self._archive.minio.request("PUT", f"/{bucket}", {"policy": ""}, policy)
+
+    def backup(self, data, for_incrementals):
+        return ["put", self._url, data, 1, 24]
+
+    def restore(self, target):
+        return ["get", self._url, target, 1, 24]
+
+    def push_all(self, pg_wal):
+        return ["put", self._url, pg_wal, 16, 16]
+
+    def fetch_all(self, pg_wal):
+        """Like wal-c, it leaves syncing a fetched segment to the server."""
+        return ["get-unsynced", self._url, pg_wal, 16, 16]
+
+
 class PgBackRest(Tool):
     binary = shutil.which("pgbackrest")
     backup_prefix = "backup/"
 
     def __init__(self, process_max):
         self.name = f"pgbackrest-{process_max}"
-        self.runs_wal_rows = process_max == 8
+        self.runs_ahead = process_max == 8
         self._process_max = process_max
 
     def version(self):
@@ -105,6 +179,7 @@ class PgBackRest(Tool):
             "repo1-s3-key": archive.minio.access_key,
             "repo1-s3-key-secret": archive.minio.secret_key,
             "repo1-s3-uri-style": "path",
+            **({"repo1-storage-ca-file": archive.minio.ca_file} if archive.minio.ca_file else {}),
             "repo1-bundle": "y",
             "compress-type": "zst",
             "compress-level": 1,
@@ -142,7 +217,7 @@ class PgBackRest(Tool):
         return ["archive-push", "%p"]
 
     def push(self, data, path):
-        return ["archive-push", "--archive-async", f"--pg1-path={data}", path]
+        return ["archive-push", *["--archive-async"] * self.runs_ahead, f"--pg1-path={data}", path]
 
     def fetch(self, data, name, path):
         return ["archive-get", "--archive-async", f"--pg1-path={data}", name, path]
@@ -151,11 +226,13 @@ class PgBackRest(Tool):
 class PgBasebackup(Tool):
     name = "pg_basebackup"
     binary = newest_installation().bin / name
-    archives, clones = False, True
+    archives, runs_ahead, takes_incrementals, clones = False, False, False, True
 
     def clone(self, target):
         return ["-D", target]
 
 
 ENCRYPTING = EncryptingWalC()
-TOOLS = [WalC(), PgBackRest(2), PgBackRest(8), WalG("lz4"), WalG("zstd"), PgBasebackup()]
+FLOOR = Floor()
+TOOLS = [WalC(), FLOOR, PgBackRest(2), PgBackRest(8), WalG("lz4"), WalG("zstd"), WalRus("lz4"), WalRus("zstd"),
+         PgBasebackup()]
