@@ -13,8 +13,8 @@ def certificate(directory, name):
     """A self-signed certificate for localhost, and its key."""
     files = directory / f"{name}.crt", directory / f"{name}.key"
     options = "-x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=localhost"
-    names = "subjectAltName=DNS:localhost"
-    run("openssl", "req", *options.split(), "-addext", names, "-out", files[0], "-keyout", files[1])
+    extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=critical,CA:FALSE"]
+    run("openssl", "req", *options.split(), *extensions, "-out", files[0], "-keyout", files[1])
     return files
 
 
