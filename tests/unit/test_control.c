@@ -1,7 +1,7 @@
 /* Reading pg_control while the server rewrites it. */
 #include "helpers.h"
 
-#include "base/hash.h"
+#include "base/crc32c.h"
 #include "postgres/control.h"
 
 static err *read_torn_at_first(void *torn_reads, const char *path, buf *content)
