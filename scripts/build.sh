@@ -14,6 +14,11 @@ build() {
     cmake --build "$BUILD_DIR" --parallel "$(nproc)"
 }
 
+# Ninja prints the compiler's errors among its progress.
+build_quietly() {
+    build "$@" | sed -E '/^(\[ *[0-9]+(\/[0-9]+|%)\] |ninja: no work)/d'
+}
+
 build_unless_given() {
     [[ -n ${WAL_C:-} ]] || build "$@"
 }

@@ -77,6 +77,8 @@ on_store() {
     [[ $1 == *-tls ]] || chosen+=' and not wrong_certificate'
     # Only a store that refuses overwrites can decide between simultaneous writers, or answer a repeat with 412.
     [[ $1 != garage ]] || chosen+=' and not (racing_histories or overtaken_in_flight or write_whose_reply_was_lost)'
+    # It makes a missing bucket at the first write.
+    [[ $1 != seaweedfs ]] || chosen+=' and not (a_mistake_is_named and bucket)'
     S3_SERVER=$1 ONLY_POSTGRES=18 "$PYTHON" -m pytest -q -n 2 -k "$chosen" tests/matrix \
         "${BY_STORE[@]/#/tests/system/test_}"
 }

@@ -92,8 +92,8 @@ typedef VEC(store_object) store_listing;
 
 typedef struct {
     const char *prefix;      /* any start of a key, not only a folder */
-    const char *start_after; /* a whole key; NULL starts at the beginning */
-    size_t limit;            /* 0 lists all */
+    const char *start_after; /* a whole key, or NULL; on S3, exact only where the prefix has no folders */
+    size_t limit;            /* 0 lists all; exact under the same condition */
     bool shallow;            /* keys with a further "/" after the prefix come as one folder */
 } store_query;
 

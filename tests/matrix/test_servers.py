@@ -14,7 +14,7 @@ pytestmark = on_s3
 
 def test_the_store_keeps_its_contract(minio, archive, sandbox):
     env = {**sandbox.env, **archive.aws_env, "TMPDIR": sandbox.path, "CONTRACT_BUCKET": archive.bucket}
-    run(os.environ["STORE_CONTRACT"], env={**env, "CONTRACT_OVERWRITES": None if minio.refuses_overwrites else 1})
+    run(os.environ["STORE_CONTRACT"], env={**env, **minio.quirks})
 
 
 @pytest.mark.parametrize("mistake", ["unknown issuer", "another certificate", "another name"])

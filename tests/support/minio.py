@@ -19,6 +19,8 @@ def certificate(directory, name):
 
 
 class Minio(S3Server):
+    quirks = {"CONTRACT_ONLY_FLAT": 1}
+
     def __init__(self, sandbox, tls=False):
         certificates = sandbox.path / "certificates"
         certificates.mkdir()

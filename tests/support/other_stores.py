@@ -12,7 +12,7 @@ from support.s3_server import S3Server
 
 
 class Garage(S3Server):
-    refuses_overwrites = False
+    quirks = {"CONTRACT_OVERWRITES": 1}
 
     def __init__(self, sandbox):
         super().__init__(sandbox)
@@ -49,6 +49,8 @@ class Garage(S3Server):
 
 
 class SeaweedFs(S3Server):
+    quirks = {"CONTRACT_ONLY_FLAT": 1}
+
     def __init__(self, sandbox):
         super().__init__(sandbox)
         credentials = [{"accessKey": self.access_key, "secretKey": self.secret_key}]

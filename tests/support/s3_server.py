@@ -17,7 +17,8 @@ class S3Server:
     """A subclass runs its program with `_start`. With `ca_file`, it is reached by TLS as localhost."""
 
     region = "us-east-1"
-    refuses_overwrites = True
+    # The variables that tell test_store_contract.c how it is known to differ.
+    quirks = {}
 
     def __init__(self, sandbox, ca_file=None):
         self.ca_file = ca_file

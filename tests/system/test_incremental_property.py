@@ -40,7 +40,7 @@ def test_every_link_restores(clusters, postgres, walc, workdir, checksums, seed)
     cluster = clusters.new(checksums=checksums, wal_segsize=1, autovacuum=False, **summaries)
     cluster.archive_with(walc).start()
     work = Changes(cluster, rng)
-    disruption = Changes.DISRUPTIONS[([13, 15, 18].index(postgres.major) + checksums + seed) % 3]
+    disruption = Changes.DISRUPTIONS[((postgres.major - 13) // 2 + checksums + seed) % 3]
     walc("backup-push", cluster.data, on=cluster)
 
     links = []

@@ -1,6 +1,7 @@
 /*
  * What storage/store.h promises of any store. This checks a directory, or the bucket that CONTRACT_BUCKET and
- * AWS's variables name. CONTRACT_OVERWRITES says that its server is known to ignore conditions.
+ * AWS's variables name. A server may be known to ignore conditions (CONTRACT_OVERWRITES), or to be inexact
+ * where a listing starts or stops among folders (CONTRACT_ONLY_FLAT).
  */
 #include "tests/unit/helpers.h"
 
@@ -99,21 +100,33 @@ static char *list(store *s, store_query query)
     return buf_take(&keys);
 }
 
-TEST(listings_are_in_byte_order_from_any_start_with_any_limit)
+static void assert_every_window(store *s, const char *prefix, const char *const *keys, size_t count)
 {
-    static const char *const keys[] = {"a-b", "a.b/x", "a.c", "a.d", "a/b.c", "a/b/c", "a/c", "a0", "b/a"};
-    store *s = *state;
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        assert_ok(store_create_bytes(s, keys[i], "", 0));
-    for (size_t first = 0; first <= COUNT_OF(keys); first++) {
+    for (size_t first = 0; first <= count; first++) {
         AUTO_BUF buf expected = {0};
-        for (size_t limit = 1; limit <= COUNT_OF(keys); limit++) {
-            if (first + limit <= COUNT_OF(keys))
+        for (size_t limit = 1; limit <= count; limit++) {
+            if (first + limit <= count)
                 buf_printf(&expected, "%s ", keys[first + limit - 1]);
-            assert_owned_equal(list(s, (store_query){"", first ? keys[first - 1] : NULL, limit}),
+            assert_owned_equal(list(s, (store_query){prefix, first ? keys[first - 1] : NULL, limit}),
                                buf_text(&expected));
         }
     }
+}
+
+TEST(listings_are_in_byte_order_from_any_start_with_any_limit)
+{
+    static const char *const keys[] = {"a-b", "a.b/x", "a.c", "a.d", "a/b.c", "a/b/c", "a/c", "a0", "b/a"};
+    static const char *const flat[] = {"c/0",  "c/0.a", "c/0.b", "c/1",  "c/1-1", "c/1.b",
+                                       "c/10", "c/11",  "c/12",  "c/13", "c/A",   "c/a"};
+    store *s = *state;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        assert_ok(store_create_bytes(s, keys[i], "", 0));
+    if (!getenv("CONTRACT_ONLY_FLAT"))
+        assert_every_window(s, "", keys, COUNT_OF(keys));
+    for (size_t i = 0; i < COUNT_OF(flat); i++)
+        assert_ok(store_create_bytes(s, flat[i], "", 0));
+    assert_every_window(s, "c/", flat, COUNT_OF(flat));
+    assert_owned_equal(list(s, (store_query){"c/", "c/1~"}), "c/A c/a ");
     assert_owned_equal(list(s, (store_query){.prefix = "a/b"}), "a/b.c a/b/c ");
     assert_owned_equal(list(s, (store_query){.prefix = "a", .shallow = true}), "a-b a.b/ a.c a.d a/ a0 ");
     assert_owned_equal(list(s, (store_query){.prefix = "none/"}), "");

@@ -96,7 +96,7 @@ static err *borrow(void *shared, size_t index, void *in_use)
 {
     size_t bytes = 1 + index % 60;
     TRY(budget_take(shared, bytes));
-    size_t now = *(atomic_size_t *)in_use += bytes;
+    size_t now = atomic_fetch_add((atomic_size_t *)in_use, bytes) + bytes;
     sched_yield();
     *(atomic_size_t *)in_use -= bytes;
     budget_return(shared, bytes);
