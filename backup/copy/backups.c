@@ -45,6 +45,21 @@ static err *clear_leftovers(archive *to, const store_listing *original, store_li
     return store_remove(to->store, &keys);
 }
 
+/* Its objects can have the original's names and sizes, but not its bytes. The mark goes last. */
+static err *clear_interrupted_push(archive *to, const char *name, store_listing *copy)
+{
+    AUTO_FREE char *mark = backup_key(name, RESUME_OBJECT);
+    AUTO_STRINGS strings keys = {0};
+    if (!store_listing_find(copy, mark))
+        return NULL;
+    VEC_EACH (object, copy)
+        if (!text_equal(object->key, mark))
+            strings_add(&keys, str_copy(object->key));
+    store_listing_free(copy);
+    TRY(store_remove(to->store, &keys));
+    return store_remove_one(to->store, mark);
+}
+
 static err *copy_folder(const copy_pair *pair, const char *name, bool is_new, bool *vanished)
 {
     AUTO_FREE char *folder = backup_key(name, "");
@@ -53,8 +68,10 @@ static err *copy_folder(const copy_pair *pair, const char *name, bool is_new, bo
     AUTO_LISTING store_listing copy = {0};
     TRY(store_list(pair->from->store, &(store_query){.prefix = folder}, &original));
     TRY(store_list(pair->to->store, &(store_query){.prefix = folder}, &copy));
-    if (is_new)
+    if (is_new) {
+        TRY(clear_interrupted_push(pair->to, name, &copy));
         TRY(clear_leftovers(pair->to, &original, &copy));
+    }
     copy_items items = {0};
     err *e = NULL;
     VEC_EACH (object, &original)

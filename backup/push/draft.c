@@ -79,21 +79,20 @@ static err *check_before_sentinel(void *context, size_t check, void *unused)
     backup_draft *d = context;
     if (check == 0)
         return lease_check(d->lease);
-    if (check == 1)
-        return check_parent(d);
-    if (check == 2)
-        return manifest_check_parts(d->archive, d->backup->name, &d->index);
-    AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
-    return d->is_marked ? store_remove_one(d->archive->store, mark) : NULL;
+    return check == 1 ? check_parent(d) : manifest_check_parts(d->archive, d->backup->name, &d->index);
 }
 
 static err *complete(backup_draft *d)
 {
-    TRY(run_for_each(4, NULL, 4, check_before_sentinel, d));
+    /* The mark goes first: a backup that takes this one's parts has then broken the lease before its check.
+     */
+    AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
+    TRY(d->is_marked ? store_remove_one(d->archive->store, mark) : NULL);
+    double checked_at = clock_elapsed();
+    TRY(run_for_each(3, NULL, 3, check_before_sentinel, d));
     AUTO_FREE char *key = sentinel_key(d->backup->name);
     AUTO_BUF buf sentinel = {0};
     sentinel_encode(d->backup, &d->index.tablespaces, &sentinel);
-    double checked_at = clock_elapsed();
     d->may_be_complete = true;
     TRY(store_create_bytes(d->archive->store, key, sentinel.data, sentinel.length));
     /* After a long pause, another job may have cleared the folder before the sentinel arrived. */

@@ -65,9 +65,6 @@ err *manifest_check_parts(archive *a, const char *backup, const backup_index *in
     /* Each part has an index object, and then there are the root, the names and two metadata files. */
     size_t written = 2 * index->parts.count + 4;
     TRY(store_list(a->store, &(store_query){.prefix = folder}, &stored));
-    /* The mark is being removed meanwhile. */
-    AUTO_FREE char *mark = backup_key(backup, RESUME_OBJECT);
-    written += store_listing_find(&stored, mark) != NULL;
     if (stored.count != written)
         return err_hint(
             err_new(ERR_CORRUPT, "%s holds %zu objects instead of %zu", folder, stored.count, written),

@@ -218,8 +218,8 @@ static err *find_changes(backup_run *run)
 
 static err *resume(backup_run *run, packer_job *job)
 {
-    err *e = resume_backup(&(resume_request){job, &run->origin.files, changes_of(run), &run->unfinished,
-                                             run->draft.is_marked,
+    err *e = resume_backup(&(resume_request){job, run->draft.lease, &run->origin.files, changes_of(run),
+                                             &run->unfinished, run->draft.is_marked,
                                              run->request->no_resume || run->origin.kind == ORIGIN_STREAM});
     run->draft.is_marked |= job->resumable;
     run->result->bytes_resumed = run->backup->held_size;

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "backup/catalog/lease.h"
 #include "backup/format/layout.h"
 #include "backup/push/part_match.h"
 #include "base/log.h"
@@ -150,7 +149,10 @@ static err *find_equal_parts(leftover *l)
     return e;
 }
 
-/* A part that cannot be copied is packed again, so that a store without copies still gets its backup. */
+/*
+ * A part that cannot be copied is packed again, so that a store without copies still gets its backup. Copying
+ * can overwrite, and after a long pause the folder may hold a successor's backup, hence the checks.
+ */
 static err *copy_part(void *context, size_t index, void *parts)
 {
     leftover *l = context;
@@ -162,6 +164,7 @@ static err *copy_part(void *context, size_t index, void *parts)
     AUTO_STRINGS strings copies = {0};
     strings_add(&copies, part_key(job->backup->name, part->new_name, job->index->codec));
     strings_add(&copies, index_key(job->backup->name, part->new_name));
+    TRY(lease_check(l->request->claim));
     err *e = store_copy(s, tar, copies.items[0]);
     if (!e)
         e = store_copy(s, receipt, copies.items[1]);
@@ -171,6 +174,7 @@ static err *copy_part(void *context, size_t index, void *parts)
                  err_wrap(e, "not keeping a part"));
     str_replace(&part->new_name, NULL);
     flag_entries(part->entries, false);
+    TRY(lease_check(l->request->claim));
     return store_remove(s, &copies);
 }
 
@@ -254,8 +258,18 @@ static err *resume_in_place(leftover *l, bool *is_marked)
         strings_add(&staying, part_key(l->name, part->new_name, job->index->codec));
         strings_add(&staying, index_key(l->name, part->new_name));
     }
+    TRY(lease_check(l->request->claim));
     TRY(remove_all_but(l, &staying));
     keep_parts(l);
+    return NULL;
+}
+
+/* What an earlier backup has left is no reason for this one to fail. */
+static err *only_warn(const leftover *l, err *e)
+{
+    if (err_is(e, ERR_CANCELLED))
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "leaving the unfinished backup %s", l->name));
     return NULL;
 }
 
@@ -276,7 +290,7 @@ static err *move_parts(void *context, const lease *held)
                      l));
     keep_parts(l);
     TRY(lease_check(held));
-    TRY(remove_all_but(l, &(strings){0}));
+    TRY(only_warn(l, remove_all_but(l, &(strings){0})));
     store_prune_folder(job->archive->store, folder);
     return NULL;
 }
@@ -286,7 +300,7 @@ static err *resume_from_other(leftover *l)
     bool fits = false;
     uint64_t seed = 0;
     lease *held = NULL;
-    TRY(read_mark(l, &fits, &seed));
+    TRY(only_warn(l, read_mark(l, &fits, &seed)));
     if (!fits)
         return NULL;
     err *e = lease_acquire(l->request->job->archive, l->name, NULL, &held);

@@ -6,13 +6,15 @@
  */
 #pragma once
 
+#include "backup/catalog/lease.h"
 #include "backup/push/packer.h"
 
 /* Appends the names of the folders that have no sentinel. */
 MUST_USE err *resume_list_unfinished(archive *a, strings *names);
 
 typedef struct {
-    packer_job *job; /* gains the parts, and for a full backup their seed */
+    packer_job *job;    /* gains the parts, and for a full backup their seed */
+    const lease *claim; /* on its name */
     source *files;
     const change_list *changes; /* NULL for a full backup */
     const strings *unfinished;

@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from support.backups import (BACKUPS, LEASES, Gate, add_rows, back_up, back_up_standby, backup_names, file_of, lose,
-                             overwrite)
+from support.archive import DirectoryArchive
+from support.backups import (BACKUPS, LEASES, Gate, add_rows, back_up, back_up_standby, backup_names, edit_json,
+                             file_of, lose, overwrite)
 from support.fault_proxy import FaultProxy, error
 from support.marks import on_both_stores, on_s3
 from support.waiting import wait_until
@@ -42,6 +43,17 @@ def fail_at_the_end(walc, cluster, archive, *options):
 
 def resume(walc, cluster, *options, **how):
     return walc("backup-push", cluster.data, SMALL_PARTS, "--json", *options, on=cluster, **how)
+
+
+def move_start_point(standby, primary):
+    add_rows(primary).sql("CHECKPOINT")
+    standby.catch_up_with(primary)
+    standby.sql("CHECKPOINT")
+
+
+def outlive_leases(archive):
+    for lease in archive.list(LEASES):
+        edit_json(archive, lease, lambda record: record.update(expires="2001-01-01T00:00:00Z"))
 
 
 def assert_restores(clusters, walc, cluster, name):
@@ -131,9 +143,7 @@ def test_an_incremental_resumes_an_incremental(cluster, clusters, walc, archive)
 
 def test_a_standby_resumes_under_the_same_name(cluster, clusters, walc, archive):
     standby = clusters.standby_of(cluster)
-    add_rows(cluster).sql("CHECKPOINT")
-    standby.catch_up_with(cluster)
-    standby.sql("CHECKPOINT")
+    move_start_point(standby, cluster)
     walc("backup-push", standby.data, SMALL_PARTS, "--wal-timeout=0.3s", on=standby, expect=1)
     [name] = folders(archive)
     cluster.sql("DELETE FROM hot WHERE id = 9")
@@ -174,3 +184,52 @@ def test_a_running_backup_is_left_alone_and_a_store_need_not_copy(cluster, walc,
     assert result.json["resumed"] == 0 and result.stderr.count("not keeping a part") == 1
     assert folders(archive) == set(backup_names(walc))
     walc("verify", result.json["backup_name"])
+
+    name = fail_at_the_end(walc, cluster, archive)
+    with FaultProxy(archive.minio) as proxy:
+        proxy.on("GET", f"{name}/index/resume", error(403, "InvalidObjectState"))
+        result = resume(walc.using(archive.via(proxy.endpoint)), cluster)
+    assert f"leaving the unfinished backup {name}" in result.stderr
+
+
+@on_s3
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_job_that_pauses_while_it_resumes_spares_its_successor(cluster, clusters, walc, archive, in_place):
+    standby = clusters.standby_of(cluster)
+    move_start_point(standby, cluster)
+    walc("backup-push", standby.data, SMALL_PARTS, "--wal-timeout=0.3s", on=standby, expect=1)
+    if not in_place:
+        cluster.archive_wal()
+        move_start_point(standby, cluster)
+    with Gate(walc, archive, *(("GET", "index/resume") if in_place else ("PUT", "tar_partitions"))) as gate:
+        job = gate.reached_by(gate.walc.start("backup-push", standby.data, SMALL_PARTS, on=standby))
+        outlive_leases(archive)
+        assert back_up_standby(walc, standby, cluster, SMALL_PARTS)["resumed"] > 0
+        before = archive.sizes(BACKUPS)
+        gate.open()
+        assert "for dead" in job.wait(1).stderr
+    assert archive.sizes(BACKUPS) == before
+
+
+@on_s3
+def test_a_job_that_lost_its_parts_at_the_last_moment_fails(cluster, walc, archive):
+    with Gate(walc, archive, "POST", "delete") as gate:
+        job = gate.reached_by(gate.walc.start("backup-push", cluster.data, SMALL_PARTS, on=cluster))
+        outlive_leases(archive)
+        done = resume(walc, cluster).json
+        gate.open()
+        job.wait(1)
+    assert done["resumed"] > 0 and backup_names(walc) == [done["backup_name"]]
+
+
+def test_a_copy_keeps_nothing_of_an_interrupted_namesake(cluster, walc, archive, workdir):
+    folder = f"{BACKUPS}{back_up(walc, cluster)}/"
+    other = DirectoryArchive(workdir / "other")
+    walc("copy", "--to", other.path)
+    other.delete(f"{folder[:-1]}_backup_stop_sentinel.json")
+    for key in other.list(f"{folder}index/"):
+        other.put(key, other.get(key)[::-1])
+    other.put(f"{folder}index/resume", b"WALCOPEN")
+    walc("copy", "--to", other.path)
+    assert other.sizes(BACKUPS) == archive.sizes(BACKUPS)
+    walc.using(other)("verify")
