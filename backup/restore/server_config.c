@@ -13,15 +13,20 @@
 
 #define AUTOMATIC_FILE "postgresql.auto.conf"
 
+static err *set_aside(const char *path)
+{
+    AUTO_FREE char *original = str_format("%s.original", path);
+    return rename(path, original) != 0 ? err_errno("rename \"%s\"", path) : NULL;
+}
+
 static err *install(const char *data_directory, const char *saved, bool replace_existing)
 {
     AUTO_FREE char *path = path_join(data_directory, path_base(saved));
-    AUTO_FREE char *original = str_format("%s.original", path);
     AUTO_BUF buf text = {0};
     if (file_exists(path) && !replace_existing)
         return NULL;
-    if (file_exists(path) && rename(path, original) != 0)
-        return err_errno("rename \"%s\"", path);
+    if (file_exists(path))
+        TRY(set_aside(path));
     TRY(file_read_all(saved, &text));
     TRY(file_replace(path, text.data, text.length));
     return path_remove_all(saved);
@@ -87,11 +92,15 @@ static err *load_main_file(server_config *config)
 {
     AUTO_FREE char *path = path_join(config->data_directory, "postgresql.conf");
     err *e = conf_flatten(path, &config->inherited, NULL);
-    if (!err_is(e, ERR_NOT_FOUND))
-        return e;
-    strings_add(config->notes, str_format("part of the configuration (%s)", err_message(e)));
-    err_free(e);
-    return NULL;
+    if (err_is(e, ERR_NOT_FOUND))
+        strings_add(config->notes, str_format("part of the configuration (%s)", err_message(e)));
+    TRY(err_ignore(ERR_NOT_FOUND, e));
+    /* A location that is left comes from an included file, which may be another server's and not ours to
+     * edit. */
+    if (!conf_comment_out(&config->inherited, conf_location_settings))
+        return NULL;
+    TRY(set_aside(path));
+    return file_replace(path, config->inherited.data, config->inherited.length);
 }
 
 static bool is_readable(const server_config *config, const char *setting, const char *usual)
