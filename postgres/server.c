@@ -12,6 +12,7 @@
 
 #define LOG_TAIL_BYTES (16 * KIB)
 #define LOG_LINES_SHOWN 8
+#define LOG_LINES_QUOTED 4
 
 postmaster postmaster_of(const char *data_directory)
 {
@@ -187,6 +188,19 @@ static char *collected_log(const managed_server *s)
     return *name == '/' ? str_copy(name) : path_join(s->data_directory, name);
 }
 
+/* The lines become part of the message, which is all that some callers keep. */
+static err *quote_complaints(err *e, const strings *complaints)
+{
+    size_t count = MIN(complaints->count, LOG_LINES_QUOTED);
+    if (count == 0)
+        return e;
+    AUTO_FREE char *lines =
+        strings_join(&(strings){complaints->items + complaints->count - count, count}, "; ");
+    err *quoting = err_new(ERR_SYSTEM, "%s; its log says: %s", err_message(e), lines);
+    err_free(e);
+    return quoting;
+}
+
 err *server_explain(const managed_server *s, err *e)
 {
     if (!e || err_is(e, ERR_CANCELLED))
@@ -196,6 +210,8 @@ err *server_explain(const managed_server *s, err *e)
     add_complaints(s->log_path, &complaints);
     if (collected)
         add_complaints(collected, &complaints);
+    if (s->is_disposable)
+        return quote_complaints(e, &complaints);
     AUTO_BUF buf shown = {0};
     for (size_t i = complaints.count - MIN(complaints.count, LOG_LINES_SHOWN); i < complaints.count; i++)
         buf_printf(&shown, "\n    %s", complaints.items[i]);

@@ -27,6 +27,7 @@ typedef struct {
     const char *data_directory;
     const char *log_path;
     const strings *hidden_variables; /* names kept out of the server's environment */
+    bool is_disposable;              /* its log will be gone when an error is read */
 } managed_server;
 
 /* Returns once the postmaster runs, which is before it accepts connections. `options` may be NULL. */

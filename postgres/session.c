@@ -110,15 +110,22 @@ typedef struct {
     bool replication;
 } session_spec;
 
+char *session_string_value(const char *connection_string, const char *keyword)
+{
+    char *value = NULL;
+    PQconninfoOption *options = PQconninfoParse(connection_string, NULL);
+    for (const PQconninfoOption *o = options; o && o->keyword; o++)
+        if (text_equal(o->keyword, keyword))
+            str_replace(&value, str_copy(o->val));
+    PQconninfoFree(options);
+    return value;
+}
+
 /* One that was written for pg_basebackup or a standby may. */
 static bool asks_for_replication(const char *connection_string)
 {
-    bool asks = false;
-    PQconninfoOption *options = PQconninfoParse(connection_string, NULL);
-    for (const PQconninfoOption *o = options; o && o->keyword; o++)
-        asks |= o->val && text_equal(o->keyword, "replication");
-    PQconninfoFree(options);
-    return asks;
+    AUTO_FREE char *value = session_string_value(connection_string, "replication");
+    return value != NULL;
 }
 
 /* A later value wins, and only the first "dbname" may be a connection string. */
@@ -365,6 +372,9 @@ static err *query_once(session *s, const char *sql, const char *parameter, PGres
             PQclear(next);
         else
             first = next;
+        /* libpq would give this result for ever. */
+        if (PQresultStatus(first) == PGRES_COPY_IN || PQresultStatus(first) == PGRES_COPY_OUT)
+            return err_new(ERR_INVALID, "COPY to or from the client cannot be used here");
     }
     *repeatable = !e && first && lost_to_replay(s, first);
     TRY(err_first(first ? session_result_error(first) : NULL, e));

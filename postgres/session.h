@@ -13,6 +13,8 @@ typedef struct {
 
 /* Accepts NULL. */
 bool session_is_connection_string(const char *database);
+/* What a connection string gives this keyword, for the caller to free; NULL if nothing. */
+char *session_string_value(const char *connection_string, const char *keyword);
 /* Whether it, or PGHOST, has a list of hosts. */
 bool session_names_several_hosts(const connection_config *config);
 /* Whether libpq takes a setting from this environment variable. */

@@ -21,6 +21,7 @@ typedef struct {
     const drill_request *request;
     drill_record *record;
     char *scratch, *data; /* the first is private, and holds all else */
+    bool names_target;    /* the user does, or a backup or timeline */
 } drill;
 
 static err *pick_target(const archive_status *status, restore_request *request)
@@ -69,6 +70,26 @@ static err *make_scratch(drill *d)
     return NULL;
 }
 
+/* What fails here says nothing about the archive, and so is not recorded. */
+static err *prepare(drill *d)
+{
+    cluster_identity owner;
+    TRY(restore_request_check(d->request->restore));
+    TRY(archive_owner(d->archive, &owner));
+    return make_scratch(d);
+}
+
+/* They describe production. They would lead connections there, or demand what the copy does not offer. */
+static void forget_connection_variables(void)
+{
+    AUTO_STRINGS strings names = {0};
+    for (char **assignment = environ; *assignment; assignment++)
+        strings_add(&names, str_copy_n(*assignment, strcspn(*assignment, "=")));
+    VEC_EACH (name, &names)
+        if (session_reads_variable(*name))
+            unsetenv(*name);
+}
+
 /* A list setting's item. */
 static char *quoted(const char *text)
 {
@@ -97,13 +118,20 @@ static err *restore_isolated(const drill *d, plan_announcer announce, restore_re
                                         {"log_destination", "stderr"},
                                         {"shared_buffers", "256MB"},
                                         {"huge_pages", "off"},
-                                        {"default_transaction_read_only", "off"},
+                                        /* Triggers can reach out, and Citus sends DDL to its workers. */
+                                        {"session_replication_role", "replica"},
+                                        {"citus.enable_ddl_propagation", "off"},
+                                        /* These would hide damage, or the reason for a failure. */
+                                        {"ignore_checksum_failure", "off"},
+                                        {"ignore_invalid_pages", "off"},
+                                        {"zero_damaged_pages", "off"},
+                                        {"lc_messages", "C"},
                                         {0}};
     TRY(file_replace(rules, ACCESS_RULE, sizeof ACCESS_RULE - 1));
     restore_request request = *d->request->restore;
     request.destination.directory = d->data;
     request.destination.tablespace_parent = tablespaces;
-    request.as_copy = request.start = true;
+    request.as_copy = request.start = request.is_disposable = true;
     request.forced = isolation;
     return restore(d->archive, &request, announce, result);
 }
@@ -111,14 +139,17 @@ static err *restore_isolated(const drill *d, plan_announcer announce, restore_re
 static err *examine(const drill *d, int server_version)
 {
     const restore_request *request = d->request->restore;
-    const char *database = request->connection.database;
+    const connection_config *given = &request->connection;
+    bool is_string = session_is_connection_string(given->database);
+    AUTO_FREE char *database =
+        is_string ? session_string_value(given->database, "dbname") : str_copy(given->database);
+    AUTO_FREE char *user =
+        is_string && !given->user ? session_string_value(given->database, "user") : str_copy(given->user);
     AUTO_FREE char *programs = NULL;
     double started = clock_elapsed();
     TRY(server_find_programs(server_version / 10000, request->programs, &programs));
-    err *e = examine_server(&(examination){
-        d->data, programs, request->connection.user ? request->connection.user : getenv("PGUSER"),
-        session_is_connection_string(database) ? NULL : database, d->request->checks,
-        d->archive->engine->size.jobs});
+    err *e = examine_server(
+        &(examination){d->data, programs, user, database, d->request->checks, d->archive->engine->size.jobs});
     d->record->check_seconds = clock_elapsed() - started;
     return e;
 }
@@ -127,11 +158,9 @@ static err *rehearse(drill *d, plan_announcer announce)
 {
     TRY(survey(d));
     d->record->target = target_describe(&d->request->restore->target);
-    err *e = make_scratch(d);
-    if (!d->scratch)
-        return e;
+    forget_connection_variables();
     restore_result result = {0};
-    e = restore_isolated(d, announce, &result);
+    err *e = restore_isolated(d, announce, &result);
     d->record->backup = str_copy(result.backup.name);
     if (!e) {
         d->record->download_seconds = result.download_seconds;
@@ -154,22 +183,33 @@ static err *stop_at_once(void *data_directory)
 
 static err *clean_up(const drill *d)
 {
-    if (!d->scratch)
-        return NULL;
     TRY(run_shielded(STOP_SECONDS, stop_at_once, d->data));
     return path_remove_all(d->scratch);
 }
 
+static err *rehearse_and_clean_up(drill *d, plan_announcer announce)
+{
+    err *e = rehearse(d, announce);
+    err *left = err_wrap(clean_up(d), "remove \"%s\"", d->scratch);
+    if (!e)
+        return left;
+    log_and_free(LOG_WARNING, left);
+    return e;
+}
+
 err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out)
 {
-    drill d = {a, request, out};
+    const restore_request *wanted = request->restore;
+    drill d = {a, request, out,
+               .names_target = wanted->target.kind != TARGET_NONE || wanted->backup || wanted->timeline};
     *out = (drill_record){.host = process_host_name(), .seconds_at_risk = -1, -1, -1, -1};
-    err *e = rehearse(&d, announce);
-    log_and_free(LOG_WARNING, err_wrap(clean_up(&d), "remove \"%s\"", d.scratch ? d.scratch : ""));
+    err *e = prepare(&d);
+    if (d.scratch)
+        e = rehearse_and_clean_up(&d, announce);
     out->finished = clock_now();
     out->failure = e ? str_copy(err_message(e)) : NULL;
-    /* A slip on the command line says nothing about the archive. */
-    if (!err_is(e, ERR_CANCELLED) && (out->backup || !err_is(e, ERR_INVALID)))
+    bool target_was_refused = d.names_target && !out->backup && err_is(e, ERR_INVALID);
+    if (d.scratch && !err_is(e, ERR_CANCELLED) && !target_was_refused)
         log_and_free(LOG_WARNING, err_wrap(drill_record_put(a, out), "store the result"));
     free(d.scratch);
     free(d.data);

@@ -13,5 +13,8 @@ typedef struct {
     watched_server production;
 } drill_request;
 
-/* Sets `out`, and stores it, whether the drill passes or fails. One that is interrupted leaves no record. */
+/*
+ * Sets `out`, and stores it, whether the drill passes or fails. One that is interrupted, or cannot begin,
+ * leaves no record. Takes libpq's variables out of the environment.
+ */
 MUST_USE err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out);

@@ -13,6 +13,5 @@ typedef struct {
     unsigned jobs;
 } examination;
 
-/* Runs amcheck on every database, and then the queries. One fails with an error, or a first value of false.
- */
+/* Checks every database, and then runs the queries. One fails with an error, or a first value of false. */
 MUST_USE err *examine_server(const examination *what);

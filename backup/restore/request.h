@@ -26,6 +26,7 @@ typedef struct {
     const char *new_branch;     /* if not NULL, it is the server of a new branch with this name */
 
     const forced_setting *forced; /* ends with a NULL name; may be NULL */
+    bool is_disposable;           /* the caller stops the server and removes the files, whatever happens */
 
     bool dry_run;
     bool for_patroni; /* which configures and starts the server */

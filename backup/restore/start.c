@@ -154,6 +154,8 @@ static void drop_skipped_databases(starter *s)
 static err *start(starter *s, history *promoted)
 {
     err *e = recover(s);
+    if (e && s->request->is_disposable)
+        return e;
     if (err_is(e, ERR_CANCELLED) && server_is_running(s->server.data_directory)) {
         log_info("stopping the server; starting it again resumes its recovery");
         log_and_free(LOG_WARNING, run_shielded(STOP_SECONDS, stop_if_running, &s->server));
@@ -173,7 +175,8 @@ err *start_and_recover(const start_job *job, history *promoted)
     AUTO_FREE char *log_path = path_join(setup->data_directory, STARTUP_LOG);
     starter s = {.job = job,
                  .request = setup->request,
-                 .server = {job->programs, setup->data_directory, log_path, setup->request->hidden_variables},
+                 .server = {job->programs, setup->data_directory, log_path, setup->request->hidden_variables,
+                            setup->request->is_disposable},
                  .limits = setup->limits};
     log_info("starting the server, which logs to \"%s\"", log_path);
     err *e = start(&s, promoted);

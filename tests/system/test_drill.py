@@ -1,9 +1,13 @@
 """`drill` passes what restores, fails what does not, and leaves nothing behind."""
 
+import signal
+
 import pytest
 
 from support.backups import BACKUPS, add_rows, back_up, file_of, overwrite
 from support.marks import on_all_versions, on_s3
+from support.processes import is_alive
+from support.waiting import wait_until
 
 ISOLATED = """SELECT current_setting('listen_addresses') = '' AND current_setting('archive_mode') = 'off'
     AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type LIKE '%launcher')"""
@@ -67,3 +71,62 @@ def test_targets_checks_and_damage(cluster, walc, archive, drill):
     archive.put(part, archive.get(part)[:-9] + bytes(9))
     drill(expect=1)
     assert part in walc("status", "--json").json["last_drill"]["error"]
+
+
+def test_the_habits_of_production_neither_alarm_nor_escape(cluster, walc, drill, workdir):
+    outside, fired = workdir / "outside.conf", workdir / "fired"
+    with open(cluster.data / "postgresql.conf", "a") as file:
+        file.write(f"include_if_exists '{outside}'\n")
+    cluster.configure(max_prepared_transactions=1, max_connections=8).restart()
+    cluster.sql("CREATE DATABASE shop")
+    cluster.sql(
+        "CREATE TABLE orders AS SELECT generate_series(1, 50000) AS id", "CREATE INDEX ON orders (id)",
+        "CREATE EXTENSION amcheck VERSION '1.0'",
+        "CREATE FUNCTION tell() RETURNS event_trigger LANGUAGE plpgsql"
+        f" AS $$BEGIN COPY (SELECT) TO '{fired}'; END$$",
+        "CREATE EVENT TRIGGER tell ON ddl_command_start EXECUTE FUNCTION tell()",
+        "BEGIN; LOCK orders; PREPARE TRANSACTION 'it''s open'",
+        "ALTER DATABASE shop SET default_transaction_read_only = on",
+        "ALTER DATABASE shop SET lock_timeout = '1ms'",
+        db="shop",
+    )
+    cluster.sql("ALTER DATABASE shop SET statement_timeout = '5ms'")
+    back_up(walc, cluster)
+    (pid_file := workdir / "production.pid").write_text("1")
+    outside.write_text(f"external_pid_file = '{pid_file}'\n")
+
+    drill("-d", f"host={cluster.socket_dir} port={cluster.port} dbname=shop", "--jobs=16", "--memory=256MB",
+          "--check", "SELECT count(*) = 50000 FROM orders", env={"PGTARGETSESSIONATTRS": "read-only"})
+    assert pid_file.read_text() == "1" and not fired.exists()
+
+
+def test_damage_is_found_in_other_indexes_even_if_production_ignores_it(clusters, walc, drill):
+    cluster = add_rows(clusters.new(wal_segsize=1).archive_with(walc).start())
+    cluster.sql("CREATE INDEX hashed ON t USING hash (body)")
+    index = file_of(cluster, "hashed")
+    cluster.configure(ignore_checksum_failure=True).stop()
+    overwrite(index, 8192 + 4000, b"rot")
+    back_up(walc, cluster.start(), expect=3)
+    assert "invalid page" in drill(expect=1).stderr
+
+
+def test_failures_are_explained_and_recorded_but_slips_and_interruptions_are_not(cluster, walc, drill, workdir):
+    def last():
+        return walc("status", "--json").json["last_drill"]
+
+    back_up(walc, cluster)
+    walc("drill", "--scratch", workdir / "absent", expect=1)
+    drill("--to-name", "absent", expect=1)
+    (scratch := workdir / "scratch").mkdir()
+    job = walc.start("drill", "--scratch", scratch, "--pg-bin", cluster.postgres.bin, "--check", "SELECT pg_sleep(999)")
+    wait_until(lambda: "checking every" in job.stderr or not job.running, "the checks")
+    server = int(next(scratch.glob("*/data/postmaster.pid")).read_text().split()[0])
+    job.signal(signal.SIGINT)
+    assert job.wait(expect=None).returncode != 0
+    assert not is_alive(server) and not list(scratch.iterdir()) and last() is None
+
+    assert "is empty" in drill("--check", "", expect=1).stderr
+    assert "cannot be used" in drill("--check", "COPY t TO STDOUT", expect=1).stderr
+    back_up(walc, cluster.configure(shared_preload_libraries="not_installed"))
+    assert "--delta" not in drill(expect=1).stderr
+    assert "not_installed" in last()["error"]
