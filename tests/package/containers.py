@@ -41,9 +41,9 @@ class Container:
             family.extend(processes.children_of(pid))
         return {pid: processes.proc_file(pid, "cmdline").replace("\0", " ") for pid in family}
 
-    def exec(self, *command, **options):
+    def exec(self, *command, user="postgres", **options):
         return processes.run("nsenter", "--target", self.pid, "--mount", "--pid", "--net", "--root", "--wd",
-                             "gosu", "postgres", *command, env=self.env, **options)
+                             "gosu", user, *command, env=self.env, **options)
 
     def sql(self, query):
         return self.exec("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-U", self.env.get("POSTGRES_USER", "postgres"),

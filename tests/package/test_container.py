@@ -84,7 +84,7 @@ def test_the_daemon_may_die_and_the_store_may_be_down(host, image, minio, primar
     expected = write(primary)
     archive_wal(primary)
     primary.wait_for(lambda: pids_of(primary, "wal-c daemon"))
-    # Nor does the postmaster notice the end of the shells that keep the daemon and the backups running.
+    # The postmaster would take the end of a child for a crash.
     shells = pids_of(primary, "bash ")
     assert shells and {processes.parent_of(shell) for shell in shells} == {primary.pid}
 
@@ -103,6 +103,30 @@ def test_a_copy_of_the_past_never_writes_to_the_archive(host, image, primary):
         assert (copy.sql(CONTENTS), copy.sql("SHOW archive_mode")) == (expected, "off")
         assert copy.stop() == 0
     assert "history" not in primary.exec("wal-c", "st", "ls", "wal_005").stdout
+
+
+def test_the_cluster_is_rolled_back_and_stays_so(host, image, primary):
+    write(primary)
+    primary.sql("SELECT pg_create_restore_point('sound')")
+    primary.sql("DROP TABLE t")
+    assert primary.stop() == 0
+    lose_volume(host)
+    rolled_back = serving(host.up("primary", image, RESTORE_OPTIONS="--to-name sound --take-over"))
+    expected = write(rolled_back)
+    assert expected.startswith("19998|") and rolled_back.stop() == 0
+    lose_volume(host)
+    assert serving(host.up("primary", image)).sql(CONTENTS) == expected
+
+
+def test_a_replica_streams_and_is_promoted_under_a_user_that_the_image_does_not_know(host, image, primary):
+    host.volume("replica").chmod(0o777)
+    replica = host.up("replica", image, entrypoint=["gosu", "4321:4321", *image.entrypoint, "postgres"],
+                      RESTORE_OPTIONS="--standby --primary 'host=primary port=5432 user=postgres'")
+    serving(replica, "started streaming WAL")
+    expected = write(primary)
+    assert primary.stop() == 0
+    replica.exec("wal-c", "promote", replica.env["PGDATA"], "-U", "postgres", user="4321:4321")
+    assert (replica.sql(CONTENTS), replica.sql("SELECT pg_is_in_recovery()")) == (expected, "f")
 
 
 def test_an_interrupted_restore_is_finished_and_not_started(host, image, primary):
