@@ -54,7 +54,13 @@ ask_archive() {
     rm "$file"
 }
 
+has_setting() {
+    [[ $(wal-c check --settings) == *$'\n'$1* ]]
+}
+
+# A branch can always start from its parent's, which backup-list leaves out.
 archive_has_backup() {
+    ! has_setting branch || return 0
     ask_archive backup-list --json
     [[ $answer != '[]' ]]
 }
@@ -115,7 +121,7 @@ back_up_if_due() {
     ! wal-c status --max-backup-age "$BACKUP_EVERY" &>/dev/null || return 0
     # 3 is a complete backup of damaged pages, which another backup would not mend.
     wal-c backup-push "$PGDATA" "${options[@]}" || (($? == 3)) || return
-    if [[ $(wal-c check --settings) == *$'\nkeep-'* ]]; then
+    if has_setting keep-; then
         wal-c expire --confirm || note "expiry failed, and will be tried after the next backup"
     fi
 }

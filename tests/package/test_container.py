@@ -105,6 +105,17 @@ def test_a_copy_of_the_past_never_writes_to_the_archive(host, image, primary):
     assert "history" not in primary.exec("wal-c", "st", "ls", "wal_005").stdout
 
 
+def test_a_branch_without_a_backup_of_its_own_is_restored(host, image, primary):
+    expected = write(primary)
+    archive_wal(primary)
+    primary.exec("wal-c", "branch", "create", "staging", "/tmp/staging", "--start", "--listen-port", "5434")
+    primary.exec("pg_ctl", "stop", "-D", "/tmp/staging")
+    branch = serving(host.up("replica", image, WALC_BRANCH="staging", RESTORE_OPTIONS=None))
+    assert branch.sql(CONTENTS) == expected
+    write(branch)
+    archive_wal(branch)
+
+
 def test_the_cluster_is_rolled_back_and_stays_so(host, image, primary):
     write(primary)
     primary.sql("SELECT pg_create_restore_point('sound')")
