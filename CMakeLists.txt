@@ -64,8 +64,10 @@ target_include_directories(wal-c-client PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(wal-c-client PRIVATE _GNU_SOURCE WAL_C_VERSION="${PROJECT_VERSION}")
 add_dependencies(wal-c wal-c-client)
 
-include(packaging/install.cmake)
-include(packaging/packages.cmake)
+if(NOT FUZZER)
+    include(packaging/install.cmake)
+    include(packaging/packages.cmake)
+endif()
 
 if(UNIT_TESTS)
     enable_testing()

@@ -32,7 +32,8 @@ def test_the_deb_does_the_main_job_and_so_do_the_commands_of_its_units(server, m
 def test_the_tarball_does_the_main_job_from_any_directory(server, packages, main_job):
     server.install("postgresql")
     server.run("mkdir -p '/opt/some where'; tar -xf /mnt/packages/wal-c-*.tar.gz -C '/opt/some where' "
-               "--strip-components=1", mounts={"/mnt/packages": packages})
+               "--strip-components=1 --no-same-owner --no-overwrite-dir", mounts={"/mnt/packages": packages})
+    assert (server / "opt/some where/bin/wal-c").stat().st_uid == 0
     main_job(server, "/opt/some where/bin/wal-c")
 
 
