@@ -67,6 +67,7 @@ def test_whole_segments_replace_their_tails_and_agree_with_wal_push(primary, wal
     receiver = receive(walc, primary)
     with Writers(primary, bulk=300) as writers:
         writers.await_commits(100)
+        wait_until(lambda: len(archived_names(archive)) >= 3, "several whole segments")
     commit(primary, receiver)
     assert archive.list(TAILS)
     last = primary.archive_wal()
