@@ -282,7 +282,9 @@ class Receive(ServerJob):
         self.rerun()
 
     def rewind(self):
-        self.keep_archive_small()
+        if self.keep_archive_small():
+            # Moves the slot past what has expired.
+            self.rerun()
         self.checked = self.acknowledged()
 
     def acknowledged(self):
