@@ -68,11 +68,19 @@ class Job:
     def rewind(self):
         shutil.rmtree(self.target) if self.target.is_dir() else self.target.unlink(missing_ok=True)
         present = self.archive.sizes()
-        for key in present.keys() - self.objects.keys():
-            self.archive.delete(key)
+        self.remove(present.keys() - self.objects.keys())
         for key, data in self.objects.items():
             if present.get(key) != len(data):
                 self.archive.put(key, data)
+
+    def remove(self, keys):
+        for key in keys:
+            self.archive.delete(key)
+        if isinstance(self.archive, DirectoryArchive):
+            # Empty folders would pile up, and spare the next run its mkdir.
+            for folder, _, _ in os.walk(self.archive.path, topdown=False):
+                if not os.listdir(folder):
+                    os.rmdir(folder)
 
     def attempt(self, faults):
         return faults.start(*self.arguments, on=self.cluster).wait(expect=None)
@@ -216,8 +224,7 @@ class Backup(ServerJob):
         self.before = set(self.archive.list(BACKUPS))
 
     def rewind(self):
-        for key in set(self.archive.list(BACKUPS)) - self.before:
-            self.archive.delete(key)
+        self.remove(set(self.archive.list(BACKUPS)) - self.before)
         if self.keep_archive_small():
             self.before = set(self.archive.list(BACKUPS))
         self.change()
