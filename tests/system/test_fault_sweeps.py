@@ -90,7 +90,7 @@ def sample(attempt, kinds, chance):
 @pytest.mark.timeout(7200 if EVERY_POINT else 300)
 @pytest.mark.parametrize("store", ["s3", "directory"], indirect=True, ids=["requests", "files"])
 @pytest.mark.parametrize("job_class", JOBS, ids=lambda job: job.__name__.lower())
-def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, faults, store, job_class):
+def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, faults, store, job_class, capsys):
     job, points = job_class(recording, walc, archive, clusters), []
 
     @functools.cache
@@ -105,4 +105,6 @@ def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, fau
         sample(attempt, faults.KINDS, random.Random(job_class.__name__ + store))
     assert points
     job.assert_recovers()
-    print(f"{len(set(points))} points, {len(points)} faults")
+    if EVERY_POINT:
+        with capsys.disabled():
+            print(f"\n{job_class.__name__} on {store}: {len(set(points))} points, {len(points)} faults")
