@@ -14,11 +14,11 @@ from support.runner import WAL_C_CLIENT, Runner
 from support.waiting import wait_until
 
 
-@pytest.fixture(scope="module")
-def among_strangers(session_sandbox):
-    library = session_sandbox.path / "other_peer.so"
+@pytest.fixture
+def among_strangers(sandbox):
+    library = sandbox.path / "other_peer.so"
     run("cc", "-shared", "-fPIC", Path(__file__).parent.parent / "support/other_peer.c", "-o", library)
-    return {"LD_PRELOAD": library}
+    return {"LD_PRELOAD": library, "ASAN_OPTIONS": sandbox.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"}
 
 
 def start_daemon(walc, path, node, **options):
