@@ -27,15 +27,70 @@ static bool is_wide(const char *token, size_t length)
            (length > 19 || (length == 19 && strncmp(token, "9223372036854775807", length) > 0));
 }
 
+json_extent json_measure(const char *text)
+{
+    if (*text != '{' && *text != '[')
+        return (json_extent){0};
+    const char *at = text;
+    size_t depth = 0, values = 0;
+    do {
+        bool opens = *at == '{' || *at == '[';
+        values += opens || *at == ',';
+        depth += opens;
+        depth -= *at == '}' || *at == ']';
+        at = *at == '"' ? end_of_string(at) : at + 1;
+    } while (depth > 0 && *at);
+    return (json_extent){(size_t)(at - text), values};
+}
+
+err *json_check_extent(json_extent extent)
+{
+    if (extent.values <= JSON_MOST_VALUES && extent.length <= JSON_MOST_BYTES)
+        return NULL;
+    return err_new(ERR_CORRUPT, "the JSON is beyond the limit of %d values or %s", JSON_MOST_VALUES,
+                   format_size(JSON_MOST_BYTES).text);
+}
+
+/* Where the array or object opens that the string at `key` names, if it is among `names`; else NULL. */
+static const char *unwanted_value(const char *key, size_t length, const char *const *names)
+{
+    for (; *names; names++) {
+        if (length != strlen(*names) + 2 || !text_starts_with(key + 1, *names))
+            continue;
+        const char *value = key + length + strspn(key + length, ": \t\r\n");
+        return *value == '{' || *value == '[' ? value : NULL;
+    }
+    return NULL;
+}
+
 err *json_parse(const buf *text, json_t **out)
 {
+    return json_parse_without(text, (const char *[]){NULL}, out);
+}
+
+err *json_parse_without(const buf *text, const char *const *names, json_t **out)
+{
     AUTO_BUF buf narrowed = {0};
+    const char *unwanted = NULL;
+    size_t depth = 0, values = 0;
     *out = NULL;
     if (strlen(buf_text(text)) != text->length)
         return err_new(ERR_CORRUPT, "not valid JSON (it holds a zero byte)");
     for (const char *at = buf_text(text); *at;) {
+        if (at == unwanted) {
+            buf_puts(&narrowed, "null");
+            at += json_measure(at).length;
+            continue;
+        }
         size_t length = *at == '"' ? (size_t)(end_of_string(at) - at) : strspn(at, "0123456789+-.eE");
         length = MAX(length, 1);
+        bool opens = *at == '{' || *at == '[';
+        values += opens || *at == ',';
+        depth += opens;
+        depth -= *at == '}' || *at == ']';
+        TRY(json_check_extent((json_extent){narrowed.length + length, values}));
+        if (*at == '"' && depth == 1)
+            unwanted = unwanted_value(at, length, names);
         if (is_wide(at, length))
             buf_printf(&narrowed, WIDE_OPENING "%.*s\"", (int)length, at);
         else

@@ -14,8 +14,24 @@ static inline void json_release_variable(json_t **variable)
 }
 #define AUTO_JSON __attribute__((cleanup(json_release_variable)))
 
-/* ERR_CORRUPT if it is not JSON. The message never quotes the text, which may be secret. */
+/* Three bytes of text can take 230 as a value, so both are bounded. */
+#define JSON_MOST_VALUES 100000
+#define JSON_MOST_BYTES (16 * MIB)
+
+/* ERR_CORRUPT if it is not JSON or is too large. The message never quotes the text, which may be secret. */
 MUST_USE err *json_parse(const buf *text, json_t **out);
+/* The same, with null for the object's members of these names, whatever their size. `names` ends with NULL.
+ */
+MUST_USE err *json_parse_without(const buf *text, const char *const *names, json_t **out);
+
+typedef struct {
+    size_t length, values;
+} json_extent;
+/* Of the array or object that opens at `text`, going by its brackets alone. Zeros if it is neither. */
+json_extent json_measure(const char *text);
+/* ERR_CORRUPT if that is too much to parse. */
+MUST_USE err *json_check_extent(json_extent extent);
+
 /* Appends the document, compact if `indent` is 0, with keys in the order they were set. */
 void json_print(const json_t *document, unsigned indent, buf *out);
 

@@ -15,9 +15,12 @@ static err *add_ancestor(char *line, timeline_id descendant, history *out)
     TRY(parse_lsn(position ? position : "", &end));
     if (timeline >= descendant || timeline <= (out->count ? history_timeline(out) : 0))
         return err_new(ERR_CORRUPT, "timeline %s is out of order", number);
+    if (out->count == HISTORY_MOST_ANCESTORS)
+        return err_new(ERR_CORRUPT, "it names more than %d ancestors", HISTORY_MOST_ANCESTORS);
 
     /* A recovery that stopped before one of its target's forks still lists that fork. */
-    VEC_EACH (earlier, out) {
+    for (size_t i = out->count; i-- > 0 && out->items[i].end > end;) {
+        history_span *earlier = &out->items[i];
         earlier->begin = MIN(earlier->begin, end);
         earlier->end = MIN(earlier->end, end);
     }
@@ -46,12 +49,17 @@ void history_free(history *h)
     VEC_FREE(h);
 }
 
+static int compare_timelines(const void *a, const void *b)
+{
+    timeline_id left = ((const history_span *)a)->timeline, right = ((const history_span *)b)->timeline;
+    return (left > right) - (left < right);
+}
+
 const history_span *history_find(const history *h, timeline_id timeline)
 {
-    VEC_EACH (span, h)
-        if (span->timeline == timeline)
-            return span;
-    return NULL;
+    return h->count == 0 ? NULL
+                         : bsearch(&(history_span){timeline}, h->items, h->count, sizeof(history_span),
+                                   compare_timelines);
 }
 
 timeline_id history_segment_owner(const history *h, lsn start, uint32_t segment_size)

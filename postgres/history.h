@@ -6,6 +6,7 @@
 #include "postgres/lsn.h"
 
 #define HISTORY_FILE_LIMIT (16 * MIB)
+#define HISTORY_MOST_ANCESTORS 10000
 
 /* The stretch of WAL, from `begin` up to `end`, that an ancestry takes from one timeline. */
 typedef struct {

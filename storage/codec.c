@@ -4,6 +4,9 @@
 #include "base/text.h"
 #include "storage/codecs/driver.h"
 
+/* No codec doubles its input, and none gathers more than lz4's block of 4 MiB before it yields a byte. */
+#define MOST_IDLE_INPUT (5 * MIB)
+
 static const codec_driver lzo_driver = {"lzo", ".lzo", "\x89LZO", 4};
 
 static const codec_driver *const drivers[CODEC_COUNT] = {
@@ -120,6 +123,7 @@ struct decoder {
     void *state;
     sink out;
     bool may_end;
+    uint64_t taken, given;
     uint8_t piece[CODEC_OUTPUT];
 };
 
@@ -130,6 +134,7 @@ decoder *decoder_new(codec c, sink out)
     d->state = d->driver->decoder_new ? required(d->driver->decoder_new()) : NULL;
     d->out = out;
     d->may_end = c == CODEC_NONE;
+    d->taken = d->given = 0;
     return d;
 }
 
@@ -149,6 +154,10 @@ static err *decoder_write(void *context, const void *data, size_t length)
             TRY(sink_write(d->out, d->piece, (size_t)(step.out - d->piece)));
         else if (before > 0 && step.in_left == before)
             return err_new(ERR_CORRUPT, "the %s data goes on after its end", d->driver->name);
+        d->taken += before - step.in_left;
+        d->given += (size_t)(step.out - d->piece);
+        if (d->taken > 2 * d->given + MOST_IDLE_INPUT)
+            return err_new(ERR_CORRUPT, "the %s data goes on and on without content", d->driver->name);
         d->may_end = step.ended;
         more = step.in_left > 0 || (step.out_left == 0 && !step.ended);
     }

@@ -93,10 +93,11 @@ static bool may_be_encrypted(const buf *opening)
     return opening->length >= cipher_stored_size(0);
 }
 
+/* A reader that has advice to give has understood the content. */
 static err *explain(const unwrapper *u, err *e)
 {
-    if (!err_is(e, ERR_CORRUPT) || u->decryptor || u->unproven == 0 || codec_has_magic(u->form.codec) ||
-        !may_be_encrypted(&u->opening))
+    if (!err_is(e, ERR_CORRUPT) || err_advice(e) || u->decryptor || u->unproven == 0 ||
+        codec_has_magic(u->form.codec) || !may_be_encrypted(&u->opening))
         return e;
     err_free(e);
     return keyring_refusal(u->form.keys, true);

@@ -37,5 +37,10 @@ uint64_t unwrapper_key_id(const unwrapper *u);
 /* Accepts NULL. */
 void unwrapper_free(unwrapper *u);
 MUST_USE err *unwrap_bytes(envelope form, const buf *stored, sink out);
+/* The most that `length` bytes take as one zstd frame, with a short trailer and encrypted. */
+static inline size_t envelope_bound(size_t length)
+{
+    return length + length / 64 + KIB;
+}
 /* Takes off only the encryption, if there is any. */
 MUST_USE err *unwrap_cipher(envelope form, buf *stored);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/task.h"
 #include "base/text.h"
+#include "base/units.h"
 
 #define ABORT_SECONDS 5
 #define MOST_VERSIONS 3
@@ -94,13 +95,27 @@ err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sin
     return err_is(e, ERR_CHANGED) ? err_as(ERR_TRANSIENT, e) : e;
 }
 
+typedef struct {
+    collector bounded;
+    uint64_t size;
+} whole_read;
+
+static err *collect_unless_too_large(void *context, const void *data, size_t length)
+{
+    whole_read *whole = context;
+    if (whole->size > whole->bounded.limit)
+        return err_new(ERR_CORRUPT, "it has %s, and the limit is %s", format_size(whole->size).text,
+                       format_size(whole->bounded.limit).text);
+    return sink_write(collector_sink(&whole->bounded), data, length);
+}
+
 /* Tails and leases come and go all the time, and may do so between a broken reply and its resumption. */
 err *store_get(store *s, const char *key, size_t limit, buf *out)
 {
-    collector bounded = {out, limit};
+    whole_read whole = {{out, limit}};
     size_t before = out->length;
     for (int version = 1;; version++) {
-        err *e = read_version(s, key, 0, STORE_TO_END, collector_sink(&bounded), NULL);
+        err *e = read_version(s, key, 0, STORE_TO_END, (sink){collect_unless_too_large, &whole}, &whole.size);
         if (!err_is(e, ERR_CHANGED))
             return e;
         if (version == MOST_VERSIONS)

@@ -36,7 +36,9 @@ const char *store_identity(const store *s);
  */
 MUST_USE err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
                          uint64_t *object_size);
-/* Appends a whole object of at most `limit` bytes to `out`. It starts again if the object changes meanwhile.
+/*
+ * Appends a whole object to `out`, and starts again if it changes meanwhile. One of more than `limit` bytes
+ * is ERR_CORRUPT, and is not read.
  */
 MUST_USE err *store_get(store *s, const char *key, size_t limit, buf *out);
 /* Cheaper than reading, but cannot tell a missing key from a missing bucket. */

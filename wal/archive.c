@@ -110,7 +110,7 @@ static err *infer_from_sentinel(archive *a, const char *key)
     AUTO_BUF buf text = {0};
     AUTO_JSON json_t *sentinel = NULL;
     TRY(store_get(a->store, key, SENTINEL_LIMIT, &text));
-    TRY(err_wrap(json_parse(&text, &sentinel), "%s", key));
+    TRY(err_wrap(json_parse_without(&text, SENTINEL_LISTS, &sentinel), "%s", key));
     json_member_u64(sentinel, "SystemIdentifier", &a->owner.system_id);
     return NULL;
 }

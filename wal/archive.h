@@ -13,6 +13,8 @@
 
 /* Old WAL-G sentinels list every file. */
 #define SENTINEL_LIMIT (256 * MIB)
+/* Up to WAL-G v1.1 a sentinel lists every file, under these names. */
+#define SENTINEL_LISTS ((const char *const[]){"Files", "TarFileSets", NULL})
 
 typedef struct {
     store_config store;

@@ -77,7 +77,7 @@ err *branch_record_get(store *main, const char *name, branch_record *out)
     AUTO_FREE char *key = record_key(name);
     AUTO_BUF buf text = {0};
     *out = (branch_record){.name = str_copy(name)};
-    TRY(store_get(main, key, 16 * MIB, &text));
+    TRY(store_get(main, key, JSON_MOST_BYTES, &text));
     return err_wrap(decode(&text, out), "%s/%s", store_location(main), key);
 }
 

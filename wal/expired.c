@@ -39,7 +39,7 @@ err *expiry_record_get(archive *a, expiry_record *out)
 {
     AUTO_BUF buf text = {0};
     *out = (expiry_record){0};
-    err *e = store_get(a->store, RECORD_KEY, 64 * MIB, &text);
+    err *e = store_get(a->store, RECORD_KEY, JSON_MOST_BYTES, &text);
     if (!e)
         e = err_wrap(decode(&text, out), "%s/" RECORD_KEY, store_location(a->store));
     if (!err_is(e, ERR_CORRUPT))

@@ -6,15 +6,8 @@
 #include "wal/expired.h"
 #include "wal/tail/assemble.h"
 
-/* What WAL-G assumes too, where nothing in its archive says otherwise. */
-
-timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id)
-{
-    VEC_EACH (t, &tree->timelines)
-        if (t->id == id)
-            return t;
-    return NULL;
-}
+/* Each timeline holds its whole ancestry, so one long history file could otherwise fill the memory. */
+#define MOST_WITH_TRACELESS 1000
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -22,15 +15,25 @@ static int compare_ids(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id)
+{
+    return tree->timelines.count == 0 ? NULL
+                                      : bsearch(&(timeline){id}, tree->timelines.items, tree->timelines.count,
+                                                sizeof(timeline), compare_ids);
+}
+
 timeline *timeline_tree_add(timeline_tree *tree, timeline_id id)
 {
-    if (!timeline_tree_find(tree, id)) {
-        timeline added = {.id = id, .ends_at = LSN_NEVER};
-        VEC_PUSH(&added.history, (history_span){id, 0, LSN_NEVER});
-        VEC_PUSH(&tree->timelines, added);
-        VEC_SORT(&tree->timelines, compare_ids);
-    }
-    return timeline_tree_find(tree, id);
+    timeline *t = timeline_tree_find(tree, id);
+    if (t)
+        return t;
+    timeline added = {.id = id, .ends_at = LSN_NEVER};
+    VEC_PUSH(&added.history, (history_span){id, 0, LSN_NEVER});
+    VEC_PUSH(&tree->timelines, added);
+    for (t = VEC_LAST(&tree->timelines); t > tree->timelines.items && t[-1].id > id; t--)
+        *t = t[-1];
+    *t = added;
+    return t;
 }
 
 void timeline_add_segment(timeline *t, lsn start, uint32_t segment_size)
@@ -132,8 +135,10 @@ static void infer_ancestors(timeline_tree *tree, timeline_id descendant)
 {
     history known = timeline_tree_find(tree, descendant)->history;
     for (size_t length = 1; length < known.count; length++) {
-        timeline *ancestor = timeline_tree_add(tree, known.items[length - 1].timeline);
-        if (ancestor->has_history_file || ancestor->history.count > 1)
+        timeline_id id = known.items[length - 1].timeline;
+        timeline *ancestor = tree->timelines.count < MOST_WITH_TRACELESS ? timeline_tree_add(tree, id)
+                                                                         : timeline_tree_find(tree, id);
+        if (!ancestor || ancestor->has_history_file || ancestor->history.count > 1)
             continue;
         ancestor->history.count = 0;
         for (size_t i = 0; i < length; i++)
@@ -269,8 +274,10 @@ segment_source timeline_segment_source(const timeline_tree *tree, const history 
     lsn end = start + tree->segment_size;
     for (size_t i = h->count; i-- > 0;) {
         const history_span *span = &h->items[i];
-        const timeline *t = timeline_tree_find(tree, span->timeline);
-        if (!t || span->begin >= end || MIN(span->end, t->ends_at) <= start)
+        if (span->end <= start)
+            break;
+        const timeline *t = span->begin < end ? timeline_tree_find(tree, span->timeline) : NULL;
+        if (!t || t->ends_at <= start)
             continue;
         if (has_whole(t, start))
             return (segment_source){t->id, false, MIN(MIN(span->end, t->ends_at), end)};
@@ -290,6 +297,16 @@ static void note_later_wal(wal_reach *reach, wal_run later, bool on_other_timeli
                                                          segment_start(later.end - 1, size), size);
 }
 
+/* How far the whole segments from `start` on go that the ancestry takes from this one timeline. */
+static lsn end_of_run(const timeline_tree *tree, const history *h, timeline_id id, lsn start)
+{
+    const timeline *t = timeline_tree_find(tree, id);
+    if (!has_whole(t, start))
+        return start;
+    return segment_start(MIN(run_from(t, start)->end, MIN(history_find(h, id)->end, t->ends_at)),
+                         tree->segment_size);
+}
+
 wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
 {
     uint32_t size = tree->segment_size;
@@ -298,7 +315,7 @@ wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
         segment_source source = timeline_segment_source(tree, h, reach.end);
         if (!source.timeline)
             break;
-        reach.end = source.usable_until;
+        reach.end = MAX(source.usable_until, end_of_run(tree, h, source.timeline, reach.end));
     }
 
     lsn missing = segment_start(reach.end, size);

@@ -11,7 +11,7 @@ err *catalog_metadata(archive *a, const char *name, json_t **out)
 {
     AUTO_FREE char *key = backup_key(name, "metadata.json");
     AUTO_BUF buf text = {0};
-    TRY(store_get(a->store, key, 64 * MIB, &text));
+    TRY(store_get(a->store, key, JSON_MOST_BYTES, &text));
     TRY(err_wrap(json_parse(&text, out), "%s", key));
     return json_is_object(*out) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
 }
@@ -51,7 +51,8 @@ err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
         const char *file = object->key + strlen(BACKUP_FOLDER);
         if (text_ends_with(file, SENTINEL_SUFFIX))
             VEC_PUSH(out, (listed_backup){.name = str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX)),
-                                          .modified = object->modified});
+                                          .modified = object->modified,
+                                          .size = object->size});
     }
     if (with_metadata)
         TRY(run_for_each(a->engine->size.download_connections, out->items, out->count, load_metadata, a));
@@ -97,19 +98,28 @@ err *catalog_get(archive *a, const char *name, backup_info *out)
     return out->is_foreign ? complete_foreign(out) : NULL;
 }
 
+typedef struct {
+    archive *archive;
+    backup_listing listing;
+    budget *text; /* so that large sentinels take turns */
+} catalog_loader;
+
 /* Leaves the name NULL if the backup cannot be used. */
 static err *load_sentinel(void *context, size_t index, void *items)
 {
+    catalog_loader *loader = context;
+    const listed_backup *listed = &loader->listing.items[index];
     backup_info *backup = (backup_info *)items + index;
-    AUTO_FREE char *name = backup->name;
-    instant stored = backup->finish_time;
-    err *e = catalog_get(context, name, backup);
+    size_t size = MIN(listed->size, budget_total(loader->text));
+    TRY(budget_take(loader->text, size));
+    err *e = catalog_get(loader->archive, listed->name, backup);
+    budget_return(loader->text, size);
     /* WAL-G recorded no time before v0.2.10. The store's can only be too late, which is the safe side. */
     if (backup->finish_time == 0)
-        backup->finish_time = stored;
+        backup->finish_time = listed->modified;
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
         return e;
-    log_and_free(LOG_WARNING, err_wrap(e, "ignoring backup %s", name));
+    log_and_free(LOG_WARNING, err_wrap(e, "ignoring backup %s", listed->name));
     backup_info_free(backup);
     return NULL;
 }
@@ -125,13 +135,16 @@ static int compare_by_position(const void *a, const void *b)
 
 err *catalog_load(archive *a, catalog *out)
 {
-    backup_listing listing = {0};
-    err *e = catalog_list(a, false, &listing);
-    VEC_EACH (listed, &listing)
-        VEC_PUSH(out, (backup_info){.name = str_copy(listed->name), .finish_time = listed->modified});
-    backup_listing_free(&listing);
+    catalog_loader loader = {a, .text = budget_new(a->engine->size.memory / 4)};
+    err *e = catalog_list(a, false, &loader.listing);
+    for (size_t i = 0; i < loader.listing.count; i++)
+        VEC_PUSH(out, (backup_info){0});
+    if (!e)
+        e = run_for_each(a->engine->size.download_connections, out->items, out->count, load_sentinel,
+                         &loader);
+    backup_listing_free(&loader.listing);
+    budget_free(loader.text);
     TRY(e);
-    TRY(run_for_each(a->engine->size.download_connections, out->items, out->count, load_sentinel, a));
     size_t usable = 0;
     VEC_EACH (backup, out)
         if (backup->name)
@@ -165,10 +178,20 @@ void catalog_sort(catalog *backups)
 
 const backup_info *catalog_parent(const catalog *backups, const backup_info *backup)
 {
-    VEC_EACH (other, backups)
-        if (other->home == backup->home && other->start < backup->start &&
-            text_equal(other->name, backup->parent))
+    size_t earlier = 0;
+    for (size_t high = backup->parent ? backups->count : 0; earlier < high;) {
+        size_t middle = (earlier + high) / 2;
+        if (backups->items[middle].start < backup->start)
+            earlier = middle + 1;
+        else
+            high = middle;
+    }
+    /* A parent is nearly always among the last few that start earlier. */
+    while (earlier-- > 0) {
+        const backup_info *other = &backups->items[earlier];
+        if (other->home == backup->home && text_equal(other->name, backup->parent))
             return other;
+    }
     return NULL;
 }
 

@@ -6,6 +6,7 @@
 typedef struct {
     char *name;
     instant modified; /* of the sentinel; for display only, since copying a bucket changes it */
+    uint64_t size;    /* of the sentinel */
     json_t *metadata; /* metadata.json, if asked for */
 } listed_backup;
 typedef VEC(listed_backup) backup_listing;

@@ -1,11 +1,18 @@
 #include "backup/catalog/user_data.h"
 
+#include <string.h>
+
+/* What Linux lets one argument or variable hold. A sentinel with this much is still within JSON's limits. */
+#define USER_DATA_LIMIT (128 * KIB)
+
 err *user_data_parse(const char *text, json_t **out)
 {
     AUTO_BUF buf copy = {0};
     *out = NULL;
     if (!text || !*text)
         return NULL;
+    if (strlen(text) > USER_DATA_LIMIT)
+        return err_new(ERR_INVALID, "the user data is longer than the limit of 128 KiB");
     buf_puts(&copy, text);
     return err_hint(err_wrap(err_as(ERR_INVALID, json_parse(&copy, out)), "the user data is not JSON"),
                     "a plain string needs double quotes around it");

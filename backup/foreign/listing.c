@@ -9,13 +9,24 @@
 #define LIST_OBJECT "files_metadata.json"
 #define LIST_LIMIT (2 * GIB - 1)
 
-typedef err *(*member_reader)(wire *in, const char *key, backup_contents *out);
+typedef err *(*member_reader)(wire *in, const char *key, void *context);
 
-static bool take_mark(wire *in, char mark)
+static void take_space(wire *in)
 {
     while (in->left > 0 && *in->at && strchr(" \t\r\n", *in->at))
         wire_take(in, 1);
+}
+
+static bool take_mark(wire *in, char mark)
+{
+    take_space(in);
     return in->left > 0 && *in->at == (uint8_t)mark && wire_take(in, 1);
+}
+
+static json_extent measure_next(wire *in)
+{
+    take_space(in);
+    return in->left > 0 ? json_measure((const char *)in->at) : (json_extent){0};
 }
 
 static err *malformed(void)
@@ -27,13 +38,21 @@ static err *malformed(void)
 static err *take_value(wire *in, json_t **value)
 {
     json_error_t end;
+    TRY(json_check_extent(measure_next(in)));
     *value = json_loadb((const char *)in->at, in->left,
                         JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL, &end);
     return *value && wire_take(in, (size_t)end.position) ? NULL : malformed();
 }
 
+static err *skip_value(wire *in)
+{
+    AUTO_JSON json_t *plain = NULL;
+    size_t length = measure_next(in).length;
+    return length == 0 ? take_value(in, &plain) : wire_take(in, length) ? NULL : malformed();
+}
+
 /* Null counts as an empty object. */
-static err *take_members(wire *in, member_reader read, backup_contents *out)
+static err *take_members(wire *in, member_reader read, void *context)
 {
     if (!take_mark(in, '{')) {
         AUTO_JSON json_t *other = NULL;
@@ -47,13 +66,14 @@ static err *take_members(wire *in, member_reader read, backup_contents *out)
         TRY(take_value(in, &key));
         if (!json_is_string(key) || !take_mark(in, ':'))
             return malformed();
-        TRY(read(in, json_string_value(key), out));
+        TRY(read(in, json_string_value(key), context));
     } while (take_mark(in, ','));
     return take_mark(in, '}') ? NULL : malformed();
 }
 
-static err *read_file(wire *in, const char *name, backup_contents *out)
+static err *read_file(wire *in, const char *name, void *context)
 {
+    backup_contents *out = context;
     AUTO_JSON json_t *flags = NULL;
     char *path = NULL;
     TRY(take_value(in, &flags));
@@ -64,42 +84,80 @@ static err *read_file(wire *in, const char *name, backup_contents *out)
     return NULL;
 }
 
-static err *read_part(wire *in, const char *name, backup_contents *out)
+static err *read_part(wire *in, const char *name, void *context)
 {
-    AUTO_JSON json_t *entries = NULL;
-    TRY(take_value(in, &entries));
-    if (json_array_size(entries) > 0)
+    backup_contents *out = context;
+    wire entries = *in;
+    if (take_mark(&entries, '[') && !take_mark(&entries, ']'))
         strings_add(&out->parts, str_copy(name));
+    return skip_value(in);
+}
+
+/* No restore needs the names, so what has another shape than expected is passed over. */
+static err *take_names(wire *in, member_reader read, void *context)
+{
+    wire next = *in;
+    return take_mark(&next, '{') ? take_members(in, read, context) : skip_value(in);
+}
+
+static err *take_oid(wire *in, uint32_t *oid)
+{
+    AUTO_JSON json_t *number = NULL;
+    TRY(take_value(in, &number));
+    *oid = (uint32_t)CLAMP(json_number_value(number), 0, UINT32_MAX);
     return NULL;
 }
 
-static uint32_t oid_in(const json_t *object, const char *key)
+/* WAL-G does not say which are tables. */
+static void add_table(const char *name, uint32_t node, backup_contents *out)
 {
-    return (uint32_t)CLAMP(json_number_value(json_object_get(object, key)), 0, UINT32_MAX);
+    if (node && !text_starts_with(name, "pg_toast."))
+        VEC_PUSH(&out->names, (relation_name){0, node, 'r', str_copy(name)});
 }
 
-static void add_tables(uint32_t database, json_t *tables, const char *inner, backup_contents *out)
+typedef struct {
+    backup_contents *out;
+    uint32_t node;
+    bool is_partition;
+} table_reading;
+
+static err *read_table(wire *in, const char *name, void *context);
+
+static err *read_table_member(wire *in, const char *key, void *context)
 {
-    const char *name = NULL;
-    json_t *table = NULL;
-    json_object_foreach (tables, name, table) {
-        /* WAL-G does not say which are tables. */
-        if (oid_in(table, "relfilenode") && !text_starts_with(name, "pg_toast."))
-            VEC_PUSH(&out->names,
-                     (relation_name){database, oid_in(table, "relfilenode"), 'r', str_copy(name)});
-        if (inner)
-            add_tables(database, json_object_get(table, inner), NULL, out);
-    }
+    table_reading *table = context;
+    if (text_equal(key, "relfilenode"))
+        return take_oid(in, &table->node);
+    if (text_equal(key, "subtables") && !table->is_partition)
+        return take_names(in, read_table, &(table_reading){table->out, .is_partition = true});
+    return skip_value(in);
 }
 
-static err *read_database(wire *in, const char *name, backup_contents *out)
+static err *read_table(wire *in, const char *name, void *context)
 {
-    AUTO_JSON json_t *database = NULL;
-    TRY(take_value(in, &database));
-    uint32_t oid = oid_in(database, "oid");
-    VEC_PUSH(&out->databases, (index_item){oid, str_copy(name)});
-    VEC_PUSH(&out->names, (relation_name){oid, 0, 'd', str_copy(name)});
-    add_tables(oid, json_object_get(database, "tables_new"), "subtables", out);
+    table_reading table = *(const table_reading *)context;
+    TRY(take_names(in, read_table_member, &table));
+    add_table(name, table.node, table.out);
+    return NULL;
+}
+
+static err *read_database_member(wire *in, const char *key, void *context)
+{
+    backup_contents *out = context;
+    if (text_equal(key, "oid"))
+        return take_oid(in, &VEC_LAST(&out->databases)->oid);
+    return text_equal(key, "tables_new") ? take_names(in, read_table, &(table_reading){out}) : skip_value(in);
+}
+
+static err *read_database(wire *in, const char *name, void *context)
+{
+    backup_contents *out = context;
+    size_t first = out->names.count;
+    VEC_PUSH(&out->databases, (index_item){0, str_copy(name)});
+    VEC_PUSH(&out->names, (relation_name){0, 0, 'd', str_copy(name)});
+    TRY(take_names(in, read_database_member, out));
+    for (size_t i = first; i < out->names.count; i++)
+        out->names.items[i].database = VEC_LAST(&out->databases)->oid;
     return NULL;
 }
 
@@ -123,7 +181,7 @@ static err *read_tablespaces(const json_t *spec, backup_contents *out)
     return NULL;
 }
 
-static err *read_section(wire *in, const char *key, backup_contents *out)
+static err *read_section(wire *in, const char *key, void *out)
 {
     if (strcasecmp(key, "Files") == 0)
         return take_members(in, read_file, out);
@@ -131,9 +189,11 @@ static err *read_section(wire *in, const char *key, backup_contents *out)
         return take_members(in, read_part, out);
     if (strcasecmp(key, "DatabasesByNames") == 0)
         return take_members(in, read_database, out);
-    AUTO_JSON json_t *value = NULL;
-    TRY(take_value(in, &value));
-    return strcasecmp(key, "Spec") == 0 ? read_tablespaces(value, out) : NULL;
+    if (strcasecmp(key, "Spec") != 0)
+        return skip_value(in);
+    AUTO_JSON json_t *spec = NULL;
+    TRY(take_value(in, &spec));
+    return read_tablespaces(spec, out);
 }
 
 static int compare_paths(const void *a, const void *b)

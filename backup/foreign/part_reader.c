@@ -8,15 +8,17 @@
 
 #define INCREMENT_MAGIC "wi1\x55"
 #define INCREMENT_OPENING 16
-#define LARGEST_FILE (1024 * GIB)
+/* WAL-G ends a part with the file that takes it past 1 GiB, unless it is told otherwise. */
+#define USUAL_PART_BOUND (4 * GIB)
 
 typedef struct {
     const part_reading *job;
     tar_reader *tar;
     unwrapper *unwrapper;
-    chain_part *hashes; /* the index that the last file was found in */
-    size_t cursor;      /* in its entries */
-    hasher *hasher;     /* for `file.content` */
+    chain_part *hashes;        /* the index that the last file was found in */
+    size_t cursor;             /* in its entries */
+    hasher *hasher;            /* for `file.content` */
+    uint64_t content, headers; /* bytes that its entries have declared, and all other bytes so far */
 
     /* The file being taken. */
     bool is_taken;
@@ -212,13 +214,32 @@ static err *take_entry(part_reader *r, const tar_event *event)
     return r->entry_size < INCREMENT_OPENING ? malformed_increment(r) : NULL;
 }
 
+/* The sizes in WAL-G's sentinels are not always right, so each bound is wide enough without them. */
+static err *check_expansion(const part_reader *r)
+{
+    const backup_info *backup = r->job->link->backup;
+    uint64_t stored = r->job->part->size, stated = MAX(backup->size, backup->held_size);
+    if (r->headers > 16 * MIB + 1000 * stored + 8 * KIB * r->job->listed)
+        return err_new(ERR_CORRUPT, "it expands to far more entries than the backup has");
+    if (r->content <= USUAL_PART_BOUND + 100 * stored || r->content / 2 <= stated)
+        return NULL;
+    return err_hint(err_new(ERR_CORRUPT,
+                            "its %s would expand to %s, though the whole backup is said to have %s",
+                            format_size(stored).text, format_size(r->content).text, format_size(stated).text),
+                    "if the backup is really that large, correct UncompressedSize in its sentinel");
+}
+
 static err *take_tar(void *context, const void *data, size_t length)
 {
     part_reader *r = context;
     TRY(cancel_check());
     for (wire in = {data, length}; in.left > 0;) {
         tar_event event;
+        size_t before = in.left;
         TRY(tar_reader_next(r->tar, &in, &event));
+        r->headers += before - in.left - event.length;
+        r->content += event.entry.size;
+        TRY(check_expansion(r));
         if (event.kind == TAR_CONTENT)
             TRY(take_content(r, (wire){event.data, event.length}));
         else if (event.kind != TAR_HUNGRY)

@@ -48,7 +48,11 @@ typedef struct {
     const file_visitor *visitor;
     progress *bar;    /* gets the stored bytes; may be NULL */
     uint64_t *key_id; /* gets that of the key which opened it; may be NULL */
+    size_t listed;    /* how many files the backup lists */
 } part_reading;
 
-/* If the link has an index, every page that is taken is checked against it first. */
+/*
+ * If the link has an index, every page that is taken is checked against it first. A part that expands far
+ * beyond what its backup can explain is ERR_CORRUPT.
+ */
 MUST_USE err *part_read(const part_reading *reading);

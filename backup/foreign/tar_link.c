@@ -242,7 +242,7 @@ err *tar_link_read(tar_link *l, const file_visitor *visitor, progress *bar)
     /* Of two copies, the same one must always come first: an index may have been made of it. */
     size_t at_once = l->inner_entries ? 1 : l->link->backup->home->engine->size.jobs + 1;
     TRY(run_for_each(at_once, l->parts.items, l->parts.count, read_one,
-                     &(part_reading){l->link, NULL, admit, l, visitor, bar}));
+                     &(part_reading){l->link, NULL, admit, l, visitor, bar, NULL, l->contents.files.count}));
     return check_complete(l);
 }
 

@@ -7,7 +7,8 @@
 
 #define ROOT_MAGIC "WALCROOT"
 #define PART_MAGIC "WALCPART"
-#define LARGEST_FILE (1024 * GIB)
+/* Of databases, tablespaces or slots. */
+#define MOST_ITEMS 1000000
 
 static void put_opening(buf *out, const char *magic)
 {
@@ -70,13 +71,22 @@ void part_index_encode(const part_index *index, buf *out)
     buf_append(out, index->hashes.items, index->hashes.count * sizeof(uint64_t));
 }
 
+static uint64_t get_count(wire *in, uint64_t most)
+{
+    uint64_t count = wire_get(in, 4);
+    in->failed |= count > most;
+    return count;
+}
+
 static void decode_frames(wire *in, part_index *out)
 {
     out->is_encrypted = wire_get(in, 1);
     const uint8_t *header = out->is_encrypted ? wire_take(in, sizeof out->cipher) : NULL;
     if (header)
         memcpy(out->cipher.bytes, header, sizeof out->cipher);
-    for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
+    /* Nearly every frame holds a page, whose hash follows. */
+    for (uint64_t count = get_count(in, in->left / 16 + 2 * (size_t)PART_ENTRIES); count > 0 && !in->failed;
+         count--) {
         uint64_t stored_size = wire_get(in, 4), size = wire_get(in, 4);
         in->failed |=
             stored_size == 0 || size == 0 || stored_size > 2 * MAX_FRAME_SIZE || size > MAX_FRAME_SIZE;
@@ -106,7 +116,7 @@ static size_t decode_entries(wire *in, part_index *out)
         out->frames.count == 0 ? INT64_MAX : VEC_LAST(&out->frames)->offset + VEC_LAST(&out->frames)->size;
     uint64_t position = 0;
     size_t hash_count = 0, frame = 0;
-    for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
+    for (uint64_t count = get_count(in, PART_ENTRIES); count > 0 && !in->failed; count--) {
         uint64_t kind = wire_get(in, 1);
         index_entry entry = {.kind = (entry_kind)kind, .first_hash = hash_count};
         entry.path = wire_get_text(in);
@@ -137,8 +147,12 @@ err *part_index_decode(const buf *bytes, part_index *out)
     *out = (part_index){0};
     TRY(open_wire(bytes, PART_MAGIC, &in));
     decode_frames(&in, out);
-    for (size_t count = decode_entries(&in, out); count > 0 && !in.failed; count--)
-        VEC_PUSH(&out->hashes, wire_get(&in, 8));
+    size_t count = decode_entries(&in, out), size = count * sizeof(uint64_t);
+    const uint8_t *hashes = wire_take(&in, size);
+    if (hashes) {
+        out->hashes.items = memcpy(mem_alloc(size), hashes, size);
+        out->hashes.count = out->hashes.capacity = count;
+    }
     return close_wire(&in);
 }
 
@@ -164,7 +178,7 @@ static void encode_items(const index_items *items, buf *out)
 
 static void decode_items(wire *in, index_items *out)
 {
-    for (uint64_t count = wire_get(in, 4); count > 0 && !in->failed; count--) {
+    for (uint64_t count = get_count(in, MOST_ITEMS); count > 0 && !in->failed; count--) {
         uint32_t oid = (uint32_t)wire_get(in, 4);
         VEC_PUSH(out, (index_item){oid, wire_get_text(in)});
     }
@@ -222,7 +236,7 @@ err *backup_index_decode(const buf *bytes, backup_index *out)
     VEC_EACH (tablespace, &out->tablespaces)
         in.failed |= *tablespace->text != '/';
     decode_items(&in, &out->databases);
-    for (uint64_t count = wire_get(&in, 4); count > 0 && !in.failed; count--)
+    for (uint64_t count = get_count(&in, MOST_ITEMS); count > 0 && !in.failed; count--)
         strings_add(&out->replication_slots, wire_get_text(&in));
     for (uint64_t count = wire_get(&in, 4); count > 0 && !in.failed; count--) {
         index_part part = {.name = wire_get_text(&in)};

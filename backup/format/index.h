@@ -10,6 +10,7 @@
 /* What one hash covers. A file's last one may cover less. */
 #define HASHED_PAGE (8 * KIB)
 #define MAX_FRAME_SIZE (2 * MIB)
+#define LARGEST_FILE (1024 * GIB)
 /* A part ends with the file that takes it past either limit. Together they bound its index. */
 #define PART_BYTES GIB
 #define PART_ENTRIES 20000
@@ -127,7 +128,6 @@ MUST_USE err *index_object_pack(const archive *a, const char *key, const buf *by
 /* Starts storing an encoded index object, as a task of `group`. */
 MUST_USE err *index_object_put(archive *a, task_group *group, const char *key, const buf *bytes,
                                index_seal *seal);
-MUST_USE err *index_object_get(archive *a, const char *key, index_seal seal, buf *bytes);
 
 MUST_USE err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_index *out);
 MUST_USE err *part_index_load(archive *a, const char *backup, const index_part *part, part_index *out);

@@ -1,13 +1,23 @@
 /* The index in the store. */
+#include <limits.h>
+
 #include "backup/format/index.h"
 #include "backup/format/layout.h"
 #include "base/hash.h"
 #include "storage/upload.h"
 
-/* The hashes of a single file of 1 TiB. */
-#define INDEX_OBJECT_LIMIT GIB
 /* Ample for any part of 5 GiB, which is the most that S3 copies. */
 #define UNSEALED_LIMIT (32 * MIB)
+/* About 400,000 parts. */
+#define ROOT_LIMIT (32 * MIB)
+/* Enough for the largest file. */
+#define PART_LIMIT (2 * GIB)
+
+/* Each entry may have the longest path and frames of its own; each page a hash, a number and a frame. */
+static uint64_t part_limit(uint64_t file_bytes)
+{
+    return MIN((uint64_t)PART_ENTRIES * (PATH_MAX + 128) + file_bytes / HASHED_PAGE * 28, PART_LIMIT);
+}
 
 static index_seal seal_of(const buf *bytes)
 {
@@ -16,8 +26,9 @@ static index_seal seal_of(const buf *bytes)
 
 err *index_object_pack(const archive *a, const char *key, const buf *bytes, index_seal *seal, buf *stored)
 {
-    if (bytes->length > INDEX_OBJECT_LIMIT)
-        return err_new(ERR_INVALID, "%s would exceed 1 GiB; no file can be larger than 1 TiB", key);
+    uint64_t limit = text_ends_with(key, "/" ROOT_OBJECT ZSTD_EXTENSION) ? ROOT_LIMIT : PART_LIMIT;
+    if (bytes->length > limit)
+        return err_new(ERR_INVALID, "%s would exceed the limit of %s", key, format_size(limit).text);
     *seal = seal_of(bytes);
     return wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, a->form.keys}, bytes->data, bytes->length,
                       stored);
@@ -41,12 +52,13 @@ static err *unseal(const archive *a, buf *packed, index_seal seal, buf *bytes)
     return NULL;
 }
 
-err *index_object_get(archive *a, const char *key, index_seal seal, buf *bytes)
+static err *get_object(archive *a, const char *key, index_seal seal, uint64_t limit, buf *bytes)
 {
     AUTO_BUF buf packed = {0};
-    if (seal.size > INDEX_OBJECT_LIMIT)
-        return err_new(ERR_CORRUPT, "%s/%s is said to exceed 1 GiB", store_location(a->store), key);
-    TRY(store_get(a->store, key, seal.size + seal.size / 64 + KIB, &packed));
+    if (seal.size > limit)
+        return err_new(ERR_CORRUPT, "%s/%s is said to hold %s, and the limit is %s", store_location(a->store),
+                       key, format_size(seal.size).text, format_size(limit).text);
+    TRY(store_get(a->store, key, envelope_bound(seal.size), &packed));
     return err_wrap(unseal(a, &packed, seal, bytes), "%s/%s", store_location(a->store), key);
 }
 
@@ -54,7 +66,7 @@ err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_i
 {
     AUTO_FREE char *key = index_key(backup, NULL);
     AUTO_BUF buf bytes = {0};
-    TRY(index_object_get(a, key, seal, &bytes));
+    TRY(get_object(a, key, seal, ROOT_LIMIT, &bytes));
     return err_wrap(backup_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
 }
 
@@ -62,7 +74,7 @@ err *part_index_load(archive *a, const char *backup, const index_part *part, par
 {
     AUTO_FREE char *key = index_key(backup, part->name);
     AUTO_BUF buf bytes = {0};
-    TRY(index_object_get(a, key, part->seal, &bytes));
+    TRY(get_object(a, key, part->seal, part_limit(part->file_bytes), &bytes));
     return err_wrap(part_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
 }
 

@@ -12,6 +12,7 @@
 #define ADOPTION_OBJECT INDEX_FOLDER "seal.json"
 /* Says that the finished parts of this unfinished backup may be taken over. */
 #define RESUME_OBJECT INDEX_FOLDER "resume"
+#define ROOT_OBJECT "root"
 #define DATA_PART_PREFIX "part_"
 #define LABEL_PART "backup_label"
 #define CONTROL_PART "pg_control"
@@ -60,5 +61,5 @@ static inline char *part_key(const char *backup, const char *part, codec c)
 /* `part` is NULL for the root. */
 static inline char *index_key(const char *backup, const char *part)
 {
-    return str_format(BACKUP_FOLDER "%s/" INDEX_FOLDER "%s.zst", backup, part ? part : "root");
+    return str_format(BACKUP_FOLDER "%s/" INDEX_FOLDER "%s.zst", backup, part ? part : ROOT_OBJECT);
 }

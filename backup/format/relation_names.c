@@ -5,13 +5,17 @@
 
 #define OBJECT_NAME "relations"
 #define MAGIC "WALCRELS"
-#define OBJECT_LIMIT (256 * MIB)
+#define OBJECT_LIMIT (64 * MIB)
+#define MOST_NAMES 1000000
 
 err *relation_names_put(archive *a, const char *backup, const relation_names *names)
 {
     AUTO_BUF buf bytes = {0};
     buf_puts(&bytes, MAGIC);
     VEC_EACH (relation, names) {
+        if (relation - names->items == MOST_NAMES ||
+            bytes.length + strlen(relation->name) > OBJECT_LIMIT - KIB)
+            break;
         wire_put(&bytes, relation->database, 4);
         wire_put(&bytes, relation->node, 4);
         buf_putc(&bytes, relation->kind);
@@ -42,14 +46,15 @@ static err *decode(const buf *bytes, relation_names *names)
     wire in = {.at = (const uint8_t *)buf_text(bytes), .left = bytes->length};
     const uint8_t *magic = wire_take(&in, strlen(MAGIC));
     in.failed |= magic && memcmp(magic, MAGIC, strlen(MAGIC)) != 0;
-    while (in.left > 0 && !in.failed) {
+    for (size_t count = 0; in.left > 0 && !in.failed; count++) {
+        if (count == MOST_NAMES)
+            return err_new(ERR_CORRUPT, "it holds more than %d names", MOST_NAMES);
         relation_name relation = {.database = (uint32_t)wire_get(&in, 4)};
         relation.node = (uint32_t)wire_get(&in, 4);
         relation.kind = (char)wire_get(&in, 1);
         relation.name = wire_get_text(&in);
         VEC_PUSH(names, relation);
     }
-    relation_names_sort(names);
     return in.failed ? err_new(ERR_CORRUPT, "not a list of relation names") : NULL;
 }
 
@@ -61,7 +66,10 @@ err *relation_names_load(archive *a, const char *backup, relation_names *names)
     err *e = store_get(a->store, key, OBJECT_LIMIT, &stored);
     if (!e)
         e = unwrap_bytes(archive_own_form(a), &stored, collector_sink(&(collector){&bytes, OBJECT_LIMIT}));
-    return e ? err_ignore(ERR_NOT_FOUND, e) : err_wrap(decode(&bytes, names), "%s", key);
+    if (!e)
+        e = decode(&bytes, names);
+    relation_names_sort(names);
+    return err_wrap(err_ignore(ERR_NOT_FOUND, e), "%s", key);
 }
 
 const relation_name *relation_names_find(const relation_names *names, uint32_t database, uint32_t node)

@@ -6,6 +6,8 @@
 #include "backup/format/layout.h"
 
 #define DATE_FORMAT "%Y-%m-%dT%H:%M:%S.%fZ"
+/* Readers go through it segment by segment. */
+#define LONGEST_BACKUP_WAL (65536 * GIB)
 
 backup_info backup_info_copy(const backup_info *backup)
 {
@@ -173,12 +175,15 @@ err *sentinel_decode(const buf *text, backup_info *backup)
     AUTO_JSON json_t *sentinel = NULL;
     wal_name first;
     uint64_t version = 0;
-    TRY(json_parse(text, &sentinel));
+    TRY(json_parse_without(text, SENTINEL_LISTS, &sentinel));
     if (!wal_name_parse(backup_name_segment(backup->name).text, &first))
         return err_new(ERR_CORRUPT, "its name holds no WAL segment");
     if (!json_member_u64(sentinel, "LSN", &backup->start) ||
-        !json_member_u64(sentinel, "FinishLSN", &backup->finish) || backup->finish < backup->start)
+        !json_member_u64(sentinel, "FinishLSN", &backup->finish) || backup->finish < backup->start ||
+        backup->finish > LSN_NEVER - LONGEST_BACKUP_WAL)
         return err_new(ERR_CORRUPT, "it does not say where the backup starts and ends");
+    if (backup->finish - backup->start > LONGEST_BACKUP_WAL)
+        return err_new(ERR_CORRUPT, "it says that the backup spans more than 64 TiB of WAL");
     backup->timeline = backup->finish_timeline = first.timeline;
     TRY(decode_instant(sentinel, "StartTime", &backup->start_time));
     TRY(decode_instant(sentinel, "FinishTime", &backup->finish_time));

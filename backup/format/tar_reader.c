@@ -7,6 +7,8 @@
 #include "base/units.h"
 
 #define LARGEST_EXTENSION MIB
+/* Of extended headers before an entry, or of zeros after the last. */
+#define LONGEST_GAP (4 * MIB)
 #define NO_SIZE UINT64_MAX
 
 struct tar_reader {
@@ -16,6 +18,7 @@ struct tar_reader {
     uint64_t content_left;
     size_t padding_left;
     unsigned zero_blocks;
+    size_t gap;
 
     /* What extensions say of the next entry. */
     bool extended;
@@ -139,6 +142,7 @@ static err *read_entry(tar_reader *r, const char *block, uint64_t size, tar_even
     r->next_name = r->next_target = NULL;
     r->next_size = NO_SIZE;
     r->extended = false;
+    r->gap = 0;
     TRY(tar_normalise_name(given, &r->name));
 
     char type = block[TAR_TYPE];
@@ -201,6 +205,8 @@ err *tar_reader_next(tar_reader *r, wire *input, tar_event *event)
             buf_append(&r->gathered, wire_take(input, length), length);
             if (r->gathered.length < wanted)
                 break;
+            if ((r->gap += wanted) > LONGEST_GAP)
+                return damaged("goes on for more than 4 MiB without an entry");
             TRY(r->extension ? read_extension(r) : read_header(r, event));
             buf_truncate(&r->gathered, 0);
         }

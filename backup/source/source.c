@@ -22,6 +22,15 @@ void source_add_virtual(source *s, const char *path, buf *content)
         *content = (buf){0};
 }
 
+err *source_check_size(const source_entry *entry)
+{
+    if (entry->size <= LARGEST_FILE)
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "\"%s\" has %s, and the limit for one file is 1 TiB", entry->path,
+                            format_size(entry->size).text),
+                    "PostgreSQL makes no such file; move it out of the data directory");
+}
+
 static int compare_paths(const void *a, const void *b)
 {
     return strcmp(((const source_entry *)a)->path, ((const source_entry *)b)->path);

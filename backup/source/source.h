@@ -49,6 +49,8 @@ struct source {
 void source_add(source *s, source_entry entry);
 /* Takes over `content`; NULL adds a directory. */
 void source_add_virtual(source *s, const char *path, buf *content);
+/* ERR_INVALID if no backup can hold a file so large. */
+MUST_USE err *source_check_size(const source_entry *entry);
 void source_sort(source *s);
 void source_free(source *s);
 

@@ -146,7 +146,7 @@ err *stream_source_next(stream_source *s, source_entry *entry)
                                     .modified = found->modified,
                                     .mode = found->mode,
                                     .is_directory = found->is_directory};
-            return NULL;
+            return source_check_size(entry);
         }
     }
 }

@@ -13,6 +13,13 @@ typedef struct {
 } codec_step;
 
 #define CODEC_OUTPUT (256 * KIB)
+/* How far back a stream may refer, and so about what its decoder holds. WAL-G and wal-c use 8 MiB. */
+#define CODEC_WINDOW_BITS 27
+
+static inline err *codec_refuse_window(const char *name)
+{
+    return err_new(ERR_CORRUPT, "the %s data asks for a window of more than 128 MiB", name);
+}
 
 /* What a library cannot do is NULL. */
 typedef struct {

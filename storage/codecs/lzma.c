@@ -5,8 +5,7 @@
 #include "storage/codecs/driver.h"
 
 #define PRESET 1
-/* WAL-G's dictionary has 8 MiB. */
-#define DECODER_MEMORY (128 * MIB)
+#define DECODER_MEMORY (((size_t)1 << CODEC_WINDOW_BITS) + MIB)
 
 static void *new_encoder(int level, uint64_t length)
 {
@@ -46,7 +45,10 @@ static err *encode(void *stream, codec_step *step)
 
 static err *decode(void *stream, codec_step *step)
 {
-    return advance(stream, step) ? NULL : err_new(ERR_CORRUPT, "damaged lzma data");
+    if (advance(stream, step))
+        return NULL;
+    return lzma_memusage(stream) > DECODER_MEMORY ? codec_refuse_window("lzma")
+                                                  : err_new(ERR_CORRUPT, "damaged lzma data");
 }
 
 static void free_stream(void *stream)

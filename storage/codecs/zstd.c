@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "storage/codecs/driver.h"
 
@@ -49,6 +50,10 @@ static err *packing_failure(size_t result)
 
 static err *unpacking_failure(size_t result)
 {
+    if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge)
+        return codec_refuse_window("zstd");
+    if (ZSTD_getErrorCode(result) == ZSTD_error_dstSize_tooSmall)
+        return err_new(ERR_CORRUPT, "the zstd data holds more than was written");
     return ZSTD_isError(result) ? err_new(ERR_CORRUPT, "damaged zstd data (%s)", ZSTD_getErrorName(result))
                                 : NULL;
 }
@@ -99,7 +104,10 @@ static err *encode(void *context, codec_step *step)
 
 static void *new_decoder(void)
 {
-    return ZSTD_createDCtx();
+    ZSTD_DCtx *context = ZSTD_createDCtx();
+    if (context)
+        ZSTD_DCtx_setParameter(context, ZSTD_d_windowLogMax, CODEC_WINDOW_BITS);
+    return context;
 }
 
 static err *decode(void *context, codec_step *step)

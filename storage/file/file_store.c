@@ -290,17 +290,26 @@ static err *remove_object(store *s, const char *key)
 {
     AUTO_FREE char *path = path_of(s, key);
     TRY(check_may_change(s, key));
-    if (unlink(path) != 0)
-        return err_ignore(ERR_NOT_FOUND, err_errno("remove \"%s\"", path));
-    AUTO_FREE char *directory = path_parent(path);
-    return dir_sync(directory);
+    return unlink(path) == 0 ? NULL : err_ignore(ERR_NOT_FOUND, err_errno("remove \"%s\"", path));
 }
 
+static bool share_folder(const char *key, const char *other)
+{
+    ptrdiff_t length = path_base(key) - key;
+    return path_base(other) - other == length && memcmp(key, other, (size_t)length) == 0;
+}
+
+/* Neighbouring keys of one folder share a sync. */
 static err *file_store_remove(store *s, const strings *keys)
 {
     VEC_EACH (key, keys) {
         TRY(cancel_check());
         TRY(remove_object(s, *key));
+        if (key < VEC_LAST(keys) && share_folder(key[0], key[1]))
+            continue;
+        AUTO_FREE char *path = path_of(s, *key);
+        AUTO_FREE char *directory = path_parent(path);
+        TRY(err_ignore(ERR_NOT_FOUND, dir_sync(directory)));
     }
     return NULL;
 }
@@ -316,7 +325,7 @@ static err *file_store_abort_uploads(store *s, const char *prefix)
     AUTO_LISTING store_listing staged = {0};
     TRY(walk_prefix(&(walk){s, &(store_query){.prefix = prefix}, true, &staged}));
     VEC_EACH (file, &staged)
-        TRY(remove_object(s, file->key));
+        TRY(file_store_remove(s, &(strings){&file->key, 1}));
     return NULL;
 }
 

@@ -12,8 +12,8 @@
 #define NAME "base_0000000300000001000000AB"
 
 static const backup_info sample = {
-    .start = 0x1AB000028,
-    .finish = UINT64_MAX - 1,
+    .start = 0xF0000001AB000028,
+    .finish = 0xF0000001AB000101,
     .timeline = 3,
     .finish_timeline = 4,
     .start_time = 1700000000000001,
@@ -95,6 +95,8 @@ static void what_cannot_be_placed_is_refused(void **state)
     const char *const texts[] = {"[]",
                                  "{\"LSN\":2}",
                                  "{\"LSN\":2,\"FinishLSN\":1}",
+                                 "{\"LSN\":1,\"FinishLSN\":99999999999999}",
+                                 "{\"LSN\":18446744073709551614,\"FinishLSN\":18446744073709551615}",
                                  "{\"LSN\":-1,\"FinishLSN\":1}",
                                  "{\"LSN\":1,\"FinishLSN\":2,\"StartTime\":\"noon\"}",
                                  "{\"LSN\":1,\"FinishLSN\":2,\"WalC\":{}}"};

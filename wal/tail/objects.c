@@ -78,7 +78,7 @@ err *tail_load(archive *a, const tail_object *tail, void *wal)
     AUTO_FREE char *key = tail_key(tail);
     AUTO_BUF buf stored = {0};
     AUTO_BUF buf place = {0};
-    TRY(store_get(a->store, key, 2 * TAIL_MAX_LENGTH, &stored));
+    TRY(store_get(a->store, key, envelope_bound(tail->end - tail->begin), &stored));
     TRY(err_wrap(unwrap_cipher(archive_own_form(a), &stored), "read %s/%s", store_location(a->store), key));
     append_label(tail, &place);
     size_t packed_length = stored.length - place.length;
