@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bench.measure import measured
 from bench.report import Figure
-from support.archive import S3Archive, wal_key
+from support.archive import Archive, S3Archive, wal_key
 from support.backups import back_up
 from support.clusters import Clusters
 from support.installations import newest_installation
@@ -29,13 +29,17 @@ def _number(name):
 class LongArchive:
     """A real backup and real WAL at each end. The objects between them have only their names right."""
 
-    archive: S3Archive
+    archive: Archive
     newest_backup: str
     recent_time: str
 
 
 def _copy_object(archive, original, names):
-    """MinIO keeps a small object in one file that does not hold its name. Uploads would take minutes."""
+    if not isinstance(archive, S3Archive):
+        for name in names:
+            os.link(archive.path / wal_key(original), archive.path / wal_key(name))
+        return
+    # MinIO keeps a small object in one file that does not hold its name. Uploads would take minutes.
     folder = archive.minio.data / archive.bucket / archive.prefix
     content = (folder / wal_key(original) / "xl.meta").read_bytes()
     for name in names:
@@ -43,9 +47,8 @@ def _copy_object(archive, original, names):
         (folder / wal_key(name) / "xl.meta").write_bytes(content)
 
 
-@functools.cache
-def _build(minio):
-    archive = S3Archive(minio)
+def build(archive, segments):
+    """`archive` is an empty one in MinIO, or in a directory on tmpfs, where a file can have any number of names."""
     with Sandbox() as sandbox:
         walc = Runner(sandbox.env, sandbox.path).using(archive)
         cluster = Clusters(sandbox, newest_installation()).new().archive_with(walc).start()
@@ -53,15 +56,20 @@ def _build(minio):
         small = cluster.archive_wal()
         cluster.stop()
         last = max(_number(key[len("wal_005/"):][:24]) for key in archive.list("wal_005/"))
-        cluster.tool("pg_resetwal", "--next-wal-file", _name(SEGMENTS), cluster.data)
+        cluster.tool("pg_resetwal", "--next-wal-file", _name(segments), cluster.data)
         newest_backup = back_up(walc, cluster.start())
         cluster.sql("CREATE TABLE t ()")
         recent_time = cluster.value("SELECT now()::text")
         cluster.sql("DROP TABLE t")
         cluster.archive_wal()
         cluster.stop()
-    _copy_object(archive, small, map(_name, range(last + 1, SEGMENTS)))
+    _copy_object(archive, small, map(_name, range(last + 1, segments)))
     return LongArchive(archive, newest_backup, recent_time)
+
+
+@functools.cache
+def _build(minio):
+    return build(S3Archive(minio), SEGMENTS)
 
 
 def _run(bench, *arguments):

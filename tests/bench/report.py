@@ -54,7 +54,7 @@ def _print_figures(results):
             verdict = f"target {most or least}: {_met(met)}" if most or least else ""
             lines.append([f"{row.title}: {figures[0].name}", _spread(values), verdict])
     if results:
-        _print_lines(lines)
+        print_lines(lines)
 
 
 def _holds_sizes(runs_by_tool):
@@ -119,10 +119,10 @@ def _print_table(title, results, cell, verdict=None):
         ours = [run for tool in runs if tool not in others for run in runs[tool]]
         cells = [cell(runs[tool]) if tool in runs else "" for tool in tools]
         lines.append([row.title, *cells, verdict(row, ours, others) if verdict and ours else ""])
-    _print_lines(lines)
+    print_lines(lines)
 
 
-def _print_lines(lines):
+def print_lines(lines):
     columns = [column for column in zip(*lines) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     lines = list(zip(*columns))
