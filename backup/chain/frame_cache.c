@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#define USUAL_FRAME_MEMORY (3 * MIB / 2)
+/* While it is still compressed, a frame takes the place of its reader's slice. */
+#define USUAL_FRAME_MEMORY (MIB + 8 * KIB)
 
 typedef struct {
     const index_part *part; /* NULL while it is free */
@@ -23,7 +24,7 @@ struct frame_cache {
 
 err *frame_cache_new(engine *e, size_t frames, frame_cache **out)
 {
-    size_t count = MIN(frames, e->size.memory / 4 / USUAL_FRAME_MEMORY);
+    size_t count = MIN(frames, e->size.memory / 3 / USUAL_FRAME_MEMORY);
     TRY(budget_take(e->memory, count * USUAL_FRAME_MEMORY));
     *out = NEW(frame_cache);
     **out = (frame_cache){e, count, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,

@@ -5,7 +5,7 @@
 
 typedef struct frame_cache frame_cache;
 
-/* Holds up to `frames`, within a quarter of the engine's memory. */
+/* Holds up to `frames`, within a third of the engine's memory. */
 MUST_USE err *frame_cache_new(engine *e, size_t frames, frame_cache **out);
 /* Downloads the frame on this thread, unless it is there or on its way. */
 MUST_USE err *frame_cache_read(frame_cache *cache, const chain_part *part, size_t frame, size_t at,
