@@ -9,7 +9,7 @@ from typing import Callable
 from bench.report import print_lines, progress
 from bench.testbed import DISK
 from scale import large_archives, large_clusters, large_index
-from scale.trial import BUDGET_MIB, Trial
+from scale.trial import Trial
 from support.minio import MINIO_BINARY
 from support.sandbox import Sandbox, scratch_root
 
@@ -67,7 +67,7 @@ def run_at(case, size):
 def faults(case, step, trials):
     found, first = [], trials[0]
     for trial in trials:
-        usage, most_mib = trial.usage[step], BUDGET_MIB + FIXED_MIB + trial.size * case.bytes_each / MIB
+        usage, most_mib = trial.usage[step], trial.budget_mib[step] + FIXED_MIB + trial.size * case.bytes_each / MIB
         if usage.peak_mib > most_mib:
             found.append(f"OVER {most_mib:.0f} MiB")
         if usage.cpu > SLACK * first.usage[step].cpu * trial.size / first.size + SLACK_SECONDS:

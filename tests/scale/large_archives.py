@@ -95,7 +95,7 @@ def chain(trial):
     verified = trial.measure("verify", "verify")
     assert verified["ok"] and verified["backups"] == trial.size
 
-    merged = trial.measure("merge", "merge", newest)
+    merged = trial.measure("merge", "merge", newest, budget_mib=256)
     assert merged["links"] == trial.size
     trial.walc("expire", "--keep-full=1", "--confirm")
     assert backup_names(trial.walc) == [merged["backup_name"]]

@@ -16,7 +16,7 @@ class Trial:
     def __init__(self, sandbox, size):
         self.sandbox, self.path, self.size = sandbox, sandbox.path, size
         self.clusters = Clusters(sandbox, newest_installation())
-        self.usage = {}
+        self.usage, self.budget_mib = {}, {}
         self.use(DirectoryArchive(sandbox.path / "archive"))
 
     def use(self, archive):
@@ -27,10 +27,10 @@ class Trial:
         """A stopped one, in which nothing changes unasked."""
         return self.clusters.new(wal_segsize=1, autovacuum=False, **settings)
 
-    def measure(self, step, *arguments, **options):
+    def measure(self, step, *arguments, budget_mib=BUDGET_MIB, **options):
         """Run wal-c, and return its JSON."""
-        result, cpu, peak_mib = run_counted(self.walc, *arguments, "--json", f"--memory={BUDGET_MIB}MiB", **options)
-        self.usage[step] = Usage(cpu=cpu, peak_mib=peak_mib)
+        result, cpu, peak_mib = run_counted(self.walc, *arguments, "--json", f"--memory={budget_mib}MiB", **options)
+        self.usage[step], self.budget_mib[step] = Usage(cpu=cpu, peak_mib=peak_mib), budget_mib
         progress(f"  {step}: {cpu:.2f} s of CPU, {peak_mib:.0f} MiB")
         return result.json
 

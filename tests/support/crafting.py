@@ -1,19 +1,16 @@
 """Editing a backup as someone could who may write to the archive: with every seal made right again."""
 
-import ctypes
 import json
 import os
 import struct
 
 from support.archive import unzstd
 from support.backups import BACKUPS, sentinel_key
-from support.hooks import zstd
+from support.indexes import xxh3, zstd
 
 
 def _seal(content):
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
-    return len(content), xxh3(content, len(content))
+    return len(content), xxh3(content)
 
 
 def _text(value):
