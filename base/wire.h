@@ -48,6 +48,14 @@ static inline const uint8_t *wire_take(wire *in, uint64_t length)
     return in->at - length;
 }
 
+/* For a unit that comes in pieces: moves bytes until `into` holds `wanted`, and says whether it does. */
+static inline bool wire_gather(wire *in, buf *into, size_t wanted)
+{
+    size_t length = MIN(in->left, wanted - into->length);
+    buf_append(into, wire_take(in, length), length);
+    return into->length == wanted;
+}
+
 static inline uint64_t wire_get(wire *in, size_t width)
 {
     const uint8_t *field = wire_take(in, width);

@@ -1,10 +1,8 @@
 #include "postgres/commit_search.h"
 
-#include "base/task.h"
 #include "postgres/wal_record.h"
 
 #define LONGEST_SEARCH (64 * MIB)
-#define LARGEST_PAGE (64 * KIB)
 #define PATIENCE_SECONDS 30
 
 typedef struct {
@@ -37,7 +35,7 @@ static err *read_until_found(replication *link, lsn from, lsn until, search *s, 
         from += event.length;
         /* The reader takes only whole pages, and the newest commits lie in one that is not. */
         if (from >= until)
-            TRY(sink_write_zeros(wal_reader_sink(reader), LARGEST_PAGE));
+            TRY(sink_write_zeros(wal_reader_sink(reader), LARGEST_WAL_PAGE_SIZE));
         if (s->found) {
             *seconds = (double)MAX(event.sent - s->found, 0) / MICROS_PER_SECOND;
             break;

@@ -29,6 +29,13 @@ typedef struct {
 
 /* False unless it is a name that PostgreSQL archives. */
 bool wal_name_parse(const char *text, wal_name *out);
+
+/* Whether the file is a segment, whole or partial. The other kinds are text. */
+static inline bool wal_name_holds_records(const wal_name *name)
+{
+    return name->kind == WAL_SEGMENT || name->kind == WAL_PARTIAL;
+}
+
 /* The LSN of the segment's first byte; LSN_NEVER if no segment of this size has the name. */
 lsn wal_name_start(const wal_name *name, uint32_t segment_size);
 

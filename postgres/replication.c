@@ -8,10 +8,10 @@
 #include "base/task.h"
 #include "base/text.h"
 #include "base/wire.h"
+#include "postgres/timestamp.h"
 
 #define SILENCE_LIMIT 60.0
 #define PING_AFTER 15.0
-#define POSTGRES_EPOCH (INT64_C(946684800) * MICROS_PER_SECOND)
 #define WAL_MESSAGE_HEADER 25
 #define KEEPALIVE_SIZE 18
 
@@ -105,6 +105,12 @@ err *replication_next_result(replication *r, PGresult **result)
     return next_result(r, 0, result);
 }
 
+static err *end_copy(replication *r)
+{
+    bool sent = PQputCopyEnd(r->connection, NULL) == 1 && PQflush(r->connection) == 0;
+    return sent ? NULL : session_broken(r->link);
+}
+
 /* Reads results until the command is over or a stream begins, and keeps the last that has a row. */
 static err *collect(replication *r, PGresult **rows, bool *streaming)
 {
@@ -115,8 +121,7 @@ static err *collect(replication *r, PGresult **rows, bool *streaming)
         if (!next || *streaming)
             return NULL;
         if (PQresultStatus(next) == PGRES_COPY_IN) {
-            if (PQputCopyEnd(r->connection, NULL) != 1 || PQflush(r->connection) != 0)
-                return session_broken(r->link);
+            TRY(end_copy(r));
         } else if (PQntuples(next) > 0) {
             rows_free(rows);
             *rows = next;
@@ -298,8 +303,7 @@ err *replication_next_message(replication *r, double seconds, copy_message *out)
 static err *send_status(replication *r, bool reply_wanted)
 {
     const uint64_t fields[] = {htobe64(r->reported.written), htobe64(r->reported.flushed),
-                               htobe64(r->reported.applied),
-                               htobe64((uint64_t)(clock_now() - POSTGRES_EPOCH))};
+                               htobe64(r->reported.applied), htobe64(timestamp_of_instant(clock_now()))};
     char message[1 + sizeof fields + 1] = {'r'};
     memcpy(message + 1, fields, sizeof fields);
     message[1 + sizeof fields] = (char)reply_wanted;
@@ -342,7 +346,7 @@ static err *decode(replication *r, const copy_message *message, stream_event *ev
     *event = (stream_event){.kind = STREAM_WAL,
                             .position = be64toh(load_u64(data + 1)),
                             .server_end = be64toh(load_u64(data + 9)),
-                            .sent = (instant)be64toh(load_u64(data + 17)) + POSTGRES_EPOCH,
+                            .sent = timestamp_to_instant(be64toh(load_u64(data + 17))),
                             .data = data + WAL_MESSAGE_HEADER,
                             .length = message->length - WAL_MESSAGE_HEADER};
     if (event->position != r->expected)
@@ -381,8 +385,7 @@ err *replication_stop(replication *r)
     r->unsent = (stream_event){0};
     if (!streaming)
         return NULL;
-    if (PQputCopyEnd(r->connection, NULL) != 1 || PQflush(r->connection) != 0)
-        return session_broken(r->link);
+    TRY(end_copy(r));
     /* A wake-up that is still pending ends a wait early. */
     double heard_at = clock_elapsed();
     for (copy_message message = {0}; !message.ended;) {

@@ -22,8 +22,8 @@ err *segment_header_parse(const uint8_t *bytes, size_t length, segment_header *o
     if (out->page.magic >> 8 != 0xD1 || !(out->page.flags & WAL_PAGE_LONG_HEADER))
         return err_new(ERR_CORRUPT, "not a WAL segment: its magic number is %04X", out->page.magic);
     uint32_t page = out->page_size;
-    if (!segment_size_is_valid(out->segment_size) || page < KIB || page > 64 * KIB || (page & (page - 1)) ||
-        out->page.address % out->segment_size)
+    if (!segment_size_is_valid(out->segment_size) || page < KIB || page > LARGEST_WAL_PAGE_SIZE ||
+        (page & (page - 1)) || out->page.address % out->segment_size)
         return err_new(ERR_CORRUPT, "not a WAL segment: its header's sizes are impossible");
     return NULL;
 }

@@ -5,6 +5,9 @@
 
 #define WAL_PAGE_HEADER_SIZE 24
 #define SEGMENT_HEADER_SIZE 40
+/* Only a server built with --with-wal-blocksize has another. */
+#define USUAL_WAL_PAGE_SIZE (8 * KIB)
+#define LARGEST_WAL_PAGE_SIZE (64 * KIB)
 
 enum { WAL_PAGE_CONTINUES = 1, WAL_PAGE_LONG_HEADER = 2, WAL_PAGE_OVERWRITES = 8, WAL_PAGE_KNOWN_FLAGS = 15 };
 

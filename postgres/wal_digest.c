@@ -3,8 +3,6 @@
 #include "base/wire.h"
 #include "postgres/wal_reader.h"
 
-#define USUAL_PAGE_SIZE (8 * KIB)
-
 struct wal_digest {
     wal_reader *reader;
     hasher *hasher;
@@ -23,7 +21,7 @@ wal_digest *wal_digest_new(lsn start)
 static err *check_opening(const wal_digest *d, const uint8_t *page)
 {
     segment_header header;
-    TRY(segment_header_parse(page, USUAL_PAGE_SIZE, &header));
+    TRY(segment_header_parse(page, USUAL_WAL_PAGE_SIZE, &header));
     if (header.page.address != d->start)
         return err_new(ERR_CORRUPT, "its header is that of the segment at %s",
                        format_lsn(header.page.address).text);
@@ -34,13 +32,13 @@ static err *take_page(wal_digest *d, const uint8_t *page)
 {
     if (d->page == d->start)
         TRY(check_opening(d, page));
-    TRY(sink_write(wal_reader_sink(d->reader), page, USUAL_PAGE_SIZE));
+    TRY(sink_write(wal_reader_sink(d->reader), page, USUAL_WAL_PAGE_SIZE));
     wal_extent extent = wal_reader_extent(d->reader);
     if (extent.stopped)
         return err_new(ERR_CORRUPT, "its records stop at %s: %s", format_lsn(extent.sound_until).text,
                        extent.stopped);
-    hasher_add(d->hasher, page, CLAMP(extent.sound_until, d->page, d->page + USUAL_PAGE_SIZE) - d->page);
-    d->page += USUAL_PAGE_SIZE;
+    hasher_add(d->hasher, page, CLAMP(extent.sound_until, d->page, d->page + USUAL_WAL_PAGE_SIZE) - d->page);
+    d->page += USUAL_WAL_PAGE_SIZE;
     return NULL;
 }
 
@@ -48,13 +46,9 @@ static err *feed(void *context, const void *data, size_t length)
 {
     wal_digest *d = context;
     for (wire in = {.at = data, .left = length}; in.left > 0;) {
-        size_t taken = MIN(in.left, USUAL_PAGE_SIZE - d->carry.length);
-        if (taken == USUAL_PAGE_SIZE) {
-            TRY(take_page(d, wire_take(&in, taken)));
-            continue;
-        }
-        buf_append(&d->carry, wire_take(&in, taken), taken);
-        if (d->carry.length == USUAL_PAGE_SIZE) {
+        if (d->carry.length == 0 && in.left >= USUAL_WAL_PAGE_SIZE) {
+            TRY(take_page(d, wire_take(&in, USUAL_WAL_PAGE_SIZE)));
+        } else if (wire_gather(&in, &d->carry, USUAL_WAL_PAGE_SIZE)) {
             TRY(take_page(d, (const uint8_t *)d->carry.data));
             buf_truncate(&d->carry, 0);
         }

@@ -179,14 +179,6 @@ static err *read_page(wal_reader *r, const uint8_t *page)
     return NULL;
 }
 
-/* Moves bytes to the carry until it has `wanted`, and says whether it has. */
-static bool fill_carry(wal_reader *r, wire *in, size_t wanted)
-{
-    size_t length = MIN(in->left, wanted - r->carry.length);
-    buf_append(&r->carry, wire_take(in, length), length);
-    return r->carry.length == wanted;
-}
-
 void wal_reader_start_at(wal_reader *r, const segment_header *like, lsn page)
 {
     r->first = *like;
@@ -198,7 +190,7 @@ static err *feed(void *context, const void *data, size_t length)
     wal_reader *r = context;
     wire in = {.at = data, .left = length};
     if (r->first.page_size == 0) {
-        if (!fill_carry(r, &in, SEGMENT_HEADER_SIZE))
+        if (!wire_gather(&in, &r->carry, SEGMENT_HEADER_SIZE))
             return NULL;
         segment_header first;
         TRY(segment_header_parse((const uint8_t *)r->carry.data, r->carry.length, &first));
@@ -208,7 +200,7 @@ static err *feed(void *context, const void *data, size_t length)
     while (in.left > 0 && !r->extent.stopped) {
         if (r->carry.length == 0 && in.left >= page_size) {
             TRY(read_page(r, wire_take(&in, page_size)));
-        } else if (fill_carry(r, &in, page_size)) {
+        } else if (wire_gather(&in, &r->carry, page_size)) {
             TRY(read_page(r, (const uint8_t *)r->carry.data));
             buf_truncate(&r->carry, 0);
         }

@@ -1,5 +1,7 @@
 #include "postgres/wal_record.h"
 
+#include "postgres/timestamp.h"
+
 enum { ID_LAST_BLOCK = 32, ID_TOP_XID = 252, ID_ORIGIN = 253, ID_DATA_LONG = 254, ID_DATA_SHORT = 255 };
 enum { BLOCK_FORK = 0x0F, BLOCK_HAS_IMAGE = 0x10, BLOCK_SAME_RELATION = 0x80, IMAGE_HAS_HOLE = 1 };
 
@@ -41,8 +43,6 @@ enum { DBASE_COPY = 0x00, DBASE_CREATE_SINCE_15 = 0x10, TBLSPC_CREATE = 0x00, ST
 enum { MAGIC_15 = 0xD110, MAGIC_18 = 0xD118 };
 
 #define CHECKPOINT_TIME_OFFSET 64
-/* From 1970 to 2000, where PostgreSQL's timestamps start. */
-#define POSTGRES_EPOCH (INT64_C(946684800) * MICROS_PER_SECOND)
 
 static bool is(const wal_record *record, unsigned manager, unsigned operation)
 {
@@ -63,7 +63,7 @@ static wire main_data(const wal_record *record)
 
 static instant get_time(wire *in)
 {
-    return (instant)(wire_get(in, 8) + POSTGRES_EPOCH);
+    return timestamp_to_instant(wire_get(in, 8));
 }
 
 static relation_id get_relation(wire *in)

@@ -34,8 +34,7 @@ static err *compare_piece(void *context, const void *data, size_t length)
 err *wal_compare(archive *a, const char *name, int fd, const char *path, wal_comparison *out)
 {
     wal_name parsed;
-    bool holds_records =
-        wal_name_parse(name, &parsed) && (parsed.kind == WAL_SEGMENT || parsed.kind == WAL_PARTIAL);
+    bool holds_records = wal_name_parse(name, &parsed) && wal_name_holds_records(&parsed);
     comparer c = {.fd = fd, .path = path, .reader = holds_records ? wal_reader_new(NULL) : NULL};
     char beyond = 0;
     size_t longer = 0;

@@ -13,8 +13,6 @@
 /* Covers the upload-ahead window with room for the backup history files among its segments. */
 #define OBJECTS_LOOKED_AT 64
 
-#define WAL_PAGE (8 * KIB)
-
 #define ACCEPT_GAP_HINT                                                                                      \
     "put the file back if there is a copy; to end recovery here and give up all that follows, add "          \
     "--accept-gap to wal-fetch in restore_command"
@@ -88,7 +86,7 @@ static err *find_tails(miss *m)
     if (start == LSN_NEVER || m->copy == OWN_COPY_WHOLE)
         return NULL;
     lsn has = MAX(m->copy_end, start);
-    m->wanted = (tail_span){m->name.timeline, has - has % WAL_PAGE, has + 1, owner.segment_size};
+    m->wanted = (tail_span){m->name.timeline, has - has % USUAL_WAL_PAGE_SIZE, has + 1, owner.segment_size};
     return tails_find(m->archive, &m->wanted, &m->tails);
 }
 

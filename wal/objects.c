@@ -103,15 +103,10 @@ typedef struct {
     uint64_t limit; /* for a segment, its size once the header has passed */
 } inspection;
 
-static bool holds_segment(const inspection *seen)
-{
-    return seen->name.kind == WAL_SEGMENT || seen->name.kind == WAL_PARTIAL;
-}
-
 static err *inspect(void *context, const void *data, size_t length)
 {
     inspection *seen = context;
-    if (holds_segment(seen) && seen->length < SEGMENT_HEADER_SIZE) {
+    if (wal_name_holds_records(&seen->name) && seen->length < SEGMENT_HEADER_SIZE) {
         memcpy(seen->opening + seen->length, data, MIN(length, SEGMENT_HEADER_SIZE - seen->length));
         if (seen->length + length >= SEGMENT_HEADER_SIZE) {
             segment_header header;
@@ -120,7 +115,8 @@ static err *inspect(void *context, const void *data, size_t length)
             seen->limit = header.segment_size;
         }
     }
-    for (size_t i = 0; !holds_segment(seen) && i < length && seen->length + i < TEXT_OPENING; i++)
+    for (size_t i = 0; !wal_name_holds_records(&seen->name) && i < length && seen->length + i < TEXT_OPENING;
+         i++)
         if (!isprint(((const uint8_t *)data)[i]) && !isspace(((const uint8_t *)data)[i]))
             return err_new(ERR_CORRUPT, "it is not text");
     seen->length += length;
@@ -138,7 +134,7 @@ static err *read_stored(archive *a, const char *name, codec c, inspection *seen)
     if (!e)
         e = unwrapper_finish(u);
     unwrapper_free(u);
-    if (!e && holds_segment(seen) && seen->length != seen->limit)
+    if (!e && wal_name_holds_records(&seen->name) && seen->length != seen->limit)
         e = err_new(ERR_CORRUPT, "it holds only %" PRIu64 " bytes of a segment", seen->length);
     bool names_it = !(err_is(e, ERR_CORRUPT) || err_is(e, ERR_KEY) || err_is(e, ERR_INVALID)) ||
                     strstr(err_message(e), key);
@@ -156,7 +152,7 @@ static err *read_routed(archive *a, const char *name, codec c, bool looks_furthe
     TRY(archive_route(a, &seen.name, &route));
     if (!route.holder)
         return err_new(ERR_NOT_FOUND, "%s is no part of branch %s", name, a->branch_name);
-    if (route.holder != a && holds_segment(&seen)) {
+    if (route.holder != a && wal_name_holds_records(&seen.name)) {
         TRY(archive_owner(a, &owner));
         cut.kept = route.usable_until - wal_name_start(&seen.name, owner.segment_size);
         seen.out = blanker_sink(&cut);

@@ -2,8 +2,6 @@
 
 #include "base/progress.h"
 
-/* Each chunk also reads the start of the next, to finish its last record. */
-#define LARGEST_CHUNK_SEGMENTS 8
 /* What one reader holds: a decoder's window and buffers, and a chunk's findings. */
 #define MEMORY_PER_READER (8 * MIB)
 

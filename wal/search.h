@@ -19,6 +19,8 @@ probe_verdict wal_probe_xid(const void *xid, const wal_record *record);
  */
 MUST_USE err *wal_find_open_transactions(const wal_path *path, lsn from, lsn segment, lsn *start);
 
+/* What one reader takes at a time. Each chunk also reads the start of the next, to finish its last record. */
+#define LARGEST_CHUNK_SEGMENTS 8
 /* How many readers of WAL can run at once. */
 unsigned wal_scan_width(const archive *a);
 

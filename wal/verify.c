@@ -8,11 +8,10 @@
 #include "wal/replay.h"
 #include "wal/search.h"
 #include "wal/tail/objects.h"
+#include "wal/trimmer.h"
 
-#define LARGEST_CHUNK_SEGMENTS 8
 /* No codec gets a segment's header into less. */
 #define SMALLEST_OBJECT 13
-#define WAL_PAGE (8 * KIB)
 
 typedef enum { PIECE_SEGMENTS, PIECE_PARTIAL, PIECE_TAIL, PIECE_TAIL_RECORDS } piece_kind;
 
@@ -81,21 +80,13 @@ static err *note_segment(verifier *v, timeline_id id, lsn start, err *e)
              : NULL;
 }
 
-/* Passes on a stream's first bytes, and drops the rest. */
-static err *pass_opening(void *context, const void *data, size_t length)
-{
-    blanker *opening = context;
-    size_t passed = MIN(length, opening->kept);
-    opening->kept -= passed;
-    return passed > 0 ? sink_write(opening->out, data, passed) : NULL;
-}
-
 /* A page that is cut short by the end of the source would read as damaged, so it is left out. */
 static err *feed(const verifier *v, segment_source source, lsn start, wal_reader *reader)
 {
     uint32_t size = v->tree->segment_size;
-    blanker whole_pages = {wal_reader_sink(reader), (source.usable_until - start) / WAL_PAGE * WAL_PAGE};
-    return replay_segment(v->archive, source, start, size, (sink){pass_opening, &whole_pages});
+    uint64_t usable = source.usable_until - start;
+    trimmer whole_pages = {wal_reader_sink(reader), usable - usable % USUAL_WAL_PAGE_SIZE};
+    return replay_segment(v->archive, source, start, size, trimmer_sink(&whole_pages));
 }
 
 static err *check_records(const wal_reader *reader)
@@ -169,7 +160,7 @@ static err *check_segments(verifier *v, const piece *p, wal_reader **reader)
 static err *check_partial(verifier *v, const piece *p)
 {
     label name = label_of("%s.partial", segment_name(p->timeline->id, p->begin, v->tree->segment_size).text);
-    err *e = wal_object_read(v->archive, name.text, (sink){pass_opening, &(blanker){.kept = 0}});
+    err *e = wal_object_read(v->archive, name.text, trimmer_sink(&(trimmer){.kept = 0}));
     bool needed =
         timeline_segment_source(v->tree, &p->timeline->history, p->begin).timeline != p->timeline->id;
     return note_outcome(v, key_of(v, name.text),

@@ -6,6 +6,7 @@
 #include "wal/receive/draft.h"
 #include "wal/tail/assemble.h"
 #include "wal/timelines.h"
+#include "wal/trimmer.h"
 
 /* Segments behind the server's position in which the archive's head is looked for first. */
 #define FIRST_LOOKBACK 64
@@ -196,26 +197,17 @@ static err *find_hole(const survey *s, lsn *hole, bool *after_gap)
     }
 }
 
-/* Like a blanker, but without the zeros. */
-static err *pass_start(void *context, const void *data, size_t length)
-{
-    blanker *start = context;
-    size_t kept = MIN(length, start->kept);
-    start->kept -= kept;
-    return sink_write(start->out, data, kept);
-}
-
 static err *digest_archived(const survey *s, resume_point *point)
 {
     wal_digest *d = wal_digest_new(point->from);
-    blanker start = {wal_digest_sink(d), point->stored - point->from};
+    trimmer start = {wal_digest_sink(d), point->stored - point->from};
     tail_span span = {point->timeline, point->from, point->stored, s->size};
     const tail_list *tails = is_whole(s, point->from) ? &(tail_list){0} : &s->tails;
-    err *e = tails_assemble(s->archive, &span, tails, (sink){pass_start, &start});
+    err *e = tails_assemble(s->archive, &span, tails, trimmer_sink(&start));
     point->expected = wal_digest_finish(d);
     if (!err_is(e, ERR_NOT_FOUND) || point->stored % s->size != 0)
         return e;
-    /* WAL-G wrote it with another codec. */
+    /* The whole segment has gone since it was listed, so there is nothing to compare. */
     point->from = point->stored;
     return err_ignore(ERR_NOT_FOUND, e);
 }
