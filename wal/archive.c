@@ -1,5 +1,7 @@
 #include "wal/archive.h"
 
+#include "storage/download.h"
+
 err *archive_open(const archive_config *config, archive **out)
 {
     bool is_branch = config->branch && *config->branch;
@@ -40,4 +42,27 @@ void archive_close(archive *a)
     branch_record_free(&a->branch);
     free(a->branch_name);
     free(a);
+}
+
+typedef struct {
+    unwrapper *unwrapper;
+    err *refusal; /* of the content */
+} reading;
+
+/* A download names the object in only some of its sink's errors, so these go around it. */
+static err *unwrap_piece(void *context, const void *data, size_t length)
+{
+    reading *r = context;
+    r->refusal = sink_write(unwrapper_sink(r->unwrapper), data, length);
+    return r->refusal ? err_new(ERR_ENOUGH, "the content was refused") : NULL;
+}
+
+err *archive_read(archive *a, const char *key, envelope form, sink out)
+{
+    reading r = {unwrapper_new(form, out)};
+    err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){unwrap_piece, &r}));
+    if (!e && !r.refusal)
+        r.refusal = unwrapper_finish(r.unwrapper);
+    unwrapper_free(r.unwrapper);
+    return err_first(e, err_wrap(r.refusal, "read %s/%s", store_location(a->store), key));
 }

@@ -76,6 +76,12 @@ static inline envelope archive_form_in(const archive *a, codec c)
     return (envelope){c, a->form.level, a->form.keys};
 }
 
+/*
+ * Streams an object's content, which is verified only once this has succeeded. Every error names the object,
+ * those of `out` too. The store's ERR_NOT_FOUND comes only before the first byte.
+ */
+MUST_USE err *archive_read(archive *a, const char *key, envelope form, sink out);
+
 /* Proves that there is an archive, so that a mistyped path is not mistaken for an empty one. */
 MUST_USE err *archive_owner(archive *a, cluster_identity *owner);
 /* Records the cluster as the owner unless the archive has one. Another owner is ERR_INVALID. */

@@ -90,12 +90,7 @@ err *object_read(archive *a, const char *typed, object_layers layers, sink out)
     TRY(clean_key(typed, false, &key));
     if (!layers.cipher && !layers.codec)
         return download_object(a->engine, a->store, key, out);
-    unwrapper *u = unwrapper_new(form_of(a, layers, codec_of_key(key)), out);
-    err *e = download_object(a->engine, a->store, key, unwrapper_sink(u));
-    if (!e)
-        e = err_wrap(unwrapper_finish(u), "read %s/%s", store_location(a->store), key);
-    unwrapper_free(u);
-    return e;
+    return archive_read(a, key, form_of(a, layers, codec_of_key(key)), out);
 }
 
 err *object_get(archive *a, const char *key, object_layers layers, const char *destination)

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "storage/download.h"
 
 #define LISTING_PAGE 1000
 /* Enough for one name in every codec, and what sorts among those. */
@@ -129,16 +128,11 @@ static err *inspect(void *context, const void *data, size_t length)
 static err *read_stored(archive *a, const char *name, codec c, inspection *seen)
 {
     AUTO_FREE char *key = wal_object_key(name, c);
-    unwrapper *u = unwrapper_new(archive_form_in(a, c), (sink){inspect, seen});
-    err *e = download_object(a->engine, a->store, key, unwrapper_sink(u));
-    if (!e)
-        e = unwrapper_finish(u);
-    unwrapper_free(u);
-    if (!e && wal_name_holds_records(&seen->name) && seen->length != seen->limit)
-        e = err_new(ERR_CORRUPT, "it holds only %" PRIu64 " bytes of a segment", seen->length);
-    bool names_it = !(err_is(e, ERR_CORRUPT) || err_is(e, ERR_KEY) || err_is(e, ERR_INVALID)) ||
-                    strstr(err_message(e), key);
-    return names_it ? e : err_wrap(e, "read %s/%s", store_location(a->store), key);
+    TRY(archive_read(a, key, archive_form_in(a, c), (sink){inspect, seen}));
+    if (!wal_name_holds_records(&seen->name) || seen->length == seen->limit)
+        return NULL;
+    return err_wrap(err_new(ERR_CORRUPT, "it holds only %" PRIu64 " bytes of a segment", seen->length),
+                    "read %s/%s", store_location(a->store), key);
 }
 
 static err *read_routed(archive *a, const char *name, codec c, bool looks_further, sink out)

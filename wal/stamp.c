@@ -3,11 +3,9 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "base/file.h"
 #include "base/wire.h"
 #include "postgres/control.h"
 #include "postgres/server.h"
-#include "storage/download.h"
 #include "wal/objects.h"
 #include "wal/push.h"
 
@@ -72,12 +70,7 @@ static err *read_end(archive *a, const wal_object *object, buf *end)
     AUTO_FREE char *key = wal_object_key(object->text.text, object->codec);
     if (a->form.keys->keys.count == 0)
         return store_read(a->store, key, object->size - STAMP_SIZE, STAMP_SIZE, (sink){keep_end, end}, NULL);
-    unwrapper *u = unwrapper_new(archive_form_in(a, CODEC_NONE), (sink){keep_end, end});
-    err *e = download_object(a->engine, a->store, key, unwrapper_sink(u));
-    if (!e)
-        e = unwrapper_finish(u);
-    unwrapper_free(u);
-    return e;
+    return archive_read(a, key, archive_form_in(a, CODEC_NONE), (sink){keep_end, end});
 }
 
 err *stamp_read(archive *a, const char *name, instant *finished)
