@@ -35,11 +35,16 @@ typedef struct {
     bool found;
 } miss;
 
+static char *path_in_pg_wal(const miss *m, const char *name)
+{
+    AUTO_FREE char *directory = path_parent(m->request->destination);
+    return path_join(directory, name);
+}
+
 /* The server looks in pg_wal next, where it may have streamed a segment or an operator may have put it. */
 static int open_in_pg_wal(const miss *m, const char *name)
 {
-    AUTO_FREE char *directory = path_parent(m->request->destination);
-    AUTO_FREE char *path = path_join(directory, name);
+    AUTO_FREE char *path = path_in_pg_wal(m, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     wal_name parsed;
     segment_header header;
@@ -112,6 +117,13 @@ static err *serve_tails(miss *m, lsn until)
                           blanker_sink(&(blanker){m->out, until - m->wanted.from}));
 }
 
+static err *gap_before(label resumes)
+{
+    return err_hint(
+        err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s", resumes.text),
+        ACCEPT_GAP_HINT);
+}
+
 static err *refuse_gap(const miss *m, uint32_t segment_size)
 {
     lsn missing = wal_name_start(&m->name, segment_size), next = LSN_NEVER, last = 0;
@@ -135,9 +147,7 @@ static err *refuse_gap(const miss *m, uint32_t segment_size)
     bool proven = wal_gap_is_proven(missing, last, segment_size);
     label resumes = segment_name(m->name.timeline, next, segment_size);
     if (proven && !m->request->accept_gap)
-        return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s",
-                                resumes.text),
-                        ACCEPT_GAP_HINT);
+        return gap_before(resumes);
     log_warning("the archive's WAL ends %s %s; later segments, from %s, cannot be used%s",
                 tails_end(m) ? "within" : "before", m->request->name, resumes.text,
                 proven ? "" : " (their server stopped mid-upload)");
@@ -152,8 +162,7 @@ static err *refuse_unreachable_descendant(const miss *m, const history *descenda
         return NULL;
     /* The server fetches the history of each timeline that it means to follow. */
     timeline_id id = history_timeline(descendant);
-    AUTO_FREE char *directory = path_parent(m->request->destination);
-    AUTO_FREE char *fetched = path_join(directory, history_name(id).text);
+    AUTO_FREE char *fetched = path_in_pg_wal(m, history_name(id).text);
     AUTO_WAL_OBJECTS wal_objects first = {0};
     AUTO_TAILS tail_list tails = {0};
     if (!file_exists(fetched))
@@ -163,10 +172,7 @@ static err *refuse_unreachable_descendant(const miss *m, const history *descenda
     bool has_segment = first.count > 0 && first.items[0].name.timeline == id;
     if (!has_segment && tails.count == 0)
         return NULL;
-    label resumes = has_segment ? first.items[0].text : segment_name(id, tails.items[0].begin, size);
-    return err_hint(
-        err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s", resumes.text),
-        ACCEPT_GAP_HINT);
+    return gap_before(has_segment ? first.items[0].text : segment_name(id, tails.items[0].begin, size));
 }
 
 /* Serves the first `usable` bytes of a segment in pg_wal, if it is there, and then zeros. */
@@ -317,27 +323,38 @@ static err *resolve_history(miss *m)
     return probing && m->request->expected_heads ? heads_check(m->archive, m->request->expected_heads) : NULL;
 }
 
-static err *resolve(miss *m)
+/* It may have arrived since, or be in another codec. */
+static err *serve_if_own(miss *m)
 {
     const char *name = m->request->name;
+    TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
+    VEC_EACH (object, &m->following)
+        if ((m->found = text_equal(object->text.text, name)))
+            return wal_object_read_in(m->archive, name, object->codec, m->out);
+    return NULL;
+}
+
+/* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
+static err *serve_if_inherited(miss *m)
+{
+    wal_object object = {0};
+    err *e = wal_object_locate(m->archive, m->request->name, &object, NULL);
+    if (!e)
+        e = wal_object_read_in(m->archive, m->request->name, object.codec, m->out);
+    m->found = !e;
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+static err *resolve(miss *m)
+{
     if (m->name.kind == WAL_SEGMENT)
         TRY(find_own_copy(m));
     /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
     if (m->name.kind == WAL_SEGMENT && m->takes_tails)
         TRY(find_tails(m));
-    /* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
-    if (!archive_inherits(m->archive, m->name.timeline))
-        TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
-    VEC_EACH (object, &m->following)
-        if ((m->found = text_equal(object->text.text, name)))
-            return wal_object_read_in(m->archive, name, object->codec, m->out);
-    if (archive_inherits(m->archive, m->name.timeline)) {
-        err *e = wal_object_read(m->archive, name, m->out);
-        m->found = !e;
-        if (!err_is(e, ERR_NOT_FOUND))
-            return e;
-        err_free(e);
-    }
+    TRY(archive_inherits(m->archive, m->name.timeline) ? serve_if_inherited(m) : serve_if_own(m));
+    if (m->found)
+        return NULL;
     if (m->name.kind == WAL_SEGMENT)
         return resolve_segment(m);
     return m->name.kind == WAL_TIMELINE_HISTORY ? resolve_history(m) : NULL;
@@ -346,8 +363,7 @@ static err *resolve(miss *m)
 err *wal_miss_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
 {
     miss m = {.archive = a, .request = request, .local = local, .out = out};
-    AUTO_FREE char *directory = path_parent(request->destination);
-    AUTO_FREE char *follow_file = path_join(directory, FOLLOW_TAIL_FILE);
+    AUTO_FREE char *follow_file = path_in_pg_wal(&m, FOLLOW_TAIL_FILE);
     m.is_standby = wal_fetch_is_for_standby(request->destination);
     m.takes_tails = !m.is_standby || request->follow_tail || file_exists(follow_file);
     wal_name_parse(request->name, &m.name);

@@ -11,6 +11,8 @@
 #define OBJECTS_PER_NAME 16
 /* Of a history file, which must be text. */
 #define TEXT_OPENING 8
+/* A zstd block holds at most 128 KiB. */
+#define FIRST_BLOCK_BYTES (132 * KIB)
 
 void wal_objects_free(wal_objects *objects)
 {
@@ -135,17 +137,32 @@ static err *read_stored(archive *a, const char *name, codec c, inspection *seen)
                     "read %s/%s", store_location(a->store), key);
 }
 
+/* The archive that keeps the file: `a` or, for a branch, an ancestor. ERR_NOT_FOUND if none may. */
+static err *route_file(archive *a, const char *name, wal_name *parsed, wal_route *route)
+{
+    if (!wal_name_parse(name, parsed))
+        return err_new(ERR_INVALID, "\"%s\" is not the name of a WAL file", name);
+    TRY(archive_route(a, parsed, route));
+    return route->holder ? NULL : err_new(ERR_NOT_FOUND, "%s is no part of branch %s", name, a->branch_name);
+}
+
+err *wal_object_locate(archive *a, const char *name, wal_object *out, archive **holder)
+{
+    wal_name parsed;
+    wal_route route = {a};
+    TRY(route_file(a, name, &parsed, &route));
+    if (holder)
+        *holder = route.holder;
+    return wal_object_find(route.holder, name, out);
+}
+
 static err *read_routed(archive *a, const char *name, codec c, bool looks_further, sink out)
 {
     inspection seen = {.out = out, .limit = HISTORY_FILE_LIMIT};
-    if (!wal_name_parse(name, &seen.name))
-        return err_new(ERR_INVALID, "\"%s\" is not the name of a WAL file", name);
-    wal_route route;
+    wal_route route = {a};
     cluster_identity owner;
     blanker cut = {out, UINT64_MAX};
-    TRY(archive_route(a, &seen.name, &route));
-    if (!route.holder)
-        return err_new(ERR_NOT_FOUND, "%s is no part of branch %s", name, a->branch_name);
+    TRY(route_file(a, name, &seen.name, &route));
     if (route.holder != a && wal_name_holds_records(&seen.name)) {
         TRY(archive_owner(a, &owner));
         cut.kept = route.usable_until - wal_name_start(&seen.name, owner.segment_size);
@@ -180,11 +197,31 @@ static err *keep_opening(void *context, const void *data, size_t length)
     return opening->length == SEGMENT_HEADER_SIZE ? err_new(ERR_ENOUGH, "seen enough") : NULL;
 }
 
+/* A cut object ends in an error whatever it holds, so only what reached `out` counts. */
+static err *read_first_block(archive *a, const wal_object *object, sink out)
+{
+    AUTO_FREE char *key = wal_object_key(object->text.text, object->codec);
+    AUTO_BUF buf stored = {0};
+    inspection seen = {.name = object->name, .out = out, .limit = HISTORY_FILE_LIMIT};
+    TRY(store_read(a->store, key, 0, FIRST_BLOCK_BYTES, collector_sink(&(collector){&stored, SIZE_MAX}),
+                   NULL));
+    err_free(unwrap_bytes(archive_form_in(a, object->codec), &stored, (sink){inspect, &seen}));
+    if (seen.length > 0)
+        a->likely_codec = object->codec;
+    return NULL;
+}
+
 err *wal_object_header(archive *a, const wal_object *object, segment_header *out)
 {
     AUTO_BUF buf opening = {0};
-    TRY(err_ignore(ERR_ENOUGH,
-                   wal_object_read_in(a, object->text.text, object->codec, (sink){keep_opening, &opening})));
+    sink keep = {keep_opening, &opening};
+    /* An lz4 block can hold 4 MiB. */
+    if (object->codec != CODEC_LZ4)
+        TRY(read_first_block(a, object, keep));
+    if (opening.length < SEGMENT_HEADER_SIZE) {
+        buf_truncate(&opening, 0);
+        TRY(err_ignore(ERR_ENOUGH, wal_object_read_in(a, object->text.text, object->codec, keep)));
+    }
     return segment_header_parse((const uint8_t *)buf_text(&opening), opening.length, out);
 }
 

@@ -23,8 +23,10 @@ void wal_objects_free(wal_objects *objects);
  */
 MUST_USE err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *out);
 
-/* In any codec. ERR_NOT_FOUND if there is none. */
+/* By one listing, in any codec, among the archive's own objects. ERR_NOT_FOUND if there is none. */
 MUST_USE err *wal_object_find(archive *a, const char *name, wal_object *out);
+/* The same, but what a branch inherits is looked for in the ancestor that holds it. `holder` may be NULL. */
+MUST_USE err *wal_object_locate(archive *a, const char *name, wal_object *out, archive **holder);
 MUST_USE err *wal_object_exists(archive *a, const char *name, bool *exists);
 /*
  * ERR_CONFLICT if the name is taken in another codec than the archive writes, which creating would not
@@ -44,7 +46,7 @@ char *wal_object_key(const char *name, codec c);
 MUST_USE err *wal_object_read(archive *a, const char *name, sink out);
 /* The same in one codec only, which spares the listing that proves absence. */
 MUST_USE err *wal_object_read_in(archive *a, const char *name, codec c, sink out);
-/* Reads only as much as the header takes. */
+/* Of one of the archive's own segments. Stops reading once it has the header. */
 MUST_USE err *wal_object_header(archive *a, const wal_object *object, segment_header *out);
 MUST_USE err *wal_object_history(archive *a, timeline_id timeline, history *out);
 /* Stores a timeline's history file from memory. ERR_CONFLICT if the archive holds another under its name. */

@@ -75,17 +75,14 @@ static err *read_end(archive *a, const wal_object *object, buf *end)
 
 err *stamp_read(archive *a, const char *name, instant *finished)
 {
-    wal_name parsed;
-    wal_route route = {0};
+    archive *holder = a;
     wal_object found = {0};
     *finished = 0;
-    if (wal_name_parse(name, &parsed))
-        TRY(archive_route(a, &parsed, &route));
-    err *e = route.holder ? wal_object_find(route.holder, name, &found) : NULL;
+    err *e = wal_object_locate(a, name, &found, &holder);
     if (e || !takes_stamps(found.codec) || found.size < STAMP_SIZE)
         return err_ignore(ERR_NOT_FOUND, e);
     AUTO_BUF buf end = {0};
-    TRY(read_end(route.holder, &found, &end));
+    TRY(read_end(holder, &found, &end));
     if (end.length == STAMP_SIZE && memcmp(end.data, OPENING, OPENING_SIZE) == 0)
         *finished = (instant)load_u64(end.data + OPENING_SIZE);
     return NULL;
