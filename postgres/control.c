@@ -7,6 +7,7 @@
 
 #define READ_ATTEMPTS 50
 
+/* The offsets are those of PostgreSQL's ControlFileData on a 64-bit machine. */
 err *control_parse(const buf *bytes, control *out)
 {
     if (bytes->length < 296)

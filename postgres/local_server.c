@@ -1,7 +1,5 @@
 #include "postgres/local_server.h"
 
-#include <inttypes.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "base/file.h"

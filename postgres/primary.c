@@ -80,7 +80,7 @@ err *primary_check_slot_name(const char *slot)
     return replication_check_slot_name(slot);
 }
 
-err *primary_read_limits(replication *primary, server_limits *limits)
+static err *read_limits(replication *primary, server_limits *limits)
 {
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
         AUTO_FREE char *value = NULL;
@@ -98,7 +98,7 @@ static err *prepare(replication *primary, uint64_t system_id, const char *slot, 
         return err_new(ERR_INVALID,
                        "it is another cluster: its system identifier is %" PRIu64 ", not %" PRIu64,
                        identity.system_id, system_id);
-    TRY(primary_read_limits(primary, limits));
+    TRY(read_limits(primary, limits));
     return slot ? err_ignore(ERR_CONFLICT, replication_create_slot(primary, slot, SLOT_KEPT)) : NULL;
 }
 

@@ -16,8 +16,6 @@ MUST_USE err *primary_conninfo_prepare(const char *given, const char *password_f
 /* ERR_INVALID unless the server would accept the name. */
 MUST_USE err *primary_check_slot_name(const char *slot);
 
-MUST_USE err *primary_read_limits(replication *primary, server_limits *limits);
-
 /*
  * Opens a replication connection, checks that it leads to this cluster, reads its limits, and creates the
  * physical slot, if one is named and does not exist. ERR_TRANSIENT if it cannot connect.

@@ -3,7 +3,6 @@
 #include <endian.h>
 #include <openssl/sha.h>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "base/wire.h"
 

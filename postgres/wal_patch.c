@@ -1,7 +1,5 @@
 #include "postgres/wal_patch.h"
 
-#include <string.h>
-
 #include "base/crc32c.h"
 #include "base/file.h"
 

@@ -3,7 +3,8 @@
 #include "postgres/timestamp.h"
 
 enum { ID_LAST_BLOCK = 32, ID_TOP_XID = 252, ID_ORIGIN = 253, ID_DATA_LONG = 254, ID_DATA_SHORT = 255 };
-enum { BLOCK_FORK = 0x0F, BLOCK_HAS_IMAGE = 0x10, BLOCK_SAME_RELATION = 0x80, IMAGE_HAS_HOLE = 1 };
+enum { BLOCK_FORK = 0x0F, BLOCK_HAS_IMAGE = 0x10, BLOCK_SAME_RELATION = 0x80 };
+enum { IMAGE_HAS_HOLE = 1, IMAGE_COMPRESSED_BEFORE_15 = 0x02, IMAGE_COMPRESSED = 0x1C };
 
 enum { XLOG = 0, XACT = 1, SMGR = 2, DBASE = 4, TBLSPC = 5, STANDBY = 8, HEAP = 10 };
 enum {
@@ -37,7 +38,8 @@ enum {
     HEAP_INPLACE = 0x70
 };
 enum { SMGR_CREATE = 0x10, SMGR_TRUNCATE = 0x20, TRUNCATE_MAIN_FORK = 1 };
-enum { DBASE_COPY = 0x00, DBASE_CREATE_SINCE_15 = 0x10, TBLSPC_CREATE = 0x00, STANDBY_RUNNING = 0x10 };
+enum { DBASE_COPY = 0x00, DBASE_DROP_BEFORE_15 = 0x10, DBASE_CREATE_SINCE_15 = 0x10, DBASE_DROP = 0x20 };
+enum { TBLSPC_CREATE = 0x00, STANDBY_RUNNING = 0x10 };
 
 /* The page magic of the versions that changed something we read. */
 enum { MAGIC_15 = 0xD110, MAGIC_18 = 0xD118 };
@@ -162,7 +164,8 @@ static uint64_t get_block(wire *in, uint16_t magic, const block_reference *previ
     if (flags & BLOCK_HAS_IMAGE) {
         payload += wire_get(in, 2);
         wire_take(in, 2);
-        uint64_t image = wire_get(in, 1), compressed = magic >= MAGIC_15 ? 0x1C : 0x02;
+        uint64_t image = wire_get(in, 1);
+        uint64_t compressed = magic >= MAGIC_15 ? IMAGE_COMPRESSED : IMAGE_COMPRESSED_BEFORE_15;
         wire_take(in, (image & IMAGE_HAS_HOLE) && (image & compressed) ? 2 : 0);
     }
     bool same = flags & BLOCK_SAME_RELATION;
@@ -265,7 +268,7 @@ bool wal_record_creates_database(const wal_record *record, uint32_t *database)
 
 bool wal_record_drops_database(const wal_record *record, uint32_t *database)
 {
-    if (!is(record, DBASE, record->magic >= MAGIC_15 ? 0x20 : 0x10))
+    if (!is(record, DBASE, record->magic >= MAGIC_15 ? DBASE_DROP : DBASE_DROP_BEFORE_15))
         return false;
     wire in = main_data(record);
     *database = (uint32_t)wire_get(&in, 4);

@@ -24,8 +24,8 @@ struct wal_stream {
     _Atomic timeline_id end_timeline;
     atomic_bool closing;
 
-    pthread_mutex_t
-        lock; /* guards the link and all below; the stream's thread lets go of it for the consumer */
+    /* Guards the link and all below. The stream's thread lets go of it while it is with the consumer. */
+    pthread_mutex_t lock;
     timeline_id timeline;
     lsn position;
     lsn released; /* the slot has let go of the WAL before this, or was not allowed to */

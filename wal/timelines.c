@@ -1,13 +1,15 @@
 #include "wal/timelines.h"
 
-#include <string.h>
-
-#include "base/text.h"
 #include "wal/expired.h"
 #include "wal/tail/assemble.h"
 
-/* Each timeline holds its whole ancestry, so one long history file could otherwise fill the memory. */
-#define MOST_WITH_TRACELESS 1000
+/*
+ * An ancestor that only a history file names is not added to a tree of this size. Each timeline holds its
+ * whole ancestry, so one long history file could otherwise fill the memory.
+ */
+#define TIMELINES_TO_INFER 1000
+/* Objects in each listing of a load with TIMELINES_ONLY. */
+#define SKIMMED_OBJECTS 64
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -109,10 +111,11 @@ static err *list_timelines(archive *a, timeline_detail detail, timeline_tree *tr
     /* A timeline's history sorts before its segments, so its first object says all that the tree needs. */
     for (label from = {""};;) {
         AUTO_WAL_OBJECTS wal_objects objects = {0};
-        TRY(wal_objects_list(a, from.text, detail == TIMELINES_ONLY ? 64 : 0, &objects));
+        TRY(wal_objects_list(a, from.text, detail == TIMELINES_ONLY ? SKIMMED_OBJECTS : 0, &objects));
         VEC_EACH (object, &objects)
             add_object(tree, object, detail);
-        if (detail != TIMELINES_ONLY || objects.count < 64 || VEC_LAST(&objects)->name.timeline == UINT32_MAX)
+        if (detail != TIMELINES_ONLY || objects.count < SKIMMED_OBJECTS ||
+            VEC_LAST(&objects)->name.timeline == UINT32_MAX)
             return NULL;
         from = label_of("%08X", VEC_LAST(&objects)->name.timeline + 1);
     }
@@ -136,8 +139,8 @@ static void infer_ancestors(timeline_tree *tree, timeline_id descendant)
     history known = timeline_tree_find(tree, descendant)->history;
     for (size_t length = 1; length < known.count; length++) {
         timeline_id id = known.items[length - 1].timeline;
-        timeline *ancestor = tree->timelines.count < MOST_WITH_TRACELESS ? timeline_tree_add(tree, id)
-                                                                         : timeline_tree_find(tree, id);
+        timeline *ancestor = tree->timelines.count < TIMELINES_TO_INFER ? timeline_tree_add(tree, id)
+                                                                        : timeline_tree_find(tree, id);
         if (!ancestor || ancestor->has_history_file || ancestor->history.count > 1)
             continue;
         ancestor->history.count = 0;

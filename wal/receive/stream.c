@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "postgres/wal_digest.h"
 #include "wal/receive/shipper.h"
 #include "wal/timelines.h"
