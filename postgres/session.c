@@ -79,9 +79,9 @@ static connect_attempt *attempt_for(const session_spec *spec)
     }
     /* The password file's lines for replication name this database. */
     const char *chosen = spec->replication ? "replication" : spec->database;
+    /* An empty string goes first, so that the name is never taken for one. */
     if (chosen && !is_string)
-        connect_attempt_set(a, "dbname",
-                            "dbname=''"); /* so that the name is never taken for a connection string */
+        connect_attempt_set(a, "dbname", "dbname=''");
     connect_attempt_set(a, "dbname", chosen || is_string ? chosen : database);
     if (spec->replication || (is_string && asks_for_replication(database)))
         connect_attempt_set(a, "replication", spec->replication ? "true" : "false");
