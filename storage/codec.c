@@ -6,6 +6,8 @@
 
 /* No codec doubles its input, and none gathers more than lz4's block of 4 MiB before it yields a byte. */
 #define MOST_IDLE_INPUT (5 * MIB)
+/* Brotli would take up to its window of 16 MiB, but yields what it has when the input runs out. */
+#define MOST_INPUT_AT_ONCE MIB
 
 static const codec_driver lzo_driver = {"lzo", ".lzo", "\x89LZO", 4};
 
@@ -138,14 +140,9 @@ decoder *decoder_new(codec c, sink out)
     return d;
 }
 
-static err *decoder_write(void *context, const void *data, size_t length)
+static err *decode(decoder *d, codec_step step)
 {
-    decoder *d = context;
-    if (!d->driver->decode)
-        return err_hint(err_new(ERR_INVALID, "wal-c cannot read %s", d->driver->name),
-                        "fetch it with the program that wrote it");
-    codec_step step = {data, length};
-    for (bool more = length > 0; more;) {
+    for (bool more = true; more;) {
         size_t before = step.in_left;
         step.out = d->piece;
         step.out_left = sizeof d->piece;
@@ -161,6 +158,17 @@ static err *decoder_write(void *context, const void *data, size_t length)
         d->may_end = step.ended;
         more = step.in_left > 0 || (step.out_left == 0 && !step.ended);
     }
+    return NULL;
+}
+
+static err *decoder_write(void *context, const void *data, size_t length)
+{
+    decoder *d = context;
+    if (!d->driver->decode)
+        return err_hint(err_new(ERR_INVALID, "wal-c cannot read %s", d->driver->name),
+                        "fetch it with the program that wrote it");
+    for (size_t at = 0; at < length; at += MOST_INPUT_AT_ONCE)
+        TRY(decode(d, (codec_step){(const uint8_t *)data + at, MIN(length - at, MOST_INPUT_AT_ONCE)}));
     return NULL;
 }
 

@@ -5,6 +5,16 @@
 /* What Linux lets one argument or variable hold. A sentinel with this much is still within JSON's limits. */
 #define USER_DATA_LIMIT (128 * KIB)
 
+/* The library reads only so many levels, and a sentinel adds one. */
+static err *check_fits_in_sentinel(const char *text)
+{
+    AUTO_BUF buf nested = {0};
+    AUTO_JSON json_t *parsed = NULL;
+    buf_printf(&nested, "[%s]", text);
+    err_free(json_parse(&nested, &parsed));
+    return parsed ? NULL : err_new(ERR_INVALID, "the user data is nested too deeply");
+}
+
 err *user_data_parse(const char *text, json_t **out)
 {
     AUTO_BUF buf copy = {0};
@@ -14,8 +24,12 @@ err *user_data_parse(const char *text, json_t **out)
     if (strlen(text) > USER_DATA_LIMIT)
         return err_new(ERR_INVALID, "the user data is longer than the limit of 128 KiB");
     buf_puts(&copy, text);
-    return err_hint(err_wrap(err_as(ERR_INVALID, json_parse(&copy, out)), "the user data is not JSON"),
-                    "a plain string needs double quotes around it");
+    AUTO_JSON json_t *data = NULL;
+    TRY(err_hint(err_wrap(err_as(ERR_INVALID, json_parse(&copy, &data)), "the user data is not JSON"),
+                 "a plain string needs double quotes around it"));
+    TRY(check_fits_in_sentinel(text));
+    *out = json_incref(data);
+    return NULL;
 }
 
 /* To WAL-G, 4 and 4.0 are one number. NULL stays NULL, which equals nothing. */

@@ -71,15 +71,28 @@ static err *take_members(wire *in, member_reader read, void *context)
     return take_mark(in, '}') ? NULL : malformed();
 }
 
+/* Among the other members may be the number of every block that WAL-G found damaged. */
+static err *read_file_member(wire *in, const char *key, void *context)
+{
+    listed_file *file = context;
+    bool *flag = text_equal(key, "IsIncremented") ? &file->is_incremented
+                 : text_equal(key, "IsSkipped")   ? &file->is_skipped
+                                                  : NULL;
+    if (!flag)
+        return skip_value(in);
+    AUTO_JSON json_t *value = NULL;
+    TRY(take_value(in, &value));
+    *flag = json_is_true(value);
+    return NULL;
+}
+
 static err *read_file(wire *in, const char *name, void *context)
 {
     backup_contents *out = context;
-    AUTO_JSON json_t *flags = NULL;
     char *path = NULL;
-    TRY(take_value(in, &flags));
     TRY(tar_normalise_name(name, &path));
-    VEC_PUSH(&out->files, (listed_file){path, json_is_true(json_object_get(flags, "IsIncremented")),
-                                        json_is_true(json_object_get(flags, "IsSkipped"))});
+    VEC_PUSH(&out->files, (listed_file){path});
+    TRY(take_members(in, read_file_member, VEC_LAST(&out->files)));
     out->has_leading_slashes |= *name == '/' && name[1];
     return NULL;
 }
@@ -201,11 +214,35 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(((const listed_file *)a)->path, ((const listed_file *)b)->path);
 }
 
+/* JSON spells every byte that is not UTF-8 as U+FFFD, so the names of two files can come out equal. */
+static bool may_be_namesakes(const listed_file *a, const listed_file *b)
+{
+    return text_equal(a->path, b->path) && strstr(a->path, "\xEF\xBF\xBD") && !a->is_incremented &&
+           !b->is_incremented;
+}
+
+static void join_namesakes(backup_contents *contents)
+{
+    size_t count = 0;
+    VEC_EACH (file, &contents->files) {
+        listed_file *last = count > 0 ? &contents->files.items[count - 1] : NULL;
+        if (last && may_be_namesakes(last, file)) {
+            last->has_namesakes = true;
+            last->is_skipped |= file->is_skipped;
+            free(file->path);
+        } else {
+            contents->files.items[count++] = *file;
+        }
+    }
+    contents->files.count = count;
+}
+
 err *contents_parse(const buf *text, backup_contents *out)
 {
     wire in = {(const uint8_t *)buf_text(text), text->length};
     TRY(take_members(&in, read_section, out));
     VEC_SORT(&out->files, compare_paths);
+    join_namesakes(out);
     for (size_t i = 1; i < out->files.count; i++)
         if (text_equal(out->files.items[i - 1].path, out->files.items[i].path))
             return err_new(ERR_CORRUPT, "it lists \"%s\" twice", out->files.items[i].path);

@@ -10,6 +10,7 @@
 typedef struct {
     char *path; /* as a tar reader names it, and as valid UTF-8 */
     bool is_incremented, is_skipped;
+    bool has_namesakes; /* it stands for several files, and is skipped if any of them is */
 
     /* For whoever reads the parts. */
     bool is_wanted;

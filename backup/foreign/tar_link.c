@@ -130,7 +130,8 @@ static bool strays_from_tablespace(const backup_index *cluster, const char *path
 static bool is_harmful(const tar_link *l, tar_entry_type type, const char *path)
 {
     bool is_foreign = l->link->backup->is_foreign;
-    return source_file_misdirects(path) || (is_foreign && source_file_is_ours(path)) ||
+    bool is_ours = source_file_is_ours(path) || text_starts_with(path, SAVED_CONFIG_FOLDER "/");
+    return source_file_misdirects(path) || (is_foreign && is_ours) ||
            ((is_foreign || type == ENTRY_IS_FILE) && strays_from_tablespace(l->cluster, path));
 }
 
@@ -188,7 +189,7 @@ static err *admit(void *context, const stored_part *part, tar_entry_type type, s
 {
     tar_link *l = context;
     listed_file *listed = contents_find(&l->contents, file->path);
-    bool repeats = listed && atomic_exchange(&listed->was_seen, true);
+    bool repeats = listed && atomic_exchange(&listed->was_seen, true) && !listed->has_namesakes;
     file->is_newest = !listed || listed->is_newest;
     if (type == ENTRY_IS_FILE && (text_equal(file->path, CONTROL_PATH) || path_is_label(file->path)))
         return admit_special(l, part, file, taken);

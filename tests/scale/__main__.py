@@ -18,6 +18,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 FIXED_MIB = 48
 # Linear growth may be exceeded by this much, for caches that the small size fits in and for the clock's grain.
 SLACK, SLACK_SECONDS = 2, 0.5
+SLACK_MIB = 4
 
 
 @dataclass
@@ -29,12 +30,13 @@ class Case:
     full: int
     bytes_each: int  # of memory beyond the budget, as docs/limits.md states
     room: int = 4 * GIB  # that it needs on tmpfs, or None to work on disk
+    uses_budget: bool = True  # if not, the unused budget must not hide growth
 
 
 CASES = [
     Case("files", large_clusters.files, "files", 100_000, 1_000_000, 200, room=8 * GIB),
-    Case("segments", large_archives.segments, "segments", 10_000, 100_000, 300),
-    Case("segments-s3", large_archives.segments_in_s3, "segments", 10_000, 100_000, 300),
+    Case("segments", large_archives.segments, "segments", 10_000, 100_000, 300, uses_budget=False),
+    Case("segments-s3", large_archives.segments_in_s3, "segments", 10_000, 100_000, 300, uses_budget=False),
     Case("backups", large_archives.backups, "backups", 100, 1000, 8 * KIB),
     Case("chain", large_archives.chain, "links", 5, 50, 256 * KIB),
     Case("data", large_clusters.data, "GiB", 1, 15, KIB, room=None),
@@ -68,6 +70,9 @@ def faults(case, step, trials):
     found, first = [], trials[0]
     for trial in trials:
         usage, most_mib = trial.usage[step], trial.budget_mib[step] + FIXED_MIB + trial.size * case.bytes_each / MIB
+        if not case.uses_budget:
+            growth = (trial.size - first.size) * case.bytes_each / MIB
+            most_mib = min(most_mib, first.usage[step].peak_mib + growth + SLACK_MIB)
         if usage.peak_mib > most_mib:
             found.append(f"OVER {most_mib:.0f} MiB")
         if usage.cpu > SLACK * first.usage[step].cpu * trial.size / first.size + SLACK_SECONDS:

@@ -108,6 +108,18 @@ def test_long_and_odd_names_survive_both_ways_of_unpacking(cluster, walc, archiv
         run("diff", "-r", cluster.data / "extra", workdir / copy / "extra")
 
 
+def test_names_that_json_spells_alike_stay_apart(primary, walc, workdir):
+    """A chain with a link in lzma is read by its lists of files, as WAL-G's are."""
+    (folder := primary.data / "latin1").mkdir()
+    paths = [folder / os.fsdecode(b"caf" + letter) for letter in (b"\xe8", b"\xe9")]
+    for path in paths:
+        path.write_bytes(os.urandom(100))
+    back_up(walc, primary)
+    paths[0].write_text("changed")
+    walc("backup-fetch", workdir / "fetched", back_up(walc, primary, "--incremental", "--compression=lzma"))
+    run("diff", "-r", folder, workdir / "fetched/latin1")
+
+
 def test_more_files_than_one_part_holds(cluster, walc, archive, workdir):
     (cluster.data / "many").mkdir()
     for number in range(20_000):

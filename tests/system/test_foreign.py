@@ -193,21 +193,23 @@ def test_what_is_missing_or_damaged_fails(walc, archive, links, workdir):
 
 def entry(path, kind=tarfile.REGTYPE, target="", content=b"x"):
     made = tarfile.TarInfo(path)
-    made.type, made.linkname = kind, target
+    made.type, made.linkname, made.mode = kind, target, 0o6700
     return made, content * (kind == tarfile.REGTYPE)
 
 
 def test_oddities_of_a_sound_backup(walc, archive, links, workdir):
-    """A named pipe, the label of an exclusive backup, and a last file without padding."""
+    """A pipe, an exclusive backup's label, what WAL-G once unpacked of ours, and a last file without padding."""
     name = links[1]["name"]
     [part] = [key for key in parts_of(archive, name) if "part_001" in key]
-    added = [entry("/pipe", tarfile.FIFOTYPE), entry("/backup_label"), entry("/last")]
+    added = [entry("/pipe", tarfile.FIFOTYPE), entry("/backup_label"), entry("/wal-c.config/postgresql.conf"),
+             entry("/last")]
     rewrite_tar(archive, part, lambda entries: entries + added, compress=lambda tar: tar.rstrip(b"\0"))
     edit_json(archive, f"{BACKUPS}{name}/files_metadata.json",
               lambda files: files["Files"].update({made.name: {} for made, _ in added}))
     assert '"pipe"' in walc("backup-fetch", workdir / "target", name).stderr
     assert (workdir / "target/backup_label").read_text().startswith("START WAL")
     assert (workdir / "target/last").read_text() == "x"
+    assert [path.read_text() == "x" for path in workdir.glob("target/**/postgresql.conf*")] == [False]
 
 
 def test_a_tablespace_inside_the_data_directory_comes_twice(walc, archive, links, workdir):
@@ -249,7 +251,7 @@ def test_no_entry_writes_outside_the_target(walc, archive, links, workdir):
         assert not list(outside.rglob("a"))
         archive.put(part, sound[0])
         archive.put(listing, sound[1])
-    assert (workdir / "target2/door/a").exists()
+    assert (workdir / "target2/door/a").stat().st_mode & 0o7777 == 0o700
     assert not {"wal-c.conf", "standby.signal"} & {path.name for path in (workdir / "target2").iterdir()}
 
 

@@ -14,8 +14,10 @@ import pytest
 from support.archive import DirectoryArchive, unzstd, wal_key
 from support.backups import BACKUPS, add_rows, back_up, edit_json, sentinel_key
 from support.clusters import Clusters
+from support.fault_proxy import FaultProxy, delay
 from support.indexes import Root, listed, part_summary, text, zstd
 from support.installations import newest_installation
+from support.marks import on_s3
 from support.runner import Runner
 from support.sandbox import Sandbox
 from support.usage import run_counted
@@ -256,6 +258,7 @@ def test_wal_g_lists_of_any_length_are_read_without_a_tree(walc, archive, theirs
 
     tables = {f"table{number}": {"oid": number, "relfilenode": number} for number in range(1, 60_000)}
     lists["DatabasesByNames"]["postgres"]["tables_new"] = tables
+    lists["Files"]["/PG_VERSION"]["CorruptBlocks"] = {"SomeCorruptBlocks": list(range(GIB // 8192))}
     archive.put(listing, json.dumps({**lists, "Unknown": many}).encode())
     edit_json(archive, sentinel_key(theirs.name), lambda sentinel: sentinel.update(TarFileSets={"part_001": many}))
     refused(walc, theirs.name, "backup-fetch", workdir / "target", theirs.name, expect=0)
@@ -302,6 +305,7 @@ def test_what_no_backup_can_hold(walc, primary, archive):
 
     (settings := primary.data.with_name("settings")).write_text(f"add-user-data = [{'1,' * 70_000}1]\n")
     push("longer than the limit of 128 KiB", primary.data, "--config", settings)
+    push("nested too deeply", primary.data, "--add-user-data", "[" * 2048 + "]" * 2048)
 
     # Deeper than any path can name, so it is built and taken apart from the top.
     deep, spare = primary.data / "d", primary.data / "spare"
@@ -317,3 +321,17 @@ def test_what_no_backup_can_hold(walc, primary, archive):
             (deep / "d").rename(spare)
             deep.rmdir()
             spare.rename(deep)
+
+
+@on_s3
+def test_a_slow_store_holds_a_job_back_instead_of_filling_its_memory(walc, primary, archive, workdir):
+    ballast = os.urandom(MIB) * MOST_MIB
+    (primary.data / "ballast").write_bytes(ballast)
+    with FaultProxy(archive.minio) as proxy:
+        # The store takes no part for a while, and later sends all but one range at once.
+        rules = [proxy.on("PUT", "partNumber=", delay(1.5), times=4),
+                 proxy.on("GET", "tar_partitions/part_001", delay(1), times=1)]
+        slow = walc.using(archive.via(proxy.endpoint)).with_env(WALC_MEMORY="32MB")
+        refused(slow, "is complete", "backup-push", primary.data, on=primary, expect=0)
+        refused(slow, "Fetched", "backup-fetch", workdir / "target", "LATEST", expect=0)
+    assert all(rule.hits for rule in rules) and (workdir / "target/ballast").read_bytes() == ballast

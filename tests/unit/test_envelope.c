@@ -141,12 +141,31 @@ TEST(frames_form_a_stream_and_read_back_alone)
     keyring_free(&ring);
 }
 
+TEST(brotlis_widest_window_is_no_bomb)
+{
+    /* A window of 16 MiB, one uncompressed block of 8 MiB, and then the last block. */
+    uint32_t opening = 0xF | 2 << 5 | (uint32_t)(8 * MIB - 1) << 7 | 1u << 31;
+    keyring none = {0};
+    uint64_t seed = 1;
+    AUTO_BUF buf plain = {0};
+    AUTO_BUF buf stored = {0};
+    AUTO_BUF buf back = {0};
+    append_noise(&plain, 8 * MIB, &seed);
+    buf_append(&stored, &opening, sizeof opening);
+    buf_append(&stored, plain.data, plain.length);
+    buf_putc(&stored, 3);
+    envelope form = {CODEC_BROTLI, 1, &none};
+    assert_ok(unwrap_bytes(form, &stored, collector_sink(&(collector){&back, SIZE_MAX})));
+    assert_same(&plain, &back);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(streams_read_back_and_cuts_are_noticed),
         cmocka_unit_test(another_key_is_no_codec_error),
         cmocka_unit_test(frames_form_a_stream_and_read_back_alone),
+        cmocka_unit_test(brotlis_widest_window_is_no_bomb),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
