@@ -59,6 +59,7 @@ class Job:
     cluster = None
     # Whether there is more to do after a run that ended well.
     goes_on = False
+    failure_code = 1
 
     def __init__(self, recording, walc, archive, clusters):
         self.recording, self.walc, self.archive, self.clusters = recording, walc, archive, clusters
@@ -92,6 +93,10 @@ class Job:
         """Whether a user or a server could take a failed job's result for complete."""
         return False
 
+    def lasting_keys(self):
+        """What must still be there however a run ends. `verify` misses no whole backup, and no WAL at the end."""
+        return set(self.objects)
+
     def assert_undamaged(self):
         if self.archive.sizes() != {key: len(data) for key, data in self.objects.items()}:
             self.walc("verify", "--quick")
@@ -109,6 +114,9 @@ class Reader(Job):
 
 
 class Fetch(Reader):
+    # After any code up to 125, the server would promote.
+    failure_code = 200
+
     @property
     def arguments(self):
         return ["wal-fetch", self.recording.segment, self.target]
@@ -186,6 +194,11 @@ class Merge(Job):
 class Expire(Job):
     arguments = ["expire", "--keep-full", "1", "--confirm"]
 
+    def lasting_keys(self):
+        newest = self.recording.names[2]
+        wal = {key for key in self.objects if key.startswith("wal_005/") and key >= wal_key(newest[5:])}
+        return wal | {key for key in self.objects if newest in key}
+
     def assert_done(self):
         assert backups_among(self.archive.list(BACKUPS)) == {self.recording.names[2]}
         self.walc("verify")
@@ -237,8 +250,10 @@ class Backup(ServerJob):
     def looks_done(self):
         return backups_among(set(self.archive.list(BACKUPS)) - self.before)
 
+    def lasting_keys(self):
+        return self.before
+
     def assert_undamaged(self):
-        assert self.before <= set(self.archive.list(BACKUPS))
         self.walc("verify", "--quick")
 
     def assert_done(self):
@@ -292,7 +307,7 @@ class Receive(ServerJob):
         if self.keep_archive_small():
             # Moves the slot past what has expired.
             self.rerun()
-        self.checked = self.acknowledged()
+        self.checked, self.backups = self.acknowledged(), set(self.archive.list(BACKUPS))
 
     def acknowledged(self):
         return int(self.cluster.value("SELECT restart_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = 'wal_c'"))
@@ -324,6 +339,9 @@ class Receive(ServerJob):
     def looks_done(self):
         """However it ended, it has made promises."""
         return True
+
+    def lasting_keys(self):
+        return self.backups
 
     def assert_undamaged(self):
         self.walc("verify", "--quick")

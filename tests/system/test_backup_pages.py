@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from support.backups import PAGE, add_rows, back_up, backup_names, file_of, lose, overwrite
+from support.backups import PAGE, BackupGate, add_rows, back_up, backup_names, file_of, lose, overwrite
+from support.marks import on_s3
 
 
 @pytest.fixture
@@ -27,6 +28,20 @@ def test_heavy_writes_and_zero_pages_raise_no_alarm(cluster, clusters, walc, tab
     with cluster.load(clients=3, rate=3000):
         result = walc("backup-push", cluster.data, "--json", on=cluster)
     assert result.json["damaged_pages"] == 0 and "damaged" not in result.stderr
+    expected = lose(cluster)
+    assert clusters.restore(walc).fingerprint() == expected
+
+
+@on_s3
+def test_a_torn_page_that_replay_rewrites_raises_no_alarm(cluster, clusters, walc, archive, table):
+    old_half = table.read_bytes()[PAGE // 2 : PAGE]
+    with BackupGate(walc, archive) as gate:
+        job = gate.hold_backup(cluster)
+        cluster.sql("DELETE FROM t WHERE id = 1", "CHECKPOINT")
+        assert table.read_bytes()[PAGE // 2 : PAGE] != old_half
+        overwrite(table, PAGE // 2, old_half)
+        gate.open()
+        assert "damaged" not in job.wait().stderr
     expected = lose(cluster)
     assert clusters.restore(walc).fingerprint() == expected
 

@@ -33,8 +33,8 @@ def assert_same_trees(left, right):
 @on_s3
 def test_every_link_of_a_chain_taken_under_load_restores(cluster, clusters, walc):
     add_rows(cluster, "untouched", rows=20000)
-    settings = [[], ["--compression-level=5"], ["--jobs=1", "--compression=lz4"], ["--memory=32MB"],
-                ["--jobs=7", "--compression=none"]]
+    settings = [["--part-size=4MB"], ["--compression-level=5"], ["--jobs=1", "--compression=lz4"],
+                ["--memory=32MB", "--part-size=1MB"], ["--jobs=7", "--compression=none"]]
     names = []
     with cluster.load():
         for number, options in enumerate(settings):
@@ -43,7 +43,7 @@ def test_every_link_of_a_chain_taken_under_load_restores(cluster, clusters, walc
     assert ["_D_" in name for name in names] == [False, True, True, True, True]
     expected = lose(cluster)
 
-    for name in names[1:]:
+    for name in names:
         restored = clusters.restore(walc, "--backup", name, "--as-copy", "--memory=32MB")
         assert restored.fingerprint() == expected
         restored.assert_intact()

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import struct
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +15,7 @@ from support.clusters import Clusters
 from support.crafting import replace_in_index
 from support.fault_proxy import FaultProxy, rewrite
 from support.hooks import zstd
+from support.indexes import Root, text, xxh3
 from support.installations import newest_installation
 from support.marks import on_s3
 from support.recovery import contents, start_options
@@ -119,6 +121,21 @@ def test_links_in_a_reused_directory_are_not_followed(walc, archive, sound, craf
     walc("backup-fetch", target, sound.name, "--delta")
 
 
+def test_no_set_id_bit_comes_out(walc, archive, sound, craft, target):
+    craft({})
+    root = Root(archive, sound.name)
+    key = f"{root.folder}index/part_001.zst"
+    index = unzstd(archive.get(key))
+    old_seal = struct.pack("<QQ", len(index), xxh3(index))
+    for name in (BAITS[0], "zdir"):
+        mode = index.index(text(name)) + len(text(name))
+        index = index[:mode] + struct.pack("<I", 0o6750) + index[mode + 4:]
+    root.data_parts[0] = root.data_parts[0].replace(old_seal, struct.pack("<QQ", *root.put_index("part_001", index)))
+    root.seal()
+    walc("backup-fetch", target, sound.name, umask=0)
+    assert [(target / name).stat().st_mode & 0o7777 for name in (BAITS[0], "zdir")] == [0o750] * 2
+
+
 def test_files_that_would_steer_wal_c_or_recovery_are_left_out(walc, sound, craft, target):
     steering = ["wal-c.conf", "wal-c.bootstrap.conf", "wal-c.pgpass", "standby.signal", "recovery.signal", "promote",
                 "postmaster.pid", "postmaster.opts", "tablespace_map", "wal-c.config/wal-c.conf",
@@ -176,8 +193,8 @@ def test_a_key_with_dots_is_not_copied_out_of_a_directory(walc, sound, archive, 
 
 
 def assert_is_text(result):
-    for text in (result.stdout, result.stderr):
-        assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|^FORGED", text, re.M), text
+    for said in (result.stdout, result.stderr):
+        assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|^FORGED", said, re.M), said
 
 
 def test_fields_of_the_archive_stay_text(clusters, walc, sound, archive, craft, postgres, target, workdir):
@@ -194,13 +211,13 @@ def test_fields_of_the_archive_stay_text(clusters, walc, sound, archive, craft, 
 
     for words in (["backup-list", "--detail"], ["status"], ["verify"], ["expire", "--keep-full=1"],
                   ["restore", target, "--dry-run"], ["merge", "LATEST"]):
-        assert_is_text(text := walc(*words))
+        assert_is_text(plain := walc(*words))
         assert_is_text(document := walc(*words, "--json"))
-        assert "FORGED" in text.stdout and json.dumps(odd)[1:-1] in json.dumps(document.json) or words == ["verify"]
+        assert "FORGED" in plain.stdout and json.dumps(odd)[1:-1] in json.dumps(document.json) or words == ["verify"]
     for words in (["backup-list", "--pretty"], ["wal-show"], ["wal-show", "--detailed-json"], ["st", "ls", "-r"],
                   ["wal-verify", "integrity"], ["status", "--prometheus"], ["events"],
                   ["restore", target, "--only-database", "none"]):
-        assert_is_text(walc(*words, expect=None))
+        assert_is_text(walc(*words, expect=(0, 1)))
 
     assert_is_text(walc("restore", target, *start_options(postgres)))
     restored = clusters.adopt(target)

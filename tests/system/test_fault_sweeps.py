@@ -57,8 +57,9 @@ def try_fault(job, faults, kind, point):
     result = job.attempt(faults)
     faults.settle()
     try:
-        failures = [-signal.SIGKILL] if kind == "SIGKILL" else [] if kind in faults.HARMLESS else [1, 200]
+        failures = [-signal.SIGKILL] if kind == "SIGKILL" else [] if kind in faults.HARMLESS else [job.failure_code]
         assert result.returncode in (0, *(failures if faults.met else []))
+        assert job.lasting_keys() <= set(job.archive.list())
         if result.returncode == 0 or job.looks_done():
             job.assert_done()
         if result.returncode != 0 or job.goes_on:

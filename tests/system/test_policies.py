@@ -92,6 +92,7 @@ def test_each_role_does_its_job(clusters, roles, archive, postgres, workdir):
     expected = lose(add_rows(cluster))
     for command in ("verify", "status", "events"):
         quietly(reader, command)
+    assert "last-drill.json" in reader("drill", "--scratch", workdir, "--pg-bin", postgres.bin).stderr
     copy = clusters.restore(reader, "--as-copy")
     assert copy.fingerprint() == expected
     copy.destroy()

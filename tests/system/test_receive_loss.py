@@ -133,6 +133,14 @@ def test_without_waiting_commits_the_slot_bridges_a_failing_store(clusters, walc
     assert len(ledger(clusters.restore(walc))) == 12
 
 
+def test_a_new_slot_holds_wal_before_anything_is_stored(clusters, remote, proxy):
+    primary = streaming_primary(clusters)
+    stalled = proxy.on("PUT", f"{TAILS}|wal_005/", hang())
+    remote.start("wal-receive", "--synchronous", on=primary)
+    wait_until(lambda: stalled.hits, "the first upload")
+    assert primary.sql("SELECT restart_lsn IS NOT NULL FROM pg_replication_slots") == [(True,)]
+
+
 def test_a_slow_upload_is_hedged_and_never_overtaken(clusters, walc, remote, proxy):
     primary = streaming_primary(clusters)
     receiver = protect(walc, remote.with_env(WALC_STALL_TIMEOUT="1h"), primary)

@@ -134,7 +134,7 @@ def test_a_target_within_a_backups_run_takes_one_that_had_ended(cluster, cluster
     [outer] = set(backup_names(walc)) - {first, inner}
     assert outer < inner
     assert choice(walc, "--to-xid", xid) == choice(walc, "--to-time", time) == (first, 1)
-    assert choice(walc, "--to-xid", later) == (inner, 1)
+    assert choice(walc, "--to-xid", later) == choice(walc) == (inner, 1)
     assert "no backup had ended by then" in refusal(walc, "--to-xid", later, "--backup", outer)
     archive.delete(sentinel_key(first))
     for options in (["--to-xid", xid], ["--to-time", time]):

@@ -16,6 +16,7 @@ from support.hooks import (
 )
 from support.marks import on_both_stores, on_s3
 from support.waiting import wait_until
+from support.wal_g import KEY
 
 HISTORY = "00000002.history"
 MARKER = "wal-c/archive.json"
@@ -67,6 +68,15 @@ def test_the_same_wal_is_accepted_again_and_other_wal_is_not(node, archive, name
     refusal = node.push(name, switch_early(segment), expect=1).stderr
     assert "different content" in refusal and "two servers" in refusal
     assert archive.get(wal_key(name)) == stored and archived(archive, name) == segment
+
+
+def test_encrypted_copies_are_compared_by_their_content(node, archive, name, segment):
+    node.walc = node.walc.with_env(**KEY)
+    node.push(name)
+    stored = archive.get(wal_key(name))
+    node.push(name)
+    assert "different content" in node.push(name, switch_early(segment), expect=1).stderr
+    assert archive.get(wal_key(name)) == stored and node.fetch(name) == segment
 
 
 @on_both_stores
