@@ -45,5 +45,8 @@ typedef struct {
 /* NULL-terminated. */
 extern const command *const commands[];
 
+/* Whether its name goes on after these words, as "st check read" does after "st" and "st check". */
+bool command_is_in_family(const command *c, const char *family);
+
 /* Parses, runs and reports. Returns the exit code. */
 int command_main(int argc, char **argv);

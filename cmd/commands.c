@@ -1,4 +1,7 @@
 /* The list of commands, in the order that help shows them. */
+#include <string.h>
+
+#include "base/text.h"
 #include "cmd/command.h"
 
 extern const command init_command;
@@ -91,3 +94,8 @@ const command *const commands[] = {
     NULL,
 };
 /* clang-format on */
+
+bool command_is_in_family(const command *c, const char *family)
+{
+    return text_starts_with(c->name, family) && c->name[strlen(family)] == ' ';
+}

@@ -75,6 +75,19 @@ void help_command(const command *c)
     print_options("Settings (all of them: wal-c help settings)", described_settings(c));
 }
 
+void help_family(const char *family)
+{
+    for (const command *const *c = commands; *c; c++) {
+        if (!command_is_in_family(*c, family))
+            continue;
+        AUTO_FREE char *usage = describe_usage(*c);
+        printf("%s\n  ", usage);
+        print_wrapped((*c)->summary, 2);
+        printf("  Example: wal-c %s\n\n", (*c)->example);
+    }
+    printf("`wal-c %s WORD --help` explains one.\n", family);
+}
+
 void help_settings(void)
 {
     print_wrapped(settings_introduction, 0);

@@ -7,4 +7,5 @@
 
 void help_overview(FILE *out);
 void help_command(const command *c);
+void help_family(const char *family);
 void help_settings(void);

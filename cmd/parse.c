@@ -145,6 +145,9 @@ static err *parse_flag(parser *p, const char *word)
         TRY(take_value(p, word, &value));
         return settings_choose_wal_g_flag(&p->call->settings, name, value);
     }
+    /* It may well be an option of the command whose name is incomplete. */
+    if (!o && p->line->topic && !p->line->wants_help)
+        return NULL;
     if (!o)
         return unknown_flag(p, word, is_long ? name : word + 1);
     /* Letters run together, as in -Pv. */
@@ -214,12 +217,24 @@ static bool is_named_at(parser *p, const command *c, int place, bool among_value
     return true;
 }
 
+static bool is_family(const char *words)
+{
+    for (const command *const *c = commands; *c; c++)
+        if (command_is_in_family(*c, words))
+            return true;
+    return false;
+}
+
 static const command *search_command(parser *p, bool among_values)
 {
-    for (int place = 1; place < p->count; place = next_place(p, place, among_values))
+    for (int place = 1; place < p->count; place = next_place(p, place, among_values)) {
         for (const command *const *c = commands; *c; c++)
             if (is_named_at(p, *c, place, among_values))
                 return *c;
+        /* `st check` is not `check`. */
+        if (is_family(p->words[place]) && p->words[place - 1][0] != '-')
+            break;
+    }
     return NULL;
 }
 
@@ -241,27 +256,57 @@ static bool names_the_command(const parser *p, int place)
     return false;
 }
 
-static err *without_command(parser *p, const char *word)
+/* The names that have these words, as "backup-list" and "branch list" have "list". */
+static char *commands_with(const char *words)
 {
-    AUTO_FREE char *first_word = str_format("%s ", word);
-    AUTO_STRINGS strings completions = {0};
-    for (const command *const *c = commands; *c; c++)
-        if (text_starts_with((*c)->name, first_word))
-            strings_add(&completions, str_copy((*c)->name));
-    if (completions.count > 0) {
-        AUTO_FREE char *list = strings_join(&completions, ", ");
-        return err_hint(err_new(ERR_INVALID, "\"%s\" needs a second word", word), "the commands are %s",
-                        list);
+    AUTO_STRINGS strings names = {0};
+    for (const command *const *c = commands; *c; c++) {
+        const char *name = (*c)->name, *at = strstr(name, words);
+        if (at && (at == name || strchr(" -", at[-1])) && strchr(" -", at[strlen(words)]))
+            strings_add(&names, str_copy(name));
     }
-    if (p->line->wants_help) {
-        p->line->help_topic = word;
-        return NULL;
-    }
+    return strings_join(&names, ", ");
+}
+
+static err *unknown_command(const parser *p, const char *words, const char *family)
+{
+    static const char *const of_wal_g[] = {"catchup-push",
+                                           "catchup-fetch",
+                                           "catchup-list",
+                                           "catchup-send",
+                                           "catchup-receive",
+                                           "wal-restore",
+                                           NULL};
     AUTO_FREE char *closest = NULL;
     for (const command *const *c = commands; *c; c++)
-        suggest(word, (*c)->name, &closest);
-    err *e = err_new(ERR_INVALID, "there is no command \"%s\"", word);
+        suggest(words, (*c)->name, &closest);
+    AUTO_FREE char *related = commands_with(family ? family : words);
+    err *e =
+        err_new(ERR_INVALID, "there is no %s \"%s\"", p->line->wants_help ? "help on" : "command", words);
+    if (text_among(words, of_wal_g))
+        return err_hint(e, "`wal-c clone --delta` brings a stale or diverged server up to date");
+    if (family || (*related && !closest))
+        return err_hint(e, "the commands are %s", related);
     return closest ? err_hint(e, "did you mean %s?", closest) : e;
+}
+
+/* Collects the words that begin the names of several commands, such as "st check". */
+static err *without_command(parser *p, const char *word)
+{
+    const char *family = p->line->topic;
+    char *words = family ? str_format("%s %s", family, word) : str_copy(word);
+    strings_add(&p->line->owned, words);
+    if (p->line->command || !(is_family(words) || (p->line->wants_help && text_equal(words, "settings"))))
+        return unknown_command(p, words, text_equal(family, "settings") ? NULL : family);
+    p->line->topic = words;
+    return NULL;
+}
+
+static err *refuse_bare_family(const char *family)
+{
+    AUTO_FREE char *related = commands_with(family);
+    return err_hint(err_new(ERR_INVALID, "\"%s\" needs another word", family), "the commands are %s",
+                    related);
 }
 
 static err *parse_words(parser *p)
@@ -302,6 +347,8 @@ err *parse_command_line(int argc, char **argv, command_line *line, invocation *c
     const option *missing = positional_from(p.next_positional);
     if (!e && missing->required && !line->wants_help && !line->wants_version)
         e = err_new(ERR_INVALID, "%s is missing", missing->name);
+    if (!e && !line->command && line->topic && !line->wants_help)
+        e = refuse_bare_family(line->topic);
     if (line->command)
         return err_hint(e, "for example: wal-c %s; see `wal-c %s --help`", line->command->example,
                         line->command->name);

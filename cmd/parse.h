@@ -6,7 +6,7 @@
 typedef struct {
     const command *command; /* NULL if none was named or recognised */
     const char *config_file;
-    const char *help_topic;
+    const char *topic; /* without a command: "settings", or a family of commands */
     bool wants_help, wants_version;
     strings owned;
 } command_line;

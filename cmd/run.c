@@ -24,18 +24,16 @@ static err *open_archive(const command *c, invocation *call)
     return archive_open(&call->settings.values.archive, &call->archive);
 }
 
-static err *show_help(const command_line *line)
+static void show_help(const command_line *line)
 {
     if (line->command)
         help_command(line->command);
-    else if (text_equal(line->help_topic, "settings"))
+    else if (text_equal(line->topic, "settings"))
         help_settings();
-    else if (line->help_topic)
-        return err_hint(err_new(ERR_INVALID, "there is no help on \"%s\"", line->help_topic),
-                        "`wal-c --help` lists the commands");
+    else if (line->topic)
+        help_family(line->topic);
     else
         help_overview(stdout);
-    return NULL;
 }
 
 static err *dispatch(const command_line *line, invocation *call)
@@ -45,8 +43,10 @@ static err *dispatch(const command_line *line, invocation *call)
         puts(called_as_wal_g() ? WAL_G_VERSION_LINE : "wal-c version " WAL_C_VERSION);
         return NULL;
     }
-    if (line->wants_help)
-        return show_help(line);
+    if (line->wants_help) {
+        show_help(line);
+        return NULL;
+    }
     if (!c) {
         help_overview(stderr);
         call->exit_code = EXIT_FAILED;
