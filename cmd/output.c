@@ -1,9 +1,16 @@
 #include "cmd/output.h"
 
-#include <stdio.h>
+#include <limits.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "base/text.h"
+
+int output_columns(FILE *out)
+{
+    struct winsize window = {0};
+    return ioctl(fileno(out), TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : INT_MAX;
+}
 
 void say(const char *format, ...)
 {

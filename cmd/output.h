@@ -1,10 +1,15 @@
 /* Results on stdout. */
 #pragma once
 
+#include <stdio.h>
+
 #include "backup/catalog/catalog.h"
 #include "base/json.h"
 #include "base/mem.h"
 #include "wal/branch.h"
+
+/* INT_MAX unless it is a terminal that knows its width. */
+int output_columns(FILE *out);
 
 /* A line of text, with control characters escaped. */
 void say(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -1,16 +1,47 @@
 #include "cmd/commands/status_drawing.h"
 
+#include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "base/when.h"
+#include "cmd/output.h"
 
 /* Of a long row of backups, the oldest and this many of the newest are named. */
 #define NEWEST_BACKUPS_SHOWN 5
 
 typedef enum { PLAIN = 0, BOLD = 1, RED = 31, GREEN = 32, YELLOW = 33 } style;
+
+/* Cuts between two fields, or else two words, but never inside a name or a time, which get copied. */
+static int length_that_fits(const char *text, int room)
+{
+    int length = (int)strlen(text), after_word = 0, after_field = 0;
+    for (int at = 1; length > room && at < length && (at <= room || !after_word); at++) {
+        if (text[at] != ' ' || text[at - 1] == ' ' ||
+            (isdigit((unsigned char)text[at - 1]) && isdigit((unsigned char)text[at + 1])))
+            continue;
+        after_word = at;
+        after_field = text[at + 1] == ' ' ? at : after_field;
+    }
+    return after_field ? after_field : after_word ? after_word : length;
+}
+
+/* Keeps the tree's lines going down beside the rest of a row that was too long. */
+static char *margin_below(const char *margin)
+{
+    char *below = str_format("%s  ", margin);
+    for (char *at = below; *at; at++)
+        *at = *at == '+' || *at == '|' ? '|' : ' ';
+    return below;
+}
+
+static bool has_colour(void)
+{
+    const char *no_colour = getenv("NO_COLOR");
+    return isatty(STDOUT_FILENO) && !(no_colour && *no_colour) && !text_equal(getenv("TERM"), "dumb");
+}
 
 static void draw(const char *margin, style look, const char *format, ...) PRINTF_LIKE(3, 4);
 
@@ -21,12 +52,16 @@ static void draw(const char *margin, style look, const char *format, ...)
     AUTO_FREE char *text = str_vformat(format, arguments);
     va_end(arguments);
     AUTO_FREE char *safe = text_one_message(text);
-    const char *no_colour = getenv("NO_COLOR");
-    if (look != PLAIN && isatty(STDOUT_FILENO) && !(no_colour && *no_colour) &&
-        !text_equal(getenv("TERM"), "dumb"))
-        printf("%s\033[%dm%s\033[0m\n", margin, (int)look, safe);
-    else
-        printf("%s%s\n", margin, safe);
+    AUTO_FREE char *below = margin_below(margin);
+    for (const char *rest = safe; *rest; margin = below) {
+        int length = length_that_fits(rest, output_columns(stdout) - (int)strlen(margin));
+        if (look != PLAIN && has_colour())
+            printf("%s\033[%dm%.*s\033[0m\n", margin, (int)look, length, rest);
+        else
+            printf("%s%.*s\n", margin, length, rest);
+        rest += length;
+        rest += strspn(rest, " ");
+    }
 }
 
 static label age(instant when)
@@ -194,11 +229,12 @@ void draw_status(const archive_status *status)
     draw("", status->model.backups.count ? PLAIN : RED, "newest backup: %s", age(status->newest_backup).text);
     draw("", PLAIN, "newest WAL:    %s", age(status->newest_wal).text);
     draw_drill(&status->last_drill);
-    draw("", PLAIN, "stored:        %s (backups %s, WAL %s%s%s)\n",
+    draw("", PLAIN, "stored:        %s (backups %s, WAL %s%s%s)",
          format_size(status->backup_bytes + status->wal_bytes + in_branches).text,
          format_size(status->backup_bytes).text, format_size(status->wal_bytes).text,
          status->branches.count ? ", branches " : "",
          status->branches.count ? format_size(in_branches).text : "");
+    putchar('\n');
     if (status->archive->branch_name)
         draw_heading((node){status, NULL}, "");
     draw_children((node){status, NULL}, "", !status->archive->branch_name);

@@ -1,4 +1,4 @@
-/* `status` for people: a tree that fits 80 columns, in plain ASCII, and in colour on a terminal. */
+/* `status` for people: a tree in plain ASCII. On a terminal it has colour, and keeps to the width. */
 #pragma once
 
 #include "backup/inspect/status.h"

@@ -85,7 +85,7 @@ static err *run(invocation *call)
 const command wal_receive_command = {
     .name = "wal-receive",
     .group = "Archive",
-    .summary = "stream WAL into the archive, so that a lost node takes a second of commits, or none",
+    .summary = "stream WAL into the archive, so a lost node takes a second of commits, or none",
     .details = "Runs until it is stopped, on any host, beside archive_command or instead of it. It tells the "
                "server that WAL is flushed only once the archive holds it, reconnects by itself, and follows "
                "promotions. While it is down, its slot keeps WAL on the server.",
