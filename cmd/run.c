@@ -1,5 +1,8 @@
 /* From the command line to an exit code. */
+#include <errno.h>
 #include <signal.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/process.h"
@@ -63,6 +66,18 @@ static err *dispatch(const command_line *line, invocation *call)
     return c->run(call);
 }
 
+/* Any file can fail so, here or on the server. A hint from nearer the cause stays. */
+static err *add_general_hint(err *e)
+{
+    const char *message = e ? err_message(e) : "";
+    if (text_ends_with(message, strerror(ENOSPC)) || text_ends_with(message, strerror(EDQUOT)))
+        return err_hint(e, "make room on that file system, and run the same command again");
+    if (!text_ends_with(message, strerror(EACCES)))
+        return e;
+    AUTO_FREE char *user = process_user_name(geteuid());
+    return err_hint(e, "check the owner and mode of that path and its parents; wal-c ran as %s", user);
+}
+
 static int failure_code(const command *c, const invocation *call)
 {
     if (cancel_signal())
@@ -86,7 +101,7 @@ int command_main(int argc, char **argv)
     if (!e && (fflush(stdout) != 0 || ferror(stdout)))
         e = err_errno("write the result");
     int code = e ? failure_code(line.command, &call) : call.exit_code;
-    log_and_free(LOG_ERROR, e);
+    log_and_free(LOG_ERROR, add_general_hint(e));
 
     archive_close(call.archive);
     if (line.command)
