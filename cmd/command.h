@@ -34,6 +34,7 @@ typedef struct {
     bool opens_archive_itself;
     bool archive_is_optional; /* `archive` is then NULL if none is named */
     bool creates_settings;
+    bool tries_the_store;  /* so a store that fails is its finding, and not an outage to sit out */
     bool ignores_settings; /* reads none, so no slip in one can stop it, and has no archive */
     /* The data directory whose saved settings apply; may be NULL, or return NULL. */
     const char *(*data_directory)(const void *arguments);

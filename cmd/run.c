@@ -11,6 +11,8 @@
 #include "cmd/parse.h"
 #include "cmd/wal_g.h"
 
+#define TRIAL_RETRY_SECONDS 5
+
 static err *open_archive(const command *c, invocation *call)
 {
     if (!call->settings.values.archive.store.location && c->archive_is_optional) {
@@ -62,6 +64,8 @@ static err *dispatch(const command_line *line, invocation *call)
                       &(settings_search){line->config_file, data_directory, c->creates_settings}));
     if ((c->settings & SETTINGS_NICE) && call->settings.values.nice)
         log_and_free(LOG_WARNING, process_become_idle());
+    if (c->tries_the_store && !settings_is_given(&call->settings, "retry-timeout"))
+        call->settings.values.archive.store.retry_timeout = TRIAL_RETRY_SECONDS;
     TRY(open_archive(c, call));
     return c->run(call);
 }

@@ -347,6 +347,11 @@ void settings_free(settings *s)
     strings_free(&s->owned);
 }
 
+bool settings_is_given(const settings *s, const char *name)
+{
+    return choice_of(s, name)->text != NULL;
+}
+
 bool settings_has_wal_g_name(const settings *s, const char *name)
 {
     return has_wal_g_origin(choice_of(s, name));

@@ -82,6 +82,7 @@ MUST_USE err *settings_load(settings *s, const settings_search *search);
 MUST_USE err *settings_load_other(settings *s, const char *file);
 void settings_free(settings *s);
 
+bool settings_is_given(const settings *s, const char *name);
 /* Whether a setting was given by one of WAL-G's names for it. */
 bool settings_has_wal_g_name(const settings *s, const char *name);
 /* Changes what `settings_export` gives, but not `values`. */

@@ -91,7 +91,7 @@ const option settings_table[] = {
     {"stall-timeout", 0, OPTION_DURATION, STORE(stall_timeout), .value = "TIME", .fallback = "30s",
      .help = "a request that makes no progress for this long is repeated"},
     {"retry-timeout", 0, OPTION_DURATION, STORE(retry_timeout), .value = "TIME", .fallback = "90s",
-     .help = "how long a failing request is repeated"},
+     .help = "how long a failing request is repeated; unless it is set, init and check give up after 5s"},
 
     {"keep-full", 0, OPTION_NUMBER, AT(retention.full), .value = "N", .groups = SETTINGS_RETENTION,
      .help = "keep the newest N full backups, and all after them"},

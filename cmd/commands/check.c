@@ -93,5 +93,6 @@ const command check_command = {
     .arguments_size = sizeof(arguments),
     .settings = SETTINGS_CONNECTION | SETTINGS_WAITING,
     .has_json = true,
+    .tries_the_store = true,
     .run = run,
 };

@@ -79,5 +79,6 @@ const command init_command = {
     .settings = SETTINGS_CONNECTION,
     .has_json = true,
     .creates_settings = true,
+    .tries_the_store = true,
     .run = run,
 };
