@@ -1,7 +1,5 @@
 #include "backup/setup/check.h"
 
-#include <sys/stat.h>
-
 #include "backup/catalog/lineage.h"
 #include "backup/push/wal_wait.h"
 #include "backup/setup/probe.h"
@@ -10,6 +8,7 @@
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/wal_reader.h"
+#include "wal/role.h"
 
 typedef struct {
     archive *archive;
@@ -41,12 +40,25 @@ static err *check_store(check_run *run)
     return NULL;
 }
 
+static err *check_role(check_run *run)
+{
+    control local = {0};
+    TRY(session_required_setting(run->server, "data_directory", &run->data_directory));
+    err_free(control_read(run->data_directory, &local, NULL));
+    if (local.system_id != run->cluster.system_id)
+        str_replace(&run->data_directory, NULL);
+    if (run->data_directory)
+        TRY(role_check_writer(run->archive, run->data_directory));
+    return setup_check_branch(run->archive, run->server);
+}
+
 static err *check_server(check_run *run)
 {
     AUTO_FREE char *mode = NULL;
     AUTO_FREE char *restart = NULL;
     TRY(setup_connect(run->request->data_directory, &run->request->connection, &run->server));
     TRY(setup_identify(run->server, &run->cluster));
+    TRY(check_role(run));
     TRY(session_in_recovery(run->server, &run->is_standby));
     TRY(session_required_setting(run->server, "archive_mode", &mode));
     TRY(session_value(run->server,
@@ -56,12 +68,6 @@ static err *check_server(check_run *run)
         return err_hint(err_new(ERR_INVALID, "archive_mode is off"), "%s",
                         restart ? "restart the server" : "run `wal-c init`, then restart the server");
     TRY(archive_claim(run->archive, run->cluster));
-
-    control local = {0};
-    TRY(session_required_setting(run->server, "data_directory", &run->data_directory));
-    err_free(control_read(run->data_directory, &local, NULL));
-    if (local.system_id != run->cluster.system_id)
-        str_replace(&run->data_directory, NULL);
     report(run, CHECK_OK, "server", "PostgreSQL %d.%d, a %s, owns this archive",
            session_version(run->server) / 10000, session_version(run->server) % 100,
            run->is_standby ? "standby" : "primary");
@@ -149,21 +155,18 @@ static err *check_branches(const check_run *run)
     branch_records branches = {0};
     err *e = branch_records_list(run->archive->main->store, &branches);
     if (branches.count > 0)
-        report(
-            run, CHECK_WARNING, "branches",
-            "%zu read their parent's WAL up to their fork; WAL-G's `delete` keeps their backups but not that "
-            "WAL, which only expiry by wal-c protects",
-            branches.count);
+        report(run, CHECK_WARNING, "branches",
+               "there %s %zu; WAL-G's `delete` keeps a branch's backup but not the WAL up to its fork, which "
+               "only "
+               "expiry by wal-c protects",
+               branches.count == 1 ? "is" : "are", branches.count);
     branch_records_free(&branches);
     return e;
 }
 
 static void check_disk(const check_run *run)
 {
-    const char *location = store_location(run->archive->store);
-    struct stat data, stored;
-    if (*location == '/' && run->data_directory && stat(location, &stored) == 0 &&
-        stat(run->data_directory, &data) == 0 && data.st_dev == stored.st_dev)
+    if (run->data_directory && setup_shares_disk(run->archive, run->data_directory))
         report(run, CHECK_WARNING, "disk",
                "the archive is on the data directory's file system, and is lost with it");
 }

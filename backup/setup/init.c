@@ -6,6 +6,7 @@
 #include "backup/setup/hook_commands.h"
 #include "backup/setup/probe.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/process.h"
 #include "base/staged.h"
 #include "base/text.h"
@@ -77,12 +78,29 @@ static err *check_not_a_copy(archive *a, const server_role *role)
         "give it an archive of its own; --force makes it the cluster, which later restores then follow");
 }
 
-static err *take_role(archive *a, const char *data_directory, bool force)
+/* For a receiver and for backups from another host, which cannot read the role's file. */
+static err *announce_role(const archive *a, session *server)
+{
+    AUTO_FREE char *announced = NULL;
+    AUTO_FREE char *role = role_setting(a, false);
+    TRY(session_value(server, "SELECT current_setting($1, true)", ROLE_SETTING, &announced));
+    if (text_equal(announced ? announced : "", role))
+        return NULL;
+    /* Before PostgreSQL 17, ALTER SYSTEM takes only the names that the session knows. */
+    TRY(session_query(server, "SET " ROLE_SETTING " = ''", NULL, NULL));
+    return session_alter_system(server, ROLE_SETTING, role);
+}
+
+static err *take_role(archive *a, session *server, const char *data_directory, bool force)
 {
     server_role role;
     err *e = role_read(data_directory, &role);
     if (!e && !force)
         e = check_not_a_copy(a, &role);
+    if (!e && !force)
+        e = setup_check_branch(a, server);
+    if (!e && force && role.archive)
+        e = announce_role(a, server);
     if (!e && force && role.archive) {
         str_replace(&role.archive, str_copy(store_location(a->main->store)));
         str_replace(&role.branch, str_copy(a->branch_name));
@@ -162,9 +180,14 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     if (*location == '/')
         TRY(dir_create_all(location));
     TRY(archive_load_branch(a));
-    TRY(take_role(a, out->data_directory, request->force));
+    TRY(take_role(a, server, out->data_directory, request->force));
     TRY(setup_probe_store(a));
     TRY(archive_claim(a, cluster));
+    if (setup_shares_disk(a, out->data_directory))
+        log_warning(
+            "the archive is the directory \"%s\", on the data directory's file system, and is lost with "
+            "it; a bucket is written s3://bucket/path",
+            location);
 
     AUTO_FREE char *folder = path_parent(request->settings_path);
     TRY(err_hint(dir_create_all(folder), "choose a place for the settings with --config FILE"));

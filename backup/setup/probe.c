@@ -2,11 +2,13 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/local_server.h"
+#include "wal/role.h"
 
 err *setup_connect(const char *data_directory, const connection_config *config, session **out)
 {
@@ -23,6 +25,23 @@ err *setup_identify(session *server, cluster_identity *out)
     *out = (cluster_identity){strtoull(PQgetvalue(rows, 0, 0), NULL, 10),
                               (uint32_t)strtoul(PQgetvalue(rows, 0, 1), NULL, 10)};
     return NULL;
+}
+
+err *setup_check_branch(archive *a, session *server)
+{
+    AUTO_FREE char *role = NULL;
+    if (!a->branch_name)
+        return NULL;
+    TRY(session_value(server, "SELECT current_setting($1, true)", ROLE_SETTING, &role));
+    return role_check_setting(a, role);
+}
+
+bool setup_shares_disk(const archive *a, const char *data_directory)
+{
+    const char *location = store_location(a->store);
+    struct stat data, stored;
+    return *location == '/' && stat(location, &stored) == 0 && stat(data_directory, &data) == 0 &&
+           data.st_dev == stored.st_dev;
 }
 
 static err *read_back(store *s, const char *key)
