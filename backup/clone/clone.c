@@ -1,5 +1,7 @@
 #include "backup/clone/clone.h"
 
+#include <unistd.h>
+
 #include "backup/clone/copy.h"
 #include "backup/clone/setup.h"
 #include "backup/clone/slot.h"
@@ -55,6 +57,19 @@ static err *check_outside_servers(const char *directory)
     return NULL;
 }
 
+/* Scripts that were written for pg_basebackup may chown the files afterwards. */
+static err *check_user(const clone_request *request)
+{
+    if (geteuid() != 0)
+        return NULL;
+    err *e = err_hint(err_new(ERR_INVALID, "PostgreSQL does not run as root, or on files that root owns"),
+                      "run this as the server's user: sudo -u postgres wal-c ...");
+    if (request->start)
+        return e;
+    log_and_free(LOG_WARNING, e);
+    return NULL;
+}
+
 static err *check_request(const clone_request *request)
 {
     if (request->slot && request->promote)
@@ -63,6 +78,7 @@ static err *check_request(const clone_request *request)
     const char *location = request->archive ? store_location(request->archive->main->store) : "";
     if (*location == '/' && path_is_within(location, request->destination.directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into", location);
+    TRY(check_user(request));
     TRY(check_outside_servers(request->destination.directory));
     return request->slot ? replication_check_slot_name(request->slot) : NULL;
 }
