@@ -39,8 +39,12 @@ static err *add_branches(archive_status *parent, const branch_records *all)
 err *status_load(archive *a, archive_status *out)
 {
     branch_records all = {0};
+    cluster_identity owner;
     *out = (archive_status){.archive = a};
     TRY(lineage_load(a, TIMELINES_WITH_WAL, &out->model));
+    /* Only the WAL tells the segment size of WAL-G's archives, and a wrong guess shows all of it as lost. */
+    TRY(archive_owner(a, &owner));
+    TRY(owner.segment_size ? NULL : archive_check_key(a));
     TRY(summarise(out));
     err *e = branch_records_list(a->main->store, &all);
     if (!e)
