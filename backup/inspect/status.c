@@ -2,6 +2,14 @@
 
 #include "base/text.h"
 
+static err *read_half(void *unused, size_t half, void *subject)
+{
+    (void)unused;
+    archive_status *status = subject;
+    return half == 0 ? windows_find_times(&status->model, &status->windows)
+                     : drill_record_get(status->archive, &status->last_drill);
+}
+
 static err *summarise(archive_status *status)
 {
     const lineage *model = &status->model;
@@ -17,8 +25,7 @@ static err *summarise(archive_status *status)
         status->backup_bytes += backup->stored_size;
         status->newest_backup = MAX(status->newest_backup, backup->finish_time);
     }
-    TRY(drill_record_get(status->archive, &status->last_drill));
-    return windows_find_times(model, &status->windows);
+    return run_for_each(2, status, 2, read_half, NULL);
 }
 
 static err *add_branches(archive_status *parent, const branch_records *all)
