@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backup/catalog/gaps.h"
+#include "backup/verify/continuity.h"
 #include "base/log.h"
 #include "postgres/commit_search.h"
 #include "postgres/local_server.h"
@@ -60,12 +61,20 @@ static double age_of(const archive_health *health, instant when)
     return when ? (double)MAX(health->measured - when, 0) / MICROS_PER_SECOND : INFINITY;
 }
 
+/* A parent's backup restores a branch only with the WAL up to the fork. */
+static bool leads_into(const archive_status *status, const history *h, const backup_info *backup)
+{
+    return backup_lies_on(backup, h) &&
+           (backup->home == status->archive || timeline_reach(&status->model.tree, h, backup->start).end >=
+                                                   branch_fork(&status->archive->branch));
+}
+
 /* Returns the backup from which recovery along this ancestry gets furthest, or NULL. */
 static const backup_info *note_backups(const archive_status *status, const history *h, archive_health *out)
 {
     const backup_info *latest = NULL;
     VEC_EACH (backup, &status->model.backups) {
-        if (!backup_lies_on(backup, h) || !status_is_restorable(status, backup))
+        if (!leads_into(status, h, backup) || !backup_is_restorable(&status->model, backup))
             continue;
         out->last_backup = MAX(out->last_backup, backup->finish_time);
         latest = backup;

@@ -72,12 +72,3 @@ void status_free(archive_status *status)
     VEC_FREE(&status->windows);
     lineage_free(&status->model);
 }
-
-bool status_is_restorable(const archive_status *status, const backup_info *backup)
-{
-    bool within = false;
-    VEC_EACH (window, &status->windows)
-        within |= backup_lies_on(backup, &window->timeline->history) && backup->start >= window->begin &&
-                  backup->finish <= window->reach.end;
-    return within && catalog_chain_is_whole(&status->model.backups, backup);
-}

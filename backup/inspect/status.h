@@ -20,6 +20,3 @@ typedef struct archive_status {
 /* Free `out` after a failure too. */
 MUST_USE err *status_load(archive *a, archive_status *out);
 void status_free(archive_status *status);
-
-/* Whether it has its chain, and the WAL that makes it consistent. */
-bool status_is_restorable(const archive_status *status, const backup_info *backup);

@@ -62,3 +62,16 @@ void continuity_free(continuity *c)
     wal_ranges_free(&c->missing);
     VEC_FREE(&c->without_history);
 }
+
+bool backup_has_its_wal(const lineage *model, const backup_info *backup)
+{
+    AUTO_WAL_RANGES wal_ranges present = {0};
+    AUTO_WAL_RANGES wal_ranges missing = {0};
+    lineage_backup_wal(model, backup, &present, &missing);
+    return missing.count == 0;
+}
+
+bool backup_is_restorable(const lineage *model, const backup_info *backup)
+{
+    return catalog_chain_is_whole(&model->backups, backup) && backup_has_its_wal(model, backup);
+}

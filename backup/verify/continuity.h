@@ -12,3 +12,8 @@ typedef struct {
 /* Of the whole archive, or with `only` of what makes that backup consistent. */
 void continuity_check(const lineage *model, const backup_info *only, continuity *out);
 void continuity_free(continuity *c);
+
+/* Whether it has the WAL that makes it consistent. */
+bool backup_has_its_wal(const lineage *model, const backup_info *backup);
+/* And its chain. */
+bool backup_is_restorable(const lineage *model, const backup_info *backup);

@@ -1,5 +1,6 @@
 #include "backup/verify/cost.h"
 
+#include "backup/verify/continuity.h"
 #include "base/log.h"
 
 static void change_runs(timeline *t, const wal_ranges *added, const wal_ranges *removed)
@@ -56,15 +57,6 @@ static void find_windows(const lineage *model, recovery_windows *windows, wal_ra
                                    window->reach.end});
 }
 
-static bool is_restorable(const lineage *model, const backup_info *backup)
-{
-    const timeline *t = lineage_newest_timeline(model, backup);
-    const timeline *own = timeline_tree_find(&model->tree, backup->finish_timeline);
-    return catalog_chain_is_whole(&model->backups, backup) &&
-           (timeline_reach(&model->tree, &own->history, backup->start).end >= backup->finish ||
-            timeline_reach(&model->tree, &t->history, backup->start).end >= backup->finish);
-}
-
 /* Each end of a lost window is the end of a backup, or of a window that remains. */
 static void date_by_backups(const catalog *backups, damage_cost *cost)
 {
@@ -119,7 +111,7 @@ err *cost_assess(lineage *model, const strings *damaged_backups, const wal_range
     VEC_EACH (name, damaged_backups)
         strings_add(&out->backups, str_copy(*name));
     VEC_EACH (backup, &model->backups)
-        if (!is_restorable(model, backup))
+        if (!backup_is_restorable(model, backup))
             strings_add(&out->backups, str_copy(backup->name));
     strings_sort(&out->backups);
 

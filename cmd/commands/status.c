@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "backup/verify/continuity.h"
 #include "base/log.h"
 #include "cmd/commands/status_drawing.h"
 #include "cmd/metrics.h"
@@ -54,12 +55,13 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
     VEC_FREE(&intended);
     VEC_EACH (backup, &status->model.backups)
         if (backup->finish_timeline == t->id)
-            json_array_append_new(
-                backups,
-                json_pack("{so so so so so so sb}", "backup_name", json_text(backup->name), "start_lsn",
-                          json_lsn(backup->start), "finish_lsn", json_lsn(backup->finish), "finish_time",
-                          json_time(backup->finish_time), "size", json_u64(backup->size), "stored_size",
-                          json_u64(backup->stored_size), "restorable", status_is_restorable(status, backup)));
+            json_array_append_new(backups,
+                                  json_pack("{so so so so so so sb}", "backup_name", json_text(backup->name),
+                                            "start_lsn", json_lsn(backup->start), "finish_lsn",
+                                            json_lsn(backup->finish), "finish_time",
+                                            json_time(backup->finish_time), "size", json_u64(backup->size),
+                                            "stored_size", json_u64(backup->stored_size), "restorable",
+                                            backup_is_restorable(&status->model, backup)));
     VEC_EACH (window, &status->windows)
         if (window->timeline == t)
             json_array_append_new(

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backup/verify/continuity.h"
 #include "base/text.h"
 #include "base/when.h"
 #include "cmd/output.h"
@@ -78,7 +79,7 @@ static void draw_backups(const archive_status *status, const timeline *t, const 
     VEC_EACH (backup, &status->model.backups) {
         if (backup->finish_timeline != t->id)
             continue;
-        bool restorable = status_is_restorable(status, backup);
+        bool restorable = backup_is_restorable(&status->model, backup);
         if (seen == 0 || seen + NEWEST_BACKUPS_SHOWN >= count || !restorable)
             draw(margin, restorable ? PLAIN : RED, "backup   %s  %s  %s", backup->name,
                  format_instant_as(backup->finish_time, "%F %T+00").text,
