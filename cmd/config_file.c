@@ -124,11 +124,18 @@ static const char *after_mark(const char *text)
     return text + (text_starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
 }
 
-static err *parse_lines(const buf *text, reader r)
+err *config_file_plain_text(const buf *text, char **out)
 {
+    *out = str_copy(after_mark(buf_text(text)));
     if (strlen(buf_text(text)) != text->length)
         return err_hint(err_new(ERR_INVALID, "it is not plain text"), "save it as UTF-8, not as UTF-16");
-    AUTO_FREE char *copy = str_copy(after_mark(buf_text(text)));
+    return NULL;
+}
+
+static err *parse_lines(const buf *text, reader r)
+{
+    AUTO_FREE char *copy = NULL;
+    TRY(config_file_plain_text(text, &copy));
     /* Lines may end in a carriage return alone. */
     for (char *at = copy; (at = strchr(at, '\r')); at++)
         *at = at[1] == '\n' ? '\r' : '\n';

@@ -19,6 +19,8 @@ MUST_USE err *config_file_parse_any(const char *path, const buf *text, config_vi
 /* Whether its name says that WAL-G may read it too, so that it must not be rewritten as `key = value`. */
 bool config_file_is_wal_gs(const char *path);
 
+/* A copy without the byte order mark, for the caller to free after a failure too. */
+MUST_USE err *config_file_plain_text(const buf *text, char **out);
 /* Refuses an unquoted value that was meant to be a quoted one. */
 MUST_USE err *config_file_check_bare(const char *value);
 /* Appends a line that parses back to exactly this value. */

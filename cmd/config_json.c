@@ -58,15 +58,13 @@ static err *visit_member(const char *key, const json_t *value, config_visitor vi
 
 err *config_file_parse_json(const buf *text, config_visitor visit, void *context)
 {
-    if (strlen(buf_text(text)) != text->length)
-        return err_hint(err_new(ERR_INVALID, "it is not plain text"), "save it as UTF-8, not as UTF-16");
-    AUTO_FREE char *copy = str_copy(buf_text(text));
-    char *start = copy + (text_starts_with(copy, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
-    make_strict(start);
-    if (!start[strspn(start, WHITE_SPACE)])
+    AUTO_FREE char *copy = NULL;
+    TRY(config_file_plain_text(text, &copy));
+    make_strict(copy);
+    if (!copy[strspn(copy, WHITE_SPACE)])
         return NULL;
     json_error_t problem;
-    AUTO_JSON json_t *document = json_loads(start, 0, &problem);
+    AUTO_JSON json_t *document = json_loads(copy, 0, &problem);
     if (!document)
         return err_new(ERR_INVALID, "line %d, column %d: it is not valid JSON", problem.line, problem.column);
     if (!json_is_object(document))

@@ -1,6 +1,5 @@
 #include "cmd/options.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>

@@ -7,20 +7,21 @@
 #include "postgres/session.h"
 #include "wal/worker/config.h"
 
-/* Which commands list a setting in their help. Every command accepts every setting. */
 enum {
-    SETTINGS_ARCHIVE = 1,
-    SETTINGS_CONNECTION = 2,
-    SETTINGS_ENGINE = 4,
-    SETTINGS_WORKER = 8,
-    SETTINGS_WAITING = 16,
-    SETTINGS_INCREMENTAL = 1024,
-    SETTINGS_RETENTION = 2048,
-    SETTINGS_KEY_PAIR = 32, /* taken together from one source, never mixed */
-    SETTINGS_RECEIVER = 4096,
-    SETTINGS_NICE =
-        16384, /* applies only where it is listed, so never to a hook, nor to a server that we start */
-    SETTINGS_ONE_RUN = 8192, /* never saved, and of no concern to the worker */
+    /* Which commands list a setting in their help. Every command accepts every setting. */
+    SETTINGS_ARCHIVE = 1 << 0,
+    SETTINGS_CONNECTION = 1 << 1,
+    SETTINGS_ENGINE = 1 << 2,
+    SETTINGS_WORKER = 1 << 3,
+    SETTINGS_WAITING = 1 << 4,
+    SETTINGS_INCREMENTAL = 1 << 5,
+    SETTINGS_RETENTION = 1 << 6,
+    SETTINGS_RECEIVER = 1 << 7,
+    SETTINGS_NICE = 1 << 8, /* applies only there, so never to a hook, nor to a server that we start */
+
+    /* How a setting is treated. */
+    SETTINGS_KEY_PAIR = 1 << 9, /* taken together from one source, never mixed */
+    SETTINGS_ONE_RUN = 1 << 10, /* never saved, and of no concern to the worker */
 };
 
 typedef struct {

@@ -29,13 +29,13 @@ typedef struct {
     uint64_t files, size;
     uint64_t transferred; /* of the files' bytes */
     unsigned connections; /* the most that copied at once */
-} copy_totals;
+} clone_totals;
 
 typedef struct {
     char *directory;
     lsn start, finish; /* of the backup */
     timeline_id timeline;
-    copy_totals totals;
+    clone_totals totals;
     bool one_stream;
     uint64_t damaged_pages;
     bool reads_archive, will_archive;

@@ -195,7 +195,7 @@ static unsigned steer(copier *c, bool fixed)
     return most;
 }
 
-err *copy_files(copy_job *job, bool fixed, copy_totals *totals)
+err *copy_files(copy_job *job, bool fixed, clone_totals *totals)
 {
     copier c = {.job = job,
                 .limit = link_pool_limit(job->links),

@@ -11,4 +11,4 @@
  * Writes every file of the job's source, whose directories exist. Uses all the pool's connections if `fixed`,
  * and otherwise as many as pay.
  */
-MUST_USE err *copy_files(copy_job *job, bool fixed, copy_totals *totals);
+MUST_USE err *copy_files(copy_job *job, bool fixed, clone_totals *totals);

@@ -41,7 +41,7 @@ static err *copy_entry(unpacker *u, const source_entry *entry)
     return e;
 }
 
-static err *copy_entries(unpacker *u, copy_totals *totals)
+static err *copy_entries(unpacker *u, clone_totals *totals)
 {
     for (source_entry entry;;) {
         TRY(stream_source_next(u->stream, &entry));
@@ -53,7 +53,7 @@ static err *copy_entries(unpacker *u, copy_totals *totals)
     }
 }
 
-err *stream_copy_files(stream_source *stream, destination *d, uint64_t max_rate, copy_totals *totals)
+err *stream_copy_files(stream_source *stream, destination *d, uint64_t max_rate, clone_totals *totals)
 {
     task_group group;
     group_begin(&group);

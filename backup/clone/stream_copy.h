@@ -6,4 +6,4 @@
 
 /* Writes every entry into the open, empty destination. */
 MUST_USE err *stream_copy_files(stream_source *stream, destination *d, uint64_t max_rate,
-                                copy_totals *totals);
+                                clone_totals *totals);

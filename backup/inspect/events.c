@@ -1,9 +1,9 @@
 #include "backup/inspect/events.h"
 
-#include "backup/foreign/listing.h"
 #include <string.h>
 
 #include "backup/catalog/windows.h"
+#include "backup/foreign/listing.h"
 #include "backup/format/relation_names.h"
 #include "base/log.h"
 #include "base/when.h"

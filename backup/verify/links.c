@@ -76,7 +76,6 @@ static err *check_tars(verifier *v, const chain_link *link, bool quick)
         progress *bar = progress_start("verifying a backup", tars.stored_size);
         e = tar_link_read(&tars, &(file_visitor){0}, bar);
         progress_end(bar);
-        v->findings->bytes_read += tars.stored_size;
     } else if (!e) {
         e = tar_link_check_size(&tars);
     }
@@ -177,7 +176,7 @@ static err *read_all(verifier *v)
     err *e = group_end(&v->group, frame_feed_flush(v->feed));
     pool_free(loaders);
     progress_end(v->bar);
-    v->findings->bytes_read += frame_feed_free(v->feed);
+    frame_feed_free(v->feed);
     return e;
 }
 

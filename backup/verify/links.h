@@ -10,7 +10,6 @@ typedef struct {
 
 typedef struct {
     VEC(link_damage) damage; /* by backup */
-    uint64_t bytes_read;
 } link_findings;
 
 /*

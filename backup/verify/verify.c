@@ -139,7 +139,6 @@ static err *report(verification *v)
     }
     report_holes(v);
     result->wal_objects = v->wal.objects;
-    result->backup_bytes = v->links.bytes_read;
     return result->damage.count > 0 ? cost_assess(v->model, &backups, &wal, &v->holes.missing, &result->cost)
                                     : NULL;
 }

@@ -21,7 +21,6 @@ typedef struct {
     damage_cost cost;
     strings unchecked; /* sentences */
     size_t backups, wal_objects;
-    uint64_t backup_bytes; /* read */
 } verify_result;
 
 /* Damage is a result, not an error. Free `out` after a failure too. */

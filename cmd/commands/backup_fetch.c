@@ -65,8 +65,7 @@ const command backup_fetch_command = {
     .group = "Recover",
     .summary = "fetch a backup's files only; prefer restore",
     .details = "Writes a backup's files, checked and synced, and nothing else, as WAL-G does. Prefer "
-               "`restore`, which "
-               "also configures recovery and keeps a copy from writing to the archive.",
+               "`restore`, which also configures recovery and keeps a copy from writing to the archive.",
     .example = "backup-fetch /nvme/pg LATEST",
     .options = options,
     .arguments_size = sizeof(arguments),

@@ -86,8 +86,7 @@ const command check_command = {
     .group = "Set up",
     .summary = "prove that archiving works, and say what is at risk",
     .details = "Tries the store, has the server archive one segment, and reads that segment back. Then says "
-               "how much a "
-               "lost node could lose, and how long pg_wal lasts if the store goes down.",
+               "how much a lost node could lose, and how long pg_wal lasts if the store goes down.",
     .example = "check",
     .options = options,
     .arguments_size = sizeof(arguments),

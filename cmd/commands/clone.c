@@ -112,10 +112,8 @@ const command clone_command = {
     .summary = "copy a live server over many connections, as a standby or an independent copy",
     .details = "Copies a primary or a standby straight into DIR, verifying page checksums and streaming WAL "
                "meanwhile. It needs no archive, and nothing installed on the source. pg_basebackup's -D, -R, "
-               "-X, -C, "
-               "-P, -v, -F plain and --waldir are accepted too. Exits with 3 if the clone is complete but "
-               "the source "
-               "has pages that fail their checksums.",
+               "-X, -C, -P, -v, -F plain and --waldir are accepted too. Exits with 3 if the clone is "
+               "complete but the source has pages that fail their checksums.",
     .example = "clone /nvme/pg -h db1 -U replicator --slot db2 --start",
     .options = options,
     .arguments_size = sizeof(arguments),

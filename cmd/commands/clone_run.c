@@ -25,7 +25,7 @@ static void report_json(const clone_request *request, const clone_result *result
 
 static void report_text(const clone_request *request, const clone_result *result, double seconds)
 {
-    const copy_totals *totals = &result->totals;
+    const clone_totals *totals = &result->totals;
     AUTO_FREE char *directory = text_shell_word(result->directory);
     say("Cloned into %s up to LSN %s: %s in %" PRIu64
         " files, %s transferred over %u connection%s, in %s (%s/s).",

@@ -73,10 +73,9 @@ static const option retain_options[] = {
 const command delete_retain_command = {
     .name = "delete retain",
     .summary = "keep the newest N backups, as WAL-G does; prefer expire",
-    .details =
-        "Deletes the backups and WAL before the Nth newest backup that can be restored, except what "
-        "permanent "
-        "backups, branches and running jobs need. `expire --keep-full N` does the same, and has more rules.",
+    .details = "Deletes the backups and WAL before the Nth newest backup that can be restored, except what "
+               "permanent backups, branches and running jobs need. `expire --keep-full N` does the same, and "
+               "has more rules.",
     .example = "delete retain FULL 2 --confirm",
     .options = retain_options,
     .run = run_retain,
@@ -139,8 +138,7 @@ const command delete_target_command = {
     .name = "delete target",
     .summary = "delete one backup and those that build on it",
     .details = "The WAL stays. It is refused if one of them is permanent, if a branch or a running job "
-               "builds on one, or "
-               "if no backup that can be restored would be left.",
+               "builds on one, or if no backup that can be restored would be left.",
     .example = "delete target base_000000010000000000000042 --confirm",
     .options = target_options,
     .run = run_target,

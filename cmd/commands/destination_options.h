@@ -1,4 +1,4 @@
-/* The rows that `restore` and `backup-fetch` share. `at` is the offset of their destination_request. */
+/* The rows of every command that fills a data directory. `at` is the offset of its destination_request. */
 #pragma once
 
 #include "backup/restore/destination.h"

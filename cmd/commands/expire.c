@@ -30,10 +30,8 @@ const command expire_command = {
     .group = "Keep house",
     .summary = "delete the backups and WAL that a policy no longer keeps",
     .details = "A backup stays if any rule wants it. So do the newest backup, permanent ones, those that a "
-               "branch or a "
-               "running job builds on, and their parents and WAL. What failed backups left behind goes. The "
-               "rules are "
-               "settings, so they can be saved in the configuration file.",
+               "branch or a running job builds on, and their parents and WAL. What failed backups left "
+               "behind goes. The rules are settings, so they can be saved in the configuration file.",
     .example = "expire --keep-window 14d --keep-monthly 12 --keep-wal 14d --confirm",
     .options = options,
     .arguments_size = sizeof(expire_arguments),

@@ -1,4 +1,4 @@
-/* What `restore` and `branch create` share: the options that name a target, and the report. */
+/* What the commands that restore share: the options that name a target, and the report. */
 #pragma once
 
 #include "backup/restore/restore.h"

@@ -31,10 +31,8 @@ const command restore_command = {
     .group = "Recover",
     .summary = "rebuild a server, a past state or a replica from the archive",
     .details = "Picks the backup and timeline, proves that the WAL is unbroken up to the target, writes the "
-               "files with "
-               "every page checked, and configures recovery. With no target the result is the cluster, which "
-               "archives "
-               "into the same archive. With one it is a copy, which never does.",
+               "files with every page checked, and configures recovery. With no target the result is the "
+               "cluster, which archives into the same archive. With one it is a copy, which never does.",
     .example = "restore /nvme/pg --archive s3://bucket/prod --start",
     .options = options,
     .arguments_size = sizeof(recovery_arguments),

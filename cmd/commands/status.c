@@ -169,12 +169,10 @@ const command status_command = {
     .name = "status",
     .group = "Know",
     .summary = "draw the timelines and branches, and what can be recovered",
-    .details =
-        "Shows each timeline and branch with its backups, its gaps and the exact windows to which it can be "
-        "recovered, the age of the newest backup and WAL, and the space used. It needs no server. "
-        "With --max-lag or --prometheus it asks one, if one is named, since only that tells a quiet cluster "
-        "from "
-        "a stalled archive.",
+    .details = "Shows each timeline and branch with its backups, its gaps and the exact windows to which it "
+               "can be recovered, the age of the newest backup and WAL, and the space used. It needs no "
+               "server. With --max-lag or --prometheus it asks one, if one is named, since only that tells a "
+               "quiet cluster from a stalled archive.",
     .example = "status",
     .options = options,
     .arguments_size = sizeof(arguments),

@@ -180,8 +180,7 @@ static void draw_heading(node n, const char *margin)
              t == VEC_LAST(&status->model.tree.timelines) ? " (newest)" : "");
 }
 
-/* An only child goes straight below its parent, so that a long line of failovers does not drift to the right.
- */
+/* An only child goes straight below its parent, so that many failovers do not drift to the right. */
 static void draw_children(node parent, const char *margin, bool at_top)
 {
     nodes children = {0};

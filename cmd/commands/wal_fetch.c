@@ -40,10 +40,8 @@ const command wal_fetch_command = {
     .group = "Archive",
     .summary = "fetch a WAL file; for restore_command",
     .details = "Exits with 74 only if the archive exists and the file is proven absent. Any other failure "
-               "exits with "
-               "200, so that the server stops instead of promoting with data missing; on a standby, which "
-               "tries again "
-               "by itself, with 1.",
+               "exits with 200, so that the server stops instead of promoting with data missing; on a "
+               "standby, which tries again by itself, with 1.",
     .example = "wal-fetch %f %p",
     .options = options,
     .arguments_size = sizeof(fetch_request),

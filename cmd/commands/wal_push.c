@@ -21,8 +21,7 @@ const command wal_push_command = {
     .group = "Archive",
     .summary = "store a WAL file; for archive_command",
     .details = "Exits with 0 once the file is durably in the archive, and with 1 otherwise. It never "
-               "overwrites, and "
-               "refuses a segment whose records are damaged or unfinished.",
+               "overwrites, and refuses a segment whose records are damaged or unfinished.",
     .example = "wal-push %p",
     .options = options,
     .arguments_size = sizeof(arguments),

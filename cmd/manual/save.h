@@ -2,6 +2,5 @@
 
 #include "base/buf.h"
 
-/* Writes a page, and creates its folders. Unlike all else that wal-c writes, they are for everyone to read.
- */
+/* Writes a page and its folders. Unlike all else that wal-c writes, they are for everyone to read. */
 MUST_USE err *page_save(const char *path, const buf *page);
