@@ -113,6 +113,9 @@ class Request:
         return key.hex()
 
 
+SMALL_BODY = 4096
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -128,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self):
         owner = self.server.owner
         length = int(self.headers.get("content-length", 0))
-        body = self.rfile.read(length)
+        body = self._receive(length, owner.upload_seconds if length > SMALL_BODY else 0)
         if len(body) < length:
             self.close_connection = True
             return
@@ -141,6 +144,13 @@ class _Handler(BaseHTTPRequestHandler):
         finally:
             if not owner.keeps_bodies:
                 request.body = None
+
+    def _receive(self, length, seconds):
+        steps, pieces = 16 if seconds else 1, []
+        for step in range(steps):
+            self.server.owner.closing.wait(seconds / steps)
+            pieces.append(self.rfile.read(length * (step + 1) // steps - length * step // steps))
+        return b"".join(pieces)
 
     def _respond(self, request, response):
         request.status = None if response.fault else response.status
@@ -183,6 +193,7 @@ class LoopbackServer:
     """Answers each Request through `answer`, on threads of its own. `tls` is a server's SSLContext."""
 
     keeps_bodies = True
+    upload_seconds = 0
 
     def __init__(self, tls=None):
         self.requests = []
@@ -195,6 +206,11 @@ class LoopbackServer:
         self.port = self._listener.server_address[1]
         self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
+
+    def slow_uploads(self, seconds):
+        """On new connections, take so long to read a large body, with no room in the kernel to hide that."""
+        self._listener.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SMALL_BODY)
+        self.upload_seconds = seconds
 
     def seen(self, method=None, pattern=None):
         """The requests so far that match, as in Request.matches."""

@@ -2,11 +2,13 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from support.backups import PAGE, BackupGate, add_rows, back_up, backup_names, file_of, lose, overwrite
 from support.marks import on_s3
+from support.processes import run
 
 
 @pytest.fixture
@@ -44,6 +46,15 @@ def test_a_torn_page_that_replay_rewrites_raises_no_alarm(cluster, clusters, wal
         assert "damaged" not in job.wait().stderr
     expected = lose(cluster)
     assert clusters.restore(walc).fingerprint() == expected
+
+
+def test_a_page_that_is_whole_when_reread_is_stored_whole(cluster, walc, table, workdir):
+    run("cc", "-shared", "-fPIC", Path(__file__).parent.parent / "support/torn_read.c", "-o", workdir / "torn.so")
+    asan = walc.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
+    tearing = walc.with_env(LD_PRELOAD=workdir / "torn.so", TORN_FILE=table, ASAN_OPTIONS=asan)
+    assert "a read was torn" in tearing("backup-push", cluster.data, on=cluster).stderr
+    walc("backup-fetch", workdir / "out", "LATEST")
+    assert (workdir / "out" / table.relative_to(cluster.data)).read_bytes() == table.read_bytes()
 
 
 def test_blocks_past_a_gigabyte_count_from_the_relations_start(cluster, walc, table):

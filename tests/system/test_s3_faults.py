@@ -94,6 +94,12 @@ def test_a_slow_download_is_no_stall(proxy, push, fetch):
     fetch(env={"WALC_STALL_TIMEOUT": "2", "WALC_RETRY_TIMEOUT": "0"})
 
 
+def test_a_slow_upload_is_no_stall(proxy, push, archive, wal, name):
+    proxy.slow_uploads(2.5)
+    push(env={"WALC_STALL_TIMEOUT": "2", "WALC_RETRY_TIMEOUT": "0"})
+    assert unzstd(archive.get(wal_key(name))) == wal.read(name)
+
+
 def test_progress_moves_the_deadline(proxy, push, fetch):
     push()
     proxy.on("GET", SEGMENT, faults.delay(0.4))
