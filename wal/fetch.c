@@ -67,8 +67,8 @@ err *wal_fetch_install(const archive *a, const fetch_request *request, staged_fi
     }
     /* The server syncs the file itself. A link fails if it lies on another file system. */
     err *e = deliver(segment, request);
-    if (!e)
-        return NULL;
+    if (!e || err_is(e, ERR_CANCELLED))
+        return e;
     err_free(e);
     return copy_into_place(segment->fd, request);
 }

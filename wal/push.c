@@ -271,8 +271,10 @@ static err *push_text_file(push *p)
     AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
     control cluster;
     err *e = control_read(data_directory, &cluster, NULL);
-    TRY(e ? err_ignore(ERR_NOT_FOUND, e)
-          : archive_claim(p->archive, (cluster_identity){cluster.system_id, cluster.segment_size}));
+    bool is_known = !e;
+    TRY(err_ignore(ERR_NOT_FOUND, e));
+    TRY(is_known ? archive_claim(p->archive, (cluster_identity){cluster.system_id, cluster.segment_size})
+                 : archive_check_key(p->archive));
     return store_once(p, path_base(p->path));
 }
 

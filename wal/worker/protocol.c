@@ -149,7 +149,7 @@ err *worker_receive(int connection, void *message, size_t size, int *fd)
                             .msg_controllen = sizeof attached};
     struct pollfd readable = {.fd = connection, .events = POLLIN};
     *fd = -1;
-    if (poll(&readable, 1, WORKER_SILENCE_SECONDS * 1000) <= 0)
+    if (TEMP_FAILURE_RETRY(poll(&readable, 1, WORKER_SILENCE_SECONDS * 1000)) <= 0)
         return err_new(ERR_TRANSIENT, "no answer for %d s", WORKER_SILENCE_SECONDS);
     ssize_t got = recvmsg(connection, &packet, MSG_CMSG_CLOEXEC);
     if (got > 0 && packet.msg_controllen > 0 && attached.header.cmsg_type == SCM_RIGHTS)
