@@ -5,17 +5,10 @@
 
 #include "base/file.h"
 #include "postgres/control.h"
+#include "postgres/pg_wal.h"
 #include "wal/miss.h"
 #include "wal/objects.h"
-#include "wal/push.h"
 #include "wal/tablespace_guard.h"
-
-bool wal_fetch_is_for_standby(const char *destination)
-{
-    AUTO_FREE char *data_directory = wal_file_data_directory(destination);
-    AUTO_FREE char *signal_file = path_join(data_directory, "standby.signal");
-    return file_exists(signal_file);
-}
 
 /* The destination's cluster, or zeros if it lies in no data directory. */
 static control local_cluster(const fetch_request *request)

@@ -31,6 +31,3 @@ MUST_USE err *wal_fetch_install(const archive *a, const fetch_request *request, 
 
 /* Installs the segment if `restore` has fetched it already. ERR_NOT_FOUND if it has not. */
 MUST_USE err *wal_fetch_prefetched(const archive *a, const fetch_request *request);
-
-/* Whether the destination belongs to a standby, which asks again by itself after any failure. */
-bool wal_fetch_is_for_standby(const char *destination);

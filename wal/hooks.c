@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/lsn.h"
+#include "postgres/pg_wal.h"
 #include "wal/push.h"
 #include "wal/standby.h"
 #include "wal/worker/client.h"

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/pg_wal.h"
 #include "wal/expired.h"
 #include "wal/heads.h"
 #include "wal/replay.h"
@@ -364,7 +365,7 @@ err *wal_miss_resolve(archive *a, const fetch_request *request, const control *l
 {
     miss m = {.archive = a, .request = request, .local = local, .out = out};
     AUTO_FREE char *follow_file = path_in_pg_wal(&m, FOLLOW_TAIL_FILE);
-    m.is_standby = wal_fetch_is_for_standby(request->destination);
+    m.is_standby = wal_file_is_of_standby(request->destination);
     m.takes_tails = !m.is_standby || request->follow_tail || file_exists(follow_file);
     wal_name_parse(request->name, &m.name);
     err *e = resolve(&m);

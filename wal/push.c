@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/pg_wal.h"
 #include "postgres/wal_reader.h"
 #include "storage/upload.h"
 #include "wal/compare.h"
@@ -39,20 +40,6 @@ typedef struct {
     bool was_multipart;
 } push;
 
-bool wal_file_is_ready(const char *path)
-{
-    AUTO_FREE char *directory = path_parent(path);
-    AUTO_FREE char *status = str_format("%s/archive_status/%s.ready", directory, path_base(path));
-    return file_exists(status);
-}
-
-char *wal_file_data_directory(const char *path)
-{
-    AUTO_FREE char *absolute = path_absolute(path);
-    AUTO_FREE char *wal_directory = path_parent(absolute);
-    return path_parent(wal_directory);
-}
-
 static err *hash_piece(void *context, const void *data, size_t length)
 {
     hasher_add(context, data, length);
@@ -69,26 +56,27 @@ err *wal_file_digest(const char *path, digest *content)
     return e;
 }
 
-static bool holds_records(const push *p)
-{
-    return p->name.kind == WAL_SEGMENT || p->name.kind == WAL_PARTIAL;
-}
-
 static err *take_piece(void *context, const void *data, size_t length)
 {
     push *p = context;
     p->taken += length;
     hasher_add(p->hasher, data, length);
-    if (holds_records(p))
+    if (wal_name_holds_records(&p->name))
         TRY(sink_write(wal_reader_sink(p->reader), data, length));
     return p->wrapper ? sink_write(wrapper_sink(p->wrapper), data, length) : NULL;
 }
 
+/* Sets `content` and `extent`, also after a failure. */
 static err *take_all(push *p)
 {
     p->taken = 0;
-    TRY(file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p}));
-    return p->taken == p->size ? NULL : err_new(ERR_SYSTEM, "it changed its size while it was read");
+    p->hasher = hasher_new();
+    p->reader = wal_reader_new(NULL);
+    err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
+    p->content = hasher_finish(p->hasher);
+    p->extent = wal_reader_extent(p->reader);
+    wal_reader_free(p->reader);
+    return e || p->taken == p->size ? e : err_new(ERR_SYSTEM, "it changed its size while it was read");
 }
 
 static err *check_what_was_read(const push *p)
@@ -108,11 +96,9 @@ static err *compress(void *task)
     push *p = task;
     archive *a = p->archive;
     upload *u = upload_new(a->engine, a->store, &p->group, p->key, p->size);
-    p->hasher = hasher_new();
-    p->reader = wal_reader_new(NULL);
     p->wrapper = wrapper_new(p->form, p->size, upload_sink(u));
     /* The server is waiting for this one. Those that go ahead keep the cores busy between them. */
-    if (p->mode == PUSH_OFFERED && holds_records(p))
+    if (p->mode == PUSH_OFFERED && wal_name_holds_records(&p->name))
         encoder_use_threads(wrapper_encoder(p->wrapper), a->engine->size.jobs);
 
     err *e = take_all(p);
@@ -121,11 +107,9 @@ static err *compress(void *task)
         stamp_append(stamp_of_file(p->path), p->form.codec, &stamp);
     if (!e)
         e = wrapper_finish(p->wrapper, &stamp);
-    p->content = hasher_finish(p->hasher);
-    p->extent = wal_reader_extent(p->reader);
     p->was_multipart = upload_is_multipart(u);
-    wal_reader_free(p->reader);
     wrapper_free(p->wrapper);
+    p->wrapper = NULL;
 
     return upload_end(u, e ? e : check_what_was_read(p));
 }
@@ -159,7 +143,7 @@ static err *settle_conflict(push *p, const char *name)
     TRY(err_wrap(wal_compare(p->archive, name, p->fd, p->path, &found), "compare with the archived copy"));
     if (found.identical)
         return NULL;
-    if (holds_records(p)) {
+    if (wal_name_holds_records(&p->name)) {
         /* Bytes past the last record mean nothing, and differ between a primary and its standby. */
         lsn ours = p->extent.sound_until, theirs = found.archived_extent.sound_until;
         bool agree = p->header.page.address + found.first_difference >= MIN(ours, theirs);
@@ -174,21 +158,9 @@ static err *settle_conflict(push *p, const char *name)
                     "not, or give it an archive of its own");
 }
 
-static err *read_only(push *p)
-{
-    p->wrapper = NULL;
-    p->hasher = hasher_new();
-    p->reader = wal_reader_new(NULL);
-    err *e = take_all(p);
-    p->content = hasher_finish(p->hasher);
-    p->extent = wal_reader_extent(p->reader);
-    wal_reader_free(p->reader);
-    return e;
-}
-
 static err *confirm(push *p, const char *name)
 {
-    TRY(read_only(p));
+    TRY(take_all(p));
     TRY(check_what_was_read(p));
     TRY(settle_conflict(p, name));
     return check_what_was_read(p);
@@ -292,7 +264,7 @@ static err *open_and_push(push *p)
     TRY(role_check_writer(p->archive, data_directory));
     TRY(archive_load_branch(p->archive));
     if (!archive_inherits(p->archive, p->name.timeline))
-        return holds_records(p) ? push_segment(p) : push_text_file(p);
+        return wal_name_holds_records(&p->name) ? push_segment(p) : push_text_file(p);
     /* The parent has what the other kinds of file say, up to the fork. */
     if (p->name.kind != WAL_SEGMENT)
         return NULL;

@@ -26,7 +26,3 @@ MUST_USE err *wal_push(archive *a, const char *path, push_mode mode, push_outcom
 
 /* What `wal_push` gives as `content`. */
 MUST_USE err *wal_file_digest(const char *path, digest *content);
-/* Whether the server has marked the file as ready for archiving. */
-bool wal_file_is_ready(const char *path);
-/* The data directory that `path`, a file in pg_wal, belongs to. By text alone: pg_wal is often a link. */
-char *wal_file_data_directory(const char *path);

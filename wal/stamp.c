@@ -5,9 +5,9 @@
 
 #include "base/wire.h"
 #include "postgres/control.h"
+#include "postgres/pg_wal.h"
 #include "postgres/server.h"
 #include "wal/objects.h"
-#include "wal/push.h"
 
 /* A skippable frame's magic number and length, then our own tag. */
 #define OPENING                                                                                              \

@@ -7,13 +7,14 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "postgres/lsn.h"
+#include "postgres/pg_wal.h"
 #include "wal/worker/protocol.h"
 
 /* The file that names the failed segment. Stays NULL unless a standby asks for a segment. */
 static err *find_note(const worker_config *config, const fetch_request *request, wal_name *name, char **path)
 {
     if (!wal_name_parse(request->name, name) || name->kind != WAL_SEGMENT ||
-        !wal_fetch_is_for_standby(request->destination))
+        !wal_file_is_of_standby(request->destination))
         return NULL;
     AUTO_FREE char *directory = NULL;
     AUTO_FREE char *destination = path_absolute(request->destination);

@@ -7,10 +7,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/pg_wal.h"
 #include "postgres/wal_patch.h"
 #include "postgres/wal_record.h"
-#include "wal/fetch.h"
-#include "wal/push.h"
 #include "wal/role.h"
 
 /* More than the longest path that the server takes. */
@@ -169,7 +168,7 @@ err *tablespace_guard(int fd, const char *name, const char *destination)
     guard g = {.fd = fd,
                .name = name,
                .data_directory = data_directory,
-               .is_standby = wal_fetch_is_for_standby(destination)};
+               .is_standby = wal_file_is_of_standby(destination)};
     wal_name parsed;
     /* pg_rewind only reads what it fetches. */
     if (!text_equal(path_base(destination), "RECOVERYXLOG") || !wal_name_parse(name, &parsed))

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "cmd/command.h"
+#include "postgres/pg_wal.h"
 #include "wal/hooks.h"
 
 static const option options[] = {
@@ -31,8 +32,8 @@ static err *run(invocation *call)
 static int failure_code(const void *arguments)
 {
     const char *destination = ((const fetch_request *)arguments)->destination;
-    return wal_fetch_is_for_standby(destination ? destination : "pg_wal/RECOVERYXLOG") ? EXIT_FAILED
-                                                                                       : EXIT_STOP_RECOVERY;
+    return wal_file_is_of_standby(destination ? destination : "pg_wal/RECOVERYXLOG") ? EXIT_FAILED
+                                                                                     : EXIT_STOP_RECOVERY;
 }
 
 const command wal_fetch_command = {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/staged.h"
 #include "base/text.h"
+#include "postgres/pg_wal.h"
 #include "wal/push.h"
 #include "wal/timelines.h"
 
