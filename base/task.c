@@ -208,6 +208,19 @@ err *run_for_each(unsigned threads, void *items, size_t count,
     return e;
 }
 
+static err *run_step(void *argument, size_t index, void *steps)
+{
+    return ((const task_function *)steps)[index](argument);
+}
+
+err *run_together(void *argument, const task_function *steps)
+{
+    unsigned count = 0;
+    while (steps[count])
+        count++;
+    return run_for_each(count, (void *)steps, count, run_step, argument);
+}
+
 void latch_open(latch *l)
 {
     l->is_open = 1;

@@ -44,6 +44,9 @@ void group_run(task_group *group, task_function run, void *argument);
 /* Calls `run` for every index below `count`, on up to `threads` threads of its own, as one group. */
 MUST_USE err *run_for_each(unsigned threads, void *items, size_t count,
                            err *(*run)(void *context, size_t index, void *items), void *context);
+/* Calls each function with `argument`, side by side, as one group. The list ends at its first NULL. */
+MUST_USE err *run_together(void *argument, const task_function *steps);
+#define RUN_TOGETHER(argument, ...) run_together(argument, (const task_function[]){__VA_ARGS__, NULL})
 
 /* Tells one waiter that one task is done. All zeros is closed. */
 typedef struct {

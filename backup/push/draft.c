@@ -21,8 +21,15 @@ static bool stands_in_the_way(const backup_info *backup, const char *name)
     return backup->parent || text_equal(name, backup->name);
 }
 
-static err *look_around(backup_draft *d, backup_info *existing)
+typedef struct {
+    backup_draft *draft;
+    backup_info *existing;
+} name_claim;
+
+static err *look_around(void *argument)
 {
+    const name_claim *claim = argument;
+    backup_draft *d = claim->draft;
     const char *name = d->backup->name;
     AUTO_FREE char *prefix =
         str_format(BACKUP_FOLDER BACKUP_NAME_PREFIX "%s", backup_name_segment(name).text);
@@ -40,15 +47,15 @@ static err *look_around(backup_draft *d, backup_info *existing)
             continue;
         AUTO_FREE char *other = str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX));
         if (stands_in_the_way(d->backup, other))
-            return catalog_get(d->archive, other, existing);
+            return catalog_get(d->archive, other, claim->existing);
     }
     d->may_be_complete = false;
     return store_remove(d->archive->store, &leftovers);
 }
 
-static err *check_claim(void *context, size_t check, void *existing)
+static err *check_claimed_chain(void *claim)
 {
-    return check == 0 ? look_around(context, existing) : check_chain(context);
+    return check_chain(((name_claim *)claim)->draft);
 }
 
 err *draft_claim(backup_draft *d, backup_info *existing)
@@ -56,7 +63,8 @@ err *draft_claim(backup_draft *d, backup_info *existing)
     const char *reads = d->builds_on->count > 0 ? d->builds_on->items[0].backup->name : NULL;
     d->may_be_complete = true;
     TRY(lease_acquire(d->archive, d->backup->name, reads, &d->lease));
-    return run_for_each(2, existing, 2, check_claim, d);
+    name_claim claim = {d, existing};
+    return RUN_TOGETHER(&claim, look_around, check_claimed_chain);
 }
 
 err *draft_yield(backup_draft *d)
@@ -68,18 +76,21 @@ err *draft_yield(backup_draft *d)
 }
 
 /* A merged backup stands alone, so it outlives the chain that it was read from. */
-static err *check_parent(const backup_draft *d)
+static err *check_parent(void *draft)
 {
+    const backup_draft *d = draft;
     return d->backup->parent ? check_chain(d) : NULL;
 }
 
-static err *check_before_sentinel(void *context, size_t check, void *unused)
+static err *check_lease(void *draft)
 {
-    (void)unused;
-    backup_draft *d = context;
-    if (check == 0)
-        return lease_check(d->lease);
-    return check == 1 ? check_parent(d) : manifest_check_parts(d->archive, d->backup->name, &d->index);
+    return lease_check(((backup_draft *)draft)->lease);
+}
+
+static err *check_parts(void *draft)
+{
+    const backup_draft *d = draft;
+    return manifest_check_parts(d->archive, d->backup->name, &d->index);
 }
 
 static err *complete(backup_draft *d)
@@ -89,7 +100,7 @@ static err *complete(backup_draft *d)
     AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
     TRY(d->is_marked ? store_remove_one(d->archive->store, mark) : NULL);
     double checked_at = clock_elapsed();
-    TRY(run_for_each(3, NULL, 3, check_before_sentinel, d));
+    TRY(RUN_TOGETHER(d, check_lease, check_parent, check_parts));
     AUTO_FREE char *key = sentinel_key(d->backup->name);
     AUTO_BUF buf sentinel = {0};
     sentinel_encode(d->backup, &d->index.tablespaces, &sentinel);

@@ -38,8 +38,9 @@ err *method_ask_server(method_choice *choice, session *server)
     return NULL;
 }
 
-static err *read_wal(method_choice *choice)
+static err *read_wal(void *argument)
 {
+    method_choice *choice = argument;
     uint64_t length = choice->start - choice->parent->start;
     double started = clock_elapsed();
     TRY(wal_changes_read(&choice->wal, choice->parent->start, choice->start, choice->map));
@@ -48,11 +49,10 @@ static err *read_wal(method_choice *choice)
     return NULL;
 }
 
-static err *check_or_read(void *context, size_t half, void *summarized)
+static err *check_unsummarized_parent(void *argument)
 {
-    method_choice *choice = context;
-    return half == 0 ? wal_changes_check_parent(&choice->wal, choice->parent, *(bool *)summarized)
-                     : read_wal(choice);
+    method_choice *choice = argument;
+    return wal_changes_check_parent(&choice->wal, choice->parent, false);
 }
 
 err *method_read_wal(method_choice *choice)
@@ -66,7 +66,8 @@ err *method_read_wal(method_choice *choice)
                                         format_size(size).text, format_size(length).text));
         return NULL;
     }
-    err *e = run_for_each(2, &summarized, summarized ? 1 : 2, check_or_read, choice);
+    err *e = summarized ? wal_changes_check_parent(&choice->wal, choice->parent, true)
+                        : RUN_TOGETHER(choice, check_unsummarized_parent, read_wal);
     if (err_is(e, ERR_CANCELLED))
         return e;
     if (e)

@@ -79,16 +79,22 @@ static err *choose_parent(backup_run *run)
     return NULL;
 }
 
-static err *start_or_list(void *context, size_t step, void *unused)
+static err *start_on_server(void *argument)
 {
-    (void)unused;
-    backup_run *run = context;
-    if (step == 0)
-        return origin_start(&run->origin, !run->request->spread_checkpoint);
-    if (step == 1) {
-        strings_free(&run->unfinished);
-        return resume_list_unfinished(run->archive, &run->unfinished);
-    }
+    backup_run *run = argument;
+    return origin_start(&run->origin, !run->request->spread_checkpoint);
+}
+
+static err *list_unfinished(void *argument)
+{
+    backup_run *run = argument;
+    strings_free(&run->unfinished);
+    return resume_list_unfinished(run->archive, &run->unfinished);
+}
+
+static err *load_earlier(void *argument)
+{
+    backup_run *run = argument;
     catalog_free(&run->earlier);
     return catalog_load(run->archive, &run->earlier);
 }
@@ -98,7 +104,7 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
 {
     backup_info *backup = run->backup;
     bool incremental = run->request->method != BACKUP_FULL && run->origin.kind != ORIGIN_STREAM;
-    TRY(run_for_each(3, NULL, incremental ? 3 : 2, start_or_list, run));
+    TRY(RUN_TOGETHER(run, start_on_server, list_unfinished, incremental ? load_earlier : NULL));
     backup->start = run->origin.mode.start;
     backup->timeline = run->origin.mode.timeline;
     backup->start_time = run->origin.mode.start_time;

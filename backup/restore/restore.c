@@ -148,27 +148,26 @@ static err *plan(restore_run *run)
     return NULL;
 }
 
-/* The report is no reason to fail a restore. */
-static void find_tail(restore_run *run, lsn until)
+static err *download_files(void *run)
 {
-    wal_path path = lineage_path(&run->model, run->plan.timeline);
-    err *e = replay_tail(&path, until, &run->result->tail);
-    log_and_free(err_is(e, ERR_CANCELLED) ? LOG_DEBUG : LOG_WARNING, err_wrap(e, "find the last commit"));
+    return files_write(&((restore_run *)run)->files);
 }
 
-enum { FILES, FIRST_WAL, LAST_WAL, DOWNLOAD_COUNT };
-
-static err *download(void *context, size_t what, void *unused)
+static err *download_first_wal(void *argument)
 {
-    (void)unused;
-    restore_run *run = context;
+    restore_run *run = argument;
     wal_path path = lineage_path(&run->model, run->plan.timeline);
-    if (what == FILES)
-        return files_write(&run->files);
-    if (what == FIRST_WAL)
-        return wal_prefetch(&path, run->plan.backup->start, run->plan.end, run->files.destination.root,
-                            run->files.spare_space / 2, &run->setup.limits);
-    find_tail(run, run->plan.end);
+    return wal_prefetch(&path, run->plan.backup->start, run->plan.end, run->files.destination.root,
+                        run->files.spare_space / 2, &run->setup.limits);
+}
+
+/* The report is no reason to fail a restore. */
+static err *find_last_commit(void *argument)
+{
+    restore_run *run = argument;
+    wal_path path = lineage_path(&run->model, run->plan.timeline);
+    err *e = replay_tail(&path, run->plan.end, &run->result->tail);
+    log_and_free(err_is(e, ERR_CANCELLED) ? LOG_DEBUG : LOG_WARNING, err_wrap(e, "find the last commit"));
     return NULL;
 }
 
@@ -267,16 +266,14 @@ static err *run_restore(restore_run *run, plan_announcer announce)
 {
     double started = clock_elapsed();
     TRY(plan(run));
-    if (run->request->dry_run) {
-        find_tail(run, run->plan.end);
-        return NULL;
-    }
+    if (run->request->dry_run)
+        return find_last_commit(run);
     announce(run->request, run->result);
     TRY(files_open(&run->files));
     /* From here on the branch protects its backup from WAL-G's `delete`. */
     if (run->request->new_branch)
         TRY(branch_create(run->own, &run->model, &run->plan));
-    TRY(run_for_each(DOWNLOAD_COUNT, NULL, DOWNLOAD_COUNT, download, run));
+    TRY(RUN_TOGETHER(run, download_files, download_first_wal, find_last_commit));
     run->result->totals = run->files.totals;
     run->result->download_seconds = clock_elapsed() - started;
     TRY(configure(run));
