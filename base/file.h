@@ -5,6 +5,7 @@
 
 #include "base/buf.h"
 #include "base/mem.h"
+#include "base/path.h"
 
 void file_close(int *fd);
 /* Closes the descriptor, unless negative, when its scope ends. */
@@ -37,19 +38,3 @@ MUST_USE err *dir_sync(const char *path);
 MUST_USE err *dir_create_all(const char *path);
 /* Removes a file or a whole tree without following links. It may be absent already. */
 MUST_USE err *path_remove_all(const char *path);
-
-/* These work on the text alone and return a string that is the caller's. */
-char *path_join(const char *directory, const char *name);
-char *path_parent(const char *path);
-/* Relative to the working directory, with no "." or doubled or trailing slashes. */
-char *path_absolute(const char *path);
-/* Points into `path`. */
-const char *path_base(const char *path);
-/* Whether it is relative, not too long, and has no step that is empty, "." or "..". */
-bool path_is_plain(const char *path);
-/* Whether one of its steps is "..". */
-bool path_climbs(const char *path);
-/* Whether it has ".." after a step that does not exist, so that nothing can be learned of where it leads. */
-bool path_is_uncertain(const char *path);
-/* Whether `path` is `directory` or below it, once the links in what exists of both are resolved. */
-bool path_is_within(const char *path, const char *directory);

@@ -54,6 +54,8 @@ MUST_USE err *session_value(session *s, const char *sql, const char *parameter, 
 MUST_USE err *session_setting(session *s, const char *name, char **value);
 /* Like `session_setting`, but a setting that the role may not see is ERR_DENIED. */
 MUST_USE err *session_required_setting(session *s, const char *name, char **value);
+/* No row counts as false. */
+MUST_USE err *session_is_true(session *s, const char *sql, bool *is_true);
 MUST_USE err *session_in_recovery(session *s, bool *in_recovery);
 /* DROP DATABASE, if it exists. */
 MUST_USE err *session_drop_database(session *s, uint32_t oid);

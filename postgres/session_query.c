@@ -138,12 +138,17 @@ err *session_required_setting(session *s, const char *name, char **value)
         "connect as a superuser, or grant the role pg_read_all_settings");
 }
 
-err *session_in_recovery(session *s, bool *in_recovery)
+err *session_is_true(session *s, const char *sql, bool *is_true)
 {
     AUTO_FREE char *answer = NULL;
-    TRY(session_value(s, "SELECT pg_is_in_recovery()", NULL, &answer));
-    *in_recovery = text_equal(answer, "t");
+    TRY(session_value(s, sql, NULL, &answer));
+    *is_true = text_equal(answer, "t");
     return NULL;
+}
+
+err *session_in_recovery(session *s, bool *in_recovery)
+{
+    return session_is_true(s, "SELECT pg_is_in_recovery()", in_recovery);
 }
 
 err *session_drop_database(session *s, uint32_t oid)

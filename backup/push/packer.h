@@ -1,8 +1,4 @@
-/*
- * The backup half of the engine. The calling thread cuts files into slices of a tar stream; the engine's
- * CPU threads read, check, hash and compress them; and the caller hands the frames to uploads in order.
- * It touches no file's bytes itself.
- */
+/* Laying files out as tar parts. The caller cuts them into slices, and touches none of their bytes. */
 #pragma once
 
 #include "backup/push/changes.h"

@@ -40,11 +40,10 @@ static void log_out(starter *s)
 
 static err *is_paused(starter *s, bool *paused)
 {
-    AUTO_FREE char *answer = NULL;
+    *paused = false;
     err *e = log_in(s);
     if (!e)
-        e = session_value(s->connection, "SELECT pg_is_wal_replay_paused()", NULL, &answer);
-    *paused = text_equal(answer, "t");
+        e = session_is_true(s->connection, "SELECT pg_is_wal_replay_paused()", paused);
     if (!e || err_is(e, ERR_CANCELLED) || s->connection || !server_is_running(s->server.data_directory))
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "not waiting for the pause, which the server's log will announce"));

@@ -9,13 +9,7 @@
 #include "base/file.h"
 #include "base/staged.h"
 #include "base/task.h"
-#include "base/text.h"
-#include "storage/store_impl.h"
-
-typedef struct {
-    store base;
-    char *root;
-} file_store;
+#include "storage/file/folder.h"
 
 typedef struct {
     multipart base;
@@ -23,31 +17,6 @@ typedef struct {
     size_t part_size;
     staged_file file;
 } file_upload;
-
-static char *path_of(store *s, const char *key)
-{
-    return path_join(((file_store *)s)->root, key);
-}
-
-/* Keys are made of names found in the archive or copied from a bucket, where ".." is a name like any other.
- */
-static err *check_key(const char *key)
-{
-    return path_climbs(key) ? err_new(ERR_CORRUPT, "the key \"%s\" leads out of the archive", key) : NULL;
-}
-
-/*
- * The root is created by the first write, but only in a parent that exists: a missing parent more likely
- * means that a volume is not mounted.
- */
-static err *require_parent_of_root(store *s)
-{
-    AUTO_FREE char *parent = path_parent(((file_store *)s)->root);
-    if (file_exists(parent))
-        return NULL;
-    return err_hint(err_as(ERR_INVALID, err_errno("directory \"%s\"", parent)),
-                    "check the archive's path, and that its volume is mounted");
-}
 
 /* Keeps what root writes readable by the archive's owner, who runs the hooks. */
 static err *hand_to_owner(store *s, int fd, const char *name)
@@ -63,7 +32,7 @@ static err *ensure_directory(store *s, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     bool is_root = strlen(path) <= strlen(((file_store *)s)->root);
-    TRY(is_root ? require_parent_of_root(s) : ensure_directory(s, parent));
+    TRY(is_root ? folder_require_parent(s) : ensure_directory(s, parent));
     if (file_exists(path))
         return is_root ? NULL : dir_sync(parent);
     TRY(dir_create_all(path));
@@ -72,27 +41,11 @@ static err *ensure_directory(store *s, const char *path)
     return hand_to_owner(s, fd, path);
 }
 
-/* A folder at the top may be a link to another volume. A link further down could be anybody's. */
-static err *check_may_change(store *s, const char *key)
-{
-    TRY(check_key(key));
-    size_t top_length = strcspn(key, "/");
-    if (!key[top_length] || !strchr(key + top_length + 1, '/'))
-        return NULL;
-    AUTO_FREE char *top = str_format("%s/%.*s", ((file_store *)s)->root, (int)top_length, key);
-    AUTO_FREE char *path = path_of(s, key);
-    AUTO_FREE char *directory = path_parent(path);
-    if (path_is_within(directory, top))
-        return NULL;
-    return err_hint(err_new(ERR_DENIED, "\"%s\" lies behind a link that leads out of the archive", path),
-                    "remove the link, or put what it leads to in its place");
-}
-
 static err *stage(store *s, const char *key, staged_file *file)
 {
-    AUTO_FREE char *path = path_of(s, key);
+    AUTO_FREE char *path = folder_path_of(s, key);
     AUTO_FREE char *directory = path_parent(path);
-    TRY(check_may_change(s, key));
+    TRY(folder_check_may_change(s, key));
     TRY(cancel_check());
     TRY(ensure_directory(s, directory));
     TRY(staged_open(directory, file));
@@ -121,7 +74,7 @@ static err *publish(staged_file *file, const char *path, bool overwrite)
 static err *file_store_write(store *s, const char *key, const struct iovec *pieces, size_t count,
                              bool overwrite)
 {
-    AUTO_FREE char *path = path_of(s, key);
+    AUTO_FREE char *path = folder_path_of(s, key);
     staged_file file = STAGED_NONE;
     err *e = stage(s, key, &file);
     if (!e)
@@ -135,10 +88,11 @@ static err *file_store_write(store *s, const char *key, const struct iovec *piec
 /* No object is changed in place, so two keys can share one file. */
 static err *file_store_copy(store *s, const char *from, const char *to)
 {
-    AUTO_FREE char *source = path_of(s, from), *target = path_of(s, to), *directory = path_parent(target);
+    AUTO_FREE char *source = folder_path_of(s, from), *target = folder_path_of(s, to),
+                   *directory = path_parent(target);
     AUTO_CLOSE int fd = -1;
-    TRY(check_may_change(s, from));
-    TRY(check_may_change(s, to));
+    TRY(folder_check_may_change(s, from));
+    TRY(folder_check_may_change(s, to));
     TRY(ensure_directory(s, directory));
     TRY(file_open(source, O_RDONLY, &fd));
     if (link(source, target) != 0)
@@ -150,12 +104,12 @@ static err *file_store_copy(store *s, const char *from, const char *to)
 static err *file_store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
                             uint64_t *object_size)
 {
-    TRY(check_key(key));
-    AUTO_FREE char *path = path_of(s, key);
+    TRY(folder_check_key(key));
+    AUTO_FREE char *path = folder_path_of(s, key);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         err *e = err_errno("open it");
-        return err_first(require_parent_of_root(s), e);
+        return err_first(folder_require_parent(s), e);
     }
     struct stat status;
     if (fstat(fd, &status) != 0)
@@ -166,8 +120,8 @@ static err *file_store_read(store *s, const char *key, uint64_t offset, uint64_t
 
 static err *file_store_exists(store *s, const char *key, bool *exists)
 {
-    TRY(check_key(key));
-    AUTO_FREE char *path = path_of(s, key);
+    TRY(folder_check_key(key));
+    AUTO_FREE char *path = folder_path_of(s, key);
     *exists = file_exists(path);
     return *exists || errno == ENOENT ? NULL : err_errno("examine it");
 }
@@ -183,7 +137,7 @@ static void upload_free(multipart *m)
 static err *upload_begin(store *s, const char *key, size_t part_size, multipart **out)
 {
     file_upload *upload = NEW(file_upload);
-    *upload = (file_upload){.path = path_of(s, key), .part_size = part_size, .file = STAGED_NONE};
+    *upload = (file_upload){.path = folder_path_of(s, key), .part_size = part_size, .file = STAGED_NONE};
     err *e = stage(s, key, &upload->file);
     if (e)
         upload_free(&upload->base);
@@ -211,85 +165,10 @@ static err *upload_abort(multipart *m)
     return NULL;
 }
 
-typedef struct {
-    store *store;
-    const store_query *query;
-    bool staged; /* list unfinished files instead of objects */
-    store_listing *out;
-} walk;
-
-static err *walk_folder(const walk *w, const char *folder);
-
-static err *walk_entry(const walk *w, const char *key)
-{
-    const store_query *query = w->query;
-    /* Spares a stat per file when listing the end of a large folder. */
-    if (query->start_after && strcmp(key, query->start_after) < 0 &&
-        !text_starts_with(query->start_after, key))
-        return NULL;
-    AUTO_FREE char *path = path_of(w->store, key);
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return err_ignore(ERR_NOT_FOUND, err_errno("examine \"%s\"", path));
-
-    bool is_folder = S_ISDIR(status.st_mode);
-    AUTO_FREE char *listed = str_format("%s%s", key, is_folder ? "/" : "");
-    if (is_folder && !query->shallow)
-        return text_equal(key, "lost+found") ? NULL : walk_folder(w, listed);
-    if (text_starts_with(path_base(key), STAGED_PREFIX) != w->staged ||
-        (query->start_after && strcmp(listed, query->start_after) <= 0))
-        return NULL;
-    instant modified = status.st_mtim.tv_sec * MICROS_PER_SECOND + status.st_mtim.tv_nsec / 1000;
-    VEC_PUSH(w->out, (store_object){str_copy(listed), is_folder ? 0 : (uint64_t)status.st_size, modified});
-    return NULL;
-}
-
-/* Names come in key order, except that a folder "a/" is walked before a file "a.b" and sorts after it. */
-static bool has_enough_before(const walk *w, size_t first, const char *key)
-{
-    size_t limit = w->query->limit, before = 0;
-    if (limit == 0 || w->out->count - first < limit)
-        return false;
-    for (size_t i = first; i < w->out->count; i++)
-        before += strcmp(w->out->items[i].key, key) < 0;
-    return before >= limit;
-}
-
-static err *walk_folder(const walk *w, const char *folder)
-{
-    AUTO_FREE char *path = path_of(w->store, folder);
-    AUTO_STRINGS strings names = {0};
-    TRY(err_ignore(ERR_NOT_FOUND, dir_list(path, &names)));
-    size_t found_before = w->out->count;
-    VEC_EACH (name, &names) {
-        AUTO_FREE char *key = str_format("%s%s", folder, *name);
-        if (!text_starts_with(key, w->query->prefix))
-            continue;
-        if (has_enough_before(w, found_before, key))
-            break;
-        TRY(walk_entry(w, key));
-    }
-    return NULL;
-}
-
-static err *walk_prefix(const walk *w)
-{
-    const char *prefix = w->query->prefix;
-    AUTO_FREE char *folder = str_copy_n(prefix, (size_t)(path_base(prefix) - prefix));
-    TRY(check_key(folder));
-    TRY(require_parent_of_root(w->store));
-    return walk_folder(w, folder);
-}
-
-static err *file_store_list(store *s, const store_query *query, store_listing *out)
-{
-    return walk_prefix(&(walk){s, query, false, out});
-}
-
 static err *remove_object(store *s, const char *key)
 {
-    AUTO_FREE char *path = path_of(s, key);
-    TRY(check_may_change(s, key));
+    AUTO_FREE char *path = folder_path_of(s, key);
+    TRY(folder_check_may_change(s, key));
     return unlink(path) == 0 ? NULL : err_ignore(ERR_NOT_FOUND, err_errno("remove \"%s\"", path));
 }
 
@@ -307,7 +186,7 @@ static err *file_store_remove(store *s, const strings *keys)
         TRY(remove_object(s, *key));
         if (key < VEC_LAST(keys) && share_folder(key[0], key[1]))
             continue;
-        AUTO_FREE char *path = path_of(s, *key);
+        AUTO_FREE char *path = folder_path_of(s, *key);
         AUTO_FREE char *directory = path_parent(path);
         TRY(err_ignore(ERR_NOT_FOUND, dir_sync(directory)));
     }
@@ -318,12 +197,12 @@ static err *file_store_remove(store *s, const strings *keys)
 static err *file_store_abort_uploads(store *s, const char *prefix)
 {
     /* Such a name does not tell its key, so for a single object reading its large folder is in vain. */
-    AUTO_FREE char *path = path_of(s, prefix);
+    AUTO_FREE char *path = folder_path_of(s, prefix);
     struct stat status;
     if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
         return NULL;
     AUTO_LISTING store_listing staged = {0};
-    TRY(walk_prefix(&(walk){s, &(store_query){.prefix = prefix}, true, &staged}));
+    TRY(folder_list_staged(s, prefix, &staged));
     VEC_EACH (file, &staged)
         TRY(file_store_remove(s, &(strings){&file->key, 1}));
     return NULL;
@@ -340,9 +219,9 @@ static int remove_if_empty(const char *path, const struct stat *status, int kind
 
 static void file_store_prune_folder(store *s, const char *folder)
 {
-    AUTO_FREE char *path = path_of(s, folder);
+    AUTO_FREE char *path = folder_path_of(s, folder);
     AUTO_FREE char *inside = str_format("%s/", folder);
-    err *refusal = check_may_change(s, inside);
+    err *refusal = folder_check_may_change(s, inside);
     if (!refusal)
         nftw(path, remove_if_empty, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     err_free(refusal);
@@ -365,7 +244,7 @@ static const store_ops operations = {
     .multipart_abort = upload_abort,
     .multipart_free = upload_free,
     .abort_uploads = file_store_abort_uploads,
-    .list = file_store_list,
+    .list = folder_list,
     .remove = file_store_remove,
     .prune_folder = file_store_prune_folder,
     .close = file_store_close,

@@ -1,0 +1,36 @@
+/*
+ * The ring of slices through which a tar stream passes. One thread fills them and sends them on in order; in
+ * between, the engine's CPU threads read, check, hash and compress them.
+ */
+#pragma once
+
+#include "backup/push/packer.h"
+#include "backup/push/part_upload.h"
+
+#define SLICE_SIZE MIB
+
+/* It joins the job's index once its last slice is sent, and must outlive the ring. */
+typedef struct {
+    index_part summary;
+    part_index index;
+    uint64_t stream_size; /* cut into slices so far */
+    uint64_t size_bound;
+    part_upload *upload;
+} open_part;
+
+typedef struct slice_ring slice_ring;
+
+/* `readers` is the source's, and `size` may be an estimate. */
+MUST_USE err *slice_ring_new(const packer_job *job, unsigned readers, uint64_t size, slice_ring **out);
+/* Makes sure that the slice being filled can take `length` more bytes of one file. */
+MUST_USE err *slice_ring_make_room(slice_ring *r, open_part *part, size_t length);
+size_t slice_ring_room(const slice_ring *r);
+/* Adds bytes that are no file's, for the caller to fill in. */
+uint8_t *slice_ring_extend(slice_ring *r, size_t length);
+/* Takes over a file, which is closed once its last piece is sent. Files come in the order of their pieces. */
+void slice_ring_keep_open(slice_ring *r, source_file *file);
+/* Adds some of a file. If `file` is NULL, the caller fills it in. */
+uint8_t *slice_ring_add_piece(slice_ring *r, source_file *file, uint64_t offset, size_t length, bool last);
+void slice_ring_end_part(slice_ring *r);
+/* Sends the full slices first, unless the job has failed. */
+void slice_ring_free(slice_ring *r);

@@ -1,0 +1,20 @@
+/* Proving, before a standby is promoted, that it has replayed all that the archive holds. */
+#pragma once
+
+#include "backup/catalog/lineage.h"
+#include "backup/restore/promote.h"
+#include "postgres/control.h"
+
+#define FORCE_HINT "--force promotes anyway, and gives up whatever has not been replayed"
+
+typedef struct {
+    archive *archive;
+    const promote_request *request;
+    promote_result *result;
+    session *server;
+    control cluster;
+    lineage model;
+} promotion;
+
+/* Waits for replay, and archives what the standby has streamed and its primary never archived. */
+MUST_USE err *catch_up(promotion *p);

@@ -1,0 +1,20 @@
+/* Putting paths together, taking them apart, and asking where they lead. */
+#pragma once
+
+#include "base/common.h"
+
+/* These work on the text alone and return a string that is the caller's. */
+char *path_join(const char *directory, const char *name);
+char *path_parent(const char *path);
+/* Relative to the working directory, with no "." or doubled or trailing slashes. */
+char *path_absolute(const char *path);
+/* Points into `path`. */
+const char *path_base(const char *path);
+/* Whether it is relative, not too long, and has no step that is empty, "." or "..". */
+bool path_is_plain(const char *path);
+/* Whether one of its steps is "..". */
+bool path_climbs(const char *path);
+/* Whether it has ".." after a step that does not exist, so that nothing can be learned of where it leads. */
+bool path_is_uncertain(const char *path);
+/* Whether `path` is `directory` or below it, once the links in what exists of both are resolved. */
+bool path_is_within(const char *path, const char *directory);
