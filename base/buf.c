@@ -75,6 +75,19 @@ err *sink_write_zeros(sink s, uint64_t length)
     return NULL;
 }
 
+static err *trim(void *context, const void *data, size_t length)
+{
+    trimmer *t = context;
+    size_t kept = MIN(length, t->kept);
+    t->kept -= kept;
+    return kept > 0 ? sink_write(t->out, data, kept) : NULL;
+}
+
+sink trimmer_sink(trimmer *t)
+{
+    return (sink){trim, t};
+}
+
 static err *blank(void *context, const void *data, size_t length)
 {
     blanker *b = context;

@@ -35,6 +35,13 @@ static inline MUST_USE err *sink_write(sink s, const void *data, size_t length)
 
 MUST_USE err *sink_write_zeros(sink s, uint64_t length);
 
+/* Passes the first `kept` bytes of a stream on, and drops the rest. */
+typedef struct {
+    sink out; /* not used if `kept` is 0 */
+    uint64_t kept;
+} trimmer;
+sink trimmer_sink(trimmer *t);
+
 /* Passes the first `kept` bytes of a stream on, and zeros in place of the rest. */
 typedef struct {
     sink out;

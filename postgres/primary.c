@@ -75,11 +75,6 @@ err *primary_conninfo_prepare(const char *given, const char *password_file, buf 
     return NULL;
 }
 
-err *primary_check_slot_name(const char *slot)
-{
-    return replication_check_slot_name(slot);
-}
-
 static err *read_limits(replication *primary, server_limits *limits)
 {
     for (size_t i = 0; i < LIMIT_COUNT; i++) {

@@ -13,9 +13,6 @@
 MUST_USE err *primary_conninfo_prepare(const char *given, const char *password_file, buf *conninfo,
                                        buf *password_line);
 
-/* ERR_INVALID unless the server would accept the name. */
-MUST_USE err *primary_check_slot_name(const char *slot);
-
 /*
  * Opens a replication connection, checks that it leads to this cluster, reads its limits, and creates the
  * physical slot, if one is named and does not exist. ERR_TRANSIENT if it cannot connect.

@@ -8,7 +8,6 @@
 #include "wal/replay.h"
 #include "wal/search.h"
 #include "wal/tail/objects.h"
-#include "wal/trimmer.h"
 
 /* No codec gets a segment's header into less. */
 #define SMALLEST_OBJECT 13

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "postgres/primary.h"
+#include "postgres/replication.h"
 
 static const char *contradiction(const restore_request *request)
 {
@@ -32,7 +32,7 @@ err *restore_request_check(const restore_request *request)
     if (problem)
         return err_new(ERR_INVALID, "%s", problem);
     if (request->slot)
-        TRY(primary_check_slot_name(request->slot));
+        TRY(replication_check_slot_name(request->slot));
     if (request->new_branch)
         TRY(branch_check_name(request->new_branch));
     if (geteuid() == 0 && !request->dry_run)

@@ -111,6 +111,16 @@ static err *unpack(frame_place place, const uint8_t *packed, size_t packed_lengt
     return e;
 }
 
-const codec_driver brotli_driver = {"brotli",     ".br",  NULL,         0,           new_encoder,
-                                    NULL,         encode, free_encoder, new_decoder, decode,
-                                    free_decoder, bound,  pack,         unpack};
+const codec_driver brotli_driver = {
+    .name = "brotli",
+    .extension = ".br",
+    .encoder_new = new_encoder,
+    .encode = encode,
+    .encoder_free = free_encoder,
+    .decoder_new = new_decoder,
+    .decode = decode,
+    .decoder_free = free_decoder,
+    .bound = bound,
+    .pack = pack,
+    .unpack = unpack,
+};

@@ -37,5 +37,12 @@ static void free_decoder(void *stream)
     free(stream);
 }
 
-const codec_driver gzip_driver = {"gzip", ".gz",       "\x1F\x8B\x08", 3, .decoder_new = new_decoder,
-                                  decode, free_decoder};
+const codec_driver gzip_driver = {
+    .name = "gzip",
+    .extension = ".gz",
+    .magic = "\x1F\x8B\x08",
+    .magic_length = 3,
+    .decoder_new = new_decoder,
+    .decode = decode,
+    .decoder_free = free_decoder,
+};

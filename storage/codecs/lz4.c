@@ -115,6 +115,18 @@ static err *unpack(frame_place place, const uint8_t *packed, size_t packed_lengt
     return got < 0 ? err_new(ERR_CORRUPT, "damaged lz4 data") : NULL;
 }
 
-const codec_driver lz4_driver = {"lz4",        ".lz4", FRAMED_OPENING, 4,           new_encoder,
-                                 NULL,         encode, free_encoder,   new_decoder, decode,
-                                 free_decoder, bound,  pack,           unpack};
+const codec_driver lz4_driver = {
+    .name = "lz4",
+    .extension = ".lz4",
+    .magic = FRAMED_OPENING,
+    .magic_length = 4,
+    .encoder_new = new_encoder,
+    .encode = encode,
+    .encoder_free = free_encoder,
+    .decoder_new = new_decoder,
+    .decode = decode,
+    .decoder_free = free_decoder,
+    .bound = bound,
+    .pack = pack,
+    .unpack = unpack,
+};

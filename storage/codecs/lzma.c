@@ -57,5 +57,15 @@ static void free_stream(void *stream)
     free(stream);
 }
 
-const codec_driver lzma_driver = {"lzma", ".lzma",     "\x5D\0\0",  3,      new_encoder, NULL,
-                                  encode, free_stream, new_decoder, decode, free_stream};
+const codec_driver lzma_driver = {
+    .name = "lzma",
+    .extension = ".lzma",
+    .magic = "\x5D\0\0",
+    .magic_length = 3,
+    .encoder_new = new_encoder,
+    .encode = encode,
+    .encoder_free = free_stream,
+    .decoder_new = new_decoder,
+    .decode = decode,
+    .decoder_free = free_stream,
+};

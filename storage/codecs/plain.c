@@ -35,4 +35,12 @@ static err *unpack(frame_place place, const uint8_t *packed, size_t packed_lengt
     return NULL;
 }
 
-const codec_driver plain_driver = {"none", "", .encode = copy, .decode = copy, .bound = bound, pack, unpack};
+const codec_driver plain_driver = {
+    .name = "none",
+    .extension = "",
+    .encode = copy,
+    .decode = copy,
+    .bound = bound,
+    .pack = pack,
+    .unpack = unpack,
+};

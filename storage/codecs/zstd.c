@@ -121,6 +121,18 @@ static err *decode(void *context, codec_step *step)
 }
 
 const codec_driver zstd_driver = {
-    "zstd", ZSTD_EXTENSION, "\x28\xB5\x2F\xFD", 4,      new_encoder,   use_threads,
-    encode, free_packer,    new_decoder,        decode, free_unpacker, ZSTD_compressBound,
-    pack,   unpack};
+    .name = "zstd",
+    .extension = ZSTD_EXTENSION,
+    .magic = "\x28\xB5\x2F\xFD",
+    .magic_length = 4,
+    .encoder_new = new_encoder,
+    .use_threads = use_threads,
+    .encode = encode,
+    .encoder_free = free_packer,
+    .decoder_new = new_decoder,
+    .decode = decode,
+    .decoder_free = free_unpacker,
+    .bound = ZSTD_compressBound,
+    .pack = pack,
+    .unpack = unpack,
+};

@@ -186,12 +186,6 @@ err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink o
     return err_first(d.final, e);
 }
 
-static err *discard(void *context, const void *data, size_t length)
-{
-    (void)context, (void)data, (void)length;
-    return NULL;
-}
-
 /*
  * A refused HEAD has no body to say why, be it the clock, the region or an expired token. A GET does, and
  * has the cause corrected or explained. Some stores answer it with 416 for an empty object.
@@ -199,7 +193,8 @@ static err *discard(void *context, const void *data, size_t length)
 static err *ask_why(s3_bucket *bucket, const char *key, bool *absent)
 {
     AUTO_CALL s3_call call = call_new(bucket, "GET", key);
-    call.stream = (sink){discard, NULL};
+    trimmer nothing = {0};
+    call.stream = trimmer_sink(&nothing);
     call_set_header(&call, "range", "bytes=0-0");
     err *e = call_run(&call);
     *absent = call_refused_with(&call, 404, "NoSuchKey");

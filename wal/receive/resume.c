@@ -6,7 +6,6 @@
 #include "wal/receive/draft.h"
 #include "wal/tail/assemble.h"
 #include "wal/timelines.h"
-#include "wal/trimmer.h"
 
 /* Segments behind the server's position in which the archive's head is looked for first. */
 #define FIRST_LOOKBACK 64
