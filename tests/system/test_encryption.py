@@ -58,8 +58,10 @@ def test_a_missing_or_wrong_key_is_reported_as_such(clusters, walc, archive, wor
     cluster.archive_wal()
     cluster.stop()
     before = archive.sizes()
+    (stray := workdir / "00000002.history").write_text("1\t0/3000000\tno recovery target specified\n")
     for keys, words in [({}, "no key is set"), (OTHER, "wrong key")]:
         for command, code in [
+            (["wal-push", stray], 1),
             (["restore", workdir / "target"], 1),
             (["backup-fetch", workdir / "target", "LATEST"], 1),
             (["wal-fetch", segment, workdir / "fetched"], 200),

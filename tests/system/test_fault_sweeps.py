@@ -9,6 +9,7 @@ import itertools
 import os
 import random
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,4 +109,6 @@ def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, fau
     job.assert_recovers()
     if EVERY_POINT:
         with capsys.disabled():
-            print(f"\n{job_class.__name__} on {store}: {len(set(points))} points, {len(points)} faults")
+            # Of a parallel run, only stderr reaches the terminal.
+            counts = f"{len(set(points))} points, {len(points)} faults"
+            print(f"\n{job_class.__name__} on {store}: {counts}", file=sys.stderr)
