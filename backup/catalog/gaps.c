@@ -85,14 +85,14 @@ void lineage_backup_wal(const lineage *model, const backup_info *backup, wal_ran
 {
     const timeline_tree *tree = &model->tree;
     const history *own = &timeline_tree_find(tree, backup->finish_timeline)->history;
-    const history *newest = &lineage_newest_timeline(model, backup)->history;
     uint32_t size = tree->segment_size;
     for (lsn start = segment_start(backup->start, size); start < backup->finish; start += size) {
         lsn needed = MIN(backup->finish, start + size);
         segment_source source = timeline_segment_source(tree, own, start);
         /* A later timeline's first segment repeats what came before its fork. */
-        if (source.usable_until < needed)
-            source = timeline_segment_source(tree, newest, start);
+        for (size_t i = tree->timelines.count; i-- > 0 && source.usable_until < needed;)
+            if (backup_lies_on(backup, &tree->timelines.items[i].history))
+                source = timeline_segment_source(tree, &tree->timelines.items[i].history, start);
         if (source.usable_until >= needed)
             wal_ranges_add(all, (wal_range){source.timeline, start, start + size});
         else

@@ -1,5 +1,6 @@
 #include "backup/retention/assess.h"
 
+#include "backup/verify/continuity.h"
 #include "base/text.h"
 
 void assess_enlist(inventory *stock)
@@ -68,23 +69,6 @@ static bool has_its_objects(const stored_backup *backup)
                                    : folder->part_bytes > 0;
 }
 
-static bool has_its_wal_on(const timeline_tree *tree, const history *h, const backup_info *info)
-{
-    for (lsn at = segment_start(info->start, tree->segment_size); at < info->finish; at += tree->segment_size)
-        if (timeline_segment_source(tree, h, at).usable_until < MIN(at + tree->segment_size, info->finish))
-            return false;
-    return true;
-}
-
-/* The segment that it ends in may have been finished only by a later timeline. */
-static bool has_its_wal(const timeline_tree *tree, const backup_info *info)
-{
-    VEC_EACH (t, &tree->timelines)
-        if (backup_lies_on(info, &t->history) && has_its_wal_on(tree, &t->history, info))
-            return true;
-    return false;
-}
-
 static const char *find_flaw(const inventory *stock, const stored_backup *backup)
 {
     if (backup->unreadable)
@@ -94,7 +78,7 @@ static const char *find_flaw(const inventory *stock, const stored_backup *backup
     for (const stored_backup *link = backup; link->info->parent; link = link->parent)
         if (!link->parent || link->parent->unreadable || !has_its_objects(link->parent))
             return "its chain is broken";
-    return stock->wal_doubt || has_its_wal(&stock->model.tree, backup->info) ? NULL : "it lacks its WAL";
+    return stock->wal_doubt || backup_has_its_wal(&stock->model, backup->info) ? NULL : "it lacks its WAL";
 }
 
 void assess_backups(inventory *stock)
