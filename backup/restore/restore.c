@@ -120,6 +120,10 @@ static err *plan(restore_run *run)
     restore_result *result = run->result;
     TRY(restore_request_check(request));
     TRY(lineage_load(run->source, TIMELINES_WITH_WAL, &run->model));
+    /* Only the WAL tells the segment size of WAL-G's archives. */
+    cluster_identity owner;
+    TRY(archive_owner(run->source, &owner));
+    TRY(owner.segment_size ? NULL : archive_check_key(run->source));
     TRY(recovery_plan_make(&run->model, request, &run->plan));
     destination_request where = request->destination;
     where.replays_wal = true;
