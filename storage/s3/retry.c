@@ -41,6 +41,8 @@ static void warn(const char *action, const err *e)
     unsigned others = atomic_exchange(&unreported, 0);
     log_warning("%s: %s; retrying%s", action, err_message(e),
                 others > 0 ? label_of(" (and %u more since the last warning)", others).text : "");
+    if (until == 0 && err_advice(e))
+        log_warning("if that goes on, %s", err_advice(e));
 }
 
 bool retry_after(retry *r, err **outcome, const char *action)
