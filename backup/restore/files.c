@@ -18,8 +18,10 @@ static err *check_space(const destination_request *request, file_restore *files)
         return NULL;
     return err_hint(err_new(ERR_INVALID, "the backup needs %s, and only %s are free",
                             format_size(needed).text, format_size(room).text),
-                    "make room, or spread it with -T and --wal-dir; on a file system that compresses, "
-                    "--ignore-space goes ahead");
+                    request->tablespace_parent
+                        ? "make room, or name another place with --scratch"
+                        : "make room, or spread it with -T and --wal-dir; on a file system that compresses, "
+                          "--ignore-space goes ahead");
 }
 
 err *files_plan(const catalog *backups, const backup_info *backup, const destination_request *request,
