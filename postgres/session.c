@@ -2,6 +2,7 @@
 #include "postgres/session.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/mem.h"
@@ -93,7 +94,9 @@ static err *prepare(session *s, bool replication)
     if (PQstatus(s->connection) != CONNECTION_OK)
         return err_hint(
             err_wrap(session_broken(s), "connect to PostgreSQL"),
-            "name the server with -h, -p, -U and -d, or with PGHOST, PGPORT, PGUSER and PGDATABASE");
+            geteuid() == 0 && text_equal(PQuser(s->connection), "root")
+                ? "run this as the server's user (sudo -u postgres wal-c ...), or name a role with -U"
+                : "name the server with -h, -p, -U and -d, or with PGHOST, PGPORT, PGUSER and PGDATABASE");
     int major = session_version(s) / 10000;
     if (major < 13 || major > 18)
         return err_new(ERR_INVALID, "the server is PostgreSQL %d, and wal-c supports 13 to 18", major);
