@@ -48,6 +48,11 @@ static void draw(const progress *p, uint64_t done, const char *figures)
     for (size_t i = 0; i < width; i++)
         buf_putc(&line, i < filled ? '#' : '.');
     buf_printf(&line, "%s%s", width ? "] " : "", figures);
+    /* The percentage and the last figure matter most. */
+    if (line.length >= columns) {
+        buf_truncate(&line, 0);
+        buf_printf(&line, "%s %.4s%s", p->activity, figures, strrchr(figures, ','));
+    }
     buf_truncate(&line, columns - 1);
     log_set_status(buf_text(&line));
 }
