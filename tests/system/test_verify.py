@@ -72,7 +72,7 @@ def test_damaged_backups(cluster, walc, archive):
 
     part = f"{BACKUPS}{full}/tar_partitions/part_001.tar.zst"
     sound = archive.get(part)
-    report = verify_with(walc, archive, part, flipped(sound, len(sound) // 2))
+    report = verify_with(walc, archive, part, flipped(sound, len(sound) - 1))
     assert objects(report) == [full] and part in report["damage"][0]["problem"]
     assert report["lost_backups"] == [full, incremental]
     assert [(lost["from_lsn"], lost["to_lsn"]) for lost in report["lost_windows"]] == [(ends[0], ends[2])]
