@@ -10,7 +10,8 @@
 
 static void append_label(buf *out, const char *opening, const char *value)
 {
-    AUTO_FREE char *text = text_as_utf8(value);
+    AUTO_FREE char *valid = text_as_utf8(value);
+    AUTO_FREE char *text = text_printable(valid);
     buf_printf(out, "%s=\"", opening);
     for (const char *at = text; *at; at++) {
         if (*at == '\\' || *at == '"' || *at == '\n')

@@ -7,9 +7,13 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
 
 /* The server's own limit. */
 #define MAX_INCLUDE_DEPTH 10
+/* Includes multiply, so a few small files could otherwise fill any time and memory. */
+#define MOST_INCLUDED_FILES 100000
+#define MOST_FLATTENED (64 * MIB)
 #define BLANKS " \t\r"
 #define NAME_ENDS BLANKS "\n,#"
 
@@ -63,7 +67,10 @@ static const char *next_line(const char *line)
 static err *read_local(void *unused, const char *path, buf *content)
 {
     (void)unused;
-    return file_read_all(path, content);
+    struct stat status;
+    /* A pipe or a terminal would be waited for. */
+    bool is_stream = stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
+    return is_stream ? NULL : file_read_all(path, content);
 }
 
 static err *list_local(void *unused, const char *directory, strings *files)
@@ -86,6 +93,7 @@ typedef struct {
     const conf_reader *from;
     buf *out;
     strings *sources;
+    size_t *files;
 } flattening;
 
 static err *flatten(const flattening *f, const char *path, bool optional, int depth);
@@ -134,6 +142,8 @@ static err *flatten(const flattening *f, const char *path, bool optional, int de
 {
     if (depth > MAX_INCLUDE_DEPTH)
         return err_new(ERR_INVALID, "\"%s\" is included more than %d levels deep", path, MAX_INCLUDE_DEPTH);
+    if (++*f->files > MOST_INCLUDED_FILES || f->out->length > MOST_FLATTENED)
+        return err_new(ERR_INVALID, "\"%s\" takes the configuration past 100,000 files or 64 MiB", path);
     AUTO_BUF buf text = {0};
     err *e = f->from->read(f->from->context, path, &text);
     if (e && optional && f->from == &conf_local_files && !file_exists(path))
@@ -149,7 +159,7 @@ static err *flatten(const flattening *f, const char *path, bool optional, int de
 
 err *conf_flatten_from(const conf_reader *from, const char *path, buf *out, strings *sources)
 {
-    return flatten(&(flattening){from, out, sources}, path, false, 0);
+    return flatten(&(flattening){from, out, sources, &(size_t){0}}, path, false, 0);
 }
 
 err *conf_flatten(const char *path, buf *out, strings *sources)

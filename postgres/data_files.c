@@ -21,8 +21,9 @@ static bool skip_numbered_folder(const char **at)
 static bool holds_relations(const char *path)
 {
     const char *at = strchr(path, '/');
-    if (!at++)
+    if (!at)
         return false;
+    at++;
     if (text_starts_with(path, "pg_tblspc/")) {
         if (!skip_numbered_folder(&at) || !text_starts_with(at, "PG_") || !(at = strchr(at, '/')))
             return false;

@@ -1,5 +1,6 @@
 #include "postgres/local_server.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
@@ -21,6 +22,9 @@ err *local_server_open(const char *data_directory, const connection_config *conf
     if (running.pid == 0)
         return err_hint(err_new(ERR_INVALID, "no server is running in \"%s\"", data_directory),
                         "start it, or name the directory of the one that runs");
+    if (running.started_at == 0 && strchr(data_directory, '\n'))
+        return err_hint(err_new(ERR_INVALID, "the newline in the directory's name garbles postmaster.pid"),
+                        "rename the directory, or name none and back up through a connection");
     connection_config chosen = *config;
     if (!local_server_is_named(config)) {
         chosen.host = running.host;

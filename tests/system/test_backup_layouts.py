@@ -9,6 +9,7 @@ from support.archive import unzstd
 from support.backups import BACKUPS, add_rows, back_up, backup_names, file_of, lose
 from support.marks import on_all_versions, on_versions
 from support.processes import run
+from support.waiting import wait_until
 
 
 def move_and_link(path, target):
@@ -232,3 +233,14 @@ def test_a_lost_certificate_does_not_keep_the_server_down(cluster, clusters, wal
     restored = clusters.adopt(workdir / "restored").start()
     restored.wait_for_promotion()
     assert restored.fingerprint() == expected
+
+
+def test_a_data_directory_with_a_newline_needs_a_connection(clusters, walc, workdir):
+    cluster = clusters.new(wal_segsize=1).archive_with(walc)
+    cluster.data = cluster.data.rename(workdir / "two\nlines")
+    cluster.tool("pg_ctl", "start", "-W", "-D", cluster.data, "-l", cluster.log_path)
+    wait_until(lambda: "ready to accept" in cluster.log)
+    assert "garbles postmaster.pid" in walc("backup-push", cluster.data, on=add_rows(cluster), expect=1).stderr
+    walc("backup-push", on=cluster)
+    expected = lose(cluster)
+    assert clusters.restore(walc).fingerprint() == expected

@@ -103,11 +103,11 @@ def test_wal_beyond_a_gap_and_other_clusters_do_not_count(primary, clusters, wal
 
 
 def test_odd_input(walc, wal, workdir):
-    odd = walc.using(DirectoryArchive(workdir / 'a "b" \\c')).with_env(PGHOST=None)
+    odd = walc.using(DirectoryArchive(workdir / 'a "b" \\c\n\x1b')).with_env(PGHOST=None)
     assert odd("status", "--prometheus", "--max-lag", "1h", expect=(1, 2)).stderr
     fill_archive(odd, wal, wal.names[:1])
     text = odd("status", "--prometheus").stdout
-    assert r'a \"b\" \\c"}' in text and parse(text)["last_backup_timestamp_seconds"] == 0
+    assert r'a \"b\" \\c\n\\x1b"}' in text and parse(text)["last_backup_timestamp_seconds"] == 0
     assert "--max-lag" in odd("status", "--max-lag", "soon", expect=1).stderr
     assert "exclude" in odd("status", "--prometheus", "--json", expect=1).stderr
     for address in ("127.0.0.1", "127.0.0.1:0", "127.0.0.1:70000", "::1", "http://127.0.0.1:9351"):

@@ -6,9 +6,11 @@
 
 #include <cmocka.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/staged.h"
+#include "base/units.h"
 #include "postgres/conf.h"
 
 static void assert_value(const char *lines, const char *name, const char *expected)
@@ -102,6 +104,16 @@ static void includes_are_folded_in_in_order(void **state)
     assert_int_equal(flatten(root, "include 'absent'\ninclude up\n", &flat), ERR_NOT_FOUND);
     assert_value(flat.data, "b", "1");
     assert_int_equal(flatten(root, "include 'absent'\ninclude main\ninclude main\n", &flat), ERR_INVALID);
+
+    assert_int_equal(mkfifo(label_of("%s/pipe", root).text, 0600), 0);
+    assert_int_equal(flatten(root, "include pipe\n", &flat), 0);
+    for (int level = 0; level < 9; level++) {
+        AUTO_BUF buf lines = {0};
+        for (int copy = 0; copy < 20; copy++)
+            buf_printf(&lines, "include_if_exists 'level%d'\n", level + 1);
+        put(root, label_of("level%d", level).text, lines.data);
+    }
+    assert_int_equal(flatten(root, "include level0\n", &flat), ERR_INVALID);
     assert_null(path_remove_all(root));
 }
 
