@@ -52,21 +52,29 @@ char *text_next_line(char **cursor)
     return line;
 }
 
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
 size_t text_distance(const char *a, const char *b)
 {
-    size_t width = strlen(b);
-    AUTO_FREE size_t *row = mem_zeroed(width + 1, sizeof *row);
-    for (size_t j = 0; j <= width; j++)
-        row[j] = j;
-    for (; *a; a++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= width; j++) {
-            size_t replaced = diagonal + (tolower((unsigned char)*a) != tolower((unsigned char)b[j - 1]));
-            diagonal = row[j];
-            row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+    size_t height = strlen(a), width = strlen(b) + 1;
+    AUTO_FREE size_t *rows = mem_zeroed(3 * width, sizeof *rows);
+    for (size_t i = 0; i <= height; i++) {
+        size_t *row = rows + i % 3 * width, *above = rows + (i + 2) % 3 * width;
+        const size_t *two_above = rows + (i + 1) % 3 * width;
+        for (size_t j = 0; j < width; j++) {
+            if (i == 0 || j == 0) {
+                row[j] = i + j;
+                continue;
+            }
+            row[j] = MIN(above[j - 1] + !same_letter(a[i - 1], b[j - 1]), MIN(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) && same_letter(a[i - 2], b[j - 1]))
+                row[j] = MIN(row[j], two_above[j - 2] + 1);
         }
     }
-    return row[width];
+    return rows[height % 3 * width + width - 1];
 }
 
 char *text_shell_word(const char *text)

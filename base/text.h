@@ -17,7 +17,7 @@ char *text_trim(char *text);
 /* Cuts the next line off `*cursor` in place, without its LF or CRLF. NULL after the last. */
 char *text_next_line(char **cursor);
 
-/* The edits that turn one into the other, ignoring case, for "did you mean". */
+/* The edits and swaps that turn one into the other, ignoring case, for "did you mean". */
 size_t text_distance(const char *a, const char *b);
 
 /* One word for /bin/sh. */

@@ -2,6 +2,15 @@
 
 #include <string.h>
 
+bool wal_ranges_equal(const wal_ranges *a, const wal_ranges *b)
+{
+    bool same = a->count == b->count;
+    for (size_t i = 0; same && i < a->count; i++)
+        same = a->items[i].timeline == b->items[i].timeline && a->items[i].begin == b->items[i].begin &&
+               a->items[i].end == b->items[i].end;
+    return same;
+}
+
 void wal_ranges_free(wal_ranges *set)
 {
     VEC_FREE(set);

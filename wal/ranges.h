@@ -11,6 +11,7 @@ typedef struct {
 
 /* Ascending by timeline and then position. No two touch. All zeros is empty. */
 typedef VEC(wal_range) wal_ranges;
+bool wal_ranges_equal(const wal_ranges *a, const wal_ranges *b);
 void wal_ranges_free(wal_ranges *set);
 #define AUTO_WAL_RANGES __attribute__((cleanup(wal_ranges_free)))
 

@@ -181,28 +181,33 @@ bool lease_has_key(const lease *l, const char *key)
     return text_equal(l->key, key);
 }
 
-static err *check_one_way(void *context, size_t way, void *unused)
+static err *lost(const lease *l)
 {
-    (void)unused;
-    const lease *l = context;
-    AUTO_LISTING store_listing later = {0};
-    AUTO_JSON json_t *record = NULL;
-    if (way == 0)
-        TRY(store_list(l->archive->store, &(store_query){.prefix = l->prefix, .start_after = l->key},
-                       &later));
-    else
-        TRY(read_record(l->archive, l->key, &record));
-    if (way == 0 ? later.count == 0 : text_equal(json_member_text(record, "token"), l->token.text))
-        return NULL;
     return err_hint(
         l->backup ? err_new(ERR_CONFLICT, "another job took backup %s for dead and cleared it", l->backup)
                   : err_new(ERR_CONFLICT, "another job took this one for dead"),
         "this process was stopped or cut off for minutes; run it again");
 }
 
+static err *check_no_successor(void *held)
+{
+    const lease *l = held;
+    AUTO_LISTING store_listing later = {0};
+    TRY(store_list(l->archive->store, &(store_query){.prefix = l->prefix, .start_after = l->key}, &later));
+    return later.count == 0 ? NULL : lost(l);
+}
+
+static err *check_token(void *held)
+{
+    const lease *l = held;
+    AUTO_JSON json_t *record = NULL;
+    TRY(read_record(l->archive, l->key, &record));
+    return text_equal(json_member_text(record, "token"), l->token.text) ? NULL : lost(l);
+}
+
 err *lease_check(const lease *l)
 {
-    return run_for_each(2, NULL, 2, check_one_way, (void *)l);
+    return RUN_TOGETHER((void *)l, check_no_successor, check_token);
 }
 
 static err *renew(void *held)

@@ -5,28 +5,33 @@
 #include "base/text.h"
 
 typedef struct {
+    lineage *model;
     timeline_detail detail;
     const lineage *parent; /* NULL for the main archive */
-} load_request;
+} loader;
 
-static err *load_half(void *context, size_t half, void *items)
+static err *load_backups(void *argument)
 {
-    const load_request *request = context;
-    lineage *model = items;
-    if (half == 0)
-        return catalog_load(model->archive, &model->backups);
-    return request->parent ? timeline_tree_load_branch(model->archive, request->detail,
-                                                       &request->parent->tree, &model->tree)
-                           : timeline_tree_load(model->archive, request->detail, &model->tree);
+    lineage *model = ((loader *)argument)->model;
+    return catalog_load(model->archive, &model->backups);
 }
 
-static err *load(archive *a, const load_request *request, lineage *out)
+static err *load_timelines(void *argument)
 {
+    const loader *l = argument;
+    return l->parent
+               ? timeline_tree_load_branch(l->model->archive, l->detail, &l->parent->tree, &l->model->tree)
+               : timeline_tree_load(l->model->archive, l->detail, &l->model->tree);
+}
+
+static err *load(archive *a, timeline_detail detail, const lineage *parent, lineage *out)
+{
+    loader l = {out, detail, parent};
     *out = (lineage){.archive = a};
     TRY(archive_load_branch(a));
-    TRY(run_for_each(2, out, 2, load_half, (void *)request));
-    if (request->parent) {
-        VEC_EACH (backup, &request->parent->backups)
+    TRY(RUN_TOGETHER(&l, load_backups, load_timelines));
+    if (parent) {
+        VEC_EACH (backup, &parent->backups)
             if (backup_lies_on(backup, &a->branch.inherited))
                 VEC_PUSH(&out->backups, backup_info_copy(backup));
         catalog_sort(&out->backups);
@@ -43,18 +48,18 @@ err *lineage_load(archive *a, timeline_detail detail, lineage *out)
     *out = (lineage){0};
     TRY(archive_load_branch(a));
     if (!a->parent)
-        return load(a, &(load_request){detail, NULL}, out);
+        return load(a, detail, NULL, out);
     lineage parent;
     err *e = lineage_load(a->parent, detail, &parent);
     if (!e)
-        e = load(a, &(load_request){detail, &parent}, out);
+        e = load(a, detail, &parent, out);
     lineage_free(&parent);
     return e;
 }
 
 err *lineage_load_branch(archive *a, const lineage *parent, lineage *out)
 {
-    return load(a, &(load_request){TIMELINES_WITH_WAL, parent}, out);
+    return load(a, TIMELINES_WITH_WAL, parent, out);
 }
 
 void lineage_free(lineage *model)

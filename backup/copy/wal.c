@@ -137,15 +137,6 @@ static err *copy_partials(wal_copier *c)
     return e;
 }
 
-static bool same_ranges(const wal_ranges *a, const wal_ranges *b)
-{
-    bool same = a->count == b->count;
-    for (size_t i = 0; same && i < a->count; i++)
-        same = a->items[i].timeline == b->items[i].timeline && a->items[i].begin == b->items[i].begin &&
-               a->items[i].end == b->items[i].end;
-    return same;
-}
-
 static void add_all(wal_ranges *set, const wal_ranges *others)
 {
     VEC_EACH (range, others)
@@ -167,7 +158,7 @@ static err *amend_record(wal_copier *c, const wal_ranges *intended, const wal_ra
     /* While it follows, what is recorded and still there is what an expiry has yet to remove. */
     if (!c->follows)
         wal_ranges_remove_all(&c->expired, present);
-    *stale = !same_ranges(&c->expired, &record.wal);
+    *stale = !wal_ranges_equal(&c->expired, &record.wal);
     if (!e && write)
         e = expiry_record_put(c->pair.to, &(expiry_record){c->expired, record.removing});
     expiry_record_free(&record);

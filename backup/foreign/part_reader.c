@@ -153,13 +153,6 @@ static err *deliver(part_reader *r, const uint8_t *bytes, size_t length)
     return NULL;
 }
 
-static bool gather(buf *into, wire *in, size_t wanted)
-{
-    size_t length = MIN(in->left, wanted - into->length);
-    buf_append(into, wire_take(in, length), length);
-    return into->length == wanted;
-}
-
 static void end_entry(part_reader *r)
 {
     if (r->hasher)
@@ -174,14 +167,14 @@ static err *take_content(part_reader *r, wire in)
         hasher_add(r->hasher, in.at, in.left);
     while (r->is_taken && in.left > 0) {
         if (r->opening.length < r->opening_size) {
-            if (gather(&r->opening, &in, r->opening_size))
+            if (wire_gather(&in, &r->opening, r->opening_size))
                 TRY(read_opening(r));
             continue;
         }
         size_t whole = in.left == r->pages_left ? in.left : in.left - in.left % HASHED_PAGE;
         if (r->page.length == 0 && whole > 0) {
             TRY(deliver(r, wire_take(&in, whole), whole));
-        } else if (gather(&r->page, &in, MIN(HASHED_PAGE, r->pages_left))) {
+        } else if (wire_gather(&in, &r->page, MIN(HASHED_PAGE, r->pages_left))) {
             TRY(deliver(r, (const uint8_t *)r->page.data, r->page.length));
             buf_truncate(&r->page, 0);
         }

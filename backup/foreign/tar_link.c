@@ -21,8 +21,9 @@ static int compare_sizes(const void *a, const void *b)
     return left->size == right->size ? strcmp(left->key, right->key) : left->size < right->size ? 1 : -1;
 }
 
-static err *list_parts(tar_link *l)
+static err *list_parts(void *link)
 {
+    tar_link *l = link;
     const backup_info *backup = l->link->backup;
     if (!backup->is_foreign) {
         VEC_EACH (part, &l->link->index.parts)
@@ -39,11 +40,10 @@ static err *list_parts(tar_link *l)
     return NULL;
 }
 
-static err *open_half(void *context, size_t half, void *unused)
+static err *load_contents(void *link)
 {
-    (void)unused;
-    tar_link *l = context;
-    return half == 0 ? list_parts(l) : contents_load(l->link->backup, &l->contents);
+    tar_link *l = link;
+    return contents_load(l->link->backup, &l->contents);
 }
 
 /* The name in the list may have another extension than the object, or none. */
@@ -71,7 +71,7 @@ err *tar_link_check_size(const tar_link *l)
 err *tar_link_open(const chain_link *link, tar_link *out)
 {
     *out = (tar_link){link};
-    TRY(run_for_each(2, NULL, 2, open_half, out));
+    TRY(RUN_TOGETHER(out, list_parts, load_contents));
     VEC_SORT(&out->parts, compare_sizes);
     if (link->backup->is_foreign && out->contents.inner_tablespaces.count > 0)
         out->inner_entries = json_object();

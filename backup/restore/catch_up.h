@@ -1,7 +1,7 @@
 /* Proving, before a standby is promoted, that it has replayed all that the archive holds. */
 #pragma once
 
-#include "backup/catalog/lineage.h"
+#include "backup/catalog/windows.h"
 #include "backup/restore/promote.h"
 #include "postgres/control.h"
 

@@ -77,15 +77,6 @@ static err *look_again(sweeper *s)
     return plan_close(s->plan);
 }
 
-static bool same_wal(const wal_ranges *a, const wal_ranges *b)
-{
-    for (size_t i = 0; i < a->count && a->count == b->count; i++)
-        if (a->items[i].timeline != b->items[i].timeline || a->items[i].begin != b->items[i].begin ||
-            a->items[i].end != b->items[i].end)
-            return false;
-    return a->count == b->count;
-}
-
 /* Until `finished` it names the victims, so that a rerun knows their folders from those of WAL-G's running
  * backups. */
 static err *write_record(const sweeper *s, bool finished)
@@ -100,7 +91,7 @@ static err *write_record(const sweeper *s, bool finished)
         if (!finished && !strings_contain(&record.removing, *name))
             strings_add(&record.removing, str_copy(*name));
     bool unchanged = s->victims.count == 0 && before->removing.count == 0 &&
-                     (finished || same_wal(&record.wal, &before->wal));
+                     (finished || wal_ranges_equal(&record.wal, &before->wal));
     err *e = unchanged ? NULL : expiry_record_put(s->archive, &record);
     expiry_record_free(&record);
     return e;

@@ -105,6 +105,7 @@ TEST(lines_and_near_misses)
     assert_null(text_next_line(&cursor));
     assert_int_equal(text_distance("kitten", "SITTING"), 3);
     assert_int_equal(text_distance("", "abc"), 3);
+    assert_int_equal(text_distance("inti", "init"), 1);
 }
 
 TEST(paths_are_taken_apart_as_text)
