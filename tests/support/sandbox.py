@@ -42,7 +42,9 @@ class Sandbox:
             "PGDATABASE": "postgres",
             "AWS_EC2_METADATA_DISABLED": "true",
             "WALC_RUNTIME_DIR": str(self.runtime_dir),
-            "ASAN_OPTIONS": sanitizer,
+            # Up to GCC 13, the leak check misjudges a loaded library's thread-local block at some addresses,
+            # and crashes: https://github.com/google/sanitizers/issues/1322
+            "ASAN_OPTIONS": f"{sanitizer}:intercept_tls_get_addr=0",
             "TSAN_OPTIONS": f"{sanitizer}:atexit_sleep_ms=0:second_deadlock_stack=1",
             "UBSAN_OPTIONS": f"{sanitizer}:print_stacktrace=1",
         }
