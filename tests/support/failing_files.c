@@ -22,13 +22,23 @@
 #define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
 #define SPOILT(name, ...) return fails(#name) ? -1 : REAL(name)(__VA_ARGS__)
 
+/* 0 until the program starts. A sanitizer makes folders before that, and hangs if we call into it then. */
+static long fault_at;
+
+__attribute__((constructor)) static void arm(void)
+{
+    fault_at = atol(getenv("FAULT_AT"));
+}
+
 static bool fails(const char *call)
 {
     static atomic_long calls;
-    long number = ++calls, at = atol(getenv("FAULT_AT"));
-    if (number < at || (number > at && !getenv("FAULT_LASTS")))
+    if (fault_at == 0)
         return false;
-    if (number == at) {
+    long number = ++calls;
+    if (number < fault_at || (number > fault_at && !getenv("FAULT_LASTS")))
+        return false;
+    if (number == fault_at) {
         int mark = creat(getenv("FAULT_MARK"), 0600);
         dprintf(mark, "%s", call);
         close(mark);
