@@ -20,8 +20,7 @@ static inline void json_release_variable(json_t **variable)
 
 /* ERR_CORRUPT if it is not JSON or is too large. The message never quotes the text, which may be secret. */
 MUST_USE err *json_parse(const buf *text, json_t **out);
-/* The same, with null for the object's members of these names, whatever their size. `names` ends with NULL.
- */
+/* The same, with null for the members of these names, whatever their size. `names` ends with NULL. */
 MUST_USE err *json_parse_without(const buf *text, const char *const *names, json_t **out);
 
 typedef struct {

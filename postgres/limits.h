@@ -1,5 +1,4 @@
-/* The settings that a server taking queries during recovery needs at least as high as its primary had them.
- */
+/* The settings that a hot standby needs at least as high as its primary had them. */
 #pragma once
 
 #include "base/common.h"

@@ -48,8 +48,7 @@ typedef struct {
 MUST_USE err *replication_check_slot_name(const char *slot);
 /* The slot holds WAL from the last checkpoint's redo point on. ERR_CONFLICT if it exists. */
 MUST_USE err *replication_create_slot(replication *r, const char *slot, slot_lifetime lifetime);
-/* ERR_NOT_FOUND if there is none. Before 15 this takes an SQL session, and is ERR_DENIED if none can be had.
- */
+/* ERR_NOT_FOUND if there is none. Before 15 this takes an SQL session, and is ERR_DENIED without one. */
 MUST_USE err *replication_read_slot(replication *r, const char *slot, slot_state *out);
 /* Waits until nobody uses the slot. It may be absent already. */
 MUST_USE err *replication_drop_slot(replication *r, const char *slot);

@@ -49,8 +49,7 @@ static inline void rows_free(PGresult **rows)
 MUST_USE err *session_query(session *s, const char *sql, const char *parameter, PGresult **rows);
 /* The first value of the result, for the caller to free; NULL if it is null or there is no row. */
 MUST_USE err *session_value(session *s, const char *sql, const char *parameter, char **value);
-/* In the setting's base unit, and as configured even where SHOW says "(disabled)". NULL if unknown or hidden.
- */
+/* In its base unit, and as configured even where SHOW says "(disabled)". NULL if unknown or hidden. */
 MUST_USE err *session_setting(session *s, const char *name, char **value);
 /* Like `session_setting`, but a setting that the role may not see is ERR_DENIED. */
 MUST_USE err *session_required_setting(session *s, const char *name, char **value);
@@ -69,6 +68,5 @@ PGconn *session_connection(const session *s);
 MUST_USE err *session_broken(const session *s);
 /* NULL unless the result reports an error. One that ends the connection is ERR_TRANSIENT. */
 MUST_USE err *session_result_error(const PGresult *result);
-/* PQgetResult, but it can be cancelled. With a `patience` above 0, so many silent seconds are ERR_TRANSIENT.
- */
+/* A cancellable PQgetResult. If `patience` is above 0, so many silent seconds are ERR_TRANSIENT. */
 MUST_USE err *session_next_result(session *s, double patience, PGresult **result);

@@ -38,8 +38,7 @@ static err *await_summarizer(session *server, lsn until)
     }
 }
 
-/* The server ends a summary at each redo point, so one that starts at `from` shows that it passed that one.
- */
+/* The server ends a summary at each redo point, so one starting at `from` shows that it passed there. */
 static err *choose(session *server, const history *h, lsn from, lsn until, summary_list *chosen)
 {
     AUTO_ROWS PGresult *rows = NULL;

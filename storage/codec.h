@@ -35,8 +35,7 @@ bool codec_recognises(codec c, const void *opening, size_t length);
 typedef struct encoder encoder;
 #define ANY_LENGTH UINT64_MAX
 encoder *encoder_new(codec c, int level, uint64_t length, sink out);
-/* Before the first byte. It takes up to 4, of about 3 MiB each, and does nothing where the library has none.
- */
+/* Before the first byte. It takes up to 4, of about 3 MiB each, or none where the library has none. */
 void encoder_use_threads(encoder *e, unsigned threads);
 sink encoder_sink(encoder *e);
 MUST_USE err *encoder_finish(encoder *e);

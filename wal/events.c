@@ -146,8 +146,7 @@ static void collect(merger *m, uint32_t xid, tallies *into)
     free_transaction(closed);
 }
 
-/* TRUNCATE gives a relation new files and keeps its catalog row. A rewrite adds as many rows as it removes.
- */
+/* TRUNCATE gives a relation new files and keeps its catalog row. A rewrite adds as many rows as it drops. */
 static event_kind classify_drop(const tallies *work)
 {
     bool created = false;

@@ -65,7 +65,7 @@ err *replay_records(const wal_path *path, lsn from, lsn until, const wal_visitor
 }
 
 typedef struct {
-    wal_tail *tail;
+    wal_ending *ending;
     lsn until;
     uint32_t segment_size;
 } tail_search;
@@ -73,28 +73,28 @@ typedef struct {
 static err *note_in_tail(void *context, const wal_record *record)
 {
     const tail_search *search = context;
-    wal_tail *tail = search->tail;
+    wal_ending *ending = search->ending;
     transaction_end ended;
     instant time = 0;
     if (record->end > search->until)
         return NULL;
-    if (record->start > tail->last_record) {
-        tail->last_record = record->start;
-        tail->end = wal_record_next(record, search->segment_size);
+    if (record->start > ending->last_record) {
+        ending->last_record = record->start;
+        ending->end = wal_record_next(record, search->segment_size);
     }
     if (wal_record_transaction_end(record, &ended) && ended.committed) {
-        tail->last_commit = record->start;
-        tail->commit_time = ended.time;
+        ending->last_commit = record->start;
+        ending->commit_time = ended.time;
     }
     if (wal_record_time(record, &time))
-        tail->latest_time = MAX(tail->latest_time, time);
+        ending->latest_time = MAX(ending->latest_time, time);
     return NULL;
 }
 
-err *replay_tail(const wal_path *path, lsn until, wal_tail *out)
+err *replay_ending(const wal_path *path, lsn until, wal_ending *out)
 {
     uint32_t size = path->tree->segment_size;
-    *out = (wal_tail){.searched_from = round_up(until, size)};
+    *out = (wal_ending){.searched_from = round_up(until, size)};
     wal_visitor visitor = {note_in_tail, &(tail_search){out, until, size}, KIB};
     for (int searched = 0; !out->last_commit && (searched < MAX_SEGMENTS_SEARCHED || !out->last_record);
          searched++) {
@@ -107,7 +107,7 @@ err *replay_tail(const wal_path *path, lsn until, wal_tail *out)
     return NULL;
 }
 
-err *replay_complete_until(const wal_path *path, lsn until, const wal_tail *tail, instant *out)
+err *replay_complete_until(const wal_path *path, lsn until, const wal_ending *ending, instant *out)
 {
     uint32_t size = path->tree->segment_size;
     segment_source last = timeline_segment_source(path->tree, path->history, segment_start(until - 1, size));
@@ -119,7 +119,7 @@ err *replay_complete_until(const wal_path *path, lsn until, const wal_tail *tail
     }
     if (until % size == 0 && last.usable_until == until && !last.partial)
         TRY(stamp_read(path->archive, segment_name(last.timeline, until - 1, size).text, &finished));
-    *out = MAX(tail->latest_time, finished);
+    *out = MAX(ending->latest_time, finished);
     return NULL;
 }
 

@@ -27,11 +27,11 @@ typedef struct {
     instant commit_time;
     instant latest_time; /* of any record that has one */
     lsn searched_from;
-} wal_tail;
+} wal_ending;
 
 /* Looks back from `until` for the last commit, through a few segments at most. */
-MUST_USE err *replay_tail(const wal_path *path, lsn until, wal_tail *out);
+MUST_USE err *replay_ending(const wal_path *path, lsn until, wal_ending *out);
 /* The time up to which the WAL before `until` provably holds every commit; 0 if it proves nothing. */
-MUST_USE err *replay_complete_until(const wal_path *path, lsn until, const wal_tail *tail, instant *out);
+MUST_USE err *replay_complete_until(const wal_path *path, lsn until, const wal_ending *ending, instant *out);
 /* The first time that a record from `from` on gives, within a few segments; 0 if none does. */
 MUST_USE err *replay_first_time(const wal_path *path, lsn from, instant *out);

@@ -31,8 +31,7 @@ void role_free(server_role *role);
 /* ERR_INVALID if the server in this directory must not write to this archive. */
 MUST_USE err *role_check_writer(archive *a, const char *data_directory);
 
-/* The value of ROLE_SETTING for a server of this archive, for the caller to free. "" for the cluster itself.
- */
+/* The value of ROLE_SETTING for a server of this archive; the caller frees it. "" for the cluster itself. */
 char *role_setting(const archive *a, bool is_copy);
 /* Like `role_check_writer`. `setting` is NULL if the server has none. */
 MUST_USE err *role_check_setting(archive *a, const char *setting);

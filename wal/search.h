@@ -7,16 +7,14 @@ typedef enum { PROBE_SILENT, PROBE_BEFORE, PROBE_AFTER } probe_verdict;
 /* Whether a record shows that it lies before or after what is sought. Most records show neither. */
 typedef probe_verdict (*wal_probe)(const void *sought, const wal_record *record);
 
-/* Gives the last segment in the stretch whose first telling record lies before what is sought, or the first.
- */
+/* Gives the stretch's last segment whose first telling record lies before what is sought, or the first. */
 MUST_USE err *wal_bisect(const wal_path *path, lsn from, lsn until, wal_probe probe, const void *sought,
                          lsn *start);
 /* A probe for an instant, by the times of commits and aborts. */
 probe_verdict wal_probe_time(const void *time, const wal_record *record);
 /* A probe for the moment at which a 32-bit xid was assigned. */
 probe_verdict wal_probe_xid(const void *xid, const wal_record *record);
-/* Gives a segment, from that of `from` on, before which no transaction still open at `segment` has written.
- */
+/* Gives a segment, from `from`'s on, before which no transaction still open at `segment` has written. */
 MUST_USE err *wal_find_open_transactions(const wal_path *path, lsn from, lsn segment, lsn *start);
 
 /* What one reader takes at a time. Each chunk also reads the start of the next, to finish its last record. */

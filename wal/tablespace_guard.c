@@ -78,8 +78,7 @@ static err *ensure_link(const guard *g, uint32_t oid, const char *original, cons
     return dir_sync(links);
 }
 
-/* The server reads ahead of its target, so it must get this segment. Spoilt, the record can only end the WAL.
- */
+/* The server reads ahead of its target, so it needs this segment. Spoilt, the record can only end the WAL. */
 static err *spoil_continued_record(const guard *g)
 {
     uint8_t byte = 0;

@@ -13,6 +13,5 @@
 /* Inside the data directory. */
 #define REDIRECTED_TABLESPACES "wal-c.tablespaces"
 
-/* `fd` is the segment on its way to `destination`. Does nothing for a directory that `restore` did not make.
- */
+/* `fd` is the segment on its way to `destination`. Acts only in a directory that `restore` made. */
 MUST_USE err *tablespace_guard(int fd, const char *name, const char *destination);

@@ -171,9 +171,9 @@ static err *find_time(const wal_path *path, lsn from, lsn until, instant complet
     TRY(replay_records(path, start, until, &(wal_visitor){look_for_time, search, KIB}));
     if (search->out->found)
         return search->out->spared_drop ? find_start_of_drop(path, from, until, search->out) : NULL;
-    wal_tail tail;
-    TRY(replay_tail(path, until, &tail));
-    TRY(replay_complete_until(path, until, &tail, &proven));
+    wal_ending ending;
+    TRY(replay_ending(path, until, &ending));
+    TRY(replay_complete_until(path, until, &ending, &proven));
     const database_drop *drop = drop_across(search, until, true);
     if (MAX(proven, complete_until) >= last_included)
         *search->out = drop ? ahead_of(drop) : search->so_far;

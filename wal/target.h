@@ -25,8 +25,7 @@ typedef struct {
     lsn stopping_record_end;
     /* Of an LSN: it lies in the unused rest of a segment, so another timeline may be the one meant. */
     bool in_unused_space;
-    /* The transaction of a DROP DATABASE that this stops ahead of, though other commits may follow. Else 0.
-     */
+    /* The transaction of a DROP DATABASE that this stops ahead of, though commits may follow. Else 0. */
     uint32_t spared_drop;
 } stop_point;
 

@@ -9,7 +9,7 @@
 
 err *catalog_metadata(archive *a, const char *name, json_t **out)
 {
-    AUTO_FREE char *key = backup_key(name, "metadata.json");
+    AUTO_FREE char *key = backup_key(name, METADATA_OBJECT);
     AUTO_BUF buf text = {0};
     TRY(store_get(a->store, key, JSON_MOST_BYTES, &text));
     TRY(err_wrap(json_parse(&text, out), "%s", key));
@@ -164,8 +164,7 @@ err *catalog_check_one_cluster(const catalog *backups)
                         "backups %s and %s are of different clusters, so which is the newest is unknown",
                         known->name, backup->name),
                 "`wal-c backup-list --detail --json` shows each one's system_identifier; name the one to "
-                "restore, "
-                "and remove the old cluster's with `wal-c delete target`");
+                "restore, and remove the old cluster's with `wal-c delete target`");
         known = backup->system_id ? backup : known;
     }
     return NULL;

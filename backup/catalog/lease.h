@@ -16,8 +16,7 @@ typedef struct lease lease;
  * `reads` names the backup whose chain the job builds on, or is NULL.
  */
 MUST_USE err *lease_acquire(archive *a, const char *backup, const char *reads, lease **out);
-/* The right to remove things from the archive, which one job has at a time. ERR_CONFLICT if a live one does.
- */
+/* The right to remove from the archive, which one job has at a time. ERR_CONFLICT if a live one does. */
 MUST_USE err *lease_acquire_expiry(archive *a, lease **out);
 /* ERR_CONFLICT if another job has taken it over, after which nothing under the name is ours. */
 MUST_USE err *lease_check(const lease *l);

@@ -67,7 +67,7 @@ static err *encode_marked(archive *a, const char *backup, bool permanent, buf *o
 
 err *backup_set_permanent(archive *a, const char *backup, bool permanent)
 {
-    AUTO_FREE char *key = backup_key(backup, "metadata.json");
+    AUTO_FREE char *key = backup_key(backup, METADATA_OBJECT);
     AUTO_FREE char *sentinel = sentinel_key(backup);
     AUTO_BUF buf text = {0};
     TRY(encode_marked(a, backup, permanent, &text));

@@ -36,10 +36,10 @@ static err *find_time(void *model, size_t index, void *windows)
 {
     recovery_window *window = (recovery_window *)windows + index;
     wal_path path = lineage_path(model, window->timeline);
-    wal_tail tail;
-    TRY(replay_tail(&path, window->reach.end, &tail));
-    TRY(replay_complete_until(&path, window->reach.end, &tail, &window->complete_until));
-    window->last_position = MAX(tail.end, window->first->finish);
+    wal_ending ending;
+    TRY(replay_ending(&path, window->reach.end, &ending));
+    TRY(replay_complete_until(&path, window->reach.end, &ending, &window->complete_until));
+    window->last_position = MAX(ending.end, window->first->finish);
     window->complete_until = MAX(window->complete_until, backup_complete_until(window->last));
     return NULL;
 }

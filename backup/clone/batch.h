@@ -33,6 +33,5 @@ typedef struct {
 
 #define BATCH_SLICES 128
 
-/* Copies at most BATCH_SLICES, and releases their outputs whatever happens. `scratch` has RANGE_SIZE bytes.
- */
+/* Copies at most BATCH_SLICES, and always releases their outputs. `scratch` has RANGE_SIZE bytes. */
 MUST_USE err *batch_copy(copy_job *job, copy_slice *slices, size_t count, uint8_t *scratch);

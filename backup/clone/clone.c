@@ -198,8 +198,7 @@ static err *copy_over_sql(clone_run *run)
     err *e = list_and_copy(run);
     timer_stop(&watch);
     TRY(e);
-    /* A standby's pg_control says when its backup is consistent, so it is read between the data and the stop.
-     */
+    /* A standby's pg_control says when its backup is consistent, so read it between the data and the stop. */
     TRY(backup_mode_check(server, &run->mode));
     TRY(backup_mode_read_control(server, &run->mode, &cluster, &run->control_bytes));
     TRY(backup_mode_stop(server, &run->mode));

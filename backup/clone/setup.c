@@ -30,8 +30,7 @@ static err *choose_archive(clone_setup *s, replication *link, const server_ident
     err_free(e);
     if (!a || result->reads_archive || !s->request->for_patroni)
         return NULL;
-    /* Patroni turns archiving on whatever we decide, so a copy's standby needs the guard that the copy has.
-     */
+    /* Patroni turns archiving on whatever we decide, so a copy's standby needs the copy's guard. */
     e = membership_check_role(a, link);
     s->follows_copy = err_is(e, ERR_INVALID);
     return err_ignore(ERR_INVALID, e);

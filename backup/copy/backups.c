@@ -7,7 +7,7 @@
 #include "backup/format/layout.h"
 #include "base/log.h"
 
-#define MARKED_OBJECT "/metadata.json"
+#define MARKED_OBJECT "/" METADATA_OBJECT
 
 err *backups_list_sentinels(archive *a, store_listing *out)
 {
@@ -90,8 +90,7 @@ typedef struct {
     const char *name;
 } backup_copy;
 
-/* An expiry removes a sentinel before the rest, so one that is still there vouches for the folder's listing.
- */
+/* An expiry removes a sentinel before the rest, so one that remains vouches for the folder's listing. */
 static err *copy_under_lease(void *context, const lease *claim)
 {
     const copy_pair *pair = ((backup_copy *)context)->pair;

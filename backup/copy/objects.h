@@ -10,8 +10,7 @@ typedef struct {
     _Atomic uint64_t wal_files, backups;
 } copy_totals;
 
-/* The archives must have an engine each, so that reading ahead cannot take the memory that writing waits for.
- */
+/* Each archive needs its own engine, so that reading ahead cannot take the memory that writing waits for. */
 typedef struct {
     archive *from, *to;
     copy_totals *totals;

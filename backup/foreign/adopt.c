@@ -77,8 +77,7 @@ static err *store_part(adoption *a, size_t *next)
     part_index part = {0};
     VEC_PUSH(
         &a->index->parts,
-        (index_part){*name ? str_copy(name) : str_format(DATA_PART_PREFIX "%03zu", a->index->parts.count + 1),
-                     str_copy(first)});
+        (index_part){*name ? str_copy(name) : data_part_name(a->index->parts.count + 1), str_copy(first)});
     index_part *summary = VEC_LAST(&a->index->parts);
     for (; *next < a->files.count && part.entries.count < PART_ENTRIES && summary->file_bytes < PART_BYTES;
          ++*next) {

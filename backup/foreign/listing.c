@@ -6,7 +6,6 @@
 #include "backup/format/tar_reader.h"
 #include "base/wire.h"
 
-#define LIST_OBJECT "files_metadata.json"
 #define LIST_LIMIT (2 * GIB - 1)
 
 typedef err *(*member_reader)(wire *in, const char *key, void *context);
@@ -256,32 +255,34 @@ static err *load_object(const backup_info *backup, const char *key, backup_conte
     return err_wrap(contents_parse(&text, out), "%s/%s", store_location(backup->home->store), key);
 }
 
-static err *load_half(void *backup, size_t half, void *halves)
+enum { IN_SENTINEL, IN_FILE_LIST, SOURCE_COUNT };
+
+static err *load_source(void *backup, size_t source, void *found)
 {
     const char *name = ((const backup_info *)backup)->name;
-    AUTO_FREE char *key = half == 0 ? sentinel_key(name) : backup_key(name, LIST_OBJECT);
-    err *e = load_object(backup, key, (backup_contents *)halves + half);
-    return half == 0 ? e : err_ignore(ERR_NOT_FOUND, e);
+    AUTO_FREE char *key = source == IN_SENTINEL ? sentinel_key(name) : backup_key(name, FILE_LIST_OBJECT);
+    err *e = load_object(backup, key, (backup_contents *)found + source);
+    return source == IN_SENTINEL ? e : err_ignore(ERR_NOT_FOUND, e);
 }
 
 /* Up to v1.1 the list is in the sentinel. */
 err *contents_load(const backup_info *backup, backup_contents *out)
 {
-    backup_contents halves[2] = {0};
-    err *e = run_for_each(2, halves, 2, load_half, (void *)backup);
-    bool is_inline = halves[0].files.count > 0;
-    *out = halves[!is_inline];
+    backup_contents found[SOURCE_COUNT] = {0}, *sentinel = &found[IN_SENTINEL];
+    err *e = run_for_each(SOURCE_COUNT, found, SOURCE_COUNT, load_source, (void *)backup);
+    bool is_inline = sentinel->files.count > 0;
+    *out = found[is_inline ? IN_SENTINEL : IN_FILE_LIST];
     if (!is_inline) {
         index_items_free(&out->tablespaces);
-        out->tablespaces = halves[0].tablespaces;
+        out->tablespaces = sentinel->tablespaces;
         index_items_free(&out->inner_tablespaces);
-        out->inner_tablespaces = halves[0].inner_tablespaces;
-        halves[0].tablespaces = halves[0].inner_tablespaces = (index_items){0};
+        out->inner_tablespaces = sentinel->inner_tablespaces;
+        sentinel->tablespaces = sentinel->inner_tablespaces = (index_items){0};
     }
-    contents_free(&halves[is_inline]);
+    contents_free(&found[is_inline ? IN_FILE_LIST : IN_SENTINEL]);
     if (e || out->files.count > 0 || !backup->parent)
         return e;
-    return err_new(ERR_CORRUPT, "backup %s is a delta, and its " LIST_OBJECT " is missing or empty",
+    return err_new(ERR_CORRUPT, "backup %s is a delta, and its " FILE_LIST_OBJECT " is missing or empty",
                    backup->name);
 }
 

@@ -1,5 +1,4 @@
-/* Reads one tar part from its start, in any codec, and hands on its files' pages. Increments are taken apart.
- */
+/* Reads one tar part from its start, in any codec, and hands on its files' pages. It unpacks increments. */
 #pragma once
 
 #include "backup/chain/chain.h"

@@ -47,7 +47,7 @@ static err *unseal(const archive *a, buf *packed, index_seal seal, buf *bytes)
 {
     TRY(unwrap_cipher(archive_own_form(a), packed));
     TRY(frame_unpack(LONE_ZSTD_FRAME, packed->data, packed->length, buf_extend(bytes, seal.size), seal.size));
-    if (hash64(bytes->data, bytes->length, 0) != seal.hash)
+    if (seal_of(bytes).hash != seal.hash)
         return err_new(ERR_CORRUPT, "it is not the one that this backup wrote");
     return NULL;
 }

@@ -1,11 +1,12 @@
-/* The names of a backup's objects, and of our own files in a data directory. Keys are the caller's to free.
- */
+/* The names of a backup's objects, and of our own files in a data directory. The caller frees keys. */
 #pragma once
 
 #include "base/text.h"
 #include "wal/archive.h"
 
 #define BACKUP_NAME_PREFIX "base_"
+#define METADATA_OBJECT "metadata.json"
+#define FILE_LIST_OBJECT "files_metadata.json"
 #define PARTS_FOLDER "tar_partitions/"
 #define INDEX_FOLDER "index/"
 /* Seals the index that a backup of WAL-G's has gained. */

@@ -30,8 +30,7 @@ MUST_USE err *tar_normalise_name(const char *given, char **name);
 typedef struct tar_reader tar_reader;
 
 tar_reader *tar_reader_new(void);
-/* Takes bytes off `input` up to the next event. Any fault, hard links and devices included, is ERR_CORRUPT.
- */
+/* Takes bytes off `input` up to the next event. Any fault, even a hard link or a device, is ERR_CORRUPT. */
 MUST_USE err *tar_reader_next(tar_reader *r, wire *input, tar_event *event);
 /*
  * Fails unless the stream ended between entries and, if `closed`, with its two blocks of zeros. The last file

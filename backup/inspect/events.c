@@ -116,9 +116,9 @@ static err *choose_span(lister *l, lsn head)
         return err_new(ERR_INVALID, "--from is later than --to");
     if (l->from)
         return NULL;
-    wal_tail tail;
-    TRY(replay_tail(&l->path, head, &tail));
-    l->from = MIN(tail.latest_time ? tail.latest_time : clock_now(), l->to) - DEFAULT_SPAN;
+    wal_ending ending;
+    TRY(replay_ending(&l->path, head, &ending));
+    l->from = MIN(ending.latest_time ? ending.latest_time : clock_now(), l->to) - DEFAULT_SPAN;
     log_info("listing events since %s; --from looks further back", format_when(l->from).text);
     return NULL;
 }

@@ -95,8 +95,7 @@ static err *check_parts(void *draft)
 
 static err *complete(backup_draft *d)
 {
-    /* The mark goes first: a backup that takes this one's parts has then broken the lease before its check.
-     */
+    /* The mark goes first: a backup that takes this one's parts then breaks the lease before its check. */
     AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
     TRY(d->is_marked ? store_remove_one(d->archive->store, mark) : NULL);
     double checked_at = clock_elapsed();

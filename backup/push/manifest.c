@@ -52,9 +52,9 @@ err *manifest_put(archive *a, task_group *group, backup_info *backup, const back
 
     AUTO_BUF buf metadata = {0};
     metadata_encode(backup, &metadata);
-    upload *u = start_object(a, group, backup->name, "metadata.json");
+    upload *u = start_object(a, group, backup->name, METADATA_OBJECT);
     TRY(upload_end(u, sink_write(upload_sink(u), metadata.data, metadata.length)));
-    u = start_object(a, group, backup->name, "files_metadata.json");
+    u = start_object(a, group, backup->name, FILE_LIST_OBJECT);
     return upload_end(u, write_file_list(files, changes, upload_sink(u)));
 }
 

@@ -23,6 +23,5 @@ typedef struct {
  */
 MUST_USE err *pack_source(const packer_job *job, source *files, const change_list *changes,
                           const char *part_name);
-/* Packs a stream as numbered parts, and adds its entries to `listed`. Here the caller does copy every byte.
- */
+/* Packs a stream as numbered parts, and adds its entries to `listed`. Here the caller copies every byte. */
 MUST_USE err *pack_stream(const packer_job *job, stream_source *stream, source *listed);

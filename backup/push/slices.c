@@ -13,8 +13,7 @@
 /* Raw and compressed, and a share of a compressor. */
 #define SLICE_MEMORY (2 * SLICE_CAPACITY + 3 * MIB / 4)
 
-/* A reader that stops after one frame must fail rather than see a clean end, so that frame ends mid-header.
- */
+/* A reader that stops after one frame must fail, not see a clean end, so that frame ends mid-header. */
 #define FIRST_FRAME_SIZE (TAR_BLOCK / 2)
 
 typedef struct {

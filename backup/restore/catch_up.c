@@ -50,23 +50,23 @@ static err *refuse_streaming(const promotion *p)
 }
 
 /* The same LSN on an abandoned timeline is not the same WAL. */
-static bool has_reached(const promotion *p, lsn position, const wal_tail *tail, const history *h)
+static bool has_reached(const promotion *p, lsn position, const wal_ending *ending, const history *h)
 {
     wal_name newest = newest_replayed_segment(p->request->data_directory);
-    timeline_id needed = history_segment_owner(h, segment_start(tail->last_record, p->cluster.segment_size),
+    timeline_id needed = history_segment_owner(h, segment_start(ending->last_record, p->cluster.segment_size),
                                                p->cluster.segment_size);
     const history_span *span = history_find(h, newest.timeline);
-    return position > tail->last_record && (newest.timeline >= needed || (span && position <= span->end));
+    return position > ending->last_record && (newest.timeline >= needed || (span && position <= span->end));
 }
 
-static err *await_replay(const promotion *p, const wal_tail *tail, const history *h)
+static err *await_replay(const promotion *p, const wal_ending *ending, const history *h)
 {
     lsn first = 0, position = 0, before = 0;
     TRY(replay_position(p, &first));
-    progress *bar = progress_start("replaying WAL", tail->end - MIN(first, tail->end));
+    progress *bar = progress_start("replaying WAL", ending->end - MIN(first, ending->end));
     err *e = NULL;
     for (double moved_at = clock_elapsed(); !e && !(e = replay_position(p, &position)); before = position) {
-        if (has_reached(p, position, tail, h))
+        if (has_reached(p, position, ending, h))
             break;
         progress_set(bar, position - first);
         moved_at = position == before ? moved_at : clock_elapsed();
@@ -74,7 +74,7 @@ static err *await_replay(const promotion *p, const wal_tail *tail, const history
                 ? cancel_sleep(POLL_SECONDS)
                 : err_hint(err_new(ERR_TRANSIENT,
                                    "replay stands at %s, but the archive goes on to %s on timeline %u",
-                                   format_lsn(position).text, format_lsn(tail->end).text,
+                                   format_lsn(position).text, format_lsn(ending->end).text,
                                    history_timeline(h)),
                            "the server's log says why; " FORCE_HINT);
     }
@@ -83,12 +83,12 @@ static err *await_replay(const promotion *p, const wal_tail *tail, const history
 }
 
 /* A standby that follows only whole segments gets the open one too, for as long as this lasts. */
-static err *await_replay_of_tails(const promotion *p, const wal_tail *tail, const history *h)
+static err *await_replay_of_tails(const promotion *p, const wal_ending *ending, const history *h)
 {
     AUTO_FREE char *path = str_format("%s/pg_wal/" FOLLOW_TAIL_FILE, p->request->data_directory);
     AUTO_CLOSE int fd = -1;
     TRY(file_open(path, O_WRONLY | O_CREAT, &fd));
-    err *e = await_replay(p, tail, h);
+    err *e = await_replay(p, ending, h);
     return err_first(e, path_remove_all(path));
 }
 
@@ -117,12 +117,12 @@ static err *prove_caught_up(promotion *p)
                     timeline_segment_name(&p->model.tree, h, reach.resumes).text);
 
     wal_path path = lineage_path(&p->model, followed);
-    wal_tail tail;
+    wal_ending ending;
     /* A replica that has run past a fork is beyond the end of that timeline's WAL, without having seen it. */
     lsn head = timeline_extent(followed).end ? timeline_extent(followed).end : reach.end;
-    TRY(err_hint(replay_tail(&path, MIN(reach.end, head), &tail), FORCE_HINT));
-    if (tail.last_record)
-        TRY(await_replay_of_tails(p, &tail, h));
+    TRY(err_hint(replay_ending(&path, MIN(reach.end, head), &ending), FORCE_HINT));
+    if (ending.last_record)
+        TRY(await_replay_of_tails(p, &ending, h));
     /* A standby turns to its primary only once it has caught up. */
     TRY(refuse_streaming(p));
     AUTO_FREE char *heads = heads_describe(&p->model.tree, followed->id);

@@ -100,11 +100,11 @@ static err *check_reach(const planner *p, const wal_reach *reach)
 static err *fix_last_record(const planner *p)
 {
     wal_path path = lineage_path(p->model, p->plan->timeline);
-    wal_tail tail;
-    TRY(replay_tail(&path, p->plan->end, &tail));
-    p->plan->last_record = tail.last_record;
-    p->plan->end = tail.end;
-    return tail.last_record ? NULL : err_new(ERR_CORRUPT, "the WAL holds no whole record");
+    wal_ending ending;
+    TRY(replay_ending(&path, p->plan->end, &ending));
+    p->plan->last_record = ending.last_record;
+    p->plan->end = ending.end;
+    return ending.last_record ? NULL : err_new(ERR_CORRUPT, "the WAL holds no whole record");
 }
 
 static err *plan_without_search(planner *p)

@@ -45,11 +45,11 @@ static err *review_archive(promotion *p, const history *promoted)
         (!backup || timeline_reach(&p->model.tree, &known, backup->start).end < result->fork))
         log_warning("no backup has unbroken WAL up to the new timeline, so the archive cannot restore this "
                     "server: run `wal-c backup-push` now");
-    wal_tail tail;
-    TRY(replay_tail(&(wal_path){p->archive, &p->model.tree, &known}, result->fork, &tail));
-    if (tail.last_commit) {
-        result->last_commit = tail.commit_time;
-        result->last_commit_lsn = tail.last_commit;
+    wal_ending ending;
+    TRY(replay_ending(&(wal_path){p->archive, &p->model.tree, &known}, result->fork, &ending));
+    if (ending.last_commit) {
+        result->last_commit = ending.commit_time;
+        result->last_commit_lsn = ending.last_commit;
     }
     return NULL;
 }

@@ -126,8 +126,7 @@ static void list_recovery_settings(const recovery_setup *setup, recovery_setting
     /* Without hot standby, replay does not stop where the old primary raised max_connections. */
     VEC_PUSH(list, (recovery_setting){"hot_standby", label_of(request->pause ? "on" : "off")});
     VEC_PUSH(list, (recovery_setting){"recovery_target_timeline", timeline_setting(plan)});
-    /* Some records change a page that the WAL has no image of, and in a skipped database that page is zeros.
-     */
+    /* Some records change a page with no image in the WAL, and in a skipped database that page is zeros. */
     if (request->only_databases.count > 0)
         VEC_PUSH(list, (recovery_setting){"ignore_invalid_pages", label_of("on")});
     if (plan->stops_by_time)

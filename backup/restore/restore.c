@@ -170,7 +170,7 @@ static err *find_last_commit(void *argument)
 {
     restore_run *run = argument;
     wal_path path = lineage_path(&run->model, run->plan.timeline);
-    err *e = replay_tail(&path, run->plan.end, &run->result->tail);
+    err *e = replay_ending(&path, run->plan.end, &run->result->ending);
     log_and_free(err_is(e, ERR_CANCELLED) ? LOG_DEBUG : LOG_WARNING, err_wrap(e, "find the last commit"));
     return NULL;
 }
@@ -228,21 +228,21 @@ static err *configure(restore_run *run)
 static err *account_for_recovery(restore_run *run, const history *promoted)
 {
     lsn reached = VEC_LAST(promoted)->begin, planned = run->plan.end;
-    const wal_tail *tail = &run->result->tail;
+    const wal_ending *ending = &run->result->ending;
     /* With a target, the server itself refuses to stop short. */
-    if (run->request->target.kind == TARGET_NONE && reached <= tail->last_record)
+    if (run->request->target.kind == TARGET_NONE && reached <= ending->last_record)
         return err_hint(err_new(ERR_CORRUPT,
                                 "the server promoted at %s, though the archive's WAL goes on to %s",
                                 format_lsn(reached).text, format_lsn(planned).text),
                         "keep clients away from it; its log says why replay ended");
-    if (reached > tail->last_commit && reached <= planned)
+    if (reached > ending->last_commit && reached <= planned)
         return NULL;
     /* A copy has also replayed what was archived meanwhile. */
     timeline_tree now;
     err *e = timeline_tree_load(run->source, TIMELINES_WITH_WAL, &now);
     if (!e)
-        e = replay_tail(&(wal_path){run->source, &now, &run->plan.timeline->history}, reached,
-                        &run->result->tail);
+        e = replay_ending(&(wal_path){run->source, &now, &run->plan.timeline->history}, reached,
+                          &run->result->ending);
     timeline_tree_free(&now);
     log_and_free(LOG_WARNING, err_wrap(e, "find the last commit"));
     return NULL;

@@ -20,10 +20,10 @@ typedef struct restore_result {
     lsn end;
     uint64_t segment_count;
     bool is_copy;
-    char *branch;    /* that it writes to, if any */
-    char *writes_to; /* the archive's location; NULL for a copy */
-    wal_tail tail;   /* what was or will be replayed last */
-    strings missing; /* what does not come back */
+    char *branch;      /* that it writes to, if any */
+    char *writes_to;   /* the archive's location; NULL for a copy */
+    wal_ending ending; /* what was or will be replayed last */
+    strings missing;   /* what does not come back */
 
     /* The outcome. */
     server_state state;
@@ -33,7 +33,7 @@ typedef struct restore_result {
     label port;           /* if it runs */
 } restore_result;
 
-/* Called once the plan is proven, before any download. The tail is not known yet, except in a dry run. */
+/* Called once the plan is proven, before any download. The ending is not known yet, except in a dry run. */
 typedef void (*plan_announcer)(const restore_request *request, const restore_result *planned);
 
 /* Free `out` after a failure too. */

@@ -126,8 +126,7 @@ static err *find(stale_files *stale, const char *path)
     /* The old server's log says why it failed. */
     if (S_ISDIR(status.st_mode) && (text_equal(path, "log") || text_equal(path, "pg_log")))
         return NULL;
-    /* Writing into a file with further hard links would change a snapshot, or the cluster before pg_upgrade.
-     */
+    /* Writing to a file with other hard links would change a snapshot, or the cluster before pg_upgrade. */
     bool writable = S_ISREG(status.st_mode) && status.st_nlink == 1 && (status.st_mode & S_IWUSR);
     found_kind kind = S_ISDIR(status.st_mode) ? FOUND_DIRECTORY : writable ? FOUND_FILE : FOUND_OTHER;
     VEC_EACH (place, &d->tablespaces) {

@@ -1,5 +1,4 @@
-/* What a reused directory held before the restore. Nothing is ever changed or removed through a foreign link.
- */
+/* What a reused directory held before the restore. Nothing is changed or removed through a foreign link. */
 #pragma once
 
 #include "backup/restore/destination.h"

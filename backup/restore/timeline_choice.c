@@ -27,11 +27,11 @@ static err *find_birth(const lineage *model, const timeline *t, instant *birth)
     return replay_first_time(&path, MAX(VEC_LAST(&t->history)->begin, timeline_extent(t).begin), birth);
 }
 
-static err *find_tail(const lineage *model, const timeline *t, wal_tail *tail)
+static err *find_ending(const lineage *model, const timeline *t, wal_ending *ending)
 {
     wal_path path = lineage_path(model, t);
-    *tail = (wal_tail){0};
-    return head_of(t) ? replay_tail(&path, head_of(t), tail) : NULL;
+    *ending = (wal_ending){0};
+    return head_of(t) ? replay_ending(&path, head_of(t), ending) : NULL;
 }
 
 static const backup_info *last_backup_taken(const lineage *model)
@@ -63,13 +63,13 @@ static err *refuse_rival(const lineage *model, const timeline *newest, instant b
     if (backup && backup->finish_timeline == other->id && backup->finish > diverges &&
         (birth == 0 || backup->start_time >= after_birth))
         return demand_choice(newest, other, "the last backup was taken on the other");
-    wal_tail tail = {0};
+    wal_ending ending = {0};
     if (birth > 0)
-        TRY(find_tail(model, other, &tail));
-    if (tail.last_commit < diverges || tail.commit_time < after_birth)
+        TRY(find_ending(model, other, &ending));
+    if (ending.last_commit < diverges || ending.commit_time < after_birth)
         return NULL;
     AUTO_FREE char *evidence =
-        str_format("the other went on committing until %s", format_when(tail.commit_time).text);
+        str_format("the other went on committing until %s", format_when(ending.commit_time).text);
     return demand_choice(newest, other, evidence);
 }
 
@@ -118,9 +118,9 @@ static err *was_live(const lineage *model, const timeline *t, instant time, bool
     const timeline *predecessor = t - 1;
     if (birth > 0 && time >= birth && time < birth + MICROS_PER_SECOND && head_of(predecessor) > 0) {
         wal_path path = lineage_path(model, predecessor);
-        wal_tail tail;
-        TRY(find_tail(model, predecessor, &tail));
-        TRY(replay_complete_until(&path, head_of(predecessor), &tail, &predecessor_alive));
+        wal_ending ending;
+        TRY(find_ending(model, predecessor, &ending));
+        TRY(replay_complete_until(&path, head_of(predecessor), &ending, &predecessor_alive));
     }
     *live = birth > 0 && time >= birth && predecessor_alive < time;
     return NULL;
@@ -136,12 +136,12 @@ err *timelines_live_at(const lineage *model, instant time, timeline_list *out)
     }
     TRY(timeline_refuse_rivals(model, t));
     VEC_PUSH(out, t);
-    wal_tail tail = {0};
+    wal_ending ending = {0};
     if (t != VEC_LAST(&model->tree.timelines))
-        TRY(find_tail(model, t, &tail));
+        TRY(find_ending(model, t, &ending));
     VEC_EACH (later, &model->tree.timelines) {
         const history_span *span = history_find(&later->history, t->id);
-        if (later != t && span && tail.last_commit < span->end && tail.searched_from <= span->end)
+        if (later != t && span && ending.last_commit < span->end && ending.searched_from <= span->end)
             VEC_PUSH(out, later);
     }
     return NULL;

@@ -20,6 +20,5 @@ MUST_USE err *timeline_choose_latest(const lineage *model, const timeline **out)
  */
 MUST_USE err *timelines_live_at(const lineage *model, instant time, timeline_list *out);
 
-/* Where the WAL of `other` stops being that of `followed`; LSN_NEVER if it has none of its own beyond that.
- */
+/* Where the WAL of `other` stops being that of `followed`; LSN_NEVER if it has none of its own after. */
 lsn timeline_divergence(const timeline *followed, const timeline *other);

@@ -1,5 +1,4 @@
-/* `backup-mark`. A permanent backup's ancestors carry the mark too, since WAL-G's `delete` follows no chain.
- */
+/* `backup-mark`. A permanent backup's ancestors are marked too, since WAL-G's `delete` follows no chain. */
 #pragma once
 
 #include "wal/archive.h"

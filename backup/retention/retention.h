@@ -1,5 +1,4 @@
-/* Runs `expire` or a form of `delete` from start to end, and says what goes and what can still be recovered.
- */
+/* Runs `expire` or a form of `delete` from start to end, and says what goes and what stays recoverable. */
 #pragma once
 
 #include "backup/catalog/windows.h"

@@ -1,5 +1,4 @@
-/* archive_command and restore_command as we write them. They hold no secrets, and are the caller's to free.
- */
+/* archive_command and restore_command as we write them. They hold no secrets. The caller frees them. */
 #pragma once
 
 #include "base/common.h"

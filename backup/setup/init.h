@@ -22,7 +22,6 @@ typedef struct {
     bool needs_restart;
 } init_result;
 
-/* Changes neither the file nor the server unless the archive can be written. Free `out` after a failure too.
- */
+/* Changes neither the file nor the server unless the archive can be written. Always free `out`. */
 MUST_USE err *init_archiving(archive *a, const init_request *request, init_result *out);
 void init_result_free(init_result *result);

@@ -1,5 +1,4 @@
-/* Sessions that read one server's files. They open as needed and are replaced when they break. Thread-safe.
- */
+/* Sessions that read one server's files. They open as needed and are replaced if broken. Thread-safe. */
 #pragma once
 
 #include "postgres/session.h"

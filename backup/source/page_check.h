@@ -8,8 +8,7 @@ typedef struct page_checker page_checker;
 
 /* NULL if the cluster has no checksums that we can verify; the other functions accept that. */
 page_checker *page_checker_new(const control *cluster, lsn backup_start);
-/* Checks bytes just read from `file`. A page caught half written is replaced by a sound copy, if one comes.
- */
+/* Checks bytes just read from `file`. A half-written page is replaced by a sound copy, if one comes. */
 MUST_USE err *page_checker_check(page_checker *c, const source_file *file, uint64_t offset, uint8_t *bytes,
                                  size_t length);
 /* Whether all these pages are sound at first sight. */

@@ -24,8 +24,7 @@ err *stream_source_start(replication *link, bool fast, backup_mode *mode, stream
     TRY(replication_show(link, "data_directory_mode", &permissions));
     out->directory_mode = (uint32_t)strtoul(permissions, NULL, 8);
     TRY(base_backup_start(link, fast, mode, &out->backup));
-    /* Tablespaces come before the directories that lead to them, and WAL may be written before pg_wal comes.
-     */
+    /* Tablespaces come before the directories leading to them, and WAL may be written before pg_wal comes. */
     static const char *const outline[] = {"", "pg_tblspc", "pg_wal", "pg_wal/archive_status"};
     for (size_t i = 0; i < COUNT_OF(outline); i++)
         strings_add(&out->outline, str_copy(outline[i]));

@@ -43,7 +43,7 @@ static json_t *json_target(const recovery_target *target)
 static void report_json(const restore_request *request, const restore_result *result, double seconds)
 {
     static const char *const states[] = {"planned", "stopped", "paused", "following", "promoted"};
-    const wal_tail *tail = &result->tail;
+    const wal_ending *ending = &result->ending;
     json_t *report = json_pack("{so so ss so sb ss sb}", "directory", json_text(result->directory),
                                "backup_name", json_text(result->backup.name), "role", role_name(result),
                                "writes_to", json_text(result->writes_to), "standby", request->standby,
@@ -54,9 +54,9 @@ static void report_json(const restore_request *request, const restore_result *re
     json_object_set_new(report, "end_lsn", json_lsn(result->end));
     json_object_set_new(report, "wal_segments", json_u64(result->segment_count));
     json_object_set_new(report, "last_commit",
-                        tail->last_commit
-                            ? json_pack("{ss so}", "time", format_instant(tail->commit_time).text, "lsn",
-                                        json_lsn(tail->last_commit))
+                        ending->last_commit
+                            ? json_pack("{ss so}", "time", format_instant(ending->commit_time).text, "lsn",
+                                        json_lsn(ending->last_commit))
                             : json_null());
     json_object_set_new(report, "not_restored", json_strings(&result->missing));
     json_object_set_new(report, "files", json_u64(result->totals.files));
@@ -113,7 +113,7 @@ void report_recovery(const invocation *call, const restore_request *request, con
     }
     AUTO_FREE char *plan = describe_plan(request, result);
     AUTO_FREE char *target = target_describe(&request->target);
-    const wal_tail *tail = &result->tail;
+    const wal_ending *ending = &result->ending;
     bool replayed = result->state == SERVER_PROMOTED || result->state == SERVER_PAUSED;
     if (result->state == SERVER_PLANNED)
         say("Plan: %s.", plan);
@@ -122,11 +122,11 @@ void report_recovery(const invocation *call, const restore_request *request, con
             result->backup.name, target, format_size(result->totals.bytes).text,
             format_size(result->totals.downloaded).text, format_duration(seconds).text);
     say_role(call, request, result);
-    if (tail->last_commit)
+    if (ending->last_commit)
         say("Last commit %s: %s at LSN %s.", replayed ? "recovered" : "to recover",
-            format_when(tail->commit_time).text, format_lsn(tail->last_commit).text);
+            format_when(ending->commit_time).text, format_lsn(ending->last_commit).text);
     else
-        say("There is no commit in the WAL since LSN %s.", format_lsn(tail->searched_from).text);
+        say("There is no commit in the WAL since LSN %s.", format_lsn(ending->searched_from).text);
     VEC_EACH (note, &result->missing)
         say("Not restored: %s.", *note);
     say_next_step(request, result);

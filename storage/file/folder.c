@@ -9,8 +9,7 @@ char *folder_path_of(store *s, const char *key)
     return path_join(((file_store *)s)->root, key);
 }
 
-/* Keys are made of names found in the archive or copied from a bucket, where ".." is a name like any other.
- */
+/* Keys hold names found in the archive or copied from a bucket, where ".." is a name like any other. */
 err *folder_check_key(const char *key)
 {
     return path_climbs(key) ? err_new(ERR_CORRUPT, "the key \"%s\" leads out of the archive", key) : NULL;

@@ -10,8 +10,7 @@
 
 /* Sets Content-MD5 for the call's body. */
 MUST_USE err *checksum_set_md5(s3_call *call);
-/* Sets the body's CRC if `with_crc`, and its MD5 unless that makes it needless. `crc` is empty if not sent.
- */
+/* Sets the body's CRC if `with_crc`, and its MD5 unless that makes it needless. `crc` is "" if not sent. */
 MUST_USE err *checksum_set(s3_call *call, bool with_crc, label *crc);
 /* Replaces the CRC by MD5, and empties `crc`. */
 MUST_USE err *checksum_drop_crc(s3_call *call, label *crc);

@@ -1,5 +1,4 @@
-/* libFuzzer's entry points. With no FUZZ_TARGET it lists the targets; FUZZ_SEEDS names a directory to seed.
- */
+/* libFuzzer's entry points. With no FUZZ_TARGET it lists targets; FUZZ_SEEDS names a directory to seed. */
 #include <stdio.h>
 
 #include "base/file.h"

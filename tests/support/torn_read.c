@@ -1,5 +1,4 @@
-/* Preloaded into a program, spoils a byte of the first read of the file TORN_FILE, as a concurrent write may.
- */
+/* When preloaded, spoils a byte of the first read of the file TORN_FILE, as a concurrent write may. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdatomic.h>

@@ -131,8 +131,7 @@ static err *store_from_tails(const survey *s, timeline_id id, lsn start)
     return e;
 }
 
-/* The slot has moved past a segment once its tails were stored, so the server cannot be asked for it again.
- */
+/* The slot has moved past a segment once its tails were stored, so the server cannot send it again. */
 static err *tidy_segment(const survey *s, timeline_id id, lsn start)
 {
     bool whole = false;

@@ -7,8 +7,7 @@
 #define THREADS 64
 #define MAX_ATTEMPTS 3
 #define FIRST_LATENCY 0.05
-/* An upload is late after so many times the usual latency, and the time that its size takes on a poor link.
- */
+/* An upload is late after so many times the usual latency, plus the time its size takes on a poor link. */
 #define HEDGE_FACTOR 3
 #define HEDGE_MIN_SECONDS 0.05
 #define POOR_BYTES_PER_SECOND 10e6

@@ -9,7 +9,6 @@ typedef struct {
     lsn received; /* how far it got */
 } stream_end;
 
-/* Returns once the stream is over and all that it brought is stored, or with an error that is not the link's.
- */
+/* Returns once the stream is over and all it brought is stored, or with an error that is not the link's. */
 MUST_USE err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
                          const resume_point *point, receive_counters *counters, stream_end *out);

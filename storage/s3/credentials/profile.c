@@ -45,8 +45,7 @@ void profile_parse(char *text, const char *name, bool is_config, profile_section
     if (text_starts_with(text, BYTE_ORDER_MARK))
         text += strlen(BYTE_ORDER_MARK);
     bool wanted = false;
-    /* Lines indented under a setting with no value, such as "s3 =", are that setting's and not the profile's.
-     */
+    /* Lines indented under a setting with no value, such as "s3 =", are that setting's, not the profile's. */
     size_t nested_beyond = SIZE_MAX;
     for (char *line; (line = text_next_line(&text));) {
         size_t indent = strspn(line, " \t");

@@ -37,8 +37,7 @@ MUST_USE err *container_credentials(const lookup *l, credentials *out);
 MUST_USE err *instance_credentials(const lookup *l, credentials *out);
 MUST_USE err *process_credentials(const char *command, credentials *out);
 
-/* Checks that the keys are complete and fit for a header, and copies them. `token` and `expiry` may be NULL.
- */
+/* Copies the keys, which must be complete and fit for a header. `token` and `expiry` may be NULL. */
 MUST_USE err *credentials_fill(credentials *out, const char *source, const char *key_id, const char *secret,
                                const char *token, const char *expiry);
 /* The content of a file that holds one token. The string is the caller's. */
