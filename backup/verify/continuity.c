@@ -36,8 +36,10 @@ static void check_timeline(const lineage *model, const timeline *t, continuity *
         if (!follows_a_backup(model, t, gap->begin) || was_left_behind(model, t, gap))
             continue;
         wal_ranges_add(&out->missing, (wal_range){t->id, gap->begin, gap->end});
-        out->may_be_arriving |=
-            is_near_head(model, t, gap) && clock_now() - t->last_stored < RECENT_SECONDS * MICROS_PER_SECOND;
+        if (!is_near_head(model, t, gap))
+            continue;
+        wal_ranges_add(&out->near_head, (wal_range){t->id, gap->begin, gap->end});
+        out->may_be_arriving |= clock_now() - t->last_stored < RECENT_SECONDS * MICROS_PER_SECOND;
     }
     VEC_FREE(&lost);
     VEC_FREE(&expired);
@@ -60,6 +62,7 @@ void continuity_check(const lineage *model, const backup_info *only, continuity 
 void continuity_free(continuity *c)
 {
     wal_ranges_free(&c->missing);
+    wal_ranges_free(&c->near_head);
     VEC_FREE(&c->without_history);
 }
 

@@ -5,6 +5,7 @@
 
 typedef struct {
     wal_ranges missing;
+    wal_ranges near_head;             /* of those, what overlapping uploads leave when they are cut short */
     VEC(timeline_id) without_history; /* cut off from their ancestors' backups */
     bool may_be_arriving;             /* some of what is missing may be on its way */
 } continuity;

@@ -109,9 +109,14 @@ static void report_holes(verification *v)
     uint32_t size = v->model->tree.segment_size;
     VEC_EACH (hole, &v->holes.missing) {
         size_t count = (hole->end - hole->begin) / size;
-        char *problem = count == 1 ? str_copy("it is missing")
-                                   : str_format("%zu segments are missing, from this one to %s", count,
-                                                segment_name(hole->timeline, hole->end - 1, size).text);
+        const char *cause =
+            wal_ranges_hold(&v->holes.near_head, hole->timeline, hole->begin)
+                ? "; if an upload was cut short, start the server's archiving or receiver again"
+                : "";
+        char *problem = count == 1
+                            ? str_format("it is missing%s", cause)
+                            : str_format("%zu segments are missing, from this one to %s%s", count,
+                                         segment_name(hole->timeline, hole->end - 1, size).text, cause);
         VEC_PUSH(&v->result->damage,
                  (damage){wal_object_key(segment_name(hole->timeline, hole->begin, size).text,
                                          v->archive->likely_codec),

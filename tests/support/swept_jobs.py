@@ -301,6 +301,7 @@ class Receive(ServerJob):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.cluster.configure(archive_command="true").start()
+        self.holes = []
         self.rerun()
 
     def rewind(self):
@@ -335,6 +336,9 @@ class Receive(ServerJob):
     def rerun(self):
         self.change()
         assert self.stop(start_receiver(self.walc, self.cluster, "--synchronous")).returncode == 0
+        if self.holes:
+            self.walc("verify", "--quick")
+            self.holes = []
 
     def looks_done(self):
         """However it ended, it has made promises."""
@@ -344,7 +348,12 @@ class Receive(ServerJob):
         return self.backups
 
     def assert_undamaged(self):
-        self.walc("verify", "--quick")
+        """Uploads overlap, so WAL that was never acknowledged may have a hole until the next run."""
+        self.holes = self.walc("verify", "--quick", "--json", expect=(0, 3)).json["damage"]
+        for hole in self.holes:
+            name = hole["object"].removeprefix("wal_005/")
+            start = (int(name[8:16], 16) << 32) + int(name[16:24], 16) * SEGMENT
+            assert "cut short" in hole["problem"] and start + SEGMENT > self.acknowledged()
 
     def assert_done(self):
         acknowledged = self.acknowledged()
