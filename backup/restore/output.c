@@ -10,15 +10,21 @@
 #include "base/file.h"
 #include "base/machine.h"
 
-/* File systems commit many waiting fsyncs together. The backlog bounds the files held open. */
+/* File systems commit many waiting fsyncs together. As many batches may wait, which bounds the open files. */
 #define SYNC_THREADS 16
-#define SYNC_BACKLOG 256
-/* Starting write-back early leaves little for the last fsync. Small files are synced at once anyway. */
+/* Waking a thread costs more than writing a small file, so those are handed over together. */
+#define LARGEST_BATCH 32
+/* Starting write-back early leaves little for the last fsync. Small files are synced soon anyway. */
 #define SMALLEST_EARLY_WRITE_BACK (256 * KIB)
 
 struct output_set {
     task_group *group;
     pool *syncers;
+    size_t batch_size;
+    atomic_size_t unreleased; /* the last release hands over what is left */
+    pthread_mutex_t lock; /* guards all below */
+    output *batch;
+    size_t batched;
 };
 
 struct output {
@@ -30,15 +36,17 @@ struct output {
     atomic_size_t holders;
     /* The kernel lets one thread at a time write to a file, and the others would spin there. */
     pthread_mutex_t lock;
-    int fd; /* under `lock` */
+    int fd;       /* under `lock` */
+    output *next; /* in its batch */
 };
 
 output_set *output_set_new(task_group *group)
 {
     uint64_t share = machine_raise_file_limit() / 16;
     output_set *set = NEW(output_set);
-    *set =
-        (output_set){group, pool_new((unsigned)CLAMP(share, 1, SYNC_THREADS), CLAMP(share, 1, SYNC_BACKLOG))};
+    unsigned threads = (unsigned)CLAMP(share, 1, SYNC_THREADS);
+    *set = (output_set){group, pool_new(threads, threads), CLAMP(share / SYNC_THREADS, 1, LARGEST_BATCH),
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
     return set;
 }
 
@@ -52,6 +60,7 @@ output *output_new(output_set *set, const char *path, uint64_t size, uint32_t mo
 {
     output *file = NEW(output);
     *file = (output){set, str_copy(path), size, mode | 0600, flags, 1, PTHREAD_MUTEX_INITIALIZER, -1};
+    set->unreleased++;
     return file;
 }
 
@@ -114,18 +123,30 @@ static err *finish(output *file)
     return close(fd) != 0 && errno != EINTR ? err_errno("close \"%s\"", file->path) : NULL;
 }
 
-static err *finish_task(void *task)
+static err *finish_batch(void *task)
 {
-    output *file = task;
-    err *e = finish(file);
-    file_close(&file->fd);
-    free(file->path);
-    free(file);
-    return e;
+    for (output *file = task, *next = NULL; file; file = next) {
+        next = file->next;
+        group_fail(file->set->group, finish(file));
+        file_close(&file->fd);
+        free(file->path);
+        free(file);
+    }
+    return NULL;
 }
 
 void output_release(output *file)
 {
-    if (--file->holders == 0)
-        pool_submit(file->set->syncers, file->set->group, finish_task, file);
+    if (--file->holders > 0)
+        return;
+    output_set *set = file->set;
+    pthread_mutex_lock(&set->lock);
+    file->next = set->batch;
+    bool is_last = --set->unreleased == 0;
+    bool goes_now = is_last || ++set->batched == set->batch_size || file->size >= SMALLEST_EARLY_WRITE_BACK;
+    set->batch = goes_now ? NULL : file;
+    set->batched = goes_now ? 0 : set->batched;
+    pthread_mutex_unlock(&set->lock);
+    if (goes_now)
+        pool_submit(set->syncers, set->group, finish_batch, file);
 }
