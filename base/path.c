@@ -10,7 +10,9 @@
 char *path_join(const char *directory, const char *name)
 {
     bool needs_slash = *directory && *name && !text_ends_with(directory, "/");
-    return str_format("%s%s%s", directory, needs_slash ? "/" : "", name);
+    char *joined = mem_alloc(strlen(directory) + strlen(name) + 2);
+    stpcpy(stpcpy(stpcpy(joined, directory), needs_slash ? "/" : ""), name);
+    return joined;
 }
 
 char *path_parent(const char *path)

@@ -14,16 +14,18 @@
 
 static void put_octal(char *field, int digits, uint64_t value)
 {
-    memcpy(field, label_of("%0*" PRIo64, digits, value).text, (size_t)digits);
+    for (; digits > 0; value /= 8)
+        field[--digits] = (char)('0' + value % 8);
 }
 
 static void append_block(buf *out, const tar_entry *entry, char type)
 {
+    unsigned owner = geteuid(), group = getegid();
     char *block = memset(buf_extend(out, TAR_BLOCK), 0, TAR_BLOCK);
     memcpy(block + TAR_NAME, entry->name, strnlen(entry->name, TAR_NAME_ROOM));
     put_octal(block + TAR_MODE, 7, entry->mode & 0777);
-    put_octal(block + TAR_OWNER, 7, geteuid() <= LARGEST_ID ? geteuid() : 0);
-    put_octal(block + TAR_GROUP, 7, getegid() <= LARGEST_ID ? getegid() : 0);
+    put_octal(block + TAR_OWNER, 7, owner <= LARGEST_ID ? owner : 0);
+    put_octal(block + TAR_GROUP, 7, group <= LARGEST_ID ? group : 0);
     put_octal(block + TAR_SIZE, 11, entry->size <= LARGEST_NUMBER ? entry->size : 0);
     put_octal(block + TAR_TIME, 11, MIN((uint64_t)MAX(entry->modified, 0), LARGEST_NUMBER));
     block[TAR_TYPE] = type;

@@ -24,6 +24,8 @@ static inline unsigned tar_header_sum(const char *block)
 {
     unsigned sum = 0;
     for (size_t i = 0; i < TAR_BLOCK; i++)
-        sum += i >= TAR_SUM && i < TAR_TYPE ? ' ' : (unsigned char)block[i];
+        sum += (unsigned char)block[i];
+    for (size_t i = TAR_SUM; i < TAR_TYPE; i++)
+        sum = sum - (unsigned char)block[i] + ' ';
     return sum;
 }

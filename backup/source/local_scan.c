@@ -1,5 +1,6 @@
 /* Listing a data directory. */
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,8 +10,14 @@
 #include "backup/source/rules.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/machine.h"
+#include "base/task.h"
 #include "base/text.h"
 #include "postgres/data_files.h"
+
+/* A large directory's files are examined on several threads, so many at a time and so many by each task. */
+#define NAMES_AT_ONCE 4096
+#define NAMES_PER_TASK 256
 
 /* The directories from the root down to the one being listed, to notice links that lead back up. */
 typedef struct ancestor {
@@ -39,7 +46,58 @@ static bool add_entry(source *s, const char *path, const struct stat *status)
                                               .is_directory = S_ISDIR(status->st_mode)});
 }
 
+typedef struct {
+    char *path; /* NULL if it is left out */
+    struct stat status;
+    int failure; /* the errno of lstat */
+} sighting;
+
+typedef struct {
+    const char *path;
+    const strings *names;
+    int fd;
+    size_t first, count; /* of the names */
+} name_range;
+
 static err *scan_path(scan *s, const char *path, const ancestor *above);
+static err *take_sighting(scan *s, const sighting *seen, const ancestor *above);
+
+static err *examine_names(void *context, size_t task, void *sightings)
+{
+    const name_range *range = context;
+    for (size_t i = task * NAMES_PER_TASK; i < MIN(range->count, (task + 1) * NAMES_PER_TASK); i++) {
+        const char *name = range->names->items[range->first + i];
+        sighting *seen = (sighting *)sightings + i;
+        seen->path = path_join(range->path, name);
+        if (source_leaves_out(seen->path, range->names))
+            str_replace(&seen->path, NULL);
+        else if (fstatat(range->fd, name, &seen->status, AT_SYMLINK_NOFOLLOW) != 0)
+            seen->failure = errno;
+    }
+    return NULL;
+}
+
+static err *examine_range(const char *full, name_range *range, sighting *out)
+{
+    AUTO_CLOSE int fd = -1;
+    TRY(file_open(full, O_PATH | O_DIRECTORY, &fd));
+    range->fd = fd;
+    size_t tasks = divide_up(range->count, NAMES_PER_TASK);
+    return tasks > 1 ? run_for_each(machine_cores(), out, tasks, examine_names, range)
+                     : examine_names(range, 0, out);
+}
+
+static err *scan_range(scan *s, const char *full, name_range range, const ancestor *here)
+{
+    AUTO_FREE sighting *seen = mem_zeroed(range.count, sizeof(sighting));
+    err *e = err_ignore(ERR_NOT_FOUND, examine_range(full, &range, seen));
+    for (size_t i = 0; i < range.count; i++) {
+        if (!e && seen[i].path)
+            e = take_sighting(s, &seen[i], here);
+        free(seen[i].path);
+    }
+    return e;
+}
 
 static err *scan_directory(scan *s, const char *path, const ancestor *here)
 {
@@ -47,11 +105,9 @@ static err *scan_directory(scan *s, const char *path, const ancestor *here)
     AUTO_STRINGS strings names = {0};
     TRY(cancel_check());
     TRY(err_ignore(ERR_NOT_FOUND, dir_list(full, &names)));
-    VEC_EACH (name, &names) {
-        AUTO_FREE char *child = path_join(path, *name);
-        if (!source_leaves_out(child, &names))
-            TRY(scan_path(s, child, here));
-    }
+    for (size_t first = 0; first < names.count; first += NAMES_AT_ONCE)
+        TRY(scan_range(s, full,
+                       (name_range){path, &names, -1, first, MIN(names.count - first, NAMES_AT_ONCE)}, here));
     return NULL;
 }
 
@@ -83,12 +139,14 @@ static err *scan_tablespace(scan *s, const char *path, const char *full)
     return NULL;
 }
 
-static err *scan_path(scan *s, const char *path, const ancestor *above)
+static err *take_sighting(scan *s, const sighting *seen, const ancestor *above)
 {
+    const char *path = seen->path;
     AUTO_FREE char *full = path_join(s->source->root, path);
     AUTO_FREE char *parent = path_parent(path);
-    ancestor here = {.parent = above};
-    if (lstat(full, &here.status) != 0)
+    ancestor here = {above, seen->status};
+    errno = strlen(full) < PATH_MAX ? seen->failure : ENAMETOOLONG;
+    if (errno)
         return err_ignore(ERR_NOT_FOUND, err_errno("examine \"%s\"", full));
     if (S_ISLNK(here.status.st_mode) && text_equal(parent, "pg_tblspc"))
         return scan_tablespace(s, path, full);
@@ -117,6 +175,14 @@ static err *scan_path(scan *s, const char *path, const ancestor *above)
         if (same_file(root, &here.status))
             return NULL;
     return add_entry(s->source, path, &here.status) ? scan_directory(s, path, &here) : NULL;
+}
+
+static err *scan_path(scan *s, const char *path, const ancestor *above)
+{
+    AUTO_FREE char *full = path_join(s->source->root, path);
+    sighting seen = {(char *)path};
+    seen.failure = lstat(full, &seen.status) != 0 ? errno : 0;
+    return take_sighting(s, &seen, above);
 }
 
 err *local_scan(source *s, const char *tablespace_folder)
