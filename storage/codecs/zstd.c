@@ -41,6 +41,9 @@ static void configure(ZSTD_CCtx *context, int level)
 {
     ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
     ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+    /* Half of level 1's table fits a core's first cache, and shorter matches make up for it. 0 resets. */
+    ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, level == 1 ? 13 : 0);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, level == 1 ? 6 : 0);
 }
 
 static err *packing_failure(size_t result)

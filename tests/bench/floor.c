@@ -136,6 +136,8 @@ static void *move_units(void *unused)
     ZSTD_DCtx *unpacker = ZSTD_createDCtx();
     ZSTD_CCtx_setParameter(packer, ZSTD_c_compressionLevel, 1);
     ZSTD_CCtx_setParameter(packer, ZSTD_c_checksumFlag, 1);
+    ZSTD_CCtx_setParameter(packer, ZSTD_c_hashLog, 13);
+    ZSTD_CCtx_setParameter(packer, ZSTD_c_minMatch, 6);
     char *slice = malloc(slice_size), *packed = malloc(2 * unit_size);
     for (size_t unit; (unit = next++) * unit_size < stream_size;) {
         body b = {packed};

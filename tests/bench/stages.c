@@ -69,6 +69,8 @@ int main(int argc, char **argv)
     ZSTD_DCtx *unpacker = ZSTD_createDCtx();
     ZSTD_CCtx_setParameter(packer, ZSTD_c_compressionLevel, 1);
     ZSTD_CCtx_setParameter(packer, ZSTD_c_checksumFlag, 1);
+    ZSTD_CCtx_setParameter(packer, ZSTD_c_hashLog, 13);
+    ZSTD_CCtx_setParameter(packer, ZSTD_c_minMatch, 6);
     uint64_t done = 0;
     for (charge(STAGES); pread(table, slice, MIB, (off_t)done) == MIB; done += MIB) {
         charge(READ);
