@@ -36,6 +36,19 @@ typedef struct {
     change_list changes;
 } backup_run;
 
+static err *claim_archive(void *argument)
+{
+    const backup_run *run = argument;
+    const control *cluster = &run->origin.cluster;
+    return archive_claim(run->archive, (cluster_identity){cluster->system_id, cluster->segment_size});
+}
+
+static err *list_unfinished(void *argument)
+{
+    backup_run *run = argument;
+    return resume_list_unfinished(run->archive, &run->unfinished);
+}
+
 static err *prepare(backup_run *run)
 {
     const origin *o = &run->origin;
@@ -49,7 +62,7 @@ static err *prepare(backup_run *run)
                         err_advice(o->access.obstacle));
     if (o->kind == ORIGIN_STREAM && run->request->method != BACKUP_FULL)
         run->result->reason = str_copy("one stream can give no other");
-    TRY(archive_claim(run->archive, (cluster_identity){o->cluster.system_id, o->cluster.segment_size}));
+    TRY(RUN_TOGETHER(run, claim_archive, list_unfinished));
     const session *server = o->server ? o->server : replication_session(o->access.link);
     return run->request->with_wal ? own_wal_open(run->archive, server, &run->wal) : NULL;
 }
@@ -85,13 +98,6 @@ static err *start_on_server(void *argument)
     return origin_start(&run->origin, !run->request->spread_checkpoint);
 }
 
-static err *list_unfinished(void *argument)
-{
-    backup_run *run = argument;
-    strings_free(&run->unfinished);
-    return resume_list_unfinished(run->archive, &run->unfinished);
-}
-
 static err *load_earlier(void *argument)
 {
     backup_run *run = argument;
@@ -104,7 +110,7 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
 {
     backup_info *backup = run->backup;
     bool incremental = run->request->method != BACKUP_FULL && run->origin.kind != ORIGIN_STREAM;
-    TRY(RUN_TOGETHER(run, start_on_server, list_unfinished, incremental ? load_earlier : NULL));
+    TRY(RUN_TOGETHER(run, start_on_server, incremental ? load_earlier : NULL));
     backup->start = run->origin.mode.start;
     backup->timeline = run->origin.mode.timeline;
     backup->start_time = run->origin.mode.start_time;
