@@ -22,6 +22,7 @@ struct output_set {
     pool *syncers;
     size_t batch_size;
     atomic_size_t unreleased; /* the last release hands over what is left */
+
     pthread_mutex_t lock; /* guards all below */
     output *batch;
     size_t batched;
