@@ -143,11 +143,15 @@ void output_release(output *file)
     output_set *set = file->set;
     pthread_mutex_lock(&set->lock);
     file->next = set->batch;
-    bool is_last = --set->unreleased == 0;
-    bool goes_now = is_last || ++set->batched == set->batch_size || file->size >= SMALLEST_EARLY_WRITE_BACK;
-    set->batch = goes_now ? NULL : file;
-    set->batched = goes_now ? 0 : set->batched;
-    pthread_mutex_unlock(&set->lock);
-    if (goes_now)
+    set->batch = file;
+    set->batched++;
+    /* It waits for room under the lock, so that only one full batch at a time is kept open outside the pool.
+     */
+    if (--set->unreleased == 0 || set->batched == set->batch_size ||
+        file->size >= SMALLEST_EARLY_WRITE_BACK) {
         pool_submit(set->syncers, set->group, finish_batch, file);
+        set->batch = NULL;
+        set->batched = 0;
+    }
+    pthread_mutex_unlock(&set->lock);
 }

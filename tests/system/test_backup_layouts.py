@@ -1,6 +1,7 @@
 """Data directories as people really have them: links, tablespaces, odd names and outside configuration."""
 
 import os
+import resource
 import shutil
 
 import pytest
@@ -127,7 +128,9 @@ def test_more_files_than_one_part_holds(cluster, walc, archive, workdir):
         (cluster.data / f"many/{number}").write_text(str(number))
     name = back_up(walc, cluster)
     assert f"{BACKUPS}{name}/tar_partitions/part_002.tar.zst" in archive
-    walc("backup-fetch", workdir / "fetched", name)
+    # Many writers outrun the threads that sync, and what waits for those is open.
+    walc("backup-fetch", workdir / "fetched", name, "--jobs=256", "--memory=3GB",
+         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024)))
     run("diff", "-r", cluster.data / "many", workdir / "fetched/many")
 
 
