@@ -109,10 +109,9 @@ static void report_holes(verification *v)
     uint32_t size = v->model->tree.segment_size;
     VEC_EACH (hole, &v->holes.missing) {
         size_t count = (hole->end - hole->begin) / size;
-        const char *cause =
-            wal_ranges_hold(&v->holes.near_head, hole->timeline, hole->begin)
-                ? "; if an upload was cut short, start the server's archiving or receiver again"
-                : "";
+        const char *cause = wal_ranges_hold(&v->holes.near_head, hole->timeline, hole->begin)
+                                ? "; unless an upload was cut short and the server sends it again, it is lost"
+                                : "";
         char *problem = count == 1
                             ? str_format("it is missing%s", cause)
                             : str_format("%zu segments are missing, from this one to %s%s", count,

@@ -348,7 +348,10 @@ class Receive(ServerJob):
         return self.backups
 
     def assert_undamaged(self):
-        """Uploads overlap, so WAL that was never acknowledged may have a hole until the next run."""
+        """Uploads overlap, so WAL that was never acknowledged may have a hole until the next run.
+
+        Its segment may begin with acknowledged tails, which `assert_done` compares.
+        """
         self.holes = self.walc("verify", "--quick", "--json", expect=(0, 3)).json["damage"]
         for hole in self.holes:
             name = hole["object"].removeprefix("wal_005/")
