@@ -18,6 +18,11 @@ static err *ask(session *connection, uint32_t database, relation_names *names)
 {
     AUTO_ROWS PGresult *rows = NULL;
     TRY(session_query(connection, "SET statement_timeout = '5s'", NULL, NULL));
+    /* The server cannot convert from these two. */
+    TRY(session_query(connection,
+                      "SELECT set_config('client_encoding', 'UTF8', false) "
+                      "WHERE getdatabaseencoding() NOT IN ('SQL_ASCII', 'MULE_INTERNAL')",
+                      NULL, NULL));
     TRY(session_query(connection, NAMES_SQL, label_of("%zu", MAX_NAMES - names->count).text, &rows));
     for (int i = 0; i < PQntuples(rows); i++)
         VEC_PUSH(names, (relation_name){database, (uint32_t)strtoul(PQgetvalue(rows, i, 0), NULL, 10),

@@ -82,6 +82,15 @@ def test_every_kind_is_listed_by_name_and_can_be_undone(cluster, clusters, walc)
     assert clusters.restore(walc, "--to-xid", drop, "--before").fingerprint() == before_drop
 
 
+def test_names_in_another_encoding_are_converted(cluster, walc):
+    cluster.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    cluster.sql('CREATE TABLE U&"caf\\00E9" (n int)', db="latin")
+    back_up(walc, cluster)
+    cluster.sql('DROP TABLE U&"caf\\00E9"', db="latin")
+    cluster.archive_wal()
+    assert summary(walc) == [("drop", ['public."café"'], None)]
+
+
 def test_a_span_counts_whole_transactions_and_reports_gaps(cluster, walc, archive):
     add_rows(cluster, "big", rows=3000)
     back_up(walc, cluster)
