@@ -45,7 +45,10 @@ def parse_options():
     parser.add_argument("--segments", type=positive, default=40, help="WAL segments to push and fetch (40)")
     parser.add_argument("--keep-data", action="store_true", help="keep the generated data, and reuse it")
     parser.add_argument("--chart", metavar="FILE", help="draw the timed rows as SVG; the path must be absolute")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if not any(row.run for row in options.rows):
+        parser.error("those rows are filled by the run of the row before them")
+    return options
 
 
 def main():

@@ -5,7 +5,7 @@ from xml.sax.saxutils import escape
 
 from bench.measure import Usage
 
-COLUMNS, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE = 2, 420, 90, 250, 20
+COLUMNS, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE = 2, 420, 100, 240, 20
 OURS, FLOOR, PEER = "#1f6feb", "#c9d1d9", "#8b949e"
 
 
@@ -13,8 +13,8 @@ def _bars(runs_by_tool):
     best = {}
     for tool, runs in runs_by_tool.items():
         bar = median(run.wall for run in runs), FLOOR if tool.is_floor else PEER if tool.is_peer else OURS
-        best[tool.family] = min(best.get(tool.family, bar), bar)
-    return sorted(best.items(), key=lambda item: item[1])
+        best[tool.family] = min(best.get(tool.family, (bar, tool.name)), (bar, tool.name))
+    return [(name, bar) for bar, name in sorted(best.values())]
 
 
 def _panel(title, bars, left, top):

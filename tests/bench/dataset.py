@@ -90,6 +90,15 @@ class Dataset:
         self.cluster.archive_wal()
         self.cluster.configure(archive_command="true")
 
+    @contextlib.contextmanager
+    def syncing(self):
+        """Elsewhere the server's own fsyncs would only add noise."""
+        self.cluster.configure(fsync=True)
+        try:
+            yield
+        finally:
+            self.cluster.configure(fsync=False)
+
     def update_scattered(self, count):
         ids = ",".join(map(str, self._random.sample(range(1, self._orders + 1), count)))
         self.cluster.sql(f"UPDATE orders SET total = total + 1 WHERE id = ANY('{{{ids}}}')")

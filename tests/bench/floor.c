@@ -18,8 +18,13 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 #include <zstd.h>
+
+#if __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#else
+#include <xxhash.h>
+#endif
 
 enum { THREADS = 12, MOST_FILES = 1 << 18, PAGE = 8192 };
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -42,6 +47,8 @@ static const char *url;
 static bool puts_data, syncs;
 static atomic_size_t next;
 static volatile uint64_t hashes;
+/* Without them, the threads that write to one file spin in the kernel. */
+static pthread_mutex_t file_locks[256];
 
 static size_t receive(char *data, size_t size, size_t count, void *into)
 {
@@ -96,6 +103,15 @@ static size_t first_entry_past(uint64_t offset)
     return low;
 }
 
+static ssize_t write_alone(const entry *e, int fd, const char *bytes, size_t length, off_t at)
+{
+    pthread_mutex_t *lock = &file_locks[(size_t)(e - entries) % (sizeof file_locks / sizeof *file_locks)];
+    pthread_mutex_lock(lock);
+    ssize_t written = pwrite(fd, bytes, length, at);
+    pthread_mutex_unlock(lock);
+    return written;
+}
+
 static void read_or_write(char *bytes, uint64_t from, uint64_t to)
 {
     for (const entry *e = &entries[first_entry_past(from)]; from < to; e++) {
@@ -104,7 +120,8 @@ static void read_or_write(char *bytes, uint64_t from, uint64_t to)
             continue;
         off_t at = (off_t)(from - e->start);
         int fd = open(e->path, puts_data ? O_RDONLY : O_WRONLY | O_CREAT, 0600);
-        if ((puts_data ? pread(fd, bytes, length, at) : pwrite(fd, bytes, length, at)) != (ssize_t)length)
+        if ((puts_data ? pread(fd, bytes, length, at) : write_alone(e, fd, bytes, length, at)) !=
+            (ssize_t)length)
             err(1, "%s", e->path);
         if (syncs && length >= 256 << 10)
             sync_file_range(fd, at, (off_t)length, SYNC_FILE_RANGE_WRITE);

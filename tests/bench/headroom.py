@@ -11,7 +11,6 @@ from support.runner import REPOSITORY
 from support.sandbox import Sandbox
 
 CONNECTIONS, SLOW_MB_PER_S, WIDE_BYTES = 256, 1, 4 << 30
-SHARES = (("the feeding thread", 1), ("under shared locks", 1), ("under the lock of one file", None))
 
 
 def stage_rates(bench, tool):
@@ -45,8 +44,12 @@ def serial_work(bench, tool):
     with _round_trip(bench, tool, bench.endpoints["far"]) as (runner, jobs):
         for job, arguments in jobs.items():
             shares = re.search("serial shares: (.*)", runner(*arguments, env={"LD_PRELOAD": library}).stderr)[1]
-            figures += [Figure(f"{job}, {name}, per cent of CPU", 100 * float(share), most=most)
-                        for (name, most), share in zip(SHARES, shares.split())]
+            feeder, shared, of_a_file, before = map(float, shares.split())
+            figures += [Figure(f"{job}, the feeding thread, per cent of CPU", 100 * feeder),
+                        Figure(f"{job}, under shared locks, per cent", 100 * shared),
+                        Figure(f"{job}, both, per cent", 100 * (feeder + shared), most=1),
+                        Figure(f"{job}, under the lock of one file, per cent", 100 * of_a_file),
+                        Figure(f"{job}, CPU seconds before the first frame", before)]
     return figures
 
 
@@ -55,14 +58,17 @@ def many_connections(bench, tool):
     figures, padding = [], bench.data.cluster.data / "padding"
     endpoint = f"http://127.0.0.1:{bench.start_relay(bench.minio.port, mb_per_s=SLOW_MB_PER_S)}"
     options = [f"--upload-connections={CONNECTIONS}", f"--download-connections={CONNECTIONS}", "--memory=3GB"]
+    size = max(WIDE_BYTES, bench.data.size)
     try:
         with open(padding, "wb") as file:
-            file.truncate(WIDE_BYTES - bench.data.size)
+            file.truncate(size - bench.data.size)
         with _round_trip(bench, tool, endpoint) as (runner, jobs):
             for job, arguments in jobs.items():
                 with measured() as usage:
                     runner(*arguments, *options, "--compression=none")
-                busy = WIDE_BYTES / usage.wall / (SLOW_MB_PER_S * 1e6)
+                stored = sum(bench.archive(tool, "headroom").sizes(tool.backup_prefix).values())
+                assert stored >= size, "the padding did not cross the relay"
+                busy = stored / usage.wall / (SLOW_MB_PER_S * 1e6)
                 figures += [Figure(f"{job}, s", usage.wall), Figure(f"{job}, connections busy on average", busy)]
     finally:
         padding.unlink()

@@ -72,6 +72,7 @@ def push_one_at_a_time(bench, tool):
             if segment is segments[0]:
                 usage.restart_clock()
     usage.wall /= len(segments) - 1
+    usage.cpu, usage.size = usage.cpu / len(segments), usage.size // len(segments)
     bench.forget_archive(tool, "lone wal")
     return usage
 

@@ -21,7 +21,9 @@ def _fill_archive(bench, tool):
         runner = tool.runner(sandbox, archive, cluster)
         tool.prepare_archive(runner)
         with bench.data.archiving_with(tool, runner):
-            runner(*tool.backup(cluster.data, for_incrementals=False))
+            # The backup carries the setting to the rebuilt server.
+            with bench.data.syncing():
+                runner(*tool.backup(cluster.data, for_incrementals=False))
             cluster.sql("CREATE TABLE loaded (LIKE orders)")
             until = cluster.value(f"SELECT pg_current_wal_lsn() + {(bench.options.segments << 24) - (1 << 23)}")
             while cluster.value(f"SELECT pg_current_wal_lsn() < '{until}'"):

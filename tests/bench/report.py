@@ -17,7 +17,7 @@ class Size:
 
 @dataclass
 class Figure:
-    """Of a row that only wal-c can run. `most` or `least` is the target, which every round must meet."""
+    """Of a row that is no race between the tools. `most` or `least` is the target, which every round must meet."""
 
     name: str
     value: float
@@ -46,7 +46,7 @@ def print_tables(results):
 
 
 def _print_figures(results):
-    lines = [["wal-c alone, far", "Median (range)", "Result"]]
+    lines = [["Other figures", "Median (range)", "Result"]]
     for row, rounds in results.items():
         for figures in zip(*rounds):
             values, most, least = [figure.value for figure in figures], figures[0].most, figures[0].least

@@ -2,7 +2,8 @@
  * Preloaded into wal-c, says at its exit how much of its CPU time could not have been spread over more cores,
  * from the first frame on: the main thread's, which feeds the others, and that spent holding a lock or inside
  * the allocator, which has one. Locks that are held over a write belong to one file each and count apart.
- * Reading the clock is counted too, so all are upper bounds.
+ * Reading the clock is counted too; a small block that misses the thread's own cache is not. Last come the
+ * CPU seconds before the first frame.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -21,6 +22,8 @@
 enum { LARGEST_CACHED = 1032, SMALLEST_FRAME = 1 << 19 };
 
 void *__libc_malloc(size_t size);
+void *__libc_calloc(size_t count, size_t size);
+void *__libc_realloc(void *block, size_t size);
 void __libc_free(void *block);
 size_t malloc_usable_size(void *block);
 size_t ZSTD_compress2(void *context, void *into, size_t room, const void *from, size_t length);
@@ -107,6 +110,22 @@ void *malloc(size_t size)
     return block;
 }
 
+void *calloc(size_t count, size_t size)
+{
+    enter();
+    void *block = __libc_calloc(count, size);
+    leave();
+    return block;
+}
+
+void *realloc(void *block, size_t size)
+{
+    enter();
+    block = __libc_realloc(block, size);
+    leave();
+    return block;
+}
+
 void free(void *block)
 {
     bool locks = malloc_usable_size(block) > LARGEST_CACHED;
@@ -147,6 +166,7 @@ __attribute__((constructor)) static void begin(void)
 __attribute__((destructor)) static void report(void)
 {
     double all = (double)(nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - all_before);
-    fprintf(stderr, "serial shares: %f %f %f\n", (double)(nanoseconds(main_clock) - main_before) / all,
-            (double)shared_locks / all, (double)file_locks / all);
+    if (counting)
+        fprintf(stderr, "serial shares: %f %f %f %f\n", (double)(nanoseconds(main_clock) - main_before) / all,
+                (double)shared_locks / all, (double)file_locks / all, (double)all_before / 1e9);
 }

@@ -220,7 +220,7 @@ class PgBackRest(Tool):
         return ["archive-push", *["--archive-async"] * self.runs_ahead, f"--pg1-path={data}", path]
 
     def fetch(self, data, name, path):
-        return ["archive-get", "--archive-async", f"--pg1-path={data}", name, path]
+        return ["archive-get", "--archive-async", "--archive-get-queue-max=256MiB", f"--pg1-path={data}", name, path]
 
 
 class PgBasebackup(Tool):
