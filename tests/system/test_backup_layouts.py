@@ -123,14 +123,16 @@ def test_names_that_json_spells_alike_stay_apart(primary, walc, workdir):
 
 
 def test_more_files_than_one_part_holds(cluster, walc, archive, workdir):
+    def open_files(limit):
+        return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
     (cluster.data / "many").mkdir()
     for number in range(20_000):
         (cluster.data / f"many/{number}").write_text(str(number))
-    name = back_up(walc, cluster)
+    name = back_up(walc, cluster, preexec_fn=open_files(512))
     assert f"{BACKUPS}{name}/tar_partitions/part_002.tar.zst" in archive
     # Many writers outrun the threads that sync, and what waits for those is open.
-    walc("backup-fetch", workdir / "fetched", name, "--jobs=256", "--memory=3GB",
-         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024)))
+    walc("backup-fetch", workdir / "fetched", name, "--jobs=256", "--memory=3GB", preexec_fn=open_files(1024))
     run("diff", "-r", cluster.data / "many", workdir / "fetched/many")
 
 
