@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import random
 import signal
 import sys
 from pathlib import Path
@@ -60,15 +61,14 @@ def main():
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     adopt_orphans()
-    results = {}
+    results, chance = {}, random.Random(1)
     with contextlib.ExitStack() as cleanup:
         bench = Bench(options, cleanup)
         for row in options.rows:
             entrants = [tool for tool in tools if row.suits(tool)]
-            for turn in range(1 if row.once else options.rounds):
-                # Each round starts with another tool, so that none always follows the same one.
-                for index in range(len(entrants)):
-                    tool = entrants[(index + turn) % len(entrants)]
+            for _ in range(1 if row.once else options.rounds):
+                # So that no tool always follows the same one.
+                for tool in chance.sample(entrants, len(entrants)):
                     figures = row.run(bench, tool)
                     for name, part in (figures if isinstance(figures, dict) else {row.name: figures}).items():
                         [shown] = [other for other in ROWS if other.name == name]
@@ -76,6 +76,7 @@ def main():
                         report.progress(f"{name}, {tool.name}: {part}")
         print(f"{bench.data.description}; {len(os.sched_getaffinity(0))} cores")
         print(", ".join(dict.fromkeys(tool.version() for tool in tools if not tool.is_floor)))
+    results = {row: {tool: runs[tool] for tool in tools if tool in runs} for row, runs in results.items()}
     report.print_tables(results)
     if options.chart:
         Path(options.chart).write_text(chart.draw(results))

@@ -42,8 +42,9 @@ def _ready(data, segment):
 
 
 def _push(runner, tool, data, segment):
-    runner(*tool.push(data, f"pg_wal/{segment.name}"), **_as_hook(data))
-    # wal-rus does this itself.
+    # wal-rus marks segments as done itself, and the archiver then skips them.
+    if _ready(data, segment).exists():
+        runner(*tool.push(data, f"pg_wal/{segment.name}"), **_as_hook(data))
     with contextlib.suppress(FileNotFoundError):
         _ready(data, segment).rename(_ready(data, segment).with_suffix(".done"))
 
@@ -57,6 +58,8 @@ def push_backlog(bench, tool, link="far"):
             if tool.is_floor:
                 runner(*tool.push_all(data / "pg_wal"))
             else:
+                tool.start_daemon(runner, data)
+                usage.restart_clock()
                 for segment in segments:
                     _push(runner, tool, data, segment)
     return usage
@@ -66,6 +69,7 @@ def push_one_at_a_time(bench, tool):
     """Each segment is ready only once the last is stored. The first push, which warms up, is left out."""
     segments = bench.data.segments[:LONE_SEGMENTS + 1]
     with _pushing(bench, tool, "lone wal", "far", segments) as (runner, data), measured(_size(segments)) as usage:
+        tool.start_daemon(runner, data)
         for segment in segments:
             _ready(data, segment).touch()
             _push(runner, tool, data, segment)

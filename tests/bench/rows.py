@@ -25,6 +25,8 @@ class Row:
     optional: bool = False  # Runs only if it is asked for.
 
     def suits(self, tool):
+        if tool.only_rows:
+            return self.name in tool.only_rows
         if tool.is_floor:
             return self.run and self.floor
         return self.run and getattr(tool, self.needs) and (self.has_peers or not tool.is_peer)

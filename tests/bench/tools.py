@@ -1,12 +1,14 @@
 """How each tool is set up and called. Methods return arguments; a Runner from `runner` takes them."""
 
 import json
+import os
 import shlex
 import shutil
 
 from support.installations import newest_installation
 from support.processes import run
 from support.runner import WAL_C, Runner
+from support.waiting import wait_until
 
 
 class Tool:
@@ -15,6 +17,7 @@ class Tool:
     archives, runs_ahead, takes_incrementals, clones = True, True, True, False
     syncs = True  # What it restores.
     codec = "zstd"
+    only_rows = None
 
     @property
     def family(self):
@@ -40,6 +43,9 @@ class Tool:
     def push_as_archiver(self):
         """The archive_command while a backup runs."""
         return ["wal-push", "%p"]
+
+    def start_daemon(self, runner, data):
+        """If `push` needs one. The measurement ends it."""
 
     def push(self, data, path):
         return ["wal-push", path]
@@ -124,6 +130,23 @@ class WalRus(WalG):
             "WALG_UPLOAD_QUEUE": 4,
             "WALG_DOWNLOAD_CONCURRENCY": 8,
         }
+
+
+class WalRusDaemon(WalRus):
+    """Only its daemon uploads ahead."""
+
+    only_rows = ("wal-push", "wal-one")
+
+    def __init__(self, codec):
+        super().__init__(codec)
+        self.name += "+daemon"
+
+    def start_daemon(self, runner, data):
+        runner.start("daemon", data / "socket", env={"PGDATA": data, "WALG_THREADS": os.cpu_count()})
+        wait_until((data / "socket").exists, "the daemon")
+
+    def push(self, data, path):
+        return ["daemon-client", "--socket", data / "socket", "wal-push", data / path]
 
 
 class Floor(Tool):
@@ -235,4 +258,4 @@ class PgBasebackup(Tool):
 ENCRYPTING = EncryptingWalC()
 FLOOR = Floor()
 TOOLS = [WalC(), FLOOR, PgBackRest(2), PgBackRest(8), WalG("lz4"), WalG("zstd"), WalRus("lz4"), WalRus("zstd"),
-         PgBasebackup()]
+         WalRusDaemon("lz4"), WalRusDaemon("zstd"), PgBasebackup()]
