@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from support.processes import Process
+from support.processes import Process, run
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 WAL_C = Path(os.environ.get("WAL_C") or REPOSITORY / "build/wal-c").resolve()
@@ -36,6 +36,12 @@ class Runner:
     def with_env(self, **variables):
         """A runner with these variables as well; None removes one."""
         return Runner({**self.env, **variables}, self.cwd, self.binary)
+
+    def with_library(self, source, directory):
+        """A runner that preloads this C file of ours, which is compiled into `directory`."""
+        library = directory / Path(source).with_suffix(".so")
+        run("cc", "-shared", "-fPIC", Path(__file__).with_name(source), "-o", library)
+        return self.with_env(LD_PRELOAD=library, ASAN_OPTIONS=self.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0")
 
     def using(self, archive):
         """A runner for another archive, or for `archive.via(endpoint)`."""

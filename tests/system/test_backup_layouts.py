@@ -132,7 +132,8 @@ def test_more_files_than_one_part_holds(cluster, walc, archive, workdir):
     name = back_up(walc, cluster, preexec_fn=open_files(512))
     assert f"{BACKUPS}{name}/tar_partitions/part_002.tar.zst" in archive
     # Many writers outrun the threads that sync, and what waits for those is open.
-    walc("backup-fetch", workdir / "fetched", name, "--jobs=256", "--memory=3GB", preexec_fn=open_files(1024))
+    slow = walc.with_library("slow_sync.c", workdir)
+    slow("backup-fetch", workdir / "fetched", name, "--jobs=256", "--memory=3GB", preexec_fn=open_files(1024))
     run("diff", "-r", cluster.data / "many", workdir / "fetched/many")
 
 

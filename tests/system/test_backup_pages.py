@@ -2,13 +2,11 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from support.backups import PAGE, BackupGate, add_rows, back_up, backup_names, file_of, lose, overwrite
 from support.marks import on_s3
-from support.processes import run
 
 
 @pytest.fixture
@@ -49,9 +47,7 @@ def test_a_torn_page_that_replay_rewrites_raises_no_alarm(cluster, clusters, wal
 
 
 def test_a_page_that_is_whole_when_reread_is_stored_whole(cluster, walc, table, workdir):
-    run("cc", "-shared", "-fPIC", Path(__file__).parent.parent / "support/torn_read.c", "-o", workdir / "torn.so")
-    asan = walc.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
-    tearing = walc.with_env(LD_PRELOAD=workdir / "torn.so", TORN_FILE=table, ASAN_OPTIONS=asan)
+    tearing = walc.with_library("torn_read.c", workdir).with_env(TORN_FILE=table)
     assert "a read was torn" in tearing("backup-push", cluster.data, on=cluster).stderr
     walc("backup-fetch", workdir / "out", "LATEST")
     assert (workdir / "out" / table.relative_to(cluster.data)).read_bytes() == table.read_bytes()
