@@ -28,7 +28,8 @@ def _fill_archive(bench, tool):
             until = cluster.value(f"SELECT pg_current_wal_lsn() + {(bench.options.segments << 24) - (1 << 23)}")
             while cluster.value(f"SELECT pg_current_wal_lsn() < '{until}'"):
                 cluster.sql("INSERT INTO loaded SELECT * FROM orders LIMIT 20000")
-            _expected[tool] = cluster.sql(SUMMARY)
+    # Reading sets hint bits, whose page images would double the WAL in the archive.
+    _expected[tool] = cluster.sql(SUMMARY)
     cluster.sql("DROP TABLE loaded", "CHECKPOINT")
 
 
