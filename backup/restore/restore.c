@@ -15,6 +15,8 @@
 #include "wal/heads.h"
 #include "wal/role.h"
 
+#define SEGMENTS_TO_START_ON 4
+
 typedef struct {
     archive *source;
     archive *own; /* that the server will use: the source, or a new branch of it */
@@ -161,8 +163,14 @@ static err *download_first_wal(void *argument)
 {
     restore_run *run = argument;
     wal_path path = lineage_path(&run->model, run->plan.timeline);
+    /*
+     * Replay keeps one core busy, so it is sooner over if it starts early and the others fetch meanwhile. A
+     * server that takes queries needs the limits that the WAL shows.
+     */
+    bool hurries = run->request->start && !run->request->standby && !run->request->pause;
+    uint64_t wanted = hurries ? SEGMENTS_TO_START_ON * (uint64_t)path.tree->segment_size : UINT64_MAX;
     return wal_prefetch(&path, run->plan.backup->start, run->plan.end, run->files.destination.root,
-                        run->files.spare_space / 2, &run->setup.limits);
+                        MIN(run->files.spare_space / 2, wanted), &run->setup.limits);
 }
 
 /* The report is no reason to fail a restore. */

@@ -5,8 +5,7 @@
 #include "base/staged.h"
 #include "wal/fetch.h"
 
-/* The server's own default for max_wal_size, so pg_wal is sized for it. The hooks' worker takes over from
- * there. */
+/* The default of max_wal_size, so pg_wal is sized for it. The hooks' worker takes over from there. */
 #define PREFETCH_BYTES GIB
 #define PREFETCH_THREADS 4
 
