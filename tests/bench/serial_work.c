@@ -1,9 +1,9 @@
 /*
  * Preloaded into wal-c, says at its exit how much of its CPU time could not have been spread over more cores,
- * from the first frame on: the main thread's, which feeds the others, and that spent holding a lock or inside
- * the allocator, which has one. Locks that are held over a write belong to one file each and count apart.
- * Reading the clock is counted too; a small block that misses the thread's own cache is not. Last come the
- * CPU seconds before the first frame.
+ * from the first frame on: the main thread's, which feeds the others, and what the others spent holding a
+ * lock or inside the allocator, which has one. Locks that are held over a write belong to one file each and
+ * count apart. A small block that misses the thread's own cache is not seen. Last come the CPU seconds before
+ * the first frame.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -31,7 +31,8 @@ size_t ZSTD_decompressDCtx(void *context, void *into, size_t room, const void *f
 
 static atomic_llong shared_locks, file_locks;
 static atomic_bool counting;
-static long long main_before, all_before;
+static long long main_before, all_before, clock_cost, main_overhead;
+static pthread_t main_thread;
 static clockid_t main_clock;
 static __thread __attribute__((tls_model("initial-exec"))) struct {
     int depth;
@@ -56,8 +57,13 @@ static void enter(void)
 
 static void leave(void)
 {
-    if (--held.depth == 0 && counting)
-        *(held.wrote ? &file_locks : &shared_locks) += nanoseconds(CLOCK_THREAD_CPUTIME_ID) - held.since;
+    if (--held.depth > 0 || !counting)
+        return;
+    long long spent = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - held.since - clock_cost;
+    if (pthread_equal(pthread_self(), main_thread))
+        main_overhead += 2 * clock_cost;
+    else
+        *(held.wrote ? &file_locks : &shared_locks) += spent;
 }
 
 int pthread_mutex_lock(pthread_mutex_t *lock)
@@ -160,13 +166,21 @@ size_t ZSTD_decompressDCtx(void *context, void *into, size_t room, const void *f
 
 __attribute__((constructor)) static void begin(void)
 {
-    pthread_getcpuclockid(pthread_self(), &main_clock);
+    enum { READINGS = 1000 };
+    main_thread = pthread_self();
+    pthread_getcpuclockid(main_thread, &main_clock);
+    /* Reading this clock is a system call, and costs more than most locks are held. */
+    long long first = nanoseconds(CLOCK_THREAD_CPUTIME_ID), last = first;
+    for (int i = 0; i < READINGS; i++)
+        last = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+    clock_cost = (last - first) / READINGS;
 }
 
 __attribute__((destructor)) static void report(void)
 {
     double all = (double)(nanoseconds(CLOCK_PROCESS_CPUTIME_ID) - all_before);
     if (counting)
-        fprintf(stderr, "serial shares: %f %f %f %f\n", (double)(nanoseconds(main_clock) - main_before) / all,
+        fprintf(stderr, "serial shares: %f %f %f %f\n",
+                (double)(nanoseconds(main_clock) - main_before - main_overhead) / all,
                 (double)shared_locks / all, (double)file_locks / all, (double)all_before / 1e9);
 }
