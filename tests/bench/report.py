@@ -100,7 +100,7 @@ def _speed_verdict(row, ours, others):
 
 
 def _memory_verdict(row, ours, others):
-    return f"target {row.memory}: {_met(_peak(ours) <= row.memory)}"
+    return f"target {row.memory}: {_met(_peak(ours) <= row.memory)}" if row.memory else ""
 
 
 def _size_verdict(row, ours, others):

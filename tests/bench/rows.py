@@ -18,7 +18,7 @@ class Row:
     target: float = 0  # How many times as fast as the fastest peer wal-c is meant to be.
     lz4_target: float = 0  # The same against the peers in lz4, where it differs.
     floor: float = 0  # It is enough to stay within this of the floor, which runs only where this is set.
-    memory: int = 300  # MiB
+    memory: int = 300  # MiB; 0 where a server is measured too.
     needs: str = "archives"  # The attribute that a tool must have to take part.
     once: bool = False
     has_peers: bool = True
@@ -49,7 +49,7 @@ ROWS = [
     Row("wal-push", "Archive a backlog, far", hooks.push_backlog, target=2, floor=1.2, memory=64, needs="runs_ahead"),
     Row("wal-fetch", "Fetch in order, far", hooks.fetch_in_order, target=1.7, floor=1.2, needs="runs_ahead"),
     Row("wal-one", "One segment, far", hooks.push_one_at_a_time, target=1.5, memory=64),
-    Row("lost-node", "Lost node to first query, far", lost_node.rebuild, target=1.7),
+    Row("lost-node", "Lost node to first query, far", lost_node.rebuild, target=1.7, memory=0),
     *_round_trip("small", "100,000 small files, far", Setting(small_files=True), target=2),
     *_round_trip("smalldisk", "small files, cold disk", Setting(small_files=True, on_disk=True)),
     *_round_trip("tls", "far over TLS", Setting("tls"), floor=1.15),
