@@ -68,11 +68,11 @@ typedef struct {
     wal_ending *ending;
     lsn until;
     uint32_t segment_size;
-} tail_search;
+} ending_search;
 
-static err *note_in_tail(void *context, const wal_record *record)
+static err *note_in_ending(void *context, const wal_record *record)
 {
-    const tail_search *search = context;
+    const ending_search *search = context;
     wal_ending *ending = search->ending;
     transaction_end ended;
     instant time = 0;
@@ -95,7 +95,7 @@ err *replay_ending(const wal_path *path, lsn until, wal_ending *out)
 {
     uint32_t size = path->tree->segment_size;
     *out = (wal_ending){.searched_from = round_up(until, size)};
-    wal_visitor visitor = {note_in_tail, &(tail_search){out, until, size}, KIB};
+    wal_visitor visitor = {note_in_ending, &(ending_search){out, until, size}, KIB};
     for (int searched = 0; !out->last_commit && (searched < MAX_SEGMENTS_SEARCHED || !out->last_record);
          searched++) {
         lsn start = out->searched_from - size;

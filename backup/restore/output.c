@@ -145,8 +145,7 @@ void output_release(output *file)
     file->next = set->batch;
     set->batch = file;
     set->batched++;
-    /* It waits for room under the lock, so that only one full batch at a time is kept open outside the pool.
-     */
+    /* Waiting for room under the lock keeps only one full batch open outside the pool. */
     if (--set->unreleased == 0 || set->batched == set->batch_size ||
         file->size >= SMALLEST_EARLY_WRITE_BACK) {
         pool_submit(set->syncers, set->group, finish_batch, file);
