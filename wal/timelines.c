@@ -66,6 +66,17 @@ static bool has_whole(const timeline *t, lsn start)
     return run && run->begin <= start;
 }
 
+lsn timeline_last_fork(const timeline_tree *tree, const timeline *t)
+{
+    lsn last_fork = 0;
+    VEC_EACH (later, &tree->timelines) {
+        const history_span *span = history_find(&later->history, t->id);
+        if (later != t && span)
+            last_fork = MAX(last_fork, span->end);
+    }
+    return last_fork;
+}
+
 wal_run timeline_extent(const timeline *t)
 {
     wal_run extent =

@@ -57,6 +57,8 @@ void timeline_add_segment(timeline *t, lsn start, uint32_t segment_size);
 
 /* From its first WAL to its last, in segments or tails, holes included. Zeros if it has none. */
 wal_run timeline_extent(const timeline *t);
+/* Where the last of its successors leaves it; 0 if it has none. */
+lsn timeline_last_fork(const timeline_tree *tree, const timeline *t);
 
 /* The name of the file that recovery along this ancestry asks for to read `position`. */
 label timeline_segment_name(const timeline_tree *tree, const history *h, lsn position);

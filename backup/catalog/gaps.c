@@ -15,12 +15,7 @@ static void find_missing(const lineage *model, const timeline *t, wal_ranges *ou
             wal_ranges_add(out, (wal_range){t->id, run->begin, t->runs.items[0].begin});
     for (size_t i = 1; i < t->runs.count; i++)
         wal_ranges_add(out, (wal_range){t->id, t->runs.items[i - 1].end, t->runs.items[i].begin});
-    lsn last_fork = 0;
-    VEC_EACH (later, &tree->timelines) {
-        const history_span *span = history_find(&later->history, t->id);
-        if (later != t && span)
-            last_fork = MAX(last_fork, segment_start(span->end, tree->segment_size));
-    }
+    lsn last_fork = segment_start(timeline_last_fork(tree, t), tree->segment_size);
     lsn head = t->runs.count > 0 ? VEC_LAST(&t->runs)->end : first;
     if (head < last_fork && (t->runs.count > 0 || needed))
         wal_ranges_add(out, (wal_range){t->id, head, last_fork});

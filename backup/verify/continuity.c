@@ -16,22 +16,10 @@ static bool is_near_head(const lineage *model, const timeline *t, const wal_run 
     return head > gap->end && !wal_gap_is_proven(gap->begin, segment_start(head - 1, size), size);
 }
 
-/* 0 if it has no successor. */
-static lsn last_fork_from(const lineage *model, const timeline *t)
-{
-    lsn last_fork = 0;
-    VEC_EACH (later, &model->tree.timelines) {
-        const history_span *span = history_find(&later->history, t->id);
-        if (later != t && span)
-            last_fork = MAX(last_fork, span->end);
-    }
-    return last_fork;
-}
-
 /* A node that dies mid-upload leaves a hole, and its successor forks before that. */
 static bool was_left_behind(const lineage *model, const timeline *t, const wal_run *gap)
 {
-    lsn last_fork = last_fork_from(model, t);
+    lsn last_fork = timeline_last_fork(&model->tree, t);
     return last_fork > 0 && last_fork < gap->begin + model->tree.segment_size && is_near_head(model, t, gap);
 }
 
@@ -45,7 +33,7 @@ static void check_timeline(const lineage *model, const timeline *t, continuity *
         wal_ranges_add(&out->missing, (wal_range){t->id, gap->begin, gap->end});
         if (!is_near_head(model, t, gap))
             continue;
-        if (last_fork_from(model, t) == 0)
+        if (timeline_last_fork(&model->tree, t) == 0)
             wal_ranges_add(&out->near_head, (wal_range){t->id, gap->begin, gap->end});
         out->may_be_arriving |= clock_now() - t->last_stored < RECENT_SECONDS * MICROS_PER_SECOND;
     }
