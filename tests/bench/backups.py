@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from bench.measure import measured
 from bench.report import Figure, Size
-from bench.testbed import DISK
 from bench.tools import ENCRYPTING, TOOLS, WalG
-from support.sandbox import Sandbox
+from support.sandbox import DISK, Sandbox
 
 
 @dataclass(frozen=True)

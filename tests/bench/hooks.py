@@ -6,8 +6,7 @@ import os
 import shutil
 
 from bench.measure import measured
-from bench.testbed import DISK
-from support.sandbox import Sandbox
+from support.sandbox import DISK, Sandbox
 
 LONE_SEGMENTS = 10
 

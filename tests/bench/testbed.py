@@ -15,10 +15,9 @@ from support.installations import newest_installation
 from support.minio import MINIO_BINARY, Minio
 from support.ports import free_port, is_listening
 from support.processes import Process, run
-from support.sandbox import Sandbox
+from support.sandbox import DISK, Sandbox
 from support.waiting import wait_until
 
-DISK = Path("/var/tmp")
 # S3 as seen from inside its region.
 FAR_DELAY_MS, FAR_MB_PER_S = 30, 90
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Callable
 
 from bench.report import print_lines, progress
-from bench.testbed import DISK
 from scale import large_archives, large_clusters, large_index
 from scale.trial import Trial
 from support.minio import MINIO_BINARY
-from support.sandbox import Sandbox, scratch_root
+from support.sandbox import DISK, Sandbox, scratch_root
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 # The program, its libraries and threads, and the indexes of the few parts that are open.

@@ -54,15 +54,14 @@ class StoreFaults(FaultProxy):
 
 
 class FileFaults:
-    """`library` is failing_files.c, compiled."""
+    """By failing_files.c."""
 
     KINDS = ["ENOSPC once", "EIO once", "ENOSPC lasting", "EIO lasting", "SIGKILL"]
     HARMLESS = []
 
-    def __init__(self, walc, library):
+    def __init__(self, walc):
         self._mark = walc.cwd / "met"
-        asan = walc.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"
-        self._walc = walc.with_env(LD_PRELOAD=library, FAULT_MARK=self._mark, ASAN_OPTIONS=asan)
+        self._walc = walc.with_library("failing_files.c").with_env(FAULT_MARK=self._mark)
 
     def arm(self, kind, point):
         self._mark.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import shlex
 import signal
 import subprocess
@@ -131,3 +132,8 @@ def kill_tree(root):
     for pid in family:
         send(pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, family)), f"processes {family} to die")
+
+
+def open_files(limit):
+    """A `preexec_fn` that sets this limit."""
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))

@@ -37,10 +37,10 @@ class Runner:
         """A runner with these variables as well; None removes one."""
         return Runner({**self.env, **variables}, self.cwd, self.binary)
 
-    def with_library(self, source, directory):
-        """A runner that preloads this C file of ours, which is compiled into `directory`."""
-        library = directory / Path(source).with_suffix(".so")
-        run("cc", "-shared", "-fPIC", Path(__file__).with_name(source), "-o", library)
+    def with_library(self, source):
+        """A runner that preloads this C file of ours, which is compiled into its working directory."""
+        library = self.cwd / Path(source).with_suffix(".so")
+        run("cc", "-shared", "-fPIC", Path(__file__).with_name(source), "-o", library, "-ldl")
         return self.with_env(LD_PRELOAD=library, ASAN_OPTIONS=self.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0")
 
     def using(self, archive):

@@ -11,6 +11,7 @@ from support import processes
 from support.waiting import wait_until
 
 SANITIZER_EXIT_CODE = 99
+DISK = Path("/var/tmp")
 
 
 def scratch_root(room=4 << 30):

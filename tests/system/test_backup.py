@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import resource
 import signal
 import threading
 
@@ -13,7 +12,7 @@ from support.archive import wal_key
 from support.backups import (BACKUPS, LEASES, BackupGate, Gate, add_rows, back_up, backup_names, file_of,
                              lose, sentinel_key)
 from support.marks import on_s3, on_versions
-from support.processes import run
+from support.processes import open_files, run
 from support.waiting import wait_until
 
 OUR_SESSIONS = "pg_stat_activity WHERE application_name = 'wal-c'"
@@ -254,14 +253,11 @@ def test_the_hints_lead_an_ordinary_role_to_a_backup(cluster, walc):
 
 @on_s3
 def test_little_memory_and_few_open_files_suffice(cluster, clusters, walc, workdir):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
-
     cluster.fill(2)
     tight = ("--memory", "48MB", "--jobs", "64")
-    back_up(walc, cluster, *tight, preexec_fn=limit_files)
+    back_up(walc, cluster, *tight, preexec_fn=open_files(96))
     expected = lose(cluster)
-    walc("restore", workdir / "restored", *tight, preexec_fn=limit_files)
+    walc("restore", workdir / "restored", *tight, preexec_fn=open_files(96))
     restored = clusters.adopt(workdir / "restored").start()
     restored.wait_for_promotion()
     assert restored.fingerprint() == expected

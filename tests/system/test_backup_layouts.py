@@ -1,7 +1,6 @@
 """Data directories as people really have them: links, tablespaces, odd names and outside configuration."""
 
 import os
-import resource
 import shutil
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from support.archive import unzstd
 from support.backups import BACKUPS, add_rows, back_up, backup_names, file_of, lose
 from support.marks import on_all_versions, on_versions
-from support.processes import run
+from support.processes import open_files, run
 from support.waiting import wait_until
 
 
@@ -123,16 +122,13 @@ def test_names_that_json_spells_alike_stay_apart(primary, walc, workdir):
 
 
 def test_more_files_than_one_part_holds(cluster, walc, archive, workdir):
-    def open_files(limit):
-        return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-
     (cluster.data / "many").mkdir()
     for number in range(20_000):
         (cluster.data / f"many/{number}").write_text(str(number))
     name = back_up(walc, cluster, preexec_fn=open_files(512))
     assert f"{BACKUPS}{name}/tar_partitions/part_002.tar.zst" in archive
     # Many writers outrun the threads that sync, and what waits for those is open.
-    slow = walc.with_library("slow_sync.c", workdir)
+    slow = walc.with_library("slow_sync.c")
     slow("backup-fetch", workdir / "fetched", name, "--jobs=256", "--memory=3GB", preexec_fn=open_files(1024))
     run("diff", "-r", cluster.data / "many", workdir / "fetched/many")
 

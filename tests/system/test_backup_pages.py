@@ -47,7 +47,7 @@ def test_a_torn_page_that_replay_rewrites_raises_no_alarm(cluster, clusters, wal
 
 
 def test_a_page_that_is_whole_when_reread_is_stored_whole(cluster, walc, table, workdir):
-    tearing = walc.with_library("torn_read.c", workdir).with_env(TORN_FILE=table)
+    tearing = walc.with_library("torn_read.c").with_env(TORN_FILE=table)
     assert "a read was torn" in tearing("backup-push", cluster.data, on=cluster).stderr
     walc("backup-fetch", workdir / "out", "LATEST")
     assert (workdir / "out" / table.relative_to(cluster.data)).read_bytes() == table.read_bytes()

@@ -10,13 +10,11 @@ import os
 import random
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.injectors import FileFaults, StoreFaults
 from support.installations import newest_installation
-from support.processes import run
 from support.swept_jobs import JOBS, Recording
 
 EVERY_POINT = os.environ.get("SWEEP") == "all"
@@ -30,13 +28,6 @@ def recording(session_sandbox, templates):
     return Recording(session_sandbox, newest_installation(), templates)
 
 
-@pytest.fixture(scope="session")
-def failing_files(session_sandbox):
-    source, library = Path(__file__).parent.parent / "support/failing_files.c", session_sandbox.path / "failing.so"
-    run("cc", "-shared", "-fPIC", source, "-o", library, "-ldl")
-    return library
-
-
 @pytest.fixture
 def walc(walc):
     return walc.with_env(WALC_WORKER="off")
@@ -45,7 +36,7 @@ def walc(walc):
 @pytest.fixture
 def faults(request, store, walc, archive):
     if store == "directory":
-        yield FileFaults(walc, request.getfixturevalue("failing_files"))
+        yield FileFaults(walc)
     else:
         with StoreFaults(walc, archive) as proxy:
             yield proxy

@@ -8,17 +8,15 @@ import pytest
 
 from support.backups import back_up
 from support.hooks import Node, archived_names, fill_archive
-from support.processes import run
 from support.recovery import conninfo
 from support.runner import WAL_C_CLIENT, Runner
 from support.waiting import wait_until
 
 
 @pytest.fixture
-def among_strangers(sandbox):
-    library = sandbox.path / "other_peer.so"
-    run("cc", "-shared", "-fPIC", Path(__file__).parent.parent / "support/other_peer.c", "-o", library)
-    return {"LD_PRELOAD": library, "ASAN_OPTIONS": sandbox.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"}
+def among_strangers(bare_walc):
+    env = bare_walc.with_library("other_peer.c").env
+    return {name: env[name] for name in ("LD_PRELOAD", "ASAN_OPTIONS")}
 
 
 def start_daemon(walc, path, node, **options):

@@ -11,7 +11,6 @@ import pytest
 from support.backups import back_up
 from support.marks import on_all_versions
 from support.ports import free_port
-from support.processes import run
 from support.recovery import create_branch
 from support.wal_g import KEY, load_recorded
 
@@ -123,11 +122,8 @@ def test_a_copy_that_init_made_the_cluster_is_that_to_other_hosts_too(primary, c
     walc("backup-push", "--with-wal", on=copy)
 
 
-def test_clone_as_root_says_so_before_it_copies(cluster, bare_walc, sandbox, workdir):
-    (workdir / "root.c").write_text("unsigned geteuid(void) { return 0; }")
-    run("cc", "-shared", "-fPIC", workdir / "root.c", "-o", workdir / "root.so")
-    walc = bare_walc.with_env(LD_PRELOAD=workdir / "root.so",
-                              ASAN_OPTIONS=sandbox.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0")
+def test_clone_as_root_says_so_before_it_copies(cluster, bare_walc, workdir):
+    walc = bare_walc.with_library("as_root.c")
     refusal = walc("clone", "new", "--start", "--listen-port", free_port(), on=cluster, expect=1).stderr
     assert "sudo -u postgres" in refusal and not (workdir / "new").exists()
     assert "sudo -u postgres" in walc("clone", "new", on=cluster).stderr
