@@ -1,5 +1,7 @@
 #include "backup/chain/frame_feed.h"
 
+#include "base/direct.h"
+
 #define LARGEST_RANGE (8 * MIB)
 /* Writes to one file take turns, so ranges come from several parts in turn. */
 #define MOST_PARTS_AT_ONCE 64
@@ -64,7 +66,8 @@ static err *deliver_frame(const range *r, size_t number)
     const frame_order *order = &r->job->order;
     const index_frame *frames = order->part->index.frames.items, *frame = &frames[number];
     TRY(cancel_check());
-    AUTO_FREE uint8_t *bytes = mem_alloc(frame->size);
+    AUTO_FREE void *allocation = NULL;
+    uint8_t *bytes = direct_buffer(frame->size, &allocation);
     const uint8_t *packed = r->bytes + (frame->stored_offset - frames[r->first].stored_offset);
     err *e = chain_part_unpack(order->part, number, packed, bytes);
     return chain_part_blame(order->part, number, e ? e : order->take(order->context, number, bytes));

@@ -2,12 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/direct.h"
 #include "base/machine.h"
 
 /* File systems commit many waiting fsyncs together. As many batches may wait, which bounds the open files. */
@@ -16,6 +14,8 @@
 #define LARGEST_BATCH 32
 /* Starting write-back early leaves little for the last fsync. Small files are synced soon anyway. */
 #define SMALLEST_EARLY_WRITE_BACK (256 * KIB)
+/* A direct write waits for the disk, which only long ones repay. The catalogs thus stay cached. */
+#define SMALLEST_DIRECT_FILE (4 * MIB)
 
 struct output_set {
     task_group *group;
@@ -35,9 +35,10 @@ struct output {
     mode_t mode;
     unsigned flags;
     atomic_size_t holders;
-    /* The kernel lets one thread at a time write to a file, and the others would spin there. */
+    /* The kernel lets one thread at a time write through the cache, and the others would spin there. */
     pthread_mutex_t lock;
     int fd;       /* under `lock` */
+    bool direct;  /* likewise */
     output *next; /* in its batch */
 };
 
@@ -70,13 +71,10 @@ const char *output_path(const output *file)
     return file->path;
 }
 
-/* Elsewhere reserving gains nothing, or turns compression off. A failure shows again when writing. */
-static void reserve_space(const output *file)
+/* A failure shows again when writing. */
+static bool reserve_space(const output *file)
 {
-    struct statfs system;
-    if (fstatfs(file->fd, &system) == 0 &&
-        (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC))
-        (void)!fallocate(file->fd, 0, 0, (off_t)file->size);
+    return direct_suits(file->fd) && fallocate(file->fd, 0, 0, (off_t)file->size) == 0;
 }
 
 static err *ensure_open(output *file)
@@ -88,6 +86,10 @@ static err *ensure_open(output *file)
         return err_errno("create \"%s\"", file->path);
     if (file->flags & OUTPUT_SCATTERED)
         reserve_space(file);
+    /* Without reserved space, direct writes would take turns too. */
+    else if ((file->flags & OUTPUT_BULK) && file->size >= SMALLEST_DIRECT_FILE &&
+             file->size % DIRECT_UNIT == 0)
+        file->direct = reserve_space(file) && fcntl(file->fd, F_SETFL, O_DIRECT) == 0;
     return NULL;
 }
 
@@ -95,10 +97,13 @@ err *output_write(output *file, const void *data, size_t length, uint64_t offset
 {
     pthread_mutex_lock(&file->lock);
     err *e = ensure_open(file);
-    if (!e)
-        e = file_write_at(file->fd, file->path, data, length, offset);
     int fd = file->fd;
+    bool direct = file->direct;
+    if (!e && !direct)
+        e = file_write_at(fd, file->path, data, length, offset);
     pthread_mutex_unlock(&file->lock);
+    if (!e && direct)
+        return direct_write_at(fd, file->path, data, length, offset);
     if (!e && length >= SMALLEST_EARLY_WRITE_BACK)
         sync_file_range(fd, (off_t)offset, (off_t)length, SYNC_FILE_RANGE_WRITE);
     return e;

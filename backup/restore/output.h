@@ -14,6 +14,7 @@ void output_set_free(output_set *set);
 enum {
     OUTPUT_HOLLOW = 1,    /* whatever it held becomes zeros that take no space */
     OUTPUT_SCATTERED = 2, /* its pages come far out of order, so its space is reserved first */
+    OUTPUT_BULK = 4,      /* it is new, and this output writes all of it in long runs of whole pages */
 };
 
 /* The file is created by the first write. Several outputs may write distinct parts of one file. */

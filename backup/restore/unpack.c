@@ -79,7 +79,9 @@ static err *place_file(unpacker *u, const chain_file *file)
         output_release(output_new(u->outputs, path, entry->size, entry->mode, wanted ? 0 : OUTPUT_HOLLOW));
         return NULL;
     }
-    unsigned flags = file->layers.count > 1 ? OUTPUT_SCATTERED : 0;
+    unsigned flags = file->layers.count > 1        ? OUTPUT_SCATTERED
+                     : u->job->destination->reused ? 0
+                                                   : OUTPUT_BULK;
     for (size_t i = 0; i < file->layers.count; i++)
         part_writer_assign(writer_of(u, file->layers.items[i].part), file, i,
                            output_new(u->outputs, path, entry->size, entry->mode, flags));

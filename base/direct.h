@@ -1,0 +1,20 @@
+/*
+ * Writes that pass the page cache by. For bulk data, filling the cache costs as much CPU as
+ * decompressing does, and buffered writes to one file take turns.
+ */
+#pragma once
+
+#include "base/file.h"
+
+/* Of offsets and lengths. */
+#define DIRECT_UNIT (4 * KIB)
+
+/*
+ * Whether the file is on ext4 or XFS, in blocks of at most DIRECT_UNIT. Other file systems gain nothing from
+ * direct writes or reserved space, or stop compressing the file.
+ */
+bool direct_suits(int fd);
+/* Memory that a direct write needs no copy of. Free `*allocation`. */
+uint8_t *direct_buffer(size_t size, void **allocation);
+/* For a descriptor with O_DIRECT. It does not replace the sync. */
+MUST_USE err *direct_write_at(int fd, const char *name, const void *data, size_t length, uint64_t offset);
