@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
 #include "wal/miss.h"
@@ -95,11 +96,20 @@ static err *download(archive *a, const fetch_request *request, staged_file *file
     return wal_miss_resolve(a, request, &local, out, found);
 }
 
+/* A server that leaves timeline 1 asks for that timeline's history, which no server writes. */
+static bool cannot_exist(const fetch_request *request)
+{
+    return text_equal(path_base(request->destination), "RECOVERYHISTORY") &&
+           text_equal(request->name, history_name(1).text);
+}
+
 err *wal_fetch(archive *a, const fetch_request *request, bool *found)
 {
     AUTO_FREE char *directory = path_parent(request->destination);
     staged_file file;
     *found = false;
+    if (cannot_exist(request))
+        return NULL;
     err *e = staged_open(directory, &file);
     if (!e)
         e = download(a, request, &file, found);

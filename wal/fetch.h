@@ -22,7 +22,7 @@ typedef struct {
 
 /*
  * Puts the verified file at the destination, or leaves nothing new there. Success with `*found` false means
- * that the archive exists and that recovery may safely take the file as absent.
+ * that recovery may safely take the file as absent, which an archive that does not exist never shows.
  */
 MUST_USE err *wal_fetch(archive *a, const fetch_request *request, bool *found);
 

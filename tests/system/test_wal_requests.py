@@ -70,6 +70,11 @@ def test_a_miss_lists_only_a_little(node, proxy, name, code, most):
     assert max(int(request.query["max-keys"]) for request in proxy.seen("GET", "prefix=prod/wal_005/")) <= 100
 
 
+def test_a_promotion_waits_for_no_history_of_the_first_timeline(node, proxy):
+    node.walc("wal-fetch", "00000001.history", node.data / "pg_wal/RECOVERYHISTORY", expect=74)
+    assert proxy.requests == []
+
+
 def test_listing_backups_does_not_walk_the_wal(node, proxy):
     node.walc("backup-list")
     assert {request.query["prefix"] for request in proxy.seen("GET", LISTING)} == {"prod/basebackups_005/"}
