@@ -12,9 +12,9 @@
 const char *keep_reason_name(keep_reason reason)
 {
     static const char *const names[KEEP_REASON_COUNT] = {
-        "untouched",           "retained",     "keep-full",   "keep-window", "keep-daily",
-        "keep-weekly",         "keep-monthly", "keep-yearly", "latest",      "permanent",
-        "unreadable-metadata", "branch",       "running-job", "parent"};
+        "untouched",    "retained",    "keep-full", "keep-window",    "keep-daily", "keep-weekly",
+        "keep-monthly", "keep-yearly", "latest",    "last-undamaged", "permanent",  "unreadable-metadata",
+        "branch",       "running-job", "parent"};
     return names[reason];
 }
 
@@ -111,6 +111,21 @@ const stored_backup *plan_newest_backup(const retention_plan *plan, const timeli
     return NULL;
 }
 
+/* Replay from before the damage is what mends it. */
+static void keep_undamaged(retention_plan *plan, const stored_backup *latest, const timeline *t)
+{
+    if (!latest || !t || latest->info->damaged_pages == 0)
+        return;
+    for (size_t i = (size_t)(latest - plan->stock->backups.items); i-- > 0;) {
+        const stored_backup *backup = &plan->stock->backups.items[i];
+        if (backup->flaw || backup->info->damaged_pages > 0 || !backup_lies_on(backup->info, &t->history))
+            continue;
+        plan_keep(plan, backup, KEPT_UNDAMAGED);
+        plan_keep_wal_after(plan, backup, t);
+        return;
+    }
+}
+
 void plan_keep_latest(retention_plan *plan)
 {
     const inventory *stock = plan->stock;
@@ -122,12 +137,15 @@ void plan_keep_latest(retention_plan *plan)
         plan_keep(plan, backup, KEPT_LATEST);
         plan_keep_wal_after(plan, backup, NULL);
     }
+    if (last)
+        keep_undamaged(plan, last, timeline_tree_find(&stock->model.tree, last->info->finish_timeline));
     /* After a restore to the past, the cluster is on a timeline that the last backup does not lead to. */
     for (size_t i = stock->model.tree.timelines.count; i-- > 0 && last;) {
         const timeline *t = &stock->model.tree.timelines.items[i];
         const stored_backup *base = plan_newest_backup(plan, t, INT64_MAX, false);
         plan_keep(plan, base, KEPT_LATEST);
         plan_keep_wal_after(plan, base, t);
+        keep_undamaged(plan, base, t);
         if (base)
             break;
         need_segments(plan, t->id, 0, LSN_NEVER);

@@ -68,6 +68,8 @@ static size_t say_backups(const retention_result *result)
         list_reasons(&result->plan, backup, &notes);
         if (backup->flaw)
             strings_add(&notes, str_format("NOT RESTORABLE: %s", backup->flaw));
+        if (backup->info->damaged_pages > 0)
+            strings_add(&notes, str_copy("HAS DAMAGED PAGES"));
         AUTO_FREE char *why = strings_join(&notes, ", ");
         add_row(&rows, goes ? "delete" : "keep", backup->info->name, backup->finished, stored_bytes(backup),
                 *why ? why : "-");

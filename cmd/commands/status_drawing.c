@@ -71,6 +71,13 @@ static label age(instant when)
                 : label_of("none");
 }
 
+static const char *flaw_of(const lineage *model, const backup_info *backup)
+{
+    if (!backup_is_restorable(model, backup))
+        return catalog_chain_is_whole(&model->backups, backup) ? "LACKS ITS WAL" : "LACKS ITS PARENT";
+    return backup->damaged_pages > 0 ? "HAS DAMAGED PAGES" : NULL;
+}
+
 static void draw_backups(const archive_status *status, const timeline *t, const char *margin)
 {
     size_t count = 0, seen = 0;
@@ -79,13 +86,11 @@ static void draw_backups(const archive_status *status, const timeline *t, const 
     VEC_EACH (backup, &status->model.backups) {
         if (backup->finish_timeline != t->id)
             continue;
-        bool restorable = backup_is_restorable(&status->model, backup);
-        if (seen == 0 || seen + NEWEST_BACKUPS_SHOWN >= count || !restorable)
-            draw(margin, restorable ? PLAIN : RED, "backup   %s  %s  %s", backup->name,
+        const char *flaw = flaw_of(&status->model, backup);
+        if (seen == 0 || seen + NEWEST_BACKUPS_SHOWN >= count || flaw)
+            draw(margin, flaw ? RED : PLAIN, "backup   %s  %s  %s", backup->name,
                  format_instant_as(backup->finish_time, "%F %T+00").text,
-                 restorable                                               ? format_size(backup->size).text
-                 : catalog_chain_is_whole(&status->model.backups, backup) ? "LACKS ITS WAL"
-                                                                          : "LACKS ITS PARENT");
+                 flaw ? flaw : format_size(backup->size).text);
         else if (seen == 1)
             draw(margin, PLAIN, "         ... (`wal-c backup-list` has all %zu)", count);
         seen++;

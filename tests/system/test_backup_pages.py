@@ -88,3 +88,25 @@ def test_damage_in_a_tablespace_is_found(cluster, walc):
 def test_a_cluster_without_checksums_raises_no_alarm(clusters, walc):
     cluster = add_rows(clusters.new(checksums=False).archive_with(walc).start())
     assert walc("backup-push", cluster.data, "--json", on=cluster).json["damaged_pages"] == 0
+
+
+@pytest.mark.parametrize("removal", [("expire", "--keep-full=1"), ("delete", "retain", "FULL", "1")])
+def test_the_last_backup_from_before_the_damage_outlives_any_policy(cluster, clusters, walc, table, removal):
+    back_up(walc, cluster)
+    clean = back_up(walc, cluster)
+    overwrite(table, 5000, b"bit rot")
+    for _ in range(2):
+        damaged_pages(walc, add_rows(cluster, "other"))
+        plan = walc(*removal, "--confirm", "--json").json
+    assert [(row["keep"], "last-undamaged" in row["reasons"]) for row in plan["backups"]] == [
+        (True, True), (False, False), (True, False)]
+    assert "HAS DAMAGED PAGES" in walc("status").stdout and "HAS DAMAGED PAGES" in walc(*removal).stdout
+    assert [row["damaged_pages"] for row in walc("status", "--json").json["timelines"][0]["backups"]] == [0, 1]
+    # The server still has the sound page in its buffers.
+    expected = lose(cluster)
+
+    restored = clusters.restore(walc, "--backup", clean)
+    assert restored.fingerprint() == expected
+    mended = back_up(walc, restored)
+    walc(*removal, "--confirm")
+    assert backup_names(walc) == [mended]
