@@ -52,7 +52,7 @@ static bool is_usable(err *about_server)
 {
     bool usable = !about_server;
     log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, about_server),
-                                       "the lag is only estimated, since the server cannot tell"));
+                                       "going by the archive alone, since the server cannot tell"));
     return usable;
 }
 

@@ -1,5 +1,6 @@
 #include "backup/restore/timeline_choice.h"
 
+#include "base/log.h"
 #include "base/when.h"
 
 static lsn head_of(const timeline *t)
@@ -52,42 +53,55 @@ static err *demand_choice(const timeline *newest, const timeline *other, const c
         other->id, newest->id);
 }
 
-static err *refuse_rival(const lineage *model, const timeline *newest, instant birth, const timeline *other)
+/* An abandoned timeline has been silent `since` its successor began. 0 if that is not known. */
+static err *refuse_rival(const lineage *model, const timeline *newest, instant since, const timeline *other)
 {
     lsn diverges = timeline_divergence(newest, other);
     const backup_info *backup = last_backup_taken(model);
     if (diverges == LSN_NEVER)
         return NULL;
-    /* An abandoned timeline falls silent when its successor begins. */
-    instant after_birth = birth + MICROS_PER_SECOND;
+    instant later = since + MICROS_PER_SECOND;
     if (backup && backup->finish_timeline == other->id && backup->finish > diverges &&
-        (birth == 0 || backup->start_time >= after_birth))
+        (since == 0 || backup->start_time >= later))
         return demand_choice(newest, other, "the last backup was taken on the other");
     wal_ending ending = {0};
-    if (birth > 0)
+    if (since > 0)
         TRY(find_ending(model, other, &ending));
-    if (ending.last_commit < diverges || ending.commit_time < after_birth)
+    if (ending.last_commit < diverges || ending.commit_time < later)
         return NULL;
     AUTO_FREE char *evidence =
         str_format("the other went on committing until %s", format_when(ending.commit_time).text);
     return demand_choice(newest, other, evidence);
 }
 
-static err *refuse_rivals_of(const lineage *model, const timeline *t)
+/* Backups run by the clock on a stray server too. Unreadable WAL of another timeline must not stop a restore.
+ */
+static err *refuse_rival_after(const lineage *model, const timeline *t, const backup_info *backup,
+                               const timeline *other)
+{
+    err *e = refuse_rival(model, t, backup->finish_time, other);
+    if (err_is(e, ERR_CONFLICT) || err_is(e, ERR_CANCELLED))
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "see whether timeline %u is still being written", other->id));
+    return NULL;
+}
+
+static err *refuse_rivals_of(const lineage *model, const timeline *t, bool is_followed)
 {
     const backup_info *backup = last_backup_taken(model);
     const timeline *backed_up = backup ? timeline_tree_find(&model->tree, backup->finish_timeline) : NULL;
+    /* The last backup settles what was contested before it. */
+    bool settled = backed_up && history_find(&backed_up->history, t->id);
     bool contested = false;
     VEC_EACH (other, &model->tree.timelines)
         contested |= other->id < t->id && timeline_divergence(t, other) != LSN_NEVER;
-    /* Whoever takes the backups says which is the cluster. */
-    if (!contested || (backed_up && history_find(&backed_up->history, t->id)))
+    if (!contested || (settled && !is_followed))
         return NULL;
     instant birth = 0;
-    TRY(find_birth(model, t, &birth));
+    TRY(settled ? NULL : find_birth(model, t, &birth));
     VEC_EACH (other, &model->tree.timelines)
         if (other->id < t->id)
-            TRY(refuse_rival(model, t, birth, other));
+            TRY(settled ? refuse_rival_after(model, t, backup, other) : refuse_rival(model, t, birth, other));
     return NULL;
 }
 
@@ -96,7 +110,7 @@ err *timeline_refuse_rivals(const lineage *model, const timeline *followed)
     for (size_t i = followed->history.count; i-- > 0;) {
         const timeline *t = timeline_tree_find(&model->tree, followed->history.items[i].timeline);
         if (t)
-            TRY(refuse_rivals_of(model, t));
+            TRY(refuse_rivals_of(model, t, t == followed));
     }
     return NULL;
 }

@@ -56,12 +56,13 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
     VEC_EACH (backup, &status->model.backups)
         if (backup->finish_timeline == t->id)
             json_array_append_new(backups,
-                                  json_pack("{so so so so so so sb}", "backup_name", json_text(backup->name),
-                                            "start_lsn", json_lsn(backup->start), "finish_lsn",
-                                            json_lsn(backup->finish), "finish_time",
+                                  json_pack("{so so so so so so sb so}", "backup_name",
+                                            json_text(backup->name), "start_lsn", json_lsn(backup->start),
+                                            "finish_lsn", json_lsn(backup->finish), "finish_time",
                                             json_time(backup->finish_time), "size", json_u64(backup->size),
                                             "stored_size", json_u64(backup->stored_size), "restorable",
-                                            backup_is_restorable(&status->model, backup)));
+                                            backup_is_restorable(&status->model, backup), "damaged_pages",
+                                            json_u64(backup->damaged_pages)));
     VEC_EACH (window, &status->windows)
         if (window->timeline == t)
             json_array_append_new(
@@ -154,8 +155,8 @@ static err *run(invocation *call)
 
     archive_status status = {0};
     archive_health health;
-    err *e =
-        health_load(call->archive, given->prometheus || given->max_lag ? &server : NULL, &status, &health);
+    bool watches = given->prometheus || given->max_lag || given->max_backup_age;
+    err *e = health_load(call->archive, watches ? &server : NULL, &status, &health);
     if (!e) {
         report(call, &status, &health);
         complain(call, health_check_lag(&health, max_lag));
@@ -171,8 +172,8 @@ const command status_command = {
     .summary = "draw the timelines and branches, and what can be recovered",
     .details = "Shows each timeline and branch with its backups, its gaps and the exact windows to which it "
                "can be recovered, the age of the newest backup and WAL, and the space used. It needs no "
-               "server. With --max-lag or --prometheus it asks one, if one is named, since only that tells a "
-               "quiet cluster from a stalled archive.",
+               "server. With a limit or --prometheus it asks one, if one is named, since only that tells a "
+               "quiet cluster from a stalled archive, and which timeline is the cluster's.",
     .example = "status",
     .options = options,
     .arguments_size = sizeof(arguments),

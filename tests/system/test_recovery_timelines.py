@@ -88,6 +88,40 @@ def test_a_stray_timeline_cannot_hijack_a_restore(cluster, clusters, walc, workd
     assert recovered_rows(clusters, walc, "--as-copy") == [1]
 
 
+def test_a_backup_settles_only_the_rivalry_before_it(cluster, clusters, walc, workdir):
+    back_up(walc, cluster)
+    walc("backup-fetch", workdir / "stray", "LATEST")
+    stray = clusters.adopt(workdir / "stray").recover_with(walc)
+    outlast_birth(cluster)
+    insert(cluster, 1)
+    cluster.archive_wal()
+    stray.archive_wal()
+    assert "--timeline 1 or --timeline 2" in refusal(walc)
+    strays = back_up(walc, stray)
+    assert choice(walc) == (strays, 2)
+    stray.destroy()
+
+    outlast_birth(cluster)
+    insert(cluster, 2)
+    cluster.archive_wal()
+    assert "the other went on committing" in refusal(walc)
+    cluster.destroy()
+    clusters.restore(walc, "--timeline", 1).destroy()
+    assert recovered_rows(clusters, walc, "--as-copy") == [1, 2]
+
+
+def test_a_backups_age_is_that_of_the_named_servers_timeline(cluster, clusters, walc, workdir):
+    first = back_up(walc, cluster)
+    walc("backup-fetch", workdir / "stray", "LATEST")
+    stray = clusters.adopt(workdir / "stray").recover_with(walc)
+    stray.archive_wal()
+    stray.destroy()
+    back_up(walc, cluster)
+    walc("delete", "target", first, "--confirm")
+    assert "no backup" in walc("status", "--max-backup-age=1h", env={"PGHOST": None}, expect=2).stderr
+    walc("status", "--max-backup-age=1h", env={"PGHOST": None, "PGDATA": cluster.data})
+
+
 def test_an_abandoned_timeline_stays_reachable_whatever_the_objects_times(cluster, clusters, walc, archive):
     too_early = now(cluster)
     first = back_up(walc, cluster)
