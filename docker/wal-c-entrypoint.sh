@@ -70,10 +70,16 @@ archive_has_wal() {
     [[ $answer == *$'\n'* ]]
 }
 
+# A restore saves its settings in the volume, where a policy would go on deleting after its variable is removed.
 restore() {
-    local options
+    local options name without_policy=()
     eval "options=($RESTORE_OPTIONS)"
-    interruptible wal-c restore "$PGDATA" ${POSTGRES_INITDB_WALDIR:+--wal-dir "$POSTGRES_INITDB_WALDIR"} "${options[@]}"
+    for name in "${!WALC_KEEP_@}"; do
+        without_policy+=(-u "$name")
+    done
+    interruptible env "${without_policy[@]}" wal-c restore "$PGDATA" \
+        ${POSTGRES_INITDB_WALDIR:+--wal-dir "$POSTGRES_INITDB_WALDIR"} "${options[@]}"
+    ! needs_data || die "the restore left the volume empty; look at RESTORE_OPTIONS"
 }
 
 # Leaves the volume empty, for the official entrypoint's initdb, only if there is nothing to restore.
@@ -115,13 +121,20 @@ is_running_as_primary() {
         [[ ! -e $PGDATA/recovery.signal ]]
 }
 
+has_recent_backup() {
+    wal-c status --max-backup-age "$BACKUP_EVERY" >/dev/null
+}
+
 back_up_if_due() {
     local options
     eval "options=($BACKUP_OPTIONS)"
-    ! wal-c status --max-backup-age "$BACKUP_EVERY" &>/dev/null || return 0
+    ! has_recent_backup 2>/dev/null || return 0
     # 3 is a complete backup of damaged pages, which another backup would not mend.
     wal-c backup-push "$PGDATA" "${options[@]}" || (($? == 3)) || return
-    if has_setting keep-; then
+    # Backups that never count come every few minutes, and would push all the older ones out.
+    if ! has_recent_backup; then
+        note "the new backup does not count as recent, so nothing expires"
+    elif has_setting keep-; then
         wal-c expire --confirm || note "expiry failed, and will be tried after the next backup"
     fi
 }

@@ -166,6 +166,17 @@ def test_a_slip_never_makes_an_empty_database(host, image, minio, slip, complain
     assert list((host.volume("primary") / "postgres").iterdir()) == []
 
 
+def test_a_restore_leaves_no_policy_behind_and_a_dry_run_no_new_cluster(host, image, primary):
+    expected = write(primary)
+    assert primary.stop() == 0
+    lose_volume(host)
+    rehearsal = host.up("primary", image, RESTORE_OPTIONS="--dry-run")
+    assert rehearsal.wait() == 1 and "left the volume empty" in rehearsal.log
+    assert serving(host.up("primary", image, WALC_KEEP_FULL="1", WALC_KEEP_WAL="1d")).sql(CONTENTS) == expected
+    saved = (host.volume("primary") / "postgres/wal-c.conf").read_text()
+    assert "archive" in saved and "keep-" not in saved
+
+
 def test_wal_without_a_backup_is_not_taken_for_an_empty_archive(host, image, minio):
     assert serving(host.up("primary", image, BACKUP_EVERY="off")).stop() == 0
     lose_volume(host)
