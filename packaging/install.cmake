@@ -17,7 +17,7 @@ add_custom_target(generated-files ALL DEPENDS ${GENERATED}/wal-c.fish)
 install(TARGETS wal-c wal-c-client)
 install(DIRECTORY ${GENERATED}/man/ DESTINATION ${CMAKE_INSTALL_MANDIR})
 install(FILES packaging/wal-c-client.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CONTRIBUTING.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 install(FILES ${GENERATED}/wal-c DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

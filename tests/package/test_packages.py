@@ -40,6 +40,8 @@ def test_the_tarball_does_the_main_job_from_any_directory(server, packages, main
 def test_the_units_are_sound_and_nothing_enables_them(server):
     server.install("systemd", "man-db")
     assert server.run("systemd-analyze verify /usr/lib/systemd/system/wal-c-*") == ""
+    order = server.run("SYSTEMD_LOG_LEVEL=debug systemd-analyze verify postgresql@15-main.service 2>&1")
+    assert "After: wal-c-receive.service" in order and "After: wal-c-daemon.service" in order
     assert {path.suffix for path in server.path.glob("var/lib/dpkg/info/wal-c.*")} == {".list", ".md5sums"}
 
     def enabled():
