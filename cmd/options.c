@@ -53,7 +53,7 @@ static err *store_text(const option *o, const char *text, const char **field, st
 {
     char *value = NULL;
     if (!*text && o->type != OPTION_TEXT)
-        return err_new(ERR_INVALID, "it is empty");
+        return err_new(ERR_INVALID, "it is empty; is a shell variable not set?");
     if (o->type == OPTION_LOCATION)
         TRY(normalise_location(text, &value));
     else if (o->type == OPTION_CHOICE)

@@ -22,7 +22,7 @@ typedef struct {
 
 /*
  * Puts the verified file at the destination, or leaves nothing new there. Success with `*found` false means
- * that recovery may safely take the file as absent, which an archive that does not exist never shows.
+ * that recovery may safely take the file as absent. An archive that does not exist is an error.
  */
 MUST_USE err *wal_fetch(archive *a, const fetch_request *request, bool *found);
 

@@ -105,7 +105,8 @@ static err *run(invocation *call)
     if (rows)
         say_json(json_incref(rows), 0);
     else if (given->count == 0)
-        log_info("there are no events in that span; a lower --min-rows lists smaller changes");
+        log_info("the archive has no events in that span; a lower --min-rows lists smaller changes, and "
+                 "`wal-c check` makes the server archive its latest ones");
     return NULL;
 }
 
