@@ -231,6 +231,12 @@ static err *check_header(const chain_part *part, const uint8_t *stored)
                : err_new(ERR_CORRUPT, "the encrypted data has a damaged header");
 }
 
+/* Blocks that differ a little in size do not fit each other's holes, which can double the heap. */
+size_t chain_download_memory(size_t length)
+{
+    return length > MIB ? round_up(length, MIB) : length;
+}
+
 err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8_t **packed)
 {
     const archive *home = part->link->backup->home;
@@ -239,7 +245,7 @@ err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8
     cipher_span stored = part->index.is_encrypted ? cipher_stored_span(wanted, size) : wanted;
     size_t header = part->index.is_encrypted && first == 0 ? CIPHER_HEADER_SIZE : 0;
     size_t length = header + (end == part->index.frames.count ? size - stored.offset : stored.length);
-    *packed = mem_alloc(length);
+    *packed = mem_alloc(chain_download_memory(length));
     TRY(download_range(home->store, part->key, size, stored.offset - header, length, *packed));
     if (!part->index.is_encrypted)
         return NULL;

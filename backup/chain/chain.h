@@ -53,6 +53,8 @@ void chain_part_release(chain_part *part);
 
 /* Fetches and decrypts the frames from `first` up to `end`. Free `*packed` after a failure too. */
 MUST_USE err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8_t **packed);
+/* What a download of so many bytes allocates. */
+size_t chain_download_memory(size_t length);
 MUST_USE err *chain_part_unpack(const chain_part *part, size_t frame, const uint8_t *packed, uint8_t *into);
 /* ERR_CORRUPT unless `bytes` are the entry's stored pages from `slot` on. */
 MUST_USE err *chain_part_check(const chain_part *part, const index_entry *entry, size_t slot,

@@ -56,7 +56,7 @@ static void job_release(part_job *job)
 static void range_free(range *r)
 {
     free(r->bytes);
-    budget_return(r->job->feed->window, r->length);
+    budget_return(r->job->feed->window, chain_download_memory(r->length));
     job_release(r->job);
     free(r);
 }
@@ -118,13 +118,17 @@ static bool request_range(part_job *job)
     size_t wanted =
         MIN(feed->range_size, FIRST_RANGE + feed->requested / feed->engine->size.download_connections / 2);
     size_t end = first;
-    for (; end < index->frames.count && needed[end] && length < wanted; end++)
-        length += index->frames.items[end].stored_size;
+    for (; end < index->frames.count && needed[end]; end++) {
+        size_t longer = length + index->frames.items[end].stored_size;
+        if (length > 0 && longer > wanted)
+            break;
+        length = longer;
+    }
     job->next_frame = end;
     if (length == 0 || job->failure)
         return false;
     err *e = cancel_check();
-    if (e || (e = budget_take(feed->window, length))) {
+    if (e || (e = budget_take(feed->window, chain_download_memory(length)))) {
         job_fail(job, e);
         return false;
     }
@@ -160,8 +164,10 @@ err *frame_feed_new(engine *e, task_group *group, uint64_t stored, frame_feed **
 {
     /* Each connection gets several ranges, so that all end together; half as many again wait for CPU. */
     size_t connections = e->size.download_connections;
-    size_t available = e->size.memory - e->size.jobs * MAX_FRAME_SIZE - e->size.memory / 8;
-    size_t range_size = CLAMP(MIN(stored / connections / 8, available / connections), MIB / 2, LARGEST_RANGE);
+    /* A quarter is left for the indexes and the heap's holes. */
+    size_t available = e->size.memory - e->size.jobs * MAX_FRAME_SIZE - e->size.memory / 4;
+    size_t range_size = CLAMP(MIN(stored / 8, 2 * available / 3) / connections, MIB / 2, LARGEST_RANGE);
+    range_size -= range_size > MIB ? range_size % MIB : 0;
     size_t window = MIN(available, MAX(3 * connections * range_size / 2, 8 * MAX_FRAME_SIZE));
     TRY(budget_take(e->memory, window));
     *out = NEW(frame_feed);
