@@ -5,7 +5,7 @@ from xml.sax.saxutils import escape
 
 from bench.measure import Usage
 
-COLUMNS, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE = 2, 440, 140, 220, 20
+COLUMNS, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE = 2, 440, 160, 200, 20
 OURS, FLOOR, PEER = "#1f6feb", "#c9d1d9", "#8b949e"
 
 
