@@ -12,6 +12,8 @@
 #define SLICE_CAPACITY (SLICE_SIZE + PATH_MAX + 8 * TAR_BLOCK)
 /* Raw and compressed, and a share of a compressor. */
 #define SLICE_MEMORY (2 * SLICE_CAPACITY + 3 * MIB / 4)
+/* What a distant source's connection holds of a slice on its way, and the thread that waits for it. */
+#define READER_MEMORY (3 * MIB)
 
 /* A reader that stops after one frame must fail, not see a clean end, so that frame ends mid-header. */
 #define FIRST_FRAME_SIZE (TAR_BLOCK / 2)
@@ -45,7 +47,7 @@ typedef struct {
 struct slice_ring {
     const packer_job *job;
     pool *workers;
-    size_t pieces_per_slice;
+    size_t memory, pieces_per_slice;
     slice *slices;
     size_t window, oldest, in_flight;
     slice *filling;
@@ -61,10 +63,12 @@ err *slice_ring_new(const packer_job *job, unsigned readers, uint64_t size, slic
     if (readers > 0)
         window = MAX(window, MIN(readers + e->size.jobs, e->size.memory / 3 / SLICE_MEMORY));
     window = MIN(window, size / SLICE_SIZE + 1);
-    TRY(budget_take(e->memory, window * SLICE_MEMORY));
+    size_t memory = window * SLICE_MEMORY + MIN(MIN(readers, window) * READER_MEMORY, e->size.memory / 5);
+    TRY(budget_take(e->memory, memory));
     *out = NEW(slice_ring);
     **out = (slice_ring){.job = job,
                          .workers = readers > 0 ? pool_new((unsigned)window, 0) : e->cpu,
+                         .memory = memory,
                          .pieces_per_slice = CLAMP(machine_raise_file_limit() / 4 / window, 1, 256),
                          .slices = mem_zeroed(window, sizeof(slice)),
                          .window = window};
@@ -256,6 +260,6 @@ void slice_ring_free(slice_ring *r)
     while (r->closed_files < r->open_files.count)
         source_close(r->open_files.items[r->closed_files++]);
     VEC_FREE(&r->open_files);
-    budget_return(e->memory, r->window * SLICE_MEMORY);
+    budget_return(e->memory, r->memory);
     free(r);
 }
