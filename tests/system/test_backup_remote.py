@@ -48,6 +48,15 @@ def test_full_and_incremental_backups_restore(clusters, walc, archive, workdir):
         restored.assert_intact()
 
 
+def test_the_least_memory_leaves_room_for_uploads(cluster, clusters, walc):
+    cluster.fill(2)
+    taken = walc("backup-push", "--memory=32MB", "--jobs=64", "--compression=none",
+                 env={"PGDATA": cluster.data / "absent", **cluster.connection_env})
+    assert "through its connections" in taken.stderr
+    expected = lose(cluster)
+    assert clusters.restore(walc).fingerprint() == expected
+
+
 def test_pgdata_is_read_only_if_it_is_the_servers(cluster, clusters, walc, archive, workdir):
     standby = clusters.standby_of(add_rows(cluster))
 
