@@ -9,6 +9,7 @@ struct budget {
     pthread_mutex_t lock;
     pthread_cond_t returned;
     size_t available; /* under `lock` */
+    atomic_size_t reserved;
 };
 
 budget *budget_new(size_t bytes)
@@ -32,7 +33,7 @@ static bool take(budget *b, size_t bytes, bool wait)
 
 err *budget_take(budget *b, size_t bytes)
 {
-    if (bytes > b->total)
+    if (bytes > budget_unreserved(b))
         return err_hint(err_new(ERR_INVALID, "a buffer of %s does not fit in the memory budget of %s",
                                 format_size(bytes).text, format_size(b->total).text),
                         "raise --memory");
@@ -50,6 +51,24 @@ void budget_return(budget *b, size_t bytes)
     b->available += bytes;
     pthread_cond_broadcast(&b->returned);
     pthread_mutex_unlock(&b->lock);
+}
+
+err *budget_reserve(budget *b, size_t bytes)
+{
+    TRY(budget_take(b, bytes));
+    b->reserved += bytes;
+    return NULL;
+}
+
+void budget_release(budget *b, size_t bytes)
+{
+    b->reserved -= bytes;
+    budget_return(b, bytes);
+}
+
+size_t budget_unreserved(const budget *b)
+{
+    return b->total - b->reserved;
 }
 
 size_t budget_total(const budget *b)

@@ -9,9 +9,13 @@
 typedef struct budget budget;
 
 budget *budget_new(size_t bytes);
-/* Waits until `bytes` are free. Fails if cancelled, or if they exceed the whole budget. */
+/* Waits until `bytes` are free. Fails if cancelled, or if they exceed all that is not reserved. */
 MUST_USE err *budget_take(budget *b, size_t bytes);
 bool budget_try_take(budget *b, size_t bytes);
 void budget_return(budget *b, size_t bytes);
+/* The same for memory that is held to the end of a job, which it would be futile to wait for. */
+MUST_USE err *budget_reserve(budget *b, size_t bytes);
+void budget_release(budget *b, size_t bytes);
+size_t budget_unreserved(const budget *b);
 size_t budget_total(const budget *b);
 void budget_free(budget *b);

@@ -25,7 +25,7 @@ struct frame_cache {
 err *frame_cache_new(engine *e, size_t frames, frame_cache **out)
 {
     size_t count = MIN(frames, e->size.memory / 3 / USUAL_FRAME_MEMORY);
-    TRY(budget_take(e->memory, count * USUAL_FRAME_MEMORY));
+    TRY(budget_reserve(e->memory, count * USUAL_FRAME_MEMORY));
     *out = NEW(frame_cache);
     **out = (frame_cache){e, count, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
                           mem_zeroed(count, sizeof(slot))};
@@ -87,7 +87,7 @@ void frame_cache_free(frame_cache *cache)
         return;
     for (size_t i = 0; i < cache->count; i++)
         free(cache->slots[i].bytes);
-    budget_return(cache->engine->memory, cache->count * USUAL_FRAME_MEMORY);
+    budget_release(cache->engine->memory, cache->count * USUAL_FRAME_MEMORY);
     free(cache->slots);
     free(cache);
 }

@@ -188,7 +188,7 @@ err *pack_source(const packer_job *job, source *files, const change_list *change
 {
     static const file_change whole = {ENTRY_WHOLE};
     packer p = {.job = job, .part_name = part_name};
-    TRY(slice_ring_new(job, files->readers, files->size, &p.slices));
+    TRY(slice_ring_new(job, files, files->size, &p.slices));
     for (size_t i = 0; i < files->entries.count && !cancel_requested(); i++)
         group_fail(job->group,
                    add_entry(&p, files, &files->entries.items[i], changes ? &changes->files[i] : &whole));
@@ -210,7 +210,7 @@ static err *add_streamed(packer *p, source *listed)
 err *pack_stream(const packer_job *job, stream_source *stream, source *listed)
 {
     packer p = {.job = job, .stream = stream};
-    TRY(slice_ring_new(job, 0, stream->backup.size, &p.slices));
+    TRY(slice_ring_new(job, NULL, stream->backup.size, &p.slices));
     group_fail(job->group, add_streamed(&p, listed));
     return packer_end(&p);
 }

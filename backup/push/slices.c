@@ -12,8 +12,6 @@
 #define SLICE_CAPACITY (SLICE_SIZE + PATH_MAX + 8 * TAR_BLOCK)
 /* Raw and compressed, and a share of a compressor. */
 #define SLICE_MEMORY (2 * SLICE_CAPACITY + 3 * MIB / 4)
-/* What a distant source's connection holds of a slice on its way, and the thread that waits for it. */
-#define READER_MEMORY (3 * MIB)
 
 /* A reader that stops after one frame must fail, not see a clean end, so that frame ends mid-header. */
 #define FIRST_FRAME_SIZE (TAR_BLOCK / 2)
@@ -55,16 +53,20 @@ struct slice_ring {
     size_t closed_files;
 };
 
-err *slice_ring_new(const packer_job *job, unsigned readers, uint64_t size, slice_ring **out)
+err *slice_ring_new(const packer_job *job, const source *files, uint64_t size, slice_ring **out)
 {
     engine *e = job->archive->engine;
+    unsigned readers = files ? files->readers : 0;
     size_t window = 2 * (size_t)e->size.jobs;
-    /* Slices that wait for a distant source get threads of their own, and leave room for uploads. */
+    /* Slices that wait for a distant source get threads of their own. */
     if (readers > 0)
         window = MAX(window, MIN(readers + e->size.jobs, e->size.memory / 3 / SLICE_MEMORY));
-    window = MIN(window, size / SLICE_SIZE + 1);
-    size_t memory = window * SLICE_MEMORY + MIN(MIN(readers, window) * READER_MEMORY, e->size.memory / 5);
-    TRY(budget_take(e->memory, memory));
+    /* A third always stays for uploads, also beside a merge's cache. */
+    size_t room = budget_unreserved(e->memory) - e->size.memory / 3;
+    window = MIN(window, MIN(size / SLICE_SIZE + 1, room / SLICE_MEMORY));
+    size_t of_readers = files ? MIN(readers, window) * files->reader_memory : 0;
+    size_t memory = MIN(window * SLICE_MEMORY + of_readers, room);
+    TRY(budget_reserve(e->memory, memory));
     *out = NEW(slice_ring);
     **out = (slice_ring){.job = job,
                          .workers = readers > 0 ? pool_new((unsigned)window, 0) : e->cpu,
@@ -117,13 +119,13 @@ static err *slice_task(void *task)
     return NULL;
 }
 
-static err *store_index(const packer_job *job, open_part *done)
+static err *store_index(const packer_job *job, open_part *done, bool as_receipt)
 {
     AUTO_BUF buf encoded = {0}, stored = {0};
     AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
     part_index_encode(&done->index, &encoded);
     part_index_free(&done->index);
-    if (!job->resumable || !part_holds_data(done->summary.name))
+    if (!as_receipt)
         return index_object_put(job->archive, job->group, key, &encoded, &done->summary.seal);
     TRY(index_object_pack(job->archive, key, &encoded, &done->summary.seal, &stored));
     part_upload_add_receipt(done->upload, key, &stored);
@@ -132,10 +134,13 @@ static err *store_index(const packer_job *job, open_part *done)
 
 static err *close_part(const packer_job *job, open_part *done)
 {
-    TRY(store_index(job, done));
+    bool as_receipt = job->resumable && part_holds_data(done->summary.name);
+    TRY(as_receipt ? store_index(job, done, true) : NULL);
     part_upload *ending = done->upload;
     done->upload = NULL;
     TRY(part_upload_end(ending, NULL, &done->summary.stored_size));
+    /* Only now, so that we never wait for one upload's memory while holding another's. */
+    TRY(as_receipt ? NULL : store_index(job, done, false));
     job->backup->size += done->summary.file_bytes;
     job->backup->stored_size += done->summary.stored_size;
     VEC_PUSH(&job->index->parts, done->summary);
@@ -260,6 +265,6 @@ void slice_ring_free(slice_ring *r)
     while (r->closed_files < r->open_files.count)
         source_close(r->open_files.items[r->closed_files++]);
     VEC_FREE(&r->open_files);
-    budget_return(e->memory, r->memory);
+    budget_release(e->memory, r->memory);
     free(r);
 }

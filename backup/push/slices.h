@@ -20,8 +20,8 @@ typedef struct {
 
 typedef struct slice_ring slice_ring;
 
-/* `readers` is the source's, and `size` may be an estimate. */
-MUST_USE err *slice_ring_new(const packer_job *job, unsigned readers, uint64_t size, slice_ring **out);
+/* `files` is NULL for a stream, and `size` may be an estimate. */
+MUST_USE err *slice_ring_new(const packer_job *job, const source *files, uint64_t size, slice_ring **out);
 /* Makes sure that the slice being filled can take `length` more bytes of one file. */
 MUST_USE err *slice_ring_make_room(slice_ring *r, open_part *part, size_t length);
 size_t slice_ring_room(const slice_ring *r);

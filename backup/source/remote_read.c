@@ -7,6 +7,8 @@
 #include "postgres/server_files.h"
 
 #define LARGEST_READ_WHOLE MIB
+/* libpq's input buffer and its copy of a reply. */
+#define LINK_MEMORY (3 * MIB)
 
 bool remote_reads_by_range(const source_entry *entry)
 {
@@ -89,5 +91,6 @@ err *remote_source_init(source *s, session *server, link_pool *links)
     s->driver = &remote_driver;
     s->context = links;
     s->readers = link_pool_limit(links);
+    s->reader_memory = LINK_MEMORY;
     return session_required_setting(server, "data_directory", &s->root);
 }

@@ -39,6 +39,7 @@ struct source {
     unsigned readers; /* how many reads at once it takes to hide their latency; 0 for a local disk */
     char *root;
     const char *withheld; /* a file to leave out under whatever name it is found; may be NULL */
+    size_t reader_memory; /* what each read holds on its way, outside the budget */
     VEC(source_entry) entries;
     index_items tablespaces; /* not the in-place ones, which are plain directories */
     uint64_t size;

@@ -87,6 +87,17 @@ def test_a_broken_chain_is_refused_before_anything_is_written(cluster, clusters,
     assert clusters.restore(walc).fingerprint() == expected
 
 
+@pytest.mark.parametrize("memory, jobs", [("32MB", 2), ("36MB", 3), ("96MB", 8)])
+def test_merging_leaves_memory_for_uploads(cluster, clusters, walc, memory, jobs):
+    cluster.fill(6)
+    walc("backup-push", on=cluster)
+    add_rows(cluster)
+    walc("backup-push", "--incremental", on=cluster)
+    merged = walc("merge", "LATEST", "--json", "--memory", memory, "--jobs", jobs).json["backup_name"]
+    expected = lose(cluster)
+    assert clusters.restore(walc, "--backup", merged).fingerprint() == expected
+
+
 @on_both_stores
 def test_merging_gives_an_equal_full_that_is_preferred(cluster, clusters, walc, archive, workdir):
     names = short_chain(walc, cluster)

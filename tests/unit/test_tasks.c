@@ -109,6 +109,9 @@ TEST(a_budget_is_never_overdrawn_and_its_waiters_can_be_cancelled)
     atomic_size_t in_use = 0;
     assert_ok(run_for_each(8, &in_use, 500, borrow, b));
     assert_fails(ERR_INVALID, budget_take(b, 101));
+    assert_ok(budget_reserve(b, 60));
+    assert_fails(ERR_INVALID, budget_take(b, 41));
+    budget_release(b, 60);
     assert_true(budget_try_take(b, 100));
     assert_false(budget_try_take(b, 1));
 
