@@ -63,7 +63,7 @@ err *slice_ring_new(const packer_job *job, const source *files, uint64_t size, s
         window = MAX(window, MIN(readers + e->size.jobs, e->size.memory / 3 / SLICE_MEMORY));
     /* A third always stays for uploads, also beside a merge's cache. */
     size_t room = budget_unreserved(e->memory) - e->size.memory / 3;
-    window = MIN(window, MIN(size / SLICE_SIZE + 1, room / SLICE_MEMORY));
+    window = MAX(MIN(window, MIN(size / SLICE_SIZE + 1, room / SLICE_MEMORY)), 1);
     size_t of_readers = files ? MIN(readers, window) * files->reader_memory : 0;
     size_t memory = MIN(window * SLICE_MEMORY + of_readers, room);
     TRY(budget_reserve(e->memory, memory));
