@@ -34,8 +34,8 @@ static bool take(budget *b, size_t bytes, bool wait)
 err *budget_take(budget *b, size_t bytes)
 {
     if (bytes > budget_unreserved(b))
-        return err_hint(err_new(ERR_INVALID, "a buffer of %s does not fit in the memory budget of %s",
-                                format_size(bytes).text, format_size(b->total).text),
+        return err_hint(err_new(ERR_INVALID, "the memory budget of %s has no room for a buffer of %s",
+                                format_size(b->total).text, format_size(bytes).text),
                         "raise --memory");
     return take(b, bytes, true) ? NULL : cancel_check();
 }
