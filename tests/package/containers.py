@@ -23,7 +23,9 @@ class Container:
     def __init__(self, command, env, log_path):
         self.env, self._log_path = env, log_path
         with open(log_path, "w") as log:
-            self._unshare = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            # Tests run in the background inherit an ignored SIGINT, which the entrypoint could not trap.
+            self._unshare = subprocess.Popen(["env", "--default-signal", *command], stdin=subprocess.DEVNULL,
+                                             stdout=log, stderr=log)
 
     @property
     def log(self):
