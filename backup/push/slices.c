@@ -119,28 +119,29 @@ static err *slice_task(void *task)
     return NULL;
 }
 
-static err *store_index(const packer_job *job, open_part *done, bool as_receipt)
+static err *add_receipt(const packer_job *job, open_part *done, const char *key, const buf *encoded)
 {
-    AUTO_BUF buf encoded = {0}, stored = {0};
-    AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
-    part_index_encode(&done->index, &encoded);
-    part_index_free(&done->index);
-    if (!as_receipt)
-        return index_object_put(job->archive, job->group, key, &encoded, &done->summary.seal);
-    TRY(index_object_pack(job->archive, key, &encoded, &done->summary.seal, &stored));
+    AUTO_BUF buf stored = {0};
+    TRY(index_object_pack(job->archive, key, encoded, &done->summary.seal, &stored));
     part_upload_add_receipt(done->upload, key, &stored);
     return NULL;
 }
 
 static err *close_part(const packer_job *job, open_part *done)
 {
+    AUTO_BUF buf encoded = {0};
+    AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
+    part_index_encode(&done->index, &encoded);
+    part_index_free(&done->index);
     bool as_receipt = job->resumable && part_holds_data(done->summary.name);
-    TRY(as_receipt ? store_index(job, done, true) : NULL);
+    if (as_receipt)
+        TRY(add_receipt(job, done, key, &encoded));
     part_upload *ending = done->upload;
     done->upload = NULL;
     TRY(part_upload_end(ending, NULL, &done->summary.stored_size));
     /* Only now, so that we never wait for one upload's memory while holding another's. */
-    TRY(as_receipt ? NULL : store_index(job, done, false));
+    if (!as_receipt)
+        TRY(index_object_put(job->archive, job->group, key, &encoded, &done->summary.seal));
     job->backup->size += done->summary.file_bytes;
     job->backup->stored_size += done->summary.stored_size;
     VEC_PUSH(&job->index->parts, done->summary);
