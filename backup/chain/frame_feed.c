@@ -169,7 +169,7 @@ err *frame_feed_new(engine *e, task_group *group, uint64_t stored, frame_feed **
     size_t range_size = CLAMP(MIN(stored / 8, 2 * available / 3) / connections, MIB / 2, LARGEST_RANGE);
     range_size -= range_size > MIB ? range_size % MIB : 0;
     size_t window = MIN(available, MAX(3 * connections * range_size / 2, 8 * MAX_FRAME_SIZE));
-    TRY(budget_take(e->memory, window));
+    TRY(budget_reserve(e->memory, window));
     *out = NEW(frame_feed);
     **out = (frame_feed){e, group, budget_new(window), range_size};
     return NULL;
@@ -201,7 +201,7 @@ uint64_t frame_feed_free(frame_feed *feed)
     if (!feed)
         return 0;
     uint64_t requested = feed->requested;
-    budget_return(feed->engine->memory, budget_total(feed->window));
+    budget_release(feed->engine->memory, budget_total(feed->window));
     budget_free(feed->window);
     VEC_FREE(&feed->active);
     free(feed);
