@@ -37,7 +37,8 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcrypto libzstd jansson libxxh
 # These are loaded at run time (base/lazy.h).
 pkg_check_modules(LAZY REQUIRED libcurl libpq)
 
-file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS base/*.c storage/*.c postgres/*.c wal/*.c backup/*.c cmd/*.c)
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
+     base/*.c storage/*.c postgres/*.c archive/*.c wal/*.c backup/*.c upkeep/*.c cmd/*.c)
 list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)
 
 add_library(walc STATIC ${SOURCES})

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/accept.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -173,7 +174,7 @@ static err *accept_clients(void *task)
         if (poll(server->listeners.items, has_room ? server->listeners.count : 0, TICK_MILLISECONDS) <= 0)
             continue;
         VEC_EACH (listener, &server->listeners) {
-            int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+            int fd = accept_connection(listener->fd);
             if (fd < 0)
                 continue;
             client *c = NEW(client);

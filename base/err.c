@@ -7,6 +7,7 @@
 
 struct err {
     err_kind kind;
+    bool is_full;
     char *message;
     char *hint;
 };
@@ -44,7 +45,9 @@ err *err_errno(const char *format, ...)
     else if (code == EACCES || code == EPERM)
         kind = ERR_DENIED;
     char text[128];
-    return make(kind, str_format("%s: %s", action, strerror_r(code, text, sizeof text)));
+    err *e = make(kind, str_format("%s: %s", action, strerror_r(code, text, sizeof text)));
+    e->is_full = code == ENOSPC || code == EDQUOT;
+    return e;
 }
 
 err *err_wrap(err *e, const char *format, ...)
@@ -96,6 +99,18 @@ err *err_ignore(err_kind kind, err *e)
 bool err_is(const err *e, err_kind kind)
 {
     return e && e->kind == kind;
+}
+
+err *err_as_full(err *e)
+{
+    if (e)
+        e->is_full = true;
+    return e;
+}
+
+bool err_is_full(const err *e)
+{
+    return e && e->is_full;
 }
 
 const char *err_message(const err *e)

@@ -39,6 +39,9 @@ MUST_USE err *err_first(err *first, err *second);
 MUST_USE err *err_ignore(err_kind kind, err *e);
 
 bool err_is(const err *e, err_kind kind);
+/* Whether a write failed for lack of space or quota. That is told beside its kind. */
+bool err_is_full(const err *e);
+MUST_USE err *err_as_full(err *e);
 const char *err_message(const err *e);
 /* NULL if there is none. */
 const char *err_advice(const err *e);

@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -110,7 +111,7 @@ bool process_is_alive(pid_t pid)
     return !state || !state[1] || state[2] != 'Z';
 }
 
-void process_close_inherited(int kept)
+static void close_inherited(int kept)
 {
     AUTO_STRINGS strings open_ones = {0};
     err_free(dir_list("/proc/self/fd", &open_ones));
@@ -120,6 +121,26 @@ void process_close_inherited(int kept)
     for (int fd = STDERR_FILENO + 1; fd <= highest; fd++)
         if (fd != kept)
             close(fd);
+}
+
+err *process_detach(const char *name, int kept, void (*body)(void *argument), void *argument)
+{
+    pid_t child = fork();
+    if (child != 0) {
+        if (child > 0)
+            waitpid(child, NULL, 0);
+        return child < 0 ? err_errno("fork") : NULL;
+    }
+    if (setsid() > 0 && fork() == 0) {
+        int null = open("/dev/null", O_RDWR);
+        for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+            dup2(null, fd);
+        close_inherited(kept);
+        prctl(PR_SET_NAME, name);
+        if (chdir("/") == 0)
+            body(argument);
+    }
+    _exit(0);
 }
 
 char *process_own_path(void)

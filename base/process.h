@@ -22,8 +22,12 @@ MUST_USE err *process_run(const process_spec *spec, buf *output);
 MUST_USE err *process_become_idle(void);
 
 bool process_is_alive(pid_t pid);
-/* Closes every descriptor above stderr but `kept`. */
-void process_close_inherited(int kept);
+/*
+ * Runs `body` in a fork that holds nothing of ours but the descriptor `kept`: not our process group,
+ * directory or log. It always exits with 0, since a postmaster that is PID 1 adopts it and takes anything
+ * else for a crash. The process must have no other thread.
+ */
+MUST_USE err *process_detach(const char *name, int kept, void (*body)(void *argument), void *argument);
 
 /* These return a string that is the caller's. */
 char *process_own_path(void);

@@ -295,7 +295,7 @@ err *run_shielded(double seconds, task_function run, void *argument)
 
 void wait_briefly(pthread_cond_t *changed, pthread_mutex_t *lock, double seconds)
 {
-    instant until = clock_now() + (instant)(seconds * 1e6);
+    int64_t until = (int64_t)((clock_elapsed() + MAX(seconds, 0)) * 1e6);
     struct timespec deadline = {until / MICROS_PER_SECOND, until % MICROS_PER_SECOND * 1000};
-    pthread_cond_timedwait(changed, lock, &deadline);
+    pthread_cond_clockwait(changed, lock, CLOCK_MONOTONIC, &deadline);
 }

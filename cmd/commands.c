@@ -17,6 +17,7 @@ extern const command backup_mark_command;
 extern const command restore_command;
 extern const command backup_fetch_command;
 extern const command promote_command;
+extern const command resolve_command;
 extern const command clone_command;
 extern const command patroni_restore_command;
 extern const command patroni_clone_command;
@@ -62,6 +63,7 @@ const command *const commands[] = {
     &restore_command,
     &backup_fetch_command,
     &promote_command,
+    &resolve_command,
     &clone_command,
     &branch_create_command,
     &branch_list_command,

@@ -2,11 +2,12 @@
 
 #include <math.h>
 
-#include "backup/inspect/watch.h"
 #include "base/endpoint.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "cmd/health_report.h"
 #include "storage/s3/retry.h"
+#include "upkeep/health/watch.h"
 
 static void append_label(buf *out, const char *opening, const char *value)
 {
@@ -21,14 +22,42 @@ static void append_label(buf *out, const char *opening, const char *value)
     buf_putc(out, '"');
 }
 
-void metric(metrics_page *page, const char *name, double value, const char *help)
+static void describe(metrics_page *page, const char *name, const char *help)
 {
-    buf_printf(page->text, "# HELP wal_c_%s %s\n# TYPE wal_c_%s %s\nwal_c_%s", name, help, name,
-               text_ends_with(name, "_total") ? "counter" : "gauge", name);
+    buf_printf(page->text, "# HELP wal_c_%s %s\n# TYPE wal_c_%s %s\n", name, help, name,
+               text_ends_with(name, "_total") ? "counter" : "gauge");
+}
+
+/* `of_condition` may be NULL. */
+static void sample(metrics_page *page, const char *name, const char *of_condition, double value)
+{
+    buf_printf(page->text, "wal_c_%s", name);
     append_label(page->text, "{archive", page->archive->store.location);
     if (page->archive->branch && *page->archive->branch)
         append_label(page->text, ",branch", page->archive->branch);
+    if (of_condition)
+        append_label(page->text, ",condition", of_condition);
     buf_printf(page->text, "} %s\n", isinf(value) ? "+Inf" : label_of("%.16g", value).text);
+}
+
+void metric(metrics_page *page, const char *name, double value, const char *help)
+{
+    describe(page, name, help);
+    sample(page, name, NULL, value);
+}
+
+void metric_of_verdict(metrics_page *page, bool is_healthy)
+{
+    metric(page, "healthy", is_healthy, "Whether the archive can be read, and no condition has failed.");
+}
+
+static void metrics_of_conditions(metrics_page *page, const conditions *all)
+{
+    describe(page, "condition",
+             "0 if it holds, 1 for a warning, 2 if it has failed; `wal-c status` says why.");
+    for (condition_id id = 0; id < CONDITION_COUNT; id++)
+        if (all->items[id].state != HEALTH_UNKNOWN)
+            sample(page, "condition", condition_name(id), all->items[id].state - HEALTH_OK);
 }
 
 static double seconds_of(instant when)
@@ -38,6 +67,7 @@ static double seconds_of(instant when)
 
 void metrics_of_health(metrics_page *page, const archive_health *health)
 {
+    metrics_of_conditions(page, &health->conditions);
     metric(page, "archive_read_timestamp_seconds", seconds_of(health->measured),
            "When the archive was read for these figures.");
     if (health->has_server)
@@ -52,7 +82,8 @@ void metrics_of_health(metrics_page *page, const archive_health *health)
     metric(page, "recoverable_from_timestamp_seconds", seconds_of(health->window_from),
            "Start of the latest recoverable window; 0 if there is none.");
     metric(page, "recoverable_to_timestamp_seconds", seconds_of(health->window_to), "End of that window.");
-    metric(page, "archive_gaps", (double)health->gaps, "Stretches of missing WAL that no expiry explains.");
+    metric(page, "archive_gaps", (double)health->gaps,
+           "Stretches of WAL that are lost or cannot be replayed.");
     metric(page, "archive_stored_bytes", (double)health->stored_bytes, "Size of the backups and WAL.");
 }
 
@@ -72,8 +103,10 @@ static void write_page(void *context, buf *out)
     metric(&page, "store_retries_total", (double)requests.repeated,
            "Requests to the store that were repeated.");
     metric(&page, "store_failures_total", (double)requests.given_up, "Requests that ran out of retries.");
-    if (reading.tried)
+    if (reading.tried) {
         metric(&page, "archive_up", reading.succeeded, "Whether the last reading of the archive succeeded.");
+        metric_of_verdict(&page, reading.succeeded && conditions_pass(&reading.health.conditions));
+    }
     if (reading.health.measured)
         metrics_of_health(&page, &reading.health);
 }
@@ -88,8 +121,8 @@ err *metrics_serve_during(invocation *call, const metered_job *job)
     TRY(err_wrap(endpoint_listen(job->address, &server), "--metrics"));
     log_info("metrics are on %s, at /metrics", job->address);
     group_begin(&group);
-    watched_server watched = {values->connection, values->data_directory};
-    exporter x = {call, job, health_watch_start(&values->archive, &watched, &group)};
+    health_request request = health_request_from(&call->settings);
+    exporter x = {call, job, health_watch_start(&values->archive, &request, &group)};
     endpoint_serve(server, &group, write_page, &x);
     err *e = job->run(call);
     err_free(group_end(&group, err_new(ERR_CANCELLED, "leaving")));

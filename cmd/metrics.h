@@ -1,8 +1,8 @@
 /* Figures in Prometheus's text format, printed once or served by --metrics. */
 #pragma once
 
-#include "backup/inspect/health.h"
 #include "cmd/command.h"
+#include "upkeep/health/health.h"
 
 typedef struct {
     buf *text;
@@ -11,6 +11,8 @@ typedef struct {
 
 /* The name gets the prefix "wal_c_". One that ends in "_total" is a counter, and any other a gauge. */
 void metric(metrics_page *page, const char *name, double value, const char *help);
+void metric_of_verdict(metrics_page *page, bool is_healthy);
+/* The conditions and the figures. */
 void metrics_of_health(metrics_page *page, const archive_health *health);
 
 #define METRICS_OPTION(offset)                                                                               \

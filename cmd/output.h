@@ -3,10 +3,10 @@
 
 #include <stdio.h>
 
+#include "archive/branch.h"
 #include "backup/catalog/catalog.h"
 #include "base/json.h"
 #include "base/mem.h"
-#include "wal/branch.h"
 
 /* INT_MAX unless it is a terminal that knows its width. */
 int output_columns(FILE *out);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "cmd/config_file.h"
 #include "cmd/config_places.h"
 #include "cmd/setting_names.h"
@@ -286,6 +287,19 @@ static void apply_logging(const settings_values *values)
         log_set_file(values->log_file);
 }
 
+/* AWS's two files are read from the home directory unless a setting names others. */
+static void add_usual_aws_files(settings *s)
+{
+    const store_config *where = &s->values.archive.store;
+    if (!where->location || !text_starts_with(where->location, "s3://"))
+        return;
+    AUTO_FREE char *home = process_home();
+    if (home && !where->s3.aws.shared_credentials_file)
+        strings_add(&s->content_files, path_join(home, ".aws/credentials"));
+    if (home && !where->s3.aws.config_file)
+        strings_add(&s->content_files, path_join(home, ".aws/config"));
+}
+
 static err *fill_values(settings *s)
 {
     AUTO_BUF buf fingerprint = {0};
@@ -302,7 +316,11 @@ static err *fill_values(settings *s)
         if (text && !(o->groups & (SETTINGS_CONNECTION | SETTINGS_ONE_RUN)) &&
             !text_starts_with(o->name, "log-"))
             config_file_append(&fingerprint, o->name, text);
+        if (text && (o->groups & SETTINGS_CONTENT))
+            strings_add(&s->content_files, str_copy(text));
     }
+    add_usual_aws_files(s);
+    s->values.worker.files = &s->content_files;
     s->values.worker.archive = &s->values.archive;
     s->values.worker.settings_hash = hash64(fingerprint.data, fingerprint.length, 0);
     if (s->values.turbo)
@@ -344,6 +362,7 @@ void settings_free(settings *s)
     free(s->file);
     free(s->file_location);
     buf_free(&s->passed_on);
+    strings_free(&s->content_files);
     strings_free(&s->owned);
 }
 
@@ -355,6 +374,17 @@ bool settings_is_given(const settings *s, const char *name)
 bool settings_has_wal_g_name(const settings *s, const char *name)
 {
     return has_wal_g_origin(choice_of(s, name));
+}
+
+bool settings_have_retention(const settings *s)
+{
+    const settings_values *values = &s->values;
+    retention_policy policy = values->retention;
+    err *e = err_first(values->keep_window ? parse_period(values->keep_window, &policy.window) : NULL,
+                       values->keep_wal ? parse_period(values->keep_wal, &policy.wal) : NULL);
+    bool is_valid = !e;
+    err_free(e);
+    return is_valid && !policy_is_empty(&policy);
 }
 
 void settings_replace(settings *s, const char *name, const char *text)

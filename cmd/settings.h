@@ -22,6 +22,7 @@ enum {
     /* How a setting is treated. */
     SETTINGS_KEY_PAIR = 1 << 9, /* taken together from one source, never mixed */
     SETTINGS_ONE_RUN = 1 << 10, /* never saved, and of no concern to the worker */
+    SETTINGS_CONTENT = 1 << 11, /* names a file whose content is the real setting */
 };
 
 typedef struct {
@@ -61,6 +62,7 @@ typedef struct {
     char *file;             /* the configuration file: the one read, or the one that `init` writes */
     char *file_location;    /* the archive that this file names; NULL if none */
     buf passed_on;          /* the lines of that file that set other variables of libpq */
+    strings content_files;  /* what `values.worker.files` points to */
     strings owned;
 } settings;
 
@@ -86,6 +88,8 @@ void settings_free(settings *s);
 bool settings_is_given(const settings *s, const char *name);
 /* Whether a setting was given by one of WAL-G's names for it. */
 bool settings_has_wal_g_name(const settings *s, const char *name);
+/* Whether they give `expire` any rule, and none that it would refuse. */
+bool settings_have_retention(const settings *s);
 /* Changes what `settings_export` gives, but not `values`. */
 void settings_replace(settings *s, const char *name, const char *text);
 /* A configuration file that gives the same values with no environment. Secrets are in it. */

@@ -121,18 +121,21 @@ is_running_as_primary() {
         [[ ! -e $PGDATA/recovery.signal ]]
 }
 
-has_recent_backup() {
-    wal-c status --max-backup-age "$BACKUP_EVERY" >/dev/null
+# A backup also bridges a gap or damage, but it would not mend the other conditions of health. 2 is a failure.
+needs_backup() {
+    local metrics failed='condition="(backup_age|wal|damage)"} 2'
+    metrics=$(wal-c status --prometheus --max-backup-age "$BACKUP_EVERY") || [[ $? == 2 ]] || return 0
+    [[ $metrics =~ $failed ]]
 }
 
 back_up_if_due() {
     local options
     eval "options=($BACKUP_OPTIONS)"
-    ! has_recent_backup 2>/dev/null || return 0
+    needs_backup 2>/dev/null || return 0
     # 3 is a complete backup of damaged pages, which another backup would not mend.
     wal-c backup-push "$PGDATA" "${options[@]}" || (($? == 3)) || return
     # Backups that never count come every few minutes, and would push all the older ones out.
-    if ! has_recent_backup; then
+    if needs_backup; then
         note "the new backup does not count as recent, so nothing expires"
     elif has_setting keep-; then
         wal-c expire --confirm || note "expiry failed, and will be tried after the next backup"

@@ -28,7 +28,7 @@ static err *read_until_found(replication *link, lsn from, lsn until, search *s, 
         TRY(replication_receive(link, 1, &event));
         if (event.kind == STREAM_TIMELINE_END || from > s->position + LONGEST_SEARCH ||
             clock_elapsed() > deadline)
-            return err_new(ERR_NOT_FOUND, "no commit lies near %s", format_lsn(s->position).text);
+            return err_new(ERR_TRANSIENT, "no commit lies near %s", format_lsn(s->position).text);
         if (event.kind != STREAM_WAL)
             continue;
         TRY(sink_write(wal_reader_sink(reader), event.data, MIN(event.length, until - from)));

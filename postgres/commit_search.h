@@ -6,8 +6,8 @@
 
 /*
  * Streams WAL without a slot, and reports nothing as flushed. `*seconds` is by the server's clock, and 0 if
- * no commit lies between `position` and `server->flushed`. ERR_NOT_FOUND if it cannot tell: the WAL is gone,
- * or too much of it has no commit. Afterwards `link` can only be closed.
+ * no commit lies between `position` and `server->flushed`. ERR_NOT_FOUND if the server has removed that WAL,
+ * and ERR_TRANSIENT if too much of it has no commit. Afterwards `link` can only be closed.
  */
 MUST_USE err *commit_age_beyond(replication *link, const server_identity *server, const history *h,
                                 lsn position, double *seconds);

@@ -1,6 +1,9 @@
 #include "postgres/pg_wal.h"
 
+#include <fcntl.h>
+
 #include "base/file.h"
+#include "postgres/control.h"
 
 char *wal_file_data_directory(const char *path)
 {
@@ -21,4 +24,35 @@ bool wal_file_is_of_standby(const char *path)
     AUTO_FREE char *data_directory = wal_file_data_directory(path);
     AUTO_FREE char *signal_file = path_join(data_directory, "standby.signal");
     return file_exists(signal_file);
+}
+
+timeline_id pg_wal_newest_history(const char *data_directory)
+{
+    AUTO_FREE char *directory = path_join(data_directory, "pg_wal");
+    AUTO_STRINGS strings files = {0};
+    timeline_id newest = 0;
+    wal_name name;
+    err_free(dir_list(directory, &files));
+    VEC_EACH (file, &files)
+        if (wal_name_parse(*file, &name) && name.kind == WAL_TIMELINE_HISTORY)
+            newest = name.timeline;
+    return newest;
+}
+
+/* Monitors take the last archived name for progress, so it is of a segment that goes before it in the queue.
+ */
+err *pg_wal_wake_archiver(const char *data_directory)
+{
+    static const char text[] =
+        "wal-c left this file, so that the server runs archive_command when it starts.\n";
+    control cluster;
+    TRY(control_read(data_directory, &cluster, NULL));
+    label segment =
+        segment_name(cluster.timeline, cluster.checkpoint - cluster.segment_size, cluster.segment_size);
+    AUTO_FREE char *file = str_format("%s/pg_wal/%s.00000000.backup", data_directory, segment.text);
+    AUTO_FREE char *ready = str_format("%s/pg_wal/archive_status/%s.ready", data_directory, path_base(file));
+    AUTO_CLOSE int fd = -1, mark = -1;
+    TRY(file_open(file, O_WRONLY | O_CREAT, &fd));
+    TRY(file_write_at(fd, file, text, sizeof text - 1, 0));
+    return file_open(ready, O_WRONLY | O_CREAT, &mark);
 }

@@ -1,10 +1,19 @@
-/* What the path of a file in pg_wal says about its server. */
+/* What pg_wal, and the path of a file in it, say about their server. */
 #pragma once
 
-#include "base/common.h"
+#include "base/err.h"
+#include "postgres/lsn.h"
 
 /* The caller frees it. By text alone, since pg_wal is often a link. */
 char *wal_file_data_directory(const char *path);
 /* Whether the server has marked the file as ready for archiving. */
 bool wal_file_is_ready(const char *path);
 bool wal_file_is_of_standby(const char *path);
+
+/* The timeline of the last history file, which is a primary's own; 0 if there is none. */
+timeline_id pg_wal_newest_history(const char *data_directory);
+/*
+ * Makes the server run archive_command when it next can, on a small backup history file. Its name has the
+ * offset 0, at which no backup can start.
+ */
+MUST_USE err *pg_wal_wake_archiver(const char *data_directory);

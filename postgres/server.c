@@ -9,6 +9,7 @@
 #include "base/process.h"
 #include "base/staged.h"
 #include "base/text.h"
+#include "postgres/control.h"
 
 #define LOG_TAIL_BYTES (16 * KIB)
 #define LOG_LINES_SHOWN 8
@@ -40,6 +41,18 @@ postmaster postmaster_of(const char *data_directory)
 bool server_is_running(const char *data_directory)
 {
     return process_is_alive(postmaster_of(data_directory).pid);
+}
+
+static bool has_file(const char *data_directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(data_directory, name);
+    return file_exists(path);
+}
+
+bool server_runs_as_primary(const char *data_directory)
+{
+    return server_is_running(data_directory) && has_file(data_directory, CONTROL_PATH) &&
+           !has_file(data_directory, "standby.signal") && !has_file(data_directory, "recovery.signal");
 }
 
 /* 0 if the folder holds no working server. */

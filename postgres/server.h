@@ -18,6 +18,8 @@ typedef struct {
 
 postmaster postmaster_of(const char *data_directory);
 bool server_is_running(const char *data_directory);
+/* It is running, and is neither a standby nor recovering from an archive. */
+bool server_runs_as_primary(const char *data_directory);
 
 /* Looks in `preferred` alone if that is given, else on PATH and in the usual package folders. */
 MUST_USE err *server_find_programs(int major_version, const char *preferred, char **directory);

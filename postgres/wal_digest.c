@@ -1,7 +1,7 @@
 #include "postgres/wal_digest.h"
 
 #include "base/wire.h"
-#include "postgres/wal_reader.h"
+#include "postgres/wal_record.h"
 
 struct wal_digest {
     wal_reader *reader;
@@ -9,12 +9,13 @@ struct wal_digest {
     lsn start;
     lsn page;  /* the address of the next one */
     buf carry; /* a page that came in pieces */
+    lsn minimal;
 };
 
 wal_digest *wal_digest_new(lsn start)
 {
     wal_digest *d = NEW(wal_digest);
-    *d = (wal_digest){wal_reader_new(NULL), hasher_new(), start, start};
+    *d = (wal_digest){wal_reader_new_finding_minimal(&d->minimal), hasher_new(), start, start};
     return d;
 }
 
@@ -59,6 +60,11 @@ static err *feed(void *context, const void *data, size_t length)
 sink wal_digest_sink(wal_digest *d)
 {
     return (sink){feed, d};
+}
+
+lsn wal_digest_minimal(const wal_digest *d)
+{
+    return d->minimal;
 }
 
 digest wal_digest_finish(wal_digest *d)

@@ -291,7 +291,19 @@ bool wal_record_turns_minimal(const wal_record *record)
         return false;
     wire in = main_data(record);
     wire_take(&in, sizeof(server_limits));
-    return wire_get(&in, 4) == 0;
+    return wire_get(&in, 4) == 0 && !in.failed;
+}
+
+static err *note_minimal(void *first, const wal_record *record)
+{
+    if (wal_record_turns_minimal(record) && !*(lsn *)first)
+        *(lsn *)first = record->start;
+    return NULL;
+}
+
+wal_reader *wal_reader_new_finding_minimal(lsn *first)
+{
+    return wal_reader_new(&(wal_visitor){note_minimal, first, WAL_RECORD_KEEP_PARAMETERS});
 }
 
 bool wal_record_changes_limits(const wal_record *record, server_limits *limits)

@@ -65,6 +65,10 @@ bool wal_record_drops_database(const wal_record *record, uint32_t *database);
 
 /* `location` points into the record's body, and ends with a NUL. */
 bool wal_record_creates_tablespace(const wal_record *record, uint32_t *oid, const char **location);
+/* Enough for the two kinds of record below. */
+#define WAL_RECORD_KEEP_PARAMETERS 64
 /* From here on, some changes to relations leave no trace in the WAL. */
 bool wal_record_turns_minimal(const wal_record *record);
+/* A reader that sets `*first`, while that is 0, to the start of such a record. */
+wal_reader *wal_reader_new_finding_minimal(lsn *first);
 bool wal_record_changes_limits(const wal_record *record, server_limits *limits);

@@ -22,6 +22,7 @@ run_unprivileged() {
     export WAL_C
     [[ -z ${WAL_G:-} ]] || WAL_G=$(realpath -e "$(type -P "$WAL_G" || echo "$WAL_G")")
     [[ -z ${WAL_G_CLIENT:-} ]] || WAL_G_CLIENT=$(realpath -e "$(type -P "$WAL_G_CLIENT" || echo "$WAL_G_CLIENT")")
+    [[ -z ${EARLIER_WAL_C:-} ]] || EARLIER_WAL_C=$(realpath -e "$EARLIER_WAL_C")
     ((EUID == 0)) || exec "$@"
 
     STAGE=$(mktemp -d /tmp/wal-c-dev.XXXXXX)
@@ -37,6 +38,9 @@ run_unprivileged() {
     for variable in WAL_G WAL_G_CLIENT {MINIO,GARAGE,SEAWEEDFS}_BINARY STORE_CONTRACT; do
         within_reach "$variable" "$STAGE/bin"
     done
+    # It has the same name as ours.
+    mkdir "$STAGE/bin/earlier"
+    within_reach EARLIER_WAL_C "$STAGE/bin/earlier"
     chown -R nobody "$STAGE"
     (cd "$STAGE/tree" && as_nobody env -u TMPDIR HOME="$STAGE" USER=nobody LOGNAME=nobody "$@")
 }

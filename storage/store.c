@@ -54,6 +54,16 @@ const char *store_identity(const store *s)
     return s->identity;
 }
 
+store_clock store_read_clock(store *s)
+{
+    return s->ops->read_clock(s);
+}
+
+void store_require_key(store *s, const char *key)
+{
+    s->required_key = key;
+}
+
 typedef struct {
     throttle *rate;
     sink out;
@@ -125,17 +135,28 @@ err *store_get(store *s, const char *key, size_t limit, buf *out)
     }
 }
 
+err *store_get_fresh(store *s, const char *key, size_t limit, buf *out)
+{
+    if (s->ops->forget_cached)
+        s->ops->forget_cached(s, key);
+    return store_get(s, key, limit, out);
+}
+
 err *store_exists(store *s, const char *key, bool *exists)
 {
     return about(s->ops->exists(s, key, exists), "look for", s, key);
 }
 
-static err *look_before_writing(store *s, const char *key)
+static err *refuse_existing(store *s, const char *key)
 {
     bool exists = false;
-    if (!s->conditional_writes_trusted)
-        TRY(s->ops->exists(s, key, &exists));
+    TRY(s->ops->exists(s, key, &exists));
     return exists ? err_new(ERR_CONFLICT, "it exists already") : NULL;
+}
+
+static err *look_before_writing(store *s, const char *key)
+{
+    return s->conditional_writes_trusted ? NULL : refuse_existing(s, key);
 }
 
 err *store_create(store *s, const char *key, const struct iovec *pieces, size_t count)
@@ -159,6 +180,12 @@ err *store_create_unique(store *s, const char *key, const struct iovec *pieces, 
 err *store_replace(store *s, const char *key, const void *data, size_t length)
 {
     return about(s->ops->write(s, key, &(struct iovec){(void *)data, length}, 1, true), "write", s, key);
+}
+
+err *store_replace_pieces(store *s, const char *key, const struct iovec *pieces, size_t count)
+{
+    TRY(pay_for_write(s, pieces, count));
+    return about(s->ops->write(s, key, pieces, count, true), "write", s, key);
 }
 
 err *store_copy(store *s, const char *from, const char *to)
@@ -185,12 +212,22 @@ void store_trust_conditional_writes(store *s)
     s->conditional_writes_trusted = true;
 }
 
+bool store_refuses_overwrites(const store *s)
+{
+    return s->conditional_writes_trusted;
+}
+
 err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out)
 {
     TRY(about(s->ops->multipart_begin(s, key, part_size, out), "start writing", s, key));
     (*out)->store = s;
     (*out)->key = str_copy(key);
     return NULL;
+}
+
+void multipart_allow_replacing(multipart *m)
+{
+    m->replaces = true;
 }
 
 err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
@@ -202,9 +239,10 @@ err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, s
     return about(e, "write", m->store, m->key);
 }
 
+/* Some stores, such as older Ceph, refuse to overwrite with a whole object but not with one made of parts. */
 err *multipart_commit(multipart *m, unsigned part_count)
 {
-    err *e = look_before_writing(m->store, m->key);
+    err *e = m->replaces ? NULL : refuse_existing(m->store, m->key);
     if (!e)
         e = m->store->ops->multipart_commit(m, part_count);
     m->committed = !e;
@@ -248,6 +286,20 @@ err *store_list(store *s, const store_query *query, store_listing *out)
     while (query->limit > 0 && out->count > query->limit)
         free(out->items[--out->count].key);
     return NULL;
+}
+
+err *store_list_deleted(store *s, const store_query *query, store_listing *out)
+{
+    err *e = s->ops->list_deleted ? s->ops->list_deleted(s, query, out) : NULL;
+    if (e)
+        store_listing_free(out);
+    VEC_SORT(out, compare_keys);
+    return about(e, "list the versions of", s, query->prefix);
+}
+
+bool store_has_met_deleted(const store *s)
+{
+    return s->ops->has_met_deleted && s->ops->has_met_deleted(s);
 }
 
 const store_object *store_listing_find(const store_listing *listing, const char *key)

@@ -27,6 +27,16 @@ const char *store_location(const store *s);
 /* Names the server and bucket or the directory; what was learned of a store holds while this is equal. */
 const char *store_identity(const store *s);
 
+/* How this host's clock stands to the store's, which is the one clock that all hosts of an archive share. */
+typedef struct {
+    bool is_known;
+    instant offset;     /* the store's clock less ours; 0 if they agree within `resolution` */
+    instant resolution; /* of any reading of this store's clock */
+} store_clock;
+
+/* Makes no request: it goes by earlier replies, or by a file that it makes and drops. */
+store_clock store_read_clock(store *s);
+
 #define STORE_TO_END UINT64_MAX
 
 /*
@@ -41,6 +51,8 @@ MUST_USE err *store_read(store *s, const char *key, uint64_t offset, uint64_t le
  * is ERR_CORRUPT, and is not read.
  */
 MUST_USE err *store_get(store *s, const char *key, size_t limit, buf *out);
+/* The same for an object that other hosts create or replace. No cache on the way may answer. */
+MUST_USE err *store_get_fresh(store *s, const char *key, size_t limit, buf *out);
 /* Cheaper than reading, but cannot tell a missing key from a missing bucket. */
 MUST_USE err *store_exists(store *s, const char *key, bool *exists);
 
@@ -55,6 +67,7 @@ MUST_USE err *store_create_bytes(store *s, const char *key, const void *data, si
 MUST_USE err *store_create_unique(store *s, const char *key, const struct iovec *pieces, size_t count);
 /* Like creating, but overwrites. Only for objects that are meant to change, such as leases. */
 MUST_USE err *store_replace(store *s, const char *key, const void *data, size_t length);
+MUST_USE err *store_replace_pieces(store *s, const char *key, const struct iovec *pieces, size_t count);
 
 /*
  * Creates `to` as a copy of `from` within the store, so that no byte travels. The caller must be the only
@@ -63,11 +76,19 @@ MUST_USE err *store_replace(store *s, const char *key, const void *data, size_t 
 MUST_USE err *store_copy(store *s, const char *from, const char *to);
 
 /*
+ * A directory can be unmounted under a process, which would then write into the bare mount point. From now on
+ * a store that can vanish so writes only while `key` exists. The string is borrowed; NULL lifts the rule.
+ */
+void store_require_key(store *s, const char *key);
+
+/*
  * Creating looks before it writes, which two racing writers can both pass, until the store is known to
  * refuse overwrites by itself. The probe finds out with two writes to `key`, which it leaves behind.
  */
 MUST_USE err *store_probe_conditional_writes(store *s, const char *key, bool *honoured);
 void store_trust_conditional_writes(store *s);
+/* False while two racing writers can both be told that they have created a key. */
+bool store_refuses_overwrites(const store *s);
 
 /* An object created from parts that are sent in any order, from any threads. */
 typedef struct multipart multipart;
@@ -76,6 +97,8 @@ typedef struct multipart multipart;
 
 /* Every part but the last must have exactly `part_size` bytes. */
 MUST_USE err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out);
+/* Makes the commit overwrite, as `store_replace` does. Until it succeeds, the key keeps its old object. */
+void multipart_allow_replacing(multipart *m);
 /* Parts are numbered from 0. */
 MUST_USE err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
 /* Once all parts are sent, creates the object under the contract of `store_create`. */
@@ -101,6 +124,13 @@ typedef struct {
 
 /* Fills the empty `out` in byte order. A listing that cannot be completed is an error, never short. */
 MUST_USE err *store_list(store *s, const store_query *query, store_listing *out);
+/*
+ * The same for the keys whose current version is a delete marker, with the marker's time. `query` may have no
+ * limit and is never shallow. A store that keeps no versions, or cannot list them, has none.
+ */
+MUST_USE err *store_list_deleted(store *s, const store_query *query, store_listing *out);
+/* Whether the store has answered a read by saying that the key is deleted, rather than just absent. */
+bool store_has_met_deleted(const store *s);
 /* NULL if it has no such key. */
 const store_object *store_listing_find(const store_listing *listing, const char *key);
 void store_listing_free(store_listing *listing);

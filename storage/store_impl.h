@@ -25,7 +25,13 @@ typedef struct {
     err *(*abort_uploads)(store *s, const char *prefix);
     /* May come unsorted or exceed the limit, as long as the first `limit` keys are among the results. */
     err *(*list)(store *s, const store_query *query, store_listing *out);
+    /* These two are NULL if the store keeps no versions. */
+    err *(*list_deleted)(store *s, const store_query *query, store_listing *out);
+    bool (*has_met_deleted)(const store *s);
     err *(*remove)(store *s, const strings *keys);
+    store_clock (*read_clock)(store *s);
+    /* Makes the next read of the key reach the store. NULL if every read does. */
+    void (*forget_cached)(store *s, const char *key);
     /* NULL if the store has no directories. */
     void (*prune_folder)(store *s, const char *folder);
     void (*close)(store *s);
@@ -39,13 +45,14 @@ struct store {
     throttle own_rate, *rate; /* a view has that of the store it lies in */
     /* A backend clears this if the store turns out to reject conditions. */
     atomic_bool conditional_writes_trusted;
+    const char *_Atomic required_key;
 };
 
 /* The wrappers fill this in after `multipart_begin`. */
 struct multipart {
     store *store;
     char *key;
-    bool committed;
+    bool replaces, committed;
 };
 
 MUST_USE err *file_store_open(const store_config *config, store **out);

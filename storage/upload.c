@@ -19,6 +19,7 @@ struct upload {
     task_group *group;
     char *key;
     size_t part_size;
+    bool replaces;
 
     /* The feeding thread's. */
     chunk *filling;
@@ -47,11 +48,18 @@ upload *upload_new(engine *e, store *s, task_group *group, const char *key, uint
     return u;
 }
 
+void upload_allow_replacing(upload *u)
+{
+    u->replaces = true;
+}
+
 static err *release(upload *u)
 {
     if (--u->holders > 0)
         return NULL;
     err *e = NULL;
+    if (u->parts && u->replaces)
+        multipart_allow_replacing(u->parts);
     if (u->parts && !u->spoiled && !(e = cancel_check()))
         e = multipart_commit(u->parts, u->chunk_count);
     if (u->receipt_key && !u->spoiled && !e)
@@ -85,14 +93,19 @@ static err *send_part(upload *u, const chunk *c)
     return u->spoiled ? e : multipart_send(u->parts, c->number, c->pieces.items, c->pieces.count);
 }
 
+static err *send_whole(upload *u, const chunk *c)
+{
+    return (u->replaces ? store_replace_pieces : store_create)(u->store, u->key, c->pieces.items,
+                                                               c->pieces.count);
+}
+
 static err *send_chunk(void *task)
 {
     chunk *c = task;
     upload *u = c->owner;
     err *e = cancel_check();
     if (!e)
-        e = c->is_whole_object ? store_create(u->store, u->key, c->pieces.items, c->pieces.count)
-                               : send_part(u, c);
+        e = c->is_whole_object ? send_whole(u, c) : send_part(u, c);
     if (e)
         u->spoiled = true;
     chunk_free(c, c->length);

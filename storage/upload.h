@@ -12,6 +12,8 @@ typedef struct upload upload;
 
 /* `size_bound` only has to be right within a tenth; it sets the part size of very large objects. */
 upload *upload_new(engine *e, store *s, task_group *group, const char *key, uint64_t size_bound);
+/* Call it before the first byte. An object that has the key stays until the new one replaces it whole. */
+void upload_allow_replacing(upload *u);
 /* Appends a heap block without copying, and takes it over even on failure. Waits for memory. */
 MUST_USE err *upload_give(upload *u, void *block, size_t length);
 /* Appends copies. */

@@ -103,6 +103,7 @@ static err *upload_send(multipart *m, unsigned number, const struct iovec *piece
 static err *upload_commit(multipart *m, unsigned part_count)
 {
     multipart *inner = ((view_upload *)m)->inner;
+    inner->replaces = m->replaces;
     return inner->store->ops->multipart_commit(inner, part_count);
 }
 
@@ -126,15 +127,30 @@ static err *view_abort_uploads(store *s, const char *prefix)
     return inner_of(s)->ops->abort_uploads(inner_of(s), mapped);
 }
 
-static err *view_list(store *s, const store_query *query, store_listing *out)
+static err *list_inner(store *s, err *(*list)(store *, const store_query *, store_listing *),
+                       const store_query *query, store_listing *out)
 {
     AUTO_FREE char *prefix = inner_key(s, query->prefix);
     AUTO_FREE char *after = query->start_after ? inner_key(s, query->start_after) : NULL;
-    TRY(inner_of(s)->ops->list(inner_of(s), &(store_query){prefix, after, query->limit, query->shallow},
-                               out));
+    TRY(list(inner_of(s), &(store_query){prefix, after, query->limit, query->shallow}, out));
     VEC_EACH (object, out)
         str_replace(&object->key, outer_key(s, object->key));
     return NULL;
+}
+
+static err *view_list(store *s, const store_query *query, store_listing *out)
+{
+    return list_inner(s, inner_of(s)->ops->list, query, out);
+}
+
+static err *view_list_deleted(store *s, const store_query *query, store_listing *out)
+{
+    return inner_of(s)->ops->list_deleted ? list_inner(s, inner_of(s)->ops->list_deleted, query, out) : NULL;
+}
+
+static bool view_has_met_deleted(const store *s)
+{
+    return store_has_met_deleted(((const view *)s)->inner);
 }
 
 static err *view_remove(store *s, const strings *keys)
@@ -143,6 +159,18 @@ static err *view_remove(store *s, const strings *keys)
     VEC_EACH (key, keys)
         strings_add(&mapped, inner_key(s, *key));
     return inner_of(s)->ops->remove(inner_of(s), &mapped);
+}
+
+static store_clock view_read_clock(store *s)
+{
+    return store_read_clock(inner_of(s));
+}
+
+static void view_forget_cached(store *s, const char *key)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    if (inner_of(s)->ops->forget_cached)
+        inner_of(s)->ops->forget_cached(inner_of(s), mapped);
 }
 
 static void view_prune_folder(store *s, const char *folder)
@@ -169,7 +197,11 @@ static const store_ops operations = {
     .multipart_free = upload_free,
     .abort_uploads = view_abort_uploads,
     .list = view_list,
+    .list_deleted = view_list_deleted,
+    .has_met_deleted = view_has_met_deleted,
     .remove = view_remove,
+    .read_clock = view_read_clock,
+    .forget_cached = view_forget_cached,
     .prune_folder = view_prune_folder,
     .close = view_close,
 };

@@ -19,6 +19,7 @@ import pytest
 
 from support.archive import DirectoryArchive, S3Archive
 from support.clusters import Clusters, Templates
+from support.hosts import Host
 from support.installations import installations, newest_installation
 from support.minio import MINIO_BINARY
 from support.other_stores import start_chosen_server
@@ -34,6 +35,21 @@ def pytest_addoption(parser):
 def pytest_sessionstart():
     if os.geteuid() == 0:
         raise pytest.UsageError("PostgreSQL refuses to run as root; use ./dev test, which changes user")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks each test that repeats another on a second store or an older PostgreSQL."""
+    first_setups = {}
+    for item in sorted(items, key=setup_of):
+        if first_setups.setdefault(item.function, setup_of(item)) != setup_of(item):
+            item.add_marker(pytest.mark.plain_build)
+
+
+def setup_of(item):
+    """Sorts the directory before S3, and newer versions before older ones."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return parameters.get("store", "directory"), -int(parameters.get("postgres", 0))
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -157,6 +173,20 @@ def walc(bare_walc, archive):
 
 
 @pytest.fixture
+def hosts(bare_walc, archive):
+    """hosts(name, skew=0) gives another Host that uses `archive`."""
+    made = []
+
+    def new_host(name, skew=0):
+        made.append(Host(bare_walc, archive, name, skew))
+        return made[-1]
+
+    yield new_host
+    for host in made:
+        host.route.close()
+
+
+@pytest.fixture
 def postgres(request):
     """The Installation that the test's clusters use."""
     if not hasattr(request, "param"):
@@ -181,3 +211,13 @@ def cluster(walc, clusters):
 def primary(walc, clusters):
     """Like `cluster`, with segments that are quick to archive and no background writes to its tables."""
     return clusters.new("primary", wal_segsize=1, autovacuum=False).archive_with(walc).start()
+
+
+@pytest.fixture
+def east(hosts):
+    return hosts("east")
+
+
+@pytest.fixture
+def west(hosts):
+    return hosts("west")

@@ -133,16 +133,13 @@ static err *upload_input(archive *a, int fd, const char *name, const char *key, 
     task_group group;
     group_begin(&group);
     upload *u = upload_new(a->engine, a->store, &group, key, sized ? (uint64_t)status.st_size : UNKNOWN_SIZE);
+    if (replace)
+        upload_allow_replacing(u);
     wrapper *w = wrapper_new(form, ANY_LENGTH, upload_sink(u));
     err *e = stream_input(fd, name, wrapper_sink(w));
     if (!e)
         e = wrapper_finish(w, NULL);
     wrapper_free(w);
-    /* The old object goes only once all but the end of the new one has been sent. */
-    if (!e && replace)
-        e = group_wait(&group);
-    if (!e && replace)
-        e = store_remove_one(a->store, key);
     return group_end(&group, upload_end(u, e));
 }
 
@@ -163,7 +160,7 @@ err *object_put(archive *a, const char *path, const char *typed, object_layers l
     if (exists && !replace)
         return err_hint(err_new(ERR_CONFLICT, "%s/%s exists already", store_location(a->store), key),
                         "--force replaces it");
-    TRY(upload_input(a, path ? fd : STDIN_FILENO, name, key, form, exists));
+    TRY(upload_input(a, path ? fd : STDIN_FILENO, name, key, form, replace));
     log_info("stored %s/%s", store_location(a->store), key);
     return NULL;
 }

@@ -1,7 +1,7 @@
 /* Any object of an archive by its key, as WAL-G's `st` commands reach it. Keys are as users type them. */
 #pragma once
 
-#include "wal/archive.h"
+#include "archive/archive.h"
 
 /* Keys come relative to `folder`, which may be NULL; folders come first. */
 MUST_USE err *objects_list(archive *a, const char *folder, bool recursive, store_listing *out);

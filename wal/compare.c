@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "archive/wal_objects.h"
 #include "base/file.h"
-#include "wal/objects.h"
 
 typedef struct {
     int fd;

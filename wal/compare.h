@@ -1,8 +1,8 @@
 /* Comparing a local WAL file with the archived one, by content rather than by compressed bytes. */
 #pragma once
 
+#include "archive/archive.h"
 #include "postgres/wal_reader.h"
-#include "wal/archive.h"
 
 typedef struct {
     bool identical;

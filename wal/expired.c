@@ -49,6 +49,16 @@ err *expiry_record_get(archive *a, expiry_record *out)
     return NULL;
 }
 
+err *expiry_record_add_wal(archive *a, wal_ranges *set)
+{
+    expiry_record record;
+    err *e = expiry_record_get(a, &record);
+    VEC_EACH (range, &record.wal)
+        wal_ranges_add(set, *range);
+    expiry_record_free(&record);
+    return e;
+}
+
 err *expiry_record_put(archive *a, const expiry_record *record)
 {
     json_t *wal = json_array(), *removing = json_array();

@@ -1,8 +1,8 @@
 /* The archive's record of what was removed on purpose, which tells an intended gap from a lost segment. */
 #pragma once
 
-#include "wal/archive.h"
-#include "wal/ranges.h"
+#include "archive/archive.h"
+#include "postgres/wal_ranges.h"
 
 typedef struct {
     wal_ranges wal;   /* whole segments */
@@ -14,6 +14,8 @@ typedef struct {
  * damaged one. Free `out` after a failure too.
  */
 MUST_USE err *expiry_record_get(archive *a, expiry_record *out);
+/* Adds the record's `wal` to the set. */
+MUST_USE err *expiry_record_add_wal(archive *a, wal_ranges *set);
 /* Only for the holder of the expiry lease. */
 MUST_USE err *expiry_record_put(archive *a, const expiry_record *record);
 void expiry_record_free(expiry_record *record);

@@ -3,13 +3,17 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "archive/findings.h"
+#include "archive/wal_objects.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
 #include "wal/miss.h"
-#include "wal/objects.h"
-#include "wal/tablespace_guard.h"
+#include "wal/unreplayable.h"
+
+#define RECORDING_SECONDS 5
 
 /* The destination's cluster, or zeros if it lies in no data directory. */
 static control local_cluster(const fetch_request *request)
@@ -49,15 +53,17 @@ static err *copy_into_place(int fd, const fetch_request *request)
     return e;
 }
 
-err *wal_fetch_install(const archive *a, const fetch_request *request, staged_file *segment)
+err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *segment)
 {
     wal_name name;
     if (wal_name_parse(request->name, &name) && name.kind == WAL_SEGMENT) {
         segment_header header;
+        guard_reading seen;
         control local = local_cluster(request);
         TRY(segment_file_check(segment->fd, request->name, &name, &header));
         TRY(check_cluster(a, (cluster_identity){header.system_id, header.segment_size}, &local));
-        TRY(tablespace_guard(segment->fd, request->name, request->destination));
+        TRY(tablespace_guard(segment->fd, request->name, request->destination, &seen));
+        TRY(unreplayable_guard(a, request, segment->fd, &header, &seen));
     }
     /* The server syncs the file itself. A link fails if it lies on another file system. */
     err *e = deliver(segment, request);
@@ -67,7 +73,7 @@ err *wal_fetch_install(const archive *a, const fetch_request *request, staged_fi
     return copy_into_place(segment->fd, request);
 }
 
-err *wal_fetch_prefetched(const archive *a, const fetch_request *request)
+err *wal_fetch_prefetched(archive *a, const fetch_request *request)
 {
     AUTO_FREE char *directory = path_parent(request->destination);
     AUTO_FREE char *folder = path_join(directory, PREFETCHED_FOLDER);
@@ -80,11 +86,43 @@ err *wal_fetch_prefetched(const archive *a, const fetch_request *request)
     return e;
 }
 
+typedef struct {
+    archive *archive;
+    const fetch_request *request;
+    const err *damage;
+} damaged_fetch;
+
+/* A standby asks again every few seconds, so this looks before it writes. */
+static err *record_damage(void *argument)
+{
+    const damaged_fetch *d = argument;
+    uint32_t size = local_cluster(d->request).segment_size;
+    wal_name name;
+    wal_route route;
+    bool is_known = false;
+    if (!size || !wal_name_parse(d->request->name, &name) || name.kind != WAL_SEGMENT)
+        return NULL;
+    lsn start = wal_name_start(&name, size);
+    AUTO_FREE char *object = wal_object_key(d->request->name, d->archive->likely_codec);
+    stored_finding found = {FOUND_DAMAGED_SEGMENT, .wal = {name.timeline, start, start + size},
+                            .object = object, .problem = (char *)err_message(d->damage)};
+    AUTO_FREE char *key = finding_key(&found);
+    TRY(archive_route(d->archive, &name, &route));
+    if (!route.holder)
+        return NULL;
+    TRY(store_exists(route.holder->store, key, &is_known));
+    return is_known ? NULL : finding_put(route.holder, &found);
+}
+
 static err *download(archive *a, const fetch_request *request, staged_file *file, bool *found)
 {
     sink out = file_writer_sink(&(file_writer){.fd = file->fd, .name = request->destination});
     err *e = wal_object_read_in(a, request->name, a->likely_codec, out);
     *found = !e;
+    if (err_is(e, ERR_CORRUPT))
+        log_and_free(LOG_DEBUG,
+                     err_wrap(run_shielded(RECORDING_SECONDS, record_damage, &(damaged_fetch){a, request, e}),
+                              "record the damage"));
     if (!err_is(e, ERR_NOT_FOUND))
         return e;
     err_free(e);
@@ -117,4 +155,11 @@ err *wal_fetch(archive *a, const fetch_request *request, bool *found)
         e = wal_fetch_install(a, request, &file);
     staged_close(&file);
     return err_wrap(e, "fetch %s", request->name);
+}
+
+bool fetch_follows_tail(const fetch_request *request)
+{
+    AUTO_FREE char *directory = path_parent(request->destination);
+    AUTO_FREE char *follow_file = path_join(directory, FOLLOW_TAIL_FILE);
+    return request->follow_tail || file_exists(follow_file);
 }

@@ -1,8 +1,8 @@
 /* Answering a server that asks for a WAL file. */
 #pragma once
 
+#include "archive/archive.h"
 #include "base/staged.h"
-#include "wal/archive.h"
 
 /* Inside pg_wal: segments that `restore` fetched while the files downloaded. */
 #define PREFETCHED_FOLDER "wal-c.prefetched"
@@ -12,13 +12,15 @@
 typedef struct {
     const char *name;
     const char *destination;
-    bool accept_gap;            /* a missing file is absent even if later ones exist */
-    bool follow_tail;           /* even a standby gets the open segment, from its tails */
-    const char *expected_heads; /* see wal/heads.h; NULL lets the server promote regardless */
+    bool accept_gap;  /* a missing file is absent even if later ones exist */
+    bool follow_tail; /* even a standby gets the open segment, from its tails */
     /* Asked just before the destination is replaced, which true prevents. May be NULL. */
     bool (*is_abandoned)(void *context);
     void *context;
 } fetch_request;
+
+/* Whether even a standby gets tails, by the request or by FOLLOW_TAIL_FILE. */
+bool fetch_follows_tail(const fetch_request *request);
 
 /*
  * Puts the verified file at the destination, or leaves nothing new there. Success with `*found` false means
@@ -27,7 +29,7 @@ typedef struct {
 MUST_USE err *wal_fetch(archive *a, const fetch_request *request, bool *found);
 
 /* Checks a segment that was downloaded elsewhere, and puts it at the destination. */
-MUST_USE err *wal_fetch_install(const archive *a, const fetch_request *request, staged_file *segment);
+MUST_USE err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *segment);
 
 /* Installs the segment if `restore` has fetched it already. ERR_NOT_FOUND if it has not. */
-MUST_USE err *wal_fetch_prefetched(const archive *a, const fetch_request *request);
+MUST_USE err *wal_fetch_prefetched(archive *a, const fetch_request *request);

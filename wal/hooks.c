@@ -5,9 +5,15 @@
 #include "base/text.h"
 #include "postgres/lsn.h"
 #include "postgres/pg_wal.h"
+#include "postgres/server.h"
 #include "wal/push.h"
+#include "wal/replay_hold.h"
 #include "wal/standby.h"
 #include "wal/worker/client.h"
+#include "wal/writer/inheritance.h"
+#include "wal/writer/memory.h"
+#include "wal/writer/promotion_gate.h"
+#include "wal/writer/watcher.h"
 
 static bool worker_takes(const worker_config *config, const char *name)
 {
@@ -46,19 +52,52 @@ static err *refuse_archive_in_data_directory(const worker_config *config, const 
                     "name it by an absolute path on another disk");
 }
 
+/* The file is stored by now, and the watcher tries again for the term. */
+static void note_success(const worker_config *config, archive *a, const char *path,
+                         const push_outcome *outcome)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(path);
+    wal_name name;
+    if (!wal_name_parse(path_base(path), &name))
+        return;
+    bool is_promotion = name.kind == WAL_TIMELINE_HISTORY && server_runs_as_primary(data_directory) &&
+                        name.timeline == pg_wal_newest_history(data_directory);
+    /* First, since the checkpoint that follows a promotion removes those segments. */
+    if (is_promotion)
+        log_and_free(LOG_WARNING, inheritance_offer(a, data_directory, name.timeline));
+    if (is_promotion && outcome->created)
+        log_and_free(LOG_WARNING,
+                     watcher_note_promotion(config, a, data_directory, name.timeline,
+                                            promotion_gate_was_unclaimed(data_directory, name.timeline)));
+    if (name.kind == WAL_SEGMENT)
+        log_and_free(LOG_WARNING, memory_note_archive(a, data_directory));
+}
+
 err *hook_push(const worker_config *config, const char *path)
 {
     archive *a = NULL;
+    push_outcome outcome = {0};
     TRY(refuse_archive_in_data_directory(config, path));
     TRY(archive_open(config->archive, &a));
     err *e = NULL;
     if (!worker_takes(config, path_base(path)) || !succeeded(push_through_worker(config, path)))
-        e = wal_push(a, path, PUSH_OFFERED, NULL);
+        e = wal_push(a, path, PUSH_OFFERED, &outcome);
+    if (!e) {
+        wal_push_vouch(a, path, &outcome);
+        note_success(config, a, path, &outcome);
+    }
     archive_close(a);
+    if (!e)
+        replay_hold_drop(config, path);
+    AUTO_FREE char *data_directory = wal_file_data_directory(path);
+    const char *name = path_base(path);
+    if (!e && !config->reach)
+        log_and_free(LOG_WARNING,
+                     watcher_ensure(config, data_directory, 0, worker_takes(config, name) ? name : NULL));
     return e;
 }
 
-static err *fetch_through_worker(const worker_config *config, const archive *a, const fetch_request *request)
+static err *fetch_through_worker(const worker_config *config, archive *a, const fetch_request *request)
 {
     AUTO_CLOSE int connection = -1;
     staged_file segment = STAGED_NONE;
@@ -91,9 +130,16 @@ static err *fetch(const worker_config *config, const fetch_request *request, boo
 err *hook_fetch(const worker_config *config, const fetch_request *request, bool *found)
 {
     *found = false;
-    err *e = standby_refuse_fallback(config, request);
+    bool is_absent = false;
+    err *e = standby_refuse_fallback(config, request, &is_absent);
     if (!e)
+        e = promotion_gate_before_fetch(config, request);
+    if (!e && !is_absent)
         e = fetch(config, request, found);
-    standby_note_outcome(config, request, e != NULL);
+    if (!e && !*found)
+        e = promotion_gate_after_miss(config, request);
+    standby_note_outcome(config, request, e != NULL, *found);
+    if (!e && *found)
+        replay_hold_advance(config, request);
     return e;
 }

@@ -7,8 +7,10 @@
 #include "base/text.h"
 #include "postgres/pg_wal.h"
 #include "wal/expired.h"
-#include "wal/heads.h"
+#include "wal/gap_evidence.h"
+#include "wal/gaps.h"
 #include "wal/replay.h"
+#include "wal/role.h"
 #include "wal/tail/assemble.h"
 
 /* Covers the upload-ahead window with room for the backup history files among its segments. */
@@ -26,6 +28,7 @@ typedef struct {
     const control *local;
     wal_name name;
     wal_objects following; /* what is stored from the name on */
+    wal_marks marks;       /* among those */
     own_copy copy;
     lsn copy_end; /* of the records in an unfinished one */
     bool is_standby;
@@ -67,19 +70,6 @@ static err *find_own_copy(miss *m)
     m->copy = wal_reader_extent(reader).stopped ? OWN_COPY_UNFINISHED : OWN_COPY_WHOLE;
     m->copy_end = wal_reader_extent(reader).sound_until;
     wal_reader_free(reader);
-    return e;
-}
-
-/* However short, a gap that an expiry made is not the archive's end. */
-static err *refuse_expired(const miss *m, lsn missing)
-{
-    expiry_record record;
-    err *e = expiry_record_get(m->archive, &record);
-    if (!e && wal_ranges_hold(&record.wal, m->name.timeline, missing))
-        e = err_hint(err_new(ERR_CORRUPT, "the archive has a gap: this segment has expired"),
-                     "restore from a newer backup; to end recovery here and give up all that follows, add "
-                     "--accept-gap to wal-fetch in restore_command");
-    expiry_record_free(&record);
     return e;
 }
 
@@ -125,33 +115,86 @@ static err *gap_before(label resumes)
         ACCEPT_GAP_HINT);
 }
 
-static err *refuse_gap(const miss *m, uint32_t segment_size)
+/* The server has all WAL before the segment, and may have some of the segment too. */
+static void add_listed_wal(const miss *m, timeline_tree *tree, lsn start)
 {
-    lsn missing = wal_name_start(&m->name, segment_size), next = LSN_NEVER, last = 0;
-    VEC_EACH (object, &m->following) {
-        if (object->name.kind != WAL_SEGMENT || object->name.timeline != m->name.timeline)
-            continue;
-        last = wal_name_start(&object->name, segment_size);
-        next = MIN(next, last);
+    uint32_t size = tree->segment_size;
+    AUTO_WAL_OBJECTS wal_objects objects = {0};
+    AUTO_TAILS tail_list tails = {0};
+    timeline_add_segment(timeline_tree_add(tree, m->name.timeline), start - size, size);
+    VEC_EACH (object, &m->following)
+        if (object->name.timeline == m->name.timeline)
+            VEC_PUSH(&objects, *object);
+    if (MAX(m->copy_end, tails_end(m)) > start)
+        VEC_PUSH(&tails, (tail_object){m->name.timeline, start, MAX(m->copy_end, tails_end(m))});
+    VEC_EACH (tail, &m->tails)
+        VEC_PUSH(&tails, *tail);
+    timeline_tree_add_listed(tree, &objects, &m->marks, &tails);
+}
+
+/* The server reads ahead of its target, and itself refuses to stop short of it. */
+static bool lies_past_target(const miss *m, lsn start)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
+    server_role role = {0};
+    err_free(role_read(data_directory, &role));
+    bool is_past = role.archive && !m->is_standby && start >= role.replay_until;
+    role_free(&role);
+    return is_past;
+}
+
+/* The archive's plain end, which is the usual case, costs no request. */
+static err *gather_evidence(const miss *m, timeline_tree *tree, lsn start)
+{
+    const timeline *t = timeline_tree_find(tree, m->name.timeline);
+    if (timeline_known_end(t) > timeline_held_until(t, start, tree->segment_size)) {
+        TRY(expiry_record_add_wal(m->archive, &tree->expired));
+        TRY(gap_evidence_read(m->archive, tree));
     }
-    VEC_EACH (tail, &m->tails) {
-        if (tail->begin <= missing || tail->begin % segment_size != 0 ||
-            archive_inherits(m->archive, tail->timeline))
-            continue;
-        next = MIN(next, tail->begin);
-        last = MAX(last, tail->begin);
-    }
-    if (next == LSN_NEVER)
+    bool may_be_deleted = store_has_met_deleted(m->archive->store) && !lies_past_target(m, start);
+    return may_be_deleted ? gap_evidence_find_deleted(m->archive, tree) : NULL;
+}
+
+/* It may have arrived since, or be in another codec. */
+static err *serve_if_own(miss *m)
+{
+    const char *name = m->request->name;
+    m->following.count = m->marks.count = 0;
+    TRY(wal_objects_list_with_marks(m->archive, name, OBJECTS_LOOKED_AT, &m->following, &m->marks));
+    VEC_EACH (object, &m->following)
+        if ((m->found = text_equal(object->text.text, name)))
+            return wal_object_read_in(m->archive, name, object->codec, m->out);
+    return NULL;
+}
+
+static err *refuse_gap(miss *m, timeline_tree *tree, lsn start)
+{
+    uint32_t size = tree->segment_size;
+    if (archive_inherits(m->archive, m->name.timeline) || start == 0)
         return NULL;
+    add_listed_wal(m, tree, start);
     if (!m->request->accept_gap)
-        TRY(refuse_expired(m, missing));
-    bool proven = wal_gap_is_proven(missing, last, segment_size);
-    label resumes = segment_name(m->name.timeline, next, segment_size);
-    if (proven && !m->request->accept_gap)
-        return gap_before(resumes);
-    log_warning("the archive's WAL ends %s %s; later segments, from %s, cannot be used%s",
-                tails_end(m) ? "within" : "before", m->request->name, resumes.text,
-                proven ? "" : " (their server stopped mid-upload)");
+        TRY(gather_evidence(m, tree, start));
+    const timeline *t = timeline_tree_find(tree, m->name.timeline);
+    wal_reach reach = {timeline_held_until(t, start, size), timeline_resumes(t, start + size)};
+    if (timeline_known_end(t) <= reach.end)
+        return NULL;
+    if (t->evidence.count > 0 && t->evidence.items[0].has_arrived)
+        TRY(serve_if_own(m));
+    if (m->found)
+        return NULL;
+    reach.kind = m->request->accept_gap ? GAP_NONE : gap_judge(tree, t, reach.end, NULL).kind;
+    if (reach.kind == GAP_EXPIRED)
+        return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: this segment has expired"),
+                        "restore from a newer backup; to end recovery here and give up all that follows, add "
+                        "--accept-gap to wal-fetch in restore_command");
+    if (reach.kind == GAP_LOST)
+        return err_hint(gap_error(tree, &t->history, &reach), ACCEPT_GAP_HINT);
+    if (reach.resumes)
+        log_warning("the archive's WAL ends %s %s; later segments, from %s, cannot be used%s",
+                    tails_end(m) ? "within" : "before", m->request->name,
+                    segment_name(t->id, reach.resumes, size).text,
+                    reach.kind == GAP_IN_FLIGHT ? " (their server stopped mid-upload)" : "");
     return NULL;
 }
 
@@ -228,25 +271,27 @@ static lsn tails_usable_until(const miss *m, const timeline_tree *tree)
     return span ? span->end : LSN_NEVER;
 }
 
-static err *resolve_with_tree(miss *m, const timeline_tree *tree)
+static err *resolve_with_tree(miss *m, timeline_tree *tree)
 {
     uint32_t size = tree->segment_size;
     lsn start = wal_name_start(&m->name, size);
-    const timeline *own = timeline_tree_find(tree, m->name.timeline);
-    lsn first = own ? segment_start(VEC_LAST(&own->history)->begin, size) : 0;
+    const timeline *own = timeline_tree_add(tree, m->name.timeline);
+    lsn first = segment_start(VEC_LAST(&own->history)->begin, size);
     if (start < first || start == LSN_NEVER)
         return NULL;
     lsn usable = tails_usable_until(m, tree), end = MIN(tails_end(m), usable);
     if (end == start + size)
         return serve_tails(m, usable);
-    TRY(refuse_gap(m, size));
+    TRY(refuse_gap(m, tree, start));
+    if (m->found)
+        return NULL;
     VEC_EACH (t, &tree->timelines)
         if (t->id > m->name.timeline)
             TRY(refuse_unreachable_descendant(m, &t->history, start, size));
-    bool has_own_wal = !own || end > VEC_LAST(&own->history)->begin;
+    bool has_own_wal = end > VEC_LAST(&own->history)->begin;
     if (m->takes_tails && end >= MAX(m->wanted.needed, 1) && has_own_wal)
         return serve_tails(m, usable);
-    if (!own || start != first || m->copy != OWN_COPY_NONE)
+    if (start != first || m->copy != OWN_COPY_NONE)
         return NULL;
     return stand_in_for_first_segment(m, &own->history, start, size);
 }
@@ -296,16 +341,32 @@ static err *serve_inferred_history(miss *m, const history *h)
     return sink_write(m->out, text.data, text.length);
 }
 
+/* Tells a server that the number is taken, by a timeline that it never follows. */
+static err *serve_unfollowed_history(miss *m)
+{
+    static const char stand_in[] = "# This timeline is no part of this server's history.\n";
+    m->found = true;
+    return sink_write(m->out, stand_in, sizeof stand_in - 1);
+}
+
+/* `restore` has chosen the timeline of such a recovery, and has proved that its histories are there. */
+static bool has_fixed_timeline(const miss *m)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
+    server_role role;
+    err_free(role_read(data_directory, &role));
+    bool is_restored = role.archive != NULL;
+    role_free(&role);
+    return is_restored && !m->is_standby;
+}
+
 /* The server finds the newest timeline, and the number for its own, by asking until a history is absent. */
 static err *resolve_history(miss *m)
 {
     /* So it must not stop at a number that a branch's ancestry skips. It never follows this one. */
     if (archive_inherits(m->archive, m->name.timeline) &&
-        !history_find(&m->archive->branch.inherited, m->name.timeline)) {
-        static const char stand_in[] = "# This timeline is no part of the branch.\n";
-        m->found = true;
-        return sink_write(m->out, stand_in, sizeof stand_in - 1);
-    }
+        !history_find(&m->archive->branch.inherited, m->name.timeline))
+        return serve_unfollowed_history(m);
     bool probing = m->name.timeline > MAX(m->local->timeline, 1);
     if (probing && m->following.count > 0) {
         timeline_tree tree;
@@ -313,25 +374,17 @@ static err *resolve_history(miss *m)
         const timeline *inferred = timeline_tree_find(&tree, m->name.timeline);
         err *e =
             inferred && inferred->history.count > 1 ? serve_inferred_history(m, &inferred->history) : NULL;
+        bool has_wal = inferred != NULL;
         timeline_tree_free(&tree);
         if (e || m->found)
             return e;
+        if (has_wal && has_fixed_timeline(m))
+            return serve_unfollowed_history(m);
         if (!m->request->accept_gap)
             return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s",
                                     m->following.items[0].text.text),
                             ACCEPT_GAP_HINT);
     }
-    return probing && m->request->expected_heads ? heads_check(m->archive, m->request->expected_heads) : NULL;
-}
-
-/* It may have arrived since, or be in another codec. */
-static err *serve_if_own(miss *m)
-{
-    const char *name = m->request->name;
-    TRY(wal_objects_list(m->archive, name, OBJECTS_LOOKED_AT, &m->following));
-    VEC_EACH (object, &m->following)
-        if ((m->found = text_equal(object->text.text, name)))
-            return wal_object_read_in(m->archive, name, object->codec, m->out);
     return NULL;
 }
 
@@ -364,12 +417,12 @@ static err *resolve(miss *m)
 err *wal_miss_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
 {
     miss m = {.archive = a, .request = request, .local = local, .out = out};
-    AUTO_FREE char *follow_file = path_in_pg_wal(&m, FOLLOW_TAIL_FILE);
     m.is_standby = wal_file_is_of_standby(request->destination);
-    m.takes_tails = !m.is_standby || request->follow_tail || file_exists(follow_file);
+    m.takes_tails = !m.is_standby || fetch_follows_tail(request);
     wal_name_parse(request->name, &m.name);
     err *e = resolve(&m);
     wal_objects_free(&m.following);
+    VEC_FREE(&m.marks);
     tail_list_free(&m.tails);
     *found = m.found && !e;
     return e;

@@ -5,15 +5,17 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "archive/terms.h"
+#include "archive/wal_objects.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
-#include "postgres/wal_reader.h"
+#include "postgres/server.h"
+#include "postgres/wal_record.h"
 #include "storage/upload.h"
 #include "wal/compare.h"
-#include "wal/objects.h"
 #include "wal/role.h"
 #include "wal/stamp.h"
 
@@ -26,6 +28,7 @@ typedef struct {
     wal_name name;
     segment_header header; /* of a segment, whole or partial */
     bool created;
+    wal_stamp stamp;
 
     /* Of one pass over the file. */
     const char *key;
@@ -37,6 +40,7 @@ typedef struct {
     wrapper *wrapper; /* NULL while it only reads */
     digest content;
     wal_extent extent;
+    lsn minimal; /* its first record that sets wal_level = minimal, or 0 */
     bool was_multipart;
 } push;
 
@@ -71,7 +75,7 @@ static err *take_all(push *p)
 {
     p->taken = 0;
     p->hasher = hasher_new();
-    p->reader = wal_reader_new(NULL);
+    p->reader = wal_reader_new_finding_minimal(&p->minimal);
     err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
     p->content = hasher_finish(p->hasher);
     p->extent = wal_reader_extent(p->reader);
@@ -102,11 +106,17 @@ static err *compress(void *task)
         encoder_use_threads(wrapper_encoder(p->wrapper), a->engine->size.jobs);
 
     err *e = take_all(p);
-    AUTO_BUF buf stamp = {0};
-    if (p->name.kind == WAL_SEGMENT)
-        stamp_append(stamp_of_file(p->path), p->form.codec, &stamp);
+    AUTO_BUF buf trailer = {0};
+    if (p->name.kind == WAL_SEGMENT) {
+        p->stamp = stamp_of_file(p->path, &p->header);
+        /* Only on a primary's host is this the clock that the commits were timed by. */
+        store_clock clock = p->stamp.finished ? store_read_clock(a->store) : (store_clock){0};
+        p->stamp.has_clock_offset = clock.is_known;
+        p->stamp.clock_offset = clock.offset;
+        stamp_append(&p->stamp, p->form.codec, &trailer);
+    }
     if (!e)
-        e = wrapper_finish(p->wrapper, &stamp);
+        e = wrapper_finish(p->wrapper, &trailer);
     p->was_multipart = upload_is_multipart(u);
     wrapper_free(p->wrapper);
     p->wrapper = NULL;
@@ -137,10 +147,26 @@ static err *keep_longer_partial(push *p)
     return err_ignore(ERR_CONFLICT, store_as(p, key, archive_own_form(p->archive)));
 }
 
+/* The commits that a primary cannot archive are in no stored WAL, so the archive must be told of them. */
+static err *note_twin(const push *p)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
+    AUTO_TERM_BOOK term_book book = {0};
+    if (p->name.kind == WAL_PARTIAL || p->name.kind == WAL_BACKUP_HISTORY ||
+        !server_runs_as_primary(data_directory) || !wal_file_is_ready(p->path))
+        return NULL;
+    TRY(term_book_load(p->archive, &book));
+    return term_book_note_split(p->archive, &book, (noted_split){p->name.timeline, p->name.timeline});
+}
+
 static err *settle_conflict(push *p, const char *name)
 {
     wal_comparison found;
-    TRY(err_wrap(wal_compare(p->archive, name, p->fd, p->path, &found), "compare with the archived copy"));
+    err *e =
+        err_wrap(wal_compare(p->archive, name, p->fd, p->path, &found), "compare with the archived copy");
+    if (err_is(e, ERR_CORRUPT))
+        e = err_hint(e, "to replace the damaged object with this file, first remove it with `wal-c st rm`");
+    TRY(e);
     if (found.identical)
         return NULL;
     if (wal_name_holds_records(&p->name)) {
@@ -150,6 +176,7 @@ static err *settle_conflict(push *p, const char *name)
         if (agree && (ours == theirs || p->name.kind == WAL_PARTIAL))
             return ours > theirs ? keep_longer_partial(p) : NULL;
     }
+    log_and_free(LOG_WARNING, err_wrap(note_twin(p), "note the split"));
     return err_hint(err_new(ERR_CONFLICT,
                             "%s already holds %s with different content, from byte %" PRIu64
                             " on; the archived copy was kept",
@@ -207,7 +234,7 @@ static bool timeline_ends_here(const push *p)
     return false;
 }
 
-static err *push_segment(push *p)
+static err *store_segment(push *p)
 {
     TRY(segment_file_check(p->fd, p->path, &p->name, &p->header));
     TRY(archive_claim(p->archive, (cluster_identity){p->header.system_id, p->header.segment_size}));
@@ -222,24 +249,35 @@ static err *push_segment(push *p)
     return store_once(p, label_of("%s.partial", path_base(p->path)).text);
 }
 
+static err *push_segment(push *p)
+{
+    TRY(store_segment(p));
+    if (!p->minimal)
+        return NULL;
+    log_warning(
+        "the server ran with wal_level = minimal from %s on, so no earlier backup can be recovered past "
+        "that; run `wal-c backup-push` now",
+        format_lsn(p->minimal).text);
+    return wal_mark_store(p->archive, MARK_MINIMAL, p->name.timeline, p->minimal, p->header.segment_size);
+}
+
 static err *check_text_file(const push *p)
 {
     AUTO_BUF buf text = {0};
     AUTO_HISTORY history h = {0};
     if (p->size == 0 || p->size > HISTORY_FILE_LIMIT)
         return err_new(ERR_CORRUPT, "a history file cannot have %" PRIu64 " bytes", p->size);
+    TRY(file_read_all(p->path, &text));
+    if (strlen(buf_text(&text)) != text.length || !wal_text_opens_well(text.data, text.length))
+        return err_new(ERR_CORRUPT, "it is not text");
     if (p->name.kind != WAL_TIMELINE_HISTORY)
         return NULL;
-    TRY(file_read_all(p->path, &text));
-    if (strlen(buf_text(&text)) != text.length)
-        return err_new(ERR_CORRUPT, "it is not text");
     return history_parse(p->name.timeline, &text, &h);
 }
 
 /* These files do not say whose they are, so the data directory around them does. */
 static err *push_text_file(push *p)
 {
-    TRY(check_text_file(p));
     AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
     control cluster;
     err *e = control_read(data_directory, &cluster, NULL);
@@ -250,7 +288,7 @@ static err *push_text_file(push *p)
     return store_once(p, path_base(p->path));
 }
 
-static err *open_and_push(push *p)
+static err *open_and_check(push *p)
 {
     if (!wal_name_parse(path_base(p->path), &p->name))
         return err_hint(err_new(ERR_INVALID, "not the name of a WAL segment, history or backup history file"),
@@ -260,6 +298,11 @@ static err *open_and_push(push *p)
     if (fstat(p->fd, &status) != 0)
         return err_errno("examine it");
     p->size = (uint64_t)status.st_size;
+    return wal_name_holds_records(&p->name) ? NULL : check_text_file(p);
+}
+
+static err *push_opened(push *p)
+{
     AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
     TRY(role_check_writer(p->archive, data_directory));
     TRY(archive_load_branch(p->archive));
@@ -274,12 +317,56 @@ static err *open_and_push(push *p)
         "only a server made by `wal-c branch create` or `wal-c restore --branch` writes to a branch");
 }
 
+/*
+ * No recovery reads a backup history file, and the server archives nothing newer until it has succeeded. So
+ * one that is unfit to store, or differs from the archived one, is passed over. A store that fails is still
+ * an error, since that passes.
+ */
+static err *push_backup_history(push *p)
+{
+    /* No backup starts at a segment's first byte. Such a name serves only to wake the archiver. */
+    if (text_ends_with(p->path, ".00000000.backup"))
+        return NULL;
+    err *e = open_and_check(p);
+    bool is_unfit = e && file_exists(p->path) && !err_is(e, ERR_CANCELLED);
+    if (!e)
+        e = push_opened(p);
+    if (!is_unfit && !err_is(e, ERR_CORRUPT) && !err_is(e, ERR_CONFLICT))
+        return e;
+    log_warning("not archiving %s, which no recovery needs: %s", path_base(p->path), err_message(e));
+    err_free(e);
+    return NULL;
+}
+
+static err *open_and_push(push *p)
+{
+    if (text_ends_with(p->path, ".backup"))
+        return push_backup_history(p);
+    TRY(open_and_check(p));
+    return push_opened(p);
+}
+
+void wal_push_vouch(archive *a, const char *path, const push_outcome *outcome)
+{
+    segment_header header = {.page.address = outcome->unvouched, .segment_size = outcome->segment_size};
+    wal_name name;
+    if (!outcome->unvouched || !wal_name_parse(path_base(path), &name) ||
+        stamp_of_file(path, &header).whole_until != outcome->unvouched)
+        return;
+    log_and_free(LOG_WARNING, err_wrap(wal_mark_store(a, MARK_WHOLE, name.timeline, outcome->unvouched,
+                                                      outcome->segment_size),
+                                       "record that the archive is whole up to %s", path_base(path)));
+}
+
 err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome)
 {
     push p = {.archive = a, .path = path, .mode = mode, .fd = -1};
     err *e = open_and_push(&p);
     file_close(&p.fd);
+    lsn start = p.header.page.address;
+    bool is_vouched_for = stamp_fits(a->form.codec) && p.stamp.whole_until == start;
+    bool needs_mark = p.created && p.name.kind == WAL_SEGMENT && !is_vouched_for;
     if (outcome)
-        *outcome = (push_outcome){p.content, p.created};
+        *outcome = (push_outcome){p.content, p.created, needs_mark ? start : 0, p.header.segment_size};
     return err_wrap(e, "archive \"%s\"", path);
 }

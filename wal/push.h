@@ -1,8 +1,8 @@
 /* Storing a file that the server offers for archiving. */
 #pragma once
 
+#include "archive/archive.h"
 #include "base/hash.h"
-#include "wal/archive.h"
 
 typedef enum {
     PUSH_OFFERED,
@@ -15,14 +15,24 @@ typedef enum {
 typedef struct {
     digest content;
     bool created; /* false if the archive had it already */
+    /* The start of a segment whose stamp does not say that all before it was stored; else 0. */
+    lsn unvouched;
+    uint32_t segment_size;
 } push_outcome;
 
 /*
  * Succeeds once the archive durably holds the file's WAL, from this call or an earlier one. It never
  * overwrites: other WAL under the same name is ERR_CONFLICT. `outcome` may be NULL.
+ * A backup history file that is unfit to store, or conflicts, is passed over with a warning.
  * Must not be called on one of the engine's threads.
  */
 MUST_USE err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome);
+
+/*
+ * Once the server has offered that segment, records with a mark that it has none before it left to send.
+ * It makes no request for other outcomes, and a failure is only logged.
+ */
+void wal_push_vouch(archive *a, const char *path, const push_outcome *outcome);
 
 /* What `wal_push` gives as `content`. */
 MUST_USE err *wal_file_digest(const char *path, digest *content);

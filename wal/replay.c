@@ -111,15 +111,16 @@ err *replay_complete_until(const wal_path *path, lsn until, const wal_ending *en
 {
     uint32_t size = path->tree->segment_size;
     segment_source last = timeline_segment_source(path->tree, path->history, segment_start(until - 1, size));
-    instant finished = 0;
+    wal_stamp stamp = {0};
     /* Tails are written only when there is WAL, so they prove no more than their records do. */
     while (last.tails && until > size) {
         until = segment_start(until - 1, size);
         last = timeline_segment_source(path->tree, path->history, until - size);
     }
     if (until % size == 0 && last.usable_until == until && !last.partial)
-        TRY(stamp_read(path->archive, segment_name(last.timeline, until - 1, size).text, &finished));
-    *out = MAX(ending->latest_time, finished);
+        TRY(err_ignore(ERR_CORRUPT,
+                       stamp_read(path->archive, segment_name(last.timeline, until - 1, size).text, &stamp)));
+    *out = MAX(ending->latest_time, stamp.finished);
     return NULL;
 }
 

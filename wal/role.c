@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/staged.h"
 #include "base/text.h"
+#include "wal/writer/memory.h"
 
 err *role_read(const char *data_directory, server_role *out)
 {
@@ -102,7 +103,7 @@ err *role_check_writer(archive *a, const char *data_directory)
     if (!e)
         e = check_role(a, &role);
     role_free(&role);
-    return e;
+    return e ? e : memory_refuse_vanished(a, data_directory);
 }
 
 char *role_setting(const archive *a, bool is_copy)

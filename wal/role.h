@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "archive/archive.h"
 #include "base/json.h"
-#include "wal/archive.h"
 
 #define ROLE_FILE "wal-c.role"
 /* A receiver cannot read the file, so the server of a copy or a branch also has this setting. */
@@ -28,7 +28,7 @@ MUST_USE err *role_read(const char *data_directory, server_role *out);
 MUST_USE err *role_write(const char *data_directory, const server_role *role);
 void role_free(server_role *role);
 
-/* ERR_INVALID if the server in this directory must not write to this archive. */
+/* ERR_INVALID if the server in this directory must not write to this archive, or has seen it vanish. */
 MUST_USE err *role_check_writer(archive *a, const char *data_directory);
 
 /* The value of ROLE_SETTING for a server of this archive; the caller frees it. "" for the cluster itself. */

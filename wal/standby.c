@@ -10,6 +10,8 @@
 #include "postgres/pg_wal.h"
 #include "wal/worker/protocol.h"
 
+#define ABSENT_SIGN '-'
+
 /* The file that names the failed segment. Stays NULL unless a standby asks for a segment. */
 static err *find_note(const worker_config *config, const fetch_request *request, wal_name *name, char **path)
 {
@@ -23,7 +25,7 @@ static err *find_note(const worker_config *config, const fetch_request *request,
     return NULL;
 }
 
-err *standby_refuse_fallback(const worker_config *config, const fetch_request *request)
+err *standby_refuse_fallback(const worker_config *config, const fetch_request *request, bool *is_absent)
 {
     wal_name asked, failed;
     AUTO_FREE char *path = NULL;
@@ -32,20 +34,26 @@ err *standby_refuse_fallback(const worker_config *config, const fetch_request *r
     if (!path)
         return NULL;
     err_free(file_read_all(path, &note));
-    if (!wal_name_parse(buf_text(&note), &failed) || failed.timeline <= asked.timeline ||
+    bool was_absent = *buf_text(&note) == ABSENT_SIGN;
+    if (!wal_name_parse(buf_text(&note) + was_absent, &failed) || failed.timeline <= asked.timeline ||
         failed.high != asked.high || failed.low != asked.low)
+        return NULL;
+    /* Tails that end before the fork are served under the parent's name. */
+    *is_absent = was_absent && !fetch_follows_tail(request);
+    if (was_absent)
         return NULL;
     return err_new(ERR_TRANSIENT, "not serving %s in place of %s, which failed: it goes on past their fork",
                    request->name, buf_text(&note));
 }
 
-void standby_note_outcome(const worker_config *config, const fetch_request *request, bool failed)
+void standby_note_outcome(const worker_config *config, const fetch_request *request, bool failed, bool found)
 {
     wal_name name;
     AUTO_FREE char *path = NULL;
     err *e = find_note(config, request, &name, &path);
-    if (path && failed)
-        e = file_replace(path, request->name, strlen(request->name));
+    label note = failed ? label_of("%s", request->name) : label_of("%c%s", ABSENT_SIGN, request->name);
+    if (path && (failed || (!found && name.timeline > 1)))
+        e = file_replace(path, note.text, strlen(note.text));
     else if (path)
         unlink(path);
     log_and_free(failed ? LOG_WARNING : LOG_DEBUG, err_wrap(e, "remember the outcome for the next fetch"));

@@ -22,6 +22,7 @@ typedef struct {
     bool is_standby;
     server_role role;
     segment_header header;
+    guard_reading *seen;
 } guard;
 
 static bool can_take(const guard *g, const char *location)
@@ -94,8 +95,12 @@ static err *guard_record(void *context, const wal_record *record)
     const guard *g = context;
     uint32_t oid = 0;
     const char *path = NULL;
-    if (record->end <= MAX(g->header.page.address, g->role.replay_from) ||
-        !wal_record_creates_tablespace(record, &oid, &path))
+    bool is_replayed = record->start < g->role.replay_until || g->is_standby;
+    if (record->end <= MAX(g->header.page.address, g->role.replay_from))
+        return NULL;
+    if (wal_record_turns_minimal(record) && !g->seen->minimal)
+        *g->seen = (guard_reading){true, record->start, !is_replayed};
+    if (!wal_record_creates_tablespace(record, &oid, &path))
         return NULL;
     size_t offset = (size_t)((const uint8_t *)path - record->body);
     if (offset + 1 == record->body_length)
@@ -104,7 +109,6 @@ static err *guard_record(void *context, const wal_record *record)
     AUTO_FREE char *original = str_format("/%s", path + 1);
     AUTO_FREE char *link = str_format("%s/pg_tblspc/%u", g->data_directory, oid);
     /* Past the target it gets no link, but is blanked all the same, since the target can be moved on. */
-    bool is_replayed = record->start < g->role.replay_until || g->is_standby;
     if (is_replayed)
         TRY(err_wrap(ensure_link(g, oid, original, link), "place the tablespace that was at \"%s\"",
                      original));
@@ -160,20 +164,23 @@ static err *guard_segment(guard *g, const wal_name *name, const char *wal_direct
     return e;
 }
 
-err *tablespace_guard(int fd, const char *name, const char *destination)
+err *tablespace_guard(int fd, const char *name, const char *destination, guard_reading *seen)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(destination);
     AUTO_FREE char *wal_directory = path_parent(destination);
     guard g = {.fd = fd,
                .name = name,
                .data_directory = data_directory,
-               .is_standby = wal_file_is_of_standby(destination)};
+               .is_standby = wal_file_is_of_standby(destination),
+               .seen = seen};
     wal_name parsed;
+    *seen = (guard_reading){0};
     /* pg_rewind only reads what it fetches. */
     if (!text_equal(path_base(destination), "RECOVERYXLOG") || !wal_name_parse(name, &parsed))
         return NULL;
     err *e = role_read(data_directory, &g.role);
-    if (!e && g.role.archive)
+    seen->was_read = !e && g.role.archive;
+    if (seen->was_read)
         e = guard_segment(&g, &parsed, wal_directory);
     role_free(&g.role);
     return e;

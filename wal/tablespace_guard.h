@@ -8,10 +8,17 @@
  */
 #pragma once
 
-#include "base/err.h"
+#include "postgres/lsn.h"
 
 /* Inside the data directory. */
 #define REDIRECTED_TABLESPACES "wal-c.tablespaces"
 
+/* What else the guard has seen, which spares wal/unreplayable.h a second reading. */
+typedef struct {
+    bool was_read;
+    lsn minimal;         /* the first record after the backup that sets wal_level = minimal; 0 if none does */
+    bool is_past_target; /* that record is */
+} guard_reading;
+
 /* `fd` is the segment on its way to `destination`. Acts only in a directory that `restore` made. */
-MUST_USE err *tablespace_guard(int fd, const char *name, const char *destination);
+MUST_USE err *tablespace_guard(int fd, const char *name, const char *destination, guard_reading *seen);

@@ -1,6 +1,8 @@
 #include "wal/timelines.h"
 
 #include "wal/expired.h"
+#include "wal/gap_evidence.h"
+#include "wal/gaps.h"
 #include "wal/tail/assemble.h"
 
 /*
@@ -46,6 +48,18 @@ void timeline_add_segment(timeline *t, lsn start, uint32_t segment_size)
         VEC_PUSH(&t->runs, (wal_run){start, start + segment_size});
 }
 
+void timeline_add_minimal(timeline *t, lsn record)
+{
+    VEC_EACH (known, &t->minimal)
+        if (*known == record)
+            return;
+    VEC_PUSH(&t->minimal, record);
+    lsn *place = VEC_LAST(&t->minimal);
+    for (; place > t->minimal.items && place[-1] > record; place--)
+        *place = place[-1];
+    *place = record;
+}
+
 /* The first run that ends after `position`, or NULL. */
 static const wal_run *run_from(const timeline *t, lsn position)
 {
@@ -64,6 +78,34 @@ static bool has_whole(const timeline *t, lsn start)
 {
     const wal_run *run = run_from(t, start);
     return run && run->begin <= start;
+}
+
+/* 0 if the segment has none. */
+static lsn tails_end(const timeline *t, lsn start)
+{
+    VEC_EACH (run, &t->tails)
+        if (run->begin == start)
+            return run->end;
+    return 0;
+}
+
+lsn timeline_held_until(const timeline *t, lsn start, uint32_t segment_size)
+{
+    return has_whole(t, start) ? start + segment_size : MAX(start, tails_end(t, start));
+}
+
+lsn timeline_resumes(const timeline *t, lsn start)
+{
+    const wal_run *run = run_from(t, start);
+    if (run)
+        return MAX(run->begin, start);
+    return t->tails.count > 0 && VEC_LAST(&t->tails)->begin >= start ? VEC_LAST(&t->tails)->begin : 0;
+}
+
+lsn timeline_known_end(const timeline *t)
+{
+    lsn marked = t->whole_marks.count > 0 ? *VEC_LAST(&t->whole_marks) : 0;
+    return MAX(MAX(timeline_extent(t).end, t->last_tail_end), MAX(marked, t->deleted_until));
 }
 
 lsn timeline_last_fork(const timeline_tree *tree, const timeline *t)
@@ -87,6 +129,15 @@ wal_run timeline_extent(const timeline *t)
     return extent;
 }
 
+static void note_last_tail(timeline *t, const tail_object *tail, uint32_t size)
+{
+    tail_object *last = t->last_tails.count > 0 ? VEC_LAST(&t->last_tails) : NULL;
+    if (!last || last->begin < segment_start(tail->begin, size))
+        VEC_PUSH(&t->last_tails, *tail);
+    else if (tail->end >= last->end)
+        *last = *tail;
+}
+
 static void add_tails(timeline_tree *tree, const tail_list *tails)
 {
     VEC_EACH (tail, tails) {
@@ -94,6 +145,8 @@ static void add_tails(timeline_tree *tree, const tail_list *tails)
         t->stored_bytes += tail->size;
         t->last_stored = MAX(t->last_stored, tail->modified);
         t->last_tail_end = MAX(t->last_tail_end, tail->end);
+        if (!has_whole(t, tail->begin))
+            note_last_tail(t, tail, tree->segment_size);
         bool seen = t->tails.count > 0 && VEC_LAST(&t->tails)->begin == tail->begin;
         if (tail->begin % tree->segment_size != 0 || seen || has_whole(t, tail->begin))
             continue;
@@ -117,16 +170,52 @@ static void add_object(timeline_tree *tree, const wal_object *object, timeline_d
         VEC_PUSH(&t->partials, start);
 }
 
-static err *list_timelines(archive *a, timeline_detail detail, timeline_tree *tree)
+/* A mark alone does not make a timeline. */
+static void add_mark(timeline_tree *tree, const wal_mark *mark)
+{
+    timeline *t = timeline_tree_find(tree, mark->segment.timeline);
+    lsn position = wal_mark_position(mark, tree->segment_size);
+    if (!t || position == LSN_NEVER)
+        return;
+    t->stored_bytes += mark->size;
+    if (mark->kind == MARK_MINIMAL)
+        timeline_add_minimal(t, position);
+    else
+        VEC_PUSH(&t->whole_marks, position);
+}
+
+void timeline_tree_add_listed(timeline_tree *tree, const wal_objects *objects, const wal_marks *marks,
+                              const tail_list *tails)
+{
+    VEC_EACH (object, objects)
+        add_object(tree, object, TIMELINES_WITH_WAL);
+    add_tails(tree, tails);
+    VEC_EACH (mark, marks)
+        add_mark(tree, mark);
+}
+
+static err *list_wal(archive *a, timeline_tree *tree)
+{
+    AUTO_TAILS tail_list tails = {0};
+    AUTO_WAL_OBJECTS wal_objects objects = {0};
+    wal_marks marks = {0};
+    /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
+    TRY(tails_list_all(a, &tails));
+    err *e = wal_objects_list_with_marks(a, "", 0, &objects, &marks);
+    timeline_tree_add_listed(tree, &objects, &marks, &tails);
+    VEC_FREE(&marks);
+    return e;
+}
+
+static err *list_timelines(archive *a, timeline_tree *tree)
 {
     /* A timeline's history sorts before its segments, so its first object says all that the tree needs. */
     for (label from = {""};;) {
         AUTO_WAL_OBJECTS wal_objects objects = {0};
-        TRY(wal_objects_list(a, from.text, detail == TIMELINES_ONLY ? SKIMMED_OBJECTS : 0, &objects));
+        TRY(wal_objects_list(a, from.text, SKIMMED_OBJECTS, &objects));
         VEC_EACH (object, &objects)
-            add_object(tree, object, detail);
-        if (detail != TIMELINES_ONLY || objects.count < SKIMMED_OBJECTS ||
-            VEC_LAST(&objects)->name.timeline == UINT32_MAX)
+            add_object(tree, object, TIMELINES_ONLY);
+        if (objects.count < SKIMMED_OBJECTS || VEC_LAST(&objects)->name.timeline == UINT32_MAX)
             return NULL;
         from = label_of("%08X", VEC_LAST(&objects)->name.timeline + 1);
     }
@@ -178,6 +267,12 @@ static void inherit(timeline_tree *tree, const timeline *original, lsn until, ls
     VEC_EACH (run, &original->tails)
         if (run->begin < until)
             VEC_PUSH(&t->tails, (wal_run){run->begin, MIN(run->end, fork)});
+    VEC_EACH (record, &original->minimal)
+        if (*record < until)
+            VEC_PUSH(&t->minimal, *record);
+    VEC_EACH (evidence, &original->evidence)
+        if (evidence->hole.begin < until)
+            VEC_PUSH(&t->evidence, *evidence);
 }
 
 /* One unbroken run, the usual case, costs no request. */
@@ -187,34 +282,25 @@ static err *load_expired(archive *a, timeline_tree *tree)
     if (tree->timelines.count == 0 ||
         (tree->timelines.count == 1 && first->runs.count + first->tails.count < 2))
         return NULL;
-    expiry_record record;
-    err *e = expiry_record_get(a, &record);
-    VEC_EACH (range, &record.wal)
-        wal_ranges_add(&tree->expired, *range);
-    expiry_record_free(&record);
-    return e;
+    return expiry_record_add_wal(a, &tree->expired);
 }
 
 static err *load_own(archive *a, timeline_detail detail, timeline_tree *out)
 {
-    /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
-    AUTO_TAILS tail_list tails = {0};
-    err *e = detail == TIMELINES_WITH_WAL ? tails_list_all(a, &tails) : NULL;
-    if (!e)
-        e = list_timelines(a, detail, out);
-    add_tails(out, &tails);
+    bool with_wal = detail == TIMELINES_WITH_WAL;
+    err *e = with_wal ? list_wal(a, out) : list_timelines(a, out);
     if (!e)
         e = run_for_each(a->engine->size.download_connections, out->timelines.items, out->timelines.count,
                          load_history, a);
-    if (!e && detail == TIMELINES_WITH_WAL)
+    if (!e && with_wal)
         e = load_expired(a, out);
-    if (e) {
-        timeline_tree_free(out);
-        return e;
-    }
-    for (size_t i = 0; i < out->timelines.count; i++)
+    for (size_t i = 0; !e && i < out->timelines.count; i++)
         infer_ancestors(out, out->timelines.items[i].id);
-    return NULL;
+    if (!e && with_wal)
+        e = gap_evidence_read(a, out);
+    if (e)
+        timeline_tree_free(out);
+    return e;
 }
 
 err *timeline_tree_load_branch(archive *a, timeline_detail detail, const timeline_tree *parent,
@@ -255,7 +341,12 @@ void timeline_tree_free(timeline_tree *tree)
         VEC_FREE(&t->runs);
         VEC_FREE(&t->partials);
         VEC_FREE(&t->tails);
+        VEC_FREE(&t->last_tails);
+        VEC_FREE(&t->whole_marks);
+        VEC_FREE(&t->minimal);
+        VEC_FREE(&t->evidence);
     }
+    VEC_FREE(&tree->backups);
     VEC_FREE(&tree->timelines);
     wal_ranges_free(&tree->expired);
 }
@@ -266,15 +357,6 @@ static bool has_partial(const timeline *t, lsn start)
         if (*partial == start)
             return true;
     return false;
-}
-
-/* 0 if the segment has none. */
-static lsn tails_end(const timeline *t, lsn start)
-{
-    VEC_EACH (run, &t->tails)
-        if (run->begin == start)
-            return run->end;
-    return 0;
 }
 
 label timeline_segment_name(const timeline_tree *tree, const history *h, lsn position)
@@ -303,12 +385,10 @@ segment_source timeline_segment_source(const timeline_tree *tree, const history 
     return (segment_source){0};
 }
 
-static void note_later_wal(wal_reach *reach, wal_run later, bool on_other_timeline, uint32_t size)
+static void note_later_wal(wal_reach *reach, wal_run later)
 {
     reach->resumes = reach->resumes ? MIN(reach->resumes, later.begin) : later.begin;
     reach->head = MAX(reach->head, later.end);
-    reach->gap |= on_other_timeline || wal_gap_is_proven(segment_start(reach->end, size),
-                                                         segment_start(later.end - 1, size), size);
 }
 
 /* How far the whole segments from `start` on go that the ancestry takes from this one timeline. */
@@ -321,33 +401,69 @@ static lsn end_of_run(const timeline_tree *tree, const history *h, timeline_id i
                          tree->segment_size);
 }
 
-wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
+static lsn end_of_unbroken_wal(const timeline_tree *tree, const history *h, lsn from)
 {
-    uint32_t size = tree->segment_size;
-    wal_reach reach = {.end = segment_start(from, size)};
-    while (reach.end % size == 0) {
-        segment_source source = timeline_segment_source(tree, h, reach.end);
+    lsn end = segment_start(from, tree->segment_size);
+    while (end % tree->segment_size == 0) {
+        segment_source source = timeline_segment_source(tree, h, end);
         if (!source.timeline)
             break;
-        reach.end = MAX(source.usable_until, end_of_run(tree, h, source.timeline, reach.end));
+        end = MAX(source.usable_until, end_of_run(tree, h, source.timeline, end));
     }
+    return end;
+}
 
-    lsn missing = segment_start(reach.end, size);
-    timeline_id broken = history_segment_owner(h, missing, size);
-    reach.head = reach.end;
+/* A timeline's first segment repeats its parent's last records, so a mark may lie before its span begins. */
+static lsn first_minimal(const timeline_tree *tree, const history *h, lsn from)
+{
+    lsn first = LSN_NEVER;
     VEC_EACH (span, h) {
         const timeline *t = timeline_tree_find(tree, span->timeline);
-        lsn first = MAX(missing + size, segment_start(span->begin, size));
+        for (size_t i = 0; t && i < t->minimal.count; i++)
+            if (t->minimal.items[i] >= from && t->minimal.items[i] < MIN(span->end, t->ends_at))
+                first = MIN(first, t->minimal.items[i]);
+    }
+    return first;
+}
+
+static void find_later_wal(const timeline_tree *tree, const history *h, wal_reach *reach)
+{
+    uint32_t size = tree->segment_size;
+    VEC_EACH (span, h) {
+        const timeline *t = timeline_tree_find(tree, span->timeline);
+        lsn first = MAX(segment_start(reach->end, size) + size, segment_start(span->begin, size));
         lsn limit = span->end == LSN_NEVER ? LSN_NEVER : segment_start(span->end, size);
-        bool elsewhere = span->timeline != broken;
         for (const wal_run *run = run_from(t, first); run && MAX(run->begin, first) < limit;
              run = run_from(t, run->end))
-            note_later_wal(&reach, (wal_run){MAX(run->begin, first), MIN(run->end, limit)}, elsewhere, size);
+            note_later_wal(reach, (wal_run){MAX(run->begin, first), MIN(run->end, limit)});
         for (size_t i = 0; t && i < t->tails.count; i++)
             if (t->tails.items[i].begin >= first && t->tails.items[i].begin < limit)
-                note_later_wal(&reach, t->tails.items[i], elsewhere, size);
+                note_later_wal(reach, t->tails.items[i]);
     }
-    reach.expired = reach.resumes && wal_ranges_hold(&tree->expired, broken, missing);
-    reach.gap |= reach.expired;
+}
+
+static gap_kind judge_end(const timeline_tree *tree, const history *h, const wal_reach *reach)
+{
+    uint32_t size = tree->segment_size;
+    timeline_id id = history_segment_owner(h, segment_start(reach->end, size), size);
+    const timeline *t = timeline_tree_find(tree, id);
+    if (!t)
+        return reach->resumes ? GAP_LOST : GAP_NONE;
+    bool went_on = reach->end < MIN(timeline_known_end(t), t->ends_at);
+    if (!reach->resumes && !went_on)
+        return GAP_NONE;
+    /* The server of a later timeline has all WAL up to its fork, and sends none of it. */
+    live_server successor = {h, VEC_LAST(h)->begin};
+    return gap_judge(tree, t, reach->end, id == history_timeline(h) ? NULL : &successor).kind;
+}
+
+wal_reach timeline_reach(const timeline_tree *tree, const history *h, lsn from)
+{
+    lsn unbroken = end_of_unbroken_wal(tree, h, from), minimal = first_minimal(tree, h, from);
+    wal_reach reach = {.end = MIN(unbroken, minimal), .head = unbroken};
+    find_later_wal(tree, h, &reach);
+    reach.kind = minimal < unbroken ? GAP_UNREPLAYABLE : judge_end(tree, h, &reach);
+    reach.expired = reach.kind == GAP_EXPIRED;
+    reach.gap = reach.expired || gap_is_damage(reach.kind);
     return reach;
 }

@@ -8,6 +8,7 @@
 #include "wal/replay.h"
 #include "wal/search.h"
 #include "wal/tail/objects.h"
+#include "wal/unreplayable.h"
 
 /* No codec gets a segment's header into less. */
 #define SMALLEST_OBJECT 13
@@ -20,6 +21,7 @@ typedef struct {
     const timeline *timeline;
     lsn begin, end;
     const tail_object *tail;
+    wal_ranges minimal;
 } piece;
 
 typedef struct {
@@ -66,7 +68,8 @@ static err *note_outcome(verifier *v, char *key, wal_range spoils, err *e)
     pthread_mutex_lock(&v->lock);
     v->findings->is_outdated |= err_is(e, ERR_NOT_FOUND);
     if (err_is(e, ERR_CORRUPT) || err_is(e, ERR_KEY))
-        VEC_PUSH(&v->findings->damage, (wal_damage){str_copy(key), str_copy(err_message(e)), spoils});
+        VEC_PUSH(&v->findings->damage,
+                 (wal_damage){str_copy(key), str_copy(err_message(e)), spoils, err_is(e, ERR_KEY)});
     pthread_mutex_unlock(&v->lock);
     free(key);
     return unless_about_object(e);
@@ -101,15 +104,20 @@ static segment_source own_segment(const verifier *v, const timeline *t, lsn star
     return (segment_source){t->id, false, MIN(start + v->tree->segment_size, t->ends_at)};
 }
 
-static err *stop_beyond(void *until, const wal_record *record)
+static err *visit_record(void *context, const wal_record *record)
 {
-    return record->start >= *(const lsn *)until ? replay_enough() : NULL;
+    piece *p = context;
+    if (record->start >= p->end)
+        return replay_enough();
+    if (record->start >= p->begin && wal_record_turns_minimal(record))
+        wal_ranges_add(&p->minimal, (wal_range){p->timeline->id, record->start, record->start + 1});
+    return NULL;
 }
 
 static wal_reader *restart(wal_reader *old, const piece *p)
 {
     wal_reader_free(old);
-    return wal_reader_new(&(wal_visitor){stop_beyond, (void *)&p->end, 0});
+    return wal_reader_new(&(wal_visitor){visit_record, (void *)p, WAL_RECORD_KEEP_PARAMETERS});
 }
 
 /* A timeline's first segment must go on from its parent's last. Damage there is another piece's to find. */
@@ -236,6 +244,19 @@ static void cut_pieces(verifier *v, unsigned readers)
             VEC_PUSH(&v->pieces, (piece){PIECE_TAIL, .tail = tail});
 }
 
+static void note_minimal(verifier *v, piece *p)
+{
+    VEC_EACH (record, &p->minimal) {
+        bool is_marked = false;
+        VEC_EACH (known, &p->timeline->minimal)
+            is_marked |= *known == record->begin;
+        if (!is_marked)
+            unreplayable_note(v->archive, record->timeline, record->begin, v->tree->segment_size);
+        wal_ranges_add(&v->findings->minimal, *record);
+    }
+    wal_ranges_free(&p->minimal);
+}
+
 static err *read_all(verifier *v)
 {
     unsigned readers = wal_scan_width(v->archive);
@@ -246,6 +267,8 @@ static err *read_all(verifier *v)
     v->bar = progress_start("verifying WAL", total);
     err *e = run_for_each(readers, v->pieces.items, v->pieces.count, check_piece, v);
     progress_end(v->bar);
+    VEC_EACH (p, &v->pieces)
+        note_minimal(v, p);
     return e;
 }
 
@@ -319,4 +342,5 @@ void wal_findings_free(wal_findings *findings)
     VEC_EACH (damage, &findings->damage)
         damage_free(damage);
     VEC_FREE(&findings->damage);
+    wal_ranges_free(&findings->minimal);
 }

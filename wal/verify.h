@@ -7,10 +7,12 @@ typedef struct {
     char *key;
     char *problem;
     wal_range spoils; /* whole segments; empty if recovery can do without the object */
+    bool lacks_key;   /* or so it seems: damaged first bytes look the same */
 } wal_damage;
 
 typedef struct {
     VEC(wal_damage) damage; /* by key, one for each object */
+    wal_ranges minimal;     /* the records that set wal_level = minimal; each has been given its mark */
     size_t objects;
     bool is_outdated; /* some objects have gone since the tree was loaded */
 } wal_findings;

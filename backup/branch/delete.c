@@ -57,6 +57,19 @@ static err *release_backups(archive *main, const branch_records *all, const bran
     return e;
 }
 
+/* Takes over `full`. A mark that stays keeps a backup too long, and loses nothing. */
+static err *make_room_and_release(archive *branch, const branch_records *all, const branch_record *record,
+                                  err *full)
+{
+    err_free(full);
+    TRY(branch_record_remove(branch->main->store, record->name));
+    TRY(branch_clear_objects(branch));
+    log_and_free(LOG_WARNING,
+                 err_hint(release_backups(branch->main, all, record),
+                          "once there is room, run `wal-c backup-mark --impermanent %s`", record->backup));
+    return NULL;
+}
+
 static err *delete_from(archive *branch, const branch_records *all, const branch_deletion *request,
                         deletion_totals *out)
 {
@@ -78,7 +91,10 @@ static err *delete_from(archive *branch, const branch_records *all, const branch
         return NULL;
     if (record) {
         /* Only the record knows of the mark, so a rerun could not take it off later. */
-        TRY(release_backups(branch->main, all, record));
+        err *e = release_backups(branch->main, all, record);
+        if (err_is_full(e))
+            e = make_room_and_release(branch, all, record, e);
+        TRY(e);
         TRY(branch_record_remove(branch->main->store, request->name));
     }
     log_and_free(LOG_WARNING, store_abort_uploads(branch->store, ""));

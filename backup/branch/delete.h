@@ -1,7 +1,7 @@
 /* Removing a branch and all that it has stored. */
 #pragma once
 
-#include "wal/archive.h"
+#include "archive/archive.h"
 
 typedef struct {
     const char *name;

@@ -1,5 +1,6 @@
 #include "backup/branch/writer.h"
 
+#include "archive/presence.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -51,6 +52,22 @@ err *branch_has_other_writer(archive *branch, const char *data_directory, bool *
     return NULL;
 }
 
+/* `*is_watched` is false if no watcher has spoken for the branch's server, so that silence proves nothing. */
+static err *refuse_if_alive(archive *branch, bool *is_watched)
+{
+    AUTO_TERM_BOOK term_book book = {0};
+    AUTO_PRESENCES presences running = {0}, alive = {0};
+    TRY(term_book_load(branch, &book));
+    TRY(presences_find_running(branch, &(term_book){0}, 0, &running));
+    TRY(question_ask(branch, AWAIT_FIRST_ANSWER, &running, &alive));
+    *is_watched = book.terms.count > 0 && VEC_LAST(&book.terms)->is_watched;
+    if (alive.count == 0)
+        return NULL;
+    AUTO_FREE char *place = server_place_describe(&alive.items[0].server);
+    return err_hint(err_new(ERR_CONFLICT, "it is still being written by the server on %s", place),
+                    "stop that server first");
+}
+
 err *branch_refuse_if_written(archive *branch, const store_listing *objects)
 {
     AUTO_JSON json_t *writer = NULL;
@@ -58,12 +75,13 @@ err *branch_refuse_if_written(archive *branch, const store_listing *objects)
     TRY(read_writer(branch, &writer));
     const char *host = json_member_text(writer, "host"),
                *directory = json_member_text(writer, "data_directory");
-    if (text_equal(host, here) && directory)
-        return !runs_branch(branch, directory)
-                   ? NULL
-                   : err_hint(err_new(ERR_CONFLICT, "it is still being written by the server in \"%s\"",
-                                      directory),
-                              "stop that server first");
+    bool is_here = text_equal(host, here) && directory, is_watched = false;
+    if (is_here && runs_branch(branch, directory))
+        return err_hint(err_new(ERR_CONFLICT, "it is still being written by the server in \"%s\"", directory),
+                        "stop that server first");
+    TRY(refuse_if_alive(branch, &is_watched));
+    if (is_here || is_watched)
+        return NULL;
     instant last = 0;
     VEC_EACH (object, objects)
         last = MAX(last, object->modified);

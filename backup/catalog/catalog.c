@@ -100,6 +100,8 @@ err *catalog_get(archive *a, const char *name, backup_info *out)
 
 typedef struct {
     archive *archive;
+    catalog *backups;
+    finding_list *found;
     backup_listing listing;
     budget *text; /* so that large sentinels take turns */
 } catalog_loader;
@@ -133,15 +135,49 @@ static int compare_by_position(const void *a, const void *b)
                                          : COMPARE(right->depth, left->depth);
 }
 
-err *catalog_load(archive *a, catalog *out)
+static err *load_sentinels(void *argument)
 {
-    catalog_loader loader = {a, .text = budget_new(a->engine->size.memory / 4)};
-    err *e = catalog_list(a, false, &loader.listing);
-    for (size_t i = 0; i < loader.listing.count; i++)
+    catalog_loader *loader = argument;
+    archive *a = loader->archive;
+    catalog *out = loader->backups;
+    TRY(catalog_list(a, false, &loader->listing));
+    for (size_t i = 0; i < loader->listing.count; i++)
         VEC_PUSH(out, (backup_info){0});
-    if (!e)
-        e = run_for_each(a->engine->size.download_connections, out->items, out->count, load_sentinel,
-                         &loader);
+    return run_for_each(a->engine->size.download_connections, out->items, out->count, load_sentinel, loader);
+}
+
+static err *load_findings(void *argument)
+{
+    catalog_loader *loader = argument;
+    return findings_load(loader->archive, loader->found);
+}
+
+void catalog_apply_findings(const finding_list *found, backup_info *backup)
+{
+    uint64_t id = backup_fingerprint(backup);
+    const stored_finding *damage = findings_find(found, &(stored_finding){FOUND_DAMAGED_BACKUP, id}),
+                         *sound = findings_find(found, &(stored_finding){FOUND_SOUND_BACKUP, id}),
+                         *wal = findings_find(found, &(stored_finding){FOUND_SOUND_WAL_OF_BACKUP, id});
+    str_replace(&backup->damage, damage ? str_copy(damage->problem) : NULL);
+    backup->read_back = sound && !damage ? sound->recorded : 0;
+    backup->wal_read_back = wal ? wal->recorded : 0;
+}
+
+err *catalog_get_with_findings(archive *a, const char *name, backup_info *out)
+{
+    AUTO_FINDINGS finding_list found = {0};
+    TRY(catalog_get(a, name, out));
+    TRY(findings_load(a, &found));
+    catalog_apply_findings(&found, out);
+    return NULL;
+}
+
+err *catalog_load_with_findings(archive *a, catalog *out, finding_list *found)
+{
+    *found = (finding_list){0};
+    TRY(archive_load_branch(a));
+    catalog_loader loader = {a, out, found, .text = budget_new(a->engine->size.memory / 4)};
+    err *e = RUN_TOGETHER(&loader, load_sentinels, load_findings);
     backup_listing_free(&loader.listing);
     budget_free(loader.text);
     TRY(e);
@@ -150,8 +186,16 @@ err *catalog_load(archive *a, catalog *out)
         if (backup->name)
             out->items[usable++] = *backup;
     out->count = usable;
+    VEC_EACH (backup, out)
+        catalog_apply_findings(found, backup);
     catalog_sort(out);
     return NULL;
+}
+
+err *catalog_load(archive *a, catalog *out)
+{
+    AUTO_FINDINGS finding_list found = {0};
+    return catalog_load_with_findings(a, out, &found);
 }
 
 err *catalog_check_one_cluster(const catalog *backups)
@@ -211,6 +255,13 @@ bool catalog_chain_is_whole(const catalog *backups, const backup_info *backup)
     while (backup && backup->parent)
         backup = catalog_parent(backups, backup);
     return backup != NULL;
+}
+
+const backup_info *catalog_damaged_link(const catalog *backups, const backup_info *backup)
+{
+    while (backup && !backup->damage)
+        backup = catalog_parent(backups, backup);
+    return backup;
 }
 
 void catalog_free(catalog *backups)

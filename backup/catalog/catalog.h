@@ -1,6 +1,7 @@
 /* The backups in an archive. A backup exists if and only if its sentinel does. */
 #pragma once
 
+#include "archive/findings.h"
 #include "backup/format/sentinel.h"
 
 typedef struct {
@@ -22,6 +23,8 @@ typedef VEC(backup_info) catalog;
  * left out with a warning.
  */
 MUST_USE err *catalog_load(archive *a, catalog *out);
+/* The same, and hands over the findings that it has loaded. Free both after a failure too. */
+MUST_USE err *catalog_load_with_findings(archive *a, catalog *out, finding_list *found);
 /*
  * WAL-G lets a cluster made by initdb or pg_upgrade write beside its predecessor, and their positions cannot
  * be compared. An error if there are backups of both.
@@ -37,8 +40,13 @@ typedef VEC(const backup_info *) backup_chain;
 /* ERR_CORRUPT if a link is gone. Free `out` after a failure too. */
 MUST_USE err *catalog_chain(const catalog *backups, const backup_info *backup, backup_chain *out);
 bool catalog_chain_is_whole(const catalog *backups, const backup_info *backup);
+/* The newest link of its chain, itself included, that is known to be damaged; NULL if none is. */
+const backup_info *catalog_damaged_link(const catalog *backups, const backup_info *backup);
 
 /* A backup's metadata.json. */
 MUST_USE err *catalog_metadata(archive *a, const char *name, json_t **out);
 /* ERR_NOT_FOUND if there is none. Free `out` after a failure too. */
 MUST_USE err *catalog_get(archive *a, const char *name, backup_info *out);
+/* The same, with what the findings say of its own objects. */
+MUST_USE err *catalog_get_with_findings(archive *a, const char *name, backup_info *out);
+void catalog_apply_findings(const finding_list *found, backup_info *backup);

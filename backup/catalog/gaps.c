@@ -1,79 +1,77 @@
 #include "backup/catalog/gaps.h"
 
-static void find_missing(const lineage *model, const timeline *t, wal_ranges *out)
+/* Before the oldest backup, WAL is merely expired. */
+static void judge_timeline(const lineage *model, const timeline *t, const live_server *live, gap_list *out)
 {
-    const timeline_tree *tree = &model->tree;
-    lsn first = segment_start(VEC_LAST(&t->history)->begin, tree->segment_size);
-    /* Before the oldest backup, WAL is merely expired. */
-    bool needed = lineage_newest_backup(model, &t->history, VEC_LAST(&t->history)->begin) != NULL;
-    if (t->runs.count > 0 && needed && t->runs.items[0].begin > first)
-        wal_ranges_add(out, (wal_range){t->id, first, t->runs.items[0].begin});
-    /* A standby's backup can be whole with tails alone. */
-    VEC_EACH (run, &t->tails)
-        if (t->runs.count > 0 && run->begin < t->runs.items[0].begin &&
-            lineage_newest_backup(model, &t->history, run->end))
-            wal_ranges_add(out, (wal_range){t->id, run->begin, t->runs.items[0].begin});
-    for (size_t i = 1; i < t->runs.count; i++)
-        wal_ranges_add(out, (wal_range){t->id, t->runs.items[i - 1].end, t->runs.items[i].begin});
-    lsn last_fork = segment_start(timeline_last_fork(tree, t), tree->segment_size);
-    lsn head = t->runs.count > 0 ? VEC_LAST(&t->runs)->end : first;
-    if (head < last_fork && (t->runs.count > 0 || needed))
-        wal_ranges_add(out, (wal_range){t->id, head, last_fork});
-    if (t->tails.count > 0 && (t->runs.count > 0 || needed) && head < VEC_LAST(&t->tails)->begin)
-        wal_ranges_add(out, (wal_range){t->id, head, VEC_LAST(&t->tails)->begin});
-    VEC_EACH (run, &t->tails)
-        if (run->end - run->begin == tree->segment_size)
-            wal_ranges_remove(out, (wal_range){t->id, run->begin, run->end});
+    bool from_fork = lineage_newest_backup(model, &t->history, VEC_LAST(&t->history)->begin) != NULL;
+    gaps_of_timeline(&model->tree, t, from_fork, live, out);
 }
 
-static bool breaks_after(const wal_ranges *missing, const backup_info *backup, uint32_t segment_size)
+static bool follows_a_backup(const lineage *model, const history *h, const wal_gap *gap)
 {
-    return backup->unarchived &&
-           (wal_ranges_hold(missing, backup->finish_timeline, backup->finish) ||
-            wal_ranges_hold(missing, backup->finish_timeline, round_up(backup->finish, segment_size)));
+    lsn until = gap->range.begin + (gap->kind == GAP_UNREPLAYABLE ? 0 : model->tree.segment_size);
+    return lineage_newest_backup(model, h, until) != NULL;
 }
 
-static bool breaks_before(const wal_ranges *missing, const backup_info *backup, uint32_t segment_size)
-{
-    return backup->unarchived && wal_ranges_hold(missing, backup->timeline,
-                                                 segment_start(backup->start, segment_size) - segment_size);
-}
-
-/*
- * A server that does not archive leaves only the WAL of its backups, those that failed or were deleted too. A
- * standby's primary may archive all the same, so there it takes such a backup on each side.
+/* Where the newest backup on the ancestry starts that nothing is known to be wrong with; 0 if there is none.
  */
-static bool was_never_archived(const lineage *model, const wal_ranges *missing, const wal_range *gap)
+static lsn last_sound_start(const lineage *model, const history *h)
 {
-    uint32_t size = model->tree.segment_size;
-    const backup_info *last = NULL, *next = NULL;
-    VEC_EACH (backup, &model->backups) {
-        if (backup->finish_timeline == gap->timeline && backup->finish <= gap->begin + size)
-            last = backup;
-        if (!next && backup->timeline == gap->timeline && backup->start >= gap->end)
-            next = backup;
+    for (size_t i = model->backups.count; i-- > 0;) {
+        const backup_info *backup = &model->backups.items[i];
+        if (backup_lies_on(backup, h) && catalog_chain_is_whole(&model->backups, backup) &&
+            !lineage_backup_damage(model, backup) &&
+            timeline_reach(&model->tree, h, backup->start).end >= backup->finish)
+            return backup->start;
     }
-    bool after = last && breaks_after(missing, last, size),
-         before = next && breaks_before(missing, next, size);
-    return (after && (before || !last->from_standby)) ||
-           (before && !next->from_standby && segment_start(next->start, size) == gap->end);
+    return 0;
+}
+
+/* Appends the timeline's gaps before `until`, where the ancestry leaves it. */
+static void add_gaps(const lineage *model, const history *h, const timeline *t, lsn until,
+                     const live_server *live, gap_list *out)
+{
+    AUTO_GAPS gap_list all = {0};
+    judge_timeline(model, t, live, &all);
+    lsn bridge = all.count > 0 ? last_sound_start(model, h) : 0;
+    VEC_EACH (gap, &all) {
+        /* The segment with the fork is read from the successor's copy. */
+        bool is_record = gap->kind == GAP_UNREPLAYABLE;
+        lsn limit = is_record ? until : segment_start(until, model->tree.segment_size);
+        if (gap->range.begin >= limit || !follows_a_backup(model, h, gap))
+            continue;
+        gap->range.end = is_record ? gap->range.end : MIN(gap->range.end, limit);
+        gap->is_bridged = is_record ? bridge > gap->range.begin : bridge >= gap->range.end;
+        VEC_PUSH(out, *gap);
+    }
+}
+
+void lineage_gaps_along(const lineage *model, const history *h, const live_server *live, gap_list *out)
+{
+    VEC_EACH (span, h) {
+        const timeline *t = timeline_tree_find(&model->tree, span->timeline);
+        /* A live server's timeline may not have reached the archive at all. */
+        timeline unknown = {.id = span->timeline, .history = *h, .ends_at = LSN_NEVER};
+        if (t || span == VEC_LAST(h))
+            add_gaps(model, h, t ? t : &unknown, span->end, live, out);
+    }
+}
+
+void lineage_gaps_of(const lineage *model, const timeline *t, gap_list *out)
+{
+    add_gaps(model, &t->history, t, LSN_NEVER, NULL, out);
 }
 
 void lineage_gaps(const lineage *model, const timeline *t, wal_gaps *lost, wal_gaps *expired)
 {
-    AUTO_WAL_RANGES wal_ranges missing = {0};
-    AUTO_WAL_RANGES wal_ranges unexplained = {0};
-    find_missing(model, t, &missing);
-    find_missing(model, t, &unexplained);
-    wal_ranges_remove_all(&unexplained, &model->tree.expired);
-    VEC_EACH (range, &missing)
-        if (was_never_archived(model, &missing, range))
-            wal_ranges_remove(&unexplained, *range);
-    wal_ranges_remove_all(&missing, &unexplained);
-    VEC_EACH (range, &unexplained)
-        VEC_PUSH(lost, (wal_run){range->begin, range->end});
-    VEC_EACH (range, &missing)
-        VEC_PUSH(expired, (wal_run){range->begin, range->end});
+    AUTO_GAPS gap_list all = {0};
+    judge_timeline(model, t, NULL, &all);
+    VEC_EACH (gap, &all) {
+        if (gap->kind == GAP_LOST || gap->is_presumed)
+            VEC_PUSH(lost, (wal_run){gap->range.begin, gap->range.end});
+        else if (gap->kind == GAP_EXPIRED || gap->kind == GAP_ABANDONED)
+            VEC_PUSH(expired, (wal_run){gap->range.begin, gap->range.end});
+    }
 }
 
 void lineage_backup_wal(const lineage *model, const backup_info *backup, wal_ranges *all, wal_ranges *missing)

@@ -1,11 +1,20 @@
-/* The WAL that an archive should have and lacks. */
+/* The gaps in an archive's WAL (wal/gaps.h), as they bear on its backups. */
 #pragma once
 
 #include "backup/catalog/lineage.h"
+#include "wal/gaps.h"
 
-/* A stretch of a timeline's own WAL that is missing though later WAL, or a later fork, is there. */
+/*
+ * Appends, oldest first, the gaps of every kind that recovery along this ancestry meets from any backup.
+ * With `live`, which may be NULL and must have this ancestry, they go on up to what that server will still
+ * send. A restore brings back all that is archived unless one of them `gap_is_damage` and is not bridged.
+ */
+void lineage_gaps_along(const lineage *model, const history *h, const live_server *live, gap_list *out);
+/* Appends those of one timeline's own WAL that follow a backup, also beyond where a successor forks. */
+void lineage_gaps_of(const lineage *model, const timeline *t, gap_list *out);
+
+/* For drawing a timeline: appends the holes that may be losses to `lost`, and intended ones to `expired`. */
 typedef VEC(wal_run) wal_gaps;
-/* Appends those that are there on purpose to `expired`, and the others to `lost`. */
 void lineage_gaps(const lineage *model, const timeline *t, wal_gaps *lost, wal_gaps *expired);
 
 /* Adds the segments that recovery from the backup reads until it is consistent. */

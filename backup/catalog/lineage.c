@@ -2,7 +2,9 @@
 
 #include <strings.h>
 
+#include "base/log.h"
 #include "base/text.h"
+#include "wal/succession.h"
 
 typedef struct {
     lineage *model;
@@ -13,7 +15,7 @@ typedef struct {
 static err *load_backups(void *argument)
 {
     lineage *model = ((loader *)argument)->model;
-    return catalog_load(model->archive, &model->backups);
+    return catalog_load_with_findings(model->archive, &model->backups, &model->found);
 }
 
 static err *load_timelines(void *argument)
@@ -24,10 +26,17 @@ static err *load_timelines(void *argument)
                : timeline_tree_load(l->model->archive, l->detail, &l->model->tree);
 }
 
+static void inherit_findings(lineage *model, const lineage *parent)
+{
+    VEC_EACH (f, &parent->found)
+        if (finding_is_of_wal(f) && archive_inherits(model->archive, f->wal.timeline))
+            findings_add(&model->found, f);
+}
+
 static err *load(archive *a, timeline_detail detail, const lineage *parent, lineage *out)
 {
     loader l = {out, detail, parent};
-    *out = (lineage){.archive = a};
+    *out = (lineage){.archive = a, .detail = detail};
     TRY(archive_load_branch(a));
     TRY(RUN_TOGETHER(&l, load_backups, load_timelines));
     if (parent) {
@@ -35,10 +44,14 @@ static err *load(archive *a, timeline_detail detail, const lineage *parent, line
             if (backup_lies_on(backup, &a->branch.inherited))
                 VEC_PUSH(&out->backups, backup_info_copy(backup));
         catalog_sort(&out->backups);
+        inherit_findings(out, parent);
     }
     VEC_EACH (backup, &out->backups) {
         timeline_tree_add(&out->tree, backup->timeline);
         timeline_tree_add(&out->tree, backup->finish_timeline);
+        VEC_PUSH(&out->tree.backups,
+                 (backup_extent){backup->timeline, backup->finish_timeline, backup->start, backup->finish,
+                                 backup->unarchived, backup->from_standby});
     }
     return NULL;
 }
@@ -66,6 +79,45 @@ void lineage_free(lineage *model)
 {
     timeline_tree_free(&model->tree);
     catalog_free(&model->backups);
+    findings_free(&model->found);
+}
+
+static bool is_read_along(const lineage *model, const history *h, const stored_finding *f)
+{
+    if (!finding_is_of_wal(f) || f->wal.end - f->wal.begin != model->tree.segment_size)
+        return false;
+    segment_source source = timeline_segment_source(&model->tree, h, f->wal.begin);
+    return source.timeline == f->wal.timeline && source.tails == (f->kind == FOUND_DAMAGED_TAILS);
+}
+
+bool lineage_has_damaged_wal(const lineage *model, const stored_finding *f)
+{
+    const timeline *t = timeline_tree_find(&model->tree, f->wal.timeline);
+    return t && is_read_along(model, &t->history, f);
+}
+
+const stored_finding *lineage_wal_damage(const lineage *model, const history *h, lsn from, lsn until)
+{
+    const stored_finding *first = NULL;
+    VEC_EACH (f, &model->found) {
+        if (!finding_is_damage(f))
+            break;
+        if (f->wal.end > from && f->wal.begin < (first ? first->wal.begin : until) &&
+            is_read_along(model, h, f))
+            first = f;
+    }
+    return first;
+}
+
+const char *lineage_backup_damage(const lineage *model, const backup_info *backup)
+{
+    const backup_info *link = catalog_damaged_link(&model->backups, backup);
+    if (link)
+        return link->damage;
+    const timeline *t = timeline_tree_find(&model->tree, backup->finish_timeline);
+    const stored_finding *wal =
+        t ? lineage_wal_damage(model, &t->history, backup->start, backup->finish) : NULL;
+    return wal ? wal->problem : NULL;
 }
 
 bool backup_lies_on(const backup_info *backup, const history *h)
@@ -76,31 +128,92 @@ bool backup_lies_on(const backup_info *backup, const history *h)
 
 const backup_info *lineage_newest_backup(const lineage *model, const history *h, lsn until)
 {
+    const backup_info *damaged = NULL;
     for (size_t i = model->backups.count; i-- > 0;) {
         const backup_info *backup = &model->backups.items[i];
-        if (backup->finish <= until && backup_lies_on(backup, h) &&
-            catalog_chain_is_whole(&model->backups, backup))
+        if (backup->finish > until || !backup_lies_on(backup, h) ||
+            !catalog_chain_is_whole(&model->backups, backup))
+            continue;
+        if (!lineage_backup_damage(model, backup))
             return backup;
+        damaged = damaged ? damaged : backup;
+    }
+    return damaged;
+}
+
+/* Free `out` after a failure too. A single timeline has no rival, so nothing is asked then. */
+static err *judge(const lineage *model, succession *out)
+{
+    *out = (succession){.current = VEC_LAST(&model->tree.timelines)->id};
+    if (model->tree.timelines.count == 1)
+        return NULL;
+    if (model->detail == TIMELINES_WITH_WAL)
+        return succession_judge(model->archive, &model->tree, out);
+    timeline_tree tree = {0};
+    err *e = timeline_tree_load(model->archive, TIMELINES_WITH_WAL, &tree);
+    VEC_EACH (t, &model->tree.timelines)
+        timeline_tree_add(&tree, t->id);
+    if (!e)
+        e = succession_judge(model->archive, &tree, out);
+    timeline_tree_free(&tree);
+    return e;
+}
+
+err *lineage_timeline_after(const lineage *model, const backup_info *backup, const timeline **out)
+{
+    AUTO_SUCCESSION succession s;
+    TRY(judge(model, &s));
+    const timeline *own = timeline_tree_find(&model->tree, backup->finish_timeline);
+    /* The backup's last WAL may be only in the first segment of a later timeline. */
+    *out = timeline_tree_find(&model->tree, s.current);
+    if (*out && backup_lies_on(backup, &(*out)->history))
+        return NULL;
+    for (*out = VEC_LAST(&model->tree.timelines); *out != own && !backup_lies_on(backup, &(*out)->history);)
+        (*out)--;
+    return NULL;
+}
+
+err *lineage_require_backup(const lineage *model)
+{
+    return model->backups.count > 0 ? NULL
+                                    : err_hint(err_new(ERR_NOT_FOUND, "the archive holds no backup"),
+                                               "take one with `wal-c backup-push`");
+}
+
+/* Returns the newest of the damaged backups after `chosen`, or warns that they are passed over. */
+static const backup_info *look_past(const lineage *model, const history *h, const backup_info *chosen,
+                                    bool even_damaged)
+{
+    for (const backup_info *later = VEC_LAST(&model->backups); later > chosen; later--) {
+        const char *damage = backup_lies_on(later, h) ? lineage_backup_damage(model, later) : NULL;
+        if (damage && even_damaged)
+            return later;
+        if (damage)
+            log_warning("passing over backup %s, which is known to be damaged: %s", later->name, damage);
+    }
+    return chosen;
+}
+
+/* A timeline whose history file is missing leads back to no backup, and an earlier one's is then the best. */
+static err *find_latest(const lineage *model, bool even_damaged, const backup_info **out)
+{
+    AUTO_SUCCESSION succession s;
+    TRY(judge(model, &s));
+    TRY(err_wrap(succession_require_one(&s), "name a backup, since " LATEST_BACKUP " is ambiguous"));
+    for (size_t i = model->tree.timelines.count; i-- > 0 && !*out;) {
+        const timeline *t = &model->tree.timelines.items[i];
+        if (t->id <= s.current && (*out = lineage_newest_backup(model, &t->history, LSN_NEVER)))
+            *out = look_past(model, &t->history, *out, even_damaged);
     }
     return NULL;
 }
 
-const timeline *lineage_newest_timeline(const lineage *model, const backup_info *backup)
-{
-    const timeline *t = VEC_LAST(&model->tree.timelines);
-    while (t->id != backup->finish_timeline && !backup_lies_on(backup, &t->history))
-        t--;
-    return t;
-}
-
-err *lineage_find_backup(const lineage *model, const char *name, const backup_info **out)
+static err *find(const lineage *model, const char *name, bool even_damaged, const backup_info **out)
 {
     *out = NULL;
-    if (model->backups.count == 0)
-        return err_hint(err_new(ERR_NOT_FOUND, "the archive holds no backup"),
-                        "take one with `wal-c backup-push`");
-    for (size_t i = model->tree.timelines.count; i-- > 0 && !*out && strcasecmp(name, LATEST_BACKUP) == 0;)
-        *out = lineage_newest_backup(model, &model->tree.timelines.items[i].history, LSN_NEVER);
+    TRY(lineage_require_backup(model));
+    if (strcasecmp(name, LATEST_BACKUP) == 0)
+        TRY(find_latest(model, even_damaged, out));
     VEC_EACH (backup, &model->backups)
         if (text_equal(backup->name, name))
             *out = backup;
@@ -108,4 +221,14 @@ err *lineage_find_backup(const lineage *model, const char *name, const backup_in
         return NULL;
     return err_hint(err_new(ERR_NOT_FOUND, "the archive holds no backup named \"%s\"", name),
                     "`wal-c backup-list` shows the names");
+}
+
+err *lineage_find_backup(const lineage *model, const char *name, const backup_info **out)
+{
+    return find(model, name, false, out);
+}
+
+err *lineage_find_even_damaged(const lineage *model, const char *name, const backup_info **out)
+{
+    return find(model, name, true, out);
 }

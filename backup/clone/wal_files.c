@@ -101,7 +101,7 @@ err *wal_files_guard_tablespaces(const wal_files *files)
         AUTO_CLOSE int fd = -1;
         TRY(cancel_check());
         TRY(file_open(path, O_RDWR, &fd));
-        TRY(tablespace_guard(fd, *name, fetched));
+        TRY(tablespace_guard(fd, *name, fetched, &(guard_reading){0}));
         TRY(file_sync(fd, path));
     }
     return NULL;

@@ -1,12 +1,17 @@
 #include "backup/copy/copy.h"
 
+#include "archive/wal_marks.h"
 #include "backup/copy/backups.h"
+#include "backup/verify/continuity.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timer.h"
+#include "wal/gap_evidence.h"
 
 /* How often a follower lists everything. In between it looks only for new backups and at the WAL's end. */
 #define WHOLE_PASS_SECONDS 600
+/* How long a hole near the head of a live source gets to fill. */
+#define ARRIVAL_SECONDS 2
 
 typedef struct {
     const copy_request *request;
@@ -20,8 +25,10 @@ static err *check_source(wal_copier *c)
     if (text_equal(store_identity(c->pair.from->store), store_identity(c->pair.to->store)))
         return err_new(ERR_INVALID, "the source and the destination are the same archive");
     TRY(archive_owner(c->pair.from, &owner));
-    c->segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
-    return NULL;
+    c->rules.segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
+    err *e = archive_check_key(c->pair.from);
+    c->rules.lacks_key = err_is(e, ERR_KEY);
+    return err_ignore(ERR_KEY, e);
 }
 
 static bool may_pass(const err *e)
@@ -36,6 +43,75 @@ static err *keep_wal_current(void *copier)
         return e;
     log_and_free(LOG_WARNING, e);
     return NULL;
+}
+
+static void report_gaps(const wal_copier *c, const lineage *model, continuity *holes)
+{
+    const char *location = store_location(c->pair.to->store);
+    uint32_t size = model->tree.segment_size;
+    AUTO_WAL_RANGES wal_ranges unasked = {0};
+    VEC_EACH (hole, &holes->missing)
+        if (c->scope)
+            wal_ranges_add(&unasked, *hole);
+    if (c->scope)
+        wal_ranges_remove_all(&unasked, &c->scope->wal);
+    wal_ranges_remove_all(&holes->missing, &unasked);
+    VEC_EACH (hole, &holes->missing)
+        copy_note_problem(&c->pair, str_format("the WAL in %s has a gap, from segment %s to %s", location,
+                                               segment_name(hole->timeline, hole->begin, size).text,
+                                               segment_name(hole->timeline, hole->end - 1, size).text));
+    VEC_EACH (id, &holes->without_history)
+        if (!c->scope)
+            copy_note_problem(&c->pair, str_format("%s lacks %s, so no earlier backup leads to that timeline",
+                                                   location, history_name(*id).text));
+}
+
+static err *look_for_gaps(wal_copier *c, bool is_final, bool *may_fill)
+{
+    lineage model;
+    continuity holes = {0};
+    err *e = lineage_load(c->pair.to, TIMELINES_WITH_WAL, &model);
+    if (!e)
+        continuity_check(&model, NULL, &holes);
+    *may_fill = !is_final && holes.near_head.count > 0;
+    if (!e && !*may_fill)
+        report_gaps(c, &model, &holes);
+    continuity_free(&holes);
+    lineage_free(&model);
+    if (err_is(e, ERR_CORRUPT))
+        copy_note_problem(&c->pair, str_format("the copy's WAL cannot be made sense of: %s", err_message(e)));
+    if (!err_is(e, ERR_KEY))
+        return err_ignore(ERR_CORRUPT, e);
+    log_line(c->follows ? LOG_DEBUG : LOG_WARNING,
+             "not looking for gaps, since the timelines cannot be read without the key");
+    return err_ignore(ERR_KEY, e);
+}
+
+/* What shows that the source's newest segments are lost is not copied, so a mark says it in the copy. */
+static err *pass_on_lost_heads(const wal_copier *c)
+{
+    timeline_tree source;
+    err *e = timeline_tree_load(c->pair.from, TIMELINES_WITH_WAL, &source);
+    if (!e)
+        e = gap_evidence_find_deleted(c->pair.from, &source);
+    VEC_EACH (t, &source.timelines)
+        if (!e && t->deleted_until && !wal_ranges_hold(&source.expired, t->id, t->deleted_until - 1))
+            e = wal_mark_store(c->pair.to, MARK_WHOLE, t->id, t->deleted_until, source.segment_size);
+    timeline_tree_free(&source);
+    return err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, e));
+}
+
+/* The copy is judged, not the source, so a gap that the copy can fill from earlier runs is none. */
+static err *check_continuity(wal_copier *c)
+{
+    bool may_fill = false;
+    TRY(c->scope ? NULL : pass_on_lost_heads(c));
+    TRY(look_for_gaps(c, false, &may_fill));
+    if (!may_fill)
+        return NULL;
+    TRY(cancel_sleep(ARRIVAL_SECONDS));
+    TRY(wal_copy_recent(c));
+    return look_for_gaps(c, true, &may_fill);
 }
 
 static err *copy_content(wal_copier *c)
@@ -65,7 +141,7 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
     }
     wal_copier c = {
         {archive_open_branch(from, branch->name), archive_open_branch(to, branch->name), main->pair.totals},
-        main->segment_size,
+        main->rules,
         NULL,
         main->follows,
         PTHREAD_MUTEX_INITIALIZER};
@@ -74,6 +150,8 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
         e = err_ignore(ERR_CONFLICT, branch_record_create(to->store, branch));
     if (!e && remarked)
         e = branch_record_replace(to->store, branch);
+    if (!e)
+        e = check_continuity(&c);
     archive_close(c.pair.from);
     archive_close(c.pair.to);
     wal_copier_free(&c);
@@ -109,6 +187,8 @@ static err *copy_everything(copy_run *run, bool whole)
         timer_start(&meanwhile, &group, run->request->interval, keep_wal_current, c);
     if (!e)
         e = backups_copy(c, &sentinels, whole);
+    if (!e && whole)
+        e = check_continuity(c);
     VEC_EACH (branch, &branches)
         e = e ? e : copy_branch(c, branch);
     group_fail(&group, e);
@@ -125,7 +205,8 @@ static err *follow(copy_run *run)
         if (!e && whole)
             run->whole_pass_due = clock_elapsed() + WHOLE_PASS_SECONDS;
         if (!e && !current)
-            log_info("%s is up to date; following", store_location(run->main.pair.to->store));
+            log_info("%s is up to date%s; following", store_location(run->main.pair.to->store),
+                     run->main.pair.totals->problems.count ? ", but not whole" : "");
         current = !e;
         if (may_pass(e))
             log_and_free(LOG_WARNING, err_wrap(e, "will try again"));

@@ -1,6 +1,7 @@
 /*
- * Copying an archive to another. Stored bytes move unchanged. Nothing is overwritten, and no deletion is
- * passed on. At every moment the copy is an archive that restores, and the same call again resumes.
+ * Copying an archive to another. Stored bytes move unchanged, and are checked on their way. Only what is
+ * damaged is overwritten, and no deletion is passed on. At every moment the copy is an archive that restores,
+ * and the same call again resumes.
  */
 #pragma once
 
@@ -14,4 +15,5 @@ typedef struct {
     double interval; /* seconds between its looks at the source */
 } copy_request;
 
+/* Damage and gaps are no error: it copies what it can, and lists them in `totals->problems`. */
 MUST_USE err *archive_copy(const copy_request *request, copy_totals *totals);

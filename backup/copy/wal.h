@@ -6,13 +6,16 @@
 
 typedef struct {
     copy_pair pair;
-    uint32_t segment_size;
+    content_rules rules;
     const copy_scope *scope; /* NULL takes all */
     bool follows;            /* what has expired in the copy is not brought back */
 
-    pthread_mutex_t lock; /* guards the rest, and lets one pass run at a time */
-    wal_ranges expired;   /* in the copy, as of the last whole pass */
-    char *recent_after;   /* the key after which new WAL is expected */
+    pthread_mutex_t lock;                        /* guards the rest, and lets one pass run at a time */
+    wal_ranges expired;                          /* in the copy, as of the last whole pass */
+    char *recent_after;                          /* the key after which new WAL is expected */
+    size_t term_count;                           /* in the source, at the last pass */
+    bool has_compared;                           /* a whole pass has ended */
+    finding_list found_in_source, found_in_copy; /* as of the last whole pass */
 } wal_copier;
 
 /* Copies all WAL that the source has when it is called. */

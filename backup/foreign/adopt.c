@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "backup/catalog/lease.h"
+#include "archive/lease.h"
 #include "backup/format/layout.h"
 #include "base/hash.h"
 

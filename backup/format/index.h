@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "wal/archive.h"
+#include "archive/archive.h"
 
 #define INDEX_FORMAT 1
 /* What one hash covers. A file's last one may cover less. */

@@ -1,10 +1,9 @@
 /* The names of a backup's objects, and of our own files in a data directory. The caller frees keys. */
 #pragma once
 
+#include "archive/archive.h"
 #include "base/text.h"
-#include "wal/archive.h"
 
-#define BACKUP_NAME_PREFIX "base_"
 #define METADATA_OBJECT "metadata.json"
 #define FILE_LIST_OBJECT "files_metadata.json"
 #define PARTS_FOLDER "tar_partitions/"

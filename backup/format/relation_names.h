@@ -2,7 +2,7 @@
  * them. */
 #pragma once
 
-#include "wal/archive.h"
+#include "archive/archive.h"
 
 typedef struct {
     uint32_t database, node;

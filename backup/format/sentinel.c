@@ -4,10 +4,18 @@
 #include <string.h>
 
 #include "backup/format/layout.h"
+#include "base/hash.h"
 
 #define DATE_FORMAT "%Y-%m-%dT%H:%M:%S.%fZ"
 /* Readers go through it segment by segment. */
 #define LONGEST_BACKUP_WAL (65536 * GIB)
+
+uint64_t backup_fingerprint(const backup_info *backup)
+{
+    AUTO_FREE char *text = str_format("%s %" PRIu64 " %" PRIu64 " %" PRIu64, backup->name, backup->start,
+                                      backup->finish, backup->is_foreign ? 0 : backup->index.hash);
+    return hash64(text, strlen(text), 0);
+}
 
 backup_info backup_info_copy(const backup_info *backup)
 {
@@ -17,6 +25,7 @@ backup_info backup_info_copy(const backup_info *backup)
     copy.data_directory = str_copy(backup->data_directory);
     copy.parent = str_copy(backup->parent);
     copy.full = str_copy(backup->full);
+    copy.damage = str_copy(backup->damage);
     copy.user_data = json_deep_copy(backup->user_data);
     return copy;
 }
@@ -28,15 +37,9 @@ void backup_info_free(backup_info *backup)
     free(backup->data_directory);
     free(backup->parent);
     free(backup->full);
+    free(backup->damage);
     json_decref(backup->user_data);
     *backup = (backup_info){0};
-}
-
-label backup_name_segment(const char *name)
-{
-    const char *digits = text_starts_with(name, BACKUP_NAME_PREFIX) ? name + strlen(BACKUP_NAME_PREFIX) : "";
-    return label_of(
-        "%.*s", strspn(digits, "0123456789ABCDEF") == SEGMENT_NAME_LENGTH ? SEGMENT_NAME_LENGTH : 0, digits);
 }
 
 char *backup_name(label segment, const char *parent)

@@ -32,6 +32,10 @@ typedef struct {
     bool unarchived;   /* it brought its own WAL, from a server that does not archive */
     bool unsorted; /* it has an order or names, as a BASE_BACKUP stream's, that no incremental can build on */
     uint64_t damaged_pages;
+
+    /* From the archive's findings; set when a whole catalog is loaded. */
+    char *damage;                     /* what is wrong with its own objects; NULL if nothing is known to be */
+    instant read_back, wal_read_back; /* when they, and its WAL, last read back sound; 0 if never */
 } backup_info;
 
 /* The time up to which the backup and its own WAL are known to hold every commit; 0 if unknown. */
@@ -40,11 +44,10 @@ static inline instant backup_complete_until(const backup_info *backup)
     return backup->from_standby ? 0 : backup->start_time;
 }
 
+/* Tells it from another backup that had, or will have, its name. It is part of the format. */
+uint64_t backup_fingerprint(const backup_info *backup);
 backup_info backup_info_copy(const backup_info *backup);
 void backup_info_free(backup_info *backup);
-
-/* The 24 digits in a backup's name; empty if it has none. */
-label backup_name_segment(const char *name);
 
 /* Of a backup that starts in this segment. `parent` is NULL for a full one. The caller frees it. */
 char *backup_name(label segment, const char *parent);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/when.h"
 #include "wal/search.h"
+#include "wal/succession.h"
 
 #define DEFAULT_SPAN (86400 * MICROS_PER_SECOND)
 /* Bounds what a session that sits idle in a transaction adds to the WAL that is read. */
@@ -123,15 +124,27 @@ static err *choose_span(lister *l, lsn head)
     return NULL;
 }
 
+static err *choose_timeline(const lister *l, timeline_id *id)
+{
+    AUTO_SUCCESSION succession line = {0};
+    *id = l->request->timeline;
+    if (*id)
+        return NULL;
+    TRY(succession_judge(l->model.archive, &l->model.tree, &line));
+    *id = line.current;
+    return succession_require_one(&line);
+}
+
 static err *list(lister *l)
 {
+    timeline_id id = 0;
     const timeline_tree *tree = &l->model.tree;
     if (tree->timelines.count == 0)
         return NULL;
-    const timeline *t =
-        l->request->timeline ? timeline_tree_find(tree, l->request->timeline) : VEC_LAST(&tree->timelines);
+    TRY(choose_timeline(l, &id));
+    const timeline *t = timeline_tree_find(tree, id);
     if (!t)
-        return err_hint(err_new(ERR_INVALID, "the archive has no timeline %u", l->request->timeline),
+        return err_hint(err_new(ERR_INVALID, "the archive has no timeline %u", id),
                         "`wal-c status` draws the timelines");
     l->path = lineage_path(&l->model, t);
     wal_reach reach = timeline_reach(tree, &t->history, 0);

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     instant from;      /* 0 is a day before `to` or before the last commit, whichever is earlier */
     instant to;        /* 0 is the end */
-    unsigned timeline; /* whose ancestry is read; 0 is the newest */
+    unsigned timeline; /* whose ancestry is read; 0 is the cluster's, which a split archive lacks */
     unsigned min_rows;
     void (*report)(void *context, const named_event *event);
     void *context;

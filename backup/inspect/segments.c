@@ -3,6 +3,7 @@
 #include "backup/catalog/permanence.h"
 #include "backup/setup/probe.h"
 #include "base/log.h"
+#include "wal/gaps.h"
 
 err *segments_load(archive *a, lineage *out)
 {
@@ -90,6 +91,16 @@ static lsn segments_back(lsn from, uint64_t count, uint32_t segment_size)
     return from - MIN(from, count * segment_size);
 }
 
+/* NONE if no record speaks of the stretch, which leaves it to the counts that WAL-G goes by. */
+static gap_kind recorded_verdict(const timeline_tree *tree, wal_range missing)
+{
+    const timeline *t = timeline_tree_find(tree, missing.timeline);
+    if (!t)
+        return GAP_NONE;
+    wal_gap gap = gap_judge(tree, t, timeline_held_until(t, missing.begin, tree->segment_size), NULL);
+    return gap.is_presumed ? GAP_NONE : gap.kind;
+}
+
 /* Newest first. */
 static void walk_back(const timeline_tree *tree, const history *h, const integrity_request *request, lsn stop,
                       integrity_report *out)
@@ -101,10 +112,13 @@ static void walk_back(const timeline_tree *tree, const history *h, const integri
     while (end > stop) {
         segment_stretch s = stretch_before(tree, h, end);
         s.range.begin = MAX(s.range.begin, stop);
+        gap_kind verdict = s.state == SEGMENTS_FOUND ? GAP_NONE : recorded_verdict(tree, s.range);
         if (s.state == SEGMENTS_FOUND && end > delayed_from) {
             delayed_from = end - size;
             uploading_from = segments_back(delayed_from, request->uploading, size);
-        } else if (s.state != SEGMENTS_FOUND && end > uploading_from) {
+        } else if (verdict == GAP_IN_FLIGHT) {
+            s.state = SEGMENTS_UPLOADING;
+        } else if (s.state != SEGMENTS_FOUND && verdict != GAP_LOST && end > uploading_from) {
             s.state = end > delayed_from ? SEGMENTS_DELAYED : SEGMENTS_UPLOADING;
             s.range.begin = MAX(s.range.begin, end > delayed_from ? delayed_from : uploading_from);
         }
@@ -139,6 +153,11 @@ err *segments_check_integrity(const lineage *model, const integrity_request *req
             out->verdict = VERDICT_FAILURE;
         else if (s->state != SEGMENTS_FOUND && out->verdict == VERDICT_OK)
             out->verdict = VERDICT_WARNING;
+    }
+    wal_reach reach = backup ? timeline_reach(&model->tree, h, backup->start) : (wal_reach){0};
+    if (reach.kind == GAP_UNREPLAYABLE && reach.end < request->head.position) {
+        log_and_free(LOG_WARNING, gap_error(&model->tree, h, &reach));
+        out->verdict = VERDICT_FAILURE;
     }
     return NULL;
 }

@@ -2,12 +2,43 @@
 
 #include "base/text.h"
 
-static err *read_half(void *unused, size_t half, void *subject)
+static void end_at_known_damage(const lineage *model, recovery_window *window)
+{
+    const stored_finding *damage =
+        lineage_wal_damage(model, &window->timeline->history, window->last->start, window->reach.end);
+    if (damage)
+        window->reach.end = MAX(damage->wal.begin, window->first->finish);
+}
+
+/* Damage is what a status is for, so it must not end one. Such a window is taken to end with its backups. */
+static err *find_times(archive_status *status)
+{
+    VEC_EACH (window, &status->windows)
+        end_at_known_damage(&status->model, window);
+    err *e = windows_find_times(&status->model, &status->windows);
+    if (!err_is(e, ERR_CORRUPT))
+        return e;
+    err_free(e);
+    VEC_EACH (window, &status->windows) {
+        e = windows_find_times(&status->model, &(recovery_windows){window, 1});
+        if (err_is(e, ERR_CORRUPT)) {
+            VEC_PUSH(&status->unreadable, (unreadable_end){window, str_copy(err_message(e))});
+            window->last_position = window->last->finish;
+            window->complete_until = window->last->finish_time;
+        }
+        TRY(err_ignore(ERR_CORRUPT, e));
+    }
+    return NULL;
+}
+
+static err *read_part(void *unused, size_t part, void *subject)
 {
     (void)unused;
     archive_status *status = subject;
-    return half == 0 ? windows_find_times(&status->model, &status->windows)
-                     : drill_record_get(status->archive, &status->last_drill);
+    if (part == 0)
+        return find_times(status);
+    return part == 1 ? drill_record_get(status->archive, &status->last_drill)
+                     : succession_judge(status->archive, &status->model.tree, &status->succession);
 }
 
 static err *summarise(archive_status *status)
@@ -25,7 +56,7 @@ static err *summarise(archive_status *status)
         status->backup_bytes += backup->stored_size;
         status->newest_backup = MAX(status->newest_backup, backup->finish_time);
     }
-    return run_for_each(2, status, 2, read_half, NULL);
+    return run_for_each(3, status, 3, read_part, NULL);
 }
 
 static err *add_branches(archive_status *parent, const branch_records *all)
@@ -69,6 +100,10 @@ void status_free(archive_status *status)
     }
     VEC_FREE(&status->branches);
     drill_record_free(&status->last_drill);
+    VEC_EACH (end, &status->unreadable)
+        free(end->problem);
+    VEC_FREE(&status->unreadable);
     VEC_FREE(&status->windows);
+    succession_free(&status->succession);
     lineage_free(&status->model);
 }

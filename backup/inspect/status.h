@@ -1,14 +1,23 @@
 /* An archive and its branches, each with what it can recover. */
 #pragma once
 
+#include "archive/drill_record.h"
 #include "backup/catalog/gaps.h"
 #include "backup/catalog/windows.h"
-#include "backup/drill/record.h"
+#include "wal/succession.h"
+
+/* A window whose last WAL turned out to be damaged when it was read for its time. */
+typedef struct {
+    const recovery_window *window;
+    char *problem;
+} unreadable_end;
 
 typedef struct archive_status {
     archive *archive;
     lineage model;
+    succession succession;
     recovery_windows windows; /* each on the timeline that it ends on */
+    VEC(unreadable_end) unreadable;
     VEC(struct archive_status *) branches;
 
     /* Of what it stores itself. The times are 0 if there is nothing. */

@@ -47,7 +47,7 @@ static err *look_around(void *argument)
             continue;
         AUTO_FREE char *other = str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX));
         if (stands_in_the_way(d->backup, other))
-            return catalog_get(d->archive, other, claim->existing);
+            return catalog_get_with_findings(d->archive, other, claim->existing);
     }
     d->may_be_complete = false;
     return store_remove(d->archive->store, &leftovers);
@@ -144,9 +144,9 @@ static err *clear_unless_resumable(const backup_draft *d)
 static err *clean_up(void *argument)
 {
     backup_draft *d = argument;
-    if (!d->may_be_complete)
-        TRY(clear_unless_resumable(d));
-    return lease_release(d->lease);
+    err *e = d->may_be_complete ? NULL : clear_unless_resumable(d);
+    /* After any other failure the lease stays, so that the next job clears the folder's uploads. */
+    return e && !err_is(e, ERR_CONFLICT) ? e : err_first(e, lease_release(d->lease));
 }
 
 void draft_end(backup_draft *d)

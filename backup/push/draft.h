@@ -1,7 +1,7 @@
 /* A backup while it is written: the claim on its name, and the steps that make it exist or clear it away. */
 #pragma once
 
-#include "backup/catalog/lease.h"
+#include "archive/lease.h"
 #include "backup/chain/chain.h"
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "backup/push/merge.h"
 
 #include "backup/catalog/lineage.h"
+#include "backup/catalog/readings.h"
 #include "backup/chain/as_source.h"
 #include "backup/foreign/adopt.h"
 #include "backup/push/draft.h"
@@ -75,6 +76,8 @@ static backup_info as_full(const backup_info *link)
     str_replace(&full.full, NULL);
     full.parent_start = full.depth = 0;
     full.size = full.held_size = full.stored_size = 0;
+    str_replace(&full.damage, NULL);
+    full.read_back = full.wal_read_back = 0;
     full.permanent = full.is_foreign = full.unsorted = false;
     /* Two backups with the same user data could not be selected by it. */
     json_decref(full.user_data);
@@ -92,6 +95,10 @@ static err *write_full(merger *m, merge_result *out)
         e = err_hint(
             err_new(ERR_CONFLICT, "its name would be %s, which a later full backup has", existing.name),
             "use that one");
+    if (!e && existing.damage)
+        e = err_hint(err_new(ERR_CORRUPT, "it was merged before into %s, which is damaged: %s", existing.name,
+                             existing.damage),
+                     "remove that with `wal-c delete target %s --confirm`, and merge again", existing.name);
     if (e || existing.name) {
         backup_info_free(&out->backup);
         out->backup = existing;
@@ -121,7 +128,7 @@ static err *merge_chain(merger *m, merge_result *out)
 static err *merge(archive *a, const lineage *model, const merge_request *request, merge_result *out)
 {
     const backup_info *link = NULL;
-    TRY(lineage_find_backup(model, request->name, &link));
+    TRY(lineage_find_even_damaged(model, request->name, &link));
     out->merged = str_copy(link->name);
     out->backup = link->parent ? as_full(link) : backup_info_copy(link);
     if (!link->parent && link->has_index)
@@ -133,6 +140,7 @@ static err *merge(archive *a, const lineage *model, const merge_request *request
     err *e = chain_open(&model->backups, link, &m.links);
     if (!e)
         e = merge_chain(&m, out);
+    e = reading_blame(&model->backups, link, e);
     draft_end(&m.draft);
     tar_chain_free(&m.tars);
     chain_free(&m.links);

@@ -1,5 +1,6 @@
 #include "backup/push/origin.h"
 
+#include "archive/wal_objects.h"
 #include "backup/push/saved_config.h"
 #include "backup/source/local.h"
 #include "base/file.h"
@@ -8,7 +9,6 @@
 #include "base/text.h"
 #include "postgres/local_server.h"
 #include "postgres/server_files.h"
-#include "wal/objects.h"
 #include "wal/role.h"
 
 static err *read_state(origin *o)

@@ -1,7 +1,7 @@
 #include "backup/push/own_wal.h"
 
+#include "archive/wal_objects.h"
 #include "postgres/wal_stream.h"
-#include "wal/objects.h"
 #include "wal/receive/draft.h"
 #include "wal/tail/objects.h"
 
@@ -9,6 +9,7 @@ struct own_wal {
     archive *archive;
     wal_stream *stream;
     cluster_identity cluster;
+    wal_stamp stamp; /* for all that it sends */
 
     /* The open segment. */
     draft *segment;
@@ -16,15 +17,32 @@ struct own_wal {
     buf tail_bytes;
 };
 
-err *own_wal_open(archive *a, const session *server, own_wal **out)
+/* A backup runs ahead of the server's archiver, so it can vouch only for what that has done. */
+static err *ask_archiver(session *sql, uint32_t segment_size, wal_stamp *stamp)
+{
+    AUTO_FREE char *last = NULL;
+    wal_name name;
+    TRY(session_value(sql,
+                      "SELECT coalesce(last_archived_wal, '') FROM pg_stat_archiver "
+                      "WHERE NOT pg_is_in_recovery() OR current_setting('archive_mode') = 'always'",
+                      NULL, &last));
+    stamp->unarchived = !last;
+    if (!last || !wal_name_parse(last, &name) || name.kind == WAL_TIMELINE_HISTORY ||
+        wal_name_start(&name, segment_size) == LSN_NEVER)
+        return NULL;
+    stamp->whole_until = wal_name_start(&name, segment_size) + (name.kind == WAL_SEGMENT ? segment_size : 0);
+    return NULL;
+}
+
+err *own_wal_open(archive *a, const session *server, session *sql, bool archives, own_wal **out)
 {
     wal_stream *stream = NULL;
     TRY(err_hint(wal_stream_open(server, NULL, &stream),
                  "--with-wal needs a role with REPLICATION, and a free WAL sender and replication slot"));
     const server_identity *identity = wal_stream_identity(stream);
     *out = NEW(own_wal);
-    **out = (own_wal){a, stream, {identity->system_id, identity->segment_size}};
-    return NULL;
+    **out = (own_wal){a, stream, {identity->system_id, identity->segment_size}, {.unarchived = !archives}};
+    return archives && sql ? ask_archiver(sql, identity->segment_size, &(*out)->stamp) : NULL;
 }
 
 static void drop_segment(own_wal *w)
@@ -37,8 +55,10 @@ static void drop_segment(own_wal *w)
 static err *store_tail(own_wal *w, size_t length)
 {
     AUTO_BUF buf packed = {0};
+    AUTO_BUF buf trailer = {0};
     w->tail.end = w->tail.begin + length;
-    TRY(tail_pack(w->archive, &w->tail, w->tail_bytes.data, &packed));
+    stamp_append(&w->stamp, CODEC_ZSTD, &trailer);
+    TRY(tail_pack(w->archive, &w->tail, w->tail_bytes.data, &trailer, &packed));
     TRY(tail_store(w->archive, &w->tail, &packed));
     w->tail.begin = w->tail.end;
     buf_truncate(&w->tail_bytes, 0);
@@ -54,7 +74,7 @@ static err *take_wal(void *context, timeline_id timeline, lsn position, const vo
     }
     TRY(sink_write(draft_sink(w->segment), data, length));
     if ((position + length) % w->cluster.segment_size == 0) {
-        TRY(draft_finish(w->segment, 0));
+        TRY(draft_finish(w->segment, &w->stamp));
         TRY(draft_store(w->segment));
         drop_segment(w);
         return NULL;

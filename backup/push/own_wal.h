@@ -1,14 +1,15 @@
 /* Streams the WAL that a backup needs into the archive, so that it does not depend on the archiver. */
 #pragma once
 
+#include "archive/archive.h"
 #include "base/task.h"
 #include "postgres/session.h"
-#include "wal/archive.h"
 
 typedef struct own_wal own_wal;
 
 /* Makes the server hold its WAL, so call it before the backup starts. */
-MUST_USE err *own_wal_open(archive *a, const session *server, own_wal **out);
+/* `sql` is a session that takes queries, or NULL. `archives` says whether the server does. */
+MUST_USE err *own_wal_open(archive *a, const session *server, session *sql, bool archives, own_wal **out);
 /* A failure fails `group`. */
 void own_wal_start(own_wal *w, timeline_id timeline, lsn from, task_group *group);
 /* Returns once the archive has all WAL before `end`. A standby's unfinished segment is stored as tails. */

@@ -1,6 +1,7 @@
 #include "backup/push/parent.h"
 
 #include "backup/catalog/lineage.h"
+#include "backup/catalog/readings.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -11,11 +12,17 @@ static bool is_ancestor(const backup_info *backup, const parent_needs *needs)
            (backup->system_id == 0 || backup->system_id == needs->cluster->system_id);
 }
 
-/* ERR_INVALID if no older backup would do better, and ERR_CORRUPT or ERR_NOT_FOUND if one might. */
+/* ERR_INVALID if no older backup would do better, and ERR_CORRUPT, ERR_NOT_FOUND or ERR_CONFLICT if one
+ * might. */
 static err *open_parent(const catalog *backups, const backup_info *parent, const parent_policy *policy,
                         const parent_needs *needs, chain *out)
 {
     unsigned most = policy->max_steps ? policy->max_steps : DEFAULT_MAX_STEPS;
+    const backup_info *damaged = catalog_damaged_link(backups, parent);
+    if (damaged)
+        return err_hint(
+            err_new(ERR_CORRUPT, "backup %s is known to be damaged: %s", damaged->name, damaged->damage),
+            "once it is mended, `wal-c verify %s` clears that", damaged->name);
     if (!parent->has_index)
         return err_new(ERR_INVALID,
                        "backup %s was not written by wal-c and has no index; `merge` gives it one",
@@ -27,7 +34,7 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
     if (parent->depth >= most)
         return err_new(ERR_INVALID, "the chain of %s has %u incremental%s, and the limit is %u", parent->name,
                        parent->depth, parent->depth == 1 ? "" : "s", most);
-    err *e = chain_open(backups, parent, out);
+    err *e = reading_blame(backups, parent, chain_open(backups, parent, out));
     TRY(err_is(e, ERR_KEY) ? err_as(ERR_INVALID, e) : e);
     VEC_EACH (link, out)
         if (!link->backup->has_index)
@@ -38,7 +45,7 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
     if (out->items[0].index.has_checksums != needs->cluster->has_checksums)
         return err_new(ERR_INVALID, "data checksums were turned %s after backup %s",
                        needs->cluster->has_checksums ? "on" : "off", parent->name);
-    return chain_check_objects(out);
+    return reading_blame(backups, parent, chain_check_objects(out));
 }
 
 static err *open_named(const catalog *backups, const parent_policy *policy, const parent_needs *needs,
@@ -80,7 +87,7 @@ err *parent_choose(const catalog *backups, const parent_policy *policy, const pa
             err_free(e);
             return NULL;
         }
-        if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
+        if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_CONFLICT))
             return e;
         log_and_free(LOG_WARNING, err_wrap(e, "not building on backup %s", backup->name));
         reason = "every backup to build on is damaged";

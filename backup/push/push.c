@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backup/catalog/permanence.h"
+#include "backup/catalog/readings.h"
 #include "backup/format/layout.h"
 #include "backup/push/draft.h"
 #include "backup/push/manifest.h"
@@ -12,6 +13,7 @@
 #include "backup/push/wal_wait.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/timer.h"
 
 #define WATCH_SECONDS 1.0
@@ -40,7 +42,7 @@ static err *claim_archive(void *argument)
 {
     const backup_run *run = argument;
     const control *cluster = &run->origin.cluster;
-    return archive_claim(run->archive, (cluster_identity){cluster->system_id, cluster->segment_size});
+    return archive_claim_afresh(run->archive, (cluster_identity){cluster->system_id, cluster->segment_size});
 }
 
 static err *list_unfinished(void *argument)
@@ -64,7 +66,8 @@ static err *prepare(backup_run *run)
         run->result->reason = str_copy("one stream can give no other");
     TRY(RUN_TOGETHER(run, claim_archive, list_unfinished));
     const session *server = o->server ? o->server : replication_session(o->access.link);
-    return run->request->with_wal ? own_wal_open(run->archive, server, &run->wal) : NULL;
+    return run->request->with_wal ? own_wal_open(run->archive, server, o->server, o->archives, &run->wal)
+                                  : NULL;
 }
 
 /* A timeline whose history file is gone counts as having no ancestors. */
@@ -122,6 +125,14 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
     return draft_claim(&run->draft, existing);
 }
 
+static bool is_known_damaged(const catalog *backups, const char *name)
+{
+    VEC_EACH (backup, backups)
+        if (text_equal(backup->name, name))
+            return catalog_damaged_link(backups, backup) != NULL;
+    return false;
+}
+
 /* A standby starts its backups at the last checkpoint it has replayed, and cannot cause a new one. */
 static err *give_way_to(backup_run *run, backup_info *existing)
 {
@@ -129,6 +140,11 @@ static err *give_way_to(backup_run *run, backup_info *existing)
     TRY(origin_abandon(&run->origin, &replayed));
     TRY(draft_yield(&run->draft));
     run->result->unchanged = replayed <= round_up(existing->finish, run->origin.cluster.segment_size);
+    if (run->result->unchanged) {
+        chain_free(&run->parent);
+        TRY(load_earlier(run));
+        run->result->unchanged = !is_known_damaged(&run->earlier, existing->name);
+    }
     if (run->result->unchanged) {
         backup_info_free(run->backup);
         *run->backup = *existing;
@@ -363,7 +379,8 @@ static err *take_backup(backup_run *run)
     TRY(claim_name(run));
     if (run->result->unchanged)
         return NULL;
-    TRY(draft_write(&run->draft, fill_draft, run));
+    err *e = draft_write(&run->draft, fill_draft, run);
+    TRY(run->parent.count ? reading_blame(&run->earlier, run->parent.items[0].backup, e) : e);
     /* WAL-G's `delete` goes by each backup's own mark. */
     for (size_t i = 0; i < run->parent.count && run->request->permanent; i++)
         TRY(backup_set_permanent(run->archive, run->parent.items[i].backup->name, true));

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "backup/catalog/lease.h"
+#include "archive/lease.h"
 #include "backup/push/packer.h"
 
 /* Appends the names of the folders that have no sentinel. */

@@ -1,9 +1,9 @@
 #include "backup/push/wal_wait.h"
 
+#include "archive/wal_objects.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "wal/objects.h"
 
 #define SLOWEST_POLL_SECONDS 1.0
 #define NOTICE_SECONDS 5

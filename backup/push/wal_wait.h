@@ -1,10 +1,10 @@
 /* Waiting for a server's archiver to bring WAL into this archive. */
 #pragma once
 
+#include "archive/archive.h"
 #include "backup/source/source.h"
 #include "postgres/history.h"
 #include "postgres/session.h"
-#include "wal/archive.h"
 
 typedef struct {
     archive *archive;

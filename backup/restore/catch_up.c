@@ -6,11 +6,11 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "postgres/primary.h"
+#include "base/text.h"
 #include "wal/fetch.h"
-#include "wal/heads.h"
+#include "wal/gap_evidence.h"
+#include "wal/gaps.h"
 #include "wal/push.h"
-#include "wal/role.h"
 
 #define POLL_SECONDS 0.05
 
@@ -24,29 +24,6 @@ static err *ask_position(session *server, const char *sql, lsn *position)
 static err *replay_position(const promotion *p, lsn *position)
 {
     return ask_position(p->server, "SELECT pg_last_wal_replay_lsn()", position);
-}
-
-/* A standby does not stream while it reads the archive, between attempts, or if its slot is gone. */
-static err *refuse_answering_primary(const promotion *p)
-{
-    AUTO_FREE char *conninfo = NULL;
-    TRY(session_required_setting(p->server, "primary_conninfo", &conninfo));
-    if (!p->result->archives || !*conninfo || !primary_answers(conninfo))
-        return NULL;
-    return err_hint(err_new(ERR_CONFLICT, "its primary still answers, so there would be two"),
-                    "stop the primary first; if another server has that address now, clear primary_conninfo");
-}
-
-static err *refuse_streaming(const promotion *p)
-{
-    bool streaming = false;
-    TRY(session_is_true(p->server, "SELECT true FROM pg_stat_wal_receiver WHERE status = 'streaming'",
-                        &streaming));
-    if (!streaming || !p->result->archives)
-        return NULL;
-    return err_hint(err_new(ERR_CONFLICT, "it is still streaming from its primary, so there would be two"),
-                    "stop the primary first; if it has just been lost, the standby notices within "
-                    "wal_receiver_timeout, or --force promotes now");
 }
 
 /* The same LSN on an abandoned timeline is not the same WAL. */
@@ -92,25 +69,47 @@ static err *await_replay_of_tails(const promotion *p, const wal_ending *ending, 
     return err_first(e, path_remove_all(path));
 }
 
-static err *prove_caught_up(promotion *p)
+/* Replay cannot be undone, so a standby that has followed another timeline can never have this one's WAL. */
+static err *refuse_other_side(const promotion *p, const history *h)
 {
-    const timeline *followed = NULL;
-    lsn position = 0;
-    TRY(refuse_answering_primary(p));
-    TRY(refuse_streaming(p));
-    TRY(err_hint(lineage_load(p->archive, TIMELINES_WITH_WAL, &p->model), FORCE_HINT));
-    if (p->model.tree.timelines.count == 0)
+    timeline_id own = newest_replayed_segment(p->request->data_directory).timeline;
+    if (history_find(h, own) || !timeline_tree_find(&p->model.tree, own))
         return NULL;
-    followed = VEC_LAST(&p->model.tree.timelines);
+    return err_hint(
+        err_new(ERR_CONFLICT, "it has replayed timeline %u, and so lacks the commits of timeline %u", own,
+                history_timeline(h)),
+        "`wal-c restore DIR --delta --start` rebuilds it as the cluster, once it is stopped; " FORCE_HINT);
+}
+
+static err *refuse_held_timeline(const promotion *p, const history *h)
+{
+    AUTO_FREE char *target = NULL;
+    timeline_id own = newest_replayed_segment(p->request->data_directory).timeline,
+                wanted = history_timeline(h);
+    TRY(session_setting(p->server, "recovery_target_timeline", &target));
+    if (!target || text_equal(target, "latest") || !own || own >= wanted ||
+        strtoul(target, NULL, 10) == wanted)
+        return NULL;
+    return err_hint(
+        err_new(ERR_CONFLICT, "its recovery_target_timeline keeps it from following timeline %u", wanted),
+        "run ALTER SYSTEM SET recovery_target_timeline = '%u', restart it, and promote it again", wanted);
+}
+
+err *catch_up(promotion *p)
+{
+    if (!p->followed)
+        return NULL;
+    const timeline *followed = timeline_tree_find(&p->model.tree, p->followed);
+    lsn position = 0;
+    TRY(refuse_other_side(p, &followed->history));
+    TRY(refuse_held_timeline(p, &followed->history));
     const history *h = &followed->history;
     TRY(replay_position(p, &position));
+    TRY(err_hint(gap_evidence_find_deleted(p->archive, &p->model.tree), FORCE_HINT));
     wal_reach reach = timeline_reach(&p->model.tree, h, position);
     if (reach.gap)
-        return err_hint(err_new(ERR_CORRUPT,
-                                "the archive has a gap: it lacks WAL segment %s but goes on at %s",
-                                timeline_segment_name(&p->model.tree, h, reach.end).text,
-                                timeline_segment_name(&p->model.tree, h, reach.resumes).text),
-                        "put the segment back if there is a copy; " FORCE_HINT);
+        return err_hint(gap_error(&p->model.tree, h, &reach), "%s" FORCE_HINT,
+                        reach.kind == GAP_LOST ? "put the segment back if there is a copy; " : "");
     if (reach.resumes)
         log_warning("the archive's WAL ends before %s; later segments, from %s, cannot be used",
                     timeline_segment_name(&p->model.tree, h, reach.end).text,
@@ -121,29 +120,19 @@ static err *prove_caught_up(promotion *p)
     /* A replica that has run past a fork is beyond the end of that timeline's WAL, without having seen it. */
     lsn head = timeline_extent(followed).end ? timeline_extent(followed).end : reach.end;
     TRY(err_hint(replay_ending(&path, MIN(reach.end, head), &ending), FORCE_HINT));
-    if (ending.last_record)
-        TRY(await_replay_of_tails(p, &ending, h));
-    /* A standby turns to its primary only once it has caught up. */
-    TRY(refuse_streaming(p));
-    AUTO_FREE char *heads = heads_describe(&p->model.tree, followed->id);
-    err *e = p->result->archives ? heads_check(p->archive, heads) : NULL;
-    if (!err_is(e, ERR_CONFLICT))
-        return e;
-    err_free(e);
-    return err_hint(err_new(ERR_CONFLICT, "the archive grew meanwhile, so the old primary is alive"),
-                    "stop it first");
+    return ending.last_record ? await_replay_of_tails(p, &ending, h) : NULL;
 }
 
 /*
  * A standby does not archive what it streams. What its primary died without archiving would be a gap below
  * the new timeline, and a promoted server soon recycles it.
  */
-static err *archive_streamed_segments(promotion *p)
+err *catch_up_archive(promotion *p)
 {
     const timeline_tree *tree = &p->model.tree;
-    if (!p->result->archives || tree->timelines.count == 0)
+    if (!p->followed)
         return NULL;
-    const history *h = &VEC_LAST(&tree->timelines)->history;
+    const history *h = &timeline_tree_find(tree, p->followed)->history;
     const backup_info *backup = lineage_newest_backup(&p->model, h, LSN_NEVER);
     uint32_t size = tree->segment_size;
     lsn position = 0;
@@ -163,21 +152,4 @@ static err *archive_streamed_segments(promotion *p)
         TRY(err_hint(wal_push(p->archive, path, PUSH_OFFERED, NULL), FORCE_HINT));
     }
     return NULL;
-}
-
-/* A proof against another cluster's archive, or another branch, would prove nothing. */
-static err *check_archive(const promotion *p)
-{
-    cluster_identity owner;
-    TRY(err_hint(archive_owner(p->archive, &owner), FORCE_HINT));
-    TRY(archive_check_owner(p->archive, owner,
-                            (cluster_identity){p->cluster.system_id, p->cluster.segment_size}));
-    return p->result->archives ? role_check_writer(p->archive, p->request->data_directory) : NULL;
-}
-
-err *catch_up(promotion *p)
-{
-    TRY(check_archive(p));
-    TRY(prove_caught_up(p));
-    return archive_streamed_segments(p);
 }

@@ -14,7 +14,10 @@ typedef struct {
     session *server;
     control cluster;
     lineage model;
+    timeline_id followed; /* whose WAL it must have; 0 if the archive has none */
 } promotion;
 
-/* Waits for replay, and archives what the standby has streamed and its primary never archived. */
+/* Waits for replay to reach the end of the loaded model. */
 MUST_USE err *catch_up(promotion *p);
+/* Archives what the standby has streamed and its primary never archived. */
+MUST_USE err *catch_up_archive(promotion *p);

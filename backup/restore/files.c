@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "backup/catalog/lineage.h"
+#include "backup/catalog/readings.h"
 #include "backup/restore/server_config.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -24,28 +25,38 @@ static err *check_space(const destination_request *request, file_restore *files)
                           "--ignore-space goes ahead");
 }
 
+static err *explain(const file_restore *files, err *e)
+{
+    e = reading_blame(files->backups, files->backup, e);
+    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
+        return e;
+    return err_hint(e, "this backup is damaged; unless it was named, the same command now passes over it; or "
+                       "name an older one from `wal-c backup-list`");
+}
+
 err *files_plan(const catalog *backups, const backup_info *backup, const destination_request *request,
                 const strings *only_databases, file_restore *out)
 {
     const char *location = store_location(backup->home->store);
-    *out = (file_restore){.backup = backup};
+    *out = (file_restore){backups, backup};
     if (*location == '/' && path_is_within(location, request->directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to restore into", location);
     log_and_free(LOG_WARNING, catalog_check_one_cluster(backups));
     if (backup->damaged_pages > 0)
         log_warning("backup %s holds %" PRIu64 " pages that were already damaged when it was taken",
                     backup->name, backup->damaged_pages);
-    TRY(chain_open(backups, backup, &out->chain));
-    TRY(unpack_explain(tar_chain_open(&out->chain, &out->tars)));
+    err *e = chain_open(backups, backup, &out->chain);
+    TRY(explain(out, e ? e : tar_chain_open(&out->chain, &out->tars)));
     out->index = &out->chain.items[0].index;
     TRY(selection_make(out->index, only_databases, &out->skipped));
     TRY(destination_plan(request, backup, out->index, &out->destination));
     return check_space(request, out);
 }
 
-err *files_open(file_restore *files)
+err *files_open(archive *source, file_restore *files)
 {
     destination *d = &files->destination;
+    files->hold = hold_begin(source, files->backup->home, files->backup->name, JOB_READS);
     TRY(destination_open(d));
     log_info("restoring backup %s (%s) into \"%s\"%s", files->backup->name,
              format_size(files->backup->size).text, d->root,
@@ -58,6 +69,20 @@ static err *place(void *d, const index_entry *entry, char **path)
     return destination_place(d, entry, path);
 }
 
+static err *settle(void *files)
+{
+    return destination_settle(&((file_restore *)files)->destination);
+}
+
+/* Of its ancestors a restore reads only the pages that still count, which proves nothing of the others. */
+static err *note_clean_reading(void *argument)
+{
+    const file_restore *files = argument;
+    if (!files->destination.reused && files->skipped.count == 0 && !files->backup->read_back)
+        reading_found_sound(files->backup);
+    return NULL;
+}
+
 err *files_write(file_restore *files)
 {
     destination *d = &files->destination;
@@ -65,26 +90,28 @@ err *files_write(file_restore *files)
         files->tars.links.count > 0
             ? unpack_tars(&(tar_unpack_job){&files->tars, d->root, place, d, &files->skipped}, &files->totals)
             : unpack_backup(&(unpack_job){&files->chain, d, &files->skipped}, &files->totals);
-    if (!e)
-        e = destination_settle(d);
+    if (!e && !files->replays_next)
+        hold_let_go(files->hold);
+    e = e ? explain(files, e) : RUN_TOGETHER(files, settle, note_clean_reading);
     return err_hint(e, "the directory cannot start as it is; the same command again resumes the restore");
 }
 
 void files_free(file_restore *files)
 {
+    hold_end(files->hold);
     VEC_FREE(&files->skipped);
     tar_chain_free(&files->tars);
     chain_free(&files->chain);
     destination_free(&files->destination);
 }
 
-static err *fetch(const catalog *backups, const backup_info *backup, const destination_request *request,
+static err *fetch(const lineage *model, const backup_info *backup, const destination_request *request,
                   unpack_totals *totals)
 {
     file_restore files;
-    err *e = files_plan(backups, backup, request, &(strings){0}, &files);
+    err *e = files_plan(&model->backups, backup, request, &(strings){0}, &files);
     if (!e)
-        e = files_open(&files);
+        e = files_open(model->archive, &files);
     if (!e)
         e = files_write(&files);
     if (!e)
@@ -106,7 +133,7 @@ err *backup_fetch(archive *a, const char *name, const destination_request *reque
         e = lineage_find_backup(&model, name, &backup);
     if (!e) {
         out->backup = backup_info_copy(backup);
-        e = fetch(&model.backups, backup, request, &out->totals);
+        e = fetch(&model, backup, request, &out->totals);
     }
     lineage_free(&model);
     return err_wrap(e, "fetch backup %s", name);

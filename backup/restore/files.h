@@ -1,11 +1,15 @@
 /* Bringing a backup's files back, which is all of `backup-fetch` and the first half of `restore`. */
 #pragma once
 
+#include "archive/hold.h"
 #include "backup/restore/selection.h"
 #include "backup/restore/unpack_tars.h"
 
 typedef struct {
+    const catalog *backups;
     const backup_info *backup;
+    hold *hold;        /* on the backup and the WAL after it */
+    bool replays_next; /* the caller needs the hold for the WAL, and lets go of it itself */
     chain chain;
     tar_chain tars;
     const backup_index *index; /* the backup's own */
@@ -19,8 +23,11 @@ typedef struct {
 MUST_USE err *files_plan(const catalog *backups, const backup_info *backup,
                          const destination_request *request, const strings *only_databases,
                          file_restore *out);
-/* From here until `destination_commit`, no server can start in the directory. */
-MUST_USE err *files_open(file_restore *files);
+/*
+ * From here until `destination_commit`, no server can start in the directory. Until the files are freed,
+ * expiry spares the backup and the WAL that follows it in `source`.
+ */
+MUST_USE err *files_open(archive *source, file_restore *files);
 /* Writes all but pg_control, which `destination_commit` adds. */
 MUST_USE err *files_write(file_restore *files);
 void files_free(file_restore *files);

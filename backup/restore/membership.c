@@ -1,6 +1,6 @@
 #include "backup/restore/membership.h"
 
-#include "wal/objects.h"
+#include "archive/wal_objects.h"
 #include "wal/role.h"
 
 /* A copy or a branch has the cluster's identifier, and only its timeline shows that it has parted from it. */

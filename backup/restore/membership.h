@@ -1,8 +1,8 @@
 /* Whether a live server belongs to the cluster whose history an archive holds. */
 #pragma once
 
+#include "archive/archive.h"
 #include "postgres/replication.h"
-#include "wal/archive.h"
 
 /* Fails for another cluster, a copy, another branch, and a timeline that the archive does not know. */
 MUST_USE err *membership_check(archive *a, replication *link, const server_identity *server);

@@ -5,28 +5,24 @@
 #include "backup/push/wal_wait.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "postgres/pg_wal.h"
 
-/* The last name of this kind in a folder of pg_wal, whatever follows its first `length` characters. */
-static wal_name newest_name(const char *data_directory, const char *folder, int length, wal_file_kind kind)
+wal_name newest_replayed_segment(const char *data_directory)
 {
-    AUTO_FREE char *path = str_format("%s/pg_wal/%s", data_directory, folder);
+    AUTO_FREE char *path = path_join(data_directory, "pg_wal/archive_status");
     AUTO_STRINGS strings files = {0};
     wal_name newest = {0}, name;
     err_free(dir_list(path, &files));
     VEC_EACH (file, &files)
-        if (wal_name_parse(label_of("%.*s", length, *file).text, &name) && name.kind == kind)
+        if (wal_name_parse(label_of("%.*s", SEGMENT_NAME_LENGTH, *file).text, &name) &&
+            name.kind == WAL_SEGMENT)
             newest = name;
     return newest;
 }
 
-wal_name newest_replayed_segment(const char *data_directory)
-{
-    return newest_name(data_directory, "archive_status", SEGMENT_NAME_LENGTH, WAL_SEGMENT);
-}
-
 err *new_timeline_history(const char *data_directory, history *out)
 {
-    timeline_id newest = newest_name(data_directory, "", SEGMENT_NAME_LENGTH, WAL_TIMELINE_HISTORY).timeline;
+    timeline_id newest = pg_wal_newest_history(data_directory);
     AUTO_FREE char *path = str_format("%s/pg_wal/%s", data_directory, history_name(newest).text);
     AUTO_BUF buf text = {0};
     TRY(file_read_all(path, &text));

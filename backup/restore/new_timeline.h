@@ -1,9 +1,9 @@
 /* What a server in recovery leaves in pg_wal, and securing the timeline that its promotion starts. */
 #pragma once
 
+#include "archive/archive.h"
 #include "postgres/history.h"
 #include "postgres/session.h"
-#include "wal/archive.h"
 
 /* The newest segment that the server has fetched or streamed to its end; all zeros if none. */
 wal_name newest_replayed_segment(const char *data_directory);

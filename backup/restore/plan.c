@@ -5,9 +5,11 @@
 #include "backup/restore/timeline_choice.h"
 #include "backup/restore/unreachable.h"
 #include "base/log.h"
+#include "wal/gaps.h"
 
 typedef struct {
     const lineage *model;
+    const succession *cluster;
     const restore_request *request;
     const backup_info *named_backup;
     const timeline *named_timeline;
@@ -17,12 +19,11 @@ typedef struct {
 static err *look_up_names(planner *p)
 {
     const char *name = p->request->backup;
-    const backup_info *any = NULL;
-    TRY(lineage_find_backup(p->model, name ? name : LATEST_BACKUP, &any));
-    p->named_backup = name && strcasecmp(name, LATEST_BACKUP) != 0 ? any : NULL;
+    TRY(name && strcasecmp(name, LATEST_BACKUP) != 0 ? lineage_find_backup(p->model, name, &p->named_backup)
+                                                     : lineage_require_backup(p->model));
     if (p->named_backup) {
         backup_chain links = {0};
-        err *e = catalog_chain(&p->model->backups, any, &links);
+        err *e = catalog_chain(&p->model->backups, p->named_backup, &links);
         VEC_FREE(&links);
         TRY(err_hint(e, "`wal-c status` shows the backups that can be restored"));
     }
@@ -57,15 +58,21 @@ static err *choose_backup(planner *p)
     plan->backup = p->named_backup ? p->named_backup : lineage_newest_backup(p->model, h, LSN_NEVER);
     if (plan->backup && backup_lies_on(plan->backup, h))
         return NULL;
-    const backup_info *other = p->named_backup;
-    if (!other)
-        TRY(lineage_find_backup(p->model, LATEST_BACKUP, &other));
+    const backup_info *other = p->named_backup ? p->named_backup : VEC_LAST(&p->model->backups);
     return err_hint(
         p->named_backup
             ? err_new(ERR_INVALID, "backup %s does not lead to timeline %u", other->name, plan->timeline->id)
             : err_new(ERR_INVALID, "no backup leads to timeline %u", plan->timeline->id),
         "`wal-c status` draws the timelines; --timeline %u follows that of backup %s", other->finish_timeline,
         other->name);
+}
+
+static const backup_info *backup_starting_after(const planner *p, lsn position)
+{
+    VEC_EACH (backup, &p->model->backups)
+        if (backup->start > position && backup_lies_on(backup, &p->plan->timeline->history))
+            return backup;
+    return NULL;
 }
 
 static err *check_reach(const planner *p, const wal_reach *reach)
@@ -78,20 +85,38 @@ static err *check_reach(const planner *p, const wal_reach *reach)
         return err_hint(err_new(ERR_CORRUPT, "backup %s needs WAL segment %s, which is not in the archive",
                                 plan->backup->name, missing.text),
                         "put the segment back if there is a copy, or name an older backup with --backup");
-    if (!reach->resumes || request->target.kind == TARGET_CONSISTENT)
+    if (request->target.kind == TARGET_CONSISTENT || (!reach->resumes && !reach->gap))
         return NULL;
-    if (reach->expired && !request->accept_gap && !request->primary)
+    const timeline_tree *tree = &p->model->tree;
+    const history *h = &plan->timeline->history;
+    if (reach->kind == GAP_UNREPLAYABLE && !request->accept_gap)
+        return err_hint(
+            gap_error(tree, h, reach),
+            "only a backup taken after that holds what was written then; --accept-gap recovers up "
+            "to %s and gives up all that follows",
+            format_lsn(reach->end).text);
+    bool is_accepted = request->accept_gap || request->primary;
+    if (reach->expired && !is_accepted)
         return err_hint(
             err_new(ERR_INVALID, "the WAL after backup %s has expired, from %s on", plan->backup->name,
                     missing.text),
             "--to-consistent restores that backup as it was taken; a newer one reaches the present");
-    if (reach->gap && !request->accept_gap && !request->primary)
+    if (reach->gap && !is_accepted)
         return err_hint(
-            err_new(ERR_CORRUPT, "the archive has a gap: it lacks WAL segment %s but goes on at %s",
-                    missing.text, resumes.text),
-            "put the segment back if there is a copy; --accept-gap recovers up to %s and gives up all "
-            "that follows",
+            gap_error(tree, h, reach),
+            "put the segment back if there is a copy; --accept-gap recovers up to %s and gives up "
+            "all that follows",
             format_lsn(reach->end).text);
+    /* Whatever the hole's cause, a finished backup behind it holds commits that this recovery would drop. */
+    const backup_info *beyond = backup_starting_after(p, reach->end);
+    if (beyond && !is_accepted)
+        return err_hint(gap_error(tree, h, reach),
+                        "backup %s lies beyond it; --to-consistent restores backup %s as it was taken",
+                        beyond->name, plan->backup->name);
+    if (!reach->resumes || reach->kind == GAP_UNREPLAYABLE) {
+        log_and_free(LOG_WARNING, gap_error(tree, h, reach));
+        return NULL;
+    }
     log_warning("the archive's WAL ends before %s; later segments, from %s, cannot be used", missing.text,
                 resumes.text);
     return NULL;
@@ -113,9 +138,9 @@ static err *plan_without_search(planner *p)
     bool to_consistent = p->request->target.kind == TARGET_CONSISTENT;
     plan->timeline = p->named_timeline;
     if (!plan->timeline && to_consistent && p->named_backup)
-        plan->timeline = lineage_newest_timeline(p->model, p->named_backup);
+        TRY(lineage_timeline_after(p->model, p->named_backup, &plan->timeline));
     if (!plan->timeline)
-        TRY(timeline_choose_latest(p->model, &plan->timeline));
+        TRY(timeline_choose_cluster(p->model, p->cluster, &plan->timeline));
     TRY(choose_backup(p));
     wal_reach reach = timeline_reach(&p->model->tree, &plan->timeline->history, plan->backup->start);
     TRY(check_reach(p, &reach));
@@ -138,19 +163,24 @@ static err *plan_without_search(planner *p)
     return NULL;
 }
 
+/* One that is known to be damaged only if there is no other. */
 static const backup_info *backup_ending_by(const planner *p, const recovery_window *window, lsn until,
                                            instant time)
 {
+    const backup_info *damaged = NULL;
     for (size_t i = p->model->backups.count; i-- > 0;) {
         const backup_info *backup = &p->model->backups.items[i];
         bool in_window = catalog_chain_is_whole(&p->model->backups, backup) &&
                          backup_lies_on(backup, &window->timeline->history) &&
                          backup->start >= window->begin && backup->finish <= window->reach.end;
-        if (in_window && (!p->named_backup || backup == p->named_backup) && backup->finish <= until &&
-            backup->finish_time <= time)
+        if (!in_window || (p->named_backup && backup != p->named_backup) || backup->finish > until ||
+            backup->finish_time > time)
+            continue;
+        if (!lineage_backup_damage(p->model, backup))
             return backup;
+        damaged = damaged ? damaged : backup;
     }
-    return NULL;
+    return damaged;
 }
 
 /* `from` spares searching what a newer timeline has shown already. */
@@ -226,15 +256,16 @@ static err *plan_by_search(planner *p)
     if (p->named_timeline)
         VEC_PUSH(&candidates, p->named_timeline);
     else if (target->kind == TARGET_TIME)
-        e = timelines_live_at(p->model, target->time, &candidates);
+        e = timelines_live_at(p->model, p->cluster, target->time, &candidates);
     else
         for (size_t i = p->model->tree.timelines.count; i-- > 0;)
-            VEC_PUSH(&candidates, &p->model->tree.timelines.items[i]);
+            if (!timeline_was_given_up(p->model, p->cluster, &p->model->tree.timelines.items[i]))
+                VEC_PUSH(&candidates, &p->model->tree.timelines.items[i]);
     if (!e)
         e = search(p, &candidates, &too_early);
     VEC_FREE(&candidates);
     if (!e && p->plan->backup && !p->named_timeline && target->kind != TARGET_TIME)
-        e = timeline_refuse_rivals(p->model, p->plan->timeline);
+        e = timeline_require_common(p->model, p->cluster, p->plan->timeline, p->plan->end);
     if (e || p->plan->backup)
         return e;
     return target_unreachable(p->model, p->named_timeline, p->named_backup, target, too_early);
@@ -256,14 +287,33 @@ static void mention_other_timelines(const planner *p)
     }
 }
 
-err *recovery_plan_make(const lineage *model, const restore_request *request, recovery_plan *out)
+static void mention_damage(const planner *p)
 {
-    planner p = {.model = model, .request = request, .plan = out};
+    const recovery_plan *plan = p->plan;
+    VEC_EACH (backup, &p->model->backups) {
+        bool would_serve = !p->named_backup && backup > plan->backup && backup->finish <= plan->end &&
+                           backup_lies_on(backup, &plan->timeline->history);
+        const char *damage =
+            backup == plan->backup || would_serve ? lineage_backup_damage(p->model, backup) : NULL;
+        if (damage && would_serve)
+            log_warning("passing over backup %s, which was found damaged: %s", backup->name, damage);
+        else if (damage)
+            log_warning("backup %s was found damaged, so this restore fails unless it has been mended: %s",
+                        backup->name, damage);
+    }
+}
+
+err *recovery_plan_make(const lineage *model, const succession *cluster, const restore_request *request,
+                        recovery_plan *out)
+{
+    planner p = {.model = model, .cluster = cluster, .request = request, .plan = out};
     target_kind kind = request->target.kind;
     *out = (recovery_plan){.is_copy = restore_makes_copy(request)};
     TRY(look_up_names(&p));
     TRY(kind == TARGET_NONE || kind == TARGET_CONSISTENT ? plan_without_search(&p) : plan_by_search(&p));
-    out->gap_follows = timeline_reach(&model->tree, &out->timeline->history, out->end - 1).resumes != 0;
+    wal_reach rest = timeline_reach(&model->tree, &out->timeline->history, out->end - 1);
+    out->gap_follows = rest.resumes || rest.gap;
+    mention_damage(&p);
     mention_other_timelines(&p);
     return NULL;
 }

@@ -3,6 +3,7 @@
 
 #include "backup/catalog/lineage.h"
 #include "backup/restore/request.h"
+#include "wal/succession.h"
 
 /* Points into the lineage. */
 typedef struct {
@@ -16,4 +17,5 @@ typedef struct {
 } recovery_plan;
 
 /* A target that cannot be reached is answered with the nearest that can. */
-MUST_USE err *recovery_plan_make(const lineage *model, const restore_request *request, recovery_plan *out);
+MUST_USE err *recovery_plan_make(const lineage *model, const succession *cluster,
+                                 const restore_request *request, recovery_plan *out);

@@ -1,7 +1,7 @@
 #include "backup/restore/promote.h"
 
 #include "backup/branch/writer.h"
-#include "backup/restore/catch_up.h"
+#include "backup/restore/contest.h"
 #include "backup/restore/new_timeline.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -11,7 +11,7 @@
 
 #define POLL_SECONDS 0.05
 
-static err *check_state(promotion *p)
+static err *check_state(promotion *p, bool *is_standby)
 {
     AUTO_FREE char *signal_file = path_join(p->request->data_directory, "standby.signal");
     AUTO_FREE char *mode = NULL;
@@ -22,12 +22,11 @@ static err *check_state(promotion *p)
     TRY(session_required_setting(p->server, "archive_mode", &mode));
     p->result->archives = !text_equal(mode, "off");
     TRY(session_is_true(p->server, "SELECT pg_is_wal_replay_paused()", &paused));
-    if (file_exists(signal_file) && paused && !p->request->force)
+    *is_standby = file_exists(signal_file);
+    if (*is_standby && paused && !p->request->force)
         return err_hint(err_new(ERR_INVALID, "its replay is paused"),
                         "the server's log says why; SELECT pg_wal_replay_resume() goes on, and " FORCE_HINT);
-    if (file_exists(signal_file))
-        return p->request->force ? NULL : catch_up(p);
-    return paused
+    return paused || *is_standby
                ? NULL
                : err_hint(err_new(ERR_INVALID, "it is still recovering towards its target"), "wait for it");
 }
@@ -68,12 +67,10 @@ static err *connect_to_server(promotion *p)
     return local_server_connect(directory, &p->cluster, &config, &p->server);
 }
 
-static err *run_promotion(promotion *p)
+static err *promote_server(promotion *p)
 {
     const char *directory = p->request->data_directory;
     AUTO_FREE char *last_commit = NULL;
-    TRY(connect_to_server(p));
-    TRY(check_state(p));
     TRY(session_query(p->server, "SELECT pg_promote(false)", NULL, NULL));
     for (bool in_recovery = true; in_recovery;) {
         TRY(cancel_sleep(POLL_SECONDS));
@@ -97,6 +94,14 @@ static err *run_promotion(promotion *p)
     if (p->result->archives || !p->request->force)
         log_and_free(LOG_WARNING, err_wrap(review_archive(p, &promoted), "find the last commit"));
     return NULL;
+}
+
+static err *run_promotion(promotion *p)
+{
+    bool is_standby = false;
+    TRY(connect_to_server(p));
+    TRY(check_state(p, &is_standby));
+    return contest_and_promote(p, is_standby, promote_server);
 }
 
 err *promote(archive *a, const promote_request *request, promote_result *out)

@@ -8,7 +8,9 @@ typedef struct {
     const char *data_directory;
     connection_config connection;
     double wal_timeout;
-    bool force; /* promote without the proof */
+    unsigned timeline;    /* whose WAL it must have; 0 is the cluster's */
+    bool force;           /* promote without proving that it has */
+    bool replace_primary; /* promote even if a primary is alive */
 } promote_request;
 
 typedef struct {

@@ -170,13 +170,11 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
     VEC_EACH (setting, &list)
         conf_append(&text, setting->name, setting->value.text);
     VEC_FREE(&list);
-    if (setup->expected_heads || setup->gap_after_target || setup->request->for_patroni) {
-        /* Nothing can be lost by this, since the server refuses to stop short of a target. */
-        hook_setup lenient = *hooks;
-        lenient.accept_gap |= setup->gap_after_target;
-        AUTO_FREE char *options =
-            setup->expected_heads ? str_format("--expect-heads %s", setup->expected_heads) : NULL;
-        AUTO_FREE char *command = restore_command_for(&lenient, options);
+    /* A gap after the target can lose nothing, since the server refuses to stop short of a target. */
+    hook_setup lenient = *hooks;
+    lenient.accept_gap = setup->request->accept_gap || setup->gap_after_target;
+    if (lenient.accept_gap || setup->request->for_patroni) {
+        AUTO_FREE char *command = restore_command_for(&lenient, NULL);
         conf_append(&text, "restore_command", command);
     }
     /* Never "always": what recovery replays may differ from what is archived. Patroni restarts afterwards. */
@@ -208,7 +206,7 @@ static err *become_standby(server_config *config, const recovery_setup *setup)
     const restore_request *request = setup->request;
     server_config_set(config, "hot_standby", "on");
     server_config_set(config, "recovery_target_timeline",
-                      request->timeline ? timeline_setting(setup->plan).text : "latest");
+                      setup->keeps_timeline ? timeline_setting(setup->plan).text : "latest");
     /* The server would look for new tails only every 5 s. */
     AUTO_FREE char *pause = server_config_inherited(config, "wal_retrieve_retry_interval");
     if (request->follow_tail && !*pause)
@@ -265,7 +263,8 @@ static err *configure_for_patroni(server_config *config, const recovery_setup *s
 err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
     AUTO_FREE char *settings_path = path_join(setup->data_directory, RESTORED_SETTINGS_FILE);
-    hook_setup hooks = {.settings_path = settings_path, .accept_gap = setup->request->accept_gap};
+    hook_setup hooks = {.settings_path = settings_path,
+                        .accept_gap = setup->request->accept_gap && setup->request->standby};
     bool for_patroni = setup->request->for_patroni;
     if (setup->hooks != HOOKS_NONE && !for_patroni)
         TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));

@@ -11,10 +11,10 @@ typedef struct {
     const restore_request *request;
     const recovery_plan *plan; /* without a timeline, recovery follows the latest */
     const char *data_directory;
-    const char *expected_heads; /* may be NULL */
-    server_limits limits;       /* the highest known to lie on the way */
-    bool moves_tablespaces;     /* so that wal-fetch alters the records that create them */
-    bool gap_after_target;      /* which a server that reads ahead can meet before it stops */
+    bool keeps_timeline;    /* a standby must not turn to a newer one that the archive has */
+    server_limits limits;   /* the highest known to lie on the way */
+    bool moves_tablespaces; /* so that wal-fetch alters the records that create them */
+    bool gap_after_target;  /* which a server that reads ahead can meet before it stops */
     hook_choice hooks;
 } recovery_setup;
 

@@ -7,6 +7,12 @@
 static const char *contradiction(const restore_request *request)
 {
     bool targeted = request->target.kind != TARGET_NONE, partial = request->only_databases.count > 0;
+    if (request->replace_primary && (request->as_copy || request->standby || partial))
+        return "--replace-primary makes the cluster's primary, so it excludes --as-copy, --standby and "
+               "--only-database";
+    if (request->replace_primary && targeted && !request->take_over)
+        return "a restore to a target makes a copy; to make it the cluster, --replace-primary needs "
+               "--take-over";
     if (request->take_over && request->as_copy)
         return "--take-over and --as-copy exclude each other";
     if (request->standby && (targeted || request->take_over))
@@ -46,4 +52,9 @@ bool restore_makes_copy(const restore_request *request)
     if (request->take_over || request->new_branch)
         return false;
     return request->as_copy || request->target.kind != TARGET_NONE || request->only_databases.count > 0;
+}
+
+bool restore_contends(const restore_request *request)
+{
+    return !restore_makes_copy(request) && !request->standby && !request->new_branch;
 }

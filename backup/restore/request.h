@@ -21,6 +21,7 @@ typedef struct {
 
     /* What it becomes. */
     bool as_copy, take_over, pause, standby;
+    bool replace_primary;       /* it becomes the cluster even if a primary is alive */
     const char *primary, *slot; /* of a standby; may be NULL */
     bool follow_tail;           /* a standby also replays the open segment */
     const char *new_branch;     /* if not NULL, it is the server of a new branch with this name */
@@ -44,3 +45,5 @@ typedef struct {
 MUST_USE err *restore_request_check(const restore_request *request);
 /* A copy never writes to an archive. Anything else is the cluster, or the branch, of the one it writes to. */
 bool restore_makes_copy(const restore_request *request);
+/* Whether it succeeds an earlier primary, which only one server may. */
+bool restore_contends(const restore_request *request);

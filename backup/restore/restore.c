@@ -2,18 +2,21 @@
 
 #include "backup/branch/create.h"
 #include "backup/branch/writer.h"
+#include "backup/catalog/readings.h"
 #include "backup/catalog/windows.h"
 #include "backup/restore/files.h"
 #include "backup/restore/membership.h"
 #include "backup/restore/start.h"
+#include "backup/restore/timeline_choice.h"
 #include "backup/restore/wal_prefetch.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "postgres/primary.h"
 #include "postgres/server.h"
-#include "wal/heads.h"
+#include "wal/gap_evidence.h"
 #include "wal/role.h"
+#include "wal/writer/claim.h"
 
 #define SEGMENTS_TO_START_ON 4
 
@@ -23,7 +26,9 @@ typedef struct {
     const restore_request *request;
     restore_result *result;
     lineage model;
+    succession cluster;
     recovery_plan plan;
+    claim claim; /* if it contends */
     file_restore files;
     recovery_setup setup;
     char *programs;
@@ -49,18 +54,17 @@ static err *check_streaming_beside_source(const restore_run *run)
     return NULL;
 }
 
-/* A replica of another history than its leader's would start, and then never stream. */
-static err *check_leader(const restore_run *run)
+/* Fails unless the server that a standby is to follow belongs to the archive's history. */
+static err *identify_primary(const restore_run *run, server_identity *primary)
 {
     replication *link = NULL;
-    server_identity leader;
     err *e = replication_open(&(connection_config){.database = run->request->primary}, &link);
     if (!e)
-        e = replication_identify(link, &leader);
+        e = replication_identify(link, primary);
     if (!e)
-        e = membership_check(run->source, link, &leader);
+        e = membership_check(run->source, link, primary);
     replication_close(link);
-    return err_wrap(e, "compare the leader with the archive");
+    return e;
 }
 
 /* Otherwise this shows only after the download. A drill forces a private socket. */
@@ -87,8 +91,9 @@ static err *check_primary(restore_run *run)
     TRY(check_streaming_beside_source(run));
     err *e = primary_prepare(request->primary, run->plan.backup->system_id,
                              request->dry_run ? NULL : request->slot, &run->setup.limits);
+    /* A replica of another history than its leader's would start, and then never stream. */
     if (!e && request->for_patroni)
-        return check_leader(run);
+        return err_wrap(identify_primary(run, &(server_identity){0}), "compare the leader with the archive");
     if (!err_is(e, ERR_TRANSIENT))
         return e;
     log_and_free(LOG_WARNING, err_hint(e, "the standby will keep trying%s",
@@ -116,17 +121,103 @@ static void note_what_is_missing(restore_run *run)
                                dropped ? "" : ": drop them once the server is promoted"));
 }
 
+/* 0 if the primary is out of reach, or the archive does not know its timeline. */
+static timeline_id timeline_of_primary(const restore_run *run)
+{
+    server_identity primary = {0};
+    err *e = identify_primary(run, &primary);
+    bool is_known = !e && timeline_tree_find(&run->model.tree, primary.timeline);
+    log_and_free(LOG_DEBUG, err_wrap(e, "learn the primary's timeline"));
+    return is_known ? primary.timeline : 0;
+}
+
+/* A standby takes its side from the server that it is told to follow. */
+static err *plan_recovery(restore_run *run)
+{
+    restore_request request = *run->request;
+    TRY(succession_judge_by_book(run->source, &run->model.tree, &run->cluster));
+    if (request.primary && !request.timeline && run->model.tree.timelines.count > 1)
+        request.timeline = timeline_of_primary(run);
+    return recovery_plan_make(&run->model, &run->cluster, &request, &run->plan);
+}
+
+/* Left to itself, a standby follows the highest number, even that of a timeline which was given up. */
+static bool must_keep_timeline(const restore_run *run)
+{
+    const restore_request *request = run->request;
+    if (!request->standby || request->timeline || run->plan.timeline == VEC_LAST(&run->model.tree.timelines))
+        return request->timeline != 0;
+    log_warning(
+        "the standby is held to timeline %u, since the archive has a newer one that it must not follow; "
+        "after the next failover, set its recovery_target_timeline to latest",
+        run->plan.timeline->id);
+    return true;
+}
+
+/* During a split each side keeps its commits, and only `resolve` gives any up. */
+static err *refuse_turning_back(const restore_run *run)
+{
+    const timeline *current = timeline_tree_find(&run->model.tree, run->cluster.current);
+    const timeline *named = timeline_tree_find(&run->model.tree, run->request->timeline);
+    if (!named || run->request->take_over || succession_is_split(&run->cluster) ||
+        history_find(&named->history, current->id) || timeline_divergence(named, current) == LSN_NEVER)
+        return NULL;
+    return err_hint(
+        err_new(ERR_CONFLICT, "the cluster is timeline %u, and timeline %u lacks its WAL from %s on",
+                current->id, named->id, format_lsn(timeline_divergence(named, current)).text),
+        "leave out --timeline; or add --as-copy to look at timeline %u, or --take-over to go back to "
+        "it and give up those commits",
+        named->id);
+}
+
+static void make_claim(restore_run *run)
+{
+    const restore_request *request = run->request;
+    run->claim = claim_new(&run->model.tree, &run->cluster.book, run->plan.timeline->id);
+    run->claim.replaces = request->replace_primary;
+    if (request->target.kind == TARGET_NONE)
+        run->claim.take_at =
+            segment_name(run->plan.timeline->id, run->plan.end, run->model.tree.segment_size);
+}
+
+/* A server that pauses asks when it is promoted, and the primary may run until then. */
+static err *ask_for_primary(void *argument)
+{
+    restore_run *run = argument;
+    return restore_contends(run->request) && !run->request->pause ? claim_ask(run->source, &run->claim)
+                                                                  : NULL;
+}
+
+static err *load_model(void *argument)
+{
+    restore_run *run = argument;
+    TRY(lineage_load(run->source, TIMELINES_WITH_WAL, &run->model));
+    return run->request->target.kind == TARGET_NONE ? gap_evidence_find_deleted(run->source, &run->model.tree)
+                                                    : NULL;
+}
+
+static err *load_terms(void *argument)
+{
+    restore_run *run = argument;
+    return term_book_load(run->source, &run->cluster.book);
+}
+
 static err *plan(restore_run *run)
 {
     const restore_request *request = run->request;
     restore_result *result = run->result;
     TRY(restore_request_check(request));
-    TRY(lineage_load(run->source, TIMELINES_WITH_WAL, &run->model));
+    TRY(archive_load_branch(run->source));
+    TRY(RUN_TOGETHER(run, load_model, load_terms));
     /* Only the WAL tells the segment size of WAL-G's archives. */
     cluster_identity owner;
     TRY(archive_owner(run->source, &owner));
     TRY(owner.segment_size ? NULL : archive_check_key(run->source));
-    TRY(recovery_plan_make(&run->model, request, &run->plan));
+    TRY(plan_recovery(run));
+    if (restore_contends(request)) {
+        TRY(refuse_turning_back(run));
+        make_claim(run);
+    }
     destination_request where = request->destination;
     where.replays_wal = true;
     TRY(files_plan(&run->model.backups, run->plan.backup, &where, &request->only_databases, &run->files));
@@ -137,7 +228,8 @@ static err *plan(restore_run *run)
         run->own = archive_open_branch(run->source->main, request->new_branch);
         TRY(branch_check_new(run->own, run->source, &run->plan, run->files.destination.root));
     }
-    run->setup = (recovery_setup){run->own, request, &run->plan, run->files.destination.root};
+    run->setup =
+        (recovery_setup){run->own, request, &run->plan, run->files.destination.root, must_keep_timeline(run)};
     TRY(check_port(run));
     TRY(check_primary(run));
 
@@ -169,8 +261,11 @@ static err *download_first_wal(void *argument)
      */
     bool hurries = run->request->start && !run->request->standby && !run->request->pause;
     uint64_t wanted = hurries ? SEGMENTS_TO_START_ON * (uint64_t)path.tree->segment_size : UINT64_MAX;
-    return wal_prefetch(&path, run->plan.backup->start, run->plan.end, run->files.destination.root,
-                        MIN(run->files.spare_space / 2, wanted), &run->setup.limits);
+    /* A standby would ask for a damaged segment for ever, and never take queries. */
+    lsn vital_until = run->request->standby ? run->plan.backup->finish : 0;
+    return wal_prefetch(&path, run->plan.backup->start, run->plan.end, vital_until,
+                        run->files.destination.root, MIN(run->files.spare_space / 2, wanted),
+                        run->request->accept_gap, &run->setup.limits);
 }
 
 /* The report is no reason to fail a restore. */
@@ -207,10 +302,9 @@ static err *write_settings(restore_run *run)
     limits_raise(&run->setup.limits, &backed_up.limits);
     run->setup.moves_tablespaces =
         run->files.destination.mapped_from.count > 0 || (run->request->standby && is_beside_source(run));
-    run->setup.gap_after_target =
-        run->request->target.kind != TARGET_NONE &&
-        timeline_reach(&run->model.tree, &run->plan.timeline->history, run->plan.backup->start).resumes;
+    run->setup.gap_after_target = run->request->target.kind != TARGET_NONE && run->plan.gap_follows;
     TRY(write_role(run));
+    TRY(claim_save(run->files.destination.root, restore_contends(run->request) ? &run->claim : NULL));
     TRY(recovery_config_write(&run->setup, &run->result->missing));
     return destination_commit(&run->files.destination);
 }
@@ -219,15 +313,14 @@ static err *write_settings(restore_run *run)
 static err *configure(restore_run *run)
 {
     const restore_request *request = run->request;
-    bool replaces_primary = !run->plan.is_copy && !request->standby && !request->new_branch;
-    AUTO_FREE char *heads =
-        replaces_primary ? heads_describe(&run->model.tree, run->plan.timeline->id) : NULL;
-    err *refusal = heads ? heads_check(run->source, heads) : NULL;
+    run->claim.checks_heads = !request->pause;
+    /* A server that is started now asks for itself in a moment. */
+    err *refusal = request->start ? NULL : ask_for_primary(run);
     if (refusal && !err_is(refusal, ERR_CONFLICT))
         return refusal;
-    run->setup.expected_heads = refusal || request->start || request->for_patroni ? heads : NULL;
+    /* Before a start by hand, hours may pass, and the dead primary's backlog may arrive. */
+    run->claim.checks_heads &= refusal || request->start || request->for_patroni;
     err *e = write_settings(run);
-    run->setup.expected_heads = NULL;
     if (!e && !run->plan.is_copy && !request->standby)
         e = branch_note_writer(run->own, run->files.destination.root);
     return err_first(e, refusal);
@@ -256,13 +349,24 @@ static err *account_for_recovery(restore_run *run, const history *promoted)
     return NULL;
 }
 
+/* A server that wal-fetch has refused says only that its recovery failed. */
+static err *explain_lost_contest(const restore_run *run, err *e)
+{
+    claim left = {0};
+    err *refusal = e && !err_is(e, ERR_CANCELLED) ? claim_load(run->result->directory, &left) : NULL;
+    if (left.token && !refusal && !run->request->pause)
+        refusal = claim_ask(run->source, &left);
+    claim_free(&left);
+    return err_is(refusal, ERR_CONFLICT) ? err_first(refusal, e) : err_first(e, refusal);
+}
+
 static err *start(restore_run *run)
 {
     restore_result *result = run->result;
     start_job job = {&run->setup, run->own, run->model.tree.segment_size, run->programs, &run->files.skipped};
     AUTO_HISTORY history promoted = {0};
     double started = clock_elapsed();
-    TRY(start_and_recover(&job, &promoted));
+    TRY(explain_lost_contest(run, start_and_recover(&job, &promoted)));
     result->replay_seconds = clock_elapsed() - started;
     result->port = postmaster_of(result->directory).port;
     result->state = run->request->standby ? SERVER_FOLLOWING
@@ -271,6 +375,7 @@ static err *start(restore_run *run)
     if (result->state != SERVER_PROMOTED)
         return NULL;
     result->timeline = history_timeline(&promoted);
+    reading_replayed(&run->model, run->plan.backup, &run->plan.timeline->history, VEC_LAST(&promoted)->begin);
     return account_for_recovery(run, &promoted);
 }
 
@@ -281,11 +386,16 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     if (run->request->dry_run)
         return find_last_commit(run);
     announce(run->request, run->result);
-    TRY(files_open(&run->files));
+    /* A refusal must not cost the files that are there, which may be a standby's. */
+    TRY(run->files.destination.reused ? ask_for_primary(run) : NULL);
+    run->files.replays_next = true;
+    TRY(files_open(run->source, &run->files));
     /* From here on the branch protects its backup from WAL-G's `delete`. */
     if (run->request->new_branch)
         TRY(branch_create(run->own, &run->model, &run->plan));
-    TRY(RUN_TOGETHER(run, download_files, download_first_wal, find_last_commit));
+    TRY(RUN_TOGETHER(run, download_files, download_first_wal, find_last_commit, ask_for_primary));
+    if (!run->request->start)
+        hold_let_go(run->files.hold);
     run->result->totals = run->files.totals;
     run->result->download_seconds = clock_elapsed() - started;
     TRY(configure(run));
@@ -300,6 +410,8 @@ err *restore(archive *a, const restore_request *request, plan_announcer announce
     err *e = run_restore(&run, announce);
     free(run.programs);
     files_free(&run.files);
+    claim_free(&run.claim);
+    succession_free(&run.cluster);
     lineage_free(&run.model);
     if (run.own != a)
         archive_close(run.own);

@@ -1,7 +1,6 @@
 #include "backup/restore/timeline_choice.h"
 
-#include "base/log.h"
-#include "base/when.h"
+#include "wal/overlap.h"
 
 static lsn head_of(const timeline *t)
 {
@@ -10,11 +9,7 @@ static lsn head_of(const timeline *t)
 
 lsn timeline_divergence(const timeline *followed, const timeline *other)
 {
-    lsn shared = 0;
-    VEC_EACH (span, &other->history) {
-        const history_span *same = history_find(&followed->history, span->timeline);
-        shared = same ? MIN(same->end, span->end) : shared;
-    }
+    lsn shared = timelines_shared_until(followed, other);
     return head_of(other) > shared ? shared : LSN_NEVER;
 }
 
@@ -35,100 +30,44 @@ static err *find_ending(const lineage *model, const timeline *t, wal_ending *end
     return head_of(t) ? replay_ending(&path, head_of(t), ending) : NULL;
 }
 
-static const backup_info *last_backup_taken(const lineage *model)
+err *timeline_choose_cluster(const lineage *model, const succession *cluster, const timeline **out)
 {
-    const backup_info *last = NULL;
-    VEC_EACH (backup, &model->backups)
-        last = !last || backup->finish_time > last->finish_time ? backup : last;
-    return last;
+    *out = timeline_tree_find(&model->tree, cluster->current);
+    return succession_require_one(cluster);
 }
 
-static err *demand_choice(const timeline *newest, const timeline *other, const char *evidence)
+err *timeline_require_common(const lineage *model, const succession *cluster, const timeline *t, lsn until)
 {
-    return err_hint(
-        err_new(ERR_CONFLICT, "timelines %u and %u may both be the cluster: %u is the newer, but %s",
-                other->id, newest->id, newest->id, evidence),
-        "a copy or an old primary has been writing to the archive; look at `wal-c status`, then choose "
-        "with --timeline %u or --timeline %u",
-        other->id, newest->id);
+    VEC_EACH (side, &cluster->sides)
+        if (timelines_shared_until(t, timeline_tree_find(&model->tree, *side)) < until)
+            return succession_require_one(cluster);
+    return NULL;
 }
 
-/* An abandoned timeline has been silent `since` its successor began. 0 if that is not known. */
-static err *refuse_rival(const lineage *model, const timeline *newest, instant since, const timeline *other)
+bool timeline_was_given_up(const lineage *model, const succession *cluster, const timeline *t)
 {
-    lsn diverges = timeline_divergence(newest, other);
-    const backup_info *backup = last_backup_taken(model);
-    if (diverges == LSN_NEVER)
-        return NULL;
-    instant later = since + MICROS_PER_SECOND;
-    if (backup && backup->finish_timeline == other->id && backup->finish > diverges &&
-        (since == 0 || backup->start_time >= later))
-        return demand_choice(newest, other, "the last backup was taken on the other");
-    wal_ending ending = {0};
-    if (since > 0)
-        TRY(find_ending(model, other, &ending));
-    if (ending.last_commit < diverges || ending.commit_time < later)
-        return NULL;
-    AUTO_FREE char *evidence =
-        str_format("the other went on committing until %s", format_when(ending.commit_time).text);
-    return demand_choice(newest, other, evidence);
+    const term *resolution = term_book_resolution(&cluster->book);
+    const timeline *kept = resolution ? timeline_tree_find(&model->tree, resolution->timeline) : NULL;
+    return kept && t->id <= resolution->newest && !history_find(&kept->history, t->id);
 }
 
-/* Backups run by the clock on a stray server too. Unreadable WAL of another timeline must not stop a restore.
+/*
+ * A term may have the very moment of the promotion. Otherwise, within the second of a timeline's birth, the
+ * one before it may show that it was still being written.
  */
-static err *refuse_rival_after(const lineage *model, const timeline *t, const backup_info *backup,
-                               const timeline *other)
-{
-    err *e = refuse_rival(model, t, backup->finish_time, other);
-    if (err_is(e, ERR_CONFLICT) || err_is(e, ERR_CANCELLED))
-        return e;
-    log_and_free(LOG_WARNING, err_wrap(e, "see whether timeline %u is still being written", other->id));
-    return NULL;
-}
-
-static err *refuse_rivals_of(const lineage *model, const timeline *t, bool is_followed)
-{
-    const backup_info *backup = last_backup_taken(model);
-    const timeline *backed_up = backup ? timeline_tree_find(&model->tree, backup->finish_timeline) : NULL;
-    /* The last backup settles what was contested before it. */
-    bool settled = backed_up && history_find(&backed_up->history, t->id);
-    bool contested = false;
-    VEC_EACH (other, &model->tree.timelines)
-        contested |= other->id < t->id && timeline_divergence(t, other) != LSN_NEVER;
-    if (!contested || (settled && !is_followed))
-        return NULL;
-    instant birth = 0;
-    TRY(settled ? NULL : find_birth(model, t, &birth));
-    VEC_EACH (other, &model->tree.timelines)
-        if (other->id < t->id)
-            TRY(settled ? refuse_rival_after(model, t, backup, other) : refuse_rival(model, t, birth, other));
-    return NULL;
-}
-
-err *timeline_refuse_rivals(const lineage *model, const timeline *followed)
-{
-    for (size_t i = followed->history.count; i-- > 0;) {
-        const timeline *t = timeline_tree_find(&model->tree, followed->history.items[i].timeline);
-        if (t)
-            TRY(refuse_rivals_of(model, t, t == followed));
-    }
-    return NULL;
-}
-
-err *timeline_choose_latest(const lineage *model, const timeline **out)
-{
-    *out = VEC_LAST(&model->tree.timelines);
-    return timeline_refuse_rivals(model, *out);
-}
-
-/* Within the second of a timeline's birth, the one before it may show that it was still being written. */
-static err *was_live(const lineage *model, const timeline *t, instant time, bool *live)
+static err *was_live(const lineage *model, const succession *cluster, const timeline *t, instant time,
+                     bool *live)
 {
     instant birth = 0, predecessor_alive = 0;
     *live = t == model->tree.timelines.items;
     if (*live)
         return NULL;
     TRY(find_birth(model, t, &birth));
+    const term *own = term_book_find(&cluster->book, t->id);
+    if (birth > 0 && own && own->origin == TERM_OBSERVED && own->began) {
+        *live = time >= own->began;
+        return NULL;
+    }
     const timeline *predecessor = t - 1;
     if (birth > 0 && time >= birth && time < birth + MICROS_PER_SECOND && head_of(predecessor) > 0) {
         wal_path path = lineage_path(model, predecessor);
@@ -140,22 +79,27 @@ static err *was_live(const lineage *model, const timeline *t, instant time, bool
     return NULL;
 }
 
-err *timelines_live_at(const lineage *model, instant time, timeline_list *out)
+err *timelines_live_at(const lineage *model, const succession *cluster, instant time, timeline_list *out)
 {
     const timeline *t = VEC_LAST(&model->tree.timelines);
     for (bool live = false;; t--) {
-        TRY(was_live(model, t, time, &live));
+        if (t == model->tree.timelines.items || !timeline_was_given_up(model, cluster, t))
+            TRY(was_live(model, cluster, t, time, &live));
         if (live)
             break;
     }
-    TRY(timeline_refuse_rivals(model, t));
+    /* Up to the birth of its successor, a timeline that every side descends from had no rival. */
+    VEC_EACH (side, &cluster->sides)
+        if (!history_find(&timeline_tree_find(&model->tree, *side)->history, t->id))
+            return succession_require_one(cluster);
     VEC_PUSH(out, t);
     wal_ending ending = {0};
     if (t != VEC_LAST(&model->tree.timelines))
         TRY(find_ending(model, t, &ending));
     VEC_EACH (later, &model->tree.timelines) {
         const history_span *span = history_find(&later->history, t->id);
-        if (later != t && span && ending.last_commit < span->end && ending.searched_from <= span->end)
+        if (later != t && span && !timeline_was_given_up(model, cluster, later) &&
+            ending.last_commit < span->end && ending.searched_from <= span->end)
             VEC_PUSH(out, later);
     }
     return NULL;

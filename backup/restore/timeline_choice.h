@@ -2,23 +2,24 @@
 #pragma once
 
 #include "backup/catalog/windows.h"
+#include "wal/succession.h"
 
 typedef VEC(const timeline *) timeline_list;
 
-/*
- * ERR_CONFLICT if an older timeline was still being written after this one, or one of its ancestors, began,
- * and nothing shows which of the two is the cluster.
- */
-MUST_USE err *timeline_refuse_rivals(const lineage *model, const timeline *followed);
-
-/* The newest, unless it has a rival. */
-MUST_USE err *timeline_choose_latest(const lineage *model, const timeline **out);
+/* The cluster's timeline. ERR_CONFLICT while the archive is split. */
+MUST_USE err *timeline_choose_cluster(const lineage *model, const succession *cluster, const timeline **out);
+/* ERR_CONFLICT unless every side of a split has the timeline's WAL up to `until`. */
+MUST_USE err *timeline_require_common(const lineage *model, const succession *cluster, const timeline *t,
+                                      lsn until);
+/* By `resolve --keep`. Such a timeline is followed only when it is named. */
+bool timeline_was_given_up(const lineage *model, const succession *cluster, const timeline *t);
 
 /*
  * The timeline that was being written at that time, then those that took over from it without dropping any of
  * its commits: the end of its WAL may be archived only as the start of theirs.
  */
-MUST_USE err *timelines_live_at(const lineage *model, instant time, timeline_list *out);
+MUST_USE err *timelines_live_at(const lineage *model, const succession *cluster, instant time,
+                                timeline_list *out);
 
 /* Where the WAL of `other` stops being that of `followed`; LSN_NEVER if it has none of its own after. */
 lsn timeline_divergence(const timeline *followed, const timeline *other);

@@ -112,13 +112,6 @@ static err *run(unpacker *u)
     return frame_feed_flush(u->feed);
 }
 
-err *unpack_explain(err *e)
-{
-    if (err_is(e, ERR_CORRUPT) || err_is(e, ERR_NOT_FOUND))
-        return err_hint(e, "this backup is damaged; name an older one from `wal-c backup-list`");
-    return e;
-}
-
 err *unpack_backup(const unpack_job *job, unpack_totals *totals)
 {
     const backup_info *backup = job->chain->items[0].backup;
@@ -130,5 +123,5 @@ err *unpack_backup(const unpack_job *job, unpack_totals *totals)
     totals->downloaded = frame_feed_free(u.feed);
     output_set_free(u.outputs);
     progress_end(u.bar);
-    return unpack_explain(e);
+    return e;
 }

@@ -18,8 +18,5 @@ typedef struct {
     uint64_t bytes, downloaded;
     size_t files;
 } unpack_totals;
-
-/* Adds the next step to an error that says the backup is damaged. */
-MUST_USE err *unpack_explain(err *e);
 /* On success every file is written, checked and synced. */
 MUST_USE err *unpack_backup(const unpack_job *job, unpack_totals *totals);

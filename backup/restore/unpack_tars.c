@@ -108,5 +108,5 @@ err *unpack_tars(const tar_unpack_job *job, unpack_totals *totals)
     if (!e)
         e = ensure_directory(&u, "pg_wal/archive_status", 0700);
     json_decref(u.directories);
-    return unpack_explain(e);
+    return e;
 }

@@ -2,6 +2,7 @@
 
 #include "backup/catalog/windows.h"
 #include "base/when.h"
+#include "wal/gaps.h"
 
 #define WINDOWS_SHOWN 4
 
@@ -42,7 +43,13 @@ static char *reason(const lineage *model, const recovery_target *target, const n
         return str_copy("it neither commits nor aborts in the WAL that can be replayed");
     if (target->kind == TARGET_NAME && !found_at)
         return str_copy("there is none of that name in the WAL that can be replayed");
-    if (earlier && earlier->reach.resumes)
+    if (earlier && earlier->reach.kind == GAP_UNREPLAYABLE) {
+        err *e = gap_error(&model->tree, &earlier->timeline->history, &earlier->reach);
+        char *why = str_copy(err_message(e));
+        err_free(e);
+        return why;
+    }
+    if (earlier && (earlier->reach.resumes || earlier->reach.gap))
         return str_format(
             "the archive has a gap: it lacks WAL segment %s",
             timeline_segment_name(&model->tree, &earlier->timeline->history, earlier->reach.end).text);
@@ -101,8 +108,8 @@ err *target_unreachable(const lineage *model, const timeline *on, const backup_i
         AUTO_BUF buf advice = {0};
         add_windows(&windows, &advice);
         add_suggestions(&near, by_time, &advice);
-        if (near.earlier && !near.earlier->reach.resumes && !near.later && !found_at &&
-            near.earlier->timeline == VEC_LAST(&model->tree.timelines))
+        if (near.earlier && !near.earlier->reach.resumes && !near.earlier->reach.gap && !near.later &&
+            !found_at && near.earlier->timeline == VEC_LAST(&model->tree.timelines))
             buf_puts(&advice,
                      "\n    if the primary is running, SELECT pg_switch_wal() there archives the rest");
         if (!by_time && !position)

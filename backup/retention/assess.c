@@ -78,6 +78,8 @@ static const char *find_flaw(const inventory *stock, const stored_backup *backup
     for (const stored_backup *link = backup; link->info->parent; link = link->parent)
         if (!link->parent || link->parent->unreadable || !has_its_objects(link->parent))
             return "its chain is broken";
+    if (lineage_backup_damage(&stock->model, backup->info))
+        return backup->info->damage ? "it is damaged" : "its chain or its WAL is damaged";
     return stock->wal_doubt || backup_has_its_wal(&stock->model, backup->info) ? NULL : "it lacks its WAL";
 }
 
@@ -86,6 +88,11 @@ void assess_backups(inventory *stock)
     correct_times(stock);
     VEC_SORT(&stock->backups, compare_ages);
     link_parents(stock);
+    assess_flaws(stock);
+}
+
+void assess_flaws(inventory *stock)
+{
     VEC_EACH (backup, &stock->backups)
         backup->flaw = find_flaw(stock, backup);
 }

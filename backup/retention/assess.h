@@ -7,3 +7,5 @@
 void assess_enlist(inventory *stock);
 /* Once their times are known: orders them by age, links them to their parents and finds their flaws. */
 void assess_backups(inventory *stock);
+/* Finds their flaws again, after a reading has told of more. */
+void assess_flaws(inventory *stock);

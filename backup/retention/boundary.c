@@ -85,7 +85,7 @@ err *delete_before_choose(retention_plan *plan, const void *boundary)
 {
     const boundary_request *request = boundary;
     const stored_backup *first = NULL;
-    TRY(plan_require_certainty(plan));
+    TRY(plan_require_readable(plan));
     TRY(find_point(plan, request, &first));
     return keep_from(plan,
                      request->modifier == MODIFIER_FIND_FULL ? full_at_or_before(plan->stock, first) : first);
@@ -107,7 +107,7 @@ err *delete_retain_choose(retention_plan *plan, const void *boundary)
 {
     const boundary_request *request = boundary;
     const stored_backup *after = NULL;
-    TRY(plan_require_certainty(plan));
+    TRY(plan_require_readable(plan));
     if (request->point)
         TRY(find_point(plan, request, &after));
     const stored_backup *first = find_by_count(plan->stock, request);
@@ -121,7 +121,7 @@ err *delete_garbage_choose(retention_plan *plan, const void *garbage)
 {
     const garbage_request *request = garbage;
     bool any_impermanent = false;
-    TRY(plan_require_certainty(plan));
+    TRY(plan_require_readable(plan));
     keep_every_backup(plan);
     VEC_EACH (backup, &plan->stock->backups) {
         any_impermanent |= backup->mark != MARK_PERMANENT;

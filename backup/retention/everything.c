@@ -50,8 +50,11 @@ static err *refuse_jobs(archive *a)
     leased_jobs jobs = {0};
     err *e = leases_list(a, &jobs);
     VEC_EACH (job, &jobs)
-        if (!e && job->live)
-            e = err_hint(err_new(ERR_CONFLICT, "backup %s is running", job->backup), FORCE_HINT);
+        if (!e && job->live && job->kind != JOB_REPLAYS_WAL)
+            e = err_hint(job->kind == JOB_WRITES
+                             ? err_new(ERR_CONFLICT, "backup %s is running", job->backup)
+                             : err_new(ERR_CONFLICT, "a restore or copy is running, in %s", job->holder),
+                         FORCE_HINT);
     leased_jobs_free(&jobs);
     return e;
 }

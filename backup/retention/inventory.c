@@ -9,6 +9,14 @@
 
 #define UPPER_HEX "0123456789ABCDEF"
 
+bool inventory_keeps_timeline(const inventory *stock, timeline_id id)
+{
+    VEC_EACH (kept, &stock->kept_timelines)
+        if (*kept == id)
+            return true;
+    return false;
+}
+
 stored_backup *inventory_backup(const inventory *stock, const char *name)
 {
     VEC_EACH (backup, &stock->backups)
@@ -58,6 +66,14 @@ static err *load_model(archive *a, inventory *stock)
     err *e = lineage_load(a, TIMELINES_WITH_WAL, &stock->model);
     if (!e)
         e = check_segment_size(stock);
+    /* The positions and timelines of two clusters cannot be compared. */
+    if (!e)
+        e = err_as(ERR_CORRUPT, catalog_check_one_cluster(&stock->model.backups));
+    if (!e)
+        e = succession_judge(a, &stock->model.tree, &stock->succession);
+    if (!e)
+        return succession_timelines_to_keep(a, &stock->model.tree, &stock->succession,
+                                            &stock->kept_timelines);
     if (!err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_CORRUPT))
         return e;
     stock->wal_doubt = e;
@@ -80,6 +96,8 @@ static void add_to_folder(inventory *stock, const store_object *object)
     folder->bytes += object->size;
     folder->part_bytes += text_starts_with(inside, "/tar_partitions/") ? object->size : 0;
     folder->last_write = MAX(folder->last_write, object->modified);
+    if (strchr(inside + 1, '/'))
+        folder->last_content_write = MAX(folder->last_content_write, object->modified);
     folder->has_index |= text_starts_with(inside, "/index/");
     folder->has_index_root |= text_starts_with(inside, "/index/root.");
 }
@@ -101,6 +119,8 @@ static bool place_by_segment_name(const char *file, uint32_t segment_size, wal_p
     if (strspn(file, UPPER_HEX) != SEGMENT_NAME_LENGTH || strchr(file, '/') ||
         !wal_name_parse(label_of("%.*s", SEGMENT_NAME_LENGTH, file).text, &name))
         return false;
+    const char *rest = file + SEGMENT_NAME_LENGTH;
+    piece->holds_records = text_equal(rest, codec_extension(codec_of_key(file)));
     piece->timeline = name.timeline;
     piece->position = wal_name_start(&name, segment_size);
     return piece->position != LSN_NEVER;
@@ -142,7 +162,7 @@ static err *load_wal(archive *a, inventory *stock)
         AUTO_LISTING store_listing objects = {0};
         TRY(store_list(a->store, &(store_query){.prefix = wal_folders[i].prefix}, &objects));
         VEC_EACH (object, &objects) {
-            wal_piece piece = {.key = object->key, .size = object->size};
+            wal_piece piece = {.key = object->key, .size = object->size, .modified = object->modified};
             const char *file = object->key + strlen(wal_folders[i].prefix);
             if (!wal_folders[i].place(file, stock->model.tree.segment_size, &piece))
                 continue;
@@ -174,13 +194,36 @@ static err *note_sentinel(inventory *stock, const char *name)
     return err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e));
 }
 
+/* A server writes its hold again under the same key, so only the latest look may call one dead. */
+static void forget_dead_readers(leased_jobs *jobs)
+{
+    leased_jobs dead = {0};
+    size_t kept = 0;
+    VEC_EACH (job, jobs) {
+        if (job->live || job->kind == JOB_WRITES)
+            jobs->items[kept++] = *job;
+        else
+            VEC_PUSH(&dead, *job);
+    }
+    jobs->count = kept;
+    leased_jobs_free(&dead);
+}
+
 /* A job writes its sentinel before it gives up its lease, so looking in the other order could miss both. */
 err *inventory_refresh_users(inventory *stock)
 {
     archive *a = stock->model.archive;
     backup_listing listing = {0};
+    forget_dead_readers(&stock->jobs);
     TRY(leases_list(a, &stock->jobs));
     err *e = catalog_list(a, false, &listing);
+    VEC_EACH (backup, &stock->backups)
+        backup->is_unlisted = !backup->inherited;
+    VEC_EACH (listed, &listing) {
+        stored_backup *backup = inventory_backup(stock, listed->name);
+        if (backup)
+            backup->is_unlisted = false;
+    }
     VEC_EACH (listed, &listing)
         if (!e && !is_known(stock, listed->name))
             e = note_sentinel(stock, listed->name);
@@ -264,6 +307,9 @@ void inventory_free(inventory *stock)
         free(piece->key);
     VEC_FREE(&stock->wal);
     strings_free(&stock->unreadable);
+    succession_free(&stock->succession);
+    VEC_FREE(&stock->kept_timelines);
+    wal_ranges_free(&stock->sound_wal);
     expiry_record_free(&stock->expired);
     leased_jobs_free(&stock->jobs);
     branch_records_free(&stock->branches);

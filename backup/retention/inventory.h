@@ -1,9 +1,10 @@
 /* All that a decision to remove something depends on: what the archive holds, and who is using it. */
 #pragma once
 
-#include "backup/catalog/lease.h"
+#include "archive/lease.h"
 #include "backup/catalog/lineage.h"
 #include "wal/expired.h"
+#include "wal/succession.h"
 
 /* The objects under one backup's name, be the backup complete or not. */
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     strings keys;
     uint64_t bytes, part_bytes;
     instant last_write;
+    instant last_content_write; /* of its parts and index */
     bool has_index, has_index_root;
 } backup_folder;
 
@@ -23,6 +25,9 @@ typedef struct stored_backup {
     bool inherited;              /* a branch's parent holds it, and decides on it */
     bool unreadable;             /* its sentinel is damaged, so `info` has only what the name says */
     const char *flaw;            /* why it cannot be restored; NULL if it can */
+    bool is_unlisted;            /* its sentinel has gone since the model was loaded */
+    bool is_refuted;             /* this run has met damage in reading it back */
+    bool is_locked;              /* this run has tried to read it back, and lacks the key */
     instant started, finished; /* never before those of a backup that precedes it in the WAL; 0 if unknown */
     permanence_mark mark;
     json_t *metadata; /* NULL if there is none */
@@ -34,11 +39,16 @@ typedef struct {
     uint64_t size;
     timeline_id timeline;
     lsn position;
+    instant modified;
+    bool holds_records;
 } wal_piece;
 
 typedef struct {
     lineage model;
     err *wal_doubt; /* why the WAL cannot be made sense of, if so; the model then has none */
+    succession succession;
+    timeline_ids kept_timelines; /* to which no last way back may be removed */
+    wal_ranges sound_wal;        /* what this run has read back */
     strings unreadable;
     VEC(backup_folder) folders; /* by name */
     VEC(stored_backup) backups; /* oldest first */
@@ -56,6 +66,7 @@ MUST_USE err *inventory_refresh_users(inventory *stock);
 MUST_USE err *inventory_read_mark(stored_backup *backup);
 void inventory_free(inventory *stock);
 
+bool inventory_keeps_timeline(const inventory *stock, timeline_id id);
 /* NULL if there is none. */
 stored_backup *inventory_backup(const inventory *stock, const char *name);
 const backup_folder *inventory_folder(const inventory *stock, const char *name);

@@ -1,7 +1,7 @@
 /* `backup-mark`. A permanent backup's ancestors are marked too, since WAL-G's `delete` follows no chain. */
 #pragma once
 
-#include "wal/archive.h"
+#include "archive/archive.h"
 
 /*
  * Marks the backup and its ancestors, or takes the mark off it alone, which is refused while a permanent

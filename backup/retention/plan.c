@@ -12,9 +12,9 @@
 const char *keep_reason_name(keep_reason reason)
 {
     static const char *const names[KEEP_REASON_COUNT] = {
-        "untouched",    "retained",    "keep-full", "keep-window",    "keep-daily", "keep-weekly",
-        "keep-monthly", "keep-yearly", "latest",    "last-undamaged", "permanent",  "unreadable-metadata",
-        "branch",       "running-job", "parent"};
+        "untouched",           "retained",    "keep-full",   "keep-window",    "keep-daily", "keep-weekly",
+        "keep-monthly",        "keep-yearly", "latest",      "last-undamaged", "unverified", "permanent",
+        "unreadable-metadata", "branch",      "running-job", "parent"};
     return names[reason];
 }
 
@@ -39,7 +39,7 @@ err *plan_require_sentinels(const retention_plan *plan)
     return NULL;
 }
 
-err *plan_require_certainty(const retention_plan *plan)
+err *plan_require_readable(const retention_plan *plan)
 {
     const inventory *stock = plan->stock;
     TRY(plan_require_sentinels(plan));
@@ -68,20 +68,33 @@ static wal_range whole_segments(const retention_plan *plan, timeline_id id, lsn 
     return (wal_range){id, segment_start(from, size), until == LSN_NEVER ? until : round_up(until, size)};
 }
 
-static void need_segments(retention_plan *plan, timeline_id id, lsn from, lsn until)
+static void add_segments(const retention_plan *plan, timeline_id id, lsn from, lsn until, wal_ranges *set)
 {
     if (from < until)
-        wal_ranges_add(&plan->needed_wal, whole_segments(plan, id, from, until));
+        wal_ranges_add(set, whole_segments(plan, id, from, until));
 }
 
 /* The segment with a fork is needed on both sides, since either file may have to stand in for the other. */
-static void need_along(retention_plan *plan, const history *h, lsn from, lsn until)
+static void add_along(const retention_plan *plan, const history *h, lsn from, lsn until, wal_ranges *set)
 {
     if (from >= until)
         return;
     wal_range wanted = whole_segments(plan, 0, from, until);
     VEC_EACH (span, h)
-        need_segments(plan, span->timeline, MAX(wanted.begin, span->begin), MIN(wanted.end, span->end));
+        add_segments(plan, span->timeline, MAX(wanted.begin, span->begin), MIN(wanted.end, span->end), set);
+}
+
+static void need_along(retention_plan *plan, const history *h, lsn from, lsn until)
+{
+    add_along(plan, h, from, until, &plan->needed_wal);
+}
+
+bool plan_keeps_wal_from(const retention_plan *plan, const history *h, lsn from)
+{
+    AUTO_WAL_RANGES wal_ranges removed = {0};
+    add_along(plan, h, from, LSN_NEVER, &removed);
+    wal_ranges_remove_all(&removed, &plan->needed_wal);
+    return !plan->expires_wal || removed.count == 0;
 }
 
 static void need_from_backup(retention_plan *plan, const backup_info *info, const timeline *only, lsn until)
@@ -114,7 +127,7 @@ const stored_backup *plan_newest_backup(const retention_plan *plan, const timeli
 /* Replay from before the damage is what mends it. */
 static void keep_undamaged(retention_plan *plan, const stored_backup *latest, const timeline *t)
 {
-    if (!latest || !t || latest->info->damaged_pages == 0)
+    if (latest->info->damaged_pages == 0)
         return;
     for (size_t i = (size_t)(latest - plan->stock->backups.items); i-- > 0;) {
         const stored_backup *backup = &plan->stock->backups.items[i];
@@ -126,29 +139,33 @@ static void keep_undamaged(retention_plan *plan, const stored_backup *latest, co
     }
 }
 
+/* Any after the base may only be waiting for their WAL, or be mended, and may bridge a gap. */
+static void keep_from_base(retention_plan *plan, const stored_backup *base, const timeline *t)
+{
+    for (const stored_backup *backup = base; backup <= VEC_LAST(&plan->stock->backups); backup++) {
+        if (t && !backup_lies_on(backup->info, &t->history))
+            continue;
+        plan_keep(plan, backup, KEPT_LATEST);
+        plan_keep_wal_after(plan, backup, t);
+    }
+}
+
 void plan_keep_latest(retention_plan *plan)
 {
     const inventory *stock = plan->stock;
     const stored_backup *last = plan_newest_backup(plan, NULL, INT64_MAX, false);
-    /* Any after the last restorable one may only be waiting for their WAL. */
-    VEC_EACH (backup, &stock->backups) {
-        if (last && backup < last)
-            continue;
-        plan_keep(plan, backup, KEPT_LATEST);
-        plan_keep_wal_after(plan, backup, NULL);
-    }
-    if (last)
-        keep_undamaged(plan, last, timeline_tree_find(&stock->model.tree, last->info->finish_timeline));
-    /* After a restore to the past, the cluster is on a timeline that the last backup does not lead to. */
-    for (size_t i = stock->model.tree.timelines.count; i-- > 0 && last;) {
-        const timeline *t = &stock->model.tree.timelines.items[i];
+    VEC_EACH (id, &stock->kept_timelines) {
+        const timeline *t = timeline_tree_find(&stock->model.tree, *id);
         const stored_backup *base = plan_newest_backup(plan, t, INT64_MAX, false);
-        plan_keep(plan, base, KEPT_LATEST);
-        plan_keep_wal_after(plan, base, t);
-        keep_undamaged(plan, base, t);
-        if (base)
-            break;
-        need_segments(plan, t->id, 0, LSN_NEVER);
+        if (base) {
+            keep_from_base(plan, base, t);
+            keep_undamaged(plan, base, t);
+        } else if (last) {
+            /* Putting a history file or an object back may yet join it to a backup. */
+            keep_from_base(plan, stock->backups.items, t);
+            keep_from_base(plan, last, NULL);
+            need_along(plan, &t->history, 0, LSN_NEVER);
+        }
     }
 }
 
@@ -193,7 +210,19 @@ static void hold_for_job(retention_plan *plan, const char *name, const char *rea
     plan_keep(plan, inventory_backup(stock, name), KEPT_RUNNING);
     plan_keep(plan, inventory_backup(stock, reads), KEPT_RUNNING);
     VEC_EACH (t, &stock->model.tree.timelines)
-        need_segments(plan, t->id, from, LSN_NEVER);
+        add_segments(plan, t->id, from, LSN_NEVER, &plan->needed_wal);
+}
+
+/* A server's hold, or a copy's, names a position in the form of a backup's name. */
+static void hold_for_reader(retention_plan *plan, const leased_job *job)
+{
+    const inventory *stock = plan->stock;
+    lsn from = inventory_name_start(stock, job->backup);
+    VEC_EACH (t, &stock->model.tree.timelines)
+        add_segments(plan, t->id, from, LSN_NEVER, &plan->needed_wal);
+    VEC_EACH (backup, &stock->backups)
+        if (job->kind == JOB_READS_ALL && backup->info->start >= from)
+            plan_keep(plan, backup, KEPT_RUNNING);
 }
 
 typedef enum { FOLDER_IN_USE, FOLDER_MAYBE_RUNNING, FOLDER_ABANDONED } folder_state;
@@ -204,6 +233,8 @@ static folder_state state_of(const retention_plan *plan, const backup_folder *fo
     label segment = backup_name_segment(folder->name);
     bool had_lease = folder->has_index;
     VEC_EACH (job, &stock->jobs) {
+        if (job->kind != JOB_WRITES)
+            continue;
         if (job->live && text_equal(backup_name_segment(job->backup).text, segment.text))
             return FOLDER_IN_USE;
         had_lease |= text_equal(job->backup, folder->name);
@@ -236,8 +267,10 @@ static void hold_for_users(retention_plan *plan)
     VEC_EACH (branch, &stock->branches)
         hold_for_branch(plan, branch);
     VEC_EACH (job, &stock->jobs)
-        if (job->live)
+        if (job->live && (job->kind == JOB_WRITES || job->kind == JOB_READS))
             hold_for_job(plan, job->backup, job->reads);
+        else if (job->live)
+            hold_for_reader(plan, job);
     VEC_EACH (folder, &stock->folders)
         if (state_of(plan, folder) == FOLDER_MAYBE_RUNNING)
             hold_for_folder(plan, folder);
@@ -249,8 +282,16 @@ static err *refuse_target(const char *name, unsigned reasons)
         return err_hint(err_new(ERR_CONFLICT, "a branch was made from backup %s", name),
                         "`wal-c branch list` shows which; delete that first");
     if (reasons & 1U << KEPT_RUNNING)
-        return err_hint(err_new(ERR_CONFLICT, "a running job builds on backup %s", name),
+        return err_hint(err_new(ERR_CONFLICT, "a running job reads or builds on backup %s", name),
                         "wait for it to end");
+    if (reasons & 1U << KEPT_LATEST)
+        return err_hint(
+            err_new(ERR_CONFLICT, "without %s no backup would lead to the newest WAL of its timeline", name),
+            "take another first with `wal-c backup-push`, or use `wal-c delete everything`");
+    if (reasons & 1U << KEPT_UNVERIFIED)
+        return err_hint(
+            err_new(ERR_KEY, "the backup that would replace %s cannot be read back without the key", name),
+            "run this where the key is set");
     return err_hint(err_new(ERR_CONFLICT, "backup %s %s", name,
                             reasons & 1U << KEPT_PERMANENT
                                 ? "is permanent"

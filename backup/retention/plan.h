@@ -17,6 +17,7 @@ typedef enum {
     KEPT_YEARLY,
     KEPT_LATEST,
     KEPT_UNDAMAGED,
+    KEPT_UNVERIFIED,
     KEPT_PERMANENT,
     KEPT_MARK_UNKNOWN,
     KEPT_BRANCH,
@@ -28,9 +29,9 @@ typedef enum {
 /* As scripts see it. */
 const char *keep_reason_name(keep_reason reason);
 
-typedef struct {
+typedef struct retention_plan {
     const inventory *stock;
-    instant now;
+    instant now;       /* by this host's clock or the store's, whichever is behind */
     unsigned *reasons; /* for each backup, a bit for each keep_reason */
     wal_ranges needed_wal;
     bool expires_wal, clears_leftovers;
@@ -47,12 +48,13 @@ typedef err *(*root_chooser)(retention_plan *plan, const void *request);
 /* Fails if a sentinel is damaged, since what that backup needs is then unknown. */
 MUST_USE err *plan_require_sentinels(const retention_plan *plan);
 /* Also fails if the WAL cannot be made sense of, or if there are backups and none can be restored. */
-MUST_USE err *plan_require_certainty(const retention_plan *plan);
+MUST_USE err *plan_require_readable(const retention_plan *plan);
 
 void plan_keep(retention_plan *plan, const stored_backup *backup, keep_reason reason);
 /* Keeps the WAL from the backup on, along one timeline's ancestry or with NULL along all that it leads to. */
 void plan_keep_wal_after(retention_plan *plan, const stored_backup *backup, const timeline *only);
-/* Keeps all that a restore of the present may need, whichever timeline turns out to be the cluster's. */
+bool plan_keeps_wal_from(const retention_plan *plan, const history *h, lsn from);
+/* Keeps all that a restore of the present needs, on each of the inventory's kept timelines. */
 void plan_keep_latest(retention_plan *plan);
 /* May be repeated once the inventory knows of more users, and only ever keeps more. Fails if it keeps a
  * target. */

@@ -2,9 +2,11 @@
  * none. */
 #pragma once
 
-#include "backup/retention/plan.h"
+#include "base/err.h"
 
 /* 0 turns a rule off. */
+struct retention_plan;
+
 typedef struct {
     unsigned full, daily, weekly, monthly, yearly;
     double window, wal; /* seconds */
@@ -12,4 +14,4 @@ typedef struct {
 
 bool policy_is_empty(const retention_policy *policy);
 /* A `root_chooser` for a retention_policy. */
-MUST_USE err *policy_choose(retention_plan *plan, const void *policy);
+MUST_USE err *policy_choose(struct retention_plan *plan, const void *policy);

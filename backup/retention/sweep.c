@@ -13,7 +13,7 @@
 err *sweep_exclusively(archive *a, err *(*work)(void *context, const lease *own), void *context)
 {
     lease *held = NULL;
-    TRY(lease_acquire_expiry(a, &held));
+    TRY(lease_acquire_to_remove(a, NULL, &held));
     return lease_work_under(held, work, context);
 }
 
@@ -30,7 +30,10 @@ typedef struct {
     retention_plan *plan;
     VEC(victim) victims; /* children before their parents */
     bool spare_all;
+    bool record_is_due; /* it found no room before the removal */
 } sweeper;
+
+typedef VEC(uint64_t) fingerprints;
 
 static int compare_depths(const void *a, const void *b)
 {
@@ -70,16 +73,32 @@ static err *reread_mark(void *unused, size_t index, void *victims)
     return inventory_read_mark(((victim *)victims)[index].backup);
 }
 
+static bool is_victim(const sweeper *s, const stored_backup *backup)
+{
+    VEC_EACH (v, &s->victims)
+        if (v->backup == backup)
+            return true;
+    return false;
+}
+
 static err *look_again(sweeper *s)
 {
     TRY(inventory_refresh_users(s->stock));
+    /* WAL-G's `delete` takes no lease, and on a full store no job can. */
+    VEC_EACH (backup, &s->stock->backups)
+        if (backup->is_unlisted && !plan_removes_backup(s->plan, backup) && !is_victim(s, backup))
+            return err_new(ERR_CONFLICT, "another job has just deleted backup %s, which was to stay",
+                           backup->info->name);
+    if (!s->stock->wal_doubt)
+        TRY(succession_check_unchanged(s->archive, &s->stock->model.tree, &s->stock->succession,
+                                       &s->stock->kept_timelines));
     TRY(for_each_victim(s, reread_mark));
     return plan_close(s->plan);
 }
 
 /* Until `finished` it names the victims, so that a rerun knows their folders from those of WAL-G's running
  * backups. */
-static err *write_record(const sweeper *s, bool finished)
+static err *write_record(sweeper *s, bool finished)
 {
     const expiry_record *before = &s->stock->expired;
     expiry_record record = {0};
@@ -90,11 +109,18 @@ static err *write_record(const sweeper *s, bool finished)
     VEC_EACH (name, &before->removing)
         if (!finished && !strings_contain(&record.removing, *name))
             strings_add(&record.removing, str_copy(*name));
-    bool unchanged = s->victims.count == 0 && before->removing.count == 0 &&
+    bool unchanged = !s->record_is_due && s->victims.count == 0 && before->removing.count == 0 &&
                      (finished || wal_ranges_equal(&record.wal, &before->wal));
     err *e = unchanged ? NULL : expiry_record_put(s->archive, &record);
     expiry_record_free(&record);
-    return e;
+    if (!err_is_full(e))
+        return e;
+    /* Until it is stored, expired WAL looks lost, which errs on the safe side. */
+    s->record_is_due = true;
+    log_and_free(finished ? LOG_WARNING : LOG_DEBUG,
+                 err_hint(err_wrap(e, "what has expired is not recorded, and may be reported as lost"),
+                          "run this again once there is room"));
+    return NULL;
 }
 
 static err *unlist(sweeper *s)
@@ -202,7 +228,7 @@ static err *clear_under_lease(void *unused, size_t index, void *groups)
     (void)unused;
     namesakes *group = (namesakes *)groups + index;
     lease *held = NULL;
-    err *e = lease_acquire(group->archive, group->names.items[0], NULL, &held);
+    err *e = lease_acquire_to_remove(group->archive, group->names.items[0], &held);
     if (!err_is(e, ERR_CONFLICT))
         return e ? e : lease_work_under(held, clear_namesakes, group);
     err_free(e);
@@ -220,8 +246,8 @@ static void find_doomed_names(const sweeper *s, strings *names)
             strings_add(names, str_copy(folder->name));
     /* A job that died before it finished one object has left only its lease and its uploads. */
     VEC_EACH (job, &s->stock->jobs)
-        if (!job->live && s->plan->clears_leftovers && !inventory_folder(s->stock, job->backup) &&
-            !strings_contain(names, job->backup))
+        if (!job->live && job->kind == JOB_WRITES && s->plan->clears_leftovers &&
+            !inventory_folder(s->stock, job->backup) && !strings_contain(names, job->backup))
             strings_add(names, str_copy(job->backup));
     strings_sort(names);
 }
@@ -248,16 +274,66 @@ static err *remove_folders(sweeper *s)
     return e;
 }
 
+static bool is_moot(const sweeper *s, const stored_finding *f, const fingerprints *staying)
+{
+    const lineage *model = &s->stock->model;
+    if (finding_is_of_wal(f))
+        return !archive_inherits(s->archive, f->wal.timeline) &&
+               (!lineage_has_damaged_wal(model, f) ||
+                plan_removes_wal(s->plan,
+                                 &(wal_piece){.timeline = f->wal.timeline, .position = f->wal.begin}));
+    VEC_EACH (fingerprint, staying)
+        if (*fingerprint == f->backup)
+            return false;
+    return true;
+}
+
+/* Findings about what has gone, and holds that have run out. */
+static err *remove_moot_records(const sweeper *s)
+{
+    const inventory *stock = s->stock;
+    AUTO_STRINGS strings keys = {0};
+    fingerprints staying = {0};
+    /* A finding may be about a backup or WAL that the model lacks, or that is newer than its listing. */
+    bool knows_all = stock->unreadable.count == 0 && !stock->wal_doubt;
+    VEC_EACH (job, &stock->jobs) {
+        knows_all &= job->kind != JOB_WRITES || !job->live;
+        if (job->kind != JOB_WRITES && !job->live)
+            strings_add(&keys, str_copy(job->key));
+    }
+    VEC_EACH (backup, &stock->backups)
+        if (!plan_removes_backup(s->plan, backup))
+            VEC_PUSH(&staying, backup_fingerprint(backup->info));
+    VEC_EACH (f, &stock->model.found)
+        if (knows_all && is_moot(s, f, &staying))
+            strings_add(&keys, finding_key(f));
+    VEC_FREE(&staying);
+    return store_remove(s->archive->store, &keys);
+}
+
+/* If the split cannot be noted, the WAL is its only evidence. */
+static err *remember_split(sweeper *s)
+{
+    err *e = s->plan->expires_wal ? succession_remember(s->archive, &s->stock->succession) : NULL;
+    if (!err_is_full(e) && !err_is(e, ERR_DENIED))
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "no WAL is deleted until the split is resolved"));
+    s->plan->expires_wal = false;
+    return NULL;
+}
+
 static err *carry_out(sweeper *s)
 {
     TRY(for_each_victim(s, save_sentinel));
     /* Reading a large archive takes minutes, and whoever came meanwhile should not be disturbed at all. */
     TRY(look_again(s));
+    TRY(remember_split(s));
     TRY(write_record(s, false));
     if (s->victims.count > 0)
         TRY(unlist_unless_wanted(s));
     TRY(remove_wal(s));
     TRY(remove_folders(s));
+    TRY(remove_moot_records(s));
     return write_record(s, true);
 }
 

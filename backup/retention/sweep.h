@@ -4,6 +4,8 @@
  * A job announces itself (by a lease, a mark or a branch's record) and then checks that its backup's sentinel
  * is there. The sweep removes the sentinels and then looks for announcements. So at least one of the two sees
  * the other: the job gives up, or the sweep puts the sentinels back. Only then does any data go.
+ *
+ * On a full store it goes on without the lease and the record that it would write first.
  */
 #pragma once
 

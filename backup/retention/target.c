@@ -3,7 +3,6 @@
 
 #include "backup/catalog/user_data.h"
 #include "backup/retention/forms.h"
-#include "base/log.h"
 #include "base/text.h"
 
 #define LIST_HINT "`wal-c backup-list --detail --json` shows the backups"
@@ -12,8 +11,19 @@ static err *find_name(const inventory *stock, const target_request *request, cha
 {
     if (request->user_data)
         return user_data_find_name(stock->model.archive, request->user_data, name);
-    bool latest = strcasecmp(request->name, LATEST_BACKUP) == 0 && stock->backups.count > 0;
-    *name = str_copy(latest ? VEC_LAST(&stock->backups)->info->name : request->name);
+    *name = str_copy(request->name);
+    if (strcasecmp(request->name, LATEST_BACKUP) != 0)
+        return NULL;
+    if (stock->wal_doubt)
+        return err_hint(
+            err_new(ERR_CORRUPT, "which backup is the latest is unknown: %s", err_message(stock->wal_doubt)),
+            "name it; " LIST_HINT);
+    TRY(succession_require_one(&stock->succession));
+    /* Unlike a restore, this means the newest even if it is damaged. */
+    const timeline *t = timeline_tree_find(&stock->model.tree, stock->succession.current);
+    VEC_EACH (backup, &stock->backups)
+        if (backup->unreadable || backup_lies_on(backup->info, &t->history))
+            str_replace(name, str_copy(backup->info->name));
     return NULL;
 }
 
@@ -49,14 +59,6 @@ static err *choose_targets(retention_plan *plan, const char *name, bool whole_ch
     return NULL;
 }
 
-static bool reaches_present(const retention_plan *plan, bool among_kept)
-{
-    const timeline_tree *tree = &plan->stock->model.tree;
-    const timeline *newest = tree->timelines.count ? VEC_LAST(&tree->timelines) : NULL;
-    const stored_backup *base = newest ? plan_newest_backup(plan, newest, INT64_MAX, among_kept) : NULL;
-    return base && !timeline_reach(tree, &newest->history, base->info->start).gap;
-}
-
 err *delete_target_choose(retention_plan *plan, const void *target)
 {
     const target_request *request = target;
@@ -67,8 +69,5 @@ err *delete_target_choose(retention_plan *plan, const void *target)
         return err_hint(
             err_new(ERR_CONFLICT, "without %s the archive would have no backup that can be restored", name),
             "take another first, or use `wal-c delete everything`");
-    if (reaches_present(plan, false) && !reaches_present(plan, true))
-        log_warning("without %s no backup leads to the newest WAL; take another with `wal-c backup-push`",
-                    name);
     return NULL;
 }

@@ -182,7 +182,7 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     TRY(archive_load_branch(a));
     TRY(take_role(a, server, out->data_directory, request->force));
     TRY(setup_probe_store(a));
-    TRY(archive_claim(a, cluster));
+    TRY(archive_claim_afresh(a, cluster));
     if (setup_shares_disk(a, out->data_directory))
         log_warning(
             "the archive is the directory \"%s\", on the data directory's file system, and is lost with "

@@ -1,8 +1,8 @@
 /* Pointing a running server on this host at an archive. */
 #pragma once
 
+#include "archive/archive.h"
 #include "postgres/session.h"
-#include "wal/archive.h"
 
 typedef struct {
     connection_config connection;

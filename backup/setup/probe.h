@@ -1,8 +1,8 @@
 /* The questions that both `init` and `check` ask of the server and the store. */
 #pragma once
 
+#include "archive/archive.h"
 #include "postgres/session.h"
-#include "wal/archive.h"
 
 /* Connects to the server in `data_directory`, or to the one that libpq finds if that is NULL. */
 MUST_USE err *setup_connect(const char *data_directory, const connection_config *config, session **out);

@@ -1,44 +1,25 @@
 #include "backup/verify/continuity.h"
 
-#include "backup/catalog/gaps.h"
+#include "wal/gap_evidence.h"
 
 #define RECENT_SECONDS 60
 
-static bool follows_a_backup(const lineage *model, const timeline *t, lsn position)
-{
-    return lineage_newest_backup(model, &t->history, position + model->tree.segment_size) != NULL;
-}
-
-static bool is_near_head(const lineage *model, const timeline *t, const wal_run *gap)
-{
-    uint32_t size = model->tree.segment_size;
-    lsn head = timeline_extent(t).end;
-    return head > gap->end && !wal_gap_is_proven(gap->begin, segment_start(head - 1, size), size);
-}
-
-/* A node that dies mid-upload leaves a hole, and its successor forks before that. */
-static bool was_left_behind(const lineage *model, const timeline *t, const wal_run *gap)
-{
-    lsn last_fork = timeline_last_fork(&model->tree, t);
-    return last_fork > 0 && last_fork < gap->begin + model->tree.segment_size && is_near_head(model, t, gap);
-}
-
 static void check_timeline(const lineage *model, const timeline *t, continuity *out)
 {
-    wal_gaps lost = {0}, expired = {0};
-    lineage_gaps(model, t, &lost, &expired);
-    VEC_EACH (gap, &lost) {
-        if (!follows_a_backup(model, t, gap->begin) || was_left_behind(model, t, gap))
+    AUTO_GAPS gap_list gaps = {0};
+    lineage_gaps_of(model, t, &gaps);
+    VEC_EACH (gap, &gaps) {
+        /* No record says that it was in flight, so it may as well be lost. */
+        bool is_doubtful = gap->kind == GAP_IN_FLIGHT && gap->is_presumed;
+        if (gap->kind == GAP_UNREPLAYABLE)
+            VEC_PUSH(&out->unreplayable, *gap);
+        if (gap->kind == GAP_LOST || is_doubtful)
+            wal_ranges_add(&out->missing, gap->range);
+        if (!is_doubtful)
             continue;
-        wal_ranges_add(&out->missing, (wal_range){t->id, gap->begin, gap->end});
-        if (!is_near_head(model, t, gap))
-            continue;
-        if (timeline_last_fork(&model->tree, t) == 0)
-            wal_ranges_add(&out->near_head, (wal_range){t->id, gap->begin, gap->end});
+        wal_ranges_add(&out->near_head, gap->range);
         out->may_be_arriving |= clock_now() - t->last_stored < RECENT_SECONDS * MICROS_PER_SECOND;
     }
-    VEC_FREE(&lost);
-    VEC_FREE(&expired);
     if (t != model->tree.timelines.items && t->history.count == 1 && !t->has_history_file)
         VEC_PUSH(&out->without_history, t->id);
 }
@@ -55,10 +36,21 @@ void continuity_check(const lineage *model, const backup_info *only, continuity 
             check_timeline(model, t, out);
 }
 
+err *continuity_add_evidence(lineage *model, const wal_ranges *minimal)
+{
+    VEC_EACH (record, minimal) {
+        timeline *t = timeline_tree_find(&model->tree, record->timeline);
+        if (t)
+            timeline_add_minimal(t, record->begin);
+    }
+    return gap_evidence_find_deleted(model->archive, &model->tree);
+}
+
 void continuity_free(continuity *c)
 {
     wal_ranges_free(&c->missing);
     wal_ranges_free(&c->near_head);
+    gap_list_free(&c->unreplayable);
     VEC_FREE(&c->without_history);
 }
 

@@ -1,17 +1,23 @@
-/* Tells the holes in an archive's WAL that are losses from those that recovery never meets. */
+/* What `verify` holds against an archive's WAL without reading it, by the verdicts of wal/gaps.h. */
 #pragma once
 
-#include "backup/catalog/lineage.h"
+#include "backup/catalog/gaps.h"
 
 typedef struct {
     wal_ranges missing;
-    wal_ranges near_head;             /* of those, what overlapping uploads leave when they are cut short */
+    wal_ranges near_head; /* of those, what a writer that left no record may have had in flight */
+    gap_list unreplayable;
     VEC(timeline_id) without_history; /* cut off from their ancestors' backups */
     bool may_be_arriving;             /* some of what is missing may be on its way */
 } continuity;
 
 /* Of the whole archive, or with `only` of what makes that backup consistent. */
 void continuity_check(const lineage *model, const backup_info *only, continuity *out);
+/*
+ * Adds to the model what only a full check looks for: segments under delete markers, and the records in
+ * `minimal` (wal/verify.h), whose marks a reader without the right to write could not store.
+ */
+MUST_USE err *continuity_add_evidence(lineage *model, const wal_ranges *minimal);
 void continuity_free(continuity *c);
 
 /* Whether it has the WAL that makes it consistent. */

@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "backup/catalog/readings.h"
 #include "backup/chain/frame_feed.h"
 #include "backup/foreign/tar_link.h"
+#include "base/text.h"
 
 /* So that no part waits for its index. */
 #define PARTS_AHEAD 8
@@ -16,6 +18,7 @@ typedef struct {
     task_group group;
     frame_feed *feed;
     progress *bar;
+    bool quick;
 
     pthread_mutex_t lock; /* guards the findings */
     link_findings *findings;
@@ -26,8 +29,12 @@ static err *note_outcome(verifier *v, const chain_link *link, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
         return e;
+    bool is_locked = err_is(e, ERR_KEY) && !reading_has_key_for(link->backup);
     pthread_mutex_lock(&v->lock);
-    link_findings_add(v->findings, link->backup->name, err_message(e));
+    if (is_locked)
+        VEC_PUSH(&v->findings->locked, (link_damage){str_copy(link->backup->name), str_copy(err_message(e))});
+    else
+        link_findings_add(v->findings, link->backup->name, err_message(e));
     pthread_mutex_unlock(&v->lock);
     err_free(e);
     return NULL;
@@ -101,7 +108,7 @@ static err *check_fit(verifier *v, const chain_link *link, bool quick)
     tar_link newer, older = {0};
     err *e = tar_link_open(link, &newer);
     if (e || (e = tar_link_open(parent, &older))) {
-        e = err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+        e = err_ignore(ERR_KEY, err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e)));
     } else {
         tar_link_make_target(&newer);
         older.cluster = parent->backup->has_index ? &parent->index : NULL;
@@ -187,12 +194,34 @@ static int compare_damage(const void *a, const void *b)
     return order ? order : strcmp(left->problem, right->problem);
 }
 
+static err *record(void *context, size_t number, void *chosen)
+{
+    const verifier *v = context;
+    const backup_info *backup = ((const backup_info **)chosen)[number];
+    /* A missing parent shows in the catalog, and is no fault of this backup's objects. */
+    if (backup->parent && !catalog_parent(v->backups, backup))
+        return NULL;
+    VEC_EACH (found, &v->findings->damage) {
+        if (!text_equal(found->backup, backup->name))
+            continue;
+        if (!text_equal(found->problem, backup->damage))
+            reading_found_damage(backup, found->problem);
+        return NULL;
+    }
+    VEC_EACH (found, &v->findings->locked)
+        if (text_equal(found->backup, backup->name))
+            return NULL;
+    if (!v->quick)
+        reading_found_sound(backup);
+    return cancel_check();
+}
+
 err *links_verify(const catalog *backups, const backup_chain *chosen, bool quick, link_findings *out)
 {
     *out = (link_findings){0};
     if (chosen->count == 0)
         return NULL;
-    verifier v = {backups, chosen->items[0]->home->engine, .lock = PTHREAD_MUTEX_INITIALIZER,
+    verifier v = {backups, chosen->items[0]->home->engine, .quick = quick, .lock = PTHREAD_MUTEX_INITIALIZER,
                   .findings = out};
     VEC_EACH (backup, chosen)
         VEC_PUSH(&v.links, (chain_link){*backup});
@@ -208,7 +237,7 @@ err *links_verify(const catalog *backups, const backup_chain *chosen, bool quick
             e = check_fit(&v, &v.links.items[i], quick);
     chain_free(&v.links);
     VEC_SORT(&out->damage, compare_damage);
-    return e;
+    return e ? e : run_for_each(v.engine->size.upload_connections, chosen->items, chosen->count, record, &v);
 }
 
 void link_findings_add(link_findings *findings, const char *backup, const char *problem)
@@ -222,5 +251,10 @@ void link_findings_free(link_findings *findings)
         free(damage->backup);
         free(damage->problem);
     }
+    VEC_EACH (damage, &findings->locked) {
+        free(damage->backup);
+        free(damage->problem);
+    }
     VEC_FREE(&findings->damage);
+    VEC_FREE(&findings->locked);
 }

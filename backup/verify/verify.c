@@ -2,9 +2,8 @@
 
 #include "backup/catalog/gaps.h"
 #include "backup/verify/continuity.h"
-#include "backup/verify/links.h"
+#include "backup/verify/read_back.h"
 #include "base/text.h"
-#include "wal/verify.h"
 
 /* How long a hole near the head of a live archive gets to fill. */
 #define ARRIVAL_SECONDS 4
@@ -15,8 +14,8 @@ typedef struct {
     verify_result *result;
     lineage *model; /* the result's */
     char *name;     /* of the one backup, if any */
-    link_findings links, sentinels;
-    wal_findings wal;
+    link_findings sentinels;
+    read_back_result read;
     continuity holes;
 } verification;
 
@@ -51,7 +50,7 @@ static err *check_sentinels(verification *v)
     return e;
 }
 
-static err *read_back(verification *v, const backup_info *only)
+static err *read_content(verification *v, const backup_info *only)
 {
     const catalog *backups = &v->model->backups;
     backup_chain chosen = {0};
@@ -60,36 +59,39 @@ static err *read_back(verification *v, const backup_info *only)
     VEC_EACH (backup, backups)
         if (!only)
             VEC_PUSH(&chosen, backup);
-    for (const backup_info *link = only; link;
-         link = v->request->without_chain ? NULL : catalog_parent(backups, link))
-        VEC_PUSH(&chosen, link);
+    for (const backup_info *link = only; link; link = catalog_parent(backups, link))
+        if (link == only || !v->request->trusts_readings || !link->read_back)
+            VEC_PUSH(&chosen, link);
     if (only)
         lineage_backup_wal(v->model, only, &scope, &missing);
     v->result->backups = chosen.count;
-    err *e = links_verify(backups, &chosen, v->request->quick, &v->links);
+    err *e = read_back(v->model, &chosen, only ? &scope : NULL, v->request->quick, &v->read);
     VEC_FREE(&chosen);
-    return e ? e : wal_verify(v->archive, &v->model->tree, only ? &scope : NULL, v->request->quick, &v->wal);
+    return e;
 }
 
-static void look_for_holes(verification *v)
+static err *look_for_holes(verification *v)
 {
     const backup_info *only = v->name ? find_backup(v, v->name) : NULL;
     continuity_free(&v->holes);
+    if (!v->name)
+        TRY(continuity_add_evidence(v->model, &v->read.wal.minimal));
     if (only || !v->name)
         continuity_check(v->model, only, &v->holes);
+    return NULL;
 }
 
 /* What an expiry has removed meanwhile, or an upload was about to bring, is no damage. */
 static err *settle(verification *v)
 {
-    look_for_holes(v);
-    bool doubtful = v->links.damage.count > 0 || v->wal.is_outdated || v->holes.missing.count > 0;
+    TRY(look_for_holes(v));
+    bool doubtful = v->read.links.damage.count > 0 || v->read.wal.is_outdated || v->holes.missing.count > 0;
     for (int waited = 0; doubtful; waited++) {
         if (waited > 0)
             TRY(cancel_sleep(1));
         lineage_free(v->model);
         TRY(lineage_load(v->archive, TIMELINES_WITH_WAL, v->model));
-        look_for_holes(v);
+        TRY(look_for_holes(v));
         doubtful = v->holes.may_be_arriving && waited < ARRIVAL_SECONDS;
     }
     return v->name && !find_backup(v, v->name)
@@ -121,6 +123,11 @@ static void report_holes(verification *v)
                                          v->archive->likely_codec),
                           false, problem});
     }
+    VEC_EACH (gap, &v->holes.unreplayable)
+        VEC_PUSH(&v->result->damage,
+                 (damage){wal_object_key(segment_name(gap->range.timeline, gap->range.begin, size).text,
+                                         v->archive->likely_codec),
+                          false, gap_describe(&v->model->tree, gap)});
     VEC_EACH (id, &v->holes.without_history)
         VEC_PUSH(&v->result->damage,
                  (damage){wal_object_key(history_name(*id).text, v->archive->likely_codec), false,
@@ -134,15 +141,15 @@ static err *report(verification *v)
     AUTO_WAL_RANGES wal_ranges wal = {0};
     VEC_EACH (found, &v->sentinels.damage)
         report_backup(v, found, &backups);
-    VEC_EACH (found, &v->links.damage)
+    VEC_EACH (found, &v->read.links.damage)
         if (find_backup(v, found->backup))
             report_backup(v, found, &backups);
-    VEC_EACH (found, &v->wal.damage) {
+    VEC_EACH (found, &v->read.wal.damage) {
         VEC_PUSH(&result->damage, (damage){str_copy(found->key), false, str_copy(found->problem)});
         wal_ranges_add(&wal, found->spoils);
     }
     report_holes(v);
-    result->wal_objects = v->wal.objects;
+    result->wal_objects = v->read.wal.objects;
     return result->damage.count > 0 ? cost_assess(v->model, &backups, &wal, &v->holes.missing, &result->cost)
                                     : NULL;
 }
@@ -159,6 +166,34 @@ static err *mention_branches(verification *v)
     return e;
 }
 
+static void mention_known_damage(const verification *v)
+{
+    size_t count = 0;
+    if (!v->request->quick || v->result->damage.count > 0)
+        return;
+    VEC_EACH (backup, &v->model->backups)
+        count += backup->damage != NULL;
+    VEC_EACH (f, &v->model->found)
+        count += lineage_has_damaged_wal(v->model, f);
+    if (count > 0)
+        strings_add(
+            &v->result->unchecked,
+            str_format("the content, in which %zu earlier finding%s of damage stand%s; leave --quick out",
+                       count, count == 1 ? "" : "s", count == 1 ? "s" : ""));
+}
+
+/* Without its key nothing is known of an object, so the archive can be called neither sound nor damaged. */
+static err *mention_locked(const verification *v)
+{
+    const err *locked = v->read.locked;
+    if (locked && v->result->damage.count == 0)
+        return err_hint(err_new(ERR_KEY, "%s", err_message(locked)),
+                        "all else is sound; give earlier keys in WALC_LIBSODIUM_READ_KEYS");
+    if (locked)
+        strings_add(&v->result->unchecked, str_format("what is under another key: %s", err_message(locked)));
+    return NULL;
+}
+
 static err *run(verification *v)
 {
     const backup_info *only = NULL;
@@ -167,11 +202,14 @@ static err *run(verification *v)
     TRY(check_sentinels(v));
     if (v->request->backup && v->sentinels.damage.count > 0)
         return report(v);
-    TRY(v->request->backup ? lineage_find_backup(v->model, v->request->backup, &only) : mention_branches(v));
+    TRY(v->request->backup ? lineage_find_even_damaged(v->model, v->request->backup, &only)
+                           : mention_branches(v));
     v->name = only ? str_copy(only->name) : NULL;
-    TRY(read_back(v, only));
+    TRY(read_content(v, only));
     TRY(settle(v));
-    return report(v);
+    TRY(report(v));
+    mention_known_damage(v);
+    return mention_locked(v);
 }
 
 err *archive_verify(archive *a, const verify_request *request, verify_result *out)
@@ -180,9 +218,8 @@ err *archive_verify(archive *a, const verify_request *request, verify_result *ou
     verification v = {a, request, out, &out->model};
     err *e = run(&v);
     free(v.name);
-    link_findings_free(&v.links);
+    read_back_result_free(&v.read);
     link_findings_free(&v.sentinels);
-    wal_findings_free(&v.wal);
     continuity_free(&v.holes);
     return err_wrap(e, "verify");
 }
@@ -190,7 +227,7 @@ err *archive_verify(archive *a, const verify_request *request, verify_result *ou
 err *backup_validate(archive *a, const char *name)
 {
     verify_result result;
-    err *e = archive_verify(a, &(verify_request){name, .without_chain = true}, &result);
+    err *e = archive_verify(a, &(verify_request){name, .trusts_readings = true}, &result);
     if (!e && result.damage.count > 0)
         e = err_hint(
             err_new(ERR_CORRUPT, "backup %s was stored, but reads back damaged: %s: %s", name,

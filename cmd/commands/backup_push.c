@@ -34,7 +34,7 @@ static const option options[] = {
     {"with-wal", 0, OPTION_SWITCH, offsetof(arguments, request.with_wal),
      .help = "stream the WAL that the backup needs, instead of waiting for the server to archive it"},
     {"validate", 0, OPTION_SWITCH, offsetof(arguments, validate),
-     .help = "read the new backup and its WAL back, as `verify` does"},
+     .help = "read back the new backup, its WAL, and what of its chain was never read"},
     {"checkpoint", 0, OPTION_CHOICE, offsetof(arguments, checkpoint), .value = "fast|spread",
      .fallback = "fast", .help = "start at once, or spare the server a burst of writes"},
     {"part-size", 0, OPTION_SIZE, offsetof(arguments, request.part_size), .value = "SIZE", .min = MIB,

@@ -1,5 +1,6 @@
-#include "backup/setup/check.h"
+#include "upkeep/health/check.h"
 #include "cmd/command.h"
+#include "cmd/health_report.h"
 #include "cmd/output.h"
 
 typedef struct {
@@ -42,14 +43,17 @@ static void show_settings(const invocation *call)
     strings_free(&shown.cells);
 }
 
-static void report(void *steps, check_status status, const char *step, const char *finding)
+static void report(void *steps, health_state state, const char *step, const char *finding, const char *advice)
 {
-    const char *word = status == CHECK_OK ? "ok" : "warning";
-    if (steps)
+    const char *word = health_state_name(state);
+    if (steps) {
         json_array_append_new(
             steps, json_pack("{ss ss so}", "step", step, "status", word, "finding", json_text(finding)));
-    else
-        say("%-8s %-10s %s", word, step, finding);
+        return;
+    }
+    say("%-8s %-10s %s", word, step, finding);
+    if (advice)
+        say("%-19s %s", "", advice);
 }
 
 static json_t *json_seconds(double seconds)
@@ -65,19 +69,19 @@ static err *run(invocation *call)
         return NULL;
     }
     AUTO_JSON json_t *steps = call->json ? json_array() : NULL;
-    given->request.connection = call->settings.values.connection;
-    given->request.data_directory = call->settings.values.data_directory;
-    given->request.wal_timeout = call->settings.values.wal_timeout;
+    given->request.health = health_request_from(&call->settings);
     given->request.report = report;
     given->request.context = steps;
 
     check_result result;
     err *e = check_archiving(call->archive, &given->request, &result);
     if (call->json)
-        say_json(json_pack("{sb so sO so so}", "ok", !e, "error", json_text(e ? err_message(e) : NULL),
-                           "steps", steps, "seconds_at_risk", json_seconds(result.seconds_at_risk),
-                           "pg_wal_lasts_seconds", json_seconds(result.pg_wal_lasts_seconds)),
+        say_json(json_pack("{sb so sO so so so}", "ok", !e, "error", json_text(e ? err_message(e) : NULL),
+                           "steps", steps, "conditions", json_conditions(&result.conditions),
+                           "seconds_at_risk", json_seconds(result.seconds_at_risk), "pg_wal_lasts_seconds",
+                           json_seconds(result.pg_wal_lasts_seconds)),
                  0);
+    conditions_free(&result.conditions);
     return e;
 }
 
@@ -85,8 +89,10 @@ const command check_command = {
     .name = "check",
     .group = "Set up",
     .summary = "prove that archiving works, and say what is at risk",
-    .details = "Tries the store, has the server archive one segment, and reads that segment back. Then says "
-               "how much a lost node could lose, and how long pg_wal lasts if the store goes down.",
+    .details =
+        "Tries the store, has the server archive one segment, and reads that segment back. Then judges the "
+        "archive's health, and exits with 1 if a restore would not bring back what you expect. It also says "
+        "how much a lost node could lose, and how long pg_wal lasts if the store goes down.",
     .example = "check",
     .options = options,
     .arguments_size = sizeof(arguments),

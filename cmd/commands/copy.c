@@ -55,6 +55,36 @@ static err *resolve(const char *place, const settings_values *own, settings *fil
     return NULL;
 }
 
+static void say_totals(const invocation *call, const copy_totals *totals)
+{
+    const copy_request *request = &((const arguments *)call->arguments)->request;
+    uint64_t backups = totals->backups, files = totals->wal_files, objects = totals->objects,
+             bytes = totals->bytes, mended = totals->mended, unchecked = totals->unchecked;
+    double seconds = clock_elapsed() - call->started;
+    if (call->json) {
+        say_json(json_pack("{sb so so so so so so so sf}", "ok", totals->problems.count == 0, "backups",
+                           json_u64(backups), "wal_files", json_u64(files), "objects", json_u64(objects),
+                           "size", json_u64(bytes), "mended", json_u64(mended), "unchecked",
+                           json_u64(unchecked), "problems", json_strings(&totals->problems), "seconds",
+                           seconds),
+                 0);
+        return;
+    }
+    say("Copied %" PRIu64 " backup(s) and %" PRIu64 " WAL file(s) to %s: %s in %s.", backups, files,
+        request->to.store.location, format_size(bytes).text, format_duration(seconds).text);
+    if (mended > 0)
+        say("Replaced %" PRIu64 " damaged object(s) there.", mended);
+    if (unchecked > 0)
+        say("The content of %" PRIu64 " object(s) was not checked, since their key is not set.", unchecked);
+    if (totals->problems.count == 0)
+        return;
+    say(request->follow ? "The copy was not whole at some time:" : "The copy is not whole:");
+    VEC_EACH (problem, &totals->problems)
+        say("  %s", *problem);
+    say("Put the objects back in the source and copy again. If there are none, take a full backup and copy "
+        "that.");
+}
+
 static err *copy_between(invocation *call, settings *source, settings *destination)
 {
     arguments *given = call->arguments;
@@ -65,20 +95,15 @@ static err *copy_between(invocation *call, settings *source, settings *destinati
         return err_hint(err_new(ERR_INVALID, "no source is named"), "give --from or --archive");
     if ((request->from.branch && *request->from.branch) || (request->to.branch && *request->to.branch))
         return err_new(ERR_INVALID, "a branch is copied with its archive; leave --branch out");
-    copy_totals totals = {0};
+    copy_totals totals = COPY_TOTALS_NONE;
     cancel_on_signals();
-    TRY(archive_copy(request, &totals));
-    uint64_t backups = totals.backups, files = totals.wal_files, objects = totals.objects,
-             bytes = totals.bytes;
-    double seconds = clock_elapsed() - call->started;
-    if (call->json)
-        say_json(json_pack("{so so so so sf}", "backups", json_u64(backups), "wal_files", json_u64(files),
-                           "objects", json_u64(objects), "size", json_u64(bytes), "seconds", seconds),
-                 0);
-    else
-        say("Copied %" PRIu64 " backup(s) and %" PRIu64 " WAL file(s) to %s: %s in %s.", backups, files,
-            request->to.store.location, format_size(bytes).text, format_duration(seconds).text);
-    return NULL;
+    err *e = archive_copy(request, &totals);
+    if (!e)
+        say_totals(call, &totals);
+    if (!e && !request->follow && totals.problems.count > 0)
+        call->exit_code = EXIT_DAMAGED;
+    copy_totals_free(&totals);
+    return e;
 }
 
 static err *run(invocation *call)
@@ -105,8 +130,9 @@ const command copy_command = {
     .summary = "copy the archive to another, once or continually",
     .details =
         "Copies backups, WAL and branches as they are stored, and only what the destination lacks, so the "
-        "same command again resumes. It overwrites nothing and passes on no deletion: run `expire` on the "
-        "copy too.",
+        "same command again resumes. It checks what it moves, replaces what is damaged in the destination, "
+        "and "
+        "exits with 3 if the copy is not whole. It passes on no deletion: run `expire` on the copy too.",
     .example = "copy --to s3://other-region/prod --follow",
     .options = options,
     .arguments_size = sizeof(arguments),

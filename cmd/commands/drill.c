@@ -1,4 +1,4 @@
-#include "backup/drill/drill.h"
+#include "upkeep/drill/drill.h"
 
 #include "cmd/commands/recovery_options.h"
 #include "cmd/commands/recovery_report.h"

@@ -24,7 +24,7 @@ static const option options[] = {
     {"min-rows", 0, OPTION_NUMBER, offsetof(arguments, request.min_rows), .value = "N", .min = 1,
      .fallback = "1000", .help = "list transactions that delete or update this many rows"},
     {"timeline", 0, OPTION_NUMBER, offsetof(arguments, request.timeline), .value = "N", .min = 1,
-     .help = "read this timeline and its ancestors (default: the newest)"},
+     .help = "read this timeline and its ancestors (default: the cluster's)"},
     {0},
 };
 

@@ -29,6 +29,10 @@ static void say_result(const invocation *call, const init_result *result)
     if (keys->key || keys->key_path)
         say("Nothing can be restored without the encryption key, in %s.",
             keys->key ? "that file too" : keys->key_path);
+    if (!settings_have_retention(&call->settings))
+        say("\nNothing is deleted until there is a retention policy. Add a line such as `keep-window = 14d` "
+            "to\n"
+            "that file, and run `wal-c expire --confirm` daily.");
     if (result->needs_restart)
         say("\nA restart is needed before archiving begins:\n  pg_ctl restart -D %s    (or through its "
             "service)",

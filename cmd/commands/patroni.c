@@ -47,6 +47,8 @@ static const option bootstrap_options[] = {
     TARGET_OPTIONS,
     {"take-over", 0, OPTION_SWITCH, ARGUMENT(request.take_over),
      .help = "become the cluster even though there is a target"},
+    {"replace-primary", 0, OPTION_SWITCH, ARGUMENT(request.replace_primary),
+     .help = "become the cluster even though its primary is alive"},
     {"as-copy", 0, OPTION_SWITCH, ARGUMENT(request.as_copy), .help = "make a copy even though there is none"},
     {"accept-gap", 0, OPTION_SWITCH, ARGUMENT(request.accept_gap),
      .help = "recover up to missing WAL, and give up what follows it"},

@@ -8,6 +8,10 @@ static const option options[] = {
      .help = "the running server's data directory"},
     {"force", 0, OPTION_SWITCH, offsetof(promote_request, force),
      .help = "promote without the proof, at the risk of losing commits"},
+    {"replace-primary", 0, OPTION_SWITCH, offsetof(promote_request, replace_primary),
+     .help = "become the cluster even though its primary is alive"},
+    {"timeline", 0, OPTION_NUMBER, offsetof(promote_request, timeline), .value = "N", .min = 1,
+     .help = "the side to take while the archive is split"},
     {0},
 };
 
@@ -50,7 +54,7 @@ const command promote_command = {
     .group = "Recover",
     .summary = "make a replica writable, once it has all that the archive holds",
     .details = "Waits until a standby has replayed the whole archive, refuses if the store cannot be reached "
-               "or the old primary shows signs of life, promotes it, and returns once its new timeline is "
+               "or the old primary is alive, promotes it, and returns once its new timeline is "
                "archived. It also ends a recovery that is paused at its target.",
     .example = "promote /nvme/replica",
     .options = options,

@@ -25,7 +25,7 @@ typedef struct {
     {"to-consistent", 0, OPTION_SWITCH, ARGUMENT(consistent), .help = "stop at the end of the backup"}, \
     {"before", 0, OPTION_SWITCH, ARGUMENT(request.target.before), .help = "stop just short of the target"}, \
     {"timeline", 0, OPTION_NUMBER, ARGUMENT(request.timeline), .value = "N", .min = 1, \
-     .help = "follow this timeline (default: the one that holds the target, or the newest)"}, \
+     .help = "follow this timeline (default: the one that holds the target, or the cluster's)"}, \
     {"backup", 0, OPTION_TEXT, ARGUMENT(request.backup), .value = "NAME", \
      .help = "start from this backup (default: the newest that leads to the target)"}
 

@@ -85,14 +85,12 @@ static void say_role(const invocation *call, const restore_request *request, con
 static void say_next_step(const restore_request *request, const restore_result *result)
 {
     AUTO_FREE char *directory = text_shell_word(result->directory);
-    bool replaces_primary = !result->is_copy && !request->standby && !request->new_branch;
     if (result->state == SERVER_PLANNED)
         say("This was a dry run, and nothing was changed.");
     else if (request->for_patroni)
         say("Patroni configures and starts it.");
     else if (result->state == SERVER_STOPPED)
-        say("%s it with: pg_ctl start -D %s",
-            replaces_primary ? "Make sure that the old primary is down, then start" : "Start", directory);
+        say("Start it with: pg_ctl start -D %s", directory);
     else if (result->state == SERVER_PROMOTED)
         say("The server is running on port %s, on timeline %u.", result->port.text, result->timeline);
     else

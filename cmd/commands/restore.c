@@ -9,6 +9,8 @@ static const option options[] = {
      .help = "stay read-only at the target, until `wal-c promote`"},
     {"take-over", 0, OPTION_SWITCH, ARGUMENT(request.take_over),
      .help = "become the cluster even though there is a target"},
+    {"replace-primary", 0, OPTION_SWITCH, ARGUMENT(request.replace_primary),
+     .help = "become the cluster even though its primary is alive"},
     {"as-copy", 0, OPTION_SWITCH, ARGUMENT(request.as_copy), .help = "make a copy even though there is none"},
     {"standby", 0, OPTION_SWITCH, ARGUMENT(request.standby),
      .help = "make a read replica that follows the archive"},
@@ -30,9 +32,11 @@ const command restore_command = {
     .name = "restore",
     .group = "Recover",
     .summary = "rebuild a server, a past state or a replica from the archive",
-    .details = "Picks the backup and timeline, proves that the WAL is unbroken up to the target, writes the "
-               "files with every page checked, and configures recovery. With no target the result is the "
-               "cluster, which archives into the same archive. With one it is a copy, which never does.",
+    .details =
+        "Picks the backup and timeline, proves that the WAL is unbroken up to the target, writes the "
+        "files with every page checked, and configures recovery. With no target the result is the "
+        "cluster, which archives into the same archive; that is refused while its primary is alive. With "
+        "a target it is a copy, which never archives.",
     .example = "restore /nvme/pg --archive s3://bucket/prod --start",
     .options = options,
     .arguments_size = sizeof(recovery_arguments),

@@ -3,6 +3,7 @@
 #include "backup/verify/continuity.h"
 #include "base/log.h"
 #include "cmd/commands/status_drawing.h"
+#include "cmd/health_report.h"
 #include "cmd/metrics.h"
 #include "cmd/output.h"
 
@@ -42,7 +43,9 @@ static json_t *json_tails(const archive_status *status, const timeline *t)
 static json_t *json_timeline(const archive_status *status, const timeline *t)
 {
     json_t *wal = json_array(), *gaps = json_array(), *backups = json_array(), *windows = json_array();
-    json_t *expired = json_array();
+    json_t *expired = json_array(), *unreplayable = json_array();
+    VEC_EACH (record, &t->minimal)
+        json_array_append_new(unreplayable, json_lsn(*record));
     wal_gaps missing = {0}, intended = {0};
     lineage_gaps(&status->model, t, &missing, &intended);
     VEC_EACH (run, &t->runs)
@@ -55,14 +58,16 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
     VEC_FREE(&intended);
     VEC_EACH (backup, &status->model.backups)
         if (backup->finish_timeline == t->id)
-            json_array_append_new(backups,
-                                  json_pack("{so so so so so so sb so}", "backup_name",
-                                            json_text(backup->name), "start_lsn", json_lsn(backup->start),
-                                            "finish_lsn", json_lsn(backup->finish), "finish_time",
-                                            json_time(backup->finish_time), "size", json_u64(backup->size),
-                                            "stored_size", json_u64(backup->stored_size), "restorable",
-                                            backup_is_restorable(&status->model, backup), "damaged_pages",
-                                            json_u64(backup->damaged_pages)));
+            json_array_append_new(
+                backups,
+                json_pack("{so so so so so so sb so so}", "backup_name", json_text(backup->name), "start_lsn",
+                          json_lsn(backup->start), "finish_lsn", json_lsn(backup->finish), "finish_time",
+                          json_time(backup->finish_time), "size", json_u64(backup->size), "stored_size",
+                          json_u64(backup->stored_size), "restorable",
+                          backup_is_restorable(&status->model, backup) &&
+                              !lineage_backup_damage(&status->model, backup),
+                          "damage", json_text(lineage_backup_damage(&status->model, backup)), "damaged_pages",
+                          json_u64(backup->damaged_pages)));
     VEC_EACH (window, &status->windows)
         if (window->timeline == t)
             json_array_append_new(
@@ -72,10 +77,11 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
                                    json_time(window_has_times(window) ? window->complete_until : 0), "to_lsn",
                                    json_lsn(window->last_position)));
     const history_span *parent = t->history.count > 1 ? VEC_LAST(&t->history) - 1 : NULL;
-    return json_pack("{sI so so so so so so so so}", "id", (json_int_t)t->id, "parent",
+    return json_pack("{sI so so so so so so so so so}", "id", (json_int_t)t->id, "parent",
                      parent ? json_integer(parent->timeline) : json_null(), "fork_lsn",
                      parent ? json_lsn(parent->end) : json_null(), "wal", wal, "tails", json_tails(status, t),
-                     "gaps", gaps, "expired", expired, "backups", backups, "windows", windows);
+                     "gaps", gaps, "expired", expired, "unreplayable_from", unreplayable, "backups", backups,
+                     "windows", windows);
 }
 
 static json_t *json_age(instant when)
@@ -92,19 +98,27 @@ static json_t *json_status(const archive_status *status)
             json_array_append_new(timelines, json_timeline(status, t));
     VEC_EACH (branch, &status->branches)
         json_array_append_new(branches, json_status(*branch));
-    return json_pack("{so so so so so so so so so so so}", "archive", json_text(store_location(a->store)),
-                     "branch", a->branch_name ? json_branch(&a->branch) : json_null(), "newest_backup_time",
-                     json_time(status->newest_backup), "newest_backup_age_seconds",
-                     json_age(status->newest_backup), "newest_wal_time", json_time(status->newest_wal),
-                     "newest_wal_age_seconds", json_age(status->newest_wal), "backup_size",
-                     json_u64(status->backup_bytes), "wal_size", json_u64(status->wal_bytes), "timelines",
-                     timelines, "branches", branches, "last_drill",
-                     status->last_drill.finished ? drill_record_json(&status->last_drill) : json_null());
+    const succession *line = &status->succession;
+    json_t *sides = json_array();
+    VEC_EACH (side, &line->sides)
+        json_array_append_new(sides, json_integer(*side));
+    return json_pack(
+        "{so so so so so so so so so so so so so}", "archive", json_text(store_location(a->store)), "branch",
+        a->branch_name ? json_branch(&a->branch) : json_null(), "newest_backup_time",
+        json_time(status->newest_backup), "newest_backup_age_seconds", json_age(status->newest_backup),
+        "newest_wal_time", json_time(status->newest_wal), "newest_wal_age_seconds",
+        json_age(status->newest_wal), "backup_size", json_u64(status->backup_bytes), "wal_size",
+        json_u64(status->wal_bytes), "cluster_timeline",
+        line->current && !succession_is_split(line) ? json_integer(line->current) : json_null(),
+        "split_timelines", sides, "timelines", timelines, "branches", branches, "last_drill",
+        status->last_drill.finished ? drill_record_json(&status->last_drill) : json_null());
 }
 
 static void report_json(const arguments *given, const archive_status *status, const archive_health *health)
 {
     json_t *document = json_status(status);
+    json_object_set_new(document, "healthy", json_boolean(conditions_pass(&health->conditions)));
+    json_object_set_new(document, "conditions", json_conditions(&health->conditions));
     if (given->max_lag)
         json_object_set_new(
             document, "lag",
@@ -120,48 +134,51 @@ static void report(const invocation *call, const archive_status *status, const a
     const arguments *given = call->arguments;
     if (given->prometheus) {
         AUTO_BUF buf text = {0};
-        metrics_of_health(&(metrics_page){&text, &call->settings.values.archive}, health);
+        metrics_page page = {&text, &call->settings.values.archive};
+        metric_of_verdict(&page, conditions_pass(&health->conditions));
+        metrics_of_health(&page, health);
         fputs(buf_text(&text), stdout);
     } else if (call->json) {
         report_json(given, status, health);
     } else {
         draw_status(status);
+        draw_conditions(&health->conditions);
     }
 }
 
 static err *parse_limit(const char *flag, const char *text, double *seconds)
 {
-    *seconds = INFINITY;
     return text ? err_wrap(parse_duration(text, seconds), "%s", flag) : NULL;
 }
 
-static void complain(invocation *call, err *exceeded)
+static void complain(invocation *call, const conditions *all)
 {
-    if (exceeded)
-        call->exit_code = EXIT_OVER_LIMIT;
     fflush(stdout);
-    log_and_free(LOG_ERROR, exceeded);
+    for (condition_id id = 0; id < CONDITION_COUNT; id++)
+        log_and_free(LOG_ERROR, condition_failure(all, id));
+    if (!conditions_pass(all))
+        call->exit_code = EXIT_OVER_LIMIT;
 }
 
 static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
-    watched_server server = {call->settings.values.connection, call->settings.values.data_directory};
-    double max_lag = 0, max_backup_age = 0;
-    TRY(parse_limit("--max-lag", given->max_lag, &max_lag));
-    TRY(parse_limit("--max-backup-age", given->max_backup_age, &max_backup_age));
+    health_request request = health_request_from(&call->settings);
+    bool has_limit = given->max_lag || given->max_backup_age;
+    TRY(parse_limit("--max-lag", given->max_lag, &request.max_lag));
+    TRY(parse_limit("--max-backup-age", given->max_backup_age, &request.max_backup_age));
     if (given->prometheus && call->json)
         return err_new(ERR_INVALID, "--prometheus and --json exclude each other");
 
     archive_status status = {0};
     archive_health health;
-    bool watches = given->prometheus || given->max_lag || given->max_backup_age;
-    err *e = health_load(call->archive, watches ? &server : NULL, &status, &health);
-    if (!e) {
+    request.ignores_server = !has_limit && !given->prometheus;
+    err *e = health_judge(call->archive, &request, &status, &health);
+    if (!e)
         report(call, &status, &health);
-        complain(call, health_check_lag(&health, max_lag));
-        complain(call, health_check_backup_age(&health, max_backup_age));
-    }
+    if (!e && has_limit)
+        complain(call, &health.conditions);
+    conditions_free(&health.conditions);
     status_free(&status);
     return e;
 }
@@ -170,10 +187,12 @@ const command status_command = {
     .name = "status",
     .group = "Know",
     .summary = "draw the timelines and branches, and what can be recovered",
-    .details = "Shows each timeline and branch with its backups, its gaps and the exact windows to which it "
-               "can be recovered, the age of the newest backup and WAL, and the space used. It needs no "
-               "server. With a limit or --prometheus it asks one, if one is named, since only that tells a "
-               "quiet cluster from a stalled archive, and which timeline is the cluster's.",
+    .details =
+        "Shows each timeline and branch with its backups, its gaps and the exact windows to which it "
+        "can be recovered, the age of the newest backup and WAL, the space used, and the conditions of "
+        "its health. With a limit it exits with 2 if any condition has failed. It needs no server. With "
+        "a limit or --prometheus it asks one, if one is named, since only that tells a quiet cluster "
+        "from a stalled archive.",
     .example = "status",
     .options = options,
     .arguments_size = sizeof(arguments),

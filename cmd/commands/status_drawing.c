@@ -75,6 +75,8 @@ static const char *flaw_of(const lineage *model, const backup_info *backup)
 {
     if (!backup_is_restorable(model, backup))
         return catalog_chain_is_whole(&model->backups, backup) ? "LACKS ITS WAL" : "LACKS ITS PARENT";
+    if (lineage_backup_damage(model, backup))
+        return "IS DAMAGED";
     return backup->damaged_pages > 0 ? "HAS DAMAGED PAGES" : NULL;
 }
 
@@ -120,6 +122,11 @@ static void draw_wal(const archive_status *status, const timeline *t, const char
              segment_name(t->id, gap->begin, size).text);
     }
     VEC_FREE(&gaps);
+    VEC_EACH (record, &t->minimal)
+        draw(margin, RED, "GAP      wal_level = minimal from LSN %s", format_lsn(*record).text);
+    VEC_EACH (found, &status->model.found)
+        if (found->wal.timeline == t->id && lineage_has_damaged_wal(&status->model, found))
+            draw(margin, RED, "DAMAGED  %s", segment_name(t->id, found->wal.begin, size).text);
 }
 
 static void draw_windows(const archive_status *status, const timeline *t, const char *margin)
@@ -171,6 +178,14 @@ static void find_children(node parent, nodes *children)
     }
 }
 
+static const char *standing_of(const succession *line, timeline_id id)
+{
+    VEC_EACH (side, &line->sides)
+        if (*side == id)
+            return " (ONE SIDE OF A SPLIT)";
+    return id == line->current ? " (current)" : "";
+}
+
 static void draw_heading(node n, const char *margin)
 {
     const archive_status *status = n.status;
@@ -182,7 +197,7 @@ static void draw_heading(node n, const char *margin)
     else
         draw(margin, BOLD, "timeline %u%s%s%s", t->id, t->history.count > 1 ? ", forked at LSN " : "",
              t->history.count > 1 ? format_lsn(VEC_LAST(&t->history)->begin).text : "",
-             t == VEC_LAST(&status->model.tree.timelines) ? " (newest)" : "");
+             standing_of(&status->succession, t->id));
 }
 
 /* An only child goes straight below its parent, so that many failovers do not drift to the right. */
@@ -243,4 +258,20 @@ void draw_status(const archive_status *status)
     if (status->archive->branch_name)
         draw_heading((node){status, NULL}, "");
     draw_children((node){status, NULL}, "", !status->archive->branch_name);
+}
+
+void draw_conditions(const conditions *all)
+{
+    putchar('\n');
+    draw("", conditions_pass(all) ? GREEN : RED, "health: %s", conditions_pass(all) ? "ok" : "FAILED");
+    for (health_state state = HEALTH_FAILED; state >= HEALTH_WARNING; state--) {
+        for (condition_id id = 0; id < CONDITION_COUNT; id++) {
+            const condition *c = &all->items[id];
+            if (c->state != state)
+                continue;
+            draw("", state == HEALTH_FAILED ? RED : YELLOW, "%-8s %-10s %s", health_state_name(state),
+                 condition_name(id), c->finding);
+            draw("                    ", PLAIN, "%s", c->advice);
+        }
+    }
 }

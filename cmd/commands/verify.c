@@ -92,7 +92,8 @@ const command verify_command = {
     .summary = "read the archive back, and say what any damage costs",
     .details =
         "Checks every backup's pages against its index, every WAL record's CRC, and that each timeline "
-        "is continuous. It restores nothing and changes nothing. Exits with 3 if it finds damage, and "
+        "is continuous. It restores nothing. Where it may write, it records what it finds for other "
+        "commands. Exits with 3 if it finds damage, and "
         "with 1 if it cannot finish.",
     .example = "verify LATEST",
     .options = options,

@@ -12,8 +12,6 @@ static const option options[] = {
      .help = "let recovery end at a missing file even though later ones exist"},
     {"follow-tail", 0, OPTION_SWITCH, offsetof(fetch_request, follow_tail),
      .help = "give even a standby the unfinished segment that `wal-receive` stores"},
-    {"expect-heads", 0, OPTION_TEXT, offsetof(fetch_request, expected_heads), .value = "NAMES",
-     .help = "refuse promotion if the archive has grown past these files; `restore` sets it"},
     {0},
 };
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "wal/gap_evidence.h"
 
 #define WAL_G_UPLOAD_CONCURRENCY 16
 
@@ -126,6 +127,8 @@ static err *run(invocation *call)
                         : segments_ask_server(values->data_directory, &values->connection, &head));
     lineage model;
     err *e = segments_load(call->archive, &model);
+    if (!e)
+        e = gap_evidence_find_deleted(call->archive, &model.tree);
     if (!e)
         e = report(call, &model, head);
     lineage_free(&model);

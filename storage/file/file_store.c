@@ -11,6 +11,9 @@
 #include "base/task.h"
 #include "storage/file/folder.h"
 
+/* The times of files come from a clock that ticks, and a reading takes a round trip to the file server. */
+#define CLOCK_RESOLUTION (MICROS_PER_SECOND / 20)
+
 typedef struct {
     multipart base;
     char *path;
@@ -41,12 +44,23 @@ static err *ensure_directory(store *s, const char *path)
     return hand_to_owner(s, fd, path);
 }
 
+static err *check_still_there(store *s)
+{
+    const char *key = s->required_key;
+    AUTO_FREE char *path = key ? folder_path_of(s, key) : NULL;
+    if (!path || file_exists(path))
+        return NULL;
+    return err_hint(err_as(ERR_SYSTEM, err_errno("the archive has vanished: examine \"%s\"", path)),
+                    "if its disk is not mounted, mount it");
+}
+
 static err *stage(store *s, const char *key, staged_file *file)
 {
     AUTO_FREE char *path = folder_path_of(s, key);
     AUTO_FREE char *directory = path_parent(path);
     TRY(folder_check_may_change(s, key));
     TRY(cancel_check());
+    TRY(check_still_there(s));
     TRY(ensure_directory(s, directory));
     TRY(staged_open(directory, file));
     return hand_to_owner(s, file->fd, path);
@@ -156,7 +170,7 @@ static err *upload_commit(multipart *m, unsigned part_count)
 {
     (void)part_count;
     file_upload *upload = (file_upload *)m;
-    return publish(&upload->file, upload->path, false);
+    return publish(&upload->file, upload->path, m->replaces);
 }
 
 static err *upload_abort(multipart *m)
@@ -208,6 +222,35 @@ static err *file_store_abort_uploads(store *s, const char *prefix)
     return NULL;
 }
 
+/* A file server gives a new file the time of its own clock. */
+static store_clock file_store_read_clock(store *s)
+{
+    staged_file file = STAGED_NONE;
+    struct stat status;
+    store_clock reading = {.resolution = CLOCK_RESOLUTION};
+    instant before = clock_now();
+    err *e = staged_open(((file_store *)s)->root, &file);
+    reading.is_known = !e && fstat(file.fd, &status) == 0;
+    if (reading.is_known) {
+        instant made = status.st_mtim.tv_sec * MICROS_PER_SECOND + status.st_mtim.tv_nsec / 1000;
+        bool agrees = made >= before - CLOCK_RESOLUTION && made <= clock_now() + CLOCK_RESOLUTION;
+        reading.offset = agrees ? 0 : made - before;
+    }
+    staged_close(&file);
+    err_free(e);
+    return reading;
+}
+
+/* An NFS client remembers which names are absent, until opening their directory shows that it has changed. */
+static void file_store_forget_cached(store *s, const char *key)
+{
+    for (const char *end = key; end; end = strchr(end + 1, '/')) {
+        AUTO_FREE char *folder = str_format("%s/%.*s", ((file_store *)s)->root, (int)(end - key), key);
+        int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        file_close(&fd);
+    }
+}
+
 static int remove_if_empty(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)status;
@@ -246,6 +289,8 @@ static const store_ops operations = {
     .abort_uploads = file_store_abort_uploads,
     .list = folder_list,
     .remove = file_store_remove,
+    .read_clock = file_store_read_clock,
+    .forget_cached = file_store_forget_cached,
     .prune_folder = file_store_prune_folder,
     .close = file_store_close,
 };

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "storage/s3/clock_bounds.h"
 #include "storage/s3/credentials/credentials.h"
 #include "storage/s3/http.h"
 #include "storage/s3/url.h"
@@ -29,10 +30,12 @@ typedef struct {
     pthread_mutex_t region_lock;
     label region;                 /* empty until the first request */
     _Atomic instant clock_offset; /* the store's clock less ours */
+    clock_bounds dates;           /* the same, more finely, from every reply */
     _Atomic crc_support crc;
     atomic_bool conditions_rejected;
     atomic_bool trust_withdrawn; /* conditions were rejected although they had been trusted */
     atomic_bool batch_delete_rejected;
+    atomic_bool has_met_deleted;
 } s3_bucket;
 
 err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size);
@@ -46,6 +49,8 @@ err *s3_multipart_abort(multipart *m);
 void s3_multipart_free(multipart *m);
 err *s3_abort_uploads(store *s, const char *prefix);
 err *s3_list(store *s, const store_query *query, store_listing *out);
+err *s3_list_deleted(store *s, const store_query *query, store_listing *out);
+bool s3_has_met_deleted(const store *s);
 err *s3_remove(store *s, const strings *keys);
 
 typedef struct {

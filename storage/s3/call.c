@@ -106,6 +106,9 @@ static err *send_signed(s3_call *call, const credentials *keys, const char *regi
                                 clock_now() + bucket->clock_offset},
                keys, &headers);
     copy_headers(call, false, &headers);
+    /* A proxy that remembers an absent object would hide a later term, or the next segment. */
+    if (text_equal(call->method, "GET") || text_equal(call->method, "HEAD"))
+        strings_add(&headers, str_copy("cache-control:no-cache"));
 
     AUTO_FREE char *target = url_text(&address, call->query);
     http_request request = {.method = call->method,
@@ -117,7 +120,10 @@ static err *send_signed(s3_call *call, const credentials *keys, const char *regi
                             .stall_timeout = bucket->config->stall_timeout,
                             .reconnect = call->reconnect,
                             .ask_first = call->ask_first};
+    instant asked = clock_now(), date = 0;
     err *e = http_send(bucket->http, &request, &call->reply);
+    if (http_date(&call->reply, &date))
+        clock_bounds_note(&bucket->dates, asked, date, clock_now());
 
     if (call->reply.sent > call->most_sent) {
         call->most_sent = call->reply.sent;

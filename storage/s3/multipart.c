@@ -145,7 +145,7 @@ err *s3_multipart_commit(multipart *m, unsigned part_count)
     call.body_count = 1;
     call.result = "CompleteMultipartUploadResult";
     call_set_header(&call, "content-type", "application/xml");
-    return create_run(&call, &upload->token, NULL, false);
+    return create_run(&call, &upload->token, NULL, m->replaces);
 }
 
 static err *abort_upload(s3_bucket *bucket, const char *key, const char *id)

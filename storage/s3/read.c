@@ -157,6 +157,8 @@ static err *attempt(download *d)
     bool absent = call_refused_with(call, 404, "NoSuchKey"), beyond = call_refused_with(call, 416, NULL);
     if (d->started && (absent || beyond || call_refused_with(call, 412, NULL)))
         return err_first(fail_for_good(d, changed_while_read()), e);
+    if (absent && text_equal(http_header(&call->reply, "x-amz-delete-marker"), "true"))
+        call->bucket->has_met_deleted = true;
     if (absent || beyond) {
         err_free(e);
         return absent ? err_new(ERR_NOT_FOUND, "no such object") : confirm_end(d);

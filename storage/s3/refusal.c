@@ -22,8 +22,6 @@ static const struct {
      "lifecycle rules"},
     {"NoSuchUpload", ERR_SYSTEM,
      "another process or a lifecycle rule abandoned the upload; run the command again"},
-    {"XMinioStorageFull", ERR_SYSTEM, "the store is out of space"},
-    {"QuotaExceeded", ERR_SYSTEM, "the bucket has reached its quota"},
     {"RequestTimeTooSkewed", ERR_TRANSIENT, "set this machine's clock"},
     {"BadDigest", ERR_TRANSIENT, CHECK_NETWORK},
     {"InvalidDigest", ERR_TRANSIENT, CHECK_NETWORK},
@@ -90,7 +88,9 @@ static const char *needed_permission(const s3_call *call)
 {
     const char *query = call->query ? call->query : "";
     if (!call->key && text_equal(call->method, "GET"))
-        return strstr(query, "uploads=") ? "s3:ListBucketMultipartUploads" : "s3:ListBucket";
+        return strstr(query, "uploads=")    ? "s3:ListBucketMultipartUploads"
+               : strstr(query, "versions=") ? "s3:ListBucketVersions"
+                                            : "s3:ListBucket";
     if (text_equal(call->method, "GET") || text_equal(call->method, "HEAD"))
         return "s3:GetObject, and s3:ListBucket, without which a missing object is refused too";
     if (text_equal(call->method, "DELETE") || !call->key)
@@ -104,6 +104,11 @@ err *refusal_explain(const s3_call *call, const credentials *used)
     err *e = describe(call, used);
     if (refusal_blames_credentials(call))
         return advise_on_credentials(err_as(ERR_DENIED, e), call, used);
+    if (call->code && text_among(call->code, (const char *const[]){"QuotaExceeded",
+                                                                   "XMinioAdminBucketQuotaExceeded", NULL}))
+        return err_hint(err_as_full(e), "the bucket has reached its quota");
+    if (status == 507 || text_equal(call->code, "XMinioStorageFull"))
+        return err_hint(err_as_full(e), "the store is out of space");
     for (size_t i = 0; i < COUNT_OF(known_codes); i++) {
         if (text_equal(call->code, known_codes[i].code)) {
             e = err_as(known_codes[i].kind, e);

@@ -154,6 +154,11 @@ static void s3_close(store *s)
     free(bucket);
 }
 
+static store_clock s3_read_clock(store *s)
+{
+    return clock_bounds_read(&((s3_bucket *)s)->dates);
+}
+
 static const store_ops operations = {
     .read = s3_read,
     .exists = s3_exists,
@@ -166,15 +171,20 @@ static const store_ops operations = {
     .multipart_free = s3_multipart_free,
     .abort_uploads = s3_abort_uploads,
     .list = s3_list,
+    .list_deleted = s3_list_deleted,
+    .has_met_deleted = s3_has_met_deleted,
     .remove = s3_remove,
+    .read_clock = s3_read_clock,
     .close = s3_close,
 };
 
 err *s3_store_open(const store_config *config, store **out)
 {
     s3_bucket *bucket = NEW(s3_bucket);
-    *bucket =
-        (s3_bucket){.base.ops = &operations, .config = config, .region_lock = PTHREAD_MUTEX_INITIALIZER};
+    *bucket = (s3_bucket){.base.ops = &operations,
+                          .config = config,
+                          .region_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .dates.lock = PTHREAD_MUTEX_INITIALIZER};
     err *e = configure(bucket, config);
     if (e) {
         s3_close(&bucket->base);

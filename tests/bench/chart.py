@@ -12,7 +12,8 @@ OURS, FLOOR, PEER = "#1f6feb", "#c9d1d9", "#8b949e"
 def _bars(runs_by_tool):
     best = {}
     for tool, runs in runs_by_tool.items():
-        bar = median(run.wall for run in runs), FLOOR if tool.is_floor else PEER if tool.is_peer else OURS
+        colour = FLOOR if tool.is_floor else PEER if tool.is_peer or tool.is_earlier else OURS
+        bar = median(run.wall for run in runs), colour
         best[tool.family] = min(best.get(tool.family, (bar, tool.name)), (bar, tool.name))
     return [(name, bar) for bar, name in sorted(best.values())]
 

@@ -102,13 +102,13 @@ def chain(bench, tool):
                 scene.far(*arguments)
             return usage.wall
 
-        full = timed("restore", sandbox.path / "full")
+        full = timed(*tool.restore(sandbox.path / "full"))
         shutil.rmtree(sandbox.path / "full")
         verify = timed("verify", "LATEST")
         for _ in range(LINKS):
             data.update_scattered(UPDATES)
             scene.near(*tool.incremental(data.cluster.data, "wal"))
-        links = timed("restore", sandbox.path / "chain")
+        links = timed(*tool.restore(sandbox.path / "chain"))
         data.assert_restored_in(sandbox.path / "chain")
     return [Figure("restore of the full, s", full), Figure(f"{LINKS} links / the full", links / full, most=1.5),
             Figure("verify / restore", verify / full, most=1)]

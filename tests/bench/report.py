@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from statistics import median
 
 STORED_TARGET = 1.02
+# No slower than the earlier wal-c, give or take the noise.
+EARLIER_TARGET = 1.05
 
 
 @dataclass
@@ -34,7 +36,8 @@ def progress(text):
 
 def print_tables(results):
     """`results` is {row: {tool: [the figures of each round]}}."""
-    own = {row: rounds for row, runs in results.items() for rounds in runs.values() if not row.has_peers}
+    own = {row.title + f", {tool.name}" * tool.is_earlier: rounds
+           for row, runs in results.items() for tool, rounds in runs.items() if not row.has_peers}
     results = {row: runs for row, runs in results.items() if row.has_peers}
     timed = {row: runs for row, runs in results.items() if not _holds_sizes(runs)}
     _print_table("Wall seconds: median (range)", timed, _wall, verdict=_speed_verdict)
@@ -47,12 +50,12 @@ def print_tables(results):
 
 def _print_figures(results):
     lines = [["Other figures", "Median (range)", "Result"]]
-    for row, rounds in results.items():
+    for title, rounds in results.items():
         for figures in zip(*rounds):
             values, most, least = [figure.value for figure in figures], figures[0].most, figures[0].least
-            met = max(values) <= most if most else min(values) >= (least or 0)
-            verdict = f"target {most or least}: {_met(met)}" if most or least else ""
-            lines.append([f"{row.title}: {figures[0].name}", _spread(values), verdict])
+            target, met = (least, min(values) >= (least or 0)) if most is None else (most, max(values) <= most)
+            verdict = "" if target is None else f"target {target}: {_met(met)}"
+            lines.append([f"{title}: {figures[0].name}", _spread(values), verdict])
     if results:
         print_lines(lines)
 
@@ -96,7 +99,11 @@ def _speed_verdict(row, ours, others):
     if floors:
         said.append(f"{1 / ratio(floors):.2f} of the floor ({row.floor})")
         met = met or 1 / ratio(floors) <= row.floor
-    return ", ".join(said) + (f": {_met(met)}" if floors or (groups and row.target) else "")
+    verdicts = [", ".join(said) + (f": {_met(met)}" if floors or (groups and row.target) else "")]
+    if earlier := [tool for tool in others if tool.is_earlier]:
+        judged = "" if row.may_wait else f" ({EARLIER_TARGET}): {_met(1 / ratio(earlier) <= EARLIER_TARGET)}"
+        verdicts.append(f"{1 / ratio(earlier):.2f} of the earlier wal-c{judged}")
+    return "; ".join(filter(None, verdicts))
 
 
 def _memory_verdict(row, ours, others):
@@ -115,7 +122,7 @@ def _print_table(title, results, cell, verdict=None):
     tools = list(dict.fromkeys(tool for runs in results.values() for tool in runs))
     lines = [[title, *(tool.name for tool in tools), "wal-c's result"]]
     for row, runs in results.items():
-        others = {tool: runs[tool] for tool in runs if tool.is_peer or tool.is_floor}
+        others = {tool: runs[tool] for tool in runs if tool.is_peer or tool.is_floor or tool.is_earlier}
         ours = [run for tool in runs if tool not in others for run in runs[tool]]
         cells = [cell(runs[tool]) if tool in runs else "" for tool in tools]
         lines.append([row.title, *cells, verdict(row, ours, others) if verdict and ours else ""])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Callable
 
-from bench import backups, clone, headroom, hooks, impact, incremental, long_archive, lost_node, streaming
+from bench import backups, clone, headroom, hooks, idle, impact, incremental, long_archive, lost_node, streaming
 from bench.backups import FAR, NEAR, Setting
 
 
@@ -20,6 +20,7 @@ class Row:
     floor: float = 0  # It is enough to stay within this of the floor, which runs only where this is set.
     memory: int = 300  # MiB; 0 where a server is measured too.
     needs: str = "archives"  # The attribute that a tool must have to take part.
+    may_wait: bool = False  # It need not be as fast as the earlier wal-c.
     once: bool = False
     has_peers: bool = True
     optional: bool = False  # Runs only if it is asked for.
@@ -50,6 +51,9 @@ ROWS = [
     Row("wal-fetch", "Fetch in order, far", hooks.fetch_in_order, target=1.7, floor=1.2, needs="runs_ahead"),
     Row("wal-one", "One segment, far", hooks.push_one_at_a_time, target=1.5, memory=64),
     Row("lost-node", "Lost node to first query, far", lost_node.rebuild, target=1.7, memory=0),
+    Row("lost-node-stopped", "Cluster restored, its term given up", lost_node.replace, memory=0, needs="is_wal_c"),
+    Row("lost-node-silent", "Cluster restored, its term not given up", None, memory=0, may_wait=True),
+    Row("lost-node-asking", "Lost node", None, has_peers=False),
     *_round_trip("small", "100,000 small files, far", Setting(small_files=True), target=2),
     *_round_trip("smalldisk", "small files, cold disk", Setting(small_files=True, on_disk=True)),
     *_round_trip("tls", "far over TLS", Setting("tls"), floor=1.15),
@@ -71,6 +75,7 @@ ROWS = [
     Row("receive-bulk-sync", "Bulk load, synchronous",
         partial(streaming.throughput, options=["--synchronous"]), has_peers=False),
     Row("receive-loss", "Lost node", streaming.loss, has_peers=False),
+    Row("idle", "Idle cluster", idle.requests, has_peers=False, once=True),
     Row("long-status", "Status, 100,000 segments", long_archive.status, has_peers=False, optional=True),
     Row("long-plan", "Plan, 100,000 segments", long_archive.plan, has_peers=False, optional=True),
     Row("impact", "Backup under pgbench", impact.under_pgbench, has_peers=False, optional=True),

@@ -39,29 +39,33 @@ def _primary(bench, tool):
             clusters.kill_all()
 
 
-def _put_seconds(bench, archive):
+def _request_seconds(bench, archive):
+    """Of a small PUT, and of a look, which is a GET of an absent key."""
     far = copy.copy(archive)
     far.minio = copy.copy(bench.minio)
     far.minio.port = urlsplit(bench.endpoints["far"]).port
-    seconds = []
+    puts, looks = [], []
     for number in range(30):
         began = time.monotonic()
         far.put(f"probe/{number}", b"x" * 200)
-        seconds.append(time.monotonic() - began)
-    return median(seconds)
+        puts.append(time.monotonic() - began)
+        far.minio.request("GET", f"/{far.bucket}/{far.prefix}/absent/{number}", expect=(404,))
+        looks.append(time.monotonic() - began - puts[-1])
+    return median(puts), median(looks)
 
 
 def commit_latency(bench, tool):
     with _primary(bench, tool) as (clusters, cluster, walc, archive):
         start_receiver(walc, cluster, "--synchronous")
         cluster.configure(synchronous_standby_names="wal_c")
-        put = _put_seconds(bench, archive)
-        figures = [Figure("one PUT, ms", put * 1000)]
+        put, look = _request_seconds(bench, archive)
+        figures = [Figure("one PUT, ms", put * 1000), Figure("one look, ms", look * 1000)]
         for sessions in (1, 16):
             with Writers(cluster, sessions) as writers:
                 writers.await_commits(min(COMMITS, 4 * bench.options.segments) * sessions)
-            ratio = median(writers.latencies) / put
-            figures.append(Figure(f"median commit of {sessions} at once, in PUTs", ratio, most=1.5))
+            commit = median(writers.latencies)
+            figures += [Figure(f"median commit of {sessions} at once, ms", commit * 1000),
+                        Figure(f"that of {sessions}, in times one PUT and one look", commit / (put + look), most=1.5)]
         return figures
 
 

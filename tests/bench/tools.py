@@ -7,13 +7,14 @@ import shutil
 
 from support.installations import newest_installation
 from support.processes import run
+from support.releases import EARLIER_WAL_C
 from support.runner import WAL_C, Runner
 from support.waiting import wait_until
 
 
 class Tool:
     backup_prefix = "basebackups_005/"
-    is_peer, is_floor = True, False
+    is_peer, is_floor, is_wal_c, is_earlier = True, False, False, False
     archives, runs_ahead, takes_incrementals, clones = True, True, True, False
     syncs = True  # What it restores.
     codec = "zstd"
@@ -60,7 +61,7 @@ class Tool:
 class WalC(Tool):
     name = "wal-c"
     binary = WAL_C
-    is_peer = False
+    is_peer, is_wal_c = False, True
     clones = True
 
     def settings(self, sandbox, archive, cluster):
@@ -79,10 +80,20 @@ class WalC(Tool):
         return ["backup-push", data, f"--incremental={mode}"]
 
     def restore(self, target):
-        return ["restore", target]
+        """A copy, since the source is still running."""
+        return ["restore", target, "--as-copy"]
 
     def clone(self, target):
         return ["clone", target]
+
+
+class EarlierWalC(WalC):
+    """Another build of wal-c, for the rows in which today's is meant to be no slower."""
+
+    name = "wal-c-earlier"
+    binary = EARLIER_WAL_C
+    is_earlier = True
+    only_rows = ("wal-push", "wal-fetch", "wal-one", "lost-node", "lost-node-stopped", "receive-latency", "idle")
 
 
 class EncryptingWalC(WalC):
@@ -259,3 +270,5 @@ ENCRYPTING = EncryptingWalC()
 FLOOR = Floor()
 TOOLS = [WalC(), FLOOR, PgBackRest(2), PgBackRest(8), WalG("lz4"), WalG("zstd"), WalRus("lz4"), WalRus("zstd"),
          WalRusDaemon("lz4"), WalRusDaemon("zstd"), PgBasebackup()]
+if EARLIER_WAL_C:
+    TOOLS.insert(1, EarlierWalC())

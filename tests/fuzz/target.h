@@ -12,6 +12,14 @@ typedef struct {
 } fuzz_target;
 
 /* Each ends with a NULL name. */
-extern const fuzz_target binary_targets[], text_targets[];
+extern const fuzz_target binary_targets[], text_targets[], record_targets[];
 
 #define require(condition) ((condition) ? (void)0 : __builtin_trap())
+
+/* Defines a `seed` that gives these texts. */
+#define SEEDS(function, ...)                                                                                 \
+    static void function(unsigned number, buf *out)                                                          \
+    {                                                                                                        \
+        static const char *const texts[] = {__VA_ARGS__};                                                    \
+        buf_puts(out, number < COUNT_OF(texts) ? texts[number] : "");                                        \
+    }

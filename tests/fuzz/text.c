@@ -8,13 +8,6 @@
 #include "storage/s3/xml.h"
 #include "tests/fuzz/target.h"
 
-#define SEEDS(function, ...)                                                                                 \
-    static void function(unsigned number, buf *out)                                                          \
-    {                                                                                                        \
-        static const char *const texts[] = {__VA_ARGS__};                                                    \
-        buf_puts(out, number < COUNT_OF(texts) ? texts[number] : "");                                        \
-    }
-
 SEEDS(sentinel_seeds,
       "{\"LSN\":33554472,\"FinishLSN\":18446744073709551615,\"DeltaFrom\":\"base_1\",\"DeltaLSN\":1,"
       "\"DeltaCount\":1,\"PgVersion\":150004,\"StartTime\":\"2026-01-31T09:30:00.25Z\",\"FinishTime\":"

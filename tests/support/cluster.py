@@ -68,6 +68,12 @@ class Cluster:
         if expect != 0:
             self.tool("pg_ctl", "start", "-w", "-D", self.data, "-l", self.log_path, expect=expect)
             return self
+        server = self.launch()
+        wait_until(lambda: self._is_up(server), "the server to start")
+        return self
+
+    def launch(self):
+        """Return the postmaster's Process without waiting for it to start."""
         # As pg_ctl would, but that looks only every 100 ms, and leaves the reaping to init.
         with open(self.log_path, "a") as log:
             server = processes.Process(
@@ -76,8 +82,7 @@ class Cluster:
                 cwd=self.socket_dir, stdout=log, stderr=log, start_new_session=True,
             )
         server.reap_in_background()
-        wait_until(lambda: self._is_up(server), "the server to start")
-        return self
+        return server
 
     def _is_up(self, server):
         with contextlib.suppress(FileNotFoundError):
@@ -92,6 +97,13 @@ class Cluster:
             signals = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
             processes.send(pid, signals[mode])
             wait_until(lambda: not processes.is_alive(pid), "the server to stop", timeout=120)
+            self._await_watcher()
+
+    def _await_watcher(self):
+        """It writes to pg_wal and the archive as it leaves, unless it is frozen or cannot reach the store."""
+        watchers = self.residents("wal-c watcher")
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda: not any(map(processes.is_alive, watchers)), timeout=2)
 
     def restart(self):
         self.stop()
@@ -113,9 +125,22 @@ class Cluster:
         if wait_for_reaping:
             wait_until(lambda: not os.path.exists(f"/proc/{pid}"), "the postmaster to be reaped")
 
-    def destroy(self):
-        """Lose the node: kill the server and delete its files, tablespaces included."""
+    def residents(self, *names):
+        """The pids of the worker and the watcher that its hooks left, or of those with these names."""
+        return processes.named(processes.started_with(f"PGDATA={self.data}\0"), *(names or processes.RESIDENTS))
+
+    def lose_node(self):
+        """SIGKILL the server with its worker and its watcher, so that nobody gives its term up. Its files stay."""
+        for pid in self.residents():
+            processes.send(pid, signal.SIGSTOP)
         self.kill(wait_for_reaping=False)
+        while pids := self.residents():
+            processes.kill_tree(pids[0])
+
+    def destroy(self):
+        """Kill the server and delete its files, tablespaces included. Its watcher lives to see that."""
+        self.kill(wait_for_reaping=False)
+        self._await_watcher()
         for directory in [*self.data.glob("pg_tblspc/*"), self.data / "pg_wal", self.data]:
             if directory.exists():
                 shutil.rmtree(directory.resolve())

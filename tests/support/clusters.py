@@ -1,5 +1,6 @@
 """Making clusters: new ones, standbys, and directories that wal-c filled."""
 
+import contextlib
 import itertools
 from pathlib import Path
 
@@ -80,11 +81,17 @@ class Clusters:
 
         A stopped one is moved to a free port.
         """
+        cluster = self.attach(data, env)
+        return cluster if cluster.pid else cluster.move_to_free_port()
+
+    def attach(self, data, env=None):
+        """Like adopt, but changes nothing, so the directory may be unfinished or absent."""
         cluster = self._add(data, self.sandbox.path, free_port(), env or self.sandbox.env)
-        if not cluster.pid:
-            return cluster.move_to_free_port()
-        port, socket_dir = (cluster.data / "postmaster.pid").read_text().splitlines()[3:5]
-        cluster.port, cluster.socket_dir = int(port), Path(socket_dir)
+        # A server whose recovery has failed may be on its way out.
+        with contextlib.suppress(FileNotFoundError):
+            if cluster.pid:
+                port, socket_dir = (cluster.data / "postmaster.pid").read_text().splitlines()[3:5]
+                cluster.port, cluster.socket_dir = int(port), Path(socket_dir)
         return cluster
 
     def restore(self, walc, *options, name=None):
@@ -98,6 +105,12 @@ class Clusters:
             self._add(data, self.sandbox.path, 0, walc.env)  # So that the failure report shows its log.
             raise
         return self.adopt(data, walc.env)
+
+    def stray(self, walc, backup="LATEST", name=None):
+        """A backup-fetch that somebody promotes by hand, with archiving left on. wal-c is not asked."""
+        data = self.sandbox.path / (name or f"stray{next(self._numbers)}")
+        walc("backup-fetch", data, backup)
+        return self.adopt(data).archive_with(walc).recover_with(walc)
 
     def kill_all(self):
         for cluster in self.all:

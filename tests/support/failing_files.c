@@ -1,9 +1,11 @@
 /*
- * Preloaded into a program, spoils its Nth call that changes a file, counting over all threads.
+ * Preloaded into a program, spoils its Nth call that changes a file, counting over all threads and
+ * processes.
  *
  *   FAULT_AT=N          the first call that fails
  *   FAULT_ERRNO=NUMBER  with this error; 0 stands for SIGKILL
  *   FAULT_LASTS=1       and so do all after it
+ *   FAULT_COUNT=FILE    holds the number of calls so far, as a long
  *   FAULT_MARK=FILE     gets the name of that first call
  */
 #define _GNU_SOURCE
@@ -16,6 +18,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,18 +27,21 @@
 
 /* 0 until the program starts. A sanitizer makes folders before that, and hangs if we call into it then. */
 static long fault_at;
+static atomic_long *calls;
 
 __attribute__((constructor)) static void arm(void)
 {
+    int count = open(getenv("FAULT_COUNT"), O_RDWR);
+    calls = mmap(NULL, sizeof *calls, PROT_READ | PROT_WRITE, MAP_SHARED, count, 0);
+    close(count);
     fault_at = atol(getenv("FAULT_AT"));
 }
 
 static bool fails(const char *call)
 {
-    static atomic_long calls;
     if (fault_at == 0)
         return false;
-    long number = ++calls;
+    long number = ++*calls;
     if (number < fault_at || (number > fault_at && !getenv("FAULT_LASTS")))
         return false;
     if (number == fault_at) {

@@ -19,7 +19,9 @@ def archived(archive, name):
 
 
 def archived_names(archive):
-    return [key.removeprefix("wal_005/").removesuffix(".zst") for key in archive.list("wal_005/")]
+    """Of PostgreSQL's files, without wal-c's marks."""
+    keys = [key for key in archive.list("wal_005/") if not key.endswith((".whole", ".minimal"))]
+    return [key.removeprefix("wal_005/").removesuffix(".zst") for key in keys]
 
 
 def on_timeline(timeline, name):

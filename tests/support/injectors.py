@@ -1,75 +1,97 @@
 """Two ways to make a job fail at its Nth step, from outside the program.
 
-`arm(kind, point)` sets the next fault. `start(*arguments)` runs wal-c into it, and `met` then names the step that
-failed, if the job got that far.
+`arm(kind, point)` sets the next fault, and `settle()` ends it. `start(*arguments)` runs wal-c into it, and so does a
+server that is given `hook(arguments)`. Steps are counted over all those processes and what they leave running.
+`met` names the step that failed, if they got that far.
 """
 
 import errno
+import shlex
 import signal
-import threading
+import struct
 
+from support import processes
 from support.fault_proxy import FaultProxy, drop_reply, error, reset
 from support.waiting import wait_until
 
+WORKER_KILLED = "SIGKILL of the worker"
 
-class StoreFaults(FaultProxy):
+
+class Faults:
+    """A subclass has the Runner `walc`, and sets the `variables` that lead wal-c into its fault."""
+
+    def start(self, *arguments, env=None, **options):
+        return self.walc.start(*arguments, env={**self.variables, **(env or {})}, **options)
+
+    def hook(self, arguments):
+        variables = [f"{name}={value}" for name, value in self.variables.items() if value is not None]
+        return f"env {shlex.join(variables)} {self.walc.binary} {arguments}"
+
+
+class StoreFaults(Faults, FaultProxy):
     KINDS = ["500 once", "reply lost once", "403 once", "500 lasting", "SIGKILL"]
     # A job must get over these by itself.
-    HARMLESS = KINDS[:2]
+    HARMLESS = [*KINDS[:2], WORKER_KILLED]
+    KINDS_WITH_WORKER = [*KINDS, WORKER_KILLED]
 
     def __init__(self, walc, archive):
         super().__init__(archive.minio)
-        self._walc = walc.using(archive.via(self.endpoint))
-        self._started = threading.Event()
+        self.walc = walc
 
     def arm(self, kind, point):
         failure = error(500, "InternalError")
-        actions = [failure, drop_reply(), error(403, "AccessDenied"), failure, self._kill]
-        action = actions[self.KINDS.index(kind)]
+        actions = [failure, drop_reply(), error(403, "AccessDenied"), failure]
+        actions += [self._killer("wal-c"), self._killer("wal-c worker")]
+        action = actions[self.KINDS_WITH_WORKER.index(kind)]
 
         def strike(request):
             self.met = self.met or f"{request.method} {request.target}"
             return action(request)
 
-        self.met, self._lasts = None, "lasting" in kind
-        self._started.clear()
+        lasts = "lasting" in kind
+        self.met = None
+        self.variables = {"AWS_ENDPOINT": self.endpoint, "WALC_RETRY_TIMEOUT": "1ms" if lasts else None}
         self.clear()
-        self.on(None, None, strike, nth=point, times=None if self._lasts else 1)
-
-    def start(self, *arguments, **options):
-        self._job = self._walc.start(*arguments, env={"WALC_RETRY_TIMEOUT": "1ms"} if self._lasts else {}, **options)
-        self._started.set()
-        return self._job
+        self._rule = self.on(None, None, strike, nth=point, times=None if lasts else 1)
 
     def settle(self):
-        """Wait for what a dead job had on its way to the store."""
+        """Also waits for what a dead job had on its way to the store."""
+        self._rule.times = 0
         wait_until(lambda: all(request.body is None for request in self.seen()), "the last requests to end")
 
-    def _kill(self, request):
-        """The store carries the request out. To die before that is to die after the one before."""
-        request.forward()
-        self._started.wait()
-        self._job.signal(signal.SIGKILL)
-        return reset()(request)
+    def _killer(self, name):
+        def kill(request):
+            """The store carries the request out. To die before that is to die after the one before."""
+            request.forward()
+            for pid in processes.named(processes.started_with(f"AWS_ENDPOINT={self.endpoint}\0"), name):
+                processes.send(pid, signal.SIGKILL)
+            return reset()(request)
+
+        return kill
 
 
-class FileFaults:
-    """By failing_files.c."""
+class FileFaults(Faults):
+    """By failing_files.c. Its SIGKILL hits whichever process takes the step, so the worker too."""
 
-    KINDS = ["ENOSPC once", "EIO once", "ENOSPC lasting", "EIO lasting", "SIGKILL"]
+    KINDS = KINDS_WITH_WORKER = ["ENOSPC once", "EIO once", "ENOSPC lasting", "EIO lasting", "SIGKILL"]
     HARMLESS = []
 
     def __init__(self, walc):
-        self._mark = walc.cwd / "met"
-        self._walc = walc.with_library("failing_files.c").with_env(FAULT_MARK=self._mark)
+        self.walc = walc
+        self._mark, self._count = walc.cwd / "met", walc.cwd / "calls"
+        preloading = walc.with_library("failing_files.c").env
+        self._library = {name: preloading[name] for name in ("LD_PRELOAD", "ASAN_OPTIONS")}
 
     def arm(self, kind, point):
         self._mark.unlink(missing_ok=True)
+        # A new file, which no process of an earlier run counts in.
+        self._count.unlink(missing_ok=True)
+        self._count.write_bytes(struct.pack("l", 0))
         code = 0 if kind == "SIGKILL" else getattr(errno, kind.split()[0])
-        self._fault = {"FAULT_AT": point, "FAULT_ERRNO": code, "FAULT_LASTS": "lasting" in kind or None}
-
-    def start(self, *arguments, **options):
-        return self._walc.start(*arguments, env=self._fault, **options)
+        self.variables = {
+            **self._library, "FAULT_MARK": self._mark, "FAULT_COUNT": self._count,
+            "FAULT_AT": point, "FAULT_ERRNO": code, "FAULT_LASTS": "lasting" in kind or None,
+        }
 
     @property
     def met(self):
@@ -77,4 +99,5 @@ class FileFaults:
         return (self._mark.read_text() or "a call") if self._mark.exists() else None
 
     def settle(self):
-        pass
+        with open(self._count, "r+b") as count:
+            count.write(struct.pack("l", -(1 << 60)))

@@ -6,6 +6,7 @@ import http.client
 import json
 import re
 import shutil
+import signal
 import subprocess
 
 import psycopg2
@@ -101,11 +102,15 @@ class Node(Cluster):
         clusters.all.append(self)
         self.etcd, self.scope, self.name, self.api_port = etcd, scope, name, free_port()
 
-        path = root / "patroni.yml"
-        path.write_text(yaml.safe_dump(merged(self._site(root), *configuration)))
+        self._root = root
+        (root / "patroni.yml").write_text(yaml.safe_dump(merged(self._site(root), *configuration)))
+        self.boot()
+
+    def boot(self):
         with open(self.log_path, "a") as log:
-            command = [shutil.which("patroni"), path]
-            self.process = processes.Process(command, env=env, cwd=root, stdout=log, stderr=subprocess.STDOUT)
+            command, output = [shutil.which("patroni"), "patroni.yml"], {"stdout": log, "stderr": subprocess.STDOUT}
+            self.process = processes.Process(command, env=self.env, cwd=self._root, **output)
+        return self
 
     def _site(self, root):
         """What the page leaves to the reader."""
@@ -131,13 +136,13 @@ class Node(Cluster):
                 "use_unix_socket": True,
                 "parameters": {"unix_socket_directories": str(self.socket_dir)},
                 "authentication": {
-                    "superuser": {"username": "postgres"},
+                    "superuser": {"username": "postgres", "password": PASSWORD},
                     "replication": {"username": "replicator", "password": PASSWORD},
                 },
                 "pg_hba": [
                     "local all all trust",
                     "local replication all trust",
-                    "host all replicator 127.0.0.1/32 scram-sha-256",
+                    "host all all 127.0.0.1/32 scram-sha-256",
                     "host replication replicator 127.0.0.1/32 scram-sha-256",
                 ],
             },
@@ -146,7 +151,8 @@ class Node(Cluster):
     @property
     def leads(self):
         assert self.process.running, self.log[-4000:]
-        return request(self.api_port, "GET", "/primary")[0] == 200
+        # Patroni says so once it holds the lock, which is before the promotion.
+        return request(self.api_port, "GET", "/primary")[0] == 200 and not self.value("SELECT pg_is_in_recovery()")
 
     def await_leading(self):
         wait_until(lambda: self.leads, f"{self.name} to lead")
@@ -179,9 +185,18 @@ class Node(Cluster):
         status, text = request(self.api_port, "POST", path, body)
         assert status == 200, text
 
-    def lose(self):
-        """The machine and its disk are gone."""
+    def residents(self, *names):
+        return processes.named(processes.started_with(f"HOME={self._root}\0"), *(names or processes.RESIDENTS))
+
+    def crash(self, loses_power=False):
+        """Patroni and the server die. Unless the machine does, wal-c's watcher lives to see that."""
+        processes.send(self.process.pid, signal.SIGSTOP)
+        self.lose_node() if loses_power else self.kill(wait_for_reaping=False)
         processes.kill_tree(self.process.pid)
         self.process.wait(expect=None)
-        self.destroy()
         self.etcd.expire(f"/service/{self.scope}/members/{self.name}")
+
+    def lose(self):
+        """The machine and its disk are gone."""
+        self.crash(loses_power=True)
+        self.destroy()

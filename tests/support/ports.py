@@ -6,10 +6,12 @@ import socket
 # Below the range from which the kernel serves outgoing connections.
 _CANDIDATES = range(20000, 32000)
 _claims = []
+# More than a test uses at once, and well within the usual limit on open files.
+_MOST_CLAIMS = 500
 
 
 def free_port():
-    """Return an unused port, which stays this process's own until it exits."""
+    """Return an unused port, which stays this process's own for as long as a test may need it."""
     for port in random.SystemRandom().sample(_CANDIDATES, 200):
         # An abstract socket is a machine-wide lock that vanishes with its holder.
         claim = socket.socket(socket.AF_UNIX)
@@ -21,6 +23,8 @@ def free_port():
             claim.close()
             continue
         _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.pop(0).close()
         return port
     raise RuntimeError("found no free port")
 

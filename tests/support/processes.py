@@ -13,6 +13,9 @@ from dataclasses import dataclass
 
 from support.waiting import wait_until
 
+# The names of the processes that a hook leaves behind.
+RESIDENTS = ("wal-c worker", "wal-c watcher")
+
 
 @dataclass
 class Result:
@@ -114,6 +117,10 @@ def children_of(*parents):
 def started_with(text):
     """The processes whose environment holds `text`, which finds them even after they detach."""
     return [pid for pid in all_pids() if text in proc_file(pid, "environ")]
+
+
+def named(pids, *names):
+    return [pid for pid in pids if proc_file(pid, "comm").rstrip("\n") in names]
 
 
 def send(pid, number):

@@ -1,6 +1,8 @@
 """Running the program under test."""
 
+import functools
 import os
+import tempfile
 from pathlib import Path
 
 from support.processes import Process, run
@@ -8,6 +10,14 @@ from support.processes import Process, run
 REPOSITORY = Path(__file__).resolve().parents[2]
 WAL_C = Path(os.environ.get("WAL_C") or REPOSITORY / "build/wal-c").resolve()
 WAL_C_CLIENT = WAL_C.with_name("wal-c-client")
+
+
+@functools.cache
+def _compiled(source):
+    with tempfile.TemporaryDirectory() as directory:
+        library = Path(directory, "library.so")
+        run("cc", "-shared", "-fPIC", Path(__file__).with_name(source), "-o", library, "-ldl")
+        return library.read_bytes()
 
 
 class Runner:
@@ -40,8 +50,10 @@ class Runner:
     def with_library(self, source):
         """A runner that preloads this C file of ours, which is compiled into its working directory."""
         library = self.cwd / Path(source).with_suffix(".so")
-        run("cc", "-shared", "-fPIC", Path(__file__).with_name(source), "-o", library, "-ldl")
-        return self.with_env(LD_PRELOAD=library, ASAN_OPTIONS=self.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0")
+        if not library.exists():
+            library.write_bytes(_compiled(source))
+        libraries = f"{self.env.get('LD_PRELOAD') or ''} {library}".strip()
+        return self.with_env(LD_PRELOAD=libraries, ASAN_OPTIONS=self.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0")
 
     def using(self, archive):
         """A runner for another archive, or for `archive.via(endpoint)`."""

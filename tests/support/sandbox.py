@@ -55,16 +55,19 @@ class Sandbox:
 
     def workers(self):
         """The pids of the resident wal-c workers that were started from here."""
-        return [pid for pid in self.pids() if processes.proc_file(pid, "comm") == "wal-c worker\n"]
+        return processes.named(self.pids(), "wal-c worker")
+
+    def watchers(self):
+        return processes.named(self.pids(), "wal-c watcher")
 
     def end_processes(self):
-        # Workers get the chance to exit in order, since that is when leaks are reported.
-        workers = self.workers()
-        for pid in workers:
+        # Workers and watchers get the chance to exit in order, since that is when leaks are reported.
+        residents = processes.named(self.pids(), *processes.RESIDENTS)
+        for pid in residents:
             processes.send(pid, signal.SIGTERM)
             processes.send(pid, signal.SIGCONT)
         with contextlib.suppress(TimeoutError):
-            wait_until(lambda: not any(map(processes.is_alive, workers)), timeout=3)
+            wait_until(lambda: not any(map(processes.is_alive, residents)), timeout=3)
         while pids := self.pids():
             processes.kill_tree(pids[0])
 

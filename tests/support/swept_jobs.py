@@ -1,12 +1,16 @@
-"""The jobs of the fault sweeps: how each is run, what shows that it did its work, and how that is undone."""
+"""The jobs of the fault sweeps: how each is run, what shows that it did its work, and how that is undone.
+
+Those of the worker are in swept_hooks.py, and those that write terms and findings in swept_records.py.
+"""
 
 import os
 import shutil
 import signal
 
 from support.archive import DirectoryArchive, wal_key
-from support.backups import BACKUPS, add_rows, back_up, file_of
+from support.backups import BACKUPS, LEASES, add_rows, back_up, file_of
 from support.clusters import Clusters
+from support.findings import FINDINGS
 from support.processes import run
 from support.recovery import SEGMENT
 from support.runner import Runner
@@ -14,6 +18,8 @@ from support.streaming import TAILS, start_receiver
 from support.waiting import wait_until
 
 SENTINEL = "_backup_stop_sentinel.json"
+TERMS = "wal-c/terms/"
+DAMAGE = FINDINGS + "damaged-"
 
 
 def files_below(directory):
@@ -34,7 +40,7 @@ class Recording:
 
     def __init__(self, sandbox, postgres, templates):
         archive = DirectoryArchive(sandbox.path / "swept-archive")
-        walc = Runner(sandbox.env, sandbox.path).using(archive).with_env(WALC_WORKER="off")
+        walc = Runner(sandbox.env, sandbox.path).using(archive)
         # Only checkpoints write to its files, and it keeps the WAL that the archive is compared with.
         quiet = {"autovacuum": False, "bgwriter_lru_maxpages": 0, "wal_keep_size": "64MB"}
         cluster = Clusters(sandbox, postgres, templates).new("swept", wal_segsize=1, **quiet).start()
@@ -44,25 +50,39 @@ class Recording:
             path.unlink()
         cluster.archive_with(walc).start()
         self.names = [back_up(walc, add_rows(cluster), *options) for options in ([], ["--incremental"], [])]
-        self.segment = add_rows(cluster).archive_wal()
-        self.segment_bytes = (cluster.data / "pg_wal" / self.segment).read_bytes()
+        names = [add_rows(cluster, rows=100).archive_wal() for _ in range(4)]
+        self.segments = {name: (cluster.data / "pg_wal" / name).read_bytes() for name in names}
+        self.segment, self.segment_bytes = names[-1], self.segments[names[-1]]
         self.fingerprint = cluster.fingerprint()
         cluster.stop()
+        wait_until(lambda: not cluster.residents("wal-c watcher"), "the watcher to give its term up")
         self.data, self.objects = cluster.data, files_below(archive.path)
         walc("backup-fetch", sandbox.path / "swept-files", self.names[1])
         self.files = files_below(sandbox.path / "swept-files")
 
+    def objects_before(self, segment):
+        """The archive while that segment was still to come. Its server had not said yet where its WAL ends."""
+        earlier = {key: data for key, data in self.objects.items() if key < wal_key(segment)}
+        return {key: data for key, data in earlier.items() if not key.startswith(TERMS + "primary-")}
+
 
 class Job:
-    """One that needs no server. `arguments` are wal-c's."""
+    """One that needs no server. `arguments` are wal-c's.
+
+    `walc` goes without the worker, and `server_walc`, for the hooks of servers, has it and the watcher.
+    """
 
     cluster = None
     # Whether there is more to do after a run that ended well.
     goes_on = False
-    failure_code = 1
+    success_code, failure_code = 0, 1
+    uses_worker = False
+    # The kind that the present run may meet.
+    fault = None
 
     def __init__(self, recording, walc, archive, clusters):
         self.recording, self.walc, self.archive, self.clusters = recording, walc, archive, clusters
+        self.server_walc = walc.with_env(WALC_WORKER=None)
         self.target = walc.cwd / "target"
         self.objects = recording.objects
 
@@ -71,7 +91,8 @@ class Job:
         present = self.archive.sizes()
         self.remove(present.keys() - self.objects.keys())
         for key, data in self.objects.items():
-            if present.get(key) != len(data):
+            # wal-c rewrites some of its own.
+            if present.get(key) != len(data) or key.startswith("wal-c/") and self.archive.get(key) != data:
                 self.archive.put(key, data)
 
     def remove(self, keys):
@@ -87,7 +108,7 @@ class Job:
         return faults.start(*self.arguments, on=self.cluster).wait(expect=None)
 
     def rerun(self):
-        self.walc(*self.arguments, on=self.cluster)
+        self.walc(*self.arguments, on=self.cluster, expect=self.success_code)
 
     def looks_done(self):
         """Whether a user or a server could take a failed job's result for complete."""
@@ -96,6 +117,10 @@ class Job:
     def lasting_keys(self):
         """What must still be there however a run ends. `verify` misses no whole backup, and no WAL at the end."""
         return set(self.objects)
+
+    def assert_no_false_finding(self):
+        """A store that fails is no sign of damage. This comes before any `verify`, which would clear the finding."""
+        assert not self.archive.list(DAMAGE)
 
     def assert_undamaged(self):
         if self.archive.sizes() != {key: len(data) for key, data in self.objects.items()}:
@@ -110,7 +135,8 @@ class Job:
 
 class Reader(Job):
     def assert_recovers(self):
-        assert {key: self.archive.get(key) for key in self.archive.list()} == self.objects
+        keys = [key for key in self.archive.list() if key in self.objects or not key.startswith((LEASES, FINDINGS))]
+        assert {key: self.archive.get(key) for key in keys} == self.objects
 
 
 class Fetch(Reader):
@@ -131,7 +157,7 @@ class Fetch(Reader):
 class Push(Job):
     def __init__(self, recording, *others):
         super().__init__(recording, *others)
-        self.objects = {key: data for key, data in self.objects.items() if key < wal_key(recording.segment)}
+        self.objects = recording.objects_before(recording.segment)
         self.arguments = ["wal-push", self.walc.cwd / recording.segment]
         self.arguments[1].write_bytes(recording.segment_bytes)
 
@@ -197,7 +223,7 @@ class Expire(Job):
     def lasting_keys(self):
         newest = self.recording.names[2]
         wal = {key for key in self.objects if key.startswith("wal_005/") and key >= wal_key(newest[5:])}
-        return wal | {key for key in self.objects if newest in key}
+        return wal | {key for key in self.objects if newest in key or key.startswith(TERMS + "0")}
 
     def assert_done(self):
         assert backups_among(self.archive.list(BACKUPS)) == {self.recording.names[2]}
@@ -211,7 +237,7 @@ class ServerJob(Job):
         super().__init__(*arguments)
         Job.rewind(self)
         run("cp", "-a", self.recording.data, self.walc.cwd / "primary")
-        self.cluster = self.clusters.adopt(self.walc.cwd / "primary").archive_with(self.walc)
+        self.cluster = self.clusters.adopt(self.walc.cwd / "primary").archive_with(self.server_walc)
         self.rounds = 0
 
     def change(self):
@@ -240,6 +266,7 @@ class Backup(ServerJob):
         self.remove(set(self.archive.list(BACKUPS)) - self.before)
         if self.keep_archive_small():
             self.before = set(self.archive.list(BACKUPS))
+        self.stored = {key for key in self.archive.list() if not key.startswith((LEASES, BACKUPS))}
         self.change()
 
     def rerun(self):
@@ -251,7 +278,7 @@ class Backup(ServerJob):
         return backups_among(set(self.archive.list(BACKUPS)) - self.before)
 
     def lasting_keys(self):
-        return self.before
+        return self.before | self.stored
 
     def assert_undamaged(self):
         self.walc("verify", "--quick")
@@ -280,7 +307,7 @@ class Resume(Backup):
         self.cluster.configure(archive_command="")
         self.walc(*self.arguments, "--wal-timeout=0.1s", on=self.cluster, expect=1)
         self.leftovers = {key: self.archive.get(key) for key in set(self.archive.list(BACKUPS)) - self.before}
-        self.cluster.archive_with(self.walc).archive_wal()
+        self.cluster.archive_with(self.server_walc).archive_wal()
 
     def rewind(self):
         super().rewind()

@@ -26,9 +26,9 @@ def wal_g_for(sandbox, archive, **settings):
     return Runner({**sandbox.env, **archive.wal_g_env, "WALG_PG_WAL_SIZE": "1", **settings}, sandbox.path, WAL_G)
 
 
-def load_recorded(archive):
+def load_recorded(archive, path=RECORDED):
     """Fill the archive, and return its notes: each backup's name, with the contents that it restores to."""
-    with tarfile.open(RECORDED) as recorded:
+    with tarfile.open(path) as recorded:
         objects = {entry.name: recorded.extractfile(entry).read() for entry in recorded}
     notes = json.loads(objects.pop("notes.json"))
     for key, data in objects.items():

@@ -184,7 +184,7 @@ def test_a_backup_that_was_taken_for_dead_spares_its_successor(cluster, clusters
         edit_json(archive, lease, lambda record: record.update(pid_space="another host", pid=1))
         assert "holds the lease" in walc("backup-push", standby.data, on=standby, expect=1).stderr
 
-        edit_json(archive, lease, lambda record: record.update(expires="2001-01-01T00:00:00Z"))
+        edit_json(archive, lease, lambda record: record.update(seconds=0))
         (standby.data / "ballast").unlink()
         back_up(walc, standby)
         before = archive.sizes(BACKUPS)

@@ -11,9 +11,15 @@ from support.waiting import wait_until
 BRANCHES = "wal-c/branches/"
 
 
+def lasting(archive, prefix=""):
+    """The sizes of all but the presences, which change as servers start and stop, and what readers note."""
+    passing = "terms/(primary|question)|findings/sound-|leases/backup-reader-"
+    return {key: size for key, size in archive.sizes(prefix).items() if not re.search(passing, key)}
+
+
 def history_of_main(archive):
     """All but the branches, and the mark on a backup."""
-    sizes = archive.sizes()
+    sizes = lasting(archive)
     return {key: sizes[key] for key in sizes if not key.startswith(BRANCHES) and "/metadata.json" not in key}
 
 
@@ -159,17 +165,17 @@ def test_a_misconfigured_server_cannot_write_to_the_wrong_history(primary, clust
     branch.configure(archive_command=command).stop()
     walc("branch", "delete", "dev", "--confirm")
     create_branch(walc, clusters, "dev", directory="anew").stop()
-    before = archive.sizes()
+    before = lasting(archive)
     add_rows(branch.start()).switch_wal()
-    wait_until(lambda: "has since been deleted" in branch.log or archive.sizes() != before)
-    assert archive.sizes() == before
+    wait_until(lambda: "has since been deleted" in branch.log or lasting(archive) != before)
+    assert lasting(archive) == before
 
 
 @on_both_stores
 def test_delete_removes_only_what_nothing_needs(primary, clusters, walc, archive, workdir):
     base = back_up(walc, add_rows(primary))
     primary.stop()
-    before = archive.sizes()
+    before = lasting(archive)
     dev = create_branch(walc, clusters, "dev")
     walc("branch", "create", "dev-2", workdir / "child", "--branch", "dev")
     walc("branch", "create", "dev2", workdir / "sibling")
@@ -197,7 +203,7 @@ def test_delete_removes_only_what_nothing_needs(primary, clusters, walc, archive
     edit_json(archive, f"{BRANCHES}dev2/wal-c/writer.json", lambda writer: writer.update(host="elsewhere"))
     assert "its server on elsewhere" in refusal("delete", "dev2", "--confirm")
     walc("branch", "delete", "dev2", "--confirm", "--force")
-    assert archive.sizes() == before and not is_permanent(archive, base)
+    assert lasting(archive) == before and not is_permanent(archive, base)
 
     # A mark that was there before the branch is not the branch's to take off.
     edit_json(archive, f"{BACKUPS}{base}/metadata.json", lambda metadata: metadata.update(is_permanent=True))

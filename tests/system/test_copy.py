@@ -1,7 +1,8 @@
-"""`copy`: the copy restores by itself, at any moment, and nothing in it is ever overwritten."""
+"""`copy`: the copy restores by itself, at any moment, and nothing sound in it is ever overwritten."""
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -23,7 +24,10 @@ def small(walc, clusters):
 def stored(archive):
     """All but what describes the store, or a job."""
     local = ("archive.json", "-probe", "writer.json")
-    return {key: archive.get(key) for key in archive.list() if not key.endswith(local) and "/leases/" not in key}
+    return {
+        key: archive.get(key) for key in archive.list()
+        if not key.endswith(local) and not re.search(r"/leases/|/findings/|/terms/(?!\d+\.json)", key)
+    }
 
 
 def settings_file(path, archive):
@@ -66,7 +70,7 @@ def test_a_killed_copy_has_no_half_backup_or_gap_and_resumes(small, walc, bare_w
     small.stop()
     walc("copy", "--to", source.url)
     copy = type(archive)(archive.minio)
-    segments = [key for key in source.list("wal_005/") if ".backup" not in key]
+    segments = [key for key in source.list("wal_005/") if key.count(".") == 1]
 
     for held, reached in [(segments[3], lambda: segments[10] in copy), ("part_001.tar", lambda: copy.list(BACKUPS))]:
         with Gate(bare_walc, copy, "PUT", held) as gate:
@@ -98,7 +102,7 @@ def test_one_backup_brings_its_chain_and_the_wal_asked_for(small, clusters, walc
     there = walc.using(copy)
 
     as_wal_g("copy", "-f", files[0], "-t", files[1], "-b", delta)
-    assert backup_names(there) == [full, delta] and len(copy.list("wal_005/")) <= 6
+    assert backup_names(there) == [full, delta] and sum(key.endswith(".zst") for key in copy.list("wal_005/")) <= 6
     there("verify")
     assert clusters.restore(there, "--as-copy").fingerprint() == at_backup
     as_wal_g("copy", "-f", files[0], "-t", files[1], "-b", delta, "-w")

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from support.backups import BACKUPS, backup_names, edit_json, sentinel_key
+from support.findings import FINDINGS, vouch_for
 from support.runner import Runner
 
 WAL_G = os.environ.get("WAL_G")
@@ -58,6 +59,7 @@ def put_backup(archive, name):
     archive.put(sentinel_key(name), json.dumps(sentinel).encode())
     finished = (EPOCH + timedelta(days=number + 0.5)).timestamp()
     os.utime(archive.path / sentinel_key(name), (finished, finished))
+    vouch_for(archive, name)
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +101,6 @@ FORMS = [
     (f"before {day(30)}", ALL, 1),
     (f"target {B1}", [A, A1, B, C, D, E], 1),
     (f"target FIND_FULL {B2}", [A, A1, C, D, E], 1),
-    ("target LATEST", ALL[:-1], 1),
     ('target --target-user-data {"kind":"x","n":[4.0]}', [A, *ALL[2:]], 1),
     ('target FIND_FULL --target-user-data {"kind":"x","n":[4]}', ALL[2:], 1),
     ("garbage", ALL, 2),
@@ -117,20 +118,25 @@ def test_each_form_does_what_its_dry_run_showed(walc, archive, form, kept, first
     assert backup_names(walc) == kept == [row["backup_name"] for row in plan["backups"] if row["keep"]]
     assert segments(archive) == list(range(first_segment, 23))
     gone = before.keys() - archive.sizes().keys()
-    assert plan["size"] == sum(before[key] for key in gone if "sentinel" not in key)
+    assert plan["size"] == sum(before[key] for key in gone if "sentinel" not in key and FINDINGS not in key)
     folders = {path.name for path in (archive.path / BACKUPS).iterdir() if path.is_dir()}
     assert folders == {*kept, FAILED} - set(plan["leftovers"])
 
 
 @pytest.mark.may_skip
 @pytest.mark.skipif(not WAL_G, reason="WAL_G names no binary")
-@pytest.mark.parametrize("form", [form for form, _, _ in FORMS if "--use-sentinel-time" not in form])
+@pytest.mark.parametrize("form", ["target LATEST", *(form for form, _, _ in FORMS if "sentinel-time" not in form)])
 def test_wal_g_leaves_the_same_objects(walc, archive, new_archive, sandbox, form):
     twin = new_archive()
     shutil.copytree(archive.path, twin.path)
     Runner({**sandbox.env, **twin.wal_g_env}, sandbox.path, WAL_G)("delete", *form.split(), "--confirm")
     walc("delete", *form.split(), "--confirm")
     assert shared_objects(archive) == shared_objects(twin)
+
+
+def test_latest_is_the_newest_backup(walc):
+    plan = walc("delete", "target", "LATEST", "--json").json
+    assert [row["backup_name"] for row in plan["backups"] if not row["keep"]] == [E]
 
 
 def test_pieces_of_segments_go_with_their_place_in_the_wal(walc, archive):
@@ -231,7 +237,7 @@ def test_doubt_deletes_nothing(walc, archive):
 def test_backups_of_two_clusters_are_not_weighed_against_each_other(walc, archive):
     """WAL-G let a new cluster write here, whose one backup has the lowest position."""
     archive.delete(sentinel_key(A1))
-    edit_json(archive, sentinel_key(A), lambda sentinel: sentinel.update(SystemIdentifier=8))
+    edit_json(archive, sentinel_key(A), lambda sentinel: sentinel.update(SystemIdentifier=8, FinishTime=day(30)))
     before = archive.sizes()
     for words in ("expire --keep-full=1", "delete retain FULL 1", f"delete before {D}", "delete garbage"):
         assert "of different clusters" in walc(*words.split(), "--confirm", expect=1).stderr

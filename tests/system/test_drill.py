@@ -42,7 +42,8 @@ def test_it_passes_beside_its_source_and_then_finds_a_damaged_index(cluster, wal
     assert (result["ok"], result["backup_name"]) == (True, name)
     assert result["download_seconds"] > 0 and result["replay_seconds"] > 0 and result["seconds_at_risk"] >= 0
     assert walc("status", "--json").json["last_drill"] == result
-    assert set(archive.list()) - set(before) == {"wal-c/last-drill.json"}
+    added = set(archive.list()) - set(before) - set(archive.list("wal-c/findings/sound-"))
+    assert added == {"wal-c/last-drill.json"}
     assert sorted(location.rglob("*")) == files
     assert not cluster.sql("SELECT FROM pg_extension WHERE extname = 'amcheck'")
 

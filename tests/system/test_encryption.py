@@ -95,8 +95,8 @@ def test_encryption_is_turned_on_and_its_key_rotated(clusters, walc):
     rotated("verify")
     assert clusters.restore(rotated, "--backup", names[0], "--as-copy").fingerprint() == expected
 
-    report = walc.with_env(**OTHER)("verify", "--json", expect=3).json
-    assert report["lost_backups"] == [names[1]]
+    refusal = walc.with_env(**OTHER)("verify", expect=1).stderr
+    assert names[1] in refusal and "wrong key" in refusal
     branch = add_rows(create_branch(walc.with_env(**OTHER), clusters, "side"))
     branch.archive_wal()
     restored = clusters.restore(walc.with_env(**OTHER), "--branch", "side", "--as-copy")

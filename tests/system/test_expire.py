@@ -64,6 +64,7 @@ def folders(archive):
 def test_the_policy_is_a_setting_and_a_slip_in_it_is_refused(primary, walc, archive, workdir):
     names = [back_up(walc, grow(primary)) for _ in range(2)]
     primary.stop()
+    wait_until(lambda: not primary.residents("wal-c watcher"), "the watcher's last write")
     before = archive.sizes()
     for policy, complaint in [
         ("", "no policy"), ("--keep-full 0", "no policy"), ("--keep-window 14", "such as 36h"),
@@ -98,7 +99,8 @@ def test_all_that_survives_restores_across_timelines(primary, clusters, walc, ar
     present = grow(second).fingerprint()
     kept = expire(walc, "--keep-full=1")
     assert kept == {
-        pinned: ["permanent"], base: ["parent"], child: ["latest"], abandoned: ["keep-full", "latest"],
+        pinned: ["permanent"], base: ["keep-full", "parent"], child: ["keep-full", "latest"],
+        abandoned: ["keep-full"],
     }
     assert folders(archive) == set(kept)
     assert_restores(clusters, walc, present, "--as-copy")

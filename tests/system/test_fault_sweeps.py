@@ -13,10 +13,12 @@ import sys
 
 import pytest
 
+from support import swept_hooks, swept_jobs, swept_records
 from support.injectors import FileFaults, StoreFaults
 from support.installations import newest_installation
-from support.swept_jobs import JOBS, Recording
+from support.swept_jobs import Recording
 
+JOBS = [*swept_jobs.JOBS, *swept_hooks.JOBS, *swept_records.JOBS]
 EVERY_POINT = os.environ.get("SWEEP") == "all"
 # The points this near a job's start or end get every kind of fault. Those between, where a restore does the same
 # to hundreds of files, get the kinds in turn.
@@ -45,16 +47,18 @@ def faults(request, store, walc, archive):
 def try_fault(job, faults, kind, point):
     """Return whether the job got as far as the fault."""
     job.rewind()
+    job.fault = kind
     faults.arm(kind, point)
     result = job.attempt(faults)
     faults.settle()
     try:
         failures = [-signal.SIGKILL] if kind == "SIGKILL" else [] if kind in faults.HARMLESS else [job.failure_code]
-        assert result.returncode in (0, *(failures if faults.met else []))
+        assert result.returncode in (job.success_code, *(failures if faults.met else []))
         assert job.lasting_keys() <= set(job.archive.list())
-        if result.returncode == 0 or job.looks_done():
+        job.assert_no_false_finding()
+        if result.returncode == job.success_code or job.looks_done():
             job.assert_done()
-        if result.returncode != 0 or job.goes_on:
+        if result.returncode != job.success_code or job.goes_on:
             job.assert_undamaged()
             job.rerun()
             job.assert_done()
@@ -92,10 +96,11 @@ def test_the_promise_holds_at_each_point(recording, clusters, walc, archive, fau
             points.append(point)
         return met
 
+    kinds = faults.KINDS_WITH_WORKER if job.uses_worker else faults.KINDS
     if EVERY_POINT:
-        sweep(attempt, faults.KINDS)
+        sweep(attempt, kinds)
     else:
-        sample(attempt, faults.KINDS, random.Random(job_class.__name__ + store))
+        sample(attempt, kinds, random.Random(job_class.__name__ + store))
     assert points
     job.assert_recovers()
     if EVERY_POINT:

@@ -235,6 +235,7 @@ def test_a_rewound_server_does_not_build_on_what_it_lost(cluster, clusters, walc
     link = push(walc, cluster, "--incremental=wal")
     assert (link["parent"], link["method"]) == (full, "wal")
     expected = lose(cluster)
+    walc("resolve", "--keep", 3)
     assert clusters.restore(walc).fingerprint() == expected
 
 

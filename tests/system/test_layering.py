@@ -9,9 +9,11 @@ from support.runner import REPOSITORY
 
 BELOW = {
     "client": {"wal"},
-    "cmd": {"backup", "wal", "postgres", "storage", "base"},
-    "backup": {"wal", "postgres", "storage", "base"},
-    "wal": {"postgres", "storage", "base"},
+    "cmd": {"upkeep", "backup", "wal", "archive", "postgres", "storage", "base"},
+    "upkeep": {"backup", "wal", "archive", "postgres", "storage", "base"},
+    "backup": {"wal", "archive", "postgres", "storage", "base"},
+    "wal": {"archive", "postgres", "storage", "base"},
+    "archive": {"postgres", "storage", "base"},
     "postgres": {"base"},
     "storage": {"base"},
     "base": set(),

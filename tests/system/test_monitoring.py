@@ -1,7 +1,5 @@
 """`status` as a check and as metrics, and --metrics on the long-running commands."""
 
-import http.client
-import re
 import signal
 import socket
 import time
@@ -12,36 +10,11 @@ from support.archive import DirectoryArchive, wal_key
 from support.fault_proxy import FaultProxy, error
 from support.hooks import Node, fill_archive
 from support.marks import on_all_versions, on_s3
+from support.metrics import await_metrics, get, measure, parse
 from support.ports import free_port
 from support.runner import WAL_C_CLIENT, Runner
 from support.streaming import await_stored, start_receiver, streaming_primary
 from support.waiting import wait_until
-
-LABEL = r'\w+="(?:[^"\\\n]|\\["\\n])*"'
-FAMILY = re.compile(
-    rf"# HELP wal_c_(\w+) [^\n\\]+\n# TYPE wal_c_\1 (?:gauge|counter)\nwal_c_\1{{{LABEL}(?:,{LABEL})*}} (\S+)\n"
-)
-
-
-def parse(text):
-    samples = FAMILY.findall(text)
-    assert FAMILY.sub("", text) == "" and len(dict(samples)) == len(samples)
-    return {name: float(value) for name, value in samples}
-
-
-def measure(walc, **options):
-    return parse(walc("status", "--prometheus", **options).stdout)
-
-
-def get(port, path="/metrics", method="GET"):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
-    connection.request(method, path)
-    reply = connection.getresponse()
-    return reply.status, reply.read().decode()
-
-
-def await_metrics(port, condition):
-    return wait_until(lambda: condition(figures := parse(get(port)[1])) and figures)
 
 
 def commit(cluster):
@@ -80,7 +53,9 @@ def test_lag_is_the_age_of_the_oldest_commit_that_the_archive_lacks(clusters, wa
     lag = result.json["lag"]
     assert lag["exact"] and asked - after <= lag["seconds"] <= time.time() - before
     assert "archive is" in result.stderr and "newest usable backup" in result.stderr
-    walc("status", "--max-lag", "1h", on=primary)
+    primary.sql("SELECT pg_drop_replication_slot('wal_c')")
+    # With its slot gone, nothing will send the segment that the server has finished.
+    assert "lag:" not in walc("status", "--max-lag", "1h", on=primary, expect=2).stderr
 
     primary.stop()
     down = measure(walc, on=primary)

@@ -77,7 +77,7 @@ def test_a_stray_timeline_cannot_hijack_a_restore(cluster, clusters, walc, workd
     for options in ([], ["--to-time", time]):
         assert "--timeline 1 or --timeline 2" in refusal(walc, *options)
     second = back_up(walc, cluster)
-    assert "the last backup was taken on the other" in refusal(walc)
+    assert "the archive is split" in refusal(walc)
     assert (choice(walc, "--timeline", 1), choice(walc, "--timeline", 2)) == ((second, 1), (first, 2))
     assert "does not lead to timeline 2" in refusal(walc, "--timeline", 2, "--backup", second)
     cluster.destroy()
@@ -85,41 +85,21 @@ def test_a_stray_timeline_cannot_hijack_a_restore(cluster, clusters, walc, workd
     restored = clusters.restore(walc, "--timeline", 1)
     assert (rows(restored), restored.timeline) == ([1], 3)
     restored.destroy()
+    walc("resolve", "--keep", 3)
     assert recovered_rows(clusters, walc, "--as-copy") == [1]
 
 
-def test_a_backup_settles_only_the_rivalry_before_it(cluster, clusters, walc, workdir):
-    back_up(walc, cluster)
-    walc("backup-fetch", workdir / "stray", "LATEST")
-    stray = clusters.adopt(workdir / "stray").recover_with(walc)
-    outlast_birth(cluster)
-    insert(cluster, 1)
-    cluster.archive_wal()
-    stray.archive_wal()
-    assert "--timeline 1 or --timeline 2" in refusal(walc)
-    strays = back_up(walc, stray)
-    assert choice(walc) == (strays, 2)
-    stray.destroy()
-
-    outlast_birth(cluster)
-    insert(cluster, 2)
-    cluster.archive_wal()
-    assert "the other went on committing" in refusal(walc)
-    cluster.destroy()
-    clusters.restore(walc, "--timeline", 1).destroy()
-    assert recovered_rows(clusters, walc, "--as-copy") == [1, 2]
-
-
-def test_a_backups_age_is_that_of_the_named_servers_timeline(cluster, clusters, walc, workdir):
+def test_a_backups_age_is_that_of_the_named_servers_timeline(cluster, clusters, walc, archive, workdir):
     first = back_up(walc, cluster)
     walc("backup-fetch", workdir / "stray", "LATEST")
     stray = clusters.adopt(workdir / "stray").recover_with(walc)
     stray.archive_wal()
     stray.destroy()
     back_up(walc, cluster)
-    walc("delete", "target", first, "--confirm")
+    archive.delete(sentinel_key(first))
     assert "no backup" in walc("status", "--max-backup-age=1h", env={"PGHOST": None}, expect=2).stderr
-    walc("status", "--max-backup-age=1h", env={"PGHOST": None, "PGDATA": cluster.data})
+    named = walc("status", "--max-backup-age=1h", env={"PGHOST": None, "PGDATA": cluster.data}, expect=2).stderr
+    assert "no backup" not in named and "promoted to timeline 2" in named
 
 
 def test_an_abandoned_timeline_stays_reachable_whatever_the_objects_times(cluster, clusters, walc, archive):

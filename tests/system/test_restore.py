@@ -106,6 +106,7 @@ def test_a_directory_in_use_is_refused(cluster, walc, target, command):
     cluster.stop()
     assert "is not empty" in walc(verb, cluster.data, *rest, expect=1).stderr
     assert cluster.start().fingerprint() == expected
+    cluster.stop()
 
     target.mkdir()
     (target / ".precious").write_text("mine")

@@ -53,7 +53,7 @@ def move_start_point(standby, primary):
 
 def outlive_leases(archive):
     for lease in archive.list(LEASES):
-        edit_json(archive, lease, lambda record: record.update(expires="2001-01-01T00:00:00Z"))
+        edit_json(archive, lease, lambda record: record.update(seconds=0))
 
 
 def assert_restores(clusters, walc, cluster, name):

@@ -13,6 +13,8 @@ from support.processes import run
 from support.recovery import await_data, await_streaming, conninfo
 from support.runner import REPOSITORY
 
+pytestmark = pytest.mark.plain_build
+
 PAGES = REPOSITORY / "docs/runbooks"
 COMMANDS = re.compile(r"^```sh\n(.*?)^```", re.M | re.S)
 

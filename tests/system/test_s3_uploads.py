@@ -9,6 +9,7 @@ from support import fault_proxy as faults
 from support.archive import unzstd, wal_key
 from support.clusters import Clusters
 from support.fault_proxy import FaultProxy, Response, error, error_body
+from support.hooks import zstd
 from support.installations import newest_installation
 from support.marks import on_s3
 from support.waiting import wait_until
@@ -63,6 +64,20 @@ def push(walc, archive, large_segment):
         return result
 
     return push
+
+
+def test_a_store_that_honours_conditions_on_whole_objects_only(walc, proxy, push, archive, large_segment):
+    def ignore_condition(request):
+        request.headers.pop("if-none-match", None)
+
+    proxy.on("POST", COMPLETE, ignore_condition)
+    push()
+    key = wal_key(large_segment.name)
+    other = bytearray(large_segment.read_bytes())
+    other[100_000] ^= 1
+    archive.put(key, zstd(bytes(other)))
+    assert "different content" in walc("wal-push", large_segment, expect=1).stderr
+    assert unzstd(archive.get(key)) == other and unfinished_uploads(archive, key) == 0
 
 
 def without_checksum_headers(request):

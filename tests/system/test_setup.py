@@ -47,6 +47,13 @@ def test_init_then_check_then_backup_need_no_other_settings(clusters, bare_walc,
     assert clusters.restore(bare_walc).fingerprint() == expected
 
 
+def test_init_says_where_the_retention_policy_goes(fresh, walc, bare_walc):
+    assert "keep-window = 14d" in walc("init", on=fresh).stdout
+    assert findings(bare_walc, fresh.restart())[1]["retention"] == "warning"
+    assert "retention" not in walc("init", "--keep-window", "14d", on=fresh).stdout
+    assert findings(bare_walc, fresh)[1]["retention"] == "ok"
+
+
 def test_init_keeps_the_servers_own_timeout_unless_told(clusters, walc):
     cluster = clusters.new(archive_timeout="5min", archive_mode="always").start()
     result = walc("init", "--json", on=cluster).json
@@ -156,14 +163,6 @@ def test_check_finds_an_archiver_that_does_not_deliver(cluster, walc, command, a
     timeout = "1s" if command == "false" else "1min"
     result = walc("check", "--json", "--wal-timeout", timeout, on=cluster, expect=1)
     assert advice in result.stderr and result.json["ok"] is False
-
-
-def test_check_warns_a_primary_that_has_been_superseded(cluster, clusters, walc):
-    successor = clusters.standby_of(cluster)
-    assert "timeline" not in findings(walc, cluster)[1]
-    successor.promote()
-    successor.archive_wal()
-    assert findings(walc, cluster)[1]["timeline"] == "warning"
 
 
 def test_check_on_a_standby_or_without_a_server_does_what_it_can(cluster, clusters, walc):

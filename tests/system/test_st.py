@@ -1,9 +1,14 @@
 """The `st` commands, which reach objects by key."""
 
 import os
+import resource
+import signal
+
+import pytest
 
 from support.archive import unzstd
-from support.marks import on_both_stores
+from support.fault_proxy import FaultProxy, error
+from support.marks import on_both_stores, on_s3
 
 
 def names(walc, *arguments):
@@ -55,6 +60,37 @@ def test_objects_go_in_and_come_out(walc, archive, workdir):
     assert archive.list() == ["dumps-2"]
     walc("st", "rm", "dumps-2")
     assert archive.list() == []
+
+
+@on_s3
+@pytest.mark.parametrize("size, method, pattern", [
+    (1000, "PUT", "kept"), (9 << 20, "PUT", "partNumber=2"), (9 << 20, "POST", "uploadId"),
+], ids=["whole", "last part", "commit"])
+def test_a_failed_replacement_keeps_the_old_object(walc, archive, minio, workdir, size, method, pattern):
+    (workdir / "new").write_bytes(os.urandom(size))
+    archive.put("kept", b"old")
+    with FaultProxy(minio) as proxy:
+        remote = walc.using(archive.via(proxy.endpoint))
+        refusal = proxy.on(method, pattern, error(403, "AccessDenied"))
+        remote("st", "put", "--force", "--no-compress", "new", "kept", expect=1)
+        assert refusal.hits and archive.get("kept") == b"old"
+        proxy.clear()
+        remote("st", "put", "--force", "--no-compress", "new", "kept")
+        assert archive.get("kept") == (workdir / "new").read_bytes()
+
+
+@pytest.mark.parametrize("size", [1000, 9 << 20])
+def test_a_directory_keeps_the_old_object_until_the_new_one_is_whole(walc, archive, workdir, size):
+    def with_little_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, size - 1))
+
+    (workdir / "new").write_bytes(os.urandom(size))
+    archive.put("kept", b"old")
+    walc("st", "put", "--force", "--no-compress", "new", "kept", preexec_fn=with_little_room, expect=1)
+    assert archive.get("kept") == b"old"
+    walc("st", "put", "--force", "--no-compress", "new", "kept")
+    assert archive.get("kept") == (workdir / "new").read_bytes()
 
 
 def test_a_key_encrypts_what_is_put(walc, archive, wal, workdir):

@@ -73,8 +73,9 @@ def test_a_live_primary_is_noticed_while_the_replica_is_not_streaming(primary, c
     await_streaming(replica)
     replica.configure(primary_slot_name="absent").restart()
     assert "there would be two" in walc("promote", replica.data, expect=1).stderr
+    assert "there would be two" in walc("promote", replica.data, "--force", expect=1).stderr
     assert replica.value("SELECT pg_is_in_recovery()")
-    walc("promote", replica.data, "--force")
+    walc("promote", replica.data, "--replace-primary")
     assert replica.timeline == 2
 
 
@@ -141,14 +142,15 @@ def test_a_replica_is_not_misled_by_an_abandoned_timeline(primary, clusters, wal
 
 
 @on_s3
-def test_promote_refuses_while_the_archive_grows(primary, clusters, walc, archive):
+def test_promote_refuses_while_the_archive_grows(clusters, walc, archive):
+    primary = clusters.new(wal_segsize=1).archive_with(walc.with_env(WALC_WORKER="off")).start()
     back_up(walc, add_rows(primary))
     replica = clusters.restore(walc, "--standby")
     with Gate(walc, archive, "GET", r"wal_005/\w{24}\.zst") as gate:
         job = gate.reached_by(gate.walc.start("promote", replica.data))
         add_rows(primary).archive_wal()
         gate.open()
-        assert "the old primary is alive" in job.wait(1).stderr
+        assert "another server of this cluster is alive" in job.wait(1).stderr
     assert replica.value("SELECT pg_is_in_recovery()")
 
 
@@ -189,14 +191,14 @@ def test_promote_after_a_pause_names_the_last_commit(primary, clusters, walc, ar
     dump = primary.tool("pg_waldump", "--rmgr=Transaction", f"--xid={xid}", segment).stdout
     high, low = dump.split("lsn: ")[-1].split(",")[0].split("/")
     primary.destroy()
-    stored = archive.sizes()
+    stored = archive.sizes("wal_005/")
 
     for name, options in {
         "at": ("--to-xid", xid),
         "before": ("--to-xid", next_xid, "--before"),
         "cluster": ("--to-time", time.isoformat(), "--take-over"),
     }.items():
-        assert archive.sizes() == stored
+        assert archive.sizes("wal_005/") == stored
         report = walc("restore", workdir / name, "--pause", *options, *start_options(postgres)).stdout
         paused = clusters.adopt(workdir / name)
         assert "is paused at the target" in report and paused.fingerprint() == states[1]

@@ -82,7 +82,7 @@ def test_a_padded_segment_does_not_hide_a_gap(node, walc, archive, wal, name, se
     assert "has a gap" in node.fail_to_fetch(name, expect=200)
     assert first_gap(walc) == name
     archive.delete(later)
-    fill_archive(walc, wal, wal.names[9:10])
+    archive.put(wal_key(wal.names[9]), zstd(wal.read(wal.names[9])))
     assert "has a gap" in node.fail_to_fetch(name, expect=200)
     assert node.fetch(name, "--accept-gap") == zeroed_from(segment, 50_000)
 
@@ -127,15 +127,6 @@ def test_tails_past_a_fork_stay_on_their_timeline(node, walc, archive, wal, name
     assert node.fetch(child) == zeroed_from(segment, 40_000)
     put_tail(archive, child, segment, 20_000, 60_000)
     assert node.fetch(child) == zeroed_from(segment, 60_000)
-
-
-def test_new_tails_show_a_live_primary(node, archive, wal, name, segment):
-    put_tail(archive, name, segment, 0, 50_000)
-    seen = f"{wal.names[0]}@0/{start_of(segment) + 50_000:X}"
-    node.fail_to_fetch("00000002.history", "--expect-heads", seen, expect=74)
-    assert "is alive" in node.fail_to_fetch("00000002.history", "--expect-heads", wal.names[0], expect=200)
-    put_tail(archive, name, segment, 60_000, 60_008)
-    assert "is alive" in node.fail_to_fetch("00000002.history", "--expect-heads", seen, expect=200)
 
 
 @on_s3

@@ -138,17 +138,6 @@ def test_damaged_wal(cluster, walc, archive):
     walc("verify", newest)
 
 
-def test_a_hole_near_the_end_may_be_an_upload_that_was_cut_short(cluster, walc, archive):
-    back_up(walc, cluster)
-    for _ in range(11):
-        add_rows(cluster, rows=1).archive_wal()
-    cluster.stop()
-    keys = segments(archive)
-    for key, is_near in ((keys[-2], True), (keys[-10], False)):
-        [hole] = verify_with(walc, archive, key, None, "--quick")["damage"]
-        assert hole["object"] == key and ("cut short" in hole["problem"]) == is_near
-
-
 def test_timelines_branches_and_expiry_are_no_damage(cluster, clusters, walc, archive):
     names = three_backups(walc, cluster)
     branch = create_branch(walc, clusters, "side", "--backup", names[1], "--to-consistent")

@@ -8,6 +8,7 @@ import pytest
 from support.archive import wal_key
 from support.backups import add_rows, backup_names, lose, sentinel_key
 from support.marks import on_s3
+from support.numbered_rows import as_older_writer_left_it
 from support.processes import run
 
 
@@ -123,6 +124,8 @@ def test_monitoring(server, clusters, as_wal_g, archive):
     standby.catch_up_with(server)
     assert verify(standby).json == verify().json
     archive.delete(wal_key(segments[1]))
+    assert verify().stdout.startswith('{"integrity":{"status":"FAILURE"')
+    as_older_writer_left_it(archive)
     assert verify().stdout.startswith('{"integrity":{"status":"WARNING"') and "MISSING_UPLOADING" in verify().stdout
     report = verify(WALG_UPLOAD_CONCURRENCY=2).json["integrity"]
     assert report["status"] == "FAILURE"

@@ -9,6 +9,7 @@ import pytest
 from support.archive import wal_key
 from support.backups import add_rows, back_up, backup_names, lose
 from support.marks import on_both_stores
+from support.numbered_rows import as_older_writer_left_it
 from support.runner import Runner
 
 WAL_G = os.environ.get("WAL_G")
@@ -55,6 +56,8 @@ def test_wal_show_wal_verify_and_st_ls(clusters, walc, archive, store, assert_sa
     old = clusters.new().archive_with(walc).start()
     first = [add_rows(old).archive_wal() for _ in range(2)]
     archive.delete(wal_key(first[0]))
+    # Where a sender left a record, wal-verify goes by that rather than by WAL-G's counts.
+    as_older_writer_left_it(archive)
     assert_all_same(on=add_rows(old))
     walc("backup-mark", back_up(walc, old))
     named = back_up(walc, add_rows(old), "--add-user-data", '{"a":[1]}')
@@ -67,6 +70,7 @@ def test_wal_show_wal_verify_and_st_ls(clusters, walc, archive, store, assert_sa
     new.stop()
     for segment in (later[1], later[2], later[4]):
         archive.delete(wal_key(segment))
+    as_older_writer_left_it(archive)
     for segments_ahead in (1, 4, 30):
         assert_all_same("--timeline=2", f"--lsn=0/{int(later[4][-2:], 16) + segments_ahead:X}000028")
     assert_same("wal-verify", "timeline", "--json", "--timeline=1", "--lsn=0/3000000")

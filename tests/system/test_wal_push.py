@@ -132,6 +132,7 @@ def test_another_clusters_files_are_refused(node, record_wal, archive, wal, writ
     node.push(wal.names[-1])
     if written_by_wal_g:
         archive.delete(MARKER)
+        (node.data / "wal-c.archives").unlink()
     before = archive.list()
     for refusal in (other.push(other_wal.names[0], expect=1), other.push(HISTORY, history_line(1, 8), 1)):
         assert "belongs to another cluster" in refusal.stderr and "wal-c init" in refusal.stderr

@@ -78,7 +78,7 @@ def test_ready_segments_are_uploaded_ahead_and_their_status_is_left_alone(walc, 
     for name in wal.names[1:]:
         assert ALONE not in node.push(name).stderr
         assert archived(archive, name) == wal.read(name)
-    assert node.files() == before and len(sandbox.workers()) == 1
+    assert node.files() == sorted([*before, "wal-c.archives"]) and len(sandbox.workers()) == 1
 
 
 def test_a_segment_that_is_not_ready_is_not_uploaded(walc, wal, archive, sandbox):
@@ -194,7 +194,7 @@ def test_files_planted_in_the_cache_are_not_served(walc, wal, workdir):
 def test_a_damaged_prefetch_is_fetched_again(walc, wal, archive, sandbox):
     fill_archive(walc, wal, wal.names[:3])
     good = archive.get(wal_key(wal.names[1]))
-    archive.put(wal_key(wal.names[1]), flipped(good, len(good) - 1))
+    archive.put(wal_key(wal.names[1]), flipped(good, len(good) // 2))
     node = Node(walc, wal, empty=True)
     node.fetch(wal.names[0])
     node.fail_to_fetch(wal.names[1], expect=200)
@@ -334,4 +334,4 @@ def test_the_daemon_serves_both_hooks_in_the_foreground(walc, wal, archive, sand
     assert not sandbox.workers()
     daemon.signal(signal.SIGTERM)
     daemon.wait(0)
-    assert list(private_dir.iterdir()) == []
+    assert [path.suffix for path in private_dir.iterdir()] == [".watcher"]

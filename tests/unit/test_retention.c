@@ -10,6 +10,7 @@
 #include "backup/retention/assess.h"
 #include "backup/retention/forms.h"
 #include "backup/retention/policy.h"
+#include "backup/retention/safeguard.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -48,6 +49,7 @@ typedef struct {
     int branch_base, job_parent;
     moment fork;
     wal_ranges expired;
+    timeline_id other_side; /* of a split; 0 if there is none */
 } world;
 
 #define check(w, condition)                                                                                  \
@@ -271,6 +273,9 @@ static void describe(const world *w, inventory *stock)
     *stock = (inventory){.model = {.archive = &main_archive, .tree.segment_size = SEGMENT}};
     describe_wal(w, stock);
     describe_users(w, stock);
+    VEC_PUSH(&stock->kept_timelines, w->now.timeline);
+    if (w->other_side)
+        VEC_PUSH(&stock->kept_timelines, w->other_side);
     for (int i = 0; i < w->backup_count; i++)
         if (w->backups[i].listed)
             describe_backup(w, &w->backups[i], stock);
@@ -293,7 +298,8 @@ static bool apply(world *w, root_chooser choose, const void *request)
                      restores(w, i) == !inventory_backup(&stock, w->backups[i].name.text)->flaw);
     retention_plan plan = plan_new(&stock, w->now.time);
     err *e = choose(&plan, request);
-    bool accepted = !e && !(e = plan_close(&plan));
+    needed_proof unread;
+    bool accepted = !e && !(e = plan_close(&plan)) && !(e = safeguard_plan(&plan, &unread));
     for (int i = 0; i < w->backup_count && accepted; i++)
         if (w->backups[i].listed &&
             plan_removes_backup(&plan, inventory_backup(&stock, w->backups[i].name.text)))
@@ -313,7 +319,7 @@ static bool apply(world *w, root_chooser choose, const void *request)
 
 /* The promises */
 
-static void check_always(const world *before, const world *after, bool keeps_present)
+static void check_always(const world *before, const world *after)
 {
     bool any_before = false, any_after = false;
     for (int i = 0; i < before->backup_count; i++) {
@@ -325,7 +331,7 @@ static void check_always(const world *before, const world *after, bool keeps_pre
         any_after |= restores(after, i);
     }
     check(after, any_after == any_before);
-    check(after, !keeps_present || recovers(after, after->now) == recovers(before, before->now));
+    check(after, recovers(after, after->now) == recovers(before, before->now));
     int base = before->branch_base, parent = before->job_parent;
     const moment *fork = &before->fork, *now = &before->now;
     check(after, base == NONE || reaches(after, base, fork->timeline, fork->position) ==
@@ -400,7 +406,7 @@ static void expire_somehow(world *w)
                                     maybe(w, 10) * DAY_SECONDS};
     world before = *w;
     apply(w, policy_choose, &policy);
-    check_always(&before, w, true);
+    check_always(&before, w);
     check_policy(&before, w, &policy);
 }
 
@@ -417,7 +423,7 @@ static void delete_somehow(world *w)
         apply(w, delete_garbage_choose, &(garbage_request){true, true, count == 1});
     else if (form == 3)
         apply(w, delete_target_choose, &(target_request){name});
-    check_always(&before, w, form != 3);
+    check_always(&before, w);
 }
 
 static void begin_world(world *w, uint64_t seed)
@@ -521,6 +527,7 @@ TEST(a_stray_timeline_does_not_stall_expiry)
     take_sound_backups(&w, 4);
     cluster = w.now;
     w.now.timeline = 2;
+    w.other_side = 1;
     assert_true(apply(&w, policy_choose, &(retention_policy){.full = 1}));
     assert_true(recovers(&w, stray) && recovers(&w, cluster));
     assert_false(w.backups[3].listed || w.stored[1][w.backups[3].start / SEGMENT]);

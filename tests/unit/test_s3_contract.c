@@ -281,7 +281,7 @@ static void a_missing_or_short_part_is_never_committed(void **state)
     scene *s =
         PLAY(REPLY(200, "",
                    "<InitiateMultipartUploadResult><UploadId>u</UploadId></InitiateMultipartUploadResult>"),
-             STORED, STORED, REPLY(204, "", ""));
+             STORED, ABSENT, STORED, ABSENT, REPLY(204, "", ""));
     store_trust_conditional_writes(s->store);
     multipart *m = NULL;
     assert_null(multipart_begin(s->store, "k", 2, &m));
@@ -290,7 +290,7 @@ static void a_missing_or_short_part_is_never_committed(void **state)
     assert_null(multipart_send(m, 0, &(struct iovec){"x", 1}, 1));
     assert_fails(multipart_commit(m, 2), ERR_INVALID, "has 1 bytes");
     multipart_free(m);
-    assert_true(asked(s, 3, "DELETE /bkt/p/k?uploadId=u "));
+    assert_true(asked(s, 5, "DELETE /bkt/p/k?uploadId=u "));
 }
 
 static void assert_lists(scene *s, store_query query, const char *expected)

@@ -13,7 +13,7 @@ static void add_tail(archive *a, timeline_id timeline, lsn begin, size_t length,
 {
     tail_object tail = {timeline, begin, begin + length};
     AUTO_BUF buf packed = {0};
-    assert_ok(tail_pack(a, &tail, wal, &packed));
+    assert_ok(tail_pack(a, &tail, wal, NULL, &packed));
     assert_ok(tail_store(a, &tail, &packed));
 }
 

@@ -114,7 +114,7 @@ static wal_reach reach(const char *first, const char *second, const char *forks)
         assert_int_equal(found_.gap, expected_gap);                                                          \
     } while (0)
 
-TEST(a_hole_is_a_gap_only_beyond_the_window_of_uploads)
+TEST(a_hole_without_a_record_is_a_gap_only_beyond_the_window_of_uploads)
 {
     assert_reach(reach("", "###", ""), AT(3), 0, false);
     assert_reach(reach("", "## #     #", ""), AT(2), AT(3), false);
@@ -141,7 +141,7 @@ int main(void)
         cmocka_unit_test(a_history_gives_spans_and_the_owner_of_each_segment),
         cmocka_unit_test(a_fork_that_recovery_never_reached_takes_no_wal),
         cmocka_unit_test(a_damaged_history_is_refused),
-        cmocka_unit_test(a_hole_is_a_gap_only_beyond_the_window_of_uploads),
+        cmocka_unit_test(a_hole_without_a_record_is_a_gap_only_beyond_the_window_of_uploads),
         cmocka_unit_test(recovery_follows_a_fork_and_never_passes_it_on_the_parent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,10 +1,10 @@
 /* What reading the WAL folder asks of the store, and what its errors say. */
 #include "tests/unit/helpers.h"
 
+#include "archive/wal_objects.h"
 #include "base/wire.h"
 #include "storage/store_impl.h"
 #include "wal/fetch.h"
-#include "wal/objects.h"
 
 #define NAME "000000010000000000000001"
 #define SEGMENT USUAL_SEGMENT_SIZE

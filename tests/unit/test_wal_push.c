@@ -1,8 +1,8 @@
 /* What a test of the commands cannot arrange: a file that stops being ready while it is read. */
 #include "tests/unit/helpers.h"
 
+#include "archive/wal_objects.h"
 #include "base/staged.h"
-#include "wal/objects.h"
 #include "wal/push.h"
 
 #define NAME "00000002.history"

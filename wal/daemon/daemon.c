@@ -11,6 +11,7 @@
 #include "base/service.h"
 #include "wal/daemon/visit.h"
 #include "wal/worker/serve.h"
+#include "wal/writer/watcher.h"
 
 #define TICK_MILLISECONDS 100
 #define VISITS_AT_ONCE 128
@@ -23,18 +24,20 @@ typedef struct {
     daemon_host host;
     task_group group;
     pool *visits;
+    atomic_int visitors;
 } daemon_state;
 
 typedef struct {
-    daemon_host *host;
+    daemon_state *daemon;
     int connection;
 } visitor;
 
 static err *visit(void *task)
 {
     AUTO_FREE visitor *v = task;
-    daemon_visit(v->host, v->connection);
+    daemon_visit(&v->daemon->host, v->connection);
     close(v->connection);
+    v->daemon->visitors--;
     return NULL;
 }
 
@@ -48,7 +51,8 @@ static void accept_clients(daemon_state *d)
         worker_take(d->worker, hook);
     if (client >= 0) {
         visitor *v = NEW(visitor);
-        *v = (visitor){&d->host, client};
+        *v = (visitor){d, client};
+        d->visitors++;
         pool_submit(d->visits, &d->group, visit, v);
     }
 }
@@ -70,6 +74,18 @@ static err *stay_reachable(daemon_state *d)
     return file_exists(d->private_path) ? NULL : listen_privately(d);
 }
 
+/* A file that is half written must not end the daemon. Until it is whole, each request says what is wrong. */
+static bool can_renew(const daemon_state *d)
+{
+    archive *a = NULL;
+    err *e = archive_open(d->config->worker->archive, &a);
+    bool opens = !e;
+    log_and_free(LOG_DEBUG, e);
+    archive_close(a);
+    return opens;
+}
+
+/* Returns when it is interrupted, or when the worker is outdated and can be replaced unnoticed. */
 static err *keep_serving(daemon_state *d)
 {
     log_info("serving the hooks of %s on %s", d->config->worker->archive->store.location,
@@ -77,9 +93,14 @@ static err *keep_serving(daemon_state *d)
     service_ready();
     while (!cancel_requested()) {
         accept_clients(d);
-        if (!worker_tend(d->worker))
-            TRY(stay_reachable(d));
         service_alive();
+        if (worker_tend(d->worker))
+            continue;
+        TRY(stay_reachable(d));
+        if (d->visitors == 0 && worker_has_become_outdated(d->worker) && can_renew(d)) {
+            log_info("a key, credential or certificate has changed; starting a new worker");
+            return NULL;
+        }
     }
     service_stopping();
     return NULL;
@@ -101,6 +122,7 @@ static err *listen_publicly(daemon_state *d)
 static err *reach_own_worker(void *own, int *connection)
 {
     int pair[2];
+    TRY(worker_check_settings(own));
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair) != 0)
         return err_errno("create a socket");
     worker_take(own, pair[0]);
@@ -110,6 +132,7 @@ static err *reach_own_worker(void *own, int *connection)
 
 static err *serve(daemon_state *d, daemon_counters *counters)
 {
+    TRY(listen_privately(d));
     TRY(worker_open(d->config->worker, &d->worker));
     d->host = (daemon_host){.hooks = *d->config->worker,
                             .data_directory = d->config->data_directory,
@@ -121,13 +144,21 @@ static err *serve(daemon_state *d, daemon_counters *counters)
     d->visits = pool_new(VISITS_AT_ONCE, 0);
     group_begin(&d->group);
     err *e = keep_serving(d);
-    worker_listener_remove(&d->public);
+    if (e || cancel_requested())
+        worker_listener_remove(&d->public);
     worker_listener_remove(&d->private);
     err_free(group_end(&d->group, err_new(ERR_CANCELLED, "leaving")));
     pool_free(d->visits);
     pool_free(d->host.watchers);
     worker_close(d->worker);
     return e;
+}
+
+static err *watch_server(void *argument)
+{
+    const daemon_config *config = argument;
+    watcher_serve(config->worker, config->data_directory);
+    return NULL;
 }
 
 err *daemon_run(const daemon_config *config, daemon_counters *counters)
@@ -137,10 +168,15 @@ err *daemon_run(const daemon_config *config, daemon_counters *counters)
     signal(SIGUSR1, SIG_IGN);
     cancel_on_signals();
     err *e = config->socket ? listen_publicly(&d) : NULL;
-    if (!e)
-        e = listen_privately(&d);
-    if (!e)
+    task_group watching;
+    pool *thread = pool_new(1, 0);
+    group_begin(&watching);
+    if (!e && config->data_directory)
+        pool_submit(thread, &watching, watch_server, (void *)config);
+    while (!e && !cancel_requested())
         e = serve(&d, counters);
+    err_free(group_end(&watching, err_new(ERR_CANCELLED, "leaving")));
+    pool_free(thread);
     worker_listener_remove(&d.public);
     worker_listener_remove(&d.private);
     free(d.private_path);

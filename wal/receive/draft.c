@@ -2,9 +2,8 @@
 
 #include <string.h>
 
+#include "archive/wal_objects.h"
 #include "postgres/wal_digest.h"
-#include "wal/objects.h"
-#include "wal/stamp.h"
 
 /* One server process can write WAL about as fast as one thread compresses it. */
 #define HASTY_LEVEL (-3)
@@ -13,10 +12,12 @@ struct draft {
     archive *archive;
     cluster_identity cluster;
     label name;
+    timeline_id timeline;
     lsn start;
     wal_digest *check; /* these two end with the last byte */
     wrapper *wrapper;
     digest content;
+    lsn minimal; /* its first record that sets wal_level = minimal, or 0 */
     VEC(struct iovec) pieces;
     size_t size;
 };
@@ -37,6 +38,7 @@ draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn
     *d = (draft){.archive = a,
                  .cluster = cluster,
                  .name = segment_name(timeline, start, cluster.segment_size),
+                 .timeline = timeline,
                  .start = start,
                  .check = wal_digest_new(start),
                  .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
@@ -60,16 +62,17 @@ static void end_input(draft *d)
 {
     if (!d->wrapper)
         return;
+    d->minimal = wal_digest_minimal(d->check);
     d->content = wal_digest_finish(d->check);
     wrapper_free(d->wrapper);
     d->wrapper = NULL;
 }
 
-err *draft_finish(draft *d, instant finished)
+err *draft_finish(draft *d, const wal_stamp *stamp)
 {
-    AUTO_BUF buf stamp = {0};
-    stamp_append(finished, d->archive->form.codec, &stamp);
-    TRY(wrapper_finish(d->wrapper, &stamp));
+    AUTO_BUF buf trailer = {0};
+    stamp_append(stamp, d->archive->form.codec, &trailer);
+    TRY(wrapper_finish(d->wrapper, &trailer));
     end_input(d);
     return NULL;
 }
@@ -96,7 +99,7 @@ static err *compare_with_archived(const draft *d)
     return equal ? NULL : draft_disagreement(d->archive, d->name.text);
 }
 
-err *draft_store(const draft *d)
+static err *store_segment(const draft *d)
 {
     AUTO_FREE char *key = wal_object_key(d->name.text, d->archive->form.codec);
     TRY(archive_claim(d->archive, d->cluster));
@@ -107,6 +110,14 @@ err *draft_store(const draft *d)
         return e;
     err_free(e);
     return compare_with_archived(d);
+}
+
+err *draft_store(const draft *d)
+{
+    TRY(store_segment(d));
+    return d->minimal
+               ? wal_mark_store(d->archive, MARK_MINIMAL, d->timeline, d->minimal, d->cluster.segment_size)
+               : NULL;
 }
 
 void draft_free(draft *d)

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "wal/receive/stream.h"
+#include "wal/writer/holder.h"
 
 /* Several segments at once. The open segment's uncompressed WAL comes on top. */
 #define DEFAULT_MEMORY (18 * MIB)
@@ -16,6 +17,8 @@ typedef struct {
     receive_counters *counters;
     wal_sender sender;
     resume_request resume;
+    resume_point point;
+    fence fence;
     bool has_connected, has_streamed;
     bool made_slot; /* and has stored nothing through it */
     double pause;
@@ -31,12 +34,21 @@ static void announce(const receiver *r, const resume_point *point)
         log_warning("the server is a standby, so no commit waits for this receiver");
 }
 
-static err *stream_once(receiver *r, const resume_point *point)
+/* PostgreSQL 13 cannot tell a standby from a primary that is read-only by default. */
+static bool commits_may_wait(const receiver *r)
 {
+    return r->sender.is_primary || r->request.synchronous;
+}
+
+static err *stream_once(void *argument)
+{
+    receiver *r = argument;
+    const resume_point *point = &r->point;
     stream_end end = {0};
     uint32_t size = r->sender.identity.segment_size;
     announce(r, point);
-    err *e = stream_run(r->archive, &r->request, &r->sender, point, r->counters, &end);
+    err *e = stream_run(r->archive, &r->request, &r->sender, point, commits_may_wait(r) ? &r->fence : NULL,
+                        r->counters, &end);
     if (end.received >= point->stored && end.received > point->from && !err_is(e, ERR_CONFLICT)) {
         r->has_streamed = true;
         r->made_slot = r->resume.accept_gap = false;
@@ -48,19 +60,51 @@ static err *stream_once(receiver *r, const resume_point *point)
     return err_first(e, err_ignore(ERR_NOT_FOUND, end.lost));
 }
 
+/* The stream stays open for a minute after a node has died, so only a new connection proves anything. */
+static err *prove_primary_alive(void *argument)
+{
+    const receiver *r = argument;
+    wal_sender again = {0};
+    err *e = sender_connect(&r->request.connection, r->request.synchronous, &again);
+    if (!e && (!again.is_primary || again.identity.timeline != r->sender.identity.timeline))
+        e = err_new(ERR_TRANSIENT, "another server answers at its address");
+    sender_close(&again);
+    return e;
+}
+
+/* Commits that wait for a closed fence bring no upload, after which it would be looked at. */
+static err *reopen_fence(void *argument)
+{
+    receiver *r = argument;
+    return r->fence.is_closed ? fence_look(&r->fence) : NULL;
+}
+
+static err *stream_for_primary(receiver *r)
+{
+    holder h = {.archive = r->archive,
+                .primary = {r->sender.identity.timeline, sender_place(&r->sender)},
+                .prove_alive = prove_primary_alive,
+                .tend = reopen_fence,
+                .context = r};
+    err *e = holder_during(&h, stream_once, r);
+    server_place_free(&h.primary.server);
+    return e;
+}
+
 /* Success means that another connection should follow at once. */
 static err *run_connection(receiver *r)
 {
-    resume_point point;
+    resume_point *point = &r->point;
     TRY(sender_connect(&r->request.connection, r->request.synchronous, &r->sender));
     r->has_connected = true;
-    TRY(sender_admit(&r->sender, r->archive));
+    TRY(sender_admit(&r->sender, r->archive, r->request.slot));
     TRY(sender_hold_wal(&r->sender, r->request.slot));
     r->made_slot |= r->sender.made_slot;
-    TRY(resume_find(r->archive, &r->sender, &r->resume, &point));
-    r->counters->gaps += point.after_gap;
-    TRY(sender_start(&r->sender, r->request.slot, point.timeline, point.from));
-    return stream_once(r, &point);
+    TRY(resume_find(r->archive, &r->sender, &r->resume, point));
+    r->counters->gaps += point->after_gap;
+    TRY(commits_may_wait(r) ? fence_begin(r->archive, r->sender.identity.timeline, &r->fence) : NULL);
+    TRY(sender_start(&r->sender, r->request.slot, point->timeline, point->from));
+    return r->sender.is_primary ? stream_for_primary(r) : stream_once(r);
 }
 
 static bool may_pass(const receiver *r, const err *e)

@@ -1,8 +1,8 @@
 /* Streaming a server's WAL into the archive: whole segments, and tails of the one that is open. */
 #pragma once
 
+#include "archive/archive.h"
 #include "postgres/session.h"
-#include "wal/archive.h"
 #include "wal/receive/counters.h"
 
 typedef struct {

@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "postgres/wal_digest.h"
 #include "wal/expired.h"
+#include "wal/gaps.h"
 #include "wal/receive/draft.h"
 #include "wal/tail/assemble.h"
-#include "wal/timelines.h"
 
 /* Segments behind the server's position in which the archive's head is looked for first. */
 #define FIRST_LOOKBACK 64
@@ -118,13 +118,30 @@ static void remove_tails(const survey *s, timeline_id id, lsn start)
     log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "remove the tails of a whole segment"));
 }
 
+/* What the last tail's sender knew must go on in the segment, since the tails are about to be removed. */
+static err *stamp_of_last_tail(const survey *s, timeline_id id, lsn start, wal_stamp *out)
+{
+    *out = (wal_stamp){0};
+    VEC_EACH (tail, &s->tails) {
+        if (tail->timeline != id || tail->end != start + s->size)
+            continue;
+        AUTO_FREE char *key = tail_key(tail);
+        err *e = stamp_read_object(s->archive, key, tail->size, TAIL_LABEL_SIZE, out);
+        out->whole_until = MIN(out->whole_until, start);
+        return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
+    }
+    return NULL;
+}
+
 static err *store_from_tails(const survey *s, timeline_id id, lsn start)
 {
+    wal_stamp sent;
+    TRY(stamp_of_last_tail(s, id, start, &sent));
     draft *d = draft_new(s->archive, sender_cluster(s->sender), id, start, false);
     err *e = tails_assemble(s->archive, &(tail_span){id, start, start + s->size, s->size}, &s->tails,
                             draft_sink(d));
     if (!e)
-        e = draft_finish(d, 0);
+        e = draft_finish(d, &sent);
     if (!e)
         e = draft_store(d);
     draft_free(d);
@@ -168,6 +185,20 @@ static bool has_expired(const survey *s, lsn start)
     return start < s->last && wal_ranges_hold(&s->expired.wal, owner_of(s, start), start);
 }
 
+/* A hole that the server can no longer fill is no loss if, say, only backups were archived at the time. */
+static err *warn_if_lost(const survey *s, lsn start)
+{
+    timeline_tree tree;
+    TRY(timeline_tree_load(s->archive, TIMELINES_WITH_WAL, &tree));
+    const timeline *t = timeline_tree_add(&tree, owner_of(s, start));
+    live_server server = {&s->sender->history, s->request->removed_below};
+    if (gap_judge(&tree, t, timeline_held_until(t, start, s->size), &server).kind == GAP_LOST)
+        log_and_free(LOG_WARNING, err_hint(lost_wal(s, start), "only a backup taken after the gap recovers "
+                                                               "what follows it: run `wal-c backup-push`"));
+    timeline_tree_free(&tree);
+    return NULL;
+}
+
 /* The first segment that the archive lacks and the server may have. */
 static err *find_hole(const survey *s, lsn *hole, bool *after_gap)
 {
@@ -182,8 +213,7 @@ static err *find_hole(const survey *s, lsn *hole, bool *after_gap)
             return err_hint(lost_wal(s, *hole),
                             "if a standby has it, `wal-c wal-push` it from there; otherwise go on with "
                             "--accept-gap, and run `wal-c backup-push` at once");
-        log_and_free(LOG_WARNING, err_hint(lost_wal(s, *hole), "only a backup taken after the gap recovers "
-                                                               "what follows it: run `wal-c backup-push`"));
+        TRY(warn_if_lost(s, *hole));
         *after_gap = true;
         do
             *hole += s->size;

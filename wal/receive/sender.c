@@ -1,8 +1,8 @@
 #include "wal/receive/sender.h"
 
+#include "archive/wal_objects.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "wal/objects.h"
 #include "wal/role.h"
 
 #define APPLICATION_NAME "wal_c"
@@ -69,15 +69,15 @@ static err *store_ancestors(const wal_sender *s, archive *a)
     return NULL;
 }
 
-static err *warn_if_succeeded(const wal_sender *s, archive *a)
+/* A slot that holds WAL has been read before. Only a server's own host has its memory of archives. */
+static err *refuse_vanished(const wal_sender *s, archive *a, const char *slot)
 {
-    AUTO_WAL_OBJECTS wal_objects later = {0};
-    TRY(wal_objects_list(a, label_of("%08X", s->identity.timeline + 1).text, 1, &later));
-    if (later.count > 0 && s->is_primary)
-        log_warning("the server writes timeline %u, but the archive has timeline %u: if that replaced it, "
-                    "stop this server",
-                    s->identity.timeline, later.items[0].name.timeline);
-    return NULL;
+    bool is_established = false;
+    slot_state state = {0};
+    TRY(archive_is_established(a, &is_established));
+    if (!is_established)
+        TRY(err_ignore(ERR_DENIED, err_ignore(ERR_NOT_FOUND, replication_read_slot(s->link, slot, &state))));
+    return state.restart ? archive_vanished(a) : NULL;
 }
 
 static err *admit_history(wal_sender *s, archive *a)
@@ -91,17 +91,24 @@ static err *admit_history(wal_sender *s, archive *a)
     return store_ancestors(s, a);
 }
 
-err *sender_admit(wal_sender *s, archive *a)
+err *sender_admit(wal_sender *s, archive *a, const char *slot)
 {
     timeline_id timeline = s->identity.timeline;
     TRY(check_role(s, a));
+    TRY(refuse_vanished(s, a, slot));
     TRY(archive_claim(a, sender_cluster(s)));
     if (archive_inherits(a, timeline))
         return err_hint(err_new(ERR_INVALID, "the server's timeline %u belongs to the parent of branch %s",
                                 timeline, a->branch_name),
                         "stream from the branch's own server, or leave out --branch");
-    TRY(timeline > 1 ? admit_history(s, a) : history_parse(timeline, &(buf){0}, &s->history));
-    return warn_if_succeeded(s, a);
+    return timeline > 1 ? admit_history(s, a) : history_parse(timeline, &(buf){0}, &s->history);
+}
+
+server_place sender_place(const wal_sender *s)
+{
+    const char *host = PQhost(session_connection(replication_session(s->link)));
+    bool is_local = !host || *host == '/' || *host == '@' || text_equal(host, "localhost");
+    return is_local ? server_place_here(NULL) : (server_place){str_copy(host)};
 }
 
 err *sender_hold_wal(wal_sender *s, const char *slot)

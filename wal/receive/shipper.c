@@ -37,6 +37,8 @@ struct shipper {
     pool *threads;
     VEC(job *) jobs; /* in the order they were added */
     lsn stored;
+    lsn newest;   /* the start of the segment that the last upload lies in */
+    lsn recorded; /* stamps and marks say that the archive is whole up to here */
     pthread_mutex_t lock;
     double latency; /* under `lock` */
 };
@@ -69,9 +71,14 @@ static bool may_pass(const receive_counters *counters, const err *e)
 static err *upload(const job *j)
 {
     const shipper_config *config = &j->owner->config;
-    for (;;) {
+    for (bool is_stored = false;;) {
         TRY(cancel_check());
-        err *e = j->segment ? draft_store(j->segment) : tail_store(config->archive, &j->span, &j->packed);
+        err *e = is_stored    ? NULL
+                 : j->segment ? draft_store(j->segment)
+                              : tail_store(config->archive, &j->span, &j->packed);
+        is_stored = !e;
+        if (is_stored && config->fence)
+            e = fence_look(config->fence);
         if (!may_pass(config->counters, e))
             return e;
         config->counters->store_failures++;
@@ -153,21 +160,55 @@ static void add(shipper *s, job added)
     pthread_mutex_unlock(&s->lock);
 }
 
+static wal_stamp next_stamp(shipper *s, lsn begin, codec c)
+{
+    wal_stamp stamp = {.whole_until = MIN(s->stored, begin)};
+    s->newest = segment_start(begin, s->config.segment_size);
+    if (stamp_fits(c))
+        s->recorded = MAX(s->recorded, stamp.whole_until);
+    return stamp;
+}
+
 err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant arrived)
 {
     job tail = {.owner = s, .span = {s->config.timeline, begin, end}, .arrived = arrived};
-    TRY(tail_pack(s->config.archive, &tail.span, wal, &tail.packed));
+    wal_stamp stamp = next_stamp(s, begin, CODEC_ZSTD);
+    AUTO_BUF buf trailer = {0};
+    stamp_append(&stamp, CODEC_ZSTD, &trailer);
+    TRY(tail_pack(s->config.archive, &tail.span, wal, &trailer, &tail.packed));
     add(s, tail);
     return NULL;
 }
 
-void shipper_add_segment(shipper *s, draft *d, lsn start, bool has_tails, instant arrived)
+err *shipper_add_segment(shipper *s, draft *d, lsn start, instant finished, bool has_tails, instant arrived)
 {
+    wal_stamp stamp = next_stamp(s, start, s->config.archive->form.codec);
+    stamp.finished = finished;
+    TRY(draft_finish(d, &stamp));
     add(s, (job){.owner = s,
                  .span = {s->config.timeline, start, start + s->config.segment_size},
                  .arrived = arrived,
                  .segment = d,
                  .has_tails = has_tails});
+    return NULL;
+}
+
+static err *store_mark(void *task)
+{
+    AUTO_FREE job *j = task;
+    const shipper_config *config = &j->owner->config;
+    err *e =
+        wal_mark_store(config->archive, MARK_WHOLE, config->timeline, j->span.begin, config->segment_size);
+    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "record that the archive is whole"));
+    return NULL;
+}
+
+static void mark_whole(shipper *s, lsn whole)
+{
+    job *j = NEW(job);
+    *j = (job){.owner = s, .span.begin = whole};
+    s->recorded = MAX(s->recorded, whole);
+    pool_submit(s->threads, &s->group, store_mark, j);
 }
 
 /* A listing also finds what hedges, earlier runs and other receivers wrote. */
@@ -236,6 +277,8 @@ shipper_state shipper_poll(shipper *s)
             call_off(j);
         bool awaits_its_tails = j->segment && last_tail > j->span.begin;
         if (j->done && j->ended == j->submitted && j->span.end <= s->stored && !awaits_its_tails) {
+            if (j->segment && !stamp_fits(s->config.archive->form.codec))
+                mark_whole(s, j->span.begin);
             retire(s, j);
             continue;
         }
@@ -244,6 +287,12 @@ shipper_state shipper_poll(shipper *s)
         s->jobs.items[kept++] = j;
     }
     s->jobs.count = kept;
+    /*
+     * The stamps of uploads that overlapped say that the earlier ones were in flight. The next stamp would
+     * put that right, but an idle server sends none.
+     */
+    if (kept == 0 && s->newest > s->recorded)
+        mark_whole(s, s->newest);
     pthread_mutex_unlock(&s->lock);
     return state;
 }

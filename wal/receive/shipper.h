@@ -7,6 +7,7 @@
 
 #include "wal/receive/counters.h"
 #include "wal/receive/draft.h"
+#include "wal/receive/fence.h"
 #include "wal/tail/objects.h"
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     receive_counters *counters;
     void (*wake)(void *context); /* called on any thread when `shipper_poll` has news */
     void *context;
+    fence *fence; /* looked at after each upload; may be NULL */
 } shipper_config;
 
 typedef struct shipper shipper;
@@ -26,8 +28,12 @@ shipper *shipper_new(const shipper_config *config);
 
 /* `arrived` is when the oldest byte did that no earlier upload holds. */
 MUST_USE err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant arrived);
-/* Takes over the finished draft. If it `has_tails`, they are removed once it is stored. */
-void shipper_add_segment(shipper *s, draft *d, lsn start, bool has_tails, instant arrived);
+/*
+ * Finishes a draft that has its last byte, and on success takes it over. `finished` is for its stamp
+ * (wal/stamp.h), or 0. If it `has_tails`, they are removed once it is stored.
+ */
+MUST_USE err *shipper_add_segment(shipper *s, draft *d, lsn start, instant finished, bool has_tails,
+                                  instant arrived);
 
 typedef struct {
     lsn stored;

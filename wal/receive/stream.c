@@ -3,11 +3,14 @@
 #include <math.h>
 #include <string.h>
 
+#include "archive/wal_marks.h"
+#include "base/log.h"
 #include "postgres/wal_digest.h"
 #include "wal/receive/shipper.h"
 #include "wal/timelines.h"
 
 #define REPORT_SECONDS 1.0
+#define MARKING_SECONDS 2
 /* A server that is shutting down asks again as soon as it has an answer. */
 #define FASTEST_REPLY_SECONDS 0.02
 #define MAX_TAILS_AT_ONCE 16
@@ -28,6 +31,7 @@ typedef struct {
     const wal_sender *sender;
     const resume_point *point;
     receive_counters *counters;
+    fence *fence;
     uint32_t size;
     shipper *shipper;
     shipper_state uploads;
@@ -41,8 +45,9 @@ typedef struct {
     instant complete_until; /* no commit up to this time lies beyond it */
     uint8_t *recent;        /* its WAL from `recent_from` up to `received` */
     lsn recent_from;
-    lsn cut;         /* uploads have begun for all before this */
-    instant arrived; /* when the byte at `cut` did */
+    lsn cut;           /* uploads have begun for all before this */
+    instant arrived;   /* when the byte at `cut` did */
+    double arrived_at; /* the same on the clock of `clock_elapsed`, for deadlines */
     unsigned tails_since_summary;
     double cut_at;
 
@@ -91,7 +96,7 @@ static double tail_due(const stream *s)
     double spacing = GROUPING_SHARE * s->uploads.latency;
     bool more_is_coming = s->received < s->server_end && s->received - s->cut < AMPLE_TAIL;
     if (more_is_coming)
-        return clock_elapsed() + spacing + (double)(s->arrived - clock_now()) / MICROS_PER_SECOND;
+        return s->arrived_at + spacing;
     return s->uploads.tails > 0 ? s->cut_at + spacing : 0;
 }
 
@@ -100,8 +105,8 @@ static err *finish_segment(stream *s)
     /* A small tail is stored sooner than the segment. */
     if (s->request->synchronous && !is_catching_up(s))
         TRY(cut_tail(s));
-    TRY(draft_finish(s->draft, s->complete_until));
-    shipper_add_segment(s->shipper, s->draft, s->received - s->size, s->has_tails, s->arrived);
+    TRY(shipper_add_segment(s->shipper, s->draft, s->received - s->size, s->complete_until, s->has_tails,
+                            s->arrived));
     s->draft = NULL;
     s->has_tails = false;
     s->complete_until = 0;
@@ -129,8 +134,10 @@ static err *take_fresh(stream *s, const uint8_t *data, size_t length)
         TRY(cut_tail(s));
         forget_recent(s);
     }
-    if (s->received == s->cut)
+    if (s->received == s->cut) {
         s->arrived = clock_now();
+        s->arrived_at = clock_elapsed();
+    }
     memcpy(s->recent + (s->received - s->recent_from), data, length);
     return NULL;
 }
@@ -188,13 +195,17 @@ static double report_due(const stream *s)
     return s->reported_at + (s->reply_wanted ? FASTEST_REPLY_SECONDS : REPORT_SECONDS);
 }
 
-/* Commits can wait for any of the three positions, so none runs ahead of the store. */
+/*
+ * Commits can wait for any of the three positions, so none runs ahead of the store. Without a flush position
+ * the server takes us for no synchronous standby, and waits only for the first when it shuts down.
+ */
 static err *report(stream *s)
 {
     s->reported = acknowledged(s);
     s->reported_at = clock_elapsed();
     s->reply_wanted = false;
-    return replication_report(s->sender->link, &(stream_positions){s->reported, s->reported, s->reported});
+    lsn flushed = s->fence && s->fence->is_closed ? 0 : s->reported;
+    return replication_report(s->sender->link, &(stream_positions){s->reported, flushed, flushed});
 }
 
 /* Keeping within the window lets readers tell the uploads of a node that died from a gap. */
@@ -240,13 +251,20 @@ static err *pump(stream *s, err **lost)
     return NULL;
 }
 
+/* Nothing follows a stream's last tail, so only this would show that it has been lost. */
+static err *mark_end(void *argument)
+{
+    const stream *s = argument;
+    return wal_mark_store(s->archive, MARK_WHOLE, s->point->timeline, s->uploads.stored, s->size);
+}
+
 static void wake(void *link)
 {
     replication_wake(link);
 }
 
 err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
-                const resume_point *point, receive_counters *counters, stream_end *out)
+                const resume_point *point, fence *guard, receive_counters *counters, stream_end *out)
 {
     uint32_t size = sender->identity.segment_size;
     stream s = {.archive = a,
@@ -254,6 +272,7 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
                 .sender = sender,
                 .point = point,
                 .counters = counters,
+                .fence = guard,
                 .size = size,
                 .overlap = point->from < point->stored ? wal_digest_new(point->from) : NULL,
                 .received = point->from,
@@ -263,11 +282,13 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
                 .recent_from = point->stored,
                 .cut = point->stored,
                 .cut_at = -INFINITY};
-    s.shipper =
-        shipper_new(&(shipper_config){a, point->timeline, size, point->stored, counters, wake, sender->link});
+    s.shipper = shipper_new(
+        &(shipper_config){a, point->timeline, size, point->stored, counters, wake, sender->link, guard});
     counters->timeline = point->timeline;
     counters->streaming = true;
     err *e = shipper_end(s.shipper, pump(&s, &out->lost));
+    if (s.uploads.stored > point->stored && s.received < point->until)
+        log_and_free(LOG_DEBUG, run_shielded(MARKING_SECONDS, mark_end, &s));
     counters->streaming = false;
     out->received = s.received;
     wal_digest_finish(s.overlap);

@@ -1,6 +1,7 @@
 /* One stream of WAL: cutting it into tails and segments, and telling the server what is stored. */
 #pragma once
 
+#include "wal/receive/fence.h"
 #include "wal/receive/receive.h"
 #include "wal/receive/resume.h"
 
@@ -9,6 +10,10 @@ typedef struct {
     lsn received; /* how far it got */
 } stream_end;
 
-/* Returns once the stream is over and all it brought is stored, or with an error that is not the link's. */
+/*
+ * Returns once the stream is over and all it brought is stored, or with an error that is not the link's.
+ * `guard` is NULL if no commit can wait for this stream.
+ */
 MUST_USE err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
-                         const resume_point *point, receive_counters *counters, stream_end *out);
+                         const resume_point *point, fence *guard, receive_counters *counters,
+                         stream_end *out);

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "archive/wal_objects.h"
 #include "base/hash.h"
-#include "wal/objects.h"
 
 /* Tails are small, so it is the number of requests at once that counts. */
 #define READERS_PER_CONNECTION 4

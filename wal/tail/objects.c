@@ -52,11 +52,13 @@ static void append_label(const tail_object *tail, buf *out)
     wire_put(out, tail->end, 8);
 }
 
-err *tail_pack(const archive *a, const tail_object *tail, const void *wal, buf *packed)
+err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const buf *stamp, buf *packed)
 {
     AUTO_BUF buf place = {0};
     collector into = {packed, SIZE_MAX};
     wrapper *w = wrapper_new(archive_own_form(a), tail->end - tail->begin, collector_sink(&into));
+    if (stamp)
+        buf_append(&place, stamp->data, stamp->length);
     append_label(tail, &place);
     err *e = sink_write(wrapper_sink(w), wal, tail->end - tail->begin);
     if (!e)

@@ -4,11 +4,13 @@
  */
 #pragma once
 
-#include "wal/archive.h"
+#include "archive/archive.h"
 
 #define TAIL_FOLDER OWN_FOLDER "tails/"
 /* Of the WAL in one tail. Readers rely on it. */
 #define TAIL_MAX_LENGTH (16 * MIB)
+/* What a tail ends with. */
+#define TAIL_LABEL_SIZE 36
 
 /* It is never empty, and never crosses the end of a segment. */
 typedef struct {
@@ -29,8 +31,9 @@ char *tail_key(const tail_object *tail);
 /* `name` is what follows TAIL_FOLDER in a key. False unless it is a tail's. */
 bool tail_parse_name(const char *name, tail_object *out);
 
-/* Compresses and encrypts the tail's WAL into the empty `packed`. */
-MUST_USE err *tail_pack(const archive *a, const tail_object *tail, const void *wal, buf *packed);
+/* Compresses and encrypts the tail's WAL into the empty `packed`. `stamp` is from wal/stamp.h, or NULL. */
+MUST_USE err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const buf *stamp,
+                        buf *packed);
 /* Stores another copy, in one request. */
 MUST_USE err *tail_store(archive *a, const tail_object *tail, const buf *packed);
 /* Fills `wal` with the verified bytes. */

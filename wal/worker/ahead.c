@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "postgres/pg_wal.h"
 #include "wal/push.h"
+#include "wal/stamp.h"
 #include "wal/timelines.h"
 
 #define PREFETCH_SEGMENTS 16
@@ -16,6 +17,8 @@
 /* Bounds how stale a success can be, and how often a standby at the head asks for what is not there yet. */
 #define SUCCESS_KEPT_SECONDS 120
 #define FAILURE_KEPT_SECONDS 5
+/* A server's last segments come just before it stops, and the worker with it. */
+#define VOUCH_SECONDS 3
 
 struct ahead_job {
     ahead *owner;
@@ -27,6 +30,7 @@ struct ahead_job {
 
     /* Under the owner's lock. A job is freed once it is finished, unwanted and unclaimed. */
     worker_reply reply;
+    push_outcome pushed;
     int segment_fd;
     bool leads; /* a fetch found its segment, or a push was the first to store it */
     double expires;
@@ -138,6 +142,7 @@ static err *run_job(void *task)
 
     pthread_mutex_lock(&work->lock);
     job->reply = (worker_reply){e ? WORKER_FAILED : WORKER_DONE, pushed.content};
+    job->pushed = e ? (push_outcome){0} : pushed;
     job->leads = !e && (job->task == WORKER_FETCH || pushed.created || can_confirm(work));
     if (!e && job->task == WORKER_PUSH)
         job->followers = pushed.created ? PUSH_AHEAD : PUSH_CONFIRM;
@@ -273,9 +278,49 @@ void ahead_wait(ahead *work, ahead_job *job, double seconds, worker_reply *reply
     pthread_mutex_unlock(&work->lock);
 }
 
+typedef struct {
+    archive *archive;
+    char *path;
+    push_outcome pushed;
+} voucher;
+
+static err *vouch(void *task)
+{
+    const voucher *v = task;
+    wal_push_vouch(v->archive, v->path, &v->pushed);
+    return NULL;
+}
+
+static err *run_voucher(void *task)
+{
+    AUTO_FREE voucher *v = task;
+    AUTO_FREE char *path = v->path;
+    return run_shielded(VOUCH_SECONDS, vouch, v);
+}
+
+/*
+ * The stamp of a segment that went ahead says that those before it were in flight. While the backlog lasts,
+ * later stamps put that right. After its last segment a mark does, for which the server need not wait.
+ */
+static void start_voucher(ahead *work, const ahead_job *job)
+{
+    wal_name name;
+    if (!job->pushed.unvouched || !wal_name_parse(job->name.text, &name))
+        return;
+    uint32_t size = job->pushed.segment_size;
+    label next = segment_name(name.timeline, job->pushed.unvouched + size, size);
+    const ahead_job *follower = find_job(work, WORKER_PUSH, job->wal_directory, next.text);
+    if (follower && follower->mode == PUSH_AHEAD && stamp_fits(work->archive->form.codec))
+        return;
+    voucher *v = NEW(voucher);
+    *v = (voucher){work->archive, path_join(job->wal_directory, job->name.text), job->pushed};
+    pool_submit(work->followers, work->group, run_voucher, v);
+}
+
 void ahead_release(ahead *work, ahead_job *job)
 {
     pthread_mutex_lock(&work->lock);
+    start_voucher(work, job);
     job->claimed = false;
     sweep(work);
     pthread_mutex_unlock(&work->lock);

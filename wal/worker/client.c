@@ -1,12 +1,9 @@
 #include "wal/worker/client.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -14,16 +11,16 @@
 #include "postgres/server.h"
 #include "wal/worker/serve.h"
 
-/* Holds nothing of the server's: not its process group, directory, log or descriptors. */
-static void become_worker(const worker_config *config, worker_listener *listener, pid_t postmaster_pid)
+typedef struct {
+    const worker_config *config;
+    worker_listener listener;
+    pid_t postmaster_pid;
+} worker_start;
+
+static void become_worker(void *argument)
 {
-    int null = open("/dev/null", O_RDWR);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(null, fd);
-    process_close_inherited(listener->fd);
-    prctl(PR_SET_NAME, "wal-c worker");
-    if (chdir("/") == 0)
-        err_free(worker_serve(config, listener, postmaster_pid));
+    worker_start *start = argument;
+    err_free(worker_serve(start->config, &start->listener, start->postmaster_pid));
 }
 
 /* The worker is a fork rather than a new program, so it has exactly the hook's settings. */
@@ -37,18 +34,10 @@ static err *start_worker(const worker_config *config, const char *socket_path, c
     if (!process_is_alive(postmaster_pid))
         postmaster_pid = 0;
 
-    worker_listener listener;
-    TRY(worker_listen(socket_path, SOCK_SEQPACKET, &listener));
-    pid_t child = fork();
-    if (child == 0) {
-        if (setsid() > 0 && fork() == 0)
-            become_worker(config, &listener, postmaster_pid);
-        _exit(0);
-    }
-    err *e = child < 0 ? err_errno("fork") : NULL;
-    if (child > 0)
-        waitpid(child, NULL, 0);
-    worker_listener_close(&listener);
+    worker_start start = {config, .postmaster_pid = postmaster_pid};
+    TRY(worker_listen(socket_path, SOCK_SEQPACKET, &start.listener));
+    err *e = process_detach("wal-c worker", start.listener.fd, become_worker, &start);
+    worker_listener_close(&start.listener);
     return e;
 }
 

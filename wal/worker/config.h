@@ -5,11 +5,12 @@
  */
 #pragma once
 
-#include "wal/archive.h"
+#include "archive/archive.h"
 
 typedef struct {
     const archive_config *archive;
     uint64_t settings_hash; /* hooks use only a worker whose settings are theirs */
+    const strings *files;   /* of keys, credentials and certificates, whose contents count as settings */
     bool enabled;
     double idle_timeout;
     const char *runtime_directory;  /* for sockets; NULL is /tmp */
@@ -18,3 +19,6 @@ typedef struct {
     err *(*reach)(void *context, int *connection);
     void *reach_context;
 } worker_config;
+
+/* `settings_hash`, mixed with what `files` hold now. A resident process is outdated once this changes. */
+MUST_USE err *worker_identity(const worker_config *config, uint64_t *identity);

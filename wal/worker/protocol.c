@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/accept.h"
 #include "base/file.h"
 
 err *worker_private_directory(const worker_config *config, char **path)
@@ -32,14 +33,15 @@ err *worker_socket_path(const worker_config *config, const char *wal_directory, 
 {
     AUTO_FREE char *directory = NULL;
     TRY(worker_private_directory(config, &directory));
+    uint64_t settings = 0;
+    TRY(worker_identity(config, &settings));
     struct stat program = {0};
     if (stat("/proc/self/exe", &program) != 0)
         return err_errno("identify this program");
     AUTO_FREE char *identity =
         str_format("%ju %ju %jd %s", (uintmax_t)program.st_dev, (uintmax_t)program.st_ino,
                    (intmax_t)program.st_mtime, wal_directory ? wal_directory : "");
-    *path = str_format("%s/%016" PRIx64 ".sock", directory,
-                       hash64(identity, strlen(identity), config->settings_hash));
+    *path = str_format("%s/%016" PRIx64 ".sock", directory, hash64(identity, strlen(identity), settings));
     return NULL;
 }
 
@@ -77,7 +79,7 @@ err *worker_listen(const char *path, int type, worker_listener *out)
 
 int worker_accept(const worker_listener *listener)
 {
-    return accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    return accept_connection(listener->fd);
 }
 
 bool worker_is_reachable(const worker_listener *listener)

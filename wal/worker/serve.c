@@ -9,10 +9,14 @@
 #include "wal/worker/ahead.h"
 
 #define TICK_MILLISECONDS 100
+#define SECONDS_BETWEEN_LOOKS 1
 /* The hook retries for the full time itself, and can say why it fails. */
 #define MAX_RETRY_SECONDS 3
 
 struct worker {
+    const worker_config *config;
+    uint64_t identity; /* from before the files were read */
+    double next_look;
     archive_config impatient;
     archive *archive;
     task_group group;
@@ -60,10 +64,11 @@ static err *serve_hook(void *task)
 err *worker_open(const worker_config *config, worker **out)
 {
     worker *w = NEW(worker);
+    w->config = config;
     w->impatient = *config->archive;
     w->impatient.store.retry_timeout = MIN(w->impatient.store.retry_timeout, MAX_RETRY_SECONDS);
-    err *e = archive_open(&w->impatient, &w->archive);
-    if (e) {
+    err *e = worker_identity(config, &w->identity);
+    if (e || (e = archive_open(&w->impatient, &w->archive))) {
         free(w);
         return e;
     }
@@ -88,6 +93,25 @@ bool worker_tend(worker *w)
     return w->active > 0;
 }
 
+err *worker_check_settings(const worker *w)
+{
+    uint64_t identity = 0;
+    TRY(worker_identity(w->config, &identity));
+    return identity == w->identity ? NULL
+                                   : err_new(ERR_CHANGED, "a key, credential or certificate has changed");
+}
+
+bool worker_has_become_outdated(worker *w)
+{
+    if (clock_elapsed() < w->next_look)
+        return false;
+    w->next_look = clock_elapsed() + SECONDS_BETWEEN_LOOKS;
+    err *e = worker_check_settings(w);
+    bool changed = err_is(e, ERR_CHANGED);
+    err_free(e);
+    return changed;
+}
+
 void worker_close(worker *w)
 {
     err_free(group_end(&w->group, err_new(ERR_CANCELLED, "leaving")));
@@ -110,7 +134,7 @@ err *worker_serve(const worker_config *config, worker_listener *listener, pid_t 
             worker_take(w, connection);
         if (worker_tend(w) || connection >= 0)
             last_active = clock_elapsed();
-        else if (!worker_is_reachable(listener) ||
+        else if (!worker_is_reachable(listener) || worker_has_become_outdated(w) ||
                  (config->idle_timeout > 0 && clock_elapsed() - last_active > config->idle_timeout))
             break;
     }

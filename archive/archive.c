@@ -1,0 +1,78 @@
+#include "archive/archive.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "storage/download.h"
+
+label backup_name_segment(const char *name)
+{
+    const char *digits = text_starts_with(name, BACKUP_NAME_PREFIX) ? name + strlen(BACKUP_NAME_PREFIX) : "";
+    return label_of(
+        "%.*s", strspn(digits, "0123456789ABCDEF") == SEGMENT_NAME_LENGTH ? SEGMENT_NAME_LENGTH : 0, digits);
+}
+
+err *archive_open(const archive_config *config, archive **out)
+{
+    bool is_branch = config->branch && *config->branch;
+    store *s = NULL;
+    if (is_branch)
+        TRY(branch_check_name(config->branch));
+    keyring keys;
+    err *e = keyring_load(&config->encryption, &keys);
+    if (e || (e = store_open(&config->store, &s))) {
+        keyring_free(&keys);
+        return e;
+    }
+    archive *main = NEW(archive);
+    *main = (archive){.store = s,
+                      .engine = engine_new(&config->engine),
+                      .form = {codec_named(config->compression), (int)config->compression_level, &main->keys},
+                      .keys = keys,
+                      .likely_codec = codec_named(config->compression),
+                      .main = main,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
+    *out = is_branch ? archive_open_branch(main, config->branch) : main;
+    (*out)->owns_main = is_branch;
+    return NULL;
+}
+
+void archive_close(archive *a)
+{
+    if (!a)
+        return;
+    if (a->parent != a->main)
+        archive_close(a->parent);
+    if (a->main == a)
+        engine_free(a->engine);
+    store_close(a->store);
+    if (a->owns_main)
+        archive_close(a->main);
+    keyring_free(&a->keys);
+    branch_record_free(&a->branch);
+    free(a->branch_name);
+    free(a);
+}
+
+typedef struct {
+    unwrapper *unwrapper;
+    err *refusal; /* of the content */
+} reading;
+
+/* A download names the object in only some of its sink's errors, so these go around it. */
+static err *unwrap_piece(void *context, const void *data, size_t length)
+{
+    reading *r = context;
+    r->refusal = sink_write(unwrapper_sink(r->unwrapper), data, length);
+    return r->refusal ? err_new(ERR_ENOUGH, "the content was refused") : NULL;
+}
+
+err *archive_read(archive *a, const char *key, envelope form, sink out)
+{
+    reading r = {unwrapper_new(form, out)};
+    err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){unwrap_piece, &r}));
+    if (!e && !r.refusal)
+        r.refusal = unwrapper_finish(r.unwrapper);
+    unwrapper_free(r.unwrapper);
+    return err_first(e, err_wrap(r.refusal, "read %s/%s", store_location(a->store), key));
+}

@@ -1,0 +1,130 @@
+/* An archive: a store in WAL-G's layout that belongs to one cluster. Any number of threads may share one. */
+#pragma once
+
+#include "archive/branch.h"
+#include "storage/engine.h"
+#include "storage/envelope.h"
+
+#define WAL_FOLDER "wal_005/"
+#define BACKUP_FOLDER "basebackups_005/"
+#define BACKUP_NAME_PREFIX "base_"
+#define SENTINEL_SUFFIX "_backup_stop_sentinel.json"
+/* No key in here may hold 24 upper-case hex digits in a row, or WAL-G's `delete` takes it for old WAL. */
+#define OWN_FOLDER "wal-c/"
+
+/* Old WAL-G sentinels list every file. */
+#define SENTINEL_LIMIT (256 * MIB)
+/* Up to WAL-G v1.1 a sentinel lists every file, under these names. */
+#define SENTINEL_LISTS ((const char *const[]){"Files", "TarFileSets", NULL})
+
+/* The 24 digits in a backup's name; empty if it has none. */
+label backup_name_segment(const char *name);
+
+typedef struct {
+    store_config store;
+    engine_config engine;
+    const char *compression; /* a codec's name; NULL is zstd */
+    unsigned compression_level;
+    keyring_config encryption;
+    const char *branch; /* NULL or empty for the main archive */
+} archive_config;
+
+/* Zeros stand for what an archive that only WAL-G has written does not reveal. */
+typedef struct {
+    uint64_t system_id;
+    uint32_t segment_size;
+} cluster_identity;
+
+/* The ids of the keys that an archive was written with before its present one, newest first. 0 is no key. */
+typedef struct {
+    uint64_t ids[16];
+    size_t count;
+} earlier_keys;
+
+/* A resident worker must notice an archive that was emptied and given to another cluster. */
+#define OWNER_FRESH_SECONDS 30
+
+typedef struct archive {
+    store *store;
+    engine *engine;
+    envelope form;                   /* of the WAL and tar parts that it writes */
+    keyring keys;                    /* the main archive's, which `form` points to */
+    _Atomic codec likely_codec;      /* of the next WAL file to be read */
+    _Atomic double sole_codec_until; /* new WAL is not looked for under other codecs before this */
+    struct archive *main;            /* itself, unless it is a branch */
+
+    /* Of a branch. The record and the parent are there once `archive_load_branch` has succeeded. */
+    char *branch_name;
+    branch_record branch;
+    struct archive *parent;
+    unsigned depth;
+    bool owns_main;
+
+    pthread_mutex_t lock; /* guards what was last learned of the owner, below */
+    cluster_identity owner;
+    bool exists, claimed;
+    bool was_claimed; /* by this process, at any time */
+    bool has_backups; /* known only if it is not claimed */
+    uint64_t key_id;  /* of the key that the archive is written with; 0 if none or unknown */
+    earlier_keys earlier;
+    bool warned_of_key;
+    bool lacks_key; /* for the WAL of an archive that is not claimed yet */
+    double owner_fresh_until;
+} archive;
+
+/* Makes no request and starts no thread. `config` must outlive the archive. */
+MUST_USE err *archive_open(const archive_config *config, archive **out);
+/* Makes no request. `main` must outlive it. */
+archive *archive_open_branch(archive *main, const char *name);
+void archive_close(archive *a);
+
+/* For the objects that only wal-c reads. */
+static inline envelope archive_own_form(const archive *a)
+{
+    return (envelope){CODEC_ZSTD, a->form.level, a->form.keys};
+}
+
+/* For reading an object that may have any codec. */
+static inline envelope archive_form_in(const archive *a, codec c)
+{
+    return (envelope){c, a->form.level, a->form.keys};
+}
+
+/*
+ * Streams an object's content, which is verified only once this has succeeded. Every error names the object,
+ * those of `out` too. The store's ERR_NOT_FOUND comes only before the first byte.
+ */
+MUST_USE err *archive_read(archive *a, const char *key, envelope form, sink out);
+
+/* Proves that there is an archive, so that a mistyped path is not mistaken for an empty one. */
+MUST_USE err *archive_owner(archive *a, cluster_identity *owner);
+/* Whether it has a marker or a backup. WAL alone may be what a worker sent just after the rest was wiped. */
+MUST_USE err *archive_is_established(archive *a, bool *is_established);
+/* The refusal for a writer that has written here before, when the archive is not established. */
+MUST_USE err *archive_vanished(const archive *a);
+/*
+ * Records the cluster as the owner unless the archive has one. Another owner is ERR_INVALID. A new key is
+ * recorded too, but never one that the archive has given up: the caller may have old settings.
+ */
+MUST_USE err *archive_claim(archive *a, cluster_identity cluster);
+/* The same for a command that has just read its settings, and so may go back to an earlier key. */
+MUST_USE err *archive_claim_afresh(archive *a, cluster_identity cluster);
+/* ERR_KEY unless the key that the archive is written with, if any, is at hand. Claiming checks this too. */
+MUST_USE err *archive_check_key(archive *a);
+/* Gives `a` the owner that `original` has recorded, whose objects it is to get unchanged. */
+MUST_USE err *archive_claim_as_copy(archive *a, archive *original);
+/* ERR_INVALID unless the cluster can be the owner. */
+MUST_USE err *archive_check_owner(const archive *a, cluster_identity owner, cluster_identity cluster);
+
+/* Fails if it is a branch that does not exist. `archive_owner` and `archive_claim` do this too. */
+MUST_USE err *archive_load_branch(archive *a);
+/* Whether it is a loaded branch that leaves this timeline to its parent. */
+bool archive_inherits(const archive *a, timeline_id timeline);
+
+typedef struct {
+    archive *holder;  /* NULL if the file belongs to a parent's future or another of its timelines */
+    lsn usable_until; /* what follows in the file is the parent's future */
+} wal_route;
+
+/* Where a WAL file is kept: in `a` or, for a branch, in an ancestor. */
+MUST_USE err *archive_route(archive *a, const wal_name *name, wal_route *out);

@@ -1,0 +1,164 @@
+#include "archive/branch.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/text.h"
+
+#define RECORD_SUFFIX ".json"
+#define RECORD_FORMAT 1
+
+bool branch_marks(const branch_record *branch, const char *home, const char *backup)
+{
+    return text_equal(branch->backup_home, home) && strings_contain(&branch->marked, backup);
+}
+
+err *branch_check_name(const char *name)
+{
+    static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-";
+    bool valid = *name && *name != '-' && strlen(name) < 64 && !name[strspn(name, allowed)];
+    for (const char *at = name; *at; at++)
+        valid &= strspn(at, "0123456789ABCDEF") < SEGMENT_NAME_LENGTH;
+    if (valid)
+        return NULL;
+    return err_hint(
+        err_new(ERR_INVALID, "\"%s\" cannot name a branch", name),
+        "use up to 63 letters, digits, hyphens and underscores, that do not look like a WAL segment");
+}
+
+static char *record_key(const char *name)
+{
+    return str_format(BRANCH_FOLDER "%s" RECORD_SUFFIX, name);
+}
+
+static err *decode_span(const json_t *span, history *inherited)
+{
+    uint64_t timeline = 0;
+    const char *text = json_member_text(span, "until");
+    lsn end = 0, begin = inherited->count ? VEC_LAST(inherited)->end : 0;
+    TRY(err_as(ERR_CORRUPT, parse_lsn(text ? text : "", &end)));
+    if (!json_member_u64(span, "timeline", &timeline) || timeline >= UINT32_MAX ||
+        timeline <= (inherited->count ? history_timeline(inherited) : 0) || end < begin)
+        return err_new(ERR_CORRUPT, "its timelines are out of order");
+    VEC_PUSH(inherited, (history_span){(timeline_id)timeline, begin, end});
+    return NULL;
+}
+
+static err *decode(const buf *text, branch_record *out)
+{
+    AUTO_JSON json_t *record = NULL;
+    uint64_t format = 0;
+    TRY(json_parse(text, &record));
+    if (json_member_u64(record, "format", &format) && format > RECORD_FORMAT)
+        return err_hint(err_new(ERR_INVALID, "it has a newer format"), "upgrade wal-c");
+    const json_t *spans = json_object_get(record, "inherits");
+    const char *created = json_member_text(record, "created");
+    out->parent = str_copy(json_member_text(record, "parent"));
+    out->backup = str_copy(json_member_text(record, "backup"));
+    out->backup_home = str_copy(json_member_text(record, "backup_home"));
+    const json_t *marked = json_object_get(record, "marked");
+    for (size_t i = 0; i < json_array_size(marked); i++)
+        if (json_is_string(json_array_get(marked, i)))
+            strings_add(&out->marked, str_copy(json_string_value(json_array_get(marked, i))));
+    if (json_array_size(spans) == 0 || !out->backup || !created)
+        return err_new(ERR_CORRUPT, "a field is missing");
+    if (out->parent)
+        TRY(branch_check_name(out->parent));
+    if (out->backup_home)
+        TRY(branch_check_name(out->backup_home));
+    for (size_t i = 0; i < json_array_size(spans); i++)
+        TRY(decode_span(json_array_get(spans, i), &out->inherited));
+    return parse_instant(created, &out->created);
+}
+
+err *branch_record_get(store *main, const char *name, branch_record *out)
+{
+    AUTO_FREE char *key = record_key(name);
+    AUTO_BUF buf text = {0};
+    *out = (branch_record){.name = str_copy(name)};
+    TRY(store_get(main, key, JSON_MOST_BYTES, &text));
+    return err_wrap(decode(&text, out), "%s/%s", store_location(main), key);
+}
+
+err *branch_records_list(store *main, branch_records *out)
+{
+    AUTO_LISTING store_listing listing = {0};
+    TRY(store_list(main, &(store_query){.prefix = BRANCH_FOLDER, .shallow = true}, &listing));
+    VEC_EACH (object, &listing) {
+        const char *file = object->key + strlen(BRANCH_FOLDER);
+        if (!text_ends_with(file, RECORD_SUFFIX))
+            continue;
+        AUTO_FREE char *name = str_copy_n(file, strlen(file) - strlen(RECORD_SUFFIX));
+        branch_record branch;
+        err *e = branch_check_name(name);
+        if (e) {
+            log_warning("ignoring %s/%s, which no branch can be named after", store_location(main),
+                        object->key);
+            err_free(e);
+            continue;
+        }
+        e = branch_record_get(main, name, &branch);
+        if (e)
+            branch_record_free(&branch);
+        else
+            VEC_PUSH(out, branch);
+        TRY(err_ignore(ERR_NOT_FOUND, e));
+    }
+    return NULL;
+}
+
+static void encode(const branch_record *branch, buf *out)
+{
+    json_t *spans = json_array(), *marked = json_array();
+    VEC_EACH (name, &branch->marked)
+        json_array_append_new(marked, json_text(*name));
+    VEC_EACH (span, &branch->inherited)
+        json_array_append_new(spans, json_pack("{sI ss}", "timeline", (json_int_t)span->timeline, "until",
+                                               format_lsn(span->end).text));
+    AUTO_JSON json_t *record = json_pack(
+        "{si so so so so so ss}", "format", RECORD_FORMAT, "parent", json_text(branch->parent), "inherits",
+        spans, "backup", json_text(branch->backup), "backup_home", json_text(branch->backup_home), "marked",
+        marked, "created", format_instant(branch->created).text);
+    json_print(record, 2, out);
+}
+
+err *branch_record_create(store *main, const branch_record *branch)
+{
+    AUTO_FREE char *key = record_key(branch->name);
+    AUTO_BUF buf text = {0};
+    encode(branch, &text);
+    return store_create_bytes(main, key, text.data, text.length);
+}
+
+err *branch_record_replace(store *main, const branch_record *branch)
+{
+    AUTO_FREE char *key = record_key(branch->name);
+    AUTO_BUF buf text = {0};
+    encode(branch, &text);
+    return store_replace(main, key, text.data, text.length);
+}
+
+err *branch_record_remove(store *main, const char *name)
+{
+    AUTO_FREE char *key = record_key(name);
+    return store_remove_one(main, key);
+}
+
+void branch_record_free(branch_record *branch)
+{
+    free(branch->name);
+    free(branch->parent);
+    free(branch->backup);
+    free(branch->backup_home);
+    strings_free(&branch->marked);
+    history_free(&branch->inherited);
+    *branch = (branch_record){0};
+}
+
+void branch_records_free(branch_records *branches)
+{
+    VEC_EACH (branch, branches)
+        branch_record_free(branch);
+    VEC_FREE(branches);
+}

@@ -1,0 +1,75 @@
+#include "archive/drill_record.h"
+
+#include "base/log.h"
+
+#define RECORD_KEY OWN_FOLDER "last-drill.json"
+
+static json_t *json_seconds(double seconds)
+{
+    return seconds < 0 ? json_null() : json_real(seconds);
+}
+
+json_t *drill_record_json(const drill_record *record)
+{
+    return json_pack("{sb so ss so so so so so so so}", "ok", !record->failure, "error",
+                     json_text(record->failure), "time", format_instant(record->finished).text, "host",
+                     json_text(record->host), "target", json_text(record->target), "backup_name",
+                     json_text(record->backup), "seconds_at_risk", json_seconds(record->seconds_at_risk),
+                     "download_seconds", json_seconds(record->download_seconds), "replay_seconds",
+                     json_seconds(record->replay_seconds), "check_seconds",
+                     json_seconds(record->check_seconds));
+}
+
+err *drill_record_put(archive *a, const drill_record *record)
+{
+    AUTO_JSON json_t *document = drill_record_json(record);
+    AUTO_BUF buf text = {0};
+    json_print(document, 2, &text);
+    return store_replace(a->store, RECORD_KEY, text.data, text.length);
+}
+
+static double seconds_in(const json_t *document, const char *key)
+{
+    const json_t *value = json_object_get(document, key);
+    return json_is_number(value) ? json_number_value(value) : -1;
+}
+
+static err *load(archive *a, drill_record *out)
+{
+    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *document = NULL;
+    instant finished = 0;
+    TRY(store_get(a->store, RECORD_KEY, MIB, &text));
+    TRY(json_parse(&text, &document));
+    const char *time = json_member_text(document, "time"), *failure = json_member_text(document, "error");
+    TRY(err_as(ERR_CORRUPT, parse_instant(time ? time : "", &finished)));
+    *out = (drill_record){finished,
+                          json_is_true(json_object_get(document, "ok")) ? NULL
+                                                                        : str_copy(failure ? failure : "?"),
+                          str_copy(json_member_text(document, "host")),
+                          str_copy(json_member_text(document, "target")),
+                          str_copy(json_member_text(document, "backup_name")),
+                          seconds_in(document, "seconds_at_risk"),
+                          seconds_in(document, "download_seconds"),
+                          seconds_in(document, "replay_seconds"),
+                          seconds_in(document, "check_seconds")};
+    return NULL;
+}
+
+err *drill_record_get(archive *a, drill_record *out)
+{
+    *out = (drill_record){0};
+    err *e = load(a, out);
+    if (!err_is(e, ERR_CORRUPT))
+        return err_ignore(ERR_NOT_FOUND, e);
+    log_and_free(LOG_WARNING, err_wrap(e, "ignoring " RECORD_KEY));
+    return NULL;
+}
+
+void drill_record_free(drill_record *record)
+{
+    free(record->failure);
+    free(record->host);
+    free(record->target);
+    free(record->backup);
+}

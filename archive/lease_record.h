@@ -1,0 +1,42 @@
+/*
+ * What a lease or a hold stores, and whether its holder is still there.
+ *
+ * No two hosts' clocks are compared. A record lasts for its `seconds` from the time that the store stamped
+ * on it, and that is measured by the store's own clock.
+ */
+#pragma once
+
+#include "archive/archive.h"
+
+#define LEASE_FOLDER OWN_FOLDER "leases/"
+#define BACKUP_LEASES LEASE_FOLDER "backup-"
+/* Among the backups' leases, so that whatever may write those, or respects them, does so with these too. */
+#define HOLD_PREFIX BACKUP_LEASES "reader-"
+#define LEASE_SECONDS 600
+
+typedef enum {
+    JOB_WRITES,      /* it makes or removes the backup */
+    JOB_READS,       /* the backup, and the WAL from its start on */
+    JOB_READS_ALL,   /* all backups and WAL from the segment in the name on */
+    JOB_REPLAYS_WAL, /* a server, from the segment in the name on */
+} job_kind;
+
+typedef struct {
+    char *backup, *reads; /* `backup` is NULL for an expiry, or if the record is unreadable */
+    bool live;
+    job_kind kind;
+    char *key;
+    char *holder;  /* for messages */
+    instant until; /* by the store's clock */
+} leased_job;
+typedef VEC(leased_job) leased_jobs;
+
+/* By the store's clock. Ask after a request, since an S3 store's is learned from its replies. */
+instant archive_now(archive *a);
+
+/* Takes `backup`, `reads` and `kind` from the job. Any but a server's ends with this process. */
+void lease_record_encode(const leased_job *job, unsigned seconds, buf *out);
+/* Appends nothing if the object has gone since it was listed. */
+MUST_USE err *lease_record_load(archive *a, const store_object *listed, leased_jobs *out);
+void leased_jobs_free(leased_jobs *jobs);
+#define AUTO_LEASED_JOBS __attribute__((cleanup(leased_jobs_free)))

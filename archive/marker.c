@@ -1,0 +1,114 @@
+#include "archive/marker.h"
+
+#include <inttypes.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+#define MARKER_LIMIT MIB
+#define PROBE_KEY OWN_FOLDER "conditional-write-probe"
+#define FORMAT_VERSION 1
+#define EARLIER_KEYS "earlier_key_ids"
+/* The member that names the store which passed the probe, or is null. */
+#define PROBED_STORE "conditional_writes_on"
+
+static void decode_earlier_keys(const json_t *list, earlier_keys *out)
+{
+    for (size_t i = 0; i < MIN(json_array_size(list), COUNT_OF(out->ids)); i++) {
+        const char *id = json_string_value(json_array_get(list, i));
+        if (id)
+            out->ids[out->count++] = strtoull(id, NULL, 16);
+    }
+}
+
+static json_t *encode_earlier_keys(const earlier_keys *keys)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < keys->count; i++)
+        json_array_append_new(list, json_sprintf("%016" PRIx64, keys->ids[i]));
+    return list;
+}
+
+static err *decode(store *s, const buf *text, archive_marker *out)
+{
+    AUTO_JSON json_t *document = NULL;
+    TRY(json_parse(text, &document));
+    uint64_t format = 0, system_id = 0, segment_size = 0;
+    if (json_member_u64(document, "format", &format) && format > FORMAT_VERSION)
+        return err_hint(err_new(ERR_INVALID, "the archive has format %" PRIu64 ", and this wal-c knows %d",
+                                format, FORMAT_VERSION),
+                        "upgrade wal-c");
+    if (format == 0 || !json_member_u64(document, "system_identifier", &system_id) ||
+        !json_member_u64(document, "wal_segment_size", &segment_size) || !segment_size_is_valid(segment_size))
+        return err_new(ERR_CORRUPT, "a field is missing or impossible");
+    const char *key_id = json_member_text(document, "key_id");
+    *out = (archive_marker){{system_id, (uint32_t)segment_size}, key_id ? strtoull(key_id, NULL, 16) : 0};
+    decode_earlier_keys(json_object_get(document, EARLIER_KEYS), &out->earlier);
+    /* The bucket may have been copied to another kind of store since the probe. */
+    if (text_equal(json_member_text(document, PROBED_STORE), store_identity(s)))
+        store_trust_conditional_writes(s);
+    return NULL;
+}
+
+err *marker_read(store *s, archive_marker *out)
+{
+    AUTO_BUF buf text = {0};
+    *out = (archive_marker){0};
+    TRY(store_get(s, MARKER_KEY, MARKER_LIMIT, &text));
+    return err_wrap(decode(s, &text, out), "%s/" MARKER_KEY, store_location(s));
+}
+
+err *marker_probe_store(store *s)
+{
+    bool honoured = false;
+    TRY(store_refuses_overwrites(s) ? NULL : store_probe_conditional_writes(s, PROBE_KEY, &honoured));
+    if (honoured)
+        store_trust_conditional_writes(s);
+    return NULL;
+}
+
+static err *probe_and_store(store *s, json_t *document, bool replace)
+{
+    bool honoured = false;
+    TRY(store_probe_conditional_writes(s, PROBE_KEY, &honoured));
+    json_object_set_new(document, PROBED_STORE, json_text(honoured ? store_identity(s) : NULL));
+    AUTO_BUF buf text = {0};
+    json_print(document, 2, &text);
+    buf_putc(&text, '\n');
+    return replace ? store_replace(s, MARKER_KEY, text.data, text.length)
+                   : err_ignore(ERR_CONFLICT, store_create_bytes(s, MARKER_KEY, text.data, text.length));
+}
+
+err *marker_write(store *s, const archive_marker *marker, bool replace)
+{
+    AUTO_JSON json_t *document = json_pack("{si so sI sn}", "format", FORMAT_VERSION, "system_identifier",
+                                           json_u64(marker->owner.system_id), "wal_segment_size",
+                                           (json_int_t)marker->owner.segment_size, PROBED_STORE);
+    if (marker->key_id)
+        json_object_set_new(document, "key_id", json_sprintf("%016" PRIx64, marker->key_id));
+    if (marker->earlier.count > 0)
+        json_object_set_new(document, EARLIER_KEYS, encode_earlier_keys(&marker->earlier));
+    return probe_and_store(s, document, replace);
+}
+
+/* NULL if it has none. What it says of the store is left out, and members unknown to us are kept. */
+static err *get_portable(store *s, json_t **out)
+{
+    AUTO_BUF buf text = {0};
+    err *e = store_get(s, MARKER_KEY, MARKER_LIMIT, &text);
+    if (e)
+        return err_ignore(ERR_NOT_FOUND, e);
+    TRY(json_parse(&text, out));
+    json_object_del(*out, PROBED_STORE);
+    return NULL;
+}
+
+err *marker_copy(store *from, store *to, bool *written)
+{
+    AUTO_JSON json_t *document = NULL;
+    AUTO_JSON json_t *earlier = NULL;
+    TRY(get_portable(from, &document));
+    TRY(get_portable(to, &earlier));
+    *written = document && !json_equal(document, earlier);
+    return *written ? probe_and_store(to, document, earlier != NULL) : NULL;
+}

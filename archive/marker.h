@@ -1,0 +1,21 @@
+/* wal-c/archive.json, which records an archive's format, its cluster, and what is known of its store. */
+#pragma once
+
+#include "archive/archive.h"
+
+#define MARKER_KEY OWN_FOLDER "archive.json"
+
+typedef struct {
+    cluster_identity owner;
+    uint64_t key_id; /* of the key that the archive is written with; 0 if none */
+    earlier_keys earlier;
+} archive_marker;
+
+/* ERR_NOT_FOUND if there is none. If it vouches for this store's conditional writes, `s` now trusts them. */
+MUST_USE err *marker_read(store *s, archive_marker *out);
+/* For a store that the marker does not vouch for, as under another address: finds out for this process. */
+MUST_USE err *marker_probe_store(store *s);
+/* Without `replace`, a marker that is there already is kept and the call succeeds, so read it back. */
+MUST_USE err *marker_write(store *s, const archive_marker *marker, bool replace);
+/* Does nothing if `from` has no marker or `to` has the same. Read back one that was `written`, as above. */
+MUST_USE err *marker_copy(store *from, store *to, bool *written);

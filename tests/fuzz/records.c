@@ -1,0 +1,54 @@
+/* The parsers of what an archive records about its writers and its WAL. */
+#include "archive/findings.h"
+#include "archive/terms.h"
+#include "archive/wal_marks.h"
+#include "base/text.h"
+#include "tests/fuzz/target.h"
+#include "wal/stamp.h"
+
+static void parse_stamp(buf *input)
+{
+    wal_stamp stamp;
+    err_free(stamp_parse(input, &stamp));
+}
+
+static void stamp_seed(unsigned number, buf *out)
+{
+    if (number == 0)
+        stamp_append(&(wal_stamp){1, true, 2, true, 3}, CODEC_ZSTD, out);
+}
+
+SEEDS(term_seeds, "{\"origin\":\"vacant\",\"timeline\":2,\"newest_timeline\":2,\"watched\":true,"
+                  "\"began\":\"2026-01-31T09:30:00.25Z\",\"clock_offset_us\":-5,\"host\":\"db1\","
+                  "\"data_directory\":\"/pg\",\"heads\":[{\"timeline\":1,\"end\":\"0/3000000\"}]}")
+
+static void parse_term(buf *input)
+{
+    term t = {0};
+    err_free(term_decode(input, &t));
+    term_free(&t);
+}
+
+SEEDS(key_seeds, "000000010000000000000002.00000028.minimal", "000000010000000000000002.00000000.whole",
+      FINDINGS_FOLDER "damaged-backup-00000000000000ff.json",
+      FINDINGS_FOLDER "damaged-segment-00000001-0000000001000000-0000000002000000.json",
+      TERMS_FOLDER "0000000002.json", TERMS_FOLDER "split-0-1-2")
+
+static void parse_keys(buf *input)
+{
+    const char *key = buf_text(input);
+    wal_mark mark;
+    stored_finding finding;
+    if (wal_mark_parse(key, &mark))
+        wal_mark_position(&mark, MIB);
+    if (finding_parse_key(key, &finding)) {
+        AUTO_FREE char *again = finding_key(&finding);
+        require(text_equal(again, key));
+    }
+    term_key_is_lasting(key);
+}
+
+const fuzz_target record_targets[] = {{"stamp", parse_stamp, stamp_seed},
+                                      {"term", parse_term, term_seeds},
+                                      {"keys", parse_keys, key_seeds},
+                                      {0}};

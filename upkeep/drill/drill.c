@@ -1,0 +1,217 @@
+#include "upkeep/drill/drill.h"
+
+#include <math.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "base/staged.h"
+#include "postgres/server.h"
+#include "upkeep/drill/examine.h"
+
+#define STOP_SECONDS 30
+#define ACCESS_RULE "local all all trust\n"
+
+typedef struct {
+    archive *archive;
+    const drill_request *request;
+    drill_record *record;
+    char *scratch, *data; /* the first is private, and holds all else */
+    bool names_target;    /* the user does, or a backup or timeline */
+} drill;
+
+static err *pick_target(const archive_status *status, restore_request *request)
+{
+    uint64_t total = 0;
+    VEC_EACH (window, &status->windows)
+        total += window->last_position - window->first->finish + 1;
+    uint64_t drawn = total ? random64() % total : 0;
+    VEC_EACH (window, &status->windows) {
+        uint64_t length = window->last_position - window->first->finish + 1;
+        if (drawn < length) {
+            request->target =
+                (recovery_target){TARGET_LSN, .position = window->first->finish + drawn, .before = true};
+            request->timeline = window->timeline->id;
+            return NULL;
+        }
+        drawn -= length;
+    }
+    return err_hint(err_new(ERR_NOT_FOUND, "nothing can be recovered"),
+                    "take a backup with `wal-c backup-push`");
+}
+
+static err *survey(const drill *d)
+{
+    archive_status status = {0};
+    archive_health health;
+    err *e = health_load(d->archive, &d->request->production, &status, &health);
+    if (!e && !isinf(health.lag_seconds))
+        d->record->seconds_at_risk = health.lag_seconds;
+    if (!e && d->request->random_target)
+        e = pick_target(&status, d->request->restore);
+    status_free(&status);
+    return e;
+}
+
+static err *make_scratch(drill *d)
+{
+    if (strchr(d->request->scratch, ','))
+        return err_new(ERR_INVALID, "--scratch has a comma, which libpq would take for a list of sockets");
+    AUTO_FREE char *pattern = path_join(d->request->scratch, "wal-c-drill.XXXXXX");
+    if (!mkdtemp(pattern))
+        return err_hint(err_errno("create a directory in \"%s\"", d->request->scratch),
+                        "name another place with --scratch");
+    d->scratch = str_copy(pattern);
+    d->data = path_join(pattern, "data");
+    return NULL;
+}
+
+/* What fails here says nothing about the archive, and so is not recorded. */
+static err *prepare(drill *d)
+{
+    cluster_identity owner;
+    TRY(restore_request_check(d->request->restore));
+    TRY(archive_owner(d->archive, &owner));
+    return make_scratch(d);
+}
+
+/* They describe production. They would lead connections there, or demand what the copy does not offer. */
+static void forget_connection_variables(void)
+{
+    AUTO_STRINGS strings names = {0};
+    for (char **assignment = environ; *assignment; assignment++)
+        strings_add(&names, str_copy_n(*assignment, strcspn(*assignment, "=")));
+    VEC_EACH (name, &names)
+        if (session_reads_variable(*name))
+            unsetenv(*name);
+}
+
+/* A list setting's item. */
+static char *quoted(const char *text)
+{
+    buf out = {0};
+    buf_putc(&out, '"');
+    for (; *text; text++)
+        buf_printf(&out, "%c%s", *text, *text == '"' ? "\"" : "");
+    buf_putc(&out, '"');
+    return buf_take(&out);
+}
+
+static err *restore_isolated(const drill *d, plan_announcer announce, restore_result *result)
+{
+    AUTO_FREE char *rules = path_join(d->scratch, "hba.conf");
+    AUTO_FREE char *sockets = quoted(d->scratch);
+    AUTO_FREE char *tablespaces = path_join(d->scratch, "tablespaces");
+    /* With no workers, extensions stay loaded and their schedulers cannot run. */
+    const forced_setting isolation[] = {{"listen_addresses", ""},
+                                        {"unix_socket_directories", sockets},
+                                        {"unix_socket_group", ""},
+                                        {"hba_file", rules},
+                                        {"ssl", "off"},
+                                        {"max_worker_processes", "0"},
+                                        {"autovacuum", "off"},
+                                        {"logging_collector", "off"},
+                                        {"log_destination", "stderr"},
+                                        {"shared_buffers", "256MB"},
+                                        {"huge_pages", "off"},
+                                        /* Triggers can reach out, and Citus sends DDL to its workers. */
+                                        {"session_replication_role", "replica"},
+                                        {"citus.enable_ddl_propagation", "off"},
+                                        /* These would hide damage, or the reason for a failure. */
+                                        {"ignore_checksum_failure", "off"},
+                                        {"ignore_invalid_pages", "off"},
+                                        {"zero_damaged_pages", "off"},
+                                        {"lc_messages", "C"},
+                                        {0}};
+    TRY(file_replace(rules, ACCESS_RULE, sizeof ACCESS_RULE - 1));
+    restore_request request = *d->request->restore;
+    request.destination.directory = d->data;
+    request.destination.tablespace_parent = tablespaces;
+    request.as_copy = request.start = request.is_disposable = true;
+    request.forced = isolation;
+    return restore(d->archive, &request, announce, result);
+}
+
+static err *examine(const drill *d, int server_version)
+{
+    const restore_request *request = d->request->restore;
+    const connection_config *given = &request->connection;
+    bool is_string = session_is_connection_string(given->database);
+    AUTO_FREE char *database =
+        is_string ? session_string_value(given->database, "dbname") : str_copy(given->database);
+    AUTO_FREE char *user =
+        is_string && !given->user ? session_string_value(given->database, "user") : str_copy(given->user);
+    AUTO_FREE char *programs = NULL;
+    double started = clock_elapsed();
+    TRY(server_find_programs(server_version / 10000, request->programs, &programs));
+    err *e = examine_server(
+        &(examination){d->data, programs, user, database, d->request->checks, d->archive->engine->size.jobs});
+    d->record->check_seconds = clock_elapsed() - started;
+    return e;
+}
+
+static err *rehearse(drill *d, plan_announcer announce)
+{
+    TRY(survey(d));
+    d->record->target = target_describe(&d->request->restore->target);
+    forget_connection_variables();
+    restore_result result = {0};
+    err *e = restore_isolated(d, announce, &result);
+    d->record->backup = str_copy(result.backup.name);
+    if (!e) {
+        d->record->download_seconds = result.download_seconds;
+        d->record->replay_seconds = result.replay_seconds;
+        e = examine(d, result.backup.server_version);
+    }
+    restore_result_free(&result);
+    return e;
+}
+
+/* Its data is worth no checkpoint. */
+static err *stop_at_once(void *data_directory)
+{
+    if (server_is_running(data_directory))
+        kill(postmaster_of(data_directory).pid, SIGQUIT);
+    while (server_is_running(data_directory))
+        TRY(cancel_sleep(0.02));
+    return NULL;
+}
+
+static err *clean_up(const drill *d)
+{
+    TRY(run_shielded(STOP_SECONDS, stop_at_once, d->data));
+    return path_remove_all(d->scratch);
+}
+
+static err *rehearse_and_clean_up(drill *d, plan_announcer announce)
+{
+    err *e = rehearse(d, announce);
+    err *left = err_wrap(clean_up(d), "remove \"%s\"", d->scratch);
+    if (!e)
+        return left;
+    log_and_free(LOG_WARNING, left);
+    return e;
+}
+
+err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out)
+{
+    const restore_request *wanted = request->restore;
+    drill d = {a, request, out,
+               .names_target = wanted->target.kind != TARGET_NONE || wanted->backup || wanted->timeline};
+    *out = (drill_record){.host = process_host_name(), .seconds_at_risk = -1, -1, -1, -1};
+    err *e = prepare(&d);
+    if (d.scratch)
+        e = rehearse_and_clean_up(&d, announce);
+    out->finished = clock_now();
+    out->failure = e ? str_copy(err_message(e)) : NULL;
+    bool target_was_refused = d.names_target && !out->backup && err_is(e, ERR_INVALID);
+    if (d.scratch && !err_is(e, ERR_CANCELLED) && !target_was_refused)
+        log_and_free(LOG_WARNING, err_wrap(drill_record_put(a, out), "store the result"));
+    free(d.scratch);
+    free(d.data);
+    return err_wrap(e, "drill");
+}

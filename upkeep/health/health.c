@@ -1,0 +1,78 @@
+#include "upkeep/health/examination.h"
+
+#include "wal/gap_evidence.h"
+
+/* Of an archive in which segments arrive just after the listing has missed them. */
+#define MOST_LISTINGS 3
+
+static err *ask_server(examination *x, server_view *view)
+{
+    const health_request *request = x->request;
+    x->health->has_server = !request->ignores_server && watched_server_is_named(&request->server);
+    if (!x->health->has_server)
+        return NULL;
+    err *e = server_view_open(&request->server, request->slot, view);
+    x->server = e ? NULL : view;
+    if (!err_is(e, ERR_CANCELLED)) {
+        condition_warn(x->all, CONDITION_CLUSTER,
+                       err_hint(err_wrap(e, "going by the archive alone, since the server cannot be asked"),
+                                "start it, or correct -h, -p and -U"));
+        e = NULL;
+    }
+    return e;
+}
+
+static err *read_archive(archive *a, examination *x, archive_status *status)
+{
+    for (int listings = 1;; listings++) {
+        bool outdated = false;
+        x->health->measured = clock_now();
+        TRY(status_load(a, status));
+        TRY(gap_evidence_find_deleted(a, &status->model.tree));
+        TRY(examination_admit_server(x));
+        examination_choose_history(x);
+        examination_choose_backup(x);
+        if (listings < MOST_LISTINGS)
+            TRY(examination_is_outdated(x, &outdated));
+        if (!outdated)
+            return NULL;
+        status_free(status);
+    }
+}
+
+static void examine_retention(const examination *x)
+{
+    if (x->request->has_retention)
+        condition_ok(x->all, CONDITION_RETENTION, "the settings have a policy for `wal-c expire`");
+    else
+        condition_warn(
+            x->all, CONDITION_RETENTION,
+            err_hint(err_new(ERR_NOT_FOUND, "the settings have no valid policy, and without one the "
+                                            "archive grows for ever"),
+                     "put a line such as `keep-window = 14d` in the settings file, and run "
+                     "`wal-c expire --confirm` daily"));
+}
+
+err *health_judge(archive *a, const health_request *request, archive_status *status, archive_health *out)
+{
+    __attribute__((cleanup(server_view_free))) server_view view = {0};
+    *out = (archive_health){0};
+    examination x = {.request = request, .status = status, .health = out, .all = &out->conditions};
+    /* The server comes first, or all that it wrote while the archive was listed would count as missing. */
+    TRY(ask_server(&x, &view));
+    TRY(read_archive(a, &x, status));
+    out->stored_bytes = status->wal_bytes + status->backup_bytes;
+    TRY(examine_writer(&x));
+    TRY(examine_backups(&x));
+    TRY(examine_slots(&x));
+    examine_retention(&x);
+    TRY(examine_wal(&x));
+    return cancel_check();
+}
+
+err *health_load(archive *a, const watched_server *server, archive_status *status, archive_health *out)
+{
+    err *e = health_judge(a, &(health_request){*server, .max_lag = -1, .max_backup_age = -1}, status, out);
+    conditions_free(&out->conditions);
+    return e;
+}

@@ -1,0 +1,226 @@
+#include "wal/writer/claim.h"
+
+#include "archive/marker.h"
+#include "archive/presence.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/staged.h"
+#include "wal/writer/heads.h"
+
+#define ALIVE_HINT                                                                                           \
+    "stop that server first, or give wal-c --replace-primary; `restore --as-copy` or `--standby` runs "      \
+    "beside it"
+/* Longer than a rival takes from seeing a number free to writing it. */
+#define SETTLING_SECONDS 1
+
+claim claim_new(const timeline_tree *tree, const term_book *book, timeline_id followed)
+{
+    claim c = {.token = random64() | 1, .after = term_book_last_number(book), .followed = followed};
+    heads_of_tree(tree, &c.heads);
+    return c;
+}
+
+void claim_free(claim *c)
+{
+    VEC_FREE(&c->heads);
+}
+
+timeline_id claim_next_timeline(const claim *c)
+{
+    return MAX(c->heads.count ? VEC_LAST(&c->heads)->timeline : 1, c->followed) + 1;
+}
+
+/* A late note of a timeline that the claim knew of is no rival: its primary answers if it is alive. */
+static err *refuse_rivals(const term_book *book, const claim *c)
+{
+    VEC_EACH (t, &book->terms) {
+        if (t->number <= c->after || t->token == c->token || term_is_old_news(t, claim_next_timeline(c) - 1))
+            continue;
+        AUTO_FREE char *place = server_place_describe(&t->server);
+        return err_hint(
+            t->origin == TERM_RESOLVED
+                ? err_new(ERR_CONFLICT, "timeline %u was chosen as the cluster's meanwhile", t->timeline)
+                : err_new(ERR_CONFLICT, "a server on %s has become the cluster meanwhile", place),
+            "use that one; if it has been lost too, restore again, with --delta to keep these files");
+    }
+    return NULL;
+}
+
+static err *ask(archive *a, const term_book *book, claim *c)
+{
+    AUTO_PRESENCES presences running = {0}, alive = {0};
+    TRY(presences_find_running(a, book, c->followed, &running));
+    if (c->has_asked && presences_digest(&running) == c->silent)
+        return NULL;
+    if (running.count > 0)
+        log_info("asking whether the last primary is alive, for up to %s",
+                 format_duration(ANSWER_SECONDS).text);
+    err *e = question_ask(a, AWAIT_FIRST_ANSWER, &running, &alive);
+    if (err_is(e, ERR_DENIED) || err_is_full(e))
+        log_info("--replace-primary goes on without asking, if you know that the primary is gone");
+    TRY(err_wrap(e, "ask whether the last primary is alive"));
+    if (alive.count > 0) {
+        AUTO_FREE char *place = server_place_describe(&alive.items[0].server);
+        return err_hint(err_new(ERR_CONFLICT,
+                                "the primary of timeline %u is alive, on %s, so there would be two",
+                                alive.items[0].timeline, place),
+                        ALIVE_HINT);
+    }
+    c->has_asked = true;
+    c->silent = presences_digest(&running);
+    return NULL;
+}
+
+/* One look at all that can stand in a claim's way. Its parts run side by side, since a server may be waiting.
+ */
+typedef struct {
+    archive *archive;
+    claim *claim;
+    bool minds_growth, is_about_to_take;
+    term_book book;
+    err *growth;
+} survey;
+
+/* Knowing that the store refuses overwrites spares the wait for a rival's write to land. */
+static err *learn_store(void *argument)
+{
+    const survey *s = argument;
+    cluster_identity owner;
+    TRY(archive_owner(s->archive, &owner));
+    if (s->is_about_to_take)
+        log_and_free(LOG_DEBUG, marker_probe_store(s->archive->main->store));
+    return NULL;
+}
+
+static err *check_terms_and_ask(void *argument)
+{
+    survey *s = argument;
+    claim *c = s->claim;
+    TRY(term_book_load(s->archive, &s->book));
+    VEC_EACH (t, &s->book.terms)
+        c->is_taken |= t->token == c->token;
+    TRY(refuse_rivals(&s->book, c));
+    return c->replaces || c->is_taken ? NULL : ask(s->archive, &s->book, c);
+}
+
+static err *check_growth(void *argument)
+{
+    survey *s = argument;
+    const claim *c = s->claim;
+    if (s->minds_growth)
+        s->growth = c->checks_heads ? heads_check(s->archive, &c->heads, c->followed)
+                                    : heads_check_newer(s->archive, claim_next_timeline(c) - 1);
+    return NULL;
+}
+
+/* A term or an answer names the other server, so it is reported before growth is. Free `book` in any case. */
+static err *check_unopposed(archive *a, claim *c, bool takes, term_book *book)
+{
+    /* A primary that was asked, and is back only now, has been replaced. One that nobody could ask has not.
+     */
+    survey s = {a, c, !c->replaces && !(c->is_taken && c->silent), takes && !c->is_taken};
+    err *e = RUN_TOGETHER(&s, check_terms_and_ask, check_growth, learn_store);
+    *book = s.book;
+    if (err_is(s.growth, ERR_CONFLICT))
+        s.growth = err_hint(s.growth, ALIVE_HINT "; a restore must then be run again, with --delta");
+    return err_first(e, s.growth);
+}
+
+err *claim_ask(archive *a, claim *c)
+{
+    AUTO_TERM_BOOK term_book book = {0};
+    return check_unopposed(a, c, false, &book);
+}
+
+/* `*outrun` asks for another round: the number may have gone to another term, which need not be a rival's. */
+static err *try_taking(archive *a, claim *c, term *wanted, bool *outrun)
+{
+    AUTO_TERM_BOOK term_book book = {0};
+    *outrun = false;
+    TRY(check_unopposed(a, c, true, &book));
+    bool holds = false;
+    VEC_EACH (t, &book.terms)
+        holds = t->token == c->token ? t->timeline == wanted->timeline : holds;
+    if (holds)
+        return NULL;
+    wanted->number = term_book_last_number(&book) + 1;
+    wanted->began = clock_now();
+    err *e = term_take(a, wanted);
+    *outrun = err_is(e, ERR_CONFLICT);
+    /* Where the last write wins, only a later reading tells whose that was. */
+    if (!e && !store_refuses_overwrites(a->store)) {
+        *outrun = true;
+        return cancel_sleep(SETTLING_SECONDS);
+    }
+    if (!err_is(e, ERR_DENIED) && !err_is_full(e))
+        return err_wrap(err_ignore(ERR_CONFLICT, e), "take the next term");
+    log_and_free(LOG_WARNING, err_wrap(e, "going on with no term, so nothing stops an earlier primary or "
+                                          "another restore"));
+    return NULL;
+}
+
+err *claim_take(archive *a, claim *c, const char *data_directory, timeline_id next, bool is_watched)
+{
+    term wanted = {.origin = c->replaces ? TERM_REPLACED : TERM_VACANT,
+                   .timeline = next,
+                   .newest = claim_next_timeline(c) - 1,
+                   .server = server_place_here(data_directory),
+                   .token = c->token,
+                   .is_watched = is_watched,
+                   .heads = c->heads};
+    err *e = NULL;
+    for (bool outrun = true; !e && outrun;)
+        e = err_first(cancel_check(), try_taking(a, c, &wanted, &outrun));
+    c->is_taken |= !e;
+    server_place_free(&wanted.server);
+    return e;
+}
+
+static char *claim_path(const char *data_directory)
+{
+    return str_format("%s/pg_wal/" CLAIM_FILE, data_directory);
+}
+
+err *claim_save(const char *data_directory, const claim *c)
+{
+    AUTO_FREE char *path = claim_path(data_directory);
+    if (!c)
+        return path_remove_all(path);
+    AUTO_JSON json_t *record =
+        json_pack("{so so so so sb sb ss sb so sb}", "token", json_u64(c->token), "after", json_u64(c->after),
+                  "followed", json_u64(c->followed), "heads", timeline_heads_json(&c->heads), "replaces",
+                  c->replaces, "checks_heads", c->checks_heads, "take_at", c->take_at.text, "has_asked",
+                  c->has_asked, "silent", json_u64(c->silent), "is_taken", c->is_taken);
+    AUTO_BUF buf text = {0};
+    json_print(record, 2, &text);
+    return file_replace(path, text.data, text.length);
+}
+
+static err *decode(const buf *text, claim *out)
+{
+    AUTO_JSON json_t *record = NULL;
+    uint64_t followed = 0;
+    TRY(json_parse(text, &record));
+    const char *take_at = json_member_text(record, "take_at");
+    if (!take_at || !json_member_u64(record, "token", &out->token) ||
+        !json_member_u64(record, "after", &out->after) || !json_member_u64(record, "followed", &followed) ||
+        !json_member_u64(record, "silent", &out->silent))
+        return err_new(ERR_CORRUPT, "a field is missing");
+    out->followed = (timeline_id)followed;
+    out->take_at = label_of("%s", take_at);
+    out->replaces = json_is_true(json_object_get(record, "replaces"));
+    out->checks_heads = json_is_true(json_object_get(record, "checks_heads"));
+    out->has_asked = json_is_true(json_object_get(record, "has_asked"));
+    out->is_taken = json_is_true(json_object_get(record, "is_taken"));
+    return timeline_heads_parse(json_object_get(record, "heads"), &out->heads);
+}
+
+err *claim_load(const char *data_directory, claim *out)
+{
+    AUTO_FREE char *path = claim_path(data_directory);
+    AUTO_BUF buf text = {0};
+    *out = (claim){0};
+    TRY(file_read_all(path, &text));
+    return err_hint(err_wrap(decode(&text, out), "\"%s\"", path), "restore again, with --delta");
+}

@@ -1,0 +1,51 @@
+/*
+ * A server's bid to become the cluster, which `restore` and `promote` make for it.
+ *
+ * The contender asks whether a primary is alive, takes the next term, and only then looks for the last of the
+ * WAL. A synchronous receiver stores, looks for a later term, and only then acknowledges. So whichever of the
+ * two is first, every acknowledged commit is replayed.
+ *
+ * A restored server may be started hours later, or never, and a term would replace a primary that has come
+ * back meanwhile. So `restore` only asks, and leaves the claim in pg_wal; `wal-fetch` takes the term when
+ * recovery reaches the end of the WAL. The question stands all that time, so asking again costs no second
+ * wait.
+ */
+#pragma once
+
+#include "wal/succession.h"
+
+#define CLAIM_FILE "wal-c.claim"
+
+typedef struct {
+    uint64_t token;       /* marks the terms that it takes */
+    uint64_t after;       /* the last term when it was made */
+    timeline_id followed; /* whose WAL the server replays */
+    timeline_heads heads; /* when it was made; the last is the newest timeline's */
+
+    bool replaces;     /* it asks nobody */
+    bool checks_heads; /* WAL that arrives meanwhile refuses it */
+    label take_at;     /* the segment at which the planned WAL ends; empty to wait for the promotion */
+
+    bool has_asked;
+    uint64_t silent; /* the digest of the presences that did not answer */
+    bool is_taken;
+} claim;
+
+claim claim_new(const timeline_tree *tree, const term_book *book, timeline_id followed);
+void claim_free(claim *c);
+/* The number that a promotion would get now. */
+timeline_id claim_next_timeline(const claim *c);
+
+/* ERR_CONFLICT if a primary is alive, or if another server has become the cluster since the claim was made.
+ */
+MUST_USE err *claim_ask(archive *a, claim *c);
+/*
+ * Asks, and then takes a term for the timeline. Once it has one, it checks that the term is still the last.
+ * If the store is full, or the credentials may not write terms, it warns and goes on.
+ */
+MUST_USE err *claim_take(archive *a, claim *c, const char *data_directory, timeline_id next, bool is_watched);
+
+/* NULL removes the directory's claim. */
+MUST_USE err *claim_save(const char *data_directory, const claim *c);
+/* ERR_NOT_FOUND if the directory has none. Free `out` after a failure too. */
+MUST_USE err *claim_load(const char *data_directory, claim *out);

@@ -1,0 +1,31 @@
+/* Speaking for a running primary in the archive: noting its term, and answering whoever asks for it. */
+#pragma once
+
+#include "archive/presence.h"
+
+typedef struct {
+    archive *archive;
+    presence primary;    /* its timeline and place, which the caller frees */
+    instant promoted_at; /* on this host's clock; 0 if it is not known */
+    timeline_id beside;  /* for its term */
+
+    /* Each may be NULL, and runs on the holder's thread. */
+    err *(*prove_alive)(void *context); /* before each answer */
+    err *(*tend)(void *context);        /* at each look */
+    void *context;
+
+    /* What it has done so far. */
+    bool has_term, is_present;
+    uint64_t answered;
+    unsigned looks;
+} holder;
+
+/*
+ * Gives the timeline an observed term unless a term covers it. `is_new` says that this server has just stored
+ * the timeline's history, so that an earlier term with its number was a failed contender's.
+ */
+MUST_USE err *holder_note_term(const holder *h, bool is_watched, bool is_new);
+/* Runs `work`, and answers for the primary meanwhile. The store's errors are logged, and it tries again. */
+MUST_USE err *holder_during(holder *h, task_function work, void *argument);
+/* Says that the primary has stopped, so that no contender waits for it. Cancellation does not prevent it. */
+MUST_USE err *holder_give_up(holder *h);

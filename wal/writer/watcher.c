@@ -1,0 +1,212 @@
+#include "wal/writer/watcher.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "postgres/control.h"
+#include "postgres/pg_wal.h"
+#include "postgres/server.h"
+#include "wal/role.h"
+#include "wal/writer/holder.h"
+#include "wal/writer/post.h"
+
+#define TICK_MILLISECONDS 100
+#define SECONDS_BETWEEN_ATTEMPTS 1
+/* A look that hangs on a dead connection must end in time for the next to answer a question. */
+#define STALL_SECONDS 2
+
+typedef struct {
+    const worker_config *config;
+    const char *data_directory;
+    timeline_id becoming;
+    post post;
+    pid_t postmaster;
+} watcher;
+
+/* The server writes its history file at the moment of its promotion. */
+static instant promotion_time(const char *data_directory, timeline_id timeline)
+{
+    AUTO_FREE char *path = str_format("%s/pg_wal/%s", data_directory, history_name(timeline).text);
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return 0;
+    return status.st_mtim.tv_sec * MICROS_PER_SECOND + status.st_mtim.tv_nsec / 1000;
+}
+
+static holder holder_for(archive *a, const char *data_directory, timeline_id timeline)
+{
+    return (holder){.archive = a,
+                    .primary = {timeline, server_place_here(data_directory)},
+                    .promoted_at = promotion_time(data_directory, timeline)};
+}
+
+static err *find_live_predecessor(archive *a, timeline_id promoted, timeline_id *found)
+{
+    AUTO_TERM_BOOK term_book book = {0};
+    AUTO_PRESENCES presences running = {0}, alive = {0};
+    TRY(term_book_load(a, &book));
+    TRY(presences_find_running(a, &book, 0, &running));
+    TRY(question_ask(a, AWAIT_EVERY_ANSWER, &running, &alive));
+    VEC_EACH (p, &alive)
+        *found = p->timeline != promoted ? MAX(*found, p->timeline) : *found;
+    return NULL;
+}
+
+err *watcher_note_promotion(const worker_config *config, archive *a, const char *data_directory,
+                            timeline_id promoted, bool is_by_hand)
+{
+    holder h = holder_for(a, data_directory, promoted);
+    if (is_by_hand)
+        log_and_free(LOG_WARNING, err_wrap(find_live_predecessor(a, promoted, &h.beside),
+                                           "ask whether the last primary is alive"));
+    err *e = holder_note_term(&h, config->enabled, true);
+    server_place_free(&h.primary.server);
+    return e;
+}
+
+/* A copy, or another cluster, must not speak in this archive. */
+static err *check_membership(archive *a, const char *data_directory)
+{
+    control cluster;
+    cluster_identity owner;
+    TRY(control_read(data_directory, &cluster, NULL));
+    TRY(role_check_writer(a, data_directory));
+    TRY(archive_owner(a, &owner));
+    return archive_check_owner(a, owner, (cluster_identity){cluster.system_id, cluster.segment_size});
+}
+
+typedef struct {
+    watcher *watcher;
+    holder holder;
+    uint32_t segment_size;
+    bool was_relieved; /* by another watcher */
+} watch;
+
+static void note_progress(watch *w)
+{
+    presence *primary = &w->holder.primary;
+    lsn stored = post_stored_until(&w->watcher->post, primary->timeline, w->segment_size);
+    primary->archived_until = MAX(primary->archived_until, stored);
+}
+
+static err *prepare_answer(void *argument)
+{
+    watch *w = argument;
+    note_progress(w);
+    return check_membership(w->holder.archive, w->watcher->data_directory);
+}
+
+static err *await_end(void *argument)
+{
+    watch *w = argument;
+    watcher *own = w->watcher;
+    /* It wakes us at once, before anyone can begin to remove the directory. Older kernels have only the tick.
+     */
+    AUTO_CLOSE int exited = (int)syscall(SYS_pidfd_open, own->postmaster, 0);
+    while (!cancel_requested() && !(w->was_relieved = !post_keep(&own->post)))
+        if (poll(&(struct pollfd){exited, POLLIN}, 1, TICK_MILLISECONDS) > 0 ||
+            !process_is_alive(own->postmaster))
+            break;
+    if (!w->was_relieved)
+        log_and_free(LOG_DEBUG, pg_wal_wake_archiver(own->data_directory));
+    return NULL;
+}
+
+static bool has_stopped(const watcher *own)
+{
+    pid_t now = postmaster_of(own->data_directory).pid;
+    return !process_is_alive(now) || (now != own->postmaster && !server_runs_as_primary(own->data_directory));
+}
+
+/* Watches one run of the server. The post must be held. */
+static err *watch_run(watcher *own, bool *was_relieved)
+{
+    archive_config impatient = *own->config->archive;
+    impatient.store.stall_timeout = STALL_SECONDS;
+    impatient.store.retry_timeout = MIN(impatient.store.retry_timeout, STALL_SECONDS);
+    control cluster;
+    archive *a = NULL;
+    own->postmaster = postmaster_of(own->data_directory).pid;
+    TRY(control_read(own->data_directory, &cluster, NULL));
+    TRY(archive_open(&impatient, &a));
+    timeline_id timeline =
+        own->becoming ? own->becoming : MAX(cluster.timeline, pg_wal_newest_history(own->data_directory));
+    watch w = {own, holder_for(a, own->data_directory, timeline), cluster.segment_size};
+    w.holder.prove_alive = prepare_answer;
+    w.holder.context = &w;
+    w.holder.has_term = own->becoming != 0;
+    own->becoming = 0;
+
+    err *e = holder_during(&w.holder, await_end, &w);
+    *was_relieved = w.was_relieved;
+    note_progress(&w);
+    if (!w.was_relieved && (w.holder.primary.is_running || w.holder.has_term) && has_stopped(own))
+        log_and_free(LOG_WARNING, err_wrap(holder_give_up(&w.holder), "give the term up"));
+    server_place_free(&w.holder.primary.server);
+    archive_close(a);
+    return e;
+}
+
+/* A restarted server's hook may have found the post still held, so look again after leaving it. */
+static void watch_runs(watcher *own)
+{
+    for (bool holds = true; holds;) {
+        bool was_relieved = false;
+        err *e = watch_run(own, &was_relieved);
+        post_leave(&own->post);
+        holds = false;
+        if (!e && !was_relieved && !cancel_requested() && server_runs_as_primary(own->data_directory))
+            e = post_take(&own->post, &holds);
+        log_and_free(LOG_DEBUG, e);
+    }
+    file_close(&own->post.fd);
+}
+
+static void become_watcher(void *own)
+{
+    cancel_on_signals();
+    watch_runs(own);
+}
+
+err *watcher_ensure(const worker_config *config, const char *data_directory, timeline_id becoming,
+                    const char *stored)
+{
+    if (!config->enabled ||
+        !(becoming ? server_is_running(data_directory) : server_runs_as_primary(data_directory)))
+        return NULL;
+    watcher own = {config, data_directory, becoming};
+    bool taken = false;
+    err *e = post_find(config, data_directory, &own.post);
+    /* A claim's first watcher may speak for another number than the server has now chosen. */
+    if (!e)
+        e = post_take_over(&own.post, becoming != 0, &taken);
+    if (!e && stored)
+        e = post_note_stored(&own.post, stored);
+    if (!e && taken)
+        e = process_detach("wal-c watcher", own.post.fd, become_watcher, &own);
+    post_free(&own.post);
+    return err_wrap(e,
+                    "start the watcher, without which a restore elsewhere cannot learn that this primary is "
+                    "alive");
+}
+
+void watcher_serve(const worker_config *config, const char *data_directory)
+{
+    watcher own = {config, data_directory};
+    err *e = post_find(config, data_directory, &own.post);
+    while (!e && !cancel_requested()) {
+        bool taken = false;
+        if (server_runs_as_primary(data_directory))
+            e = post_take(&own.post, &taken);
+        if (taken)
+            watch_runs(&own);
+        err_free(cancel_sleep(SECONDS_BETWEEN_ATTEMPTS));
+    }
+    log_and_free(LOG_WARNING, err_wrap(e, "watch the server in \"%s\"", data_directory));
+    post_free(&own.post);
+}
