@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 
 /* postmaster.pid has the time at which the process began, and SQL the one after shared memory was set up. */
 #define LONGEST_START_SECONDS 600

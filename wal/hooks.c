@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "postgres/lsn.h"
 #include "postgres/pg_wal.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "wal/push.h"
 #include "wal/replay_hold.h"
 #include "wal/standby.h"

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "postgres/wal_record.h"
 #include "storage/upload.h"
 #include "wal/compare.h"

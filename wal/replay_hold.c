@@ -11,7 +11,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "postgres/pg_wal.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "wal/worker/protocol.h"
 
 /* A replica may be down, or paused, for this long. */

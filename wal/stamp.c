@@ -8,7 +8,7 @@
 #include "base/wire.h"
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "wal/timelines.h"
 
 /* Each is a skippable frame's magic number and length, then our own tag. The frame with the time comes last.

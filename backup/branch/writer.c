@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "wal/role.h"
 
 #define WRITER_KEY OWN_FOLDER "writer.json"

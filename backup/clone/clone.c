@@ -14,7 +14,7 @@
 #include "base/staged.h"
 #include "base/text.h"
 #include "base/timer.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 
 #define MOST_CONNECTIONS 64
 #define WATCH_SECONDS 1.0

@@ -6,6 +6,7 @@
 #include "backup/source/remote.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "wal/role.h"
 

@@ -16,7 +16,7 @@
 #include "base/log.h"
 #include "base/staged.h"
 #include "postgres/control.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 
 #define SYNC_THREADS 16
 

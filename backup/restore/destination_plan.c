@@ -11,7 +11,7 @@
 #include "base/machine.h"
 #include "base/staged.h"
 #include "postgres/control.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 
 /* A freshly made file system counts as empty. */
 static err *is_empty(const char *directory, bool *empty)

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/local_server.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 
 #define POLL_SECONDS 0.05
 

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "postgres/postmaster.h"
 #include "postgres/primary.h"
 #include "postgres/server.h"
 #include "wal/gap_evidence.h"

@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/postmaster.h"
 #include "postgres/server.h"
 
 #define POLL_SECONDS 0.02

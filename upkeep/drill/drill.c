@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/staged.h"
+#include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "upkeep/drill/examine.h"
 

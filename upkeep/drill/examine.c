@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 
 #define BOOLEAN_TYPE 16
 #define FIRST_WITH_PG_AMCHECK 140000

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/local_server.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "wal/role.h"
 
 #define POSITION_SQL                                                                                         \

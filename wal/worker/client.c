@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/process.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "wal/worker/serve.h"
 
 typedef struct {

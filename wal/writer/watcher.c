@@ -10,7 +10,7 @@
 #include "base/process.h"
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
-#include "postgres/server.h"
+#include "postgres/postmaster.h"
 #include "wal/role.h"
 #include "wal/writer/holder.h"
 #include "wal/writer/post.h"
