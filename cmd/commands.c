@@ -8,6 +8,7 @@ extern const command init_command;
 extern const command check_command;
 extern const command wal_push_command;
 extern const command wal_fetch_command;
+extern const command recovery_end_command;
 extern const command wal_receive_command;
 extern const command daemon_command;
 extern const command backup_push_command;
@@ -54,6 +55,7 @@ const command *const commands[] = {
     &check_command,
     &wal_push_command,
     &wal_fetch_command,
+    &recovery_end_command,
     &wal_receive_command,
     &daemon_command,
     &backup_push_command,

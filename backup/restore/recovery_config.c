@@ -2,6 +2,7 @@
 
 #include "backup/format/layout.h"
 #include "backup/restore/patroni_config.h"
+#include "backup/restore/recovery_end.h"
 #include "backup/restore/server_config.h"
 #include "backup/setup/hook_commands.h"
 #include "base/file.h"
@@ -36,6 +37,8 @@ static void forget_old_recovery(server_config *config)
         "recovery_target",      "recovery_target_time", "recovery_target_xid",     "recovery_target_lsn",
         "recovery_target_name", "recovery_end_command", "archive_cleanup_command", "primary_conninfo",
         "primary_slot_name",    "promote_trigger_file"};
+    recovery_block_remove(&config->automatic);
+    conf_remove(&config->automatic, "include_if_exists");
     for (size_t i = 0; i < COUNT_OF(inherited); i++)
         server_config_clear(config, inherited[i]);
     AUTO_FREE char *delay = server_config_inherited(config, "recovery_min_apply_delay");
@@ -159,8 +162,22 @@ char *recovery_config_options(const recovery_setup *setup)
     return buf_take(&options);
 }
 
-/* The server deletes this file when it promotes, so the settings inside cannot linger and mislead a later
- * recovery. */
+/* The server insists on a command, even when all that it needs is in pg_wal. */
+static void append_restore_command(buf *settings, const recovery_setup *setup, const hook_setup *hooks)
+{
+    const restore_request *request = setup->request;
+    hook_setup fetching = *hooks;
+    /* A gap after the target can lose nothing, since the server refuses to stop short of a target. */
+    fetching.accept_gap = request->accept_gap || setup->gap_after_target;
+    AUTO_FREE char *command =
+        setup->hooks == HOOKS_NONE
+            ? str_copy(request->standby ? "" : "exit 1")
+            : restore_command_for(&fetching, request->follow_tail ? "--follow-tail" : NULL);
+    conf_append(settings, "restore_command", command);
+}
+
+/* The server deletes this file when it promotes, so a target is gone even if recovery_end_command never runs.
+ */
 static err *write_recovery_signal(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     AUTO_BUF buf text = {0};
@@ -170,57 +187,55 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
     VEC_EACH (setting, &list)
         conf_append(&text, setting->name, setting->value.text);
     VEC_FREE(&list);
-    /* A gap after the target can lose nothing, since the server refuses to stop short of a target. */
-    hook_setup lenient = *hooks;
-    lenient.accept_gap = setup->request->accept_gap || setup->gap_after_target;
-    if (lenient.accept_gap || setup->request->for_patroni) {
-        AUTO_FREE char *command = restore_command_for(&lenient, NULL);
-        conf_append(&text, "restore_command", command);
-    }
+    append_restore_command(&text, setup, hooks);
     /* Never "always": what recovery replays may differ from what is archived. Patroni restarts afterwards. */
     if (setup->request->for_patroni)
         conf_append(&text, "archive_mode", "on");
-    /* The server insists on a command, even when all that it needs is in pg_wal. */
-    if (setup->hooks == HOOKS_NONE)
-        conf_append(&text, "restore_command", "exit 1");
-    conf_append(&config->automatic, "include_if_exists", RECOVERY_SIGNAL);
+    AUTO_BUF buf inclusion = {0};
+    conf_append(&inclusion, "include_if_exists", RECOVERY_SIGNAL);
+    recovery_block_append(&config->automatic, &inclusion);
     return write_file(config->data_directory, RECOVERY_SIGNAL, &text);
 }
 
-static err *stream_from_primary(server_config *config, const restore_request *request)
+static err *stream_from_primary(server_config *config, const restore_request *request, buf *settings)
 {
     AUTO_FREE char *password_file = path_join(config->data_directory, PRIMARY_PASSWORD_FILE);
     AUTO_BUF buf conninfo = {0};
     AUTO_BUF buf password_line = {0};
     TRY(primary_conninfo_prepare(request->primary, password_file, &conninfo, &password_line));
-    server_config_set(config, "primary_conninfo", buf_text(&conninfo));
+    conf_append(settings, "primary_conninfo", buf_text(&conninfo));
     if (request->slot)
-        server_config_set(config, "primary_slot_name", request->slot);
+        conf_append(settings, "primary_slot_name", request->slot);
     return password_line.length > 0
                ? write_file(config->data_directory, PRIMARY_PASSWORD_FILE, &password_line)
                : NULL;
 }
 
-static err *become_standby(server_config *config, const recovery_setup *setup)
+static err *become_standby(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     const restore_request *request = setup->request;
     server_config_set(config, "hot_standby", "on");
-    server_config_set(config, "recovery_target_timeline",
-                      setup->keeps_timeline ? timeline_setting(setup->plan).text : "latest");
+    server_config_set(config, "recovery_target_timeline", "latest");
+    AUTO_BUF buf settings = {0};
+    if (setup->keeps_timeline)
+        conf_append(&settings, "recovery_target_timeline", timeline_setting(setup->plan).text);
+    append_restore_command(&settings, setup, hooks);
     /* The server would look for new tails only every 5 s. */
     AUTO_FREE char *pause = server_config_inherited(config, "wal_retrieve_retry_interval");
     if (request->follow_tail && !*pause)
-        server_config_set(config, "wal_retrieve_retry_interval", "1s");
+        conf_append(&settings, "wal_retrieve_retry_interval", "1s");
     if (request->primary)
-        TRY(stream_from_primary(config, request));
+        TRY(stream_from_primary(config, request, &settings));
+    recovery_block_append(&config->automatic, &settings);
     return write_file(config->data_directory, "standby.signal", &(buf){0});
 }
 
 static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     const restore_request *request = setup->request;
-    const char *options = request->follow_tail ? "--follow-tail" : NULL;
-    AUTO_FREE char *command = setup->hooks == HOOKS_NONE ? str_copy("") : restore_command_for(hooks, options);
+    /* It stays for pg_rewind and for later replicas, except on a copy, which loses its key. */
+    bool stays = setup->hooks != HOOKS_NONE && !setup->plan->is_copy;
+    AUTO_FREE char *command = stays ? restore_command_for(hooks, NULL) : str_copy("");
     server_config_check_certificate(config);
     forget_old_recovery(config);
     take_role(config, setup, hooks);
@@ -231,8 +246,8 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     server_config_set(config, "restore_command", command);
     for (const forced_setting *forced = request->forced; forced && forced->name; forced++)
         server_config_set(config, forced->name, forced->value);
-    conf_remove(&config->automatic, "include_if_exists");
-    TRY(request->standby ? become_standby(config, setup) : write_recovery_signal(config, setup, hooks));
+    TRY(request->standby ? become_standby(config, setup, hooks)
+                         : write_recovery_signal(config, setup, hooks));
     return server_config_save(config);
 }
 
@@ -240,7 +255,6 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
 static err *configure_for_patroni(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     forget_old_recovery(config);
-    conf_remove(&config->automatic, "include_if_exists");
     if (setup->archive)
         announce_role(config, setup);
     if (setup->plan->is_copy)
@@ -263,8 +277,7 @@ static err *configure_for_patroni(server_config *config, const recovery_setup *s
 err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
     AUTO_FREE char *settings_path = path_join(setup->data_directory, RESTORED_SETTINGS_FILE);
-    hook_setup hooks = {.settings_path = settings_path,
-                        .accept_gap = setup->request->accept_gap && setup->request->standby};
+    hook_setup hooks = {.settings_path = settings_path};
     bool for_patroni = setup->request->for_patroni;
     if (setup->hooks != HOOKS_NONE && !for_patroni)
         TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));

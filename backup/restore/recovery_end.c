@@ -1,0 +1,89 @@
+#include "backup/restore/recovery_end.h"
+
+#include <string.h>
+
+#include "backup/format/layout.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "base/staged.h"
+#include "base/text.h"
+#include "postgres/conf.h"
+#include "wal/role.h"
+
+#define MARKER "wal_c.until_promotion"
+
+void recovery_block_append(buf *automatic, const buf *settings)
+{
+    AUTO_FREE char *program = process_own_path();
+    AUTO_FREE char *word = conf_command_word(program);
+    /* The server takes a command that cannot be found for a reason to stop, halfway through its promotion. */
+    AUTO_FREE char *command = str_format("%s recovery-end || true", word);
+    conf_append(automatic, MARKER, "begin");
+    conf_append(automatic, "recovery_end_command", command);
+    buf_puts(automatic, buf_text(settings));
+    conf_append(automatic, MARKER, "end");
+}
+
+void recovery_block_remove(buf *automatic)
+{
+    const char *text = buf_text(automatic), *closing = MARKER " = 'end'";
+    const char *begin = strstr(text, MARKER " = 'begin'"), *end = begin ? strstr(begin, closing) : NULL;
+    if (!end)
+        return;
+    end += strlen(closing);
+    buf rest = {0};
+    buf_printf(&rest, "%.*s%s", (int)(begin - text), text, end + strspn(end, "\r\n"));
+    buf_free(automatic);
+    *automatic = rest;
+}
+
+static bool has_file(const char *data_directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(data_directory, name);
+    return file_exists(path);
+}
+
+static err *remove_file(const char *data_directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(data_directory, name);
+    return path_remove_all(path);
+}
+
+/* A target that the operator has moved with ALTER SYSTEM stands outside the block. */
+static err *forget_settings(const char *data_directory, buf *automatic)
+{
+    static const char *const targets[] = {"recovery_target", "recovery_target_lsn", "recovery_target_name",
+                                          "recovery_target_time", "recovery_target_xid"};
+    AUTO_FREE char *path = path_join(data_directory, "postgresql.auto.conf");
+    TRY(file_read_all(path, automatic));
+    recovery_block_remove(automatic);
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        conf_remove(automatic, targets[i]);
+    return file_replace(path, automatic->data, automatic->length);
+}
+
+static err *forget_secrets(const char *data_directory, const buf *automatic)
+{
+    server_role role;
+    err *e = role_read(data_directory, &role);
+    bool is_copy = role.is_copy;
+    role_free(&role);
+    TRY(e);
+    TRY(remove_file(data_directory, BOOTSTRAP_SETTINGS_FILE));
+    if (!strstr(buf_text(automatic), PRIMARY_PASSWORD_FILE))
+        TRY(remove_file(data_directory, PRIMARY_PASSWORD_FILE));
+    if (is_copy && !strstr(buf_text(automatic), RESTORED_SETTINGS_FILE))
+        TRY(remove_file(data_directory, RESTORED_SETTINGS_FILE));
+    return dir_sync(data_directory);
+}
+
+err *recovery_end(const char *data_directory)
+{
+    /* The server deletes these before it runs the command. */
+    if (has_file(data_directory, "recovery.signal") || has_file(data_directory, "standby.signal"))
+        return err_hint(err_new(ERR_INVALID, "the recovery of \"%s\" has not ended", data_directory),
+                        "the server runs this command by itself; `wal-c promote` ends a recovery");
+    AUTO_BUF buf automatic = {0};
+    TRY(forget_settings(data_directory, &automatic));
+    return forget_secrets(data_directory, &automatic);
+}
