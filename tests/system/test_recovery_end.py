@@ -16,7 +16,7 @@ def holders_of(secret, directory):
 def test_alter_system_during_a_pause_does_not_keep_the_target(cluster, clusters, walc, by_hand):
     back_up(walc, add_rows(cluster))
     cluster.sql("SELECT pg_create_restore_point('here')")
-    add_rows(cluster).archive_all()
+    add_rows(cluster).archive_wal()
     copy = clusters.restore(walc, "--to-name", "here", "--pause")
     assert "has not ended" in walc("recovery-end", copy.data, expect=1).stderr
     copy.sql("ALTER SYSTEM SET work_mem = '7MB'")

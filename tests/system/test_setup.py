@@ -135,8 +135,8 @@ def test_secrets_stay_in_their_private_files(fresh, clusters, walc, archive, pos
         assert secret.encode() not in (unzstd(content) if key.endswith(".zst") else content), key
     holders = [path for path in [*fresh.data.iterdir(), *copy.data.iterdir()]
                if path.is_file() and secret.encode() in path.read_bytes()]
-    assert holders == [fresh.data / "archive.conf", copy.data / "wal-c.conf"]
-    assert [path.stat().st_mode & 0o077 for path in holders] == [0, 0]
+    assert holders == [fresh.data / "archive.conf"]
+    assert [path.stat().st_mode & 0o077 for path in holders] == [0]
 
 
 @on_both_stores
