@@ -345,7 +345,9 @@ err *parse_command_line(int argc, char **argv, command_line *line, invocation *c
     strings_free(&p.given);
 
     const option *missing = positional_from(p.next_positional);
-    if (!e && missing->required && !line->wants_help && !line->wants_version)
+    bool cluster_names_it = text_equal(missing->name, "DIR") &&
+                            (settings_is_given(&call->settings, "cluster") || getenv("WALC_CLUSTER"));
+    if (!e && missing->required && !cluster_names_it && !line->wants_help && !line->wants_version)
         e = err_new(ERR_INVALID, "%s is missing", missing->name);
     if (!e && !line->command && line->topic && !line->wants_help)
         e = refuse_bare_family(line->topic);

@@ -30,6 +30,7 @@ typedef struct {
     worker_config worker;
     connection_config connection;
     const char *data_directory;
+    const char *cluster;        /* Debian's name for it, which has been applied by now */
     const char *storage_prefix; /* is part of the archive's location by now */
     const char *target_storage;
     const char *log_level, *log_file;

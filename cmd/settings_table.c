@@ -21,6 +21,8 @@ const option settings_table[] = {
     {"log-level", 0, OPTION_CHOICE, AT(log_level), .value = "debug|info|warning|error|devel|normal|warn",
      .fallback = "info", .help = "how much goes to stderr", .aliases = "WALG_LOG_LEVEL"},
 
+    {"cluster", 0, OPTION_TEXT, AT(cluster), .value = "VERSION/NAME", .groups = SETTINGS_ARCHIVE | SETTINGS_ONE_RUN,
+     .help = "a Debian or Ubuntu cluster, such as 18/main: its directory, port, programs and settings"},
     {"pgdata", 'D', OPTION_PATH, AT(data_directory), .value = "DIR", .groups = SETTINGS_CONNECTION,
      .help = "the server's data directory", .aliases = "PGDATA"},
     {"host", 'h', OPTION_TEXT, AT(connection.host), .value = "HOST", .groups = SETTINGS_CONNECTION,
