@@ -144,6 +144,9 @@ err *path_remove_all(const char *path)
         return err_errno("remove \"%s\"", path);
     AUTO_STRINGS strings names = {0};
     TRY(dir_list(path, &names));
+    /* Its owner may have made it read-only, as a standby's pg_tblspc can be. */
+    if (names.count > 0 && access(path, W_OK) != 0)
+        chmod(path, 0700);
     VEC_EACH (name, &names) {
         AUTO_FREE char *child = path_join(path, *name);
         TRY(path_remove_all(child));

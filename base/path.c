@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/mem.h"
@@ -44,7 +45,7 @@ const char *path_base(const char *path)
     return slash ? slash + 1 : path;
 }
 
-static char *resolve_what_exists(const char *path)
+char *path_resolve(const char *path)
 {
     char *resolved = realpath(path, NULL);
     if (resolved)
@@ -52,7 +53,7 @@ static char *resolve_what_exists(const char *path)
     AUTO_FREE char *parent = path_parent(path);
     if (strcmp(parent, path) == 0)
         return str_copy(path);
-    AUTO_FREE char *resolved_parent = resolve_what_exists(parent);
+    AUTO_FREE char *resolved_parent = path_resolve(parent);
     return path_join(resolved_parent, path_base(path));
 }
 
@@ -72,14 +73,27 @@ bool path_climbs(const char *path)
 
 bool path_is_uncertain(const char *path)
 {
-    AUTO_FREE char *resolved = resolve_what_exists(path);
+    AUTO_FREE char *resolved = path_resolve(path);
     return path_climbs(resolved);
 }
 
 bool path_is_within(const char *path, const char *directory)
 {
-    AUTO_FREE char *inner = resolve_what_exists(path);
-    AUTO_FREE char *outer = resolve_what_exists(directory);
+    AUTO_FREE char *inner = path_resolve(path);
+    AUTO_FREE char *outer = path_resolve(directory);
     size_t length = strlen(outer);
     return text_starts_with(inner, outer) && (length == 1 || inner[length] == '/' || !inner[length]);
+}
+
+bool path_is_same(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+bool path_is_link(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
 }
