@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/process.h"
 #include "base/staged.h"
 #include "base/text.h"
+#include "postgres/postmaster.h"
+#include "postgres/service.h"
 
 #define LOG_TAIL_BYTES (16 * KIB)
 #define LOG_LINES_SHOWN 8
@@ -101,12 +104,74 @@ static err *run_pg_ctl(const managed_server *s, const char *action, const char *
     return err_wrap(e, "%s the server", action);
 }
 
-err *server_start(const managed_server *s, const char *options)
+char *server_log_path(const char *data_directory)
+{
+    AUTO_CLUSTER debian_cluster cluster;
+    return debian_cluster_of(data_directory, &cluster) ? debian_log_path(&cluster)
+                                                       : path_join(data_directory, "log/startup.log");
+}
+
+static char *direct_command(const service *owner, const char *data_directory, const char *action)
+{
+    AUTO_FREE char *directory = text_shell_word(data_directory);
+    return owner->cluster.version ? str_format("pg_ctlcluster %s %s", owner->cluster.title, action)
+                                  : str_format("pg_ctl %s -D %s", action, directory);
+}
+
+char *server_command(const char *data_directory, const char *action)
+{
+    AUTO_SERVICE service owner;
+    service_of(data_directory, &owner);
+    return owner.unit ? str_format("sudo systemctl %s %s", action, owner.unit)
+                      : direct_command(&owner, data_directory, action);
+}
+
+static void warn_of_unit(const service *owner, const char *data_directory)
+{
+    AUTO_FREE char *stop = direct_command(owner, data_directory, "stop");
+    log_and_free(LOG_WARNING,
+                 err_hint(err_new(ERR_DENIED,
+                                  "the server runs outside %s, which only root can start, so systemd "
+                                  "will not stop it at shutdown",
+                                  owner->unit),
+                          "hand it over with: %s && sudo systemctl start %s", stop, owner->unit));
+}
+
+/* A service gives up waiting, or hides a failure, so only the server itself tells how the start went. */
+static err *start_by_service(const managed_server *s, const service *owner)
+{
+    err *e = service_control(owner, "start");
+    if (err_is(e, ERR_CANCELLED))
+        return e;
+    if (server_is_running(s->data_directory)) {
+        log_and_free(LOG_DEBUG, e);
+        return NULL;
+    }
+    return err_wrap(e ? e : err_new(ERR_SYSTEM, "it stopped at once"), "start the server");
+}
+
+static err *start_by_pg_ctl(const managed_server *s, const char *options)
 {
     AUTO_FREE char *log_directory = path_parent(s->log_path);
     TRY(dir_create_all(log_directory));
     AUTO_FREE char *all = str_format("-D \"$PGDATA\" %s", options ? options : "");
-    return server_explain(s, run_pg_ctl(s, "start", "-o", all));
+    return run_pg_ctl(s, "start", "-o", all);
+}
+
+static void find_owner(const managed_server *s, service *owner)
+{
+    if (!s->is_disposable)
+        service_of(s->data_directory, owner);
+}
+
+err *server_start(const managed_server *s, const char *options)
+{
+    AUTO_SERVICE service owner = {0};
+    find_owner(s, &owner);
+    err *e = service_is_controllable(&owner) ? start_by_service(s, &owner) : start_by_pg_ctl(s, options);
+    if (!e && service_needs_root(&owner))
+        warn_of_unit(&owner, s->data_directory);
+    return server_explain(s, e);
 }
 
 err *server_forget_options(const managed_server *s)
@@ -115,7 +180,8 @@ err *server_forget_options(const managed_server *s)
     AUTO_BUF buf command = {0};
     TRY(file_read_all(path, &command));
     const char *options = strstr(buf_text(&command), " \"-c\" ");
-    if (!options)
+    /* Those of pg_ctlcluster say where the configuration is. */
+    if (!options || strstr(options, "\"config_file="))
         return NULL;
     buf_truncate(&command, (size_t)(options - command.data));
     buf_putc(&command, '\n');
@@ -124,7 +190,13 @@ err *server_forget_options(const managed_server *s)
 
 err *server_stop(const managed_server *s)
 {
-    return run_pg_ctl(s, "stop", "-m", "fast");
+    AUTO_SERVICE service owner = {0};
+    find_owner(s, &owner);
+    if (service_is_controllable(&owner))
+        TRY(err_wrap(service_control(&owner, "stop"), "stop the server"));
+    /* A unit does not stop what it did not start. */
+    bool is_stopped = service_is_controllable(&owner) && !server_is_running(s->data_directory);
+    return is_stopped ? NULL : run_pg_ctl(s, "stop", "-m", "fast");
 }
 
 static void add_complaints(const char *path, strings *complaints)
@@ -184,6 +256,9 @@ err *server_explain(const managed_server *s, err *e)
         add_complaints(collected, &complaints);
     if (s->is_disposable)
         return quote_complaints(e, &complaints);
+    AUTO_SERVICE service owner = {0};
+    if (complaints.count == 0 && service_of(s->data_directory, &owner) && owner.unit)
+        return err_hint(e, "see `sudo journalctl -u %s`", owner.unit);
     AUTO_BUF buf shown = {0};
     for (size_t i = complaints.count - MIN(complaints.count, LOG_LINES_SHOWN); i < complaints.count; i++)
         buf_printf(&shown, "\n    %s", complaints.items[i]);

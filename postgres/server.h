@@ -15,7 +15,16 @@ typedef struct {
     bool is_disposable;              /* its log will be gone when an error is read */
 } managed_server;
 
-/* Returns once the postmaster runs, which is before it accepts connections. `options` may be NULL. */
+/* Where a server that we start there logs: its Debian cluster's log, or log/startup.log. The caller frees it.
+ */
+char *server_log_path(const char *data_directory);
+/* What the user types to "start", "stop" or "restart" that server, be it a service's. The caller frees it. */
+char *server_command(const char *data_directory, const char *action);
+
+/*
+ * Returns once the postmaster runs, which is before it accepts connections. `options` may be NULL. A service
+ * that owns the directory (service.h) does the starting, and passes on neither them nor our environment.
+ */
 MUST_USE err *server_start(const managed_server *s, const char *options);
 /* Makes `pg_ctl restart` forget the options that the running server was started with. */
 MUST_USE err *server_forget_options(const managed_server *s);

@@ -5,6 +5,7 @@
 #include "backup/format/layout.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "postgres/conf_tree.h"
 #include "postgres/server_files.h"
 
 typedef struct {
@@ -32,6 +33,36 @@ static bool is_self_contained(bool is_local, const buf *flat, const strings *sou
     return !conf_comment_out(&copy, conf_location_settings);
 }
 
+/* Whether a line of Debian's `environment` sets what belongs to one host's archiver, such as its keys. */
+static bool is_private_variable(const char *line)
+{
+    static const char *const prefixes[] = {"WALC_", "WALG_", "WALE_", "AWS_", "S3_", "PGPASSWORD"};
+    line += strspn(line, " \t#");
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (text_starts_with(line, prefixes[i]))
+            return true;
+    return false;
+}
+
+/* What pg_ctlcluster reads from beside postgresql.conf. */
+static void attach_debian_files(const conf_reader *from, const char *folder, buf *flat)
+{
+    static const char *const names[] = {"start.conf", "pg_ctl.conf", "environment"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        AUTO_FREE char *path = path_join(folder, names[i]);
+        AUTO_BUF buf text = {0};
+        AUTO_BUF buf kept = {0};
+        err *e = from->read(from->context, path, &text);
+        for (char *cursor = text.data, *line; (line = text_next_line(&cursor));)
+            if (!is_private_variable(line))
+                buf_printf(&kept, "%s\n", line);
+        if (!e)
+            conf_tree_attach(flat, names[i], conf_tree_mode(from, path), &kept);
+        log_and_free(LOG_WARNING,
+                     err_wrap(err_ignore(ERR_NOT_FOUND, e), "the backup will lack %s", names[i]));
+    }
+}
+
 static err *save(session *server, const conf_reader *from, const config_file *config, const char *server_root,
                  source *files)
 {
@@ -45,7 +76,7 @@ static err *save(session *server, const conf_reader *from, const config_file *co
         str_replace(&path, path_join(here, path + strlen(prefix)));
     AUTO_BUF buf flat = {0};
     AUTO_STRINGS strings sources = {0};
-    err *e = conf_flatten_from(from, path, &flat, &sources);
+    err *e = conf_tree_fold(from, path, &flat, &sources);
     bool incomplete = err_is(e, ERR_NOT_FOUND);
     if (e && !incomplete)
         return e;
@@ -58,6 +89,8 @@ static err *save(session *server, const conf_reader *from, const config_file *co
     if (config->has_name_lists)
         log_and_free(LOG_WARNING, err_wrap(conf_inline_name_lists(from, &flat, folder),
                                            "the backup will lack part of %s", config->file));
+    else if (!text_starts_with(path, here))
+        attach_debian_files(from, folder, &flat);
     AUTO_FREE char *saved_path = path_join(SAVED_CONFIG_FOLDER, config->file);
     if (files->entries.count == 0)
         source_add_virtual(files, SAVED_CONFIG_FOLDER, NULL);
