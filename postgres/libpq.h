@@ -6,6 +6,7 @@
 #include "base/lazy.h"
 
 #define LIBPQ "libpq.so.5"
+#define PQbackendPID LAZY(LIBPQ, PQbackendPID)
 #define PQcancel LAZY(LIBPQ, PQcancel)
 #define PQclear LAZY(LIBPQ, PQclear)
 #define PQconnectdbParams LAZY(LIBPQ, PQconnectdbParams)

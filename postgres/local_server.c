@@ -2,9 +2,13 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
+#include "postgres/catalog_files.h"
 #include "postgres/postmaster.h"
 
 /* postmaster.pid has the time at which the process began, and SQL the one after shared memory was set up. */
@@ -14,6 +18,46 @@ bool local_server_is_named(const connection_config *config)
 {
     return config->host || config->port || session_is_connection_string(config->database) ||
            getenv("PGHOST") || getenv("PGHOSTADDR") || getenv("PGPORT") || getenv("PGSERVICE");
+}
+
+/* Takes over `refusal`, whose own hint knows nothing of the directory. */
+static err *advise_login(err *refusal, const char *data_directory, const strings *superusers)
+{
+    struct stat status;
+    if (superusers->count == 0 || stat(data_directory, &status) != 0)
+        return refusal;
+    err *e = err_first(err_new(ERR_TRANSIENT, "%s", err_message(refusal)), refusal);
+    AUTO_FREE char *owner = process_user_name(status.st_uid);
+    AUTO_FREE char *as_owner = str_format("run this as the server's user (sudo -u %s wal-c ...), or ", owner);
+    return err_hint(e,
+                    "%sname a role that pg_hba.conf lets in with -U, and put its password in ~/.pgpass; the "
+                    "cluster's superuser is \"%s\", and -h, -p and -d name the server and a database",
+                    status.st_uid == geteuid() ? "" : as_owner, superusers->items[0]);
+}
+
+err *local_server_log_in(const char *data_directory, const connection_config *config, session **out)
+{
+    err *e = session_open(config, out);
+    if (!err_is(e, ERR_TRANSIENT))
+        return e;
+    AUTO_STRINGS strings superusers = {0};
+    catalog_files_superusers(data_directory, &superusers);
+    /* An address that the user gave may be another server's. */
+    postmaster running = postmaster_of(data_directory);
+    const char *host = config->host ? config->host : getenv("PGHOST");
+    if (!text_equal(host, running.host))
+        return e;
+    connection_config as_superuser = *config;
+    for (size_t i = 0; i < superusers.count && !session_names_user(config); i++) {
+        as_superuser.user = superusers.items[i];
+        err *again = session_open(&as_superuser, out);
+        if (!again) {
+            log_and_free(LOG_DEBUG, err_wrap(e, "logged in as \"%s\" instead", as_superuser.user));
+            return NULL;
+        }
+        err_free(again);
+    }
+    return advise_login(e, data_directory, &superusers);
 }
 
 err *local_server_open(const char *data_directory, const connection_config *config, session **out)
@@ -30,7 +74,7 @@ err *local_server_open(const char *data_directory, const connection_config *conf
         chosen.host = running.host;
         chosen.port = running.port.text;
     }
-    return session_open(&chosen, out);
+    return local_server_log_in(data_directory, &chosen, out);
 }
 
 static bool is_another_running_directory(const char *ours, const char *theirs)
@@ -93,6 +137,50 @@ err *local_server_connect(const char *data_directory, const control *cluster, co
     if (e) {
         session_close(*out);
         *out = NULL;
+    }
+    return e;
+}
+
+static err *enter_as(const char *data_directory, connection_config config, session **out)
+{
+    postmaster running = postmaster_of(data_directory);
+    control cluster;
+    config.host = running.host;
+    config.port = running.port.text;
+    TRY(session_open(&config, out));
+    err *e = control_read(data_directory, &cluster, NULL);
+    if (!e)
+        e = check_same_server(*out, data_directory, &cluster);
+    /* A role that may not see the proof will do if nothing could have overruled the address. */
+    if (!getenv("PGHOSTADDR") && !getenv("PGSERVICE") && !session_is_connection_string(config.database))
+        e = err_ignore(ERR_DENIED, e);
+    if (e) {
+        session_close(*out);
+        *out = NULL;
+    }
+    return e;
+}
+
+err *local_server_enter(const char *data_directory, const connection_config *wanted,
+                        const char *spare_database, session **out)
+{
+    const char *databases[] = {"postgres", "template1", spare_database};
+    AUTO_STRINGS strings users = {0};
+    err *e = enter_as(data_directory, *wanted, out);
+    if (!e || err_is(e, ERR_CANCELLED))
+        return e;
+    catalog_files_superusers(data_directory, &users);
+    /* The last turn is the wanted role's. */
+    for (size_t user = 0; user <= users.count; user++) {
+        for (size_t i = 0; i < COUNT_OF(databases) && databases[i]; i++) {
+            const char *name = user < users.count ? users.items[user] : wanted->user;
+            err *again = enter_as(data_directory, (connection_config){databases[i], .user = name}, out);
+            if (!again || err_is(again, ERR_CANCELLED)) {
+                err_free(e);
+                return again;
+            }
+            err_free(again);
+        }
     }
     return e;
 }

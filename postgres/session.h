@@ -15,6 +15,8 @@ typedef struct {
 bool session_is_connection_string(const char *database);
 /* What a connection string gives this keyword, for the caller to free; NULL if nothing. */
 char *session_string_value(const char *connection_string, const char *keyword);
+/* Whether it, or libpq's variables, choose the role. */
+bool session_names_user(const connection_config *config);
 /* Whether it, or PGHOST, has a list of hosts. */
 bool session_names_several_hosts(const connection_config *config);
 /* Whether libpq takes a setting from this environment variable. */
@@ -22,7 +24,11 @@ bool session_reads_variable(const char *name);
 
 typedef struct session session;
 
-/* Refuses servers outside 13 to 18, and lifts the timeouts that would end a long job. */
+/*
+ * Refuses servers outside 13 to 18 and poolers that share a session among clients, and lifts the timeouts
+ * that would end a long job. If no database is named it takes "postgres", or another where that cannot be
+ * used.
+ */
 MUST_USE err *session_open(const connection_config *config, session **out);
 /* The same for a physical replication connection, which takes commands but no SQL. */
 MUST_USE err *session_open_replication(const connection_config *config, session **out);

@@ -1,12 +1,13 @@
 #include "upkeep/drill/examine.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "postgres/catalog_files.h"
+#include "postgres/local_server.h"
 #include "postgres/postmaster.h"
 
 #define BOOLEAN_TYPE 16
@@ -29,22 +30,6 @@ typedef struct {
     session *session;
 } examiner;
 
-static err *log_in(examiner *x, const char *user)
-{
-    static const char *const databases[] = {"postgres", "template1"};
-    err *e = NULL;
-    session_close(x->session);
-    x->session = NULL;
-    for (size_t i = 0; i < COUNT_OF(databases) && !x->session; i++)
-        e = err_first(
-            e, session_open(&(connection_config){databases[i], x->server.host, x->server.port.text, user},
-                            &x->session));
-    if (!x->session)
-        return e;
-    err_free(e);
-    return NULL;
-}
-
 /* Only options given on connecting outrank those of a database or a role. pg_amcheck inherits them. */
 static void lift_restrictions(int version)
 {
@@ -55,27 +40,23 @@ static void lift_restrictions(int version)
     setenv("PGOPTIONS", options, true);
 }
 
-/* What follows writes, so it also proves that this is the copy. */
+/* What follows writes, so it matters that entering also proves this to be the copy. */
 static err *become_superuser(examiner *x)
 {
-    AUTO_FREE char *own_name = process_user_name(geteuid());
-    AUTO_FREE char *directory = NULL;
-    err *e = log_in(x, x->what->user ? x->what->user : "postgres");
-    if (e && !x->what->user) {
-        err_free(e);
-        e = log_in(x, own_name);
-    }
-    TRY(err_hint(e, "name a role of the cluster with -U"));
+    const examination *what = x->what;
+    AUTO_STRINGS strings known = {0};
+    catalog_files_superusers(what->data_directory, &known);
+    connection_config config = {.user = known.count > 0 ? known.items[0] : what->user};
+    TRY(local_server_enter(what->data_directory, &config, what->database, &x->session));
     TRY(session_value(x->session, "SELECT rolname FROM pg_roles WHERE rolsuper AND rolcanlogin ORDER BY oid",
                       NULL, &x->superuser));
     if (!x->superuser)
         return err_new(ERR_INVALID, "the cluster has no superuser that can log in");
     lift_restrictions(session_version(x->session));
-    TRY(log_in(x, x->superuser));
-    TRY(session_required_setting(x->session, "data_directory", &directory));
-    if (path_is_within(directory, x->what->data_directory))
-        return NULL;
-    return err_new(ERR_INVALID, "the connection led to another server, in \"%s\"", directory);
+    session_close(x->session);
+    x->session = NULL;
+    return local_server_enter(what->data_directory, &(connection_config){.user = x->superuser},
+                              what->database, &x->session);
 }
 
 static err *run_pg_amcheck(const examiner *x)

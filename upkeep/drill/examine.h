@@ -7,8 +7,8 @@
 typedef struct {
     const char *data_directory; /* of a running server that trusts local connections */
     const char *programs;
-    const char *user;     /* any role that can log in; NULL guesses */
-    const char *database; /* for the queries; NULL is "postgres" */
+    const char *user;     /* a role to try if the files show no superuser; may be NULL */
+    const char *database; /* for the queries; NULL is the default one */
     const strings *queries;
     unsigned jobs;
 } examination;

@@ -30,10 +30,12 @@ static err *connect_to_named(const watched_server *server, server_view *view)
     config.wants_primary |= session_names_several_hosts(&config);
     view->owns_sql = true;
     err *refusal = replication_open(&config, &view->link);
-    err *e = refusal ? session_open(&config, &view->sql)
-                     : session_open_beside(replication_session(view->link), NULL, &view->sql);
+    err *e = !refusal                 ? session_open_beside(replication_session(view->link), NULL, &view->sql)
+             : server->data_directory ? local_server_log_in(server->data_directory, &config, &view->sql)
+                                      : session_open(&config, &view->sql);
     if (refusal && e)
-        return err_first(refusal, e);
+        return err_is(e, ERR_INVALID) || server->data_directory ? err_first(e, refusal)
+                                                                : err_first(refusal, e);
     log_and_free(LOG_DEBUG, err_first(refusal, e));
     return NULL;
 }
