@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "base/mem.h"
+
 #ifdef HAVE_XXH_DISPATCH
 #include <xxh_x86dispatch.h>
 #else
@@ -19,7 +21,7 @@ hasher *hasher_new(void)
 {
     XXH3_state_t *state = XXH3_createState();
     if (!state)
-        abort();
+        mem_exhausted();
     XXH3_128bits_reset(state);
     return (hasher *)state;
 }

@@ -107,7 +107,7 @@ void json_print(const json_t *document, unsigned indent, buf *out)
     size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15) | (indent ? JSON_INDENT(indent) : JSON_COMPACT);
     AUTO_FREE char *text = json_dumps(document, flags);
     if (!text)
-        abort();
+        mem_exhausted();
     size_t opening = strlen(WIDE_OPENING);
     for (const char *at = text; *at;) {
         size_t length = *at == '"' ? (size_t)(end_of_string(at) - at) : strcspn(at, "\"");

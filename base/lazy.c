@@ -1,9 +1,10 @@
 #include "base/lazy.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
+#include "base/mem.h"
 
 void *lazy_symbol(void *_Atomic *found, const char *library, const char *name)
 {
@@ -14,6 +15,11 @@ void *lazy_symbol(void *_Atomic *found, const char *library, const char *name)
     *found = address = handle ? dlsym(handle, name) : NULL;
     if (address)
         return address;
-    log_line(LOG_ERROR, "%s must be installed: %s", library, dlerror());
+    const char *reason = dlerror();
+    if (reason &&
+        (strstr(reason, "failed to map") || strstr(reason, "cannot map") || strstr(reason, "allocate")) &&
+        mem_process_limit() != UINT64_MAX)
+        mem_exhausted();
+    log_line(LOG_ERROR, "%s must be installed: %s", library, reason);
     abort();
 }

@@ -57,7 +57,7 @@ uint64_t machine_memory(void)
 {
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     memory = tighter(memory, read_limit(CGROUP_ROOT "/memory", "memory.limit_in_bytes"));
-    return (uint64_t)apply_cgroup_limits(memory, "memory.max");
+    return MIN((uint64_t)apply_cgroup_limits(memory, "memory.max"), mem_process_limit());
 }
 
 uint64_t machine_raise_file_limit(void)

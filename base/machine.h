@@ -1,4 +1,4 @@
-/* What this process may use of the machine, with affinity and cgroup limits applied. */
+/* What this process may use of the machine, with affinity, cgroup limits and `ulimit` applied. */
 #pragma once
 
 #include "base/common.h"

@@ -1,6 +1,6 @@
 /*
  * Heap memory, owned strings and growable arrays.
- * Running out of memory aborts: large buffers are held within a budget (base/budget.h), and every
+ * Running out of memory ends the process: large buffers are held within a budget (base/budget.h), and every
  * command is safe to kill at any point.
  */
 #pragma once
@@ -12,6 +12,15 @@
 
 /* Tunes the allocator to reuse large buffers instead of faulting new ones in. Call once, early. */
 void mem_setup(void);
+
+/* The tighter of `ulimit -v` and `ulimit -d`; UINT64_MAX if there is neither. */
+uint64_t mem_process_limit(void);
+/* The exit code for running out. Until it is set, it is one that makes PostgreSQL stop a recovery. */
+void mem_set_exit_code(int code);
+/* Says that memory has run out and what limits it, and exits. */
+_Noreturn void mem_exhausted(void);
+/* Passes on what a library has allocated, unless that is NULL. */
+void *mem_required(void *memory) __attribute__((returns_nonnull));
 
 void *mem_alloc(size_t size) __attribute__((returns_nonnull));
 void *mem_zeroed(size_t count, size_t size) __attribute__((returns_nonnull));

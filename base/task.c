@@ -139,8 +139,9 @@ static void add_thread(pool *p)
     if (code == 0) {
         VEC_PUSH(&p->threads, thread);
     } else if (p->threads.count == 0) {
-        fprintf(stderr, "ERROR: cannot start a thread: %s\n", strerror(code));
-        abort();
+        fprintf(stderr, "ERROR: cannot start a thread, for lack of memory or under `ulimit -u`: %s\n",
+                strerror(code));
+        mem_exhausted();
     }
 }
 

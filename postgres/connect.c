@@ -54,7 +54,8 @@ err *connect_attempt_run(connect_attempt *a, PGconn **out)
     pthread_t thread;
     if (pthread_create(&thread, NULL, connect_blocking, a) != 0) {
         attempt_free(a);
-        return err_new(ERR_SYSTEM, "cannot start a thread");
+        return err_hint(err_new(ERR_SYSTEM, "cannot start a thread"),
+                        "raise the limit on memory (ulimit -v) or on processes (ulimit -u)");
     }
     err *e = NULL;
     pthread_mutex_lock(&a->lock);
