@@ -120,7 +120,10 @@ err *catch_up(promotion *p)
     /* A replica that has run past a fork is beyond the end of that timeline's WAL, without having seen it. */
     lsn head = timeline_extent(followed).end ? timeline_extent(followed).end : reach.end;
     TRY(err_hint(replay_ending(&path, MIN(reach.end, head), &ending), FORCE_HINT));
-    return ending.last_record ? await_replay_of_tails(p, &ending, h) : NULL;
+    if (!ending.last_record)
+        return NULL;
+    TRY(apply_delay_lift(p->server, &p->delay));
+    return await_replay_of_tails(p, &ending, h);
 }
 
 /*

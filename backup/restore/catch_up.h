@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backup/catalog/windows.h"
+#include "backup/restore/apply_delay.h"
 #include "backup/restore/promote.h"
 #include "postgres/control.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     promote_result *result;
     session *server;
     control cluster;
+    apply_delay delay;
     lineage model;
     timeline_id followed; /* whose WAL it must have; 0 if the archive has none */
 } promotion;

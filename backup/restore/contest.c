@@ -156,7 +156,9 @@ static err *run_contest(contest *c, bool is_standby)
     }
     TRY(e);
     TRY(prepare(c));
-    TRY(RUN_TOGETHER(c, ask_for_primary, prove));
+    /* A replica that lags on purpose must keep its lag if its primary turns out to be alive. */
+    TRY(p->delay.value ? ask_for_primary(c) : NULL);
+    TRY(p->delay.value ? prove(c) : RUN_TOGETHER(c, ask_for_primary, prove));
     /* A standby turns to its primary only once it has caught up. */
     TRY(minds_primary && c->proves ? refuse_streaming(p) : NULL);
     return p->result->archives ? win_and_finish(c) : c->promote_server(p);

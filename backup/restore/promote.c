@@ -101,6 +101,7 @@ static err *run_promotion(promotion *p)
     bool is_standby = false;
     TRY(connect_to_server(p));
     TRY(check_state(p, &is_standby));
+    TRY(apply_delay_read(p->server, &p->delay));
     return contest_and_promote(p, is_standby, promote_server);
 }
 
@@ -109,6 +110,7 @@ err *promote(archive *a, const promote_request *request, promote_result *out)
     promotion p = {.archive = a, .request = request, .result = out};
     *out = (promote_result){0};
     err *e = run_promotion(&p);
+    apply_delay_end(p.server, &p.delay);
     lineage_free(&p.model);
     session_close(p.server);
     return err_wrap(e, "promote \"%s\"", request->data_directory);
