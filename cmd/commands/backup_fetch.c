@@ -1,5 +1,6 @@
 #include "backup/catalog/user_data.h"
 #include "backup/restore/files.h"
+#include "backup/restore/handover.h"
 #include "cmd/command.h"
 #include "cmd/commands/destination_options.h"
 #include "cmd/output.h"
@@ -42,7 +43,10 @@ static err *run(invocation *call)
     AUTO_FREE char *name = NULL;
     TRY(choose_backup(call, &name));
     fetch_result result;
+    instant began = clock_now();
     err *e = backup_fetch(call->archive, name, &given->destination, &result);
+    if (!e)
+        handover_to_server_user(given->destination.directory, result.backup.server_version, began);
     const unpack_totals *totals = &result.totals;
     double seconds = clock_elapsed() - call->started;
     if (!e && call->json)
@@ -65,7 +69,8 @@ const command backup_fetch_command = {
     .group = "Recover",
     .summary = "fetch a backup's files only; prefer restore",
     .details = "Writes a backup's files, checked and synced, and nothing else, as WAL-G does. Prefer "
-               "`restore`, which also configures recovery and keeps a copy from writing to the archive.",
+               "`restore`, which also configures recovery and keeps a copy from writing to the archive. Run "
+               "as root, it gives the files to the directory's owner, or to postgres.",
     .example = "backup-fetch /nvme/pg LATEST",
     .options = options,
     .arguments_size = sizeof(arguments),
