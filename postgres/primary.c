@@ -97,18 +97,43 @@ static err *prepare(replication *primary, uint64_t system_id, const char *slot, 
     return slot ? err_ignore(ERR_CONFLICT, replication_create_slot(primary, slot, SLOT_KEPT)) : NULL;
 }
 
-err *primary_prepare(const char *given, uint64_t system_id, const char *slot, server_limits *limits)
+static err *connect_to(const char *given, replication **primary)
 {
     AUTO_FREE char *text = as_conninfo(given);
-    replication *primary = NULL;
-    err *e = replication_open(&(connection_config){.database = text}, &primary);
+    err *e = replication_open(&(connection_config){.database = text}, primary);
     /* The hint about -h and -p is for another server than this one. */
-    if (err_is(e, ERR_TRANSIENT))
-        e = err_first(err_new(ERR_TRANSIENT, "%s", err_message(e)), e);
+    return err_is(e, ERR_TRANSIENT) ? err_first(err_new(ERR_TRANSIENT, "%s", err_message(e)), e) : e;
+}
+
+err *primary_prepare(const char *given, uint64_t system_id, const char *slot, server_limits *limits)
+{
+    replication *primary = NULL;
+    err *e = connect_to(given, &primary);
     if (!e)
         e = prepare(primary, system_id, slot, limits);
     replication_close(primary);
     return err_wrap(e, "the primary");
+}
+
+err *primary_create_slot(const char *given, const char *slot, bool *was_made)
+{
+    replication *primary = NULL;
+    err *e = connect_to(given, &primary);
+    if (!e)
+        e = replication_create_slot(primary, slot, SLOT_KEPT);
+    replication_close(primary);
+    *was_made = !e;
+    return err_ignore(ERR_CONFLICT, e);
+}
+
+err *primary_drop_slot(const char *given, const char *slot)
+{
+    replication *primary = NULL;
+    err *e = connect_to(given, &primary);
+    if (!e)
+        e = replication_drop_unused_slot(primary, slot);
+    replication_close(primary);
+    return e;
 }
 
 bool primary_answers(const char *conninfo)

@@ -234,6 +234,12 @@ err *replication_drop_slot(replication *r, const char *slot)
     return err_ignore(ERR_NOT_FOUND, ask_about_slot(r, "DROP", slot, " WAIT", 0, &rows));
 }
 
+err *replication_drop_unused_slot(replication *r, const char *slot)
+{
+    AUTO_ROWS PGresult *rows = NULL;
+    return err_ignore(ERR_NOT_FOUND, ask_about_slot(r, "DROP", slot, "", 0, &rows));
+}
+
 /* A stream ends with a row that names the next timeline, or with none if the server is shutting down. */
 static err *read_timeline_end(const PGresult *rows, stream_event *event)
 {

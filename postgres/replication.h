@@ -53,6 +53,9 @@ MUST_USE err *replication_read_slot(replication *r, const char *slot, slot_state
 /* Waits until nobody uses the slot. It may be absent already. */
 MUST_USE err *replication_drop_slot(replication *r, const char *slot);
 
+/* ERR_CONFLICT if somebody uses it. */
+MUST_USE err *replication_drop_unused_slot(replication *r, const char *slot);
+
 /*
  * Starts to stream. `slot` may be NULL. A missing slot is ERR_NOT_FOUND and one in use ERR_CONFLICT. WAL that
  * the server has removed is ERR_NOT_FOUND too, here or from `replication_receive`.

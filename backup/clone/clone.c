@@ -247,12 +247,14 @@ static err *complete(clone_run *run)
     TRY(destination_settle(d));
     TRY(clone_setup_write(&run->setup, d, &run->backup, run->tablespace_folder));
     TRY(wal_files_guard_tablespaces(&run->segments));
-    if (run->request->slot)
-        TRY(clone_slot_keep(&run->slot, segment_start(run->mode.finish - 1, run->segments.segment_size)));
     TRY(cancel_check());
     TRY(destination_commit(d));
     run->committed = true;
-    return NULL;
+    if (!run->request->slot)
+        return NULL;
+    return err_hint(
+        clone_slot_keep(&run->slot, segment_start(run->mode.finish - 1, run->segments.segment_size)),
+        "the files are complete, but lack their slot; the same command with --delta tries again");
 }
 
 /* The temporary slot holds the WAL until a standby that we start is up. */
@@ -291,8 +293,9 @@ err *clone_server(const clone_request *request, clone_result *out)
     *out = (clone_result){0};
     clone_run run = {.request = request, .result = out};
     err *e = run_clone(&run);
-    if (run.opened && !run.committed) {
+    if (e)
         clone_slot_undo(&run.slot);
+    if (run.opened && !run.committed) {
         wal_files_discard(&run.segments);
         log_info("\"%s\" cannot start as it is; the same command again resumes the clone",
                  run.destination.root);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/task.h"
+#include "postgres/primary.h"
 
 #define UNDO_SECONDS 10
 
@@ -48,7 +49,9 @@ static err *drop(void *argument)
     const clone_slot *slot = argument;
     replication *link = NULL;
     TRY(replication_open_beside(replication_session(slot->link), &link));
-    err *e = replication_drop_slot(link, slot->name);
+    err *e = replication_drop_unused_slot(link, slot->name);
+    if (!e)
+        log_info(SLOT_DROPPED_NOTICE, slot->name);
     replication_close(link);
     return e;
 }

@@ -1,6 +1,6 @@
 /*
  * The slot that a clone will stream through. A new one is made only once the clone is complete, so that not
- * even SIGKILL leaves it behind; until then a temporary one keeps its name and its place.
+ * even SIGKILL leaves one without its standby; until then a temporary one keeps its name and its place.
  */
 #pragma once
 

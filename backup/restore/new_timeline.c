@@ -44,5 +44,5 @@ err *new_timeline_secure(archive *a, session *server, const char *data_directory
                                      .segment_size = owner.segment_size,
                                      .timeout = timeout},
                          fork, fork + 1);
-    return err_wrap(e, "the server is up, but is not archiving");
+    return err_wrap(e, "the server has promoted, but is not archiving");
 }

@@ -1,17 +1,25 @@
 #include "backup/restore/start.h"
 
+#include <errno.h>
+#include <string.h>
+
 #include "backup/restore/new_timeline.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/progress.h"
+#include "base/staged.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/halt.h"
+#include "postgres/local_server.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 
 #define POLL_SECONDS 0.02
 #define PROGRESS_SECONDS 0.2
-#define STOP_SECONDS 60
+#define STOP_SECONDS 30
+#define FEWEST_FREE_SEGMENTS 2
 
 typedef struct {
     const start_job *job;
@@ -23,14 +31,14 @@ typedef struct {
 
 static err *log_in(starter *s)
 {
-    postmaster running = postmaster_of(s->server.data_directory);
+    const strings *wanted = &s->request->only_databases;
     connection_config config = s->request->connection;
-    config.host = running.host;
-    config.port = running.port.text;
     /* PGDATABASE may name one that was skipped. */
     if (s->job->skipped->count > 0)
         config.database = "postgres";
-    return s->connection ? NULL : session_open(&config, &s->connection);
+    return s->connection ? NULL
+                         : local_server_enter(s->server.data_directory, &config,
+                                              wanted->count > 0 ? wanted->items[0] : NULL, &s->connection);
 }
 
 static void log_out(starter *s)
@@ -140,46 +148,148 @@ static err *secure_timeline(starter *s, const history *promoted)
                                s->request->wal_timeout);
 }
 
-/* Their files are zeros, on which autovacuum would fail for ever. */
-static void drop_skipped_databases(starter *s)
+static err *drop_databases(starter *s)
 {
-    VEC_EACH (database, s->job->skipped) {
-        err *e = log_in(s);
-        if (!e)
-            e = session_drop_database(s->connection, (*database)->oid);
-        log_and_free(LOG_WARNING, err_wrap(e, "drop the empty shell of database \"%s\"", (*database)->text));
+    TRY(log_in(s));
+    VEC_EACH (database, s->job->skipped)
+        TRY(err_wrap(session_drop_database(s->connection, (*database)->oid), "\"%s\"", (*database)->text));
+    return NULL;
+}
+
+/* For a moment the server trusts a socket that only this user can reach, and listens nowhere else. */
+static err *drop_databases_in_private(starter *s, const char *folder)
+{
+    static const char rule[] = "local all all trust\n";
+    AUTO_FREE char *rules = path_join(folder, "hba.conf");
+    AUTO_FREE char *options =
+        str_format("-c hba_file=%s -c unix_socket_directories=%s -c listen_addresses=", rules, folder);
+    TRY(file_replace(rules, rule, sizeof rule - 1));
+    TRY(server_stop(&s->server));
+    TRY(server_start(&s->server, options));
+    log_and_free(LOG_WARNING, err_wrap(drop_databases(s), "drop the empty shells of the other databases"));
+    log_out(s);
+    TRY(server_stop(&s->server));
+    return server_start(&s->server, NULL);
+}
+
+/* Their files are zeros, on which autovacuum would fail for ever. */
+static err *drop_skipped_databases(starter *s)
+{
+    char folder[] = "/tmp/wal-c.XXXXXX";
+    err *e = s->job->skipped->count > 0 ? drop_databases(s) : NULL;
+    if (!e || err_is(e, ERR_CANCELLED))
+        return e;
+    log_info("restarting the server to drop the other databases, since it cannot be told to (%s)",
+             err_message(e));
+    err_free(e);
+    log_out(s);
+    if (!mkdtemp(folder))
+        return err_errno("create \"%s\"", folder);
+    e = drop_databases_in_private(s, folder);
+    return err_first(e, path_remove_all(folder));
+}
+
+/* The first of the server's places that has no room for a few more segments; NULL if all have. */
+static char *full_place(const starter *s)
+{
+    const char *root = s->server.data_directory;
+    AUTO_FREE char *links = path_join(root, "pg_tblspc");
+    AUTO_STRINGS strings places = {0}, tablespaces = {0};
+    strings_add(&places, str_copy(root));
+    strings_add(&places, path_join(root, "pg_wal"));
+    err_free(dir_list(links, &tablespaces));
+    VEC_EACH (name, &tablespaces)
+        strings_add(&places, path_join(links, *name));
+    uint64_t room = 0;
+    VEC_EACH (place, &places)
+        if (machine_free_space(*place, &room) && room < FEWEST_FREE_SEGMENTS * (uint64_t)s->job->segment_size)
+            return realpath(*place, NULL);
+    return NULL;
+}
+
+/* A server whose disk is full may be unable to log that. */
+static err *advise_after_failure(const starter *s, err *e)
+{
+    const char *log = err_advice(e) ? err_advice(e) : "";
+    AUTO_FREE char *full = full_place(s);
+    bool says_so = err_is_full(e) || strstr(log, strerror(ENOSPC)) || strstr(log, strerror(EDQUOT));
+    if (!full && !says_so) {
+        log_info("the files are in place: add --delta to try again without downloading them");
+        return e;
     }
+    err *named = full ? err_new(ERR_SYSTEM, "the disk of \"%s\" is full: %s", full, err_message(e))
+                      : err_new(ERR_SYSTEM, "a disk is full: %s", err_message(e));
+    return err_first(err_hint(named,
+                              "make room, and run the same command with --delta added, which keeps the files "
+                              "that are there%s%s",
+                              *log ? "; " : "", log),
+                     e);
+}
+
+static err *halt(void *server)
+{
+    return server_halt(((managed_server *)server)->data_directory);
+}
+
+/* A clean shutdown waits for the archiver, which may be what has failed. */
+static err *stop_after_failure(starter *s, err *e)
+{
+    if (!e || s->request->is_disposable || !server_is_running(s->server.data_directory))
+        return e;
+    log_out(s);
+    log_info("stopping the server, so that nobody takes it for a finished one");
+    log_and_free(LOG_DEBUG, run_shielded(STOP_SECONDS, stop_if_running, &s->server));
+    log_and_free(LOG_ERROR,
+                 err_wrap(run_shielded(STOP_SECONDS, halt, &s->server), "the server is still running"));
+    return e;
 }
 
 static err *start(starter *s, history *promoted)
 {
-    err *e = recover(s);
+    err *e = stop_after_failure(s, recover(s));
     if (e && s->request->is_disposable)
         return e;
-    if (err_is(e, ERR_CANCELLED) && server_is_running(s->server.data_directory)) {
-        log_info("stopping the server; starting it again resumes its recovery");
-        log_and_free(LOG_WARNING, run_shielded(STOP_SECONDS, stop_if_running, &s->server));
-    }
-    if (e && !err_is(e, ERR_CANCELLED) && !server_is_running(s->server.data_directory))
-        log_info("the files are in place: add --delta to try again without downloading them");
+    AUTO_FREE char *again = server_command(s->server.data_directory, "start");
+    if (err_is(e, ERR_CANCELLED))
+        log_info("this resumes its recovery: %s", again);
+    else if (e)
+        return advise_after_failure(s, e);
     if (e || s->request->standby || s->request->pause)
         return e;
     TRY(new_timeline_history(s->server.data_directory, promoted));
-    drop_skipped_databases(s);
-    return s->job->setup->plan->is_copy ? NULL : secure_timeline(s, promoted);
+    TRY(drop_skipped_databases(s));
+    if (s->job->setup->plan->is_copy)
+        return NULL;
+    e = secure_timeline(s, promoted);
+    if (e)
+        log_info("its recovery is complete; once it can archive, start it with: %s", again);
+    return e;
+}
+
+/* `log_path` is borrowed. */
+static starter starter_for(const start_job *job, const char *log_path)
+{
+    const recovery_setup *setup = job->setup;
+    return (starter){.job = job,
+                     .request = setup->request,
+                     .server = {job->programs, setup->data_directory, log_path,
+                                setup->request->hidden_variables, setup->request->is_disposable},
+                     .limits = setup->limits};
 }
 
 err *start_and_recover(const start_job *job, history *promoted)
 {
-    const recovery_setup *setup = job->setup;
-    AUTO_FREE char *log_path = path_join(setup->data_directory, STARTUP_LOG);
-    starter s = {.job = job,
-                 .request = setup->request,
-                 .server = {job->programs, setup->data_directory, log_path, setup->request->hidden_variables,
-                            setup->request->is_disposable},
-                 .limits = setup->limits};
+    AUTO_FREE char *log_path = server_log_path(job->setup->data_directory);
+    starter s = starter_for(job, log_path);
     log_info("starting the server, which logs to \"%s\"", log_path);
-    err *e = start(&s, promoted);
+    err *e = stop_after_failure(&s, start(&s, promoted));
     log_out(&s);
     return e;
+}
+
+err *start_undo_on_failure(const start_job *job, err *e)
+{
+    AUTO_FREE char *log_path = server_log_path(job->setup->data_directory);
+    starter s = starter_for(job, log_path);
+    return stop_after_failure(&s, e);
 }

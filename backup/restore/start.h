@@ -4,8 +4,6 @@
 #include "backup/restore/recovery_config.h"
 #include "backup/restore/selection.h"
 
-#define STARTUP_LOG "log/startup.log"
-
 typedef struct {
     const recovery_setup *setup;
     archive *archive;
@@ -20,3 +18,8 @@ typedef struct {
  * failure too.
  */
 MUST_USE err *start_and_recover(const start_job *job, history *promoted);
+/*
+ * Stops the server if `e` is a failure, since clients would take one that runs for a success, and returns
+ * `e`. `start_and_recover` does so by itself.
+ */
+MUST_USE err *start_undo_on_failure(const start_job *job, err *e);

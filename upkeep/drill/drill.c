@@ -1,7 +1,6 @@
 #include "upkeep/drill/drill.h"
 
 #include <math.h>
-#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,16 +12,16 @@
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "upkeep/drill/examine.h"
+#include "upkeep/drill/scratch.h"
 
-#define STOP_SECONDS 30
 #define ACCESS_RULE "local all all trust\n"
 
 typedef struct {
     archive *archive;
     const drill_request *request;
     drill_record *record;
-    char *scratch, *data; /* the first is private, and holds all else */
-    bool names_target;    /* the user does, or a backup or timeline */
+    drill_scratch scratch;
+    bool names_target; /* the user does, or a backup or timeline */
 } drill;
 
 static err *pick_target(const archive_status *status, restore_request *request)
@@ -58,26 +57,13 @@ static err *survey(const drill *d)
     return e;
 }
 
-static err *make_scratch(drill *d)
-{
-    if (strchr(d->request->scratch, ','))
-        return err_new(ERR_INVALID, "--scratch has a comma, which libpq would take for a list of sockets");
-    AUTO_FREE char *pattern = path_join(d->request->scratch, "wal-c-drill.XXXXXX");
-    if (!mkdtemp(pattern))
-        return err_hint(err_errno("create a directory in \"%s\"", d->request->scratch),
-                        "name another place with --scratch");
-    d->scratch = str_copy(pattern);
-    d->data = path_join(pattern, "data");
-    return NULL;
-}
-
 /* What fails here says nothing about the archive, and so is not recorded. */
 static err *prepare(drill *d)
 {
     cluster_identity owner;
     TRY(restore_request_check(d->request->restore));
     TRY(archive_owner(d->archive, &owner));
-    return make_scratch(d);
+    return drill_scratch_open(d->request->scratch, &d->scratch);
 }
 
 /* They describe production. They would lead connections there, or demand what the copy does not offer. */
@@ -104,9 +90,9 @@ static char *quoted(const char *text)
 
 static err *restore_isolated(const drill *d, plan_announcer announce, restore_result *result)
 {
-    AUTO_FREE char *rules = path_join(d->scratch, "hba.conf");
-    AUTO_FREE char *sockets = quoted(d->scratch);
-    AUTO_FREE char *tablespaces = path_join(d->scratch, "tablespaces");
+    AUTO_FREE char *rules = path_join(d->scratch.path, "hba.conf");
+    AUTO_FREE char *sockets = quoted(d->scratch.path);
+    AUTO_FREE char *tablespaces = path_join(d->scratch.path, "tablespaces");
     /* With no workers, extensions stay loaded and their schedulers cannot run. */
     const forced_setting isolation[] = {{"listen_addresses", ""},
                                         {"unix_socket_directories", sockets},
@@ -130,7 +116,7 @@ static err *restore_isolated(const drill *d, plan_announcer announce, restore_re
                                         {0}};
     TRY(file_replace(rules, ACCESS_RULE, sizeof ACCESS_RULE - 1));
     restore_request request = *d->request->restore;
-    request.destination.directory = d->data;
+    request.destination.directory = d->scratch.data;
     request.destination.tablespace_parent = tablespaces;
     request.as_copy = request.start = request.is_disposable = true;
     request.forced = isolation;
@@ -149,8 +135,8 @@ static err *examine(const drill *d, int server_version)
     AUTO_FREE char *programs = NULL;
     double started = clock_elapsed();
     TRY(server_find_programs(server_version / 10000, request->programs, &programs));
-    err *e = examine_server(
-        &(examination){d->data, programs, user, database, d->request->checks, d->archive->engine->size.jobs});
+    err *e = examine_server(&(examination){d->scratch.data, programs, user, database, d->request->checks,
+                                           d->archive->engine->size.jobs});
     d->record->check_seconds = clock_elapsed() - started;
     return e;
 }
@@ -172,26 +158,10 @@ static err *rehearse(drill *d, plan_announcer announce)
     return e;
 }
 
-/* Its data is worth no checkpoint. */
-static err *stop_at_once(void *data_directory)
-{
-    if (server_is_running(data_directory))
-        kill(postmaster_of(data_directory).pid, SIGQUIT);
-    while (server_is_running(data_directory))
-        TRY(cancel_sleep(0.02));
-    return NULL;
-}
-
-static err *clean_up(const drill *d)
-{
-    TRY(run_shielded(STOP_SECONDS, stop_at_once, d->data));
-    return path_remove_all(d->scratch);
-}
-
 static err *rehearse_and_clean_up(drill *d, plan_announcer announce)
 {
     err *e = rehearse(d, announce);
-    err *left = err_wrap(clean_up(d), "remove \"%s\"", d->scratch);
+    err *left = drill_scratch_close(&d->scratch);
     if (!e)
         return left;
     log_and_free(LOG_WARNING, left);
@@ -205,14 +175,13 @@ err *drill_run(archive *a, const drill_request *request, plan_announcer announce
                .names_target = wanted->target.kind != TARGET_NONE || wanted->backup || wanted->timeline};
     *out = (drill_record){.host = process_host_name(), .seconds_at_risk = -1, -1, -1, -1};
     err *e = prepare(&d);
-    if (d.scratch)
+    bool has_begun = !e;
+    if (has_begun)
         e = rehearse_and_clean_up(&d, announce);
     out->finished = clock_now();
     out->failure = e ? str_copy(err_message(e)) : NULL;
     bool target_was_refused = d.names_target && !out->backup && err_is(e, ERR_INVALID);
-    if (d.scratch && !err_is(e, ERR_CANCELLED) && !target_was_refused)
+    if (has_begun && !err_is(e, ERR_CANCELLED) && !target_was_refused)
         log_and_free(LOG_WARNING, err_wrap(drill_record_put(a, out), "store the result"));
-    free(d.scratch);
-    free(d.data);
     return err_wrap(e, "drill");
 }

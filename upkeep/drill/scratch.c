@@ -1,0 +1,117 @@
+/*
+ * Tells the directory of a drill that runs from that of one which was killed.
+ *
+ * A drill holds a lock on a file in its directory, and the kernel drops the lock however the drill ends. A
+ * process id would not do: it means nothing in another container, and is reused. The file gets its name only
+ * once it is locked, and is removed last, so a directory with any content always has it. Whoever gets the
+ * lock may remove the directory.
+ */
+#include "upkeep/drill/scratch.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/staged.h"
+#include "base/task.h"
+#include "base/text.h"
+#include "postgres/halt.h"
+
+#define NAME_PREFIX "wal-c-drill."
+#define LOCK_FILE "drill.lock"
+#define DATA_FOLDER "data"
+#define STOP_SECONDS 30
+/* A drill names its lock within moments of making its directory. */
+#define LONGEST_EMPTY_SECONDS 600
+
+static err *halt(void *data_directory)
+{
+    return server_halt(data_directory);
+}
+
+static err *remove_locked(const char *path, int *lock_fd)
+{
+    AUTO_FREE char *data = path_join(path, DATA_FOLDER);
+    AUTO_STRINGS strings names = {0};
+    TRY(run_shielded(STOP_SECONDS, halt, data));
+    TRY(dir_list(path, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *child = path_join(path, *name);
+        TRY(text_equal(*name, LOCK_FILE) ? NULL : path_remove_all(child));
+    }
+    /* NFS keeps an open file under another name, and the directory with it. */
+    file_close(lock_fd);
+    return err_ignore(ERR_NOT_FOUND, path_remove_all(path));
+}
+
+static err *remove_if_abandoned(const char *path)
+{
+    struct stat status;
+    if (lstat(path, &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())
+        return NULL;
+    AUTO_FREE char *lock_path = path_join(path, LOCK_FILE);
+    AUTO_CLOSE int fd = open(lock_path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 && time(NULL) - status.st_mtime > LONGEST_EMPTY_SECONDS)
+        rmdir(path);
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) != 0)
+        return NULL;
+    log_info("removing \"%s\", which a killed drill has left", path);
+    return err_ignore(ERR_NOT_FOUND, remove_locked(path, &fd));
+}
+
+static void remove_abandoned(const char *parent)
+{
+    AUTO_STRINGS strings names = {0};
+    err_free(dir_list(parent, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *path = path_join(parent, *name);
+        if (text_starts_with(*name, NAME_PREFIX))
+            log_and_free(LOG_WARNING,
+                         err_wrap(remove_if_abandoned(path), "remove the killed drill's \"%s\"", path));
+    }
+}
+
+/* Where there are no locks the file stays unnamed, and so nobody takes the drill for dead. */
+static err *take_lock(const char *path, int *lock_fd)
+{
+    AUTO_FREE char *lock_path = path_join(path, LOCK_FILE);
+    staged_file file = STAGED_NONE;
+    TRY(staged_open(path, &file));
+    err *e = flock(file.fd, LOCK_EX | LOCK_NB) == 0 ? staged_commit(&file, lock_path, 0) : NULL;
+    if (!e && (*lock_fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        e = err_errno("keep \"%s\" open", lock_path);
+    staged_close(&file);
+    return e;
+}
+
+err *drill_scratch_open(const char *parent, drill_scratch *out)
+{
+    *out = (drill_scratch){.lock_fd = -1};
+    if (strchr(parent, ','))
+        return err_new(ERR_INVALID, "--scratch has a comma, which libpq would take for a list of sockets");
+    remove_abandoned(parent);
+    AUTO_FREE char *path = path_join(parent, NAME_PREFIX "XXXXXX");
+    if (!mkdtemp(path))
+        return err_hint(err_errno("create a directory in \"%s\"", parent),
+                        "name another place with --scratch");
+    err *e = take_lock(path, &out->lock_fd);
+    if (e)
+        return err_first(e, path_remove_all(path));
+    out->path = str_copy(path);
+    out->data = path_join(path, DATA_FOLDER);
+    return NULL;
+}
+
+err *drill_scratch_close(drill_scratch *scratch)
+{
+    err *e = err_wrap(remove_locked(scratch->path, &scratch->lock_fd), "remove \"%s\"", scratch->path);
+    file_close(&scratch->lock_fd);
+    str_replace(&scratch->path, NULL);
+    str_replace(&scratch->data, NULL);
+    return e;
+}
