@@ -100,8 +100,10 @@ int command_main(int argc, char **argv)
     settings_init(&call.settings);
 
     err *e = parse_command_line(argc, argv, &line, &call);
-    if (!e)
+    if (!e) {
+        mem_set_exit_code(failure_code(line.command, &call));
         e = dispatch(&line, &call);
+    }
     if (!e && (fflush(stdout) != 0 || ferror(stdout)))
         e = err_errno("write the result");
     int code = e ? failure_code(line.command, &call) : call.exit_code;

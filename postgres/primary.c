@@ -94,7 +94,10 @@ static err *prepare(replication *primary, uint64_t system_id, const char *slot, 
                        "it is another cluster: its system identifier is %" PRIu64 ", not %" PRIu64,
                        identity.system_id, system_id);
     TRY(read_limits(primary, limits));
-    return slot ? err_ignore(ERR_CONFLICT, replication_create_slot(primary, slot, SLOT_KEPT)) : NULL;
+    if (!slot)
+        return NULL;
+    err *e = replication_create_slot(primary, slot, SLOT_PLACEHOLDER);
+    return e ? err_ignore(ERR_CONFLICT, e) : replication_drop_slot(primary, slot);
 }
 
 static err *connect_to(const char *given, replication **primary)

@@ -7,14 +7,14 @@ BUILD_PACKAGES=(gcc libc6-dev make ninja-build cmake pkg-config libcurl4-openssl
 SERVER_PACKAGES=(postgresql)
 TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd openssl time)
 SHELL_PACKAGES=(zsh fish man-db)
-FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr)
+FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr pgbouncer)
 PACKAGING_PACKAGES=(dpkg-dev file)
 PACKAGE_TEST_PACKAGES=(debootstrap git iproute2 python3-yaml)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck python3-flake8)
 
 # Debian starts and enables these when it installs them. The tests run their own.
-UNWANTED_SERVICES=(patroni etcd repmgrd)
+UNWANTED_SERVICES=(patroni etcd repmgrd pgbouncer)
 
 service_exists() {
     [[ -e /etc/init.d/$1 ]] || systemctl cat "$1.service" &>/dev/null

@@ -58,7 +58,7 @@ bool codec_recognises(codec c, const void *opening, size_t length)
 static void *required(void *state)
 {
     if (!state)
-        abort();
+        mem_exhausted();
     return state;
 }
 

@@ -17,6 +17,8 @@ engine_config engine_sized(engine_config size)
         size.download_connections = connections;
     if (size.memory == 0)
         size.memory = MAX(MIN(MAX(256 * MIB, cores * (48 * MIB)), machine_memory() / 4), 48 * MIB);
+    /* Beyond a cgroup's limit the kernel kills without a word, so the limit outranks --memory. */
+    size.memory = MIN(size.memory, MAX(machine_memory() / 2, ENGINE_MIN_MEMORY));
     /* A few more than cores, so that waiting for the disk leaves none idle. */
     if (size.jobs == 0)
         size.jobs = cores + 1 + cores / 4;

@@ -6,6 +6,7 @@
 #include "backup/catalog/windows.h"
 #include "backup/restore/files.h"
 #include "backup/restore/membership.h"
+#include "backup/restore/standby_slot.h"
 #include "backup/restore/start.h"
 #include "backup/restore/timeline_choice.h"
 #include "backup/restore/wal_prefetch.h"
@@ -33,6 +34,7 @@ typedef struct {
     file_restore files;
     recovery_setup setup;
     char *programs;
+    bool made_slot;
 } restore_run;
 
 static bool is_beside_source(const restore_run *run)
@@ -97,8 +99,7 @@ static err *check_primary(restore_run *run)
         return err_wrap(identify_primary(run, &(server_identity){0}), "compare the leader with the archive");
     if (!err_is(e, ERR_TRANSIENT))
         return e;
-    log_and_free(LOG_WARNING, err_hint(e, "the standby will keep trying%s",
-                                       request->slot ? ", but its slot must then exist already" : ""));
+    log_and_free(LOG_WARNING, err_hint(e, "the standby will keep trying"));
     return NULL;
 }
 
@@ -336,7 +337,8 @@ static err *account_for_recovery(restore_run *run, const history *promoted)
         return err_hint(err_new(ERR_CORRUPT,
                                 "the server promoted at %s, though the archive's WAL goes on to %s",
                                 format_lsn(reached).text, format_lsn(planned).text),
-                        "keep clients away from it; its log says why replay ended");
+                        "it lacks commits, so do not start it again; its log says why replay ended, and "
+                        "`wal-c verify` checks the WAL");
     if (reached > ending->last_commit && reached <= planned)
         return NULL;
     /* A copy has also replayed what was archived meanwhile. */
@@ -377,7 +379,7 @@ static err *start(restore_run *run)
         return NULL;
     result->timeline = history_timeline(&promoted);
     reading_replayed(&run->model, run->plan.backup, &run->plan.timeline->history, VEC_LAST(&promoted)->begin);
-    return account_for_recovery(run, &promoted);
+    return start_undo_on_failure(&job, account_for_recovery(run, &promoted));
 }
 
 static err *run_restore(restore_run *run, plan_announcer announce)
@@ -401,6 +403,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     run->result->download_seconds = clock_elapsed() - started;
     TRY(configure(run));
     run->result->state = SERVER_STOPPED;
+    TRY(standby_slot_make(run->request, &run->made_slot));
     return run->request->start ? start(run) : NULL;
 }
 
@@ -409,6 +412,8 @@ err *restore(archive *a, const restore_request *request, plan_announcer announce
     *out = (restore_result){0};
     restore_run run = {.source = a, .own = a, .request = request, .result = out};
     err *e = run_restore(&run, announce);
+    if (e && run.made_slot)
+        standby_slot_undo(request);
     free(run.programs);
     files_free(&run.files);
     claim_free(&run.claim);

@@ -51,8 +51,11 @@ static err *decode(void *state, codec_step *step)
     step->ended = result == BROTLI_DECODER_RESULT_SUCCESS;
     if (result != BROTLI_DECODER_RESULT_ERROR)
         return NULL;
-    return err_new(ERR_CORRUPT, "damaged brotli data (%s)",
-                   BrotliDecoderErrorString(BrotliDecoderGetErrorCode(state)));
+    BrotliDecoderErrorCode code = BrotliDecoderGetErrorCode(state);
+    if (code <= BROTLI_DECODER_ERROR_ALLOC_CONTEXT_MODES &&
+        code >= BROTLI_DECODER_ERROR_ALLOC_BLOCK_TYPE_TREES)
+        mem_exhausted();
+    return err_new(ERR_CORRUPT, "damaged brotli data (%s)", BrotliDecoderErrorString(code));
 }
 
 static void free_decoder(void *state)
@@ -71,7 +74,7 @@ static err *pack(frame_place place, int level, const void *data, size_t length, 
 {
     BrotliEncoderState *state = new_encoder(level, length);
     if (!state)
-        abort();
+        mem_exhausted();
     BrotliEncoderSetParameter(state, BROTLI_PARAM_LGWIN, FRAME_WINDOW_BITS);
     BrotliEncoderSetParameter(state, BROTLI_PARAM_STREAM_OFFSET, (uint32_t)MIN(place.offset, FRAME_WINDOW));
     codec_step step = {data, length, packed, *packed_length};
@@ -99,7 +102,7 @@ static err *unpack(frame_place place, const uint8_t *packed, size_t packed_lengt
 {
     BrotliDecoderState *state = new_decoder();
     if (!state)
-        abort();
+        mem_exhausted();
     codec_step step = {packed, packed_length, into, *length};
     err *e = place.offset > 0 ? skip_to(state, place.offset) : NULL;
     if (!e)

@@ -12,7 +12,7 @@ static void *new_decoder(void)
 {
     z_stream *stream = NEW(z_stream);
     if (inflateInit2(stream, GZIP_ONLY) != Z_OK)
-        abort();
+        mem_exhausted();
     return stream;
 }
 
@@ -24,6 +24,8 @@ static err *decode(void *state, codec_step *step)
     stream->next_out = step->out;
     stream->avail_out = (uInt)step->out_left;
     int result = inflate(stream, Z_NO_FLUSH);
+    if (result == Z_MEM_ERROR)
+        mem_exhausted();
     codec_step_advance(step, (size_t)(stream->next_in - step->in), (size_t)(stream->next_out - step->out));
     step->ended = result == Z_STREAM_END;
     if (step->ended)

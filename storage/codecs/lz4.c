@@ -5,6 +5,7 @@
 #include <lz4.h>
 #include <lz4frame.h>
 
+#include "base/mem.h"
 #include "base/wire.h"
 #include "storage/codecs/driver.h"
 
@@ -25,7 +26,7 @@ static void *new_encoder(int level, uint64_t length)
     (void)length;
     lz4_encoder *e = NEW(lz4_encoder);
     if (LZ4F_isError(LZ4F_createCompressionContext(&e->context, LZ4F_VERSION)))
-        abort();
+        mem_exhausted();
     return e;
 }
 
@@ -63,6 +64,8 @@ static err *decode(void *context, codec_step *step)
 {
     size_t read = step->in_left, written = step->out_left;
     size_t result = LZ4F_decompress(context, step->out, &written, step->in, &read, NULL);
+    if (LZ4F_isError(result) && strstr(LZ4F_getErrorName(result), "allocation"))
+        mem_exhausted();
     if (LZ4F_isError(result))
         return err_new(ERR_CORRUPT, "damaged lz4 data (%s)", LZ4F_getErrorName(result));
     codec_step_advance(step, read, written);

@@ -14,7 +14,7 @@ static void *new_encoder(int level, uint64_t length)
     lzma_options_lzma options;
     lzma_stream *stream = NEW(lzma_stream);
     if (lzma_lzma_preset(&options, PRESET) || lzma_alone_encoder(stream, &options) != LZMA_OK)
-        abort();
+        mem_exhausted();
     return stream;
 }
 
@@ -22,7 +22,7 @@ static void *new_decoder(void)
 {
     lzma_stream *stream = NEW(lzma_stream);
     if (lzma_alone_decoder(stream, DECODER_MEMORY) != LZMA_OK)
-        abort();
+        mem_exhausted();
     return stream;
 }
 
@@ -33,6 +33,8 @@ static bool advance(lzma_stream *stream, codec_step *step)
     stream->next_out = step->out;
     stream->avail_out = step->out_left;
     lzma_ret result = lzma_code(stream, step->finishing ? LZMA_FINISH : LZMA_RUN);
+    if (result == LZMA_MEM_ERROR)
+        mem_exhausted();
     codec_step_advance(step, step->in_left - stream->avail_in, step->out_left - stream->avail_out);
     step->ended = result == LZMA_STREAM_END;
     return result == LZMA_OK || result == LZMA_BUF_ERROR || step->ended;

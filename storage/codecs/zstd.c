@@ -4,6 +4,7 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
+#include "base/mem.h"
 #include "storage/codecs/driver.h"
 
 /* Single frames reuse a context per thread, which keeps its tables in that core's cache. */
@@ -22,7 +23,7 @@ static void free_unpacker(void *context)
 static void create_keys(void)
 {
     if (pthread_key_create(&packer_key, free_packer) || pthread_key_create(&unpacker_key, free_unpacker))
-        abort();
+        mem_exhausted();
 }
 
 static void *thread_context(bool for_packing)
@@ -33,7 +34,7 @@ static void *thread_context(bool for_packing)
     if (!pthread_getspecific(key))
         pthread_setspecific(key, for_packing ? (void *)ZSTD_createCCtx() : (void *)ZSTD_createDCtx());
     if (!pthread_getspecific(key))
-        abort();
+        mem_exhausted();
     return pthread_getspecific(key);
 }
 
@@ -46,13 +47,22 @@ static void configure(ZSTD_CCtx *context, int level)
     ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, level == 1 ? 6 : 0);
 }
 
+/* A lack of memory must never pass for damage, which would be recorded in the archive. */
+static void require_memory(size_t result)
+{
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+        mem_exhausted();
+}
+
 static err *packing_failure(size_t result)
 {
+    require_memory(result);
     return ZSTD_isError(result) ? err_new(ERR_SYSTEM, "compress: %s", ZSTD_getErrorName(result)) : NULL;
 }
 
 static err *unpacking_failure(size_t result)
 {
+    require_memory(result);
     if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge)
         return codec_refuse_window("zstd");
     if (ZSTD_getErrorCode(result) == ZSTD_error_dstSize_tooSmall)

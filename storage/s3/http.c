@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/log.h"
+#include "base/mem.h"
 #include "base/task.h"
 #include "base/text.h"
 #include "storage/s3/connection.h"
@@ -94,7 +95,7 @@ static struct curl_slist *add_header(struct curl_slist *list, const char *header
 {
     list = curl_slist_append(list, header);
     if (!list)
-        abort();
+        mem_exhausted();
     return list;
 }
 

@@ -60,7 +60,7 @@ err *xml_parse(const buf *text, xml **root)
     size_t padding = strspn(buf_text(text), " \t\r\n");
     builder b = {.parser = XML_ParserCreate(NULL)};
     if (!b.parser)
-        abort();
+        mem_exhausted();
     XML_SetUserData(b.parser, &b);
     XML_SetElementHandler(b.parser, start_element, end_element);
     XML_SetCharacterDataHandler(b.parser, add_text);

@@ -114,8 +114,10 @@ def test_the_report_says_what_came_back_and_what_did_not(cluster, walc, archive,
 
 
 def test_start_needs_no_login(cluster, clusters, walc, archive, postgres, workdir):
+    (cluster.data / "pg_hba.conf").write_text("local all all reject\n")
     back_up(walc, add_rows(cluster))
     expected = lose(cluster)
-    result = walc("restore", workdir / "second", *start_options(postgres), env={"PGUSER": "nobody_here"})
+    result = walc("restore", workdir / "second", *start_options(postgres))
     assert "restarting the server" in result.stderr and archive.list("wal_005/000000020000")
-    assert clusters.adopt(workdir / "second").fingerprint() == expected
+    (workdir / "second/pg_hba.conf").write_text("local all all trust\n")
+    assert clusters.adopt(workdir / "second").restart().fingerprint() == expected
