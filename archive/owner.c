@@ -142,7 +142,7 @@ err *archive_check_owner(const archive *a, cluster_identity owner, cluster_ident
                     store_location(a->store), format_size(owner.segment_size).text,
                     format_size(cluster.segment_size).text);
     return err_hint(e, "a cluster made by initdb or pg_upgrade needs an archive of its own: run "
-                       "`wal-c init --force --archive NEW_PATH`, then `wal-c backup-push`");
+                       "`wal-c init --archive NEW_PATH`, then `wal-c backup-push`");
 }
 
 /* A forgotten key would store plain text, and a mistyped one WAL that nobody can read. */

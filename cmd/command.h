@@ -14,8 +14,9 @@ enum {
 
 typedef struct {
     settings settings;
-    void *arguments;  /* the command's own struct */
-    archive *archive; /* open, unless the command opens it itself */
+    void *arguments;          /* the command's own struct */
+    archive *archive;         /* open, unless the command opens it itself */
+    bool names_settings_file; /* with --config or a variable */
     bool json;
     int exit_code; /* of a command that succeeds */
     double started;

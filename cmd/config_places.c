@@ -3,7 +3,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include "backup/format/layout.h"
+#include "backup/setup/settings_file.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "cmd/wal_g.h"
@@ -43,8 +43,10 @@ char *config_search_file(const settings_search *search)
     AUTO_STRINGS strings places = {0};
     AUTO_FREE char *home = process_home();
     /* The directory's own file comes first: the user's may well be another cluster's. */
-    if (search->data_directory && !search->may_be_new)
-        strings_add(&places, path_join(search->data_directory, RESTORED_SETTINGS_FILE));
+    AUTO_FREE char *own = search->data_directory ? settings_file_find_own(search->data_directory) : NULL;
+    /* `init` does not start from what a restore has left, which may name a branch that is being given up. */
+    if (own && (!search->may_be_new || settings_file_is_signed(own)))
+        return path_absolute(own);
     if (called_as_wal_g()) {
         /* WAL-G asks the user database, which `su` and `sudo` cannot mislead by keeping HOME. */
         const struct passwd *user = getpwuid(getuid());

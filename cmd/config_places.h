@@ -3,6 +3,9 @@
 
 #include "cmd/settings.h"
 
+/* How the path of a file begins that root has read on behalf of a user who cannot. */
+#define SETTINGS_IN_MEMORY "/proc/self/fd/"
+
 /* The variables that name the file, NULL-terminated. */
 extern const char *const config_variables[];
 

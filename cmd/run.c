@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cmd/cluster_option.h"
 #include "cmd/help.h"
 #include "cmd/parse.h"
 #include "cmd/wal_g.h"
@@ -41,7 +42,20 @@ static void show_help(const command_line *line)
         help_overview(stdout);
 }
 
-static err *dispatch(const command_line *line, invocation *call)
+static err *run_with_settings(command_line *line, invocation *call, cluster_choice *cluster)
+{
+    const command *c = line->command;
+    TRY(cluster_option_load(line, call, cluster));
+    if ((c->settings & SETTINGS_NICE) && call->settings.values.nice)
+        log_and_free(LOG_WARNING, process_become_idle());
+    if (c->tries_the_store && !settings_is_given(&call->settings, "retry-timeout"))
+        call->settings.values.archive.store.retry_timeout = TRIAL_RETRY_SECONDS;
+    TRY(open_archive(c, call));
+    TRY(cluster_option_prepare(line, call, cluster));
+    return c->run(call);
+}
+
+static err *dispatch(command_line *line, invocation *call)
 {
     const command *c = line->command;
     if (line->wants_version) {
@@ -59,15 +73,10 @@ static err *dispatch(const command_line *line, invocation *call)
     }
     if (c->ignores_settings)
         return c->run(call);
-    const char *data_directory = c->data_directory ? c->data_directory(call->arguments) : NULL;
-    TRY(settings_load(&call->settings,
-                      &(settings_search){line->config_file, data_directory, c->creates_settings}));
-    if ((c->settings & SETTINGS_NICE) && call->settings.values.nice)
-        log_and_free(LOG_WARNING, process_become_idle());
-    if (c->tries_the_store && !settings_is_given(&call->settings, "retry-timeout"))
-        call->settings.values.archive.store.retry_timeout = TRIAL_RETRY_SECONDS;
-    TRY(open_archive(c, call));
-    return c->run(call);
+    cluster_choice cluster = {0};
+    err *e = run_with_settings(line, call, &cluster);
+    cluster_option_end(&cluster, !e);
+    return e;
 }
 
 /* Any file can fail so, here or on the server. A hint from nearer the cause stays. */

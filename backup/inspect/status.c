@@ -37,6 +37,8 @@ static err *read_part(void *unused, size_t part, void *subject)
     archive_status *status = subject;
     if (part == 0)
         return find_times(status);
+    if (part == 3)
+        return status->archive->branch_name ? NULL : predecessor_get(status->archive, &status->upgraded_from);
     return part == 1 ? drill_record_get(status->archive, &status->last_drill)
                      : succession_judge(status->archive, &status->model.tree, &status->succession);
 }
@@ -56,7 +58,7 @@ static err *summarise(archive_status *status)
         status->backup_bytes += backup->stored_size;
         status->newest_backup = MAX(status->newest_backup, backup->finish_time);
     }
-    return run_for_each(3, status, 3, read_part, NULL);
+    return run_for_each(4, status, 4, read_part, NULL);
 }
 
 static err *add_branches(archive_status *parent, const branch_records *all)
@@ -99,6 +101,7 @@ void status_free(archive_status *status)
         free(*branch);
     }
     VEC_FREE(&status->branches);
+    predecessor_free(&status->upgraded_from);
     drill_record_free(&status->last_drill);
     VEC_EACH (end, &status->unreadable)
         free(end->problem);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "archive/drill_record.h"
+#include "archive/predecessor.h"
 #include "backup/catalog/gaps.h"
 #include "backup/catalog/windows.h"
 #include "wal/succession.h"
@@ -24,6 +25,7 @@ typedef struct archive_status {
     uint64_t wal_bytes, backup_bytes;
     instant newest_backup, newest_wal;
     drill_record last_drill;
+    predecessor upgraded_from; /* unset for a branch */
 } archive_status;
 
 /* Free `out` after a failure too. */

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "archive/predecessor.h"
 #include "backup/restore/timeline_choice.h"
 #include "backup/restore/unreachable.h"
 #include "base/log.h"
@@ -16,11 +17,23 @@ typedef struct {
     recovery_plan *plan;
 } planner;
 
+/* Just after an upgrade, all that can be restored is in the old archive. */
+static err *require_backup(const lineage *model)
+{
+    AUTO_BUF buf advice = {0};
+    if (model->backups.count == 0)
+        predecessor_advise(model->archive, &advice);
+    if (advice.length == 0)
+        return lineage_require_backup(model);
+    return err_hint(err_new(ERR_NOT_FOUND, "the archive holds no backup"),
+                    "take one with `wal-c backup-push`%s", advice.data);
+}
+
 static err *look_up_names(planner *p)
 {
     const char *name = p->request->backup;
     TRY(name && strcasecmp(name, LATEST_BACKUP) != 0 ? lineage_find_backup(p->model, name, &p->named_backup)
-                                                     : lineage_require_backup(p->model));
+                                                     : require_backup(p->model));
     if (p->named_backup) {
         backup_chain links = {0};
         err *e = catalog_chain(&p->model->backups, p->named_backup, &links);

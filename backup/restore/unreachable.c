@@ -1,5 +1,6 @@
 #include "backup/restore/unreachable.h"
 
+#include "archive/predecessor.h"
 #include "backup/catalog/windows.h"
 #include "base/when.h"
 #include "wal/gaps.h"
@@ -114,6 +115,8 @@ err *target_unreachable(const lineage *model, const timeline *on, const backup_i
                      "\n    if the primary is running, SELECT pg_switch_wal() there archives the rest");
         if (!by_time && !position)
             buf_puts(&advice, "\n    `wal-c events` lists restore points and notable transactions");
+        if (!near.earlier)
+            predecessor_advise(model->archive, &advice);
         e = err_hint(err_new(ERR_INVALID, "cannot recover to %s: %s", what, why), "%s", buf_text(&advice));
     }
     VEC_FREE(&windows);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "postgres/conf.h"
@@ -39,6 +40,42 @@ char *restore_command_for(const hook_setup *setup, const char *options)
     buf_printf(&command, "%s%s%s %%f %%p", setup->accept_gap ? " --accept-gap" : "", options ? " " : "",
                options ? options : "");
     return buf_take(&command);
+}
+
+/* Undoes conf_command_word. NULL after the last word. */
+static char *next_word(const char **cursor)
+{
+    const char *at = *cursor + strspn(*cursor, " \t");
+    buf word = {0};
+    if (!*at)
+        return NULL;
+    for (char quote = '\0'; *at && (quote || !strchr(" \t", *at)); at++) {
+        if (quote ? *at == quote : *at == '\'' || *at == '"') {
+            quote = (char)(quote ? '\0' : *at);
+            continue;
+        }
+        at += (*at == '%' && at[1] == '%') || (*at == '\\' && !quote && at[1]);
+        buf_putc(&word, *at);
+    }
+    *cursor = at;
+    return buf_take(&word);
+}
+
+char *hook_settings_path(const char *command)
+{
+    if (!strstr(command, "wal-c") || !(strstr(command, " wal-push ") || strstr(command, " wal-fetch ")))
+        return NULL;
+    for (bool is_next = false;;) {
+        AUTO_FREE char *word = next_word(&command);
+        if (!word)
+            return NULL;
+        const char *path = is_next                               ? word
+                           : text_starts_with(word, "--config=") ? strchr(word, '=') + 1
+                                                                 : NULL;
+        if (path)
+            return *path == '/' ? path_absolute(path) : NULL;
+        is_next = text_equal(word, "--config");
+    }
 }
 
 bool archive_command_is_ours(const char *command)

@@ -16,5 +16,7 @@ typedef struct {
 char *archive_command_for(const hook_setup *setup);
 /* `options` is trusted, and may be NULL. */
 char *restore_command_for(const hook_setup *setup, const char *options);
+/* The file that such a command names with --config; NULL if it names none. */
+char *hook_settings_path(const char *command);
 /* Whether the command runs our wal-push and nothing else, so that replacing it drops nobody's archiver. */
 bool archive_command_is_ours(const char *command);

@@ -5,18 +5,20 @@
 
 #include "backup/setup/hook_commands.h"
 #include "backup/setup/probe.h"
+#include "backup/setup/settings_file.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/staged.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/postmaster.h"
 #include "wal/role.h"
 
 #define RELOAD_SECONDS 5
 
 /* The hooks run as the server's user on the server's host, and must find this program and its settings. */
-static err *check_host_and_user(const archive *a, const char *data_directory, cluster_identity cluster)
+static err *check_host_and_user(const char *data_directory, cluster_identity cluster)
 {
     struct stat status;
     if (stat(data_directory, &status) == 0 && status.st_uid != geteuid()) {
@@ -31,6 +33,44 @@ static err *check_host_and_user(const archive *a, const char *data_directory, cl
         return err_hint(
             err_new(ERR_INVALID, "the server's data directory \"%s\" is not readable here", data_directory),
             "run `wal-c init` on the server's own host, as the user it runs as");
+    return NULL;
+}
+
+static err *identify(session *server, const char *named, server_facts *out)
+{
+    AUTO_FREE char *position = NULL;
+    TRY(setup_identify(server, &out->cluster));
+    TRY(session_required_setting(server, "data_directory", &out->data_directory));
+    TRY(session_required_setting(server, "archive_command", &out->archive_command));
+    TRY(session_value(server, "SELECT checkpoint_lsn FROM pg_control_checkpoint()", NULL, &position));
+    TRY(parse_lsn(position, &out->position));
+    out->major_version = session_version(server) / 10000;
+    if (named && !(path_is_within(named, out->data_directory) && path_is_within(out->data_directory, named)))
+        return err_hint(err_new(ERR_INVALID, "the connected server runs in \"%s\", not in \"%s\"",
+                                out->data_directory, named),
+                        "the directory's own server has port %s; check -h and -p, or PGHOST and PGPORT",
+                        postmaster_of(named).port.text);
+    return check_host_and_user(out->data_directory, out->cluster);
+}
+
+err *init_identify(const init_request *request, server_facts *out)
+{
+    session *server = NULL;
+    *out = (server_facts){0};
+    TRY(setup_connect(request->data_directory, &request->connection, &server));
+    err *e = identify(server, request->data_directory, out);
+    session_close(server);
+    return e;
+}
+
+void server_facts_free(server_facts *facts)
+{
+    free(facts->data_directory);
+    free(facts->archive_command);
+}
+
+static err *check_archive_is_outside(const archive *a, const char *data_directory)
+{
     const char *location = store_location(a->store);
     if (*location == '/' && path_is_within(location, data_directory))
         return err_hint(err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location),
@@ -56,10 +96,9 @@ static err *check_nothing_is_replaced(archive *a, session *server, const init_re
                                 library && *library ? "library" : "command"),
                         "--force replaces it, and whatever relies on it then stops getting WAL");
     if (request->previous_location && !text_equal(request->previous_location, store_location(a->main->store)))
-        return err_hint(err_new(ERR_CONFLICT, "\"%s\" already names the archive %s", request->settings_path,
-                                request->previous_location),
-                        "give a second cluster a file of its own with --config FILE; --force redirects every "
-                        "server that uses this one");
+        return err_hint(
+            err_new(ERR_CONFLICT, "the server already archives to %s", request->previous_location),
+            "--force moves it to this archive, which can restore it only after a new backup");
     return NULL;
 }
 
@@ -148,6 +187,35 @@ static err *await_reload(session *server, const char *command)
         "its configuration files have an error: see SELECT * FROM pg_file_settings WHERE error IS NOT NULL");
 }
 
+/* One that was copied from the old cluster would feed that cluster's WAL to this one's replicas. */
+static err *replace_inherited_fetch(session *server, const init_request *request)
+{
+    AUTO_FREE char *command = NULL;
+    TRY(session_required_setting(server, "restore_command", &command));
+    AUTO_FREE char *file = hook_settings_path(command);
+    AUTO_FREE char *ours = restore_command_for(&(hook_setup){.settings_path = request->settings_path}, NULL);
+    return request->inherits_hooks && file ? session_alter_system(server, "restore_command", ours) : NULL;
+}
+
+/* A file that a restore left in the data directory outranks the others, so it must not go on naming the old
+ * archive. */
+static err *save_settings(const init_request *request, const char *data_directory)
+{
+    AUTO_FREE char *folder = path_parent(request->settings_path);
+    AUTO_FREE char *own = settings_file_find_own(data_directory);
+    TRY(err_hint(dir_create_all(folder), "choose a place for the settings with --config FILE"));
+    TRY(file_replace(request->settings_path, request->settings->data, request->settings->length));
+    bool is_other = own && !text_equal(own, request->settings_path);
+    return is_other ? file_replace(own, request->settings->data, request->settings->length) : NULL;
+}
+
+static err *record_predecessor(archive *a, const init_request *request)
+{
+    if (request->unrelated)
+        return predecessor_remove(a);
+    return request->upgraded_from->location ? predecessor_put(a, request->upgraded_from) : NULL;
+}
+
 static err *configure_server(session *server, const init_request *request, init_result *out)
 {
     AUTO_FREE char *timeout = NULL;
@@ -175,7 +243,7 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     const char *location = store_location(a->store);
     TRY(setup_identify(server, &cluster));
     TRY(session_required_setting(server, "data_directory", &out->data_directory));
-    TRY(check_host_and_user(a, out->data_directory, cluster));
+    TRY(check_archive_is_outside(a, out->data_directory));
     TRY(check_nothing_is_replaced(a, server, request, out));
     if (*location == '/')
         TRY(dir_create_all(location));
@@ -189,9 +257,9 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
             "it; a bucket is written s3://bucket/path",
             location);
 
-    AUTO_FREE char *folder = path_parent(request->settings_path);
-    TRY(err_hint(dir_create_all(folder), "choose a place for the settings with --config FILE"));
-    TRY(file_replace(request->settings_path, request->settings->data, request->settings->length));
+    TRY(record_predecessor(a, request));
+    TRY(save_settings(request, out->data_directory));
+    TRY(replace_inherited_fetch(server, request));
     return configure_server(server, request, out);
 }
 

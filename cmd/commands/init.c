@@ -1,22 +1,58 @@
-#include "backup/setup/init.h"
+#include "backup/setup/settings_file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/command.h"
+#include "cmd/commands/init_place.h"
 #include "cmd/output.h"
+#include "postgres/debian.h"
+#include "postgres/server.h"
+
+typedef struct {
+    init_request request;
+    const char *upgraded_from;
+} arguments;
 
 static const option options[] = {
-    {"archive-timeout", 0, OPTION_DURATION, offsetof(init_request, archive_timeout), .value = "TIME",
+    {"archive-timeout", 0, OPTION_DURATION, offsetof(arguments, request.archive_timeout), .value = "TIME",
      .help = "the longest that commits stay unarchived (default: the server's own, or 60s)"},
-    {"force", 0, OPTION_SWITCH, offsetof(init_request, force),
-     .help = "replace another archive_command, or the archive in the settings file"},
+    {"force", 0, OPTION_SWITCH, offsetof(arguments, request.force),
+     .help = "replace another archive_command, or move the server to another archive"},
+    {"upgraded-from", 0, OPTION_LOCATION, offsetof(arguments, upgraded_from), .value = "URL",
+     .help =
+         "the archive from before a major upgrade (default: the one that the old server's settings name)"},
+    {"unrelated", 0, OPTION_SWITCH, offsetof(arguments, request.unrelated),
+     .help = "record no such archive, since this cluster is not an upgrade of one"},
     {0},
 };
 
-static void say_result(const invocation *call, const init_result *result)
+static void say_next_steps(const init_place *place, const init_result *result)
+{
+    AUTO_FREE char *directory = text_shell_word(result->data_directory);
+    AUTO_FREE char *restart = server_command(result->data_directory, "restart");
+    AUTO_CLUSTER debian_cluster cluster;
+    bool is_debians = debian_cluster_of(result->data_directory, &cluster);
+    if (result->needs_restart)
+        say("\nA restart is needed before archiving begins:\n  %s%s", restart,
+            text_starts_with(restart, "pg_ctl ") ? "    (or through its service)" : "");
+    else
+        say("\nNo restart is needed.");
+    say("Then prove it, and take the first backup:");
+    if (place->is_own && is_debians)
+        say("  wal-c check --cluster %s\n  wal-c backup-push --cluster %s", cluster.title, cluster.title);
+    else
+        say("  wal-c check%s%s\n  wal-c backup-push %s", place->is_own ? " -D " : "",
+            place->is_own ? directory : "", directory);
+}
+
+static void say_result(const invocation *call, const init_place *place, const init_result *result)
 {
     const store_config *where = &call->settings.values.archive.store;
-    AUTO_FREE char *directory = text_shell_word(result->data_directory);
+    AUTO_FREE char *earlier =
+        place->upgraded_from.location ? predecessor_describe(&place->upgraded_from) : NULL;
     say("Saved the settings in %s", call->settings.file);
+    if (place->spared)
+        say("Left %s as it is, since another server may use it", place->spared);
+    if (earlier)
+        say("Recorded that the states from before the upgrade are in %s", earlier);
     say("Set archive_command = %s", result->archive_command);
     say("Set archive_timeout = %u s", result->archive_timeout);
     if (result->replaced_command)
@@ -33,39 +69,61 @@ static void say_result(const invocation *call, const init_result *result)
         say("\nNothing is deleted until there is a retention policy. Add a line such as `keep-window = 14d` "
             "to\n"
             "that file, and run `wal-c expire --confirm` daily.");
-    if (result->needs_restart)
-        say("\nA restart is needed before archiving begins:\n  pg_ctl restart -D %s    (or through its "
-            "service)",
-            directory);
-    else
-        say("\nNo restart is needed.");
-    say("Then prove it, and take the first backup:\n  wal-c check\n  wal-c backup-push %s", directory);
+    say_next_steps(place, result);
 }
 
-static err *run(invocation *call)
+static err *set_up(invocation *call, const server_facts *server, init_place *place)
 {
-    const settings *s = &call->settings;
+    settings *s = &call->settings;
+    arguments *given = call->arguments;
+    init_request *request = &given->request;
+    TRY(init_place_choose(call, server, place));
+    TRY(given->upgraded_from ? init_place_name_predecessor(call, server, given->upgraded_from, place) : NULL);
+    if (request->unrelated)
+        predecessor_free(&place->upgraded_from);
+    str_replace(&s->file, str_copy(place->path));
+
     AUTO_BUF buf saved = {0};
     settings_export(s, true, &saved);
-    init_request *request = call->arguments;
-    request->connection = s->values.connection;
-    request->data_directory = s->values.data_directory;
+    settings_file_sign(&saved, server->data_directory, server->cluster.system_id);
     request->settings_path = s->file;
     request->settings = &saved;
-    request->previous_location = s->file_location;
+    request->previous_location = place->previous_location;
+    request->inherits_hooks = place->inherits_hooks;
+    request->upgraded_from = &place->upgraded_from;
 
     init_result result;
     err *e = init_archiving(call->archive, request, &result);
     if (!e && s->values.archive.store.s3.aws.session_token)
         log_warning("the saved credentials are temporary, and archiving stops when they expire");
     if (!e && call->json)
-        say_json(json_pack("{so so si sb}", "settings_file", json_text(s->file), "archive_command",
+        say_json(json_pack("{so so si sb so}", "settings_file", json_text(s->file), "archive_command",
                            json_text(result.archive_command), "archive_timeout", result.archive_timeout,
-                           "needs_restart", result.needs_restart),
+                           "needs_restart", result.needs_restart, "upgraded_from",
+                           predecessor_json(&place->upgraded_from)),
                  0);
     else if (!e)
-        say_result(call, &result);
+        say_result(call, place, &result);
     init_result_free(&result);
+    return e;
+}
+
+static err *run(invocation *call)
+{
+    arguments *given = call->arguments;
+    if (given->upgraded_from && given->request.unrelated)
+        return err_new(ERR_INVALID, "--upgraded-from and --unrelated exclude each other");
+    init_forget_stale_address(&call->settings);
+    given->request.connection = call->settings.values.connection;
+    given->request.data_directory = call->settings.values.data_directory;
+
+    server_facts server;
+    init_place place = {0};
+    err *e = init_identify(&given->request, &server);
+    if (!e)
+        e = set_up(call, &server, &place);
+    init_place_free(&place);
+    server_facts_free(&server);
     return e;
 }
 
@@ -76,10 +134,12 @@ const command init_command = {
     .details =
         "Checks that the archive can be written, saves the settings in force to a private file, and sets the "
         "server's archive_mode, archive_command and archive_timeout. Run it on the server's host, as the "
-        "server's user.",
+        "server's user. A second cluster on the host, or an upgraded one, gets a settings file of its own, "
+        "so no "
+        "other server is ever redirected.",
     .example = "init --archive s3://bucket/prod",
     .options = options,
-    .arguments_size = sizeof(init_request),
+    .arguments_size = sizeof(arguments),
     .settings = SETTINGS_CONNECTION,
     .has_json = true,
     .creates_settings = true,

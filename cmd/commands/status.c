@@ -117,6 +117,7 @@ static json_t *json_status(const archive_status *status)
 static void report_json(const arguments *given, const archive_status *status, const archive_health *health)
 {
     json_t *document = json_status(status);
+    json_object_set_new(document, "upgraded_from", predecessor_json(&status->upgraded_from));
     json_object_set_new(document, "healthy", json_boolean(conditions_pass(&health->conditions)));
     json_object_set_new(document, "conditions", json_conditions(&health->conditions));
     if (given->max_lag)

@@ -249,6 +249,11 @@ void draw_status(const archive_status *status)
     draw("", status->model.backups.count ? PLAIN : RED, "newest backup: %s", age(status->newest_backup).text);
     draw("", PLAIN, "newest WAL:    %s", age(status->newest_wal).text);
     draw_drill(&status->last_drill);
+    AUTO_FREE char *earlier =
+        status->upgraded_from.location ? predecessor_describe(&status->upgraded_from) : NULL;
+    if (earlier)
+        draw("", PLAIN, "upgraded from: %s, which has what came before %s", earlier,
+             format_when(status->upgraded_from.recorded).text);
     draw("", PLAIN, "stored:        %s (backups %s, WAL %s%s%s)",
          format_size(status->backup_bytes + status->wal_bytes + in_branches).text,
          format_size(status->backup_bytes).text, format_size(status->wal_bytes).text,

@@ -76,7 +76,7 @@ def test_init_does_not_redirect_another_cluster(fresh, clusters, walc, new_archi
     second = clusters.new(own_identity=True).start()
     assert "another cluster" in walc("init", on=second, expect=1).stderr
     elsewhere = walc.using(new_archive())
-    assert "--config" in elsewhere("init", on=second, expect=1).stderr
+    assert "--config" in elsewhere("init", "--config", settings_file, on=second, expect=1).stderr
     elsewhere("init", "--config", workdir / "second.conf", on=second)
     assert settings_file.read_text() == before
 
