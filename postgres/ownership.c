@@ -49,29 +49,36 @@ label directory_identity(const char *directory)
                     born.tv_nsec);
 }
 
+label ownership_version_folder(const char *data_directory)
+{
+    AUTO_FREE char *version_file = path_join(data_directory, "PG_VERSION");
+    AUTO_BUF buf version = {0};
+    control cluster = {0};
+    err_free(file_read_all(version_file, &version));
+    err_free(control_read(data_directory, &cluster, NULL));
+    return cluster.catalog_version
+               ? label_of("PG_%ld_%u", strtol(buf_text(&version), NULL, 10), cluster.catalog_version)
+               : (label){0};
+}
+
 void ownership_list_places(const char *data_directory, strings *places)
 {
     AUTO_FREE char *links = path_join(data_directory, "pg_tblspc");
     AUTO_FREE char *wal = path_join(data_directory, "pg_wal");
     AUTO_STRINGS strings oids = {0};
-    control cluster = {0};
-    AUTO_BUF buf version = {0};
     if (path_is_link(wal) && file_exists(wal))
         strings_add(places, str_copy(wal));
     err_free(dir_list(links, &oids));
     if (oids.count == 0)
         return;
     /* A location may hold the folders of other versions too. An unfinished restore does not tell its own. */
-    AUTO_FREE char *version_file = path_join(data_directory, "PG_VERSION");
-    err_free(file_read_all(version_file, &version));
-    err_free(control_read(data_directory, &cluster, NULL));
-    label own = label_of("PG_%ld_%u", strtol(buf_text(&version), NULL, 10), cluster.catalog_version);
+    label own = ownership_version_folder(data_directory);
     VEC_EACH (oid, &oids) {
         AUTO_FREE char *location = path_join(links, *oid);
         AUTO_STRINGS strings names = {0};
         err_free(dir_list(location, &names));
         VEC_EACH (name, &names)
-            if (cluster.catalog_version ? text_equal(*name, own.text) : is_version_folder(*name))
+            if (*own.text ? text_equal(*name, own.text) : is_version_folder(*name))
                 strings_add(places, path_join(location, *name));
     }
 }

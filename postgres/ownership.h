@@ -21,6 +21,9 @@
 /* Stays the same when the directory is renamed, and differs for a copy. Empty if it does not exist. */
 label directory_identity(const char *directory);
 
+/* The name of its folder in each tablespace. Empty without a pg_control. */
+label ownership_version_folder(const char *data_directory);
+
 /* Records that the place, which the caller has made or proved, is this directory's alone. */
 MUST_USE err *ownership_claim(const char *data_directory, const char *place);
 /* If a server is proved to run in the directory, records it as a user of its places. Failures are logged. */

@@ -6,9 +6,11 @@
 #include "postgres/lsn.h"
 #include "postgres/pg_wal.h"
 #include "postgres/postmaster.h"
+#include "postgres/tablespace_fence.h"
 #include "wal/push.h"
 #include "wal/replay_hold.h"
 #include "wal/standby.h"
+#include "wal/tablespace_guard.h"
 #include "wal/worker/client.h"
 #include "wal/writer/inheritance.h"
 #include "wal/writer/memory.h"
@@ -77,7 +79,11 @@ err *hook_push(const worker_config *config, const char *path)
 {
     archive *a = NULL;
     push_outcome outcome = {0};
+    AUTO_FREE char *data_directory = wal_file_data_directory(path);
     TRY(refuse_archive_in_data_directory(config, path));
+    /* Under Patroni, this is the first that we hear of a promotion. */
+    if (fence_stands(data_directory) && server_runs_as_primary(data_directory))
+        log_and_free(LOG_WARNING, fence_lift(data_directory));
     TRY(archive_open(config->archive, &a));
     err *e = NULL;
     if (!worker_takes(config, path_base(path)) || !succeeded(push_through_worker(config, path)))
@@ -89,7 +95,6 @@ err *hook_push(const worker_config *config, const char *path)
     archive_close(a);
     if (!e)
         replay_hold_drop(config, path);
-    AUTO_FREE char *data_directory = wal_file_data_directory(path);
     const char *name = path_base(path);
     if (!e && !config->reach)
         log_and_free(LOG_WARNING,
@@ -138,6 +143,9 @@ err *hook_fetch(const worker_config *config, const fetch_request *request, bool 
         e = fetch(config, request, found);
     if (!e && !*found)
         e = promotion_gate_after_miss(config, request);
+    AUTO_FREE char *data_directory = wal_file_data_directory(request->destination);
+    if (!*found && text_equal(path_base(request->destination), "RECOVERYXLOG"))
+        log_and_free(LOG_WARNING, tablespace_guard_streamed(data_directory, request->name));
     standby_note_outcome(config, request, e != NULL, *found);
     if (!e && *found)
         replay_hold_advance(config, request);

@@ -1,5 +1,7 @@
 #include "wal/role.h"
 
+#include <string.h>
+
 #include "base/file.h"
 #include "base/staged.h"
 #include "base/text.h"
@@ -29,7 +31,8 @@ err *role_read(const char *data_directory, server_role *out)
     json_t *to;
     json_object_foreach (json_object_get(role, "tablespaces"), from, to) {
         strings_add(&out->mapped_from, str_copy(from));
-        strings_add(&out->mapped_to, str_copy(json_is_string(to) ? json_string_value(to) : from));
+        const char *place = json_is_string(to) ? json_string_value(to) : from;
+        strings_add(&out->mapped_to, *place == '/' ? str_copy(place) : path_join(data_directory, place));
     }
     return out->archive && out->tablespace_folder ? NULL : err_new(ERR_CORRUPT, "\"%s\" lacks a field", path);
 }
@@ -37,8 +40,13 @@ err *role_read(const char *data_directory, server_role *out)
 err *role_write(const char *data_directory, const server_role *role)
 {
     json_t *tablespaces = json_object();
-    for (size_t i = 0; i < role->mapped_from.count; i++)
-        json_object_set_new(tablespaces, role->mapped_from.items[i], json_text(role->mapped_to.items[i]));
+    AUTO_FREE char *inside = str_format("%s/", data_directory);
+    for (size_t i = 0; i < role->mapped_from.count; i++) {
+        /* A place inside the directory moves with it. */
+        const char *place = role->mapped_to.items[i];
+        json_object_set_new(tablespaces, role->mapped_from.items[i],
+                            json_text(text_starts_with(place, inside) ? place + strlen(inside) : place));
+    }
     AUTO_JSON json_t *document =
         json_pack("{so so sb sb so so so so}", "archive", json_text(role->archive), "branch",
                   json_text(role->branch), "copy", role->is_copy, "beside_source", role->beside_source,

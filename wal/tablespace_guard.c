@@ -6,8 +6,13 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
+#include "postgres/conf.h"
+#include "postgres/control.h"
+#include "postgres/ownership.h"
 #include "postgres/pg_wal.h"
+#include "postgres/tablespace_fence.h"
 #include "postgres/wal_patch.h"
 #include "postgres/wal_record.h"
 #include "wal/role.h"
@@ -19,7 +24,7 @@ typedef struct {
     int fd;
     const char *name;
     const char *data_directory;
-    bool is_standby;
+    bool is_standby, is_fenced;
     server_role role;
     segment_header header;
     guard_reading *seen;
@@ -30,7 +35,9 @@ static bool can_take(const guard *g, const char *location)
     AUTO_FREE char *folder = path_join(location, g->role.tablespace_folder);
     if (file_exists(folder) || path_is_uncertain(folder))
         return false;
-    err *e = dir_create_all(location);
+    err *e = ownership_check_outside_others(g->data_directory, location);
+    if (!e)
+        e = dir_create_all(location);
     err_free(e);
     return !e && access(location, W_OK) == 0;
 }
@@ -38,7 +45,7 @@ static bool can_take(const guard *g, const char *location)
 /* A standby's primary is alive, and on the same host can take the path at any time. */
 static bool may_use_original(const guard *g)
 {
-    return !g->role.is_copy && !g->role.branch && !(g->is_standby && g->role.beside_source);
+    return !g->is_fenced && !g->role.is_copy && !g->role.branch && !(g->is_standby && g->role.beside_source);
 }
 
 /* NULL if it has no claim to a place outside the data directory. */
@@ -50,13 +57,23 @@ static const char *wanted_location(const guard *g, const char *original)
     return may_use_original(g) ? original : NULL;
 }
 
+static bool allows_in_place(const guard *g)
+{
+    AUTO_FREE char *path = path_join(g->data_directory, "postgresql.auto.conf");
+    AUTO_BUF buf text = {0};
+    err_free(file_read_all(path, &text));
+    AUTO_FREE char *value = conf_value(&text, "allow_in_place_tablespaces");
+    return text_equal(value, "on");
+}
+
 /* A place that is taken must not stop recovery: its holder may be a tablespace that this segment drops. */
 static char *choose_location(const guard *g, uint32_t oid, const char *original)
 {
     const char *wanted = wanted_location(g, original);
     if (wanted && can_take(g, wanted))
         return str_copy(wanted);
-    char *location = str_format("%s/" REDIRECTED_TABLESPACES "/%u", g->data_directory, oid);
+    char *location = str_format("%s/%s/%u", g->data_directory,
+                                allows_in_place(g) ? "pg_tblspc" : REDIRECTED_TABLESPACES, oid);
     if (wanted)
         log_warning("\"%s\" is in use or cannot be written", wanted);
     log_warning("the WAL creates a tablespace at \"%s\"; this server keeps it at \"%s\" instead", original,
@@ -64,17 +81,21 @@ static char *choose_location(const guard *g, uint32_t oid, const char *original)
     return location;
 }
 
-/* The backup, or an earlier fetch of this segment, may have made the link already. */
-static err *ensure_link(const guard *g, uint32_t oid, const char *original, const char *link)
+/* The backup, or an earlier fetch of this segment, may have made the place already. `original` may be NULL.
+ */
+static err *ensure_place(const guard *g, uint32_t oid, const char *original, const char *link)
 {
     struct stat status;
+    if (g->is_fenced)
+        TRY(fence_open(g->data_directory));
     if (lstat(link, &status) == 0)
         return NULL;
-    AUTO_FREE char *location = choose_location(g, oid, original);
+    AUTO_FREE char *location = original ? choose_location(g, oid, original) : str_copy(link);
     AUTO_FREE char *folder = path_join(location, g->role.tablespace_folder);
     AUTO_FREE char *links = path_parent(link);
     TRY(dir_create_all(folder));
-    if (symlink(location, link) != 0)
+    TRY(ownership_claim(g->data_directory, folder));
+    if (!text_equal(location, link) && symlink(location, link) != 0)
         return err_errno("create the link \"%s\"", link);
     return dir_sync(links);
 }
@@ -103,16 +124,17 @@ static err *guard_record(void *context, const wal_record *record)
     if (!wal_record_creates_tablespace(record, &oid, &path))
         return NULL;
     size_t offset = (size_t)((const uint8_t *)path - record->body);
+    AUTO_FREE char *link = str_format("%s/pg_tblspc/%u", g->data_directory, oid);
     if (offset + 1 == record->body_length)
-        return NULL;
+        return g->is_fenced ? ensure_place(g, oid, NULL, link) : NULL;
     /* A timeline's first segment can hold a record that was blanked before its server was promoted. */
     AUTO_FREE char *original = str_format("/%s", path + 1);
-    AUTO_FREE char *link = str_format("%s/pg_tblspc/%u", g->data_directory, oid);
     /* Past the target it gets no link, but is blanked all the same, since the target can be moved on. */
     if (is_replayed)
-        TRY(err_wrap(ensure_link(g, oid, original, link), "place the tablespace that was at \"%s\"",
+        TRY(err_wrap(ensure_place(g, oid, original, link), "place the tablespace that was at \"%s\"",
                      original));
-    if (!*path || (path_is_within(link, original) && path_is_within(original, link)))
+    /* Replay would make even the right link anew, which a fence forbids. */
+    if (!*path || (!g->is_fenced && path_is_same(link, original)))
         return NULL;
     if (record->start >= g->header.page.address)
         return wal_patch_byte(g->fd, g->name, &g->header, record, offset, '\0');
@@ -173,15 +195,61 @@ err *tablespace_guard(int fd, const char *name, const char *destination, guard_r
                .data_directory = data_directory,
                .is_standby = wal_file_is_of_standby(destination),
                .seen = seen};
+    g.is_fenced = g.is_standby && fence_stands(data_directory);
     wal_name parsed;
     *seen = (guard_reading){0};
     /* pg_rewind only reads what it fetches. */
     if (!text_equal(path_base(destination), "RECOVERYXLOG") || !wal_name_parse(name, &parsed))
         return NULL;
     err *e = role_read(data_directory, &g.role);
-    seen->was_read = !e && g.role.archive;
+    seen->was_read = !e && (g.role.archive || g.is_fenced);
+    if (seen->was_read && !g.role.archive)
+        g.role.tablespace_folder = str_copy(ownership_version_folder(data_directory).text);
     if (seen->was_read)
         e = guard_segment(&g, &parsed, wal_directory);
     role_free(&g.role);
-    return e;
+    return err_first(e, g.is_fenced ? fence_raise(data_directory) : NULL);
+}
+
+/* Patroni turns a primary into a standby by itself, so no restore is there to raise the fence. */
+static bool has_come_to_need_fence(const char *data_directory)
+{
+    AUTO_FREE char *patroni_file = path_join(data_directory, "patroni.dynamic.json");
+    control cluster = {0};
+    if (!file_exists(patroni_file))
+        return false;
+    err_free(control_read(data_directory, &cluster, NULL));
+    return cluster.system_id && fence_has_neighbour(data_directory, cluster.system_id);
+}
+
+err *tablespace_guard_streamed(const char *data_directory, const char *name)
+{
+    AUTO_FREE char *fetched = path_join(data_directory, "pg_wal/RECOVERYXLOG");
+    AUTO_FREE char *path = str_format("%s/pg_wal/%s", data_directory, name);
+    wal_name parsed;
+    if (!wal_file_is_of_standby(fetched) || !wal_name_parse(name, &parsed) || parsed.kind != WAL_SEGMENT)
+        return NULL;
+    ownership_note_running(data_directory);
+    if (!fence_stands(data_directory) && !has_come_to_need_fence(data_directory))
+        return NULL;
+    TRY(fence_raise(data_directory));
+    AUTO_CLOSE int fd = -1;
+    err *e = file_open(path, O_RDWR, &fd);
+    /* A recycled file waits under a future name, with old content. */
+    if (!e)
+        e = err_ignore(ERR_CORRUPT, tablespace_guard(fd, name, fetched, &(guard_reading){0}));
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+char *tablespace_guard_command(void)
+{
+    AUTO_FREE char *program = process_own_path();
+    AUTO_FREE char *word = conf_command_word(program);
+    return str_format("%s place-tablespaces %%f; exit 1", word);
+}
+
+bool tablespaces_can_be_in_place(int server_version)
+{
+    return !(server_version >= 130000 && server_version < 130008) &&
+           !(server_version >= 140000 && server_version < 140005);
 }

@@ -3,8 +3,11 @@
  * the two would then share its files. So a restored server's segments pass through here.
  *
  * A tablespace goes where -T said; else, for the cluster itself, to its own path if that is free; else into
- * the data directory. To move it, we make the link ourselves and blank the path in the server's copy of the
+ * the data directory. To move it, we make its place ourselves and blank the path in the server's copy of the
  * record, which replay takes for a tablespace that needs no link.
+ *
+ * Inside the data directory it is a plain folder of pg_tblspc, which survives a move of the directory. That
+ * takes allow_in_place_tablespaces, and a server without it gets a link to REDIRECTED_TABLESPACES.
  */
 #pragma once
 
@@ -22,3 +25,12 @@ typedef struct {
 
 /* `fd` is the segment on its way to `destination`. Acts only in a directory that `restore` made. */
 MUST_USE err *tablespace_guard(int fd, const char *name, const char *destination, guard_reading *seen);
+/*
+ * For a standby that has asked for `name` in vain, and now turns to pg_wal and to its primary. Behind a fence
+ * (postgres/tablespace_fence.h), guards what it has streamed of that segment.
+ */
+MUST_USE err *tablespace_guard_streamed(const char *data_directory, const char *name);
+/* The restore_command of a standby that has no archive, which does only that. The caller frees it. */
+char *tablespace_guard_command(void);
+/* Whether that release of PostgreSQL knows allow_in_place_tablespaces. */
+bool tablespaces_can_be_in_place(int server_version);

@@ -15,13 +15,17 @@ typedef struct {
     const char *wal_directory;     /* NULL keeps pg_wal inside */
     bool delta;                    /* may reuse a stopped directory of the same cluster */
     bool ignore_space;
-    bool replays_wal; /* which may create tablespaces that the backup does not have */
+    bool keeps_inside;   /* a copy or a branch: a tablespace that is given no place goes into the directory */
+    const char *primary; /* that the server will stream from; may be NULL */
+    bool replays_wal;    /* which may create tablespaces that the backup does not have */
 } destination_request;
 
 typedef struct {
     char *link;     /* "pg_tblspc/16384" */
     char *location; /* where it points */
     char *folder;   /* ours, inside the location */
+    bool in_place;  /* `link` is the location itself, a directory */
+    bool is_reused; /* the folder exists, and is proved to be this directory's */
 } tablespace_place;
 
 typedef struct {
@@ -29,7 +33,9 @@ typedef struct {
     char *wal_directory;
     VEC(tablespace_place) tablespaces;
     strings mapped_from, mapped_to;
-    bool reused; /* it holds files already, which count only where their content is right */
+    bool reused;    /* it holds files already, which count only where their content is right */
+    bool is_fenced; /* it streams beside another server of its cluster; see postgres/tablespace_fence.h */
+    strings mounts; /* below the root */
 
     /* Once open. */
     int lock_fd;

@@ -1,7 +1,13 @@
-/* Deciding whether a restore may use its directories. */
+/*
+ * Decides whether a restore may use its directories.
+ *
+ * Each must be unused, or else proved to be stopped and this data directory's own (postgres/postmaster.h and
+ * postgres/ownership.h), and none may lie inside another server's. Where there is no proof, we refuse.
+ */
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "backup/format/layout.h"
 #include "backup/restore/destination.h"
@@ -9,20 +15,13 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/machine.h"
-#include "base/staged.h"
+#include "base/process.h"
+#include "base/volumes.h"
 #include "postgres/control.h"
+#include "postgres/ownership.h"
 #include "postgres/postmaster.h"
-
-/* A freshly made file system counts as empty. */
-static err *is_empty(const char *directory, bool *empty)
-{
-    AUTO_STRINGS strings names = {0};
-    TRY(err_ignore(ERR_NOT_FOUND, dir_list(directory, &names)));
-    *empty = true;
-    VEC_EACH (name, &names)
-        *empty &= text_equal(*name, "lost+found") || text_starts_with(*name, STAGED_PREFIX);
-    return NULL;
-}
+#include "postgres/tablespace_fence.h"
+#include "wal/tablespace_guard.h"
 
 static bool is_unfinished(const char *directory)
 {
@@ -30,15 +29,10 @@ static bool is_unfinished(const char *directory)
     return file_exists(marker);
 }
 
-static err *check_root(const destination_request *request, const backup_info *backup, destination *d)
+static err *check_reusable(const destination_request *request, const backup_info *backup,
+                           const destination *d)
 {
-    bool empty = false;
-    TRY(is_empty(d->root, &empty));
-    d->reused = !empty;
-    if (server_is_running(d->root))
-        return err_hint(err_new(ERR_CONFLICT, "a server is running in \"%s\"", d->root),
-                        "restore into another directory, or stop that server first");
-    if (empty || is_unfinished(d->root))
+    if (is_unfinished(d->root))
         return NULL;
     if (!request->delta)
         return err_hint(err_new(ERR_CONFLICT, "\"%s\" is not empty", d->root),
@@ -54,6 +48,37 @@ static err *check_root(const destination_request *request, const backup_info *ba
                     "name an empty or new directory");
 }
 
+/* PostgreSQL takes each entry of these two folders for a tablespace or a slot, and fails to start. */
+static err *check_volume(const destination *d, const char *mount)
+{
+    AUTO_FREE char *path = path_join(d->root, mount);
+    AUTO_FREE char *lost = path_join(path, "lost+found");
+    AUTO_FREE char *user = process_user_name(geteuid());
+    if (access(path, W_OK | X_OK) != 0)
+        return err_hint(err_errno("write to the volume at \"%s\"", path), "give it to %s with chown", user);
+    if ((text_equal(mount, "pg_tblspc") || text_equal(mount, "pg_replslot")) && file_exists(lost))
+        return err_hint(err_new(ERR_INVALID, "PostgreSQL cannot work with a lost+found in \"%s\"", path),
+                        "remove that empty folder with rmdir");
+    return NULL;
+}
+
+static err *check_root(const destination_request *request, const backup_info *backup, destination *d)
+{
+    bool unused = false;
+    TRY(directory_is_unused(d->root, &unused));
+    d->reused = !unused;
+    TRY(server_require_stopped(d->root));
+    TRY(err_hint(ownership_check_outside_others(d->root, d->root), "name a directory outside it"));
+    if (d->reused) {
+        TRY(check_reusable(request, backup, d));
+        TRY(ownership_prove_contents(d->root));
+    }
+    volumes_below(d->root, &d->mounts);
+    VEC_EACH (mount, &d->mounts)
+        TRY(check_volume(d, *mount));
+    return NULL;
+}
+
 static bool same_place(const char *a, const char *b)
 {
     return path_is_within(a, b) && path_is_within(b, a);
@@ -65,34 +90,34 @@ static bool links_to(const char *data_directory, const char *link, const char *l
     return file_exists(path) && same_place(path, location);
 }
 
-/* A link alone is no proof: `cp -a` of a cluster links to the original's files. */
-static bool owns(const destination *d, const backup_info *backup, const char *link, const char *location)
+/* An unfinished restore may have been interrupted before it made the link. */
+static err *prove_own(const destination *d, const char *link, const char *location, const char *place)
 {
-    const char *original = backup->data_directory;
-    return d->reused && links_to(d->root, link, location) &&
-           !(original && !same_place(original, d->root) && links_to(original, link, location));
+    if (!d->reused || !(is_unfinished(d->root) || links_to(d->root, link, location)))
+        return err_new(ERR_CONFLICT, "it may be another server's");
+    return ownership_prove(d->root, place);
 }
 
-static err *check_tablespace(const destination *d, const backup_info *backup, const tablespace_place *place,
-                             const char *original)
+static err *check_tablespace(const destination *d, tablespace_place *place, const char *original)
 {
-    AUTO_FREE char *marker = path_join(place->folder, RESTORING_FILE);
     AUTO_FREE char *mapping = str_format("%s=NEW_DIRECTORY", original);
     AUTO_FREE char *word = text_shell_word(mapping);
-    AUTO_BUF buf claimant = {0};
+    /* A link of that name is replaced, and anything else has been proved with the root. */
+    if (place->in_place)
+        return NULL;
     if (path_is_uncertain(place->folder))
         return err_hint(err_new(ERR_INVALID, "the tablespace location \"%s\" has \"..\" after a missing step",
                                 place->location),
                         "give it a plain path with -T %s", word);
-    err_free(file_read_all(marker, &claimant));
-    bool ours = is_unfinished(d->root) ? text_equal(buf_text(&claimant), d->root)
-                                       : owns(d, backup, place->link, place->location);
+    TRY(err_hint(ownership_check_outside_others(d->root, place->location),
+                 "put the tablespace elsewhere with -T %s", word));
     /* An empty folder is in use too: it is all that a tablespace has until its first table. */
-    if (ours || !file_exists(place->folder))
+    place->is_reused = file_exists(place->folder);
+    if (!place->is_reused)
         return NULL;
-    return err_hint(err_new(ERR_CONFLICT, "the tablespace folder \"%s\" exists already", place->folder),
-                    "it may be another server's; put the tablespace elsewhere with -T %s, or remove the "
-                    "folder if no server uses it",
+    return err_hint(err_wrap(prove_own(d, place->link, place->location, place->folder),
+                             "the tablespace folder \"%s\" exists already", place->folder),
+                    "put the tablespace elsewhere with -T %s, or remove the folder if no server uses it",
                     word);
 }
 
@@ -146,38 +171,61 @@ static char *default_location(const char *original, const backup_info *backup, c
                                                 : str_copy(original);
 }
 
+/* A reused directory's own tablespace stays where it is, with its pages. */
+static char *location_for_copy(const destination *d, const char *link, const char *version_folder,
+                               int server_version)
+{
+    AUTO_FREE char *path = path_join(d->root, link);
+    AUTO_FREE char *location = path_is_link(path) ? realpath(path, NULL) : NULL;
+    char *inside = tablespaces_can_be_in_place(server_version)
+                       ? str_copy(path)
+                       : str_format("%s/" REDIRECTED_TABLESPACES "/%s", d->root, path_base(link));
+    if (!location || path_is_within(location, d->root))
+        return inside;
+    AUTO_FREE char *folder = path_join(location, version_folder);
+    err *doubt = ownership_prove(d->root, folder);
+    if (!doubt)
+        str_replace(&inside, str_copy(location));
+    err_free(doubt);
+    return inside;
+}
+
 static err *plan_tablespaces(const destination_request *request, const backup_info *backup,
                              const backup_index *index, destination *d)
 {
-    VEC_EACH (tablespace, &index->tablespaces)
-        VEC_PUSH(&d->tablespaces,
-                 (tablespace_place){str_format("pg_tblspc/%u", tablespace->oid),
-                                    request->tablespace_parent
-                                        ? str_format("%s/%u", request->tablespace_parent, tablespace->oid)
-                                        : default_location(tablespace->text, backup, d),
-                                    NULL});
+    VEC_EACH (tablespace, &index->tablespaces) {
+        char *link = str_format("pg_tblspc/%u", tablespace->oid);
+        char *location = request->tablespace_parent
+                             ? str_format("%s/%u", request->tablespace_parent, tablespace->oid)
+                         : request->keeps_inside
+                             ? location_for_copy(d, link, index->tablespace_folder, backup->server_version)
+                             : default_location(tablespace->text, backup, d);
+        VEC_PUSH(&d->tablespaces, (tablespace_place){link, location});
+    }
     if (request->tablespace_spec)
         TRY(tablespace_spec_apply(request->tablespace_spec, d));
     VEC_EACH (mapping, &request->tablespace_mappings)
         TRY(apply_mapping(*mapping, request->replays_wal, index, d));
     for (size_t i = 0; i < d->tablespaces.count; i++) {
         tablespace_place *place = &d->tablespaces.items[i];
+        AUTO_FREE char *link = path_join(d->root, place->link);
         place->folder = path_join(place->location, index->tablespace_folder);
+        place->in_place = text_equal(place->location, link);
         for (size_t j = 0; j < i; j++)
-            if (same_place(place->folder, d->tablespaces.items[j].folder))
+            if (!place->in_place && same_place(place->folder, d->tablespaces.items[j].folder))
                 return err_new(ERR_INVALID, "two tablespaces would share \"%s\"", place->location);
-        TRY(check_tablespace(d, backup, place, index->tablespaces.items[i].text));
+        TRY(check_tablespace(d, place, index->tablespaces.items[i].text));
         if (!request->tablespace_parent)
             log_info("tablespace %s goes to \"%s\"", path_base(place->link), place->folder);
     }
     return NULL;
 }
 
-static err *plan_wal_directory(const destination_request *request, const backup_info *backup, destination *d)
+static err *plan_wal_directory(const destination_request *request, destination *d)
 {
     if (!request->wal_directory)
         return NULL;
-    bool empty = false;
+    bool unused = false;
     d->wal_directory = path_absolute(request->wal_directory);
     AUTO_FREE char *inside = path_join(d->root, "pg_wal");
     struct stat status;
@@ -187,10 +235,36 @@ static err *plan_wal_directory(const destination_request *request, const backup_
     if (path_is_within(d->wal_directory, d->root) && !links_to(d->root, "pg_wal", d->wal_directory))
         return err_new(ERR_INVALID, "the WAL directory \"%s\" lies inside the data directory",
                        d->wal_directory);
-    TRY(is_empty(d->wal_directory, &empty));
-    if (empty || owns(d, backup, "pg_wal", d->wal_directory))
-        return NULL;
-    return err_new(ERR_CONFLICT, "the WAL directory \"%s\" is not empty", d->wal_directory);
+    if (path_is_within(d->root, d->wal_directory))
+        return err_new(ERR_INVALID, "the data directory lies inside the WAL directory \"%s\"",
+                       d->wal_directory);
+    TRY(directory_is_unused(d->wal_directory, &unused));
+    if (unused)
+        return err_hint(ownership_check_outside_others(d->root, d->wal_directory), "name another --wal-dir");
+    return err_hint(
+        err_wrap(prove_own(d, "pg_wal", d->wal_directory, d->wal_directory),
+                 "the WAL directory \"%s\" is not empty", d->wal_directory),
+        "name an empty or new one with --wal-dir; this one may hold WAL that exists nowhere else");
+}
+
+/* That shows storage which is shared with the source, even if its host is another. */
+static bool sees_source_tablespace(const backup_index *index, const destination *d)
+{
+    for (size_t i = 0; i < index->tablespaces.count; i++) {
+        AUTO_FREE char *original = path_join(index->tablespaces.items[i].text, index->tablespace_folder);
+        if (file_exists(original) && !path_is_same(original, d->tablespaces.items[i].folder))
+            return true;
+    }
+    return false;
+}
+
+static err *plan_fence(const destination_request *request, const backup_info *backup,
+                       const backup_index *index, destination *d)
+{
+    d->is_fenced =
+        request->primary && (fence_primary_is_here(request->primary) || sees_source_tablespace(index, d) ||
+                             fence_has_neighbour(d->root, backup->system_id));
+    return d->is_fenced ? fence_check_version(backup->server_version) : NULL;
 }
 
 err *destination_plan(const destination_request *request, const backup_info *backup,
@@ -199,15 +273,23 @@ err *destination_plan(const destination_request *request, const backup_info *bac
     *out = (destination){.root = path_absolute(request->directory), .lock_fd = -1};
     TRY(check_root(request, backup, out));
     TRY(plan_tablespaces(request, backup, index, out));
-    return plan_wal_directory(request, backup, out);
+    TRY(plan_wal_directory(request, out));
+    return plan_fence(request, backup, index, out);
 }
 
 bool destination_free_space(const destination *d, uint64_t *bytes)
 {
-    AUTO_FREE dev_t *devices = mem_zeroed(d->tablespaces.count + 1, sizeof(dev_t));
+    AUTO_STRINGS strings places = {0};
+    strings_add(&places, str_copy(d->root));
+    VEC_EACH (place, &d->tablespaces)
+        strings_add(&places, str_copy(place->location));
+    VEC_EACH (mount, &d->mounts)
+        if (!text_starts_with(*mount, "pg_wal"))
+            strings_add(&places, path_join(d->root, *mount));
+    AUTO_FREE dev_t *devices = mem_zeroed(places.count, sizeof(dev_t));
     *bytes = 0;
-    for (size_t i = 0; i <= d->tablespaces.count; i++) {
-        AUTO_FREE char *existing = str_copy(i == 0 ? d->root : d->tablespaces.items[i - 1].location);
+    for (size_t i = 0; i < places.count; i++) {
+        AUTO_FREE char *existing = str_copy(places.items[i]);
         struct stat status = {0};
         uint64_t room = 0;
         while (stat(existing, &status) != 0 && strlen(existing) > 1)

@@ -8,6 +8,7 @@
 #include "base/staged.h"
 #include "base/text.h"
 #include "postgres/conf.h"
+#include "postgres/tablespace_fence.h"
 #include "wal/role.h"
 
 #define MARKER "wal_c.until_promotion"
@@ -84,6 +85,7 @@ err *recovery_end(const char *data_directory)
         return err_hint(err_new(ERR_INVALID, "the recovery of \"%s\" has not ended", data_directory),
                         "the server runs this command by itself; `wal-c promote` ends a recovery");
     AUTO_BUF buf automatic = {0};
+    TRY(fence_lift(data_directory));
     TRY(forget_settings(data_directory, &automatic));
     return forget_secrets(data_directory, &automatic);
 }

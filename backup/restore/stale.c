@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "backup/format/layout.h"
+#include "backup/source/rules.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "postgres/segment.h"
@@ -89,8 +90,30 @@ err *stale_prepare_wal(const destination *d)
 
 static bool is_left_alone(const char *path)
 {
-    static const char *const names[] = {"lost+found", "pg_wal/lost+found", "pg_wal/" UNARCHIVED_FOLDER, NULL};
-    return text_among(path, names) || text_equal(path_base(path), RESTORING_FILE);
+    return source_file_is_of_volume(path) || text_equal(path, "pg_wal/" UNARCHIVED_FOLDER) ||
+           text_equal(path, RESTORING_FILE);
+}
+
+/* The new server would append to a log that a snapshot of hard links shares with its original. */
+static err *unshare_logs(const char *directory)
+{
+    AUTO_STRINGS strings names = {0};
+    err_free(dir_list(directory, &names));
+    VEC_EACH (name, &names) {
+        AUTO_FREE char *path = path_join(directory, *name);
+        struct stat status;
+        if (lstat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink > 1)
+            TRY(path_remove_all(path));
+    }
+    return NULL;
+}
+
+static bool leads_to_mount(const destination *d, const char *path)
+{
+    VEC_EACH (mount, &d->mounts)
+        if (text_starts_with(*mount, path) && (!(*mount)[strlen(path)] || (*mount)[strlen(path)] == '/'))
+            return true;
+    return false;
 }
 
 /* Nothing shows that the folder is this directory's alone, so it is neither reused nor removed. */
@@ -125,7 +148,9 @@ static err *find(stale_files *stale, const char *path)
         mention_dropped_tablespace(d, full);
     /* The old server's log says why it failed. */
     if (S_ISDIR(status.st_mode) && (text_equal(path, "log") || text_equal(path, "pg_log")))
-        return NULL;
+        return unshare_logs(full);
+    if (S_ISDIR(status.st_mode) && leads_to_mount(d, path))
+        return find_below(stale, path);
     /* Writing to a file with other hard links would change a snapshot, or the cluster before pg_upgrade. */
     bool writable = S_ISREG(status.st_mode) && status.st_nlink == 1 && (status.st_mode & S_IWUSR);
     found_kind kind = S_ISDIR(status.st_mode) ? FOUND_DIRECTORY : writable ? FOUND_FILE : FOUND_OTHER;

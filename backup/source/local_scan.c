@@ -14,6 +14,8 @@
 #include "base/task.h"
 #include "base/text.h"
 #include "postgres/data_files.h"
+#include "postgres/ownership.h"
+#include "postgres/tablespace_fence.h"
 
 /* A large directory's files are examined on several threads, so many at a time and so many by each task. */
 #define NAMES_AT_ONCE 4096
@@ -122,6 +124,8 @@ static err *scan_tablespace(scan *s, const char *path, const char *full)
     AUTO_FREE char *full_folder = path_join(full, s->tablespace_folder);
     if (readlink(full, location, sizeof location - 1) < 0)
         return err_ignore(ERR_NOT_FOUND, err_errno("read the link \"%s\"", full));
+    if (fence_kept_dropped_link(s->source->root, full))
+        return NULL;
     /* DROP TABLESPACE removes the folder just before the link. */
     for (int attempt = 0; stat(full_folder, &status) != 0; attempt++) {
         if (errno != ENOENT || attempt == 100)
@@ -190,6 +194,7 @@ err *local_scan(source *s, const char *tablespace_folder)
     scan state = {.source = s, .tablespace_folder = tablespace_folder};
     if (s->withheld && stat(s->withheld, &state.withheld) != 0)
         state.withheld = (struct stat){0};
+    ownership_note_running(s->root);
     /* Tablespaces go first. The walk from the root then passes over their directory as one already taken. */
     AUTO_FREE char *links = path_join(s->root, "pg_tblspc");
     struct stat status = {0};

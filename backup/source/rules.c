@@ -7,6 +7,8 @@
 #include "base/staged.h"
 #include "postgres/control.h"
 #include "postgres/data_files.h"
+#include "postgres/ownership.h"
+#include "postgres/tablespace_fence.h"
 #include "wal/role.h"
 
 bool source_file_is_ours(const char *path)
@@ -14,7 +16,13 @@ bool source_file_is_ours(const char *path)
     return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
            text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
            text_equal(path, BOOTSTRAP_SETTINGS_FILE) || text_equal(path, PRIMARY_PASSWORD_FILE) ||
-           text_equal(path, ROLE_FILE);
+           text_equal(path, ROLE_FILE) || text_equal(path, FENCE_FILE);
+}
+
+bool source_file_is_of_volume(const char *path)
+{
+    return text_ends_with(path, OWNER_FILE_SUFFIX) || text_equal(path_base(path), "lost+found") ||
+           text_starts_with(path, "lost+found/") || strstr(path, "/lost+found/");
 }
 
 bool source_file_misdirects(const char *path)
@@ -31,8 +39,8 @@ bool source_file_misdirects(const char *path)
 bool source_leaves_out(const char *path, const strings *siblings)
 {
     bool is_socket_or_its_lock = text_starts_with(path_base(path), ".s.PGSQL.");
-    return source_file_is_ours(path) || text_equal(path, CONTROL_PATH) || is_socket_or_its_lock ||
-           data_file_is_transient(path, siblings);
+    return source_file_is_ours(path) || source_file_is_of_volume(path) || text_equal(path, CONTROL_PATH) ||
+           is_socket_or_its_lock || data_file_is_transient(path, siblings);
 }
 
 bool source_add_found(source *s, source_entry entry)

@@ -5,6 +5,9 @@
 
 /* Whether wal-c keeps it for that server alone. */
 bool source_file_is_ours(const char *path);
+/* A lost+found or an owner file, which belongs to where it lies. It is neither backed up, restored nor
+ * pruned. */
+bool source_file_is_of_volume(const char *path);
 /* No backup of ours holds such a file. Restored, it would steer wal-c, pg_ctl or recovery. */
 bool source_file_misdirects(const char *path);
 /* `siblings` is the sorted directory that holds the path. pg_control is left out, since it is read last. */

@@ -1,4 +1,9 @@
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "base/log.h"
+#include "base/text.h"
 #include "cmd/command.h"
 #include "postgres/pg_wal.h"
 #include "wal/hooks.h"
@@ -27,6 +32,18 @@ static err *run(invocation *call)
     return NULL;
 }
 
+/* The server runs us in its data directory. pg_rewind does not, but names a destination inside it. */
+static const char *data_directory(const void *arguments)
+{
+    static char directory[PATH_MAX];
+    const char *destination = ((const fetch_request *)arguments)->destination;
+    if (!destination || text_starts_with(destination, "pg_wal/") || !strstr(destination, "/pg_wal/"))
+        return NULL;
+    AUTO_FREE char *found = wal_file_data_directory(destination);
+    snprintf(directory, sizeof directory, "%s", found);
+    return directory;
+}
+
 static int failure_code(const void *arguments)
 {
     const char *destination = ((const fetch_request *)arguments)->destination;
@@ -46,6 +63,7 @@ const command wal_fetch_command = {
     .arguments_size = sizeof(fetch_request),
     .settings = SETTINGS_WORKER,
     .opens_archive_itself = true,
+    .data_directory = data_directory,
     .run = run,
     .failure_code = failure_code,
 };

@@ -334,4 +334,4 @@ def test_the_daemon_serves_both_hooks_in_the_foreground(walc, wal, archive, sand
     assert not sandbox.workers()
     daemon.signal(signal.SIGTERM)
     daemon.wait(0)
-    assert [path.suffix for path in private_dir.iterdir()] == [".watcher"]
+    assert not any(path.is_socket() for path in private_dir.iterdir())

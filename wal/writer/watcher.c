@@ -1,6 +1,7 @@
 #include "wal/writer/watcher.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "postgres/control.h"
+#include "postgres/ownership.h"
 #include "postgres/pg_wal.h"
 #include "postgres/postmaster.h"
 #include "wal/role.h"
@@ -25,7 +27,7 @@ typedef struct {
     const char *data_directory;
     timeline_id becoming;
     post post;
-    pid_t postmaster;
+    postmaster run; /* that is being watched */
 } watcher;
 
 /* The server writes its history file at the moment of its promotion. */
@@ -101,17 +103,39 @@ static err *prepare_answer(void *argument)
     return check_membership(w->holder.archive, w->watcher->data_directory);
 }
 
+/* In a container, every run has the same pid. */
+static bool is_same_run(const watcher *own)
+{
+    postmaster now = postmaster_of(own->data_directory);
+    return now.pid == own->run.pid && now.started_at == own->run.started_at;
+}
+
+static void note_new_tablespaces(const watcher *own, struct timespec *noted)
+{
+    AUTO_FREE char *links = path_join(own->data_directory, "pg_tblspc");
+    struct stat status;
+    if (stat(links, &status) != 0 || memcmp(&status.st_mtim, noted, sizeof *noted) == 0)
+        return;
+    *noted = status.st_mtim;
+    ownership_note_running(own->data_directory);
+}
+
 static err *await_end(void *argument)
 {
     watch *w = argument;
     watcher *own = w->watcher;
+    struct timespec noted = {0};
+    /* A daemon in a container of its own cannot see the process, and must go by the directory. */
+    pid_t pid = postmaster_pid_here(own->data_directory);
     /* It wakes us at once, before anyone can begin to remove the directory. Older kernels have only the tick.
      */
-    AUTO_CLOSE int exited = (int)syscall(SYS_pidfd_open, own->postmaster, 0);
-    while (!cancel_requested() && !(w->was_relieved = !post_keep(&own->post)))
-        if (poll(&(struct pollfd){exited, POLLIN}, 1, TICK_MILLISECONDS) > 0 ||
-            !process_is_alive(own->postmaster))
-            break;
+    AUTO_CLOSE int exited = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
+    bool runs = is_same_run(own);
+    while (runs && !cancel_requested() && !(w->was_relieved = !post_keep(&own->post))) {
+        note_new_tablespaces(own, &noted);
+        runs = poll(&(struct pollfd){exited, POLLIN}, 1, TICK_MILLISECONDS) <= 0 &&
+               (pid ? process_is_alive(pid) : is_same_run(own) && server_is_running(own->data_directory));
+    }
     if (!w->was_relieved)
         log_and_free(LOG_DEBUG, pg_wal_wake_archiver(own->data_directory));
     return NULL;
@@ -119,8 +143,8 @@ static err *await_end(void *argument)
 
 static bool has_stopped(const watcher *own)
 {
-    pid_t now = postmaster_of(own->data_directory).pid;
-    return !process_is_alive(now) || (now != own->postmaster && !server_runs_as_primary(own->data_directory));
+    return !server_is_running(own->data_directory) ||
+           (!is_same_run(own) && !server_runs_as_primary(own->data_directory));
 }
 
 /* Watches one run of the server. The post must be held. */
@@ -131,7 +155,7 @@ static err *watch_run(watcher *own, bool *was_relieved)
     impatient.store.retry_timeout = MIN(impatient.store.retry_timeout, STALL_SECONDS);
     control cluster;
     archive *a = NULL;
-    own->postmaster = postmaster_of(own->data_directory).pid;
+    own->run = postmaster_of(own->data_directory);
     TRY(control_read(own->data_directory, &cluster, NULL));
     TRY(archive_open(&impatient, &a));
     timeline_id timeline =
