@@ -63,7 +63,7 @@ def test_tablespaces_come_back_in_their_places(cluster, clusters, walc, workdir)
     restored = clusters.restore(walc)
     assert restored.fingerprint() == expected
     assert location in file_of(restored, "t").resolve().parents
-    assert len(os.listdir(location)) == 1 and not list(location.rglob("wal-c*"))
+    assert len(os.listdir(location)) == 2 and not list(location.rglob("wal-c*"))
     add_rows(restored, "more", options="TABLESPACE unused").assert_intact()
 
 
@@ -72,7 +72,7 @@ def test_a_tablespace_in_use_is_not_overwritten(cluster, walc, workdir):
     back_up(walc, add_rows(cluster, options="TABLESPACE far"))
     add_rows(cluster).sql("CHECKPOINT")
     before = file_of(cluster, "t").read_bytes()
-    assert "-T " in walc("restore", workdir / "copy", "--as-copy", expect=1).stderr
+    assert "-T " in walc("restore", workdir / "copy", "--standby", expect=1).stderr
     assert file_of(cluster, "t").read_bytes() == before and not (workdir / "copy").exists()
 
 

@@ -90,7 +90,7 @@ def test_no_path_in_the_index_leads_out(walc, sound, craft, outside, target):
 
     craft({"zdir": link}, outside)
     assert f'goes to "{outside / sound.folder}"' in walc("backup-fetch", target, sound.name).stderr
-    assert sorted(os.listdir(outside)) == [sound.folder, "precious"]
+    assert sorted(os.listdir(outside)) == [sound.folder, f"{sound.folder}.wal-c-owner", "precious"]
 
 
 def test_no_location_leads_into_another_servers_tablespace(walc, sound, craft, outside, target, workdir):
