@@ -7,6 +7,7 @@
 #include "backup/clone/slot.h"
 #include "backup/clone/stream_copy.h"
 #include "backup/clone/wal_files.h"
+#include "backup/discard/mark.h"
 #include "backup/format/layout.h"
 #include "backup/push/saved_config.h"
 #include "base/file.h"
@@ -128,6 +129,11 @@ static err *check_space(const clone_run *run, uint64_t needed)
                     "--ignore-space goes ahead");
 }
 
+static err *mark_if_copy(const clone_run *run)
+{
+    return disposable_mark(run->destination.root, run->request->promote && !run->request->for_patroni);
+}
+
 /* Places the listed entries, removes all else that the directory held, and starts the stream of WAL. */
 static err *open_destination(clone_run *run, const index_items *tablespaces, uint64_t size)
 {
@@ -137,6 +143,7 @@ static err *open_destination(clone_run *run, const index_items *tablespaces, uin
     TRY(check_space(run, size));
     TRY(destination_open(d));
     run->opened = true;
+    TRY(mark_if_copy(run));
     log_info("cloning %s into \"%s\"%s", format_size(size).text, d->root,
              d->reused && run->links ? ", keeping the pages that are right" : "");
     VEC_EACH (entry, &run->files.entries) {
@@ -247,6 +254,7 @@ static err *complete(clone_run *run)
     TRY(destination_settle(d));
     TRY(clone_setup_write(&run->setup, d, &run->backup, run->tablespace_folder));
     TRY(wal_files_guard_tablespaces(&run->segments));
+    TRY(mark_if_copy(run));
     TRY(cancel_check());
     TRY(destination_commit(d));
     run->committed = true;

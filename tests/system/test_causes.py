@@ -110,7 +110,8 @@ def small_disk(walc, place, size):
         wait_until(lambda: Path(f"{place}.mounted").exists() or not holder.running, "the mount")
         if not holder.running:
             pytest.skip(f"cannot mount in a namespace: {holder.stderr}")
-        enter = ["--preserve-credentials", "-U", "-m", "-t", holder.pid, "unshare", f"--map-user={os.getuid()}", walc.binary]
+        enter = ["--preserve-credentials", "-U", "-m", "-t", holder.pid,
+                 "unshare", f"--map-user={os.getuid()}", walc.binary]
         nsenter = Runner(walc.env, walc.cwd, shutil.which("nsenter"))
         yield lambda *arguments, **how: nsenter(*enter, *arguments, **how), Path(f"/proc/{holder.pid}/root{place}")
     finally:

@@ -1,0 +1,23 @@
+/* Stopping and removing a copy or a branch's server, and nothing else. */
+#pragma once
+
+#include "base/err.h"
+#include "base/mem.h"
+
+typedef struct {
+    const char *directory;
+    bool dry_run;
+    bool give_up_wal; /* that a branch has not archived; it overrules no other refusal */
+} discard_request;
+
+typedef struct {
+    char *directory; /* with links resolved */
+    char *branch;    /* NULL unless it is known to be a branch's server */
+    bool was_running;
+    strings places; /* the tablespace folders and the WAL directory outside it */
+} discard_result;
+
+/* Nothing is removed until all is proved. It can be repeated after an interruption. Free `out` in any case.
+ */
+MUST_USE err *discard(const discard_request *request, discard_result *out);
+void discard_result_free(discard_result *result);

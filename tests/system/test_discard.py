@@ -1,0 +1,159 @@
+"""`discard` removes a copy or a branch's server with all that is its own, and nothing else."""
+
+import shutil
+import signal
+
+import pytest
+
+from support.backups import FIRST_PART, Gate, add_rows, back_up
+from support.marks import on_s3
+from support.processes import is_alive, run
+from support.recovery import contents, create_branch, start_options
+
+pytestmark = pytest.mark.plain_build
+
+
+@pytest.fixture
+def source(primary, walc):
+    """Backed up, with a table in the tablespace at `source.apart`."""
+    primary.apart = primary.create_tablespace("apart")
+    back_up(walc, add_rows(primary, options="TABLESPACE apart"))
+    return primary
+
+
+@pytest.fixture
+def discard(bare_walc, workdir):
+    """Runs with no archive, and requires the server and the directory to be gone."""
+    def run_discard(server, *options):
+        pid = server.pid
+        result = bare_walc("discard", server.data, "--json", *options).json
+        assert not server.data.exists() and not (pid and is_alive(pid))
+        return result
+
+    return run_discard
+
+
+def refusal(walc, directory, *options):
+    """Not even the option that gives something up may help."""
+    stderr = walc("discard", directory, "--give-up-wal", *options, expect=1).stderr
+    assert directory.exists()
+    return stderr
+
+
+def test_copies_go_with_their_tablespaces_and_wal(source, clusters, walc, bare_walc, discard, postgres, workdir):
+    expected, before = source.fingerprint(), set(workdir.iterdir())
+    outside = ["-T", f"{source.apart}={workdir}/moved", "--wal-dir", workdir / "wal"]
+    copy = clusters.restore(walc, "--as-copy", *outside)
+    later = copy.create_tablespace("later")
+    (keepsake := later / "notes").write_text("somebody's")
+    assert len(bare_walc("discard", copy.data, "--dry-run", "--json").json["outside"]) == 3 and copy.pid
+    assert discard(copy)["was_running"] and list(later.iterdir()) == [keepsake]
+    shutil.rmtree(later)
+
+    discard(clusters.restore(walc, "--to-consistent", "--pause", *outside))
+    walc("clone", workdir / "clone", "--promote", *outside, *start_options(postgres), on=source)
+    discard(clusters.adopt(workdir / "clone"))
+    walc("restore", workdir / "unstarted", "--as-copy", *outside)
+    assert not discard(clusters.attach((workdir / "unstarted").rename(workdir / "renamed")))["was_running"]
+
+    assert not [path for path in set(workdir.iterdir()) - before if path.is_dir()]
+    assert source.fingerprint() == expected
+
+
+def test_all_else_is_refused(source, clusters, walc, bare_walc, new_archive, discard, workdir):
+    def apart(name):
+        return "-T", f"{source.apart}={workdir}/{name}-apart"
+
+    assert "did not make" in refusal(walc, source.data) and "did not make" in refusal(walc, workdir)
+    assert "No such file" in walc("discard", workdir / "absent", expect=1).stderr
+    walc("backup-fetch", workdir / "fetched", "LATEST", *apart("fetched"))
+    assert "did not make" in refusal(walc, workdir / "fetched")
+    walc("restore", workdir / "standby", "--standby", *apart("standby"))
+    assert "standby" in refusal(walc, workdir / "standby")
+
+    copy = clusters.restore(walc, "--as-copy", *apart("copy"))
+    copy.tool("pg_basebackup", "-D", workdir / "based", "-c", "fast", "--no-sync",
+              "-T", f"{workdir}/copy-apart={workdir}/based-apart")
+    copy.stop()
+    run("cp", "-a", copy.data, workdir / "copied")
+    for name in ("based", "copied"):
+        assert "not by wal-c" in refusal(walc, workdir / name)
+    shutil.rmtree(workdir / "copied")
+
+    (signal_file := copy.data / "standby.signal").touch()
+    assert "is a standby" in refusal(walc, copy.data)
+    signal_file.unlink()
+    assert "archive" in refusal(walc, copy.configure(archive_mode="on", archive_command="true").data)
+    copy.configure(archive_mode="off", archive_command="")
+
+    (link := copy.data / "pg_tblspc/99999").symlink_to(source.apart)
+    files = contents(source.apart)
+    assert "may be another server's" in refusal(walc, copy.data) and contents(source.apart) == files
+    link.unlink()
+
+    walc("discard", copy.data, "--dry-run")
+    bare_walc.using(new_archive())("init", "--config", workdir / "own.conf", on=copy.start())
+    refusal(walc, copy.configure(archive_mode="off").data)
+    assert copy.pid
+
+    # A copy that is rebuilt as the cluster is the cluster.
+    reused = clusters.restore(walc, "--as-copy", *apart("reused"))
+    reused.stop()
+    source.stop()
+    walc("restore", reused.data, "--delta", *apart("reused"))
+    assert "is the cluster" in refusal(walc, reused.data)
+
+
+@pytest.mark.may_skip
+def test_a_server_that_cannot_be_seen_is_refused(source, clusters, walc):
+    copy = clusters.restore(walc, "--as-copy", "-T", f"{source.apart}={source.apart}-copy")
+    sidecar = ["unshare", "-U", "--map-current-user", "--keep-caps", "-pf", "--mount-proc"]
+    if run(*sidecar, "true", expect=None).returncode != 0:
+        pytest.skip("there are no PID namespaces")
+    run(*sidecar, walc.binary, "discard", copy.data, env=walc.env, expect=1)
+    assert copy.fingerprint() == source.fingerprint()
+
+
+def test_a_branchs_last_commits_reach_its_archive_first(primary, clusters, walc, discard):
+    back_up(walc, add_rows(primary))
+    branch = add_rows(create_branch(walc, clusters, "staging"))
+    expected = branch.fingerprint()
+    assert discard(branch)["branch"] == "staging"
+    rebuilt = clusters.restore(walc, "--branch", "staging")
+    assert rebuilt.fingerprint() == expected
+
+    command = rebuilt.value("SHOW archive_command")
+    assert "elsewhere" in refusal(walc, rebuilt.configure(archive_command="true").data)
+    add_rows(rebuilt.configure(archive_command=command)).stop("immediate")
+    assert "--give-up-wal" in walc("discard", rebuilt.data, expect=1).stderr
+    discard(rebuilt, "--give-up-wal")
+    walc("branch", "delete", "staging", "--confirm")
+
+
+@on_s3
+def test_an_unfinished_restore_goes_and_an_interrupted_discard_goes_on(source, clusters, walc, archive, discard,
+                                                                       workdir):
+    def killed_restore(name, *options):
+        with Gate(walc, archive, "GET", FIRST_PART) as gate:
+            job = gate.reached_by(gate.walc.start("restore", workdir / name, *options,
+                                                  "-T", f"{source.apart}={workdir}/{name}-apart"))
+            assert "at work" in refusal(walc, workdir / name)
+            job.signal(signal.SIGKILL)
+            job.wait(expect=None)
+        return clusters.attach(workdir / name)
+
+    refusal(walc, killed_restore("standby", "--standby").data)
+    discard(killed_restore("unfinished", "--as-copy"))
+    assert not (workdir / "unfinished-apart").exists()
+
+    # Each obstacle stops the removal at a later point: in the tablespace, and then after pg_control has gone.
+    copy = clusters.restore(walc, "--as-copy", "-T", f"{source.apart}={workdir}/copy-apart")
+    obstacles = [next(workdir.glob("copy-apart/PG_*/[0-9]*")), copy.data / "pg_xact"]
+    for obstacle in obstacles:
+        obstacle.chmod(0o500)
+    for obstacle in obstacles:
+        assert "Permission denied" in refusal(walc, copy.data)
+        obstacle.chmod(0o700)
+    assert not (copy.data / "global").exists()
+    discard(copy)
+    assert not (workdir / "copy-apart").exists()
