@@ -8,6 +8,7 @@ extern const command init_command;
 extern const command check_command;
 extern const command wal_push_command;
 extern const command wal_fetch_command;
+extern const command place_tablespaces_command;
 extern const command recovery_end_command;
 extern const command wal_receive_command;
 extern const command daemon_command;
@@ -56,6 +57,7 @@ const command *const commands[] = {
     &wal_push_command,
     &wal_fetch_command,
     &recovery_end_command,
+    &place_tablespaces_command,
     &wal_receive_command,
     &daemon_command,
     &backup_push_command,

@@ -3,9 +3,11 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include "backup/format/layout.h"
 #include "backup/setup/settings_file.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "cmd/wal_g.h"
 
 #define SYSTEM_FILE "/etc/wal-c.conf"
@@ -17,6 +19,12 @@ char *config_named_file(const settings_search *search)
     const char *named = search->file;
     for (const char *const *variable = config_variables; *variable && !(named && *named); variable++)
         named = getenv(*variable);
+    /* A restored server's commands name its own file so, and pg_rewind runs them in another directory. */
+    if (text_equal(named, RESTORED_SETTINGS_FILE) && search->data_directory && !file_exists(named)) {
+        AUTO_FREE char *own = path_join(search->data_directory, named);
+        if (file_exists(own))
+            return path_absolute(own);
+    }
     return named && *named ? path_absolute(named) : NULL;
 }
 

@@ -45,19 +45,6 @@ typedef struct {
     stream_source stream;
 } clone_run;
 
-/* It would become part of that server's files, and of every backup and clone of them. */
-static err *check_outside_servers(const char *directory)
-{
-    AUTO_FREE char *above = path_absolute(directory);
-    while (!text_equal(above, "/")) {
-        str_replace(&above, path_parent(above));
-        if (server_is_running(above) && path_is_within(directory, above))
-            return err_hint(err_new(ERR_INVALID, "it lies inside \"%s\", where a server is running", above),
-                            "name a directory outside it");
-    }
-    return NULL;
-}
-
 /* Scripts that were written for pg_basebackup may chown the files afterwards. */
 static err *check_user(const clone_request *request)
 {
@@ -80,7 +67,6 @@ static err *check_request(const clone_request *request)
     if (*location == '/' && path_is_within(location, request->destination.directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into", location);
     TRY(check_user(request));
-    TRY(check_outside_servers(request->destination.directory));
     return request->slot ? replication_check_slot_name(request->slot) : NULL;
 }
 
@@ -110,6 +96,7 @@ static err *prepare(clone_run *run)
     replication *link = run->access.link;
     TRY(replication_identify(link, &server));
     run->backup.system_id = server.system_id;
+    run->backup.server_version = session_version(run->access.first);
     TRY(check_root(run));
     TRY(clone_setup_prepare(request, link, run->access.first, run->result, &run->setup));
     if (request->slot)
@@ -139,7 +126,10 @@ static err *open_destination(clone_run *run, const index_items *tablespaces, uin
 {
     destination *d = &run->destination;
     backup_index layout = {.tablespace_folder = run->tablespace_folder, .tablespaces = *tablespaces};
-    TRY(destination_plan(&run->request->destination, &run->backup, &layout, d));
+    destination_request where = run->request->destination;
+    where.keeps_inside = run->request->promote;
+    where.primary = run->request->promote ? NULL : run->setup.conninfo;
+    TRY(destination_plan(&where, &run->backup, &layout, d));
     TRY(check_space(run, size));
     TRY(destination_open(d));
     run->opened = true;

@@ -66,9 +66,6 @@ err *clone_setup_prepare(const clone_request *request, replication *link, const 
     }
     if (request->promote)
         return NULL;
-    if (out->beside_source)
-        log_warning(
-            "a standby on its source's host shares the files of any tablespace that is created later");
     return choose_archive(out, link, &server);
 }
 
@@ -109,15 +106,16 @@ err *clone_setup_write(clone_setup *s, const destination *d, const backup_info *
                                     .hidden_variables = request->hidden_variables};
     s->plan = (recovery_plan){
         .backup = backup, .end = backup->finish, .is_copy = request->promote || s->follows_copy};
-    s->setup = (recovery_setup){.archive = related_archive(s),
-                                .request = &s->recovery,
-                                .plan = &s->plan,
-                                .data_directory = d->root,
-                                .limits = copied.limits,
-                                .moves_tablespaces = d->mapped_from.count > 0 || s->beside_source,
-                                .hooks = s->result->will_archive    ? HOOKS_BOTH
-                                         : s->result->reads_archive ? HOOKS_FETCH_ONLY
-                                                                    : HOOKS_NONE};
+    s->setup =
+        (recovery_setup){.archive = related_archive(s),
+                         .request = &s->recovery,
+                         .plan = &s->plan,
+                         .data_directory = d->root,
+                         .limits = copied.limits,
+                         .moves_tablespaces = d->mapped_from.count > 0 || s->beside_source || d->is_fenced,
+                         .hooks = s->result->will_archive    ? HOOKS_BOTH
+                                  : s->result->reads_archive ? HOOKS_FETCH_ONLY
+                                                             : HOOKS_NONE};
     TRY(write_role(s, d, tablespace_folder));
     return recovery_config_write(&s->setup, &s->result->missing);
 }

@@ -12,6 +12,7 @@
 #include "postgres/conf.h"
 #include "postgres/primary.h"
 #include "wal/role.h"
+#include "wal/tablespace_guard.h"
 
 #define RECOVERY_SIGNAL "recovery.signal"
 
@@ -170,9 +171,10 @@ static void append_restore_command(buf *settings, const recovery_setup *setup, c
     /* A gap after the target can lose nothing, since the server refuses to stop short of a target. */
     fetching.accept_gap = request->accept_gap || setup->gap_after_target;
     AUTO_FREE char *command =
-        setup->hooks == HOOKS_NONE
-            ? str_copy(request->standby ? "" : "exit 1")
-            : restore_command_for(&fetching, request->follow_tail ? "--follow-tail" : NULL);
+        setup->hooks != HOOKS_NONE
+            ? restore_command_for(&fetching, request->follow_tail ? "--follow-tail" : NULL)
+        : request->standby && setup->moves_tablespaces ? tablespace_guard_command()
+                                                       : str_copy(request->standby ? "" : "exit 1");
     conf_append(settings, "restore_command", command);
 }
 
@@ -199,10 +201,9 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
 
 static err *stream_from_primary(server_config *config, const restore_request *request, buf *settings)
 {
-    AUTO_FREE char *password_file = path_join(config->data_directory, PRIMARY_PASSWORD_FILE);
     AUTO_BUF buf conninfo = {0};
     AUTO_BUF buf password_line = {0};
-    TRY(primary_conninfo_prepare(request->primary, password_file, &conninfo, &password_line));
+    TRY(primary_conninfo_prepare(request->primary, PRIMARY_PASSWORD_FILE, &conninfo, &password_line));
     conf_append(settings, "primary_conninfo", buf_text(&conninfo));
     if (request->slot)
         conf_append(settings, "primary_slot_name", request->slot);
@@ -274,10 +275,17 @@ static err *configure_for_patroni(server_config *config, const recovery_setup *s
     return server_config_save(config);
 }
 
+/* wal-fetch then puts them into pg_tblspc itself, where they survive a move of the directory. */
+static bool keeps_new_tablespaces_inside(const recovery_setup *setup, const hook_setup *hooks)
+{
+    return (setup->plan->is_copy || hooks->branch || (setup->request->standby && setup->moves_tablespaces)) &&
+           tablespaces_can_be_in_place(setup->plan->backup->server_version);
+}
+
 err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
     AUTO_FREE char *settings_path = path_join(setup->data_directory, RESTORED_SETTINGS_FILE);
-    hook_setup hooks = {.settings_path = settings_path};
+    hook_setup hooks = {.settings_path = settings_path, .data_directory = setup->data_directory};
     bool for_patroni = setup->request->for_patroni;
     if (setup->hooks != HOOKS_NONE && !for_patroni)
         TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));
@@ -287,6 +295,8 @@ err *recovery_config_write(const recovery_setup *setup, strings *notes)
     }
     server_config config;
     err *e = server_config_load(setup->data_directory, notes, &config);
+    if (!e && keeps_new_tablespaces_inside(setup, &hooks))
+        server_config_set(&config, "allow_in_place_tablespaces", "on");
     if (!e)
         e = (for_patroni ? configure_for_patroni : configure)(&config, setup, &hooks);
     server_config_free(&config);

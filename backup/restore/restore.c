@@ -43,20 +43,6 @@ static bool is_beside_source(const restore_run *run)
     return text_equal(run->plan.backup->host, host);
 }
 
-/* What is streamed does not pass through wal-fetch, which would redirect a new tablespace. */
-static err *check_streaming_beside_source(const restore_run *run)
-{
-    if (!is_beside_source(run))
-        return NULL;
-    err *e = err_hint(err_new(ERR_INVALID, "a standby that streams on its primary's host would share the "
-                                           "files of any tablespace created later"),
-                      "without --primary it follows the archive, and keeps them apart");
-    if (run->plan.is_copy)
-        return e;
-    log_and_free(LOG_WARNING, e);
-    return NULL;
-}
-
 /* Fails unless the server that a standby is to follow belongs to the archive's history. */
 static err *identify_primary(const restore_run *run, server_identity *primary)
 {
@@ -91,7 +77,6 @@ static err *check_primary(restore_run *run)
     if (!request->primary)
         return NULL;
     TRY(primary_conninfo_prepare(request->primary, "", &conninfo, &password));
-    TRY(check_streaming_beside_source(run));
     err *e = primary_prepare(request->primary, run->plan.backup->system_id,
                              request->dry_run ? NULL : request->slot, &run->setup.limits);
     /* A replica of another history than its leader's would start, and then never stream. */
@@ -222,6 +207,8 @@ static err *plan(restore_run *run)
     }
     destination_request where = request->destination;
     where.replays_wal = true;
+    where.keeps_inside = run->plan.is_copy || request->new_branch || run->source->branch_name;
+    where.primary = request->primary;
     TRY(files_plan(&run->model.backups, run->plan.backup, &where, &request->only_databases, &run->files));
     if (request->start)
         TRY(server_find_programs(run->plan.backup->server_version / 10000, request->programs,
@@ -302,8 +289,9 @@ static err *write_settings(restore_run *run)
     control backed_up;
     TRY(destination_control(&run->files.destination, &backed_up));
     limits_raise(&run->setup.limits, &backed_up.limits);
-    run->setup.moves_tablespaces =
-        run->files.destination.mapped_from.count > 0 || (run->request->standby && is_beside_source(run));
+    run->setup.moves_tablespaces = run->files.destination.mapped_from.count > 0 ||
+                                   run->files.destination.is_fenced ||
+                                   (run->request->standby && is_beside_source(run));
     run->setup.gap_after_target = run->request->target.kind != TARGET_NONE && run->plan.gap_follows;
     TRY(write_role(run));
     TRY(claim_save(run->files.destination.root, restore_contends(run->request) ? &run->claim : NULL));

@@ -19,7 +19,10 @@ static buf command_for(const hook_setup *setup, const char *verb)
     buf command = {0};
     append_word(&command, "", program);
     append_word(&command, " ", verb);
-    append_word(&command, " --config ", setup->settings_path);
+    /* The server runs its commands in the data directory, wherever that has been moved to. */
+    AUTO_FREE char *folder = path_parent(setup->settings_path);
+    bool is_inside = text_equal(folder, setup->data_directory);
+    append_word(&command, " --config ", is_inside ? path_base(setup->settings_path) : setup->settings_path);
     if (setup->location)
         append_word(&command, " --archive ", setup->location);
     if (setup->branch)

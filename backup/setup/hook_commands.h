@@ -7,6 +7,7 @@
 #define DEFAULT_ARCHIVE_TIMEOUT 60
 
 typedef struct {
+    const char *data_directory; /* settings inside it are named relative to it; may be NULL */
     const char *settings_path;
     const char *location; /* if not NULL, no variable in the server's environment can redirect the hooks */
     const char *branch;   /* likewise */

@@ -29,6 +29,7 @@ class Cluster:
         self.socket_dir = socket_dir
         self.port = port
         self.env = dict(env)
+        self._segments = []
         self.log_path = Path(socket_dir) / f"{self.data.name}-{port}.log"
 
     @property
@@ -118,12 +119,16 @@ class Cluster:
             return
         lock = (self.data / "postmaster.pid").read_text().splitlines()
         processes.kill_tree(pid)
-        # Its System V segment would stay until the machine reboots.
         if len(lock) > 6 and lock[6].strip():
-            processes.run("ipcrm", "-m", lock[6].split()[1], expect=None)
+            self._segments.append(lock[6].split()[1])
         Path(self.socket_dir, f".s.PGSQL.{self.port}.lock").unlink(missing_ok=True)
         if wait_for_reaping:
             wait_until(lambda: not os.path.exists(f"/proc/{pid}"), "the postmaster to be reaped")
+
+    def remove_segments(self):
+        """A killed server's System V segment tells wal-c that it is dead, but would stay until the machine reboots."""
+        while self._segments:
+            processes.run("ipcrm", "-m", self._segments.pop(), expect=None)
 
     def residents(self, *names):
         """The pids of the worker and the watcher that its hooks left, or of those with these names."""
@@ -141,6 +146,8 @@ class Cluster:
         """Kill the server and delete its files, tablespaces included. Its watcher lives to see that."""
         self.kill(wait_for_reaping=False)
         self._await_watcher()
+        with contextlib.suppress(FileNotFoundError):
+            (self.data / "pg_tblspc").chmod(0o700)
         for directory in [*self.data.glob("pg_tblspc/*"), self.data / "pg_wal", self.data]:
             if directory.exists():
                 shutil.rmtree(directory.resolve())

@@ -115,6 +115,7 @@ class Clusters:
     def kill_all(self):
         for cluster in self.all:
             cluster.kill(wait_for_reaping=False)
+            cluster.remove_segments()
 
     def _add(self, data, socket_dir, port, env):
         self.all.append(Cluster(self.postgres, data, socket_dir, port, env))

@@ -81,7 +81,7 @@ def test_a_clone_uses_an_archive_only_on_purpose(cluster, clusters, walc, bare_w
 
     result, bare = clone(bare_walc, "bare", cluster)
     assert result.json["archive"] is None and "archiving" in result.json["not_cloned"][0]
-    assert (bare.value("SHOW archive_mode"), bare.value("SHOW restore_command")) == ("off", "")
+    assert bare.value("SHOW archive_mode") == "off" and "wal-fetch" not in bare.value("SHOW restore_command")
 
     result, copy = clone(walc, "copy", cluster, "--promote")
     assert (result.json["role"], result.json["timeline"]) == ("copy", 2)

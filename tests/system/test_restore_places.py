@@ -29,7 +29,7 @@ def test_tablespaces_and_wal_go_where_they_are_told(primary, clusters, walc, wor
     def refusal(*options):
         return walc("restore", workdir / "refused", *options, expect=1).stderr
 
-    assert f"-T '{location}=NEW_DIRECTORY'" in refusal("--as-copy")
+    assert f"-T '{location}=NEW_DIRECTORY'" in refusal("--standby")
     assert "is not OLD=NEW" in refusal("-T", location)
     assert "is not empty" in refusal("-T", mapping, "--wal-dir", primary.data / "pg_wal")
     assert "inside the data directory" in refusal("-T", mapping, "--wal-dir", workdir / "refused/wal")

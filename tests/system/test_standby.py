@@ -93,8 +93,7 @@ def test_the_primary_is_checked_before_the_download(primary, clusters, walc, wor
     assert "malformed" in stderr and "secret" not in stderr
     assert "--slot needs --primary" in standby("--slot", "a")
     assert "lower-case" in standby("--primary", conninfo(primary), "--slot", 'a" LOGICAL')
-    assert "tablespace" in standby("--primary", conninfo(primary), "--as-copy")
-    assert "tablespace" in standby("--primary", conninfo(primary), "--slot", "a", "--dry-run", expect=0)
+    standby("--primary", conninfo(primary), "--slot", "a", "--dry-run", expect=0)
     assert not primary.sql("SELECT 1 FROM pg_replication_slots") and not (workdir / "replica").exists()
     primary.stop()
     assert "will keep trying" in standby("--primary", conninfo(primary), expect=0)

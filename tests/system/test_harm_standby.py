@@ -1,0 +1,118 @@
+"""A standby never shares a tablespace with its primary, and a restored directory can be moved."""
+
+import pytest
+
+from support.backups import add_rows, back_up
+from support.marks import on_versions
+from support.recovery import await_data, await_streaming, conninfo, create_branch, start_options
+from support.waiting import wait_until
+
+pytestmark = pytest.mark.plain_build
+
+
+def is_self_contained(cluster):
+    return all(link.resolve().is_relative_to(cluster.data) for link in cluster.data.glob("pg_tblspc/*"))
+
+
+def move(clusters, cluster):
+    cluster.stop()
+    moved = clusters.adopt(cluster.data.rename(cluster.data.with_name(cluster.data.name + " moved")), cluster.env)
+    return moved.start()
+
+
+@on_versions(13, 18)
+def test_a_streamed_tablespace_gets_a_place_of_its_own(primary, clusters, walc, bare_walc, postgres, workdir):
+    back_up(walc, add_rows(primary))
+    standbys = [clusters.restore(walc, "--standby", "--primary", conninfo(primary))]
+    bare_walc("clone", workdir / "clone", *start_options(postgres), on=primary)
+    standbys.append(clusters.adopt(workdir / "clone"))
+    for standby in standbys:
+        await_streaming(standby)
+
+    location = primary.create_tablespace("late")
+    expected = add_rows(primary, "a", options="TABLESPACE late").fingerprint()
+    for standby in standbys:
+        wait_until(lambda: not standby.pid, "replay to stop at the record")
+        assert not list(standby.data.glob("pg_tblspc/*"))
+        await_data(standby.move_to_free_port().start(), expected)
+        # Streaming has written the record anew, and replay meets it again.
+        await_streaming(standby)
+        standby.stop("immediate")
+        await_data(standby.start(), expected)
+
+    walc("promote", standbys[0].data, "--replace-primary")
+    standbys[1].promote()
+    for standby in standbys:
+        standby.sql("DROP TABLE a", "CHECKPOINT", "DROP TABLESPACE late")
+        standby.create_tablespace("own")
+    assert location.exists() and primary.restart().fingerprint() == expected
+
+
+def test_a_fenced_standby_outlives_a_dropped_tablespace(primary, clusters, walc):
+    location = primary.create_tablespace("gone")
+    back_up(walc, add_rows(primary))
+    standby = clusters.restore(walc, "--standby", "--primary", conninfo(primary), "-T", f"{location}={location}2")
+    primary.sql("DROP TABLESPACE gone", "CHECKPOINT")
+    standby.catch_up_with(primary)
+    walc("backup-push", standby.data, "--with-wal", on=standby)
+    await_streaming(standby.restart())
+
+
+def test_the_primary_that_patroni_has_demoted_is_fenced(primary, clusters, walc):
+    standby = clusters.standby_of(primary, restore_command=f"{walc.binary} wal-fetch %f %p")
+    (standby.data / "patroni.dynamic.json").write_text("{}")
+    await_streaming(standby.restart())
+    primary.create_tablespace("late")
+    expected = add_rows(primary, options="TABLESPACE late").fingerprint()
+    wait_until(lambda: not standby.pid, "replay to stop at the record")
+    await_data(standby.start(), expected)
+    assert is_self_contained(standby)
+    primary.stop()
+    standby.promote()
+    standby.archive_wal()
+    standby.create_tablespace("own")
+
+
+@on_versions(13, 18)
+def test_copies_and_branches_need_no_flag_and_can_be_moved(primary, clusters, walc, bare_walc, postgres, workdir):
+    primary.create_tablespace("early")
+    back_up(walc, add_rows(primary, "a", options="TABLESPACE early"))
+    primary.create_tablespace("late")
+    add_rows(primary, "b", options="TABLESPACE late").archive_wal()
+    expected = primary.fingerprint()
+
+    walc("restore", workdir / "unstarted", "--as-copy")
+    copy = clusters.adopt((workdir / "unstarted").rename(workdir / "copy")).start()
+    copy.wait_for_promotion()
+    bare_walc("clone", workdir / "clone", "--promote", *start_options(postgres), on=primary)
+    for each in (copy, clusters.adopt(workdir / "clone")):
+        each = move(clusters, each)
+        assert each.fingerprint() == expected and is_self_contained(each)
+
+    branch = move(clusters, create_branch(walc, clusters, "b"))
+    bare_walc("backup-push", add_rows(add_rows(branch, "a"), "b").data, on=branch)
+    add_rows(branch, "b").archive_wal()
+    assert clusters.restore(walc.with_env(WALC_BRANCH="b"), "--as-copy").fingerprint() == branch.fingerprint()
+    assert primary.fingerprint() == expected
+
+
+def test_a_moved_standby_fetches_streams_and_archives(primary, clusters, walc, workdir):
+    primary.sql("CREATE ROLE replicator REPLICATION LOGIN PASSWORD 'secret'")
+    rules = primary.data / "pg_hba.conf"
+    rules.write_text("local replication replicator scram-sha-256\n" + rules.read_text())
+    back_up(walc, add_rows(primary.restart()))
+    walc("restore", workdir / "first", "--standby", "--primary", conninfo(primary) + " user=replicator password=secret")
+    assert str(workdir / "first") not in (workdir / "first/postgresql.auto.conf").read_text()
+    segment = add_rows(primary).archive_wal()
+    standby = clusters.adopt((workdir / "first").rename(workdir / "second")).start()
+    await_streaming(standby)
+
+    # As pg_rewind runs it, from another directory.
+    command = standby.value("SHOW restore_command").replace("%f", segment).replace("%p", f"{standby.data}/pg_wal/got")
+    standby.tool("/bin/sh", "-c", command)
+    assert (standby.data / "pg_wal/got").exists()
+
+    primary.stop()
+    walc("promote", standby.data)
+    add_rows(standby).archive_wal()
+    assert clusters.restore(walc, "--as-copy").fingerprint() == standby.fingerprint()
