@@ -19,6 +19,7 @@ extern const command backup_mark_command;
 extern const command restore_command;
 extern const command backup_fetch_command;
 extern const command promote_command;
+extern const command discard_command;
 extern const command resolve_command;
 extern const command clone_command;
 extern const command patroni_restore_command;
@@ -69,6 +70,7 @@ const command *const commands[] = {
     &promote_command,
     &resolve_command,
     &clone_command,
+    &discard_command,
     &branch_create_command,
     &branch_list_command,
     &branch_delete_command,

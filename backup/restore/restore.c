@@ -4,6 +4,7 @@
 #include "backup/branch/writer.h"
 #include "backup/catalog/readings.h"
 #include "backup/catalog/windows.h"
+#include "backup/discard/mark.h"
 #include "backup/restore/files.h"
 #include "backup/restore/membership.h"
 #include "backup/restore/standby_slot.h"
@@ -284,6 +285,13 @@ static err *write_role(const restore_run *run)
                                               .mapped_to = d->mapped_to});
 }
 
+/* Patroni would rebuild a server of its own that `discard` had removed. */
+static err *mark_if_disposable(const restore_run *run)
+{
+    return disposable_mark(run->files.destination.root,
+                           (run->plan.is_copy || run->own->branch_name) && !run->request->for_patroni);
+}
+
 static err *write_settings(restore_run *run)
 {
     control backed_up;
@@ -296,6 +304,7 @@ static err *write_settings(restore_run *run)
     TRY(write_role(run));
     TRY(claim_save(run->files.destination.root, restore_contends(run->request) ? &run->claim : NULL));
     TRY(recovery_config_write(&run->setup, &run->result->missing));
+    TRY(mark_if_disposable(run));
     return destination_commit(&run->files.destination);
 }
 
@@ -381,6 +390,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     TRY(run->files.destination.reused ? ask_for_primary(run) : NULL);
     run->files.replays_next = true;
     TRY(files_open(run->source, &run->files));
+    TRY(mark_if_disposable(run));
     /* From here on the branch protects its backup from WAL-G's `delete`. */
     if (run->request->new_branch)
         TRY(branch_create(run->own, &run->model, &run->plan));

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backup/discard/mark.h"
 #include "backup/setup/hook_commands.h"
 #include "backup/setup/probe.h"
 #include "backup/setup/settings_file.h"
@@ -251,6 +252,7 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     TRY(take_role(a, server, out->data_directory, request->force));
     TRY(setup_probe_store(a));
     TRY(archive_claim_afresh(a, cluster));
+    TRY(disposable_mark(out->data_directory, false));
     if (setup_shares_disk(a, out->data_directory))
         log_warning(
             "the archive is the directory \"%s\", on the data directory's file system, and is lost with "
