@@ -27,15 +27,17 @@ static double tighter(double limit, double other)
     return other > 0 && other < limit ? other : limit;
 }
 
-/* Applies the version 2 limits of our cgroup and of each above it. */
-static double apply_cgroup_limits(double limit, const char *name)
+/* Applies the limits of our cgroup and of each above it. `controller` is version 1's, or "" for version 2. */
+static double apply_cgroup_limits(double limit, const char *controller, const char *name)
 {
     AUTO_BUF buf membership = {0};
     err_free(file_read_all("/proc/self/cgroup", &membership));
     char *cursor = membership.data, *line;
-    while ((line = text_next_line(&cursor)) && !text_starts_with(line, "0::"))
+    AUTO_FREE char *field = str_format(":%s:", controller);
+    while ((line = text_next_line(&cursor)) && !text_starts_with(line + strcspn(line, ":"), field))
         ;
-    AUTO_FREE char *group = str_format(CGROUP_ROOT "%s", line ? line + 3 : "");
+    AUTO_FREE char *group = str_format(CGROUP_ROOT "%s%s%s", *controller ? "/" : "", controller,
+                                       line ? strchr(line, ':') + strlen(field) : "");
     for (; text_starts_with(group, CGROUP_ROOT); str_replace(&group, path_parent(group)))
         limit = tighter(limit, read_limit(group, name));
     return limit;
@@ -50,14 +52,14 @@ unsigned machine_cores(void)
     double period = read_limit(CGROUP_ROOT "/cpu", "cpu.cfs_period_us");
     if (period > 0)
         cores = tighter(cores, read_limit(CGROUP_ROOT "/cpu", "cpu.cfs_quota_us") / period);
-    return (unsigned)MAX(apply_cgroup_limits(cores, "cpu.max") + 0.999, 1);
+    return (unsigned)MAX(apply_cgroup_limits(cores, "", "cpu.max") + 0.999, 1);
 }
 
 uint64_t machine_memory(void)
 {
     double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    memory = tighter(memory, read_limit(CGROUP_ROOT "/memory", "memory.limit_in_bytes"));
-    return MIN((uint64_t)apply_cgroup_limits(memory, "memory.max"), mem_process_limit());
+    memory = apply_cgroup_limits(memory, "memory", "memory.limit_in_bytes");
+    return MIN((uint64_t)apply_cgroup_limits(memory, "", "memory.max"), mem_process_limit());
 }
 
 uint64_t machine_raise_file_limit(void)

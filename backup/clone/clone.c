@@ -10,6 +10,7 @@
 #include "backup/discard/mark.h"
 #include "backup/format/layout.h"
 #include "backup/push/saved_config.h"
+#include "backup/restore/handover.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
@@ -45,19 +46,6 @@ typedef struct {
     stream_source stream;
 } clone_run;
 
-/* Scripts that were written for pg_basebackup may chown the files afterwards. */
-static err *check_user(const clone_request *request)
-{
-    if (geteuid() != 0)
-        return NULL;
-    err *e = err_hint(err_new(ERR_INVALID, "PostgreSQL does not run as root, or on files that root owns"),
-                      "run this as the server's user: sudo -u postgres wal-c ...");
-    if (request->start)
-        return e;
-    log_and_free(LOG_WARNING, e);
-    return NULL;
-}
-
 static err *check_request(const clone_request *request)
 {
     if (request->slot && request->promote)
@@ -66,7 +54,10 @@ static err *check_request(const clone_request *request)
     const char *location = request->archive ? store_location(request->archive->main->store) : "";
     if (*location == '/' && path_is_within(location, request->destination.directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into", location);
-    TRY(check_user(request));
+    if (request->start && geteuid() == 0)
+        return err_hint(
+            err_new(ERR_INVALID, "PostgreSQL does not run as root"),
+            "run this as the server's user, which is usually postgres: sudo -u postgres wal-c ...");
     return request->slot ? replication_check_slot_name(request->slot) : NULL;
 }
 
@@ -258,10 +249,13 @@ static err *complete(clone_run *run)
 /* The temporary slot holds the WAL until a standby that we start is up. */
 static err *run_clone(clone_run *run)
 {
+    instant began = clock_now();
     TRY(prepare(run));
     group_begin(&run->group);
     TRY(group_end(&run->group, copy_everything(run)));
     TRY(complete(run));
+    handover_to_server_user(run->destination.root, session_version(replication_session(run->access.link)),
+                            began);
     if (run->request->promote) {
         wal_stream_close(run->wal);
         run->wal = NULL;

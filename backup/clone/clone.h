@@ -44,8 +44,8 @@ typedef struct {
 } clone_result;
 
 /*
- * Damaged pages are copied as they are and counted. A failure before the files are complete leaves no slot,
- * and a directory that cannot start, which the next run resumes. Free `out` after a failure too.
+ * Damaged pages are copied as they are and counted. A failure leaves no new slot. One before the files are
+ * complete leaves a directory that cannot start, which the next run resumes. Free `out` after a failure too.
  */
 MUST_USE err *clone_server(const clone_request *request, clone_result *out);
 void clone_result_free(clone_result *result);

@@ -18,6 +18,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/ownership.h"
 
 #define FIRST_PERSONAL_UID 1000
 #define CLOCK_TICK_MICROS 20000
@@ -82,7 +83,9 @@ static err *give_place(const handover *h, const char *path)
     AUTO_FREE char *place = realpath(path, NULL);
     if (!place)
         return err_errno("resolve \"%s\"", path);
+    AUTO_FREE char *owner_file = str_format("%s" OWNER_FILE_SUFFIX, place);
     TRY(give_tree(h, AT_FDCWD, place, place));
+    TRY(file_exists(owner_file) ? give_tree(h, AT_FDCWD, owner_file, owner_file) : NULL);
     for (str_replace(&place, path_parent(place)); is_new(h, place); str_replace(&place, path_parent(place)))
         if (lchown(place, h->user, h->group) != 0)
             return err_errno("change the owner of \"%s\"", place);

@@ -154,3 +154,19 @@ def test_backup_fetch_as_root_hands_the_files_over_or_says_how(primary, walc, wo
     stderr = run("unshare", "-Ur", walc.binary, "backup-fetch", workdir / "roots", "LATEST", "-T", mapping,
                  env=walc.env).stderr
     assert "chown -RL" in stderr and (workdir / "roots/global/pg_control").exists()
+
+
+@pytest.mark.may_skip
+def test_a_cgroups_limit_outranks_the_memory_that_is_asked_for(primary, walc, workdir):
+    if run("unshare", "-Urm", "true", expect=None).returncode != 0:
+        pytest.skip("there are no mount namespaces")
+    limits = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    for controller in groups.keys() & limits.keys():
+        (group := Path(f"{workdir}/cgroups-{controller}/{controller}{groups[controller]}")).mkdir(parents=True)
+        (group / limits[controller]).write_text(f"{80 << 20}\n")
+        script = f'mount --rbind "$0" /sys/fs/cgroup && exec unshare --map-user={os.getuid()} "$@"'
+        result = run("unshare", "-Urm", "sh", "-c", script, workdir / f"cgroups-{controller}", walc.binary, "clone",
+                     workdir / f"clone-{controller}", "--memory=8GB", "-j", 64,
+                     env={**walc.env, **primary.connection_env})
+        assert "--memory is enough for only" in result.stderr

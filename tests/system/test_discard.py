@@ -1,5 +1,6 @@
 """`discard` removes a copy or a branch's server with all that is its own, and nothing else."""
 
+import os
 import shutil
 import signal
 
@@ -146,14 +147,13 @@ def test_an_unfinished_restore_goes_and_an_interrupted_discard_goes_on(source, c
     discard(killed_restore("unfinished", "--as-copy"))
     assert not (workdir / "unfinished-apart").exists()
 
-    # Each obstacle stops the removal at a later point: in the tablespace, and then after pg_control has gone.
     copy = clusters.restore(walc, "--as-copy", "-T", f"{source.apart}={workdir}/copy-apart")
-    obstacles = [next(workdir.glob("copy-apart/PG_*/[0-9]*")), copy.data / "pg_xact"]
-    for obstacle in obstacles:
-        obstacle.chmod(0o500)
-    for obstacle in obstacles:
-        assert "Permission denied" in refusal(walc, copy.data)
-        obstacle.chmod(0o700)
-    assert not (copy.data / "global").exists()
-    discard(copy)
-    assert not (workdir / "copy-apart").exists()
+    (count := workdir / "count").touch()
+    killed = walc.with_library("failing_files.c").with_env(FAULT_ERRNO=0, FAULT_COUNT=count, FAULT_MARK=os.devnull)
+    kills = 0
+    while copy.data.exists():
+        count.write_bytes(bytes(8))
+        # In small steps while the tablespace and the proofs go, and then in strides.
+        stride = 6 if (copy.data / "wal-c.role").exists() and kills < 30 else 60
+        kills += killed("discard", copy.data, env={"FAULT_AT": stride}, expect=(0, -signal.SIGKILL)).returncode != 0
+    assert kills > 10 and not list(workdir.glob("copy-apart/*/*"))

@@ -126,4 +126,4 @@ def test_clone_as_root_says_so_before_it_copies(cluster, bare_walc, workdir):
     walc = bare_walc.with_library("as_root.c")
     refusal = walc("clone", "new", "--start", "--listen-port", free_port(), on=cluster, expect=1).stderr
     assert "sudo -u postgres" in refusal and not (workdir / "new").exists()
-    assert "sudo -u postgres" in walc("clone", "new", on=cluster).stderr
+    assert "now belong to" in walc("clone", "new", on=cluster).stderr
