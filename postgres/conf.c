@@ -14,11 +14,21 @@
 /* Includes multiply, so a few small files could otherwise fill any time and memory. */
 #define MOST_INCLUDED_FILES 100000
 #define MOST_FLATTENED (64 * MIB)
+/* The server has about 400. Each is looked for among all before it. */
+#define MOST_SETTINGS 5000
 #define BLANKS " \t\r"
 #define NAME_ENDS BLANKS "\n,#"
 
 const char *const conf_location_settings[] = {
     "data_directory", "hba_file", "ident_file", "external_pid_file", "stats_temp_directory", NULL};
+
+/* clang-format off */
+const char *const conf_recovery_settings[] = {
+    "recovery_target", "recovery_target_lsn", "recovery_target_name", "recovery_target_time",
+    "recovery_target_xid", "recovery_target_inclusive", "recovery_target_action", "recovery_target_timeline",
+    "restore_command", "recovery_end_command", "archive_cleanup_command", "recovery_min_apply_delay",
+    "primary_conninfo", "primary_slot_name", "promote_trigger_file", "ignore_invalid_pages", NULL};
+/* clang-format on */
 
 /* Where the line's value starts, if it sets `name`; otherwise NULL. */
 static const char *value_of(const char *line, const char *name)
@@ -87,7 +97,7 @@ static err *list_local(void *unused, const char *directory, strings *files)
     return NULL;
 }
 
-const conf_reader conf_local_files = {read_local, list_local};
+const conf_reader conf_local_files = {read_local, list_local, .reaches_this_host = true};
 
 typedef struct {
     const conf_reader *from;
@@ -146,7 +156,7 @@ static err *flatten(const flattening *f, const char *path, bool optional, int de
         return err_new(ERR_INVALID, "\"%s\" takes the configuration past 100,000 files or 64 MiB", path);
     AUTO_BUF buf text = {0};
     err *e = f->from->read(f->from->context, path, &text);
-    if (e && optional && f->from == &conf_local_files && !file_exists(path))
+    if (e && optional && f->from->reaches_this_host && !err_is(e, ERR_CANCELLED) && !file_exists(path))
         e = err_as(ERR_NOT_FOUND, e); /* such as behind a directory that we may not enter */
     if (e)
         return optional ? err_ignore(ERR_NOT_FOUND, e) : e;
@@ -229,6 +239,54 @@ char *conf_value(const buf *text, const char *name)
         last = value ? value : last;
     }
     return last ? unquote(last) : NULL;
+}
+
+size_t conf_name_length(const char *text)
+{
+    const unsigned char *at = (const unsigned char *)text;
+    if (isdigit(*at) || *at == '.')
+        return 0;
+    while (isalnum(*at) || *at == '_' || *at == '.' || *at >= 0x80)
+        at++;
+    return (size_t)((const char *)at - text);
+}
+
+const conf_setting *conf_settings_find(const conf_settings *settings, const char *name)
+{
+    VEC_EACH (setting, settings)
+        if (strcasecmp(setting->name, name) == 0)
+            return setting;
+    return NULL;
+}
+
+void conf_settings_put(conf_settings *settings, const char *name, const char *value)
+{
+    conf_setting *known = (conf_setting *)conf_settings_find(settings, name);
+    if (known)
+        str_replace(&known->value, str_copy(value));
+    else
+        VEC_PUSH(settings, (conf_setting){str_copy(name), str_copy(value)});
+}
+
+void conf_parse(const buf *text, conf_settings *out)
+{
+    for (const char *line = buf_text(text); *line && out->count < MOST_SETTINGS; line = next_line(line)) {
+        const char *start = line + strspn(line, BLANKS);
+        AUTO_FREE char *name = str_copy_n(start, conf_name_length(start));
+        const char *quoted = *name ? value_of(line, name) : NULL;
+        AUTO_FREE char *value = quoted ? unquote(quoted) : NULL;
+        if (value)
+            conf_settings_put(out, name, value);
+    }
+}
+
+void conf_settings_free(conf_settings *settings)
+{
+    VEC_EACH (setting, settings) {
+        free(setting->name);
+        free(setting->value);
+    }
+    VEC_FREE(settings);
 }
 
 bool conf_comment_out(buf *text, const char *const *names)

@@ -9,6 +9,7 @@ typedef struct {
     err *(*read)(void *context, const char *path, buf *content);
     err *(*list)(void *context, const char *directory, strings *files); /* sorted, without directories */
     void *context;
+    bool reaches_this_host; /* an absolute path that it cannot read may be looked for here */
 } conf_reader;
 extern const conf_reader conf_local_files;
 
@@ -28,6 +29,25 @@ MUST_USE err *conf_inline_name_lists(const conf_reader *from, buf *text, const c
 
 /* The settings that tie a configuration to the paths of one installation. NULL-terminated. */
 extern const char *const conf_location_settings[];
+/* The settings that steer one recovery. A server that wal-c makes inherits none of them. NULL-terminated. */
+extern const char *const conf_recovery_settings[];
+
+typedef struct {
+    char *name, *value;
+} conf_setting;
+/* Each name is there once. Like the server, these functions ignore its case. */
+typedef VEC(conf_setting) conf_settings;
+
+/* Adds what the text sets, so that the last value of each setting remains. */
+void conf_parse(const buf *text, conf_settings *out);
+/* NULL if it is not there. */
+const conf_setting *conf_settings_find(const conf_settings *settings, const char *name);
+/* Copies both. `value` may be NULL. */
+void conf_settings_put(conf_settings *settings, const char *name, const char *value);
+void conf_settings_free(conf_settings *settings);
+#define AUTO_CONF_SETTINGS __attribute__((cleanup(conf_settings_free)))
+/* The length of the setting's name that the text starts with; 0 if it starts with none. */
+size_t conf_name_length(const char *text);
 
 /* The last value that the text gives the setting, for the caller to free; NULL if it gives none. */
 char *conf_value(const buf *text, const char *name);

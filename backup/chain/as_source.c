@@ -35,33 +35,11 @@ static err *open_or_blame(source_file *file)
     return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_CORRUPT, e) : e;
 }
 
-/* Copies as many pages as follow each other in one frame, and says how many bytes that was. */
-static err *read_run(chain_reader *reader, const chain_file *file, size_t page, uint8_t *into, size_t *length)
-{
-    page_origin origin = file->origins[page];
-    const chain_layer *layer = &file->layers.items[origin.layer];
-    uint64_t position = layer->entry->offset + (uint64_t)origin.slot * HASHED_PAGE;
-    size_t number = index_find_frame(&layer->part->index, position), pages = 1;
-    const index_frame *frame = &layer->part->index.frames.items[number];
-    *length = MIN(*length, frame->offset + frame->size - position);
-    while (pages * HASHED_PAGE < *length && file->origins[page + pages].layer == origin.layer &&
-           file->origins[page + pages].slot == origin.slot + pages)
-        pages++;
-    *length = MIN(*length, pages * HASHED_PAGE);
-    err *e = frame_cache_read(reader->cache, layer->part, number, position - frame->offset, into, *length);
-    return chain_part_blame(layer->part, number,
-                            e ? e : chain_part_check(layer->part, layer->entry, origin.slot, into, *length));
-}
-
 /* The packer asks only for whole pages within the file. */
 static err *read_file(const source_file *file, uint64_t offset, void *into, size_t length)
 {
-    for (size_t done = 0, run = 0; done < length; done += run) {
-        run = length - done;
-        TRY(read_run(file->source->context, file->handle, (offset + done) / HASHED_PAGE,
-                     (uint8_t *)into + done, &run));
-    }
-    return NULL;
+    const chain_reader *reader = file->source->context;
+    return frame_cache_read_file(reader->cache, file->handle, offset, into, length);
 }
 
 static void close_file(source_file *file)
@@ -71,8 +49,7 @@ static void close_file(source_file *file)
         return;
     VEC_EACH (layer, &kept->layers)
         chain_part_release(layer->part);
-    VEC_FREE(&kept->layers);
-    free(kept->origins);
+    chain_file_free(kept);
     free(kept);
 }
 

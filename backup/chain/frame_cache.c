@@ -57,8 +57,9 @@ static err *download(const chain_part *part, size_t number, uint8_t **bytes)
     return chain_part_unpack(part, number, packed, *bytes);
 }
 
-err *frame_cache_read(frame_cache *cache, const chain_part *part, size_t frame, size_t at, void *into,
-                      size_t length)
+/* Downloads the frame on this thread, unless it is there or on its way. */
+static err *read_frame(frame_cache *cache, const chain_part *part, size_t frame, size_t at, void *into,
+                       size_t length)
 {
     slot *s = NULL;
     pthread_mutex_lock(&cache->lock);
@@ -79,6 +80,34 @@ err *frame_cache_read(frame_cache *cache, const chain_part *part, size_t frame, 
     pthread_cond_broadcast(&cache->changed);
     pthread_mutex_unlock(&cache->lock);
     return e;
+}
+
+/* Copies as many pages as follow each other in one frame, and says how many bytes that was. */
+static err *read_run(frame_cache *cache, const chain_file *file, size_t page, uint8_t *into, size_t *length)
+{
+    page_origin origin = file->origins[page];
+    const chain_layer *layer = &file->layers.items[origin.layer];
+    uint64_t position = layer->entry->offset + (uint64_t)origin.slot * HASHED_PAGE;
+    size_t number = index_find_frame(&layer->part->index, position), pages = 1;
+    const index_frame *frame = &layer->part->index.frames.items[number];
+    *length = MIN(*length, frame->offset + frame->size - position);
+    while (pages * HASHED_PAGE < *length && file->origins[page + pages].layer == origin.layer &&
+           file->origins[page + pages].slot == origin.slot + pages)
+        pages++;
+    *length = MIN(*length, pages * HASHED_PAGE);
+    err *e = read_frame(cache, layer->part, number, position - frame->offset, into, *length);
+    return chain_part_blame(layer->part, number,
+                            e ? e : chain_part_check(layer->part, layer->entry, origin.slot, into, *length));
+}
+
+err *frame_cache_read_file(frame_cache *cache, const chain_file *file, uint64_t offset, void *into,
+                           size_t length)
+{
+    for (size_t done = 0, run = 0; done < length; done += run) {
+        run = length - done;
+        TRY(read_run(cache, file, (offset + done) / HASHED_PAGE, (uint8_t *)into + done, &run));
+    }
+    return NULL;
 }
 
 void frame_cache_free(frame_cache *cache)

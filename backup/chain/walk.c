@@ -23,7 +23,7 @@ struct chain_walk {
     part_listener listener;
     pool *loaders; /* with connections of their own, so that an index never queues behind data */
     cursor *cursors;
-    size_t link_count;
+    const chain *links;
     chain_file file;
 };
 
@@ -43,7 +43,7 @@ chain_walk *chain_walk_new(const chain *links, task_group *group, const part_lis
 {
     chain_walk *walk = NEW(chain_walk);
     *walk = (chain_walk){group, listener ? *listener : (part_listener){0}, pool_new(LOADERS, 0),
-                         mem_zeroed(links->count, sizeof(cursor)), links->count};
+                         mem_zeroed(links->count, sizeof(cursor)), links};
     for (size_t i = 0; i < links->count; i++) {
         cursor *c = &walk->cursors[i];
         c->link = &links->items[i];
@@ -78,8 +78,10 @@ static err *await_part(cursor *c)
 }
 
 /* Leaves `found->entry` NULL if the link holds nothing of the file. Paths must come in order. */
-static err *seek(chain_walk *walk, cursor *c, const char *path, chain_layer *found)
+static err *seek(void *context, size_t link, const char *path, chain_layer *found)
 {
+    chain_walk *walk = context;
+    cursor *c = &walk->cursors[link];
     *found = (chain_layer){0};
     while (c->current + 1 < c->part_count &&
            strcmp(c->link->index.parts.items[c->current + 1].first_path, path) <= 0)
@@ -116,9 +118,9 @@ static size_t claim_pages(chain_file *file, chain_layer layer, uint64_t usable)
     return claimed;
 }
 
-static err *resolve(chain_walk *walk, chain_layer layer)
+err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *links, layer_finder find,
+                        void *context)
 {
-    chain_file *file = &walk->file;
     file->entry = layer.entry;
     file->listed_in = layer.part->summary;
     file->layers.count = 0;
@@ -134,17 +136,23 @@ static err *resolve(chain_walk *walk, chain_layer layer)
         }
         if (missing == 0)
             break;
-        if (link == walk->link_count || (layer.entry && layer.entry->kind == ENTRY_WHOLE))
+        if (link == links->count || (layer.entry && layer.entry->kind == ENTRY_WHOLE))
             return err_new(ERR_CORRUPT, "no backup in the chain of %s holds %zu of the pages of \"%s\"",
-                           walk->cursors->link->backup->name, missing, file->entry->path);
-        TRY(seek(walk, &walk->cursors[link], file->entry->path, &layer));
+                           links->items[0].backup->name, missing, file->entry->path);
+        TRY(find(context, link, file->entry->path, &layer));
     }
     return NULL;
 }
 
+void chain_file_free(chain_file *file)
+{
+    VEC_FREE(&file->layers);
+    free(file->origins);
+}
+
 static err *leave_all(chain_walk *walk)
 {
-    for (cursor *c = walk->cursors + walk->link_count; c-- > walk->cursors;) {
+    for (cursor *c = walk->cursors + walk->links->count; c-- > walk->cursors;) {
         c->part_count = c->opened;
         while (c->current < c->part_count)
             TRY(leave_part(walk, c));
@@ -159,7 +167,8 @@ err *chain_walk_next(chain_walk *walk, const chain_file **file)
         TRY(await_part(c));
         chain_part *part = current_part(c);
         if (c->next_entry < part->index.entries.count) {
-            TRY(resolve(walk, (chain_layer){part, &part->index.entries.items[c->next_entry++]}));
+            chain_layer newest = {part, &part->index.entries.items[c->next_entry++]};
+            TRY(chain_file_resolve(&walk->file, newest, walk->links, seek, walk));
             *file = &walk->file;
             return NULL;
         }
@@ -175,8 +184,7 @@ void chain_walk_free(chain_walk *walk)
     for (err *e; (e = leave_all(walk));)
         err_free(e);
     pool_free(walk->loaders);
-    VEC_FREE(&walk->file.layers);
-    free(walk->file.origins);
+    chain_file_free(&walk->file);
     free(walk->cursors);
     free(walk);
 }

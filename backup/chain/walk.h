@@ -30,6 +30,13 @@ static inline uint64_t chain_file_hash(const chain_file *file, size_t page)
     return layer->part->index.hashes.items[layer->entry->first_hash + file->origins[page].slot];
 }
 
+/* Says what a link holds of a file. It leaves `found->entry` NULL if that is nothing. */
+typedef err *(*layer_finder)(void *context, size_t link, const char *path, chain_layer *found);
+/* Finds the link of each page, starting from the newest link's `layer`. `file` is zeros, or is reused. */
+MUST_USE err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *links, layer_finder find,
+                                 void *context);
+void chain_file_free(chain_file *file);
+
 typedef struct chain_walk chain_walk;
 
 /* Told of each part with an attachment once no further file can come from it. */

@@ -1,6 +1,8 @@
 /* Copying a live server straight into a directory, as a standby of it or as an independent copy. */
 #pragma once
 
+#include "backup/host/changes.h"
+#include "backup/host/findings.h"
 #include "backup/restore/destination.h"
 #include "postgres/session.h"
 
@@ -17,7 +19,7 @@ typedef struct {
     const char *slot; /* may be NULL */
     bool for_patroni; /* which configures and starts the server */
     bool start;
-    unsigned listen_port; /* 0 keeps the source's */
+    config_changes changes;
     const char *programs; /* NULL searches */
 
     archive *archive;                /* NULL if none is configured */
@@ -39,8 +41,9 @@ typedef struct {
     bool one_stream;
     uint64_t damaged_pages;
     bool reads_archive, will_archive;
-    strings missing; /* what the clone lacks of its source */
-    label port;      /* if it runs */
+    strings missing;        /* what the clone lacks of its source */
+    host_findings findings; /* of its configuration on this host */
+    label port;             /* "" if it is Patroni's to choose */
 } clone_result;
 
 /*

@@ -1,10 +1,13 @@
 #include "backup/clone/setup.h"
 
+#include "backup/clone/preview.h"
 #include "backup/clone/upstream.h"
+#include "backup/restore/cluster_files.h"
 #include "backup/restore/membership.h"
 #include "backup/restore/start.h"
 #include "backup/source/remote.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
@@ -37,17 +40,56 @@ static err *choose_archive(clone_setup *s, replication *link, const server_ident
     return err_ignore(ERR_INVALID, e);
 }
 
-/* Said now, since the server would say it only after the whole copy. */
+/* A role that may read no files cannot see where the source has its socket. */
 static err *check_port(const clone_setup *s, replication *link)
 {
-    AUTO_FREE char *port = s->request->listen_port ? str_format("%u", s->request->listen_port) : NULL;
-    if (!port)
-        TRY(replication_show(link, "port", &port));
-    if (!s->beside_source || !text_equal(port, PQport(session_connection(replication_session(link)))))
+    const char *sources = PQport(session_connection(replication_session(link)));
+    if (!s->request->start || !s->beside_source || !text_equal(label_of("%u", s->fit.port).text, sources))
         return NULL;
     return err_hint(
-        err_new(ERR_INVALID, "the clone cannot start on port %s, which its source has on this host", port),
+        err_new(ERR_INVALID, "the clone cannot start on port %s, which its source has on this host", sources),
         "name another with --listen-port");
+}
+
+/* The one that a standby uses, or that a copy must keep away from; NULL if there is none. */
+static const archive *related_archive(const clone_setup *s)
+{
+    return s->request->promote || s->follows_copy || s->result->reads_archive ? s->request->archive : NULL;
+}
+
+static void describe_recovery(clone_setup *s)
+{
+    static const backup_info not_taken_yet;
+    const clone_request *request = s->request;
+    s->recovery = (restore_request){.standby = !request->promote,
+                                    .primary = s->conninfo,
+                                    .slot = request->slot,
+                                    .for_patroni = request->for_patroni,
+                                    .saved_settings = request->saved_settings,
+                                    .hidden_variables = request->hidden_variables};
+    s->plan = (recovery_plan){.backup = &not_taken_yet, .is_copy = request->promote || s->follows_copy};
+    s->setup = (recovery_setup){.archive = related_archive(s),
+                                .request = &s->recovery,
+                                .plan = &s->plan,
+                                .data_directory = s->directory,
+                                .hooks = s->result->will_archive    ? HOOKS_BOTH
+                                         : s->result->reads_archive ? HOOKS_FETCH_ONLY
+                                                                    : HOOKS_NONE,
+                                .fit = &s->fit};
+}
+
+static err *prepare_host(clone_setup *s, int major_version)
+{
+    const clone_request *request = s->request;
+    if (request->start)
+        TRY(server_find_programs(major_version, request->programs, &s->programs));
+    TRY(request->for_patroni ? NULL : cluster_files_check(s->directory, major_version));
+    return host_fit_begin(&(host_request){.changes = &request->changes,
+                                          .major_version = major_version,
+                                          .programs = s->programs ? s->programs : request->programs,
+                                          .is_standby = !request->promote,
+                                          .starts_here = request->start || request->for_patroni},
+                          s->directory, &s->fit);
 }
 
 err *clone_setup_prepare(const clone_request *request, replication *link, const session *first,
@@ -56,23 +98,30 @@ err *clone_setup_prepare(const clone_request *request, replication *link, const 
     server_identity server;
     *out = (clone_setup){.request = request,
                          .result = result,
+                         .directory = path_absolute(request->destination.directory),
                          .conninfo = upstream_conninfo(first),
                          .beside_source = remote_is_on_this_host(first)};
     TRY(replication_identify(link, &server));
     out->segment_size = server.segment_size;
-    if (request->start) {
-        TRY(check_port(out, link));
-        TRY(server_find_programs(session_version(first) / 10000, request->programs, &out->programs));
-    }
-    if (request->promote)
-        return NULL;
-    return choose_archive(out, link, &server);
+    TRY(prepare_host(out, session_version(first) / 10000));
+    TRY(request->promote ? NULL : choose_archive(out, link, &server));
+    describe_recovery(out);
+    return NULL;
 }
 
-/* The one that a standby uses, or that a copy must keep away from; NULL if there is none. */
-static const archive *related_archive(const clone_setup *s)
+err *clone_setup_check(clone_setup *s, const remote_access *access, const source *saved)
 {
-    return s->request->promote || s->follows_copy || s->result->reads_archive ? s->request->archive : NULL;
+    str_replace(&s->old_directory, saved ? str_copy(saved->root) : NULL);
+    s->fit.request.old_directory = s->old_directory;
+    s->fit.sees_part = !saved;
+    TRY(saved ? preview_over_sql(&s->setup, access->sql, saved)
+              : preview_over_replication(&s->setup, access->link));
+    TRY(host_findings_refusal(&s->fit.findings));
+    if (saved)
+        host_findings_log(&s->fit.findings);
+    else
+        TRY(check_port(s, access->link));
+    return corrections_secure(&s->fit.wanted, s->directory);
 }
 
 /* Without an archive the role only guides the tablespaces. */
@@ -94,30 +143,18 @@ static err *write_role(const clone_setup *s, const destination *d, const char *t
 err *clone_setup_write(clone_setup *s, const destination *d, const backup_info *backup,
                        const char *tablespace_folder)
 {
-    const clone_request *request = s->request;
     control copied;
     TRY(destination_control(d, &copied));
-    s->recovery = (restore_request){.standby = !request->promote,
-                                    .primary = s->conninfo,
-                                    .slot = request->slot,
-                                    .for_patroni = request->for_patroni,
-                                    .listen_port = request->listen_port,
-                                    .saved_settings = request->saved_settings,
-                                    .hidden_variables = request->hidden_variables};
-    s->plan = (recovery_plan){
-        .backup = backup, .end = backup->finish, .is_copy = request->promote || s->follows_copy};
-    s->setup =
-        (recovery_setup){.archive = related_archive(s),
-                         .request = &s->recovery,
-                         .plan = &s->plan,
-                         .data_directory = d->root,
-                         .limits = copied.limits,
-                         .moves_tablespaces = d->mapped_from.count > 0 || s->beside_source || d->is_fenced,
-                         .hooks = s->result->will_archive    ? HOOKS_BOTH
-                                  : s->result->reads_archive ? HOOKS_FETCH_ONLY
-                                                             : HOOKS_NONE};
+    s->plan.backup = backup;
+    s->plan.end = backup->finish;
+    s->setup.limits = copied.limits;
+    s->setup.moves_tablespaces = d->mapped_from.count > 0 || s->beside_source || d->is_fenced;
     TRY(write_role(s, d, tablespace_folder));
-    return recovery_config_write(&s->setup, &s->result->missing);
+    TRY(recovery_config_write(&s->setup, &s->result->missing));
+    if (s->fit.port)
+        s->result->port = label_of("%u", s->fit.port);
+    /* Before a start, the directory is completed first, so that a correction costs no second copy. */
+    return s->request->start ? NULL : host_findings_refusal(&s->fit.findings);
 }
 
 err *clone_setup_start(clone_setup *s)
@@ -127,7 +164,9 @@ err *clone_setup_start(clone_setup *s)
                      .segment_size = s->segment_size,
                      .programs = s->programs,
                      .skipped = &(skipped_databases){0}};
+    TRY(recovery_config_late_refusal(&s->setup));
     TRY(err_wrap(start_and_recover(&job, &promoted), "the files are complete, but starting them failed"));
+    TRY(corrections_forget(s->directory));
     s->result->port = postmaster_of(s->setup.data_directory).port;
     if (promoted.count > 0)
         s->result->timeline = history_timeline(&promoted);
@@ -136,6 +175,11 @@ err *clone_setup_start(clone_setup *s)
 
 void clone_setup_free(clone_setup *s)
 {
+    if (s->result)
+        host_findings_move(&s->fit.findings, &s->result->findings);
+    host_fit_free(&s->fit);
+    free(s->directory);
+    free(s->old_directory);
     free(s->conninfo);
     free(s->programs);
 }

@@ -115,7 +115,7 @@ static err *fetch(const lineage *model, const backup_info *backup, const destina
     if (!e)
         e = files_write(&files);
     if (!e)
-        e = server_config_relocate(files.destination.root, false);
+        e = server_config_relocate(files.destination.root);
     if (!e)
         e = destination_commit(&files.destination);
     *totals = files.totals;

@@ -1,13 +1,14 @@
 #include "backup/restore/recovery_config.h"
 
 #include "backup/format/layout.h"
+#include "backup/host/future_files.h"
+#include "backup/restore/cluster_files.h"
 #include "backup/restore/patroni_config.h"
 #include "backup/restore/recovery_end.h"
 #include "backup/restore/server_config.h"
 #include "backup/setup/hook_commands.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/staged.h"
 #include "base/when.h"
 #include "postgres/conf.h"
 #include "postgres/primary.h"
@@ -15,12 +16,6 @@
 #include "wal/tablespace_guard.h"
 
 #define RECOVERY_SIGNAL "recovery.signal"
-
-static err *write_file(const char *data_directory, const char *name, const buf *text)
-{
-    AUTO_FREE char *path = path_join(data_directory, name);
-    return file_replace(path, text->data, text->length);
-}
 
 static label timeline_setting(const recovery_plan *plan)
 {
@@ -30,21 +25,6 @@ static label timeline_setting(const recovery_plan *plan)
     return plan->timeline->id == plan->backup->timeline && !plan->timeline->has_history_file
                ? label_of("current")
                : label_of("%u", plan->timeline->id);
-}
-
-static void forget_old_recovery(server_config *config)
-{
-    static const char *const inherited[] = {
-        "recovery_target",      "recovery_target_time", "recovery_target_xid",     "recovery_target_lsn",
-        "recovery_target_name", "recovery_end_command", "archive_cleanup_command", "primary_conninfo",
-        "primary_slot_name",    "promote_trigger_file"};
-    recovery_block_remove(&config->automatic);
-    conf_remove(&config->automatic, "include_if_exists");
-    for (size_t i = 0; i < COUNT_OF(inherited); i++)
-        server_config_clear(config, inherited[i]);
-    AUTO_FREE char *delay = server_config_inherited(config, "recovery_min_apply_delay");
-    if (*delay)
-        server_config_set(config, "recovery_min_apply_delay", "0");
 }
 
 /* With "always", recovery offers what it replays, which must then be just what the archive holds. */
@@ -107,10 +87,11 @@ static bool raise_limits(server_config *config, const server_limits *limits)
     static const server_limits defaults = {{100, 8, 10, 0, 64}};
     bool raised = false;
     for (size_t i = 0; i < LIMIT_COUNT; i++) {
-        AUTO_FREE char *value = server_config_inherited(config, limit_name(i));
+        AUTO_FREE char *value = server_config_current(config, limit_name(i));
         if ((*value ? strtoul(value, NULL, 0) : defaults.values[i]) >= limits->values[i])
             continue;
-        log_info("raising %s to %u, which the primary had", limit_name(i), limits->values[i]);
+        if (!config->is_preview)
+            log_info("raising %s to %u, which the primary had", limit_name(i), limits->values[i]);
         server_config_set(config, limit_name(i), label_of("%u", limits->values[i]).text);
         raised = true;
     }
@@ -180,7 +161,7 @@ static void append_restore_command(buf *settings, const recovery_setup *setup, c
 
 /* The server deletes this file when it promotes, so a target is gone even if recovery_end_command never runs.
  */
-static err *write_recovery_signal(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+static void write_recovery_signal(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     AUTO_BUF buf text = {0};
     recovery_settings list = {0};
@@ -196,7 +177,7 @@ static err *write_recovery_signal(server_config *config, const recovery_setup *s
     AUTO_BUF buf inclusion = {0};
     conf_append(&inclusion, "include_if_exists", RECOVERY_SIGNAL);
     recovery_block_append(&config->automatic, &inclusion);
-    return write_file(config->data_directory, RECOVERY_SIGNAL, &text);
+    server_config_put_file(config, RECOVERY_SIGNAL, &text);
 }
 
 static err *stream_from_primary(server_config *config, const restore_request *request, buf *settings)
@@ -207,9 +188,9 @@ static err *stream_from_primary(server_config *config, const restore_request *re
     conf_append(settings, "primary_conninfo", buf_text(&conninfo));
     if (request->slot)
         conf_append(settings, "primary_slot_name", request->slot);
-    return password_line.length > 0
-               ? write_file(config->data_directory, PRIMARY_PASSWORD_FILE, &password_line)
-               : NULL;
+    if (password_line.length > 0)
+        server_config_put_file(config, PRIMARY_PASSWORD_FILE, &password_line);
+    return NULL;
 }
 
 static err *become_standby(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
@@ -222,13 +203,14 @@ static err *become_standby(server_config *config, const recovery_setup *setup, c
         conf_append(&settings, "recovery_target_timeline", timeline_setting(setup->plan).text);
     append_restore_command(&settings, setup, hooks);
     /* The server would look for new tails only every 5 s. */
-    AUTO_FREE char *pause = server_config_inherited(config, "wal_retrieve_retry_interval");
+    AUTO_FREE char *pause = server_config_current(config, "wal_retrieve_retry_interval");
     if (request->follow_tail && !*pause)
         conf_append(&settings, "wal_retrieve_retry_interval", "1s");
     if (request->primary)
         TRY(stream_from_primary(config, request, &settings));
     recovery_block_append(&config->automatic, &settings);
-    return write_file(config->data_directory, "standby.signal", &(buf){0});
+    server_config_put_file(config, "standby.signal", &(buf){0});
+    return NULL;
 }
 
 static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
@@ -237,42 +219,46 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     /* It stays for pg_rewind and for later replicas, except on a copy, which loses its key. */
     bool stays = setup->hooks != HOOKS_NONE && !setup->plan->is_copy;
     AUTO_FREE char *command = stays ? restore_command_for(hooks, NULL) : str_copy("");
-    server_config_check_certificate(config);
-    forget_old_recovery(config);
     take_role(config, setup, hooks);
-    if (request->listen_port)
-        server_config_set(config, "port", label_of("%u", request->listen_port).text);
+    server_config_set(config, "restore_command", command);
+    if (setup->hooks != HOOKS_NONE)
+        conf_overlay_put(&config->files, hooks->settings_path, request->saved_settings);
+    /* Each step outranks those before it. */
+    host_fit_apply(setup->fit, config);
     if (request->standby || request->pause)
         raise_limits(config, &setup->limits);
-    server_config_set(config, "restore_command", command);
     for (const forced_setting *forced = request->forced; forced && forced->name; forced++)
         server_config_set(config, forced->name, forced->value);
-    TRY(request->standby ? become_standby(config, setup, hooks)
-                         : write_recovery_signal(config, setup, hooks));
-    return server_config_save(config);
+    TRY(host_fit_check(setup->fit, config));
+    if (request->standby)
+        return become_standby(config, setup, hooks);
+    write_recovery_signal(config, setup, hooks);
+    return NULL;
 }
 
 /* postgresql.auto.conf outranks Patroni's configuration for good, so it gets nothing that Patroni manages. */
 static err *configure_for_patroni(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
-    forget_old_recovery(config);
+    patroni_config_yield(config);
     if (setup->archive)
         announce_role(config, setup);
     if (setup->plan->is_copy)
-        TRY(patroni_config_detach(config));
+        patroni_config_detach(config);
     else if (setup->hooks == HOOKS_BOTH)
-        TRY(patroni_config_keep_archiving(config, hooks, setup->request->saved_settings));
+        patroni_config_keep_archiving(config, hooks, setup->request->saved_settings);
+    host_fit_apply(setup->fit, config);
+    TRY(host_fit_check(setup->fit, config));
     if (setup->request->standby) {
-        TRY(write_file(config->data_directory, "standby.signal", &(buf){0}));
-        return server_config_save(config);
+        server_config_put_file(config, "standby.signal", &(buf){0});
+        return NULL;
     }
     /* Under the usual name these would hide the node's own settings, which may name another archive. */
     AUTO_FREE char *path = path_join(config->data_directory, BOOTSTRAP_SETTINGS_FILE);
     hook_setup fetching = *hooks;
     fetching.settings_path = path;
-    TRY(write_file(config->data_directory, BOOTSTRAP_SETTINGS_FILE, setup->request->saved_settings));
-    TRY(write_recovery_signal(config, setup, &fetching));
-    return server_config_save(config);
+    server_config_put_file(config, BOOTSTRAP_SETTINGS_FILE, setup->request->saved_settings);
+    write_recovery_signal(config, setup, &fetching);
+    return NULL;
 }
 
 /* wal-fetch then puts them into pg_tblspc itself, where they survive a move of the directory. */
@@ -282,32 +268,84 @@ static bool keeps_new_tablespaces_inside(const recovery_setup *setup, const hook
            tablespaces_can_be_in_place(setup->plan->backup->server_version);
 }
 
-err *recovery_config_write(const recovery_setup *setup, strings *notes)
+static char *settings_path_of(const recovery_setup *setup)
 {
-    AUTO_FREE char *settings_path = path_join(setup->data_directory, RESTORED_SETTINGS_FILE);
+    return cluster_files_settings_path(setup->data_directory,
+                                       setup->plan->is_copy || setup->request->for_patroni);
+}
+
+/* Makes every change in memory. Free `config` after a failure too. */
+static err *compose(const recovery_setup *setup, const conf_reader *files, strings *notes,
+                    server_config *config)
+{
+    AUTO_FREE char *settings_path = settings_path_of(setup);
     hook_setup hooks = {.settings_path = settings_path, .data_directory = setup->data_directory};
-    bool for_patroni = setup->request->for_patroni;
-    if (setup->hooks != HOOKS_NONE && !for_patroni)
-        TRY(write_file(setup->data_directory, RESTORED_SETTINGS_FILE, setup->request->saved_settings));
     if (setup->hooks != HOOKS_NONE) {
         hooks.location = store_location(setup->archive->main->store);
         hooks.branch = setup->archive->branch_name;
     }
+    TRY(server_config_inherit(files, setup->data_directory, notes, config));
+    recovery_block_remove(&config->automatic);
+    conf_remove(&config->automatic, "include_if_exists");
+    if (keeps_new_tablespaces_inside(setup, &hooks))
+        server_config_set(config, "allow_in_place_tablespaces", "on");
+    return (setup->request->for_patroni ? configure_for_patroni : configure)(config, setup, &hooks);
+}
+
+err *recovery_config_preview(const recovery_setup *setup, conf_reader source)
+{
+    future_files future = {setup->data_directory, source};
+    conf_reader files = future_files_reader(&future);
+    AUTO_STRINGS strings said_later = {0};
     server_config config;
-    err *e = server_config_load(setup->data_directory, notes, &config);
-    if (!e && keeps_new_tablespaces_inside(setup, &hooks))
-        server_config_set(&config, "allow_in_place_tablespaces", "on");
-    if (!e)
-        e = (for_patroni ? configure_for_patroni : configure)(&config, setup, &hooks);
+    err *e = compose(setup, &files, &said_later, &config);
     server_config_free(&config);
-    return e;
+    return err_first(future.failure, e);
+}
+
+static err *save(const recovery_setup *setup, server_config *config, strings *notes)
+{
+    AUTO_FREE char *settings_path = settings_path_of(setup);
+    if (setup->request->for_patroni)
+        return server_config_save(config);
+    if (setup->hooks != HOOKS_NONE)
+        TRY(cluster_files_keep_settings(settings_path, setup->request->saved_settings));
+    TRY(server_config_save(config));
+    return cluster_files_install(setup->data_directory, notes);
+}
+
+err *recovery_config_write(const recovery_setup *setup, strings *notes)
+{
+    host_fit *fit = setup->fit;
+    bool is_first_sight = fit->sees_part;
+    server_config config;
+    fit->sees_part = false;
+    err *e = compose(setup, &conf_local_files, notes, &config);
+    if (!e)
+        e = save(setup, &config, notes);
+    server_config_free(&config);
+    TRY(e);
+    if (is_first_sight)
+        host_findings_log(&fit->findings);
+    bool may_be_corrected =
+        (fit->request.starts_here && !setup->request->for_patroni) || fit->wanted.kept.count > 0;
+    return may_be_corrected && !setup->request->is_disposable
+               ? corrections_watch(&fit->wanted, setup->data_directory)
+               : corrections_forget(setup->data_directory);
+}
+
+err *recovery_config_late_refusal(const recovery_setup *setup)
+{
+    return err_hint(
+        host_findings_refusal(&setup->fit->findings),
+        "the files are complete and were not started; run this command again with --delta and those "
+        "options, which also keeps your edits of the configuration");
 }
 
 err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits, bool *raised)
 {
-    AUTO_STRINGS strings said_already = {0};
     server_config config;
-    err *e = server_config_load(data_directory, &said_already, &config);
+    err *e = server_config_open(data_directory, &config);
     *raised = !e && raise_limits(&config, limits);
     if (*raised)
         e = server_config_save(&config);

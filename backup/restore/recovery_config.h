@@ -1,6 +1,7 @@
 /* The settings with which a restored directory recovers, and then lives as the cluster or as a copy. */
 #pragma once
 
+#include "backup/host/fit.h"
 #include "backup/restore/plan.h"
 #include "postgres/limits.h"
 
@@ -16,10 +17,18 @@ typedef struct {
     bool moves_tablespaces; /* so that wal-fetch alters the records that create them */
     bool gap_after_target;  /* which a server that reads ahead can meet before it stops */
     hook_choice hooks;
+    host_fit *fit; /* gets what the check against this host finds */
 } recovery_setup;
 
+/*
+ * Does all that writing does, but in memory, and on the files that `source` gives by their relative paths.
+ * Neither fails for what the check against this host refuses.
+ */
+MUST_USE err *recovery_config_preview(const recovery_setup *setup, conf_reader source);
 /* Adds what does not come back to `notes`. */
 MUST_USE err *recovery_config_write(const recovery_setup *setup, strings *notes);
+/* What the check refuses now that the directory is complete, with the way on; NULL if nothing. */
+MUST_USE err *recovery_config_late_refusal(const recovery_setup *setup);
 /* The settings that hold only until promotion, as options for the server's command line. The caller frees
  * them. */
 char *recovery_config_options(const recovery_setup *setup);

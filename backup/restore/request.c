@@ -37,6 +37,8 @@ err *restore_request_check(const restore_request *request)
     const char *problem = contradiction(request);
     if (problem)
         return err_new(ERR_INVALID, "%s", problem);
+    AUTO_CONF_SETTINGS conf_settings changes = {0};
+    TRY(config_changes_parse(&request->changes, request->standby, &changes));
     if (request->slot)
         TRY(replication_check_slot_name(request->slot));
     if (request->new_branch)

@@ -1,6 +1,7 @@
 /* What `restore` is asked to do. */
 #pragma once
 
+#include "backup/host/changes.h"
 #include "backup/restore/destination.h"
 #include "postgres/session.h"
 #include "wal/target.h"
@@ -32,7 +33,7 @@ typedef struct {
     bool dry_run;
     bool for_patroni; /* which configures and starts the server */
     bool start;
-    unsigned listen_port;         /* 0 keeps the backed-up one */
+    config_changes changes;
     const char *programs;         /* NULL searches */
     connection_config connection; /* the role and database with which to reach the started server */
     double wal_timeout;

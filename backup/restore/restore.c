@@ -5,8 +5,10 @@
 #include "backup/catalog/readings.h"
 #include "backup/catalog/windows.h"
 #include "backup/discard/mark.h"
+#include "backup/restore/cluster_files.h"
 #include "backup/restore/files.h"
 #include "backup/restore/membership.h"
+#include "backup/restore/preview.h"
 #include "backup/restore/standby_slot.h"
 #include "backup/restore/start.h"
 #include "backup/restore/timeline_choice.h"
@@ -34,6 +36,8 @@ typedef struct {
     claim claim; /* if it contends */
     file_restore files;
     recovery_setup setup;
+    host_fit fit;
+    restore_preview preview;
     char *programs;
     bool made_slot;
 } restore_run;
@@ -57,12 +61,14 @@ static err *identify_primary(const restore_run *run, server_identity *primary)
     return e;
 }
 
-/* Otherwise this shows only after the download. A drill forces a private socket. */
+/* Of a configuration that cannot be read yet, this much is known all the same. A drill forces a private
+ * socket. */
 static err *check_port(const restore_run *run)
 {
     const char *original = run->plan.backup->data_directory;
-    if (!run->request->start || run->request->forced || run->request->listen_port || !original ||
-        !is_beside_source(run) || !server_is_running(original))
+    if (!run->fit.sees_part || !run->request->start || run->request->forced ||
+        conf_settings_find(&run->fit.wanted.settings, "port") || !original || !is_beside_source(run) ||
+        !server_is_running(original))
         return NULL;
     return err_hint(
         err_new(ERR_CONFLICT, "the server in \"%s\", whose port it would take, is running", original),
@@ -190,6 +196,51 @@ static err *load_terms(void *argument)
     return term_book_load(run->source, &run->cluster.book);
 }
 
+/* The report is no reason to fail a restore. */
+static err *find_last_commit(void *argument)
+{
+    restore_run *run = argument;
+    wal_path path = lineage_path(&run->model, run->plan.timeline);
+    err *e = replay_ending(&path, run->plan.end, &run->result->ending);
+    log_and_free(err_is(e, ERR_CANCELLED) ? LOG_DEBUG : LOG_WARNING, err_wrap(e, "find the last commit"));
+    return NULL;
+}
+
+static err *preview_configuration(void *argument)
+{
+    restore_run *run = argument;
+    return restore_preview_backup(&run->preview, &run->files.chain);
+}
+
+static err *check_new_branch(void *argument)
+{
+    const restore_run *run = argument;
+    return run->request->new_branch
+               ? branch_check_new(run->own, run->source, &run->plan, run->files.destination.root)
+               : NULL;
+}
+
+/* The few round trips that read the configuration overlap those that the plan has left. */
+static err *check_host(restore_run *run)
+{
+    const restore_request *request = run->request;
+    const backup_info *backup = run->plan.backup;
+    host_request host = {.changes = &request->changes,
+                         .major_version = backup->server_version / 10000,
+                         .programs = run->programs ? run->programs : request->programs,
+                         .old_directory = backup->data_directory,
+                         .skipped = &run->files.skipped,
+                         .is_standby = request->standby,
+                         .starts_here = request->start || request->for_patroni};
+    TRY(request->for_patroni ? NULL : cluster_files_check(run->setup.data_directory, host.major_version));
+    TRY(host_fit_begin(&host, run->setup.data_directory, &run->fit));
+    TRY(restore_preview_begin(&run->setup, is_beside_source(run), &run->preview));
+    TRY(RUN_TOGETHER(run, preview_configuration, check_new_branch,
+                     request->dry_run ? find_last_commit : NULL));
+    TRY(host_findings_refusal(&run->fit.findings));
+    return check_port(run);
+}
+
 static err *plan(restore_run *run)
 {
     const restore_request *request = run->request;
@@ -214,13 +265,12 @@ static err *plan(restore_run *run)
     if (request->start)
         TRY(server_find_programs(run->plan.backup->server_version / 10000, request->programs,
                                  &run->programs));
-    if (request->new_branch) {
+    if (request->new_branch)
         run->own = archive_open_branch(run->source->main, request->new_branch);
-        TRY(branch_check_new(run->own, run->source, &run->plan, run->files.destination.root));
-    }
-    run->setup =
-        (recovery_setup){run->own, request, &run->plan, run->files.destination.root, must_keep_timeline(run)};
-    TRY(check_port(run));
+    run->setup = (recovery_setup){
+        run->own,        request, &run->plan, run->files.destination.root, must_keep_timeline(run),
+        .fit = &run->fit};
+    TRY(check_host(run));
     TRY(check_primary(run));
 
     uint32_t size = run->model.tree.segment_size;
@@ -258,16 +308,6 @@ static err *download_first_wal(void *argument)
                         run->request->accept_gap, &run->setup.limits);
 }
 
-/* The report is no reason to fail a restore. */
-static err *find_last_commit(void *argument)
-{
-    restore_run *run = argument;
-    wal_path path = lineage_path(&run->model, run->plan.timeline);
-    err *e = replay_ending(&path, run->plan.end, &run->result->ending);
-    log_and_free(err_is(e, ERR_CANCELLED) ? LOG_DEBUG : LOG_WARNING, err_wrap(e, "find the last commit"));
-    return NULL;
-}
-
 static err *write_role(const restore_run *run)
 {
     const destination *d = &run->files.destination;
@@ -301,6 +341,7 @@ static err *write_settings(restore_run *run)
                                    run->files.destination.is_fenced ||
                                    (run->request->standby && is_beside_source(run));
     run->setup.gap_after_target = run->request->target.kind != TARGET_NONE && run->plan.gap_follows;
+    TRY(restore_preview_files(&run->preview));
     TRY(write_role(run));
     TRY(claim_save(run->files.destination.root, restore_contends(run->request) ? &run->claim : NULL));
     TRY(recovery_config_write(&run->setup, &run->result->missing));
@@ -367,6 +408,7 @@ static err *start(restore_run *run)
     AUTO_HISTORY history promoted = {0};
     double started = clock_elapsed();
     TRY(explain_lost_contest(run, start_and_recover(&job, &promoted)));
+    TRY(corrections_forget(result->directory));
     result->replay_seconds = clock_elapsed() - started;
     result->port = postmaster_of(result->directory).port;
     result->state = run->request->standby ? SERVER_FOLLOWING
@@ -384,10 +426,13 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     double started = clock_elapsed();
     TRY(plan(run));
     if (run->request->dry_run)
-        return find_last_commit(run);
+        return NULL;
     announce(run->request, run->result);
+    if (!run->fit.sees_part)
+        host_findings_log(&run->fit.findings);
     /* A refusal must not cost the files that are there, which may be a standby's. */
     TRY(run->files.destination.reused ? ask_for_primary(run) : NULL);
+    TRY(corrections_secure(&run->fit.wanted, run->result->directory));
     run->files.replays_next = true;
     TRY(files_open(run->source, &run->files));
     TRY(mark_if_disposable(run));
@@ -401,6 +446,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     run->result->download_seconds = clock_elapsed() - started;
     TRY(configure(run));
     run->result->state = SERVER_STOPPED;
+    TRY(recovery_config_late_refusal(&run->setup));
     TRY(standby_slot_make(run->request, &run->made_slot));
     return run->request->start ? start(run) : NULL;
 }
@@ -412,6 +458,12 @@ err *restore(archive *a, const restore_request *request, plan_announcer announce
     err *e = run_restore(&run, announce);
     if (e && run.made_slot)
         standby_slot_undo(request);
+    if (run.fit.port && out->state <= SERVER_STOPPED)
+        out->port = label_of("%u", run.fit.port);
+    host_findings_move(&run.fit.findings, &out->findings);
+    host_findings_move(&run.preview.real_fit.findings, &out->real_findings);
+    restore_preview_free(&run.preview);
+    host_fit_free(&run.fit);
     free(run.programs);
     files_free(&run.files);
     claim_free(&run.claim);
@@ -429,4 +481,6 @@ void restore_result_free(restore_result *result)
     free(result->writes_to);
     backup_info_free(&result->backup);
     strings_free(&result->missing);
+    host_findings_free(&result->findings);
+    host_findings_free(&result->real_findings);
 }

@@ -1,6 +1,7 @@
 /* Rebuilding a server from the archive. */
 #pragma once
 
+#include "backup/host/findings.h"
 #include "backup/restore/request.h"
 #include "backup/restore/unpack.h"
 
@@ -20,17 +21,20 @@ typedef struct restore_result {
     lsn end;
     uint64_t segment_count;
     bool is_copy;
-    char *branch;      /* that it writes to, if any */
-    char *writes_to;   /* the archive's location; NULL for a copy */
-    wal_ending ending; /* what was or will be replayed last */
-    strings missing;   /* what does not come back */
+    char *branch;           /* that it writes to, if any */
+    char *writes_to;        /* the archive's location; NULL for a copy */
+    wal_ending ending;      /* what was or will be replayed last */
+    strings missing;        /* what does not come back */
+    host_findings findings; /* of its configuration on this host */
+    /* For a request with forced settings: what a restore without them would meet here. */
+    host_findings real_findings;
+    label port; /* "" if it is not known yet, or is Patroni's to choose */
 
     /* The outcome. */
     server_state state;
     unpack_totals totals;
     double download_seconds, replay_seconds;
     timeline_id timeline; /* the new one if promoted, else the one followed */
-    label port;           /* if it runs */
 } restore_result;
 
 /* Called once the plan is proven, before any download. The ending is not known yet, except in a dry run. */

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cmd/commands/clone_run.h"
 #include "cmd/commands/destination_options.h"
+#include "cmd/commands/host_options.h"
 #include "cmd/output.h"
 
 #define SLOWEST_RATE (32 * KIB)
@@ -24,8 +25,8 @@ static const option options[] = {
     {"slot", 'S', OPTION_TEXT, AT(request.slot), .value = "NAME", .help = "stream through this slot, created if need be"},
     {"promote", 0, OPTION_SWITCH, AT(request.promote), .help = "make an independent copy, with archiving off"},
     {"start", 0, OPTION_SWITCH, AT(request.start), .help = "start the server, and return when it is ready"},
-    {"listen-port", 0, OPTION_NUMBER, AT(request.listen_port), .value = "N", .min = 1, .max = 65535,
-     .help = "the clone's port (default: the source's)"},
+    PORT_OPTION(AT(request.changes)),
+    SET_OPTIONS(AT(request.changes)),
     {"pg-bin", 0, OPTION_PATH, AT(request.programs), .value = "DIR", .help = "where pg_ctl is (default: search for it)"},
     {"jobs", 'j', OPTION_NUMBER, AT(request.connections), .value = "N", .min = 1, .max = 1024,
      .help = "connections that copy (default: more while that is faster)"},

@@ -4,29 +4,33 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "cmd/commands/host_report.h"
 #include "cmd/output.h"
+#include "postgres/server.h"
 
 static void report_json(const clone_request *request, const clone_result *result, double seconds)
 {
     const char *location = result->reads_archive ? store_location(request->archive->store) : NULL;
-    say_json(json_pack("{so ss ss so so si so so so so so si sb so so sb so sf}", "directory",
+    say_json(json_pack("{so ss ss so so si so so so so so si sb so so sb so so sf}", "directory",
                        json_text(result->directory), "role", request->promote ? "copy" : "standby", "state",
                        request->start ? "running" : "stopped", "port",
-                       request->start ? json_integer(strtol(result->port.text, NULL, 10)) : json_null(),
+                       request->start || config_changes_pick_port(&request->changes) ? json_port(result->port)
+                                                                                     : json_null(),
                        "slot", json_text(request->slot), "timeline", result->timeline, "start_lsn",
                        json_lsn(result->start), "finish_lsn", json_lsn(result->finish), "files",
                        json_u64(result->totals.files), "size", json_u64(result->totals.size), "transferred",
                        json_u64(result->totals.transferred), "connections", result->totals.connections,
                        "one_stream", result->one_stream, "damaged_pages", json_u64(result->damaged_pages),
                        "archive", json_text(location), "will_archive", result->will_archive, "not_cloned",
-                       json_strings(&result->missing), "seconds", seconds),
+                       json_strings(&result->missing), "configuration", json_host_findings(&result->findings),
+                       "seconds", seconds),
              0);
 }
 
 static void report_text(const clone_request *request, const clone_result *result, double seconds)
 {
     const clone_totals *totals = &result->totals;
-    AUTO_FREE char *directory = text_shell_word(result->directory);
+    AUTO_FREE char *start = server_command(result->directory, "start");
     say("Cloned into %s up to LSN %s: %s in %" PRIu64
         " files, %s transferred over %u connection%s, in %s (%s/s).",
         result->directory, format_lsn(result->finish).text, format_size(totals->size).text, totals->files,
@@ -42,10 +46,13 @@ static void report_text(const clone_request *request, const clone_result *result
             result->will_archive ? ", and archives there once promoted" : "");
     VEC_EACH (note, &result->missing)
         say("Not cloned: %s.", *note);
+    say_host_findings(&result->findings);
+    if (!request->start && config_changes_pick_port(&request->changes))
+        say("It will listen on port %s.", result->port.text);
     if (request->start)
         say("The server is running on port %s, on timeline %u.", result->port.text, result->timeline);
     else if (!request->for_patroni)
-        say("Start it with: pg_ctl start -D %s", directory);
+        say("Start it with: %s", start);
 }
 
 err *run_clone(invocation *call, clone_request *request)

@@ -30,12 +30,14 @@ typedef struct {
 
 static const option restore_options[] = {
     NODE_OPTIONS(ARGUMENT(request.destination)),
+    SET_OPTIONS(ARGUMENT(request.changes)),
     REPLICA_OPTIONS,
     {0},
 };
 
 static const option clone_options[] = {
     NODE_OPTIONS(AT(clone.destination)),
+    SET_OPTIONS(AT(clone.changes)),
     REPLICA_OPTIONS,
     {"jobs", 'j', OPTION_NUMBER, AT(clone.connections), .value = "N", .min = 1, .max = 1024,
      .help = "connections that copy (default: more while that is faster)"},
@@ -44,6 +46,7 @@ static const option clone_options[] = {
 
 static const option bootstrap_options[] = {
     NODE_OPTIONS(ARGUMENT(request.destination)),
+    SET_OPTIONS(ARGUMENT(request.changes)),
     TARGET_OPTIONS,
     {"take-over", 0, OPTION_SWITCH, ARGUMENT(request.take_over),
      .help = "become the cluster even though there is a target"},

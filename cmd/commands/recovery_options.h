@@ -3,6 +3,7 @@
 
 #include "backup/restore/restore.h"
 #include "cmd/command.h"
+#include "cmd/commands/host_options.h"
 
 typedef struct {
     restore_request request;
@@ -35,8 +36,8 @@ typedef struct {
 
 #define START_OPTIONS \
     {"start", 0, OPTION_SWITCH, ARGUMENT(request.start), .help = "start the server, and return when it is ready"}, \
-    {"listen-port", 0, OPTION_NUMBER, ARGUMENT(request.listen_port), .value = "N", .min = 1, .max = 65535, \
-     .help = "the restored server's port (default: the old one's)"}, \
+    PORT_OPTION(ARGUMENT(request.changes)), \
+    SET_OPTIONS(ARGUMENT(request.changes)), \
     PROGRAMS_OPTION, \
     {"dry-run", 0, OPTION_SWITCH, ARGUMENT(request.dry_run), .help = "prove and print the plan, and change nothing"}
 /* clang-format on */

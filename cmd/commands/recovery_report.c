@@ -5,7 +5,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/when.h"
+#include "cmd/commands/host_report.h"
 #include "cmd/output.h"
+#include "postgres/server.h"
 
 static const char *role_name(const restore_result *result)
 {
@@ -59,6 +61,8 @@ static void report_json(const restore_request *request, const restore_result *re
                                         json_lsn(ending->last_commit))
                             : json_null());
     json_object_set_new(report, "not_restored", json_strings(&result->missing));
+    json_object_set_new(report, "configuration", json_host_findings(&result->findings));
+    json_object_set_new(report, "port", json_port(result->port));
     json_object_set_new(report, "files", json_u64(result->totals.files));
     json_object_set_new(report, "size", json_u64(result->totals.bytes));
     json_object_set_new(report, "downloaded", json_u64(result->totals.downloaded));
@@ -85,12 +89,13 @@ static void say_role(const invocation *call, const restore_request *request, con
 static void say_next_step(const restore_request *request, const restore_result *result)
 {
     AUTO_FREE char *directory = text_shell_word(result->directory);
+    AUTO_FREE char *start = server_command(result->directory, "start");
     if (result->state == SERVER_PLANNED)
         say("This was a dry run, and nothing was changed.");
     else if (request->for_patroni)
         say("Patroni configures and starts it.");
     else if (result->state == SERVER_STOPPED)
-        say("Start it with: pg_ctl start -D %s", directory);
+        say("Start it with: %s", start);
     else if (result->state == SERVER_PROMOTED)
         say("The server is running on port %s, on timeline %u.", result->port.text, result->timeline);
     else
@@ -127,5 +132,8 @@ void report_recovery(const invocation *call, const restore_request *request, con
         say("There is no commit in the WAL since LSN %s.", format_lsn(ending->searched_from).text);
     VEC_EACH (note, &result->missing)
         say("Not restored: %s.", *note);
+    say_host_findings(&result->findings);
+    if (result->state == SERVER_STOPPED && config_changes_pick_port(&request->changes))
+        say("It will listen on port %s.", result->port.text);
     say_next_step(request, result);
 }

@@ -1,0 +1,19 @@
+/* Reads a few small files out of a chain by their paths, with the indexes and frames that hold them. */
+#pragma once
+
+#include "backup/chain/chain.h"
+#include "postgres/conf.h"
+
+typedef struct chain_lookup chain_lookup;
+
+/* Leaves `*out` NULL if the chain cannot be read in this way, as WAL-G's backups cannot. */
+MUST_USE err *chain_lookup_new(const chain *links, chain_lookup **out);
+/*
+ * Fetches these files side by side, in two round trips, so that reading them later takes none. A path that
+ * ends with a slash stands for the files in that directory. The list ends with NULL.
+ */
+MUST_USE err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths);
+/* Its paths are relative to the data directory. One thread uses it at a time. */
+conf_reader chain_lookup_reader(chain_lookup *lookup);
+/* Accepts NULL. */
+void chain_lookup_free(chain_lookup *lookup);

@@ -1,0 +1,156 @@
+/*
+ * The files that decide who may connect, and how.
+ *
+ * Keys outside the data directory are in no backup. A server without its certificate starts with TLS off,
+ * which lets in nobody new, since any client could always decline TLS. That is not done where rules depend on
+ * TLS. Nor is a missing list of authorities or of revoked certificates ever dropped.
+ */
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backup/host/inspection.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "postgres/conf_values.h"
+
+#define KEYTAB_PREFIX "FILE:"
+
+static bool is_readable(const inspection *in, const char *value)
+{
+    AUTO_FREE char *path = inspection_path(in, value);
+    AUTO_FREE char *inside = conf_path_inside(in->config->data_directory, path);
+    return inside ? in->fit->sees_part || conf_overlay_has(&in->config->files, path)
+                  : access(path, R_OK) == 0;
+}
+
+/* The file has come along, and the one at the old path is another server's. */
+static void follow_data_directory(inspection *in, const char *name)
+{
+    AUTO_FREE char *inside = inspection_in_old_directory(in, inspection_value(in, name));
+    if (inside && *inside && !inspection_is_users(in, name) && is_readable(in, inside))
+        inspection_report(in, (host_problem){name, inside, .suits_any_host = true},
+                          "it names a file in the old data directory");
+}
+
+static void report_missing(inspection *in, const host_setting *row, const char *path)
+{
+    AUTO_FREE char *remedy = str_format("put it there, or name another with --set %s=PATH", row->name);
+    inspection_report(in, (host_problem){row->name, .is_minor = row->is_minor, .remedy = remedy},
+                      "\"%s\" is missing, or this user cannot read it", path);
+}
+
+void check_readable_file(inspection *in, const host_setting *row, const char *value)
+{
+    follow_data_directory(in, row->name);
+    if (*value && !is_readable(in, inspection_value(in, row->name)))
+        report_missing(in, row, value);
+}
+
+void check_private_key(inspection *in, const host_setting *row, const char *value)
+{
+    check_readable_file(in, row, value);
+    AUTO_FREE char *path = inspection_path(in, inspection_value(in, row->name));
+    AUTO_FREE char *inside = conf_path_inside(in->config->data_directory, path);
+    struct stat status;
+    if (inside || geteuid() == 0 || stat(path, &status) != 0)
+        return;
+    mode_t forbidden = status.st_uid == 0 ? S_IWGRP | S_IXGRP | S_IRWXO : S_IRWXG | S_IRWXO;
+    if ((status.st_uid != 0 && status.st_uid != geteuid()) || (status.st_mode & forbidden))
+        inspection_report(in,
+                          (host_problem){row->name, .remedy = "give it to this user with mode 0600, or name "
+                                                              "another with --set ssl_key_file=PATH"},
+                          "\"%s\" is open to others or is not this user's, which the server refuses", path);
+}
+
+void check_readable_directory(inspection *in, const host_setting *row, const char *value)
+{
+    AUTO_FREE char *path = inspection_path(in, value);
+    AUTO_STRINGS strings names = {0};
+    const conf_reader *files = in->config->files.base;
+    err *e = *value && !in->fit->sees_part ? files->list(files->context, path, &names) : NULL;
+    if (e)
+        report_missing(in, row, value);
+    err_free(e);
+}
+
+void check_keytab(inspection *in, const host_setting *row, const char *value)
+{
+    const char *path = value + (text_starts_with(value, KEYTAB_PREFIX) ? strlen(KEYTAB_PREFIX) : 0);
+    bool is_another_kind = path == value && *value != '/' && strchr(value, ':');
+    if (*path && !is_another_kind && !is_readable(in, path))
+        report_missing(in, row, path);
+}
+
+/* Appends the file with all that it includes. After a failure, `rules` has what could be read. */
+static err *read_rules(const inspection *in, const char *setting, buf *rules)
+{
+    conf_reader files = conf_overlay_reader(&in->config->files);
+    AUTO_FREE char *path = inspection_path(in, inspection_value(in, setting));
+    AUTO_FREE char *directory = path_parent(path);
+    if (in->fit->sees_part && !inspection_is_users(in, setting))
+        return NULL;
+    err *e = conf_flatten_from(&files, path, rules, NULL);
+    return err_first(e, conf_inline_name_lists(&files, rules, directory));
+}
+
+static bool rules_need_tls(const inspection *in)
+{
+    AUTO_BUF buf rules = {0};
+    err_free(read_rules(in, "hba_file", &rules));
+    for (char *cursor = rules.data, *line; (line = text_next_line(&cursor));)
+        if (text_starts_with(text_trim(line), "hostssl"))
+            return true;
+    return false;
+}
+
+void check_tls(inspection *in, const host_setting *row, const char *value)
+{
+    static const char *const identity[] = {"ssl_cert_file", "ssl_key_file"};
+    for (size_t i = 0; i < COUNT_OF(identity) && conf_is_on(value); i++) {
+        follow_data_directory(in, identity[i]);
+        const char *path = inspection_value(in, identity[i]);
+        bool is_wanted = inspection_is_users(in, row->name) || inspection_is_users(in, identity[0]) ||
+                         inspection_is_users(in, identity[1]);
+        /* Where TLS must stay on, the file's own row reports it. Patroni may bring other files. */
+        if (is_readable(in, path) || is_wanted || in->config->yields_to_patroni)
+            continue;
+        if (rules_need_tls(in))
+            inspection_report(in,
+                              (host_problem){row->name, .remedy =
+                                                            "bring the certificate and its key, or shut "
+                                                            "those clients out with --set ssl=off"},
+                              "\"%s\" is not on this host, and pg_hba.conf has hostssl rules", path);
+        else
+            inspection_report(in,
+                              (host_problem){row->name, "off", .suits_any_host = true,
+                                             .aftermath = "connections are not encrypted until you put the "
+                                                          "certificate and its key back and run ALTER SYSTEM "
+                                                          "SET ssl = on"},
+                              "\"%s\" is not on this host", path);
+        return;
+    }
+}
+
+void check_name_maps(inspection *in, const host_setting *row, const char *value)
+{
+    (void)value;
+    AUTO_BUF buf rules = {0};
+    AUTO_FREE char *remedy =
+        str_format("put that file in place, or name other rules with --set %s=PATH", row->name);
+    err *e = read_rules(in, row->name, &rules);
+    if (e)
+        inspection_report(in, (host_problem){row->name, .is_minor = row->is_minor, .remedy = remedy}, "%s",
+                          err_message(e));
+    err_free(e);
+}
+
+void check_access_rules(inspection *in, const host_setting *row, const char *value)
+{
+    check_name_maps(in, row, value);
+    if (!conf_is_on(inspection_value(in, "ssl")) && !in->config->yields_to_patroni && rules_need_tls(in))
+        inspection_report(in,
+                          (host_problem){row->name, .is_minor = true,
+                                         .remedy = "--set ssl=on, with a certificate, lets those clients in"},
+                          "its hostssl rules match no connection, since ssl is off");
+}

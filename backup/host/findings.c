@@ -1,0 +1,62 @@
+#include "backup/host/findings.h"
+
+#include "base/log.h"
+#include "base/text.h"
+
+const char *host_outcome_name(host_outcome outcome)
+{
+    static const char *const names[] = {"repaired", "kept", "warning", "refused"};
+    return names[outcome];
+}
+
+char *host_finding_describe(const host_finding *finding)
+{
+    AUTO_BUF buf line = {0};
+    buf_printf(&line, "%s: %s", finding->setting, finding->problem);
+    if (finding->new_value)
+        buf_printf(&line, ", so it becomes '%s'", finding->new_value);
+    if (finding->remedy)
+        buf_printf(&line, "; %s", finding->remedy);
+    return text_one_line(buf_text(&line));
+}
+
+void host_findings_log(const host_findings *findings)
+{
+    VEC_EACH (finding, findings) {
+        AUTO_FREE char *line = host_finding_describe(finding);
+        if (finding->outcome == HOST_WARNING)
+            log_warning("%s", line);
+        else if (finding->outcome != HOST_REFUSED)
+            log_info("%s", line);
+    }
+}
+
+err *host_findings_refusal(const host_findings *findings)
+{
+    AUTO_BUF buf list = {0};
+    VEC_EACH (finding, findings) {
+        AUTO_FREE char *line = host_finding_describe(finding);
+        if (finding->outcome == HOST_REFUSED)
+            buf_printf(&list, "\n%s", line);
+    }
+    return list.length > 0 ? err_new(ERR_INVALID, "the configuration does not fit this host:%s", list.data)
+                           : NULL;
+}
+
+void host_findings_move(host_findings *from, host_findings *to)
+{
+    host_findings_free(to);
+    *to = *from;
+    *from = (host_findings){0};
+}
+
+void host_findings_free(host_findings *findings)
+{
+    VEC_EACH (finding, findings) {
+        free(finding->setting);
+        free(finding->problem);
+        free(finding->new_value);
+        free(finding->remedy);
+    }
+    VEC_FREE(findings);
+}

@@ -1,0 +1,33 @@
+/* What a check of a configuration against this host has found. */
+#pragma once
+
+#include "base/err.h"
+#include "base/mem.h"
+
+typedef enum {
+    HOST_REPAIRED,
+    HOST_KEPT,    /* the user's correction of an earlier attempt */
+    HOST_WARNING, /* left as it is */
+    HOST_REFUSED,
+} host_outcome;
+
+typedef struct {
+    host_outcome outcome;
+    char *setting; /* or the file or database that is concerned */
+    char *problem;
+    char *new_value; /* NULL unless it is repaired */
+    char *remedy;    /* what the user can do; may be NULL */
+} host_finding;
+typedef VEC(host_finding) host_findings;
+
+/* "repaired", "kept", "warning" or "refused". */
+const char *host_outcome_name(host_outcome outcome);
+/* One line without its outcome or a full stop. The caller frees it. */
+char *host_finding_describe(const host_finding *finding);
+/* All but the refusals. */
+void host_findings_log(const host_findings *findings);
+/* One error that lists every refusal; NULL if there is none. */
+MUST_USE err *host_findings_refusal(const host_findings *findings);
+/* Replaces `to`, and leaves `from` empty. */
+void host_findings_move(host_findings *from, host_findings *to);
+void host_findings_free(host_findings *findings);

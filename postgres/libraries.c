@@ -1,0 +1,69 @@
+#include "postgres/libraries.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/process.h"
+#include "base/text.h"
+
+#define MACRO "$libdir"
+
+/* Every installation has this one. */
+static bool holds_libraries(const char *directory)
+{
+    AUTO_FREE char *path = path_join(directory, "plpgsql.so");
+    return file_exists(path);
+}
+
+char *library_directory(const char *programs)
+{
+    static const char *const usual[] = {"../lib", "../lib/postgresql", "../lib64", "../lib64/pgsql"};
+    AUTO_FREE char *pg_config = path_join(programs, "pg_config");
+    AUTO_BUF buf output = {0};
+    /* Some distributions have it only in their packages for developers. */
+    if (access(pg_config, X_OK) == 0)
+        err_free(process_run(&(process_spec){.argv = (const char *[]){pg_config, "--pkglibdir", NULL},
+                                             .merge_stderr = true,
+                                             .timeout = 30},
+                             &output));
+    if (output.length > 0 && holds_libraries(text_trim(output.data)))
+        return str_copy(text_trim(output.data));
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        AUTO_FREE char *directory = path_join(programs, usual[i]);
+        if (holds_libraries(directory))
+            return realpath(directory, NULL);
+    }
+    return NULL;
+}
+
+static char *existing(const char *directory, const char *path)
+{
+    char *expanded =
+        text_starts_with(path, MACRO) ? str_format("%s%s", directory, path + strlen(MACRO)) : str_copy(path);
+    struct stat status;
+    if (stat(expanded, &status) != 0 || S_ISDIR(status.st_mode) || access(expanded, R_OK) != 0)
+        str_replace(&expanded, NULL);
+    return expanded;
+}
+
+static char *find_file(const char *directory, const char *search_path, const char *name)
+{
+    if (strchr(name, '/'))
+        return existing(directory, name);
+    AUTO_FREE char *folders = str_copy(*search_path ? search_path : MACRO);
+    char *found = NULL;
+    for (char *rest = folders, *folder; !found && (folder = strsep(&rest, ":"));) {
+        AUTO_FREE char *path = path_join(folder, name);
+        found = existing(directory, path);
+    }
+    return found;
+}
+
+char *library_find(const char *directory, const char *search_path, const char *name)
+{
+    AUTO_FREE char *with_suffix = str_format("%s.so", name);
+    char *found = find_file(directory, search_path, name);
+    return found ? found : find_file(directory, search_path, with_suffix);
+}
