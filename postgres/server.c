@@ -202,7 +202,7 @@ err *server_stop(const managed_server *s)
 static void add_complaints(const char *path, strings *complaints)
 {
     static const char *const marks[] = {
-        "FATAL:", "PANIC:", "ERROR:", "HINT:", "DETAIL:", "could not", "invalid"};
+        "FATAL:", "PANIC:", "ERROR:", "HINT:", "DETAIL:", "could not", "invalid", "postgres: "};
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
     AUTO_BUF buf tail = {0};

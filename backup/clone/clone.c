@@ -178,6 +178,7 @@ static err *copy_over_sql(clone_run *run)
     control cluster;
     timer watch;
     TRY(open_links(run));
+    TRY(clone_setup_check(&run->setup, &run->access, &run->files));
     TRY(backup_mode_start(server, NULL, !run->request->spread_checkpoint, &run->mode));
     TRY(backup_mode_read_control(server, &run->mode, &cluster, NULL));
     run->tablespace_folder = str_format("PG_%d_%u", session_version(server) / 10000, cluster.catalog_version);
@@ -196,6 +197,7 @@ static err *copy_over_sql(clone_run *run)
 
 static err *copy_one_stream(clone_run *run)
 {
+    TRY(clone_setup_check(&run->setup, &run->access, NULL));
     remote_access_advise(&run->access);
     run->result->one_stream = true;
     TRY(stream_source_start(run->access.link, !run->request->spread_checkpoint, &run->mode, &run->stream));
@@ -300,4 +302,5 @@ void clone_result_free(clone_result *result)
 {
     free(result->directory);
     strings_free(&result->missing);
+    host_findings_free(&result->findings);
 }

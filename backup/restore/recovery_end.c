@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backup/format/layout.h"
+#include "backup/host/corrections.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "base/staged.h"
@@ -71,6 +72,7 @@ static err *forget_secrets(const char *data_directory, const buf *automatic)
     role_free(&role);
     TRY(e);
     TRY(remove_file(data_directory, BOOTSTRAP_SETTINGS_FILE));
+    TRY(corrections_forget(data_directory));
     if (!strstr(buf_text(automatic), PRIMARY_PASSWORD_FILE))
         TRY(remove_file(data_directory, PRIMARY_PASSWORD_FILE));
     if (is_copy && !strstr(buf_text(automatic), RESTORED_SETTINGS_FILE))

@@ -4,6 +4,7 @@
 
 #include "backup/discard/mark.h"
 #include "backup/format/layout.h"
+#include "backup/host/corrections.h"
 #include "base/file.h"
 #include "base/staged.h"
 #include "postgres/control.h"
@@ -17,7 +18,8 @@ bool source_file_is_ours(const char *path)
     return text_equal(path, RESTORED_SETTINGS_FILE) || text_equal(path, SAVED_CONFIG_FOLDER) ||
            text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
            text_equal(path, BOOTSTRAP_SETTINGS_FILE) || text_equal(path, PRIMARY_PASSWORD_FILE) ||
-           text_equal(path, ROLE_FILE) || text_equal(path, FENCE_FILE) || text_equal(path, DISPOSABLE_FILE);
+           text_equal(path, ROLE_FILE) || text_equal(path, FENCE_FILE) || text_equal(path, DISPOSABLE_FILE) ||
+           text_equal(path, CORRECTIONS_FILE);
 }
 
 bool source_file_is_of_volume(const char *path)

@@ -20,6 +20,7 @@ static const option options[] = {
      .help = "stop at a random point that can be recovered"},
     TARGET_OPTIONS,
     PROGRAMS_OPTION,
+    SET_OPTIONS(ARGUMENT(request.changes)),
     {0},
 };
 

@@ -231,7 +231,7 @@ def test_a_lost_certificate_does_not_keep_the_server_down(cluster, clusters, wal
         file.write(f"ssl = on\nssl_cert_file = '{workdir}/lost.pem'\n")
     back_up(walc, add_rows(cluster))
     expected = lose(cluster)
-    assert "Not restored: TLS" in walc("restore", workdir / "restored").stdout
+    assert "Repaired ssl" in walc("restore", workdir / "restored").stdout
     restored = clusters.adopt(workdir / "restored").start()
     restored.wait_for_promotion()
     assert restored.fingerprint() == expected

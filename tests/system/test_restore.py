@@ -196,8 +196,9 @@ def test_a_server_that_cannot_start_is_explained(cluster, walc, postgres, target
     back_up(walc, cluster)
     words = ("restore", target, "--as-copy", "--start", "--pg-bin", postgres.bin)
     assert "--listen-port" in walc(*words, expect=1).stderr and not target.exists()
-    stderr = walc(*words, "--listen-port", cluster.port, expect=1).stderr
-    assert f".s.PGSQL.{cluster.port}.lock" in stderr and "startup.log" in stderr and "--delta" in stderr
+    assert "is taken" in walc(*words, "--listen-port", cluster.port, expect=1).stderr and not target.exists()
+    stderr = walc(*words, "--listen-port", "auto", "--set", "superuser_reserved_connections=99", expect=1).stderr
+    assert "max_connections" in stderr and "startup.log" in stderr and "--delta" in stderr
 
 
 @on_s3
