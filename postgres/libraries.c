@@ -1,5 +1,9 @@
 #include "postgres/libraries.h"
 
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -66,4 +70,17 @@ char *library_find(const char *directory, const char *search_path, const char *n
     AUTO_FREE char *with_suffix = str_format("%s.so", name);
     char *found = find_file(directory, search_path, name);
     return found ? found : find_file(directory, search_path, with_suffix);
+}
+
+/* The names that a library imports stand in its file as plain strings. */
+bool library_uses(const char *file, const char *function)
+{
+    AUTO_CLOSE int fd = open(file, O_RDONLY | O_CLOEXEC);
+    off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
+    void *bytes = size > 0 ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, fd, 0) : MAP_FAILED;
+    if (bytes == MAP_FAILED)
+        return true;
+    bool found = memmem(bytes, (size_t)size, function, strlen(function) + 1) != NULL;
+    munmap(bytes, (size_t)size);
+    return found;
 }

@@ -14,6 +14,8 @@
 #include "postgres/primary.h"
 #include "wal/role.h"
 #include "wal/tablespace_guard.h"
+#include "backup/restore/quiet_config.h"
+#include "base/text.h"
 
 #define RECOVERY_SIGNAL "recovery.signal"
 
@@ -57,6 +59,16 @@ static void announce_role(server_config *config, const recovery_setup *setup)
         server_config_set(config, ROLE_SETTING, role);
     else
         server_config_clear(config, ROLE_SETTING);
+}
+
+/* A branch's own backup has the settings that its users chose. */
+static bool must_be_quiet(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    if (setup->plan->is_copy || !hooks->branch)
+        return setup->plan->is_copy;
+    AUTO_FREE char *role = role_setting(setup->archive, false);
+    AUTO_FREE char *inherited = server_config_inherited(config, ROLE_SETTING);
+    return !text_equal(role, inherited);
 }
 
 static void take_role(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
@@ -224,6 +236,8 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     if (setup->hooks != HOOKS_NONE)
         conf_overlay_put(&config->files, hooks->settings_path, request->saved_settings);
     /* Each step outranks those before it. */
+    if (must_be_quiet(config, setup, hooks))
+        quiet_config_apply(config, setup->fit, request->standby || request->pause);
     host_fit_apply(setup->fit, config);
     if (request->standby || request->pause)
         raise_limits(config, &setup->limits);
@@ -246,6 +260,8 @@ static err *configure_for_patroni(server_config *config, const recovery_setup *s
         patroni_config_detach(config);
     else if (setup->hooks == HOOKS_BOTH)
         patroni_config_keep_archiving(config, hooks, setup->request->saved_settings);
+    if (must_be_quiet(config, setup, hooks))
+        quiet_config_apply(config, setup->fit, true);
     host_fit_apply(setup->fit, config);
     TRY(host_fit_check(setup->fit, config));
     if (setup->request->standby) {
