@@ -214,9 +214,9 @@ static err *advise_after_failure(const starter *s, err *e)
     AUTO_FREE char *full = full_place(s);
     bool says_so = err_is_full(e) || strstr(log, strerror(ENOSPC)) || strstr(log, strerror(EDQUOT));
     if (!full && !says_so) {
-        log_info("the files are in place: correct the configuration with --set or in those files, and add "
-                 "--delta to "
-                 "try again, which keeps your corrections and downloads only what replay has changed");
+        log_info(
+            "the files are in place: correct the configuration with --set or in those files, and add --delta "
+            "to try again, which keeps your corrections and downloads only what replay has changed");
         return e;
     }
     err *named = full ? err_new(ERR_SYSTEM, "the disk of \"%s\" is full: %s", full, err_message(e))
