@@ -1,6 +1,7 @@
 #include "archive/drill_record.h"
 
 #include "base/log.h"
+#include "base/text.h"
 
 #define RECORD_KEY OWN_FOLDER "last-drill.json"
 
@@ -11,13 +12,21 @@ static json_t *json_seconds(double seconds)
 
 json_t *drill_record_json(const drill_record *record)
 {
-    return json_pack("{sb so ss so so so so so so so}", "ok", !record->failure, "error",
+    return json_pack("{sb so ss so so so so so so so sO?}", "ok", !record->failure, "error",
                      json_text(record->failure), "time", format_instant(record->finished).text, "host",
                      json_text(record->host), "target", json_text(record->target), "backup_name",
                      json_text(record->backup), "seconds_at_risk", json_seconds(record->seconds_at_risk),
                      "download_seconds", json_seconds(record->download_seconds), "replay_seconds",
                      json_seconds(record->replay_seconds), "check_seconds",
-                     json_seconds(record->check_seconds));
+                     json_seconds(record->check_seconds), "configuration", record->configuration);
+}
+
+bool drill_record_has_refusal(const drill_record *record)
+{
+    for (size_t i = 0; i < json_array_size(record->configuration); i++)
+        if (text_equal(json_member_text(json_array_get(record->configuration, i), "outcome"), "refused"))
+            return true;
+    return false;
 }
 
 err *drill_record_put(archive *a, const drill_record *record)
@@ -43,6 +52,7 @@ static err *load(archive *a, drill_record *out)
     TRY(json_parse(&text, &document));
     const char *time = json_member_text(document, "time"), *failure = json_member_text(document, "error");
     TRY(err_as(ERR_CORRUPT, parse_instant(time ? time : "", &finished)));
+    json_t *configuration = json_object_get(document, "configuration");
     *out = (drill_record){finished,
                           json_is_true(json_object_get(document, "ok")) ? NULL
                                                                         : str_copy(failure ? failure : "?"),
@@ -52,7 +62,8 @@ static err *load(archive *a, drill_record *out)
                           seconds_in(document, "seconds_at_risk"),
                           seconds_in(document, "download_seconds"),
                           seconds_in(document, "replay_seconds"),
-                          seconds_in(document, "check_seconds")};
+                          seconds_in(document, "check_seconds"),
+                          json_is_array(configuration) ? json_incref(configuration) : NULL};
     return NULL;
 }
 
@@ -72,4 +83,5 @@ void drill_record_free(drill_record *record)
     free(record->host);
     free(record->target);
     free(record->backup);
+    json_decref(record->configuration);
 }

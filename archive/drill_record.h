@@ -11,9 +11,12 @@ typedef struct {
     char *backup; /* NULL if none was chosen */
     /* Negative where unknown. */
     double seconds_at_risk, download_seconds, replay_seconds, check_seconds;
+    json_t *configuration; /* what a real restore on that host would find in it; NULL if it was not checked */
 } drill_record;
 
 json_t *drill_record_json(const drill_record *record);
+/* Whether a real restore on the drill's host would have been refused for its configuration. */
+bool drill_record_has_refusal(const drill_record *record);
 MUST_USE err *drill_record_put(archive *a, const drill_record *record);
 /* A damaged record is left out, with a warning. */
 MUST_USE err *drill_record_get(archive *a, drill_record *out);

@@ -43,6 +43,18 @@ err *host_findings_refusal(const host_findings *findings)
                            : NULL;
 }
 
+json_t *json_host_findings(const host_findings *findings)
+{
+    json_t *list = json_array();
+    VEC_EACH (finding, findings)
+        json_array_append_new(list,
+                              json_pack("{so ss so so so}", "setting", json_text(finding->setting), "outcome",
+                                        host_outcome_name(finding->outcome), "problem",
+                                        json_text(finding->problem), "new_value",
+                                        json_text(finding->new_value), "remedy", json_text(finding->remedy)));
+    return list;
+}
+
 void host_findings_move(host_findings *from, host_findings *to)
 {
     host_findings_free(to);

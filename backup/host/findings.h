@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/err.h"
+#include "base/json.h"
 #include "base/mem.h"
 
 typedef enum {
@@ -28,6 +29,7 @@ char *host_finding_describe(const host_finding *finding);
 void host_findings_log(const host_findings *findings);
 /* One error that lists every refusal; NULL if there is none. */
 MUST_USE err *host_findings_refusal(const host_findings *findings);
+json_t *json_host_findings(const host_findings *findings);
 /* Replaces `to`, and leaves `from` empty. */
 void host_findings_move(host_findings *from, host_findings *to);
 void host_findings_free(host_findings *findings);

@@ -1,5 +1,7 @@
 #include "upkeep/drill/drill.h"
 
+#include "base/log.h"
+#include "cmd/commands/host_report.h"
 #include "cmd/commands/recovery_options.h"
 #include "cmd/commands/recovery_report.h"
 #include "cmd/output.h"
@@ -47,11 +49,19 @@ static err *rehearse(invocation *call, restore_request *restore)
                              &given->checks,
                              {restore->connection, call->settings.values.data_directory}};
     drill_record record;
-    err *e = drill_run(call->archive, &request, announce_plan, &record);
+    host_findings findings = {0};
+    err *e = drill_run(call->archive, &request, announce_plan, &record, &findings);
     if (call->json)
         say_json(drill_record_json(&record), 0);
     else if (!e)
         say_result(&record);
+    if (!call->json && findings.count > 0) {
+        say("A real restore on this host would meet the following in the configuration.");
+        say_host_findings(&findings);
+    }
+    if (drill_record_has_refusal(&record))
+        log_warning("a real restore on this host would be refused until its configuration is corrected");
+    host_findings_free(&findings);
     drill_record_free(&record);
     return e;
 }

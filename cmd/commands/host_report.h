@@ -7,6 +7,5 @@
 
 /* One line for each, to stdout. */
 void say_host_findings(const host_findings *findings);
-json_t *json_host_findings(const host_findings *findings);
 /* null for "". */
 json_t *json_port(label port);

@@ -249,6 +249,8 @@ void draw_status(const archive_status *status)
     draw("", status->model.backups.count ? PLAIN : RED, "newest backup: %s", age(status->newest_backup).text);
     draw("", PLAIN, "newest WAL:    %s", age(status->newest_wal).text);
     draw_drill(&status->last_drill);
+    if (drill_record_has_refusal(&status->last_drill))
+        draw("", RED, "               a real restore on that host would be refused for its configuration");
     AUTO_FREE char *earlier =
         status->upgraded_from.location ? predecessor_describe(&status->upgraded_from) : NULL;
     if (earlier)

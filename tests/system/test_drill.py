@@ -131,3 +131,18 @@ def test_failures_are_explained_and_recorded_but_slips_and_interruptions_are_not
     back_up(walc, cluster.configure(shared_preload_libraries="not_installed"))
     assert "--delta" not in drill(expect=1).stderr
     assert "not_installed" in last()["error"]
+
+
+def test_it_reports_what_a_real_restore_would_meet(cluster, walc, drill):
+    # A copy would have neither this log nor this memory.
+    with open(cluster.data / "postgresql.auto.conf", "a") as file:
+        file.write("log_directory = '/nowhere/logs'\nlogging_collector = on\nshared_buffers = 4TB\n"
+                   "unix_socket_group = 'no_such_group'\nunix_socket_permissions = 0770\n")
+    back_up(walc, cluster)
+    result = drill("--json")
+    outcomes = {finding["setting"]: finding["outcome"] for finding in result.json["configuration"]}
+    assert outcomes == {"log_directory": "repaired", "shared_buffers": "repaired", "unix_socket_group": "refused"}
+    assert result.json["ok"] and "would be refused" in result.stderr
+    assert walc("status", "--json").json["last_drill"] == result.json and "would be refused" in walc("status").stdout
+    result = drill("--set", "unix_socket_group=")
+    assert "log_directory" in result.stdout and "would be refused" not in result.stderr + walc("status").stdout

@@ -20,6 +20,7 @@ typedef struct {
     archive *archive;
     const drill_request *request;
     drill_record *record;
+    host_findings *findings;
     drill_scratch scratch;
     bool names_target; /* the user does, or a backup or timeline */
 } drill;
@@ -103,8 +104,6 @@ static err *restore_isolated(const drill *d, plan_announcer announce, restore_re
                                         {"autovacuum", "off"},
                                         {"logging_collector", "off"},
                                         {"log_destination", "stderr"},
-                                        {"shared_buffers", "256MB"},
-                                        {"huge_pages", "off"},
                                         /* Triggers can reach out, and Citus sends DDL to its workers. */
                                         {"session_replication_role", "replica"},
                                         {"citus.enable_ddl_propagation", "off"},
@@ -149,6 +148,9 @@ static err *rehearse(drill *d, plan_announcer announce)
     restore_result result = {0};
     err *e = restore_isolated(d, announce, &result);
     d->record->backup = str_copy(result.backup.name);
+    host_findings_move(&result.real_findings, d->findings);
+    if (!e || d->findings->count > 0)
+        d->record->configuration = json_host_findings(d->findings);
     if (!e) {
         d->record->download_seconds = result.download_seconds;
         d->record->replay_seconds = result.replay_seconds;
@@ -168,10 +170,11 @@ static err *rehearse_and_clean_up(drill *d, plan_announcer announce)
     return e;
 }
 
-err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out)
+err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out,
+               host_findings *findings)
 {
     const restore_request *wanted = request->restore;
-    drill d = {a, request, out,
+    drill d = {a, request, out, findings,
                .names_target = wanted->target.kind != TARGET_NONE || wanted->backup || wanted->timeline};
     *out = (drill_record){.host = process_host_name(), .seconds_at_risk = -1, -1, -1, -1};
     err *e = prepare(&d);

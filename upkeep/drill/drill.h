@@ -15,6 +15,9 @@ typedef struct {
 
 /*
  * Sets `out`, and stores it, whether the drill passes or fails. One that is interrupted, or cannot begin,
- * leaves no record. Takes libpq's variables out of the environment.
+ * leaves no record. Takes libpq's variables out of the environment. `findings` gets what a real restore on
+ * this host would meet, which fails no drill: it says nothing of the archive, and that restore would name the
+ * remedy.
  */
-MUST_USE err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out);
+MUST_USE err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out,
+                        host_findings *findings);
