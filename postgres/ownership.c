@@ -142,7 +142,18 @@ static err *write_owners(const char *data_directory, const char *place, json_t *
     AUTO_BUF buf text = {0};
     json_print(file, 2, &text);
     buf_putc(&text, '\n');
-    return file_replace(path, text.data, text.length);
+    /* The server's user must be able to read one that root's backup-fetch wrote. */
+    staged_file staged = STAGED_NONE;
+    AUTO_FREE char *folder = path_parent(path);
+    err *e = staged_open(folder, &staged);
+    if (!e && fchmod(staged.fd, 0644) != 0)
+        log_and_free(LOG_DEBUG, err_errno("set the mode of \"%s\"", path));
+    if (!e)
+        e = file_write_at(staged.fd, path, text.data, text.length, 0);
+    if (!e)
+        e = staged_commit(&staged, path, STAGED_REPLACE | STAGED_DURABLE);
+    staged_close(&staged);
+    return e;
 }
 
 err *ownership_claim(const char *data_directory, const char *place)
@@ -186,6 +197,20 @@ void ownership_note_running(const char *data_directory)
             return;
         log_and_free(LOG_DEBUG, write_owners(data_directory, *place, rivals));
     }
+}
+
+void ownership_forget_dropped(const char *data_directory, strings *known)
+{
+    AUTO_STRINGS strings places = {0};
+    VEC_EACH (place, known) {
+        AUTO_FREE char *owner_file = owner_file_of(*place);
+        if (!file_exists(*place))
+            unlink(owner_file);
+    }
+    strings_free(known);
+    ownership_list_places(data_directory, &places);
+    VEC_EACH (place, &places)
+        strings_add(known, path_resolve(*place));
 }
 
 static err *refuse_running_users(const char *data_directory, const char *place)

@@ -28,6 +28,8 @@ label ownership_version_folder(const char *data_directory);
 MUST_USE err *ownership_claim(const char *data_directory, const char *place);
 /* If a server is proved to run in the directory, records it as a user of its places. Failures are logged. */
 void ownership_note_running(const char *data_directory);
+/* Removes the owner files of those `known` places that are gone, and makes the list the present one. */
+void ownership_forget_dropped(const char *data_directory, strings *known);
 
 /*
  * ERR_CONFLICT, saying why, unless the place is this directory's alone, so that it may be written or removed

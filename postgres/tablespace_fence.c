@@ -131,9 +131,16 @@ bool fence_kept_dropped_link(const char *data_directory, const char *link)
 
 err *fence_open(const char *data_directory)
 {
+    return set_writable(data_directory, true);
+}
+
+/* Not before: a restart may replay older records of such a tablespace, and could not make a folder for them.
+ */
+static err *open_and_remove_dropped(const char *data_directory)
+{
     AUTO_FREE char *links = path_join(data_directory, "pg_tblspc");
     AUTO_STRINGS strings oids = {0};
-    TRY(set_writable(data_directory, true));
+    TRY(fence_open(data_directory));
     TRY(dir_list(links, &oids));
     VEC_EACH (oid, &oids) {
         AUTO_FREE char *link = path_join(links, *oid);
@@ -148,7 +155,7 @@ err *fence_lift(const char *data_directory)
     AUTO_FREE char *path = path_join(data_directory, FENCE_FILE);
     if (!file_exists(path))
         return NULL;
-    TRY(err_ignore(ERR_NOT_FOUND, fence_open(data_directory)));
+    TRY(err_ignore(ERR_NOT_FOUND, open_and_remove_dropped(data_directory)));
     TRY(path_remove_all(path));
     return dir_sync(data_directory);
 }

@@ -24,7 +24,7 @@ bool fence_stands(const char *data_directory);
 MUST_USE err *fence_raise(const char *data_directory);
 /* For a hook, while replay waits for it: lets pg_tblspc be changed until the next `fence_raise`. */
 MUST_USE err *fence_open(const char *data_directory);
-/* Does nothing where none stands. */
+/* Does nothing where none stands. Also removes the links that the fence has kept. */
 MUST_USE err *fence_lift(const char *data_directory);
 /* Whether this entry of pg_tblspc is left from a DROP TABLESPACE, whose replay the fence kept from removing
  * it. */

@@ -1,5 +1,6 @@
 #include "wal/tablespace_guard.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -86,10 +87,10 @@ static char *choose_location(const guard *g, uint32_t oid, const char *original)
 static err *ensure_place(const guard *g, uint32_t oid, const char *original, const char *link)
 {
     struct stat status;
-    if (g->is_fenced)
-        TRY(fence_open(g->data_directory));
     if (lstat(link, &status) == 0)
         return NULL;
+    if (g->is_fenced)
+        TRY(fence_open(g->data_directory));
     AUTO_FREE char *location = original ? choose_location(g, oid, original) : str_copy(link);
     AUTO_FREE char *folder = path_join(location, g->role.tablespace_folder);
     AUTO_FREE char *links = path_parent(link);
@@ -211,11 +212,17 @@ err *tablespace_guard(int fd, const char *name, const char *destination, guard_r
     return err_first(e, g.is_fenced ? fence_raise(data_directory) : NULL);
 }
 
-/* Patroni turns a primary into a standby by itself, so no restore is there to raise the fence. */
+/*
+ * Patroni turns a primary into a standby by itself, so no restore is there to raise the fence. pg_rewind
+ * removes the fence's file, and leaves the mode.
+ */
 static bool has_come_to_need_fence(const char *data_directory)
 {
     AUTO_FREE char *patroni_file = path_join(data_directory, "patroni.dynamic.json");
     control cluster = {0};
+    AUTO_FREE char *links = path_join(data_directory, "pg_tblspc");
+    if (access(links, W_OK) != 0 && errno == EACCES)
+        return true;
     if (!file_exists(patroni_file))
         return false;
     err_free(control_read(data_directory, &cluster, NULL));

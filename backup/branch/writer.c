@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "postgres/postmaster.h"
+#include "postgres/server_processes.h"
 #include "wal/role.h"
 
 #define WRITER_KEY OWN_FOLDER "writer.json"
@@ -31,6 +32,23 @@ static bool runs_branch(const archive *branch, const char *data_directory)
     err_free(e);
     role_free(&role);
     return runs;
+}
+
+/* The noted directory may have been moved. NULL if no server of the branch can be seen on this host. */
+static char *find_moved_server(const archive *branch)
+{
+    AUTO_STRINGS strings servers = {0};
+    char *found = NULL;
+    server_processes_list_directories(&servers);
+    VEC_EACH (server, &servers) {
+        server_role role;
+        err_free(role_read(*server, &role));
+        if (!found && !role.is_copy && text_equal(role.branch, branch->branch_name) &&
+            text_equal(role.archive, store_location(branch->main->store)) && server_runs_as_primary(*server))
+            found = str_copy(*server);
+        role_free(&role);
+    }
+    return found;
 }
 
 /* `*writer` stays NULL if none is noted. */
@@ -76,8 +94,11 @@ err *branch_refuse_if_written(archive *branch, const store_listing *objects)
     const char *host = json_member_text(writer, "host"),
                *directory = json_member_text(writer, "data_directory");
     bool is_here = text_equal(host, here) && directory, is_watched = false;
-    if (is_here && runs_branch(branch, directory))
-        return err_hint(err_new(ERR_CONFLICT, "it is still being written by the server in \"%s\"", directory),
+    AUTO_FREE char *running = !is_here                         ? NULL
+                              : runs_branch(branch, directory) ? str_copy(directory)
+                                                               : find_moved_server(branch);
+    if (running)
+        return err_hint(err_new(ERR_CONFLICT, "it is still being written by the server in \"%s\"", running),
                         "stop that server first");
     TRY(refuse_if_alive(branch, &is_watched));
     if (is_here || is_watched)

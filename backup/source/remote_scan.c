@@ -5,7 +5,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/ownership.h"
 #include "postgres/server_files.h"
+#include "postgres/tablespace_fence.h"
 
 /* Below the kernel's own limit on links, whose error would not say what to do. */
 #define DEEPEST 30
@@ -69,6 +71,18 @@ static listed_file some_directory(void)
     return (listed_file){.modified = clock_now() / MICROS_PER_SECOND, .is_directory = true};
 }
 
+/* As `fence_kept_dropped_link`, for a folder that is missing. `*kept` stays NULL unless so. */
+static err *ask_if_fence_kept(const scan *s, const char *folder, const char *location, char **kept)
+{
+    AUTO_FREE char *owner_file = str_format("%s" OWNER_FILE_SUFFIX, folder);
+    AUTO_FREE char *inside = str_format("%s/", s->source->root);
+    bool is_inside = location && (*location != '/' || text_starts_with(location, inside));
+    return ask(s,
+               "SELECT 1 WHERE (pg_stat_file('" FENCE_FILE "', true)).size > 0 AND "
+               "(pg_stat_file($1, true)).size > 0",
+               is_inside ? FENCE_FILE : owner_file, kept);
+}
+
 /* `*location` is NULL if the link is gone. DROP TABLESPACE removes the folder just before the link. */
 static err *locate_tablespace(const scan *s, const char *oid, const char *folder, char **location)
 {
@@ -82,7 +96,10 @@ static err *locate_tablespace(const scan *s, const char *oid, const char *folder
             return NULL;
         err_free(e);
         TRY(ask(s, "SELECT 1 FROM pg_ls_dir('pg_tblspc', true, false) name WHERE name = $1", oid, &has_link));
-        if (!has_link) {
+        AUTO_FREE char *was_kept = NULL;
+        if (has_link)
+            err_free(ask_if_fence_kept(s, folder, *location, &was_kept));
+        if (!has_link || was_kept) {
             str_replace(location, NULL);
             return NULL;
         }

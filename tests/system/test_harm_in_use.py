@@ -47,7 +47,14 @@ def test_on_this_host(primary, walc, workdir):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=primary.data) as heir:
         rewrite_pid_file(primary, pid=heir.pid)
         walc("restore", primary.data, *PLAN)
+
+    # On shared storage, only its segment shows that the dead server was this host's.
+    shared = walc.with_library("network_storage.c")
+    shared("restore", primary.data, *PLAN)
     processes.run("ipcrm", "-m", (primary.data / "postmaster.pid").read_text().split("\n")[6].split()[1])
+    assert "on another host" in shared("restore", primary.data, *PLAN, expect=1).stderr
+    (primary.data / "postmaster.pid").unlink()
+    shared("restore", primary.data, *PLAN)
 
 
 @needs_namespaces

@@ -9,6 +9,7 @@ from support.backups import add_rows, back_up
 from support.namespaces import in_container, needs_namespaces
 from support.processes import run
 from support.recovery import contents, start_options
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.plain_build
 
@@ -129,3 +130,18 @@ def test_a_mounted_volume_must_be_empty_or_the_directorys_own(primary, clusters,
         assert contents(primary.data / name) == before
     mounted("restore", target, "--delta", "--as-copy", *start_options(postgres))
     assert clusters.attach(target).fingerprint() == expected
+
+
+def test_a_primary_comes_to_own_what_it_runs_on(primary, clusters, walc, workdir):
+    primary.stop()
+    (primary.data / "pg_wal").rename(wal := workdir / "wal")
+    (primary.data / "pg_wal").symlink_to(wal)
+    location = primary.start().create_tablespace("fast")
+    # Over a connection, so that the watcher alone can leave the proof.
+    walc("backup-push", on=add_rows(primary, options="TABLESPACE fast"))
+    wait_until(lambda: list(location.glob("*.wal-c-owner")), "the watcher to note the tablespace")
+    expected = add_rows(primary).fingerprint()
+    primary.archive_wal()
+    primary.lose_node()
+    restored = clusters.restore(walc, "--delta", "--wal-dir", wal, name=primary.data.name)
+    assert restored.fingerprint() == expected and (restored.data / "pg_wal").resolve() == wal

@@ -52,10 +52,16 @@ def test_a_fenced_standby_outlives_a_dropped_tablespace(primary, clusters, walc)
     location = primary.create_tablespace("gone")
     back_up(walc, add_rows(primary))
     standby = clusters.restore(walc, "--standby", "--primary", conninfo(primary), "-T", f"{location}={location}2")
-    primary.sql("DROP TABLESPACE gone", "CHECKPOINT")
+    add_rows(primary, "brief", options="TABLESPACE gone").sql("DROP TABLE brief", "DROP TABLESPACE gone")
     standby.catch_up_with(primary)
+    # It replays that table's records again, though its folder is gone.
+    standby.stop("immediate")
+    standby.start().catch_up_with(primary)
     walc("backup-push", standby.data, "--with-wal", on=standby)
-    await_streaming(standby.restart())
+    walc("backup-push", "--with-wal", on=standby)
+    wait_until(lambda: not list(location.iterdir()), "the primary's owner file to go")
+    standby.promote()
+    wait_until(lambda: not list(standby.data.glob("pg_tblspc/*")), "the link to go with the fence")
 
 
 def test_the_primary_that_patroni_has_demoted_is_fenced(primary, clusters, walc):
@@ -93,6 +99,7 @@ def test_copies_and_branches_need_no_flag_and_can_be_moved(primary, clusters, wa
     bare_walc("backup-push", add_rows(add_rows(branch, "a"), "b").data, on=branch)
     add_rows(branch, "b").archive_wal()
     assert clusters.restore(walc.with_env(WALC_BRANCH="b"), "--as-copy").fingerprint() == branch.fingerprint()
+    assert f'server in "{branch.data}"' in walc("branch", "delete", "b", "--confirm", expect=1).stderr
     assert primary.fingerprint() == expected
 
 

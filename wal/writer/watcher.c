@@ -110,13 +110,14 @@ static bool is_same_run(const watcher *own)
     return now.pid == own->run.pid && now.started_at == own->run.started_at;
 }
 
-static void note_new_tablespaces(const watcher *own, struct timespec *noted)
+static void note_tablespaces(const watcher *own, struct timespec *noted, strings *places)
 {
     AUTO_FREE char *links = path_join(own->data_directory, "pg_tblspc");
     struct stat status;
     if (stat(links, &status) != 0 || memcmp(&status.st_mtim, noted, sizeof *noted) == 0)
         return;
     *noted = status.st_mtim;
+    ownership_forget_dropped(own->data_directory, places);
     ownership_note_running(own->data_directory);
 }
 
@@ -125,6 +126,7 @@ static err *await_end(void *argument)
     watch *w = argument;
     watcher *own = w->watcher;
     struct timespec noted = {0};
+    AUTO_STRINGS strings places = {0};
     /* A daemon in a container of its own cannot see the process, and must go by the directory. */
     pid_t pid = postmaster_pid_here(own->data_directory);
     /* It wakes us at once, before anyone can begin to remove the directory. Older kernels have only the tick.
@@ -132,7 +134,7 @@ static err *await_end(void *argument)
     AUTO_CLOSE int exited = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
     bool runs = is_same_run(own);
     while (runs && !cancel_requested() && !(w->was_relieved = !post_keep(&own->post))) {
-        note_new_tablespaces(own, &noted);
+        note_tablespaces(own, &noted, &places);
         runs = poll(&(struct pollfd){exited, POLLIN}, 1, TICK_MILLISECONDS) <= 0 &&
                (pid ? process_is_alive(pid) : is_same_run(own) && server_is_running(own->data_directory));
     }
