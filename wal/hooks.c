@@ -144,8 +144,8 @@ err *hook_fetch(const worker_config *config, const fetch_request *request, bool 
     if (!e && !*found)
         e = promotion_gate_after_miss(config, request);
     AUTO_FREE char *data_directory = wal_file_data_directory(request->destination);
-    if (!*found && text_equal(path_base(request->destination), "RECOVERYXLOG"))
-        log_and_free(LOG_WARNING, tablespace_guard_streamed(data_directory, request->name));
+    if (text_equal(path_base(request->destination), "RECOVERYXLOG"))
+        log_and_free(LOG_WARNING, tablespace_guard_streamed(data_directory, request->name, *found));
     standby_note_outcome(config, request, e != NULL, *found);
     if (!e && *found)
         replay_hold_advance(config, request);

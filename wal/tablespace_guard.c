@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/staged.h"
 #include "base/text.h"
 #include "postgres/conf.h"
 #include "postgres/control.h"
@@ -20,6 +22,8 @@
 
 /* More than the longest path that the server takes. */
 #define RECORD_KEEP (2 * KIB)
+/* Names the segment that was last guarded in pg_wal, if it creates a tablespace. */
+#define GUARD_AGAIN_FILE "pg_wal/wal-c.guard-again"
 
 typedef struct {
     int fd;
@@ -121,9 +125,10 @@ static err *guard_record(void *context, const wal_record *record)
     if (record->end <= MAX(g->header.page.address, g->role.replay_from))
         return NULL;
     if (wal_record_turns_minimal(record) && !g->seen->minimal)
-        *g->seen = (guard_reading){true, record->start, !is_replayed};
+        *g->seen = (guard_reading){true, record->start, !is_replayed, g->seen->creates_tablespace};
     if (!wal_record_creates_tablespace(record, &oid, &path))
         return NULL;
+    g->seen->creates_tablespace = true;
     size_t offset = (size_t)((const uint8_t *)path - record->body);
     AUTO_FREE char *link = str_format("%s/pg_tblspc/%u", g->data_directory, oid);
     if (offset + 1 == record->body_length)
@@ -229,23 +234,51 @@ static bool has_come_to_need_fence(const char *data_directory)
     return cluster.system_id && fence_has_neighbour(data_directory, cluster.system_id);
 }
 
-err *tablespace_guard_streamed(const char *data_directory, const char *name)
+static err *guard_in_pg_wal(const char *data_directory, const char *name, guard_reading *seen)
 {
     AUTO_FREE char *fetched = path_join(data_directory, "pg_wal/RECOVERYXLOG");
     AUTO_FREE char *path = str_format("%s/pg_wal/%s", data_directory, name);
+    AUTO_CLOSE int fd = -1;
+    err *e = file_open(path, O_RDWR, &fd);
+    /* A recycled file waits under a future name, with old content. */
+    if (!e)
+        e = err_ignore(ERR_CORRUPT, tablespace_guard(fd, name, fetched, seen));
+    if (!e && seen->creates_tablespace)
+        e = file_sync(fd, path);
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+/*
+ * Streaming resumes at the start of its segment, and so puts the primary's path back. A crash soon after a
+ * promotion would replay that with no fence and no hook. The server asks for one more segment before it
+ * promotes.
+ */
+static err *guard_again(const char *data_directory, const char *note, const char *asked_for)
+{
+    AUTO_BUF buf name = {0};
     wal_name parsed;
-    if (!wal_file_is_of_standby(fetched) || !wal_name_parse(name, &parsed) || parsed.kind != WAL_SEGMENT)
+    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(note, &name)));
+    if (!wal_name_parse(buf_text(&name), &parsed) || text_equal(name.data, asked_for))
+        return NULL;
+    return guard_in_pg_wal(data_directory, name.data, &(guard_reading){0});
+}
+
+err *tablespace_guard_streamed(const char *data_directory, const char *name, bool was_found)
+{
+    AUTO_FREE char *note = path_join(data_directory, GUARD_AGAIN_FILE);
+    wal_name parsed;
+    guard_reading seen = {0};
+    if (!wal_file_is_of_standby(note) || !wal_name_parse(name, &parsed) || parsed.kind != WAL_SEGMENT)
+        return NULL;
+    TRY(guard_again(data_directory, note, name));
+    if (was_found)
         return NULL;
     ownership_note_running(data_directory);
     if (!fence_stands(data_directory) && !has_come_to_need_fence(data_directory))
         return NULL;
     TRY(fence_raise(data_directory));
-    AUTO_CLOSE int fd = -1;
-    err *e = file_open(path, O_RDWR, &fd);
-    /* A recycled file waits under a future name, with old content. */
-    if (!e)
-        e = err_ignore(ERR_CORRUPT, tablespace_guard(fd, name, fetched, &(guard_reading){0}));
-    return err_ignore(ERR_NOT_FOUND, e);
+    TRY(guard_in_pg_wal(data_directory, name, &seen));
+    return seen.creates_tablespace ? file_replace(note, name, strlen(name)) : NULL;
 }
 
 char *tablespace_guard_command(void)

@@ -21,15 +21,16 @@ typedef struct {
     bool was_read;
     lsn minimal;         /* the first record after the backup that sets wal_level = minimal; 0 if none does */
     bool is_past_target; /* that record is */
+    bool creates_tablespace;
 } guard_reading;
 
 /* `fd` is the segment on its way to `destination`. Acts only in a directory that `restore` made. */
 MUST_USE err *tablespace_guard(int fd, const char *name, const char *destination, guard_reading *seen);
 /*
- * For a standby that has asked for `name` in vain, and now turns to pg_wal and to its primary. Behind a fence
- * (postgres/tablespace_fence.h), guards what it has streamed of that segment.
+ * After recovery has asked for `name`. A standby that has not got it turns to pg_wal and to its primary, so
+ * behind a fence (postgres/tablespace_fence.h) this guards what it has streamed of that segment.
  */
-MUST_USE err *tablespace_guard_streamed(const char *data_directory, const char *name);
+MUST_USE err *tablespace_guard_streamed(const char *data_directory, const char *name, bool was_found);
 /* The restore_command of a standby that has no archive, which does only that. The caller frees it. */
 char *tablespace_guard_command(void);
 /* Whether that release of PostgreSQL knows allow_in_place_tablespaces. */

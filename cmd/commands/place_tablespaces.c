@@ -16,7 +16,7 @@ static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
     AUTO_FREE char *directory = path_absolute(".");
-    return tablespace_guard_streamed(directory, given->name);
+    return tablespace_guard_streamed(directory, given->name, false);
 }
 
 const command place_tablespaces_command = {

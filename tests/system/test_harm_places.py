@@ -70,7 +70,8 @@ def test_nothing_changes_through_a_link_or_inside_another_server(primary, cluste
     (workdir / "door").symlink_to(primary.data / "pg_twophase")
     for inside, what in ((primary.data / "copy", "data directory"), (workdir / "door", "data directory"),
                          (folder / "copy", "tablespace"), (wal / "copy", "WAL directory")):
-        for options in ([inside], [workdir / "new", "--wal-dir", inside], [workdir / "new", "-T", f"{location}={inside}"]):
+        new = workdir / "new"
+        for options in ([inside], [new, "--wal-dir", inside], [new, "-T", f"{location}={inside}"]):
             assert f"another server's {what}" in walc("restore", *options, "--as-copy", expect=1).stderr
 
     links, snapshot = workdir / "links", workdir / "snapshot"

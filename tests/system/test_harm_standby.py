@@ -1,5 +1,7 @@
 """A standby never shares a tablespace with its primary, and a restored directory can be moved."""
 
+import contextlib
+
 import pytest
 
 from support.backups import add_rows, back_up
@@ -12,6 +14,12 @@ pytestmark = pytest.mark.plain_build
 
 def is_self_contained(cluster):
     return all(link.resolve().is_relative_to(cluster.data) for link in cluster.data.glob("pg_tblspc/*"))
+
+
+def read_if_there(path):
+    with contextlib.suppress(FileNotFoundError):
+        return path.read_bytes()
+    return b""
 
 
 def move(clusters, cluster):
@@ -40,9 +48,15 @@ def test_a_streamed_tablespace_gets_a_place_of_its_own(primary, clusters, walc, 
         standby.stop("immediate")
         await_data(standby.start(), expected)
 
+    primary.archive_wal()
+    expected = add_rows(primary).fingerprint()
+    for standby in standbys:
+        await_data(standby, expected)
     walc("promote", standbys[0].data, "--replace-primary")
     standbys[1].promote()
     for standby in standbys:
+        # Crash recovery would meet no fence.
+        assert not any(bytes(location) in read_if_there(path) for path in standby.data.glob("pg_wal/0*"))
         standby.sql("DROP TABLE a", "CHECKPOINT", "DROP TABLESPACE late")
         standby.create_tablespace("own")
     assert location.exists() and primary.restart().fingerprint() == expected
