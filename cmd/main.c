@@ -1,6 +1,9 @@
+#include "cmd/arguments.h"
 #include "cmd/command.h"
 
 int main(int argc, char **argv)
 {
-    return command_main(argc, argv);
+    AUTO_STRINGS strings words = {0};
+    arguments_take_private(argc, argv, &words);
+    return command_main(argc, words.items);
 }
