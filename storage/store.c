@@ -32,6 +32,7 @@ err *store_open(const store_config *config, store **out)
     (*out)->location = str_copy_n(location, length);
     (*out)->own_rate = THROTTLE(config->rate_limit);
     (*out)->rate = &(*out)->own_rate;
+    (*out)->has_locks = (*out)->ops->read_lock != NULL;
     return NULL;
 }
 
@@ -215,6 +216,28 @@ void store_trust_conditional_writes(store *s)
 bool store_refuses_overwrites(const store *s)
 {
     return s->conditional_writes_trusted;
+}
+
+void store_follow_rules(store *s, object_rules_source source, void *context)
+{
+    s->rules_source = source;
+    s->rules_context = context;
+}
+
+bool store_has_locks(const store *s)
+{
+    return s->has_locks;
+}
+
+err *store_read_lock(store *s, const char *key, object_lock *out)
+{
+    *out = (object_lock){0};
+    return about(s->ops->read_lock(s, key, out), "read the lock of", s, key);
+}
+
+err *store_extend_lock(store *s, const char *key, object_lock wanted)
+{
+    return about(s->ops->extend_lock(s, key, wanted), "extend the lock of", s, key);
 }
 
 err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out)

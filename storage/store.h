@@ -13,7 +13,7 @@
 #include "base/buf.h"
 #include "base/clock.h"
 #include "base/mem.h"
-#include "storage/store_config.h"
+#include "storage/object_rules.h"
 
 typedef struct store store;
 
@@ -89,6 +89,26 @@ MUST_USE err *store_probe_conditional_writes(store *s, const char *key, bool *ho
 void store_trust_conditional_writes(store *s);
 /* False while two racing writers can both be told that they have created a key. */
 bool store_refuses_overwrites(const store *s);
+
+/*
+ * From now on the store asks `source` how to keep each new object, where it went by its configuration. An
+ * error fails that write. `source` may read from the store. Call this before any other thread has the store.
+ */
+typedef err *(*object_rules_source)(void *context, const char *key, object_rules *out);
+void store_follow_rules(store *s, object_rules_source source, void *context);
+
+/* Until its date, nobody can delete this version of an object. */
+typedef struct {
+    instant until;      /* 0 if there is no lock */
+    bool is_compliance; /* not even an administrator can lift it */
+} object_lock;
+
+/* Whether this kind of store can lock objects at all. The two calls below need that. */
+bool store_has_locks(const store *s);
+/* ERR_DENIED if the credentials may not know. */
+MUST_USE err *store_read_lock(store *s, const char *key, object_lock *out);
+/* Makes the object's lock last at least as long as `wanted`. A lock that is in force keeps its mode. */
+MUST_USE err *store_extend_lock(store *s, const char *key, object_lock wanted);
 
 /* An object created from parts that are sent in any order, from any threads. */
 typedef struct multipart multipart;

@@ -28,7 +28,7 @@ typedef struct {
     const char *region;     /* NULL takes the profile's, or asks the bucket */
     const char *path_style; /* a switch; NULL is path style for custom endpoints and dotted buckets only */
     const char *ca_file;
-    const char *sse; /* AES256, aws:kms or aws:kms:dsse */
+    const char *sse; /* AES256, aws:kms, aws:kms:dsse, or off */
     const char *sse_kms_key;
     const char *sse_customer_key; /* with AES256; 32 bytes, or those in base64 */
     const char *retention_period; /* of Object Lock; a duration, or -1 for none */

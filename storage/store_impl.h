@@ -29,6 +29,9 @@ typedef struct {
     err *(*list_deleted)(store *s, const store_query *query, store_listing *out);
     bool (*has_met_deleted)(const store *s);
     err *(*remove)(store *s, const strings *keys);
+    /* These two are NULL if the store has no locks. */
+    err *(*read_lock)(store *s, const char *key, object_lock *out);
+    err *(*extend_lock)(store *s, const char *key, object_lock wanted);
     store_clock (*read_clock)(store *s);
     /* Makes the next read of the key reach the store. NULL if every read does. */
     void (*forget_cached)(store *s, const char *key);
@@ -46,6 +49,9 @@ struct store {
     /* A backend clears this if the store turns out to reject conditions. */
     atomic_bool conditional_writes_trusted;
     const char *_Atomic required_key;
+    object_rules_source rules_source; /* may be NULL */
+    void *rules_context;
+    bool has_locks;
 };
 
 /* The wrappers fill this in after `multipart_begin`. */

@@ -161,6 +161,18 @@ static err *view_remove(store *s, const strings *keys)
     return inner_of(s)->ops->remove(inner_of(s), &mapped);
 }
 
+static err *view_read_lock(store *s, const char *key, object_lock *out)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    return inner_of(s)->ops->read_lock(inner_of(s), mapped, out);
+}
+
+static err *view_extend_lock(store *s, const char *key, object_lock wanted)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    return inner_of(s)->ops->extend_lock(inner_of(s), mapped, wanted);
+}
+
 static store_clock view_read_clock(store *s)
 {
     return store_read_clock(inner_of(s));
@@ -200,6 +212,8 @@ static const store_ops operations = {
     .list_deleted = view_list_deleted,
     .has_met_deleted = view_has_met_deleted,
     .remove = view_remove,
+    .read_lock = view_read_lock,
+    .extend_lock = view_extend_lock,
     .read_clock = view_read_clock,
     .forget_cached = view_forget_cached,
     .prune_folder = view_prune_folder,
@@ -213,6 +227,7 @@ store *store_open_view(store *inner, const char *folder)
     v->folder = str_format("%s/", folder);
     v->base.ops = &operations;
     v->base.rate = inner->rate;
+    v->base.has_locks = inner->has_locks;
     v->base.identity = str_format("%s/%s", inner->identity, folder);
     v->base.location = str_format("%s/%s", inner->location, folder);
     return &v->base;

@@ -20,9 +20,7 @@ typedef struct {
     char *prefix; /* empty, or ends in "/" */
     url endpoint; /* has no host for AWS, where the region decides */
     bool path_style;
-    strings object_headers; /* encryption and storage class, for each new object */
-    strings key_headers;    /* the customer's key, for each request that reads or writes an object */
-    double locked_seconds;  /* of each new object; 0 if it is not locked */
+    strings key_headers; /* the customer's key, for each request that reads or writes an object */
     http_client *http;
     credential_cache *credentials;
 
@@ -36,6 +34,7 @@ typedef struct {
     atomic_bool trust_withdrawn; /* conditions were rejected although they had been trusted */
     atomic_bool batch_delete_rejected;
     atomic_bool has_met_deleted;
+    atomic_bool knows_locks;
 } s3_bucket;
 
 err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size);
@@ -52,6 +51,19 @@ err *s3_list(store *s, const store_query *query, store_listing *out);
 err *s3_list_deleted(store *s, const store_query *query, store_listing *out);
 bool s3_has_met_deleted(const store *s);
 err *s3_remove(store *s, const strings *keys);
+err *s3_read_lock(store *s, const char *key, object_lock *out);
+err *s3_extend_lock(store *s, const char *key, object_lock wanted);
+
+static inline const char *s3_lock_mode(bool is_compliance)
+{
+    return is_compliance ? "COMPLIANCE" : "GOVERNANCE";
+}
+
+/* In whole seconds, and never earlier than `until`. */
+static inline label s3_lock_date(instant until)
+{
+    return format_instant_as(until + MICROS_PER_SECOND - 1, "%FT%TZ");
+}
 
 typedef struct {
     bool exists;
@@ -60,5 +72,7 @@ typedef struct {
 } s3_object;
 
 #define S3_WRITER_HEADER "x-amz-meta-walc-writer"
+#define S3_SSE_HEADER "x-amz-server-side-encryption"
+#define S3_LOCK_MODE_HEADER "x-amz-object-lock-mode"
 
 MUST_USE err *s3_inspect(s3_bucket *bucket, const char *key, s3_object *out);

@@ -16,17 +16,29 @@ typedef struct {
     bool done; /* the object is there, and is ours */
 } creation;
 
-label create_describe_object(s3_call *call)
+static err *rules_for(const s3_call *call, object_rules *out)
 {
-    label token = label_of("%016jx%016jx", (uintmax_t)random64(), (uintmax_t)random64());
-    call_set_header(call, S3_WRITER_HEADER, token.text);
-    VEC_EACH (header, &call->bucket->object_headers)
-        strings_add(&call->headers, str_copy(*header));
-    double locked = call->bucket->locked_seconds;
-    instant until = clock_now() + call->bucket->clock_offset + (instant)((locked + 1) * MICROS_PER_SECOND);
-    if (locked > 0)
-        call_set_header(call, "x-amz-object-lock-retain-until-date", format_instant_as(until, "%FT%TZ").text);
-    return token;
+    const store *s = &call->bucket->base;
+    return s->rules_source ? s->rules_source(s->rules_context, call->key, out)
+                           : object_rules_parse(&call->bucket->config->s3, out);
+}
+
+err *create_describe_object(s3_call *call, label *token)
+{
+    AUTO_OBJECT_RULES object_rules rules = {0};
+    TRY(rules_for(call, &rules));
+    *token = label_of("%016jx%016jx", (uintmax_t)random64(), (uintmax_t)random64());
+    call_set_header(call, S3_WRITER_HEADER, token->text);
+    call_set_header(call, S3_SSE_HEADER, rules.sse);
+    call_set_header(call, S3_SSE_HEADER "-aws-kms-key-id", rules.kms_key);
+    call_set_header(call, "x-amz-storage-class", rules.storage_class);
+    if (rules.locked_seconds <= 0)
+        return NULL;
+    instant now = clock_now() + call->bucket->clock_offset;
+    call_set_header(call, S3_LOCK_MODE_HEADER, s3_lock_mode(rules.is_compliance));
+    call_set_header(call, "x-amz-object-lock-retain-until-date",
+                    s3_lock_date(now + (instant)(rules.locked_seconds * MICROS_PER_SECOND)).text);
+    return NULL;
 }
 
 /* ERR_CONFLICT if another's object is there; sets `done` if ours is. */
@@ -119,7 +131,8 @@ err *s3_write(store *s, const char *key, const struct iovec *pieces, size_t coun
     AUTO_CALL s3_call call = call_new(bucket, "PUT", key);
     call.body = pieces;
     call.body_count = count;
-    label token = create_describe_object(&call), crc;
+    label token, crc;
+    TRY(create_describe_object(&call, &token));
     TRY(checksum_set(&call, bucket->crc != CRC_UNSUPPORTED, &crc));
     return create_run(&call, &token, &crc, overwrite);
 }
@@ -133,7 +146,8 @@ err *s3_copy(store *s, const char *from, const char *to)
     AUTO_BUF buf source = {0};
     url_encode(&source, path, true);
     call.result = "CopyObjectResult";
-    create_describe_object(&call);
+    label token;
+    TRY(create_describe_object(&call, &token));
     call_set_header(&call, "x-amz-copy-source", source.data);
     call_set_header(&call, "x-amz-metadata-directive", "REPLACE");
     VEC_EACH (header, &bucket->key_headers)

@@ -9,7 +9,7 @@
 #include "storage/s3/call.h"
 
 /* Sets the headers that describe a new object, and returns its token. */
-label create_describe_object(s3_call *call);
+MUST_USE err *create_describe_object(s3_call *call, label *token);
 
 /*
  * Runs the call so that it leaves an existing object alone, and fails with ERR_CONFLICT only if that is

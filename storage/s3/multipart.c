@@ -31,7 +31,8 @@ err *s3_multipart_begin(store *s, const char *key, size_t part_size, multipart *
     AUTO_CALL s3_call call = call_new(bucket, "POST", key);
     call.query = "uploads=";
     call.result = "InitiateMultipartUploadResult";
-    label token = create_describe_object(&call);
+    label token;
+    TRY(create_describe_object(&call, &token));
     bool with_crc = bucket->crc != CRC_UNSUPPORTED;
     call_set_header(&call, ALGORITHM_HEADER, with_crc ? "CRC32C" : NULL);
     err *e = call_run(&call);

@@ -84,9 +84,21 @@ static err *advise_on_credentials(err *e, const s3_call *call, const credentials
     return err_hint(e, "check the session token from %s", used->source);
 }
 
+static bool has_sent(const s3_call *call, const char *header)
+{
+    VEC_EACH (sent, &call->headers)
+        if (text_starts_with(*sent, header))
+            return true;
+    return false;
+}
+
 static const char *needed_permission(const s3_call *call)
 {
     const char *query = call->query ? call->query : "";
+    if (text_equal(query, "retention="))
+        return text_equal(call->method, "GET") ? "s3:GetObjectRetention" : "s3:PutObjectRetention";
+    if (has_sent(call, S3_LOCK_MODE_HEADER))
+        return "s3:PutObject, s3:PutObjectRetention, and any encryption that the bucket's policy demands";
     if (!call->key && text_equal(call->method, "GET"))
         return strstr(query, "uploads=")    ? "s3:ListBucketMultipartUploads"
                : strstr(query, "versions=") ? "s3:ListBucketVersions"
@@ -125,7 +137,10 @@ err *refusal_explain(const s3_call *call, const credentials *used)
         return err_hint(err_as(ERR_INVALID, e), "the server expects TLS: start the endpoint with https://");
     if (!call->code || status / 100 == 3)
         return err_hint(err_as(ERR_INVALID, e), CHECK_ENDPOINT);
-    if (call->bucket->config->s3.sse && call->key && (text_equal(call->method, "PUT") || call->result))
+    const char *message = xml_text(call->document, "Message");
+    if (has_sent(call, S3_LOCK_MODE_HEADER) && message && strcasestr(message, "lock"))
+        return err_hint(e, "enable Object Lock on the bucket, or give --s3-retention-period -1");
+    if (has_sent(call, S3_SSE_HEADER) && call->key && (text_equal(call->method, "PUT") || call->result))
         return err_hint(e, "check that the store offers the encryption in WALG_S3_SSE, and the KMS key");
     return e;
 }

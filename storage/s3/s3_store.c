@@ -10,7 +10,6 @@
 #define CAPITALS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define CUSTOMER_KEY_LENGTH 32
 #define CUSTOMER_HEADER "x-amz-server-side-encryption-customer-"
-#define LONGEST_LOCK_SECONDS (100 * 366 * 86400.0)
 
 static err *parse_location(s3_bucket *bucket, const char *location)
 {
@@ -58,30 +57,6 @@ static err *choose_addressing(s3_bucket *bucket, const s3_config *config)
     return NULL;
 }
 
-static err *choose_object_headers(strings *headers, const s3_config *config)
-{
-    static const char *const methods[] = {"AES256", "aws:kms", "aws:kms:dsse", NULL};
-    const char *sse = config->sse, *kms_key = config->sse_kms_key, *class = config->storage_class;
-    if (sse && !text_among(sse, methods))
-        return err_new(ERR_INVALID,
-                       "server-side encryption \"%s\" is none of AES256, aws:kms and aws:kms:dsse", sse);
-    if (kms_key && !(sse && text_starts_with(sse, "aws:kms")))
-        return err_hint(err_new(ERR_INVALID, "a KMS key is set, but server-side encryption with KMS is not"),
-                        "set WALG_S3_SSE=aws:kms, or remove the key");
-    if (kms_key && !http_is_word(kms_key))
-        return err_new(ERR_INVALID, "the KMS key is not an ID, an alias or an ARN");
-    /* Vendors have classes of their own, so the store judges the name. */
-    if (class && (!*class || class[strspn(class, CAPITALS_AND_DIGITS "_-")]))
-        return err_new(ERR_INVALID, "\"%s\" is not a storage class such as STANDARD_IA", class);
-    if (sse && !config->sse_customer_key)
-        strings_add(headers, str_format("x-amz-server-side-encryption:%s", sse));
-    if (kms_key)
-        strings_add(headers, str_format("x-amz-server-side-encryption-aws-kms-key-id:%s", kms_key));
-    if (class)
-        strings_add(headers, str_format("x-amz-storage-class:%s", class));
-    return NULL;
-}
-
 static err *add_key_headers(strings *headers, const unsigned char *key)
 {
     unsigned char md5[EVP_MAX_MD_SIZE], encoded[2 * EVP_MAX_MD_SIZE];
@@ -116,28 +91,13 @@ static err *choose_customer_key(s3_bucket *bucket, const s3_config *config)
     return add_key_headers(&bucket->key_headers, key);
 }
 
-static err *choose_lock(s3_bucket *bucket, const s3_config *config)
-{
-    if (!config->retention_period || text_equal(config->retention_period, "-1"))
-        return NULL;
-    TRY(err_wrap(parse_duration(config->retention_period, &bucket->locked_seconds), "retention period"));
-    if (bucket->locked_seconds > LONGEST_LOCK_SECONDS)
-        return err_new(ERR_INVALID, "the retention period %s is over 100 years", config->retention_period);
-    if (bucket->locked_seconds > 0)
-        strings_add(&bucket->object_headers,
-                    str_format("x-amz-object-lock-mode:%s", text_equal(config->retention_mode, "compliance")
-                                                                ? "COMPLIANCE"
-                                                                : "GOVERNANCE"));
-    return NULL;
-}
-
 static err *configure(s3_bucket *bucket, const store_config *config)
 {
     TRY(parse_location(bucket, config->location));
     TRY(choose_addressing(bucket, &config->s3));
     TRY(choose_customer_key(bucket, &config->s3));
-    TRY(choose_lock(bucket, &config->s3));
-    return choose_object_headers(&bucket->object_headers, &config->s3);
+    AUTO_OBJECT_RULES object_rules only_checked = {0};
+    return object_rules_parse(&config->s3, &only_checked);
 }
 
 static void s3_close(store *s)
@@ -146,7 +106,6 @@ static void s3_close(store *s)
     credential_cache_free(bucket->credentials);
     http_client_free(bucket->http);
     pthread_mutex_destroy(&bucket->region_lock);
-    strings_free(&bucket->object_headers);
     strings_free(&bucket->key_headers);
     url_free(&bucket->endpoint);
     free(bucket->prefix);
@@ -174,6 +133,8 @@ static const store_ops operations = {
     .list_deleted = s3_list_deleted,
     .has_met_deleted = s3_has_met_deleted,
     .remove = s3_remove,
+    .read_lock = s3_read_lock,
+    .extend_lock = s3_extend_lock,
     .read_clock = s3_read_clock,
     .close = s3_close,
 };
