@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/policy.h"
 #include "base/text.h"
 #include "storage/download.h"
 
@@ -25,13 +26,15 @@ err *archive_open(const archive_config *config, archive **out)
         return e;
     }
     archive *main = NEW(archive);
-    *main = (archive){.store = s,
+    *main = (archive){.config = config,
+                      .store = s,
                       .engine = engine_new(&config->engine),
-                      .form = {codec_named(config->compression), (int)config->compression_level, &main->keys},
                       .keys = keys,
-                      .likely_codec = codec_named(config->compression),
                       .main = main,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
+    policy_attach(main);
+    bool has_hint = config->likely_compression && !config->policy.own[POLICY_COMPRESSION];
+    main->likely_codec = has_hint ? codec_named(config->likely_compression) : main->form.codec;
     *out = is_branch ? archive_open_branch(main, config->branch) : main;
     (*out)->owns_main = is_branch;
     return NULL;
@@ -48,6 +51,7 @@ void archive_close(archive *a)
     store_close(a->store);
     if (a->owns_main)
         archive_close(a->main);
+    json_decref(a->policy.record);
     keyring_free(&a->keys);
     branch_record_free(&a->branch);
     free(a->branch_name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "archive/branch.h"
+#include "archive/policy_entries.h"
 #include "storage/engine.h"
 #include "storage/envelope.h"
 
@@ -25,6 +26,8 @@ typedef struct {
     engine_config engine;
     const char *compression; /* a codec's name; NULL is zstd */
     unsigned compression_level;
+    const char *likely_compression; /* the codec that readers try first; NULL is `compression` */
+    host_policy policy;
     keyring_config encryption;
     const char *branch; /* NULL or empty for the main archive */
 } archive_config;
@@ -45,12 +48,14 @@ typedef struct {
 #define OWNER_FRESH_SECONDS 30
 
 typedef struct archive {
+    const archive_config *config; /* of the main archive only */
     store *store;
     engine *engine;
-    envelope form;                   /* of the WAL and tar parts that it writes */
+    envelope form;                   /* of the backup being written; WAL goes by `archive_form_now` */
     keyring keys;                    /* the main archive's, which `form` points to */
     _Atomic codec likely_codec;      /* of the next WAL file to be read */
     _Atomic double sole_codec_until; /* new WAL is not looked for under other codecs before this */
+    _Atomic codec sole_codec;        /* the one that it was being written in then */
     struct archive *main;            /* itself, unless it is a branch */
 
     /* Of a branch. The record and the parent are there once `archive_load_branch` has succeeded. */
@@ -59,6 +64,13 @@ typedef struct archive {
     struct archive *parent;
     unsigned depth;
     bool owns_main;
+
+    /* What the main archive last learned of its policy. */
+    struct {
+        pthread_mutex_t lock;
+        json_t *record; /* NULL if there is none */
+        double known_until;
+    } policy;
 
     pthread_mutex_t lock; /* guards what was last learned of the owner, below */
     cluster_identity owner;

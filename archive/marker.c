@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "archive/policy.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -44,6 +45,7 @@ static err *decode(store *s, const buf *text, archive_marker *out)
     const char *key_id = json_member_text(document, "key_id");
     *out = (archive_marker){{system_id, (uint32_t)segment_size}, key_id ? strtoull(key_id, NULL, 16) : 0};
     decode_earlier_keys(json_object_get(document, EARLIER_KEYS), &out->earlier);
+    out->policy = json_incref(json_object_get(document, MARKER_POLICY));
     /* The bucket may have been copied to another kind of store since the probe. */
     if (text_equal(json_member_text(document, PROBED_STORE), store_identity(s)))
         store_trust_conditional_writes(s);
@@ -88,6 +90,8 @@ err *marker_write(store *s, const archive_marker *marker, bool replace)
         json_object_set_new(document, "key_id", json_sprintf("%016" PRIx64, marker->key_id));
     if (marker->earlier.count > 0)
         json_object_set_new(document, EARLIER_KEYS, encode_earlier_keys(&marker->earlier));
+    if (marker->policy)
+        json_object_set(document, MARKER_POLICY, marker->policy);
     return probe_and_store(s, document, replace);
 }
 
@@ -103,12 +107,15 @@ static err *get_portable(store *s, json_t **out)
     return NULL;
 }
 
-err *marker_copy(store *from, store *to, bool *written)
+err *marker_copy(store *from, store *to, json_t *own_policy, bool *written)
 {
     AUTO_JSON json_t *document = NULL;
     AUTO_JSON json_t *earlier = NULL;
     TRY(get_portable(from, &document));
     TRY(get_portable(to, &earlier));
+    json_object_del(document, MARKER_POLICY);
+    if (own_policy)
+        json_object_set(document, MARKER_POLICY, own_policy);
     *written = document && !json_equal(document, earlier);
     return *written ? probe_and_store(to, document, earlier != NULL) : NULL;
 }

@@ -9,6 +9,7 @@ typedef struct {
     cluster_identity owner;
     uint64_t key_id; /* of the key that the archive is written with; 0 if none */
     earlier_keys earlier;
+    json_t *policy; /* a copy of it, or NULL; after reading, it is the caller's */
 } archive_marker;
 
 /* ERR_NOT_FOUND if there is none. If it vouches for this store's conditional writes, `s` now trusts them. */
@@ -18,4 +19,4 @@ MUST_USE err *marker_probe_store(store *s);
 /* Without `replace`, a marker that is there already is kept and the call succeeds, so read it back. */
 MUST_USE err *marker_write(store *s, const archive_marker *marker, bool replace);
 /* Does nothing if `from` has no marker or `to` has the same. Read back one that was `written`, as above. */
-MUST_USE err *marker_copy(store *from, store *to, bool *written);
+MUST_USE err *marker_copy(store *from, store *to, json_t *own_policy, bool *written);

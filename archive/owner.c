@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "archive/marker.h"
+#include "archive/policy.h"
 #include "archive/wal_objects.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -16,6 +17,7 @@ static err *read_marker(archive *a)
 {
     archive_marker marker;
     TRY(marker_read(a->store, &marker));
+    policy_note_copy(a, marker.policy);
     a->owner = marker.owner;
     a->key_id = marker.key_id;
     a->earlier = marker.earlier;
@@ -211,10 +213,14 @@ static err *claim(archive *a, cluster_identity cluster, bool may_go_back)
         return NULL;
     }
     archive_marker wanted = {a->claimed ? a->owner : cluster, key_id, keys_before(a, key_id)};
+    AUTO_JSON json_t *policy = NULL;
+    TRY(policy_for_new_marker(a, &policy));
+    wanted.policy = policy;
     store_require_key(a->store, NULL);
     TRY(marker_write(a->store, &wanted, a->claimed));
     /* Another cluster may have won the race. */
     TRY(read_marker(a));
+    TRY(policy_after_new_marker(a));
     TRY(check_key(a));
     return archive_check_owner(a, a->owner, cluster);
 }
@@ -259,9 +265,13 @@ static err *claim_as_copy(archive *a, const archive *original, cluster_identity 
     a->owner_fresh_until = 0;
     TRY(learn_owner(a));
     TRY(check_copy(a, cluster));
-    TRY(marker_copy(original->store, a->store, &written));
-    if (written)
+    AUTO_JSON json_t *policy = NULL;
+    TRY(policy_for_new_marker(a, &policy));
+    TRY(marker_copy(original->store, a->store, policy, &written));
+    if (written) {
         TRY(read_marker(a));
+        TRY(policy_after_new_marker(a));
+    }
     return check_copy(a, cluster);
 }
 

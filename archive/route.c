@@ -11,7 +11,7 @@ archive *archive_open_branch(archive *main, const char *name)
     *a = (archive){.store = store_open_view(main->store, folder),
                    .engine = main->engine,
                    .form = main->form,
-                   .likely_codec = main->form.codec,
+                   .likely_codec = main->likely_codec,
                    .main = main,
                    .branch_name = str_copy(name),
                    .lock = PTHREAD_MUTEX_INITIALIZER};

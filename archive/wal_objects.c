@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/policy.h"
 #include "base/text.h"
 
 #define LISTING_PAGE 1000
@@ -88,15 +89,17 @@ err *wal_object_exists(archive *a, const char *name, bool *exists)
     return err_ignore(ERR_NOT_FOUND, e);
 }
 
-err *wal_object_check_other_codecs(archive *a, const char *name)
+err *wal_object_check_other_codecs(archive *a, const char *name, codec c)
 {
     wal_object found = {0};
-    if (clock_elapsed() < a->sole_codec_until)
+    if (clock_elapsed() < a->sole_codec_until && a->sole_codec == c)
         return NULL;
     err *e = wal_object_find(a, name, &found);
-    if (err_is(e, ERR_NOT_FOUND))
+    if (err_is(e, ERR_NOT_FOUND)) {
+        a->sole_codec = c;
         a->sole_codec_until = clock_elapsed() + OWNER_FRESH_SECONDS;
-    if (e || found.codec == a->form.codec)
+    }
+    if (e || found.codec == c)
         return err_ignore(ERR_NOT_FOUND, e);
     return err_new(ERR_CONFLICT, "%s is stored in %s", name, codec_name(found.codec));
 }
@@ -267,9 +270,10 @@ err *wal_object_store_history(archive *a, timeline_id timeline, const buf *text)
     if (!err_is(e, ERR_NOT_FOUND))
         return e;
     err_free(e);
-    AUTO_FREE char *key = wal_object_key(name.text, a->form.codec);
+    envelope form = archive_form_now(a);
+    AUTO_FREE char *key = wal_object_key(name.text, form.codec);
     AUTO_BUF buf stored = {0};
-    TRY(wrap_bytes(a->form, buf_text(text), text->length, &stored));
+    TRY(wrap_bytes(form, buf_text(text), text->length, &stored));
     e = store_create_bytes(a->store, key, stored.data, stored.length);
     if (!err_is(e, ERR_CONFLICT))
         return e;

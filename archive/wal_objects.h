@@ -34,11 +34,11 @@ MUST_USE err *wal_object_find(archive *a, const char *name, wal_object *out);
 MUST_USE err *wal_object_locate(archive *a, const char *name, wal_object *out, archive **holder);
 MUST_USE err *wal_object_exists(archive *a, const char *name, bool *exists);
 /*
- * ERR_CONFLICT if the name is taken in another codec than the archive writes, which creating would not
+ * ERR_CONFLICT if the name is taken in another codec than `c`, which creating would not
  * notice. Two writers meet when one of them starts, so after a name that is free it does not look for a
  * while.
  */
-MUST_USE err *wal_object_check_other_codecs(archive *a, const char *name);
+MUST_USE err *wal_object_check_other_codecs(archive *a, const char *name, codec c);
 
 /* Whether a history file begins as readers demand. That tells it from ciphertext in a codec with no magic. */
 bool wal_text_opens_well(const void *text, size_t length);

@@ -34,6 +34,7 @@ extern const command verify_command;
 extern const command drill_command;
 extern const command wal_show_command;
 extern const command wal_verify_command;
+extern const command policy_command;
 extern const command expire_command;
 extern const command copy_command;
 extern const command delete_retain_command;
@@ -83,6 +84,7 @@ const command *const commands[] = {
     &drill_command,
     &wal_show_command,
     &wal_verify_command,
+    &policy_command,
     &expire_command,
     &copy_command,
     &delete_retain_command,

@@ -5,7 +5,6 @@ health_request health_request_from(const settings *s)
     const settings_values *values = &s->values;
     return (health_request){.server = {values->connection, values->data_directory},
                             .slot = values->slot,
-                            .has_retention = settings_have_retention(s),
                             .archiver_patience = values->wal_timeout,
                             .max_lag = -1,
                             .max_backup_age = -1};

@@ -22,6 +22,7 @@ static size_t setting_count(void)
 void settings_init(settings *s)
 {
     *s = (settings){.chosen = mem_zeroed(setting_count(), sizeof(setting_choice))};
+    s->offered = mem_zeroed(setting_count(), sizeof *s->offered);
 }
 
 static void forget(setting_choice *choice)
@@ -51,6 +52,9 @@ static err *choose(settings *s, const option *o, const char *text, setting_choic
     TRY(err_wrap(canonical_text(o, text, &canonical), "%s", offer.origin));
     if (o->type == OPTION_LOCATION && offer.source == FROM_FILE)
         str_replace(&s->file_location, str_copy(canonical));
+    char **offered = &s->offered[o - settings_table][offer.source];
+    if (!*offered || offer.rank == 0)
+        str_replace(offered, str_copy(canonical));
     bool same_standing = choice->text && choice->source == offer.source && choice->rank == offer.rank;
     if (same_standing && !text_equal(choice->text, canonical)) {
         err *e = err_new(ERR_INVALID, "%s and %s give the setting %s different values", choice->origin,
@@ -159,9 +163,25 @@ static err *read_environment(settings *s)
     return NULL;
 }
 
+static err *read_fallback(settings *s, policy_entry entry, const char *value)
+{
+    unsigned rank = 0;
+    char *canonical = NULL;
+    const char *name = policy_entry_name(entry);
+    TRY(err_wrap(canonical_text(setting_by_name(name, &rank), value, &canonical), FALLBACK_PREFIX "%s",
+                 name));
+    strings_add(&s->owned, canonical);
+    s->values.archive.policy.fallback[entry] = canonical;
+    return NULL;
+}
+
 static err *read_file_line(void *context, const char *key, const char *value, unsigned line)
 {
     settings *s = context;
+    policy_entry entry;
+    if (value && text_starts_with(key, FALLBACK_PREFIX) &&
+        policy_entry_named(key + strlen(FALLBACK_PREFIX), &entry))
+        return *value ? read_fallback(s, entry, value) : NULL;
     unsigned rank = 0;
     const option *o = setting_by_name(key, &rank);
     AUTO_FREE char *origin = line ? str_format("%s on line %u", key, line) : str_copy(key);
@@ -300,6 +320,20 @@ static void add_usual_aws_files(settings *s)
         strings_add(&s->content_files, path_join(home, ".aws/config"));
 }
 
+static void fill_host_policy(settings *s, buf *fingerprint)
+{
+    host_policy *host = &s->values.archive.policy;
+    for (const option *o = settings_table; o->name; o++) {
+        policy_entry entry;
+        if (!(o->groups & SETTINGS_POLICY) || !policy_entry_named(o->name, &entry))
+            continue;
+        host->own[entry] = s->chosen[o - settings_table].text;
+        /* A default that is spelled out outranks the archive, so it makes another worker. */
+        buf_printf(fingerprint, "%d %s\n", host->own[entry] != NULL,
+                   host->fallback[entry] ? host->fallback[entry] : "");
+    }
+}
+
 static err *fill_values(settings *s)
 {
     AUTO_BUF buf fingerprint = {0};
@@ -319,6 +353,7 @@ static err *fill_values(settings *s)
         if (text && (o->groups & SETTINGS_CONTENT))
             strings_add(&s->content_files, str_copy(text));
     }
+    fill_host_policy(s, &fingerprint);
     add_usual_aws_files(s);
     s->values.worker.files = &s->content_files;
     s->values.worker.archive = &s->values.archive;
@@ -356,8 +391,12 @@ err *settings_load_other(settings *s, const char *file)
 
 void settings_free(settings *s)
 {
-    for (size_t i = 0; i < setting_count(); i++)
+    for (size_t i = 0; i < setting_count(); i++) {
         forget(&s->chosen[i]);
+        for (size_t source = 0; source < COUNT_OF(*s->offered); source++)
+            free(s->offered[i][source]);
+    }
+    free(s->offered);
     free(s->chosen);
     free(s->file);
     free(s->file_location);
@@ -371,39 +410,25 @@ bool settings_is_given(const settings *s, const char *name)
     return choice_of(s, name)->text != NULL;
 }
 
+const char *settings_text_from(const settings *s, const char *name, setting_source source)
+{
+    return s->offered[choice_of(s, name) - s->chosen][source];
+}
+
+const char *settings_text_without_flag(const settings *s, const char *name)
+{
+    const char *variable = settings_text_from(s, name, FROM_ENVIRONMENT);
+    return variable ? variable : settings_text_from(s, name, FROM_FILE);
+}
+
 bool settings_has_wal_g_name(const settings *s, const char *name)
 {
     return has_wal_g_origin(choice_of(s, name));
 }
 
-bool settings_have_retention(const settings *s)
-{
-    const settings_values *values = &s->values;
-    retention_policy policy = values->retention;
-    err *e = err_first(values->keep_window ? parse_period(values->keep_window, &policy.window) : NULL,
-                       values->keep_wal ? parse_period(values->keep_wal, &policy.wal) : NULL);
-    bool is_valid = !e;
-    err_free(e);
-    return is_valid && !policy_is_empty(&policy);
-}
-
 void settings_replace(settings *s, const char *name, const char *text)
 {
     str_replace(&choice_of(s, name)->text, str_copy(text));
-}
-
-void settings_export(const settings *s, bool with_connection, buf *out)
-{
-    buf_puts(out, "# Settings of wal-c. `wal-c help settings` describes them.\n");
-    for (const option *o = settings_table; o->name; o++) {
-        const setting_choice *choice = &s->chosen[o - settings_table];
-        bool for_this_run = (o->groups & SETTINGS_ONE_RUN) ||
-                            (choice->source == FROM_FLAG && text_starts_with(o->name, "log-"));
-        if (choice->text && !for_this_run && (with_connection || !(o->groups & SETTINGS_CONNECTION)))
-            config_file_append(out, o->name, choice->text);
-    }
-    if (with_connection)
-        buf_puts(out, buf_text(&s->passed_on));
 }
 
 bool setting_is_secret(const option *o, const char *text)
@@ -419,7 +444,9 @@ void settings_variables_in_use(strings *names)
     for (char **assignment = environ; *assignment; assignment++) {
         AUTO_FREE char *name = str_copy_n(*assignment, strcspn(*assignment, "="));
         unsigned rank = 0;
-        if (setting_of_variable(name, &rank) || is_meant_for_us(name))
+        const option *o = setting_of_variable(name, &rank);
+        /* A container's credentials are saved for no server that lasts, so it must inherit them. */
+        if (o ? !(o->groups & SETTINGS_CONTAINER) : is_meant_for_us(name))
             strings_add(names, str_copy(name));
     }
 }

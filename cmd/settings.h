@@ -20,9 +20,13 @@ enum {
     SETTINGS_NICE = 1 << 8, /* applies only there, so never to a hook, nor to a server that we start */
 
     /* How a setting is treated. */
-    SETTINGS_KEY_PAIR = 1 << 9, /* taken together from one source, never mixed */
-    SETTINGS_ONE_RUN = 1 << 10, /* never saved, and of no concern to the worker */
-    SETTINGS_CONTENT = 1 << 11, /* names a file whose content is the real setting */
+    SETTINGS_KEY_PAIR = 1 << 9,    /* taken together from one source, never mixed */
+    SETTINGS_ONE_RUN = 1 << 10,    /* never saved, and of no concern to the worker */
+    SETTINGS_CONTENT = 1 << 11,    /* names a file whose content is the real setting */
+    SETTINGS_TUNING = 1 << 12,     /* as a flag it is for this run, and is not saved */
+    SETTINGS_RATE_LIMIT = 1 << 13, /* as a variable too */
+    SETTINGS_CONTAINER = 1 << 14,  /* lasts only as long as the container that hands it to its processes */
+    SETTINGS_POLICY = 1 << 15,     /* an entry of the archive's policy too, and listed by that command */
 };
 
 typedef struct {
@@ -37,14 +41,20 @@ typedef struct {
     bool turbo, nice;
     const char *slot;
     double wal_timeout;
-    unsigned delta_max_steps;
-    const char *delta_origin;
     const char *user_data, *delta_from_name, *delta_from_user_data, *fetch_user_data;
     unsigned max_delayed_wals;
-    /* `expire` parses the periods, so that a slip in one cannot stop the hooks. */
+    /*
+     * Only checked here: commands take these from the policy in force, through `archive.policy`. `expire`
+     * parses the periods, so that a slip in one cannot stop the hooks.
+     */
     retention_policy retention;
     const char *keep_window, *keep_wal;
+    unsigned delta_max_steps;
+    const char *delta_origin;
 } settings_values;
+
+/* In a file, before the name of a policy's entry: the value counts only while the archive has none. */
+#define FALLBACK_PREFIX "fallback-"
 
 extern const option settings_table[];
 
@@ -59,11 +69,12 @@ typedef struct {
 
 typedef struct {
     settings_values values;
-    setting_choice *chosen; /* one per row of the table */
-    char *file;             /* the configuration file: the one read, or the one that `init` writes */
-    char *file_location;    /* the archive that this file names; NULL if none */
-    buf passed_on;          /* the lines of that file that set other variables of libpq */
-    strings content_files;  /* what `values.worker.files` points to */
+    setting_choice *chosen;          /* one per row of the table */
+    char *(*offered)[FROM_FLAG + 1]; /* likewise: what each source gave, chosen or not */
+    char *file;                      /* the configuration file: the one read, or the one that `init` writes */
+    char *file_location;             /* the archive that this file names; NULL if none */
+    buf passed_on;                   /* the lines of that file that set other variables of libpq */
+    strings content_files;           /* what `values.worker.files` points to */
     strings owned;
 } settings;
 
@@ -87,15 +98,15 @@ MUST_USE err *settings_load_other(settings *s, const char *file);
 void settings_free(settings *s);
 
 bool settings_is_given(const settings *s, const char *name);
+/* What this source gave, whether or not another outranks it; NULL if nothing. */
+const char *settings_text_from(const settings *s, const char *name, setting_source source);
+/* What would be in force without the flag; NULL for the default. */
+const char *settings_text_without_flag(const settings *s, const char *name);
 /* Whether a setting was given by one of WAL-G's names for it. */
 bool settings_has_wal_g_name(const settings *s, const char *name);
-/* Whether they give `expire` any rule, and none that it would refuse. */
-bool settings_have_retention(const settings *s);
-/* Changes what `settings_export` gives, but not `values`. */
+/* Changes what is saved for a server, but not `values`. */
 void settings_replace(settings *s, const char *name, const char *text);
-/* A configuration file that gives the same values with no environment. Secrets are in it. */
-void settings_export(const settings *s, bool with_connection, buf *out);
-/* The variables now set that would override such a file. */
+/* The variables now set that would override a server's settings file. */
 void settings_variables_in_use(strings *names);
 /* Whether a value must not be shown. */
 bool setting_is_secret(const option *o, const char *text);

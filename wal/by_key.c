@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "archive/policy.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
@@ -145,7 +146,9 @@ static err *upload_input(archive *a, int fd, const char *name, const char *key, 
 
 err *object_put(archive *a, const char *path, const char *typed, object_layers layers, bool replace)
 {
-    envelope form = form_of(a, layers, a->form.codec);
+    AUTO_POLICY policy_in_force policy = {0};
+    TRY(layers.codec ? archive_policy(a, &policy) : NULL);
+    envelope form = form_of(a, layers, archive_form_now(a).codec);
     AUTO_FREE char *stem = NULL;
     TRY(clean_key(typed, false, &stem));
     AUTO_FREE char *key = str_format("%s%s", stem, codec_extension(form.codec));

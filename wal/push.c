@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "archive/policy.h"
 #include "archive/terms.h"
 #include "archive/wal_objects.h"
 #include "base/file.h"
@@ -195,11 +196,12 @@ static err *confirm(push *p, const char *name)
 
 static err *store_once(push *p, const char *name)
 {
-    AUTO_FREE char *key = wal_object_key(name, p->archive->form.codec);
-    err *e = wal_object_check_other_codecs(p->archive, name);
+    envelope form = archive_form_now(p->archive);
+    AUTO_FREE char *key = wal_object_key(name, form.codec);
+    err *e = wal_object_check_other_codecs(p->archive, name, form.codec);
     bool is_taken = err_is(e, ERR_CONFLICT);
     if (!e)
-        e = store_as(p, key, p->archive->form);
+        e = store_as(p, key, form);
     p->created = !e;
     if (!err_is(e, ERR_CONFLICT))
         return e;
@@ -364,7 +366,7 @@ err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcom
     err *e = open_and_push(&p);
     file_close(&p.fd);
     lsn start = p.header.page.address;
-    bool is_vouched_for = stamp_fits(a->form.codec) && p.stamp.whole_until == start;
+    bool is_vouched_for = stamp_fits(p.form.codec) && p.stamp.whole_until == start;
     bool needs_mark = p.created && p.name.kind == WAL_SEGMENT && !is_vouched_for;
     if (outcome)
         *outcome = (push_outcome){p.content, p.created, needs_mark ? start : 0, p.header.segment_size};

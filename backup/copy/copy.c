@@ -2,6 +2,7 @@
 
 #include "archive/wal_marks.h"
 #include "backup/copy/backups.h"
+#include "backup/copy/first_policy.h"
 #include "backup/verify/continuity.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -170,8 +171,10 @@ static err *copy_everything(copy_run *run, bool whole)
     AUTO_LISTING store_listing sentinels = {0};
     wal_copier *c = &run->main;
     branch_records branches = {0};
-    if (whole)
+    if (whole) {
         TRY(archive_claim_as_copy(c->pair.to, c->pair.from));
+        TRY(copy_first_policy(c->pair.from, c->pair.to));
+    }
     err *e = whole && !c->scope ? branch_records_list(c->pair.from->store, &branches) : NULL;
     VEC_SORT(&branches, compare_by_age);
     if (!e)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/policy.h"
 #include "backup/format/layout.h"
 #include "backup/push/manifest.h"
 #include "backup/push/resume.h"
@@ -115,6 +116,8 @@ static err *complete(backup_draft *d)
 err *draft_write(backup_draft *d, task_function fill, void *argument)
 {
     timer renewal;
+    /* All of a backup's parts have one codec, even if the policy changes meanwhile. */
+    d->archive->form = archive_form_now(d->archive);
     d->index.codec = d->archive->form.codec;
     d->index.key_id = keyring_writer_id(d->archive->form.keys);
     group_begin(&d->group);

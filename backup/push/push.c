@@ -2,9 +2,11 @@
 
 #include <string.h>
 
+#include "archive/policy.h"
 #include "backup/catalog/permanence.h"
 #include "backup/catalog/readings.h"
 #include "backup/format/layout.h"
+#include "backup/push/chain_lock.h"
 #include "backup/push/draft.h"
 #include "backup/push/manifest.h"
 #include "backup/push/names.h"
@@ -21,14 +23,15 @@
 
 typedef struct {
     archive *archive;
-    const backup_request *request;
+    backup_request *request; /* a copy, which the policy completes */
     backup_result *result;
     backup_info *backup; /* the result's */
     origin origin;
     backup_draft draft;
     page_checker *checker;
     strings unfinished;
-    own_wal *wal; /* NULL if the archiver brings it */
+    own_wal *wal;          /* NULL if the archiver brings it */
+    history final_history; /* the server's, at the end */
 
     /* For an incremental. */
     catalog earlier;
@@ -51,6 +54,17 @@ static err *list_unfinished(void *argument)
     return resume_list_unfinished(run->archive, &run->unfinished);
 }
 
+static err *follow_policy(archive *a, backup_request *request)
+{
+    AUTO_POLICY policy_in_force policy = {0};
+    TRY(archive_policy(a, &policy));
+    TRY(policy_number(&policy, POLICY_DELTA_MAX_STEPS, &request->parent.max_steps));
+    request->parent.only_full = text_equal(policy.text[POLICY_DELTA_ORIGIN], "latest_full");
+    if (request->policy_chooses_method && request->parent.max_steps > 0)
+        request->method = BACKUP_AUTO;
+    return NULL;
+}
+
 static err *prepare(backup_run *run)
 {
     const origin *o = &run->origin;
@@ -62,9 +76,10 @@ static err *prepare(backup_run *run)
     if (o->kind == ORIGIN_STREAM && run->request->parent.name)
         return err_hint(err_new(ERR_DENIED, "one stream can give only a full backup"), "%s",
                         err_advice(o->access.obstacle));
+    TRY(RUN_TOGETHER(run, claim_archive, list_unfinished));
+    TRY(follow_policy(run->archive, run->request));
     if (o->kind == ORIGIN_STREAM && run->request->method != BACKUP_FULL)
         run->result->reason = str_copy("one stream can give no other");
-    TRY(RUN_TOGETHER(run, claim_archive, list_unfinished));
     const session *server = o->server ? o->server : replication_session(o->access.link);
     return run->request->with_wal ? own_wal_open(run->archive, server, o->server, o->archives, &run->wal)
                                   : NULL;
@@ -79,6 +94,18 @@ static err *read_history(backup_run *run, timeline_id id, history *out)
     return history_parse(id, &text, out);
 }
 
+/* A locked backup that could lose its parent would only seem safe. */
+static err *give_up_unlockable_parent(backup_run *run)
+{
+    err *e = chain_lock_try(run->archive, &run->parent);
+    if (run->request->parent.name || !(err_is(e, ERR_DENIED) || err_is(e, ERR_INVALID)))
+        return e;
+    log_and_free(LOG_WARNING, e);
+    chain_free(&run->parent);
+    str_replace(&run->result->reason, str_copy("the lock of the backup to build on cannot be extended"));
+    return NULL;
+}
+
 static err *choose_parent(backup_run *run)
 {
     backup_info *backup = run->backup;
@@ -87,6 +114,7 @@ static err *choose_parent(backup_run *run)
     TRY(parent_choose(&run->earlier, &run->request->parent,
                       &(parent_needs){&run->origin.cluster, &run->history, backup->start}, &run->parent,
                       &run->result->reason));
+    TRY(give_up_unlockable_parent(run));
     const backup_info *parent = run->parent.count ? run->parent.items[0].backup : NULL;
     str_replace(&backup->parent, parent ? str_copy(parent->name) : NULL);
     str_replace(&backup->full, parent ? str_copy(VEC_LAST(&run->parent)->backup->name) : NULL);
@@ -351,15 +379,22 @@ static err *store_everything(backup_run *run)
     TRY(stop_and_pack_last_files(run, &job));
     TRY(manifest_put(run->archive, group, backup, &run->draft.index, &run->origin.files, changes_of(run)));
 
-    AUTO_HISTORY history h = {0};
-    TRY(secure_history(run, &h));
+    TRY(secure_history(run, &run->final_history));
     if (run->wal)
         return own_wal_finish(run->wal, backup->finish_timeline, backup->finish, backup->from_standby);
     const origin *o = &run->origin;
     return wal_wait_for(&(wal_wait){run->archive, o->server, o->kind == ORIGIN_LOCAL ? o->files.root : NULL,
-                                    backup->from_standby, &h, o->cluster.segment_size,
+                                    backup->from_standby, &run->final_history, o->cluster.segment_size,
                                     run->request->wal_timeout, o->kind == ORIGIN_SQL ? &o->files : NULL},
                         backup->start, backup->finish);
+}
+
+/* The backup is sound without this, so a failure is only passed on in the result. */
+static err *extend_locks(backup_run *run)
+{
+    run->result->unheld = chain_lock_extend(run->archive, run->backup, &run->parent, &run->final_history,
+                                            run->origin.cluster.segment_size);
+    return cancel_check();
 }
 
 static err *fill_draft(void *argument)
@@ -370,7 +405,9 @@ static err *fill_draft(void *argument)
     err *e = store_everything(run);
     own_wal_close(run->wal);
     run->wal = NULL;
-    return e;
+    if (!e)
+        e = group_wait(&run->draft.group);
+    return e ? e : extend_locks(run);
 }
 
 static err *take_backup(backup_run *run)
@@ -390,7 +427,8 @@ static err *take_backup(backup_run *run)
 err *backup_push(archive *a, const backup_request *request, backup_result *out)
 {
     *out = (backup_result){0};
-    backup_run run = {.archive = a, .request = request, .result = out, .backup = &out->backup};
+    backup_request completed = *request;
+    backup_run run = {.archive = a, .request = &completed, .result = out, .backup = &out->backup};
     run.draft = (backup_draft){a, run.backup, &run.parent, .resumes = true};
     err *e = take_backup(&run);
     const char *directory = request->origin.data_directory;
@@ -404,6 +442,7 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
     method_free(&run.method);
     chain_free(&run.parent);
     history_free(&run.history);
+    history_free(&run.final_history);
     catalog_free(&run.earlier);
     strings_free(&run.unfinished);
     return directory && is_local ? err_wrap(e, "back up \"%s\"", directory)
@@ -414,4 +453,5 @@ void backup_result_free(backup_result *result)
 {
     backup_info_free(&result->backup);
     free(result->reason);
+    err_free(result->unheld);
 }

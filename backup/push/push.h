@@ -15,7 +15,8 @@ typedef struct {
     bool no_resume;
     bool with_wal; /* stream the WAL that it needs instead of waiting for the archiver */
     backup_method method;
-    parent_policy parent;
+    bool policy_chooses_method; /* it may turn BACKUP_FULL into BACKUP_AUTO */
+    parent_policy parent;       /* all but the name comes from the archive's policy */
 } backup_request;
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     uint64_t bytes_resumed; /* of those, what interrupted backups had stored already */
     backup_method method;   /* the one taken, never BACKUP_AUTO */
     char *reason;           /* for taking it; NULL if a full backup was asked for */
+    err *unheld; /* why the backup's lock does not hold all that it needs; NULL if it does, or it has none */
 } backup_result;
 
 /*

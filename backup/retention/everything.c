@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/policy.h"
 #include "backup/catalog/permanence.h"
 #include "backup/retention/sweep.h"
 #include "base/log.h"
@@ -69,7 +70,9 @@ static err *take_stock(const wipe *w, const lease *own, strings *keys)
         AUTO_LISTING store_listing objects = {0};
         TRY(store_list(w->archive->store, &(store_query){.prefix = folders[i]}, &objects));
         VEC_EACH (object, &objects) {
-            if (own && lease_has_key(own, object->key))
+            /* Whoever starts again at this address must not lose their locks unawares. */
+            bool is_kept_policy = !w->force && text_starts_with(object->key, POLICY_FOLDER);
+            if (is_kept_policy || (own && lease_has_key(own, object->key)))
                 continue;
             strings_add(keys, str_copy(object->key));
             w->totals->objects++;

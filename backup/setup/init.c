@@ -202,12 +202,14 @@ static err *replace_inherited_fetch(session *server, const init_request *request
  * archive. */
 static err *save_settings(const init_request *request, const char *data_directory)
 {
+    AUTO_BUF buf settings = {0};
+    TRY(request->make_settings(request->context, &settings));
     AUTO_FREE char *folder = path_parent(request->settings_path);
     AUTO_FREE char *own = settings_file_find_own(data_directory);
     TRY(err_hint(dir_create_all(folder), "choose a place for the settings with --config FILE"));
-    TRY(file_replace(request->settings_path, request->settings->data, request->settings->length));
+    TRY(file_replace(request->settings_path, settings.data, settings.length));
     bool is_other = own && !text_equal(own, request->settings_path);
-    return is_other ? file_replace(own, request->settings->data, request->settings->length) : NULL;
+    return is_other ? file_replace(own, settings.data, settings.length) : NULL;
 }
 
 static err *record_predecessor(archive *a, const init_request *request)

@@ -8,7 +8,9 @@ typedef struct {
     connection_config connection;
     const char *data_directory; /* helps to find the server; may be NULL */
     const char *settings_path;
-    const buf *settings;              /* what to save there */
+    /* Gives what to save there. It is called once the archive is the server's, and may write to it. */
+    err *(*make_settings)(void *context, buf *out);
+    void *context;
     const char *previous_location;    /* the other archive that the server writes to now; NULL if none */
     bool inherits_hooks;              /* its commands were copied from another cluster's configuration */
     const predecessor *upgraded_from; /* recorded if it has a location */

@@ -102,7 +102,7 @@ static err *name_parent(archive *a, arguments *given, const settings_values *val
     return NULL;
 }
 
-static err *choose_method(arguments *given, const settings_values *values)
+static err *choose_method(arguments *given)
 {
     backup_request *request = &given->request;
     bool asked = given->incremental || request->parent.name;
@@ -114,9 +114,8 @@ static err *choose_method(arguments *given, const settings_values *values)
                                                  : "--delta-from-name");
     if (text_equal(request->parent.name, LATEST_BACKUP))
         request->parent.name = NULL;
-    request->parent.max_steps = values->delta_max_steps;
-    request->parent.only_full = text_equal(values->delta_origin, "latest_full");
-    request->method = asked || (values->delta_max_steps > 0 && !given->full) ? BACKUP_AUTO : BACKUP_FULL;
+    request->policy_chooses_method = !asked && !given->full;
+    request->method = asked ? BACKUP_AUTO : BACKUP_FULL;
     for (backup_method method = BACKUP_AUTO; method <= BACKUP_WAL; method++)
         if (text_equal(given->incremental, method_names[method]))
             request->method = method;
@@ -143,7 +142,7 @@ static err *run(invocation *call)
     AUTO_JSON json_t *user_data = NULL;
     TRY(user_data_parse(given->user_data ? given->user_data : call->settings.values.user_data, &user_data));
     TRY(name_parent(call->archive, given, &call->settings.values, &parent));
-    TRY(choose_method(given, &call->settings.values));
+    TRY(choose_method(given));
     request->user_data = user_data;
 
     backup_result result;
@@ -163,6 +162,11 @@ static err *run(invocation *call)
                              result.backup.damaged_pages),
                      "the backup holds them as they are; keep older backups, which may have them intact"));
         call->exit_code = EXIT_DAMAGED;
+    }
+    if (!e && result.unheld) {
+        e = err_wrap(result.unheld, "backup %s is complete, but its lock does not hold all that it needs",
+                     result.backup.name);
+        result.unheld = NULL;
     }
     backup_result_free(&result);
     return e;

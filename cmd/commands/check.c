@@ -37,8 +37,10 @@ static void show_settings(const invocation *call)
     }
     if (call->json)
         say_json(json_incref(rows), 0);
-    else
+    else {
         table_say(&shown);
+        say("\nThe archive's policy outranks the defaults. `wal-c policy` shows it.");
+    }
     json_decref(rows);
     strings_free(&shown.cells);
 }

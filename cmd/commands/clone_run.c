@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cmd/commands/host_report.h"
 #include "cmd/output.h"
+#include "cmd/saved_settings.h"
 #include "postgres/server.h"
 
 static void report_json(const clone_request *request, const clone_result *result, double seconds)
@@ -59,8 +60,10 @@ err *run_clone(invocation *call, clone_request *request)
 {
     AUTO_BUF buf saved = {0};
     AUTO_STRINGS strings variables = {0};
-    settings_export(&call->settings, false, &saved);
-    settings_variables_in_use(&variables);
+    saved_for use = request->promote       ? SAVED_FOR_COPY
+                    : request->for_patroni ? SAVED_FOR_PATRONI
+                                           : SAVED_FOR_SERVER;
+    TRY(saved_settings_for_server(call, use, &saved, &variables));
     request->saved_settings = &saved;
     request->hidden_variables = &variables;
     request->archive = call->archive;

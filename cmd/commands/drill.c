@@ -68,6 +68,7 @@ static err *rehearse(invocation *call, restore_request *restore)
 
 static err *run(invocation *call)
 {
+    ((recovery_arguments *)call->arguments)->request.as_copy = true;
     return with_recovery_request(call, rehearse);
 }
 

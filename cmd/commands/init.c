@@ -2,7 +2,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/commands/init_place.h"
+#include "cmd/commands/policy_report.h"
 #include "cmd/output.h"
+#include "cmd/saved_settings.h"
 #include "postgres/debian.h"
 #include "postgres/server.h"
 
@@ -65,11 +67,24 @@ static void say_result(const invocation *call, const init_place *place, const in
     if (keys->key || keys->key_path)
         say("Nothing can be restored without the encryption key, in %s.",
             keys->key ? "that file too" : keys->key_path);
-    if (!settings_have_retention(&call->settings))
-        say("\nNothing is deleted until there is a retention policy. Add a line such as `keep-window = 14d` "
-            "to\n"
-            "that file, and run `wal-c expire --confirm` daily.");
+    say_policy_briefly(call->archive);
     say_next_steps(place, result);
+}
+
+typedef struct {
+    invocation *call;
+    const server_facts *server;
+} settings_job;
+
+static err *make_settings(void *context, buf *out)
+{
+    const settings_job *job = context;
+    const init_request *request = &((const arguments *)job->call->arguments)->request;
+    const char *upgraded = request->upgraded_from->location;
+    const char *earlier = upgraded ? upgraded : request->previous_location;
+    TRY(saved_settings_for_init(job->call, request->unrelated ? NULL : earlier, out));
+    settings_file_sign(out, job->server->data_directory, job->server->cluster.system_id);
+    return NULL;
 }
 
 static err *set_up(invocation *call, const server_facts *server, init_place *place)
@@ -83,19 +98,15 @@ static err *set_up(invocation *call, const server_facts *server, init_place *pla
         predecessor_free(&place->upgraded_from);
     str_replace(&s->file, str_copy(place->path));
 
-    AUTO_BUF buf saved = {0};
-    settings_export(s, true, &saved);
-    settings_file_sign(&saved, server->data_directory, server->cluster.system_id);
     request->settings_path = s->file;
-    request->settings = &saved;
+    request->make_settings = make_settings;
+    request->context = &(settings_job){call, server};
     request->previous_location = place->previous_location;
     request->inherits_hooks = place->inherits_hooks;
     request->upgraded_from = &place->upgraded_from;
 
     init_result result;
     err *e = init_archiving(call->archive, request, &result);
-    if (!e && s->values.archive.store.s3.aws.session_token)
-        log_warning("the saved credentials are temporary, and archiving stops when they expire");
     if (!e && call->json)
         say_json(json_pack("{so so si sb so}", "settings_file", json_text(s->file), "archive_command",
                            json_text(result.archive_command), "archive_timeout", result.archive_timeout,
@@ -132,15 +143,14 @@ const command init_command = {
     .group = "Set up",
     .summary = "point a server at an archive",
     .details =
-        "Checks that the archive can be written, saves the settings in force to a private file, and sets the "
-        "server's archive_mode, archive_command and archive_timeout. Run it on the server's host, as the "
-        "server's user. A second cluster on the host, or an upgraded one, gets a settings file of its own, "
-        "so no "
-        "other server is ever redirected.",
+        "Checks that the archive can be written, stores the policy there, saves the other settings to a "
+        "private file, and sets the server's archive_mode, archive_command and archive_timeout. Run it on "
+        "the server's host, as the server's user. A second cluster on the host, or an upgraded one, gets a "
+        "settings file of its own, so no other server is ever redirected.",
     .example = "init --archive s3://bucket/prod",
     .options = options,
     .arguments_size = sizeof(arguments),
-    .settings = SETTINGS_CONNECTION,
+    .settings = SETTINGS_CONNECTION | SETTINGS_POLICY,
     .has_json = true,
     .creates_settings = true,
     .tries_the_store = true,

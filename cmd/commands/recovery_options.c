@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/when.h"
 #include "cmd/commands/recovery_report.h"
+#include "cmd/saved_settings.h"
 #include "postgres/wal_record.h"
 
 static err *parse_xid(const char *text, uint32_t *xid)
@@ -51,8 +52,10 @@ err *with_recovery_request(invocation *call, err *(*use)(invocation *call, resto
     AUTO_STRINGS strings variables = {0};
     if (request->new_branch)
         settings_replace(&call->settings, "branch", request->new_branch);
-    settings_export(&call->settings, false, &saved);
-    settings_variables_in_use(&variables);
+    saved_for server = restore_makes_copy(request) ? SAVED_FOR_COPY
+                       : request->for_patroni      ? SAVED_FOR_PATRONI
+                                                   : SAVED_FOR_SERVER;
+    TRY(saved_settings_for_server(call, server, &saved, &variables));
     request->saved_settings = &saved;
     request->hidden_variables = &variables;
     request->connection = call->settings.values.connection;

@@ -67,6 +67,8 @@ class DirectoryArchive(Archive):
 class S3Archive(Archive):
     """Lives under `prefix` in a new bucket of its own."""
 
+    is_lockable = False
+
     def __init__(self, minio, prefix="prod"):
         self.minio = minio
         self.endpoint = minio.endpoint
@@ -126,7 +128,9 @@ class S3Archive(Archive):
         self.minio.request("DELETE", self._path(key))
 
     def destroy(self):
-        self.minio.remove_bucket(self.bucket)
+        # MinIO keeps a bucket that has Object Lock, so that goes with the server.
+        if not self.is_lockable:
+            self.minio.remove_bucket(self.bucket)
 
     def _path(self, key):
         return f"/{self.bucket}/{self.prefix}/{key}"

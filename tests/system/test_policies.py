@@ -1,20 +1,14 @@
 """The IAM policies of docs/security.md, as MinIO enforces them, let each role do its job and no more."""
 
-import hashlib
-import hmac
-import http.client
 import json
 import re
 import signal
-import time
-from contextlib import closing
-from urllib.parse import urlencode
-from xml.etree import ElementTree
 
 import pytest
 
 from support.archive import wal_key
 from support.backups import LEASES, BackupGate, Gate, add_rows, back_up, backup_names, lose, sentinel_key
+from support.locks import keys_for, through_profile
 from support.marks import on_s3
 from support.runner import REPOSITORY
 from support.streaming import TAILS, await_stored, start_receiver
@@ -24,39 +18,14 @@ pytestmark = on_s3
 SECTION = re.compile(r"^### (\w+)\n[^#]*?```json\n(.*?)```", re.M | re.S)
 
 
-def sha256(text):
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def keys_for(minio, policy):
-    """Temporary keys from MinIO's STS, which may do only what the policy allows."""
-    body = urlencode({"Action": "AssumeRole", "Version": "2011-06-15", "Policy": json.dumps(policy)})
-    now, host = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), f"127.0.0.1:{minio.port}"
-    canonical = f"POST\n/\n\nhost:{host}\nx-amz-date:{now}\n\nhost;x-amz-date\n{sha256(body)}"
-    scope, signature = f"{now[:8]}/{minio.region}/sts/aws4_request", f"AWS4{minio.secret_key}".encode()
-    for message in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{sha256(canonical)}"]:
-        signature = hmac.digest(signature, message.encode(), "sha256")
-    headers = {"x-amz-date": now, "content-type": "application/x-www-form-urlencoded",
-               "authorization": f"AWS4-HMAC-SHA256 Credential={minio.access_key}/{scope}, "
-                                f"SignedHeaders=host;x-amz-date, Signature={signature.hex()}"}
-    with closing(http.client.HTTPConnection(host)) as connection:
-        connection.request("POST", "/", body, headers)
-        reply = connection.getresponse().read()
-    names = {"AWS_ACCESS_KEY_ID": "AccessKeyId", "AWS_SECRET_ACCESS_KEY": "SecretAccessKey",
-             "AWS_SESSION_TOKEN": "SessionToken"}
-    keys = {name: ElementTree.fromstring(reply).findtext(f".//{{*}}{tag}") for name, tag in names.items()}
-    assert all(keys.values()), reply
-    return keys
-
-
 @pytest.fixture
 def roles(walc, archive):
     """A Runner for each role, whose keys have that role's policy."""
     page = (REPOSITORY / "docs/security.md").read_text().replace(":::backups", f":::{archive.bucket}")
     added = {role.lower(): json.loads(text) for role, text in SECTION.findall(page)}
     reader, added["reader"] = added["reader"], []
-    return {role: walc.with_env(**keys_for(archive.minio, {**reader, "Statement": reader["Statement"] + statements}))
-            for role, statements in added.items()}
+    policies = {role: {**reader, "Statement": reader["Statement"] + statements} for role, statements in added.items()}
+    return {role: through_profile(walc, keys_for(archive.minio, policy), role) for role, policy in policies.items()}
 
 
 def quietly(walc, *words, **options):
@@ -70,7 +39,8 @@ def quietly(walc, *words, **options):
 def test_each_role_does_its_job(clusters, roles, archive, postgres, workdir):
     reader, archiver, backup, expiry = (roles[name] for name in ("reader", "archiver", "backup", "expiry"))
     cluster = clusters.new(wal_segsize=1, autovacuum=False, archive_mode="on").start()
-    archiver("init", on=cluster)
+    archiver("init", "--keep-full=2", on=cluster)
+    quietly(archiver, "policy", "--keep-full=1")
     assert "without deleting" in archiver("check", on=cluster).stderr
 
     with BackupGate(backup, archive) as gate:
@@ -86,7 +56,7 @@ def test_each_role_does_its_job(clusters, roles, archive, postgres, workdir):
     quietly(backup, *push, "--incremental", on=add_rows(cluster))
     merged = quietly(backup, "merge", "LATEST", "--json").json["backup_name"]
     quietly(backup, "backup-mark", merged)
-    quietly(expiry, "expire", "--keep-full=1", "--confirm")
+    quietly(expiry, "expire", "--confirm")
     assert backup_names(reader) == [merged] and archive.list(LEASES) == archive.unfinished_uploads() == []
 
     expected = lose(add_rows(cluster))
@@ -119,7 +89,8 @@ def test_the_first_writer_may_have_any_writing_role(clusters, roles, archive):
 
 def test_no_role_does_anothers_job(roles, archive, workdir):
     segment = "0" * 7 + "1" + "0" * 15 + "1"
-    keys = {"wal": wal_key(segment), "backup": sentinel_key(f"base_{segment}"), "tail": f"{TAILS}x.zst"}
+    keys = {"wal": wal_key(segment), "backup": sentinel_key(f"base_{segment}"), "tail": f"{TAILS}x.zst",
+            "policy": "wal-c/policy/x"}
     (content := workdir / "content").write_text("x")
     allowed = set()
     for role, walc in roles.items():
@@ -131,7 +102,7 @@ def test_no_role_does_anothers_job(roles, archive, workdir):
                 archive.put(key, b"x")
             archive.delete(key)
     assert allowed == {
-        ("archiver", "write", "wal"),
+        ("archiver", "write", "wal"), ("archiver", "write", "policy"),
         ("receiver", "write", "wal"), ("receiver", "write", "tail"), ("receiver", "delete", "tail"),
         ("backup", "write", "wal"), ("backup", "write", "backup"), ("backup", "delete", "backup"),
         *(("expiry", "delete", kind) for kind in keys),

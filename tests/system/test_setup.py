@@ -48,7 +48,7 @@ def test_init_then_check_then_backup_need_no_other_settings(clusters, bare_walc,
 
 
 def test_init_says_where_the_retention_policy_goes(fresh, walc, bare_walc):
-    assert "keep-window = 14d" in walc("init", on=fresh).stdout
+    assert "wal-c policy --keep-window 14d" in walc("init", on=fresh).stdout
     assert findings(bare_walc, fresh.restart())[1]["retention"] == "warning"
     assert "retention" not in walc("init", "--keep-window", "14d", on=fresh).stdout
     assert findings(bare_walc, fresh)[1]["retention"] == "ok"

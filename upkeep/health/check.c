@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/wal_reader.h"
+#include "upkeep/health/policy_check.h"
 #include "wal/role.h"
 
 /* The first push starts the watcher, which may take a moment to announce itself. */
@@ -20,7 +21,7 @@ typedef struct {
     cluster_identity cluster;
     char *data_directory; /* NULL if it is not readable here */
     bool is_standby;
-    bool has_archived;
+    label archived; /* the segment that made the round trip; empty if none did */
 } check_run;
 
 static void report(const check_run *run, health_state status, const char *step, const char *format, ...)
@@ -33,6 +34,15 @@ static void report(const check_run *run, health_state status, const char *step, 
     AUTO_FREE char *finding = str_vformat(format, arguments);
     va_end(arguments);
     run->request->report(run->request->context, status, step, finding, NULL);
+}
+
+/* Takes over `problem`, and does nothing if it is NULL. */
+static void warn(const check_run *run, const char *step, err *problem)
+{
+    if (problem)
+        run->request->report(run->request->context, HEALTH_WARNING, step, err_message(problem),
+                             err_advice(problem));
+    err_free(problem);
 }
 
 static err *check_store(check_run *run)
@@ -145,7 +155,7 @@ static err *check_round_trip(check_run *run)
                      start, start + 1));
     double took = clock_elapsed() - started;
     TRY(read_back(run, name.text));
-    run->has_archived = true;
+    run->archived = name;
     report(run, HEALTH_OK, "archiving", "the server archived %s in %s, and it reads back whole", name.text,
            format_duration(took).text);
     return NULL;
@@ -158,7 +168,7 @@ static err *check_health(check_run *run)
     archive_health health;
     request.server.server = run->server;
     request.may_precede_first_backup = true;
-    request.watcher_patience = run->has_archived ? WATCHER_SECONDS : 0;
+    request.watcher_patience = *run->archived.text ? WATCHER_SECONDS : 0;
     err *e = health_judge(run->archive, &request, &status, &health);
     status_free(&status);
     if (e) {
@@ -264,12 +274,42 @@ static const char *cost_of(codec c)
 
 static err *check_format(check_run *run)
 {
-    envelope form = run->archive->form;
     TRY(archive_check_key(run->archive));
+    envelope form = archive_form_now(run->archive);
     if (form.codec != CODEC_ZSTD)
         report(run, HEALTH_WARNING, "codec", "with %s, %s", codec_name(form.codec), cost_of(form.codec));
     if (keyring_writer(form.keys))
         report(run, HEALTH_OK, "encryption", "libsodium; nothing can be restored without a copy of the key");
+    return NULL;
+}
+
+static err *check_policy(const check_run *run)
+{
+    AUTO_POLICY policy_in_force policy = {0};
+    bool was_behind = false;
+    TRY(archive_mend_policy(run->archive, &was_behind));
+    TRY(archive_policy_afresh(run->archive, &policy));
+    if (was_behind)
+        report(run, HEALTH_WARNING, "policy", "the servers had not learned of its last change, and now do");
+    err *unstored = policy_find_unstored(&policy, run->archive->main->config);
+    err *overruled = policy_find_overruled(&policy);
+    if (!unstored && !overruled && policy.record)
+        report(run, HEALTH_OK, "policy", "it is stored in the archive, and this host follows it");
+    warn(run, "policy", unstored);
+    warn(run, "policy", overruled);
+    return NULL;
+}
+
+static err *check_lock(const check_run *run)
+{
+    object_lock lock = {0};
+    err *e = *run->archived.text ? policy_check_wal_lock(run->archive, run->archived.text, &lock) : NULL;
+    if (err_is(e, ERR_CONFLICT) || err_is(e, ERR_CANCELLED))
+        return e;
+    if (!e && lock.until)
+        report(run, HEALTH_OK, "lock", "%s is locked until %s", run->archived.text,
+               format_instant_as(lock.until, "%F %T UTC").text);
+    warn(run, "lock", e);
     return NULL;
 }
 
@@ -288,7 +328,10 @@ static err *run_checks(check_run *run)
     check_disk(run);
     TRY(check_exposure(run, &timeout));
     TRY(check_endurance(run, timeout));
-    return worst_failure(&run->result->conditions);
+    err *e = check_policy(run);
+    if (!e)
+        e = check_lock(run);
+    return err_first(worst_failure(&run->result->conditions), e);
 }
 
 err *check_archiving(archive *a, const check_request *request, check_result *out)

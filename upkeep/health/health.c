@@ -1,5 +1,6 @@
 #include "upkeep/health/examination.h"
 
+#include "backup/retention/rules.h"
 #include "wal/gap_evidence.h"
 
 /* Of an archive in which segments arrive just after the listing has missed them. */
@@ -40,17 +41,21 @@ static err *read_archive(archive *a, examination *x, archive_status *status)
     }
 }
 
-static void examine_retention(const examination *x)
+static void examine_retention(archive *a, const examination *x)
 {
-    if (x->request->has_retention)
-        condition_ok(x->all, CONDITION_RETENTION, "the settings have a policy for `wal-c expire`");
-    else
-        condition_warn(
-            x->all, CONDITION_RETENTION,
-            err_hint(err_new(ERR_NOT_FOUND, "the settings have no valid policy, and without one the "
-                                            "archive grows for ever"),
-                     "put a line such as `keep-window = 14d` in the settings file, and run "
-                     "`wal-c expire --confirm` daily"));
+    AUTO_POLICY policy_in_force policy = {0};
+    retention_policy rules = {0};
+    err *e = archive_policy(a, &policy);
+    if (!e)
+        e = retention_rules_parse(&policy, &rules);
+    if (!e && policy_is_empty(&rules))
+        e = err_new(ERR_NOT_FOUND,
+                    "there is no retention policy, and without one the archive grows for ever");
+    if (!e)
+        condition_ok(x->all, CONDITION_RETENTION, "there is a policy for `wal-c expire`");
+    condition_warn(x->all, CONDITION_RETENTION,
+                   err_hint(e, "store one with, for example, `wal-c policy --keep-window 14d`, and run "
+                               "`wal-c expire --confirm` daily"));
 }
 
 err *health_judge(archive *a, const health_request *request, archive_status *status, archive_health *out)
@@ -65,7 +70,7 @@ err *health_judge(archive *a, const health_request *request, archive_status *sta
     TRY(examine_writer(&x));
     TRY(examine_backups(&x));
     TRY(examine_slots(&x));
-    examine_retention(&x);
+    examine_retention(a, &x);
     TRY(examine_wal(&x));
     return cancel_check();
 }

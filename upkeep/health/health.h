@@ -12,7 +12,6 @@ typedef struct {
     watched_server server; /* one that cannot be asked is only a warning */
     bool ignores_server;
     const char *slot;               /* the receiver's, if the settings name one */
-    bool has_retention;             /* the settings hold a policy */
     double archiver_patience;       /* seconds for which the archiver may make no progress */
     double watcher_patience;        /* seconds for a watcher that may have just been started */
     bool may_precede_first_backup;  /* an archive that never had a backup is then only a warning */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/policy.h"
 #include "archive/wal_objects.h"
 #include "postgres/wal_digest.h"
 
@@ -14,6 +15,7 @@ struct draft {
     label name;
     timeline_id timeline;
     lsn start;
+    codec codec;
     wal_digest *check; /* these two end with the last byte */
     wrapper *wrapper;
     digest content;
@@ -32,7 +34,7 @@ static err *keep_piece(void *context, const void *data, size_t length)
 
 draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste)
 {
-    envelope form = a->form;
+    envelope form = archive_form_now(a);
     form.level = in_haste && form.level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : form.level;
     draft *d = NEW(draft);
     *d = (draft){.archive = a,
@@ -40,6 +42,7 @@ draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn
                  .name = segment_name(timeline, start, cluster.segment_size),
                  .timeline = timeline,
                  .start = start,
+                 .codec = form.codec,
                  .check = wal_digest_new(start),
                  .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
     encoder_use_threads(wrapper_encoder(d->wrapper), a->engine->size.jobs);
@@ -71,10 +74,15 @@ static void end_input(draft *d)
 err *draft_finish(draft *d, const wal_stamp *stamp)
 {
     AUTO_BUF buf trailer = {0};
-    stamp_append(stamp, d->archive->form.codec, &trailer);
+    stamp_append(stamp, d->codec, &trailer);
     TRY(wrapper_finish(d->wrapper, &trailer));
     end_input(d);
     return NULL;
+}
+
+codec draft_codec(const draft *d)
+{
+    return d->codec;
 }
 
 size_t draft_size(const draft *d)
@@ -101,9 +109,9 @@ static err *compare_with_archived(const draft *d)
 
 static err *store_segment(const draft *d)
 {
-    AUTO_FREE char *key = wal_object_key(d->name.text, d->archive->form.codec);
+    AUTO_FREE char *key = wal_object_key(d->name.text, d->codec);
     TRY(archive_claim(d->archive, d->cluster));
-    err *e = wal_object_check_other_codecs(d->archive, d->name.text);
+    err *e = wal_object_check_other_codecs(d->archive, d->name.text, d->codec);
     if (!e)
         e = store_create(d->archive->store, key, d->pieces.items, d->pieces.count);
     if (!err_is(e, ERR_CONFLICT))

@@ -8,6 +8,8 @@ typedef struct draft draft;
 /* `in_haste` trades size for speed, unless the user has chosen a higher level of compression. */
 draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste);
 sink draft_sink(draft *d);
+/* The policy may change it from one segment to the next. */
+codec draft_codec(const draft *d);
 /* After the segment's last byte. */
 MUST_USE err *draft_finish(draft *d, const wal_stamp *stamp);
 /* The memory that it holds. */

@@ -182,7 +182,7 @@ err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant a
 
 err *shipper_add_segment(shipper *s, draft *d, lsn start, instant finished, bool has_tails, instant arrived)
 {
-    wal_stamp stamp = next_stamp(s, start, s->config.archive->form.codec);
+    wal_stamp stamp = next_stamp(s, start, draft_codec(d));
     stamp.finished = finished;
     TRY(draft_finish(d, &stamp));
     add(s, (job){.owner = s,
@@ -277,7 +277,7 @@ shipper_state shipper_poll(shipper *s)
             call_off(j);
         bool awaits_its_tails = j->segment && last_tail > j->span.begin;
         if (j->done && j->ended == j->submitted && j->span.end <= s->stored && !awaits_its_tails) {
-            if (j->segment && !stamp_fits(s->config.archive->form.codec))
+            if (j->segment && !stamp_fits(draft_codec(j->segment)))
                 mark_whole(s, j->span.begin);
             retire(s, j);
             continue;

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "archive/policy.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
@@ -310,7 +311,7 @@ static void start_voucher(ahead *work, const ahead_job *job)
     uint32_t size = job->pushed.segment_size;
     label next = segment_name(name.timeline, job->pushed.unvouched + size, size);
     const ahead_job *follower = find_job(work, WORKER_PUSH, job->wal_directory, next.text);
-    if (follower && follower->mode == PUSH_AHEAD && stamp_fits(work->archive->form.codec))
+    if (follower && follower->mode == PUSH_AHEAD && stamp_fits(archive_form_now(work->archive).codec))
         return;
     voucher *v = NEW(voucher);
     *v = (voucher){work->archive, path_join(job->wal_directory, job->name.text), job->pushed};

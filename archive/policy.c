@@ -1,0 +1,270 @@
+/*
+ * Brings the policy to every writer without costing the hooks a request.
+ *
+ * The numbered records are the truth, but finding the newest takes two requests. Every writer of WAL reads
+ * the marker anyway, and a resident one does so again every OWNER_FRESH_SECONDS. So the marker holds a copy
+ * of the newest record. Replacing the marker can undo another's replacement, so whoever has written it looks
+ * at the records once more, and writes again if there is a newer one.
+ *
+ * The store asks this file about each new object, so no command can forget the policy. If the policy cannot
+ * be read, WAL and backups are not written. Our records of the moment, such as leases, still are: they are
+ * never locked, and a restore needs them.
+ */
+#include "archive/policy.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "archive/marker.h"
+#include "base/log.h"
+#include "base/text.h"
+
+/* For a process that writes without claiming. Longer than a claim lasts, so that it adds no request to those.
+ */
+#define KNOWN_SECONDS 300
+#define MARKER_LIMIT MIB
+#define MOST_PUBLICATIONS 20
+#define HIGHEST_LEVEL 19
+
+/* `is_recent` may be NULL. */
+static json_t *known_record(archive *main, bool *is_recent)
+{
+    pthread_mutex_lock(&main->policy.lock);
+    json_t *record = json_incref(main->policy.record);
+    if (is_recent)
+        *is_recent = clock_elapsed() < main->policy.known_until;
+    pthread_mutex_unlock(&main->policy.lock);
+    return record;
+}
+
+/* Every codec is read, so a value from a later release need not stop archiving. */
+static envelope form_by(const archive *main, const json_t *record)
+{
+    AUTO_POLICY policy_in_force policy = policy_resolve(&main->config->policy, json_incref((json_t *)record));
+    const char *name = policy.text[POLICY_COMPRESSION];
+    unsigned level = main->config->compression_level;
+    err_free(policy_number(&policy, POLICY_COMPRESSION_LEVEL, &level));
+    return (envelope){codec_named(name ? name : main->config->compression), (int)MIN(level, HIGHEST_LEVEL),
+                      &main->keys};
+}
+
+/* Takes over `record`. */
+static void remember(archive *main, json_t *record)
+{
+    pthread_mutex_lock(&main->policy.lock);
+    codec before = form_by(main, main->policy.record).codec, now = form_by(main, record).codec;
+    json_decref(main->policy.record);
+    main->policy.record = record;
+    main->policy.known_until = clock_elapsed() + KNOWN_SECONDS;
+    pthread_mutex_unlock(&main->policy.lock);
+    if (now != before)
+        main->likely_codec = now;
+}
+
+void policy_note_copy(archive *main, json_t *copy)
+{
+    err *damage = copy ? policy_check_record(copy) : NULL;
+    if (!damage) {
+        remember(main, copy);
+        return;
+    }
+    err_free(damage);
+    json_decref(copy);
+    pthread_mutex_lock(&main->policy.lock);
+    main->policy.known_until = 0;
+    pthread_mutex_unlock(&main->policy.lock);
+}
+
+/* `*out` is NULL if the archive has no marker yet. */
+static err *get_marker(archive *main, json_t **out)
+{
+    AUTO_BUF buf text = {0};
+    err *e = store_get_fresh(main->store, MARKER_KEY, MARKER_LIMIT, &text);
+    if (e)
+        return err_ignore(ERR_NOT_FOUND, e);
+    return err_wrap(json_parse(&text, out), "%s/" MARKER_KEY, store_location(main->store));
+}
+
+static err *learn(archive *main)
+{
+    AUTO_JSON json_t *marker = NULL;
+    TRY(get_marker(main, &marker));
+    json_t *record = json_object_get(marker, MARKER_POLICY);
+    err *damage = record ? policy_check_record(record) : NULL;
+    bool has_answer = marker && !damage;
+    err_free(damage);
+    if (has_answer)
+        json_incref(record);
+    else
+        TRY(policy_read_newest(main->store, &record));
+    remember(main, record);
+    return NULL;
+}
+
+err *archive_policy(archive *a, policy_in_force *out)
+{
+    bool is_recent = false;
+    err *e = NULL;
+    json_t *record = known_record(a->main, &is_recent);
+    if (!is_recent && !(e = learn(a->main))) {
+        json_decref(record);
+        record = known_record(a->main, NULL);
+    }
+    *out = policy_resolve(&a->main->config->policy, record);
+    return err_wrap(e, "read the policy");
+}
+
+err *archive_policy_afresh(archive *a, policy_in_force *out)
+{
+    archive *main = a->main;
+    AUTO_POLICY policy_in_force published = {0};
+    json_t *newest = NULL;
+    TRY(archive_policy(main, &published));
+    TRY(policy_read_newest(main->store, &newest));
+    *out = policy_resolve(&main->config->policy, newest);
+    if (policy_version(published.record) <= policy_version(newest))
+        return NULL;
+    return err_hint(
+        err_new(ERR_CORRUPT, "version %" PRIu64 " of the policy is missing from %s/" POLICY_FOLDER,
+                policy_version(published.record), store_location(main->store)),
+        "set the policy again with `wal-c policy`; `wal-c st cat " MARKER_KEY "` shows what it held");
+}
+
+envelope archive_form_now(archive *a)
+{
+    AUTO_JSON json_t *record = known_record(a->main, NULL);
+    return form_by(a->main, record);
+}
+
+/* A lock on these would only pile up versions, and keep readers and expiry hosts from writing them. */
+static bool is_of_the_moment(const char *key)
+{
+    static const char *const places[] = {OWN_FOLDER "leases/",      OWN_FOLDER "findings/",
+                                         OWN_FOLDER "terms/",       OWN_FOLDER "last-drill.json",
+                                         OWN_FOLDER "expired.json", OWN_FOLDER "conditional-write-probe"};
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (strstr(key, places[i]))
+            return true;
+    return false;
+}
+
+err *archive_object_rules(archive *a, object_rules *out)
+{
+    AUTO_POLICY policy_in_force policy = {0};
+    s3_config config = a->main->config->store.s3;
+    TRY(archive_policy(a, &policy));
+    policy_configure_store(&policy, &config);
+    return err_hint(err_wrap(object_rules_parse(&config, out), "the archive's policy"),
+                    "correct it with `wal-c policy`");
+}
+
+static err *rules_for_object(void *context, const char *key, object_rules *out)
+{
+    archive *main = context;
+    err *e = archive_object_rules(main, out);
+    if (!is_of_the_moment(key) || err_is(e, ERR_CANCELLED))
+        return e;
+    if (e) {
+        log_and_free(LOG_DEBUG, e);
+        TRY(object_rules_parse(&main->config->store.s3, out));
+    }
+    out->locked_seconds = 0;
+    return NULL;
+}
+
+void policy_attach(archive *main)
+{
+    main->policy.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    main->form = form_by(main, NULL);
+    store_follow_rules(main->store, rules_for_object, main);
+}
+
+/* An archive that has no marker yet gets its copy from `policy_for_new_marker`. */
+static err *write_copy(archive *main, json_t *record)
+{
+    AUTO_JSON json_t *marker = NULL;
+    TRY(get_marker(main, &marker));
+    remember(main, json_incref(record));
+    json_t *copy = json_object_get(marker, MARKER_POLICY);
+    if (!json_is_object(marker) || copy == record || json_equal(copy, record))
+        return NULL;
+    if (record)
+        json_object_set(marker, MARKER_POLICY, record);
+    else
+        json_object_del(marker, MARKER_POLICY);
+    AUTO_BUF buf text = {0};
+    json_print(marker, 2, &text);
+    buf_putc(&text, '\n');
+    return store_replace(main->store, MARKER_KEY, text.data, text.length);
+}
+
+/* `published` is the version that this process has just put into the marker. */
+static err *publish_newer(archive *main, uint64_t published)
+{
+    for (int round = 0; round < MOST_PUBLICATIONS; round++) {
+        AUTO_JSON json_t *newest = NULL;
+        TRY(policy_read_newest(main->store, &newest));
+        if (policy_version(newest) <= published)
+            return NULL;
+        TRY(write_copy(main, newest));
+        published = policy_version(newest);
+    }
+    return err_new(ERR_TRANSIENT, "the policy keeps changing");
+}
+
+err *archive_change_policy(archive *a, const json_t *changes)
+{
+    AUTO_JSON json_t *record = NULL;
+    TRY(policy_store_changes(a, changes, &record));
+    err *e = write_copy(a->main, record);
+    if (!e)
+        e = publish_newer(a->main, policy_version(record));
+    return err_hint(err_wrap(e, "the policy is stored, but the servers cannot learn of it yet"),
+                    "run the same command again");
+}
+
+err *archive_mend_policy(archive *a, bool *was_behind)
+{
+    AUTO_POLICY policy_in_force before = {0};
+    AUTO_POLICY policy_in_force after = {0};
+    TRY(archive_policy(a, &before));
+    TRY(publish_newer(a->main, policy_version(before.record)));
+    TRY(archive_policy(a, &after));
+    *was_behind = policy_version(after.record) != policy_version(before.record);
+    return NULL;
+}
+
+bool policy_can_hold(const archive_config *config, policy_entry entry)
+{
+    return !config->store.s3.sse_customer_key || !policy_entries_belong_together(entry, POLICY_SSE);
+}
+
+json_t *policy_to_pass_on(const json_t *record, const archive_config *from, const archive_config *to)
+{
+    static const policy_entry of_one_store[] = {POLICY_STORAGE_CLASS, POLICY_SSE, POLICY_SSE_KMS_KEY};
+    json_t *entries = record ? json_deep_copy(policy_entries_of(record)) : json_object();
+    bool is_same_store = text_equal(from->store.s3.endpoint, to->store.s3.endpoint) &&
+                         text_equal(from->store.s3.region, to->store.s3.region);
+    for (size_t i = 0; i < COUNT_OF(of_one_store) && !is_same_store; i++)
+        json_object_del(entries, policy_entry_name(of_one_store[i]));
+    return entries;
+}
+
+/* A record that was deleted must not take the lock off what is written next. */
+err *policy_for_new_marker(archive *main, json_t **out)
+{
+    AUTO_JSON json_t *copy = main->claimed ? known_record(main, NULL) : NULL;
+    TRY(policy_read_newest(main->store, out));
+    if (policy_version(copy) > policy_version(*out)) {
+        json_decref(*out);
+        *out = json_incref(copy);
+    }
+    remember(main, json_incref(*out));
+    return NULL;
+}
+
+err *policy_after_new_marker(archive *main)
+{
+    AUTO_JSON json_t *written = known_record(main, NULL);
+    return publish_newer(main, policy_version(written));
+}

@@ -1,0 +1,127 @@
+/*
+ * An object is locked from the moment it is written, so an incremental would outlast the locks of the backups
+ * that it builds on, and be useless once somebody deleted those. Each locked incremental therefore extends
+ * the locks of its chain, and of the WAL that makes it consistent, to its own date. History files are written
+ * once and needed by every later backup, so full backups extend those too.
+ */
+#include "backup/push/chain_lock.h"
+
+#include "archive/policy.h"
+#include "archive/wal_objects.h"
+#include "backup/format/layout.h"
+#include "base/log.h"
+
+/* The sentinel is written, and so locked, a little after we have finished. */
+#define SENTINEL_MARGIN_SECONDS 600.0
+
+typedef struct {
+    store *store;
+    char *key;
+} needed_object;
+
+typedef VEC(needed_object) needed_objects;
+
+static void needed_objects_free(needed_objects *objects)
+{
+    VEC_EACH (object, objects)
+        free(object->key);
+    VEC_FREE(objects);
+}
+
+/* Has no date unless the policy asks for a lock. */
+static err *lock_by_policy(archive *a, object_lock *out)
+{
+    AUTO_OBJECT_RULES object_rules rules = {0};
+    *out = (object_lock){0};
+    TRY(store_has_locks(a->store) ? archive_object_rules(a, &rules) : NULL);
+    double seconds = rules.locked_seconds + MIN(rules.locked_seconds, SENTINEL_MARGIN_SECONDS);
+    instant now = clock_now() + MAX(store_read_clock(a->store).offset, 0);
+    if (seconds > 0)
+        *out = (object_lock){now + (instant)(seconds * MICROS_PER_SECOND), rules.is_compliance};
+    return NULL;
+}
+
+/* A bucket can lock new objects by itself. Credentials that may not read locks leave that unknown. */
+static err *lock_by_bucket(archive *a, const backup_info *backup, object_lock *out)
+{
+    AUTO_FREE char *key = backup_key(backup->name, METADATA_OBJECT);
+    err *e = store_read_lock(a->store, key, out);
+    if (out->until)
+        out->until += (instant)SENTINEL_MARGIN_SECONDS * MICROS_PER_SECOND;
+    log_and_free(LOG_DEBUG, e);
+    return cancel_check();
+}
+
+err *chain_lock_try(archive *a, const chain *parent)
+{
+    object_lock lock;
+    TRY(lock_by_policy(a, &lock));
+    for (size_t i = 0; lock.until && i < parent->count; i += MAX(parent->count - 1, 1)) {
+        AUTO_FREE char *key = sentinel_key(parent->items[i].backup->name);
+        TRY(store_extend_lock(a->store, key, lock));
+    }
+    return NULL;
+}
+
+static err *add_link(const backup_info *link, needed_objects *out)
+{
+    AUTO_FREE char *folder = backup_key(link->name, "");
+    AUTO_LISTING store_listing objects = {0};
+    TRY(store_list(link->home->store, &(store_query){.prefix = folder}, &objects));
+    VEC_PUSH(out, (needed_object){link->home->store, sentinel_key(link->name)});
+    VEC_EACH (object, &objects)
+        VEC_PUSH(out, (needed_object){link->home->store, str_copy(object->key)});
+    return NULL;
+}
+
+/* A history file that was lost before archiving began is no concern of this backup's. */
+static err *add_wal_file(archive *a, const char *name, needed_objects *out)
+{
+    wal_object found;
+    archive *holder = NULL;
+    err *e = wal_object_locate(a, name, &found, &holder);
+    if (!e)
+        VEC_PUSH(out, (needed_object){holder->store, wal_object_key(name, found.codec)});
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+static err *add_own_wal(archive *a, const backup_info *backup, uint32_t segment_size, needed_objects *out)
+{
+    lsn first = segment_start(backup->start, segment_size);
+    size_t count = divide_up(backup->finish - first, segment_size);
+    for (timeline_id timeline = backup->timeline; timeline <= backup->finish_timeline; timeline++) {
+        AUTO_WAL_OBJECTS wal_objects present = {0};
+        /* Backup history files and copies in other codecs lie among the segments. */
+        TRY(wal_objects_list(a, segment_name(timeline, first, segment_size).text, 2 * count + 8, &present));
+        VEC_EACH (object, &present)
+            if (object->name.kind == WAL_SEGMENT && object->name.timeline == timeline &&
+                wal_name_start(&object->name, segment_size) < backup->finish)
+                VEC_PUSH(out, (needed_object){a->store, wal_object_key(object->text.text, object->codec)});
+    }
+    return NULL;
+}
+
+static err *extend_one(void *lock, size_t index, void *items)
+{
+    const needed_object *object = &((needed_object *)items)[index];
+    return store_extend_lock(object->store, object->key, *(object_lock *)lock);
+}
+
+err *chain_lock_extend(archive *a, const backup_info *backup, const chain *parent, const history *h,
+                       uint32_t segment_size)
+{
+    __attribute__((cleanup(needed_objects_free))) needed_objects needed = {0};
+    object_lock lock;
+    TRY(lock_by_policy(a, &lock));
+    if (!lock.until && parent->count > 0 && store_has_locks(a->store))
+        TRY(lock_by_bucket(a, backup, &lock));
+    if (!lock.until)
+        return NULL;
+    VEC_EACH (link, parent)
+        TRY(add_link(link->backup, &needed));
+    if (parent->count > 0)
+        TRY(add_own_wal(a, backup, segment_size, &needed));
+    VEC_EACH (span, h)
+        TRY(span->timeline > 1 ? add_wal_file(a, history_name(span->timeline).text, &needed) : NULL);
+    return run_for_each(a->engine->size.upload_connections, needed.items, needed.count, extend_one, &lock);
+}

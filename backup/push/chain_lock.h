@@ -1,0 +1,14 @@
+/* Making Object Lock hold all that a restore of a locked backup needs, and not only its own objects. */
+#pragma once
+
+#include "backup/chain/chain.h"
+#include "postgres/history.h"
+
+/* Before an incremental is taken. An error says that it would be locked and its parent could not be held. */
+MUST_USE err *chain_lock_try(archive *a, const chain *parent);
+/*
+ * Once all of the backup but its sentinel is stored. `parent` is empty for a full backup, and `h` is the
+ * ancestry of the timeline on which it ended. Does nothing if the backup is not locked.
+ */
+MUST_USE err *chain_lock_extend(archive *a, const backup_info *backup, const chain *parent, const history *h,
+                                uint32_t segment_size);
