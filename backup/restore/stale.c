@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "backup/discard/mark.h"
 #include "backup/format/layout.h"
 #include "backup/host/corrections.h"
 #include "backup/source/rules.h"
@@ -92,7 +93,8 @@ err *stale_prepare_wal(const destination *d)
 static bool is_left_alone(const char *path)
 {
     return source_file_is_of_volume(path) || text_equal(path, "pg_wal/" UNARCHIVED_FOLDER) ||
-           text_equal(path, RESTORING_FILE) || text_equal(path, CORRECTIONS_FILE);
+           text_equal(path, RESTORING_FILE) || text_equal(path, CORRECTIONS_FILE) ||
+           text_equal(path, DISPOSABLE_FILE);
 }
 
 /* The new server would append to a log that a snapshot of hard links shares with its original. */
