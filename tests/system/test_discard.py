@@ -157,3 +157,23 @@ def test_an_unfinished_restore_goes_and_an_interrupted_discard_goes_on(source, c
         stride = 6 if (copy.data / "wal-c.role").exists() and kills < 30 else 60
         kills += killed("discard", copy.data, env={"FAULT_AT": stride}, expect=(0, -signal.SIGKILL)).returncode != 0
     assert kills > 10 and not list(workdir.glob("copy-apart/*/*"))
+
+
+@pytest.mark.may_skip
+def test_mounted_volumes_are_emptied_and_stay(primary, walc, workdir):
+    if run("unshare", "-Urm", "true", expect=None).returncode != 0:
+        pytest.skip("there are no mount namespaces")
+    back_up(walc, add_rows(primary))
+    (data := workdir / "volume").mkdir()
+    script = f"""mount -t tmpfs -o mode=700 none "$1" && mkdir "$1/pg_wal" && mount -t tmpfs none "$1/pg_wal" &&
+        unshare --map-user={os.getuid()} sh -c '"$0" restore "$1" --as-copy >&2 && "$0" discard "$1" >&2' "$0" "$1" &&
+        find "$1" -mindepth 1"""
+    assert run("unshare", "-Urm", "sh", "-c", script, walc.binary, data, env=walc.env).stdout == f"{data}/pg_wal\n"
+
+
+def test_a_copy_that_a_debian_cluster_has_adopted_is_refused(primary, walc, workdir):
+    back_up(walc, primary)
+    walc("restore", workdir / "copy", "--as-copy")
+    (config := workdir / "etc/18/main").mkdir(parents=True)
+    (config / "postgresql.conf").write_text(f"data_directory = '{workdir}/copy'\n")
+    assert "pg_dropcluster" in refusal(walc.with_env(PG_CLUSTER_CONF_ROOT=workdir / "etc"), workdir / "copy")
