@@ -19,7 +19,7 @@ struct frame_cache {
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     slot *slots;
-    uint64_t clock;
+    uint64_t clock, downloaded;
 };
 
 err *frame_cache_new(engine *e, size_t frames, frame_cache **out)
@@ -69,6 +69,7 @@ static err *read_frame(frame_cache *cache, const chain_part *part, size_t frame,
     uint8_t *bytes = s->bytes;
     pthread_mutex_unlock(&cache->lock);
 
+    bool is_missing = !bytes;
     err *e = bytes ? NULL : download(part, frame, &bytes);
     if (e)
         free(bytes);
@@ -76,6 +77,7 @@ static err *read_frame(frame_cache *cache, const chain_part *part, size_t frame,
         memcpy(into, bytes + at, length);
 
     pthread_mutex_lock(&cache->lock);
+    cache->downloaded += is_missing && !e ? part->index.frames.items[frame].stored_size : 0;
     *s = e ? (slot){0} : (slot){part->summary, frame, bytes, s->readers - 1, ++cache->clock};
     pthread_cond_broadcast(&cache->changed);
     pthread_mutex_unlock(&cache->lock);
@@ -108,6 +110,11 @@ err *frame_cache_read_file(frame_cache *cache, const chain_file *file, uint64_t 
         TRY(read_run(cache, file, (offset + done) / HASHED_PAGE, (uint8_t *)into + done, &run));
     }
     return NULL;
+}
+
+uint64_t frame_cache_downloaded(const frame_cache *cache)
+{
+    return cache->downloaded;
 }
 
 void frame_cache_free(frame_cache *cache)

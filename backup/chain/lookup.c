@@ -208,10 +208,11 @@ err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths)
     return e;
 }
 
-void chain_lookup_free(chain_lookup *lookup)
+uint64_t chain_lookup_free(chain_lookup *lookup)
 {
     if (!lookup)
-        return;
+        return 0;
+    uint64_t downloaded = frame_cache_downloaded(lookup->cache);
     for (size_t i = 0; i < lookup->links->count; i++) {
         for (size_t number = 0; number < lookup->links->items[i].index.parts.count; number++)
             if (lookup->parts[i][number])
@@ -221,4 +222,5 @@ void chain_lookup_free(chain_lookup *lookup)
     frame_cache_free(lookup->cache);
     free(lookup->parts);
     free(lookup);
+    return downloaded;
 }

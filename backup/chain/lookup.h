@@ -15,5 +15,5 @@ MUST_USE err *chain_lookup_new(const chain *links, chain_lookup **out);
 MUST_USE err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths);
 /* Its paths are relative to the data directory. One thread uses it at a time. */
 conf_reader chain_lookup_reader(chain_lookup *lookup);
-/* Accepts NULL. */
-void chain_lookup_free(chain_lookup *lookup);
+/* Returns the bytes that it has downloaded of the parts. Accepts NULL. */
+uint64_t chain_lookup_free(chain_lookup *lookup);

@@ -70,7 +70,7 @@ err *restore_preview_backup(restore_preview *preview, const chain *links)
     TRY(chain_lookup_new(links, &reading.lookup));
     err *e = reading.lookup ? check_from_frames(&reading) : NULL;
     bool is_done = reading.lookup && !e;
-    chain_lookup_free(reading.lookup);
+    preview->downloaded = chain_lookup_free(reading.lookup);
     /* What is wrong with the files themselves would stop the restore after the download. */
     if (is_done || err_is(e, ERR_CANCELLED) || err_is(e, ERR_INVALID))
         return e;

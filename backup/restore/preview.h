@@ -11,6 +11,7 @@ typedef struct {
     restore_request real_request;
     recovery_plan real_plan;
     host_fit real_fit;
+    uint64_t downloaded; /* of the backup's parts */
 } restore_preview;
 
 /* `out` must not move. Free it after a failure too. */

@@ -443,6 +443,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     if (!run->request->start)
         hold_let_go(run->files.hold);
     run->result->totals = run->files.totals;
+    run->result->totals.downloaded += run->preview.downloaded;
     run->result->download_seconds = clock_elapsed() - started;
     TRY(configure(run));
     run->result->state = SERVER_STOPPED;

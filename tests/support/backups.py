@@ -28,9 +28,23 @@ class Gate(FaultProxy):
         self.walc = walc.using(archive.via(self.endpoint))
         self._opened = threading.Event()
         self._rule = self.on(method, pattern, self._hold, **when)
+        self._jobs, self._start = [], self.walc.start
+        self.walc.start = self._start_and_remember
+
+    def _start_and_remember(self, *arguments, **options):
+        self._jobs.append(self._start(*arguments, **options))
+        return self._jobs[-1]
 
     def _hold(self, _):
         self._opened.wait()
+
+    def answer(self, request):
+        return request.forward() if self._reads_for_a_plan(request) else super().answer(request)
+
+    def _reads_for_a_plan(self, request):
+        """A restore's plan reads the configuration out of the parts. That is not yet the download."""
+        restores = (job for job in self._jobs if job.running and {"restore", "create", "drill"} & set(job.command))
+        return request.matches("GET", "tar_partitions/") and any("restoring backup" not in job.stderr for job in restores)
 
     def reached_by(self, job):
         wait_until(lambda: self._rule.hits or not job.running, "the job to reach the gate")

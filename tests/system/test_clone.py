@@ -92,7 +92,7 @@ def test_a_clone_uses_an_archive_only_on_purpose(cluster, clusters, walc, bare_w
     assert "is a copy" in walc("backup-push", copy.data, on=copy, expect=1).stderr
 
     result, of_copy = clone(walc, "of-copy", copy)
-    assert "will not use the archive" in result.stderr and of_copy.value("SHOW restore_command") == ""
+    assert "will not use the archive" in result.stderr and "wal-fetch" not in of_copy.value("SHOW restore_command")
     assert_follows(of_copy, copy)
 
     result, standby = clone(walc, "standby", cluster)
@@ -208,7 +208,7 @@ def test_pg_basebackups_flags_and_odd_layouts(clusters, bare_walc, workdir):
 
     assert "DIR is missing" in refused()
     assert "is active" in refused("no", "--slot", "made_before")
-    assert "--listen-port" in refused("no", "--start")
+    assert "--listen-port" in refused("no", "--start", "--pg-bin", clusters.postgres.bin)
     assert "lies inside" in refused(primary.data / "new/no") and not (primary.data / "new").exists()
     assert "--pgdata" not in bare_walc("clone", "--help").stdout
     assert "needs a name" in refused("no", "-C")

@@ -214,6 +214,8 @@ def test_planning_downloads_no_data_and_changes_nothing(cluster, walc, archive, 
         edit_json(archive, sentinel_key(name), lambda sentinel: sentinel.update(DataCatalogSize=1 << 60))
         assert "are free" in refusal(watched)
         assert plan(watched, "--ignore-space")["backup_name"] == name
-        assert proxy.count("GET", "wal_005") and not proxy.count("GET", "tar_partitions")
+        assert proxy.count("GET", "wal_005")
+        # Of the backup it reads only the frames with the configuration and the list of databases.
+        assert 0 < len({each.headers["range"] for each in proxy.seen("GET", "tar_partitions")}) <= 3
         assert proxy.count() == proxy.count("GET") + proxy.count("HEAD")
     assert not (workdir / "planned").exists()
