@@ -16,6 +16,7 @@
 #include "cmd/config_places.h"
 #include "cmd/setting_choices.h"
 #include "postgres/control.h"
+#include "postgres/local_server.h"
 #include "postgres/postmaster.h"
 #include "postgres/service.h"
 
@@ -63,6 +64,12 @@ static err *set_unless_given(command_line *line, invocation *call, const char *n
 static bool makes_server(const command_line *line)
 {
     return option_named(line, "DIR") && option_named(line, "start");
+}
+
+static bool lacks_directory(const command_line *line, const invocation *call)
+{
+    const option *o = option_named(line, "DIR");
+    return o && o->required && !text_of(line, call, "DIR");
 }
 
 /* In `backup-fetch --cluster 18/main LATEST`, the parser has taken the backup's name for the directory. */
@@ -183,7 +190,7 @@ static size_t count_clusters(void)
 static char *settings_of_cluster(const command_line *line, const debian_cluster *c)
 {
     AUTO_FREE char *hook = debian_setting(c, "archive_command");
-    AUTO_FREE char *hooks_file = hook ? hook_settings_path(hook) : NULL;
+    AUTO_FREE char *hooks_file = hook ? hook_settings_path(hook, c->data_directory) : NULL;
     AUTO_FREE char *own = settings_file_own(c->data_directory);
     bool starts_afresh = makes_server(line) || line->command->creates_settings;
     control cluster = {0};
@@ -266,10 +273,15 @@ static err *load_only_cluster(const command_line *line, settings *s)
                         "name the cluster, as in --cluster %s", only->title);
     if (!only)
         return NULL;
+    uid_t owner = 0;
+    TRY(geteuid() == 0 ? debian_owner(only, &owner) : NULL);
+    TRY(owner ? user_become(owner) : NULL);
     str_replace(&s->file, NULL);
     TRY(settings_load(s, &(settings_search){files.items[0]}));
-    if (!s->values.data_directory && !makes_server(line))
-        s->values.data_directory = owned(s, str_copy(only->data_directory));
+    if (makes_server(line) || local_server_is_named(&s->values.connection))
+        return NULL;
+    s->values.data_directory = owned(s, str_copy(only->data_directory));
+    address_cluster(s, only);
     return NULL;
 }
 
@@ -288,17 +300,34 @@ static err *load_without_cluster(const command_line *line, invocation *call, set
                : NULL;
 }
 
+static err *choose_cluster(command_line *line, invocation *call, cluster_choice *out)
+{
+    const char *flag = setting_choice_of(&call->settings, "cluster")->text,
+               *variable = getenv("WALC_CLUSTER");
+    if (!flag && !(variable && *variable))
+        return lacks_directory(line, call) ? err_new(ERR_INVALID, "DIR is missing") : NULL;
+    TRY(debian_cluster_named(flag ? flag : variable, &out->cluster));
+    return find_or_create(line, call, out);
+}
+
+err *cluster_option_name_directory(command_line *line, invocation *call, cluster_choice *out)
+{
+    uid_t owner = 0;
+    if (!lacks_directory(line, call) &&
+        !(option_named(line, "DIR") && settings_is_given(&call->settings, "cluster")))
+        return NULL;
+    TRY(choose_cluster(line, call, out));
+    TRY(geteuid() == 0 ? debian_owner(&out->cluster, &owner) : NULL);
+    TRY(owner ? user_become(owner) : NULL);
+    return set(line, call, "DIR", out->cluster.data_directory);
+}
+
 err *cluster_option_load(command_line *line, invocation *call, cluster_choice *out)
 {
     const command *c = line->command;
-    const char *flag = setting_choice_of(&call->settings, "cluster")->text,
-               *variable = getenv("WALC_CLUSTER");
     settings_search search = {line->config_file, NULL, c->creates_settings};
     AUTO_FREE char *file = NULL;
-    if (flag || (variable && *variable)) {
-        TRY(debian_cluster_named(flag ? flag : variable, &out->cluster));
-        TRY(find_or_create(line, call, out));
-    }
+    TRY(choose_cluster(line, call, out));
     TRY(leave_root(line, call, out, &search, &file));
     AUTO_FREE char *named = config_named_file(&search);
     call->names_settings_file = named && !text_starts_with(named, SETTINGS_IN_MEMORY);
@@ -306,8 +335,6 @@ err *cluster_option_load(command_line *line, invocation *call, cluster_choice *o
     TRY(out->vacancy.created ? vacancy_make(&out->cluster, &out->vacancy) : NULL);
     if (out->cluster.version)
         return load_for_cluster(line, call, &out->cluster, &search);
-    if (option_named(line, "DIR") && option_named(line, "DIR")->required && !text_of(line, call, "DIR"))
-        return err_new(ERR_INVALID, "DIR is missing");
     search.data_directory = c->data_directory ? c->data_directory(call->arguments) : NULL;
     return load_without_cluster(line, call, &search);
 }

@@ -17,6 +17,8 @@ typedef struct {
 
 /* Loads the settings, with or without --cluster, and completes the command's arguments. */
 MUST_USE err *cluster_option_load(command_line *line, invocation *call, cluster_choice *out);
+/* Instead of that, for a command that reads no settings. */
+MUST_USE err *cluster_option_name_directory(command_line *line, invocation *call, cluster_choice *out);
 /* Once the archive is open, just before the command runs. */
 MUST_USE err *cluster_option_prepare(command_line *line, invocation *call, cluster_choice *choice);
 /* Always call it. */

@@ -42,9 +42,13 @@ static void show_help(const command_line *line)
         help_overview(stdout);
 }
 
-static err *run_with_settings(command_line *line, invocation *call, cluster_choice *cluster)
+static err *run_command(command_line *line, invocation *call, cluster_choice *cluster)
 {
     const command *c = line->command;
+    if (c->ignores_settings) {
+        TRY(cluster_option_name_directory(line, call, cluster));
+        return c->run(call);
+    }
     TRY(cluster_option_load(line, call, cluster));
     if ((c->settings & SETTINGS_NICE) && call->settings.values.nice)
         log_and_free(LOG_WARNING, process_become_idle());
@@ -71,10 +75,8 @@ static err *dispatch(command_line *line, invocation *call)
         call->exit_code = EXIT_FAILED;
         return NULL;
     }
-    if (c->ignores_settings)
-        return c->run(call);
     cluster_choice cluster = {0};
-    err *e = run_with_settings(line, call, &cluster);
+    err *e = run_command(line, call, &cluster);
     cluster_option_end(&cluster, !e);
     return e;
 }

@@ -77,6 +77,17 @@ static char *find_unit(const char *data_directory)
     return NULL;
 }
 
+/* Asking systemd takes some tenths of a second, and one command asks about one directory. */
+static char *find_unit_once(const char *data_directory)
+{
+    static char *asked, *answer;
+    if (!text_equal(asked, data_directory)) {
+        str_replace(&asked, str_copy(data_directory));
+        str_replace(&answer, find_unit(data_directory));
+    }
+    return str_copy(answer);
+}
+
 bool service_of(const char *data_directory, service *out)
 {
     *out = (service){0};
@@ -87,7 +98,7 @@ bool service_of(const char *data_directory, service *out)
             out->unit = str_format("postgresql@%d-%s", out->cluster.version, out->cluster.name);
         return true;
     }
-    out->unit = service_manager_is_running() ? find_unit(data_directory) : NULL;
+    out->unit = service_manager_is_running() ? find_unit_once(data_directory) : NULL;
     out->user = out->unit ? unit_property(out->unit, "User") : NULL;
     return out->unit != NULL;
 }

@@ -16,7 +16,7 @@ typedef struct {
     char *user;             /* that a unit other than Debian's names */
 } service;
 
-/* False, leaving `out` empty, if nothing owns the directory. */
+/* False, leaving `out` empty, if nothing owns the directory. Only one thread may call it at a time. */
 bool service_of(const char *data_directory, service *out);
 void service_free(service *s);
 #define AUTO_SERVICE __attribute__((cleanup(service_free)))

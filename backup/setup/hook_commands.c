@@ -64,21 +64,25 @@ static char *next_word(const char **cursor)
     return buf_take(&word);
 }
 
-char *hook_settings_path(const char *command)
+char *hook_option(const char *command, const char *flag)
 {
     if (!strstr(command, "wal-c") || !(strstr(command, " wal-push ") || strstr(command, " wal-fetch ")))
         return NULL;
-    for (bool is_next = false;;) {
+    for (;;) {
         AUTO_FREE char *word = next_word(&command);
-        if (!word)
-            return NULL;
-        const char *path = is_next                               ? word
-                           : text_starts_with(word, "--config=") ? strchr(word, '=') + 1
-                                                                 : NULL;
-        if (path)
-            return *path == '/' ? path_absolute(path) : NULL;
-        is_next = text_equal(word, "--config");
+        if (!word || text_equal(word, flag))
+            return next_word(&command);
+        if (text_starts_with(word, flag) && word[strlen(flag)] == '=')
+            return str_copy(word + strlen(flag) + 1);
     }
+}
+
+char *hook_settings_path(const char *command, const char *data_directory)
+{
+    AUTO_FREE char *named = hook_option(command, "--config");
+    if (named && *named != '/')
+        str_replace(&named, path_join(data_directory, named));
+    return named ? path_absolute(named) : NULL;
 }
 
 bool archive_command_is_ours(const char *command)

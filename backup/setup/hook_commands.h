@@ -17,7 +17,9 @@ typedef struct {
 char *archive_command_for(const hook_setup *setup);
 /* `options` is trusted, and may be NULL. */
 char *restore_command_for(const hook_setup *setup, const char *options);
-/* The file that such a command names with --config; NULL if it names none. */
-char *hook_settings_path(const char *command);
+/* What such a command gives this flag; NULL if nothing, or if the command is not ours. */
+char *hook_option(const char *command, const char *flag);
+/* The same for --config, as an absolute path. */
+char *hook_settings_path(const char *command, const char *data_directory);
 /* Whether the command runs our wal-push and nothing else, so that replacing it drops nobody's archiver. */
 bool archive_command_is_ours(const char *command);

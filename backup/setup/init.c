@@ -188,14 +188,19 @@ static err *await_reload(session *server, const char *command)
         "its configuration files have an error: see SELECT * FROM pg_file_settings WHERE error IS NOT NULL");
 }
 
-/* One that was copied from the old cluster would feed that cluster's WAL to this one's replicas. */
-static err *replace_inherited_fetch(session *server, const init_request *request)
+/* One that names another archive would feed that archive's WAL to this server's replicas. */
+static err *replace_stale_fetch(const archive *a, session *server, const init_request *request,
+                                const char *data_directory)
 {
     AUTO_FREE char *command = NULL;
     TRY(session_required_setting(server, "restore_command", &command));
-    AUTO_FREE char *file = hook_settings_path(command);
-    AUTO_FREE char *ours = restore_command_for(&(hook_setup){.settings_path = request->settings_path}, NULL);
-    return request->inherits_hooks && file ? session_alter_system(server, "restore_command", ours) : NULL;
+    AUTO_FREE char *file = hook_settings_path(command, data_directory);
+    AUTO_FREE char *location = hook_option(command, "--archive");
+    AUTO_FREE char *ours = restore_command_for(
+        &(hook_setup){.data_directory = data_directory, .settings_path = request->settings_path}, NULL);
+    bool is_stale =
+        location ? !text_equal(location, store_location(a->main->store)) : file && request->inherits_hooks;
+    return is_stale ? session_alter_system(server, "restore_command", ours) : NULL;
 }
 
 /* A file that a restore left in the data directory outranks the others, so it must not go on naming the old
@@ -228,7 +233,8 @@ static err *configure_server(session *server, const init_request *request, init_
                                                         : (unsigned)strtoul(timeout, NULL, 10);
     if (out->archive_timeout == 0)
         out->archive_timeout = DEFAULT_ARCHIVE_TIMEOUT;
-    out->archive_command = archive_command_for(&(hook_setup){.settings_path = request->settings_path});
+    out->archive_command = archive_command_for(
+        &(hook_setup){.data_directory = out->data_directory, .settings_path = request->settings_path});
 
     TRY(session_alter_system(server, "archive_command", out->archive_command));
     TRY(session_alter_system(server, "archive_timeout", label_of("%u", out->archive_timeout).text));
@@ -263,7 +269,7 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
 
     TRY(record_predecessor(a, request));
     TRY(save_settings(request, out->data_directory));
-    TRY(replace_inherited_fetch(server, request));
+    TRY(replace_stale_fetch(a, server, request, out->data_directory));
     return configure_server(server, request, out);
 }
 

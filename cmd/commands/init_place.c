@@ -75,6 +75,17 @@ static void look_behind(const char *file, const archive_config *wanted, earlier_
     settings_free(&theirs);
 }
 
+/* A restored server's command names its archive itself, and a copy of that command may have lost its file. */
+static void look_behind_command(const char *hook, const archive_config *wanted, earlier_archive *out)
+{
+    AUTO_FREE char *location = hook_option(hook, "--archive");
+    archive_config named = *wanted;
+    named.store.location = location;
+    named.branch = NULL;
+    if (location && !out->location && !text_equal(location, wanted->store.location))
+        log_and_free(LOG_DEBUG, err_wrap(look_into(named, out), "look at the archive that the server names"));
+}
+
 static bool may_rewrite(const char *file, const earlier_archive *named, bool hooks_read_it,
                         const server_facts *server)
 {
@@ -115,7 +126,7 @@ err *init_place_choose(const invocation *call, const server_facts *server, init_
 {
     const settings *s = &call->settings;
     const char *found = text_starts_with(s->file, SETTINGS_IN_MEMORY) ? NULL : s->file;
-    AUTO_FREE char *hooks_file = hook_settings_path(server->archive_command);
+    AUTO_FREE char *hooks_file = hook_settings_path(server->archive_command, server->data_directory);
     AUTO_FREE char *own = settings_file_own(server->data_directory);
     AUTO_EARLIER earlier_archive of_found = {0};
     AUTO_EARLIER earlier_archive of_other = {0};
@@ -125,7 +136,8 @@ err *init_place_choose(const invocation *call, const server_facts *server, init_
     bool hooks_read_found = found && text_equal(hooks_file, found);
     look_behind(found, &s->values.archive, &of_found);
     look_behind(hooks_read_found ? NULL : hooks_file, &s->values.archive, &of_other);
-    const earlier_archive *of_hooks = hooks_read_found ? &of_found : &of_other;
+    look_behind_command(server->archive_command, &s->values.archive, &of_other);
+    const earlier_archive *of_hooks = hooks_read_found && !of_other.location ? &of_found : &of_other;
 
     bool is_free = found && may_rewrite(found, &of_found, hooks_read_found, server);
     if (call->names_settings_file && !is_free)

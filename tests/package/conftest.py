@@ -68,8 +68,11 @@ def minio(host, bystander):
 
 
 @pytest.fixture(scope="session")
-def packages(workstation):
-    """The directory in which `./dev package` has left them."""
+def packages(request):
+    """The directory in which `./dev package` has left them. PACKAGES names one, and saves the build."""
+    if given := os.environ.get("PACKAGES"):
+        return Path(given).resolve()
+    workstation = request.getfixturevalue("workstation")
     workstation.run("cd ~/wal-c; ./dev package", user="ada")
     return workstation / "home/ada/wal-c/build"
 

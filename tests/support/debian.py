@@ -53,6 +53,9 @@ class DebianHost:
         initdb = ["--no-sync"] + ([] if stock else ["--username=postgres", "--auth=trust", "--wal-segsize=1"])
         self.tool("pg_createcluster", "-p", free_port(), "-l", self.root / f"{name}.log", self.version, name, "--",
                   *initdb)
+        # pg_ctlcluster waits five seconds for a server that it cannot log in to.
+        if not stock:
+            (self.etc(name) / "environment").write_text("PGUSER = 'postgres'\n")
 
     def control(self, name, action):
         self.tool("pg_ctlcluster", self.title(name), action)
