@@ -179,7 +179,8 @@ class Node(Cluster):
     def overrides(self):
         """The settings that outrank Patroni's."""
         lines = (self.data / "postgresql.auto.conf").read_text()
-        return set(re.findall(r"(?m)^([\w.]+) *=", lines)) - {"include_if_exists"}
+        # The second is for a replica on its leader's host, as all of ours are.
+        return set(re.findall(r"(?m)^([\w.]+) *=", lines)) - {"include_if_exists", "allow_in_place_tablespaces"}
 
     def post(self, path, **body):
         status, text = request(self.api_port, "POST", path, body)
