@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-#define BLANKS " \t\r\n"
+#define BLANKS " \t\r\n\f\v"
 #define LARGEST_AMOUNT 1e18
 
 bool conf_is_on(const char *value)
@@ -58,7 +58,7 @@ char *conf_join_list(const strings *items)
 {
     buf list = {0};
     VEC_EACH (item, items) {
-        const char *quote = strpbrk(*item, BLANKS ",\"") ? "\"" : "";
+        const char *quote = !**item || strpbrk(*item, BLANKS ",\"") ? "\"" : "";
         buf_printf(&list, "%s%s", item == items->items ? "" : ",", quote);
         for (const char *at = *item; *at; at++)
             buf_printf(&list, "%c%s", *at, *at == '"' ? "\"" : "");

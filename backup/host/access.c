@@ -13,6 +13,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "postgres/conf_values.h"
+#include "postgres/libraries.h"
 
 #define KEYTAB_PREFIX "FILE:"
 
@@ -145,9 +146,44 @@ void check_name_maps(inspection *in, const host_setting *row, const char *value)
     err_free(e);
 }
 
+/* A rule's method is its last word before the options, which have an equals sign. */
+static bool rules_use_method(const buf *rules, const char *method)
+{
+    AUTO_FREE char *text = str_copy(buf_text(rules));
+    for (char *cursor = text, *line; (line = text_next_line(&cursor));) {
+        const char *last = NULL;
+        line[strcspn(line, "#")] = '\0';
+        for (char *word; (word = strsep(&line, " \t")) && !strchr(word, '=');)
+            last = *word ? word : last;
+        if (text_equal(last, method))
+            return true;
+    }
+    return false;
+}
+
+/* The server does not start on a rule whose method it was built without. */
+static void check_methods(inspection *in, const host_setting *row)
+{
+    static const char *const imports[][2] = {
+        {"ldap", "ldap_set_option"}, {"pam", "pam_start"}, {"gss", "gss_accept_sec_context"}};
+    AUTO_FREE char *postgres = in->fit->programs ? path_join(in->fit->programs, "postgres") : NULL;
+    AUTO_BUF buf rules = {0};
+    err_free(read_rules(in, row->name, &rules));
+    for (size_t i = 0; i < COUNT_OF(imports) && postgres; i++)
+        /* A script that stands in for the program has none of its names, and tells nothing. */
+        if (rules_use_method(&rules, imports[i][0]) && library_uses(postgres, "PostmasterMain") &&
+            !library_uses(postgres, imports[i][1]))
+            inspection_report(in,
+                              (host_problem){row->name, .remedy =
+                                                            "name another build with --pg-bin, or other "
+                                                            "rules with --set hba_file=PATH"},
+                              "a rule uses %s, which this build of PostgreSQL lacks", imports[i][0]);
+}
+
 void check_access_rules(inspection *in, const host_setting *row, const char *value)
 {
     check_name_maps(in, row, value);
+    check_methods(in, row);
     if (!conf_is_on(inspection_value(in, "ssl")) && !in->config->yields_to_patroni && rules_need_tls(in))
         inspection_report(in,
                           (host_problem){row->name, .is_minor = true,

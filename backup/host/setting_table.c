@@ -17,9 +17,9 @@
 #define BY_DIRECTORY "the server runs on the directory that the command names, with the files that are in it"
 
 const host_setting host_settings[] = {
-    /* wal-c's own. */
+    /* wal-c's own. Only under Patroni can the old server's archiving be left to check. */
     {"archive_mode", .objection = BY_ROLE},
-    {"archive_command", .objection = BY_ROLE},
+    {"archive_command", check_program, .is_minor = true, .objection = BY_ROLE},
     {"archive_library", check_libraries, .objection = BY_ROLE},
     {"data_directory", .objection = BY_DIRECTORY},
     {"config_file", .objection = BY_DIRECTORY},

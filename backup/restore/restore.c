@@ -209,7 +209,10 @@ static err *find_last_commit(void *argument)
 static err *preview_configuration(void *argument)
 {
     restore_run *run = argument;
-    return restore_preview_backup(&run->preview, &run->files.chain);
+    double started = clock_elapsed();
+    err *e = restore_preview_backup(&run->preview, &run->files.chain);
+    log_debug("checking the configuration took %.3f s", clock_elapsed() - started);
+    return e;
 }
 
 static err *check_new_branch(void *argument)

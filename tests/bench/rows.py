@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Callable
 
-from bench import backups, clone, headroom, hooks, idle, impact, incremental, long_archive, lost_node, streaming
+from bench import (
+    backups, clone, headroom, hooks, idle, impact, incremental, long_archive, lost_node, plan_checks, streaming,
+)
 from bench.backups import FAR, NEAR, Setting
 
 
@@ -76,6 +78,7 @@ ROWS = [
         partial(streaming.throughput, options=["--synchronous"]), has_peers=False),
     Row("receive-loss", "Lost node", streaming.loss, has_peers=False),
     Row("idle", "Idle cluster", idle.requests, has_peers=False, once=True),
+    Row("plan-checks", "Checks of the host in a plan, far", plan_checks.added_time, has_peers=False),
     Row("long-status", "Status, 100,000 segments", long_archive.status, has_peers=False, optional=True),
     Row("long-plan", "Plan, 100,000 segments", long_archive.plan, has_peers=False, optional=True),
     Row("impact", "Backup under pgbench", impact.under_pgbench, has_peers=False, optional=True),

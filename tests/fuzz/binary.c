@@ -9,6 +9,8 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/database_locales.h"
+#include "postgres/heap_rows.h"
 #include "postgres/wal_record.h"
 #include "tests/fuzz/target.h"
 #include "wal/daemon/request.h"
@@ -222,6 +224,28 @@ static void control_seed(unsigned number, buf *out)
     buf_append(out, fields, number == 0 ? sizeof fields : 0);
 }
 
+static void parse_databases(buf *input)
+{
+    shared_catalog_file_number(input, 1262);
+    /* Short inputs then count as the start of a page. */
+    size_t padding = round_up(input->length, 8 * KIB) - input->length;
+    if (padding > 0)
+        memset(buf_extend(input, padding), 0, padding);
+    for (int version = 13; version <= 18; version++) {
+        database_locales databases = {0};
+        database_locales_parse(input, version, &databases);
+        database_locales_free(&databases);
+    }
+}
+
+/* A page with one row of 240 bytes, at 32, of a database that takes connections and has the locale "C". */
+static void databases_seed(unsigned number, buf *out)
+{
+    const uint8_t page[272] = {[12] = 28, [24] = 32, [25] = 0x80, [26] = 0xE0, [27] = 1, [50] = 18, [54] = 24,
+                               [134] = 1, [152] = 5, 'C',         5,           'C',      [261] = 1};
+    buf_append(out, page, number == 0 ? sizeof page : 0);
+}
+
 static void parse_daemon_request(buf *input)
 {
     int ends[2];
@@ -247,5 +271,6 @@ const fuzz_target binary_targets[] = {{"wal-record", parse_record, record_seed},
                                       {"tar", parse_tar, tar_seed},
                                       {"index", parse_index, index_seed},
                                       {"control", parse_control, control_seed},
+                                      {"databases", parse_databases, databases_seed},
                                       {"daemon", parse_daemon_request, daemon_seed},
                                       {0}};

@@ -4,6 +4,7 @@
 #include "base/when.h"
 #include "cmd/config_file.h"
 #include "postgres/conf.h"
+#include "postgres/conf_values.h"
 #include "postgres/history.h"
 #include "storage/s3/xml.h"
 #include "tests/fuzz/target.h"
@@ -67,6 +68,16 @@ static void parse_settings(buf *input)
     conf_append(&servers, "key", buf_text(input));
     AUTO_FREE char *value = conf_value(&servers, "key");
     require(text_equal(value, buf_text(input)));
+
+    AUTO_CONF_SETTINGS conf_settings settings = {0};
+    AUTO_STRINGS strings items = {0};
+    AUTO_STRINGS strings again = {0};
+    conf_parse(input, &settings);
+    conf_memory(value, KIB);
+    conf_split_list(value, &items);
+    AUTO_FREE char *list = conf_join_list(&items);
+    conf_split_list(list, &again);
+    require(again.count == items.count);
 }
 
 SEEDS(value_seeds, "2026-01-31 09:30:00.25+01:30", "2026-01-31T09:30:00Z", "15 minutes ago", "yesterday 9:30",

@@ -44,7 +44,8 @@ class Gate(FaultProxy):
     def _reads_for_a_plan(self, request):
         """A restore's plan reads the configuration out of the parts. That is not yet the download."""
         restores = (job for job in self._jobs if job.running and {"restore", "create", "drill"} & set(job.command))
-        return request.matches("GET", "tar_partitions/") and any("restoring backup" not in job.stderr for job in restores)
+        planning = (job for job in restores if "restoring backup" not in job.stderr)
+        return request.matches("GET", "tar_partitions/") and any(planning)
 
     def reached_by(self, job):
         wait_until(lambda: self._rule.hits or not job.running, "the job to reach the gate")

@@ -133,6 +133,17 @@ def test_the_rest_is_refused_at_once_with_the_flags_that_mend_it(primary, cluste
     assert restored.fingerprint() == expected and shown(restored, "ssl") == ["on"]
 
 
+@on_all_versions
+def test_a_method_of_login_that_the_build_lacks(primary, walc, postgres, workdir):
+    back_up(walc, primary)
+    build = run(postgres.bin / "pg_config", "--configure").stdout
+    words = ("restore", workdir / "new", "--as-copy", "--dry-run", f"--set=hba_file={workdir}/rules")
+    for method, option in (("pam", "--with-pam"), ("ldap ldapserver=localhost ldapprefix=cn", "--with-ldap")):
+        (workdir / "rules").write_text(f"local pam ldap trust # or gss\nhost all all 127.0.0.1/32 {method}\n")
+        result = walc(*words, *start_options(postgres), expect=0 if option in build else 1)
+        assert (f"uses {method.split()[0]}," in result.stderr) == (option not in build)
+
+
 def test_tls_stays_on_where_rules_need_it_and_follows_the_directory(primary, walc, postgres, workdir):
     primary.stop()
     listen_with_tls(primary).configure(ssl_key_file=primary.data / "server.key").start()
