@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/staged.h"
 #include "base/text.h"
 #include "postgres/conf.h"
 #include "postgres/system_tool.h"
@@ -206,11 +207,12 @@ err *debian_cluster_create(debian_cluster *c, const char *data_directory)
 {
     AUTO_FREE char *usual = debian_usual_data_directory(c);
     AUTO_FREE char *directory_option = str_format("--datadir=%s", data_directory ? data_directory : usual);
-    AUTO_FREE char *log_option = str_format("--logfile=%s.log", data_directory ? data_directory : usual);
+    AUTO_FREE char *log_option = str_format("--logfile=%s.log", c->config_directory);
     label version = label_of("%d", c->version);
     const char *argv[8] = {"pg_createcluster", version.text, c->name}, **next = argv + 3;
     if (data_directory)
         *next++ = directory_option;
+    /* A user other than postgres, with a root of their own, has no place among the usual logs. */
     if (geteuid() != 0 && access(LOG_FOLDER, W_OK) != 0)
         *next++ = log_option;
     *next++ = "--";
@@ -218,6 +220,18 @@ err *debian_cluster_create(debian_cluster *c, const char *data_directory)
     TRY(err_wrap(system_tool_run(argv, NULL), "create cluster %s", c->title));
     load(c);
     return c->data_directory ? NULL : err_new(ERR_SYSTEM, "pg_createcluster made no cluster %s", c->title);
+}
+
+err *debian_cluster_move(debian_cluster *c, const char *data_directory)
+{
+    AUTO_FREE char *main_file = path_join(c->config_directory, "postgresql.conf");
+    AUTO_BUF buf text = {0};
+    TRY(file_read_all(main_file, &text));
+    conf_remove(&text, "data_directory");
+    conf_append(&text, "data_directory", data_directory);
+    TRY(file_replace(main_file, text.data, text.length));
+    load(c);
+    return chmod(main_file, 0644) != 0 ? err_errno("set the mode of \"%s\"", main_file) : NULL;
 }
 
 err *debian_cluster_drop(const debian_cluster *c)

@@ -52,6 +52,8 @@ MUST_USE err *debian_owner(const debian_cluster *c, uid_t *owner);
 
 /* Runs pg_createcluster, and reads `c` again. `data_directory` is absent or empty, or NULL for the usual. */
 MUST_USE err *debian_cluster_create(debian_cluster *c, const char *data_directory);
+/* Makes its configuration name another data directory. No file moves. */
+MUST_USE err *debian_cluster_move(debian_cluster *c, const char *data_directory);
 /* Runs pg_dropcluster, which deletes the data too. */
 MUST_USE err *debian_cluster_drop(const debian_cluster *c);
 /* Runs pg_ctlcluster, past systemd. */

@@ -12,6 +12,7 @@
 #include "base/task.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/ownership.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "postgres/service.h"
@@ -20,6 +21,7 @@
 /* Everything that initdb makes has a lower number. */
 #define FIRST_USER_OID 16384
 #define LARGE_OBJECTS_FILE "2613"
+#define INITDB_FOLDER "wal-c.initdb"
 #define UNDO_SECONDS 120
 
 static bool is_empty(const char *directory)
@@ -49,7 +51,9 @@ err *vacancy_plan_creation(const debian_cluster *c, const char *data_directory, 
     if (debian_cluster_of(*chosen, &other))
         return err_new(ERR_CONFLICT, "\"%s\" is the data directory of cluster %s", *chosen, other.title);
     /* pg_createcluster would take such files over, and delete them if it then failed. */
-    if (!is_empty(*chosen))
+    bool unused = false;
+    TRY(directory_is_unused(*chosen, &unused));
+    if (!unused)
         return err_hint(
             err_new(ERR_CONFLICT, "there is no cluster %s, and \"%s\" is not empty", c->title, *chosen),
             "move that directory away, or name a new one before --cluster");
@@ -61,15 +65,20 @@ err *vacancy_create(debian_cluster *c, const char *data_directory, vacancy *v)
     AUTO_FREE char *chosen = NULL;
     TRY(vacancy_plan_creation(c, data_directory, &chosen));
     log_info("creating cluster %s in \"%s\"", c->title, chosen);
-    TRY(debian_cluster_create(c, data_directory));
-    v->created = text_equal(c->data_directory, chosen);
+    if (is_empty(chosen)) {
+        TRY(debian_cluster_create(c, data_directory));
+        v->created = text_equal(c->data_directory, chosen);
+        return NULL;
+    }
+    /* initdb refuses a fresh volume, with its lost+found, so it works in a folder there. */
+    AUTO_FREE char *inside = path_join(chosen, INITDB_FOLDER);
+    uid_t owner = 0;
+    TRY(geteuid() == 0 ? debian_owner(c, &owner) : NULL);
+    if (owner && lchown(chosen, owner, (gid_t)-1) != 0)
+        return err_errno("give \"%s\" to the cluster's user", chosen);
+    TRY(debian_cluster_create(c, inside));
+    v->created = v->is_in_folder = true;
     return NULL;
-}
-
-static bool is_link(const char *path)
-{
-    struct stat status;
-    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
 }
 
 /* A folder that cannot be read proves nothing, and so counts as holding something. */
@@ -104,7 +113,7 @@ static const char *use_in_files(const debian_cluster *c)
         return "it takes part in replication";
     if (archiving && !text_equal(archiving, "off"))
         return "it archives its WAL";
-    return is_link(wal) ? "it keeps its WAL elsewhere" : NULL;
+    return path_is_link(wal) ? "it keeps its WAL elsewhere" : NULL;
 }
 
 static err *use_in_server(const debian_cluster *c, const char **use)
@@ -166,13 +175,19 @@ static err *remove_contents(const char *directory)
     return NULL;
 }
 
-static err *clear_created(const debian_cluster *c, vacancy *v)
+static err *clear_created(debian_cluster *c, vacancy *v)
 {
     AUTO_FREE char *wal = path_join(c->data_directory, "pg_wal");
     TRY(server_require_stopped(c->data_directory));
-    v->wal_directory = is_link(wal) ? realpath(wal, NULL) : NULL;
+    v->wal_directory = path_is_link(wal) ? realpath(wal, NULL) : NULL;
     TRY(v->wal_directory ? remove_contents(v->wal_directory) : NULL);
-    return remove_contents(c->data_directory);
+    if (!v->is_in_folder)
+        return remove_contents(c->data_directory);
+    AUTO_FREE char *volume = path_parent(c->data_directory);
+    TRY(path_remove_all(c->data_directory));
+    if (chmod(volume, S_IRWXU) != 0)
+        return err_errno("set the mode of \"%s\"", volume);
+    return debian_cluster_move(c, volume);
 }
 
 static err *control_server(const debian_cluster *c, bool start)
@@ -193,7 +208,7 @@ static err *move_stock_aside(const debian_cluster *c, vacancy *v)
     /* A client may have come between the first look and the stop. */
     TRY(vacancy_find_stock(c, &(bool){false}));
     /* Moving a link would put the data on another disk than was meant. */
-    if (is_link(c->data_directory) || rename(c->data_directory, aside) != 0)
+    if (path_is_link(c->data_directory) || rename(c->data_directory, aside) != 0)
         return err_hint(
             err_new(ERR_CONFLICT, "the empty cluster in \"%s\" cannot be moved aside", c->data_directory),
             "stop it, delete what that directory holds, and run this again");
@@ -201,7 +216,7 @@ static err *move_stock_aside(const debian_cluster *c, vacancy *v)
     return dir_create_all(c->data_directory);
 }
 
-err *vacancy_make(const debian_cluster *c, vacancy *v)
+err *vacancy_make(debian_cluster *c, vacancy *v)
 {
     if (v->created)
         return clear_created(c, v);

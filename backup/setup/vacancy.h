@@ -12,6 +12,7 @@
 
 typedef struct {
     bool created;
+    bool is_in_folder;     /* below its real data directory, until `vacancy_make` */
     char *wal_directory;   /* that pg_createcluster gave it, if any */
     char *stock_directory; /* where the stock cluster's files are now */
     bool stock_was_running;
@@ -24,6 +25,6 @@ MUST_USE err *vacancy_plan_creation(const debian_cluster *c, const char *data_di
 MUST_USE err *vacancy_create(debian_cluster *c, const char *data_directory, vacancy *v);
 /* Whether the directory holds a stock cluster. ERR_CONFLICT, with advice, if it holds any other. */
 MUST_USE err *vacancy_find_stock(const debian_cluster *c, bool *is_there);
-MUST_USE err *vacancy_make(const debian_cluster *c, vacancy *v);
+MUST_USE err *vacancy_make(debian_cluster *c, vacancy *v);
 /* Undoes the above if the restore failed and the directory is still empty. Frees `v`. */
 void vacancy_end(const debian_cluster *c, vacancy *v, bool succeeded);

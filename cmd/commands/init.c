@@ -52,7 +52,9 @@ static void say_result(const invocation *call, const init_place *place, const in
         place->upgraded_from.location ? predecessor_describe(&place->upgraded_from) : NULL;
     say("Saved the settings in %s", call->settings.file);
     if (place->spared)
-        say("Left %s as it is, since another server may use it", place->spared);
+        say("Left %s as it is, since another server may use it. So do commands and timers that name no "
+            "server.",
+            place->spared);
     if (earlier)
         say("Recorded that the states from before the upgrade are in %s", earlier);
     say("Set archive_command = %s", result->archive_command);

@@ -98,9 +98,12 @@ def test_a_lost_cluster_comes_back_with_its_files_under_any_name(debian, walc, b
     assert on(new, bare_walc, "staging")("status", "--json").json["branch"]["name"] == "staging"
     assert "--cluster" in bare_walc("status", env=new.variables, expect=1).stderr
 
-    on(new, walc, "replica")("clone", "-h", server.socket_dir, "-p", port, "--start")
+    volume = new.root / "volume"
+    (volume / "lost+found").mkdir(parents=True)
+    on(new, walc, "replica")("clone", volume, "-h", server.socket_dir, "-p", port, "--start")
     assert new.listed()["replica"][1] == "online,recovery"
-    assert (new.etc("replica") / "conf.d/30-later.conf").exists() and new.server("replica").fingerprint() == expected
+    assert (new.etc("replica") / "conf.d/30-later.conf").exists()
+    assert new.clusters.attach(volume).fingerprint() == expected
 
 
 def test_a_cluster_takes_what_other_backups_hold(debian, walc, workdir):
