@@ -76,7 +76,9 @@ static bool lacks_directory(const command_line *line, const invocation *call)
 static err *shift_backup_name(command_line *line, invocation *call)
 {
     const char **directory = field_of(line, call, "DIR");
-    const char *word = directory && *directory ? path_base(*directory) : "";
+    if (!directory || !*directory)
+        return NULL;
+    const char *word = path_base(*directory);
     if (makes_server(line) || !option_named(line, "NAME") || text_of(line, call, "NAME") ||
         !(text_equal(word, LATEST_BACKUP) || text_starts_with(word, "base_")))
         return NULL;
