@@ -57,6 +57,9 @@ static err *list_unfinished(void *argument)
 static err *follow_policy(archive *a, backup_request *request)
 {
     AUTO_POLICY policy_in_force policy = {0};
+    bool was_behind = false;
+    /* Backups are regular, so a marker that has lost the policy does not stay so for long. */
+    log_and_free(LOG_WARNING, err_ignore(ERR_CANCELLED, archive_mend_policy(a, &was_behind)));
     TRY(archive_policy(a, &policy));
     TRY(policy_number(&policy, POLICY_DELTA_MAX_STEPS, &request->parent.max_steps));
     request->parent.only_full = text_equal(policy.text[POLICY_DELTA_ORIGIN], "latest_full");

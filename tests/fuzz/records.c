@@ -2,6 +2,7 @@
 #include "archive/findings.h"
 #include "archive/terms.h"
 #include "archive/wal_marks.h"
+#include "backup/retention/rules.h"
 #include "base/text.h"
 #include "tests/fuzz/target.h"
 #include "wal/stamp.h"
@@ -48,7 +49,29 @@ static void parse_keys(buf *input)
     term_key_is_lasting(key);
 }
 
+SEEDS(policy_seeds,
+      "{\"version\":3,\"changed\":\"2026-01-31T09:30:00Z\",\"entries\":{\"keep-full\":\"2\","
+      "\"keep-wal\":\"14d\",\"s3-retention-period\":\"30d\",\"s3-sse\":\"aws:kms\",\"later\":[1]}}")
+
+static void parse_policy(buf *input)
+{
+    json_t *record = NULL;
+    err_free(json_parse(input, &record));
+    err_free(policy_check_record(record));
+    policy_changed(record);
+    AUTO_POLICY policy_in_force policy =
+        policy_resolve(&(host_policy){.own[POLICY_KEEP_DAILY] = "7"}, record);
+    require(!policy.text[POLICY_KEEP_WAL] && policy.source[POLICY_KEEP_DAILY] == POLICY_FROM_HOST);
+    retention_policy retention;
+    err_free(retention_rules_parse(&policy, &retention));
+    s3_config config = {0};
+    AUTO_OBJECT_RULES object_rules rules = {0};
+    policy_configure_store(&policy, &config);
+    err_free(object_rules_parse(&config, &rules));
+}
+
 const fuzz_target record_targets[] = {{"stamp", parse_stamp, stamp_seed},
                                       {"term", parse_term, term_seeds},
                                       {"keys", parse_keys, key_seeds},
+                                      {"policy", parse_policy, policy_seeds},
                                       {0}};

@@ -1,4 +1,4 @@
-"""The sweeps' jobs that record who the writer is, or what is damaged."""
+"""The sweeps' jobs that record who the writer is, what is damaged, or the policy."""
 
 import contextlib
 import json
@@ -252,4 +252,12 @@ class ExpireBesideDamage(Damaged):
         assert backups_among(self.archive.list(BACKUPS)) >= set(self.recording.names[:2])
 
 
-JOBS = [Claim, Promote, PromoteByHand, Contest, Resolve, Verify, FindDamage, ExpireBesideDamage]
+class ChangePolicy(Job):
+    arguments = ["policy", "--keep-full", "2"]
+
+    def assert_done(self):
+        assert self.walc("policy", "--json").json["stored"] == {"keep-full": "2"}
+        assert json.loads(self.archive.get("wal-c/archive.json"))["policy"]["entries"] == {"keep-full": "2"}
+
+
+JOBS = [Claim, Promote, PromoteByHand, Contest, Resolve, Verify, FindDamage, ExpireBesideDamage, ChangePolicy]

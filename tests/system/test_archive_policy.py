@@ -97,6 +97,8 @@ def test_check_notices_what_is_not_stored_or_not_locked(locked, walc, primary):
     edit_json(locked, MARKER, lambda marker: marker.pop("policy"))
     assert "had not learned" in findings(walc("check", "--json", on=primary), "policy")[0][1]
     assert json.loads(locked.get(MARKER))["policy"]["entries"]["keep-full"] == "3"
+    edit_json(locked, MARKER, lambda marker: marker.pop("policy"))
+    assert days_locked(locked, sentinel_key(back_up(walc, primary))) == 1
 
 
 @on_s3
