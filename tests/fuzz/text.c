@@ -1,9 +1,11 @@
 /* The parsers of text. */
 #include "base/text.h"
 #include "backup/foreign/listing.h"
+#include "base/path.h"
 #include "base/when.h"
 #include "cmd/config_file.h"
 #include "postgres/conf.h"
+#include "postgres/conf_tree.h"
 #include "postgres/conf_values.h"
 #include "postgres/history.h"
 #include "storage/s3/xml.h"
@@ -114,7 +116,24 @@ static void parse_xml(buf *input)
     err_free(e);
 }
 
-const fuzz_target text_targets[] = {{"sentinel", parse_sentinel, sentinel_seeds},
+SEEDS(tree_seeds, "a = 1\n# wal-c directive: include_dir 'conf.d'\n# include_dir 'conf.d'\n"
+                  "# wal-c begin: 644 conf.d/b.conf\nb = 2\n# wal-c end\n"
+                  "# wal-c begin: 640 environment\n# wal-c text: TZ = UTC\n# wal-c end\n"
+                  "# wal-c begin: 644 ../outside\n# wal-c directive: include_dir '../..'\n")
+
+static void unfold_configuration(buf *input)
+{
+    AUTO_CONF_TREE conf_tree tree = {0};
+    conf_tree_unfold(input, "postgresql.conf", 0644, &tree);
+    require(conf_tree_find(&tree, "postgresql.conf"));
+    VEC_EACH (file, &tree.files)
+        require(path_is_plain(file->path));
+    VEC_EACH (directory, &tree.directories)
+        require(path_is_plain(*directory));
+}
+
+const fuzz_target text_targets[] = {{"conf_tree", unfold_configuration, tree_seeds},
+                                    {"sentinel", parse_sentinel, sentinel_seeds},
                                     {"history", parse_history, history_seeds},
                                     {"settings", parse_settings, settings_seeds},
                                     {"values", parse_values, value_seeds},

@@ -7,6 +7,7 @@ import pytest
 
 from support.backups import add_rows, back_up, backup_names, lose
 from support.clusters import Clusters
+from support.debian import DebianHost
 from support.installations import installations
 from support.ports import free_port
 from support.processes import run
@@ -53,13 +54,17 @@ def test_every_page_has_a_test():
     assert {"test_" + page.stem.replace("-", "_") for page in PAGES.iterdir()} <= globals().keys()
 
 
-def test_lost_node(primary, clusters, walc, runbook, workdir):
+def test_lost_node(sandbox, walc, runbook, workdir):
+    host = DebianHost(sandbox, "host")
+    primary = host.clusters.new(wal_segsize=1).archive_with(walc).start()
     back_up(walc, add_rows(primary))
     expected = lose(add_rows(primary))
-    report = runbook("lost-node", PGDATA=workdir / "new", PGPORT=free_port()).run("A node is lost")
-    assert "Last commit to recover" in report and "This is the cluster: it archives" in report
-    restored = clusters.adopt(workdir / "new", walc.env)
-    assert restored.fingerprint() == expected and len(backup_names(walc)) == 2
+    page = runbook("lost-node", PGDATA=workdir / "new", CLUSTER=host.title("shop"))
+    page.env.update(host.variables, PGHOST=None)
+    for title, data in ("Elsewhere", workdir / "new"), ("On Debian or Ubuntu", host.data("shop")):
+        assert "This is the cluster: it archives" in page.run(title)
+        assert lose(host.clusters.attach(data, walc.env)) == expected
+    assert len(backup_names(walc)) == 3
 
 
 def test_undo_a_mistake(primary, clusters, walc, runbook, workdir):
@@ -126,23 +131,27 @@ def test_branch(primary, clusters, walc, archive, runbook, workdir):
     assert archive.list("wal-c/branches/") == [] and not branch.data.exists()
 
 
-def test_major_upgrade(sandbox, templates, clusters, walc, new_archive, runbook, postgres):
+def test_major_upgrade(sandbox, templates, clusters, walc, new_archive, runbook):
+    """pg_upgradecluster needs two of Debian's versions, so its copy of the old hooks is made by hand here."""
     earlier = Clusters(sandbox, installations()[min(installations())], templates)
     old = earlier.new("old", wal_segsize=1).start()
     walc("init", on=old)
-    expected = add_rows(old.restart()).fingerprint()
-    new, second_archive = clusters.new("new", wal_segsize=1, own_identity=True, port=old.port), new_archive()
-    new.port = old.port
-    runbook(
-        "major-upgrade",
-        PGDATA=old.data,
-        PGPORT=old.port,
-        OLD_BIN=old.postgres.bin,
-        NEW_BIN=postgres.bin,
-        NEW_DATA=new.data,
-        NEW_ARCHIVE=second_archive.url,
-    ).run("Upgrade to a new major version")
-    upgraded = lose(add_rows(new))
-    assert clusters.restore(walc.using(second_archive)).fingerprint() == upgraded
-    assert earlier.restore(walc, "--as-copy", name="way-back").fingerprint() == expected
+    back_up(walc, add_rows(old.restart()))
+    expected = old.fingerprint()
+    old.stop()
+    new, archives = clusters.new("new", wal_segsize=1, own_identity=True), [new_archive(), new_archive()]
+    new.tool("pg_upgrade", "-b", old.postgres.bin, "-d", old.data, "-D", new.data, "-p", old.port, "-P", new.port)
+    host = DebianHost(sandbox, "host")
+    host.create("shop")
+    (host.data("shop") / "postgresql.auto.conf").write_text((old.data / "postgresql.auto.conf").read_text())
+
+    page = runbook("major-upgrade", PGDATA=new.start().data, CLUSTER=host.title("shop"), NEW_ARCHIVE=archives[0].url)
+    page.env.update(host.variables, PGHOST=None, WALC_ARCHIVE=None)
+    page.run("Elsewhere")
+    assert lose(new) == expected == clusters.restore(walc.using(archives[0])).fingerprint()
+    host.control("shop", "start")
+    page.env["NEW_ARCHIVE"] = archives[1].url
+    page.run("On Debian or Ubuntu")
+    assert len(backup_names(walc.using(archives[1]))) == 1
+    assert lose(add_rows(old.start())) == earlier.restore(walc, name="way-back").fingerprint()
     earlier.kill_all()
