@@ -16,12 +16,14 @@
 #include "base/text.h"
 #include "cmd/config_file.h"
 #include "cmd/policy_changes.h"
+#include "postgres/service.h"
 
 #define TRIAL_RETRY_SECONDS 5
 
 typedef struct {
     const settings *settings;
     saved_for use;
+    const char *data_directory; /* may be NULL */
     bool with_connection;
     bool knows_policy;
     const json_t *record; /* of the policy */
@@ -100,11 +102,19 @@ static void export(const saving *how, buf *out)
         buf_puts(out, buf_text(&how->settings->passed_on));
 }
 
-/* What the server will find: a container hands its own credentials to every process in it. */
+/* A service starts its server with an environment of its own. */
+static bool inherits_environment(const saving *how)
+{
+    AUTO_SERVICE service owner = {0};
+    return how->use == SAVED_FOR_PATRONI || !how->data_directory || !service_of(how->data_directory, &owner);
+}
+
+/* What the server will find: a container hands its own credentials to the processes in it. */
 static const char *text_on_server(const saving *how, const option *o)
 {
-    bool is_inherited = (o->groups & SETTINGS_CONTAINER) != 0;
-    return is_inherited ? settings_text_without_flag(how->settings, o->name) : lasting_text(how, o);
+    const char *variable = settings_text_from(how->settings, o->name, FROM_ENVIRONMENT);
+    bool is_inherited = (o->groups & SETTINGS_CONTAINER) && variable && inherits_environment(how);
+    return is_inherited ? variable : lasting_text(how, o);
 }
 
 static err *try_lasting_credentials(const saving *how, bool *differ)
@@ -189,15 +199,16 @@ static err *save(invocation *call, saving how, buf *out)
     return cancel_check();
 }
 
-err *saved_settings_for_server(invocation *call, saved_for use, buf *out, strings *hidden_variables)
+err *saved_settings_for_server(invocation *call, saved_for use, const char *data_directory, buf *out,
+                               strings *hidden_variables)
 {
     settings_variables_in_use(hidden_variables);
-    return save(call, (saving){&call->settings, use}, out);
+    return save(call, (saving){&call->settings, use, data_directory}, out);
 }
 
-err *saved_settings_for_init(invocation *call, const char *predecessor, buf *out)
+err *saved_settings_for_init(invocation *call, const char *data_directory, const char *predecessor, buf *out)
 {
-    saving how = {&call->settings, SAVED_FOR_SERVER, .with_connection = true};
+    saving how = {&call->settings, SAVED_FOR_SERVER, data_directory, .with_connection = true};
     AUTO_POLICY policy_in_force policy = {0};
     TRY(require_lasting_credentials(&how));
     note_what_is_left_out(&how);

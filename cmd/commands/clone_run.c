@@ -63,7 +63,7 @@ err *run_clone(invocation *call, clone_request *request)
     saved_for use = request->promote       ? SAVED_FOR_COPY
                     : request->for_patroni ? SAVED_FOR_PATRONI
                                            : SAVED_FOR_SERVER;
-    TRY(saved_settings_for_server(call, use, &saved, &variables));
+    TRY(saved_settings_for_server(call, use, request->destination.directory, &saved, &variables));
     request->saved_settings = &saved;
     request->hidden_variables = &variables;
     request->archive = call->archive;

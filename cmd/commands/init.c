@@ -84,7 +84,8 @@ static err *make_settings(void *context, buf *out)
     const init_request *request = &((const arguments *)job->call->arguments)->request;
     const char *upgraded = request->upgraded_from->location;
     const char *earlier = upgraded ? upgraded : request->previous_location;
-    TRY(saved_settings_for_init(job->call, request->unrelated ? NULL : earlier, out));
+    TRY(saved_settings_for_init(job->call, job->server->data_directory, request->unrelated ? NULL : earlier,
+                                out));
     settings_file_sign(out, job->server->data_directory, job->server->cluster.system_id);
     return NULL;
 }

@@ -55,7 +55,7 @@ err *with_recovery_request(invocation *call, err *(*use)(invocation *call, resto
     saved_for server = restore_makes_copy(request) ? SAVED_FOR_COPY
                        : request->for_patroni      ? SAVED_FOR_PATRONI
                                                    : SAVED_FOR_SERVER;
-    TRY(saved_settings_for_server(call, server, &saved, &variables));
+    TRY(saved_settings_for_server(call, server, request->destination.directory, &saved, &variables));
     request->saved_settings = &saved;
     request->hidden_variables = &variables;
     request->connection = call->settings.values.connection;

@@ -67,12 +67,18 @@ def test_temporary_credentials_are_saved_only_for_a_copy(walc, archive, primary,
 
 
 @on_s3
-def test_a_containers_credentials_are_inherited_and_not_saved(walc, archive, primary, clusters):
+def test_a_containers_credentials_are_inherited_and_not_saved(walc, archive, primary, clusters, workdir):
     back_up(walc, add_rows(primary))
     expected = lose(primary)
     with CredentialService() as service, FaultProxy(archive.minio) as proxy:
         proxy.on(None, None, service.gate)
-        rebuilt = clusters.restore(walc.using(archive.via(proxy.endpoint)).with_env(**NO_KEYS, **service.container_env))
+        contained = walc.using(archive.via(proxy.endpoint)).with_env(**NO_KEYS, **service.container_env)
+        # Debian's tools would start this one, without our variables.
+        (debians := workdir / "etc" / str(clusters.postgres.major) / "main").mkdir(parents=True)
+        (debians / "postgresql.conf").write_text(f"data_directory = '{workdir}/managed'\n")
+        refused = contained("restore", workdir / "managed", env={"PG_CLUSTER_CONF_ROOT": workdir / "etc"}, expect=1)
+        assert "credentials are temporary" in refused.stderr
+        rebuilt = clusters.restore(contained)
         assert "container" not in " ".join(saved(rebuilt.data / "wal-c.conf"))
         assert rebuilt.fingerprint() == expected and f"wal_005/{rebuilt.archive_wal()}.zst" in archive
         rebuilt.kill()
