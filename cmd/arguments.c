@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "cmd/setting_names.h"
 
-#define BLOT "***"
+#define BLOT_LENGTH ((size_t)3)
 
 /* Such as --aws-secret-access-key and --pgpassword, which WAL-G takes. */
 static bool is_secret_flag(const char *word)
@@ -43,7 +43,7 @@ static void blot(char *value)
 {
     size_t length = strlen(value);
     memset(value, '\0', length);
-    memcpy(value, BLOT, MIN(length, strlen(BLOT)));
+    memset(value, '*', MIN(length, BLOT_LENGTH));
 }
 
 void arguments_take_private(int argc, char **argv, strings *out)
