@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

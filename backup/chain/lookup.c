@@ -124,7 +124,7 @@ static err *read_file(void *lookup, const char *path, buf *content)
     chain_file file = {0};
     size_t before = content->length;
     err *e = find_file(l, path, &file);
-    if (!e && file.entry->size > 0) {
+    if (!e && file.entry && file.entry->size > 0) {
         e = frame_cache_read_file(l->cache, &file, 0, buf_extend(content, file.entry->size),
                                   file.entry->size);
         e = err_is(e, ERR_NOT_FOUND) ? err_as(ERR_CORRUPT, e) : e;
@@ -195,7 +195,7 @@ err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths)
     for (size_t i = 0; i < wanted.count && files.count < LOADERS; i++) {
         chain_file file = {0};
         err *e = find_file(lookup, wanted.items[i], &file);
-        if (e || file.entry->size > MIB)
+        if (e || !file.entry || file.entry->size > MIB)
             chain_file_free(&file);
         else
             VEC_PUSH(&files, file);

@@ -10,7 +10,7 @@
 /* clang-format off */
 static const char *const usual_files[] = {
     MAIN_CONFIG_FILE, AUTOMATIC_CONFIG_FILE, "postgresql.base.conf", "pg_hba.conf", "pg_ident.conf",
-    "server.crt", "server.key", "conf.d", "conf.d/", SAVED_CONFIG_FOLDER, SAVED_CONFIG_FOLDER "/",
+    "server.crt", "server.key", "conf.d", "conf.d/", SAVED_CONFIG_FOLDER, (SAVED_CONFIG_FOLDER "/"),
     SHARED_CATALOG_MAP, "global/1262", NULL};
 /* clang-format on */
 

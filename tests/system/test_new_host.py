@@ -8,6 +8,7 @@ import pytest
 
 from support.backups import add_rows, back_up, lose
 from support.cluster import settings_text
+from support.debian import DebianHost
 from support.marks import on_all_versions, on_versions
 from support.ports import free_port
 from support.processes import run
@@ -285,6 +286,25 @@ def test_the_next_attempt_keeps_the_corrections(primary, clusters, walc, postgre
     assert corrected.fingerprint() == primary.fingerprint()
     assert shown(corrected, "cluster_name", "temp_buffers", "work_mem", "ssl") == ["mine", "3MB", "4MB", "on"]
     assert not (target / "wal-c.corrections").exists()
+
+
+def test_a_debian_cluster_keeps_the_corrections_under_etc(sandbox, walc):
+    host = DebianHost(sandbox, "host")
+    source = host.clusters.new("plain", wal_segsize=1).archive_with(walc).start()
+    back_up(walc, as_on_old_host(add_rows(source), superuser_reserved_connections=99))
+    expected = lose(source)
+    words, etc = ("restore", "--cluster", host.title("shop"), "--start"), host.etc("shop")
+    try:
+        assert "--delta" in walc(*words, env=host.variables, expect=1).stderr
+        (etc / "conf.d/mine.conf").write_text("superuser_reserved_connections = 1\n")
+        rules = (etc / "pg_hba.conf").read_text() + "local mine all reject\n"
+        (etc / "pg_hba.conf").write_text(rules)
+        walc(*words, "--delta", env=host.variables)
+        server = host.server("shop")
+        assert server.fingerprint() == expected and shown(server, "superuser_reserved_connections") == ["1"]
+        assert (etc / "pg_hba.conf").read_text() == rules
+    finally:
+        host.clusters.kill_all()
 
 
 def test_what_cannot_be_read_in_pieces_is_checked_before_the_start(clusters, walc, postgres, workdir):
