@@ -60,11 +60,10 @@ const command policy_command = {
     .name = "policy",
     .group = "Keep house",
     .summary = "show or change the retention, locks and formats that the archive holds",
-    .details =
-        "The policy is stored in the archive, so every host follows it, also one that is rebuilt from "
-        "nothing. Without options this shows each value in force and where it comes from. Each setting "
-        "below that is given as a flag is stored. A host's own variable or settings file outranks the "
-        "archive.",
+    .details = "The policy is stored in the archive, so every host follows it, also one that is rebuilt from "
+               "nothing. Without options this shows each value in force and where it comes from. Flags for "
+               "retention, locks, storage, compression and incrementals are stored. A host's own variable or "
+               "settings file outranks the archive.",
     .example = "policy --keep-window 14d --s3-retention-period 14d",
     .options = options,
     .arguments_size = sizeof(arguments),
