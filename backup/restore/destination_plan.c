@@ -221,10 +221,26 @@ static err *plan_tablespaces(const destination_request *request, const backup_in
     return NULL;
 }
 
+/* A reused directory keeps its WAL on the disk where it was, if that place is proved to be its own. */
+static void keep_wal_directory(destination *d)
+{
+    AUTO_FREE char *link = path_join(d->root, "pg_wal");
+    struct stat status;
+    AUTO_FREE char *place =
+        lstat(link, &status) == 0 && S_ISLNK(status.st_mode) ? realpath(link, NULL) : NULL;
+    if (!place || path_is_within(place, d->root))
+        return;
+    err *e = prove_own(d, "pg_wal", place, place);
+    d->wal_directory = e ? NULL : str_copy(place);
+    log_and_free(LOG_DEBUG, e);
+}
+
 static err *plan_wal_directory(const destination_request *request, destination *d)
 {
-    if (!request->wal_directory)
+    if (!request->wal_directory) {
+        keep_wal_directory(d);
         return NULL;
+    }
     bool unused = false;
     d->wal_directory = path_absolute(request->wal_directory);
     AUTO_FREE char *inside = path_join(d->root, "pg_wal");

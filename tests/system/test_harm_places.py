@@ -144,5 +144,5 @@ def test_a_primary_comes_to_own_what_it_runs_on(primary, clusters, walc, workdir
     expected = add_rows(primary).fingerprint()
     primary.archive_wal()
     primary.lose_node()
-    restored = clusters.restore(walc, "--delta", "--wal-dir", wal, name=primary.data.name)
+    restored = clusters.restore(walc, "--delta", name=primary.data.name)
     assert restored.fingerprint() == expected and (restored.data / "pg_wal").resolve() == wal
