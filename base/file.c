@@ -30,6 +30,12 @@ bool file_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
+bool dir_has(const char *directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(directory, name);
+    return file_exists(path);
+}
+
 err *file_read_at(int fd, const char *name, void *into, size_t length, uint64_t offset, size_t *got)
 {
     for (*got = 0; *got < length;) {

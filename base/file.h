@@ -14,6 +14,7 @@ void file_close(int *fd);
 /* Opens close-on-exec; a new file gets mode 0600. */
 MUST_USE err *file_open(const char *path, int flags, int *fd);
 bool file_exists(const char *path);
+bool dir_has(const char *directory, const char *name);
 /* Reads until `length` or the end of the file, and says how much that was. */
 MUST_USE err *file_read_at(int fd, const char *name, void *into, size_t length, uint64_t offset, size_t *got);
 MUST_USE err *file_write_at(int fd, const char *name, const void *data, size_t length, uint64_t offset);

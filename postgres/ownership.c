@@ -25,12 +25,6 @@ static bool is_version_folder(const char *path)
     return fnmatch("PG_[0-9]*_[0-9]*", name, 0) == 0 && !name[strspn(name, "PG_0123456789.")];
 }
 
-static bool has(const char *directory, const char *name)
-{
-    AUTO_FREE char *path = path_join(directory, name);
-    return file_exists(path);
-}
-
 static char *owner_file_of(const char *place)
 {
     return is_version_folder(place) ? str_format("%s" OWNER_FILE_SUFFIX, place)
@@ -162,7 +156,10 @@ err *ownership_claim(const char *data_directory, const char *place)
     return lies_inside(data_directory, place) ? NULL : write_owners(data_directory, place, owners);
 }
 
-/* Whether the owner file names this directory. Adds the others that it names and that still use the place. */
+/*
+ * Adds the others that the owner file names and that still use the place. Of the rest, only the last has its
+ * data there, since the file lists them in the order in which they ran. True if that is this directory.
+ */
 static bool sort_owners(const char *data_directory, const char *place, json_t *rivals)
 {
     AUTO_JSON json_t *owners = read_owners(place);
@@ -174,7 +171,7 @@ static bool sort_owners(const char *data_directory, const char *place, json_t *r
         if (path && !path_is_same(path, data_directory) && leads_to(path, place))
             json_array_append(rivals, owner);
         else
-            is_named |=
+            is_named =
                 text_equal(json_member_text(owner, "identity"), directory_identity(data_directory).text);
     }
     return is_named;
@@ -351,11 +348,12 @@ err *ownership_remove_place(const char *place)
 /* NULL if it is no server's. */
 static const char *describe_use(const char *directory)
 {
-    if (has(directory, "PG_VERSION") && (has(directory, CONTROL_PATH) || has(directory, "postmaster.pid")))
+    if (dir_has(directory, "PG_VERSION") &&
+        (dir_has(directory, CONTROL_PATH) || dir_has(directory, "postmaster.pid")))
         return "data directory";
     if (is_version_folder(directory) && file_exists(directory))
         return "tablespace";
-    return has(directory, "archive_status") ? "WAL directory" : NULL;
+    return dir_has(directory, "archive_status") ? "WAL directory" : NULL;
 }
 
 err *ownership_check_outside_others(const char *data_directory, const char *path)

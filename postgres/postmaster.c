@@ -265,14 +265,8 @@ bool server_is_running(const char *data_directory)
     return ask_witnesses(&p, data_directory, search.is_complete) != USE_STOPPED;
 }
 
-static bool has_file(const char *data_directory, const char *name)
-{
-    AUTO_FREE char *path = path_join(data_directory, name);
-    return file_exists(path);
-}
-
 bool server_runs_as_primary(const char *data_directory)
 {
-    return server_is_running(data_directory) && has_file(data_directory, CONTROL_PATH) &&
-           !has_file(data_directory, "standby.signal") && !has_file(data_directory, "recovery.signal");
+    return server_is_running(data_directory) && dir_has(data_directory, CONTROL_PATH) &&
+           !dir_has(data_directory, "standby.signal") && !dir_has(data_directory, "recovery.signal");
 }

@@ -15,14 +15,15 @@
 #include "postgres/primary.h"
 #include "postgres/server_processes.h"
 
-bool fence_has_neighbour(const char *data_directory, uint64_t system_id)
+bool fence_has_neighbour(const char *data_directory, uint64_t system_id, bool is_disposable)
 {
     AUTO_STRINGS strings servers = {0};
     server_processes_list_directories(&servers);
     VEC_EACH (server, &servers) {
         control cluster = {0};
         err_free(control_read(*server, &cluster, NULL));
-        if (cluster.system_id == system_id && !path_is_same(*server, data_directory))
+        if (cluster.system_id == system_id && !path_is_same(*server, data_directory) &&
+            (is_disposable || !dir_has(*server, DISPOSABLE_FILE)))
             return true;
     }
     return false;
@@ -87,10 +88,12 @@ err *fence_check_version(int server_version)
                     "update to 13.5 or later and take a new backup, or restore a standby without --primary");
 }
 
+/* pg_rewind removes the file and leaves the mode, and a hook that is killed can leave the opposite. */
 bool fence_stands(const char *data_directory)
 {
-    AUTO_FREE char *path = path_join(data_directory, FENCE_FILE);
-    return file_exists(path);
+    AUTO_FREE char *links = path_join(data_directory, "pg_tblspc");
+    struct stat status;
+    return dir_has(data_directory, FENCE_FILE) || (stat(links, &status) == 0 && !(status.st_mode & S_IWUSR));
 }
 
 static err *set_writable(const char *data_directory, bool writable)
@@ -153,7 +156,7 @@ static err *open_and_remove_dropped(const char *data_directory)
 err *fence_lift(const char *data_directory)
 {
     AUTO_FREE char *path = path_join(data_directory, FENCE_FILE);
-    if (!file_exists(path))
+    if (!fence_stands(data_directory))
         return NULL;
     TRY(err_ignore(ERR_NOT_FOUND, open_and_remove_dropped(data_directory)));
     TRY(path_remove_all(path));

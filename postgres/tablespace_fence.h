@@ -13,8 +13,12 @@
 /* Marks a fenced directory, and explains the fence to whoever meets it. */
 #define FENCE_FILE "wal-c.fence"
 
-/* Whether a running server of this cluster can be seen on this host, in another directory. */
-bool fence_has_neighbour(const char *data_directory, uint64_t system_id);
+/*
+ * Whether a running server of this cluster can be seen on this host, in another directory. A drill, a copy or
+ * a branch's server shares no path with the cluster, so it counts only for a standby that is of that kind
+ * too.
+ */
+bool fence_has_neighbour(const char *data_directory, uint64_t system_id, bool is_disposable);
 /* Whether the primary, named as for --primary, has a socket or an address of this host. */
 bool fence_primary_is_here(const char *primary);
 /* ERR_INVALID for the releases whose replay empties the primary's folder before it meets the fence. */

@@ -1,6 +1,5 @@
 #include "wal/tablespace_guard.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,10 +17,9 @@
 #include "postgres/tablespace_fence.h"
 #include "postgres/wal_patch.h"
 #include "postgres/wal_record.h"
+#include "wal/blanked_records.h"
 #include "wal/role.h"
 
-/* More than the longest path that the server takes. */
-#define RECORD_KEEP (2 * KIB)
 /* Names the segment that was last guarded in pg_wal, if it creates a tablespace. */
 #define GUARD_AGAIN_FILE "pg_wal/wal-c.guard-again"
 
@@ -142,8 +140,10 @@ static err *guard_record(void *context, const wal_record *record)
     /* Replay would make even the right link anew, which a fence forbids. */
     if (!*path || (!g->is_fenced && path_is_same(link, original)))
         return NULL;
-    if (record->start >= g->header.page.address)
+    if (record->start >= g->header.page.address) {
+        TRY(blanked_records_add(g->data_directory, g->name, record->start));
         return wal_patch_byte(g->fd, g->name, &g->header, record, offset, '\0');
+    }
     if (!is_replayed)
         return spoil_continued_record(g);
     return err_hint(
@@ -159,9 +159,9 @@ static err *feed_end_of_previous(const guard *g, const char *wal_directory, cons
                                  wal_reader *reader)
 {
     uint32_t size = g->header.segment_size,
-             length = g->header.page_size * (2 + RECORD_KEEP / g->header.page_size);
+             length = g->header.page_size * (2 + TABLESPACE_RECORD_LIMIT / g->header.page_size);
     lsn start = g->header.page.address;
-    if (g->header.page.continued_length == 0 || g->header.page.continued_length > RECORD_KEEP)
+    if (g->header.page.continued_length == 0 || g->header.page.continued_length > TABLESPACE_RECORD_LIMIT)
         return NULL;
     for (timeline_id id = name->timeline; id > 0 && name->timeline - id < 1000; id--) {
         AUTO_FREE char *path = path_join(wal_directory, segment_name(id, start - 1, size).text);
@@ -177,7 +177,7 @@ static err *feed_end_of_previous(const guard *g, const char *wal_directory, cons
 static err *guard_segment(guard *g, const wal_name *name, const char *wal_directory)
 {
     TRY(segment_file_check(g->fd, g->name, name, &g->header));
-    wal_visitor visitor = {guard_record, g, RECORD_KEEP};
+    wal_visitor visitor = {guard_record, g, TABLESPACE_RECORD_LIMIT};
     wal_reader *reader = wal_reader_new(&visitor);
     err *e = feed_end_of_previous(g, wal_directory, name, reader);
     /* What lies under that name may not be this segment's predecessor after all. */
@@ -217,21 +217,14 @@ err *tablespace_guard(int fd, const char *name, const char *destination, guard_r
     return err_first(e, g.is_fenced ? fence_raise(data_directory) : NULL);
 }
 
-/*
- * Patroni turns a primary into a standby by itself, so no restore is there to raise the fence. pg_rewind
- * removes the fence's file, and leaves the mode.
- */
+/* Patroni turns a primary into a standby by itself, so no restore is there to raise the fence. */
 static bool has_come_to_need_fence(const char *data_directory)
 {
-    AUTO_FREE char *patroni_file = path_join(data_directory, "patroni.dynamic.json");
     control cluster = {0};
-    AUTO_FREE char *links = path_join(data_directory, "pg_tblspc");
-    if (access(links, W_OK) != 0 && errno == EACCES)
-        return true;
-    if (!file_exists(patroni_file))
+    if (!dir_has(data_directory, "patroni.dynamic.json"))
         return false;
     err_free(control_read(data_directory, &cluster, NULL));
-    return cluster.system_id && fence_has_neighbour(data_directory, cluster.system_id);
+    return cluster.system_id && fence_has_neighbour(data_directory, cluster.system_id, false);
 }
 
 static err *guard_in_pg_wal(const char *data_directory, const char *name, guard_reading *seen)

@@ -256,8 +256,7 @@ static err *run_clone(clone_run *run)
     group_begin(&run->group);
     TRY(group_end(&run->group, copy_everything(run)));
     TRY(complete(run));
-    handover_to_server_user(run->destination.root, session_version(replication_session(run->access.link)),
-                            began);
+    handover_to_server_user(run->destination.root, began);
     if (run->request->promote) {
         wal_stream_close(run->wal);
         run->wal = NULL;

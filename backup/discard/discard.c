@@ -48,12 +48,6 @@ typedef struct {
     bool archives;        /* to its branch */
 } discarder;
 
-static bool has(const discarder *d, const char *name)
-{
-    AUTO_FREE char *path = path_join(d->root, name);
-    return file_exists(path);
-}
-
 static err *refuse_service(const discarder *d)
 {
     AUTO_SERVICE service owner = {0};
@@ -74,7 +68,7 @@ static err *read_mark(discarder *d)
     if (err_is(e, ERR_NOT_FOUND))
         e = err_first(
             err_new(ERR_CONFLICT, "%s",
-                    has(d, ROLE_FILE) || has(d, RESTORING_FILE)
+                    dir_has(d->root, ROLE_FILE) || dir_has(d->root, RESTORING_FILE)
                         ? "it is the cluster or its standby, or is not marked as a copy or a branch's server"
                         : "wal-c did not make it as a copy or a branch's server"),
             e);
@@ -100,7 +94,7 @@ static err *check_role(discarder *d, const server_role *role)
     AUTO_FREE char *archiver = NULL;
     if (!role->is_copy && !role->branch)
         return err_new(ERR_CONFLICT, "it has become a cluster of its own");
-    if (has(d, "standby.signal"))
+    if (dir_has(d->root, "standby.signal"))
         return err_new(ERR_CONFLICT, "it is a standby");
     TRY(refuse_own_options(d));
     TRY(configured_archiver(d->root, &archiver));
@@ -115,7 +109,7 @@ static err *check_role(discarder *d, const server_role *role)
 static err *check_still_disposable(discarder *d)
 {
     TRY(read_mark(d));
-    if (!has(d, CONTROL_PATH) && (has(d, RESTORING_FILE) || !has(d, ROLE_FILE)))
+    if (!dir_has(d->root, CONTROL_PATH) && (dir_has(d->root, RESTORING_FILE) || !dir_has(d->root, ROLE_FILE)))
         return NULL;
     server_role role;
     err *e = role_read(d->root, &role);
@@ -189,7 +183,7 @@ static err *shut_down_and_archive(const discarder *d, pid_t pid)
 static err *require_archived(const discarder *d)
 {
     control cluster;
-    if (has(d, "recovery.signal") || !has(d, CONTROL_PATH))
+    if (dir_has(d->root, "recovery.signal") || !dir_has(d->root, CONTROL_PATH))
         return NULL;
     TRY(control_read(d->root, &cluster, NULL));
     if (cluster.state == CLUSTER_SHUT_DOWN && count_unarchived(d) == 0)

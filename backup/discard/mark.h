@@ -5,9 +5,7 @@
  */
 #pragma once
 
-#include "base/err.h"
-
-#define DISPOSABLE_FILE "wal-c.disposable"
+#include "postgres/ownership.h"
 
 /*
  * Writes the mark, or removes any if the directory is not disposable. Call it once a directory is open for a

@@ -240,7 +240,7 @@ err *destination_control(const destination *d, control *out)
     return err_wrap(control_parse(&bytes, out), "the backup's pg_control");
 }
 
-/* If global is a volume of its own, a crash leaves both files, and the next restore resumes. */
+/* If global is a volume of its own, a crash can leave both files, in a directory that is complete. */
 static err *move_control_file(const char *marker, const char *control_path)
 {
     AUTO_BUF buf bytes = {0};

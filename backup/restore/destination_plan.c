@@ -23,10 +23,11 @@
 #include "postgres/tablespace_fence.h"
 #include "wal/tablespace_guard.h"
 
+/* A restore that was killed before it removed pg_control has left a server, which may since have run for
+ * long. */
 static bool is_unfinished(const char *directory)
 {
-    AUTO_FREE char *marker = path_join(directory, RESTORING_FILE);
-    return file_exists(marker);
+    return dir_has(directory, RESTORING_FILE) && !dir_has(directory, CONTROL_PATH);
 }
 
 static err *check_reusable(const destination_request *request, const backup_info *backup,
@@ -279,7 +280,7 @@ static err *plan_fence(const destination_request *request, const backup_info *ba
 {
     d->is_fenced =
         request->primary && (fence_primary_is_here(request->primary) || sees_source_tablespace(index, d) ||
-                             fence_has_neighbour(d->root, backup->system_id));
+                             fence_has_neighbour(d->root, backup->system_id, request->keeps_inside));
     return d->is_fenced ? fence_check_version(backup->server_version) : NULL;
 }
 

@@ -17,7 +17,6 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "postgres/control.h"
 #include "postgres/ownership.h"
 
 #define FIRST_PERSONAL_UID 1000
@@ -100,11 +99,11 @@ static bool is_roots_link(const char *path)
 
 /* The data directory comes last, so that its links are still root's, and so known to be ours, when followed.
  */
-static err *give_all(const handover *h, const char *root, int server_version)
+static err *give_all(const handover *h, const char *root)
 {
-    control cluster;
-    TRY(control_read(root, &cluster, NULL));
-    label tablespace_folder = label_of("PG_%d_%u", server_version / 10000, cluster.catalog_version);
+    label tablespace_folder = ownership_version_folder(root);
+    if (!*tablespace_folder.text)
+        return err_new(ERR_CORRUPT, "\"%s\" has no readable pg_control", root);
     AUTO_FREE char *links = path_join(root, "pg_tblspc");
     AUTO_FREE char *wal = path_join(root, "pg_wal");
     AUTO_STRINGS strings tablespaces = {0};
@@ -118,15 +117,15 @@ static err *give_all(const handover *h, const char *root, int server_version)
     return give_place(h, root);
 }
 
-void handover_to_server_user(const char *directory, int server_version, instant began)
+void handover_to_server_user(const char *directory, instant began)
 {
     if (geteuid() != 0)
         return;
     handover h = {.began = began};
     AUTO_FREE char *root = path_absolute(directory);
     AUTO_FREE char *word = text_shell_word(root);
-    err *e = choose_user(root, &h) ? give_all(&h, root, server_version)
-                                   : err_new(ERR_NOT_FOUND, "there is no user \"postgres\"");
+    err *e =
+        choose_user(root, &h) ? give_all(&h, root) : err_new(ERR_NOT_FOUND, "there is no user \"postgres\"");
     AUTO_FREE char *user = e ? NULL : process_user_name(h.user);
     if (user)
         log_info("the files now belong to %s, since PostgreSQL cannot use root's", user);

@@ -9,4 +9,4 @@
  * parents that were made for them after `began`. If there is no such user, or the file system refuses, it
  * only warns, since scripts that were written for WAL-G or pg_basebackup change the owner themselves.
  */
-void handover_to_server_user(const char *directory, int server_version, instant began);
+void handover_to_server_user(const char *directory, instant began);

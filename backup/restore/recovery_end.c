@@ -13,6 +13,7 @@
 #include "wal/role.h"
 
 #define MARKER "wal_c.until_promotion"
+#define EDIT_TRIES 20
 
 void recovery_block_append(buf *automatic, const buf *settings)
 {
@@ -39,16 +40,32 @@ void recovery_block_remove(buf *automatic)
     *automatic = rest;
 }
 
-static bool has_file(const char *data_directory, const char *name)
-{
-    AUTO_FREE char *path = path_join(data_directory, name);
-    return file_exists(path);
-}
-
 static err *remove_file(const char *data_directory, const char *name)
 {
     AUTO_FREE char *path = path_join(data_directory, name);
     return path_remove_all(path);
+}
+
+/*
+ * ALTER SYSTEM may run meanwhile, under a lock that only the server can take. So the slow part, the sync,
+ * comes first, and the file is replaced only if it still holds `old`. ERR_TRANSIENT otherwise.
+ */
+static err *replace_if_unchanged(const char *path, const buf *old, const buf *edited)
+{
+    AUTO_FREE char *directory = path_parent(path);
+    AUTO_BUF buf now = {0};
+    staged_file file = STAGED_NONE;
+    TRY(staged_open(directory, &file));
+    err *e = file_write_at(file.fd, path, edited->data, edited->length, 0);
+    if (!e)
+        e = file_sync(file.fd, path);
+    if (!e)
+        e = file_read_all(path, &now);
+    if (!e)
+        e = text_equal(buf_text(&now), buf_text(old)) ? staged_commit(&file, path, STAGED_REPLACE)
+                                                      : err_new(ERR_TRANSIENT, "\"%s\" keeps changing", path);
+    staged_close(&file);
+    return e ? e : dir_sync(directory);
 }
 
 /* A target that the operator has moved with ALTER SYSTEM stands outside the block. */
@@ -57,11 +74,14 @@ static err *forget_settings(const char *data_directory, buf *automatic)
     static const char *const targets[] = {"recovery_target", "recovery_target_lsn", "recovery_target_name",
                                           "recovery_target_time", "recovery_target_xid"};
     AUTO_FREE char *path = path_join(data_directory, "postgresql.auto.conf");
-    TRY(file_read_all(path, automatic));
+    AUTO_BUF buf old = {0};
+    TRY(file_read_all(path, &old));
+    buf_free(automatic);
+    buf_puts(automatic, buf_text(&old));
     recovery_block_remove(automatic);
     for (size_t i = 0; i < COUNT_OF(targets); i++)
         conf_remove(automatic, targets[i]);
-    return file_replace(path, automatic->data, automatic->length);
+    return replace_if_unchanged(path, &old, automatic);
 }
 
 static err *forget_secrets(const char *data_directory, const buf *automatic)
@@ -80,14 +100,32 @@ static err *forget_secrets(const char *data_directory, const buf *automatic)
     return dir_sync(data_directory);
 }
 
+/* The server deletes these before it runs the command. */
+static bool is_recovering(const char *data_directory)
+{
+    return dir_has(data_directory, "recovery.signal") || dir_has(data_directory, "standby.signal");
+}
+
 err *recovery_end(const char *data_directory)
 {
-    /* The server deletes these before it runs the command. */
-    if (has_file(data_directory, "recovery.signal") || has_file(data_directory, "standby.signal"))
+    if (is_recovering(data_directory))
         return err_hint(err_new(ERR_INVALID, "the recovery of \"%s\" has not ended", data_directory),
                         "the server runs this command by itself; `wal-c promote` ends a recovery");
     AUTO_BUF buf automatic = {0};
     TRY(fence_lift(data_directory));
-    TRY(forget_settings(data_directory, &automatic));
-    return forget_secrets(data_directory, &automatic);
+    err *e = forget_settings(data_directory, &automatic);
+    for (int tries = 1; err_is(e, ERR_TRANSIENT) && tries < EDIT_TRIES; tries++) {
+        err_free(e);
+        e = forget_settings(data_directory, &automatic);
+    }
+    return e ? e : forget_secrets(data_directory, &automatic);
+}
+
+err *recovery_end_if_missed(const char *data_directory)
+{
+    AUTO_FREE char *path = path_join(data_directory, "postgresql.auto.conf");
+    AUTO_BUF buf automatic = {0};
+    err_free(file_read_all(path, &automatic));
+    bool was_missed = strstr(buf_text(&automatic), MARKER) && !is_recovering(data_directory);
+    return was_missed ? err_wrap(recovery_end(data_directory), "remove the ended recovery's settings") : NULL;
 }

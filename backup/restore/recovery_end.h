@@ -16,3 +16,5 @@ void recovery_block_remove(buf *automatic);
 
 /* Removes the block, and the files with secrets that only the recovery needed. It can be repeated. */
 MUST_USE err *recovery_end(const char *data_directory);
+/* The same if a block has outlived its recovery: the server crashed first, or had another command. */
+MUST_USE err *recovery_end_if_missed(const char *data_directory);

@@ -1,8 +1,8 @@
 #include "backup/source/rules.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
-#include "backup/discard/mark.h"
 #include "backup/format/layout.h"
 #include "backup/host/corrections.h"
 #include "base/file.h"
@@ -51,6 +51,8 @@ bool source_add_found(source *s, source_entry entry)
     const char *path = entry.path;
     entry.path = str_copy(path);
     entry.size = entry.is_directory ? 0 : entry.size;
+    /* A standby's fence is no part of its data, and WAL-G would restore it. */
+    entry.mode |= text_equal(path, "pg_tblspc") ? S_IWUSR : 0;
     source_add(s, entry);
     if (text_equal(path, "pg_wal")) {
         entry.path = str_copy("pg_wal/archive_status");

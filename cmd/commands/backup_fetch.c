@@ -46,7 +46,7 @@ static err *run(invocation *call)
     instant began = clock_now();
     err *e = backup_fetch(call->archive, name, &given->destination, &result);
     if (!e)
-        handover_to_server_user(given->destination.directory, result.backup.server_version, began);
+        handover_to_server_user(given->destination.directory, began);
     const unpack_totals *totals = &result.totals;
     double seconds = clock_elapsed() - call->started;
     if (!e && call->json)

@@ -1,4 +1,8 @@
+#include "backup/restore/recovery_end.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "cmd/command.h"
+#include "postgres/pg_wal.h"
 #include "wal/hooks.h"
 
 typedef struct {
@@ -13,7 +17,13 @@ static const option options[] = {
 
 static err *run(invocation *call)
 {
-    return hook_push(&call->settings.values.worker, ((arguments *)call->arguments)->path);
+    const char *path = ((arguments *)call->arguments)->path;
+    /* It is the first file that a promoted server offers. */
+    if (text_ends_with(path, ".history")) {
+        AUTO_FREE char *data_directory = wal_file_data_directory(path);
+        log_and_free(LOG_WARNING, recovery_end_if_missed(data_directory));
+    }
+    return hook_push(&call->settings.values.worker, path);
 }
 
 const command wal_push_command = {

@@ -146,3 +146,23 @@ def test_a_primary_comes_to_own_what_it_runs_on(primary, clusters, walc, workdir
     primary.lose_node()
     restored = clusters.restore(walc, "--delta", name=primary.data.name)
     assert restored.fingerprint() == expected and (restored.data / "pg_wal").resolve() == wal
+
+
+def test_a_tablespace_belongs_to_the_directory_that_last_ran_on_it(primary, clusters, walc, workdir):
+    primary.create_tablespace("fast")
+    back_up(walc, add_rows(primary, options="TABLESPACE fast"))
+    primary.lose_node()
+    run("cp", "-a", primary.data, workdir / "new")
+    successor = clusters.adopt(workdir / "new", primary.env).start()
+    back_up(walc, add_rows(successor))
+    successor.stop()
+    successor.data.rename(workdir / "renamed")
+    assert "exists already" in walc("restore", primary.data, "--delta", "--standby", "--dry-run", expect=1).stderr
+
+
+def test_a_server_that_outlived_a_killed_delta_is_no_unfinished_restore(primary, walc):
+    back_up(walc, add_rows(primary))
+    primary.stop()
+    (primary.data / "wal-c.restoring").write_text(str(primary.data))
+    assert "is not empty" in walc("restore", primary.data, "--to-consistent", expect=1).stderr
+    walc("restore", primary.data, "--delta")

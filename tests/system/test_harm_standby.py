@@ -137,3 +137,62 @@ def test_a_moved_standby_fetches_streams_and_archives(primary, clusters, walc, w
     walc("promote", standby.data)
     add_rows(standby).archive_wal()
     assert clusters.restore(walc, "--as-copy").fingerprint() == standby.fingerprint()
+
+
+def test_the_archive_gets_the_primarys_record_from_a_standby_that_redirected_it(primary, clusters, walc, workdir):
+    back_up(walc, add_rows(primary))
+    standby = clusters.restore(walc, "--standby", "--primary", conninfo(primary))
+    await_streaming(standby)
+    primary.configure(archive_command="false").create_tablespace("late")
+    segment = add_rows(primary, "a", options="TABLESPACE late").switch_wal()
+    expected = add_rows(primary).fingerprint()
+    wait_until(lambda: not standby.pid, "replay to stop at the record")
+    await_data(standby.start(), expected)
+    primary.lose_node()
+    walc("promote", standby.data, "--replace-primary")
+    standby.archive_wal()
+
+    walc("wal-fetch", segment, workdir / "archived")
+    is_equal = (workdir / "archived").read_bytes() == (primary.data / "pg_wal" / segment).read_bytes()
+    assert is_equal and clusters.restore(walc, "--as-copy").fingerprint() == expected
+
+
+def test_a_copy_on_a_standbys_host_raises_no_fence(primary, clusters, walc):
+    back_up(walc, add_rows(primary))
+    primary.stop()
+    clusters.restore(walc, "--as-copy")
+    standby = clusters.restore(walc, "--standby")
+    (standby.data / "patroni.dynamic.json").write_text("{}")
+    walc("wal-fetch", "0000000100000000000000F0", standby.data / "pg_wal/RECOVERYXLOG", expect=None)
+    assert not (standby.data / "wal-c.fence").exists()
+
+
+def test_delta_lifts_a_fence_whose_file_is_gone(primary, clusters, walc):
+    location = primary.create_tablespace("fast")
+    back_up(walc, add_rows(primary, options="TABLESPACE fast"))
+    options = ["--standby", "--primary", conninfo(primary), "-T", f"{location}={location}2"]
+    standby = clusters.restore(walc, *options, name="standby")
+    standby.stop()
+    # As pg_rewind leaves it.
+    (standby.data / "wal-c.fence").unlink()
+    await_data(clusters.restore(walc, *options, "--delta", name="standby"), primary.fingerprint())
+
+
+@on_versions(13, 18)
+def test_a_branchs_tablespaces_go_through_its_backups_and_clones(primary, clusters, walc, bare_walc, postgres, workdir):
+    primary.create_tablespace("early")
+    primary.sql("CREATE ROLE replicator REPLICATION LOGIN")
+    back_up(walc, add_rows(primary, "a", options="TABLESPACE early"))
+    branch = create_branch(walc, clusters, "b")
+    on_branch = walc.with_env(WALC_BRANCH="b")
+    branch.create_tablespace("own")
+    add_rows(branch, "b", options="TABLESPACE own")
+    for how in ([branch.data, "--full"], [branch.data, "--incremental"], ["--incremental"], ["-U", "replicator"]):
+        on_branch("backup-push", *how, on=add_rows(add_rows(branch, "a"), "b"))
+        copy = clusters.restore(on_branch, "--as-copy", "--delta", name="copy")
+        assert copy.fingerprint() == branch.fingerprint() and is_self_contained(copy)
+        copy.stop()
+    for user in ("postgres", "replicator"):
+        bare_walc("clone", workdir / user, "--promote", "-U", user, *start_options(postgres), on=branch)
+        clone = clusters.adopt(workdir / user).restart()
+        assert clone.fingerprint() == branch.fingerprint() and is_self_contained(clone)

@@ -61,3 +61,14 @@ def test_a_copy_has_the_archives_key_only_until_it_is_promoted(cluster, clusters
     for copy in paused, clusters.restore(walc, "--as-copy"):
         assert holders_of(secret, copy.data) == []
         assert copy.restart().fingerprint() == cluster.fingerprint()
+
+
+def test_the_archiver_makes_up_for_a_recovery_end_command_that_did_not_run(primary, clusters, walc):
+    back_up(walc, add_rows(primary))
+    source = f"host=127.0.0.1 port={primary.port} user=postgres password=hunter2"
+    standby = clusters.restore(walc, "--standby", "--primary", source)
+    standby.sql("ALTER SYSTEM SET recovery_end_command = 'true'")
+    primary.stop()
+    walc("promote", standby.restart().data)
+    assert "primary_conninfo" not in (standby.data / "postgresql.auto.conf").read_text()
+    assert holders_of("hunter2", standby.data) == []

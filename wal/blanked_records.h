@@ -1,0 +1,23 @@
+/*
+ * Keeps what wal/tablespace_guard.h alters for one server out of the archive.
+ *
+ * A standby archives segments that it did not write: those that its dead primary left, and all of them under
+ * archive_mode = always. Stored with a blanked path, such a segment would differ from the primary's, which
+ * looks like two writers, and would mislead every server that replays it without the guard. So the guard
+ * lists each record before it blanks it, and a push puts the path back in a copy of its own.
+ *
+ * A new timeline's first segment stays as it is. Its server streams it so, and nobody has another version.
+ */
+#pragma once
+
+#include "postgres/segment.h"
+
+/* More than a record that has the longest path that the server takes. */
+#define TABLESPACE_RECORD_LIMIT (2 * KIB)
+
+MUST_USE err *blanked_records_add(const char *data_directory, const char *segment, lsn record);
+/*
+ * `fd` is the whole or partial segment at `path`. `*original` stays -1 unless some of its records are listed,
+ * and is then a nameless file with the bytes that the primary wrote.
+ */
+MUST_USE err *blanked_records_undo(const char *path, int fd, const segment_header *header, int *original);
