@@ -21,7 +21,7 @@ COMMANDS = re.compile(r"^```sh\n(.*?)^```", re.M | re.S)
 
 
 class Runbook:
-    """A page whose sections are each run in one shell. Only variables that it explains can be given."""
+    """A page whose sections are run, one or several to a shell. Only variables that it explains can be given."""
 
     def __init__(self, name, walc, postgres, variables):
         text = (PAGES / f"{name}.md").read_text()
@@ -32,9 +32,10 @@ class Runbook:
         self.env = {**walc.env, "PATH": f"{walc.binary.parent}:{postgres.bin}:/usr/bin:/bin", **variables}
         self.cwd = walc.cwd
 
-    def run(self, title):
+    def run(self, *titles):
         __tracebackhide__ = True
-        return run("bash", "-euxo", "pipefail", "-c", self.left.pop(title), env=self.env, cwd=self.cwd).stdout
+        script = "".join(self.left.pop(title) for title in titles)
+        return run("bash", "-euxo", "pipefail", "-c", script, env=self.env, cwd=self.cwd).stdout
 
 
 @pytest.fixture
@@ -80,8 +81,10 @@ def test_undo_a_mistake(primary, clusters, walc, runbook, workdir):
     primary.sql("DROP TABLE orders", db="other")
     expected = {**primary.fingerprint(), ("shop", "orders"): orders}
 
-    variables = {"PGDATABASE": "shop", "COPY": workdir / "copy", "COPY_PORT": free_port()}
-    runbook("undo-a-mistake", **primary.connection_env, **variables).run("Undo a mistake")
+    page = runbook("undo-a-mistake", **primary.connection_env, PGDATABASE="shop", COPY=workdir / "copy")
+    events = page.run("1. Find the transaction")
+    (page.env["XID"],) = re.findall(r"(?m) (\d+) +\S+ +drop +.*\bpublic\.orders\b.* in database shop$", events)
+    page.run("2. Restore a copy to just before it", "3. Put the table back", "4. Remove the copy")
     assert primary.fingerprint() == expected and not (workdir / "copy").exists()
     assert primary.value("INSERT INTO orders DEFAULT VALUES RETURNING id", db="shop") > 500
 
@@ -99,8 +102,8 @@ def test_add_a_replica(primary, clusters, walc, runbook, workdir):
     port = free_port()
     page = runbook(
         "add-a-replica",
-        REPLICA=workdir / "replica",
-        REPLICA_PORT=port,
+        STANDBY=workdir / "replica",
+        STANDBY_PORT=port,
         PRIMARY=conninfo(primary),
         PGDATA=primary.data,
         PGPORT=primary.port,
@@ -113,19 +116,20 @@ def test_add_a_replica(primary, clusters, walc, runbook, workdir):
     primary.stop()
     page.run("Fail over")
     assert replica.fingerprint() == expected
-    page.run("Bring the old primary back as a replica")
+    page.run("Bring the old primary back as a standby")
     await_data(primary, add_rows(replica).fingerprint())
 
 
 def test_branch(primary, clusters, walc, archive, runbook, workdir):
     back_up(walc, add_rows(primary))
-    page = runbook("branch", BRANCH_DIR=workdir / "staging", BRANCH_PORT=free_port())
+    page = runbook("branch", BRANCH_DIR=workdir / "staging")
     assert re.search(r"(?m)^staging +- ", page.run("Create it"))
     branch = clusters.adopt(workdir / "staging", walc.env)
     assert branch.fingerprint() == primary.fingerprint()
     page.run("Back it up")
     expected = lose(add_rows(branch))
     assert "This is branch staging" in page.run("Rebuild it after losing its node")
+    branch = clusters.adopt(branch.data, walc.env)
     assert branch.fingerprint() == expected != primary.fingerprint()
     page.run("Delete it")
     assert archive.list("wal-c/branches/") == [] and not branch.data.exists()
