@@ -19,7 +19,7 @@ from support.waiting import wait_until
 
 pytestmark = pytest.mark.plain_build
 
-ARCHIVING, QUORUM = example("Archiving and replicas"), example("Failover")
+ARCHIVING, QUORUM = example("Archiving and standbys"), example("Failover")
 
 
 @pytest.fixture

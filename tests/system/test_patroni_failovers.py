@@ -54,7 +54,7 @@ def test_failovers_and_rejoins_are_no_split(clusters, sandbox, walc, archive):
     etcd = Etcd(sandbox)
 
     def member(name):
-        return Node(clusters, etcd, walc, "prod", name, example("Archiving and replicas"), REWINDING)
+        return Node(clusters, etcd, walc, "prod", name, example("Archiving and standbys"), REWINDING)
 
     leader = member("db1").await_leading().fill()
     back_up(walc, leader)
