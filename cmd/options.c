@@ -61,6 +61,9 @@ static err *store_text(const option *o, const char *text, const char **field, st
     else
         value = o->type == OPTION_PATH ? absolute(text) : str_copy(text);
     strings_add(owner, value);
+    if (o->type == OPTION_PATH && *value != '/')
+        return err_hint(err_new(ERR_INVALID, "\"%s\" is relative, and the working directory is gone", text),
+                        "change to another directory, or give the whole path");
     *field = value;
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -164,8 +165,10 @@ static void find_owner(const managed_server *s, service *owner)
         service_of(s->data_directory, owner);
 }
 
-err *server_start(const managed_server *s, const char *options)
+err *server_start(managed_server *s, const char *options)
 {
+    struct stat log;
+    s->log_start = stat(s->log_path, &log) == 0 ? (uint64_t)log.st_size : 0;
     AUTO_SERVICE service owner = {0};
     find_owner(s, &owner);
     err *e = service_is_controllable(&owner) ? start_by_service(s, &owner) : start_by_pg_ctl(s, options);
@@ -199,7 +202,7 @@ err *server_stop(const managed_server *s)
     return is_stopped ? NULL : run_pg_ctl(s, "stop", "-m", "fast");
 }
 
-static void add_complaints(const char *path, strings *complaints)
+static void add_complaints(const char *path, uint64_t start, strings *complaints)
 {
     static const char *const marks[] = {
         "FATAL:", "PANIC:", "ERROR:", "HINT:", "DETAIL:", "could not", "invalid", "postgres: "};
@@ -207,14 +210,15 @@ static void add_complaints(const char *path, strings *complaints)
     off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
     AUTO_BUF buf tail = {0};
     collector into = {&tail, SIZE_MAX};
-    if (size > 0)
-        err_free(file_stream(fd, path, (uint64_t)MAX(size - (off_t)LOG_TAIL_BYTES, 0), LOG_TAIL_BYTES,
-                             collector_sink(&into)));
+    /* A log that has shrunk was rotated. */
+    off_t from = MAX(size - (off_t)LOG_TAIL_BYTES, (off_t)start <= size ? (off_t)start : 0);
+    if (size > from)
+        err_free(file_stream(fd, path, (uint64_t)from, LOG_TAIL_BYTES, collector_sink(&into)));
     for (char *cursor = tail.data, *line; (line = text_next_line(&cursor));) {
         bool complains = false;
         for (size_t i = 0; i < COUNT_OF(marks); i++)
             complains |= strstr(line, marks[i]) != NULL;
-        if (complains)
+        if (complains && !strstr(line, "Future log output"))
             strings_add(complaints, str_copy(line));
     }
 }
@@ -251,9 +255,9 @@ err *server_explain(const managed_server *s, err *e)
         return e;
     AUTO_STRINGS strings complaints = {0};
     AUTO_FREE char *collected = collected_log(s);
-    add_complaints(s->log_path, &complaints);
+    add_complaints(s->log_path, s->log_start, &complaints);
     if (collected)
-        add_complaints(collected, &complaints);
+        add_complaints(collected, 0, &complaints);
     if (s->is_disposable)
         return quote_complaints(e, &complaints);
     AUTO_SERVICE service owner = {0};

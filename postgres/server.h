@@ -13,6 +13,7 @@ typedef struct {
     const char *log_path;
     const strings *hidden_variables; /* names kept out of the server's environment */
     bool is_disposable;              /* its log will be gone when an error is read */
+    uint64_t log_start;              /* set by `server_start`: what the log held before is not quoted */
 } managed_server;
 
 /* Where a server that we start there logs: its Debian cluster's log, or log/startup.log. The caller frees it.
@@ -25,7 +26,7 @@ char *server_command(const char *data_directory, const char *action);
  * Returns once the postmaster runs, which is before it accepts connections. `options` may be NULL. A service
  * that owns the directory (service.h) does the starting, and passes on neither them nor our environment.
  */
-MUST_USE err *server_start(const managed_server *s, const char *options);
+MUST_USE err *server_start(managed_server *s, const char *options);
 /* Makes `pg_ctl restart` forget the options that the running server was started with. */
 MUST_USE err *server_forget_options(const managed_server *s);
 /* A fast shutdown, waited for. */

@@ -7,7 +7,7 @@
 typedef struct {
     const char *directory;
     bool dry_run;
-    bool give_up_wal; /* that a branch has not archived; it overrules no other refusal */
+    bool give_up_wal; /* that was never archived; it overrules no other refusal */
 } discard_request;
 
 typedef struct {

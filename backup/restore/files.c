@@ -7,6 +7,10 @@
 #include "backup/restore/server_config.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "postgres/control.h"
+#include "postgres/postmaster.h"
+#include "postgres/server.h"
+#include "wal/role.h"
 
 /* What a reused directory holds, and what skipped databases take, is not known yet, so those go unchecked. */
 static err *check_space(const destination_request *request, file_restore *files)
@@ -34,13 +38,57 @@ static err *explain(const file_restore *files, err *e)
                        "name an older one from `wal-c backup-list`");
 }
 
+/* Deleting from the archive would remove the server's files, and removing the server the archive's. */
+static err *check_outside_archive(const char *location, const destination *d)
+{
+    AUTO_STRINGS strings places = {0};
+    strings_add(&places, str_copy(d->root));
+    if (d->wal_directory)
+        strings_add(&places, str_copy(d->wal_directory));
+    VEC_EACH (tablespace, &d->tablespaces)
+        strings_add(&places, str_copy(tablespace->location));
+    VEC_EACH (place, &places)
+        if (*location == '/' && path_is_within(*place, location))
+            return err_hint(err_new(ERR_INVALID, "\"%s\" lies inside the archive \"%s\"", *place, location),
+                            "name a place outside it");
+    return NULL;
+}
+
+/* A restore that is interrupted after its download leaves a server, and the same command then meets that. */
+static err *check_earlier_restore(const destination_request *request)
+{
+    const char *root = request->directory;
+    AUTO_FREE char *role = path_join(root, ROLE_FILE);
+    AUTO_FREE char *signal = path_join(root, "recovery.signal");
+    AUTO_FREE char *control_file = path_join(root, CONTROL_PATH);
+    if (!file_exists(role) || !file_exists(signal) || !file_exists(control_file))
+        return NULL;
+    directory_use use = server_use_of(root);
+    bool is_up = use == USE_RUNNING && server_is_running(root);
+    AUTO_FREE char *command = server_command(root, is_up ? "stop" : "start");
+    if (is_up)
+        return err_hint(
+            err_new(ERR_CONFLICT,
+                    "a server is running in \"%s\", still in the recovery of an earlier restore", root),
+            "unless it is paused, it finishes by itself; to begin again, stop it (%s) and add --delta",
+            command);
+    if (use != USE_STOPPED || request->delta)
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT,
+                            "\"%s\" is not empty: an earlier restore has written it, and its "
+                            "recovery has not finished",
+                            root),
+                    "add --delta, which keeps the files that are there; or start it as it is: %s", command);
+}
+
 err *files_plan(const catalog *backups, const backup_info *backup, const destination_request *request,
                 const strings *only_databases, file_restore *out)
 {
-    const char *location = store_location(backup->home->store);
+    const char *location = store_location(backup->home->main->store);
     *out = (file_restore){backups, backup};
     if (*location == '/' && path_is_within(location, request->directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to restore into", location);
+    TRY(check_earlier_restore(request));
     log_and_free(LOG_WARNING, catalog_check_one_cluster(backups));
     if (backup->damaged_pages > 0)
         log_warning("backup %s holds %" PRIu64 " pages that were already damaged when it was taken",
@@ -50,6 +98,7 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
     out->index = &out->chain.items[0].index;
     TRY(selection_make(out->index, only_databases, &out->skipped));
     TRY(destination_plan(request, backup, out->index, &out->destination));
+    TRY(check_outside_archive(location, &out->destination));
     return check_space(request, out);
 }
 

@@ -52,6 +52,19 @@ static err *move_aside(const char *from, const char *to)
     return dir_sync(folder);
 }
 
+/* None of a copy's WAL is archived, and none is owed to an archive. */
+static bool is_plain_copy(const char *data_directory)
+{
+    AUTO_FREE char *first = NULL;
+    AUTO_FREE char *present = NULL;
+    err *e = disposable_read(data_directory, &first);
+    if (!e)
+        e = configured_archiver(data_directory, &present);
+    bool is_copy = !e && !*present && (!first || !*first);
+    err_free(e);
+    return is_copy;
+}
+
 err *stale_prepare_wal(const destination *d)
 {
     AUTO_FREE char *wal_directory = path_join(d->root, "pg_wal");
@@ -71,6 +84,8 @@ err *stale_prepare_wal(const destination *d)
     }
     AUTO_FREE char *prefetched = path_join(wal_directory, PREFETCHED_FOLDER);
     TRY(path_remove_all(prefetched));
+    if (is_plain_copy(d->root))
+        return NULL;
 
     size_t moved = 0;
     TRY(dir_list(wal_directory, &files));

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backup/format/layout.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -143,12 +144,15 @@ static err *use_in_server(const debian_cluster *c, const char **use)
 static err *advise(const debian_cluster *c, err *e)
 {
     AUTO_FREE char *stop = server_command(c->data_directory, "stop");
+    AUTO_FREE char *settings = path_join(c->config_directory, RESTORED_SETTINGS_FILE);
+    AUTO_FREE char *word = text_shell_word(settings);
+    AUTO_FREE char *config = file_exists(settings) ? str_format(" --config %s", word) : str_copy("");
     return err_hint(
         e,
-        "name a new cluster, such as --cluster %d/restored; or, if this is an earlier state of the same "
+        "name a new cluster, such as --cluster %d/restored%s; or, if this is an earlier state of the same "
         "one, stop it (%s) and add --delta; or delete it and all its data with `sudo pg_dropcluster "
         "--stop %d %s`",
-        c->version, stop, c->version, c->name);
+        c->version, config, stop, c->version, c->name);
 }
 
 err *vacancy_find_stock(const debian_cluster *c, bool *is_there)

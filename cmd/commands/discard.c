@@ -9,7 +9,7 @@ static const option options[] = {
     {"dry-run", 0, OPTION_SWITCH, offsetof(discard_request, dry_run),
      .help = "say what would be removed, and stop and remove nothing"},
     {"give-up-wal", 0, OPTION_SWITCH, offsetof(discard_request, give_up_wal),
-     .help = "go ahead even if a branch's last commits are not archived"},
+     .help = "go ahead even if it holds WAL that was never archived"},
     {0},
 };
 
