@@ -30,10 +30,10 @@ err *blanked_records_add(const char *data_directory, const char *segment, lsn re
 }
 
 typedef struct {
+    int fd;
     const char *name;
-    const segment_header *header;
-    const char *list;
-    int copy;
+    const char *list; /* NULL stands for every record */
+    segment_header header;
 } undoing;
 
 static err *put_path_back(void *context, const wal_record *record)
@@ -42,30 +42,50 @@ static err *put_path_back(void *context, const wal_record *record)
     uint32_t oid = 0;
     const char *path = NULL;
     if (!wal_record_creates_tablespace(record, &oid, &path) ||
-        !strstr(u->list, line_for(u->name, record->start).text))
+        (u->list && !strstr(u->list, line_for(u->name, record->start).text)))
         return NULL;
-    return wal_patch_byte(u->copy, u->name, u->header, record, (size_t)((const uint8_t *)path - record->body),
-                          '/');
+    size_t offset = (size_t)((const uint8_t *)path - record->body);
+    /* An in-place tablespace has no path to begin with. */
+    bool is_blanked = !*path && offset + 1 < record->body_length;
+    return is_blanked ? wal_patch_byte(u->fd, u->name, &u->header, record, offset, '/') : NULL;
 }
 
-err *blanked_records_undo(const char *path, int fd, const segment_header *header, int *original)
+static err *undo(undoing u)
+{
+    wal_name parsed;
+    if (!wal_name_parse(u.name, &parsed))
+        return err_new(ERR_INVALID, "\"%s\" is not the name of a segment", u.name);
+    TRY(segment_file_check(u.fd, u.name, &parsed, &u.header));
+    wal_visitor visitor = {put_path_back, &u, TABLESPACE_RECORD_LIMIT};
+    wal_reader *reader = wal_reader_new(&visitor);
+    err *e = file_stream(u.fd, u.name, 0, UINT64_MAX, wal_reader_sink(reader));
+    wal_reader_free(reader);
+    return e;
+}
+
+err *segment_scratch_open(int *fd)
+{
+    *fd = memfd_create("segment", MFD_CLOEXEC);
+    return *fd < 0 ? err_errno("make room for a copy of the segment") : NULL;
+}
+
+err *blanked_records_undo_all(const char *name, int fd)
+{
+    return undo((undoing){fd, name});
+}
+
+err *blanked_records_undo_own(const char *path, int *fd)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(path);
     AUTO_FREE char *list_path = path_join(data_directory, LIST_FILE);
     AUTO_BUF buf list = {0};
-    label name = label_of("%.*s", SEGMENT_NAME_LENGTH, path_base(path));
     if (!file_exists(list_path))
         return NULL;
     TRY(file_read_all(list_path, &list));
-    if (!strstr(buf_text(&list), name.text))
+    if (!strstr(buf_text(&list), label_of("%.*s", SEGMENT_NAME_LENGTH, path_base(path)).text))
         return NULL;
-    if ((*original = memfd_create("segment", MFD_CLOEXEC)) < 0)
-        return err_errno("copy it");
-    TRY(file_stream(fd, path, 0, UINT64_MAX, file_writer_sink(&(file_writer){*original, path})));
-    undoing u = {name.text, header, list.data, *original};
-    wal_visitor visitor = {put_path_back, &u, TABLESPACE_RECORD_LIMIT};
-    wal_reader *reader = wal_reader_new(&visitor);
-    err *e = file_stream(fd, path, 0, UINT64_MAX, wal_reader_sink(reader));
-    wal_reader_free(reader);
-    return e;
+    AUTO_CLOSE int blanked = *fd;
+    TRY(segment_scratch_open(fd));
+    TRY(file_stream(blanked, path, 0, UINT64_MAX, file_writer_sink(&(file_writer){*fd, path})));
+    return undo((undoing){*fd, path_base(path), list.data});
 }

@@ -7,6 +7,8 @@
  * lists each record before it blanks it, and a push puts the path back in a copy of its own.
  *
  * A new timeline's first segment stays as it is. Its server streams it so, and nobody has another version.
+ * What a receiver or a backup streams from such a standby is stored blanked too, so wal/compare.h takes the
+ * two forms for equal.
  */
 #pragma once
 
@@ -17,7 +19,12 @@
 
 MUST_USE err *blanked_records_add(const char *data_directory, const char *segment, lsn record);
 /*
- * `fd` is the whole or partial segment at `path`. `*original` stays -1 unless some of its records are listed,
- * and is then a nameless file with the bytes that the primary wrote.
+ * `*fd` is the whole or partial segment at `path`. If some of its records are listed, it is closed and
+ * replaced by a nameless file with the bytes that the primary wrote.
  */
-MUST_USE err *blanked_records_undo(const char *path, int fd, const segment_header *header, int *original);
+MUST_USE err *blanked_records_undo_own(const char *path, int *fd);
+
+/* A nameless file for a segment, which `blanked_records_undo_all` may change. */
+MUST_USE err *segment_scratch_open(int *fd);
+/* Puts every path back, whoever blanked it. */
+MUST_USE err *blanked_records_undo_all(const char *name, int fd);

@@ -10,4 +10,5 @@ typedef struct {
     wal_extent archived_extent; /* if it is a segment, whole or partial */
 } wal_comparison;
 
+/* A tablespace's path that a standby has blanked is no difference; see wal/blanked_records.h. */
 MUST_USE err *wal_compare(archive *a, const char *name, int fd, const char *path, wal_comparison *out);

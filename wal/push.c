@@ -26,7 +26,6 @@ typedef struct {
     const char *path;
     push_mode mode;
     int fd;
-    int blanked_fd; /* the file itself, where `fd` is a copy with the primary's records; else -1 */
     uint64_t size;
     wal_name name;
     segment_header header; /* of a segment, whole or partial */
@@ -162,23 +161,11 @@ static err *note_twin(const push *p)
     return term_book_note_split(p->archive, &book, (noted_split){p->name.timeline, p->name.timeline});
 }
 
-/* A receiver that streams from this server stores what the server has, blanked or not. */
-static err *compare_with_archived(const push *p, const char *name, wal_comparison *found)
-{
-    wal_comparison as_it_is;
-    TRY(wal_compare(p->archive, name, p->fd, p->path, found));
-    if (found->identical || p->blanked_fd < 0)
-        return NULL;
-    TRY(wal_compare(p->archive, name, p->blanked_fd, p->path, &as_it_is));
-    if (as_it_is.identical || as_it_is.first_difference > found->first_difference)
-        *found = as_it_is;
-    return NULL;
-}
-
 static err *settle_conflict(push *p, const char *name)
 {
     wal_comparison found;
-    err *e = err_wrap(compare_with_archived(p, name, &found), "compare with the archived copy");
+    err *e =
+        err_wrap(wal_compare(p->archive, name, p->fd, p->path, &found), "compare with the archived copy");
     if (err_is(e, ERR_CORRUPT))
         e = err_hint(e, "to replace the damaged object with this file, first remove it with `wal-c st rm`");
     TRY(e);
@@ -250,21 +237,10 @@ static bool timeline_ends_here(const push *p)
     return false;
 }
 
-static err *turn_to_original(push *p)
-{
-    int original = -1;
-    err *e = blanked_records_undo(p->path, p->fd, &p->header, &original);
-    if (original >= 0) {
-        p->blanked_fd = p->fd;
-        p->fd = original;
-    }
-    return e;
-}
-
 static err *store_segment(push *p)
 {
     TRY(segment_file_check(p->fd, p->path, &p->name, &p->header));
-    TRY(turn_to_original(p));
+    TRY(blanked_records_undo_own(p->path, &p->fd));
     TRY(archive_claim(p->archive, (cluster_identity){p->header.system_id, p->header.segment_size}));
     if (p->mode == PUSH_CONFIRM)
         return confirm(p, path_base(p->path));
@@ -388,10 +364,9 @@ void wal_push_vouch(archive *a, const char *path, const push_outcome *outcome)
 
 err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome)
 {
-    push p = {.archive = a, .path = path, .mode = mode, .fd = -1, .blanked_fd = -1};
+    push p = {.archive = a, .path = path, .mode = mode, .fd = -1};
     err *e = open_and_push(&p);
     file_close(&p.fd);
-    file_close(&p.blanked_fd);
     lsn start = p.header.page.address;
     bool is_vouched_for = stamp_fits(p.form.codec) && p.stamp.whole_until == start;
     bool needs_mark = p.created && p.name.kind == WAL_SEGMENT && !is_vouched_for;

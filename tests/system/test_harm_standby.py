@@ -1,6 +1,7 @@
 """A standby never shares a tablespace with its primary, and a restored directory can be moved."""
 
 import contextlib
+import shutil
 
 import pytest
 
@@ -155,6 +156,22 @@ def test_the_archive_gets_the_primarys_record_from_a_standby_that_redirected_it(
     walc("wal-fetch", segment, workdir / "archived")
     is_equal = (workdir / "archived").read_bytes() == (primary.data / "pg_wal" / segment).read_bytes()
     assert is_equal and clusters.restore(walc, "--as-copy").fingerprint() == expected
+
+
+def test_the_primary_goes_on_archiving_after_a_redirected_record_was_streamed_from_its_standby(primary, clusters, walc):
+    back_up(walc, add_rows(primary))
+    standby = clusters.restore(walc, "--standby", "--primary", conninfo(primary))
+    await_streaming(standby)
+    primary.configure(archive_command="false").create_tablespace("late")
+    primary.sql("CHECKPOINT")
+    segment = add_rows(primary, options="TABLESPACE late").switch_wal()
+    expected = add_rows(primary).fingerprint()
+    wait_until(lambda: not standby.pid, "replay to stop at the record")
+    # As when it had received the whole segment before replay stopped.
+    shutil.copy(primary.data / "pg_wal" / segment, standby.data / "pg_wal")
+    await_data(standby.start(), expected)
+    walc("backup-push", standby.data, "--with-wal", on=standby)
+    walc("wal-push", primary.data / "pg_wal" / segment)
 
 
 def test_a_copy_on_a_standbys_host_raises_no_fence(primary, clusters, walc):
