@@ -242,3 +242,9 @@ err *gap_evidence_find_deleted(archive *a, timeline_tree *tree)
     /* An expiry records what it removes before it does so. */
     return e || !found ? e : expiry_record_add_wal(a, &tree->expired);
 }
+
+void unreplayable_note(archive *a, timeline_id id, lsn record, uint32_t segment_size)
+{
+    err *e = wal_mark_store(a, MARK_MINIMAL, id, record, segment_size);
+    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "record that WAL cannot be replayed"));
+}

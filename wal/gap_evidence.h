@@ -13,3 +13,7 @@ MUST_USE err *gap_evidence_read(archive *a, timeline_tree *tree);
  * is two requests for each timeline, so loading a tree leaves it out.
  */
 MUST_USE err *gap_evidence_find_deleted(archive *a, timeline_tree *tree);
+
+/* Marks a record that sets wal_level = minimal. Readers may lack the right to write, so a failure is only
+ * logged. */
+void unreplayable_note(archive *a, timeline_id id, lsn record, uint32_t segment_size);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "wal/stamp.h"
 
 void gap_list_free(gap_list *gaps)
 {

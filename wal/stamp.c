@@ -9,7 +9,6 @@
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
 #include "postgres/postmaster.h"
-#include "wal/timelines.h"
 
 /* Each is a skippable frame's magic number and length, then our own tag. The frame with the time comes last.
  */

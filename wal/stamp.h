@@ -10,6 +10,12 @@
 
 #include "archive/wal_objects.h"
 
+/*
+ * How many segments, counting the one the server asked for, are uploaded at once. Where a writer left no
+ * record of what it had in flight, readers rely on the number, so it is part of the format.
+ */
+#define UPLOAD_AHEAD_WINDOW 8
+
 #define STAMP_SIZE 64
 
 /* All zeros says nothing. That is what WAL-G's objects give, and wal-c 0.1's but for `finished`. */

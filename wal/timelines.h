@@ -5,12 +5,6 @@
 #include "postgres/wal_ranges.h"
 #include "wal/tail/objects.h"
 
-/*
- * How many segments, counting the one the server asked for, are uploaded at once. Where a writer left no
- * record of what it had in flight, readers rely on the number, so it is part of the format.
- */
-#define UPLOAD_AHEAD_WINDOW 8
-
 /* Consecutive whole segments. */
 typedef struct {
     lsn begin, end;

@@ -6,16 +6,11 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/wal_record.h"
+#include "wal/gap_evidence.h"
 #include "wal/gaps.h"
 
 /* Of the WAL pages of PostgreSQL 14. */
 #define FIRST_MAGIC_THAT_STOPS 0xD10D
-
-void unreplayable_note(archive *a, timeline_id id, lsn record, uint32_t segment_size)
-{
-    err *e = wal_mark_store(a, MARK_MINIMAL, id, record, segment_size);
-    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "record that WAL cannot be replayed"));
-}
 
 err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size)
 {

@@ -12,9 +12,6 @@
 #include "wal/fetch.h"
 #include "wal/tablespace_guard.h"
 
-/* For readers, who may lack the right to write: a failure is only logged. */
-void unreplayable_note(archive *a, timeline_id id, lsn record, uint32_t segment_size);
-
 /* An ERR_CORRUPT that says why replay cannot pass the record. It has no hint. */
 MUST_USE err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size);
 

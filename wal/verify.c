@@ -5,10 +5,10 @@
 
 #include "base/progress.h"
 #include "base/text.h"
+#include "wal/gap_evidence.h"
 #include "wal/replay.h"
 #include "wal/search.h"
 #include "wal/tail/objects.h"
-#include "wal/unreplayable.h"
 
 /* No codec gets a segment's header into less. */
 #define SMALLEST_OBJECT 13

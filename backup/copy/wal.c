@@ -10,6 +10,7 @@
 #include "backup/copy/terms.h"
 #include "base/text.h"
 #include "wal/expired.h"
+#include "wal/stamp.h"
 #include "wal/tail/objects.h"
 
 #define PARTIAL_FOLDER OWN_FOLDER "partial/"

@@ -22,6 +22,8 @@
 #define BOOTSTRAP_SETTINGS_FILE "wal-c.bootstrap.conf" /* read by one recovery, and by nothing else */
 /* A standby's password for its primary. Likewise. */
 #define PRIMARY_PASSWORD_FILE "wal-c.pgpass"
+/* What the user corrected after a failed start. It describes one directory, so no backup takes it. */
+#define CORRECTIONS_FILE "wal-c.corrections"
 /* Marks an unfinished restore. It becomes pg_control in the last step. */
 #define RESTORING_FILE "wal-c.restoring"
 /* Inside a backup, the configuration that its server kept outside the data directory. */

@@ -8,9 +8,8 @@
  */
 #pragma once
 
+#include "backup/format/layout.h"
 #include "postgres/conf.h"
-
-#define CORRECTIONS_FILE "wal-c.corrections"
 
 typedef struct {
     char *path; /* relative to the data directory */

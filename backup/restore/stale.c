@@ -7,7 +7,6 @@
 
 #include "backup/discard/mark.h"
 #include "backup/format/layout.h"
-#include "backup/host/corrections.h"
 #include "backup/source/rules.h"
 #include "base/file.h"
 #include "base/log.h"

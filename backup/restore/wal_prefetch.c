@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
+#include "wal/gap_evidence.h"
 #include "wal/unreplayable.h"
 
 /* The default of max_wal_size, so pg_wal is sized for it. The hooks' worker takes over from there. */

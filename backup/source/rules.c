@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "backup/format/layout.h"
-#include "backup/host/corrections.h"
 #include "base/file.h"
 #include "base/staged.h"
 #include "postgres/control.h"

@@ -5,6 +5,7 @@
 #include "wal/expired.h"
 #include "wal/gaps.h"
 #include "wal/receive/draft.h"
+#include "wal/stamp.h"
 #include "wal/tail/assemble.h"
 
 /* Segments behind the server's position in which the archive's head is looked for first. */

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "postgres/wal_digest.h"
 #include "wal/receive/shipper.h"
+#include "wal/stamp.h"
 #include "wal/timelines.h"
 
 #define REPORT_SECONDS 1.0
