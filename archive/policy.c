@@ -19,8 +19,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* For a process that writes without claiming. Longer than a claim lasts, so that it adds no request to those.
- */
+/* For a process that writes without claiming. Longer than a claim lasts, so it adds no request to those. */
 #define KNOWN_SECONDS 300
 #define MARKER_LIMIT MIB
 #define MOST_PUBLICATIONS 20
@@ -124,10 +123,11 @@ err *archive_policy_afresh(archive *a, policy_in_force *out)
     *out = policy_resolve(&main->config->policy, newest);
     if (policy_version(published.record) <= policy_version(newest))
         return NULL;
-    return err_hint(
-        err_new(ERR_CORRUPT, "version %" PRIu64 " of the policy is missing from %s/" POLICY_FOLDER,
-                policy_version(published.record), store_location(main->store)),
-        "set the policy again with `wal-c policy`; `wal-c st cat " MARKER_KEY "` shows what it held");
+    return err_hint(err_new(ERR_CORRUPT,
+                            "version %" PRIu64 " of the policy is missing from %s/" POLICY_FOLDER,
+                            policy_version(published.record), store_location(main->store)),
+                    "`wal-c st cat " MARKER_KEY
+                    "` shows it; setting any entry with `wal-c policy` stores all of it again");
 }
 
 envelope archive_form_now(archive *a)
@@ -215,7 +215,9 @@ static err *publish_newer(archive *main, uint64_t published)
 err *archive_change_policy(archive *a, const json_t *changes)
 {
     AUTO_JSON json_t *record = NULL;
-    TRY(policy_store_changes(a, changes, &record));
+    AUTO_POLICY policy_in_force published = {0};
+    TRY(archive_policy(a, &published));
+    TRY(policy_store_changes(a, published.record, changes, &record));
     err *e = write_copy(a->main, record);
     if (!e)
         e = publish_newer(a->main, policy_version(record));
@@ -247,6 +249,15 @@ json_t *policy_to_pass_on(const json_t *record, const archive_config *from, cons
                          text_equal(from->store.s3.region, to->store.s3.region);
     for (size_t i = 0; i < COUNT_OF(of_one_store) && !is_same_store; i++)
         json_object_del(entries, policy_entry_name(of_one_store[i]));
+    /* Once stored, an entry that the settings shut out, such as keep-wal, would come into force. */
+    AUTO_POLICY policy_in_force wanted = policy_resolve(&to->policy, json_incref((json_t *)record));
+    EACH_POLICY_ENTRY (entry) {
+        const char *name = policy_entry_name(entry), *own = to->policy.own[entry];
+        if (!wanted.text[entry])
+            json_object_del(entries, name);
+        else if (own && policy_has_a_say(record, entry) && policy_can_hold(to, entry))
+            json_object_set_new(entries, name, json_text(own));
+    }
     return entries;
 }
 

@@ -22,7 +22,8 @@ MUST_USE err *archive_mend_policy(archive *a, bool *was_behind);
 
 /* False for an entry that this host's secret decides, which must then stay beside that secret. */
 bool policy_can_hold(const archive_config *config, policy_entry entry);
-/* The entries of one archive's record that make sense for another. The result is the caller's. */
+/* The entries of one archive's record that suit another, overruled by `to`'s settings. The caller frees them.
+ */
 json_t *policy_to_pass_on(const json_t *record, const archive_config *from, const archive_config *to);
 
 /* For `archive_open`: makes the store obey the policy. */

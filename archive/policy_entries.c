@@ -5,6 +5,9 @@
  * add a rule that the host does not name. So beside a host's own retention rules, the archive's count only
  * where they keep more. Backups stay if any rule wants them, so a further rule for backups is harmless unless
  * the host had none and so kept them all. `keep-wal` only ever takes WAL away.
+ *
+ * For the same reason a fallback rule for backups goes on counting beside the archive's other rules for them.
+ * Whoever adds a rule to the archive means to keep more, and may know nothing of that host's fallback.
  */
 #include "archive/policy_entries.h"
 
@@ -54,6 +57,11 @@ static bool is_retention_rule(policy_entry entry)
     return text_starts_with(names[entry], RETENTION_RULE_PREFIX);
 }
 
+static bool is_rule_for_backups(policy_entry entry)
+{
+    return is_retention_rule(entry) && entry != POLICY_KEEP_WAL;
+}
+
 static bool is_about_sse(policy_entry entry)
 {
     return entry == POLICY_SSE || entry == POLICY_SSE_KMS_KEY;
@@ -99,9 +107,18 @@ static bool rule_is_on(const char *text)
 static bool host_limits_backups(const host_policy *host)
 {
     EACH_POLICY_ENTRY (entry)
-        if (is_retention_rule(entry) && entry != POLICY_KEEP_WAL && rule_is_on(host->own[entry]))
+        if (is_rule_for_backups(entry) && rule_is_on(host->own[entry]))
             return true;
     return false;
+}
+
+bool policy_outranks_fallback(const json_t *record, policy_entry matter)
+{
+    EACH_POLICY_ENTRY (entry)
+        if (is_rule_for_backups(matter) && is_rule_for_backups(entry) &&
+            rule_is_on(policy_stored_text(record, entry)))
+            return policy_stored_text(record, matter) != NULL;
+    return policy_has_a_say(record, matter);
 }
 
 /* Whether the host's own settings shut out another source's value, though they do not name this entry. */
@@ -118,7 +135,7 @@ policy_in_force policy_resolve(const host_policy *host, json_t *record)
 {
     policy_in_force policy = {record};
     EACH_POLICY_ENTRY (entry) {
-        bool is_stored = policy_has_a_say(record, entry);
+        bool is_stored = policy_outranks_fallback(record, entry);
         const char *other = is_stored ? policy_stored_text(record, entry) : host->fallback[entry];
         const char *sse = is_stored ? policy_stored_text(record, POLICY_SSE) : host->fallback[POLICY_SSE];
         if (host->own[entry]) {

@@ -36,7 +36,7 @@ bool policy_entries_belong_together(policy_entry a, policy_entry b);
 /* What a host's settings say. Strings are borrowed, and NULL when not set. */
 typedef struct {
     const char *own[POLICY_ENTRY_COUNT];      /* outranks the archive */
-    const char *fallback[POLICY_ENTRY_COUNT]; /* counts only while the archive says nothing on the matter */
+    const char *fallback[POLICY_ENTRY_COUNT]; /* counts until `policy_outranks_fallback` */
 } host_policy;
 
 typedef enum { POLICY_UNSET, POLICY_FROM_FALLBACK, POLICY_FROM_ARCHIVE, POLICY_FROM_HOST } policy_source;
@@ -58,6 +58,8 @@ json_t *policy_entries_of(const json_t *record);
 const char *policy_stored_text(const json_t *record, policy_entry entry);
 /* Whether it has the entry, or one that belongs together with it. */
 bool policy_has_a_say(const json_t *record, policy_entry matter);
+/* The same, except that one rule for backups does not take the place of another. */
+bool policy_outranks_fallback(const json_t *record, policy_entry matter);
 /* Leaves `out` alone if the entry is not set. */
 MUST_USE err *policy_number(const policy_in_force *policy, policy_entry entry, unsigned *out);
 /* Puts the entries that concern the store into `config`, which then borrows from `policy`. */

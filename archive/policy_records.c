@@ -73,7 +73,7 @@ err *policy_read_newest(store *main, json_t **out)
     err *e = newest ? read_record(main, newest, out) : NULL;
     if (err_is(e, ERR_CORRUPT))
         return err_hint(err_wrap(e, "the policy %s/%s", store_location(main), record_key(newest).text),
-                        "remove it with `wal-c st rm %s`, and then set what it held with `wal-c policy`",
+                        "remove it with `wal-c st rm %s`, and then set any entry again with `wal-c policy`",
                         record_key(newest).text);
     return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_TRANSIENT, e) : e;
 }
@@ -118,17 +118,19 @@ static err *create_under_its_own_rules(archive *a, json_t *record)
     return e;
 }
 
-static err *try_change(archive *a, const json_t *changes, json_t **out)
+static err *try_change(archive *a, const json_t *published, const json_t *changes, json_t **out)
 {
     AUTO_JSON json_t *newest = NULL;
     TRY(policy_read_newest(a->store, &newest));
-    AUTO_JSON json_t *next = with_changes(newest, changes);
-    if (newest ? json_equal(newest, next) : json_object_size(policy_entries_of(next)) == 0) {
+    /* Starting from an older record would drop rules and locks that the user did not name. */
+    const json_t *base = policy_version(published) > policy_version(newest) ? published : newest;
+    AUTO_JSON json_t *next = with_changes(base, changes);
+    if (base ? json_equal(newest, next) : json_object_size(policy_entries_of(next)) == 0) {
         *out = json_incref(newest);
         return NULL;
     }
     AUTO_FREE char *host = process_host_name();
-    json_object_set_new(next, "version", json_u64(policy_version(newest) + 1));
+    json_object_set_new(next, "version", json_u64(policy_version(base) + 1));
     json_object_set_new(next, "changed",
                         json_text(format_instant(clock_now() + store_read_clock(a->store).offset).text));
     json_object_set_new(next, "changed_on", json_text(host));
@@ -137,12 +139,12 @@ static err *try_change(archive *a, const json_t *changes, json_t **out)
     return NULL;
 }
 
-err *policy_store_changes(archive *a, const json_t *changes, json_t **out)
+err *policy_store_changes(archive *a, const json_t *published, const json_t *changes, json_t **out)
 {
     *out = NULL;
     TRY(marker_probe_store(a->main->store));
     for (int races = 0;; races++) {
-        err *e = try_change(a->main, changes, out);
+        err *e = try_change(a->main, published, changes, out);
         if (!err_is(e, ERR_CONFLICT) || races == MOST_RACES)
             return err_wrap(e, "store the policy");
         err_free(e);

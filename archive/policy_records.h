@@ -16,6 +16,7 @@ MUST_USE err *policy_check_record(const json_t *record);
 MUST_USE err *policy_read_newest(store *main, json_t **out);
 /*
  * Sets the entries that `changes` names, and removes those whose value there is null. Everything else in the
- * record is kept, and so is what another process changes at the same time. Call `policy_publish` afterwards.
+ * record is kept, and so is what another process changes at the same time. `published` is the marker's copy,
+ * or NULL. If its own record has gone, the change starts from it.
  */
-MUST_USE err *policy_store_changes(archive *a, const json_t *changes, json_t **out);
+MUST_USE err *policy_store_changes(archive *a, const json_t *published, const json_t *changes, json_t **out);

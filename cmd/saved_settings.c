@@ -2,12 +2,12 @@
  * Decides which of a command's settings a server keeps.
  *
  * - A flag that tunes one run is left out, and the value that it overrode is kept. Variables and files
- * describe the host and are kept, except for a rate limit in a variable: archiving would fall behind without
- * a sign.
+ *   describe the host and are kept, except for a rate limit in a variable: archiving would fall behind
+ *   without a sign.
  * - Credentials that expire are left out, unless the server is a copy.
  * - A value that the archive's policy holds is left out, since it would outrank every later change. One of
- * which the policy says nothing is saved as a fallback, which yields to the archive. Only a value that
- * differs from the archive's stays the host's own.
+ *   which the policy says nothing is saved as a fallback, which yields to the archive. Only a value that
+ *   differs from the archive's stays the host's own.
  */
 #include "cmd/saved_settings.h"
 
@@ -79,7 +79,7 @@ static void save_policy_entry(const saving *how, policy_entry entry, buf *out)
         return;
     }
     const char *fallback = own ? own : config->policy.fallback[entry];
-    if (fallback && !is_stored)
+    if (fallback && !policy_outranks_fallback(how->record, entry))
         config_file_append(out, label_of(FALLBACK_PREFIX "%s", name).text, fallback);
 }
 

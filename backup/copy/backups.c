@@ -8,6 +8,7 @@
 #include "backup/catalog/readings.h"
 #include "backup/copy/folder.h"
 #include "backup/format/layout.h"
+#include "backup/push/chain_lock.h"
 #include "base/log.h"
 
 typedef struct {
@@ -93,6 +94,18 @@ static err *check_parent(const backup_copier *c, const backup_info *backup, bool
     return NULL;
 }
 
+/* The backup is sound without this, and the later ones must still be copied. */
+static err *hold_what_it_needs(const backup_copier *c, const backup_info *copy)
+{
+    err *e = chain_lock_extend_late(c->pair->to, &c->copies, copy, c->wal->rules.segment_size);
+    if (e && !err_is(e, ERR_CANCELLED))
+        copy_note_problem(c->pair,
+                          str_format("backup %s is copied, but its lock does not hold all that it needs: %s",
+                                     copy->name, err_message(e)));
+    err_free(e);
+    return cancel_check();
+}
+
 static err *copy_backup(const backup_copier *c, const backup_info *backup)
 {
     backup_copy copy = {job_for(c, backup), FOLDER_REFUSED};
@@ -105,9 +118,11 @@ static err *copy_backup(const backup_copier *c, const backup_info *backup)
         return NULL;
     TRY(lease_acquire(c->pair->to, backup->name, backup->parent, &claim));
     TRY(lease_work_under(claim, copy_under_lease, &copy));
+    const backup_info *copied = &c->copies.items[backup - c->originals.items];
     if (copy.outcome == FOLDER_CHECKED)
-        reading_found_sound(&c->copies.items[backup - c->originals.items]);
-    return copy.outcome == FOLDER_UNCHECKED ? folder_mend(&copy.folder) : NULL;
+        reading_found_sound(copied);
+    TRY(copy.outcome == FOLDER_UNCHECKED ? folder_mend(&copy.folder) : NULL);
+    return copy.outcome == FOLDER_REFUSED ? NULL : hold_what_it_needs(c, copied);
 }
 
 /* One that cannot be read is replaced. One that can is another backup's, of the same name. */

@@ -18,9 +18,6 @@ err *copy_first_policy(archive *from, archive *to)
     if (present.record)
         return NULL;
     AUTO_JSON json_t *entries = policy_to_pass_on(source.record, from->config, to->config);
-    EACH_POLICY_ENTRY (entry)
-        if (to->config->policy.own[entry] && policy_stored_text(source.record, entry))
-            json_object_set_new(entries, policy_entry_name(entry), json_text(to->config->policy.own[entry]));
     TRY(err_wrap(archive_change_policy(to, entries),
                  "pass on the source's policy, which the destination's settings can override"));
     log_info("%s begins with the policy of its source", store_location(to->store));

@@ -2,7 +2,8 @@
  * An object is locked from the moment it is written, so an incremental would outlast the locks of the backups
  * that it builds on, and be useless once somebody deleted those. Each locked incremental therefore extends
  * the locks of its chain, and of the WAL that makes it consistent, to its own date. History files are written
- * once and needed by every later backup, so full backups extend those too.
+ * once and needed by every later backup, so full backups extend those too. A backup that is copied or merged
+ * gets its lock then, and so extends the same.
  */
 #include "backup/push/chain_lock.h"
 
@@ -13,6 +14,8 @@
 
 /* The sentinel is written, and so locked, a little after we have finished. */
 #define SENTINEL_MARGIN_SECONDS 600.0
+/* While one backup runs. A copied backup's timelines come from its sentinel, which may be damaged. */
+#define MOST_PROMOTIONS 10000
 
 typedef struct {
     store *store;
@@ -27,6 +30,7 @@ static void needed_objects_free(needed_objects *objects)
         free(object->key);
     VEC_FREE(objects);
 }
+#define AUTO_NEEDED __attribute__((cleanup(needed_objects_free)))
 
 /* Has no date unless the policy asks for a lock. */
 static err *lock_by_policy(archive *a, object_lock *out)
@@ -42,8 +46,11 @@ static err *lock_by_policy(archive *a, object_lock *out)
 }
 
 /* A bucket can lock new objects by itself. Credentials that may not read locks leave that unknown. */
-static err *lock_by_bucket(archive *a, const backup_info *backup, object_lock *out)
+static err *lock_of_backup(archive *a, const backup_info *backup, object_lock *out)
 {
+    TRY(lock_by_policy(a, out));
+    if (out->until || !store_has_locks(a->store))
+        return NULL;
     AUTO_FREE char *key = backup_key(backup->name, METADATA_OBJECT);
     err *e = store_read_lock(a->store, key, out);
     if (out->until)
@@ -89,7 +96,10 @@ static err *add_own_wal(archive *a, const backup_info *backup, uint32_t segment_
 {
     lsn first = segment_start(backup->start, segment_size);
     size_t count = divide_up(backup->finish - first, segment_size);
-    for (timeline_id timeline = backup->timeline; timeline <= backup->finish_timeline; timeline++) {
+    if (backup->finish_timeline - backup->timeline > MOST_PROMOTIONS)
+        return err_new(ERR_CORRUPT, "backup %s ends on a timeline that it cannot have reached", backup->name);
+    for (timeline_id step = 0; step <= backup->finish_timeline - backup->timeline; step++) {
+        timeline_id timeline = backup->timeline + step;
         AUTO_WAL_OBJECTS wal_objects present = {0};
         /* Backup history files and copies in other codecs lie among the segments. */
         TRY(wal_objects_list(a, segment_name(timeline, first, segment_size).text, 2 * count + 8, &present));
@@ -107,21 +117,51 @@ static err *extend_one(void *lock, size_t index, void *items)
     return store_extend_lock(object->store, object->key, *(object_lock *)lock);
 }
 
+static err *extend_with_histories(archive *a, const history *h, object_lock lock, needed_objects *needed)
+{
+    VEC_EACH (span, h)
+        TRY(span->timeline > 1 ? add_wal_file(a, history_name(span->timeline).text, needed) : NULL);
+    return run_for_each(a->engine->size.upload_connections, needed->items, needed->count, extend_one, &lock);
+}
+
 err *chain_lock_extend(archive *a, const backup_info *backup, const chain *parent, const history *h,
                        uint32_t segment_size)
 {
-    __attribute__((cleanup(needed_objects_free))) needed_objects needed = {0};
+    AUTO_NEEDED needed_objects needed = {0};
     object_lock lock;
-    TRY(lock_by_policy(a, &lock));
-    if (!lock.until && parent->count > 0 && store_has_locks(a->store))
-        TRY(lock_by_bucket(a, backup, &lock));
+    TRY(parent->count > 0 ? lock_of_backup(a, backup, &lock) : lock_by_policy(a, &lock));
     if (!lock.until)
         return NULL;
     VEC_EACH (link, parent)
         TRY(add_link(link->backup, &needed));
     if (parent->count > 0)
         TRY(add_own_wal(a, backup, segment_size, &needed));
-    VEC_EACH (span, h)
-        TRY(span->timeline > 1 ? add_wal_file(a, history_name(span->timeline).text, &needed) : NULL);
-    return run_for_each(a->engine->size.upload_connections, needed.items, needed.count, extend_one, &lock);
+    return extend_with_histories(a, h, lock, &needed);
+}
+
+/* A copy can be made without the key. Its own history file is then the only one that is known. */
+static err *read_ancestry(archive *a, timeline_id timeline, history *out)
+{
+    err *e = timeline > 1 ? wal_object_history(a, timeline, out) : NULL;
+    if (e) {
+        history_free(out);
+        VEC_PUSH(out, (history_span){timeline});
+    }
+    return err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e)));
+}
+
+err *chain_lock_extend_late(archive *a, const catalog *backups, const backup_info *backup,
+                            uint32_t segment_size)
+{
+    AUTO_NEEDED needed_objects needed = {0};
+    AUTO_HISTORY history h = {0};
+    object_lock lock;
+    TRY(lock_of_backup(a, backup, &lock));
+    if (!lock.until)
+        return NULL;
+    for (const backup_info *link = backup; link->parent && (link = catalog_parent(backups, link));)
+        TRY(add_link(link, &needed));
+    TRY(add_own_wal(a, backup, segment_size, &needed));
+    TRY(read_ancestry(a, backup->finish_timeline, &h));
+    return extend_with_histories(a, &h, lock, &needed);
 }

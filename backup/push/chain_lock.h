@@ -12,3 +12,9 @@ MUST_USE err *chain_lock_try(archive *a, const chain *parent);
  */
 MUST_USE err *chain_lock_extend(archive *a, const backup_info *backup, const chain *parent, const history *h,
                                 uint32_t segment_size);
+/*
+ * The same for a backup that is stored long after it was taken, by `copy` or `merge`, so that even a full
+ * one's WAL is older than its lock. `backups` holds its parents, and may be NULL for a full one.
+ */
+MUST_USE err *chain_lock_extend_late(archive *a, const catalog *backups, const backup_info *backup,
+                                     uint32_t segment_size);

@@ -4,6 +4,7 @@
 #include "backup/catalog/readings.h"
 #include "backup/chain/as_source.h"
 #include "backup/foreign/adopt.h"
+#include "backup/push/chain_lock.h"
 #include "backup/push/draft.h"
 #include "backup/push/manifest.h"
 #include "backup/push/packer.h"
@@ -85,7 +86,7 @@ static backup_info as_full(const backup_info *link)
     return full;
 }
 
-static err *write_full(merger *m, merge_result *out)
+static err *write_full(merger *m, uint32_t segment_size, merge_result *out)
 {
     backup_draft *d = &m->draft;
     backup_info existing = {0};
@@ -107,7 +108,10 @@ static err *write_full(merger *m, merge_result *out)
     out->link_count = d->builds_on->count;
     log_info("merging %zu backups into %s", out->link_count, d->backup->name);
     backup_index_copy_cluster(&d->builds_on->items[0].index, &d->index);
-    return draft_write(d, store_everything, m);
+    TRY(draft_write(d, store_everything, m));
+    /* No failure here says that the chain is damaged. */
+    return err_wrap(err_as(ERR_SYSTEM, chain_lock_extend_late(d->archive, NULL, d->backup, segment_size)),
+                    "backup %s is complete, but its lock does not hold all that it needs", d->backup->name);
 }
 
 static err *merge_chain(merger *m, merge_result *out)
@@ -120,7 +124,7 @@ static err *merge_chain(merger *m, merge_result *out)
         owner = (cluster_identity){m->tars.cluster.system_id, m->tars.cluster.segment_size};
     TRY(archive_claim(a, owner));
     if (m->links.count > 1)
-        return write_full(m, out);
+        return write_full(m, owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE, out);
     out->link_count = 1;
     return backup_adopt(&m->links, &m->tars, &out->backup);
 }

@@ -258,7 +258,56 @@ def test_the_archives_rules_never_shorten_a_hosts_own(started, workdir):
     assert in_force(started, WALC_KEEP_FULL="5") == {**archives, "keep-full": ("5", "host")}
     assert in_force(started, WALC_KEEP_WAL="7d") == {"keep-wal": ("7d", "host")}
     (fallback := workdir / "fallback.conf").write_text("fallback-keep-daily = 3\nfallback-compression = lz4\n")
-    assert in_force(started, WALC_CONFIG=fallback) == {**in_force(started), "compression": ("lz4", "fallback")}
+    assert in_force(started, WALC_CONFIG=fallback) == {
+        **in_force(started), "compression": ("lz4", "fallback"), "keep-daily": ("3", "fallback")}
+    started("policy", "--keep-daily=2")
+    assert in_force(started, WALC_CONFIG=fallback)["keep-daily"] == ("2", "archive")
+
+
+def test_adding_a_rule_takes_none_away(walc, primary, archive, workdir):
+    """Neither one that a rebuilt node has only as a fallback, nor one whose record has gone."""
+    names = [back_up(walc, add_rows(primary)) for _ in range(3)]
+    (settings := workdir / "rebuilt.conf").write_text("fallback-keep-window = 30d\n")
+    walc("policy", "--keep-monthly=12")
+    walc("restore", workdir / "again", "--standby", "--config", settings)
+    for file in (settings, workdir / "again/wal-c.conf"):
+        walc("expire", "--confirm", "--config", file)
+        assert backup_names(walc) == names
+
+    walc("policy", "--keep-window=30d")
+    archive.delete(record_key(2))
+    assert stored(walc, "--keep-yearly=1") == {"keep-monthly": "12", "keep-window": "30d", "keep-yearly": "1"}
+    archive.delete(record_key(3))
+    assert len(stored(walc, "--keep-yearly=1")) == 3
+    walc("expire", "--confirm")
+    assert backup_names(walc) == names
+
+
+@on_s3
+def test_a_lock_on_a_copied_or_merged_backup_holds_what_came_before_it(locked, walc, primary, new_archive, clusters):
+    safe = make_lockable(new_archive())
+    back_up(walc, add_rows(primary))
+    walc("copy", "--to", safe.url, "--s3-retention-period=1d")
+    expected = add_rows(primary).fingerprint()
+    newest = back_up(walc, primary, "--incremental")
+    primary.destroy()
+    walc("copy", "--to", safe.url, "--s3-retention-period=9d")
+    merged = walc("merge", newest, "--json", "--s3-retention-period=9d").json["backup_name"]
+    for archive, name in ((safe, newest), (locked, merged)):
+        for key in archive.list("basebackups_005/") + archive.list("wal_005/"):
+            if days_locked(archive, key) < 9:
+                archive.delete(key)
+        copy = clusters.restore(walc.using(archive), "--backup", name, "--to-consistent", "--as-copy")
+        assert copy.fingerprint() == expected
+
+
+def test_a_policy_that_is_passed_on_keeps_what_the_hosts_rules_kept(walc, new_archive, uninitialised):
+    walc("init", "--keep-full=1", "--keep-wal=1h", on=uninitialised)
+    copy, successor, own = new_archive(), new_archive(), {"WALC_KEEP_WINDOW": "30d"}
+    walc("copy", "--to", copy.url, env=own)
+    walc.using(successor)("init", "--force", on=uninitialised, env=own)
+    for archive in (successor, copy):
+        assert stored(walc.using(archive)) == {"keep-full": "1", "keep-window": "30d"}
 
 
 @on_s3
