@@ -116,7 +116,7 @@ err *clone_setup_check(clone_setup *s, const remote_access *access, const source
     s->fit.sees_part = !saved;
     TRY(saved ? preview_over_sql(&s->setup, access->sql, saved)
               : preview_over_replication(&s->setup, access->link));
-    TRY(host_findings_refusal(&s->fit.findings));
+    TRY(host_findings_refuse_plan(&s->fit.findings, s->request->start));
     if (saved)
         host_findings_log(&s->fit.findings);
     else

@@ -1,10 +1,12 @@
 /*
  * The files that decide who may connect, and how.
  *
- * Keys outside the data directory are in no backup. A server without its certificate starts with TLS off,
- * which lets in nobody new, since any client could always decline TLS. That is not done where rules depend on
- * TLS. Nor is a missing list of authorities or of revoked certificates ever dropped.
+ * Keys outside the data directory are in no backup. Turning TLS off lets in nobody new, but most clients then
+ * send their data in plain text without a word. So it is a repair only for a server that no other host can
+ * reach, and whose rules do not depend on TLS. A missing list of authorities or of revoked certificates is
+ * never dropped.
  */
+#include <arpa/inet.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -95,14 +97,38 @@ static err *read_rules(const inspection *in, const char *setting, buf *rules)
     return err_first(e, conf_inline_name_lists(&files, rules, directory));
 }
 
-static bool rules_need_tls(const inspection *in)
+static bool has_rules(const inspection *in, const char *kind)
 {
     AUTO_BUF buf rules = {0};
     err_free(read_rules(in, "hba_file", &rules));
     for (char *cursor = rules.data, *line; (line = text_next_line(&cursor));)
-        if (text_starts_with(text_trim(line), "hostssl"))
+        if (text_starts_with(text_trim(line), kind))
             return true;
     return false;
+}
+
+static bool listens_for_other_hosts(const inspection *in)
+{
+    AUTO_STRINGS strings hosts = {0};
+    conf_split_list(inspection_value(in, "listen_addresses"), &hosts);
+    VEC_EACH (host, &hosts) {
+        struct in_addr address;
+        bool is_loopback = inet_pton(AF_INET, *host, &address) == 1 &&
+                           ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+        if (!is_loopback && !text_equal(*host, "localhost") && !text_equal(*host, "::1"))
+            return true;
+    }
+    return false;
+}
+
+/* NULL if nobody would be the worse for it. */
+static const char *harm_without_tls(const inspection *in)
+{
+    if (has_rules(in, "hostssl"))
+        return "the hostssl rules of pg_hba.conf would match no client";
+    if (has_rules(in, "hostnossl"))
+        return "the hostnossl rules of pg_hba.conf would match every client";
+    return listens_for_other_hosts(in) ? "clients on other hosts would send their data in plain text" : NULL;
 }
 
 void check_tls(inspection *in, const host_setting *row, const char *value)
@@ -116,12 +142,14 @@ void check_tls(inspection *in, const host_setting *row, const char *value)
         /* Where TLS must stay on, the file's own row reports it. Patroni may bring other files. */
         if (is_readable(in, path) || is_wanted || in->config->yields_to_patroni)
             continue;
-        if (rules_need_tls(in))
-            inspection_report(in,
-                              (host_problem){row->name, .remedy =
-                                                            "bring the certificate and its key, or shut "
-                                                            "those clients out with --set ssl=off"},
-                              "\"%s\" is not on this host, and pg_hba.conf has hostssl rules", path);
+        const char *harm = harm_without_tls(in);
+        if (harm)
+            inspection_report(
+                in,
+                (host_problem){row->name,
+                               .remedy =
+                                   "bring the certificate and its key, or accept that with --set ssl=off"},
+                "\"%s\" is not on this host, and without TLS %s", path, harm);
         else
             inspection_report(in,
                               (host_problem){row->name, "off", .suits_any_host = true,
@@ -184,7 +212,8 @@ void check_access_rules(inspection *in, const host_setting *row, const char *val
 {
     check_name_maps(in, row, value);
     check_methods(in, row);
-    if (!conf_is_on(inspection_value(in, "ssl")) && !in->config->yields_to_patroni && rules_need_tls(in))
+    if (!conf_is_on(inspection_value(in, "ssl")) && !in->config->yields_to_patroni &&
+        has_rules(in, "hostssl"))
         inspection_report(in,
                           (host_problem){row->name, .is_minor = true,
                                          .remedy = "--set ssl=on, with a certificate, lets those clients in"},

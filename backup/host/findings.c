@@ -43,6 +43,14 @@ err *host_findings_refusal(const host_findings *findings)
                            : NULL;
 }
 
+err *host_findings_refuse_plan(const host_findings *findings, bool may_omit_start)
+{
+    err *e = host_findings_refusal(findings);
+    return may_omit_start ? err_hint(e, "if one of these is mistaken, run the command without --start, which "
+                                        "only warns of what this host lacks, and start the server yourself")
+                          : e;
+}
+
 json_t *json_host_findings(const host_findings *findings)
 {
     json_t *list = json_array();

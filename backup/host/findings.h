@@ -29,6 +29,8 @@ char *host_finding_describe(const host_finding *finding);
 void host_findings_log(const host_findings *findings);
 /* One error that lists every refusal; NULL if there is none. */
 MUST_USE err *host_findings_refusal(const host_findings *findings);
+/* The same before the download. A check can be wrong, so this names the way past all of them. */
+MUST_USE err *host_findings_refuse_plan(const host_findings *findings, bool may_omit_start);
 json_t *json_host_findings(const host_findings *findings);
 /* Replaces `to`, and leaves `from` empty. */
 void host_findings_move(host_findings *from, host_findings *to);

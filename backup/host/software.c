@@ -114,7 +114,7 @@ void check_database_locales(inspection *in)
     report_groups(in, &missing,
                   (host_problem){.is_certain = true,
                                  .remedy = "install it, as with locale-gen or a langpack, since no setting "
-                                           "can replace it; without --start the files are restored anyway"});
+                                           "can replace it"});
     report_groups(
         in, &resorted,
         (host_problem){.is_minor = true,

@@ -240,7 +240,7 @@ static err *check_host(restore_run *run)
     TRY(restore_preview_begin(&run->setup, is_beside_source(run), &run->preview));
     TRY(RUN_TOGETHER(run, preview_configuration, check_new_branch,
                      request->dry_run ? find_last_commit : NULL));
-    TRY(host_findings_refusal(&run->fit.findings));
+    TRY(host_findings_refuse_plan(&run->fit.findings, request->start && !request->forced));
     return check_port(run);
 }
 

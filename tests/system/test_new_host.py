@@ -159,6 +159,17 @@ def test_tls_stays_on_where_rules_need_it_and_follows_the_directory(primary, wal
     assert "hostssl" in refused(walc(*words, expect=1).stderr)["ssl"]
     assert outcomes(walc(*words, "--set", "ssl=off").json)["hba_file"] == "warning"
 
+    # Most clients fall back to plain text without a word, and a rule that rejects those is one that needs TLS.
+    (rules := workdir / "rules").write_text("host all all all scram-sha-256\n")
+    words += (f"--set=hba_file={rules}",)
+    assert outcomes(walc(*words, "--set=listen_addresses=localhost,127.0.0.1").json)["ssl"] == "repaired"
+    stderr = walc(*words, f"--set=listen_addresses=127.0.0.1,{FOREIGN_ADDRESS}", expect=1).stderr
+    assert "--set ssl=off" in refused(stderr)["ssl"] and "without --start" in stderr
+    elsewhere = walc(*words[:5], words[-1], f"--set=listen_addresses={FOREIGN_ADDRESS}").json
+    assert outcomes(elsewhere)["ssl"] == "warning"
+    rules.write_text("hostnossl all all all reject\n" + rules.read_text())
+    assert "hostnossl" in refused(walc(*words, expect=1).stderr)["ssl"]
+
 
 @on_all_versions
 def test_a_locale_that_only_a_database_uses(clusters, walc, postgres, workdir):
