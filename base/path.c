@@ -85,6 +85,11 @@ bool path_is_within(const char *path, const char *directory)
     return text_starts_with(inner, outer) && (length == 1 || inner[length] == '/' || !inner[length]);
 }
 
+bool path_is_same_place(const char *a, const char *b)
+{
+    return path_is_within(a, b) && path_is_within(b, a);
+}
+
 bool path_is_same(const char *a, const char *b)
 {
     struct stat first, second;

@@ -18,6 +18,8 @@ bool path_climbs(const char *path);
 bool path_is_uncertain(const char *path);
 /* Whether `path` is `directory` or below it, once the links in what exists of both are resolved. */
 bool path_is_within(const char *path, const char *directory);
+/* Whether each is within the other. Unlike `path_is_same`, this needs neither to exist. */
+bool path_is_same_place(const char *a, const char *b);
 /* The path with the links in what exists of it resolved. The caller frees it. */
 char *path_resolve(const char *path);
 /* Whether both exist and are one file or directory, be it through links or mounts. */

@@ -110,8 +110,7 @@ static err *find_or_create(command_line *line, invocation *call, cluster_choice 
     debian_cluster *c = &choice->cluster;
     TRY(shift_backup_name(line, call));
     const char *directory = given_directory(line, call);
-    if (c->data_directory && directory &&
-        !(path_is_within(directory, c->data_directory) && path_is_within(c->data_directory, directory)))
+    if (c->data_directory && directory && !path_is_same_place(directory, c->data_directory))
         return err_hint(err_new(ERR_INVALID, "the data directory of cluster %s is \"%s\", not \"%s\"",
                                 c->title, c->data_directory, directory),
                         "leave out the directory, or --cluster");

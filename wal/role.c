@@ -72,7 +72,7 @@ void role_free(server_role *role)
 /* A directory has as many names as there are links to it. */
 static bool same_archive(const char *a, const char *b)
 {
-    return text_equal(a, b) || (*a == '/' && *b == '/' && path_is_within(a, b) && path_is_within(b, a));
+    return text_equal(a, b) || (*a == '/' && *b == '/' && path_is_same_place(a, b));
 }
 
 static err *check_same_branch(archive *a, const server_role *role)

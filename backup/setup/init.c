@@ -46,7 +46,7 @@ static err *identify(session *server, const char *named, server_facts *out)
     TRY(session_value(server, "SELECT checkpoint_lsn FROM pg_control_checkpoint()", NULL, &position));
     TRY(parse_lsn(position, &out->position));
     out->major_version = session_version(server) / 10000;
-    if (named && !(path_is_within(named, out->data_directory) && path_is_within(out->data_directory, named)))
+    if (named && !path_is_same_place(named, out->data_directory))
         return err_hint(err_new(ERR_INVALID, "the connected server runs in \"%s\", not in \"%s\"",
                                 out->data_directory, named),
                         "the directory's own server has port %s; check -h and -p, or PGHOST and PGPORT",

@@ -58,11 +58,6 @@ bool settings_file_is_signed(const char *path)
     return signer != NULL;
 }
 
-static bool is_same_directory(const char *a, const char *b)
-{
-    return path_is_within(a, b) && path_is_within(b, a);
-}
-
 /* The data directory of the server in whose folder the file lies; NULL if it lies in none. */
 static char *server_around(const char *path)
 {
@@ -73,7 +68,7 @@ static char *server_around(const char *path)
         return str_copy(folder);
     debian_clusters_list(&all);
     VEC_EACH (c, &all)
-        if (is_same_directory(c->config_directory, folder))
+        if (path_is_same_place(c->config_directory, folder))
             return str_copy(c->data_directory);
     return NULL;
 }
@@ -82,7 +77,7 @@ settings_file_owner settings_file_owner_for(const char *path, const char *data_d
 {
     AUTO_FREE char *host = server_around(path);
     if (host)
-        return is_same_directory(host, data_directory) ? FILE_IS_ITS_OWN : FILE_IS_ANOTHERS;
+        return path_is_same_place(host, data_directory) ? FILE_IS_ITS_OWN : FILE_IS_ANOTHERS;
     uint64_t signed_id = 0;
     AUTO_FREE char *signer = read_signature(path, &signed_id);
     if (!signer)
@@ -95,5 +90,5 @@ settings_file_owner settings_file_owner_for(const char *path, const char *data_d
     err *e = control_read(signer, &there, NULL);
     bool is_gone = err_is(e, ERR_NOT_FOUND) || (!e && there.system_id != signed_id);
     err_free(e);
-    return is_gone || is_same_directory(signer, data_directory) ? FILE_IS_ITS_OWN : FILE_IS_ANOTHERS;
+    return is_gone || path_is_same_place(signer, data_directory) ? FILE_IS_ITS_OWN : FILE_IS_ANOTHERS;
 }
