@@ -23,8 +23,7 @@
 #include "postgres/tablespace_fence.h"
 #include "wal/tablespace_guard.h"
 
-/* A restore that was killed before it removed pg_control has left a server, which may since have run for
- * long. */
+/* A restore that was killed before it removed pg_control has left a server, which may have run since. */
 static bool is_unfinished(const char *directory)
 {
     return dir_has(directory, RESTORING_FILE) && !dir_has(directory, CONTROL_PATH);
@@ -38,6 +37,9 @@ static err *check_reusable(const destination_request *request, const backup_info
     if (!request->delta)
         return err_hint(err_new(ERR_CONFLICT, "\"%s\" is not empty", d->root),
                         "name an empty or new directory; --delta reuses a stopped one of this cluster");
+    /* All that a removal leaves of a fenced standby, since it fails at the fence. */
+    if (fence_stands(d->root) && !dir_has(d->root, CONTROL_PATH))
+        return NULL;
     control existing;
     TRY(err_hint(err_wrap(control_read(d->root, &existing, NULL),
                           "\"%s\" is neither a data directory nor an unfinished restore", d->root),
@@ -91,10 +93,11 @@ static bool links_to(const char *data_directory, const char *link, const char *l
     return file_exists(path) && same_place(path, location);
 }
 
-/* An unfinished restore may have been interrupted before it made the link. */
+/* An interrupted restore may not have made the link yet, and a move breaks one that leads inside. */
 static err *prove_own(const destination *d, const char *link, const char *location, const char *place)
 {
-    if (!d->reused || !(is_unfinished(d->root) || links_to(d->root, link, location)))
+    if (!d->reused ||
+        !(is_unfinished(d->root) || links_to(d->root, link, location) || path_is_within(place, d->root)))
         return err_new(ERR_CONFLICT, "it may be another server's");
     return ownership_prove(d->root, place);
 }

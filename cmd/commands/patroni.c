@@ -2,6 +2,7 @@
 #include "cmd/commands/clone_run.h"
 #include "cmd/commands/destination_options.h"
 #include "cmd/commands/recovery_options.h"
+#include "postgres/tablespace_fence.h"
 
 typedef struct {
     recovery_arguments recovery; /* first, where run_recovery and its options expect it */
@@ -61,7 +62,8 @@ static const option bootstrap_options[] = {
 
 static err *complete_destination(const arguments *given, destination_request *where)
 {
-    where->delta |= given->keep_data;
+    /* Without keep_data Patroni has tried to remove the directory, which a fence keeps it from finishing. */
+    where->delta |= given->keep_data || (where->directory && fence_stands(where->directory));
     return where->directory ? NULL
                             : err_hint(err_new(ERR_INVALID, "--datadir is missing"),
                                        "Patroni passes it unless the method has no_params");

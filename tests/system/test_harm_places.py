@@ -166,3 +166,12 @@ def test_a_server_that_outlived_a_killed_delta_is_no_unfinished_restore(primary,
     (primary.data / "wal-c.restoring").write_text(str(primary.data))
     assert "is not empty" in walc("restore", primary.data, "--to-consistent", expect=1).stderr
     walc("restore", primary.data, "--delta")
+
+
+def test_delta_reuses_a_tablespace_that_has_moved_with_its_directory(primary, clusters, walc, workdir):
+    (primary.data / "inside").mkdir()
+    primary.sql(f"CREATE TABLESPACE inside LOCATION '{primary.data}/inside'")
+    back_up(walc, add_rows(primary, options="TABLESPACE inside"))
+    expected = stop_with_all_archived(primary)
+    primary.data.rename(workdir / "moved")
+    assert clusters.restore(walc, "--delta", name="moved").fingerprint() == expected

@@ -184,7 +184,7 @@ def test_a_copy_on_a_standbys_host_raises_no_fence(primary, clusters, walc):
     assert not (standby.data / "wal-c.fence").exists()
 
 
-def test_delta_lifts_a_fence_whose_file_is_gone(primary, clusters, walc):
+def test_a_fenced_standby_can_be_rebuilt_after_pg_rewind_or_a_removal(primary, clusters, walc):
     location = primary.create_tablespace("fast")
     back_up(walc, add_rows(primary, options="TABLESPACE fast"))
     options = ["--standby", "--primary", conninfo(primary), "-T", f"{location}={location}2"]
@@ -192,7 +192,17 @@ def test_delta_lifts_a_fence_whose_file_is_gone(primary, clusters, walc):
     standby.stop()
     # As pg_rewind leaves it.
     (standby.data / "wal-c.fence").unlink()
-    await_data(clusters.restore(walc, *options, "--delta", name="standby"), primary.fingerprint())
+    standby = clusters.restore(walc, *options, "--delta", name="standby")
+    await_data(standby, primary.fingerprint())
+    standby.stop()
+
+    # As Patroni's reinit does without keep_data.
+    shutil.rmtree(f"{location}2")
+    shutil.rmtree(standby.data, ignore_errors=True)
+    assert any((standby.data / "pg_tblspc").iterdir())
+    walc("patroni", "restore", "--datadir", standby.data, "--connstring", conninfo(primary), *options[-2:])
+    standby.move_to_free_port().configure(primary_conninfo=conninfo(primary), archive_mode=False)
+    await_data(standby.start(), primary.fingerprint())
 
 
 @on_versions(13, 18)
