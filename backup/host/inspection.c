@@ -60,8 +60,7 @@ static bool is_left_wrong_already(const inspection *in, const char *setting)
 static bool patroni_may_mend(const inspection *in, const host_problem *problem)
 {
     AUTO_FREE char *automatic = conf_value(&in->config->automatic, problem->setting);
-    return in->config->yields_to_patroni && !problem->is_certain && !automatic &&
-           !inspection_is_users(in, problem->setting);
+    return in->config->yields_to_patroni && !automatic && !inspection_is_users(in, problem->setting);
 }
 
 static host_outcome outcome_of(const inspection *in, const host_problem *problem)

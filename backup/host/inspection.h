@@ -27,7 +27,6 @@ typedef struct {
     const char *repair; /* the one safe value; NULL if there is none */
     bool suits_any_host, is_minor;
     bool is_mistake;       /* it would be wrong on any host */
-    bool is_certain;       /* Patroni's settings cannot mend it */
     const char *remedy;    /* NULL advises --set */
     const char *aftermath; /* what to do about the repair later; may be NULL */
 } host_problem;

@@ -88,7 +88,10 @@ static const char *own_library_version(char *room, size_t size)
     return NULL;
 }
 
-/* The server starts without a database's locale, and then refuses every connection to that database. */
+/*
+ * The server starts without a database's locale, and then refuses every connection to that database. Under
+ * Patroni this is only a warning, since no flag would lead past a refusal there.
+ */
 void check_database_locales(inspection *in)
 {
     database_locales databases = {0};
@@ -112,8 +115,7 @@ void check_database_locales(inspection *in)
                          database->name);
     }
     report_groups(in, &missing,
-                  (host_problem){.is_certain = true,
-                                 .remedy = "install it, as with locale-gen or a langpack, since no setting "
+                  (host_problem){.remedy = "install it, as with locale-gen or a langpack, since no setting "
                                            "can replace it"});
     report_groups(
         in, &resorted,

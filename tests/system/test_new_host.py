@@ -187,6 +187,9 @@ def test_a_locale_that_only_a_database_uses(clusters, walc, postgres, workdir):
     assert list(lines) == ['database "shop"'] and "xx_YY" in lines['database "shop"']
     for report in (walc(*words, "--only-database", "plain").json, old_host(*words).json):
         assert not any(name.startswith("database") for name in outcomes(report))
+    # Under Patroni there is no --start to leave out, so a refusal would leave no way to the other databases.
+    node = walc("patroni", "restore", f"--datadir={workdir}/node", env={"PATH": f"{postgres.bin}:/usr/bin:/bin"})
+    assert "xx_YY" in node.stderr
     if postgres.major >= 15:
         primary.sql("UPDATE pg_database SET datcollversion = '2.17' WHERE datname = 'shop'", "TABLE pg_database")
         back_up(walc, primary)
