@@ -7,13 +7,11 @@
 #define RECORD_KEY OWN_FOLDER "predecessor.json"
 #define HIGHEST_VERSION 999
 
-static err *load(archive *a, predecessor *out)
+err *predecessor_decode(const buf *text, predecessor *out)
 {
-    AUTO_BUF buf text = {0};
     AUTO_JSON json_t *document = NULL;
     uint64_t version = 0;
-    TRY(store_get(a->main->store, RECORD_KEY, MIB, &text));
-    TRY(json_parse(&text, &document));
+    TRY(json_parse(text, &document));
     const char *time = json_member_text(document, "time"), *location = json_member_text(document, "archive");
     TRY(err_as(ERR_CORRUPT, parse_instant(time ? time : "", &out->recorded)));
     if (!location)
@@ -27,8 +25,11 @@ static err *load(archive *a, predecessor *out)
 
 err *predecessor_get(archive *a, predecessor *out)
 {
+    AUTO_BUF buf text = {0};
     *out = (predecessor){0};
-    err *e = load(a, out);
+    err *e = store_get(a->main->store, RECORD_KEY, MIB, &text);
+    if (!e)
+        e = predecessor_decode(&text, out);
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
     log_and_free(LOG_WARNING, err_wrap(e, "ignoring " RECORD_KEY));

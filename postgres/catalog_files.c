@@ -51,10 +51,15 @@ static void add_superusers(const buf *pages, bool only_bootstrap, strings *names
     }
 }
 
+void catalog_files_parse_superusers(const buf *pages, strings *names)
+{
+    add_superusers(pages, true, names);
+    add_superusers(pages, false, names);
+}
+
 void catalog_files_superusers(const char *data_directory, strings *names)
 {
     AUTO_BUF buf pages = {0};
     read_authid(data_directory, &pages);
-    add_superusers(&pages, true, names);
-    add_superusers(&pages, false, names);
+    catalog_files_parse_superusers(&pages, names);
 }

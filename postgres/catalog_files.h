@@ -1,6 +1,7 @@
 /* What a data directory's shared catalogs say, read from their files for want of a connection. */
 #pragma once
 
+#include "base/buf.h"
 #include "base/mem.h"
 
 /*
@@ -9,3 +10,5 @@
  * nothing if the files cannot be read.
  */
 void catalog_files_superusers(const char *data_directory, strings *names);
+/* The same from the pages of pg_authid, which may hold anything. */
+void catalog_files_parse_superusers(const buf *pages, strings *names);

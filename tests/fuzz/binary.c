@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "postgres/catalog_files.h"
 #include "postgres/control.h"
 #include "postgres/database_locales.h"
 #include "postgres/heap_rows.h"
@@ -231,6 +232,8 @@ static void parse_databases(buf *input)
     size_t padding = round_up(input->length, 8 * KIB) - input->length;
     if (padding > 0)
         memset(buf_extend(input, padding), 0, padding);
+    AUTO_STRINGS strings superusers = {0};
+    catalog_files_parse_superusers(input, &superusers);
     for (int version = 13; version <= 18; version++) {
         database_locales databases = {0};
         database_locales_parse(input, version, &databases);

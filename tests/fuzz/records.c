@@ -1,5 +1,6 @@
 /* The parsers of what an archive records about its writers and its WAL. */
 #include "archive/findings.h"
+#include "archive/predecessor.h"
 #include "archive/terms.h"
 #include "archive/wal_marks.h"
 #include "backup/retention/rules.h"
@@ -70,8 +71,20 @@ static void parse_policy(buf *input)
     err_free(object_rules_parse(&config, &rules));
 }
 
+SEEDS(predecessor_seeds, "{\"archive\":\"s3://backups/prod\",\"system_identifier\":7,\"major_version\":15,"
+                         "\"time\":\"2026-01-31T09:30:00Z\"}")
+
+static void parse_predecessor(buf *input)
+{
+    predecessor p = {0};
+    err_free(predecessor_decode(input, &p));
+    json_decref(predecessor_json(&p));
+    predecessor_free(&p);
+}
+
 const fuzz_target record_targets[] = {{"stamp", parse_stamp, stamp_seed},
                                       {"term", parse_term, term_seeds},
                                       {"keys", parse_keys, key_seeds},
                                       {"policy", parse_policy, policy_seeds},
+                                      {"predecessor", parse_predecessor, predecessor_seeds},
                                       {0}};
