@@ -51,6 +51,7 @@ err *vacancy_plan_creation(const debian_cluster *c, const char *data_directory, 
                         "write an underscore instead");
     if (debian_cluster_of(*chosen, &other))
         return err_new(ERR_CONFLICT, "\"%s\" is the data directory of cluster %s", *chosen, other.title);
+    TRY(err_hint(ownership_check_outside_others(*chosen, *chosen), "name a directory outside it"));
     /* pg_createcluster would take such files over, and delete them if it then failed. */
     bool unused = false;
     TRY(directory_is_unused(*chosen, &unused));
