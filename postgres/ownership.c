@@ -210,7 +210,7 @@ void ownership_forget_dropped(const char *data_directory, strings *known)
         strings_add(known, path_resolve(*place));
 }
 
-static err *refuse_running_users(const char *data_directory, const char *place)
+err *ownership_refuse_running_users(const char *data_directory, const char *place)
 {
     AUTO_STRINGS strings servers = {0};
     server_processes_list_directories(&servers);
@@ -258,7 +258,7 @@ static err *refuse_traces(const char *directory, time_t stopped)
 err *ownership_prove(const char *data_directory, const char *place)
 {
     AUTO_JSON json_t *rivals = json_array();
-    TRY(refuse_running_users(data_directory, place));
+    TRY(ownership_refuse_running_users(data_directory, place));
     if (lies_inside(data_directory, place))
         return NULL;
     bool is_named = sort_owners(data_directory, place, rivals);

@@ -40,6 +40,8 @@ void ownership_forget_dropped(const char *data_directory, strings *known);
 MUST_USE err *ownership_prove(const char *data_directory, const char *place);
 /* The same for all that lies inside the directory: mounted volumes, and the directories of other servers. */
 MUST_USE err *ownership_prove_contents(const char *data_directory);
+/* The part of that proof which looks for a visible server, other than this directory's, on the place. */
+MUST_USE err *ownership_refuse_running_users(const char *data_directory, const char *place);
 /* Adds the places that the directory's links lead to: its tablespaces' folders, and a linked pg_wal. */
 void ownership_list_places(const char *data_directory, strings *places);
 /* Removes a place that has been proved, with its owner file. A mount point stays, emptied. */

@@ -20,8 +20,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backup/discard/advice.h"
 #include "backup/discard/mark.h"
 #include "backup/format/layout.h"
+#include "backup/restore/strangers.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/task.h"
@@ -38,7 +40,6 @@
 #define ARCHIVER_PATIENCE_SECONDS 120
 #define POLL_SECONDS 0.05
 #define REMOVAL_TRIES 5
-#define BY_HAND "if you are sure, stop its server and remove it and its tablespaces by hand"
 
 typedef struct {
     const discard_request *request;
@@ -72,7 +73,7 @@ static err *read_mark(discarder *d)
                         ? "it is the cluster or its standby, or is not marked as a copy or a branch's server"
                         : "wal-c did not make it as a copy or a branch's server"),
             e);
-    return err_is(e, ERR_CONFLICT) ? err_hint(e, BY_HAND) : e;
+    return err_is(e, ERR_CONFLICT) ? discard_advise_other_path(e) : e;
 }
 
 /* The command line outranks the files that `configured_archiver` reads. */
@@ -116,7 +117,7 @@ static err *check_still_disposable(discarder *d)
     if (!e)
         e = check_role(d, &role);
     role_free(&role);
-    return err_is(e, ERR_CONFLICT) ? err_hint(e, BY_HAND) : e;
+    return err_is(e, ERR_CONFLICT) ? discard_advise_other_path(e) : e;
 }
 
 static bool is_empty(const char *directory)
@@ -132,6 +133,8 @@ static err *prove_places(discarder *d)
     AUTO_STRINGS strings places = {0};
     strings_free(&d->result->places);
     TRY(ownership_prove_contents(d->root));
+    TRY(strangers_refuse(d->root));
+    TRY(d->request->give_up_wal ? NULL : discard_refuse_kept_wal(d->root));
     ownership_list_places(d->root, &places);
     VEC_EACH (place, &places) {
         AUTO_FREE char *resolved = path_resolve(*place);
@@ -265,8 +268,9 @@ static err *run_discard(discarder *d)
     if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return err_hint(err_new(ERR_CONFLICT, "a restore, a clone or another discard is at work in it"),
                         "wait for that command, or interrupt it");
-    TRY(check_still_disposable(d));
+    TRY(read_mark(d));
     TRY(refuse_service(d));
+    TRY(check_still_disposable(d));
     d->result->was_running = postmaster_pid_here(d->root) != 0;
     TRY(d->result->was_running ? NULL : server_require_stopped(d->root));
     ownership_note_running(d->root);

@@ -11,6 +11,7 @@
 
 #include "backup/format/layout.h"
 #include "backup/restore/destination.h"
+#include "backup/restore/strangers.h"
 #include "backup/restore/tablespace_spec.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -75,6 +76,7 @@ static err *check_root(const destination_request *request, const backup_info *ba
     if (d->reused) {
         TRY(check_reusable(request, backup, d));
         TRY(ownership_prove_contents(d->root));
+        TRY(is_unfinished(d->root) ? NULL : strangers_refuse(d->root));
     }
     volumes_below(d->root, &d->mounts);
     VEC_EACH (mount, &d->mounts)
@@ -119,6 +121,9 @@ static err *check_tablespace(const destination *d, tablespace_place *place, cons
     place->is_reused = file_exists(place->folder);
     if (!place->is_reused)
         return NULL;
+    TRY(err_hint(err_wrap(ownership_refuse_running_users(d->root, place->folder),
+                          "the tablespace folder \"%s\" exists already", place->folder),
+                 "put the tablespace elsewhere with -T %s", word));
     return err_hint(err_wrap(prove_own(d, place->link, place->location, place->folder),
                              "the tablespace folder \"%s\" exists already", place->folder),
                     "put the tablespace elsewhere with -T %s, or remove the folder if no server uses it",

@@ -4,7 +4,7 @@ import pytest
 
 from support.backups import add_rows, back_up
 from support.processes import run
-from support.recovery import start_options
+from support.recovery import contents, start_options
 
 pytestmark = pytest.mark.plain_build
 
@@ -47,3 +47,42 @@ def test_a_relative_path_needs_a_working_directory(walc, workdir):
     (gone := workdir / "gone").mkdir()
     script = 'cd "$1" && rmdir "$1" && exec "$0" restore ../copy --as-copy'
     assert "working directory is gone" in run("sh", "-c", script, walc.binary, gone, env=walc.env, expect=1).stderr
+
+
+def test_what_exists_nowhere_else_outlives_a_copy(primary, clusters, walc, workdir):
+    back_up(walc, add_rows(primary))
+    add_rows(primary).stop("immediate")
+    walc("restore", primary.data, "--delta", "--to-consistent")
+    kept = contents(primary.data / "pg_wal/wal-c.unarchived")
+    assert "--give-up-wal" in walc("discard", primary.data, expect=1).stderr
+    assert kept and contents(primary.data / "pg_wal/wal-c.unarchived") == kept
+
+    (primary.data / "18").mkdir()
+    (workdir / "old-archive/wal_005").mkdir(parents=True)
+    (workdir / "old-archive/wal_005/segment").touch()
+    for stranger, kind in ((clusters.new().data, "another data directory"), (workdir / "old-archive", "an archive")):
+        files, moved = contents(stranger), stranger.rename(primary.data / "18" / stranger.name)
+        for command in (["discard", "--give-up-wal"], ["restore", "--delta", "--as-copy"]):
+            assert kind in walc(*command, primary.data, expect=1).stderr
+        assert contents(moved.rename(stranger)) == files
+    walc("discard", primary.data, "--give-up-wal")
+    assert not primary.data.exists()
+
+
+def test_no_refusal_advises_removing_what_production_uses(primary, clusters, walc, workdir):
+    apart = primary.create_tablespace("apart")
+    back_up(walc, primary)
+    copy = clusters.restore(walc, "--as-copy")
+    for wrong in (primary.data, apart, workdir):
+        hint = walc("discard", wrong, expect=1).stderr.split("HINT")[1]
+        assert str(copy.data) in hint and "by hand" not in hint
+    stderr = walc("restore", workdir / "standby", "--standby", expect=1).stderr
+    assert f'runs in "{primary.data}"' in stderr and "remove" not in stderr
+
+    # A Debian cluster is always started with this option.
+    with open(copy.data / "postmaster.opts", "a") as options:
+        options.write(' "-c" "config_file=/etc/postgresql/18/main/postgresql.conf"')
+    (config := workdir / "etc/18/main").mkdir(parents=True)
+    (config / "postgresql.conf").write_text(f"data_directory = '{copy.data}'\n")
+    debian = walc.with_env(PG_CLUSTER_CONF_ROOT=workdir / "etc")
+    assert "pg_dropcluster" in debian("discard", copy.data, expect=1).stderr
