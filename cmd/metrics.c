@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/health_report.h"
-#include "storage/s3/retry.h"
+#include "storage/http/retry.h"
 #include "upkeep/health/watch.h"
 
 static void append_label(buf *out, const char *opening, const char *value)

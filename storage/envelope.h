@@ -1,8 +1,8 @@
 /* An object's content as it is stored: compressed, and then encrypted if there is a key to write with. */
 #pragma once
 
-#include "storage/cipher.h"
-#include "storage/codec.h"
+#include "storage/codecs/codec.h"
+#include "storage/crypto/cipher.h"
 
 typedef struct {
     codec codec;

@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "storage/s3/http.h"
+#include "storage/http/http.h"
 
 #define LONGEST_LOCK_SECONDS (100 * 366 * 86400.0)
 

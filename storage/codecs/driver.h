@@ -1,7 +1,7 @@
 /* What each compression library is adapted to. */
 #pragma once
 
-#include "storage/codec.h"
+#include "storage/codecs/codec.h"
 
 typedef struct {
     const uint8_t *in;

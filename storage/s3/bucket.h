@@ -3,10 +3,10 @@
 
 #include <pthread.h>
 
+#include "storage/aws/credentials.h"
+#include "storage/http/http.h"
+#include "storage/http/url.h"
 #include "storage/s3/clock_bounds.h"
-#include "storage/s3/credentials/credentials.h"
-#include "storage/s3/http.h"
-#include "storage/s3/url.h"
 #include "storage/store_impl.h"
 
 typedef enum { CRC_UNTRIED, CRC_VERIFIED, CRC_UNSUPPORTED } crc_support;

@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "storage/s3/credentials/profile.h"
+#include "storage/aws/profile.h"
+#include "storage/aws/sigv4.h"
 #include "storage/s3/refusal.h"
-#include "storage/s3/sigv4.h"
 
 #define DEFAULT_REGION "us-east-1"
 /* Larger bodies are covered by their signed checksum header alone, which spares a pass of SHA-256. */

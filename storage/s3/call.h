@@ -1,9 +1,9 @@
 /* One S3 request, through as many signed attempts as it takes. This is the only layer that retries. */
 #pragma once
 
+#include "storage/http/retry.h"
+#include "storage/http/xml.h"
 #include "storage/s3/bucket.h"
-#include "storage/s3/retry.h"
-#include "storage/s3/xml.h"
 
 typedef struct {
     /* The request. Strings are borrowed, and may change between attempts. */

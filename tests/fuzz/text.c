@@ -8,7 +8,7 @@
 #include "postgres/conf_tree.h"
 #include "postgres/conf_values.h"
 #include "postgres/history.h"
-#include "storage/s3/xml.h"
+#include "storage/http/xml.h"
 #include "tests/fuzz/target.h"
 
 SEEDS(sentinel_seeds,

@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "storage/s3/credentials/profile.h"
-#include "storage/s3/credentials/sources.h"
+#include "storage/aws/profile.h"
+#include "storage/aws/sources.h"
 
 static void reads_files_as_editors_save_them(void **state)
 {

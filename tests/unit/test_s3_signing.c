@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #include <string.h>
 
-#include "storage/s3/sigv4.h"
+#include "storage/aws/sigv4.h"
 #include "storage/store.h"
 
 static void assert_signed(sigv4_request request, char *token, strings *headers, const char *expected)

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "base/mem.h"
-#include "storage/s3/xml.h"
+#include "storage/http/xml.h"
 
 static err *parse(const char *text, xml **root)
 {

@@ -1,7 +1,7 @@
 /* What is compressed or uploaded comes back equal at every size, or fails. */
 #include "tests/unit/helpers.h"
 
-#include "storage/codec.h"
+#include "storage/codecs/codec.h"
 #include "storage/download.h"
 #include "storage/upload.h"
 

@@ -1,8 +1,8 @@
 /* The libcurl handles behind an `http_client`, each of which keeps one connection open. For http.c only. */
 #pragma once
 
-#include "storage/s3/http.h"
-#include "storage/s3/libcurl.h"
+#include "storage/http/http.h"
+#include "storage/http/libcurl.h"
 
 typedef struct connection {
     struct connection *next_idle;

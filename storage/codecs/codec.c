@@ -1,4 +1,4 @@
-#include "storage/codec.h"
+#include "storage/codecs/codec.h"
 
 #include "base/mem.h"
 #include "base/text.h"

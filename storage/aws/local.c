@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "storage/s3/credentials/sources.h"
+#include "storage/aws/sources.h"
 
 #define CONTAINER_HOST "169.254.170.2"
 #define INSTANCE_ENDPOINT "http://169.254.169.254"

@@ -1,4 +1,4 @@
-#include "storage/s3/xml.h"
+#include "storage/http/xml.h"
 
 #include <expat.h>
 #include <limits.h>

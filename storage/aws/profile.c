@@ -1,4 +1,4 @@
-#include "storage/s3/credentials/profile.h"
+#include "storage/aws/profile.h"
 
 #include <ctype.h>
 #include <string.h>

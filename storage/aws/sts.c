@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "storage/s3/credentials/sources.h"
-#include "storage/s3/sigv4.h"
-#include "storage/s3/xml.h"
+#include "storage/aws/sigv4.h"
+#include "storage/aws/sources.h"
+#include "storage/http/xml.h"
 
 #define TOLERATED_SKEW (240 * MICROS_PER_SECOND)
 

@@ -1,8 +1,8 @@
 /* The order in which sources are asked, which is that of AWS's own tools. One with nothing to offer leaves
  * `out` empty. */
 #include "base/text.h"
-#include "storage/s3/credentials/profile.h"
-#include "storage/s3/credentials/sources.h"
+#include "storage/aws/profile.h"
+#include "storage/aws/sources.h"
 
 #define MAX_ROLE_DEPTH 8
 

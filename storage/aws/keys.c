@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "storage/s3/credentials/sources.h"
+#include "storage/aws/sources.h"
 
 static err *malformed(const char *what, const char *source)
 {

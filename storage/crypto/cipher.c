@@ -1,4 +1,4 @@
-#include "storage/cipher.h"
+#include "storage/crypto/cipher.h"
 
 #include <sodium.h>
 

@@ -1,4 +1,4 @@
-#include "storage/s3/sigv4.h"
+#include "storage/aws/sigv4.h"
 
 #include <openssl/hmac.h>
 #include <openssl/sha.h>

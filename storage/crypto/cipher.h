@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "storage/keyring.h"
+#include "storage/crypto/keyring.h"
 
 #define CIPHER_HEADER_SIZE 24
 #define CIPHER_CHUNK 8192

@@ -3,8 +3,8 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "storage/s3/credentials/credentials.h"
-#include "storage/s3/url.h"
+#include "storage/aws/credentials.h"
+#include "storage/http/url.h"
 
 #define SIGV4_UNSIGNED_PAYLOAD "UNSIGNED-PAYLOAD"
 

@@ -1,4 +1,4 @@
-#include "storage/s3/retry.h"
+#include "storage/http/retry.h"
 
 #include "base/clock.h"
 #include "base/hash.h"

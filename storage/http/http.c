@@ -1,4 +1,4 @@
-#include "storage/s3/http.h"
+#include "storage/http/http.h"
 
 #include <string.h>
 #include <strings.h>
@@ -7,7 +7,7 @@
 #include "base/mem.h"
 #include "base/task.h"
 #include "base/text.h"
-#include "storage/s3/connection.h"
+#include "storage/http/connection.h"
 
 #define POLL_MILLISECONDS 100
 #define LARGE_BUFFER (256 * KIB)

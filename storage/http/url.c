@@ -1,4 +1,4 @@
-#include "storage/s3/url.h"
+#include "storage/http/url.h"
 
 #include <ctype.h>
 #include <string.h>

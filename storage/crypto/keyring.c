@@ -1,4 +1,4 @@
-#include "storage/keyring.h"
+#include "storage/crypto/keyring.h"
 
 #include <sodium.h>
 

@@ -1,4 +1,4 @@
-#include "storage/s3/connection.h"
+#include "storage/http/connection.h"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>

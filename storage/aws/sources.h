@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "storage/s3/credentials/credentials.h"
-#include "storage/s3/http.h"
-#include "storage/s3/url.h"
+#include "storage/aws/credentials.h"
+#include "storage/http/http.h"
+#include "storage/http/url.h"
 
 typedef struct {
     const aws_config *aws;

@@ -1,9 +1,9 @@
-#include "storage/s3/credentials/credentials.h"
+#include "storage/aws/credentials.h"
 
 #include "base/log.h"
 #include "base/task.h"
 #include "base/text.h"
-#include "storage/s3/credentials/sources.h"
+#include "storage/aws/sources.h"
 
 /* EC2 offers new credentials no later than this before the old ones end. */
 #define RENEWAL_MARGIN (300 * MICROS_PER_SECOND)
