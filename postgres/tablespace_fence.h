@@ -3,7 +3,7 @@
  *
  * Replaying CREATE TABLESPACE links pg_tblspc to the primary's path, and streamed WAL passes through no hook
  * that could change the path. So such a standby's pg_tblspc is read-only. Replay then stops at the record,
- * with nothing written to the primary's files, and at the next start wal/tablespace_guard.h gives the
+ * with nothing written to the primary's files, and at the next start wal/hooks/tablespace_guard.h gives the
  * tablespace a place of its own. Promotion lifts the fence.
  */
 #pragma once

@@ -1,5 +1,5 @@
 /*
- * Keeps what wal/tablespace_guard.h alters for one server out of the archive.
+ * Keeps what wal/hooks/tablespace_guard.h alters for one server out of the archive.
  *
  * A standby archives segments that it did not write: those that its dead primary left, and all of them under
  * archive_mode = always. Stored with a blanked path, such a segment would differ from the primary's, which
@@ -7,8 +7,8 @@
  * lists each record before it blanks it, and a push puts the path back in a copy of its own.
  *
  * A new timeline's first segment stays as it is. Its server streams it so, and nobody has another version.
- * What a receiver or a backup streams from such a standby is stored blanked too, so wal/compare.h takes the
- * two forms for equal.
+ * What a receiver or a backup streams from such a standby is stored blanked too, so wal/objects/compare.h
+ * takes the two forms for equal.
  */
 #pragma once
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "postgres/postmaster.h"
 #include "postgres/server_processes.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 #define WRITER_KEY OWN_FOLDER "writer.json"
 /* Many times the archive_timeout that a restore sets. */

@@ -1,8 +1,8 @@
-/* The gaps in an archive's WAL (wal/gaps.h), as they bear on its backups. */
+/* The gaps in an archive's WAL (wal/timeline/gaps.h), as they bear on its backups. */
 #pragma once
 
 #include "backup/catalog/lineage.h"
-#include "wal/gaps.h"
+#include "wal/timeline/gaps.h"
 
 /*
  * Appends, oldest first, the gaps of every kind that recovery along this ancestry meets from any backup.

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "wal/succession.h"
+#include "wal/writer/succession.h"
 
 typedef struct {
     lineage *model;

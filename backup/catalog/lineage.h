@@ -5,7 +5,7 @@
 #pragma once
 
 #include "backup/catalog/catalog.h"
-#include "wal/timelines.h"
+#include "wal/timeline/timelines.h"
 
 #define LATEST_BACKUP "LATEST"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backup/catalog/lineage.h"
-#include "wal/replay.h"
+#include "wal/read/replay.h"
 
 /* From the end of `first` to the end of the unbroken WAL. Points into the lineage. */
 typedef struct {

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 /* The settings may name another cluster's archive merely because they are this host's. */
 static err *choose_archive(clone_setup *s, replication *link, const server_identity *server)

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/staged.h"
-#include "wal/tablespace_guard.h"
+#include "wal/hooks/tablespace_guard.h"
 
 static char *done_path(const wal_files *files, const char *name)
 {

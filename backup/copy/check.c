@@ -7,7 +7,7 @@
 #include "backup/format/layout.h"
 #include "postgres/wal_reader.h"
 #include "storage/download.h"
-#include "wal/tail/objects.h"
+#include "wal/objects/tails.h"
 
 typedef struct {
     sink out;

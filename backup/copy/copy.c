@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timer.h"
-#include "wal/gap_evidence.h"
+#include "wal/timeline/gap_evidence.h"
 
 /* How often a follower lists everything. In between it looks only for new backups and at the WAL's end. */
 #define WHOLE_PASS_SECONDS 600

@@ -9,9 +9,9 @@
 #include "backup/copy/mend_wal.h"
 #include "backup/copy/terms.h"
 #include "base/text.h"
-#include "wal/expired.h"
-#include "wal/stamp.h"
-#include "wal/tail/objects.h"
+#include "wal/objects/expired.h"
+#include "wal/objects/stamp.h"
+#include "wal/objects/tails.h"
 
 #define PARTIAL_FOLDER OWN_FOLDER "partial/"
 /* Segments that are uploaded at once arrive in any order. */

@@ -35,7 +35,7 @@
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "postgres/service.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 #define ARCHIVER_PATIENCE_SECONDS 120
 #define POLL_SECONDS 0.05

@@ -7,8 +7,8 @@
 #include "backup/format/relation_names.h"
 #include "base/log.h"
 #include "base/when.h"
-#include "wal/search.h"
-#include "wal/succession.h"
+#include "wal/read/search.h"
+#include "wal/writer/succession.h"
 
 #define DEFAULT_SPAN (86400 * MICROS_PER_SECOND)
 /* Bounds what a session that sits idle in a transaction adds to the WAL that is read. */

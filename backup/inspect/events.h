@@ -1,7 +1,7 @@
 /* Listing an archive's events in a span of time, with the names that its backups know. */
 #pragma once
 
-#include "wal/events.h"
+#include "wal/read/events.h"
 
 typedef struct {
     const wal_event *event;

@@ -3,7 +3,7 @@
 #include "backup/catalog/permanence.h"
 #include "backup/setup/probe.h"
 #include "base/log.h"
-#include "wal/gaps.h"
+#include "wal/timeline/gaps.h"
 
 err *segments_load(archive *a, lineage *out)
 {

@@ -5,7 +5,7 @@
 #include "archive/predecessor.h"
 #include "backup/catalog/gaps.h"
 #include "backup/catalog/windows.h"
-#include "wal/succession.h"
+#include "wal/writer/succession.h"
 
 /* A window whose last WAL turned out to be damaged when it was read for its time. */
 typedef struct {

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "postgres/local_server.h"
 #include "postgres/server_files.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 static err *read_state(origin *o)
 {

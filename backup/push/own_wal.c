@@ -2,8 +2,8 @@
 
 #include "archive/wal_objects.h"
 #include "postgres/wal_stream.h"
-#include "wal/receive/draft.h"
-#include "wal/tail/objects.h"
+#include "wal/objects/tails.h"
+#include "wal/receive/open_segment.h"
 
 struct own_wal {
     archive *archive;

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "postgres/page.h"
-#include "wal/replay.h"
+#include "wal/read/replay.h"
 
 #define READ_SIZE (256 * KIB)
 #define MEMORY_PER_READER (16 * MIB)

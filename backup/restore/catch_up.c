@@ -7,10 +7,10 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "wal/fetch.h"
-#include "wal/gap_evidence.h"
-#include "wal/gaps.h"
-#include "wal/push.h"
+#include "wal/hooks/fetch.h"
+#include "wal/objects/push.h"
+#include "wal/timeline/gap_evidence.h"
+#include "wal/timeline/gaps.h"
 
 #define POLL_SECONDS 0.05
 

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "postgres/primary.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 #include "wal/writer/claim.h"
 #include "wal/writer/holder.h"
 

@@ -22,7 +22,7 @@
 #include "postgres/ownership.h"
 #include "postgres/postmaster.h"
 #include "postgres/tablespace_fence.h"
-#include "wal/tablespace_guard.h"
+#include "wal/hooks/tablespace_guard.h"
 
 /* A restore that was killed before it removed pg_control has left a server, which may have run since. */
 static bool is_unfinished(const char *directory)

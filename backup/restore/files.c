@@ -10,7 +10,7 @@
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 /* What a reused directory holds, and what skipped databases take, is not known yet, so those go unchecked. */
 static err *check_space(const destination_request *request, file_restore *files)

@@ -1,7 +1,7 @@
 #include "backup/restore/membership.h"
 
 #include "archive/wal_objects.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 /* A copy or a branch has the cluster's identifier, and only its timeline shows that it has parted from it. */
 static err *check_timeline(archive *a, replication *link, timeline_id id)

@@ -6,7 +6,7 @@
 #include "backup/restore/timeline_choice.h"
 #include "backup/restore/unreachable.h"
 #include "base/log.h"
-#include "wal/gaps.h"
+#include "wal/timeline/gaps.h"
 
 typedef struct {
     const lineage *model;

@@ -3,7 +3,7 @@
 
 #include "backup/catalog/lineage.h"
 #include "backup/restore/request.h"
-#include "wal/succession.h"
+#include "wal/writer/succession.h"
 
 /* Points into the lineage. */
 typedef struct {

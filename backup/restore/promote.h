@@ -2,7 +2,7 @@
 #pragma once
 
 #include "postgres/session.h"
-#include "wal/replay.h"
+#include "wal/read/replay.h"
 
 typedef struct {
     const char *data_directory;

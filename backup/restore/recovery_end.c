@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "postgres/conf.h"
 #include "postgres/tablespace_fence.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 #define MARKER "wal_c.until_promotion"
 #define EDIT_TRIES 20

@@ -4,7 +4,7 @@
 #include "backup/host/changes.h"
 #include "backup/restore/destination.h"
 #include "postgres/session.h"
-#include "wal/target.h"
+#include "wal/read/target.h"
 
 typedef struct {
     const char *name, *value;

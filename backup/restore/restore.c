@@ -19,8 +19,8 @@
 #include "postgres/postmaster.h"
 #include "postgres/primary.h"
 #include "postgres/server.h"
-#include "wal/gap_evidence.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
+#include "wal/timeline/gap_evidence.h"
 #include "wal/writer/claim.h"
 
 #define SEGMENTS_TO_START_ON 4

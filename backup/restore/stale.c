@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "postgres/segment.h"
-#include "wal/fetch.h"
+#include "wal/hooks/fetch.h"
 
 typedef enum { FOUND_DIRECTORY, FOUND_FILE, FOUND_OTHER, FOUND_CLAIMED } found_kind;
 

@@ -1,6 +1,6 @@
 #include "backup/restore/timeline_choice.h"
 
-#include "wal/overlap.h"
+#include "wal/read/overlap.h"
 
 static lsn head_of(const timeline *t)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backup/catalog/windows.h"
-#include "wal/succession.h"
+#include "wal/writer/succession.h"
 
 typedef VEC(const timeline *) timeline_list;
 

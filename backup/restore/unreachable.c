@@ -3,7 +3,7 @@
 #include "archive/predecessor.h"
 #include "backup/catalog/windows.h"
 #include "base/when.h"
-#include "wal/gaps.h"
+#include "wal/timeline/gaps.h"
 
 #define WINDOWS_SHOWN 4
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backup/catalog/lineage.h"
-#include "wal/target.h"
+#include "wal/read/target.h"
 
 /* `on` and `from` are what the user named, or NULL. `found_at` is where the target lies if that is too early,
  * or 0. */

@@ -4,8 +4,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
-#include "wal/gap_evidence.h"
-#include "wal/unreplayable.h"
+#include "wal/hooks/unreplayable.h"
+#include "wal/timeline/gap_evidence.h"
 
 /* The default of max_wal_size, so pg_wal is sized for it. The hooks' worker takes over from there. */
 #define PREFETCH_BYTES GIB

@@ -1,7 +1,7 @@
 /* Fetching the first WAL of a recovery while the files download, so that replay starts at full speed. */
 #pragma once
 
-#include "wal/replay.h"
+#include "wal/read/replay.h"
 
 /*
  * Puts whole segments where wal-fetch looks first, as many as a bound and the disk allow, and raises `limits`

@@ -5,7 +5,7 @@
 #include "backup/catalog/permanence.h"
 #include "backup/format/layout.h"
 #include "backup/retention/assess.h"
-#include "wal/tail/objects.h"
+#include "wal/objects/tails.h"
 
 #define UPPER_HEX "0123456789ABCDEF"
 

@@ -3,8 +3,8 @@
 
 #include "archive/lease.h"
 #include "backup/catalog/lineage.h"
-#include "wal/expired.h"
-#include "wal/succession.h"
+#include "wal/objects/expired.h"
+#include "wal/writer/succession.h"
 
 /* The objects under one backup's name, be the backup complete or not. */
 typedef struct {

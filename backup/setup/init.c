@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 #define RELOAD_SECONDS 5
 

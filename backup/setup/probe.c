@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/local_server.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 err *setup_connect(const char *data_directory, const connection_config *config, session **out)
 {

@@ -10,7 +10,7 @@
 #include "postgres/data_files.h"
 #include "postgres/ownership.h"
 #include "postgres/tablespace_fence.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 bool source_file_is_ours(const char *path)
 {

@@ -1,6 +1,6 @@
 #include "backup/verify/continuity.h"
 
-#include "wal/gap_evidence.h"
+#include "wal/timeline/gap_evidence.h"
 
 #define RECENT_SECONDS 60
 

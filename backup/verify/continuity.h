@@ -1,4 +1,4 @@
-/* What `verify` holds against an archive's WAL without reading it, by the verdicts of wal/gaps.h. */
+/* What `verify` holds against an archive's WAL without reading it, by the verdicts of wal/timeline/gaps.h. */
 #pragma once
 
 #include "backup/catalog/gaps.h"
@@ -15,7 +15,7 @@ typedef struct {
 void continuity_check(const lineage *model, const backup_info *only, continuity *out);
 /*
  * Adds to the model what only a full check looks for: segments under delete markers, and the records in
- * `minimal` (wal/verify.h), whose marks a reader without the right to write could not store.
+ * `minimal` (wal/read/verify.h), whose marks a reader without the right to write could not store.
  */
 MUST_USE err *continuity_add_evidence(lineage *model, const wal_ranges *minimal);
 void continuity_free(continuity *c);

@@ -3,7 +3,7 @@
 
 #include "backup/catalog/lineage.h"
 #include "backup/verify/links.h"
-#include "wal/verify.h"
+#include "wal/read/verify.h"
 
 typedef struct {
     link_findings links;

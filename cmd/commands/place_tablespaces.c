@@ -1,6 +1,6 @@
 #include "base/path.h"
 #include "cmd/command.h"
-#include "wal/tablespace_guard.h"
+#include "wal/hooks/tablespace_guard.h"
 
 typedef struct {
     const char *name;

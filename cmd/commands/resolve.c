@@ -1,7 +1,7 @@
 #include "base/when.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
-#include "wal/resolution.h"
+#include "wal/writer/resolution.h"
 
 typedef struct {
     unsigned keep;

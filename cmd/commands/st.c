@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
-#include "wal/by_key.h"
+#include "wal/objects/raw_objects.h"
 
 typedef struct {
     const char *first, *second;

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cmd/command.h"
 #include "postgres/pg_wal.h"
-#include "wal/hooks.h"
+#include "wal/hooks/hooks.h"
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(fetch_request, name), .positional = true, .required = true,

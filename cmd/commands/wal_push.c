@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "cmd/command.h"
 #include "postgres/pg_wal.h"
-#include "wal/hooks.h"
+#include "wal/hooks/hooks.h"
 
 typedef struct {
     const char *path;

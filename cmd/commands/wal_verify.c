@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
-#include "wal/gap_evidence.h"
+#include "wal/timeline/gap_evidence.h"
 
 #define WAL_G_UPLOAD_CONCURRENCY 16
 

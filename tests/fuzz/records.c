@@ -6,7 +6,7 @@
 #include "backup/retention/rules.h"
 #include "base/text.h"
 #include "tests/fuzz/target.h"
-#include "wal/stamp.h"
+#include "wal/objects/stamp.h"
 
 static void parse_stamp(buf *input)
 {

@@ -1,7 +1,7 @@
 /* The judge of gaps, on trees that are drawn rather than listed, and the records that it goes by. */
 #include "tests/unit/helpers.h"
-#include "wal/gaps.h"
-#include "wal/stamp.h"
+#include "wal/objects/stamp.h"
+#include "wal/timeline/gaps.h"
 
 #define AT(segment) ((lsn)(segment)*MIB)
 

@@ -1,7 +1,7 @@
 /* However tails overlap, what is read is exactly the bytes before their first hole. */
 #include "tests/unit/helpers.h"
 
-#include "wal/tail/assemble.h"
+#include "wal/objects/tail_assembly.h"
 
 #define SIZE ((uint32_t)MIB)
 /* The segment ends where the upper half of the LSN changes. */

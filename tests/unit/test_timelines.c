@@ -1,7 +1,7 @@
 /* WAL names, timeline histories, and how far recovery reaches. */
 #include "tests/unit/helpers.h"
 
-#include "wal/timelines.h"
+#include "wal/timeline/timelines.h"
 
 #define AT(segment) ((lsn)(segment)*MIB)
 

@@ -4,7 +4,7 @@
 #include "archive/wal_objects.h"
 #include "base/wire.h"
 #include "storage/store_impl.h"
-#include "wal/fetch.h"
+#include "wal/hooks/fetch.h"
 
 #define NAME "000000010000000000000001"
 #define SEGMENT USUAL_SEGMENT_SIZE

@@ -3,7 +3,7 @@
 
 #include "archive/wal_objects.h"
 #include "base/staged.h"
-#include "wal/push.h"
+#include "wal/objects/push.h"
 
 #define NAME "00000002.history"
 

@@ -8,7 +8,7 @@
 #include "postgres/control.h"
 #include "postgres/wal_reader.h"
 #include "upkeep/health/policy_check.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 /* The first push starts the watcher, which may take a moment to announce itself. */
 #define WATCHER_SECONDS 2

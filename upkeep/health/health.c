@@ -1,7 +1,7 @@
 #include "upkeep/health/examination.h"
 
 #include "backup/retention/rules.h"
-#include "wal/gap_evidence.h"
+#include "wal/timeline/gap_evidence.h"
 
 /* Of an archive in which segments arrive just after the listing has missed them. */
 #define MOST_LISTINGS 3

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "postgres/local_server.h"
 #include "postgres/postmaster.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 #define POSITION_SQL                                                                                         \
     "(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END)"

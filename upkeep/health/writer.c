@@ -3,7 +3,7 @@
 #include "upkeep/health/examination.h"
 
 #include "base/log.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 /* A copy or a branch writes only after a promotion, and asking may leave an error in the server's log. */
 static err *check_role(const examination *x)

@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "wal/daemon/request.h"
-#include "wal/hooks.h"
+#include "wal/hooks/hooks.h"
 
 #define TICK_MILLISECONDS 100
 
@@ -72,7 +72,7 @@ static err *push(const daemon_host *host, const daemon_request *request)
 
 /*
  * All of a server's fetches go to one file. So one whose client gave up must not deliver late, and must have
- * noted its failure (wal/standby.h) before the next begins.
+ * noted its failure (wal/hooks/standby_retry.h) before the next begins.
  */
 static err *fetch(daemon_host *host, const daemon_request *request, int connection, bool *found)
 {

@@ -2,11 +2,11 @@
 
 #include "base/log.h"
 #include "postgres/wal_digest.h"
-#include "wal/expired.h"
-#include "wal/gaps.h"
-#include "wal/receive/draft.h"
-#include "wal/stamp.h"
-#include "wal/tail/assemble.h"
+#include "wal/objects/expired.h"
+#include "wal/objects/stamp.h"
+#include "wal/objects/tail_assembly.h"
+#include "wal/receive/open_segment.h"
+#include "wal/timeline/gaps.h"
 
 /* Segments behind the server's position in which the archive's head is looked for first. */
 #define FIRST_LOOKBACK 64

@@ -3,7 +3,7 @@
 #include "archive/wal_objects.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 
 #define APPLICATION_NAME "wal_c"
 

@@ -5,10 +5,10 @@
  */
 #pragma once
 
+#include "wal/objects/tails.h"
 #include "wal/receive/counters.h"
-#include "wal/receive/draft.h"
 #include "wal/receive/fence.h"
-#include "wal/tail/objects.h"
+#include "wal/receive/open_segment.h"
 
 typedef struct {
     archive *archive;
@@ -30,7 +30,7 @@ shipper *shipper_new(const shipper_config *config);
 MUST_USE err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant arrived);
 /*
  * Finishes a draft that has its last byte, and on success takes it over. `finished` is for its stamp
- * (wal/stamp.h), or 0. If it `has_tails`, they are removed once it is stored.
+ * (wal/objects/stamp.h), or 0. If it `has_tails`, they are removed once it is stored.
  */
 MUST_USE err *shipper_add_segment(shipper *s, draft *d, lsn start, instant finished, bool has_tails,
                                   instant arrived);

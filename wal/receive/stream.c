@@ -6,9 +6,9 @@
 #include "archive/wal_marks.h"
 #include "base/log.h"
 #include "postgres/wal_digest.h"
+#include "wal/objects/stamp.h"
 #include "wal/receive/shipper.h"
-#include "wal/stamp.h"
-#include "wal/timelines.h"
+#include "wal/timeline/timelines.h"
 
 #define REPORT_SECONDS 1.0
 #define MARKING_SECONDS 2

@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
-#include "wal/worker/ahead.h"
+#include "wal/worker/work_ahead.h"
 
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_LOOKS 1

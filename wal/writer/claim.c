@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/staged.h"
-#include "wal/writer/heads.h"
+#include "wal/timeline/heads.h"
 
 #define ALIVE_HINT                                                                                           \
     "stop that server first, or give wal-c --replace-primary; `restore --as-copy` or `--standby` runs "      \

@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "wal/succession.h"
+#include "wal/writer/succession.h"
 
 #define CLAIM_FILE "wal-c.claim"
 

@@ -13,9 +13,9 @@
 #include "postgres/ownership.h"
 #include "postgres/pg_wal.h"
 #include "postgres/postmaster.h"
-#include "wal/role.h"
+#include "wal/objects/role.h"
 #include "wal/writer/holder.h"
-#include "wal/writer/post.h"
+#include "wal/writer/watcher_lock.h"
 
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_ATTEMPTS 1

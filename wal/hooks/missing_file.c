@@ -1,0 +1,429 @@
+#include "wal/hooks/missing_file.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "postgres/pg_wal.h"
+#include "wal/objects/expired.h"
+#include "wal/objects/role.h"
+#include "wal/objects/tail_assembly.h"
+#include "wal/read/replay.h"
+#include "wal/timeline/gap_evidence.h"
+#include "wal/timeline/gaps.h"
+
+/* Covers the upload-ahead window with room for the backup history files among its segments. */
+#define OBJECTS_LOOKED_AT 64
+
+#define ACCEPT_GAP_HINT                                                                                      \
+    "put the file back if there is a copy; to end recovery here and give up all that follows, add "          \
+    "--accept-gap to wal-fetch in restore_command"
+
+typedef enum { OWN_COPY_NONE, OWN_COPY_UNFINISHED, OWN_COPY_WHOLE } own_copy;
+
+typedef struct {
+    archive *archive;
+    const fetch_request *request;
+    const control *local;
+    wal_name name;
+    wal_objects following; /* what is stored from the name on */
+    wal_marks marks;       /* among those */
+    own_copy copy;
+    lsn copy_end; /* of the records in an unfinished one */
+    bool is_standby;
+    bool takes_tails; /* an unfinished segment may be served */
+    tail_span wanted; /* from the tails; zeros until they have been listed */
+    tail_list tails;  /* of this segment and later ones */
+    sink out;
+    bool found;
+} miss;
+
+static char *path_in_pg_wal(const miss *m, const char *name)
+{
+    AUTO_FREE char *directory = path_parent(m->request->destination);
+    return path_join(directory, name);
+}
+
+/* The server looks in pg_wal next, where it may have streamed a segment or an operator may have put it. */
+static int open_in_pg_wal(const miss *m, const char *name)
+{
+    AUTO_FREE char *path = path_in_pg_wal(m, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    wal_name parsed;
+    segment_header header;
+    wal_name_parse(name, &parsed);
+    err *e = fd < 0 ? NULL : segment_file_check(fd, path, &parsed, &header);
+    if (e)
+        file_close(&fd);
+    err_free(e);
+    return fd;
+}
+
+static err *find_own_copy(miss *m)
+{
+    AUTO_CLOSE int fd = open_in_pg_wal(m, m->request->name);
+    if (fd < 0)
+        return NULL;
+    wal_reader *reader = wal_reader_new(NULL);
+    err *e = file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader));
+    m->copy = wal_reader_extent(reader).stopped ? OWN_COPY_UNFINISHED : OWN_COPY_WHOLE;
+    m->copy_end = wal_reader_extent(reader).sound_until;
+    wal_reader_free(reader);
+    return e;
+}
+
+/* What the server's own copy has is not read again, which spares a follower all but the newest tails. */
+static err *find_tails(miss *m)
+{
+    cluster_identity owner;
+    TRY(archive_owner(m->archive, &owner));
+    lsn start = owner.segment_size ? wal_name_start(&m->name, owner.segment_size) : LSN_NEVER;
+    if (start == LSN_NEVER || m->copy == OWN_COPY_WHOLE)
+        return NULL;
+    lsn has = MAX(m->copy_end, start);
+    m->wanted = (tail_span){m->name.timeline, has - has % USUAL_WAL_PAGE_SIZE, has + 1, owner.segment_size};
+    return tails_find(m->archive, &m->wanted, &m->tails);
+}
+
+/* 0 unless the tails hold more than the server's own copy, which a shorter one must never replace. */
+static lsn tails_end(const miss *m)
+{
+    const tail_span *wanted = &m->wanted;
+    lsn end =
+        m->tails.count ? tails_reach(&m->tails, wanted->timeline, wanted->from, wanted->segment_size) : 0;
+    return end >= wanted->needed ? end : 0;
+}
+
+static err *serve_tails(miss *m, lsn until)
+{
+    uint64_t own_length = m->wanted.from % m->wanted.segment_size;
+    AUTO_CLOSE int fd = own_length > 0 ? open_in_pg_wal(m, m->request->name) : -1;
+    if (own_length > 0)
+        TRY(file_stream(fd, m->request->name, 0, own_length, m->out));
+    m->found = true;
+    log_line(m->is_standby ? LOG_DEBUG : LOG_INFO, "%s is not whole in the archive; its tails reach %s",
+             m->request->name, format_lsn(tails_end(m)).text);
+    return tails_assemble(m->archive, &m->wanted, &m->tails,
+                          blanker_sink(&(blanker){m->out, until - m->wanted.from}));
+}
+
+static err *gap_before(label resumes)
+{
+    return err_hint(
+        err_new(ERR_CORRUPT, "the archive has a gap: it lacks this segment but goes on at %s", resumes.text),
+        ACCEPT_GAP_HINT);
+}
+
+/* The server has all WAL before the segment, and may have some of the segment too. */
+static void add_listed_wal(const miss *m, timeline_tree *tree, lsn start)
+{
+    uint32_t size = tree->segment_size;
+    AUTO_WAL_OBJECTS wal_objects objects = {0};
+    AUTO_TAILS tail_list tails = {0};
+    timeline_add_segment(timeline_tree_add(tree, m->name.timeline), start - size, size);
+    VEC_EACH (object, &m->following)
+        if (object->name.timeline == m->name.timeline)
+            VEC_PUSH(&objects, *object);
+    if (MAX(m->copy_end, tails_end(m)) > start)
+        VEC_PUSH(&tails, (tail_object){m->name.timeline, start, MAX(m->copy_end, tails_end(m))});
+    VEC_EACH (tail, &m->tails)
+        VEC_PUSH(&tails, *tail);
+    timeline_tree_add_listed(tree, &objects, &m->marks, &tails);
+}
+
+/* The server reads ahead of its target, and itself refuses to stop short of it. */
+static bool lies_past_target(const miss *m, lsn start)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
+    server_role role = {0};
+    err_free(role_read(data_directory, &role));
+    bool is_past = role.archive && !m->is_standby && start >= role.replay_until;
+    role_free(&role);
+    return is_past;
+}
+
+/* The archive's plain end, which is the usual case, costs no request. */
+static err *gather_evidence(const miss *m, timeline_tree *tree, lsn start)
+{
+    const timeline *t = timeline_tree_find(tree, m->name.timeline);
+    if (timeline_known_end(t) > timeline_held_until(t, start, tree->segment_size)) {
+        TRY(expiry_record_add_wal(m->archive, &tree->expired));
+        TRY(gap_evidence_read(m->archive, tree));
+    }
+    bool may_be_deleted = store_has_met_deleted(m->archive->store) && !lies_past_target(m, start);
+    return may_be_deleted ? gap_evidence_find_deleted(m->archive, tree) : NULL;
+}
+
+/* It may have arrived since, or be in another codec. */
+static err *serve_if_own(miss *m)
+{
+    const char *name = m->request->name;
+    m->following.count = m->marks.count = 0;
+    TRY(wal_objects_list_with_marks(m->archive, name, OBJECTS_LOOKED_AT, &m->following, &m->marks));
+    VEC_EACH (object, &m->following)
+        if ((m->found = text_equal(object->text.text, name)))
+            return wal_object_read_in(m->archive, name, object->codec, m->out);
+    return NULL;
+}
+
+static err *refuse_gap(miss *m, timeline_tree *tree, lsn start)
+{
+    uint32_t size = tree->segment_size;
+    if (archive_inherits(m->archive, m->name.timeline) || start == 0)
+        return NULL;
+    add_listed_wal(m, tree, start);
+    if (!m->request->accept_gap)
+        TRY(gather_evidence(m, tree, start));
+    const timeline *t = timeline_tree_find(tree, m->name.timeline);
+    wal_reach reach = {timeline_held_until(t, start, size), timeline_resumes(t, start + size)};
+    if (timeline_known_end(t) <= reach.end)
+        return NULL;
+    if (t->evidence.count > 0 && t->evidence.items[0].has_arrived)
+        TRY(serve_if_own(m));
+    if (m->found)
+        return NULL;
+    reach.kind = m->request->accept_gap ? GAP_NONE : gap_judge(tree, t, reach.end, NULL).kind;
+    if (reach.kind == GAP_EXPIRED)
+        return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: this segment has expired"),
+                        "restore from a newer backup; to end recovery here and give up all that follows, add "
+                        "--accept-gap to wal-fetch in restore_command");
+    if (reach.kind == GAP_LOST)
+        return err_hint(gap_error(tree, &t->history, &reach), ACCEPT_GAP_HINT);
+    if (reach.resumes)
+        log_warning("the archive's WAL ends %s %s; later segments, from %s, cannot be used%s",
+                    tails_end(m) ? "within" : "before", m->request->name,
+                    segment_name(t->id, reach.resumes, size).text,
+                    reach.kind == GAP_IN_FLIGHT ? " (their server stopped mid-upload)" : "");
+    return NULL;
+}
+
+/* A timeline that has WAL but cannot be reached from here would otherwise be dropped in silence. */
+static err *refuse_unreachable_descendant(const miss *m, const history *descendant, lsn start, uint32_t size)
+{
+    const history_span *span = history_find(descendant, m->name.timeline);
+    if (!span || span->end < start + size || m->request->accept_gap)
+        return NULL;
+    /* The server fetches the history of each timeline that it means to follow. */
+    timeline_id id = history_timeline(descendant);
+    AUTO_FREE char *fetched = path_in_pg_wal(m, history_name(id).text);
+    AUTO_WAL_OBJECTS wal_objects first = {0};
+    AUTO_TAILS tail_list tails = {0};
+    if (!file_exists(fetched))
+        return NULL;
+    TRY(tails_list_after(m->archive, id, 0, &tails));
+    TRY(wal_objects_list(m->archive, segment_name(id, 0, size).text, 1, &first));
+    bool has_segment = first.count > 0 && first.items[0].name.timeline == id;
+    if (!has_segment && tails.count == 0)
+        return NULL;
+    return gap_before(has_segment ? first.items[0].text : segment_name(id, tails.items[0].begin, size));
+}
+
+/* Serves the first `usable` bytes of a segment in pg_wal, if it is there, and then zeros. */
+static err *stand_in_from_pg_wal(miss *m, const char *name, uint64_t usable, uint32_t size)
+{
+    AUTO_CLOSE int fd = open_in_pg_wal(m, name);
+    if (fd < 0)
+        return NULL;
+    m->found = true;
+    TRY(file_stream(fd, name, 0, usable, m->out));
+    return sink_write_zeros(m->out, size - usable);
+}
+
+static err *stand_in_from_archive(miss *m, segment_source source, lsn start, uint32_t size)
+{
+    err *e = m->found ? NULL : replay_segment(m->archive, source, start, size, m->out);
+    m->found = !e;
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+/*
+ * Told that a timeline's first segment is absent, the server reads its parent's instead, past the fork, and
+ * replays what the fork undid. So it gets the ancestor's records up to the fork under the name it asked for.
+ */
+static err *stand_in_for_first_segment(miss *m, const history *h, lsn start, uint32_t size)
+{
+    for (size_t i = h->count - 1; i-- > 0 && h->items[i].end >= start && !m->found;) {
+        const history_span *span = &h->items[i];
+        if (span->begin >= start + size)
+            continue;
+        /* A fork at the very start leaves no records, but the file still needs its header. */
+        lsn until = MAX(span->end, start + SEGMENT_HEADER_SIZE);
+        TRY(stand_in_from_archive(m, (segment_source){span->timeline, false, until}, start, size));
+        TRY(stand_in_from_archive(m, (segment_source){span->timeline, true, until}, start, size));
+        /* Tails that end before the fork hold nothing that it undid, and are served under their own name. */
+        TRY(stand_in_from_archive(m, (segment_source){span->timeline, false, until, true}, start, size));
+        if (!m->found)
+            TRY(stand_in_from_pg_wal(m, segment_name(span->timeline, start, size).text, until - start, size));
+    }
+    if (m->found)
+        log_warning("%s is not archived; serving its parent's WAL up to the fork at %s", m->request->name,
+                    format_lsn(VEC_LAST(h)->begin).text);
+    return NULL;
+}
+
+/* A standby that replayed past the newest timeline's fork could never follow it. */
+static lsn tails_usable_until(const miss *m, const timeline_tree *tree)
+{
+    const history_span *span = m->is_standby && tree->timelines.count > 0
+                                   ? history_find(&VEC_LAST(&tree->timelines)->history, m->name.timeline)
+                                   : NULL;
+    return span ? span->end : LSN_NEVER;
+}
+
+static err *resolve_with_tree(miss *m, timeline_tree *tree)
+{
+    uint32_t size = tree->segment_size;
+    lsn start = wal_name_start(&m->name, size);
+    const timeline *own = timeline_tree_add(tree, m->name.timeline);
+    lsn first = segment_start(VEC_LAST(&own->history)->begin, size);
+    if (start < first || start == LSN_NEVER)
+        return NULL;
+    lsn usable = tails_usable_until(m, tree), end = MIN(tails_end(m), usable);
+    if (end == start + size)
+        return serve_tails(m, usable);
+    TRY(refuse_gap(m, tree, start));
+    if (m->found)
+        return NULL;
+    VEC_EACH (t, &tree->timelines)
+        if (t->id > m->name.timeline)
+            TRY(refuse_unreachable_descendant(m, &t->history, start, size));
+    bool has_own_wal = end > VEC_LAST(&own->history)->begin;
+    if (m->takes_tails && end >= MAX(m->wanted.needed, 1) && has_own_wal)
+        return serve_tails(m, usable);
+    if (start != first || m->copy != OWN_COPY_NONE)
+        return NULL;
+    return stand_in_for_first_segment(m, &own->history, start, size);
+}
+
+/* The tree that a segment's absence depends on: its own timeline, and any later ones. */
+static err *load_relatives(const miss *m, timeline_tree *tree)
+{
+    bool newest = m->following.count < OBJECTS_LOOKED_AT &&
+                  (m->following.count == 0 || VEC_LAST(&m->following)->name.timeline == m->name.timeline);
+    cluster_identity owner;
+    TRY(archive_owner(m->archive, &owner));
+    if (!newest || !owner.segment_size || m->archive->branch_name)
+        return timeline_tree_load(m->archive, TIMELINES_ONLY, tree);
+
+    history loaded = {0};
+    *tree = (timeline_tree){.segment_size = owner.segment_size};
+    if (m->name.timeline > 1)
+        TRY(err_ignore(ERR_NOT_FOUND, wal_object_history(m->archive, m->name.timeline, &loaded)));
+    if (loaded.count > 0)
+        VEC_PUSH(&tree->timelines,
+                 (timeline){.id = m->name.timeline, .has_history_file = true, .history = loaded});
+    return NULL;
+}
+
+static err *resolve_segment(miss *m)
+{
+    if (m->copy == OWN_COPY_WHOLE)
+        return NULL;
+    /* The hole before later WAL may be a segment that is complete as tails. */
+    if (!m->takes_tails && m->following.count > 0)
+        TRY(find_tails(m));
+    timeline_tree tree = {0};
+    err *e = load_relatives(m, &tree);
+    if (!e)
+        e = resolve_with_tree(m, &tree);
+    timeline_tree_free(&tree);
+    return e;
+}
+
+static err *serve_inferred_history(miss *m, const history *h)
+{
+    AUTO_BUF buf text = {0};
+    for (size_t i = 0; i + 1 < h->count; i++)
+        buf_printf(&text, "%u\t%s\ttaken from a later timeline's history\n", h->items[i].timeline,
+                   format_lsn(h->items[i].end).text);
+    m->found = true;
+    return sink_write(m->out, text.data, text.length);
+}
+
+/* Tells a server that the number is taken, by a timeline that it never follows. */
+static err *serve_unfollowed_history(miss *m)
+{
+    static const char stand_in[] = "# This timeline is no part of this server's history.\n";
+    m->found = true;
+    return sink_write(m->out, stand_in, sizeof stand_in - 1);
+}
+
+/* `restore` has chosen the timeline of such a recovery, and has proved that its histories are there. */
+static bool has_fixed_timeline(const miss *m)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
+    server_role role;
+    err_free(role_read(data_directory, &role));
+    bool is_restored = role.archive != NULL;
+    role_free(&role);
+    return is_restored && !m->is_standby;
+}
+
+/* The server finds the newest timeline, and the number for its own, by asking until a history is absent. */
+static err *resolve_history(miss *m)
+{
+    /* So it must not stop at a number that a branch's ancestry skips. It never follows this one. */
+    if (archive_inherits(m->archive, m->name.timeline) &&
+        !history_find(&m->archive->branch.inherited, m->name.timeline))
+        return serve_unfollowed_history(m);
+    bool probing = m->name.timeline > MAX(m->local->timeline, 1);
+    if (probing && m->following.count > 0) {
+        timeline_tree tree;
+        TRY(timeline_tree_load(m->archive, TIMELINES_ONLY, &tree));
+        const timeline *inferred = timeline_tree_find(&tree, m->name.timeline);
+        err *e =
+            inferred && inferred->history.count > 1 ? serve_inferred_history(m, &inferred->history) : NULL;
+        bool has_wal = inferred != NULL;
+        timeline_tree_free(&tree);
+        if (e || m->found)
+            return e;
+        if (has_wal && has_fixed_timeline(m))
+            return serve_unfollowed_history(m);
+        if (!m->request->accept_gap)
+            return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s",
+                                    m->following.items[0].text.text),
+                            ACCEPT_GAP_HINT);
+    }
+    return NULL;
+}
+
+/* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
+static err *serve_if_inherited(miss *m)
+{
+    wal_object object = {0};
+    err *e = wal_object_locate(m->archive, m->request->name, &object, NULL);
+    if (!e)
+        e = wal_object_read_in(m->archive, m->request->name, object.codec, m->out);
+    m->found = !e;
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+static err *resolve(miss *m)
+{
+    if (m->name.kind == WAL_SEGMENT)
+        TRY(find_own_copy(m));
+    /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
+    if (m->name.kind == WAL_SEGMENT && m->takes_tails)
+        TRY(find_tails(m));
+    TRY(archive_inherits(m->archive, m->name.timeline) ? serve_if_inherited(m) : serve_if_own(m));
+    if (m->found)
+        return NULL;
+    if (m->name.kind == WAL_SEGMENT)
+        return resolve_segment(m);
+    return m->name.kind == WAL_TIMELINE_HISTORY ? resolve_history(m) : NULL;
+}
+
+err *wal_miss_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
+{
+    miss m = {.archive = a, .request = request, .local = local, .out = out};
+    m.is_standby = wal_file_is_of_standby(request->destination);
+    m.takes_tails = !m.is_standby || fetch_follows_tail(request);
+    wal_name_parse(request->name, &m.name);
+    err *e = resolve(&m);
+    wal_objects_free(&m.following);
+    VEC_FREE(&m.marks);
+    tail_list_free(&m.tails);
+    *found = m.found && !e;
+    return e;
+}

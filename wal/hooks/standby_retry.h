@@ -1,0 +1,17 @@
+/*
+ * A standby cannot tell a failed fetch from an absent file. It asks for the same segment of the parent
+ * timeline next, and would replay that past the fork. So a failure is remembered until the next request.
+ * So is an absence, since the parent's segment may arrive between the two requests.
+ */
+#pragma once
+
+#include "wal/hooks/fetch.h"
+#include "wal/worker/config.h"
+
+/*
+ * Fails if the standby asks for this segment only because the fetch of a descendant's has just failed. If
+ * that was absent, `*is_absent` says that this one must be too.
+ */
+MUST_USE err *standby_refuse_fallback(const worker_config *config, const fetch_request *request,
+                                      bool *is_absent);
+void standby_note_outcome(const worker_config *config, const fetch_request *request, bool failed, bool found);

@@ -1,0 +1,61 @@
+#include "wal/hooks/unreplayable.h"
+
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "postgres/wal_record.h"
+#include "wal/timeline/gap_evidence.h"
+#include "wal/timeline/gaps.h"
+
+/* Of the WAL pages of PostgreSQL 14. */
+#define FIRST_MAGIC_THAT_STOPS 0xD10D
+
+err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size)
+{
+    AUTO_FREE char *why = gap_describe(&(timeline_tree){.segment_size = segment_size},
+                                       &(wal_gap){GAP_UNREPLAYABLE, {id, record, record}});
+    return err_new(ERR_CORRUPT, "%s", why);
+}
+
+static err *search(int fd, const char *name, lsn *record)
+{
+    wal_reader *reader = wal_reader_new_finding_minimal(record);
+    err *e = file_stream(fd, name, 0, UINT64_MAX, wal_reader_sink(reader));
+    wal_reader_free(reader);
+    return e;
+}
+
+static err *cut_off(int fd, const char *name, const segment_header *header, lsn record)
+{
+    lsn start = header->page.address;
+    if (ftruncate(fd, (off_t)(MAX(record, start + SEGMENT_HEADER_SIZE) - start)) != 0 ||
+        ftruncate(fd, header->segment_size) != 0)
+        return err_errno("cut %s short", name);
+    return NULL;
+}
+
+err *unreplayable_guard(archive *a, const fetch_request *request, int fd, const segment_header *header,
+                        const guard_reading *reading)
+{
+    lsn record = reading->minimal;
+    wal_name name;
+    /* pg_rewind only reads what it fetches. */
+    if (!text_equal(path_base(request->destination), "RECOVERYXLOG") || !wal_name_parse(request->name, &name))
+        return NULL;
+    if (!reading->was_read && (request->accept_gap || header->page.magic < FIRST_MAGIC_THAT_STOPS))
+        TRY(search(fd, request->name, &record));
+    if (!record)
+        return NULL;
+    unreplayable_note(a, name.timeline, record, header->segment_size);
+    if (reading->is_past_target)
+        return cut_off(fd, request->name, header, record);
+    err *e = unreplayable_error(name.timeline, record, header->segment_size);
+    if (!request->accept_gap)
+        return err_hint(e,
+                        "restore from a backup taken after that; to end recovery there and give up all that "
+                        "follows, add --accept-gap to wal-fetch in restore_command");
+    log_and_free(LOG_WARNING, e);
+    return cut_off(fd, request->name, header, record);
+}

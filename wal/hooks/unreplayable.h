@@ -1,0 +1,23 @@
+/*
+ * WAL written with wal_level = minimal lacks the rows of bulk loads, so recovery must not pass the record
+ * that sets it. PostgreSQL 14 and later stop there by themselves; 13 only warns, and comes up with empty
+ * tables.
+ *
+ * Whoever archives such a record leaves a mark (archive/wal_marks.h), from which the judge of gaps knows of
+ * it without reading WAL. WAL-G and wal-c 0.1 left none, so whoever reads such a record leaves the mark too.
+ */
+#pragma once
+
+#include "postgres/segment.h"
+#include "wal/hooks/fetch.h"
+#include "wal/hooks/tablespace_guard.h"
+
+/* An ERR_CORRUPT that says why replay cannot pass the record. It has no hint. */
+MUST_USE err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size);
+
+/*
+ * Refuses a segment on its way to a recovery that would pass such a record. If the gap is accepted, or lies
+ * beyond the target, the segment is cut off before the record instead.
+ */
+MUST_USE err *unreplayable_guard(archive *a, const fetch_request *request, int fd,
+                                 const segment_header *header, const guard_reading *reading);

@@ -1,0 +1,82 @@
+#include "wal/objects/expired.h"
+
+#include "base/json.h"
+#include "base/log.h"
+
+#define RECORD_KEY OWN_FOLDER "expired.json"
+#define RECORD_FORMAT 1
+
+static err *decode_range(const json_t *item, wal_ranges *wal)
+{
+    uint64_t timeline = 0;
+    const char *from = json_member_text(item, "from"), *until = json_member_text(item, "until");
+    if (!from || !until || !json_member_u64(item, "timeline", &timeline) || timeline > UINT32_MAX)
+        return err_new(ERR_CORRUPT, "a field is missing");
+    wal_range range = {.timeline = (timeline_id)timeline};
+    TRY(err_as(ERR_CORRUPT, parse_lsn(from, &range.begin)));
+    TRY(err_as(ERR_CORRUPT, parse_lsn(until, &range.end)));
+    wal_ranges_add(wal, range);
+    return NULL;
+}
+
+static err *decode(const buf *text, expiry_record *out)
+{
+    AUTO_JSON json_t *record = NULL;
+    uint64_t format = 0;
+    TRY(json_parse(text, &record));
+    if (json_member_u64(record, "format", &format) && format > RECORD_FORMAT)
+        return err_hint(err_new(ERR_INVALID, "it has a newer format"), "upgrade wal-c");
+    const json_t *wal = json_object_get(record, "wal"), *removing = json_object_get(record, "removing");
+    for (size_t i = 0; i < json_array_size(wal); i++)
+        TRY(decode_range(json_array_get(wal, i), &out->wal));
+    for (size_t i = 0; i < json_array_size(removing); i++)
+        if (json_is_string(json_array_get(removing, i)))
+            strings_add(&out->removing, str_copy(json_string_value(json_array_get(removing, i))));
+    return NULL;
+}
+
+err *expiry_record_get(archive *a, expiry_record *out)
+{
+    AUTO_BUF buf text = {0};
+    *out = (expiry_record){0};
+    err *e = store_get(a->store, RECORD_KEY, JSON_MOST_BYTES, &text);
+    if (!e)
+        e = err_wrap(decode(&text, out), "%s/" RECORD_KEY, store_location(a->store));
+    if (!err_is(e, ERR_CORRUPT))
+        return err_ignore(ERR_NOT_FOUND, e);
+    log_and_free(LOG_WARNING, err_wrap(e, "expired WAL will look lost"));
+    expiry_record_free(out);
+    return NULL;
+}
+
+err *expiry_record_add_wal(archive *a, wal_ranges *set)
+{
+    expiry_record record;
+    err *e = expiry_record_get(a, &record);
+    VEC_EACH (range, &record.wal)
+        wal_ranges_add(set, *range);
+    expiry_record_free(&record);
+    return e;
+}
+
+err *expiry_record_put(archive *a, const expiry_record *record)
+{
+    json_t *wal = json_array(), *removing = json_array();
+    VEC_EACH (range, &record->wal)
+        json_array_append_new(wal,
+                              json_pack("{sI ss ss}", "timeline", (json_int_t)range->timeline, "from",
+                                        format_lsn(range->begin).text, "until", format_lsn(range->end).text));
+    VEC_EACH (name, &record->removing)
+        json_array_append_new(removing, json_text(*name));
+    AUTO_JSON json_t *document =
+        json_pack("{si so so}", "format", RECORD_FORMAT, "wal", wal, "removing", removing);
+    AUTO_BUF buf text = {0};
+    json_print(document, 2, &text);
+    return store_replace(a->store, RECORD_KEY, text.data, text.length);
+}
+
+void expiry_record_free(expiry_record *record)
+{
+    wal_ranges_free(&record->wal);
+    strings_free(&record->removing);
+}

@@ -1,0 +1,49 @@
+#include "wal/objects/known_archives.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/staged.h"
+#include "base/text.h"
+#include "postgres/control.h"
+
+/* The file has a line for each archive. */
+static char *line_for(const archive *a)
+{
+    AUTO_FREE char *identity = text_one_line(store_identity(a->main->store));
+    return str_format("\n%s\n", identity);
+}
+
+static err *recall(const archive *a, const char *path, buf *text, bool *is_known)
+{
+    AUTO_FREE char *line = line_for(a);
+    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, text)));
+    *is_known = strstr(buf_text(text), line) != NULL;
+    return NULL;
+}
+
+err *memory_refuse_vanished(archive *a, const char *data_directory)
+{
+    AUTO_FREE char *path = path_join(data_directory, ARCHIVES_FILE);
+    AUTO_BUF buf text = {0};
+    bool is_known = false, is_there = true;
+    TRY(recall(a, path, &text, &is_known));
+    TRY(is_known ? archive_is_established(a, &is_there) : NULL);
+    return is_there ? NULL : archive_vanished(a);
+}
+
+err *memory_note_archive(const archive *a, const char *data_directory)
+{
+    AUTO_FREE char *path = path_join(data_directory, ARCHIVES_FILE);
+    AUTO_FREE char *control_file = path_join(data_directory, CONTROL_PATH);
+    AUTO_FREE char *line = line_for(a);
+    AUTO_BUF buf text = {0};
+    bool is_known = false;
+    TRY(recall(a, path, &text, &is_known));
+    if (is_known || !file_exists(control_file))
+        return NULL;
+    if (text.length == 0)
+        buf_puts(&text, "# wal-c begins no new archive at these places, where this server has had one.\n");
+    buf_puts(&text, line + text_ends_with(buf_text(&text), "\n"));
+    return file_replace(path, text.data, text.length);
+}

@@ -1,0 +1,157 @@
+#include "wal/objects/stamp.h"
+
+#include <sys/stat.h>
+#include <time.h>
+
+#include "base/crc32c.h"
+#include "base/file.h"
+#include "base/wire.h"
+#include "postgres/control.h"
+#include "postgres/pg_wal.h"
+#include "postgres/postmaster.h"
+
+/* Each is a skippable frame's magic number and length, then our own tag. The frame with the time comes last.
+ */
+#define SENT_OPENING                                                                                         \
+    "\x5C\x2A\x4D\x18\x20\x00\x00\x00"                                                                       \
+    "WALCSENT"
+#define TIME_OPENING                                                                                         \
+    "\x5C\x2A\x4D\x18\x10\x00\x00\x00"                                                                       \
+    "WALCTIME"
+#define OPENING_SIZE 16
+#define SENT_FIELDS_SIZE 20
+#define TIME_SIZE (OPENING_SIZE + 8)
+
+enum { HAS_CLOCK_OFFSET = 1, UNARCHIVED = 2 };
+
+static instant as_instant(struct timespec time)
+{
+    return time.tv_sec * MICROS_PER_SECOND + time.tv_nsec / 1000;
+}
+
+/*
+ * No later commit is acknowledged before the segment's last write. A standby's copy, or a file that an
+ * operator has copied in, was written later than that, so only a running primary's own file counts.
+ */
+static instant finish_time(const char *path)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(path);
+    control cluster = {0};
+    struct stat status;
+    struct timespec tick = {0};
+    err_free(control_read(data_directory, &cluster, NULL));
+    if (cluster.state != CLUSTER_IN_PRODUCTION || !server_is_running(data_directory) ||
+        !wal_file_is_ready(path) || stat(path, &status) != 0)
+        return 0;
+    /* A file's time is that of the clock tick before the write. */
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    return as_instant(status.st_mtim) + as_instant(tick);
+}
+
+/*
+ * A server sends a segment only while it is marked ready. Any other is either stored or will never be, as
+ * when an archive_command has swallowed it.
+ */
+static lsn first_still_to_send(const char *path, const segment_header *header)
+{
+    AUTO_FREE char *directory = path_parent(path);
+    wal_name name = {0};
+    lsn first = header->page.address;
+    wal_name_parse(path_base(path), &name);
+    for (int i = 1; i < UPLOAD_AHEAD_WINDOW && first > 0; i++, first -= header->segment_size) {
+        AUTO_FREE char *before =
+            path_join(directory, segment_name(name.timeline, first - 1, header->segment_size).text);
+        if (!wal_file_is_ready(before))
+            break;
+    }
+    return first;
+}
+
+wal_stamp stamp_of_file(const char *path, const segment_header *header)
+{
+    return (wal_stamp){.whole_until = first_still_to_send(path, header), .finished = finish_time(path)};
+}
+
+bool stamp_fits(codec c)
+{
+    return c == CODEC_ZSTD || c == CODEC_LZ4;
+}
+
+void stamp_append(const wal_stamp *stamp, codec c, buf *out)
+{
+    if (!stamp_fits(c))
+        return;
+    buf_append(out, SENT_OPENING, OPENING_SIZE);
+    wire_put(out, stamp->whole_until, 8);
+    wire_put(out, stamp->has_clock_offset ? (uint64_t)stamp->clock_offset : 0, 8);
+    wire_put(out, (stamp->has_clock_offset ? HAS_CLOCK_OFFSET : 0) | (stamp->unarchived ? UNARCHIVED : 0), 4);
+    wire_put(out, crc32c(0, out->data + out->length - SENT_FIELDS_SIZE, SENT_FIELDS_SIZE), 4);
+    buf_append(out, TIME_OPENING, OPENING_SIZE);
+    wire_put(out, (uint64_t)MAX(stamp->finished, 0), 8);
+}
+
+/* What follows `opening`, if that lies `distance` bytes before the end; else NULL. */
+static const char *fields_after(const buf *end, size_t distance, const char *opening)
+{
+    const char *frame = end->length >= distance ? end->data + end->length - distance : NULL;
+    return frame && memcmp(frame, opening, OPENING_SIZE) == 0 ? frame + OPENING_SIZE : NULL;
+}
+
+err *stamp_parse(const buf *end, wal_stamp *out)
+{
+    const char *time = fields_after(end, TIME_SIZE, TIME_OPENING);
+    const char *sent = fields_after(end, STAMP_SIZE, SENT_OPENING);
+    *out = (wal_stamp){.finished = time ? (instant)load_u64(time) : 0};
+    if (!sent)
+        return NULL;
+    if (crc32c(0, sent, SENT_FIELDS_SIZE) != load_u32(sent + SENT_FIELDS_SIZE))
+        return err_new(ERR_CORRUPT, "its stamp fails its checksum");
+    out->whole_until = load_u64(sent);
+    out->clock_offset = (int64_t)load_u64(sent + 8);
+    out->has_clock_offset = load_u32(sent + 16) & HAS_CLOCK_OFFSET;
+    out->unarchived = load_u32(sent + 16) & UNARCHIVED;
+    return NULL;
+}
+
+typedef struct {
+    buf *end;
+    size_t wanted;
+} end_keeper;
+
+static err *keep_end(void *context, const void *data, size_t length)
+{
+    buf *end = ((end_keeper *)context)->end;
+    size_t wanted = ((end_keeper *)context)->wanted;
+    size_t taken = MIN(length, wanted), dropped = MAX(end->length + taken, wanted) - wanted;
+    if (dropped > 0)
+        memmove(end->data, end->data + dropped, end->length - dropped);
+    buf_truncate(end, end->length - dropped);
+    buf_append(end, (const char *)data + length - taken, taken);
+    return NULL;
+}
+
+err *stamp_read_object(archive *a, const char *key, uint64_t size, size_t following, wal_stamp *out)
+{
+    AUTO_BUF buf end = {0};
+    end_keeper keeper = {&end, STAMP_SIZE + following};
+    sink keep = {keep_end, &keeper};
+    *out = (wal_stamp){0};
+    /* An encrypted object can only be read from its start. */
+    TRY(a->form.keys->keys.count == 0
+            ? store_read(a->store, key, size - MIN(size, keeper.wanted), keeper.wanted, keep, NULL)
+            : archive_read(a, key, archive_form_in(a, CODEC_NONE), keep));
+    buf_truncate(&end, end.length - MIN(end.length, following));
+    return err_wrap(stamp_parse(&end, out), "read %s/%s", store_location(a->store), key);
+}
+
+err *stamp_read(archive *a, const char *name, wal_stamp *out)
+{
+    archive *holder = a;
+    wal_object found = {0};
+    *out = (wal_stamp){0};
+    err *e = wal_object_locate(a, name, &found, &holder);
+    if (e || !stamp_fits(found.codec))
+        return err_ignore(ERR_NOT_FOUND, e);
+    AUTO_FREE char *key = wal_object_key(name, found.codec);
+    return stamp_read_object(holder, key, found.size, 0, out);
+}

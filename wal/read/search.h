@@ -1,0 +1,38 @@
+/* Finding things in a long stretch of WAL without reading it all, or else with every core. */
+#pragma once
+
+#include "wal/read/replay.h"
+
+typedef enum { PROBE_SILENT, PROBE_BEFORE, PROBE_AFTER } probe_verdict;
+/* Whether a record shows that it lies before or after what is sought. Most records show neither. */
+typedef probe_verdict (*wal_probe)(const void *sought, const wal_record *record);
+
+/* Gives the stretch's last segment whose first telling record lies before what is sought, or the first. */
+MUST_USE err *wal_bisect(const wal_path *path, lsn from, lsn until, wal_probe probe, const void *sought,
+                         lsn *start);
+/* A probe for an instant, by the times of commits and aborts. */
+probe_verdict wal_probe_time(const void *time, const wal_record *record);
+/* A probe for the moment at which a 32-bit xid was assigned. */
+probe_verdict wal_probe_xid(const void *xid, const wal_record *record);
+/* Gives a segment, from `from`'s on, before which no transaction still open at `segment` has written. */
+MUST_USE err *wal_find_open_transactions(const wal_path *path, lsn from, lsn segment, lsn *start);
+
+/* What one reader takes at a time. Each chunk also reads the start of the next, to finish its last record. */
+#define LARGEST_CHUNK_SEGMENTS 8
+/* How many readers of WAL can run at once. */
+unsigned wal_scan_width(const archive *a);
+
+/* A stretch is cut into chunks, which are read at once, each into a state of its own that starts as zeros. */
+typedef struct {
+    const char *activity; /* for the progress bar */
+    bool backward;
+    size_t state_size;
+    void *context;
+    /* On any thread. It must not change `context`. */
+    err *(*visit)(const void *context, void *state, const wal_record *record);
+    /* On the calling thread, chunk by chunk in the scan's direction. It may return `replay_enough()`. */
+    err *(*merge)(void *context, void *state);
+    void (*free_state)(void *state); /* may be NULL */
+} wal_scan;
+
+MUST_USE err *wal_scan_run(const wal_path *path, lsn from, lsn until, const wal_scan *scan);

@@ -1,0 +1,140 @@
+#include "wal/receive/open_segment.h"
+
+#include <string.h>
+
+#include "archive/policy.h"
+#include "archive/wal_objects.h"
+#include "postgres/wal_digest.h"
+
+/* One server process can write WAL about as fast as one thread compresses it. */
+#define HASTY_LEVEL (-3)
+
+struct draft {
+    archive *archive;
+    cluster_identity cluster;
+    label name;
+    timeline_id timeline;
+    lsn start;
+    codec codec;
+    wal_digest *check; /* these two end with the last byte */
+    wrapper *wrapper;
+    digest content;
+    lsn minimal; /* its first record that sets wal_level = minimal, or 0 */
+    VEC(struct iovec) pieces;
+    size_t size;
+};
+
+static err *keep_piece(void *context, const void *data, size_t length)
+{
+    draft *d = context;
+    VEC_PUSH(&d->pieces, (struct iovec){memcpy(mem_alloc(length), data, length), length});
+    d->size += length;
+    return NULL;
+}
+
+draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste)
+{
+    envelope form = archive_form_now(a);
+    form.level = in_haste && form.level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : form.level;
+    draft *d = NEW(draft);
+    *d = (draft){.archive = a,
+                 .cluster = cluster,
+                 .name = segment_name(timeline, start, cluster.segment_size),
+                 .timeline = timeline,
+                 .start = start,
+                 .codec = form.codec,
+                 .check = wal_digest_new(start),
+                 .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
+    encoder_use_threads(wrapper_encoder(d->wrapper), a->engine->size.jobs);
+    return d;
+}
+
+static err *take_wal(void *context, const void *data, size_t length)
+{
+    draft *d = context;
+    TRY(err_wrap(sink_write(wal_digest_sink(d->check), data, length), "WAL segment %s", d->name.text));
+    return sink_write(wrapper_sink(d->wrapper), data, length);
+}
+
+sink draft_sink(draft *d)
+{
+    return (sink){take_wal, d};
+}
+
+static void end_input(draft *d)
+{
+    if (!d->wrapper)
+        return;
+    d->minimal = wal_digest_minimal(d->check);
+    d->content = wal_digest_finish(d->check);
+    wrapper_free(d->wrapper);
+    d->wrapper = NULL;
+}
+
+err *draft_finish(draft *d, const wal_stamp *stamp)
+{
+    AUTO_BUF buf trailer = {0};
+    stamp_append(stamp, d->codec, &trailer);
+    TRY(wrapper_finish(d->wrapper, &trailer));
+    end_input(d);
+    return NULL;
+}
+
+codec draft_codec(const draft *d)
+{
+    return d->codec;
+}
+
+size_t draft_size(const draft *d)
+{
+    return d->size;
+}
+
+err *draft_disagreement(const archive *a, const char *segment)
+{
+    return err_hint(err_new(ERR_CONFLICT, "%s already holds WAL of %s with different content, which was kept",
+                            store_location(a->store), segment),
+                    "this server was set back in time, or two are writing the same timeline: stop the one "
+                    "that should not, or give it an archive of its own");
+}
+
+static err *compare_with_archived(const draft *d)
+{
+    wal_digest *archived = wal_digest_new(d->start);
+    err *e = wal_object_read(d->archive, d->name.text, wal_digest_sink(archived));
+    bool equal = digest_equal(wal_digest_finish(archived), d->content);
+    TRY(err_wrap(e, "compare %s with the archived copy", d->name.text));
+    return equal ? NULL : draft_disagreement(d->archive, d->name.text);
+}
+
+static err *store_segment(const draft *d)
+{
+    AUTO_FREE char *key = wal_object_key(d->name.text, d->codec);
+    TRY(archive_claim(d->archive, d->cluster));
+    err *e = wal_object_check_other_codecs(d->archive, d->name.text, d->codec);
+    if (!e)
+        e = store_create(d->archive->store, key, d->pieces.items, d->pieces.count);
+    if (!err_is(e, ERR_CONFLICT))
+        return e;
+    err_free(e);
+    return compare_with_archived(d);
+}
+
+err *draft_store(const draft *d)
+{
+    TRY(store_segment(d));
+    return d->minimal
+               ? wal_mark_store(d->archive, MARK_MINIMAL, d->timeline, d->minimal, d->cluster.segment_size)
+               : NULL;
+}
+
+void draft_free(draft *d)
+{
+    if (!d)
+        return;
+    end_input(d);
+    VEC_EACH (piece, &d->pieces)
+        free(piece->iov_base);
+    VEC_FREE(&d->pieces);
+    free(d);
+}
