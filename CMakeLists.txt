@@ -38,7 +38,7 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcrypto libzstd jansson libxxh
 pkg_check_modules(LAZY REQUIRED libcurl libpq)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
-     base/*.c storage/*.c postgres/*.c archive/*.c wal/*.c backup/*.c upkeep/*.c cmd/*.c)
+     base/*.c storage/*.c postgres/*.c archive/*.c wal/*.c backup/*.c recovery/*.c upkeep/*.c cmd/*.c)
 list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)
 
 add_library(walc STATIC ${SOURCES})

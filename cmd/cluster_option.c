@@ -6,8 +6,6 @@
 
 #include "backup/catalog/lineage.h"
 #include "backup/format/layout.h"
-#include "backup/setup/hook_commands.h"
-#include "backup/setup/settings_file.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -19,6 +17,8 @@
 #include "postgres/local_server.h"
 #include "postgres/postmaster.h"
 #include "postgres/service.h"
+#include "recovery/configure/hook_commands.h"
+#include "upkeep/setup/settings_file.h"
 
 /* Commands share these options by name, wherever their own structs keep them. */
 static const option *option_named(const command_line *line, const char *name)

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "backup/setup/vacancy.h"
 #include "cmd/parse.h"
+#include "upkeep/setup/vacancy.h"
 
 typedef struct {
     debian_cluster cluster; /* empty unless --cluster names one */

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "backup/format/layout.h"
-#include "backup/setup/settings_file.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cmd/wal_g.h"
+#include "upkeep/setup/settings_file.h"
 
 #define SYSTEM_FILE "/etc/wal-c.conf"
 

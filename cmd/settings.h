@@ -2,9 +2,9 @@
  * precedence. */
 #pragma once
 
-#include "backup/retention/policy.h"
 #include "cmd/options.h"
 #include "postgres/session.h"
+#include "upkeep/retention/policy.h"
 #include "wal/worker/config.h"
 
 enum {

@@ -17,7 +17,7 @@
 #define OWNER_FILE_SUFFIX ".wal-c-owner"
 /* Inside any other place. PostgreSQL's tools pass over names that begin like this. */
 #define OWNER_FILE "pgsql_tmp" OWNER_FILE_SUFFIX
-/* In the data directory of a copy or a branch's server; backup/discard/mark.h writes it. */
+/* In the data directory of a copy or a branch's server; backup/unpack/disposable_mark.h writes it. */
 #define DISPOSABLE_FILE "wal-c.disposable"
 
 /* Stays the same when the directory is renamed, and differs for a copy. Empty if it does not exist. */

@@ -3,12 +3,12 @@
 #include "backup/catalog/lineage.h"
 #include "backup/catalog/readings.h"
 #include "backup/chain/as_source.h"
-#include "backup/foreign/adopt.h"
 #include "backup/push/chain_lock.h"
-#include "backup/push/draft.h"
 #include "backup/push/manifest.h"
 #include "backup/push/packer.h"
 #include "backup/push/spool.h"
+#include "backup/push/unfinished_backup.h"
+#include "backup/tar_stream/adopt.h"
 #include "base/log.h"
 
 typedef struct {

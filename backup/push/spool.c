@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "backup/format/layout.h"
-#include "backup/restore/unpack_tars.h"
 #include "backup/source/local.h"
+#include "backup/unpack/unpack_tars.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/machine.h"

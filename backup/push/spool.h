@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backup/chain/as_source.h"
-#include "backup/foreign/tar_chain.h"
+#include "backup/tar_stream/tar_chain.h"
 
 typedef struct {
     char *directory;

@@ -1,7 +1,7 @@
 /* A live server, read over SQL, as a source. */
 #pragma once
 
-#include "backup/source/link_pool.h"
+#include "backup/source/connection_pool.h"
 #include "backup/source/source.h"
 #include "postgres/replication.h"
 

@@ -1,9 +1,9 @@
 #include "backup/catalog/user_data.h"
-#include "backup/restore/files.h"
-#include "backup/restore/handover.h"
+#include "backup/unpack/handover.h"
 #include "cmd/command.h"
 #include "cmd/commands/destination_options.h"
 #include "cmd/output.h"
+#include "recovery/restore/files.h"
 
 typedef struct {
     destination_request destination;

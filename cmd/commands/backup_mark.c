@@ -1,6 +1,6 @@
-#include "backup/retention/mark.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "upkeep/retention/mark.h"
 
 typedef struct {
     const char *name;

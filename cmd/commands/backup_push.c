@@ -3,11 +3,11 @@
 #include "backup/catalog/lineage.h"
 #include "backup/catalog/user_data.h"
 #include "backup/push/push.h"
-#include "backup/verify/verify.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "upkeep/verify/verify.h"
 
 typedef struct {
     backup_request request;

@@ -1,6 +1,6 @@
-#include "backup/branch/delete.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "recovery/branch/delete.h"
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(branch_deletion, name), .positional = true, .required = true,

@@ -2,10 +2,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "backup/copy/copy.h"
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "upkeep/copy/copy.h"
 
 #define SHORTEST_INTERVAL 0.1
 

@@ -2,10 +2,10 @@
 #include <limits.h>
 #include <strings.h>
 
-#include "backup/retention/everything.h"
-#include "backup/retention/forms.h"
 #include "cmd/commands/retention_report.h"
 #include "cmd/output.h"
+#include "upkeep/retention/everything.h"
+#include "upkeep/retention/forms.h"
 
 typedef struct {
     const char *first, *second;

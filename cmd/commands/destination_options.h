@@ -1,7 +1,7 @@
 /* The rows of every command that fills a data directory. `at` is the offset of its destination_request. */
 #pragma once
 
-#include "backup/restore/destination.h"
+#include "backup/unpack/destination.h"
 
 /* clang-format off */
 #define DIRECTORY_ARGUMENT(at) \

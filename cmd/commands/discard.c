@@ -1,4 +1,4 @@
-#include "backup/discard/discard.h"
+#include "recovery/discard/discard.h"
 
 #include "cmd/command.h"
 #include "cmd/output.h"

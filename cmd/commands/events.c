@@ -1,11 +1,11 @@
 #include <inttypes.h>
 
-#include "backup/inspect/events.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/when.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "upkeep/inspect/events.h"
 
 #define TABLES_SHOWN 5
 

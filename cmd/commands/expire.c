@@ -1,5 +1,5 @@
-#include "backup/retention/rules.h"
 #include "cmd/commands/retention_report.h"
+#include "upkeep/retention/rules.h"
 
 typedef struct {
     bool confirm;

@@ -1,7 +1,7 @@
 /* The rows of every command that makes a server. `at` is the offset of its config_changes. */
 #pragma once
 
-#include "backup/host/changes.h"
+#include "recovery/host/changes.h"
 
 /* clang-format off */
 #define SET_OPTIONS(at) \

@@ -1,4 +1,3 @@
-#include "backup/setup/settings_file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/commands/init_place.h"
@@ -7,6 +6,7 @@
 #include "cmd/saved_settings.h"
 #include "postgres/debian.h"
 #include "postgres/server.h"
+#include "upkeep/setup/settings_file.h"
 
 typedef struct {
     init_request request;

@@ -1,8 +1,6 @@
 #include "cmd/commands/init_place.h"
 
 #include "backup/catalog/catalog.h"
-#include "backup/setup/hook_commands.h"
-#include "backup/setup/settings_file.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -10,6 +8,8 @@
 #include "cmd/setting_choices.h"
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
+#include "recovery/configure/hook_commands.h"
+#include "upkeep/setup/settings_file.h"
 
 #define LOOK_SECONDS 5
 

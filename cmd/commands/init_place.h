@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "backup/setup/init.h"
 #include "cmd/command.h"
+#include "upkeep/setup/init.h"
 
 typedef struct {
     char *path;

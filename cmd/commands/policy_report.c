@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "backup/retention/rules.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/output.h"
+#include "upkeep/retention/rules.h"
 
 static const char *const source_names[] = {
     [POLICY_FROM_FALLBACK] = "fallback", [POLICY_FROM_ARCHIVE] = "archive", [POLICY_FROM_HOST] = "host"};

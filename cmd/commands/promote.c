@@ -1,4 +1,4 @@
-#include "backup/restore/promote.h"
+#include "recovery/promote/promote.h"
 #include "base/when.h"
 #include "cmd/command.h"
 #include "cmd/output.h"

@@ -1,4 +1,4 @@
-#include "backup/restore/recovery_end.h"
+#include "recovery/configure/recovery_end.h"
 #include "base/path.h"
 #include "cmd/command.h"
 

@@ -1,9 +1,9 @@
 /* What the commands that restore share: the options that name a target, and the report. */
 #pragma once
 
-#include "backup/restore/restore.h"
 #include "cmd/command.h"
 #include "cmd/commands/host_options.h"
+#include "recovery/restore/restore.h"
 
 typedef struct {
     restore_request request;

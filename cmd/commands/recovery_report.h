@@ -1,8 +1,8 @@
 /* What a restore is going to do, and what it did. */
 #pragma once
 
-#include "backup/restore/restore.h"
 #include "cmd/command.h"
+#include "recovery/restore/restore.h"
 
 /* To the log. */
 void announce_plan(const restore_request *request, const restore_result *planned);

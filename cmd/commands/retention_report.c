@@ -1,9 +1,9 @@
 #include "cmd/commands/retention_report.h"
 
-#include "backup/retention/retention.h"
 #include "base/when.h"
 #include "cmd/commands/window_report.h"
 #include "cmd/output.h"
+#include "upkeep/retention/retention.h"
 
 static void list_reasons(const retention_plan *plan, const stored_backup *backup, strings *out)
 {

@@ -1,8 +1,8 @@
 /* What `expire` and the forms of `delete` share. */
 #pragma once
 
-#include "backup/retention/plan.h"
 #include "cmd/command.h"
+#include "upkeep/retention/plan.h"
 
 #define CONFIRM_OPTION(type)                                                                                 \
     {                                                                                                        \

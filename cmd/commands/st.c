@@ -2,11 +2,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "backup/setup/probe.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "upkeep/setup/probe.h"
 #include "wal/objects/raw_objects.h"
 
 typedef struct {

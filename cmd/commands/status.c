@@ -1,11 +1,11 @@
 #include <math.h>
 
-#include "backup/verify/continuity.h"
 #include "base/log.h"
 #include "cmd/commands/status_drawing.h"
 #include "cmd/health_report.h"
 #include "cmd/metrics.h"
 #include "cmd/output.h"
+#include "upkeep/verify/continuity.h"
 
 typedef struct {
     bool prometheus;

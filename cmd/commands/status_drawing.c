@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "backup/verify/continuity.h"
 #include "base/text.h"
 #include "base/when.h"
 #include "cmd/output.h"
+#include "upkeep/verify/continuity.h"
 
 /* Of a long row of backups, the oldest and this many of the newest are named. */
 #define NEWEST_BACKUPS_SHOWN 5

@@ -1,4 +1,4 @@
-#include "backup/verify/verify.h"
+#include "upkeep/verify/verify.h"
 
 #include "base/when.h"
 #include "cmd/command.h"

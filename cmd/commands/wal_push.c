@@ -1,8 +1,8 @@
-#include "backup/restore/recovery_end.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/command.h"
 #include "postgres/pg_wal.h"
+#include "recovery/configure/recovery_end.h"
 #include "wal/hooks/hooks.h"
 
 typedef struct {

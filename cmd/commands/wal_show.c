@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
-#include "backup/inspect/segments.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "upkeep/inspect/segments.h"
 
 typedef struct {
     bool detailed_json, without_backups;

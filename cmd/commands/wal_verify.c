@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
-#include "backup/inspect/segments.h"
 #include "base/text.h"
 #include "cmd/command.h"
 #include "cmd/output.h"
+#include "upkeep/inspect/segments.h"
 #include "wal/timeline/gap_evidence.h"
 
 #define WAL_G_UPLOAD_CONCURRENCY 16

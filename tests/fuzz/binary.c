@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "backup/foreign/part_reader.h"
 #include "backup/format/tar_fields.h"
+#include "backup/tar_stream/part_reader.h"
 #include "base/crc32c.h"
 #include "base/file.h"
 #include "base/hash.h"

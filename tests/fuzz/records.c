@@ -3,9 +3,9 @@
 #include "archive/predecessor.h"
 #include "archive/terms.h"
 #include "archive/wal_marks.h"
-#include "backup/retention/rules.h"
 #include "base/text.h"
 #include "tests/fuzz/target.h"
+#include "upkeep/retention/rules.h"
 #include "wal/objects/stamp.h"
 
 static void parse_stamp(buf *input)

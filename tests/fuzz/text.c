@@ -1,6 +1,6 @@
 /* The parsers of text. */
 #include "base/text.h"
-#include "backup/foreign/listing.h"
+#include "backup/tar_stream/listing.h"
 #include "base/path.h"
 #include "base/when.h"
 #include "cmd/config_file.h"

@@ -51,7 +51,7 @@ def test_every_text_setting_is_classified(clusters, postgres):
     modules = "pg_stat_statements auto_explain pg_prewarm auth_delay passwordcheck basebackup_to_shell postgres_fdw"
     loaded = [name for name in modules.split() if os.path.exists(f"{libraries}/{name}.so")]
     cluster = clusters.new(shared_preload_libraries=",".join(loaded)).start()
-    table = (REPOSITORY / "backup/host/setting_table.c").read_text()
+    table = (REPOSITORY / "recovery/host/setting_table.c").read_text()
     steering = (REPOSITORY / "postgres/conf.c").read_text().split("conf_recovery_settings[] =")[1].split(";")[0]
     classified = set(re.findall(r'\{"([\w.]+)"', table) + re.findall(r'"(\w+)"', steering))
     texts = cluster.sql("SELECT name FROM pg_settings WHERE vartype = 'string' AND context <> 'internal'")

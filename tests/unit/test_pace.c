@@ -1,7 +1,7 @@
 /* How many connections a clone settles on. */
 #include "tests/unit/helpers.h"
 
-#include "backup/clone/pace.h"
+#include "recovery/clone/pace.h"
 
 /* Throughput grows with the connections up to `useful`. Returns the number that it spends most time on. */
 static unsigned settles_on(unsigned limit, unsigned useful)

@@ -7,12 +7,12 @@
 
 #include <inttypes.h>
 
-#include "backup/retention/assess.h"
-#include "backup/retention/forms.h"
-#include "backup/retention/policy.h"
-#include "backup/retention/safeguard.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "upkeep/retention/assess.h"
+#include "upkeep/retention/forms.h"
+#include "upkeep/retention/policy.h"
+#include "upkeep/retention/safeguard.h"
 
 #define SEGMENT MIB
 #define MAX_TIMELINES 8

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "archive/drill_record.h"
-#include "backup/restore/restore.h"
+#include "recovery/restore/restore.h"
 #include "upkeep/health/health.h"
 
 typedef struct {

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-#include "backup/verify/continuity.h"
+#include "upkeep/verify/continuity.h"
 
 #define BRIDGE_ADVICE                                                                                        \
     "run `wal-c backup-push` now; if the object can be put back, `wal-c verify` then clears this"

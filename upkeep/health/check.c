@@ -1,13 +1,13 @@
 #include "upkeep/health/check.h"
 
 #include "backup/push/wal_wait.h"
-#include "backup/setup/probe.h"
 #include "base/file.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/wal_reader.h"
 #include "upkeep/health/policy_check.h"
+#include "upkeep/setup/probe.h"
 #include "wal/objects/role.h"
 
 /* The first push starts the watcher, which may take a moment to announce itself. */

@@ -1,6 +1,6 @@
 #include "upkeep/health/examination.h"
 
-#include "backup/retention/rules.h"
+#include "upkeep/retention/rules.h"
 #include "wal/timeline/gap_evidence.h"
 
 /* Of an archive in which segments arrive just after the listing has missed them. */

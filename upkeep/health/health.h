@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "backup/inspect/status.h"
 #include "upkeep/health/conditions.h"
 #include "upkeep/health/server_view.h"
+#include "upkeep/inspect/status.h"
 
 typedef struct {
     watched_server server; /* one that cannot be asked is only a warning */

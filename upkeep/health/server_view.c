@@ -1,10 +1,10 @@
 #include "upkeep/health/server_view.h"
 
-#include "backup/setup/probe.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/local_server.h"
 #include "postgres/postmaster.h"
+#include "upkeep/setup/probe.h"
 #include "wal/objects/role.h"
 
 #define POSITION_SQL                                                                                         \

@@ -1,8 +1,0 @@
-/* Copying the records of who has been the cluster, without which the copy could choose another timeline. */
-#pragma once
-
-#include "backup/copy/objects.h"
-
-/* List them before the WAL and copy them after it, so that none speaks of WAL that the copy lacks. */
-MUST_USE err *terms_list_lasting(archive *a, store_listing *out);
-MUST_USE err *terms_copy(const copy_pair *pair, const store_listing *original);

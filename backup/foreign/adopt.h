@@ -1,7 +1,0 @@
-/* Gives a full backup of WAL-G's an index, beside its own objects, which stay as they are. */
-#pragma once
-
-#include "backup/foreign/tar_chain.h"
-
-/* `links` has that one backup. Updates `result`, a copy of its description. */
-MUST_USE err *backup_adopt(chain *links, tar_chain *opened, backup_info *result);

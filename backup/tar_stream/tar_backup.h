@@ -1,0 +1,35 @@
+/*
+ * A backup read as WAL-G reads it: by its list of files and its parts, each from its start. Unlike WAL-G, it
+ * fails if anything that should be there is not.
+ */
+#pragma once
+
+#include "backup/tar_stream/listing.h"
+#include "backup/tar_stream/part_reader.h"
+#include "postgres/control.h"
+
+typedef struct {
+    const chain_link *link;
+    backup_contents contents;
+    VEC(stored_part) parts; /* largest first */
+    uint64_t stored_size;
+    /* Whether its directories, label and pg_control count; then all its files are wanted too. */
+    bool is_target;
+    const backup_index *cluster; /* says where tablespaces are; may be NULL */
+    uint64_t key_id;             /* once its pg_control has been read */
+    atomic_bool has_label, has_control;
+    /* The set of entries met in tablespaces inside the data directory; NULL if it has no such tablespace. */
+    json_t *inner_entries;
+} tar_link;
+
+/* Reads the lists. Free `out` after a failure too. */
+MUST_USE err *tar_link_open(const chain_link *link, tar_link *out);
+/* ERR_CORRUPT if its parts are smaller than its sentinel says. */
+MUST_USE err *tar_link_check_size(const tar_link *l);
+void tar_link_make_target(tar_link *l);
+/* Makes `parent` want what `child` needs of it. */
+MUST_USE err *tar_link_pass_wants(const tar_link *child, tar_link *parent);
+MUST_USE err *tar_link_read_control(tar_link *l, control *out);
+/* Reads the parts in parallel, once. `bar` may be NULL. */
+MUST_USE err *tar_link_read(tar_link *l, const file_visitor *visitor, progress *bar);
+void tar_link_free(tar_link *l);

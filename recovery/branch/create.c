@@ -1,0 +1,94 @@
+#include "recovery/branch/create.h"
+
+#include "backup/catalog/permanence.h"
+#include "base/text.h"
+#include "recovery/branch/delete.h"
+#include "recovery/branch/writer.h"
+
+static err *name_is_taken(const archive *branch)
+{
+    return err_hint(err_new(ERR_CONFLICT, "there is a branch named %s already", branch->branch_name),
+                    "choose another name; `wal-c restore DIR --branch %s` rebuilds that one's server",
+                    branch->branch_name);
+}
+
+static err *find_attempt(archive *branch, archive *parent, const recovery_plan *plan, bool *attempted)
+{
+    branch_record existing;
+    AUTO_WAL_OBJECTS wal_objects own = {0};
+    err *e = branch_record_get(branch->main->store, branch->branch_name, &existing);
+    *attempted = !e && text_equal(existing.parent, parent->branch_name) &&
+                 text_equal(existing.backup, plan->backup->name) && branch_fork(&existing) == plan->end &&
+                 history_timeline(&existing.inherited) == plan->timeline->id;
+    branch_record_free(&existing);
+    if (e)
+        return err_ignore(ERR_NOT_FOUND, e);
+    if (*attempted)
+        TRY(wal_objects_list(branch, "", 1, &own));
+    return *attempted && own.count == 0 ? NULL : name_is_taken(branch);
+}
+
+err *branch_check_new(archive *branch, archive *parent, const recovery_plan *plan, const char *data_directory)
+{
+    bool attempted = false, has_server = false;
+    TRY(find_attempt(branch, parent, plan, &attempted));
+    if (attempted)
+        TRY(branch_has_other_writer(branch, data_directory, &has_server));
+    return has_server ? name_is_taken(branch) : NULL;
+}
+
+/* A mark is ours to take off again if no one but other branches wanted it. */
+static err *list_own_marks(const backup_chain *links, const branch_records *others, strings *marked)
+{
+    VEC_EACH (link, links) {
+        bool permanent = false;
+        TRY(backup_is_permanent((*link)->home, (*link)->name, &permanent));
+        bool ours = !permanent;
+        VEC_EACH (other, others)
+            ours |= branch_marks(other, (*link)->home->branch_name, (*link)->name);
+        if (ours)
+            strings_add(marked, str_copy((*link)->name));
+    }
+    return NULL;
+}
+
+static err *write_record(archive *branch, archive *parent, const recovery_plan *plan,
+                         const backup_chain *links)
+{
+    AUTO_STRINGS strings marked = {0};
+    branch_records others = {0};
+    err *e = branch_records_list(branch->main->store, &others);
+    if (!e)
+        e = list_own_marks(links, &others, &marked);
+    branch_records_free(&others);
+    TRY(e);
+    branch_record record = {.name = branch->branch_name,
+                            .parent = parent->branch_name,
+                            .backup = plan->backup->name,
+                            .backup_home = plan->backup->home->branch_name,
+                            .marked = marked,
+                            .created = clock_now()};
+    /* A server of a deleted branch of this name may have written a little more. */
+    TRY(branch_clear_objects(branch));
+    VEC_EACH (span, &plan->timeline->history)
+        VEC_PUSH(&record.inherited,
+                 (history_span){span->timeline, MIN(span->begin, plan->end), MIN(span->end, plan->end)});
+    e = branch_record_create(branch->main->store, &record);
+    history_free(&record.inherited);
+    return e;
+}
+
+err *branch_create(archive *branch, const lineage *parent, const recovery_plan *plan)
+{
+    bool attempted = false;
+    backup_chain links = {0};
+    TRY(find_attempt(branch, parent->archive, plan, &attempted));
+    err *e = catalog_chain(&parent->backups, plan->backup, &links);
+    if (!e && !attempted)
+        e = write_record(branch, parent->archive, plan, &links);
+    /* WAL-G's `delete` goes by each backup's own mark. */
+    for (size_t i = links.count; i-- > 0 && !e;)
+        e = backup_set_permanent(links.items[i]->home, links.items[i]->name, true);
+    VEC_FREE(&links);
+    return e;
+}

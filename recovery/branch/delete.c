@@ -1,0 +1,116 @@
+#include "recovery/branch/delete.h"
+
+#include "backup/catalog/permanence.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "recovery/branch/writer.h"
+
+err *branch_clear_objects(archive *branch)
+{
+    AUTO_LISTING store_listing objects = {0};
+    AUTO_STRINGS strings keys = {0};
+    TRY(store_list(branch->store, &(store_query){.prefix = ""}, &objects));
+    VEC_EACH (object, &objects)
+        strings_add(&keys, str_copy(object->key));
+    return store_remove(branch->store, &keys);
+}
+
+static err *refuse_children(const branch_records *all, const char *name)
+{
+    AUTO_STRINGS strings children = {0};
+    VEC_EACH (other, all)
+        if (text_equal(other->parent, name))
+            strings_add(&children, str_copy(other->name));
+    if (children.count == 0)
+        return NULL;
+    AUTO_FREE char *list = strings_join(&children, ", ");
+    return err_hint(err_new(ERR_CONFLICT, "other branches read from it: %s", list), "delete those first");
+}
+
+static err *release_link(const catalog *backups, const backup_info *link, const branch_records *all,
+                         const branch_record *deleted)
+{
+    VEC_EACH (other, all)
+        if (other != deleted && branch_marks(other, deleted->backup_home, link->name))
+            return NULL;
+    const backup_info *heir = NULL;
+    TRY(backup_permanent_descendant(backups, link, &heir));
+    err *e = heir ? NULL : backup_set_permanent(link->home, link->name, false);
+    return err_wrap(err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e)),
+                    "take the permanent mark off backup %s", link->name);
+}
+
+static err *release_backups(archive *main, const branch_records *all, const branch_record *deleted)
+{
+    if (deleted->marked.count == 0)
+        return NULL;
+    archive *home = deleted->backup_home ? archive_open_branch(main, deleted->backup_home) : main;
+    catalog backups = {0};
+    err *e = catalog_load(home, &backups);
+    VEC_EACH (name, &deleted->marked)
+        VEC_EACH (link, &backups)
+            if (!e && text_equal(link->name, *name))
+                e = release_link(&backups, link, all, deleted);
+    catalog_free(&backups);
+    if (home != main)
+        archive_close(home);
+    return e;
+}
+
+/* Takes over `full`. A mark that stays keeps a backup too long, and loses nothing. */
+static err *make_room_and_release(archive *branch, const branch_records *all, const branch_record *record,
+                                  err *full)
+{
+    err_free(full);
+    TRY(branch_record_remove(branch->main->store, record->name));
+    TRY(branch_clear_objects(branch));
+    log_and_free(LOG_WARNING,
+                 err_hint(release_backups(branch->main, all, record),
+                          "once there is room, run `wal-c backup-mark --impermanent %s`", record->backup));
+    return NULL;
+}
+
+static err *delete_from(archive *branch, const branch_records *all, const branch_deletion *request,
+                        deletion_totals *out)
+{
+    const branch_record *record = NULL;
+    AUTO_LISTING store_listing objects = {0};
+    VEC_EACH (other, all)
+        record = text_equal(other->name, request->name) ? other : record;
+    TRY(store_list(branch->store, &(store_query){.prefix = ""}, &objects));
+    if (!record && objects.count == 0)
+        return err_hint(err_new(ERR_INVALID, "there is no such branch"),
+                        "`wal-c branch list` shows the branches");
+    out->objects = objects.count;
+    VEC_EACH (object, &objects)
+        out->bytes += object->size;
+    TRY(refuse_children(all, request->name));
+    if (record && !request->force)
+        TRY(branch_refuse_if_written(branch, &objects));
+    if (!request->confirm)
+        return NULL;
+    if (record) {
+        /* Only the record knows of the mark, so a rerun could not take it off later. */
+        err *e = release_backups(branch->main, all, record);
+        if (err_is_full(e))
+            e = make_room_and_release(branch, all, record, e);
+        TRY(e);
+        TRY(branch_record_remove(branch->main->store, request->name));
+    }
+    log_and_free(LOG_WARNING, store_abort_uploads(branch->store, ""));
+    return branch_clear_objects(branch);
+}
+
+err *branch_delete(archive *main, const branch_deletion *request, deletion_totals *out)
+{
+    *out = (deletion_totals){0};
+    TRY(branch_check_name(request->name));
+    branch_records all = {0};
+    archive *branch = archive_open_branch(main, request->name);
+    err *e = branch_records_list(main->store, &all);
+    if (!e)
+        e = delete_from(branch, &all, request, out);
+    archive_close(branch);
+    branch_records_free(&all);
+    return err_wrap(e, "delete branch %s", request->name);
+}

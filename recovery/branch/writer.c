@@ -1,0 +1,116 @@
+#include "recovery/branch/writer.h"
+
+#include "archive/presence.h"
+#include "base/json.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "postgres/postmaster.h"
+#include "postgres/server_processes.h"
+#include "wal/objects/role.h"
+
+#define WRITER_KEY OWN_FOLDER "writer.json"
+/* Many times the archive_timeout that a restore sets. */
+#define QUIET_SECONDS 900
+
+err *branch_note_writer(archive *a, const char *data_directory)
+{
+    if (!a->branch_name)
+        return NULL;
+    AUTO_FREE char *host = process_host_name();
+    AUTO_JSON json_t *writer =
+        json_pack("{so so}", "host", json_text(host), "data_directory", json_text(data_directory));
+    AUTO_BUF buf text = {0};
+    json_print(writer, 0, &text);
+    return store_replace(a->store, WRITER_KEY, text.data, text.length);
+}
+
+static bool runs_branch(const archive *branch, const char *data_directory)
+{
+    server_role role;
+    err *e = role_read(data_directory, &role);
+    bool runs = server_is_running(data_directory) && (e || text_equal(role.branch, branch->branch_name));
+    err_free(e);
+    role_free(&role);
+    return runs;
+}
+
+/* The noted directory may have been moved. NULL if no server of the branch can be seen on this host. */
+static char *find_moved_server(const archive *branch)
+{
+    AUTO_STRINGS strings servers = {0};
+    char *found = NULL;
+    server_processes_list_directories(&servers);
+    VEC_EACH (server, &servers) {
+        server_role role;
+        err_free(role_read(*server, &role));
+        if (!found && !role.is_copy && text_equal(role.branch, branch->branch_name) &&
+            text_equal(role.archive, store_location(branch->main->store)) && server_runs_as_primary(*server))
+            found = str_copy(*server);
+        role_free(&role);
+    }
+    return found;
+}
+
+/* `*writer` stays NULL if none is noted. */
+static err *read_writer(archive *branch, json_t **writer)
+{
+    AUTO_BUF buf text = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, store_get(branch->store, WRITER_KEY, MIB, &text)));
+    err_free(json_parse(&text, writer));
+    return NULL;
+}
+
+err *branch_has_other_writer(archive *branch, const char *data_directory, bool *other)
+{
+    AUTO_JSON json_t *writer = NULL;
+    AUTO_FREE char *here = process_host_name();
+    TRY(read_writer(branch, &writer));
+    *other = writer && !(text_equal(json_member_text(writer, "host"), here) &&
+                         text_equal(json_member_text(writer, "data_directory"), data_directory));
+    return NULL;
+}
+
+/* `*is_watched` is false if no watcher has spoken for the branch's server, so that silence proves nothing. */
+static err *refuse_if_alive(archive *branch, bool *is_watched)
+{
+    AUTO_TERM_BOOK term_book book = {0};
+    AUTO_PRESENCES presences running = {0}, alive = {0};
+    TRY(term_book_load(branch, &book));
+    TRY(presences_find_running(branch, &(term_book){0}, 0, &running));
+    TRY(question_ask(branch, AWAIT_FIRST_ANSWER, &running, &alive));
+    *is_watched = book.terms.count > 0 && VEC_LAST(&book.terms)->is_watched;
+    if (alive.count == 0)
+        return NULL;
+    AUTO_FREE char *place = server_place_describe(&alive.items[0].server);
+    return err_hint(err_new(ERR_CONFLICT, "it is still being written by the server on %s", place),
+                    "stop that server first");
+}
+
+err *branch_refuse_if_written(archive *branch, const store_listing *objects)
+{
+    AUTO_JSON json_t *writer = NULL;
+    AUTO_FREE char *here = process_host_name();
+    TRY(read_writer(branch, &writer));
+    const char *host = json_member_text(writer, "host"),
+               *directory = json_member_text(writer, "data_directory");
+    bool is_here = text_equal(host, here) && directory, is_watched = false;
+    AUTO_FREE char *running = !is_here                         ? NULL
+                              : runs_branch(branch, directory) ? str_copy(directory)
+                                                               : find_moved_server(branch);
+    if (running)
+        return err_hint(err_new(ERR_CONFLICT, "it is still being written by the server in \"%s\"", running),
+                        "stop that server first");
+    TRY(refuse_if_alive(branch, &is_watched));
+    if (is_here || is_watched)
+        return NULL;
+    instant last = 0;
+    VEC_EACH (object, objects)
+        last = MAX(last, object->modified);
+    double quiet = (double)(clock_now() - last) / 1e6;
+    if (quiet > QUIET_SECONDS)
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT,
+                            "it may still be being written: its server on %s last did so %s ago",
+                            host ? host : "another host", format_duration(quiet).text),
+                    "stop that server, then wait %d minutes or add --force", QUIET_SECONDS / 60);
+}

@@ -1,0 +1,370 @@
+#include "recovery/configure/recovery_config.h"
+
+#include "backup/format/layout.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/when.h"
+#include "postgres/conf.h"
+#include "postgres/primary.h"
+#include "recovery/configure/cluster_files.h"
+#include "recovery/configure/hook_commands.h"
+#include "recovery/configure/patroni_config.h"
+#include "recovery/configure/quiet_config.h"
+#include "recovery/configure/recovery_end.h"
+#include "recovery/host/future_files.h"
+#include "recovery/host/server_config.h"
+#include "wal/hooks/tablespace_guard.h"
+#include "wal/objects/role.h"
+
+#define RECOVERY_SIGNAL "recovery.signal"
+
+static label timeline_setting(const recovery_plan *plan)
+{
+    if (!plan->timeline)
+        return label_of("latest");
+    /* The server refuses a number that has no history file. */
+    return plan->timeline->id == plan->backup->timeline && !plan->timeline->has_history_file
+               ? label_of("current")
+               : label_of("%u", plan->timeline->id);
+}
+
+/* With "always", recovery offers what it replays, which must then be just what the archive holds. */
+static void archive_through(server_config *config, const hook_setup *hooks, bool may_archive_always)
+{
+    AUTO_FREE char *mode = server_config_inherited(config, "archive_mode");
+    AUTO_FREE char *timeout = server_config_inherited(config, "archive_timeout");
+    AUTO_FREE char *old_command = server_config_inherited(config, "archive_command");
+    AUTO_FREE char *command = archive_command_for(hooks);
+    server_config_set(config, "archive_mode", may_archive_always && text_equal(mode, "always") ? mode : "on");
+    server_config_set(config, "archive_command", command);
+    server_config_clear(config, "archive_library");
+    if (!*timeout)
+        server_config_set(config, "archive_timeout", label_of("%d", DEFAULT_ARCHIVE_TIMEOUT).text);
+    if (*old_command && !archive_command_is_ours(old_command))
+        strings_add(config->notes, str_copy("the old archive_command, which was more than `wal-c wal-push`"));
+}
+
+/* Its subscriptions would take changes away from the original's slots. */
+static void detach_from_original(server_config *config)
+{
+    server_config_clear(config, "synchronous_standby_names");
+    server_config_set(config, "max_logical_replication_workers", "0");
+}
+
+static void announce_role(server_config *config, const recovery_setup *setup)
+{
+    AUTO_FREE char *role = role_setting(setup->archive, setup->plan->is_copy);
+    if (*role)
+        server_config_set(config, ROLE_SETTING, role);
+    else
+        server_config_clear(config, ROLE_SETTING);
+}
+
+/* A branch's own backup has the settings that its users chose. */
+static bool must_be_quiet(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    if (setup->plan->is_copy || !hooks->branch)
+        return setup->plan->is_copy;
+    AUTO_FREE char *role = role_setting(setup->archive, false);
+    AUTO_FREE char *inherited = server_config_inherited(config, ROLE_SETTING);
+    return !text_equal(role, inherited);
+}
+
+static void take_role(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    AUTO_FREE char *standbys = server_config_inherited(config, "synchronous_standby_names");
+    if (setup->archive)
+        announce_role(config, setup);
+    if (setup->plan->is_copy || setup->hooks != HOOKS_BOTH) {
+        server_config_set(config, "archive_mode", "off");
+        server_config_set(config, "archive_command", "");
+        server_config_clear(config, "archive_library");
+    } else {
+        archive_through(config, hooks,
+                        !hooks->branch && !setup->plan->last_record && !setup->moves_tablespaces);
+    }
+    if (setup->plan->is_copy || hooks->branch)
+        detach_from_original(config);
+    else if (*standbys)
+        strings_add(
+            config->notes,
+            str_format("synchronous standbys: %scommits will wait until %s connect, or until you clear "
+                       "synchronous_standby_names",
+                       setup->request->standby ? "after a promotion, " : "", standbys));
+}
+
+static bool raise_limits(server_config *config, const server_limits *limits)
+{
+    static const server_limits defaults = {{100, 8, 10, 0, 64}};
+    bool raised = false;
+    for (size_t i = 0; i < LIMIT_COUNT; i++) {
+        AUTO_FREE char *value = server_config_current(config, limit_name(i));
+        if ((*value ? strtoul(value, NULL, 0) : defaults.values[i]) >= limits->values[i])
+            continue;
+        if (!config->is_preview)
+            log_info("raising %s to %u, which the primary had", limit_name(i), limits->values[i]);
+        server_config_set(config, limit_name(i), label_of("%u", limits->values[i]).text);
+        raised = true;
+    }
+    return raised;
+}
+
+typedef struct {
+    const char *name;
+    label value;
+} recovery_setting;
+typedef VEC(recovery_setting) recovery_settings;
+
+static void list_recovery_settings(const recovery_setup *setup, recovery_settings *list)
+{
+    const recovery_plan *plan = setup->plan;
+    const restore_request *request = setup->request;
+    /* Without hot standby, replay does not stop where the old primary raised max_connections. */
+    VEC_PUSH(list, (recovery_setting){"hot_standby", label_of(request->pause ? "on" : "off")});
+    VEC_PUSH(list, (recovery_setting){"recovery_target_timeline", timeline_setting(plan)});
+    /* Some records change a page with no image in the WAL, and in a skipped database that page is zeros. */
+    if (request->only_databases.count > 0)
+        VEC_PUSH(list, (recovery_setting){"ignore_invalid_pages", label_of("on")});
+    if (plan->stops_by_time)
+        VEC_PUSH(list, (recovery_setting){"recovery_target_time", format_when(request->target.time)});
+    else if (plan->last_record)
+        VEC_PUSH(list, (recovery_setting){"recovery_target_lsn", format_lsn(plan->last_record)});
+    else if (request->target.kind == TARGET_CONSISTENT)
+        VEC_PUSH(list, (recovery_setting){"recovery_target", label_of("immediate")});
+    else
+        return;
+    /* The server would read ahead past the target, and take wal-fetch's refusal of the gap for a failure. */
+    if (plan->gap_follows && plan->backup->server_version >= 150000)
+        VEC_PUSH(list, (recovery_setting){"recovery_prefetch", label_of("off")});
+    bool inclusive = !(plan->stops_by_time && request->target.before);
+    VEC_PUSH(list, (recovery_setting){"recovery_target_inclusive", label_of(inclusive ? "on" : "off")});
+    VEC_PUSH(list,
+             (recovery_setting){"recovery_target_action", label_of(request->pause ? "pause" : "promote")});
+}
+
+/* The server reads its command line first, and then takes a file's blank target for a second one. */
+char *recovery_config_options(const recovery_setup *setup)
+{
+    recovery_settings list = {0};
+    buf options = {0};
+    if (!setup->request->standby)
+        list_recovery_settings(setup, &list);
+    VEC_EACH (setting, &list)
+        buf_printf(&options, " -c '%s=%s'", setting->name, setting->value.text);
+    VEC_FREE(&list);
+    return buf_take(&options);
+}
+
+/* The server insists on a command, even when all that it needs is in pg_wal. */
+static void append_restore_command(buf *settings, const recovery_setup *setup, const hook_setup *hooks)
+{
+    const restore_request *request = setup->request;
+    hook_setup fetching = *hooks;
+    /* A gap after the target can lose nothing, since the server refuses to stop short of a target. */
+    fetching.accept_gap = request->accept_gap || setup->gap_after_target;
+    AUTO_FREE char *command =
+        setup->hooks != HOOKS_NONE
+            ? restore_command_for(&fetching, request->follow_tail ? "--follow-tail" : NULL)
+        : request->standby && setup->moves_tablespaces ? tablespace_guard_command()
+                                                       : str_copy(request->standby ? "" : "exit 1");
+    conf_append(settings, "restore_command", command);
+}
+
+/* The server deletes this file when it promotes, so a target is gone even if recovery_end_command never runs.
+ */
+static void write_recovery_signal(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    AUTO_BUF buf text = {0};
+    recovery_settings list = {0};
+    buf_puts(&text, "# Written by wal-c and included by postgresql.auto.conf, for this recovery only.\n");
+    list_recovery_settings(setup, &list);
+    VEC_EACH (setting, &list)
+        conf_append(&text, setting->name, setting->value.text);
+    VEC_FREE(&list);
+    append_restore_command(&text, setup, hooks);
+    /* Never "always": what recovery replays may differ from what is archived. Patroni restarts afterwards. */
+    if (setup->request->for_patroni)
+        conf_append(&text, "archive_mode", "on");
+    AUTO_BUF buf inclusion = {0};
+    conf_append(&inclusion, "include_if_exists", RECOVERY_SIGNAL);
+    recovery_block_append(&config->automatic, &inclusion);
+    server_config_put_file(config, RECOVERY_SIGNAL, &text);
+}
+
+static err *stream_from_primary(server_config *config, const restore_request *request, buf *settings)
+{
+    AUTO_BUF buf conninfo = {0};
+    AUTO_BUF buf password_line = {0};
+    TRY(primary_conninfo_prepare(request->primary, PRIMARY_PASSWORD_FILE, &conninfo, &password_line));
+    conf_append(settings, "primary_conninfo", buf_text(&conninfo));
+    if (request->slot)
+        conf_append(settings, "primary_slot_name", request->slot);
+    if (password_line.length > 0)
+        server_config_put_file(config, PRIMARY_PASSWORD_FILE, &password_line);
+    return NULL;
+}
+
+static err *become_standby(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    const restore_request *request = setup->request;
+    server_config_set(config, "hot_standby", "on");
+    server_config_set(config, "recovery_target_timeline", "latest");
+    AUTO_BUF buf settings = {0};
+    if (setup->keeps_timeline)
+        conf_append(&settings, "recovery_target_timeline", timeline_setting(setup->plan).text);
+    append_restore_command(&settings, setup, hooks);
+    /* The server would look for new tails only every 5 s. */
+    AUTO_FREE char *pause = server_config_current(config, "wal_retrieve_retry_interval");
+    if (request->follow_tail && !*pause)
+        conf_append(&settings, "wal_retrieve_retry_interval", "1s");
+    if (request->primary)
+        TRY(stream_from_primary(config, request, &settings));
+    recovery_block_append(&config->automatic, &settings);
+    server_config_put_file(config, "standby.signal", &(buf){0});
+    return NULL;
+}
+
+static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    const restore_request *request = setup->request;
+    /* It stays for pg_rewind and for later replicas, except on a copy, which loses its key. */
+    bool stays = setup->hooks != HOOKS_NONE && !setup->plan->is_copy;
+    AUTO_FREE char *command = stays ? restore_command_for(hooks, NULL) : str_copy("");
+    take_role(config, setup, hooks);
+    server_config_set(config, "restore_command", command);
+    if (setup->hooks != HOOKS_NONE)
+        conf_overlay_put(&config->files, hooks->settings_path, request->saved_settings);
+    /* Each step outranks those before it. */
+    if (must_be_quiet(config, setup, hooks))
+        quiet_config_apply(config, setup->fit, request->standby || request->pause);
+    host_fit_apply(setup->fit, config);
+    if (request->standby || request->pause)
+        raise_limits(config, &setup->limits);
+    for (const forced_setting *forced = request->forced; forced && forced->name; forced++)
+        server_config_set(config, forced->name, forced->value);
+    TRY(host_fit_check(setup->fit, config));
+    if (request->standby)
+        return become_standby(config, setup, hooks);
+    write_recovery_signal(config, setup, hooks);
+    return NULL;
+}
+
+/* postgresql.auto.conf outranks Patroni's configuration for good, so it gets nothing that Patroni manages. */
+static err *configure_for_patroni(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+{
+    patroni_config_yield(config);
+    if (setup->archive)
+        announce_role(config, setup);
+    if (setup->plan->is_copy)
+        patroni_config_detach(config);
+    else if (setup->hooks == HOOKS_BOTH)
+        patroni_config_keep_archiving(config, hooks, setup->request->saved_settings);
+    if (must_be_quiet(config, setup, hooks))
+        quiet_config_apply(config, setup->fit, true);
+    host_fit_apply(setup->fit, config);
+    TRY(host_fit_check(setup->fit, config));
+    if (setup->request->standby) {
+        server_config_put_file(config, "standby.signal", &(buf){0});
+        return NULL;
+    }
+    /* Under the usual name these would hide the node's own settings, which may name another archive. */
+    AUTO_FREE char *path = path_join(config->data_directory, BOOTSTRAP_SETTINGS_FILE);
+    hook_setup fetching = *hooks;
+    fetching.settings_path = path;
+    server_config_put_file(config, BOOTSTRAP_SETTINGS_FILE, setup->request->saved_settings);
+    write_recovery_signal(config, setup, &fetching);
+    return NULL;
+}
+
+/* wal-fetch then puts them into pg_tblspc itself, where they survive a move of the directory. */
+static bool keeps_new_tablespaces_inside(const recovery_setup *setup, const hook_setup *hooks)
+{
+    return (setup->plan->is_copy || hooks->branch || (setup->request->standby && setup->moves_tablespaces)) &&
+           tablespaces_can_be_in_place(setup->plan->backup->server_version);
+}
+
+static char *settings_path_of(const recovery_setup *setup)
+{
+    return cluster_files_settings_path(setup->data_directory,
+                                       setup->plan->is_copy || setup->request->for_patroni);
+}
+
+/* Makes every change in memory. Free `config` after a failure too. */
+static err *compose(const recovery_setup *setup, const conf_reader *files, strings *notes,
+                    server_config *config)
+{
+    AUTO_FREE char *settings_path = settings_path_of(setup);
+    hook_setup hooks = {.settings_path = settings_path, .data_directory = setup->data_directory};
+    if (setup->hooks != HOOKS_NONE) {
+        hooks.location = store_location(setup->archive->main->store);
+        hooks.branch = setup->archive->branch_name;
+    }
+    TRY(server_config_inherit(files, setup->data_directory, notes, config));
+    recovery_block_remove(&config->automatic);
+    conf_remove(&config->automatic, "include_if_exists");
+    if (keeps_new_tablespaces_inside(setup, &hooks))
+        server_config_set(config, "allow_in_place_tablespaces", "on");
+    return (setup->request->for_patroni ? configure_for_patroni : configure)(config, setup, &hooks);
+}
+
+err *recovery_config_preview(const recovery_setup *setup, conf_reader source)
+{
+    future_files future = {setup->data_directory, source};
+    conf_reader files = future_files_reader(&future);
+    AUTO_STRINGS strings said_later = {0};
+    server_config config;
+    err *e = compose(setup, &files, &said_later, &config);
+    server_config_free(&config);
+    return err_first(future.failure, e);
+}
+
+static err *save(const recovery_setup *setup, server_config *config, strings *notes)
+{
+    AUTO_FREE char *settings_path = settings_path_of(setup);
+    if (setup->request->for_patroni)
+        return server_config_save(config);
+    if (setup->hooks != HOOKS_NONE)
+        TRY(cluster_files_keep_settings(settings_path, setup->request->saved_settings));
+    TRY(server_config_save(config));
+    return cluster_files_install(setup->data_directory, notes);
+}
+
+err *recovery_config_write(const recovery_setup *setup, strings *notes)
+{
+    host_fit *fit = setup->fit;
+    bool is_first_sight = fit->sees_part;
+    server_config config;
+    fit->sees_part = false;
+    err *e = compose(setup, &conf_local_files, notes, &config);
+    if (!e)
+        e = save(setup, &config, notes);
+    server_config_free(&config);
+    TRY(e);
+    if (is_first_sight)
+        host_findings_log(&fit->findings);
+    bool may_be_corrected =
+        (fit->request.starts_here && !setup->request->for_patroni) || fit->wanted.kept.count > 0;
+    return may_be_corrected && !setup->request->is_disposable
+               ? corrections_watch(&fit->wanted, setup->data_directory)
+               : corrections_forget(setup->data_directory);
+}
+
+err *recovery_config_late_refusal(const recovery_setup *setup)
+{
+    return err_hint(
+        host_findings_refusal(&setup->fit->findings),
+        "the files are complete and were not started; run this command again with --delta and those "
+        "options, which also keeps your edits of the configuration");
+}
+
+err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits, bool *raised)
+{
+    server_config config;
+    err *e = server_config_open(data_directory, &config);
+    *raised = !e && raise_limits(&config, limits);
+    if (*raised)
+        e = server_config_save(&config);
+    server_config_free(&config);
+    return e;
+}

@@ -1,0 +1,21 @@
+/* Choosing the backup and timeline of a recovery, and proving that its WAL is there, before any download. */
+#pragma once
+
+#include "backup/catalog/lineage.h"
+#include "recovery/plan/request.h"
+#include "wal/writer/succession.h"
+
+/* Points into the lineage. */
+typedef struct {
+    const backup_info *backup;
+    const timeline *timeline;
+    lsn end;            /* of the WAL that will be replayed */
+    lsn last_record;    /* the start of the last one, if a target has fixed it; else 0 */
+    bool stops_by_time; /* the WAL has a later commit, at which the server stops by itself */
+    bool gap_follows;   /* the archive lacks some WAL after `end` */
+    bool is_copy;
+} recovery_plan;
+
+/* A target that cannot be reached is answered with the nearest that can. */
+MUST_USE err *recovery_plan_make(const lineage *model, const succession *cluster,
+                                 const restore_request *request, recovery_plan *out);

@@ -1,0 +1,27 @@
+/* Checking a server's configuration against this host while its files are still in the backup. */
+#pragma once
+
+#include "backup/chain/chain.h"
+#include "recovery/configure/recovery_config.h"
+
+typedef struct {
+    const recovery_setup *setup;
+    /* A drill forces its own settings. This is the restore that it stands for: the cluster, started here. */
+    recovery_setup real;
+    restore_request real_request;
+    recovery_plan real_plan;
+    host_fit real_fit;
+    uint64_t downloaded; /* of the backup's parts */
+} restore_preview;
+
+/* `out` must not move. Free it after a failure too. */
+MUST_USE err *restore_preview_begin(const recovery_setup *setup, bool beside_source, restore_preview *out);
+/*
+ * Leaves its findings in the setup's `fit`. A backup that cannot be read in pieces leaves `sees_part` set
+ * there, and only the command line's changes are checked. So does a failure to read: the download will meet
+ * that too, and knows what to make of it.
+ */
+MUST_USE err *restore_preview_backup(restore_preview *preview, const chain *links);
+/* Between the download and the configuring: checks a drill's real restore, if the plan could not. */
+MUST_USE err *restore_preview_files(restore_preview *preview);
+void restore_preview_free(restore_preview *preview);

@@ -1,0 +1,52 @@
+#include "recovery/start/standby_slot.h"
+
+#include "base/log.h"
+#include "base/task.h"
+#include "postgres/primary.h"
+
+#define REQUEST_SECONDS 40
+
+typedef struct {
+    const restore_request *request;
+    bool was_made;
+} slot_job;
+
+static err *make(void *argument)
+{
+    slot_job *job = argument;
+    return primary_create_slot(job->request->primary, job->request->slot, &job->was_made);
+}
+
+/* An interrupt must not leave it unknown whether the slot is ours. */
+err *standby_slot_make(const restore_request *request, bool *was_made)
+{
+    slot_job job = {request};
+    TRY(cancel_check());
+    err *e = request->slot ? run_shielded(REQUEST_SECONDS, make, &job) : NULL;
+    *was_made = job.was_made;
+    e = err_wrap(e, "create the slot \"%s\"", request->slot);
+    if (!err_is(e, ERR_TRANSIENT))
+        return err_hint(e, "the files are in place; the same command with --delta tries again");
+    log_and_free(LOG_WARNING,
+                 err_hint(e,
+                          "the standby follows only the archive until the primary has that slot: "
+                          "SELECT pg_create_physical_replication_slot('%s')",
+                          request->slot));
+    return NULL;
+}
+
+static err *drop(void *argument)
+{
+    const slot_job *job = argument;
+    return primary_drop_slot(job->request->primary, job->request->slot);
+}
+
+void standby_slot_undo(const restore_request *request)
+{
+    err *e = run_shielded(REQUEST_SECONDS, drop, &(slot_job){request});
+    if (!e)
+        log_info(SLOT_DROPPED_NOTICE, request->slot);
+    log_and_free(LOG_ERROR,
+                 err_wrap(err_ignore(ERR_CONFLICT, e),
+                          "the slot \"%s\" may remain on the primary, and hold its WAL", request->slot));
+}

@@ -1,0 +1,260 @@
+#include "upkeep/copy/copy.h"
+
+#include "archive/wal_marks.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/timer.h"
+#include "upkeep/copy/backups.h"
+#include "upkeep/copy/first_policy.h"
+#include "upkeep/verify/continuity.h"
+#include "wal/timeline/gap_evidence.h"
+
+/* How often a follower lists everything. In between it looks only for new backups and at the WAL's end. */
+#define WHOLE_PASS_SECONDS 600
+/* How long a hole near the head of a live source gets to fill. */
+#define ARRIVAL_SECONDS 2
+
+typedef struct {
+    const copy_request *request;
+    wal_copier main;
+    double whole_pass_due;
+} copy_run;
+
+static err *check_source(wal_copier *c)
+{
+    cluster_identity owner;
+    if (text_equal(store_identity(c->pair.from->store), store_identity(c->pair.to->store)))
+        return err_new(ERR_INVALID, "the source and the destination are the same archive");
+    TRY(archive_owner(c->pair.from, &owner));
+    c->rules.segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
+    err *e = archive_check_key(c->pair.from);
+    c->rules.lacks_key = err_is(e, ERR_KEY);
+    return err_ignore(ERR_KEY, e);
+}
+
+static bool may_pass(const err *e)
+{
+    return e && !err_is(e, ERR_INVALID) && !err_is(e, ERR_CANCELLED);
+}
+
+static err *keep_wal_current(void *copier)
+{
+    err *e = wal_copy_recent(copier);
+    if (!may_pass(e))
+        return e;
+    log_and_free(LOG_WARNING, e);
+    return NULL;
+}
+
+static void report_gaps(const wal_copier *c, const lineage *model, continuity *holes)
+{
+    const char *location = store_location(c->pair.to->store);
+    uint32_t size = model->tree.segment_size;
+    AUTO_WAL_RANGES wal_ranges unasked = {0};
+    VEC_EACH (hole, &holes->missing)
+        if (c->scope)
+            wal_ranges_add(&unasked, *hole);
+    if (c->scope)
+        wal_ranges_remove_all(&unasked, &c->scope->wal);
+    wal_ranges_remove_all(&holes->missing, &unasked);
+    VEC_EACH (hole, &holes->missing)
+        copy_note_problem(&c->pair, str_format("the WAL in %s has a gap, from segment %s to %s", location,
+                                               segment_name(hole->timeline, hole->begin, size).text,
+                                               segment_name(hole->timeline, hole->end - 1, size).text));
+    VEC_EACH (id, &holes->without_history)
+        if (!c->scope)
+            copy_note_problem(&c->pair, str_format("%s lacks %s, so no earlier backup leads to that timeline",
+                                                   location, history_name(*id).text));
+}
+
+static err *look_for_gaps(wal_copier *c, bool is_final, bool *may_fill)
+{
+    lineage model;
+    continuity holes = {0};
+    err *e = lineage_load(c->pair.to, TIMELINES_WITH_WAL, &model);
+    if (!e)
+        continuity_check(&model, NULL, &holes);
+    *may_fill = !is_final && holes.near_head.count > 0;
+    if (!e && !*may_fill)
+        report_gaps(c, &model, &holes);
+    continuity_free(&holes);
+    lineage_free(&model);
+    if (err_is(e, ERR_CORRUPT))
+        copy_note_problem(&c->pair, str_format("the copy's WAL cannot be made sense of: %s", err_message(e)));
+    if (!err_is(e, ERR_KEY))
+        return err_ignore(ERR_CORRUPT, e);
+    log_line(c->follows ? LOG_DEBUG : LOG_WARNING,
+             "not looking for gaps, since the timelines cannot be read without the key");
+    return err_ignore(ERR_KEY, e);
+}
+
+/* What shows that the source's newest segments are lost is not copied, so a mark says it in the copy. */
+static err *pass_on_lost_heads(const wal_copier *c)
+{
+    timeline_tree source;
+    err *e = timeline_tree_load(c->pair.from, TIMELINES_WITH_WAL, &source);
+    if (!e)
+        e = gap_evidence_find_deleted(c->pair.from, &source);
+    VEC_EACH (t, &source.timelines)
+        if (!e && t->deleted_until && !wal_ranges_hold(&source.expired, t->id, t->deleted_until - 1))
+            e = wal_mark_store(c->pair.to, MARK_WHOLE, t->id, t->deleted_until, source.segment_size);
+    timeline_tree_free(&source);
+    return err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, e));
+}
+
+/* The copy is judged, not the source, so a gap that the copy can fill from earlier runs is none. */
+static err *check_continuity(wal_copier *c)
+{
+    bool may_fill = false;
+    TRY(c->scope ? NULL : pass_on_lost_heads(c));
+    TRY(look_for_gaps(c, false, &may_fill));
+    if (!may_fill)
+        return NULL;
+    TRY(cancel_sleep(ARRIVAL_SECONDS));
+    TRY(wal_copy_recent(c));
+    return look_for_gaps(c, true, &may_fill);
+}
+
+static err *copy_content(wal_copier *c)
+{
+    AUTO_LISTING store_listing sentinels = {0};
+    TRY(backups_list_sentinels(c->pair.from, &sentinels));
+    TRY(wal_copy_all(c));
+    return backups_copy(c, &sentinels, true);
+}
+
+/* Its record, which makes it exist, comes after its content. */
+static err *copy_branch(const wal_copier *main, const branch_record *branch)
+{
+    archive *from = main->pair.from, *to = main->pair.to;
+    branch_record copied;
+    err *e = branch_record_get(to->store, branch->name, &copied);
+    bool is_new = err_is(e, ERR_NOT_FOUND), is_another = !e && copied.created != branch->created;
+    AUTO_FREE char *marked = strings_join(&branch->marked, " ");
+    AUTO_FREE char *marked_in_copy = e ? NULL : strings_join(&copied.marked, " ");
+    bool remarked = !e && !text_equal(marked, marked_in_copy);
+    branch_record_free(&copied);
+    TRY(err_ignore(ERR_NOT_FOUND, e));
+    if (is_another) {
+        log_warning("branch %s is left out, since %s has an earlier one of that name", branch->name,
+                    store_location(to->store));
+        return NULL;
+    }
+    wal_copier c = {
+        {archive_open_branch(from, branch->name), archive_open_branch(to, branch->name), main->pair.totals},
+        main->rules,
+        NULL,
+        main->follows,
+        PTHREAD_MUTEX_INITIALIZER};
+    e = copy_content(&c);
+    if (!e && is_new)
+        e = err_ignore(ERR_CONFLICT, branch_record_create(to->store, branch));
+    if (!e && remarked)
+        e = branch_record_replace(to->store, branch);
+    if (!e)
+        e = check_continuity(&c);
+    archive_close(c.pair.from);
+    archive_close(c.pair.to);
+    wal_copier_free(&c);
+    return err_wrap(e, "branch %s", branch->name);
+}
+
+static int compare_by_age(const void *a, const void *b)
+{
+    instant left = ((const branch_record *)a)->created, right = ((const branch_record *)b)->created;
+    return (left > right) - (left < right);
+}
+
+/* A branch's record is listed first and copied last, so that what it inherits is there before it. */
+static err *copy_everything(copy_run *run, bool whole)
+{
+    AUTO_LISTING store_listing sentinels = {0};
+    wal_copier *c = &run->main;
+    branch_records branches = {0};
+    if (whole) {
+        TRY(archive_claim_as_copy(c->pair.to, c->pair.from));
+        TRY(copy_first_policy(c->pair.from, c->pair.to));
+    }
+    err *e = whole && !c->scope ? branch_records_list(c->pair.from->store, &branches) : NULL;
+    VEC_SORT(&branches, compare_by_age);
+    if (!e)
+        e = backups_list_sentinels(c->pair.from, &sentinels);
+    if (!e)
+        e = whole ? wal_copy_all(c) : wal_copy_recent(c);
+
+    /* A large backup must not hold the WAL up. */
+    task_group group;
+    timer meanwhile = {0};
+    group_begin(&group);
+    if (!e && c->follows)
+        timer_start(&meanwhile, &group, run->request->interval, keep_wal_current, c);
+    if (!e)
+        e = backups_copy(c, &sentinels, whole);
+    if (!e && whole)
+        e = check_continuity(c);
+    VEC_EACH (branch, &branches)
+        e = e ? e : copy_branch(c, branch);
+    group_fail(&group, e);
+    timer_stop(&meanwhile);
+    branch_records_free(&branches);
+    return group_end(&group, NULL);
+}
+
+static err *follow(copy_run *run)
+{
+    for (bool current = false;;) {
+        bool whole = clock_elapsed() >= run->whole_pass_due;
+        err *e = copy_everything(run, whole);
+        if (!e && whole)
+            run->whole_pass_due = clock_elapsed() + WHOLE_PASS_SECONDS;
+        if (!e && !current)
+            log_info("%s is up to date%s; following", store_location(run->main.pair.to->store),
+                     run->main.pair.totals->problems.count ? ", but not whole" : "");
+        current = !e;
+        if (may_pass(e))
+            log_and_free(LOG_WARNING, err_wrap(e, "will try again"));
+        else
+            TRY(e);
+        TRY(cancel_sleep(run->request->interval));
+    }
+}
+
+static err *copy_opened(copy_run *run)
+{
+    const copy_request *request = run->request;
+    TRY(check_source(&run->main));
+    if (request->follow) {
+        err *e = follow(run);
+        return cancel_signal() ? err_ignore(ERR_CANCELLED, e) : e;
+    }
+    copy_scope scope = {0};
+    err *e = NULL;
+    if (request->backup) {
+        e = copy_scope_of_backup(run->main.pair.from, request->backup, request->with_later_wal, &scope);
+        run->main.scope = &scope;
+    }
+    if (!e)
+        e = copy_everything(run, true);
+    run->main.scope = NULL;
+    copy_scope_free(&scope);
+    return e;
+}
+
+err *archive_copy(const copy_request *request, copy_totals *totals)
+{
+    archive_config from = request->from, to = request->to;
+    from.engine.memory = to.engine.memory = engine_sized(from.engine).memory / 2;
+    /* Whatever is read from the copy came from the source. */
+    to.encryption = from.encryption;
+    copy_run run = {request,
+                    {.pair.totals = totals, .follows = request->follow, .lock = PTHREAD_MUTEX_INITIALIZER}};
+    err *e = archive_open(&from, &run.main.pair.from);
+    if (!e)
+        e = archive_open(&to, &run.main.pair.to);
+    if (!e)
+        e = copy_opened(&run);
+    archive_close(run.main.pair.from);
+    archive_close(run.main.pair.to);
+    wal_copier_free(&run.main);
+    return err_wrap(e, "copy %s to %s", from.store.location, to.store.location);
+}

@@ -1,0 +1,303 @@
+#include "upkeep/copy/folder.h"
+
+#include <string.h>
+
+#include "backup/catalog/readings.h"
+#include "backup/format/layout.h"
+#include "base/log.h"
+#include "upkeep/verify/backup_content.h"
+
+typedef struct {
+    const folder_job *job;
+    const copy_pair *pair;
+    const char *name;
+    char *prefix;
+    store_listing original, copy;
+    chain_link link;
+    content_rules rules;
+    bool is_refused, all_checked;
+} folder;
+
+static err *folder_open(const folder_job *job, folder *f)
+{
+    *f = (folder){job,
+                  job->pair,
+                  job->original->name,
+                  backup_key(job->original->name, ""),
+                  .link = {job->original},
+                  .all_checked = true};
+    f->rules.link = &f->link;
+    TRY(store_list(f->pair->from->store, &(store_query){.prefix = f->prefix}, &f->original));
+    return store_list(f->pair->to->store, &(store_query){.prefix = f->prefix}, &f->copy);
+}
+
+static void folder_close(folder *f)
+{
+    free(f->prefix);
+    store_listing_free(&f->original);
+    store_listing_free(&f->copy);
+    backup_index_free(&f->link.index);
+}
+
+/* The parts and the index, as against the notes beside them, of which marking rewrites one. */
+static bool holds_content(const folder *f, const store_object *object)
+{
+    return strchr(object->key + strlen(f->prefix), '/') != NULL;
+}
+
+static instant last_content_write(const folder *f, const store_listing *objects)
+{
+    instant last = 0;
+    VEC_EACH (object, objects)
+        last = holds_content(f, object) ? MAX(last, object->modified) : last;
+    return last;
+}
+
+static void refuse(folder *f, const char *problem)
+{
+    if (f->is_refused)
+        return;
+    f->is_refused = true;
+    if (reading_found_damage(f->job->original, problem))
+        copy_note_problem(f->pair, str_format("backup %s is damaged in the source: %s", f->name, problem));
+    else
+        log_warning("backup %s was deleted while it was being copied", f->name);
+}
+
+/* All that the sentinel tells of them, where the index cannot be opened. */
+static void check_sizes(folder *f)
+{
+    const backup_info *backup = f->job->original;
+    uint64_t size = 0;
+    size_t parts = 0, indexes = 0;
+    VEC_EACH (object, &f->original) {
+        const char *file = object->key + strlen(f->prefix);
+        size += text_starts_with(file, PARTS_FOLDER) ? object->size : 0;
+        parts += text_starts_with(file, PARTS_FOLDER);
+        indexes += text_starts_with(file, INDEX_FOLDER) && !text_ends_with(file, "/relations.zst");
+    }
+    if (parts == 0 || (backup->has_index && size < backup->stored_size) ||
+        (!backup->is_foreign && indexes <= parts)) {
+        AUTO_FREE char *problem = str_format("an object in %s/%s is missing or cut short",
+                                             store_location(f->pair->from->store), f->prefix);
+        refuse(f, problem);
+    }
+}
+
+static err *read_back(const catalog *backups, const backup_info *backup, bool quick, link_findings *out)
+{
+    return links_verify(backups, &(backup_chain){&backup, 1}, quick, out);
+}
+
+static err *load_root(folder *f)
+{
+    const backup_info *backup = f->job->original;
+    return backup->is_foreign ? NULL
+                              : backup_index_load(backup->home, backup->name, backup->index, &f->link.index);
+}
+
+/* Parts with frames are checked as they move. Others must be read as a restore would, and so beforehand. */
+static err *examine_source(folder *f)
+{
+    const backup_info *backup = f->job->original;
+    link_findings found;
+    err_free(load_root(f));
+    bool quick = chain_link_has_frames(&f->link) || backup->read_back >= last_content_write(f, &f->original);
+    err *e = read_back(f->job->originals, backup, quick, &found);
+    f->rules.lacks_key = found.locked.count > 0;
+    if (!e && found.damage.count > 0)
+        refuse(f, found.damage.items[0].problem);
+    else if (!e && f->rules.lacks_key)
+        check_sizes(f);
+    else if (!e && !backup->is_foreign && f->link.index.parts.count == 0) {
+        backup_index_free(&f->link.index);
+        e = reading_blame(f->job->originals, backup, load_root(f));
+    }
+    link_findings_free(&found);
+    return e;
+}
+
+static err *move(folder *f, copy_items *items)
+{
+    AUTO_FREE char *activity = str_format("copying %s", f->name);
+    if (f->is_refused)
+        return NULL;
+    TRY(copy_objects(f->pair, &f->rules, items, f->pair->to->engine->size.upload_connections, activity));
+    VEC_EACH (item, items) {
+        AUTO_FREE char *gone =
+            item->vanished
+                ? str_format("%s/%s is missing", store_location(f->pair->from->store), item->object->key)
+                : NULL;
+        if (gone || content_is_bad(&item->verdict))
+            refuse(f, gone ? gone : item->verdict.problem);
+        f->all_checked &= item->verdict.state != CONTENT_LOCKED;
+    }
+    return NULL;
+}
+
+/*
+ * What an unfinished backup of the same name has left: WAL-G would unpack any part that it finds. A source
+ * that was damaged is read in whole again, so that this can clear the finding.
+ */
+static err *clear_leftovers(folder *f)
+{
+    AUTO_STRINGS strings keys = {0};
+    size_t kept = 0;
+    VEC_EACH (object, &f->copy) {
+        const store_object *model = store_listing_find(&f->original, object->key);
+        if (model && model->size == object->size && !f->job->original->damage)
+            f->copy.items[kept++] = *object;
+        else
+            strings_add(&keys, object->key);
+    }
+    f->copy.count = kept;
+    return store_remove(f->pair->to->store, &keys);
+}
+
+/* Its objects can have the original's names and sizes, but not its bytes. The mark goes last. */
+static err *clear_interrupted_push(folder *f)
+{
+    AUTO_FREE char *mark = backup_key(f->name, RESUME_OBJECT);
+    AUTO_STRINGS strings keys = {0};
+    if (!store_listing_find(&f->copy, mark))
+        return NULL;
+    VEC_EACH (object, &f->copy)
+        if (!text_equal(object->key, mark))
+            strings_add(&keys, str_copy(object->key));
+    store_listing_free(&f->copy);
+    TRY(store_remove(f->pair->to->store, &keys));
+    return store_remove_one(f->pair->to->store, mark);
+}
+
+static void want_missing(const folder *f, copy_items *items)
+{
+    VEC_EACH (object, &f->original)
+        if (!store_listing_find(&f->copy, object->key))
+            VEC_PUSH(items, (copy_item){object});
+}
+
+static instant state_of(const folder *f)
+{
+    return last_content_write(f, &f->original) + (instant)f->original.count;
+}
+
+static err *copy_opened(folder *f, folder_outcome *out)
+{
+    AUTO_COPY_ITEMS copy_items items = {0};
+    *out = FOLDER_REFUSED;
+    if (copy_is_settled(f->pair, f->prefix, state_of(f)))
+        return NULL;
+    TRY(examine_source(f));
+    TRY(clear_interrupted_push(f));
+    TRY(f->is_refused ? NULL : clear_leftovers(f));
+    want_missing(f, &items);
+    TRY(move(f, &items));
+    if (f->is_refused) {
+        copy_settle(f->pair, f->prefix, state_of(f));
+        return NULL;
+    }
+    *out = f->all_checked && f->copy.count == 0 ? FOLDER_CHECKED : FOLDER_UNCHECKED;
+    if (*out == FOLDER_CHECKED && !f->job->original->read_back)
+        reading_found_sound(f->job->original);
+    return NULL;
+}
+
+err *folder_copy(const folder_job *job, folder_outcome *out)
+{
+    folder f;
+    err *e = folder_open(job, &f);
+    if (!e)
+        e = copy_opened(&f, out);
+    folder_close(&f);
+    return e;
+}
+
+static bool is_rewritten_by_marks(const store_object *object)
+{
+    return text_ends_with(object->key, "/" METADATA_OBJECT);
+}
+
+/* With `any`, those whose bytes differ; otherwise only those that are cut short, which takes no key to see.
+ */
+static err *want_different(const folder *f, bool any, copy_items *items, const char **other_size)
+{
+    VEC_EACH (object, &f->original) {
+        const store_object *there = store_listing_find(&f->copy, object->key);
+        stored_relation relation = STORED_EQUAL;
+        if (there && !is_rewritten_by_marks(object) && (any || there->size != object->size))
+            TRY(copy_compare(f->pair, object->key, &relation));
+        if (relation == STORED_CUT_SHORT || (any && relation == STORED_DIFFERENT))
+            VEC_PUSH(items, (copy_item){object, .replaces = true});
+        else if (relation == STORED_DIFFERENT)
+            *other_size = object->key;
+    }
+    return NULL;
+}
+
+/* Sets `*problem` if it is damaged, and `*is_locked` if that cannot be told. */
+static err *read_copy_back(const folder *f, const backup_info *copy, char **problem, bool *is_locked)
+{
+    link_findings found;
+    err *e = read_back(f->job->copies, copy, false, &found);
+    str_replace(problem, !e && found.damage.count > 0 ? str_copy(found.damage.items[0].problem) : NULL);
+    *is_locked = found.locked.count > 0;
+    link_findings_free(&found);
+    return e;
+}
+
+static err *replace_damaged(folder *f, backup_info *copy, char **problem, bool source_is_examined)
+{
+    AUTO_COPY_ITEMS copy_items items = {0};
+    const char *unused = NULL;
+    bool is_locked = false;
+    str_replace(&copy->damage, str_copy(*problem));
+    TRY(source_is_examined ? NULL : examine_source(f));
+    TRY(f->is_refused ? NULL : want_different(f, true, &items, &unused));
+    TRY(move(f, &items));
+    return f->is_refused || items.count == 0 ? NULL : read_copy_back(f, copy, problem, &is_locked);
+}
+
+static err *mend_opened(folder *f)
+{
+    backup_info *copy = &f->job->copies->items[f->job->original - f->job->originals->items];
+    AUTO_COPY_ITEMS copy_items items = {0};
+    AUTO_FREE char *problem = NULL;
+    const char *other_size = NULL;
+    bool is_locked = false;
+    instant state =
+        state_of(f) + last_content_write(f, &f->copy) + (instant)f->copy.count + (copy->damage != NULL);
+    if (copy_is_settled(f->pair, f->prefix, state))
+        return NULL;
+    want_missing(f, &items);
+    TRY(want_different(f, false, &items, &other_size));
+    if (items.count == 0 && !other_size && copy->read_back >= last_content_write(f, &f->copy) &&
+        copy->read_back)
+        return NULL;
+    TRY(items.count > 0 ? examine_source(f) : NULL);
+    TRY(move(f, &items));
+    TRY(read_copy_back(f, copy, &problem, &is_locked));
+    if (problem)
+        TRY(replace_damaged(f, copy, &problem, items.count > 0));
+    const char *location = store_location(f->pair->to->store);
+    if (problem)
+        copy_note_problem(f->pair, str_format("backup %s is damaged in the copy: %s", f->name, problem));
+    else if (is_locked && (other_size || (copy->damage && items.count == 0)))
+        copy_note_problem(f->pair,
+                          str_format("backup %s in %s %s, and cannot be mended without the key", f->name,
+                                     location, other_size ? "differs from the source's" : "is damaged"));
+    else if (other_size)
+        log_warning("%s/%s differs from the source's, but the backup reads back sound there", location,
+                    other_size);
+    copy_settle(f->pair, f->prefix, state);
+    return NULL;
+}
+
+err *folder_mend(const folder_job *job)
+{
+    folder f;
+    err *e = folder_open(job, &f);
+    if (!e)
+        e = mend_opened(&f);
+    folder_close(&f);
+    return e;
+}

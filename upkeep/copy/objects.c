@@ -1,0 +1,210 @@
+#include "upkeep/copy/objects.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "storage/download.h"
+#include "storage/upload.h"
+
+void copy_totals_free(copy_totals *totals)
+{
+    strings_free(&totals->problems);
+    strings_free(&totals->settled);
+}
+
+/* Takes over `text`. False if the list had it. */
+static bool add_once(copy_totals *totals, strings *list, char *text)
+{
+    pthread_mutex_lock(&totals->lock);
+    bool is_new = !strings_contain(list, text);
+    if (is_new)
+        strings_add(list, text);
+    else
+        free(text);
+    pthread_mutex_unlock(&totals->lock);
+    return is_new;
+}
+
+void copy_note_problem(const copy_pair *pair, char *problem)
+{
+    if (add_once(pair->totals, &pair->totals->problems, str_copy(problem)))
+        log_warning("%s", problem);
+    free(problem);
+}
+
+static char *settlement(const copy_pair *pair, const char *key, instant state)
+{
+    return str_format("%" PRId64 " %s/%s", state, store_location(pair->to->store), key);
+}
+
+bool copy_is_settled(const copy_pair *pair, const char *key, instant state)
+{
+    pthread_mutex_lock(&pair->totals->lock);
+    AUTO_FREE char *text = pair->totals->settled.count ? settlement(pair, key, state) : NULL;
+    bool settled = text && strings_contain(&pair->totals->settled, text);
+    pthread_mutex_unlock(&pair->totals->lock);
+    return settled;
+}
+
+void copy_settle(const copy_pair *pair, const char *key, instant state)
+{
+    add_once(pair->totals, &pair->totals->settled, settlement(pair, key, state));
+}
+
+void copy_items_free(copy_items *items)
+{
+    VEC_EACH (item, items)
+        free(item->verdict.problem);
+    VEC_FREE(items);
+}
+
+err *copy_differs(const copy_pair *pair, const char *key)
+{
+    return err_hint(err_new(ERR_INVALID, "%s/%s differs from the one in %s", store_location(pair->to->store),
+                            key, store_location(pair->from->store)),
+                    "it was not overwritten; if a server archives there, copy to a new place");
+}
+
+typedef struct {
+    hasher *hasher;
+    uint64_t length, limit;
+} hashed_opening;
+
+static err *hash_opening(void *context, const void *data, size_t length)
+{
+    hashed_opening *h = context;
+    hasher_add(h->hasher, data, MIN(length, h->limit - MIN(h->limit, h->length)));
+    h->length += length;
+    return h->length > h->limit ? err_new(ERR_ENOUGH, "seen enough") : NULL;
+}
+
+/* Hashes at most `limit` bytes. `*length` is above that if the object goes on. */
+static err *hash_stored(archive *a, const char *key, uint64_t limit, digest *out, uint64_t *length)
+{
+    hashed_opening h = {hasher_new(), .limit = limit};
+    err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){hash_opening, &h}));
+    *out = hasher_finish(h.hasher);
+    *length = h.length;
+    return e;
+}
+
+err *copy_compare(const copy_pair *pair, const char *key, stored_relation *out)
+{
+    digest copy, original;
+    uint64_t copied = 0, whole = 0;
+    *out = STORED_EQUAL;
+    err *e = hash_stored(pair->to, key, UINT64_MAX, &copy, &copied);
+    if (!e)
+        e = hash_stored(pair->from, key, copied, &original, &whole);
+    if (!e)
+        *out = !digest_equal(copy, original) ? STORED_DIFFERENT
+               : whole > copied              ? STORED_CUT_SHORT
+                                             : STORED_EQUAL;
+    return err_ignore(ERR_NOT_FOUND, e);
+}
+
+typedef struct {
+    const copy_pair *pair;
+    const content_rules *rules;
+    copy_item *item;
+    task_group *group;
+    progress *bar;
+    upload *upload;
+    latch *previous, done;
+} transfer;
+
+static err *pass_on(void *context, const void *data, size_t length)
+{
+    transfer *t = context;
+    if (t->bar)
+        progress_add(t->bar, length);
+    return sink_write(upload_sink(t->upload), data, length);
+}
+
+/* ERR_ENOUGH if it is damaged. */
+static err *read_checked(transfer *t)
+{
+    const store_object *object = t->item->object;
+    archive *from = t->pair->from;
+    err *e = content_read(from, object->key, t->rules, (sink){pass_on, t}, &t->item->verdict);
+    t->item->vanished = err_is(e, ERR_NOT_FOUND);
+    TRY(e);
+    if (t->item->replaces ? content_is_bad(&t->item->verdict) : t->item->verdict.state == CONTENT_DAMAGED)
+        return err_new(ERR_ENOUGH, "it is damaged");
+    if (upload_size(t->upload) != object->size)
+        return err_new(ERR_TRANSIENT, "%s/%s has changed since it was listed", store_location(from->store),
+                       object->key);
+    return NULL;
+}
+
+static void count(const transfer *t)
+{
+    copy_totals *totals = t->pair->totals;
+    totals->objects++;
+    totals->bytes += t->item->object->size;
+    totals->mended += t->item->replaces;
+    totals->unchecked += t->item->verdict.state == CONTENT_LOCKED;
+    if (t->item->replaces)
+        log_info("replaced %s/%s, which was damaged", store_location(t->pair->to->store),
+                 t->item->object->key);
+}
+
+static err *move_bytes(transfer *t)
+{
+    archive *to = t->pair->to;
+    copy_item *item = t->item;
+    const char *key = item->object->key;
+    task_group group;
+    TRY(cancel_check());
+    group_begin(&group);
+    t->upload = upload_new(to->engine, to->store, &group, key, item->object->size);
+    if (item->replaces)
+        upload_allow_replacing(t->upload);
+    err *e = group_end(&group, upload_end(t->upload, read_checked(t)));
+    item->stored = !e;
+    if (!e)
+        count(t);
+    if (!err_is(e, ERR_CONFLICT))
+        return err_ignore(item->vanished ? ERR_NOT_FOUND : ERR_ENOUGH, e);
+    /* Another copy, or a server, was first. */
+    stored_relation relation;
+    err_free(e);
+    TRY(copy_compare(t->pair, key, &relation));
+    item->stored = relation == STORED_EQUAL;
+    return item->stored ? NULL : copy_differs(t->pair, key);
+}
+
+static err *run_transfer(void *task)
+{
+    transfer *t = task;
+    group_fail(t->group, move_bytes(t));
+    /* The thread takes no further object while an earlier one is unfinished. */
+    if (t->previous)
+        latch_wait(t->previous);
+    latch_open(&t->done);
+    return NULL;
+}
+
+err *copy_objects(const copy_pair *pair, const content_rules *rules, copy_items *items, unsigned window,
+                  const char *activity)
+{
+    if (items->count == 0)
+        return NULL;
+    uint64_t size = 0;
+    VEC_EACH (item, items)
+        size += item->object->size;
+    AUTO_FREE transfer *transfers = mem_zeroed(items->count, sizeof(transfer));
+    progress *bar = activity ? progress_start(activity, size) : NULL;
+    pool *threads = pool_new(window, 0);
+    task_group group;
+    group_begin(&group);
+    for (size_t i = 0; i < items->count; i++) {
+        transfers[i] = (transfer){
+            pair, rules, &items->items[i], &group, bar, NULL, i > 0 ? &transfers[i - 1].done : NULL};
+        pool_submit(threads, &group, run_transfer, &transfers[i]);
+    }
+    err *e = group_end(&group, NULL);
+    pool_free(threads);
+    progress_end(bar);
+    return e;
+}

@@ -1,0 +1,79 @@
+#include "upkeep/copy/scope.h"
+
+static void add_ancestry(copy_scope *scope, const history *h)
+{
+    VEC_EACH (span, h)
+        VEC_PUSH(&scope->timelines, *span);
+}
+
+/* The segments in which this ancestry has any WAL between two positions. */
+static void add_wal(wal_ranges *set, const history *h, lsn from, lsn until, uint32_t segment_size)
+{
+    VEC_EACH (span, h) {
+        lsn begin = MAX(span->begin, from), end = MIN(span->end, until);
+        if (begin < end)
+            wal_ranges_add(set, (wal_range){span->timeline, segment_start(begin, segment_size),
+                                            end == LSN_NEVER ? end : round_up(end, segment_size)});
+    }
+}
+
+static err *add_chain(const lineage *model, const backup_chain *links, copy_scope *out)
+{
+    const backup_info *newest = links->items[0];
+    const history *h = &timeline_tree_find(&model->tree, newest->finish_timeline)->history;
+    uint32_t size = model->tree.segment_size;
+    if (timeline_reach(&model->tree, h, newest->start).end < newest->finish)
+        return err_hint(err_new(ERR_CORRUPT, "the WAL that makes backup %s consistent is not in %s",
+                                newest->name, store_location(model->archive->store)),
+                        "`wal-c verify` says what is missing");
+    add_ancestry(out, h);
+    for (size_t i = 0; i < links->count; i++) {
+        const backup_info *link = links->items[i];
+        strings_add(&out->backups, str_copy(link->name));
+        add_wal(&out->wal, h, link->start, link->finish, size);
+        /* A fork in its last segment leaves that segment to the child timeline. */
+        lsn last = segment_start(link->finish - 1, size);
+        wal_ranges_add(&out->wal, (wal_range){history_segment_owner(h, last, size), last, last + size});
+    }
+    add_wal(&out->skipped, h, (*VEC_LAST(links))->start, newest->start, size);
+    return NULL;
+}
+
+static void add_later_wal(const lineage *model, const backup_info *backup, copy_scope *out)
+{
+    VEC_EACH (t, &model->tree.timelines) {
+        if (!backup_lies_on(backup, &t->history))
+            continue;
+        add_ancestry(out, &t->history);
+        add_wal(&out->wal, &t->history, backup->start, LSN_NEVER, model->tree.segment_size);
+    }
+}
+
+err *copy_scope_of_backup(archive *a, const char *name, bool with_later_wal, copy_scope *out)
+{
+    lineage model;
+    backup_chain links = {0};
+    const backup_info *backup = NULL;
+    *out = (copy_scope){0};
+    err *e = lineage_load(a, TIMELINES_WITH_WAL, &model);
+    if (!e)
+        e = lineage_find_backup(&model, name, &backup);
+    if (!e)
+        e = catalog_chain(&model.backups, backup, &links);
+    if (!e)
+        e = add_chain(&model, &links, out);
+    if (!e && with_later_wal)
+        add_later_wal(&model, backup, out);
+    wal_ranges_remove_all(&out->skipped, &out->wal);
+    VEC_FREE(&links);
+    lineage_free(&model);
+    return e;
+}
+
+void copy_scope_free(copy_scope *scope)
+{
+    strings_free(&scope->backups);
+    wal_ranges_free(&scope->wal);
+    wal_ranges_free(&scope->skipped);
+    history_free(&scope->timelines);
+}

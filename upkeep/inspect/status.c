@@ -1,0 +1,112 @@
+#include "upkeep/inspect/status.h"
+
+#include "base/text.h"
+
+static void end_at_known_damage(const lineage *model, recovery_window *window)
+{
+    const stored_finding *damage =
+        lineage_wal_damage(model, &window->timeline->history, window->last->start, window->reach.end);
+    if (damage)
+        window->reach.end = MAX(damage->wal.begin, window->first->finish);
+}
+
+/* Damage is what a status is for, so it must not end one. Such a window is taken to end with its backups. */
+static err *find_times(archive_status *status)
+{
+    VEC_EACH (window, &status->windows)
+        end_at_known_damage(&status->model, window);
+    err *e = windows_find_times(&status->model, &status->windows);
+    if (!err_is(e, ERR_CORRUPT))
+        return e;
+    err_free(e);
+    VEC_EACH (window, &status->windows) {
+        e = windows_find_times(&status->model, &(recovery_windows){window, 1});
+        if (err_is(e, ERR_CORRUPT)) {
+            VEC_PUSH(&status->unreadable, (unreadable_end){window, str_copy(err_message(e))});
+            window->last_position = window->last->finish;
+            window->complete_until = window->last->finish_time;
+        }
+        TRY(err_ignore(ERR_CORRUPT, e));
+    }
+    return NULL;
+}
+
+static err *read_part(void *unused, size_t part, void *subject)
+{
+    (void)unused;
+    archive_status *status = subject;
+    if (part == 0)
+        return find_times(status);
+    if (part == 3)
+        return status->archive->branch_name ? NULL : predecessor_get(status->archive, &status->upgraded_from);
+    return part == 1 ? drill_record_get(status->archive, &status->last_drill)
+                     : succession_judge(status->archive, &status->model.tree, &status->succession);
+}
+
+static err *summarise(archive_status *status)
+{
+    const lineage *model = &status->model;
+    VEC_EACH (t, &model->tree.timelines) {
+        status->wal_bytes += t->stored_bytes;
+        status->newest_wal = MAX(status->newest_wal, t->last_stored);
+        if (!archive_inherits(status->archive, t->id))
+            lineage_own_windows(model, t, &status->windows);
+    }
+    VEC_EACH (backup, &model->backups) {
+        if (backup->home != status->archive)
+            continue;
+        status->backup_bytes += backup->stored_size;
+        status->newest_backup = MAX(status->newest_backup, backup->finish_time);
+    }
+    return run_for_each(4, status, 4, read_part, NULL);
+}
+
+static err *add_branches(archive_status *parent, const branch_records *all)
+{
+    VEC_EACH (record, all) {
+        if (!text_equal(record->parent, parent->archive->branch_name))
+            continue;
+        archive_status *status = NEW(archive_status);
+        VEC_PUSH(&parent->branches, status);
+        status->archive = archive_open_branch(parent->archive->main, record->name);
+        TRY(lineage_load_branch(status->archive, &parent->model, &status->model));
+        TRY(summarise(status));
+        TRY(add_branches(status, all));
+    }
+    return NULL;
+}
+
+err *status_load(archive *a, archive_status *out)
+{
+    branch_records all = {0};
+    cluster_identity owner;
+    *out = (archive_status){.archive = a};
+    TRY(lineage_load(a, TIMELINES_WITH_WAL, &out->model));
+    /* Only the WAL tells the segment size of WAL-G's archives, and a wrong guess shows all of it as lost. */
+    TRY(archive_owner(a, &owner));
+    TRY(owner.segment_size ? NULL : archive_check_key(a));
+    TRY(summarise(out));
+    err *e = branch_records_list(a->main->store, &all);
+    if (!e)
+        e = add_branches(out, &all);
+    branch_records_free(&all);
+    return e;
+}
+
+void status_free(archive_status *status)
+{
+    VEC_EACH (branch, &status->branches) {
+        status_free(*branch);
+        archive_close((*branch)->archive);
+        free(*branch);
+    }
+    VEC_FREE(&status->branches);
+    predecessor_free(&status->upgraded_from);
+    drill_record_free(&status->last_drill);
+    VEC_EACH (end, &status->unreadable)
+        free(end->problem);
+    VEC_FREE(&status->unreadable);
+    VEC_FREE(&status->windows);
+    succession_free(&status->succession);
+    lineage_free(&status->model);
+}

@@ -1,0 +1,114 @@
+#include "upkeep/retention/everything.h"
+
+#include <string.h>
+
+#include "archive/policy.h"
+#include "backup/catalog/permanence.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "upkeep/retention/sweep.h"
+
+#define FORCE_HINT "`wal-c delete everything FORCE` deletes it regardless"
+
+/* Whatever else lies under the path, another cluster's archive perhaps, is not ours to remove. */
+static const char *const folders[] = {BACKUP_FOLDER, WAL_FOLDER, "catchup_005/", OWN_FOLDER};
+
+typedef struct {
+    archive *archive;
+    bool force;
+    object_totals *totals;
+} wipe;
+
+static err *refuse_branches(const wipe *w)
+{
+    const char *here = w->archive->branch_name;
+    branch_records all = {0};
+    /* They go with the main archive, but would outlive a branch that they read from. */
+    err *e = w->force && !here ? NULL : branch_records_list(w->archive->main->store, &all);
+    VEC_EACH (branch, &all)
+        if (!e && text_equal(branch->parent, here))
+            e = err_hint(err_new(ERR_CONFLICT, "branch %s reads from it", branch->name),
+                         here ? "delete that first" : FORCE_HINT);
+    branch_records_free(&all);
+    return e;
+}
+
+static err *refuse_permanent(archive *a)
+{
+    backup_listing listing = {0};
+    err *e = catalog_list(a, true, &listing);
+    VEC_EACH (backup, &listing)
+        if (!e && (!backup->metadata || metadata_is_permanent(backup->metadata)))
+            e = err_hint(err_new(ERR_CONFLICT, "backup %s %s permanent", backup->name,
+                                 backup->metadata ? "is" : "may be"),
+                         FORCE_HINT);
+    backup_listing_free(&listing);
+    return e;
+}
+
+static err *refuse_jobs(archive *a)
+{
+    leased_jobs jobs = {0};
+    err *e = leases_list(a, &jobs);
+    VEC_EACH (job, &jobs)
+        if (!e && job->live && job->kind != JOB_REPLAYS_WAL)
+            e = err_hint(job->kind == JOB_WRITES
+                             ? err_new(ERR_CONFLICT, "backup %s is running", job->backup)
+                             : err_new(ERR_CONFLICT, "a restore or copy is running, in %s", job->holder),
+                         FORCE_HINT);
+    leased_jobs_free(&jobs);
+    return e;
+}
+
+static err *take_stock(const wipe *w, const lease *own, strings *keys)
+{
+    TRY(refuse_branches(w));
+    TRY(w->force ? NULL : refuse_permanent(w->archive));
+    TRY(w->force ? NULL : refuse_jobs(w->archive));
+    *w->totals = (object_totals){0};
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        AUTO_LISTING store_listing objects = {0};
+        TRY(store_list(w->archive->store, &(store_query){.prefix = folders[i]}, &objects));
+        VEC_EACH (object, &objects) {
+            /* Whoever starts again at this address must not lose their locks unawares. */
+            bool is_kept_policy = !w->force && text_starts_with(object->key, POLICY_FOLDER);
+            if (is_kept_policy || (own && lease_has_key(own, object->key)))
+                continue;
+            strings_add(keys, str_copy(object->key));
+            w->totals->objects++;
+            w->totals->bytes += object->size;
+        }
+    }
+    return NULL;
+}
+
+static bool is_branch_record(const char *key)
+{
+    return text_starts_with(key, BRANCH_FOLDER) && !strchr(key + strlen(BRANCH_FOLDER), '/');
+}
+
+static err *remove_all(void *context, const lease *own)
+{
+    const wipe *w = context;
+    AUTO_STRINGS strings keys = {0};
+    TRY(take_stock(w, own, &keys));
+    /* Nothing may stay listed without its data. A child's name sorts after its parent's. */
+    for (size_t i = keys.count; i-- > 0;)
+        if (is_branch_record(keys.items[i]) || text_ends_with(keys.items[i], SENTINEL_SUFFIX))
+            TRY(store_remove_one(w->archive->store, keys.items[i]));
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        log_and_free(LOG_WARNING, store_abort_uploads(w->archive->store, folders[i]));
+    TRY(store_remove(w->archive->store, &keys));
+    store_prune_folder(w->archive->store, BACKUP_FOLDER);
+    store_prune_folder(w->archive->store, BRANCH_FOLDER);
+    return NULL;
+}
+
+err *delete_everything(archive *a, bool force, bool confirm, object_totals *out)
+{
+    wipe w = {a, force, out};
+    AUTO_STRINGS strings keys = {0};
+    TRY(archive_load_branch(a));
+    TRY(err_wrap(take_stock(&w, NULL, &keys), "nothing is deleted"));
+    return confirm && keys.count > 0 ? sweep_exclusively(a, remove_all, &w) : NULL;
+}

@@ -1,0 +1,90 @@
+#include "upkeep/retention/mark.h"
+
+#include <strings.h>
+
+#include "backup/catalog/lineage.h"
+#include "backup/catalog/permanence.h"
+#include "base/text.h"
+
+static bool is_made_from(const branch_record *branch, const backup_info *backup)
+{
+    return text_equal(branch->backup, backup->name) &&
+           text_equal(branch->backup_home, backup->home->branch_name);
+}
+
+static err *mark_link(const backup_info *link, branch_records *branches)
+{
+    /* Or deleting the branch would take the mark off. */
+    VEC_EACH (branch, branches) {
+        if (!branch_marks(branch, link->home->branch_name, link->name))
+            continue;
+        strings rest = {0};
+        VEC_EACH (name, &branch->marked)
+            if (!text_equal(*name, link->name))
+                strings_add(&rest, str_copy(*name));
+        strings_free(&branch->marked);
+        branch->marked = rest;
+        TRY(branch_record_replace(link->home->main->store, branch));
+    }
+    return backup_set_permanent(link->home, link->name, true);
+}
+
+/* The full backup comes first, so that no interruption leaves a permanent child of an impermanent parent. */
+static err *mark_chain(const catalog *backups, const backup_info *backup, branch_records *branches,
+                       strings *affected)
+{
+    backup_chain chain = {0};
+    err *e = catalog_chain(backups, backup, &chain);
+    for (size_t i = chain.count; i-- > 0 && !e;) {
+        e = mark_link(chain.items[i], branches);
+        strings_add(affected, str_copy(chain.items[i]->name));
+    }
+    VEC_FREE(&chain);
+    return e;
+}
+
+static err *unmark(const catalog *backups, const backup_info *backup, const branch_records *branches,
+                   strings *affected)
+{
+    VEC_EACH (branch, branches)
+        if (is_made_from(branch, backup))
+            return err_hint(
+                err_new(ERR_CONFLICT, "branch %s was made from backup %s", branch->name, backup->name),
+                "delete the branch first");
+    const backup_info *heir = NULL;
+    TRY(backup_permanent_descendant(backups, backup, &heir));
+    if (heir)
+        return err_hint(
+            err_new(ERR_CONFLICT, "the permanent backup %s builds on %s", heir->name, backup->name),
+            "take the mark off that one first");
+    strings_add(affected, str_copy(backup->name));
+    return backup_set_permanent(backup->home, backup->name, false);
+}
+
+/* Only LATEST needs the timelines, whose history files may be in a codec that wal-c does not read. */
+static err *load(archive *a, const char *name, lineage *model)
+{
+    cluster_identity owner;
+    *model = (lineage){.archive = a};
+    TRY(archive_owner(a, &owner));
+    return strcasecmp(name, LATEST_BACKUP) == 0 || a->branch_name ? lineage_load(a, TIMELINES_ONLY, model)
+                                                                  : catalog_load(a, &model->backups);
+}
+
+err *backup_mark(archive *a, const char *name, bool permanent, strings *affected)
+{
+    lineage model;
+    branch_records branches = {0};
+    const backup_info *backup = NULL;
+    err *e = load(a, name, &model);
+    if (!e)
+        e = lineage_find_backup(&model, name, &backup);
+    if (!e)
+        e = branch_records_list(a->main->store, &branches);
+    if (!e)
+        e = permanent ? mark_chain(&model.backups, backup, &branches, affected)
+                      : unmark(&model.backups, backup, &branches, affected);
+    branch_records_free(&branches);
+    lineage_free(&model);
+    return e;
+}

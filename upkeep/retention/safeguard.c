@@ -1,0 +1,178 @@
+#include "upkeep/retention/safeguard.h"
+
+#include "backup/catalog/gaps.h"
+
+/* One way back to the present: a timeline, or where the WAL makes no sense, a backup's own timeline. */
+typedef struct {
+    const timeline *timeline;
+    const stored_backup *removed;
+} way_back;
+
+static bool is_on(const way_back *way, const stored_backup *backup)
+{
+    const backup_info *own = backup->info;
+    if (way->timeline)
+        return backup_lies_on(own, &way->timeline->history);
+    return way->removed && own->finish_timeline == way->removed->info->finish_timeline &&
+           own->system_id == way->removed->info->system_id;
+}
+
+/* A backup that stays is no way back any more once the WAL after it goes. */
+static bool loses_its_wal(const retention_plan *plan, const way_back *way, const stored_backup *backup)
+{
+    const history *h = way->timeline ? &way->timeline->history : NULL;
+    return h && plan->expires_wal && !plan_keeps_wal_from(plan, h, backup->info->start) &&
+           !timeline_reach(&plan->stock->model.tree, h, backup->info->start).gap;
+}
+
+static const stored_backup *newest_removed(const retention_plan *plan, const way_back *way)
+{
+    const stored_backup *newest = NULL;
+    VEC_EACH (backup, &plan->stock->backups)
+        if (!backup->flaw && is_on(way, backup) &&
+            (plan_removes_backup(plan, backup) || loses_its_wal(plan, way, backup)) &&
+            (!newest || backup->info->start >= newest->info->start))
+            newest = backup;
+    return newest;
+}
+
+static bool can_stand_in(const retention_plan *plan, const way_back *way, const stored_backup *backup)
+{
+    const lineage *model = &plan->stock->model;
+    lsn start = backup->info->start, other = way->removed->info->start;
+    if (backup->flaw || backup->is_refuted || plan_removes_backup(plan, backup) || !is_on(way, backup))
+        return false;
+    if (!way->timeline)
+        return true;
+    const history *h = &way->timeline->history;
+    if (!plan_keeps_wal_from(plan, h, start))
+        return false;
+    return start >= other ||
+           (timeline_reach(&model->tree, h, start).end >= timeline_reach(&model->tree, h, other).end &&
+            !lineage_wal_damage(model, h, start, other));
+}
+
+/* A reading counts only for what was stored by then. */
+static bool link_was_read(const stored_backup *link)
+{
+    instant read = link->info->read_back;
+    return read && (!link->folder || link->folder->last_content_write <= read);
+}
+
+static bool wal_was_read(const inventory *stock, const backup_info *backup, const wal_ranges *wal)
+{
+    if (!backup->wal_read_back)
+        return false;
+    VEC_EACH (piece, &stock->wal)
+        if (piece->holds_records && piece->modified > backup->wal_read_back &&
+            wal_ranges_hold(wal, piece->timeline, piece->position))
+            return false;
+    return true;
+}
+
+void safeguard_unread(const inventory *stock, const needed_proof *proof, backup_chain *links, wal_ranges *wal)
+{
+    const lineage *model = &stock->model;
+    const backup_info *backup = proof->stand_in->info;
+    uint32_t size = model->tree.segment_size;
+    AUTO_WAL_RANGES wal_ranges missing = {0};
+    for (const stored_backup *link = proof->stand_in; link; link = link->parent)
+        if (!link_was_read(link))
+            VEC_PUSH(links, link->info);
+    if (!proof->timeline)
+        return;
+    lineage_backup_wal(model, backup, wal, &missing);
+    if (wal_was_read(stock, backup, wal))
+        wal_ranges_free(wal);
+    /* An older stand-in must also replay what the removed backup has spared a restore. */
+    for (lsn at = round_up(backup->finish, size); at < proof->removed->info->start; at += size) {
+        segment_source source = timeline_segment_source(&model->tree, &proof->timeline->history, at);
+        if (source.timeline)
+            wal_ranges_add(wal, (wal_range){source.timeline, at, at + size});
+    }
+    wal_ranges_remove_all(wal, &stock->sound_wal);
+}
+
+static bool is_proven(const inventory *stock, const needed_proof *proof)
+{
+    backup_chain links = {0};
+    AUTO_WAL_RANGES wal_ranges wal = {0};
+    if (!link_was_read(proof->stand_in))
+        return false;
+    safeguard_unread(stock, proof, &links, &wal);
+    bool proven = links.count + wal.count == 0;
+    VEC_FREE(&links);
+    return proven;
+}
+
+static const stored_backup *full_of(const stored_backup *backup)
+{
+    while (backup->parent)
+        backup = backup->parent;
+    return backup;
+}
+
+/*
+ * Returns why the removed backup must stay after all, or KEEP_REASON_COUNT if it need not or that depends on
+ * `next`. Without the key nothing can be read, and the best that remains is to leave two chains.
+ */
+static keep_reason judge(const retention_plan *plan, const way_back *way, needed_proof *next)
+{
+    const inventory *stock = plan->stock;
+    const stored_backup *unread = NULL, *locked = NULL;
+    bool has_two_chains = false;
+    for (size_t i = stock->backups.count; i-- > 0;) {
+        const stored_backup *backup = &stock->backups.items[i];
+        if (!can_stand_in(plan, way, backup))
+            continue;
+        if (is_proven(stock, &(needed_proof){backup, way->removed, way->timeline}))
+            return KEEP_REASON_COUNT;
+        has_two_chains |= locked && backup->is_locked && full_of(locked) != full_of(backup);
+        locked = !locked && backup->is_locked ? backup : locked;
+        unread = !unread && !backup->is_locked ? backup : unread;
+    }
+    if (unread && !has_two_chains)
+        *next = (needed_proof){unread, way->removed, way->timeline};
+    return unread || has_two_chains ? KEEP_REASON_COUNT : locked ? KEPT_UNVERIFIED : KEPT_LATEST;
+}
+
+static err *guard(retention_plan *plan, way_back way, needed_proof *next)
+{
+    for (const stored_backup *removed, *kept = NULL;
+         !next->stand_in && (removed = newest_removed(plan, &way)) && removed != kept; kept = removed) {
+        way.removed = removed;
+        keep_reason reason = judge(plan, &way, next);
+        if (reason == KEEP_REASON_COUNT)
+            break;
+        plan_keep(plan, removed, reason);
+        plan_keep_wal_after(plan, removed, way.timeline);
+        TRY(plan_close(plan));
+    }
+    return NULL;
+}
+
+/* Only `delete target` gets this far, which is the way to give up an earlier cluster's backups. */
+static err *guard_without_timelines(retention_plan *plan, needed_proof *next)
+{
+    instant newest = 0;
+    uint64_t cluster = 0;
+    VEC_EACH (backup, &plan->stock->backups) {
+        cluster = backup->info->finish_time >= newest ? backup->info->system_id : cluster;
+        newest = MAX(newest, backup->info->finish_time);
+    }
+    VEC_EACH (backup, &plan->stock->backups)
+        if (!backup->flaw && plan_removes_backup(plan, backup) && backup->info->system_id == cluster)
+            TRY(guard(plan, (way_back){.removed = backup}, next));
+    return NULL;
+}
+
+err *safeguard_plan(retention_plan *plan, needed_proof *next)
+{
+    const inventory *stock = plan->stock;
+    *next = (needed_proof){0};
+    if (stock->wal_doubt)
+        return guard_without_timelines(plan, next);
+    VEC_EACH (id, &stock->kept_timelines)
+        TRY(guard(plan, (way_back){timeline_tree_find(&stock->model.tree, *id)}, next));
+    return NULL;
+}

@@ -1,0 +1,73 @@
+/* The form of `delete` that removes chosen backups and leaves the WAL. */
+#include <strings.h>
+
+#include "backup/catalog/user_data.h"
+#include "base/text.h"
+#include "upkeep/retention/forms.h"
+
+#define LIST_HINT "`wal-c backup-list --detail --json` shows the backups"
+
+static err *find_name(const inventory *stock, const target_request *request, char **name)
+{
+    if (request->user_data)
+        return user_data_find_name(stock->model.archive, request->user_data, name);
+    *name = str_copy(request->name);
+    if (strcasecmp(request->name, LATEST_BACKUP) != 0)
+        return NULL;
+    if (stock->wal_doubt)
+        return err_hint(
+            err_new(ERR_CORRUPT, "which backup is the latest is unknown: %s", err_message(stock->wal_doubt)),
+            "name it; " LIST_HINT);
+    TRY(succession_require_one(&stock->succession));
+    /* Unlike a restore, this means the newest even if it is damaged. */
+    const timeline *t = timeline_tree_find(&stock->model.tree, stock->succession.current);
+    VEC_EACH (backup, &stock->backups)
+        if (backup->unreadable || backup_lies_on(backup->info, &t->history))
+            str_replace(name, str_copy(backup->info->name));
+    return NULL;
+}
+
+static bool builds_on(const stored_backup *backup, const char *root)
+{
+    for (const stored_backup *link = backup; link; link = link->parent)
+        if (text_equal(link->info->name, root) || text_equal(link->info->parent, root) ||
+            text_equal(link->info->full, root))
+            return true;
+    return false;
+}
+
+static err *choose_targets(retention_plan *plan, const char *name, bool whole_chain)
+{
+    const inventory *stock = plan->stock;
+    const stored_backup *named = inventory_backup(stock, name);
+    bool resumed = !named && strings_contain(&stock->expired.removing, name);
+    if (!named && !resumed)
+        return err_hint(err_new(ERR_NOT_FOUND, "the %s holds no backup named \"%s\"",
+                                stock->model.archive->branch_name ? "branch itself" : "archive", name),
+                        LIST_HINT);
+    /* Removing a damaged backup is the way out, so other damaged ones must not stand in its way. */
+    TRY(named && named->unreadable ? NULL : plan_require_sentinels(plan));
+    const char *root = named && whole_chain && named->info->full ? named->info->full : name;
+    VEC_EACH (backup, &stock->backups) {
+        const char *full = backup->info->full ? backup->info->full : backup->info->name;
+        bool begun = resumed && whole_chain && strings_contain(&stock->expired.removing, full);
+        if (!backup->inherited && (begun || builds_on(backup, root)))
+            strings_add(&plan->targets, str_copy(backup->info->name));
+        else
+            plan_keep(plan, backup, KEPT_UNNAMED);
+    }
+    return NULL;
+}
+
+err *delete_target_choose(retention_plan *plan, const void *target)
+{
+    const target_request *request = target;
+    AUTO_FREE char *name = NULL;
+    TRY(find_name(plan->stock, request, &name));
+    TRY(choose_targets(plan, name, request->whole_chain));
+    if (plan_newest_backup(plan, NULL, INT64_MAX, false) && !plan_newest_backup(plan, NULL, INT64_MAX, true))
+        return err_hint(
+            err_new(ERR_CONFLICT, "without %s the archive would have no backup that can be restored", name),
+            "take another first, or use `wal-c delete everything`");
+    return NULL;
+}
