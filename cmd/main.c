@@ -1,5 +1,5 @@
-#include "cmd/arguments.h"
-#include "cmd/command.h"
+#include "cmd/cli/arguments.h"
+#include "cmd/cli/command.h"
 
 int main(int argc, char **argv)
 {

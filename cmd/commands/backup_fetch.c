@@ -1,8 +1,8 @@
 #include "backup/catalog/user_data.h"
 #include "backup/unpack/handover.h"
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "cmd/commands/destination_options.h"
-#include "cmd/output.h"
 #include "recovery/restore/files.h"
 
 typedef struct {

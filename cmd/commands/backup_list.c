@@ -2,8 +2,8 @@
 
 #include "backup/catalog/catalog.h"
 #include "base/log.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 
 typedef struct {
     bool detail, pretty;

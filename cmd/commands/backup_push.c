@@ -5,8 +5,8 @@
 #include "backup/push/push.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "upkeep/verify/verify.h"
 
 typedef struct {

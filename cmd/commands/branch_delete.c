@@ -1,5 +1,5 @@
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "recovery/branch/delete.h"
 
 static const option options[] = {

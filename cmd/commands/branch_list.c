@@ -1,6 +1,6 @@
 #include "base/log.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 
 static const option options[] = {{0}};
 

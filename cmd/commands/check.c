@@ -1,7 +1,7 @@
 #include "upkeep/health/check.h"
-#include "cmd/command.h"
-#include "cmd/health_report.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
+#include "cmd/report/health_report.h"
 
 typedef struct {
     check_request request;

@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/commands/host_report.h"
-#include "cmd/output.h"
-#include "cmd/saved_settings.h"
+#include "cmd/cli/output.h"
+#include "cmd/cli/saved_settings.h"
+#include "cmd/report/host_report.h"
 #include "postgres/server.h"
 
 static void report_json(const clone_request *request, const clone_result *result, double seconds)

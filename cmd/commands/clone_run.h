@@ -1,7 +1,7 @@
 /* What `clone` and `patroni clone` share. */
 #pragma once
 
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 #include "recovery/clone/clone.h"
 
 /* Adds the settings to a request that names its source and directory, clones, and reports. */

@@ -1,5 +1,5 @@
-#include "cmd/completion.h"
-#include "cmd/command.h"
+#include "cmd/cli/completion.h"
+#include "cmd/cli/command.h"
 
 typedef struct {
     const char *shell;

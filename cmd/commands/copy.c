@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "upkeep/copy/copy.h"
 
 #define SHORTEST_INTERVAL 0.1

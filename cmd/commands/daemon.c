@@ -1,5 +1,5 @@
 #include "wal/daemon/daemon.h"
-#include "cmd/metrics.h"
+#include "cmd/report/metrics.h"
 
 typedef struct {
     const char *socket, *metrics;

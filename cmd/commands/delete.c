@@ -2,8 +2,8 @@
 #include <limits.h>
 #include <strings.h>
 
-#include "cmd/commands/retention_report.h"
-#include "cmd/output.h"
+#include "cmd/cli/output.h"
+#include "cmd/report/retention_report.h"
 #include "upkeep/retention/everything.h"
 #include "upkeep/retention/forms.h"
 

@@ -1,7 +1,7 @@
 #include "recovery/discard/discard.h"
 
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 
 static const option options[] = {
     {"DIR", 0, OPTION_PATH, offsetof(discard_request, directory), .positional = true, .required = true,

@@ -1,10 +1,10 @@
 #include "upkeep/drill/drill.h"
 
 #include "base/log.h"
-#include "cmd/commands/host_report.h"
+#include "cmd/cli/output.h"
 #include "cmd/commands/recovery_options.h"
 #include "cmd/commands/recovery_report.h"
-#include "cmd/output.h"
+#include "cmd/report/host_report.h"
 
 typedef struct {
     recovery_arguments recovery; /* first, for the shared options */

@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/when.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "upkeep/inspect/events.h"
 
 #define TABLES_SHOWN 5

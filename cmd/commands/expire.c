@@ -1,4 +1,4 @@
-#include "cmd/commands/retention_report.h"
+#include "cmd/report/retention_report.h"
 #include "upkeep/retention/rules.h"
 
 typedef struct {

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 #include "upkeep/setup/init.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "cmd/manual/manual.h"
 #include "base/text.h"
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 
 typedef struct {
     const char *format, *directory;

@@ -1,7 +1,7 @@
 #include "backup/push/merge.h"
 
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(merge_request, name), .positional = true, .required = true,

@@ -1,5 +1,5 @@
 #include "base/path.h"
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 #include "wal/hooks/tablespace_guard.h"
 
 typedef struct {

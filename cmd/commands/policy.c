@@ -1,8 +1,8 @@
 #include "archive/policy.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/commands/policy_report.h"
-#include "cmd/policy_changes.h"
+#include "cmd/cli/policy_changes.h"
+#include "cmd/report/policy_report.h"
 
 typedef struct {
     strings unset;

@@ -1,7 +1,7 @@
 #include "recovery/promote/promote.h"
 #include "base/when.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 
 static const option options[] = {
     {"DIR", 0, OPTION_PATH, offsetof(promote_request, data_directory), .positional = true, .required = true,

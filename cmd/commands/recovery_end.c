@@ -1,6 +1,6 @@
 #include "recovery/configure/recovery_end.h"
 #include "base/path.h"
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 
 typedef struct {
     const char *directory;

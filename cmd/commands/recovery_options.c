@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "base/when.h"
+#include "cmd/cli/saved_settings.h"
 #include "cmd/commands/recovery_report.h"
-#include "cmd/saved_settings.h"
 #include "postgres/wal_record.h"
 
 static err *parse_xid(const char *text, uint32_t *xid)

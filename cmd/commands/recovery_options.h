@@ -1,7 +1,7 @@
 /* What the commands that restore share: the options that name a target, and the report. */
 #pragma once
 
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 #include "cmd/commands/host_options.h"
 #include "recovery/restore/restore.h"
 

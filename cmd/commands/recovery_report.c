@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/when.h"
-#include "cmd/commands/host_report.h"
-#include "cmd/output.h"
+#include "cmd/cli/output.h"
+#include "cmd/report/host_report.h"
 #include "postgres/server.h"
 
 static const char *role_name(const restore_result *result)

@@ -1,7 +1,7 @@
 /* What a restore is going to do, and what it did. */
 #pragma once
 
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 #include "recovery/restore/restore.h"
 
 /* To the log. */

@@ -1,6 +1,6 @@
 #include "base/when.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "wal/writer/resolution.h"
 
 typedef struct {

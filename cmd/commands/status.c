@@ -1,10 +1,10 @@
 #include <math.h>
 
 #include "base/log.h"
-#include "cmd/commands/status_drawing.h"
-#include "cmd/health_report.h"
-#include "cmd/metrics.h"
-#include "cmd/output.h"
+#include "cmd/cli/output.h"
+#include "cmd/report/health_report.h"
+#include "cmd/report/metrics.h"
+#include "cmd/report/status_drawing.h"
 #include "upkeep/verify/continuity.h"
 
 typedef struct {

@@ -1,9 +1,9 @@
 #include "upkeep/verify/verify.h"
 
 #include "base/when.h"
-#include "cmd/command.h"
-#include "cmd/commands/window_report.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
+#include "cmd/report/window_report.h"
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(verify_request, backup), .positional = true,

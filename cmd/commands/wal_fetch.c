@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 #include "postgres/pg_wal.h"
 #include "wal/hooks/hooks.h"
 

@@ -1,6 +1,6 @@
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/command.h"
+#include "cmd/cli/command.h"
 #include "postgres/pg_wal.h"
 #include "recovery/configure/recovery_end.h"
 #include "wal/hooks/hooks.h"

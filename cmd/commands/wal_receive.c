@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "cmd/metrics.h"
+#include "cmd/report/metrics.h"
 #include "wal/receive/receive.h"
 
 #define SHORTEST_INTERVAL 0.01

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "upkeep/inspect/segments.h"
 
 typedef struct {

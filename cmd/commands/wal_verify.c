@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "cmd/command.h"
-#include "cmd/output.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/output.h"
 #include "upkeep/inspect/segments.h"
 #include "wal/timeline/gap_evidence.h"
 

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "cmd/describe.h"
+#include "cmd/cli/describe.h"
 #include "cmd/manual/manual.h"
 #include "cmd/manual/save.h"
 

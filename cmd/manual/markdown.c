@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "cmd/describe.h"
+#include "cmd/cli/describe.h"
 #include "cmd/manual/manual.h"
 #include "cmd/manual/save.h"
 

@@ -3,7 +3,7 @@
 #include "backup/tar_stream/listing.h"
 #include "base/path.h"
 #include "base/when.h"
-#include "cmd/config_file.h"
+#include "cmd/settings/config_file.h"
 #include "postgres/conf.h"
 #include "postgres/conf_tree.h"
 #include "postgres/conf_values.h"

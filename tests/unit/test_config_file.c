@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "cmd/config_file.h"
+#include "cmd/settings/config_file.h"
 
 static err *note(void *seen, const char *key, const char *value, unsigned line)
 {

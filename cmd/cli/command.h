@@ -1,0 +1,54 @@
+/* A command: its table of options, and the function that calls the library and prints the result. */
+#pragma once
+
+#include "base/json.h"
+#include "cmd/settings/settings.h"
+
+enum {
+    EXIT_FAILED = 1,
+    EXIT_OVER_LIMIT = 2, /* which Nagios and its heirs take for critical */
+    EXIT_DAMAGED = 3,
+    EXIT_ABSENT = 74,
+    EXIT_STOP_RECOVERY = 200, /* above 125, which makes PostgreSQL stop instead of promoting */
+};
+
+typedef struct {
+    settings settings;
+    void *arguments;          /* the command's own struct */
+    archive *archive;         /* open, unless the command opens it itself */
+    bool names_settings_file; /* with --config or a variable */
+    bool json;
+    int exit_code; /* of a command that succeeds */
+    double started;
+} invocation;
+
+typedef struct {
+    const char *name;  /* of up to three words */
+    const char *group; /* its heading in the list of commands */
+    const char *summary;
+    const char *details;
+    const char *example;
+    const option *options;
+    size_t arguments_size;
+    unsigned settings; /* the groups that its help lists */
+    bool has_json;
+    bool opens_archive_itself;
+    bool archive_is_optional; /* `archive` is then NULL if none is named */
+    bool creates_settings;
+    bool tries_the_store;  /* so a store that fails is its finding, and not an outage to sit out */
+    bool ignores_settings; /* reads none, so no slip in one can stop it, and has no archive */
+    /* The data directory whose saved settings apply; may be NULL, or return NULL. */
+    const char *(*data_directory)(const void *arguments);
+    err *(*run)(invocation *call);
+    /* The exit code of any failure, usage included; may be NULL. Gets whichever arguments were understood. */
+    int (*failure_code)(const void *arguments);
+} command;
+
+/* NULL-terminated. */
+extern const command *const commands[];
+
+/* Whether its name goes on after these words, as "st check read" does after "st" and "st check". */
+bool command_is_in_family(const command *c, const char *family);
+
+/* Parses, runs and reports. Returns the exit code. */
+int command_main(int argc, char **argv);

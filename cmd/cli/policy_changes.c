@@ -1,0 +1,73 @@
+#include "cmd/cli/policy_changes.h"
+
+#include "archive/policy.h"
+#include "base/log.h"
+#include "base/text.h"
+
+/* The settings' table has checked the rest. */
+static err *add_change(json_t *changes, policy_entry entry, const char *text)
+{
+    static const char *const unreadable_classes[] = {"GLACIER", "DEEP_ARCHIVE", NULL};
+    double seconds = 0;
+    if (entry == POLICY_KEEP_WINDOW || entry == POLICY_KEEP_WAL)
+        TRY(err_wrap(parse_period(text, &seconds), "--%s", policy_entry_name(entry)));
+    if (entry == POLICY_STORAGE_CLASS && text_among(text, unreadable_classes))
+        return err_hint(err_new(ERR_INVALID, "objects of the storage class %s cannot be read back", text),
+                        "choose another --s3-storage-class, such as STANDARD_IA or GLACIER_IR");
+    json_object_set_new(changes, policy_entry_name(entry), json_text(text));
+    return NULL;
+}
+
+err *policy_changes_from_flags(const settings *s, json_t *changes)
+{
+    EACH_POLICY_ENTRY (entry) {
+        const char *text = settings_text_from(s, policy_entry_name(entry), FROM_FLAG);
+        if (text && policy_can_hold(&s->values.archive, entry))
+            TRY(add_change(changes, entry, text));
+    }
+    return NULL;
+}
+
+static err *inherit(const archive *a, const char *predecessor, json_t *changes)
+{
+    archive_config config = *a->config;
+    archive *earlier = NULL;
+    AUTO_JSON json_t *record = NULL;
+    config.store.location = predecessor;
+    TRY(archive_open(&config, &earlier));
+    err *e = policy_read_newest(earlier->store, &record);
+    archive_close(earlier);
+    json_object_update_new(changes, policy_to_pass_on(record, &config, a->config));
+    if (record)
+        log_info("the new archive begins with the policy of %s", predecessor);
+    return e;
+}
+
+err *policy_store_at_init(invocation *call, const char *predecessor)
+{
+    archive *a = call->archive;
+    const archive_config *config = &call->settings.values.archive;
+    AUTO_JSON json_t *changes = json_object();
+    AUTO_POLICY policy_in_force present = {0};
+    if (a->branch_name)
+        return NULL;
+    TRY(archive_policy_afresh(a, &present));
+    if (!present.record && predecessor && !text_equal(predecessor, config->store.location))
+        log_and_free(LOG_WARNING,
+                     err_wrap(inherit(a, predecessor, changes),
+                              "the policy of %s is not passed on; see `wal-c policy`", predecessor));
+    AUTO_JSON json_t *inherited = json_deep_copy(changes);
+    EACH_POLICY_ENTRY (entry) {
+        bool may_store = present.source[entry] == POLICY_FROM_HOST ||
+                         (present.text[entry] && !json_object_get(inherited, policy_entry_name(entry)));
+        if (may_store && !policy_has_a_say(present.record, entry) && policy_can_hold(config, entry))
+            TRY(add_change(changes, entry, present.text[entry]));
+    }
+    TRY(policy_changes_from_flags(&call->settings, changes));
+    err *e = json_object_size(changes) > 0 ? archive_change_policy(a, changes) : NULL;
+    /* What was inherited is in no settings file, and would be lost. */
+    if (!err_is(e, ERR_DENIED) || json_object_size(inherited) > 0)
+        return e;
+    log_and_free(LOG_WARNING, err_wrap(e, "the policy stays in this host's settings, and is lost with it"));
+    return NULL;
+}

@@ -1,0 +1,132 @@
+#include "cmd/report/metrics.h"
+
+#include <math.h>
+
+#include "base/endpoint.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cmd/report/health_report.h"
+#include "storage/http/retry.h"
+#include "upkeep/health/watch.h"
+
+static void append_label(buf *out, const char *opening, const char *value)
+{
+    AUTO_FREE char *valid = text_as_utf8(value);
+    AUTO_FREE char *text = text_printable(valid);
+    buf_printf(out, "%s=\"", opening);
+    for (const char *at = text; *at; at++) {
+        if (*at == '\\' || *at == '"' || *at == '\n')
+            buf_putc(out, '\\');
+        buf_putc(out, (char)(*at == '\n' ? 'n' : *at));
+    }
+    buf_putc(out, '"');
+}
+
+static void describe(metrics_page *page, const char *name, const char *help)
+{
+    buf_printf(page->text, "# HELP wal_c_%s %s\n# TYPE wal_c_%s %s\n", name, help, name,
+               text_ends_with(name, "_total") ? "counter" : "gauge");
+}
+
+/* `of_condition` may be NULL. */
+static void sample(metrics_page *page, const char *name, const char *of_condition, double value)
+{
+    buf_printf(page->text, "wal_c_%s", name);
+    append_label(page->text, "{archive", page->archive->store.location);
+    if (page->archive->branch && *page->archive->branch)
+        append_label(page->text, ",branch", page->archive->branch);
+    if (of_condition)
+        append_label(page->text, ",condition", of_condition);
+    buf_printf(page->text, "} %s\n", isinf(value) ? "+Inf" : label_of("%.16g", value).text);
+}
+
+void metric(metrics_page *page, const char *name, double value, const char *help)
+{
+    describe(page, name, help);
+    sample(page, name, NULL, value);
+}
+
+void metric_of_verdict(metrics_page *page, bool is_healthy)
+{
+    metric(page, "healthy", is_healthy, "Whether the archive can be read, and no condition has failed.");
+}
+
+static void metrics_of_conditions(metrics_page *page, const conditions *all)
+{
+    describe(page, "condition",
+             "0 if it holds, 1 for a warning, 2 if it has failed; `wal-c status` says why.");
+    for (condition_id id = 0; id < CONDITION_COUNT; id++)
+        if (all->items[id].state != HEALTH_UNKNOWN)
+            sample(page, "condition", condition_name(id), all->items[id].state - HEALTH_OK);
+}
+
+static double seconds_of(instant when)
+{
+    return (double)when / MICROS_PER_SECOND;
+}
+
+void metrics_of_health(metrics_page *page, const archive_health *health)
+{
+    metrics_of_conditions(page, &health->conditions);
+    metric(page, "archive_read_timestamp_seconds", seconds_of(health->measured),
+           "When the archive was read for these figures.");
+    if (health->has_server)
+        metric(page, "server_up", health->reached_server,
+               "Whether the server could be compared with the archive.");
+    if (health->reached_server)
+        metric(page, "archive_lag_bytes", (double)health->lag_bytes, "WAL that recovery would not reach.");
+    metric(page, "archive_lag_seconds", health->lag_seconds,
+           "Age of the oldest commit that recovery would not reach; without a server, the most it can be.");
+    metric(page, "last_backup_timestamp_seconds", seconds_of(health->last_backup),
+           "End of the newest backup that can be restored; 0 if there is none.");
+    metric(page, "recoverable_from_timestamp_seconds", seconds_of(health->window_from),
+           "Start of the latest recoverable window; 0 if there is none.");
+    metric(page, "recoverable_to_timestamp_seconds", seconds_of(health->window_to), "End of that window.");
+    metric(page, "archive_gaps", (double)health->gaps,
+           "Stretches of WAL that are lost or cannot be replayed.");
+    metric(page, "archive_stored_bytes", (double)health->stored_bytes, "Size of the backups and WAL.");
+}
+
+typedef struct {
+    const invocation *call;
+    const metered_job *job;
+    health_watch *watch;
+} exporter;
+
+static void write_page(void *context, buf *out)
+{
+    const exporter *x = context;
+    metrics_page page = {out, &x->call->settings.values.archive};
+    health_reading reading = health_watch_read(x->watch);
+    retry_totals requests = retry_totals_so_far();
+    x->job->describe(&page, x->call->arguments);
+    metric(&page, "store_retries_total", (double)requests.repeated,
+           "Requests to the store that were repeated.");
+    metric(&page, "store_failures_total", (double)requests.given_up, "Requests that ran out of retries.");
+    if (reading.tried) {
+        metric(&page, "archive_up", reading.succeeded, "Whether the last reading of the archive succeeded.");
+        metric_of_verdict(&page, reading.succeeded && conditions_pass(&reading.health.conditions));
+    }
+    if (reading.health.measured)
+        metrics_of_health(&page, &reading.health);
+}
+
+err *metrics_serve_during(invocation *call, const metered_job *job)
+{
+    const settings_values *values = &call->settings.values;
+    endpoint *server = NULL;
+    task_group group;
+    if (!job->address)
+        return job->run(call);
+    TRY(err_wrap(endpoint_listen(job->address, &server), "--metrics"));
+    log_info("metrics are on %s, at /metrics", job->address);
+    group_begin(&group);
+    health_request request = health_request_from(&call->settings);
+    exporter x = {call, job, health_watch_start(&values->archive, &request, &group)};
+    endpoint_serve(server, &group, write_page, &x);
+    err *e = job->run(call);
+    err_free(group_end(&group, err_new(ERR_CANCELLED, "leaving")));
+    endpoint_free(server);
+    health_watch_free(x.watch);
+    return e;
+}

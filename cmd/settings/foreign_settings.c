@@ -1,0 +1,72 @@
+#include "cmd/settings/foreign_settings.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/mem.h"
+
+/* The lists hold shell patterns, separated by spaces, that match with or without WALG_ or WALE_ in front. */
+
+/* Without these the archive is as complete and as private. */
+static const char harmless[] =
+    /* They tune how WAL-G works inside. */
+    "ALIVE_CHECK_INTERVAL AWS_DUAL_STACK BACKUP_DOWNLOAD_MAX_RETRY DAEMON_WAL_UPLOAD_TIMEOUT DIRECT_IO* "
+    "DISABLE_PARTIAL_RESTORE DOWNLOAD_FILE_RETRIES ENVELOPE_CACHE_EXPIRATION FAILOVER_STORAGES_* "
+    "FORCE_WAL_DELTA GODEBUG GOMAXPROCS PG_BLOCK_SIZE PG_READY_RENAME PG_WAL_PAGE_SIZE PG_WAL_SIZE "
+    "PREVENT_WAL_OVERWRITE S3_DELETE_BATCH_SIZE S3_DISABLE_100_CONTINUE S3_ENABLE_VERSIONING "
+    "S3_ENDPOINT_PORT "
+    "S3_ENDPOINT_PROTOCOL S3_LOG_LEVEL S3_MAX_PART_SIZE S3_MAX_RETRIES S3_M??_THROTTLING_RETRY_DELAY "
+    "S3_RANGE_* S3_SKIP_VALIDATION S3_USE_LIST_OBJECTS_V1 SERIALIZER_TYPE SKIP_REDUNDANT_TARS "
+    "STOP_BACKUP_TIMEOUT STORE_ALL_CORRUPT_BLOCKS TAR_DISABLE_FSYNC TAR_SIZE_THRESHOLD "
+    "TOTAL_BG_UPLOADED_LIMIT "
+    "UPLOAD_QUEUE UPLOAD_WAL_METADATA USE_*_COMPOSER USE_REVERSE_UNPACK USE_WAL_DELTA VERIFY_PAGE_CHECKSUMS "
+    "WITHOUT_FILES_METADATA ZSTD_LEVEL "
+    /* Its own monitoring. */
+    "HTTP_EXPOSE_* HTTP_LISTEN PROFILE_* STATSD_* "
+    /* They mean nothing without the prefix of another cloud. */
+    "AZURE_* GOOGLE_APPLICATION_CREDENTIALS OS_* OSS_* SSH_* "
+    /* Other programs keep them in the same place; most are Spilo's. */
+    "AWS_DEFAULT_OUTPUT BACKUP_COMPRESSION_METHOD BACKUP_FROM_REPLICA BUCKET_SCOPE_* DISABLE_S3_SSE "
+    "PGBACKREST_STANZA";
+
+static const struct {
+    const char *patterns, *complaint, *hint;
+} refusals[] = {
+    {"GS_PREFIX AZ_PREFIX WABS_PREFIX SWIFT_PREFIX SSH_PREFIX OSS_PREFIX",
+     "names a kind of store that wal-c does not have",
+     "an archive is in S3, a server compatible with it, or a directory"},
+    {"*PGP* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
+     "nothing was written unencrypted; `wal-c help settings` lists the kinds that it has"},
+    {"FAILOVER_STORAGES", "names further stores, in which wal-c would not look for WAL or backups",
+     "move what they hold to the main store with WAL-G's `st transfer`, and remove the setting"},
+    {"S3_ENDPOINT_SOURCE S3_REQUEST_ADDITIONAL_HEADERS S3_USE_YC_SESSION_TOKEN",
+     "asks for a way of reaching S3 that wal-c does not have",
+     "remove it if the store can be reached without"},
+};
+
+static bool matches(const char *variable, const char *patterns)
+{
+    bool prefixed = strncmp(variable, "WALG_", 5) == 0 || strncmp(variable, "WALE_", 5) == 0;
+    AUTO_FREE char *copy = str_copy(patterns);
+    for (char *rest = copy, *pattern; (pattern = strsep(&rest, " "));)
+        if (fnmatch(pattern, variable + (prefixed ? 5 : 0), 0) == 0)
+            return true;
+    return false;
+}
+
+err *foreign_setting_refuse(const char *variable, const char *typed)
+{
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (matches(variable, refusals[i].patterns))
+            return err_hint(err_new(ERR_INVALID, "%s %s", typed, refusals[i].complaint), "%s",
+                            refusals[i].hint);
+    return NULL;
+}
+
+bool foreign_setting_is_known(const char *variable)
+{
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (matches(variable, refusals[i].patterns))
+            return true;
+    return matches(variable, harmless);
+}

@@ -1,0 +1,125 @@
+#include "cmd/settings/setting_names.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "cmd/settings/foreign_settings.h"
+#include "cmd/settings/wal_g.h"
+
+#define RANK_OF_OTHER_SPELLINGS 100
+
+static char *as_variable(const char *prefix, const char *name)
+{
+    char *variable = str_format("%s%s", prefix, name);
+    for (char *at = variable; *at; at++)
+        *at = *at == '-' ? '_' : (char)toupper((unsigned char)*at);
+    return variable;
+}
+
+char *setting_variable(const option *o)
+{
+    return as_variable("WALC_", o->name);
+}
+
+static bool is_wal_gs(const char *variable)
+{
+    return text_starts_with(variable, "WALG_") || text_starts_with(variable, "WALE_");
+}
+
+/* WAL-G takes a setting of its S3 store bare, or after WALG_ or WALE_. NULL for any other name. */
+static const char *bare_store_name(const char *variable)
+{
+    const char *bare = variable + (is_wal_gs(variable) ? strlen("WALG_") : 0);
+    bool of_store = (text_starts_with(bare, "S3_") && !text_equal(bare, "S3_PREFIX")) ||
+                    text_starts_with(bare, "AWS_") || text_equal(bare, "UPLOAD_CONCURRENCY");
+    return of_store ? bare : NULL;
+}
+
+/* The variables of AWS and libpq are often set for other programs, so they give way quietly, in order. */
+static bool is_alias(const option *o, const char *variable, unsigned *rank)
+{
+    AUTO_FREE char *aliases = str_copy(o->aliases);
+    const char *bare = bare_store_name(variable);
+    unsigned position = 0;
+    for (char *rest = aliases, *alias; (alias = strsep(&rest, " ")); position++) {
+        if (text_equal(alias, variable)) {
+            *rank = is_wal_gs(alias) && !called_as_wal_g() ? 0 : 1 + position;
+            return true;
+        }
+        if (bare && text_equal(bare_store_name(alias), bare)) {
+            *rank = RANK_OF_OTHER_SPELLINGS + position;
+            return true;
+        }
+    }
+    return false;
+}
+
+const option *setting_by_alias(const char *name, unsigned *rank)
+{
+    AUTO_FREE char *typed = as_variable("", name);
+    *rank = 0;
+    for (const option *o = settings_table; o->name; o++)
+        if (is_alias(o, typed, rank))
+            return o;
+    return NULL;
+}
+
+const option *setting_by_name(const char *name, unsigned *rank)
+{
+    AUTO_FREE char *typed = as_variable("", name);
+    const option *aliased = setting_by_alias(name, rank);
+    for (const option *o = settings_table; o->name && !aliased; o++) {
+        AUTO_FREE char *variable = setting_variable(o);
+        if (text_equal(typed, variable) || text_equal(typed, variable + strlen("WALC_")))
+            return o;
+    }
+    return aliased;
+}
+
+char *setting_libpq_variable(const char *name)
+{
+    AUTO_FREE char *variable = as_variable("", name);
+    return text_starts_with(variable, "PG") && session_reads_variable(variable) ? str_copy(variable) : NULL;
+}
+
+bool setting_is_foreign(const char *name)
+{
+    AUTO_FREE char *variable = as_variable("", name);
+    return foreign_setting_is_known(variable);
+}
+
+static char *closest_name(const char *name)
+{
+    char *closest = NULL;
+    for (const option *o = settings_table; o->name; o++) {
+        AUTO_FREE char *variable = setting_variable(o);
+        AUTO_FREE char *aliases = str_copy(o->aliases);
+        suggest(name, o->name, &closest);
+        suggest(name, variable, &closest);
+        for (char *rest = aliases, *alias; (alias = strsep(&rest, " "));)
+            suggest(name, alias, &closest);
+    }
+    return closest;
+}
+
+/* A slip in one of these would have data stored in the clear. */
+static bool is_about_encryption(const char *name)
+{
+    return name && (strcasestr(name, "libso") || strcasestr(name, "_sse") || strcasestr(name, "-sse"));
+}
+
+err *setting_refuse_unknown(const char *name, setting_source source)
+{
+    AUTO_FREE char *variable = as_variable("", name);
+    if (foreign_setting_is_known(variable))
+        return foreign_setting_refuse(variable, name);
+    AUTO_FREE char *meant = closest_name(name);
+    err *e = err_new(ERR_INVALID, "%s is not a setting that wal-c has", name);
+    e = meant ? err_hint(e, "did you mean %s?", meant) : err_hint(e, "`wal-c help settings` lists them");
+    if (!called_as_wal_g() || text_starts_with(variable, "WALC_") || is_about_encryption(name) ||
+        is_about_encryption(meant))
+        return e;
+    log_and_free(source == FROM_FILE || meant ? LOG_WARNING : LOG_DEBUG, err_wrap(e, "ignored"));
+    return NULL;
+}
