@@ -9,7 +9,7 @@
 
 static bool has_one_stream(const base_backup *b)
 {
-    return session_version(replication_session(b->link)) >= 150000;
+    return session_version(replication_session(b->walsender)) >= 150000;
 }
 
 /*
@@ -18,12 +18,12 @@ static bool has_one_stream(const base_backup *b)
  */
 static bool sends_map(const base_backup *b)
 {
-    return session_version(replication_session(b->link)) >= 160000;
+    return session_version(replication_session(b->walsender)) >= 160000;
 }
 
 static void add_to_map(base_backup *b, const base_backup_part *part)
 {
-    const char *escaped = session_version(replication_session(b->link)) >= 140000 ? "\n\r\\" : "\n\r";
+    const char *escaped = session_version(replication_session(b->walsender)) >= 140000 ? "\n\r\\" : "\n\r";
     buf *map = &b->mode->tablespace_map;
     buf_printf(map, "%u ", part->oid);
     for (const char *at = part->location; *at; at++)
@@ -64,10 +64,10 @@ static err *start(base_backup *b, bool fast)
         has_one_stream(b) ? str_format("BASE_BACKUP (LABEL 'wal-c', PROGRESS, CHECKPOINT '%s', WAIT 0%s)",
                                        fast ? "fast" : "spread", sends_map(b) ? ", TABLESPACE_MAP" : "")
                           : str_format("BASE_BACKUP LABEL 'wal-c' PROGRESS %s NOWAIT", fast ? "FAST" : "");
-    TRY(replication_send(b->link, command));
-    TRY(replication_next_result(b->link, &rows));
+    TRY(replication_send(b->walsender, command));
+    TRY(replication_next_result(b->walsender, &rows));
     TRY(read_position(rows, &b->mode->start, &b->mode->timeline));
-    TRY(replication_next_result(b->link, &rows));
+    TRY(replication_next_result(b->walsender, &rows));
     if (PQntuples(rows) < 1 || PQnfields(rows) < 3)
         return malformed();
     for (int i = 0; i < PQntuples(rows); i++) {
@@ -80,11 +80,11 @@ static err *start(base_backup *b, bool fast)
     return NULL;
 }
 
-err *base_backup_start(replication *link, bool fast, backup_mode *mode, base_backup *out)
+err *base_backup_start(replication *walsender, bool fast, backup_mode *mode, base_backup *out)
 {
-    *out = (base_backup){.link = link, .mode = mode};
+    *out = (base_backup){.walsender = walsender, .mode = mode};
     out->usual_receiver =
-        PQsetNoticeReceiver(session_connection(replication_session(link)), receive_notice, out);
+        PQsetNoticeReceiver(session_connection(replication_session(walsender)), receive_notice, out);
     return err_wrap(start(out, fast), "start the backup");
 }
 
@@ -93,7 +93,7 @@ static err *read_verdict(base_backup *b)
 {
     for (;;) {
         AUTO_ROWS PGresult *result = NULL;
-        TRY(session_next_result(replication_session(b->link), 0, &result));
+        TRY(session_next_result(replication_session(b->walsender), 0, &result));
         if (!result)
             return NULL;
         if (text_equal(PQresultErrorField(result, PG_DIAG_SQLSTATE), DATA_CORRUPTED))
@@ -111,7 +111,7 @@ static err *begin_part(base_backup *b)
 static err *between_copies(base_backup *b)
 {
     AUTO_ROWS PGresult *result = NULL;
-    TRY(replication_next_result(b->link, &result));
+    TRY(replication_next_result(b->walsender, &result));
     b->copying = PQresultStatus(result) == PGRES_COPY_OUT;
     if (b->copying)
         return has_one_stream(b) ? NULL : begin_part(b);
@@ -129,7 +129,7 @@ err *base_backup_read(base_backup *b, const uint8_t **data, size_t *length)
     *length = 0;
     if (!b->copying)
         return between_copies(b);
-    TRY(replication_next_message(b->link, 1, &message));
+    TRY(replication_next_message(b->walsender, 1, &message));
     b->copying = !message.ended;
     if (!message.data)
         return NULL;
@@ -143,10 +143,10 @@ err *base_backup_read(base_backup *b, const uint8_t **data, size_t *length)
 
 void base_backup_free(base_backup *b)
 {
-    if (b->link)
-        PQsetNoticeReceiver(session_connection(replication_session(b->link)), b->usual_receiver, NULL);
+    if (b->walsender)
+        PQsetNoticeReceiver(session_connection(replication_session(b->walsender)), b->usual_receiver, NULL);
     VEC_EACH (part, &b->parts)
         free(part->location);
     VEC_FREE(&b->parts);
-    b->link = NULL;
+    b->walsender = NULL;
 }

@@ -11,7 +11,7 @@ typedef struct {
 } base_backup_part;
 
 typedef struct {
-    replication *link;
+    replication *walsender;
     backup_mode *mode;
     VEC(base_backup_part) parts;
     uint64_t size;          /* the server's estimate */
@@ -25,7 +25,7 @@ typedef struct {
  * Returns once the checkpoint is done, with the start's position in `mode`, which gains the finish at the
  * end. `out` must not move. Free it after a failure too.
  */
-MUST_USE err *base_backup_start(replication *link, bool fast, backup_mode *mode, base_backup *out);
+MUST_USE err *base_backup_start(replication *walsender, bool fast, backup_mode *mode, base_backup *out);
 /*
  * The next bytes, valid until the next call, which belong to the last part begun. None come as a part begins
  * and once the stream is over. Before 15 a tar lacks its closing blocks.

@@ -20,12 +20,12 @@ static err *note_commit(void *context, const wal_record *record)
     return NULL;
 }
 
-static err *read_until_found(replication *link, lsn from, lsn until, search *s, wal_reader *reader,
+static err *read_until_found(replication *walsender, lsn from, lsn until, search *s, wal_reader *reader,
                              double *seconds)
 {
     for (double deadline = clock_elapsed() + PATIENCE_SECONDS; from < until;) {
         stream_event event;
-        TRY(replication_receive(link, 1, &event));
+        TRY(replication_receive(walsender, 1, &event));
         if (event.kind == STREAM_TIMELINE_END || from > s->position + LONGEST_SEARCH ||
             clock_elapsed() > deadline)
             return err_new(ERR_TRANSIENT, "no commit lies near %s", format_lsn(s->position).text);
@@ -44,7 +44,7 @@ static err *read_until_found(replication *link, lsn from, lsn until, search *s, 
     return NULL;
 }
 
-err *commit_age_beyond(replication *link, const server_identity *server, const history *h, lsn position,
+err *commit_age_beyond(replication *walsender, const server_identity *server, const history *h, lsn position,
                        double *seconds)
 {
     search s = {position};
@@ -52,9 +52,9 @@ err *commit_age_beyond(replication *link, const server_identity *server, const h
     *seconds = 0;
     if (position >= server->flushed)
         return NULL;
-    TRY(replication_start(link, NULL, history_segment_owner(h, from, server->segment_size), from));
+    TRY(replication_start(walsender, NULL, history_segment_owner(h, from, server->segment_size), from));
     wal_reader *reader = wal_reader_new(&(wal_visitor){note_commit, &s, MIB});
-    err *e = read_until_found(link, from, server->flushed, &s, reader, seconds);
+    err *e = read_until_found(walsender, from, server->flushed, &s, reader, seconds);
     wal_reader_free(reader);
     return e;
 }

@@ -16,7 +16,7 @@
 #define KEEPALIVE_SIZE 18
 
 struct replication {
-    session *link;
+    session *owner;
     PGconn *connection;
     int wake_fd;
     char *message;       /* the last one received */
@@ -27,31 +27,31 @@ struct replication {
     bool pinged;
 };
 
-static err *adopt(session *link, replication **out)
+static err *adopt(session *owner, replication **out)
 {
     int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_fd < 0) {
         err *e = err_errno("create an eventfd");
-        session_close(link);
+        session_close(owner);
         return e;
     }
     *out = NEW(replication);
-    **out = (replication){.link = link, .connection = session_connection(link), .wake_fd = wake_fd};
+    **out = (replication){.owner = owner, .connection = session_connection(owner), .wake_fd = wake_fd};
     return NULL;
 }
 
 err *replication_open(const connection_config *config, replication **out)
 {
-    session *link = NULL;
-    TRY(session_open_replication(config, &link));
-    return adopt(link, out);
+    session *owner = NULL;
+    TRY(session_open_replication(config, &owner));
+    return adopt(owner, out);
 }
 
 err *replication_open_beside(const session *s, replication **out)
 {
-    session *link = NULL;
-    TRY(session_open_replication_beside(s, &link));
-    return adopt(link, out);
+    session *owner = NULL;
+    TRY(session_open_replication_beside(s, &owner));
+    return adopt(owner, out);
 }
 
 void replication_close(replication *r)
@@ -59,14 +59,14 @@ void replication_close(replication *r)
     if (!r)
         return;
     PQfreemem(r->message);
-    session_close(r->link);
+    session_close(r->owner);
     file_close(&r->wake_fd);
     free(r);
 }
 
 session *replication_session(const replication *r)
 {
-    return r->link;
+    return r->owner;
 }
 
 static err *result_error(const PGresult *result)
@@ -82,20 +82,20 @@ static err *result_error(const PGresult *result)
 
 err *replication_send(replication *r, const char *command)
 {
-    return PQsendQuery(r->connection, command) ? NULL : session_broken(r->link);
+    return PQsendQuery(r->connection, command) ? NULL : session_broken(r->owner);
 }
 
 static err *next_result(replication *r, double patience, PGresult **result)
 {
     rows_free(result);
     *result = NULL;
-    TRY(session_next_result(r->link, patience, result));
+    TRY(session_next_result(r->owner, patience, result));
     err *e = *result ? result_error(*result) : NULL;
     /* The connection takes the next command only once this one's results have run out. */
     while (e && *result) {
         rows_free(result);
         *result = NULL;
-        err_free(session_next_result(r->link, SILENCE_LIMIT, result));
+        err_free(session_next_result(r->owner, SILENCE_LIMIT, result));
     }
     return e;
 }
@@ -108,7 +108,7 @@ err *replication_next_result(replication *r, PGresult **result)
 static err *end_copy(replication *r)
 {
     bool sent = PQputCopyEnd(r->connection, NULL) == 1 && PQflush(r->connection) == 0;
-    return sent ? NULL : session_broken(r->link);
+    return sent ? NULL : session_broken(r->owner);
 }
 
 /* Reads results until the command is over or a stream begins, and keeps the last that has a row. */
@@ -208,7 +208,7 @@ err *replication_create_slot(replication *r, const char *slot, slot_lifetime lif
 static err *read_slot_by_sql(replication *r, const char *slot, PGresult **rows)
 {
     session *sql = NULL;
-    TRY(err_as(ERR_DENIED, session_open_beside(r->link, NULL, &sql)));
+    TRY(err_as(ERR_DENIED, session_open_beside(r->owner, NULL, &sql)));
     err *e = session_query(
         sql, "SELECT slot_type, restart_lsn, 0 FROM pg_replication_slots WHERE slot_name = $1", slot, rows);
     session_close(sql);
@@ -218,8 +218,8 @@ static err *read_slot_by_sql(replication *r, const char *slot, PGresult **rows)
 err *replication_read_slot(replication *r, const char *slot, slot_state *out)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    TRY(session_version(r->link) >= 150000 ? ask_about_slot(r, "READ", slot, "", 3, &rows)
-                                           : read_slot_by_sql(r, slot, &rows));
+    TRY(session_version(r->owner) >= 150000 ? ask_about_slot(r, "READ", slot, "", 3, &rows)
+                                            : read_slot_by_sql(r, slot, &rows));
     if (PQntuples(rows) == 0 || PQgetisnull(rows, 0, 0))
         return err_new(ERR_NOT_FOUND, "the replication slot \"%s\" does not exist", slot);
     if (!text_equal(PQgetvalue(rows, 0, 0), "physical"))
@@ -290,7 +290,7 @@ err *replication_next_message(replication *r, double seconds, copy_message *out)
         TRY(cancel_check());
         int length = PQgetCopyData(r->connection, &r->message, true);
         if (length < -1)
-            return session_broken(r->link);
+            return session_broken(r->owner);
         if (length != 0 || over) {
             *out = (copy_message){(const uint8_t *)r->message, (size_t)MAX(length, 0), length < 0};
             return NULL;
@@ -302,7 +302,7 @@ err *replication_next_message(replication *r, double seconds, copy_message *out)
         eventfd_t wakes = 0;
         over = (waited[1].revents && eventfd_read(r->wake_fd, &wakes) == 0) || left <= 0;
         if ((waited[0].revents || waited[0].fd < 0) && !PQconsumeInput(r->connection))
-            return session_broken(r->link);
+            return session_broken(r->owner);
     }
 }
 
@@ -314,7 +314,7 @@ static err *send_status(replication *r, bool reply_wanted)
     memcpy(message + 1, fields, sizeof fields);
     message[1 + sizeof fields] = (char)reply_wanted;
     if (PQputCopyData(r->connection, message, sizeof message) != 1 || PQflush(r->connection) != 0)
-        return session_broken(r->link);
+        return session_broken(r->owner);
     return NULL;
 }
 
@@ -325,7 +325,7 @@ err *replication_report(replication *r, const stream_positions *positions)
 }
 
 /* An idle server sends nothing to a client that keeps reporting, so only an unanswered ping shows a dead
- * link. */
+ * owner. */
 static err *check_silence(replication *r, double waited)
 {
     r->silent_for += waited;

@@ -12,7 +12,7 @@
 #define RELEASE_PERIOD 5.0
 
 struct wal_stream {
-    replication *link;
+    replication *walsender;
     char *slot;
     bool slot_is_temporary;
     server_identity identity;
@@ -24,7 +24,7 @@ struct wal_stream {
     _Atomic timeline_id end_timeline;
     atomic_bool closing;
 
-    /* Guards the link and all below. The stream's thread lets go of it while it is with the consumer. */
+    /* Guards the walsender and all below. The stream's thread lets go of it while it is with the consumer. */
     pthread_mutex_t lock;
     timeline_id timeline;
     lsn position;
@@ -36,9 +36,9 @@ struct wal_stream {
 
 static err *connect_stream(wal_stream *s, const session *server)
 {
-    TRY(replication_open_beside(server, &s->link));
-    TRY(replication_identify(s->link, &s->identity));
-    return s->slot_is_temporary ? replication_create_slot(s->link, s->slot, SLOT_TEMPORARY) : NULL;
+    TRY(replication_open_beside(server, &s->walsender));
+    TRY(replication_identify(s->walsender, &s->identity));
+    return s->slot_is_temporary ? replication_create_slot(s->walsender, s->slot, SLOT_TEMPORARY) : NULL;
 }
 
 err *wal_stream_open(const session *server, const char *slot, wal_stream **out)
@@ -65,15 +65,15 @@ const server_identity *wal_stream_identity(const wal_stream *s)
 static err *report(wal_stream *s)
 {
     s->report_due = false;
-    return replication_report(s->link, &(stream_positions){.written = s->position});
+    return replication_report(s->walsender, &(stream_positions){.written = s->position});
 }
 
 static err *could_be_synchronous(wal_stream *s, bool *out)
 {
     AUTO_FREE char *standbys = NULL;
     AUTO_FREE char *name = NULL;
-    TRY(replication_show(s->link, "synchronous_standby_names", &standbys));
-    TRY(replication_show(s->link, "application_name", &name));
+    TRY(replication_show(s->walsender, "synchronous_standby_names", &standbys));
+    TRY(replication_show(s->walsender, "application_name", &name));
     *out = strchr(standbys, '*') || strcasestr(standbys, name);
     return NULL;
 }
@@ -91,11 +91,11 @@ static err *release_wal(wal_stream *s)
         return NULL;
     s->released = needed;
     s->next_release = clock_elapsed() + RELEASE_PERIOD;
-    TRY(replication_stop(s->link));
+    TRY(replication_stop(s->walsender));
     TRY(could_be_synchronous(s, &is_unsafe));
-    TRY(replication_start(s->link, s->slot, s->timeline, s->position));
+    TRY(replication_start(s->walsender, s->slot, s->timeline, s->position));
     if (!is_unsafe)
-        TRY(replication_report(s->link, &(stream_positions){needed, needed}));
+        TRY(replication_report(s->walsender, &(stream_positions){needed, needed}));
     return report(s);
 }
 
@@ -132,10 +132,10 @@ static err *begin_timeline(wal_stream *s, timeline_id timeline, lsn from)
     s->position = segment_start(from, s->identity.segment_size);
     if (timeline > 1) {
         AUTO_BUF buf content = {0};
-        TRY(replication_history(s->link, timeline, &content));
+        TRY(replication_history(s->walsender, timeline, &content));
         TRY(s->consumer.history(s->consumer.context, timeline, &content));
     }
-    TRY(replication_start(s->link, s->slot, timeline, s->position));
+    TRY(replication_start(s->walsender, s->slot, timeline, s->position));
     s->streaming = true;
     return NULL;
 }
@@ -158,7 +158,7 @@ static err *pump(wal_stream *s)
     TRY(begin_timeline(s, s->timeline, s->position));
     while (!s->closing && (s->position < s->end || s->timeline < s->end_timeline)) {
         stream_event event;
-        TRY(replication_receive(s->link, REPORT_PERIOD, &event));
+        TRY(replication_receive(s->walsender, REPORT_PERIOD, &event));
         if (event.kind == STREAM_WAL) {
             TRY(deliver(s, event.data, event.length));
             TRY(release_wal(s));
@@ -201,14 +201,14 @@ err *wal_stream_finish(wal_stream *s, timeline_id timeline, lsn end)
 {
     s->end_timeline = timeline;
     s->end = end;
-    replication_wake(s->link);
+    replication_wake(s->walsender);
     latch_wait(&s->done);
     return s->group->failed ? err_new(ERR_CANCELLED, "stopped") : NULL;
 }
 
 err *wal_stream_rest(wal_stream *s)
 {
-    return err_wrap(replication_stop(s->link), "end the stream of WAL");
+    return err_wrap(replication_stop(s->walsender), "end the stream of WAL");
 }
 
 void wal_stream_close(wal_stream *s)
@@ -216,10 +216,10 @@ void wal_stream_close(wal_stream *s)
     if (!s)
         return;
     s->closing = true;
-    if (s->link)
-        replication_wake(s->link);
+    if (s->walsender)
+        replication_wake(s->walsender);
     pool_free(s->thread);
-    replication_close(s->link);
+    replication_close(s->walsender);
     free(s->slot);
     free(s);
 }

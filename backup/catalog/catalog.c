@@ -240,13 +240,13 @@ const backup_info *catalog_parent(const catalog *backups, const backup_info *bac
 
 err *catalog_chain(const catalog *backups, const backup_info *backup, backup_chain *out)
 {
-    for (const backup_info *link = backup, *parent;; link = parent) {
-        VEC_PUSH(out, link);
-        if (!link->parent)
+    for (const backup_info *member = backup, *parent;; member = parent) {
+        VEC_PUSH(out, member);
+        if (!member->parent)
             return NULL;
-        if (!(parent = catalog_parent(backups, link)))
-            return err_new(ERR_CORRUPT, "backup %s builds on %s, which is not in the archive", link->name,
-                           link->parent);
+        if (!(parent = catalog_parent(backups, member)))
+            return err_new(ERR_CORRUPT, "backup %s builds on %s, which is not in the archive", member->name,
+                           member->parent);
     }
 }
 
@@ -257,7 +257,7 @@ bool catalog_chain_is_whole(const catalog *backups, const backup_info *backup)
     return backup != NULL;
 }
 
-const backup_info *catalog_damaged_link(const catalog *backups, const backup_info *backup)
+const backup_info *catalog_damaged_member(const catalog *backups, const backup_info *backup)
 {
     while (backup && !backup->damage)
         backup = catalog_parent(backups, backup);

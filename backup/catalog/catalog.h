@@ -19,7 +19,7 @@ void backup_listing_free(backup_listing *listing);
 typedef VEC(backup_info) catalog;
 
 /*
- * By start LSN, with a merged backup after the link it was made from. A backup whose sentinel is damaged is
+ * By start LSN, with a merged backup after the member it was made from. A backup whose sentinel is damaged is
  * left out with a warning.
  */
 MUST_USE err *catalog_load(archive *a, catalog *out);
@@ -37,11 +37,11 @@ void catalog_free(catalog *backups);
 const backup_info *catalog_parent(const catalog *backups, const backup_info *backup);
 /* A backup, then its parent, and so on down to a full backup. */
 typedef VEC(const backup_info *) backup_chain;
-/* ERR_CORRUPT if a link is gone. Free `out` after a failure too. */
+/* ERR_CORRUPT if a member is gone. Free `out` after a failure too. */
 MUST_USE err *catalog_chain(const catalog *backups, const backup_info *backup, backup_chain *out);
 bool catalog_chain_is_whole(const catalog *backups, const backup_info *backup);
-/* The newest link of its chain, itself included, that is known to be damaged; NULL if none is. */
-const backup_info *catalog_damaged_link(const catalog *backups, const backup_info *backup);
+/* The newest member of its chain, itself included, that is known to be damaged; NULL if none is. */
+const backup_info *catalog_damaged_member(const catalog *backups, const backup_info *backup);
 
 /* A backup's metadata.json. */
 MUST_USE err *catalog_metadata(archive *a, const char *name, json_t **out);

@@ -111,9 +111,9 @@ const stored_finding *lineage_wal_damage(const lineage *model, const history *h,
 
 const char *lineage_backup_damage(const lineage *model, const backup_info *backup)
 {
-    const backup_info *link = catalog_damaged_link(&model->backups, backup);
-    if (link)
-        return link->damage;
+    const backup_info *member = catalog_damaged_member(&model->backups, backup);
+    if (member)
+        return member->damage;
     const timeline *t = timeline_tree_find(&model->tree, backup->finish_timeline);
     const stored_finding *wal =
         t ? lineage_wal_damage(model, &t->history, backup->start, backup->finish) : NULL;

@@ -17,11 +17,11 @@ err *backup_is_permanent(archive *a, const char *backup, bool *permanent)
     return NULL;
 }
 
-static bool descends_from(const catalog *backups, const backup_info *link, const backup_info *ancestor)
+static bool descends_from(const catalog *backups, const backup_info *member, const backup_info *ancestor)
 {
-    while (link && link != ancestor)
-        link = link->parent ? catalog_parent(backups, link) : NULL;
-    return link != NULL;
+    while (member && member != ancestor)
+        member = member->parent ? catalog_parent(backups, member) : NULL;
+    return member != NULL;
 }
 
 err *backup_permanent_descendant(const catalog *backups, const backup_info *backup, const backup_info **out)

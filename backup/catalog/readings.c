@@ -146,9 +146,9 @@ void reading_found_sound_wal(const backup_info *backup)
 }
 
 /* Every error about stored content names its object; one about the local disk names none. */
-static bool names_object_of(const err *e, const backup_info *link)
+static bool names_object_of(const err *e, const backup_info *member)
 {
-    AUTO_FREE char *folder = backup_key(link->name, "");
+    AUTO_FREE char *folder = backup_key(member->name, "");
     return strstr(err_message(e), folder) != NULL;
 }
 
@@ -156,16 +156,16 @@ err *reading_blame(const catalog *backups, const backup_info *backup, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
         return e;
-    /* Children are deleted before their parents, so the newest link tells for all. */
+    /* Children are deleted before their parents, so the newest member tells for all. */
     if (has_been_deleted(backup)) {
         err_free(e);
         return err_hint(
             err_new(ERR_CONFLICT, "backup %s was deleted while it was being read", backup->name),
             "an expiry ran beside this job; run it again, on a backup that `wal-c backup-list` shows");
     }
-    for (const backup_info *link = backup; link; link = catalog_parent(backups, link))
-        if (names_object_of(e, link) && (!err_is(e, ERR_KEY) || reading_has_key_for(link)) &&
-            reading_found_damage(link, err_message(e)))
+    for (const backup_info *member = backup; member; member = catalog_parent(backups, member))
+        if (names_object_of(e, member) && (!err_is(e, ERR_KEY) || reading_has_key_for(member)) &&
+            reading_found_damage(member, err_message(e)))
             return err_as(ERR_CORRUPT, e);
     return e;
 }

@@ -24,7 +24,7 @@ void reading_found_sound(const backup_info *backup);
 void reading_found_sound_wal(const backup_info *backup);
 
 /*
- * Takes over the outcome of reading a backup through its chain. If that names an object of one link as
+ * Takes over the outcome of reading a backup through its chain. If that names an object of one member as
  * damaged, records it. If the backup has been deleted meanwhile, returns an ERR_CONFLICT that says so.
  */
 MUST_USE err *reading_blame(const catalog *backups, const backup_info *backup, err *e);

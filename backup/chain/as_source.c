@@ -77,20 +77,20 @@ static err *list_files(chain_source *s, const backup_info *backup, chain_walk *w
     }
 }
 
-err *chain_source_open(const chain *links, task_group *group, chain_source *out)
+err *chain_source_open(const chain *members, task_group *group, chain_source *out)
 {
-    const backup_info *backup = links->items[0].backup;
+    const backup_info *backup = members->items[0].backup;
     *out = (chain_source){.reader = NEW(chain_reader)};
-    out->reader->walk = chain_walk_new(links, group, NULL);
-    chain_walk *listing = chain_walk_new(links, group, NULL);
+    out->reader->walk = chain_walk_new(members, group, NULL);
+    chain_walk *listing = chain_walk_new(members, group, NULL);
     err *e = list_files(out, backup, listing);
     chain_walk_free(listing);
     TRY(e);
     if (out->sections.count == 0)
         return err_new(ERR_CORRUPT, "backup %s holds no file", backup->name);
-    /* A frame of an increment serves many slices, so each link should be able to keep two. */
+    /* A frame of an increment serves many slices, so each member should be able to keep two. */
     return frame_cache_new(backup->home->engine,
-                           backup->home->engine->size.download_connections + 2 * links->count,
+                           backup->home->engine->size.download_connections + 2 * members->count,
                            &out->reader->cache);
 }
 

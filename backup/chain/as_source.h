@@ -18,5 +18,5 @@ typedef struct {
 } chain_source;
 
 /* Loads indexes as tasks of `group`. Close `out` before that ends, after a failure too. */
-MUST_USE err *chain_source_open(const chain *links, task_group *group, chain_source *out);
+MUST_USE err *chain_source_open(const chain *members, task_group *group, chain_source *out);
 void chain_source_close(chain_source *s);

@@ -7,18 +7,18 @@
 #include "base/hash.h"
 #include "storage/download.h"
 
-static err *for_each_link(const chain *links, err *(*run)(void *, size_t, void *))
+static err *for_each_member(const chain *members, err *(*run)(void *, size_t, void *))
 {
-    unsigned connections = links->items[0].backup->home->engine->size.download_connections;
-    return run_for_each(connections, links->items, links->count, run, NULL);
+    unsigned connections = members->items[0].backup->home->engine->size.download_connections;
+    return run_for_each(connections, members->items, members->count, run, NULL);
 }
 
-static err *load_root(void *unused, size_t number, void *links)
+static err *load_root(void *unused, size_t number, void *members)
 {
     (void)unused;
-    chain_link *link = (chain_link *)links + number;
-    const backup_info *backup = link->backup;
-    return backup->has_index ? backup_index_load(backup->home, backup->name, backup->index, &link->index)
+    chain_member *member = (chain_member *)members + number;
+    const backup_info *backup = member->backup;
+    return backup->has_index ? backup_index_load(backup->home, backup->name, backup->index, &member->index)
                              : NULL;
 }
 
@@ -28,39 +28,39 @@ err *chain_open(const catalog *backups, const backup_info *newest, chain *out)
     err *e = catalog_chain(backups, newest, &members);
     *out = (chain){0};
     VEC_EACH (member, &members)
-        VEC_PUSH(out, (chain_link){*member});
+        VEC_PUSH(out, (chain_member){*member});
     VEC_FREE(&members);
     TRY(e);
-    TRY(for_each_link(out, load_root));
+    TRY(for_each_member(out, load_root));
     /* A name can be used again after its backup was deleted. */
-    for (const chain_link *link = out->items; link < VEC_LAST(out); link++)
-        if (link->backup->has_index && link[1].backup->has_index &&
-            link->index.parent.hash != link[1].backup->index.hash)
+    for (const chain_member *member = out->items; member < VEC_LAST(out); member++)
+        if (member->backup->has_index && member[1].backup->has_index &&
+            member->index.parent.hash != member[1].backup->index.hash)
             return err_new(ERR_CORRUPT, "backup %s builds on another %s than the one in the archive",
-                           link->backup->name, link[1].backup->name);
+                           member->backup->name, member[1].backup->name);
     if (VEC_LAST(out)->index.parent.size > 0)
         return err_new(ERR_CORRUPT, "backup %s is incremental, but its sentinel names no parent",
                        VEC_LAST(out)->backup->name);
     return NULL;
 }
 
-void chain_free(chain *links)
+void chain_free(chain *members)
 {
-    VEC_EACH (link, links)
-        backup_index_free(&link->index);
-    VEC_FREE(links);
+    VEC_EACH (member, members)
+        backup_index_free(&member->index);
+    VEC_FREE(members);
 }
 
 /* Its index has parts of its own, which are no tars. */
-static err *check_adopted(const chain_link *link, const store_listing *stored)
+static err *check_adopted(const chain_member *member, const store_listing *stored)
 {
-    const backup_info *backup = link->backup;
+    const backup_info *backup = member->backup;
     const char *location = store_location(backup->home->store);
     AUTO_FREE char *tars = backup_key(backup->name, PARTS_FOLDER);
     uint64_t size = 0;
     VEC_EACH (object, stored)
         size += text_starts_with(object->key, tars) ? object->size : 0;
-    VEC_EACH (part, &link->index.parts) {
+    VEC_EACH (part, &member->index.parts) {
         AUTO_FREE char *key = index_key(backup->name, part->name);
         if (!store_listing_find(stored, key))
             return err_new(ERR_CORRUPT, "%s/%s is missing", location, key);
@@ -70,17 +70,17 @@ static err *check_adopted(const chain_link *link, const store_listing *stored)
                : NULL;
 }
 
-err *chain_link_check_objects(const chain_link *link)
+err *chain_member_check_objects(const chain_member *member)
 {
-    const char *name = link->backup->name;
-    store *s = link->backup->home->store;
+    const char *name = member->backup->name;
+    store *s = member->backup->home->store;
     AUTO_FREE char *folder = backup_key(name, "");
     AUTO_LISTING store_listing stored = {0};
     TRY(store_list(s, &(store_query){.prefix = folder}, &stored));
-    if (link->backup->is_foreign)
-        return check_adopted(link, &stored);
-    VEC_EACH (part, &link->index.parts) {
-        AUTO_FREE char *key = part_key(name, part->name, link->index.codec);
+    if (member->backup->is_foreign)
+        return check_adopted(member, &stored);
+    VEC_EACH (part, &member->index.parts) {
+        AUTO_FREE char *key = part_key(name, part->name, member->index.codec);
         AUTO_FREE char *its_index = index_key(name, part->name);
         const store_object *found = store_listing_find(&stored, key);
         if (!found || !store_listing_find(&stored, its_index))
@@ -92,33 +92,33 @@ err *chain_link_check_objects(const chain_link *link)
     return NULL;
 }
 
-static err *check_objects(void *unused, size_t number, void *links)
+static err *check_objects(void *unused, size_t number, void *members)
 {
     (void)unused;
-    return chain_link_check_objects((chain_link *)links + number);
+    return chain_member_check_objects((chain_member *)members + number);
 }
 
-err *chain_check_objects(const chain *links)
+err *chain_check_objects(const chain *members)
 {
-    return for_each_link(links, check_objects);
+    return for_each_member(members, check_objects);
 }
 
-static err *check_sentinel(void *unused, size_t number, void *links)
+static err *check_sentinel(void *unused, size_t number, void *members)
 {
     (void)unused;
-    const backup_info *backup = ((chain_link *)links)[number].backup;
+    const backup_info *backup = ((chain_member *)members)[number].backup;
     AUTO_FREE char *key = sentinel_key(backup->name);
     bool exists = false;
     TRY(store_exists(backup->home->store, key, &exists));
     return exists ? NULL : err_new(ERR_CONFLICT, "backup %s has just been deleted", backup->name);
 }
 
-err *chain_check_sentinels(const chain *links)
+err *chain_check_sentinels(const chain *members)
 {
-    return for_each_link(links, check_sentinel);
+    return for_each_member(members, check_sentinel);
 }
 
-/* To a later link, a file that did not change is as good as not listed, and takes less memory so. */
+/* To a later member, a file that did not change is as good as not listed, and takes less memory so. */
 static void forget_unchanged(part_index *index)
 {
     size_t kept = 0;
@@ -135,12 +135,12 @@ static void forget_unchanged(part_index *index)
 
 static err *load_index(chain_part *part)
 {
-    const backup_info *backup = part->link->backup;
+    const backup_info *backup = part->member->backup;
     TRY(cancel_check());
     TRY(part_index_load(backup->home, backup->name, part->summary, &part->index));
     const index_frame *last = part->index.frames.count ? VEC_LAST(&part->index.frames) : NULL;
     uint64_t size = last ? last->stored_offset + last->stored_size : 0;
-    if (chain_link_has_frames(part->link) &&
+    if (chain_member_has_frames(part->member) &&
         (!last || (part->index.is_encrypted ? cipher_stored_size(size) : size) != part->summary->stored_size))
         return err_new(ERR_CORRUPT, "the index disagrees with itself on the size of %s", part->key);
     if (part->changes_only)
@@ -157,26 +157,26 @@ static err *load_task(void *task)
     return NULL;
 }
 
-static chain_part *part_new(const chain_link *link, size_t number, bool changes_only)
+static chain_part *part_new(const chain_member *member, size_t number, bool changes_only)
 {
     chain_part *part = NEW(chain_part);
-    const index_part *summary = &link->index.parts.items[number];
-    *part = (chain_part){link, summary, part_key(link->backup->name, summary->name, link->index.codec),
+    const index_part *summary = &member->index.parts.items[number];
+    *part = (chain_part){member, summary, part_key(member->backup->name, summary->name, member->index.codec),
                          .changes_only = changes_only, .holders = 1};
     return part;
 }
 
-chain_part *chain_part_open(const chain_link *link, size_t number, bool changes_only, pool *loaders,
+chain_part *chain_part_open(const chain_member *member, size_t number, bool changes_only, pool *loaders,
                             task_group *group)
 {
-    chain_part *part = part_new(link, number, changes_only);
+    chain_part *part = part_new(member, number, changes_only);
     pool_submit(loaders, group, load_task, chain_part_hold(part));
     return part;
 }
 
-err *chain_part_load(const chain_link *link, size_t number, chain_part **out)
+err *chain_part_load(const chain_member *member, size_t number, chain_part **out)
 {
-    *out = part_new(link, number, true);
+    *out = part_new(member, number, true);
     return load_index(*out);
 }
 
@@ -209,7 +209,7 @@ err *chain_part_check(const chain_part *part, const index_entry *entry, size_t s
 {
     const uint64_t *hashes = &part->index.hashes.items[entry->first_hash];
     for (size_t at = 0; at < length; at += HASHED_PAGE, slot++)
-        if (hash64(bytes + at, MIN(length - at, HASHED_PAGE), part->link->index.seed) != hashes[slot])
+        if (hash64(bytes + at, MIN(length - at, HASHED_PAGE), part->member->index.seed) != hashes[slot])
             return err_new(ERR_CORRUPT, "block %zu of \"%s\" does not match the index",
                            index_entry_block(entry, slot), entry->path);
     return NULL;
@@ -239,7 +239,7 @@ size_t chain_download_memory(size_t length)
 
 err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8_t **packed)
 {
-    const archive *home = part->link->backup->home;
+    const archive *home = part->member->backup->home;
     uint64_t size = part->summary->stored_size;
     cipher_span wanted = compressed_span(part, first, end);
     cipher_span stored = part->index.is_encrypted ? cipher_stored_span(wanted, size) : wanted;
@@ -249,7 +249,7 @@ err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8
     TRY(download_range(home->store, part->key, size, stored.offset - header, length, *packed));
     if (!part->index.is_encrypted)
         return NULL;
-    const cipher_key *key = keyring_find(home->form.keys, part->link->index.key_id);
+    const cipher_key *key = keyring_find(home->form.keys, part->member->index.key_id);
     if (!key)
         return err_wrap(keyring_refusal(home->form.keys, false), "%s", part->key);
     if (header) {
@@ -264,7 +264,7 @@ err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8
 err *chain_part_unpack(const chain_part *part, size_t number, const uint8_t *packed, uint8_t *into)
 {
     const index_frame *frame = &part->index.frames.items[number];
-    frame_place place = {part->link->index.codec, frame->offset, number + 1 == part->index.frames.count};
+    frame_place place = {part->member->index.codec, frame->offset, number + 1 == part->index.frames.count};
     return frame_unpack(place, packed, frame->stored_size, into, frame->size);
 }
 
@@ -272,5 +272,6 @@ err *chain_part_blame(const chain_part *part, size_t frame, err *e)
 {
     if (!err_is(e, ERR_CORRUPT))
         return e;
-    return err_wrap(e, "%s/%s, frame %zu", store_location(part->link->backup->home->store), part->key, frame);
+    return err_wrap(e, "%s/%s, frame %zu", store_location(part->member->backup->home->store), part->key,
+                    frame);
 }

@@ -6,30 +6,30 @@
 typedef struct {
     const backup_info *backup;
     backup_index index; /* zeros if it has none */
-} chain_link;
+} chain_member;
 
 /* Whether its parts can be entered at any frame. Otherwise backup/foreign/ reads them. */
-static inline bool chain_link_has_frames(const chain_link *link)
+static inline bool chain_member_has_frames(const chain_member *member)
 {
-    return link->backup->has_index && !link->backup->is_foreign && codec_has_frames(link->index.codec);
+    return member->backup->has_index && !member->backup->is_foreign && codec_has_frames(member->index.codec);
 }
 
-/* The newest link comes first, and the full backup last. */
-typedef VEC(chain_link) chain;
+/* The newest member comes first, and the full backup last. */
+typedef VEC(chain_member) chain;
 
-/* Borrows from the catalog. ERR_CORRUPT if a link is missing. Free `out` after a failure too. */
+/* Borrows from the catalog. ERR_CORRUPT if a member is missing. Free `out` after a failure too. */
 MUST_USE err *chain_open(const catalog *backups, const backup_info *newest, chain *out);
-void chain_free(chain *links);
+void chain_free(chain *members);
 
-/* ERR_CORRUPT unless the link's parts and their indexes are all stored, the parts with their sizes. */
-MUST_USE err *chain_link_check_objects(const chain_link *link);
-MUST_USE err *chain_check_objects(const chain *links);
-/* ERR_CONFLICT if a link has been deleted since the chain was opened. */
-MUST_USE err *chain_check_sentinels(const chain *links);
+/* ERR_CORRUPT unless the member's parts and their indexes are all stored, the parts with their sizes. */
+MUST_USE err *chain_member_check_objects(const chain_member *member);
+MUST_USE err *chain_check_objects(const chain *members);
+/* ERR_CONFLICT if a member has been deleted since the chain was opened. */
+MUST_USE err *chain_check_sentinels(const chain *members);
 
 /* One part's index, shared by all who hold it. */
 typedef struct {
-    const chain_link *link;
+    const chain_member *member;
     const index_part *summary;
     char *key; /* of the part itself */
     part_index index;
@@ -42,10 +42,10 @@ typedef struct {
 } chain_part;
 
 /* Starts loading the index on `loaders`, as a task of `group` that never fails. */
-chain_part *chain_part_open(const chain_link *link, size_t number, bool changes_only, pool *loaders,
+chain_part *chain_part_open(const chain_member *member, size_t number, bool changes_only, pool *loaders,
                             task_group *group);
 /* The same on this thread, with only the changes. Release `*out` after a failure too. */
-MUST_USE err *chain_part_load(const chain_link *link, size_t number, chain_part **out);
+MUST_USE err *chain_part_load(const chain_member *member, size_t number, chain_part **out);
 /* The index is there once this has succeeded. Call it once. */
 MUST_USE err *chain_part_wait(chain_part *part);
 chain_part *chain_part_hold(chain_part *part);

@@ -13,29 +13,29 @@
 #define LARGEST_READ_FILE (16 * MIB)
 
 struct chain_lookup {
-    const chain *links;
-    chain_part ***parts; /* by link and number; NULL until loaded */
+    const chain *members;
+    chain_part ***parts; /* by member and number; NULL until loaded */
     frame_cache *cache;
 };
 
 typedef struct {
-    size_t link, number;
+    size_t member, number;
 } part_place;
 typedef VEC(part_place) part_places;
 
-err *chain_lookup_new(const chain *links, chain_lookup **out)
+err *chain_lookup_new(const chain *members, chain_lookup **out)
 {
     *out = NULL;
-    VEC_EACH (link, links)
-        if (!chain_link_has_frames(link) ||
-            (link->backup->unsorted && link->index.parts.count > MOST_UNSORTED_PARTS))
+    VEC_EACH (member, members)
+        if (!chain_member_has_frames(member) ||
+            (member->backup->unsorted && member->index.parts.count > MOST_UNSORTED_PARTS))
             return NULL;
     frame_cache *cache = NULL;
-    TRY(frame_cache_new(links->items[0].backup->home->engine, CACHED_FRAMES, &cache));
+    TRY(frame_cache_new(members->items[0].backup->home->engine, CACHED_FRAMES, &cache));
     *out = NEW(chain_lookup);
-    **out = (chain_lookup){links, mem_zeroed(links->count, sizeof(chain_part **)), cache};
-    for (size_t i = 0; i < links->count; i++)
-        (*out)->parts[i] = mem_zeroed(links->items[i].index.parts.count + 1, sizeof(chain_part *));
+    **out = (chain_lookup){members, mem_zeroed(members->count, sizeof(chain_part **)), cache};
+    for (size_t i = 0; i < members->count; i++)
+        (*out)->parts[i] = mem_zeroed(members->items[i].index.parts.count + 1, sizeof(chain_part *));
     return NULL;
 }
 
@@ -45,12 +45,12 @@ static bool is_folder(const char *path)
 }
 
 /* Whether the part may hold the path or, if that is a folder's, anything in it. */
-static bool may_hold(const chain_link *link, size_t number, const char *path)
+static bool may_hold(const chain_member *member, size_t number, const char *path)
 {
-    const index_part *part = &link->index.parts.items[number];
-    if (!part_holds_data(part->name) || link->backup->unsorted)
+    const index_part *part = &member->index.parts.items[number];
+    if (!part_holds_data(part->name) || member->backup->unsorted)
         return part_holds_data(part->name);
-    bool has_next = number + 1 < link->index.parts.count && part_holds_data(part[1].name);
+    bool has_next = number + 1 < member->index.parts.count && part_holds_data(part[1].name);
     bool starts_in_time =
         strcmp(part->first_path, path) <= 0 || (is_folder(path) && text_starts_with(part->first_path, path));
     return starts_in_time && !(has_next && strcmp(part[1].first_path, path) <= 0);
@@ -58,7 +58,7 @@ static bool may_hold(const chain_link *link, size_t number, const char *path)
 
 static err *wait_for_part(chain_lookup *l, part_place place)
 {
-    chain_part **part = &l->parts[place.link][place.number];
+    chain_part **part = &l->parts[place.member][place.number];
     err *e = chain_part_wait(*part);
     if (e) {
         chain_part_release(*part);
@@ -67,19 +67,19 @@ static err *wait_for_part(chain_lookup *l, part_place place)
     return e;
 }
 
-/* Which link holds a file shows only in the indexes, so those of all links are asked for at once. */
+/* Which member holds a file shows only in the indexes, so those of all members are asked for at once. */
 static err *load_parts(chain_lookup *l, const char *const *paths)
 {
     part_places opened = {0};
     pool *loaders = pool_new(LOADERS, 0);
     task_group group;
     group_begin(&group);
-    for (size_t i = 0; i < l->links->count; i++) {
-        const chain_link *link = &l->links->items[i];
-        for (size_t number = 0; number < link->index.parts.count; number++)
+    for (size_t i = 0; i < l->members->count; i++) {
+        const chain_member *member = &l->members->items[i];
+        for (size_t number = 0; number < member->index.parts.count; number++)
             for (const char *const *path = paths; *path && !l->parts[i][number]; path++)
-                if (may_hold(link, number, *path)) {
-                    l->parts[i][number] = chain_part_open(link, number, i > 0, loaders, &group);
+                if (may_hold(member, number, *path)) {
+                    l->parts[i][number] = chain_part_open(member, number, i > 0, loaders, &group);
                     VEC_PUSH(&opened, (part_place){i, number});
                 }
     }
@@ -92,13 +92,13 @@ static err *load_parts(chain_lookup *l, const char *const *paths)
     return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_CORRUPT, e) : e;
 }
 
-static err *seek(void *lookup, size_t link, const char *path, chain_layer *found)
+static err *seek(void *lookup, size_t member, const char *path, chain_layer *found)
 {
     chain_lookup *l = lookup;
     *found = (chain_layer){0};
     TRY(load_parts(l, (const char *[]){path, NULL}));
-    for (size_t number = 0; number < l->links->items[link].index.parts.count; number++) {
-        chain_part *part = l->parts[link][number];
+    for (size_t number = 0; number < l->members->items[member].index.parts.count; number++) {
+        chain_part *part = l->parts[member][number];
         for (size_t i = 0; part && i < part->index.entries.count; i++)
             if (text_equal(part->index.entries.items[i].path, path))
                 *found = (chain_layer){part, &part->index.entries.items[i]};
@@ -115,7 +115,7 @@ static err *find_file(chain_lookup *l, const char *path, chain_file *file)
         return err_new(ERR_NOT_FOUND, "the backup has no \"%s\"", path);
     if (newest.entry->kind == ENTRY_DIRECTORY || newest.entry->size > LARGEST_READ_FILE)
         return err_new(ERR_INVALID, "\"%s\" in the backup is not a small file", path);
-    return chain_file_resolve(file, newest, l->links, seek, l);
+    return chain_file_resolve(file, newest, l->members, seek, l);
 }
 
 static err *read_file(void *lookup, const char *path, buf *content)
@@ -137,7 +137,7 @@ static err *read_file(void *lookup, const char *path, buf *content)
 /* `folder` ends with a slash, and its parts are loaded. */
 static void add_files_in(const chain_lookup *l, const char *folder, strings *names)
 {
-    for (size_t number = 0; number < l->links->items[0].index.parts.count; number++) {
+    for (size_t number = 0; number < l->members->items[0].index.parts.count; number++) {
         const chain_part *part = l->parts[0][number];
         for (size_t i = 0; part && i < part->index.entries.count; i++) {
             const index_entry *entry = &part->index.entries.items[i];
@@ -213,8 +213,8 @@ uint64_t chain_lookup_free(chain_lookup *lookup)
     if (!lookup)
         return 0;
     uint64_t downloaded = frame_cache_downloaded(lookup->cache);
-    for (size_t i = 0; i < lookup->links->count; i++) {
-        for (size_t number = 0; number < lookup->links->items[i].index.parts.count; number++)
+    for (size_t i = 0; i < lookup->members->count; i++) {
+        for (size_t number = 0; number < lookup->members->items[i].index.parts.count; number++)
             if (lookup->parts[i][number])
                 chain_part_release(lookup->parts[i][number]);
         free(lookup->parts[i]);

@@ -7,7 +7,7 @@
 typedef struct chain_lookup chain_lookup;
 
 /* Leaves `*out` NULL if the chain cannot be read in this way, as WAL-G's backups cannot. */
-MUST_USE err *chain_lookup_new(const chain *links, chain_lookup **out);
+MUST_USE err *chain_lookup_new(const chain *members, chain_lookup **out);
 /*
  * Fetches these files side by side, in two round trips, so that reading them later takes none. A path that
  * ends with a slash stands for the files in that directory. The list ends with NULL.

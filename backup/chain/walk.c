@@ -4,13 +4,13 @@
 
 #include "backup/format/layout.h"
 
-/* The links between the newest and the full one are small, and can be many. */
+/* The members between the newest and the full one are small, and can be many. */
 #define MOST_PARTS_AHEAD 4
 #define LOADERS 16
 #define UNCLAIMED UINT32_MAX
 
 typedef struct {
-    const chain_link *link;
+    const chain_member *member;
     size_t part_count, depth; /* the parts that it can use, and how many it keeps open */
     size_t current, opened;
     chain_part *ring[MOST_PARTS_AHEAD + 1];
@@ -23,7 +23,7 @@ struct chain_walk {
     part_listener listener;
     pool *loaders; /* with connections of their own, so that an index never queues behind data */
     cursor *cursors;
-    const chain *links;
+    const chain *members;
     chain_file file;
 };
 
@@ -36,19 +36,19 @@ static void open_ahead(chain_walk *walk, cursor *c)
 {
     for (; c->opened < MIN(c->part_count, c->current + c->depth); c->opened++)
         c->ring[c->opened % COUNT_OF(c->ring)] =
-            chain_part_open(c->link, c->opened, c != walk->cursors, walk->loaders, walk->group);
+            chain_part_open(c->member, c->opened, c != walk->cursors, walk->loaders, walk->group);
 }
 
-chain_walk *chain_walk_new(const chain *links, task_group *group, const part_listener *listener)
+chain_walk *chain_walk_new(const chain *members, task_group *group, const part_listener *listener)
 {
     chain_walk *walk = NEW(chain_walk);
     *walk = (chain_walk){group, listener ? *listener : (part_listener){0}, pool_new(LOADERS, 0),
-                         mem_zeroed(links->count, sizeof(cursor)), links};
-    for (size_t i = 0; i < links->count; i++) {
+                         mem_zeroed(members->count, sizeof(cursor)), members};
+    for (size_t i = 0; i < members->count; i++) {
         cursor *c = &walk->cursors[i];
-        c->link = &links->items[i];
-        c->depth = i == 0 || i == links->count - 1 ? COUNT_OF(c->ring) : 2;
-        VEC_EACH (part, &c->link->index.parts)
+        c->member = &members->items[i];
+        c->depth = i == 0 || i == members->count - 1 ? COUNT_OF(c->ring) : 2;
+        VEC_EACH (part, &c->member->index.parts)
             c->part_count += i == 0 || part_holds_data(part->name);
         open_ahead(walk, c);
     }
@@ -77,14 +77,14 @@ static err *await_part(cursor *c)
     return NULL;
 }
 
-/* Leaves `found->entry` NULL if the link holds nothing of the file. Paths must come in order. */
-static err *seek(void *context, size_t link, const char *path, chain_layer *found)
+/* Leaves `found->entry` NULL if the member holds nothing of the file. Paths must come in order. */
+static err *seek(void *context, size_t member, const char *path, chain_layer *found)
 {
     chain_walk *walk = context;
-    cursor *c = &walk->cursors[link];
+    cursor *c = &walk->cursors[member];
     *found = (chain_layer){0};
     while (c->current + 1 < c->part_count &&
-           strcmp(c->link->index.parts.items[c->current + 1].first_path, path) <= 0)
+           strcmp(c->member->index.parts.items[c->current + 1].first_path, path) <= 0)
         TRY(leave_part(walk, c));
     if (c->current == c->part_count)
         return NULL;
@@ -118,7 +118,7 @@ static size_t claim_pages(chain_file *file, chain_layer layer, uint64_t usable)
     return claimed;
 }
 
-err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *links, layer_finder find,
+err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *members, layer_finder find,
                         void *context)
 {
     file->entry = layer.entry;
@@ -127,19 +127,19 @@ err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *links,
     size_t missing = divide_up(file->entry->size, HASHED_PAGE);
     file->origins = memset(mem_resize(file->origins, (missing + 1) * sizeof(page_origin)), 0xFF,
                            missing * sizeof(page_origin));
-    /* What a link cut off is gone, however the file grew later. */
+    /* What a member cut off is gone, however the file grew later. */
     uint64_t usable = file->entry->size;
-    for (size_t link = 1; missing > 0; link++) {
+    for (size_t member = 1; missing > 0; member++) {
         if (layer.entry) {
             usable = MIN(usable, layer.entry->size);
             missing -= claim_pages(file, layer, usable);
         }
         if (missing == 0)
             break;
-        if (link == links->count || (layer.entry && layer.entry->kind == ENTRY_WHOLE))
+        if (member == members->count || (layer.entry && layer.entry->kind == ENTRY_WHOLE))
             return err_new(ERR_CORRUPT, "no backup in the chain of %s holds %zu of the pages of \"%s\"",
-                           links->items[0].backup->name, missing, file->entry->path);
-        TRY(find(context, link, file->entry->path, &layer));
+                           members->items[0].backup->name, missing, file->entry->path);
+        TRY(find(context, member, file->entry->path, &layer));
     }
     return NULL;
 }
@@ -152,7 +152,7 @@ void chain_file_free(chain_file *file)
 
 static err *leave_all(chain_walk *walk)
 {
-    for (cursor *c = walk->cursors + walk->links->count; c-- > walk->cursors;) {
+    for (cursor *c = walk->cursors + walk->members->count; c-- > walk->cursors;) {
         c->part_count = c->opened;
         while (c->current < c->part_count)
             TRY(leave_part(walk, c));
@@ -168,7 +168,7 @@ err *chain_walk_next(chain_walk *walk, const chain_file **file)
         chain_part *part = current_part(c);
         if (c->next_entry < part->index.entries.count) {
             chain_layer newest = {part, &part->index.entries.items[c->next_entry++]};
-            TRY(chain_file_resolve(&walk->file, newest, walk->links, seek, walk));
+            TRY(chain_file_resolve(&walk->file, newest, walk->members, seek, walk));
             *file = &walk->file;
             return NULL;
         }

@@ -1,12 +1,12 @@
 /*
- * Goes through the files that a chain restores to, in the order of its newest link, and says which link
- * holds each of their pages. It keeps the indexes of only a few parts of each link.
+ * Goes through the files that a chain restores to, in the order of its newest member, and says which member
+ * holds each of their pages. It keeps the indexes of only a few parts of each member.
  */
 #pragma once
 
 #include "backup/chain/chain.h"
 
-/* What one link holds of a file. */
+/* What one member holds of a file. */
 typedef struct {
     chain_part *part;
     const index_entry *entry;
@@ -18,7 +18,7 @@ typedef struct {
 } page_origin;
 
 typedef struct {
-    const index_entry *entry; /* the newest link's */
+    const index_entry *entry; /* the newest member's */
     const index_part *listed_in;
     VEC(chain_layer) layers; /* newest first; only those that supply a page */
     page_origin *origins;    /* one per page */
@@ -30,10 +30,10 @@ static inline uint64_t chain_file_hash(const chain_file *file, size_t page)
     return layer->part->index.hashes.items[layer->entry->first_hash + file->origins[page].slot];
 }
 
-/* Says what a link holds of a file. It leaves `found->entry` NULL if that is nothing. */
-typedef err *(*layer_finder)(void *context, size_t link, const char *path, chain_layer *found);
-/* Finds the link of each page, starting from the newest link's `layer`. `file` is zeros, or is reused. */
-MUST_USE err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *links, layer_finder find,
+/* Says what a member holds of a file. It leaves `found->entry` NULL if that is nothing. */
+typedef err *(*layer_finder)(void *context, size_t member, const char *path, chain_layer *found);
+/* Finds the member of each page, starting from the newest member's `layer`. `file` is zeros, or is reused. */
+MUST_USE err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *members, layer_finder find,
                                  void *context);
 void chain_file_free(chain_file *file);
 
@@ -46,7 +46,7 @@ typedef struct {
 } part_listener;
 
 /* Starts loading indexes, as tasks of `group`. `listener` may be NULL. */
-chain_walk *chain_walk_new(const chain *links, task_group *group, const part_listener *listener);
+chain_walk *chain_walk_new(const chain *members, task_group *group, const part_listener *listener);
 /* `*file` is valid until the next call, and NULL after the last file, when every part has been left. */
 MUST_USE err *chain_walk_next(chain_walk *walk, const chain_file **file);
 /* Leaves the remaining parts, ignoring the listener's errors. Call it before the group ends. Accepts NULL. */

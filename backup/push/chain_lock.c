@@ -70,14 +70,14 @@ err *chain_lock_try(archive *a, const chain *parent)
     return NULL;
 }
 
-static err *add_link(const backup_info *link, needed_objects *out)
+static err *add_member(const backup_info *member, needed_objects *out)
 {
-    AUTO_FREE char *folder = backup_key(link->name, "");
+    AUTO_FREE char *folder = backup_key(member->name, "");
     AUTO_LISTING store_listing objects = {0};
-    TRY(store_list(link->home->store, &(store_query){.prefix = folder}, &objects));
-    VEC_PUSH(out, (needed_object){link->home->store, sentinel_key(link->name)});
+    TRY(store_list(member->home->store, &(store_query){.prefix = folder}, &objects));
+    VEC_PUSH(out, (needed_object){member->home->store, sentinel_key(member->name)});
     VEC_EACH (object, &objects)
-        VEC_PUSH(out, (needed_object){link->home->store, str_copy(object->key)});
+        VEC_PUSH(out, (needed_object){member->home->store, str_copy(object->key)});
     return NULL;
 }
 
@@ -132,8 +132,8 @@ err *chain_lock_extend(archive *a, const backup_info *backup, const chain *paren
     TRY(parent->count > 0 ? lock_of_backup(a, backup, &lock) : lock_by_policy(a, &lock));
     if (!lock.until)
         return NULL;
-    VEC_EACH (link, parent)
-        TRY(add_link(link->backup, &needed));
+    VEC_EACH (member, parent)
+        TRY(add_member(member->backup, &needed));
     if (parent->count > 0)
         TRY(add_own_wal(a, backup, segment_size, &needed));
     return extend_with_histories(a, h, lock, &needed);
@@ -159,8 +159,8 @@ err *chain_lock_extend_late(archive *a, const catalog *backups, const backup_inf
     TRY(lock_of_backup(a, backup, &lock));
     if (!lock.until)
         return NULL;
-    for (const backup_info *link = backup; link->parent && (link = catalog_parent(backups, link));)
-        TRY(add_link(link, &needed));
+    for (const backup_info *member = backup; member->parent && (member = catalog_parent(backups, member));)
+        TRY(add_member(member, &needed));
     TRY(add_own_wal(a, backup, segment_size, &needed));
     TRY(read_ancestry(a, backup->finish_timeline, &h));
     return extend_with_histories(a, &h, lock, &needed);

@@ -13,12 +13,12 @@
 
 typedef struct {
     const merge_request *request;
-    backup_draft draft;
-    chain links;
+    unfinished_backup draft;
+    chain members;
     tar_chain tars;
 } merger;
 
-static err *copy_names(const backup_draft *d, const backup_info *from)
+static err *copy_names(const unfinished_backup *d, const backup_info *from)
 {
     relation_names names = {0};
     log_and_free(LOG_DEBUG, contents_load_names(from, &names));
@@ -27,7 +27,7 @@ static err *copy_names(const backup_draft *d, const backup_info *from)
     return e;
 }
 
-static err *pack_sections(backup_draft *d, chain_source *content)
+static err *pack_sections(unfinished_backup *d, chain_source *content)
 {
     source *data = &content->sections.items[0].files;
     packer_job job = {d->archive, &d->group, d->backup,
@@ -58,21 +58,21 @@ static err *store_spooled(merger *m)
 static err *store_everything(void *argument)
 {
     merger *m = argument;
-    if (m->tars.links.count > 0)
+    if (m->tars.members.count > 0)
         return store_spooled(m);
     chain_source content;
-    err *e = chain_source_open(&m->links, &m->draft.group, &content);
+    err *e = chain_source_open(&m->members, &m->draft.group, &content);
     if (!e)
         e = pack_sections(&m->draft, &content);
     chain_source_close(&content);
     return e;
 }
 
-/* It describes the same moment as the link, and is named after the same segment. */
-static backup_info as_full(const backup_info *link)
+/* It describes the same moment as the member, and is named after the same segment. */
+static backup_info as_full(const backup_info *member)
 {
-    backup_info full = backup_info_copy(link);
-    str_replace(&full.name, backup_name(backup_name_segment(link->name), NULL));
+    backup_info full = backup_info_copy(member);
+    str_replace(&full.name, backup_name(backup_name_segment(member->name), NULL));
     str_replace(&full.parent, NULL);
     str_replace(&full.full, NULL);
     full.parent_start = full.depth = 0;
@@ -88,7 +88,7 @@ static backup_info as_full(const backup_info *link)
 
 static err *write_full(merger *m, uint32_t segment_size, merge_result *out)
 {
-    backup_draft *d = &m->draft;
+    unfinished_backup *d = &m->draft;
     backup_info existing = {0};
     err *e = draft_claim(d, &existing);
     /* A standby can start several backups within one segment. */
@@ -105,8 +105,8 @@ static err *write_full(merger *m, uint32_t segment_size, merge_result *out)
         out->backup = existing;
         return e;
     }
-    out->link_count = d->builds_on->count;
-    log_info("merging %zu backups into %s", out->link_count, d->backup->name);
+    out->member_count = d->builds_on->count;
+    log_info("merging %zu backups into %s", out->member_count, d->backup->name);
     backup_index_copy_cluster(&d->builds_on->items[0].index, &d->index);
     TRY(draft_write(d, store_everything, m));
     /* No failure here says that the chain is damaged. */
@@ -118,36 +118,36 @@ static err *merge_chain(merger *m, merge_result *out)
 {
     archive *a = m->draft.archive;
     cluster_identity owner;
-    TRY(tar_chain_open(&m->links, &m->tars));
+    TRY(tar_chain_open(&m->members, &m->tars));
     TRY(archive_owner(a, &owner));
-    if (m->tars.links.count > 0)
+    if (m->tars.members.count > 0)
         owner = (cluster_identity){m->tars.cluster.system_id, m->tars.cluster.segment_size};
     TRY(archive_claim(a, owner));
-    if (m->links.count > 1)
+    if (m->members.count > 1)
         return write_full(m, owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE, out);
-    out->link_count = 1;
-    return backup_adopt(&m->links, &m->tars, &out->backup);
+    out->member_count = 1;
+    return backup_adopt(&m->members, &m->tars, &out->backup);
 }
 
 static err *merge(archive *a, const lineage *model, const merge_request *request, merge_result *out)
 {
-    const backup_info *link = NULL;
-    TRY(lineage_find_even_damaged(model, request->name, &link));
-    out->merged = str_copy(link->name);
-    out->backup = link->parent ? as_full(link) : backup_info_copy(link);
-    if (!link->parent && link->has_index)
+    const backup_info *member = NULL;
+    TRY(lineage_find_even_damaged(model, request->name, &member));
+    out->merged = str_copy(member->name);
+    out->backup = member->parent ? as_full(member) : backup_info_copy(member);
+    if (!member->parent && member->has_index)
         return NULL;
-    if (link->home != a)
-        return err_hint(err_new(ERR_INVALID, "this branch only inherits backup %s", link->name),
-                        "merge it in the archive that holds it, %s", store_location(link->home->store));
-    merger m = {request, {a, &out->backup, &m.links}};
-    err *e = chain_open(&model->backups, link, &m.links);
+    if (member->home != a)
+        return err_hint(err_new(ERR_INVALID, "this branch only inherits backup %s", member->name),
+                        "merge it in the archive that holds it, %s", store_location(member->home->store));
+    merger m = {request, {a, &out->backup, &m.members}};
+    err *e = chain_open(&model->backups, member, &m.members);
     if (!e)
         e = merge_chain(&m, out);
-    e = reading_blame(&model->backups, link, e);
+    e = reading_blame(&model->backups, member, e);
     draft_end(&m.draft);
     tar_chain_free(&m.tars);
-    chain_free(&m.links);
+    chain_free(&m.members);
     return e;
 }
 

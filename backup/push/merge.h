@@ -10,8 +10,8 @@ typedef struct {
 
 typedef struct {
     backup_info backup;
-    char *merged;      /* the name of the link that was asked for */
-    size_t link_count; /* 0 if `backup` was there already, and 1 if it has only gained an index */
+    char *merged;        /* the name of the member that was asked for */
+    size_t member_count; /* 0 if `backup` was there already, and 1 if it has only gained an index */
 } merge_result;
 
 /* Free `out` after a failure too. */

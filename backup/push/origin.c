@@ -59,28 +59,28 @@ static err *prepare_sql(archive *a, origin *o)
     TRY(check_announced_role(a, o));
     TRY(read_state(o));
     TRY(server_files_read_control(o->server, &o->cluster, NULL));
-    TRY(link_pool_new(o->server, a->engine->size.download_connections, false, &o->links));
-    TRY(remote_source_init(&o->files, o->server, o->links));
+    TRY(connection_pool_new(o->server, a->engine->size.download_connections, false, &o->connections));
+    TRY(remote_source_init(&o->files, o->server, o->connections));
     return saved_config_add_remote(o->server, &o->files);
 }
 
 static err *prepare_stream(archive *a, origin *o)
 {
-    replication *link = o->access.link;
+    replication *walsender = o->access.walsender;
     AUTO_FREE char *role = NULL;
     AUTO_FREE char *value = NULL;
     server_identity identity;
     o->kind = ORIGIN_STREAM;
     remote_access_advise(&o->access);
-    TRY(err_ignore(ERR_NOT_FOUND, replication_show(link, ROLE_SETTING, &role)));
+    TRY(err_ignore(ERR_NOT_FOUND, replication_show(walsender, ROLE_SETTING, &role)));
     TRY(role_check_setting(a, role));
-    TRY(replication_identify(link, &identity));
+    TRY(replication_identify(walsender, &identity));
     o->cluster = (control){.system_id = identity.system_id, .segment_size = identity.segment_size};
-    o->version = session_version(replication_session(link));
-    TRY(replication_show(link, "archive_mode", &value));
+    o->version = session_version(replication_session(walsender));
+    TRY(replication_show(walsender, "archive_mode", &value));
     o->archives = !text_equal(value, "off");
     /* A guess, until pg_control comes. */
-    TRY(replication_show(link, "transaction_read_only", &value));
+    TRY(replication_show(walsender, "transaction_read_only", &value));
     o->is_standby = text_equal(value, "on");
     return NULL;
 }
@@ -126,7 +126,7 @@ err *origin_start(origin *o, bool fast_checkpoint)
                                  &o->mode);
     backup_mode_free(&o->mode);
     TRY(read_clock(o, &o->mode.start_time));
-    return stream_source_start(o->access.link, fast_checkpoint, &o->mode, &o->stream);
+    return stream_source_start(o->access.walsender, fast_checkpoint, &o->mode, &o->stream);
 }
 
 /* Only disconnecting ends a stream early. */
@@ -135,9 +135,9 @@ static err *abandon_stream(origin *o, lsn *replayed)
     replication *fresh = NULL;
     server_identity identity;
     stream_source_free(&o->stream);
-    TRY(replication_open_beside(replication_session(o->access.link), &fresh));
-    replication_close(o->access.link);
-    o->access.link = fresh;
+    TRY(replication_open_beside(replication_session(o->access.walsender), &fresh));
+    replication_close(o->access.walsender);
+    o->access.walsender = fresh;
     o->access.first = NULL;
     TRY(replication_identify(fresh, &identity));
     *replayed = o->is_standby ? identity.flushed : LSN_NEVER;
@@ -214,7 +214,7 @@ err *origin_history(origin *o, timeline_id id, buf *text)
     if (id == 1)
         return NULL;
     if (o->kind == ORIGIN_STREAM)
-        return err_ignore(ERR_NOT_FOUND, replication_history(o->access.link, id, text));
+        return err_ignore(ERR_NOT_FOUND, replication_history(o->access.walsender, id, text));
     AUTO_FREE char *path =
         str_format("%s/pg_wal/%s", o->kind == ORIGIN_LOCAL ? o->files.root : ".", history_name(id).text);
     return err_ignore(ERR_NOT_FOUND, o->kind == ORIGIN_LOCAL ? file_read_all(path, text)
@@ -232,7 +232,7 @@ void origin_free(origin *o)
 {
     stream_source_free(&o->stream);
     source_free(&o->files);
-    link_pool_free(o->links);
+    connection_pool_free(o->connections);
     if (o->server != o->access.sql)
         session_close(o->server);
     remote_access_free(&o->access);

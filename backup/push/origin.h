@@ -24,7 +24,7 @@ typedef struct {
     backup_mode mode;
 
     remote_access access;
-    link_pool *links;
+    connection_pool *connections;
     stream_source stream;
 } origin;
 

@@ -12,7 +12,7 @@ struct own_wal {
     wal_stamp stamp; /* for all that it sends */
 
     /* The open segment. */
-    draft *segment;
+    open_segment *segment;
     tail_object tail; /* what is in neither a segment nor a tail of the archive */
     buf tail_bytes;
 };
@@ -47,7 +47,7 @@ err *own_wal_open(archive *a, const session *server, session *sql, bool archives
 
 static void drop_segment(own_wal *w)
 {
-    draft_free(w->segment);
+    open_segment_free(w->segment);
     w->segment = NULL;
     buf_truncate(&w->tail_bytes, 0);
 }
@@ -69,13 +69,13 @@ static err *take_wal(void *context, timeline_id timeline, lsn position, const vo
 {
     own_wal *w = context;
     if (!w->segment) {
-        w->segment = draft_new(w->archive, w->cluster, timeline, position, false);
+        w->segment = open_segment_new(w->archive, w->cluster, timeline, position, false);
         w->tail = (tail_object){timeline, position};
     }
-    TRY(sink_write(draft_sink(w->segment), data, length));
+    TRY(sink_write(open_segment_sink(w->segment), data, length));
     if ((position + length) % w->cluster.segment_size == 0) {
-        TRY(draft_finish(w->segment, &w->stamp));
-        TRY(draft_store(w->segment));
+        TRY(open_segment_finish(w->segment, &w->stamp));
+        TRY(open_segment_store(w->segment));
         drop_segment(w);
         return NULL;
     }

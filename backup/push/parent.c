@@ -18,7 +18,7 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
                         const parent_needs *needs, chain *out)
 {
     unsigned most = policy->max_steps ? policy->max_steps : DEFAULT_MAX_STEPS;
-    const backup_info *damaged = catalog_damaged_link(backups, parent);
+    const backup_info *damaged = catalog_damaged_member(backups, parent);
     if (damaged)
         return err_hint(
             err_new(ERR_CORRUPT, "backup %s is known to be damaged: %s", damaged->name, damaged->damage),
@@ -36,9 +36,9 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
                        parent->depth, parent->depth == 1 ? "" : "s", most);
     err *e = reading_blame(backups, parent, chain_open(backups, parent, out));
     TRY(err_is(e, ERR_KEY) ? err_as(ERR_INVALID, e) : e);
-    VEC_EACH (link, out)
-        if (!link->backup->has_index)
-            return err_new(ERR_INVALID, "backup %s has lost its index", link->backup->name);
+    VEC_EACH (member, out)
+        if (!member->backup->has_index)
+            return err_new(ERR_INVALID, "backup %s has lost its index", member->backup->name);
     /* So that one key, and WAL-G, can restore the whole chain. */
     if (out->items[0].index.key_id != keyring_writer_id(parent->home->form.keys))
         return err_new(ERR_INVALID, "the encryption key has changed since backup %s", parent->name);

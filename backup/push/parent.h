@@ -5,7 +5,7 @@
 #include "postgres/control.h"
 #include "postgres/history.h"
 
-/* Bounds the indexes that a restore holds at once, and what the loss of one link costs. */
+/* Bounds the indexes that a restore holds at once, and what the loss of one member costs. */
 #define DEFAULT_MAX_STEPS 100
 
 typedef struct {

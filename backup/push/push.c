@@ -27,7 +27,7 @@ typedef struct {
     backup_result *result;
     backup_info *backup; /* the result's */
     origin origin;
-    backup_draft draft;
+    unfinished_backup draft;
     page_checker *checker;
     strings unfinished;
     own_wal *wal;          /* NULL if the archiver brings it */
@@ -83,7 +83,7 @@ static err *prepare(backup_run *run)
     TRY(follow_policy(run->archive, run->request));
     if (o->kind == ORIGIN_STREAM && run->request->method != BACKUP_FULL)
         run->result->reason = str_copy("one stream can give no other");
-    const session *server = o->server ? o->server : replication_session(o->access.link);
+    const session *server = o->server ? o->server : replication_session(o->access.walsender);
     return run->request->with_wal ? own_wal_open(run->archive, server, o->server, o->archives, &run->wal)
                                   : NULL;
 }
@@ -160,7 +160,7 @@ static bool is_known_damaged(const catalog *backups, const char *name)
 {
     VEC_EACH (backup, backups)
         if (text_equal(backup->name, name))
-            return catalog_damaged_link(backups, backup) != NULL;
+            return catalog_damaged_member(backups, backup) != NULL;
     return false;
 }
 
@@ -432,10 +432,10 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
     *out = (backup_result){0};
     backup_request completed = *request;
     backup_run run = {.archive = a, .request = &completed, .result = out, .backup = &out->backup};
-    run.draft = (backup_draft){a, run.backup, &run.parent, .resumes = true};
+    run.draft = (unfinished_backup){a, run.backup, &run.parent, .resumes = true};
     err *e = take_backup(&run);
     const char *directory = request->origin.data_directory;
-    bool is_local = !run.origin.access.sql && !run.origin.access.link;
+    bool is_local = !run.origin.access.sql && !run.origin.access.walsender;
     own_wal_close(run.wal);
     /* Disconnecting ends a backup that is still running on the server. */
     origin_free(&run.origin);

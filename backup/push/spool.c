@@ -54,7 +54,7 @@ static err *make_directory(const backup_info *backup, const char *parent, spool 
 err *spool_open(tar_chain *c, const char *parent, spool *out)
 {
     static const char *const names[] = {[DATA] = NULL, [LABELS] = LABEL_PART, [CONTROL] = CONTROL_PART};
-    const backup_info *backup = c->links.items[0].link->backup;
+    const backup_info *backup = c->members.items[0].member->backup;
     unpack_totals totals;
     *out = (spool){0};
     TRY(err_hint(make_directory(backup, parent, out), "name another place with --scratch"));

@@ -10,7 +10,7 @@
 
 #define CLEAN_UP_SECONDS 10
 
-static err *check_chain(const backup_draft *d)
+static err *check_chain(const unfinished_backup *d)
 {
     if (d->builds_on->count == 0)
         return NULL;
@@ -23,14 +23,14 @@ static bool stands_in_the_way(const backup_info *backup, const char *name)
 }
 
 typedef struct {
-    backup_draft *draft;
+    unfinished_backup *draft;
     backup_info *existing;
 } name_claim;
 
 static err *look_around(void *argument)
 {
     const name_claim *claim = argument;
-    backup_draft *d = claim->draft;
+    unfinished_backup *d = claim->draft;
     const char *name = d->backup->name;
     AUTO_FREE char *prefix =
         str_format(BACKUP_FOLDER BACKUP_NAME_PREFIX "%s", backup_name_segment(name).text);
@@ -59,7 +59,7 @@ static err *check_claimed_chain(void *claim)
     return check_chain(((name_claim *)claim)->draft);
 }
 
-err *draft_claim(backup_draft *d, backup_info *existing)
+err *draft_claim(unfinished_backup *d, backup_info *existing)
 {
     const char *reads = d->builds_on->count > 0 ? d->builds_on->items[0].backup->name : NULL;
     d->may_be_complete = true;
@@ -68,7 +68,7 @@ err *draft_claim(backup_draft *d, backup_info *existing)
     return RUN_TOGETHER(&claim, look_around, check_claimed_chain);
 }
 
-err *draft_yield(backup_draft *d)
+err *draft_yield(unfinished_backup *d)
 {
     TRY(lease_release(d->lease));
     lease_free(d->lease);
@@ -79,22 +79,22 @@ err *draft_yield(backup_draft *d)
 /* A merged backup stands alone, so it outlives the chain that it was read from. */
 static err *check_parent(void *draft)
 {
-    const backup_draft *d = draft;
+    const unfinished_backup *d = draft;
     return d->backup->parent ? check_chain(d) : NULL;
 }
 
 static err *check_lease(void *draft)
 {
-    return lease_check(((backup_draft *)draft)->lease);
+    return lease_check(((unfinished_backup *)draft)->lease);
 }
 
 static err *check_parts(void *draft)
 {
-    const backup_draft *d = draft;
+    const unfinished_backup *d = draft;
     return manifest_check_parts(d->archive, d->backup->name, &d->index);
 }
 
-static err *complete(backup_draft *d)
+static err *complete(unfinished_backup *d)
 {
     /* The mark goes first: a backup that takes this one's parts then breaks the lease before its check. */
     AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
@@ -113,7 +113,7 @@ static err *complete(backup_draft *d)
     return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(d->archive->store, key)) : e;
 }
 
-err *draft_write(backup_draft *d, task_function fill, void *argument)
+err *draft_write(unfinished_backup *d, task_function fill, void *argument)
 {
     timer renewal;
     /* All of a backup's parts have one codec, even if the policy changes meanwhile. */
@@ -131,7 +131,7 @@ err *draft_write(backup_draft *d, task_function fill, void *argument)
     return complete(d);
 }
 
-static err *clear_unless_resumable(const backup_draft *d)
+static err *clear_unless_resumable(const unfinished_backup *d)
 {
     AUTO_FREE char *folder = backup_key(d->backup->name, "");
     bool resumable = false;
@@ -146,13 +146,13 @@ static err *clear_unless_resumable(const backup_draft *d)
 
 static err *clean_up(void *argument)
 {
-    backup_draft *d = argument;
+    unfinished_backup *d = argument;
     err *e = d->may_be_complete ? NULL : clear_unless_resumable(d);
     /* After any other failure the lease stays, so that the next job clears the folder's uploads. */
     return e && !err_is(e, ERR_CONFLICT) ? e : err_first(e, lease_release(d->lease));
 }
 
-void draft_end(backup_draft *d)
+void draft_end(unfinished_backup *d)
 {
     if (d->lease)
         log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, clean_up, d), "clean up"));

@@ -24,7 +24,7 @@
     "(SELECT rolconnlimit - (SELECT count(*) FROM pg_stat_activity WHERE usename = rolname) FROM pg_roles "  \
     "  WHERE rolname = session_user AND rolconnlimit >= 0 AND NOT rolsuper)"
 
-struct link_pool {
+struct connection_pool {
     const session *server;
     char *identity;
     unsigned limit;
@@ -53,36 +53,36 @@ static err *choose_limit(session *server, unsigned wanted, bool insists, unsigne
     return NULL;
 }
 
-err *link_pool_new(session *server, unsigned wanted, bool insists, link_pool **out)
+err *connection_pool_new(session *server, unsigned wanted, bool insists, connection_pool **out)
 {
-    link_pool made = {
+    connection_pool made = {
         .server = server, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     TRY(choose_limit(server, wanted, insists, &made.limit));
     TRY(session_value(server, IDENTITY_SQL, NULL, &made.identity));
-    *out = NEW(link_pool);
+    *out = NEW(connection_pool);
     **out = made;
     return NULL;
 }
 
-unsigned link_pool_limit(const link_pool *p)
+unsigned connection_pool_limit(const connection_pool *p)
 {
     return p->limit;
 }
 
-static err *open_link(const link_pool *p, session **link)
+static err *open_connection(const connection_pool *p, session **connection)
 {
     AUTO_FREE char *identity = NULL;
-    TRY(session_open_beside(p->server, NULL, link));
-    TRY(session_value(*link, IDENTITY_SQL, NULL, &identity));
+    TRY(session_open_beside(p->server, NULL, connection));
+    TRY(session_value(*connection, IDENTITY_SQL, NULL, &identity));
     if (!text_equal(identity, p->identity))
         return err_hint(
             err_new(ERR_CONFLICT, "the server was restarted, or its address leads to several servers"),
             "try again, and connect to the server itself rather than to a load balancer");
-    return server_files_prepare(*link);
+    return server_files_prepare(*connection);
 }
 
 /* While other sessions work, a refusal only slows us down. */
-static err *note_refusal(link_pool *p, err *e)
+static err *note_refusal(connection_pool *p, err *e)
 {
     double now = clock_elapsed();
     if (p->open == 0 && p->down_since == 0)
@@ -98,15 +98,15 @@ static err *note_refusal(link_pool *p, err *e)
     return NULL;
 }
 
-/* Called under the lock, which it lets go of meanwhile. `*link` stays NULL after a passing failure. */
-static err *add_link(link_pool *p, session **link)
+/* Called under the lock, which it lets go of meanwhile. `*connection` stays NULL after a passing failure. */
+static err *add_connection(connection_pool *p, session **connection)
 {
     p->open++;
     pthread_mutex_unlock(&p->lock);
-    err *e = open_link(p, link);
+    err *e = open_connection(p, connection);
     if (e) {
-        session_close(*link);
-        *link = NULL;
+        session_close(*connection);
+        *connection = NULL;
     }
     pthread_mutex_lock(&p->lock);
     if (!e) {
@@ -117,15 +117,15 @@ static err *add_link(link_pool *p, session **link)
     return note_refusal(p, e);
 }
 
-static err *acquire(link_pool *p, session **link)
+static err *acquire(connection_pool *p, session **connection)
 {
     err *e = NULL;
     pthread_mutex_lock(&p->lock);
-    while (!e && !*link && !(e = cancel_check())) {
+    while (!e && !*connection && !(e = cancel_check())) {
         if (p->idle.count > 0)
-            *link = p->idle.items[--p->idle.count];
+            *connection = p->idle.items[--p->idle.count];
         else if (p->open < p->limit && clock_elapsed() >= p->next_try)
-            e = add_link(p, link);
+            e = add_connection(p, connection);
         else
             wait_briefly(&p->changed, &p->lock, 0.05);
     }
@@ -133,50 +133,50 @@ static err *acquire(link_pool *p, session **link)
     return e;
 }
 
-static void release(link_pool *p, session *link, bool usable)
+static void release(connection_pool *p, session *connection, bool usable)
 {
     if (!usable)
-        session_close(link);
+        session_close(connection);
     pthread_mutex_lock(&p->lock);
     if (usable)
-        VEC_PUSH(&p->idle, link);
+        VEC_PUSH(&p->idle, connection);
     else
         p->open--;
     pthread_cond_signal(&p->changed);
     pthread_mutex_unlock(&p->lock);
 }
 
-err *link_pool_run(link_pool *p, err *(*use)(session *link, void *context), void *context)
+err *connection_pool_run(connection_pool *p, err *(*use)(session *connection, void *context), void *context)
 {
     for (int attempt = 1;; attempt++) {
-        session *link = NULL;
-        TRY(acquire(p, &link));
-        err *e = use(link, context);
-        release(p, link, !e || PQtransactionStatus(session_connection(link)) == PQTRANS_IDLE);
+        session *connection = NULL;
+        TRY(acquire(p, &connection));
+        err *e = use(connection, context);
+        release(p, connection, !e || PQtransactionStatus(session_connection(connection)) == PQTRANS_IDLE);
         if (!err_is(e, ERR_TRANSIENT) || attempt == ATTEMPTS)
             return e;
         log_and_free(LOG_WARNING, err_wrap(e, "repeating a read on another connection"));
         /* Whatever broke this one has likely broken them. */
-        link_pool_close_idle(p);
+        connection_pool_close_idle(p);
         TRY(cancel_sleep(0.1 * (attempt - 1)));
     }
 }
 
-void link_pool_close_idle(link_pool *p)
+void connection_pool_close_idle(connection_pool *p)
 {
     pthread_mutex_lock(&p->lock);
-    VEC_EACH (link, &p->idle)
-        session_close(*link);
+    VEC_EACH (connection, &p->idle)
+        session_close(*connection);
     p->open -= (unsigned)p->idle.count;
     VEC_FREE(&p->idle);
     pthread_mutex_unlock(&p->lock);
 }
 
-void link_pool_free(link_pool *p)
+void connection_pool_free(connection_pool *p)
 {
     if (!p)
         return;
-    link_pool_close_idle(p);
+    connection_pool_close_idle(p);
     free(p->identity);
     free(p);
 }

@@ -3,16 +3,17 @@
 
 #include "postgres/session.h"
 
-typedef struct link_pool link_pool;
+typedef struct connection_pool connection_pool;
 
 /*
  * Opens at most `wanted` sessions beside `server`, and fewer where the server has little room: they take half
  * of its free connection slots or, if the user `insists` on the number, all but a few.
  */
-MUST_USE err *link_pool_new(session *server, unsigned wanted, bool insists, link_pool **out);
-unsigned link_pool_limit(const link_pool *p);
+MUST_USE err *connection_pool_new(session *server, unsigned wanted, bool insists, connection_pool **out);
+unsigned connection_pool_limit(const connection_pool *p);
 /* Calls `use` with a session, and again with another for as long as ERR_TRANSIENT seems worth repeating. */
-MUST_USE err *link_pool_run(link_pool *p, err *(*use)(session *link, void *context), void *context);
-void link_pool_close_idle(link_pool *p);
+MUST_USE err *connection_pool_run(connection_pool *p, err *(*use)(session *connection, void *context),
+                                  void *context);
+void connection_pool_close_idle(connection_pool *p);
 /* Accepts NULL. */
-void link_pool_free(link_pool *p);
+void connection_pool_free(connection_pool *p);

@@ -7,9 +7,9 @@
 
 /* The ways in which a server lets us read it. */
 typedef struct {
-    session *sql;      /* NULL if the role cannot log in to a database */
-    replication *link; /* NULL unless it was asked for, or is the only way */
-    err *obstacle;     /* why files cannot be read over SQL, with the remedy as its hint; NULL if they can */
+    session *sql;           /* NULL if the role cannot log in to a database */
+    replication *walsender; /* NULL unless it was asked for, or is the only way */
+    err *obstacle; /* why files cannot be read over SQL, with the remedy as its hint; NULL if they can */
     const session *first; /* of the two, the one that followed the user's own settings */
 } remote_access;
 
@@ -21,8 +21,8 @@ void remote_access_free(remote_access *access);
 /* One behind a local relay counts as well. */
 bool remote_is_on_this_host(const session *s);
 
-/* Makes `s` read through `links`, which must outlive it. Its root is the server's own path. */
-MUST_USE err *remote_source_init(source *s, session *server, link_pool *links);
+/* Makes `s` read through `connections`, which must outlive it. Its root is the server's own path. */
+MUST_USE err *remote_source_init(source *s, session *server, connection_pool *connections);
 /* Like `local_scan`. */
 MUST_USE err *remote_scan(source *s, const char *tablespace_folder);
 /*

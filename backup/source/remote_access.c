@@ -17,9 +17,9 @@ static err *check_grants(remote_access *access)
     return NULL;
 }
 
-static err *open_link_beside(remote_access *access)
+static err *open_replication_beside(remote_access *access)
 {
-    err *e = replication_open_beside(access->sql, &access->link);
+    err *e = replication_open_beside(access->sql, &access->walsender);
     if (!e || err_is(e, ERR_CANCELLED))
         return e;
     AUTO_FREE char *role = NULL;
@@ -35,14 +35,14 @@ static err *open_link_beside(remote_access *access)
 }
 
 /* The password file may have a line for replication alone. */
-static err *open_link_alone(const connection_config *config, remote_access *access, err *sql_failure)
+static err *open_replication_alone(const connection_config *config, remote_access *access, err *sql_failure)
 {
-    err *e = err_is(sql_failure, ERR_TRANSIENT) ? replication_open(config, &access->link) : NULL;
-    if (!access->link)
+    err *e = err_is(sql_failure, ERR_TRANSIENT) ? replication_open(config, &access->walsender) : NULL;
+    if (!access->walsender)
         return err_first(sql_failure, e);
     err_free(sql_failure);
-    access->first = replication_session(access->link);
-    e = session_open_beside(replication_session(access->link), NULL, &access->sql);
+    access->first = replication_session(access->walsender);
+    e = session_open_beside(replication_session(access->walsender), NULL, &access->sql);
     if (!e)
         return check_grants(access);
     if (err_is(e, ERR_CANCELLED))
@@ -58,10 +58,10 @@ err *remote_access_open(const connection_config *config, bool needs_replication,
     *out = (remote_access){0};
     err *e = session_open(config, &out->sql);
     if (e)
-        return open_link_alone(config, out, e);
+        return open_replication_alone(config, out, e);
     out->first = out->sql;
     TRY(check_grants(out));
-    return needs_replication || out->obstacle ? open_link_beside(out) : NULL;
+    return needs_replication || out->obstacle ? open_replication_beside(out) : NULL;
 }
 
 void remote_access_advise(const remote_access *access)
@@ -73,7 +73,7 @@ void remote_access_advise(const remote_access *access)
 void remote_access_free(remote_access *access)
 {
     session_close(access->sql);
-    replication_close(access->link);
+    replication_close(access->walsender);
     err_free(access->obstacle);
     *access = (remote_access){0};
 }

@@ -8,7 +8,7 @@
 
 #define LARGEST_READ_WHOLE MIB
 /* libpq's input buffer and its copy of a reply. */
-#define LINK_MEMORY (3 * MIB)
+#define MEMBER_MEMORY (3 * MIB)
 
 bool remote_reads_by_range(const source_entry *entry)
 {
@@ -20,11 +20,12 @@ bool remote_reads_by_range(const source_entry *entry)
             text_starts_with(path, "pg_commit_ts/"));
 }
 
-static err *read_whole(session *link, void *context)
+static err *read_whole(session *connection, void *context)
 {
     source_file *file = context;
     buf_truncate(file->handle, 0);
-    return server_files_read_small(link, file->entry->path, LARGEST_READ_WHOLE, &file->size, file->handle);
+    return server_files_read_small(connection, file->entry->path, LARGEST_READ_WHOLE, &file->size,
+                                   file->handle);
 }
 
 static err *open_remote(source_file *file)
@@ -33,7 +34,7 @@ static err *open_remote(source_file *file)
     if (is_listed && remote_reads_by_range(file->entry))
         return NULL;
     file->handle = NEW(buf);
-    return link_pool_run(file->source->context, read_whole, file);
+    return connection_pool_run(file->source->context, read_whole, file);
 }
 
 typedef struct {
@@ -56,22 +57,22 @@ static err *take_range(void *context, size_t index, range_reply *reply)
     return NULL;
 }
 
-static err *read_rest(session *link, void *context)
+static err *read_rest(session *connection, void *context)
 {
     remote_read *read = context;
     size_t count = divide_up(read->left, RANGE_SIZE);
     AUTO_FREE file_range *ranges = mem_zeroed(count, sizeof *ranges);
     for (size_t i = 0, at = 0; i < count; i++, at += RANGE_SIZE)
         ranges[i] = (file_range){read->path, read->offset + at, MIN(read->left - at, RANGE_SIZE)};
-    return count > 0 ? server_files_read(link, ranges, count, take_range, read) : NULL;
+    return count > 0 ? server_files_read(connection, ranges, count, take_range, read) : NULL;
 }
 
 static err *read_remote(const source_file *file, uint64_t offset, void *into, size_t length)
 {
     const buf *whole = file->handle;
     if (!whole || whole->length == 0)
-        return link_pool_run(file->source->context, read_rest,
-                             &(remote_read){file->entry->path, offset, into, length});
+        return connection_pool_run(file->source->context, read_rest,
+                                   &(remote_read){file->entry->path, offset, into, length});
     size_t held = offset < whole->length ? MIN(length, whole->length - offset) : 0;
     memcpy(into, whole->data + MIN(offset, whole->length), held);
     memset((char *)into + held, 0, length - held);
@@ -85,12 +86,12 @@ static void close_remote(source_file *file)
     free(file->handle);
 }
 
-err *remote_source_init(source *s, session *server, link_pool *links)
+err *remote_source_init(source *s, session *server, connection_pool *connections)
 {
     static const source_driver remote_driver = {open_remote, read_remote, close_remote};
     s->driver = &remote_driver;
-    s->context = links;
-    s->readers = link_pool_limit(links);
-    s->reader_memory = LINK_MEMORY;
+    s->context = connections;
+    s->readers = connection_pool_limit(connections);
+    s->reader_memory = MEMBER_MEMORY;
     return session_required_setting(server, "data_directory", &s->root);
 }

@@ -1,4 +1,4 @@
-/* Listing a server's data directory over SQL, which shows no modes, links or kinds of file. */
+/* Listing a server's data directory over SQL, which shows no modes, connections or kinds of file. */
 #include "backup/source/remote.h"
 #include "backup/source/rules.h"
 #include "base/clock.h"
@@ -9,7 +9,7 @@
 #include "postgres/server_files.h"
 #include "postgres/tablespace_fence.h"
 
-/* Below the kernel's own limit on links, whose error would not say what to do. */
+/* Below the kernel's own limit on connections, whose error would not say what to do. */
 #define DEEPEST 30
 #define TABLESPACE_LOOKS 100
 
@@ -25,10 +25,10 @@ typedef struct {
     file_listing files;
 } listing_call;
 
-static err *call_list(session *link, void *context)
+static err *call_list(session *connection, void *context)
 {
     listing_call *call = context;
-    return server_files_list(link, call->path, &call->files);
+    return server_files_list(connection, call->path, &call->files);
 }
 
 typedef struct {
@@ -36,15 +36,15 @@ typedef struct {
     char **value;
 } value_call;
 
-static err *call_value(session *link, void *context)
+static err *call_value(session *connection, void *context)
 {
     const value_call *call = context;
-    return session_value(link, call->sql, call->parameter, call->value);
+    return session_value(connection, call->sql, call->parameter, call->value);
 }
 
 static err *ask(const scan *s, const char *sql, const char *parameter, char **value)
 {
-    return link_pool_run(s->source->context, call_value, &(value_call){sql, parameter, value});
+    return connection_pool_run(s->source->context, call_value, &(value_call){sql, parameter, value});
 }
 
 static err *scan_directory(scan *s, const char *path, unsigned depth);
@@ -83,7 +83,8 @@ static err *ask_if_fence_kept(const scan *s, const char *folder, const char *loc
                is_inside ? FENCE_FILE : owner_file, kept);
 }
 
-/* `*location` is NULL if the link is gone. DROP TABLESPACE removes the folder just before the link. */
+/* `*location` is NULL if the connection is gone. DROP TABLESPACE removes the folder just before the
+ * connection. */
 static err *locate_tablespace(const scan *s, const char *oid, const char *folder, char **location)
 {
     for (int look = 1;; look++) {
@@ -168,7 +169,7 @@ static err *scan_listing(scan *s, const char *path, const file_listing *files, u
 static err *scan_directory(scan *s, const char *path, unsigned depth)
 {
     listing_call call = {.path = path};
-    err *e = link_pool_run(s->source->context, call_list, &call);
+    err *e = connection_pool_run(s->source->context, call_list, &call);
     if (!e)
         e = scan_listing(s, path, &call.files, depth);
     file_listing_free(&call.files);

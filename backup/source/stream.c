@@ -15,15 +15,15 @@ static char *tablespace_folder_of(int major)
     return str_format("PG_%d_%u", major, catalogs[CLAMP(major, 13, 18) - 13]);
 }
 
-err *stream_source_start(replication *link, bool fast, backup_mode *mode, stream_source *out)
+err *stream_source_start(replication *walsender, bool fast, backup_mode *mode, stream_source *out)
 {
     *out = (stream_source){.tablespace_folder =
-                               tablespace_folder_of(session_version(replication_session(link)) / 10000),
+                               tablespace_folder_of(session_version(replication_session(walsender)) / 10000),
                            .tar = tar_reader_new()};
     AUTO_FREE char *permissions = NULL;
-    TRY(replication_show(link, "data_directory_mode", &permissions));
+    TRY(replication_show(walsender, "data_directory_mode", &permissions));
     out->directory_mode = (uint32_t)strtoul(permissions, NULL, 8);
-    TRY(base_backup_start(link, fast, mode, &out->backup));
+    TRY(base_backup_start(walsender, fast, mode, &out->backup));
     /* Tablespaces come before the directories leading to them, and WAL may be written before pg_wal comes. */
     static const char *const outline[] = {"", "pg_tblspc", "pg_wal", "pg_wal/archive_status"};
     for (size_t i = 0; i < COUNT_OF(outline); i++)

@@ -25,7 +25,7 @@ typedef struct {
 } stream_source;
 
 /* Starts the backup. `out` must not move. Free it after a failure too. */
-MUST_USE err *stream_source_start(replication *link, bool fast, backup_mode *mode, stream_source *out);
+MUST_USE err *stream_source_start(replication *walsender, bool fast, backup_mode *mode, stream_source *out);
 /* Skips to the next entry that a backup takes, whose path is valid until the next call; NULL at the end. */
 MUST_USE err *stream_source_next(stream_source *s, source_entry *entry);
 /* The next bytes of the current file. */

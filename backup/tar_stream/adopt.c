@@ -16,8 +16,8 @@ typedef struct {
     archive *archive;
     backup_info *backup;
     backup_index *index;
-    tar_link *link;
-    const chain *links;
+    tar_backup *member;
+    const chain *members;
     task_group group;
 
     pthread_mutex_t lock; /* guards the files */
@@ -101,8 +101,8 @@ static err *store_part(adoption *a, size_t *next)
 
 static err *store_index(adoption *a)
 {
-    progress *bar = progress_start("indexing", a->link->stored_size);
-    err *e = tar_link_read(a->link, &(file_visitor){note_directory, note_file, hash_pages, NULL, a}, bar);
+    progress *bar = progress_start("indexing", a->member->stored_size);
+    err *e = tar_backup_read(a->member, &(file_visitor){note_directory, note_file, hash_pages, NULL, a}, bar);
     progress_end(bar);
     TRY(e);
     VEC_SORT(&a->files, compare_files);
@@ -110,7 +110,7 @@ static err *store_index(adoption *a)
         TRY(store_part(a, &next));
     AUTO_BUF buf root = {0};
     AUTO_FREE char *key = index_key(a->backup->name, NULL);
-    a->index->key_id = a->link->key_id;
+    a->index->key_id = a->member->key_id;
     backup_index_encode(a->index, &root);
     TRY(index_object_put(a->archive, &a->group, key, &root, &a->backup->index));
     return group_wait(&a->group);
@@ -130,21 +130,21 @@ static err *adopt_under_lease(void *context, const lease *own)
     group_begin(&a->group);
     TRY(group_end(&a->group, store_index(a)));
     TRY(lease_check(own));
-    TRY(chain_check_sentinels(a->links));
+    TRY(chain_check_sentinels(a->members));
 
     AUTO_BUF buf seal = {0};
     AUTO_FREE char *key = backup_key(a->backup->name, ADOPTION_OBJECT);
     a->backup->has_index = true;
-    a->backup->stored_size = a->link->stored_size;
-    a->backup->unsorted = !a->link->contents.has_leading_slashes || a->link->inner_entries;
+    a->backup->stored_size = a->member->stored_size;
+    a->backup->unsorted = !a->member->contents.has_leading_slashes || a->member->inner_entries;
     adoption_encode(a->backup, &seal);
     return store_create_bytes(a->archive->store, key, seal.data, seal.length);
 }
 
-err *backup_adopt(chain *links, tar_chain *opened, backup_info *result)
+err *backup_adopt(chain *members, tar_chain *opened, backup_info *result)
 {
-    adoption a = {result->home,        result, &links->items[0].index,
-                  opened->links.items, links,  .lock = PTHREAD_MUTEX_INITIALIZER};
+    adoption a = {result->home,          result,  &members->items[0].index,
+                  opened->members.items, members, .lock = PTHREAD_MUTEX_INITIALIZER};
     lease *held = NULL;
     TRY(lease_acquire(a.archive, result->name, result->name, &held));
     err *e = lease_work_under(held, adopt_under_lease, &a);

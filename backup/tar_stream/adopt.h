@@ -3,5 +3,5 @@
 
 #include "backup/tar_stream/tar_chain.h"
 
-/* `links` has that one backup. Updates `result`, a copy of its description. */
-MUST_USE err *backup_adopt(chain *links, tar_chain *opened, backup_info *result);
+/* `members` has that one backup. Updates `result`, a copy of its description. */
+MUST_USE err *backup_adopt(chain *members, tar_chain *opened, backup_info *result);

@@ -73,7 +73,7 @@ static err *take_members(wire *in, member_reader read, void *context)
 /* Among the other members may be the number of every block that WAL-G found damaged. */
 static err *read_file_member(wire *in, const char *key, void *context)
 {
-    listed_file *file = context;
+    described_file *file = context;
     bool *flag = text_equal(key, "IsIncremented") ? &file->is_incremented
                  : text_equal(key, "IsSkipped")   ? &file->is_skipped
                                                   : NULL;
@@ -90,7 +90,7 @@ static err *read_file(wire *in, const char *name, void *context)
     backup_contents *out = context;
     char *path = NULL;
     TRY(tar_normalise_name(name, &path));
-    VEC_PUSH(&out->files, (listed_file){path});
+    VEC_PUSH(&out->files, (described_file){path});
     TRY(take_members(in, read_file_member, VEC_LAST(&out->files)));
     out->has_leading_slashes |= *name == '/' && name[1];
     return NULL;
@@ -210,11 +210,11 @@ static err *read_section(wire *in, const char *key, void *out)
 
 static int compare_paths(const void *a, const void *b)
 {
-    return strcmp(((const listed_file *)a)->path, ((const listed_file *)b)->path);
+    return strcmp(((const described_file *)a)->path, ((const described_file *)b)->path);
 }
 
 /* JSON spells every byte that is not UTF-8 as U+FFFD, so the names of two files can come out equal. */
-static bool may_be_namesakes(const listed_file *a, const listed_file *b)
+static bool may_be_namesakes(const described_file *a, const described_file *b)
 {
     return text_equal(a->path, b->path) && strstr(a->path, "\xEF\xBF\xBD") && !a->is_incremented &&
            !b->is_incremented;
@@ -224,7 +224,7 @@ static void join_namesakes(backup_contents *contents)
 {
     size_t count = 0;
     VEC_EACH (file, &contents->files) {
-        listed_file *last = count > 0 ? &contents->files.items[count - 1] : NULL;
+        described_file *last = count > 0 ? &contents->files.items[count - 1] : NULL;
         if (last && may_be_namesakes(last, file)) {
             last->has_namesakes = true;
             last->is_skipped |= file->is_skipped;
@@ -286,12 +286,12 @@ err *contents_load(const backup_info *backup, backup_contents *out)
                    backup->name);
 }
 
-listed_file *contents_find(const backup_contents *contents, const char *path)
+described_file *contents_find(const backup_contents *contents, const char *path)
 {
     AUTO_FREE char *spelled = text_as_utf8(path);
     return contents->files.count == 0 ? NULL
-                                      : bsearch(&(listed_file){spelled}, contents->files.items,
-                                                contents->files.count, sizeof(listed_file), compare_paths);
+                                      : bsearch(&(described_file){spelled}, contents->files.items,
+                                                contents->files.count, sizeof(described_file), compare_paths);
 }
 
 void contents_free(backup_contents *contents)

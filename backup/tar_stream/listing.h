@@ -18,11 +18,11 @@ typedef struct {
     bool is_skipped_next; /* by the link that builds on this one */
     atomic_bool was_seen;
     digest *copies; /* of the two that the parts hold, if they must agree */
-} listed_file;
+} described_file;
 
 typedef struct {
     /* By path. Empty if the backup has no list; then all that its parts hold counts. */
-    VEC(listed_file) files;
+    VEC(described_file) files;
     bool has_leading_slashes; /* as the deltas that build on it must spell its names */
     strings parts;            /* that it names; there may be more */
     index_items tablespaces, databases;
@@ -35,7 +35,7 @@ MUST_USE err *contents_load(const backup_info *backup, backup_contents *out);
 /* From a sentinel or files_metadata.json, which may be huge: no tree is built of its list of files. */
 MUST_USE err *contents_parse(const buf *text, backup_contents *out);
 /* NULL if it is not listed. */
-listed_file *contents_find(const backup_contents *contents, const char *path);
+described_file *contents_find(const backup_contents *contents, const char *path);
 void contents_free(backup_contents *contents);
 
 /* `relation_names_load` for any backup. */

@@ -36,14 +36,14 @@ typedef struct {
 /* A backup of ours has an index for each tar. One that gained its index has them by path. */
 static size_t index_holding(const part_reader *r, const char *path)
 {
-    const chain_link *link = r->job->link;
-    const char *stem = !link->backup->is_foreign        ? path_base(r->job->part->key)
+    const chain_member *member = r->job->member;
+    const char *stem = !member->backup->is_foreign      ? path_base(r->job->part->key)
                        : text_equal(path, CONTROL_PATH) ? CONTROL_PART "."
                        : path_is_label(path)            ? LABEL_PART "."
                                                         : NULL;
     size_t number = 0;
-    for (size_t i = 0; i < link->index.parts.count; i++) {
-        const index_part *part = &link->index.parts.items[i];
+    for (size_t i = 0; i < member->index.parts.count; i++) {
+        const index_part *part = &member->index.parts.items[i];
         if (stem ? text_starts_with(stem, part->name) && stem[strlen(part->name)] == '.'
                  : part_holds_data(part->name) && strcmp(part->first_path, path) <= 0)
             number = i;
@@ -54,15 +54,15 @@ static size_t index_holding(const part_reader *r, const char *path)
 /* Files come roughly in the index's order. */
 static err *find_in_index(part_reader *r)
 {
-    const chain_link *link = r->job->link;
-    if (!r->hashes || link->backup->is_foreign) {
+    const chain_member *member = r->job->member;
+    if (!r->hashes || member->backup->is_foreign) {
         size_t number = index_holding(r, r->file.path);
-        if (r->hashes && r->hashes->summary != &link->index.parts.items[number]) {
+        if (r->hashes && r->hashes->summary != &member->index.parts.items[number]) {
             chain_part_release(r->hashes);
             r->hashes = NULL;
         }
         if (!r->hashes)
-            TRY(chain_part_load(link, number, &r->hashes));
+            TRY(chain_part_load(member, number, &r->hashes));
     }
     const part_index *index = &r->hashes->index;
     for (size_t tried = 0; tried < index->entries.count; tried++) {
@@ -90,7 +90,7 @@ static err *begin_pages(part_reader *r)
     r->pages_left = r->entry_size - r->opening_size;
     if (r->file.size > LARGEST_FILE)
         return err_new(ERR_CORRUPT, "\"%s\" is said to exceed 1 TiB", r->file.path);
-    if (r->job->link->backup->has_index)
+    if (r->job->member->backup->has_index)
         TRY(find_in_index(r));
     if (visitor->open)
         TRY(visitor->open(visitor->context, &r->file, &r->handle));
@@ -210,7 +210,7 @@ static err *take_entry(part_reader *r, const tar_event *event)
 /* The sizes in WAL-G's sentinels are not always right, so each bound is wide enough without them. */
 static err *check_expansion(const part_reader *r)
 {
-    const backup_info *backup = r->job->link->backup;
+    const backup_info *backup = r->job->member->backup;
     uint64_t stored = r->job->part->size, stated = MAX(backup->size, backup->held_size);
     if (r->headers > 16 * MIB + 1000 * stored + 8 * KIB * r->job->listed)
         return err_new(ERR_CORRUPT, "it expands to far more entries than the backup has");
@@ -251,7 +251,7 @@ static err *take_stored(void *context, const void *data, size_t length)
 
 err *part_read(const part_reading *reading)
 {
-    archive *a = reading->link->backup->home;
+    archive *a = reading->member->backup->home;
     const char *key = reading->part->key;
     part_reader r = {reading, tar_reader_new()};
     r.unwrapper = unwrapper_new(archive_form_in(a, codec_of_key(key)), (sink){take_tar, &r});

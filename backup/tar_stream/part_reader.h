@@ -15,7 +15,7 @@ typedef struct {
     uint32_t mode;
     uint64_t size; /* once restored */
     bool is_increment;
-    bool is_newest; /* no later link changes it */
+    bool is_newest; /* no later member changes it */
 
     /* For `admit`. */
     bool had_leading_slash;
@@ -38,7 +38,7 @@ typedef struct {
 typedef enum { ENTRY_IS_FILE, ENTRY_IS_DIRECTORY, ENTRY_IS_LINK } tar_entry_type;
 
 typedef struct {
-    const chain_link *link;
+    const chain_member *member;
     const stored_part *part;
     /* Says whether to take the entry, and fills in the flags of `file`. */
     err *(*admit)(void *context, const stored_part *part, tar_entry_type type, streamed_file *file,
@@ -51,7 +51,7 @@ typedef struct {
 } part_reading;
 
 /*
- * If the link has an index, every page that is taken is checked against it first. A part that expands far
+ * If the member has an index, every page that is taken is checked against it first. A part that expands far
  * beyond what its backup can explain is ERR_CORRUPT.
  */
 MUST_USE err *part_read(const part_reading *reading);

@@ -21,15 +21,15 @@ static int compare_sizes(const void *a, const void *b)
     return left->size == right->size ? strcmp(left->key, right->key) : left->size < right->size ? 1 : -1;
 }
 
-static err *list_parts(void *link)
+static err *list_parts(void *member)
 {
-    tar_link *l = link;
-    const backup_info *backup = l->link->backup;
+    tar_backup *l = member;
+    const backup_info *backup = l->member->backup;
     if (!backup->is_foreign) {
-        VEC_EACH (part, &l->link->index.parts)
-            VEC_PUSH(&l->parts, (stored_part){part_key(backup->name, part->name, l->link->index.codec),
+        VEC_EACH (part, &l->member->index.parts)
+            VEC_PUSH(&l->parts, (stored_part){part_key(backup->name, part->name, l->member->index.codec),
                                               part->stored_size});
-        return chain_link_check_objects(l->link);
+        return chain_member_check_objects(l->member);
     }
     AUTO_FREE char *folder = backup_key(backup->name, PARTS_FOLDER);
     AUTO_LISTING store_listing stored = {0};
@@ -40,16 +40,16 @@ static err *list_parts(void *link)
     return NULL;
 }
 
-static err *load_contents(void *link)
+static err *load_contents(void *member)
 {
-    tar_link *l = link;
-    return contents_load(l->link->backup, &l->contents);
+    tar_backup *l = member;
+    return contents_load(l->member->backup, &l->contents);
 }
 
 /* The name in the list may have another extension than the object, or none. */
-static err *require_part(const tar_link *l, const char *name)
+static err *require_part(const tar_backup *l, const char *name)
 {
-    const backup_info *backup = l->link->backup;
+    const backup_info *backup = l->member->backup;
     size_t stem = strcspn(name, ".");
     VEC_EACH (part, &l->parts)
         if (strncmp(path_base(part->key), name, stem) == 0 && path_base(part->key)[stem] == '.')
@@ -58,9 +58,9 @@ static err *require_part(const tar_link *l, const char *name)
                    store_location(backup->home->store), backup->name, name);
 }
 
-err *tar_link_check_size(const tar_link *l)
+err *tar_backup_check_size(const tar_backup *l)
 {
-    const backup_info *backup = l->link->backup;
+    const backup_info *backup = l->member->backup;
     if (l->stored_size >= backup->stored_size)
         return NULL;
     return err_new(ERR_CORRUPT,
@@ -68,12 +68,12 @@ err *tar_link_check_size(const tar_link *l)
                    backup->name, l->stored_size, backup->stored_size);
 }
 
-err *tar_link_open(const chain_link *link, tar_link *out)
+err *tar_backup_open(const chain_member *member, tar_backup *out)
 {
-    *out = (tar_link){link};
+    *out = (tar_backup){member};
     TRY(RUN_TOGETHER(out, list_parts, load_contents));
     VEC_SORT(&out->parts, compare_sizes);
-    if (link->backup->is_foreign && out->contents.inner_tablespaces.count > 0)
+    if (member->backup->is_foreign && out->contents.inner_tablespaces.count > 0)
         out->inner_entries = json_object();
     VEC_EACH (part, &out->parts)
         out->stored_size += part->size;
@@ -81,29 +81,29 @@ err *tar_link_open(const chain_link *link, tar_link *out)
         TRY(require_part(out, *name));
     TRY(require_part(out, CONTROL_PART ".tar"));
     /* Without a list of files, nothing else would show a part that is gone. */
-    return out->contents.files.count == 0 ? tar_link_check_size(out) : NULL;
+    return out->contents.files.count == 0 ? tar_backup_check_size(out) : NULL;
 }
 
-void tar_link_make_target(tar_link *l)
+void tar_backup_make_target(tar_backup *l)
 {
     l->is_target = true;
     VEC_EACH (file, &l->contents.files)
         file->is_wanted = file->is_newest = true;
 }
 
-err *tar_link_pass_wants(const tar_link *child, tar_link *parent)
+err *tar_backup_pass_wants(const tar_backup *child, tar_backup *parent)
 {
-    const backup_info *backup = parent->link->backup;
-    if (child->link->backup->parent_start && child->link->backup->parent_start != backup->start)
+    const backup_info *backup = parent->member->backup;
+    if (child->member->backup->parent_start && child->member->backup->parent_start != backup->start)
         return err_new(ERR_CORRUPT, "backup %s builds on another %s than the one in the archive",
-                       child->link->backup->name, backup->name);
+                       child->member->backup->name, backup->name);
     VEC_EACH (file, &child->contents.files) {
         if (!file->is_wanted || !(file->is_skipped || file->is_incremented))
             continue;
-        listed_file *older = contents_find(&parent->contents, file->path);
+        described_file *older = contents_find(&parent->contents, file->path);
         if (!older)
             return err_new(ERR_CORRUPT, "backup %s needs \"%s\" from %s, which does not list it",
-                           child->link->backup->name, file->path, backup->name);
+                           child->member->backup->name, file->path, backup->name);
         older->is_wanted = true;
         older->is_skipped_next = file->is_skipped;
         older->is_newest = file->is_newest && file->is_skipped;
@@ -117,26 +117,27 @@ static bool strays_from_tablespace(const backup_index *cluster, const char *path
     if (!cluster || !text_starts_with(path, "pg_tblspc/"))
         return false;
     VEC_EACH (tablespace, &cluster->tablespaces) {
-        AUTO_FREE char *link = str_format("pg_tblspc/%u/", tablespace->oid);
-        AUTO_FREE char *folder = str_format("%s%s/", link, cluster->tablespace_folder);
+        AUTO_FREE char *member = str_format("pg_tblspc/%u/", tablespace->oid);
+        AUTO_FREE char *folder = str_format("%s%s/", member, cluster->tablespace_folder);
         AUTO_FREE char *inside = str_format("%s/", path);
-        if (text_starts_with(inside, link))
+        if (text_starts_with(inside, member))
             return !text_starts_with(inside, folder);
     }
     return false;
 }
 
 /* WAL-G takes what would misdirect the restored server, our own settings among it. */
-static bool is_harmful(const tar_link *l, tar_entry_type type, const char *path)
+static bool is_harmful(const tar_backup *l, tar_entry_type type, const char *path)
 {
-    bool is_foreign = l->link->backup->is_foreign;
+    bool is_foreign = l->member->backup->is_foreign;
     bool is_ours = source_file_is_ours(path) || text_starts_with(path, SAVED_CONFIG_FOLDER "/");
     return source_file_misdirects(path) || (is_foreign && is_ours) ||
            ((is_foreign || type == ENTRY_IS_FILE) && strays_from_tablespace(l->cluster, path));
 }
 
-/* WAL-G names what is in such a tablespace by its place in the data directory, and not by the link to it. */
-static bool move_to_inner_tablespace(const tar_link *l, streamed_file *file)
+/* WAL-G names what is in such a tablespace by its place in the data directory, and not by the member to it.
+ */
+static bool move_to_inner_tablespace(const tar_backup *l, streamed_file *file)
 {
     VEC_EACH (tablespace, &l->contents.inner_tablespaces) {
         size_t length = strlen(tablespace->text);
@@ -152,7 +153,7 @@ static bool move_to_inner_tablespace(const tar_link *l, streamed_file *file)
  * It also takes all that twice. Either copy will do under this backup's WAL or the next one's increment. But
  * the next backup skips a file that is unchanged since the later copy, and nothing says which that is.
  */
-static bool is_second_copy(tar_link *l, listed_file *listed, streamed_file *file)
+static bool is_second_copy(tar_backup *l, described_file *listed, streamed_file *file)
 {
     bool is_second = json_object_get(l->inner_entries, file->path);
     json_object_set_new_nocheck(l->inner_entries, file->path, json_true());
@@ -164,13 +165,13 @@ static bool is_second_copy(tar_link *l, listed_file *listed, streamed_file *file
     return is_second;
 }
 
-static bool copies_differ(const listed_file *file)
+static bool copies_differ(const described_file *file)
 {
     return file->copies && !digest_equal(file->copies[1], (digest){0}) &&
            !digest_equal(file->copies[0], file->copies[1]);
 }
 
-static err *admit_special(tar_link *l, const stored_part *part, const streamed_file *file, bool *taken)
+static err *admit_special(tar_backup *l, const stored_part *part, const streamed_file *file, bool *taken)
 {
     const char *path = file->path;
     /* A backup through the replication protocol has an earlier pg_control among its other files. */
@@ -187,8 +188,8 @@ static err *admit_special(tar_link *l, const stored_part *part, const streamed_f
 static err *admit(void *context, const stored_part *part, tar_entry_type type, streamed_file *file,
                   bool *taken)
 {
-    tar_link *l = context;
-    listed_file *listed = contents_find(&l->contents, file->path);
+    tar_backup *l = context;
+    described_file *listed = contents_find(&l->contents, file->path);
     bool repeats = listed && atomic_exchange(&listed->was_seen, true) && !listed->has_namesakes;
     file->is_newest = !listed || listed->is_newest;
     if (type == ENTRY_IS_FILE && (text_equal(file->path, CONTROL_PATH) || path_is_label(file->path)))
@@ -201,14 +202,14 @@ static err *admit(void *context, const stored_part *part, tar_entry_type type, s
     *taken = (needs_no_listing || (listed && listed->is_wanted)) && !is_harmful(l, type, file->path);
     if (*taken && type == ENTRY_IS_LINK && !text_starts_with(file->path, "pg_tblspc/"))
         log_warning("backup %s has the symbolic link or pipe \"%s\" without what it led to; it is left out",
-                    l->link->backup->name, file->path);
+                    l->member->backup->name, file->path);
     if (!*taken || type != ENTRY_IS_FILE)
         return NULL;
-    file->is_increment = listed && listed->is_incremented && l->link->backup->parent;
+    file->is_increment = listed && listed->is_incremented && l->member->backup->parent;
     return repeats ? err_new(ERR_CORRUPT, "\"%s\" comes twice", file->path) : NULL;
 }
 
-static err *check_complete(const tar_link *l)
+static err *check_complete(const tar_backup *l)
 {
     const char *lacking = !l->is_target     ? NULL
                           : !l->has_control ? CONTROL_PATH
@@ -219,15 +220,15 @@ static err *check_complete(const tar_link *l)
         if (copies_differ(file))
             return err_new(ERR_CORRUPT,
                            "backup %s holds two versions of \"%s\", and the next backup skips it",
-                           l->link->backup->name, file->path);
-        if (!file->is_wanted || file->was_seen || (file->is_skipped && l->link->backup->parent))
+                           l->member->backup->name, file->path);
+        if (!file->is_wanted || file->was_seen || (file->is_skipped && l->member->backup->parent))
             continue;
         lacking = lacking ? lacking : file->path;
         count++;
     }
     if (!lacking)
         return NULL;
-    return err_new(ERR_CORRUPT, "no part of backup %s holds \"%s\"%s", l->link->backup->name, lacking,
+    return err_new(ERR_CORRUPT, "no part of backup %s holds \"%s\"%s", l->member->backup->name, lacking,
                    count > 1 ? label_of(", or %zu other files", count - 1).text : "");
 }
 
@@ -238,12 +239,13 @@ static err *read_one(void *model, size_t number, void *parts)
     return part_read(&reading);
 }
 
-err *tar_link_read(tar_link *l, const file_visitor *visitor, progress *bar)
+err *tar_backup_read(tar_backup *l, const file_visitor *visitor, progress *bar)
 {
     /* Of two copies, the same one must always come first: an index may have been made of it. */
-    size_t at_once = l->inner_entries ? 1 : l->link->backup->home->engine->size.jobs + 1;
-    TRY(run_for_each(at_once, l->parts.items, l->parts.count, read_one,
-                     &(part_reading){l->link, NULL, admit, l, visitor, bar, NULL, l->contents.files.count}));
+    size_t at_once = l->inner_entries ? 1 : l->member->backup->home->engine->size.jobs + 1;
+    TRY(run_for_each(
+        at_once, l->parts.items, l->parts.count, read_one,
+        &(part_reading){l->member, NULL, admit, l, visitor, bar, NULL, l->contents.files.count}));
     return check_complete(l);
 }
 
@@ -270,17 +272,17 @@ static err *keep_control(void *into, uint64_t offset, const uint8_t *bytes, size
     return NULL;
 }
 
-err *tar_link_read_control(tar_link *l, control *out)
+err *tar_backup_read_control(tar_backup *l, control *out)
 {
     AUTO_BUF buf bytes = {0};
     file_visitor keeper = {.open = open_control, .write = keep_control, .context = &bytes};
     VEC_EACH (part, &l->parts)
         if (is_control_part(part))
-            TRY(part_read(&(part_reading){l->link, part, admit_control, NULL, &keeper, NULL, &l->key_id}));
-    return err_wrap(control_parse(&bytes, out), "the pg_control of backup %s", l->link->backup->name);
+            TRY(part_read(&(part_reading){l->member, part, admit_control, NULL, &keeper, NULL, &l->key_id}));
+    return err_wrap(control_parse(&bytes, out), "the pg_control of backup %s", l->member->backup->name);
 }
 
-void tar_link_free(tar_link *l)
+void tar_backup_free(tar_backup *l)
 {
     contents_free(&l->contents);
     json_decref(l->inner_entries);

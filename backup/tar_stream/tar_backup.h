@@ -9,7 +9,7 @@
 #include "postgres/control.h"
 
 typedef struct {
-    const chain_link *link;
+    const chain_member *member;
     backup_contents contents;
     VEC(stored_part) parts; /* largest first */
     uint64_t stored_size;
@@ -20,16 +20,16 @@ typedef struct {
     atomic_bool has_label, has_control;
     /* The set of entries met in tablespaces inside the data directory; NULL if it has no such tablespace. */
     json_t *inner_entries;
-} tar_link;
+} tar_backup;
 
 /* Reads the lists. Free `out` after a failure too. */
-MUST_USE err *tar_link_open(const chain_link *link, tar_link *out);
+MUST_USE err *tar_backup_open(const chain_member *member, tar_backup *out);
 /* ERR_CORRUPT if its parts are smaller than its sentinel says. */
-MUST_USE err *tar_link_check_size(const tar_link *l);
-void tar_link_make_target(tar_link *l);
+MUST_USE err *tar_backup_check_size(const tar_backup *l);
+void tar_backup_make_target(tar_backup *l);
 /* Makes `parent` want what `child` needs of it. */
-MUST_USE err *tar_link_pass_wants(const tar_link *child, tar_link *parent);
-MUST_USE err *tar_link_read_control(tar_link *l, control *out);
+MUST_USE err *tar_backup_pass_wants(const tar_backup *child, tar_backup *parent);
+MUST_USE err *tar_backup_read_control(tar_backup *l, control *out);
 /* Reads the parts in parallel, once. `bar` may be NULL. */
-MUST_USE err *tar_link_read(tar_link *l, const file_visitor *visitor, progress *bar);
-void tar_link_free(tar_link *l);
+MUST_USE err *tar_backup_read(tar_backup *l, const file_visitor *visitor, progress *bar);
+void tar_backup_free(tar_backup *l);

@@ -63,7 +63,7 @@ static part_writer *writer_of(unpacker *u, chain_part *part)
     return ((part_job *)part->attachment)->writer;
 }
 
-/* Each link writes through an output of its own, so that no file stays open waiting for another link. */
+/* Each member writes through an output of its own, so that no file stays open waiting for another member. */
 static err *place_file(unpacker *u, const chain_file *file)
 {
     const index_entry *entry = file->entry;
@@ -103,8 +103,8 @@ static err *place_all(unpacker *u, chain_walk *walk)
 static err *run(unpacker *u)
 {
     uint64_t stored = 0;
-    VEC_EACH (link, u->job->chain)
-        stored += link->backup->stored_size;
+    VEC_EACH (member, u->job->chain)
+        stored += member->backup->stored_size;
     TRY(frame_feed_new(u->engine, &u->group, stored, &u->feed));
     chain_walk *walk = chain_walk_new(u->job->chain, &u->group, &(part_listener){order_frames, u});
     group_fail(&u->group, place_all(u, walk));

@@ -1,5 +1,5 @@
 /*
- * Writes the files that a chain restores to. Each page is written once, from the newest link that holds it,
+ * Writes the files that a chain restores to. Each page is written once, from the newest member that holds it,
  * and only frames with such pages are downloaded. No listing is consulted.
  */
 #pragma once

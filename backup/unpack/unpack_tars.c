@@ -82,15 +82,15 @@ static void close_file(void *out)
     output_release(out);
 }
 
-/* Each file has its size before the next link touches it. */
-static err *apply_link(unpacker *u, tar_link *link, progress *bar)
+/* Each file has its size before the next member touches it. */
+static err *apply_member(unpacker *u, tar_backup *member, progress *bar)
 {
     task_group group;
     group_begin(&group);
     u->outputs = output_set_new(&group);
     err *e = group_end(
         &group,
-        tar_link_read(link, &(file_visitor){make_directory, open_file, write_pages, close_file, u}, bar));
+        tar_backup_read(member, &(file_visitor){make_directory, open_file, write_pages, close_file, u}, bar));
     output_set_free(u->outputs);
     return e;
 }
@@ -101,10 +101,10 @@ err *unpack_tars(const tar_unpack_job *job, unpack_totals *totals)
     unpacker u = {job, .lock = PTHREAD_MUTEX_INITIALIZER, .directories = json_object(), .totals = totals};
     progress *bar = progress_start("restoring", totals->downloaded);
     err *e = NULL;
-    for (size_t i = job->chain->links.count; i-- > 0 && !e;)
-        e = apply_link(&u, &job->chain->links.items[i], bar);
+    for (size_t i = job->chain->members.count; i-- > 0 && !e;)
+        e = apply_member(&u, &job->chain->members.items[i], bar);
     progress_end(bar);
-    /* WAL-G leaves out a pg_wal that was a link. */
+    /* WAL-G leaves out a pg_wal that was a member. */
     if (!e)
         e = ensure_directory(&u, "pg_wal/archive_status", 0700);
     json_decref(u.directories);

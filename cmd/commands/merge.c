@@ -17,19 +17,19 @@ static void say_result(const invocation *call, const merge_result *result)
     double seconds = clock_elapsed() - call->started;
     if (call->json)
         say_json(json_pack("{so so sb so so so sf}", "backup_name", json_text(backup->name), "merged",
-                           json_text(result->merged), "unchanged", result->link_count == 0, "links",
-                           json_u64(result->link_count), "size", json_u64(backup->size), "stored_size",
+                           json_text(result->merged), "unchanged", result->member_count == 0, "links",
+                           json_u64(result->member_count), "size", json_u64(backup->size), "stored_size",
                            json_u64(backup->stored_size), "seconds", seconds),
                  0);
-    else if (result->link_count == 0)
+    else if (result->member_count == 0)
         say("There is nothing to merge: %s is a full backup already.", backup->name);
-    else if (result->link_count == 1)
+    else if (result->member_count == 1)
         say("WAL-G's full backup %s has gained an index, in %s.", backup->name,
             format_duration(seconds).text);
     else
         say("Merged %zu backups into the full backup %s: %s, stored as %s, in %s. The chain stays until it "
             "expires.",
-            result->link_count, backup->name, format_size(backup->size).text,
+            result->member_count, backup->name, format_size(backup->size).text,
             format_size(backup->stored_size).text, format_duration(seconds).text);
 }
 

@@ -38,28 +38,28 @@ err *branch_check_new(archive *branch, archive *parent, const recovery_plan *pla
 }
 
 /* A mark is ours to take off again if no one but other branches wanted it. */
-static err *list_own_marks(const backup_chain *links, const branch_records *others, strings *marked)
+static err *list_own_marks(const backup_chain *members, const branch_records *others, strings *marked)
 {
-    VEC_EACH (link, links) {
+    VEC_EACH (member, members) {
         bool permanent = false;
-        TRY(backup_is_permanent((*link)->home, (*link)->name, &permanent));
+        TRY(backup_is_permanent((*member)->home, (*member)->name, &permanent));
         bool ours = !permanent;
         VEC_EACH (other, others)
-            ours |= branch_marks(other, (*link)->home->branch_name, (*link)->name);
+            ours |= branch_marks(other, (*member)->home->branch_name, (*member)->name);
         if (ours)
-            strings_add(marked, str_copy((*link)->name));
+            strings_add(marked, str_copy((*member)->name));
     }
     return NULL;
 }
 
 static err *write_record(archive *branch, archive *parent, const recovery_plan *plan,
-                         const backup_chain *links)
+                         const backup_chain *members)
 {
     AUTO_STRINGS strings marked = {0};
     branch_records others = {0};
     err *e = branch_records_list(branch->main->store, &others);
     if (!e)
-        e = list_own_marks(links, &others, &marked);
+        e = list_own_marks(members, &others, &marked);
     branch_records_free(&others);
     TRY(e);
     branch_record record = {.name = branch->branch_name,
@@ -81,14 +81,14 @@ static err *write_record(archive *branch, archive *parent, const recovery_plan *
 err *branch_create(archive *branch, const lineage *parent, const recovery_plan *plan)
 {
     bool attempted = false;
-    backup_chain links = {0};
+    backup_chain members = {0};
     TRY(find_attempt(branch, parent->archive, plan, &attempted));
-    err *e = catalog_chain(&parent->backups, plan->backup, &links);
+    err *e = catalog_chain(&parent->backups, plan->backup, &members);
     if (!e && !attempted)
-        e = write_record(branch, parent->archive, plan, &links);
+        e = write_record(branch, parent->archive, plan, &members);
     /* WAL-G's `delete` goes by each backup's own mark. */
-    for (size_t i = links.count; i-- > 0 && !e;)
-        e = backup_set_permanent(links.items[i]->home, links.items[i]->name, true);
-    VEC_FREE(&links);
+    for (size_t i = members.count; i-- > 0 && !e;)
+        e = backup_set_permanent(members.items[i]->home, members.items[i]->name, true);
+    VEC_FREE(&members);
     return e;
 }

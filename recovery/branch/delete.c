@@ -27,17 +27,17 @@ static err *refuse_children(const branch_records *all, const char *name)
     return err_hint(err_new(ERR_CONFLICT, "other branches read from it: %s", list), "delete those first");
 }
 
-static err *release_link(const catalog *backups, const backup_info *link, const branch_records *all,
-                         const branch_record *deleted)
+static err *release_member(const catalog *backups, const backup_info *member, const branch_records *all,
+                           const branch_record *deleted)
 {
     VEC_EACH (other, all)
-        if (other != deleted && branch_marks(other, deleted->backup_home, link->name))
+        if (other != deleted && branch_marks(other, deleted->backup_home, member->name))
             return NULL;
     const backup_info *heir = NULL;
-    TRY(backup_permanent_descendant(backups, link, &heir));
-    err *e = heir ? NULL : backup_set_permanent(link->home, link->name, false);
+    TRY(backup_permanent_descendant(backups, member, &heir));
+    err *e = heir ? NULL : backup_set_permanent(member->home, member->name, false);
     return err_wrap(err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e)),
-                    "take the permanent mark off backup %s", link->name);
+                    "take the permanent mark off backup %s", member->name);
 }
 
 static err *release_backups(archive *main, const branch_records *all, const branch_record *deleted)
@@ -48,9 +48,9 @@ static err *release_backups(archive *main, const branch_records *all, const bran
     catalog backups = {0};
     err *e = catalog_load(home, &backups);
     VEC_EACH (name, &deleted->marked)
-        VEC_EACH (link, &backups)
-            if (!e && text_equal(link->name, *name))
-                e = release_link(&backups, link, all, deleted);
+        VEC_EACH (member, &backups)
+            if (!e && text_equal(member->name, *name))
+                e = release_member(&backups, member, all, deleted);
     catalog_free(&backups);
     if (home != main)
         archive_close(home);

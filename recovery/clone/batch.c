@@ -75,12 +75,12 @@ static err *take_slice(void *context, size_t index, range_reply *reply)
     return account(b->job, slice->length, reply->data_length);
 }
 
-static err *fetch_rest(session *link, void *context)
+static err *fetch_rest(session *connection, void *context)
 {
     batch *b = context;
     if (b->done == b->count)
         return NULL;
-    return server_files_read(link, b->ranges + b->done, b->count - b->done, take_slice, b);
+    return server_files_read(connection, b->ranges + b->done, b->count - b->done, take_slice, b);
 }
 
 static err *add_range(batch *b, copy_slice *slice)
@@ -141,7 +141,7 @@ static err *run_batch(batch *b, copy_slice *slices, size_t count)
             TRY(slice->length > 0 ? add_range(b, slice) : account(b->job, 0, 0));
     }
     if (b->count > 0)
-        TRY(link_pool_run(b->job->links, fetch_rest, b));
+        TRY(connection_pool_run(b->job->connections, fetch_rest, b));
     for (size_t i = 0; i < b->count; i++)
         if (b->slices[i]->in_doubt)
             TRY(settle_doubt(b, b->slices[i]));

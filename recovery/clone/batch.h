@@ -9,7 +9,7 @@
 
 typedef struct {
     const source *files;
-    link_pool *links;
+    connection_pool *connections;
     const char *root;
     bool reuses; /* the directory has files already, whose pages are kept where they equal the server's */
     page_checker *checker;

@@ -39,7 +39,7 @@ typedef struct {
     wal_files segments;
 
     /* Over SQL. */
-    link_pool *links;
+    connection_pool *connections;
     source files;
     page_checker *checker;
     /* Otherwise. */
@@ -84,15 +84,15 @@ static err *prepare(clone_run *run)
     server_identity server;
     TRY(check_request(request));
     TRY(remote_access_open(&request->connection, true, &run->access));
-    replication *link = run->access.link;
-    TRY(replication_identify(link, &server));
+    replication *walsender = run->access.walsender;
+    TRY(replication_identify(walsender, &server));
     run->backup.system_id = server.system_id;
     run->backup.server_version = session_version(run->access.first);
     TRY(check_root(run));
-    TRY(clone_setup_prepare(request, link, run->access.first, run->result, &run->setup));
+    TRY(clone_setup_prepare(request, walsender, run->access.first, run->result, &run->setup));
     if (request->slot)
-        TRY(clone_slot_reserve(link, request->slot, &run->slot));
-    return wal_stream_open(replication_session(link), NULL, &run->wal);
+        TRY(clone_slot_reserve(walsender, request->slot, &run->slot));
+    return wal_stream_open(replication_session(walsender), NULL, &run->wal);
 }
 
 static err *check_space(const clone_run *run, uint64_t needed)
@@ -126,7 +126,7 @@ static err *open_destination(clone_run *run, const index_items *tablespaces, uin
     run->opened = true;
     TRY(mark_if_copy(run));
     log_info("cloning %s into \"%s\"%s", format_size(size).text, d->root,
-             d->reused && run->links ? ", keeping the pages that are right" : "");
+             d->reused && run->connections ? ", keeping the pages that are right" : "");
     VEC_EACH (entry, &run->files.entries) {
         AUTO_FREE char *path = NULL;
         TRY(destination_place(
@@ -151,7 +151,7 @@ static err *list_and_copy(clone_run *run)
     TRY(remote_scan(&run->files, run->tablespace_folder));
     TRY(open_destination(run, &run->files.tablespaces, run->files.size));
     copy_job job = {.files = &run->files,
-                    .links = run->links,
+                    .connections = run->connections,
                     .root = run->destination.root,
                     .reuses = run->destination.reused,
                     .checker = run->checker,
@@ -159,15 +159,15 @@ static err *list_and_copy(clone_run *run)
     return copy_files(&job, run->request->connections > 0, &run->result->totals);
 }
 
-static err *open_links(clone_run *run)
+static err *open_members(clone_run *run)
 {
     const clone_request *request = run->request;
     unsigned wanted = request->connections ? request->connections : MOST_CONNECTIONS;
     unsigned affordable = (unsigned)MIN(wanted, engine_sized(request->engine).memory / MEMORY_PER_CONNECTION);
     if (affordable < request->connections)
         log_warning("--memory is enough for only %u connections", affordable);
-    TRY(link_pool_new(run->access.sql, affordable, request->connections > 0, &run->links));
-    TRY(remote_source_init(&run->files, run->access.sql, run->links));
+    TRY(connection_pool_new(run->access.sql, affordable, request->connections > 0, &run->connections));
+    TRY(remote_source_init(&run->files, run->access.sql, run->connections));
     run->backup.data_directory = str_copy(run->files.root);
     return saved_config_add_remote(run->access.sql, &run->files);
 }
@@ -177,7 +177,7 @@ static err *copy_over_sql(clone_run *run)
     session *server = run->access.sql;
     control cluster;
     timer watch;
-    TRY(open_links(run));
+    TRY(open_members(run));
     TRY(clone_setup_check(&run->setup, &run->access, &run->files));
     TRY(backup_mode_start(server, NULL, !run->request->spread_checkpoint, &run->mode));
     TRY(backup_mode_read_control(server, &run->mode, &cluster, NULL));
@@ -200,7 +200,8 @@ static err *copy_one_stream(clone_run *run)
     TRY(clone_setup_check(&run->setup, &run->access, NULL));
     remote_access_advise(&run->access);
     run->result->one_stream = true;
-    TRY(stream_source_start(run->access.link, !run->request->spread_checkpoint, &run->mode, &run->stream));
+    TRY(stream_source_start(run->access.walsender, !run->request->spread_checkpoint, &run->mode,
+                            &run->stream));
     run->tablespace_folder = str_copy(run->stream.tablespace_folder);
     VEC_EACH (directory, &run->stream.outline)
         source_add_virtual(&run->files, *directory, NULL);
@@ -271,7 +272,7 @@ static void run_free(clone_run *run)
     stream_source_free(&run->stream);
     page_checker_free(run->checker);
     source_free(&run->files);
-    link_pool_free(run->links);
+    connection_pool_free(run->connections);
     remote_access_free(&run->access);
     destination_free(&run->destination);
     buf_free(&run->control_bytes);

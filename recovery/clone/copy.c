@@ -119,9 +119,9 @@ static size_t take_batch(copier *c, lane *own, copy_slice *slices)
     return count;
 }
 
-static err *connect_only(session *link, void *unused)
+static err *connect_only(session *connection, void *unused)
 {
-    (void)link, (void)unused;
+    (void)connection, (void)unused;
     return NULL;
 }
 
@@ -131,10 +131,10 @@ static err *run_lane(void *argument)
     copier *c = own->owner;
     AUTO_FREE uint8_t *scratch = mem_alloc(RANGE_SIZE);
     copy_slice slices[BATCH_SLICES];
-    TRY(link_pool_run(c->job->links, connect_only, NULL));
+    TRY(connection_pool_run(c->job->connections, connect_only, NULL));
     for (size_t count; (count = take_batch(c, own, slices)) > 0; own->warm = true)
         TRY(batch_copy(c->job, slices, count, scratch));
-    link_pool_close_idle(c->job->links);
+    connection_pool_close_idle(c->job->connections);
     return NULL;
 }
 
@@ -198,7 +198,7 @@ static unsigned steer(copier *c, bool fixed)
 err *copy_files(copy_job *job, bool fixed, clone_totals *totals)
 {
     copier c = {.job = job,
-                .limit = link_pool_limit(job->links),
+                .limit = connection_pool_limit(job->connections),
                 .bytes_left = job->files->size,
                 .lock = PTHREAD_MUTEX_INITIALIZER,
                 .changed = PTHREAD_COND_INITIALIZER};

@@ -38,14 +38,14 @@ err *preview_over_sql(const recovery_setup *setup, session *server, const source
     return recovery_config_preview(setup, (conf_reader){read_file, list_files, &files});
 }
 
-err *preview_over_replication(const recovery_setup *setup, replication *link)
+err *preview_over_replication(const recovery_setup *setup, replication *walsender)
 {
     static const char *const visible[] = {"port",        "listen_addresses", "shared_buffers", "huge_pages",
                                           "lc_monetary", "lc_numeric",       "lc_time"};
     AUTO_BUF buf text = {0};
     for (size_t i = 0; i < COUNT_OF(visible); i++) {
         AUTO_FREE char *value = NULL;
-        TRY(replication_show(link, visible[i], &value));
+        TRY(replication_show(walsender, visible[i], &value));
         conf_append(&text, visible[i], value);
     }
     return recovery_config_preview(setup, lone_config_reader(&text));

@@ -14,14 +14,14 @@
 #include "wal/objects/role.h"
 
 /* The settings may name another cluster's archive merely because they are this host's. */
-static err *choose_archive(clone_setup *s, replication *link, const server_identity *server)
+static err *choose_archive(clone_setup *s, replication *walsender, const server_identity *server)
 {
     archive *a = s->request->archive;
     clone_result *result = s->result;
     AUTO_FREE char *mode = NULL;
-    TRY(replication_show(link, "archive_mode", &mode));
+    TRY(replication_show(walsender, "archive_mode", &mode));
     bool source_archives = !text_equal(mode, "off");
-    err *e = a ? membership_check(a, link, server) : NULL;
+    err *e = a ? membership_check(a, walsender, server) : NULL;
     if (err_is(e, ERR_CANCELLED))
         return e;
     if (e && !s->request->for_patroni)
@@ -35,15 +35,15 @@ static err *choose_archive(clone_setup *s, replication *link, const server_ident
     if (!a || result->reads_archive || !s->request->for_patroni)
         return NULL;
     /* Patroni turns archiving on whatever we decide, so a copy's standby needs the copy's guard. */
-    e = membership_check_role(a, link);
+    e = membership_check_role(a, walsender);
     s->follows_copy = err_is(e, ERR_INVALID);
     return err_ignore(ERR_INVALID, e);
 }
 
 /* A role that may read no files cannot see where the source has its socket. */
-static err *check_port(const clone_setup *s, replication *link)
+static err *check_port(const clone_setup *s, replication *walsender)
 {
-    const char *sources = PQport(session_connection(replication_session(link)));
+    const char *sources = PQport(session_connection(replication_session(walsender)));
     if (!s->request->start || !s->beside_source || !text_equal(label_of("%u", s->fit.port).text, sources))
         return NULL;
     return err_hint(
@@ -92,7 +92,7 @@ static err *prepare_host(clone_setup *s, int major_version)
                           s->directory, &s->fit);
 }
 
-err *clone_setup_prepare(const clone_request *request, replication *link, const session *first,
+err *clone_setup_prepare(const clone_request *request, replication *walsender, const session *first,
                          clone_result *result, clone_setup *out)
 {
     server_identity server;
@@ -101,10 +101,10 @@ err *clone_setup_prepare(const clone_request *request, replication *link, const 
                          .directory = path_absolute(request->destination.directory),
                          .conninfo = upstream_conninfo(first),
                          .beside_source = remote_is_on_this_host(first)};
-    TRY(replication_identify(link, &server));
+    TRY(replication_identify(walsender, &server));
     out->segment_size = server.segment_size;
     TRY(prepare_host(out, session_version(first) / 10000));
-    TRY(request->promote ? NULL : choose_archive(out, link, &server));
+    TRY(request->promote ? NULL : choose_archive(out, walsender, &server));
     describe_recovery(out);
     return NULL;
 }
@@ -115,12 +115,12 @@ err *clone_setup_check(clone_setup *s, const remote_access *access, const source
     s->fit.request.old_directory = s->old_directory;
     s->fit.sees_part = !saved;
     TRY(saved ? preview_over_sql(&s->setup, access->sql, saved)
-              : preview_over_replication(&s->setup, access->link));
+              : preview_over_replication(&s->setup, access->walsender));
     TRY(host_findings_refuse_plan(&s->fit.findings, s->request->start));
     if (saved)
         host_findings_log(&s->fit.findings);
     else
-        TRY(check_port(s, access->link));
+        TRY(check_port(s, access->walsender));
     return corrections_secure(&s->fit.wanted, s->directory);
 }
 

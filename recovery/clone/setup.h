@@ -23,7 +23,7 @@ typedef struct {
  * Asks the source all that the settings depend on. `first` is the session that followed the user's own
  * settings. `out` must not move. Free it after a failure too.
  */
-MUST_USE err *clone_setup_prepare(const clone_request *request, replication *link, const session *first,
+MUST_USE err *clone_setup_prepare(const clone_request *request, replication *walsender, const session *first,
                                   clone_result *result, clone_setup *out);
 /*
  * Checks the source's configuration against this host, before anything is copied. `saved` holds what the

@@ -7,52 +7,52 @@
 #define UNDO_SECONDS 10
 
 /* Only a stream can move a slot, and only a stream tells a role without SQL whether one is free. */
-static err *touch(replication *link, const char *name, lsn position)
+static err *touch(replication *walsender, const char *name, lsn position)
 {
     server_identity server;
-    TRY(replication_identify(link, &server));
-    TRY(replication_start(link, name, server.timeline, server.flushed));
-    TRY(replication_report(link, &(stream_positions){position, position}));
-    return replication_stop(link);
+    TRY(replication_identify(walsender, &server));
+    TRY(replication_start(walsender, name, server.timeline, server.flushed));
+    TRY(replication_report(walsender, &(stream_positions){position, position}));
+    return replication_stop(walsender);
 }
 
-err *clone_slot_reserve(replication *link, const char *name, clone_slot *out)
+err *clone_slot_reserve(replication *walsender, const char *name, clone_slot *out)
 {
-    *out = (clone_slot){.link = link, .name = name};
-    err *e = replication_create_slot(link, name, SLOT_PLACEHOLDER);
+    *out = (clone_slot){.walsender = walsender, .name = name};
+    err *e = replication_create_slot(walsender, name, SLOT_PLACEHOLDER);
     out->existed = err_is(e, ERR_CONFLICT);
     if (!out->existed)
         return err_hint(e, "--slot needs room for two slots while the clone runs; see max_replication_slots");
     err_free(e);
-    return err_hint(touch(link, name, 0), "name another slot, or stop what uses this one");
+    return err_hint(touch(walsender, name, 0), "name another slot, or stop what uses this one");
 }
 
 /* The first connection has been idle for long, and may have been closed. */
 err *clone_slot_keep(clone_slot *slot, lsn position)
 {
-    replication *link = NULL;
-    TRY(replication_open_beside(replication_session(slot->link), &link));
+    replication *walsender = NULL;
+    TRY(replication_open_beside(replication_session(slot->walsender), &walsender));
     err *e = NULL;
     if (!slot->existed) {
-        err_free(replication_drop_slot(slot->link, slot->name));
-        e = replication_create_slot(link, slot->name, SLOT_KEPT);
+        err_free(replication_drop_slot(slot->walsender, slot->name));
+        e = replication_create_slot(walsender, slot->name, SLOT_KEPT);
         slot->created = !e || err_is(e, ERR_CANCELLED) || err_is(e, ERR_TRANSIENT);
     }
     if (!e)
-        e = touch(link, slot->name, position);
-    replication_close(link);
+        e = touch(walsender, slot->name, position);
+    replication_close(walsender);
     return e;
 }
 
 static err *drop(void *argument)
 {
     const clone_slot *slot = argument;
-    replication *link = NULL;
-    TRY(replication_open_beside(replication_session(slot->link), &link));
-    err *e = replication_drop_unused_slot(link, slot->name);
+    replication *walsender = NULL;
+    TRY(replication_open_beside(replication_session(slot->walsender), &walsender));
+    err *e = replication_drop_unused_slot(walsender, slot->name);
     if (!e)
         log_info(SLOT_DROPPED_NOTICE, slot->name);
-    replication_close(link);
+    replication_close(walsender);
     return e;
 }
 

@@ -4,14 +4,14 @@
 #include "wal/objects/role.h"
 
 /* A copy or a branch has the cluster's identifier, and only its timeline shows that it has parted from it. */
-static err *check_timeline(archive *a, replication *link, timeline_id id)
+static err *check_timeline(archive *a, replication *walsender, timeline_id id)
 {
     AUTO_BUF buf text = {0};
     AUTO_HISTORY history ours = {0};
     AUTO_HISTORY history archived = {0};
     if (id == 1)
         return NULL;
-    TRY(replication_history(link, id, &text));
+    TRY(replication_history(walsender, id, &text));
     TRY(history_parse(id, &text, &ours));
     TRY(err_ignore(ERR_NOT_FOUND, wal_object_history(a, id, &archived)));
     bool same = ours.count == archived.count;
@@ -23,18 +23,18 @@ static err *check_timeline(archive *a, replication *link, timeline_id id)
                           "the source's timeline %u is not in it, so the source is a copy or a branch", id);
 }
 
-err *membership_check_role(archive *a, replication *link)
+err *membership_check_role(archive *a, replication *walsender)
 {
     AUTO_FREE char *role = NULL;
-    TRY(err_ignore(ERR_NOT_FOUND, replication_show(link, ROLE_SETTING, &role)));
+    TRY(err_ignore(ERR_NOT_FOUND, replication_show(walsender, ROLE_SETTING, &role)));
     return role_check_setting(a, role);
 }
 
-err *membership_check(archive *a, replication *link, const server_identity *server)
+err *membership_check(archive *a, replication *walsender, const server_identity *server)
 {
     cluster_identity owner;
     TRY(archive_owner(a, &owner));
     TRY(archive_check_owner(a, owner, (cluster_identity){server->system_id, server->segment_size}));
-    TRY(membership_check_role(a, link));
-    return check_timeline(a, link, server->timeline);
+    TRY(membership_check_role(a, walsender));
+    return check_timeline(a, walsender, server->timeline);
 }

@@ -35,9 +35,9 @@ static err *look_up_names(planner *p)
     TRY(name && strcasecmp(name, LATEST_BACKUP) != 0 ? lineage_find_backup(p->model, name, &p->named_backup)
                                                      : require_backup(p->model));
     if (p->named_backup) {
-        backup_chain links = {0};
-        err *e = catalog_chain(&p->model->backups, p->named_backup, &links);
-        VEC_FREE(&links);
+        backup_chain members = {0};
+        err *e = catalog_chain(&p->model->backups, p->named_backup, &members);
+        VEC_FREE(&members);
         TRY(err_hint(e, "`wal-c status` shows the backups that can be restored"));
     }
     if (!p->request->timeline)

@@ -109,7 +109,7 @@ err *files_open(archive *source, file_restore *files)
     TRY(destination_open(d));
     log_info("restoring backup %s (%s) into \"%s\"%s", files->backup->name,
              format_size(files->backup->size).text, d->root,
-             d->reused && files->tars.links.count == 0 ? ", keeping the pages that are right" : "");
+             d->reused && files->tars.members.count == 0 ? ", keeping the pages that are right" : "");
     return NULL;
 }
 
@@ -136,7 +136,7 @@ err *files_write(file_restore *files)
 {
     destination *d = &files->destination;
     err *e =
-        files->tars.links.count > 0
+        files->tars.members.count > 0
             ? unpack_tars(&(tar_unpack_job){&files->tars, d->root, place, d, &files->skipped}, &files->totals)
             : unpack_backup(&(unpack_job){&files->chain, d, &files->skipped}, &files->totals);
     if (!e && !files->replays_next)

@@ -64,10 +64,10 @@ static err *check_from_frames(backup_reading *reading)
     return check_both(reading->preview, chain_lookup_reader(reading->lookup), false);
 }
 
-err *restore_preview_backup(restore_preview *preview, const chain *links)
+err *restore_preview_backup(restore_preview *preview, const chain *members)
 {
     backup_reading reading = {preview};
-    TRY(chain_lookup_new(links, &reading.lookup));
+    TRY(chain_lookup_new(members, &reading.lookup));
     err *e = reading.lookup ? check_from_frames(&reading) : NULL;
     bool is_done = reading.lookup && !e;
     preview->downloaded = chain_lookup_free(reading.lookup);

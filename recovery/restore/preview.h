@@ -21,7 +21,7 @@ MUST_USE err *restore_preview_begin(const recovery_setup *setup, bool beside_sou
  * there, and only the command line's changes are checked. So does a failure to read: the download will meet
  * that too, and knows what to make of it.
  */
-MUST_USE err *restore_preview_backup(restore_preview *preview, const chain *links);
+MUST_USE err *restore_preview_backup(restore_preview *preview, const chain *members);
 /* Between the download and the configuring: checks a drill's real restore, if the plan could not. */
 MUST_USE err *restore_preview_files(restore_preview *preview);
 void restore_preview_free(restore_preview *preview);

@@ -51,13 +51,13 @@ static bool is_beside_source(const restore_run *run)
 /* Fails unless the server that a standby is to follow belongs to the archive's history. */
 static err *identify_primary(const restore_run *run, server_identity *primary)
 {
-    replication *link = NULL;
-    err *e = replication_open(&(connection_config){.database = run->request->primary}, &link);
+    replication *walsender = NULL;
+    err *e = replication_open(&(connection_config){.database = run->request->primary}, &walsender);
     if (!e)
-        e = replication_identify(link, primary);
+        e = replication_identify(walsender, primary);
     if (!e)
-        e = membership_check(run->source, link, primary);
-    replication_close(link);
+        e = membership_check(run->source, walsender, primary);
+    replication_close(walsender);
     return e;
 }
 

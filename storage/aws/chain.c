@@ -138,12 +138,12 @@ static err *(*const links[])(const lookup *, credentials *) = {
     from_profile,  container_credentials, instance_credentials,
 };
 
-static err *ask_every_link(lookup *l, credentials *out)
+static err *ask_every_source(lookup *l, credentials *out)
 {
     for (size_t i = 0; i < COUNT_OF(links); i++) {
         TRY(links[i](l, out));
         if (out->key_id) {
-            l->link = i + 1;
+            l->source = i + 1;
             return NULL;
         }
     }
@@ -154,9 +154,9 @@ static err *ask_every_link(lookup *l, credentials *out)
 }
 
 /* What was in order before and is malformed now is most likely a file in the middle of being rewritten. */
-static err *ask_same_link(const lookup *l, credentials *out)
+static err *ask_same_source(const lookup *l, credentials *out)
 {
-    err *e = links[l->link - 1](l, out);
+    err *e = links[l->source - 1](l, out);
     if (!e && !out->key_id)
         e = err_new(ERR_INVALID, "their source no longer has any");
     return err_wrap(err_is(e, ERR_INVALID) ? err_as(ERR_TRANSIENT, e) : e, "renew the credentials");
@@ -169,6 +169,6 @@ err *chain_find(lookup *l, credentials *out)
     bool assumes = r.arn && !l->aws->web_identity_token_file;
     AUTO_CREDENTIALS credentials caller = {0};
     credentials *found = assumes ? &caller : out;
-    TRY(l->link > 0 ? ask_same_link(l, found) : ask_every_link(l, found));
+    TRY(l->source > 0 ? ask_same_source(l, found) : ask_every_source(l, found));
     return assumes ? sts_assume_role(l, &r, &caller, out) : NULL;
 }

@@ -141,7 +141,7 @@ static err *ask_word(const lookup *l, http_request request, const char *header, 
 static err *ask_instance(const lookup *l, const char *base, int *status, credentials *out)
 {
     AUTO_FREE char *token_url = str_format("%s/latest/api/token", base), *token = NULL;
-    double patience = l->link > 0 ? SERVICE_SECONDS : FIRST_CONTACT_SECONDS;
+    double patience = l->source > 0 ? SERVICE_SECONDS : FIRST_CONTACT_SECONDS;
     TRY(ask_word(l, (http_request){.method = "PUT", .url = token_url, .stall_timeout = patience},
                  "x-aws-ec2-metadata-token-ttl-seconds:300", status, &token));
     AUTO_FREE char *header = str_format("x-aws-ec2-metadata-token:%s", token);
@@ -163,7 +163,8 @@ err *instance_credentials(const lookup *l, credentials *out)
     err *e =
         err_wrap(ask_instance(l, base, &status, out), "ask the EC2 metadata service at %s", endpoint.host);
     /* Silence or a refusal at first contact means that this is no instance with a role. */
-    bool absent = l->link == 0 && status != 200 && !http_status_may_pass(status) && !err_is(e, ERR_CANCELLED);
+    bool absent =
+        l->source == 0 && status != 200 && !http_status_may_pass(status) && !err_is(e, ERR_CANCELLED);
     if (!absent)
         return e;
     log_and_free(LOG_DEBUG, e);

@@ -14,9 +14,9 @@ typedef struct {
     double stall_timeout;
     const char *region;
     instant clock_offset; /* AWS's clock less ours */
-    /* The link of the chain that answered, counted from 1. Renewal asks no other, so that a file which is
+    /* The source of the chain that answered, counted from 1. Renewal asks no other, so that a file which is
      * empty for a moment cannot change who we are. */
-    size_t link;
+    size_t source;
 } lookup;
 
 /* Walks the whole chain. */

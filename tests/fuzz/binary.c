@@ -154,7 +154,7 @@ static void parse_tar(buf *input)
     FILE *file = fopen(path, "w");
     require(file && fwrite(input->data, 1, input->length, file) == input->length && fclose(file) == 0);
     uint64_t size = 0;
-    err_free(part_read(&(part_reading){&(chain_link){&(backup_info){.home = a}}, &(stored_part){"part.tar"},
+    err_free(part_read(&(part_reading){&(chain_member){&(backup_info){.home = a}}, &(stored_part){"part.tar"},
                                        admit_all, NULL,
                                        &(file_visitor){NULL, open_any, write_within, NULL, &size}}));
 }

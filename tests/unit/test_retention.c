@@ -76,8 +76,8 @@ static bool reaches(const world *w, int index, timeline_id id, lsn position)
     const fake_backup *backup = &w->backups[index];
     if (!leads_to(w, backup, id) || backup->finish > position)
         return false;
-    for (int link = index; link != NONE; link = w->backups[link].parent)
-        if (!w->backups[link].listed || w->backups[link].lost_parts)
+    for (int member = index; member != NONE; member = w->backups[member].parent)
+        if (!w->backups[member].listed || w->backups[member].lost_parts)
             return false;
     for (lsn at = segment_start(backup->start, SEGMENT); at < position; at += SEGMENT) {
         bool found = false;

@@ -120,7 +120,7 @@ static err *check_and_pass_on(void *context, const void *data, size_t length)
 static bool is_sealed(const char *key, const content_rules *rules)
 {
     wal_name name;
-    if (rules->link)
+    if (rules->member)
         return strstr(key, "/" PARTS_FOLDER) ||
                (strstr(key, "/" INDEX_FOLDER) && text_ends_with(key, ".zst") &&
                 !text_ends_with(key, "/relations.zst"));
@@ -129,13 +129,13 @@ static bool is_sealed(const char *key, const content_rules *rules)
     return text_starts_with(key, OWN_FOLDER) && codec_of_key(key) != CODEC_NONE;
 }
 
-static err *load_part(checker *c, const chain_link *link, const char *key)
+static err *load_part(checker *c, const chain_member *member, const char *key)
 {
-    for (size_t number = 0; chain_link_has_frames(link) && number < link->index.parts.count; number++) {
+    for (size_t number = 0; chain_member_has_frames(member) && number < member->index.parts.count; number++) {
         AUTO_FREE char *its_key =
-            part_key(link->backup->name, link->index.parts.items[number].name, link->index.codec);
+            part_key(member->backup->name, member->index.parts.items[number].name, member->index.codec);
         if (text_equal(key, its_key))
-            return chain_part_load(link, number, &c->part);
+            return chain_part_load(member, number, &c->part);
     }
     return NULL;
 }
@@ -143,8 +143,8 @@ static err *load_part(checker *c, const chain_link *link, const char *key)
 static bool has_key(archive *a, const char *key, const content_rules *rules)
 {
     stored_finding place;
-    if (rules->link)
-        return reading_has_key_for(rules->link->backup);
+    if (rules->member)
+        return reading_has_key_for(rules->member->backup);
     return content_wal_finding(key, rules->segment_size, &place) && place.kind == FOUND_DAMAGED_SEGMENT &&
            reading_has_key_for_wal(a, place.wal);
 }
@@ -181,7 +181,7 @@ err *content_read(archive *a, const char *key, const content_rules *rules, sink 
     c.unwrapper = unwrapper_new(archive_form_in(a, codec_of_key(key)), (sink){check_content, &c});
     if (content_wal_name(key, &c.name) && c.name.kind == WAL_SEGMENT)
         c.records = wal_reader_new(NULL);
-    c.refusal = rules->link ? load_part(&c, rules->link, key) : NULL;
+    c.refusal = rules->member ? load_part(&c, rules->member, key) : NULL;
     err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){check_and_pass_on, &c}));
     if (!e)
         e = judge(a, key, rules, &c, verdict);

@@ -7,8 +7,8 @@
 /* What is known of the objects that are to be checked. */
 typedef struct {
     uint32_t segment_size;
-    bool lacks_key;         /* so nothing is tried */
-    const chain_link *link; /* for a backup's objects; its index is loaded if it has frames */
+    bool lacks_key;             /* so nothing is tried */
+    const chain_member *member; /* for a backup's objects; its index is loaded if it has frames */
 } content_rules;
 
 typedef enum {

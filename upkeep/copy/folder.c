@@ -13,7 +13,7 @@ typedef struct {
     const char *name;
     char *prefix;
     store_listing original, copy;
-    chain_link link;
+    chain_member member;
     content_rules rules;
     bool is_refused, all_checked;
 } folder;
@@ -24,9 +24,9 @@ static err *folder_open(const folder_job *job, folder *f)
                   job->pair,
                   job->original->name,
                   backup_key(job->original->name, ""),
-                  .link = {job->original},
+                  .member = {job->original},
                   .all_checked = true};
-    f->rules.link = &f->link;
+    f->rules.member = &f->member;
     TRY(store_list(f->pair->from->store, &(store_query){.prefix = f->prefix}, &f->original));
     return store_list(f->pair->to->store, &(store_query){.prefix = f->prefix}, &f->copy);
 }
@@ -36,7 +36,7 @@ static void folder_close(folder *f)
     free(f->prefix);
     store_listing_free(&f->original);
     store_listing_free(&f->copy);
-    backup_index_free(&f->link.index);
+    backup_index_free(&f->member.index);
 }
 
 /* The parts and the index, as against the notes beside them, of which marking rewrites one. */
@@ -84,36 +84,38 @@ static void check_sizes(folder *f)
     }
 }
 
-static err *read_back(const catalog *backups, const backup_info *backup, bool quick, link_findings *out)
+static err *read_back(const catalog *backups, const backup_info *backup, bool quick, backup_findings *out)
 {
-    return links_verify(backups, &(backup_chain){&backup, 1}, quick, out);
+    return chain_verify(backups, &(backup_chain){&backup, 1}, quick, out);
 }
 
 static err *load_root(folder *f)
 {
     const backup_info *backup = f->job->original;
-    return backup->is_foreign ? NULL
-                              : backup_index_load(backup->home, backup->name, backup->index, &f->link.index);
+    return backup->is_foreign
+               ? NULL
+               : backup_index_load(backup->home, backup->name, backup->index, &f->member.index);
 }
 
 /* Parts with frames are checked as they move. Others must be read as a restore would, and so beforehand. */
 static err *examine_source(folder *f)
 {
     const backup_info *backup = f->job->original;
-    link_findings found;
+    backup_findings found;
     err_free(load_root(f));
-    bool quick = chain_link_has_frames(&f->link) || backup->read_back >= last_content_write(f, &f->original);
+    bool quick =
+        chain_member_has_frames(&f->member) || backup->read_back >= last_content_write(f, &f->original);
     err *e = read_back(f->job->originals, backup, quick, &found);
     f->rules.lacks_key = found.locked.count > 0;
     if (!e && found.damage.count > 0)
         refuse(f, found.damage.items[0].problem);
     else if (!e && f->rules.lacks_key)
         check_sizes(f);
-    else if (!e && !backup->is_foreign && f->link.index.parts.count == 0) {
-        backup_index_free(&f->link.index);
+    else if (!e && !backup->is_foreign && f->member.index.parts.count == 0) {
+        backup_index_free(&f->member.index);
         e = reading_blame(f->job->originals, backup, load_root(f));
     }
-    link_findings_free(&found);
+    backup_findings_free(&found);
     return e;
 }
 
@@ -237,11 +239,11 @@ static err *want_different(const folder *f, bool any, copy_items *items, const c
 /* Sets `*problem` if it is damaged, and `*is_locked` if that cannot be told. */
 static err *read_copy_back(const folder *f, const backup_info *copy, char **problem, bool *is_locked)
 {
-    link_findings found;
+    backup_findings found;
     err *e = read_back(f->job->copies, copy, false, &found);
     str_replace(problem, !e && found.damage.count > 0 ? str_copy(found.damage.items[0].problem) : NULL);
     *is_locked = found.locked.count > 0;
-    link_findings_free(&found);
+    backup_findings_free(&found);
     return e;
 }
 

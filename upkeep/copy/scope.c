@@ -17,9 +17,9 @@ static void add_wal(wal_ranges *set, const history *h, lsn from, lsn until, uint
     }
 }
 
-static err *add_chain(const lineage *model, const backup_chain *links, copy_scope *out)
+static err *add_chain(const lineage *model, const backup_chain *members, copy_scope *out)
 {
-    const backup_info *newest = links->items[0];
+    const backup_info *newest = members->items[0];
     const history *h = &timeline_tree_find(&model->tree, newest->finish_timeline)->history;
     uint32_t size = model->tree.segment_size;
     if (timeline_reach(&model->tree, h, newest->start).end < newest->finish)
@@ -27,15 +27,15 @@ static err *add_chain(const lineage *model, const backup_chain *links, copy_scop
                                 newest->name, store_location(model->archive->store)),
                         "`wal-c verify` says what is missing");
     add_ancestry(out, h);
-    for (size_t i = 0; i < links->count; i++) {
-        const backup_info *link = links->items[i];
-        strings_add(&out->backups, str_copy(link->name));
-        add_wal(&out->wal, h, link->start, link->finish, size);
+    for (size_t i = 0; i < members->count; i++) {
+        const backup_info *member = members->items[i];
+        strings_add(&out->backups, str_copy(member->name));
+        add_wal(&out->wal, h, member->start, member->finish, size);
         /* A fork in its last segment leaves that segment to the child timeline. */
-        lsn last = segment_start(link->finish - 1, size);
+        lsn last = segment_start(member->finish - 1, size);
         wal_ranges_add(&out->wal, (wal_range){history_segment_owner(h, last, size), last, last + size});
     }
-    add_wal(&out->skipped, h, (*VEC_LAST(links))->start, newest->start, size);
+    add_wal(&out->skipped, h, (*VEC_LAST(members))->start, newest->start, size);
     return NULL;
 }
 
@@ -52,20 +52,20 @@ static void add_later_wal(const lineage *model, const backup_info *backup, copy_
 err *copy_scope_of_backup(archive *a, const char *name, bool with_later_wal, copy_scope *out)
 {
     lineage model;
-    backup_chain links = {0};
+    backup_chain members = {0};
     const backup_info *backup = NULL;
     *out = (copy_scope){0};
     err *e = lineage_load(a, TIMELINES_WITH_WAL, &model);
     if (!e)
         e = lineage_find_backup(&model, name, &backup);
     if (!e)
-        e = catalog_chain(&model.backups, backup, &links);
+        e = catalog_chain(&model.backups, backup, &members);
     if (!e)
-        e = add_chain(&model, &links, out);
+        e = add_chain(&model, &members, out);
     if (!e && with_later_wal)
         add_later_wal(&model, backup, out);
     wal_ranges_remove_all(&out->skipped, &out->wal);
-    VEC_FREE(&links);
+    VEC_FREE(&members);
     lineage_free(&model);
     return e;
 }

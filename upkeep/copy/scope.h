@@ -6,7 +6,7 @@
 typedef struct {
     strings backups;
     wal_ranges wal;
-    wal_ranges skipped; /* what lies between the links of the chain */
+    wal_ranges skipped; /* what lies between the members of the chain */
     history timelines;  /* whose history files it takes; only the numbers count */
 } copy_scope;
 

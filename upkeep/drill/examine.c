@@ -24,7 +24,7 @@
     "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()"
 
 typedef struct {
-    const examination *what;
+    const drill_checks *what;
     postmaster server;
     char *superuser;
     session *session;
@@ -43,7 +43,7 @@ static void lift_restrictions(int version)
 /* What follows writes, so it matters that entering also proves this to be the copy. */
 static err *become_superuser(examiner *x)
 {
-    const examination *what = x->what;
+    const drill_checks *what = x->what;
     AUTO_STRINGS strings known = {0};
     catalog_files_superusers(what->data_directory, &known);
     connection_config config = {.user = known.count > 0 ? known.items[0] : what->user};
@@ -156,7 +156,7 @@ static err *run_queries(const examiner *x)
     return e;
 }
 
-err *examine_server(const examination *what)
+err *examine_server(const drill_checks *what)
 {
     examiner x = {what, postmaster_of(what->data_directory)};
     log_info("checking every table and index");

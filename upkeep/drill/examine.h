@@ -11,7 +11,7 @@ typedef struct {
     const char *database; /* for the queries; NULL is the default one */
     const strings *queries;
     unsigned jobs;
-} examination;
+} drill_checks;
 
 /* Checks every database, and then runs the queries. One fails with an error, or a first value of false. */
-MUST_USE err *examine_server(const examination *what);
+MUST_USE err *examine_server(const drill_checks *what);

@@ -29,8 +29,8 @@ static err *connect_to_named(const watched_server *server, server_view *view)
     }
     config.wants_primary |= session_names_several_hosts(&config);
     view->owns_sql = true;
-    err *refusal = replication_open(&config, &view->link);
-    err *e = !refusal                 ? session_open_beside(replication_session(view->link), NULL, &view->sql)
+    err *refusal = replication_open(&config, &view->walsender);
+    err *e = !refusal ? session_open_beside(replication_session(view->walsender), NULL, &view->sql)
              : server->data_directory ? local_server_log_in(server->data_directory, &config, &view->sql)
                                       : session_open(&config, &view->sql);
     if (refusal && e)
@@ -40,19 +40,20 @@ static err *connect_to_named(const watched_server *server, server_view *view)
     return NULL;
 }
 
-static err *identify_by_link(server_view *view)
+static err *identify_by_replication(server_view *view)
 {
     AUTO_BUF buf text = {0};
     AUTO_FREE char *read_only = NULL;
-    TRY(replication_identify(view->link, &view->identity));
+    TRY(replication_identify(view->walsender, &view->identity));
     if (view->identity.timeline > 1)
-        TRY(replication_history(view->link, view->identity.timeline, &text));
+        TRY(replication_history(view->walsender, view->identity.timeline, &text));
     TRY(history_parse(view->identity.timeline, &text, &view->history));
     if (view->sql)
         return session_in_recovery(view->sql, &view->is_standby);
     /* PostgreSQL 13 has nothing better. A primary that is read-only by default passes for a standby. */
-    bool knows_standby = session_version(replication_session(view->link)) >= 140000;
-    TRY(replication_show(view->link, knows_standby ? "in_hot_standby" : "transaction_read_only", &read_only));
+    bool knows_standby = session_version(replication_session(view->walsender)) >= 140000;
+    TRY(replication_show(view->walsender, knows_standby ? "in_hot_standby" : "transaction_read_only",
+                         &read_only));
     view->is_standby = text_equal(read_only, "on");
     return NULL;
 }
@@ -96,10 +97,10 @@ err *server_view_open(const watched_server *server, const char *slot, server_vie
 {
     *out = (server_view){.sql = server->server};
     if (out->sql)
-        log_and_free(LOG_DEBUG, replication_open_beside(out->sql, &out->link));
+        log_and_free(LOG_DEBUG, replication_open_beside(out->sql, &out->walsender));
     else
         TRY(connect_to_named(server, out));
-    TRY(out->link ? identify_by_link(out) : identify_by_sql(out));
+    TRY(out->walsender ? identify_by_replication(out) : identify_by_sql(out));
     if (!out->sql)
         return NULL;
     TRY(ask_archiver(out));
@@ -108,7 +109,7 @@ err *server_view_open(const watched_server *server, const char *slot, server_vie
 
 void server_view_free(server_view *view)
 {
-    replication_close(view->link);
+    replication_close(view->walsender);
     if (view->owns_sql)
         session_close(view->sql);
     history_free(&view->history);
@@ -118,7 +119,7 @@ void server_view_free(server_view *view)
 err *server_view_role(const server_view *view, char **role)
 {
     return view->sql ? session_value(view->sql, "SELECT current_setting($1, true)", ROLE_SETTING, role)
-                     : err_ignore(ERR_NOT_FOUND, replication_show(view->link, ROLE_SETTING, role));
+                     : err_ignore(ERR_NOT_FOUND, replication_show(view->walsender, ROLE_SETTING, role));
 }
 
 err *server_view_position(const server_view *view, lsn *flushed)
@@ -129,7 +130,7 @@ err *server_view_position(const server_view *view, lsn *flushed)
         TRY(session_value(view->sql, "SELECT " POSITION_SQL, NULL, &text));
         return parse_lsn(text ? text : "", flushed);
     }
-    TRY(replication_identify(view->link, &now));
+    TRY(replication_identify(view->walsender, &now));
     *flushed = now.flushed;
     return NULL;
 }

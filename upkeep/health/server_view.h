@@ -34,13 +34,13 @@ typedef struct {
 typedef VEC(slot_view) slot_views;
 
 typedef struct {
-    replication *link; /* one of these two may be NULL */
+    replication *walsender; /* one of these two may be NULL */
     session *sql;
     bool owns_sql;
 
-    server_identity identity; /* without `link`, a standby's timeline is that of its last restartpoint */
+    server_identity identity; /* without `walsender`, a standby's timeline is that of its last restartpoint */
     bool is_standby;
-    history history;        /* empty without `link` */
+    history history;        /* empty without `walsender` */
     archiver_view archiver; /* zeros without `sql` */
     slot_views slots;       /* empty without `sql` */
 } server_view;

@@ -159,9 +159,9 @@ static err *measure_lag(const examination *x, lsn archived, bool *is_gone)
     if (!server)
         return NULL;
     out->lag_bytes = server->identity.flushed - MIN(archived, server->identity.flushed);
-    if (archived == 0 || (!server->link && out->lag_bytes > 0))
+    if (archived == 0 || (!server->walsender && out->lag_bytes > 0))
         return NULL;
-    err *e = commit_age_beyond(server->link, &server->identity, &server->history, archived, &seconds);
+    err *e = commit_age_beyond(server->walsender, &server->identity, &server->history, archived, &seconds);
     *is_gone = err_is(e, ERR_NOT_FOUND);
     out->lag_is_exact = !e;
     out->lag_seconds = e ? out->lag_seconds : seconds;
@@ -233,7 +233,7 @@ static void examine_lag(const examination *x)
                            format_duration(limit).text);
     if (!health->has_server)
         e = err_hint(e, "a quiet cluster looks the same; name the server with -h or -D to tell them apart");
-    if (x->server && !x->server->link)
+    if (x->server && !x->server->walsender)
         e = err_hint(e, "a quiet cluster looks the same; a role with REPLICATION can tell them apart");
     condition_fail(x->all, CONDITION_LAG,
                    err_hint(e, "see the log of wal-receive, or pg_stat_archiver and the server's log"));

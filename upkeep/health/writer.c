@@ -92,7 +92,7 @@ static void examine_standby(examination *x)
 {
     const server_identity *standby = &x->server->identity;
     const history_span *shared = x->history ? history_find(x->history, standby->timeline) : NULL;
-    if (!x->history || !x->server->link || (shared && standby->flushed <= shared->end)) {
+    if (!x->history || !x->server->walsender || (shared && standby->flushed <= shared->end)) {
         condition_ok(x->all, CONDITION_CLUSTER, "this server is a standby of the cluster");
         return;
     }

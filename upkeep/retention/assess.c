@@ -48,7 +48,7 @@ static int compare_ages(const void *a, const void *b)
     return (left->info > right->info) - (left->info < right->info);
 }
 
-static void link_parents(inventory *stock)
+static void connect_parents(inventory *stock)
 {
     const catalog *infos = &stock->model.backups;
     AUTO_FREE size_t *places = mem_zeroed(infos->count + 1, sizeof(size_t));
@@ -75,8 +75,8 @@ static const char *find_flaw(const inventory *stock, const stored_backup *backup
         return "its sentinel is damaged";
     if (!has_its_objects(backup))
         return "some of its objects are missing";
-    for (const stored_backup *link = backup; link->info->parent; link = link->parent)
-        if (!link->parent || link->parent->unreadable || !has_its_objects(link->parent))
+    for (const stored_backup *member = backup; member->info->parent; member = member->parent)
+        if (!member->parent || member->parent->unreadable || !has_its_objects(member->parent))
             return "its chain is broken";
     if (lineage_backup_damage(&stock->model, backup->info))
         return backup->info->damage ? "it is damaged" : "its chain or its WAL is damaged";
@@ -87,7 +87,7 @@ void assess_backups(inventory *stock)
 {
     correct_times(stock);
     VEC_SORT(&stock->backups, compare_ages);
-    link_parents(stock);
+    connect_parents(stock);
     assess_flaws(stock);
 }
 

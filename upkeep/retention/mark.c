@@ -12,21 +12,21 @@ static bool is_made_from(const branch_record *branch, const backup_info *backup)
            text_equal(branch->backup_home, backup->home->branch_name);
 }
 
-static err *mark_link(const backup_info *link, branch_records *branches)
+static err *mark_member(const backup_info *member, branch_records *branches)
 {
     /* Or deleting the branch would take the mark off. */
     VEC_EACH (branch, branches) {
-        if (!branch_marks(branch, link->home->branch_name, link->name))
+        if (!branch_marks(branch, member->home->branch_name, member->name))
             continue;
         strings rest = {0};
         VEC_EACH (name, &branch->marked)
-            if (!text_equal(*name, link->name))
+            if (!text_equal(*name, member->name))
                 strings_add(&rest, str_copy(*name));
         strings_free(&branch->marked);
         branch->marked = rest;
-        TRY(branch_record_replace(link->home->main->store, branch));
+        TRY(branch_record_replace(member->home->main->store, branch));
     }
-    return backup_set_permanent(link->home, link->name, true);
+    return backup_set_permanent(member->home, member->name, true);
 }
 
 /* The full backup comes first, so that no interruption leaves a permanent child of an impermanent parent. */
@@ -36,7 +36,7 @@ static err *mark_chain(const catalog *backups, const backup_info *backup, branch
     backup_chain chain = {0};
     err *e = catalog_chain(backups, backup, &chain);
     for (size_t i = chain.count; i-- > 0 && !e;) {
-        e = mark_link(chain.items[i], branches);
+        e = mark_member(chain.items[i], branches);
         strings_add(affected, str_copy(chain.items[i]->name));
     }
     VEC_FREE(&chain);

@@ -184,15 +184,15 @@ static void hold_for_branch(retention_plan *plan, const branch_record *branch)
     const char *here = stock->model.archive->branch_name;
     timeline_id last = UINT32_MAX;
     lsn until = LSN_NEVER;
-    const branch_record *link = branch;
-    for (size_t steps = 0; link && steps <= stock->branches.count; steps++) {
-        last = MIN(last, history_timeline(&link->inherited));
-        until = MIN(until, branch_fork(link));
-        if (text_equal(link->parent, here))
+    const branch_record *member = branch;
+    for (size_t steps = 0; member && steps <= stock->branches.count; steps++) {
+        last = MIN(last, history_timeline(&member->inherited));
+        until = MIN(until, branch_fork(member));
+        if (text_equal(member->parent, here))
             break;
-        link = find_branch(stock, link->parent);
+        member = find_branch(stock, member->parent);
     }
-    if (!link)
+    if (!member)
         return;
     history read_here = branch->inherited;
     while (read_here.count > 0 && VEC_LAST(&read_here)->timeline > last)
@@ -304,10 +304,10 @@ err *plan_close(retention_plan *plan)
     const inventory *stock = plan->stock;
     hold_for_users(plan);
     VEC_EACH (backup, &stock->backups)
-        for (const stored_backup *link = backup->parent;
-             link && plan_reasons(plan, backup) && !(plan_reasons(plan, link) & 1U << KEPT_PARENT);
-             link = link->parent)
-            plan_keep(plan, link, KEPT_PARENT);
+        for (const stored_backup *member = backup->parent;
+             member && plan_reasons(plan, backup) && !(plan_reasons(plan, member) & 1U << KEPT_PARENT);
+             member = member->parent)
+            plan_keep(plan, member, KEPT_PARENT);
     VEC_EACH (backup, &stock->backups)
         if (plan_reasons(plan, backup))
             need_from_backup(plan, backup->info, NULL, backup->info->finish + CHECKPOINT_MARGIN);

@@ -44,13 +44,13 @@ static void warn_of_plan(const retention_plan *plan)
 }
 
 /* The archive may have taken no finding, so the inventory learns the outcome directly. */
-static void learn(inventory *stock, const backup_chain *links, const wal_ranges *wal,
+static void learn(inventory *stock, const backup_chain *members, const wal_ranges *wal,
                   const read_back_result *read)
 {
     lineage *model = &stock->model;
-    VEC_EACH (link, links) {
-        backup_info *info = &model->backups.items[*link - model->backups.items];
-        VEC_EACH (found, &read->links.damage)
+    VEC_EACH (member, members) {
+        backup_info *info = &model->backups.items[*member - model->backups.items];
+        VEC_EACH (found, &read->members.damage)
             if (!info->damage && text_equal(found->backup, info->name))
                 info->damage = str_copy(found->problem);
         info->read_back = info->damage || read->locked ? 0 : INT64_MAX;
@@ -92,24 +92,24 @@ static err *mention_if_unrecorded(const backup_info *backup)
 static err *prove(inventory *stock, const needed_proof *proof)
 {
     stored_backup *stand_in = &stock->backups.items[proof->stand_in - stock->backups.items];
-    backup_chain links = {0};
+    backup_chain members = {0};
     AUTO_WAL_RANGES wal_ranges wal = {0};
     read_back_result read;
-    safeguard_unread(stock, proof, &links, &wal);
+    safeguard_unread(stock, proof, &members, &wal);
     log_info("reading backup %s back, before %s is deleted", stand_in->info->name,
              proof->removed->info->name);
-    err *e = read_back(&stock->model, &links, &wal, false, &read);
+    err *e = read_back(&stock->model, &members, &wal, false, &read);
     if (!e && read.wal.is_outdated && read.wal.damage.count == 0)
         e = err_hint(err_new(ERR_CONFLICT, "some of its WAL has just been removed or replaced"),
                      "run it again");
     if (!e)
-        learn(stock, &links, &wal, &read);
-    stand_in->is_refuted = read.links.damage.count > 0 || spoils_wal(&read.wal);
+        learn(stock, &members, &wal, &read);
+    stand_in->is_refuted = read.members.damage.count > 0 || spoils_wal(&read.wal);
     stand_in->is_locked = read.locked != NULL;
-    if (!e && links.count > 0 && !stand_in->is_refuted && !stand_in->is_locked)
-        e = mention_if_unrecorded(links.items[0]);
+    if (!e && members.count > 0 && !stand_in->is_refuted && !stand_in->is_locked)
+        e = mention_if_unrecorded(members.items[0]);
     read_back_result_free(&read);
-    VEC_FREE(&links);
+    VEC_FREE(&members);
     return err_wrap(e, "read backup %s back", stand_in->info->name);
 }
 
@@ -207,7 +207,7 @@ static void model_remains(const retention_plan *plan, lineage *out)
             continue;
         backup_info copy = backup_info_copy(backup->info);
         copy.finish_time = copy.finish_time ? copy.finish_time : backup->finished;
-        /* Its chain is sound, though a link that lacks only its own WAL is left out here. */
+        /* Its chain is sound, though a member that lacks only its own WAL is left out here. */
         str_replace(&copy.parent, NULL);
         VEC_PUSH(&out->backups, copy);
     }

@@ -53,10 +53,10 @@ static bool can_stand_in(const retention_plan *plan, const way_back *way, const 
 }
 
 /* A reading counts only for what was stored by then. */
-static bool link_was_read(const stored_backup *link)
+static bool member_was_read(const stored_backup *member)
 {
-    instant read = link->info->read_back;
-    return read && (!link->folder || link->folder->last_content_write <= read);
+    instant read = member->info->read_back;
+    return read && (!member->folder || member->folder->last_content_write <= read);
 }
 
 static bool wal_was_read(const inventory *stock, const backup_info *backup, const wal_ranges *wal)
@@ -70,15 +70,16 @@ static bool wal_was_read(const inventory *stock, const backup_info *backup, cons
     return true;
 }
 
-void safeguard_unread(const inventory *stock, const needed_proof *proof, backup_chain *links, wal_ranges *wal)
+void safeguard_unread(const inventory *stock, const needed_proof *proof, backup_chain *members,
+                      wal_ranges *wal)
 {
     const lineage *model = &stock->model;
     const backup_info *backup = proof->stand_in->info;
     uint32_t size = model->tree.segment_size;
     AUTO_WAL_RANGES wal_ranges missing = {0};
-    for (const stored_backup *link = proof->stand_in; link; link = link->parent)
-        if (!link_was_read(link))
-            VEC_PUSH(links, link->info);
+    for (const stored_backup *member = proof->stand_in; member; member = member->parent)
+        if (!member_was_read(member))
+            VEC_PUSH(members, member->info);
     if (!proof->timeline)
         return;
     lineage_backup_wal(model, backup, wal, &missing);
@@ -95,13 +96,13 @@ void safeguard_unread(const inventory *stock, const needed_proof *proof, backup_
 
 static bool is_proven(const inventory *stock, const needed_proof *proof)
 {
-    backup_chain links = {0};
+    backup_chain members = {0};
     AUTO_WAL_RANGES wal_ranges wal = {0};
-    if (!link_was_read(proof->stand_in))
+    if (!member_was_read(proof->stand_in))
         return false;
-    safeguard_unread(stock, proof, &links, &wal);
-    bool proven = links.count + wal.count == 0;
-    VEC_FREE(&links);
+    safeguard_unread(stock, proof, &members, &wal);
+    bool proven = members.count + wal.count == 0;
+    VEC_FREE(&members);
     return proven;
 }
 

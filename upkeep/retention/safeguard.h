@@ -22,6 +22,6 @@ typedef struct {
  */
 MUST_USE err *safeguard_plan(retention_plan *plan, needed_proof *next);
 
-/* The links of the stand-in's chain, and the WAL, that nobody has read back. */
-void safeguard_unread(const inventory *stock, const needed_proof *proof, backup_chain *links,
+/* The members of the stand-in's chain, and the WAL, that nobody has read back. */
+void safeguard_unread(const inventory *stock, const needed_proof *proof, backup_chain *members,
                       wal_ranges *wal);

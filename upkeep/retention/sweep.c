@@ -47,7 +47,7 @@ static void find_victims(sweeper *s)
         if (!plan_removes_backup(s->plan, backup))
             continue;
         victim found = {.backup = backup};
-        for (const stored_backup *link = backup->parent; link; link = link->parent)
+        for (const stored_backup *member = backup->parent; member; member = member->parent)
             found.depth++;
         VEC_PUSH(&s->victims, found);
     }

@@ -29,9 +29,9 @@ static err *find_name(const inventory *stock, const target_request *request, cha
 
 static bool builds_on(const stored_backup *backup, const char *root)
 {
-    for (const stored_backup *link = backup; link; link = link->parent)
-        if (text_equal(link->info->name, root) || text_equal(link->info->parent, root) ||
-            text_equal(link->info->full, root))
+    for (const stored_backup *member = backup; member; member = member->parent)
+        if (text_equal(member->info->name, root) || text_equal(member->info->parent, root) ||
+            text_equal(member->info->full, root))
             return true;
     return false;
 }

@@ -13,7 +13,7 @@
 typedef struct {
     const catalog *backups;
     engine *engine;
-    chain links;   /* in any order */
+    chain members; /* in any order */
     bool *is_open; /* for each, whether it is worth reading */
     task_group group;
     frame_feed *feed;
@@ -21,104 +21,105 @@ typedef struct {
     bool quick;
 
     pthread_mutex_t lock; /* guards the findings */
-    link_findings *findings;
+    backup_findings *findings;
 } verifier;
 
 /* Returns the errors that say nothing about the backup. */
-static err *note_outcome(verifier *v, const chain_link *link, err *e)
+static err *note_outcome(verifier *v, const chain_member *member, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
         return e;
-    bool is_locked = err_is(e, ERR_KEY) && !reading_has_key_for(link->backup);
+    bool is_locked = err_is(e, ERR_KEY) && !reading_has_key_for(member->backup);
     pthread_mutex_lock(&v->lock);
     if (is_locked)
-        VEC_PUSH(&v->findings->locked, (link_damage){str_copy(link->backup->name), str_copy(err_message(e))});
+        VEC_PUSH(&v->findings->locked,
+                 (backup_damage){str_copy(member->backup->name), str_copy(err_message(e))});
     else
-        link_findings_add(v->findings, link->backup->name, err_message(e));
+        backup_findings_add(v->findings, member->backup->name, err_message(e));
     pthread_mutex_unlock(&v->lock);
     err_free(e);
     return NULL;
 }
 
-static err *check_parent(const verifier *v, const chain_link *link)
+static err *check_parent(const verifier *v, const chain_member *member)
 {
-    const backup_info *backup = link->backup, *parent = catalog_parent(v->backups, backup);
+    const backup_info *backup = member->backup, *parent = catalog_parent(v->backups, backup);
     if (backup->parent && !parent)
         return err_new(ERR_CORRUPT, "it builds on %s, which is not in the archive", backup->parent);
     bool has_seal = backup->has_index && (!parent || parent->has_index);
-    if (has_seal ? link->index.parent.hash != (parent ? parent->index.hash : 0)
+    if (has_seal ? member->index.parent.hash != (parent ? parent->index.hash : 0)
                  : parent && backup->parent_start && backup->parent_start != parent->start)
         return err_new(ERR_CORRUPT, "it builds on another backup than its sentinel names");
     return NULL;
 }
 
-static err *open_link(void *context, size_t number, void *links)
+static err *open_member(void *context, size_t number, void *members)
 {
     verifier *v = context;
-    chain_link *link = (chain_link *)links + number;
-    const backup_info *backup = link->backup;
-    err *e =
-        backup->has_index ? backup_index_load(backup->home, backup->name, backup->index, &link->index) : NULL;
+    chain_member *member = (chain_member *)members + number;
+    const backup_info *backup = member->backup;
+    err *e = backup->has_index ? backup_index_load(backup->home, backup->name, backup->index, &member->index)
+                               : NULL;
     if (!e)
-        e = note_outcome(v, link, check_parent(v, link));
+        e = note_outcome(v, member, check_parent(v, member));
     if (!e && backup->has_index)
-        e = chain_link_check_objects(link);
+        e = chain_member_check_objects(member);
     v->is_open[number] = !e;
-    return note_outcome(v, link, e);
+    return note_outcome(v, member, e);
 }
 
-static bool is_read_by_frames(const verifier *v, const chain_link *link)
+static bool is_read_by_frames(const verifier *v, const chain_member *member)
 {
-    return v->is_open[link - v->links.items] && chain_link_has_frames(link);
+    return v->is_open[member - v->members.items] && chain_member_has_frames(member);
 }
 
 /* Its index, if it gained one, leaves out what a restore does; so that says what is read. */
-static err *check_tars(verifier *v, const chain_link *link, bool quick)
+static err *check_tars(verifier *v, const chain_member *member, bool quick)
 {
-    tar_link tars;
-    err *e = tar_link_open(link, &tars);
-    tar_link_make_target(&tars);
-    tars.cluster = link->backup->has_index ? &link->index : NULL;
+    tar_backup tars;
+    err *e = tar_backup_open(member, &tars);
+    tar_backup_make_target(&tars);
+    tars.cluster = member->backup->has_index ? &member->index : NULL;
     if (!e && !quick) {
         progress *bar = progress_start("verifying a backup", tars.stored_size);
-        e = tar_link_read(&tars, &(file_visitor){0}, bar);
+        e = tar_backup_read(&tars, &(file_visitor){0}, bar);
         progress_end(bar);
     } else if (!e) {
-        e = tar_link_check_size(&tars);
+        e = tar_backup_check_size(&tars);
     }
-    tar_link_free(&tars);
-    return note_outcome(v, link, e);
+    tar_backup_free(&tars);
+    return note_outcome(v, member, e);
 }
 
-static const chain_link *opened_parent(const verifier *v, const chain_link *link)
+static const chain_member *opened_parent(const verifier *v, const chain_member *member)
 {
-    const backup_info *parent = catalog_parent(v->backups, link->backup);
-    VEC_EACH (other, &v->links)
-        if (other->backup == parent && v->is_open[other - v->links.items])
+    const backup_info *parent = catalog_parent(v->backups, member->backup);
+    VEC_EACH (other, &v->members)
+        if (other->backup == parent && v->is_open[other - v->members.items])
             return other;
     return NULL;
 }
 
-/* Two links that are sound each may still not fit. What is wrong with one alone is reported elsewhere. */
-static err *check_fit(verifier *v, const chain_link *link, bool quick)
+/* Two members that are sound each may still not fit. What is wrong with one alone is reported elsewhere. */
+static err *check_fit(verifier *v, const chain_member *member, bool quick)
 {
-    const chain_link *parent = opened_parent(v, link);
-    if (!parent || (chain_link_has_frames(link) && chain_link_has_frames(parent)))
+    const chain_member *parent = opened_parent(v, member);
+    if (!parent || (chain_member_has_frames(member) && chain_member_has_frames(parent)))
         return NULL;
-    tar_link newer, older = {0};
-    err *e = tar_link_open(link, &newer);
-    if (e || (e = tar_link_open(parent, &older))) {
+    tar_backup newer, older = {0};
+    err *e = tar_backup_open(member, &newer);
+    if (e || (e = tar_backup_open(parent, &older))) {
         e = err_ignore(ERR_KEY, err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e)));
     } else {
-        tar_link_make_target(&newer);
+        tar_backup_make_target(&newer);
         older.cluster = parent->backup->has_index ? &parent->index : NULL;
-        e = tar_link_pass_wants(&newer, &older);
+        e = tar_backup_pass_wants(&newer, &older);
         if (!e && !quick && older.inner_entries)
-            e = tar_link_read(&older, &(file_visitor){0}, NULL);
+            e = tar_backup_read(&older, &(file_visitor){0}, NULL);
     }
-    tar_link_free(&newer);
-    tar_link_free(&older);
-    return note_outcome(v, link, e);
+    tar_backup_free(&newer);
+    tar_backup_free(&older);
+    return note_outcome(v, member, e);
 }
 
 static err *check_frame(void *context, size_t frame, const uint8_t *bytes)
@@ -133,7 +134,7 @@ static err *check_frame(void *context, size_t frame, const uint8_t *bytes)
 static err *end_part(void *context, err *outcome)
 {
     const chain_part *part = context;
-    return note_outcome(part->attachment, part->link, outcome);
+    return note_outcome(part->attachment, part->member, outcome);
 }
 
 /* Releases the part. */
@@ -141,7 +142,7 @@ static err *order_part(verifier *v, chain_part *part)
 {
     err *e = chain_part_wait(part);
     if (e) {
-        e = note_outcome(v, part->link, e);
+        e = note_outcome(v, part->member, e);
     } else {
         size_t count = part->index.frames.count;
         part->attachment = v;
@@ -156,13 +157,13 @@ static void order_all(verifier *v, pool *loaders)
 {
     chain_part *ring[PARTS_AHEAD];
     size_t opened = 0, ordered = 0;
-    VEC_EACH (link, &v->links) {
+    VEC_EACH (member, &v->members) {
         for (size_t number = 0;
-             is_read_by_frames(v, link) && number < link->index.parts.count && !cancel_requested();
+             is_read_by_frames(v, member) && number < member->index.parts.count && !cancel_requested();
              number++) {
             if (opened - ordered == PARTS_AHEAD)
                 group_fail(&v->group, order_part(v, ring[ordered++ % PARTS_AHEAD]));
-            ring[opened++ % PARTS_AHEAD] = chain_part_open(link, number, true, loaders, &v->group);
+            ring[opened++ % PARTS_AHEAD] = chain_part_open(member, number, true, loaders, &v->group);
         }
     }
     while (ordered < opened)
@@ -172,9 +173,9 @@ static void order_all(verifier *v, pool *loaders)
 static err *read_all(verifier *v)
 {
     uint64_t stored = 0;
-    VEC_EACH (link, &v->links)
-        VEC_EACH (part, &link->index.parts)
-            stored += is_read_by_frames(v, link) ? part->stored_size : 0;
+    VEC_EACH (member, &v->members)
+        VEC_EACH (part, &member->index.parts)
+            stored += is_read_by_frames(v, member) ? part->stored_size : 0;
     TRY(frame_feed_new(v->engine, &v->group, stored, &v->feed));
     v->bar = progress_start("verifying backups", stored);
     pool *loaders = pool_new(PARTS_AHEAD, 0);
@@ -189,7 +190,7 @@ static err *read_all(verifier *v)
 
 static int compare_damage(const void *a, const void *b)
 {
-    const link_damage *left = a, *right = b;
+    const backup_damage *left = a, *right = b;
     int order = strcmp(left->backup, right->backup);
     return order ? order : strcmp(left->problem, right->problem);
 }
@@ -216,36 +217,37 @@ static err *record(void *context, size_t number, void *chosen)
     return cancel_check();
 }
 
-err *links_verify(const catalog *backups, const backup_chain *chosen, bool quick, link_findings *out)
+err *chain_verify(const catalog *backups, const backup_chain *chosen, bool quick, backup_findings *out)
 {
-    *out = (link_findings){0};
+    *out = (backup_findings){0};
     if (chosen->count == 0)
         return NULL;
     verifier v = {backups, chosen->items[0]->home->engine, .quick = quick, .lock = PTHREAD_MUTEX_INITIALIZER,
                   .findings = out};
     VEC_EACH (backup, chosen)
-        VEC_PUSH(&v.links, (chain_link){*backup});
-    AUTO_FREE bool *is_open = v.is_open = mem_zeroed(v.links.count, sizeof(bool));
-    err *e = run_for_each(v.engine->size.download_connections, v.links.items, v.links.count, open_link, &v);
+        VEC_PUSH(&v.members, (chain_member){*backup});
+    AUTO_FREE bool *is_open = v.is_open = mem_zeroed(v.members.count, sizeof(bool));
+    err *e =
+        run_for_each(v.engine->size.download_connections, v.members.items, v.members.count, open_member, &v);
     if (!e && !quick)
         e = read_all(&v);
-    for (size_t i = 0; i < v.links.count && !e; i++)
-        if (is_open[i] && !chain_link_has_frames(&v.links.items[i]))
-            e = check_tars(&v, &v.links.items[i], quick);
-    for (size_t i = 0; i < v.links.count && !e; i++)
+    for (size_t i = 0; i < v.members.count && !e; i++)
+        if (is_open[i] && !chain_member_has_frames(&v.members.items[i]))
+            e = check_tars(&v, &v.members.items[i], quick);
+    for (size_t i = 0; i < v.members.count && !e; i++)
         if (is_open[i])
-            e = check_fit(&v, &v.links.items[i], quick);
-    chain_free(&v.links);
+            e = check_fit(&v, &v.members.items[i], quick);
+    chain_free(&v.members);
     VEC_SORT(&out->damage, compare_damage);
     return e ? e : run_for_each(v.engine->size.upload_connections, chosen->items, chosen->count, record, &v);
 }
 
-void link_findings_add(link_findings *findings, const char *backup, const char *problem)
+void backup_findings_add(backup_findings *findings, const char *backup, const char *problem)
 {
-    VEC_PUSH(&findings->damage, (link_damage){str_copy(backup), str_copy(problem)});
+    VEC_PUSH(&findings->damage, (backup_damage){str_copy(backup), str_copy(problem)});
 }
 
-void link_findings_free(link_findings *findings)
+void backup_findings_free(backup_findings *findings)
 {
     VEC_EACH (damage, &findings->damage) {
         free(damage->backup);

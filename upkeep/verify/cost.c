@@ -87,7 +87,7 @@ err *cost_assess(lineage *model, const strings *damaged_backups, const wal_range
     *out = (damage_cost){0};
     VEC_EACH (backup, &model->backups)
         VEC_PUSH(&before, backup_info_copy(backup));
-    /* As if no link had lost its parent. */
+    /* As if no member had lost its parent. */
     VEC_EACH (backup, &model->backups)
         str_replace(&backup->parent, NULL);
     VEC_EACH (t, &model->tree.timelines)

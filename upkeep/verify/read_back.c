@@ -100,9 +100,9 @@ err *read_back(const lineage *model, const backup_chain *chosen, const wal_range
                read_back_result *out)
 {
     *out = (read_back_result){0};
-    TRY(links_verify(&model->backups, chosen, quick, &out->links));
-    if (out->links.locked.count > 0)
-        out->locked = err_new(ERR_KEY, "%s", out->links.locked.items[0].problem);
+    TRY(chain_verify(&model->backups, chosen, quick, &out->members));
+    if (out->members.locked.count > 0)
+        out->locked = err_new(ERR_KEY, "%s", out->members.locked.items[0].problem);
     if (wal && wal->count == 0)
         return NULL;
     reading r = {model, wal, out};
@@ -113,7 +113,7 @@ err *read_back(const lineage *model, const backup_chain *chosen, const wal_range
 
 void read_back_result_free(read_back_result *result)
 {
-    link_findings_free(&result->links);
+    backup_findings_free(&result->members);
     wal_findings_free(&result->wal);
     err_free(result->locked);
 }

@@ -6,7 +6,7 @@
 #include "wal/read/verify.h"
 
 typedef struct {
-    link_findings links;
+    backup_findings members;
     wal_findings wal;
     /* Why something could not be read at all: an ERR_KEY, which is no damage. NULL if everything could. */
     err *locked;

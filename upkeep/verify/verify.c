@@ -14,7 +14,7 @@ typedef struct {
     verify_result *result;
     lineage *model; /* the result's */
     char *name;     /* of the one backup, if any */
-    link_findings sentinels;
+    backup_findings sentinels;
     read_back_result read;
     continuity holes;
 } verification;
@@ -34,7 +34,7 @@ static err *check_sentinel(verification *v, const char *name)
     err *e = catalog_get(v->archive, name, &backup);
     backup_info_free(&backup);
     if (err_is(e, ERR_CORRUPT))
-        link_findings_add(&v->sentinels, name, err_message(e));
+        backup_findings_add(&v->sentinels, name, err_message(e));
     return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
 }
 
@@ -59,9 +59,9 @@ static err *read_content(verification *v, const backup_info *only)
     VEC_EACH (backup, backups)
         if (!only)
             VEC_PUSH(&chosen, backup);
-    for (const backup_info *link = only; link; link = catalog_parent(backups, link))
-        if (link == only || !v->request->trusts_readings || !link->read_back)
-            VEC_PUSH(&chosen, link);
+    for (const backup_info *member = only; member; member = catalog_parent(backups, member))
+        if (member == only || !v->request->trusts_readings || !member->read_back)
+            VEC_PUSH(&chosen, member);
     if (only)
         lineage_backup_wal(v->model, only, &scope, &missing);
     v->result->backups = chosen.count;
@@ -85,7 +85,7 @@ static err *look_for_holes(verification *v)
 static err *settle(verification *v)
 {
     TRY(look_for_holes(v));
-    bool doubtful = v->read.links.damage.count > 0 || v->read.wal.is_outdated || v->holes.missing.count > 0;
+    bool doubtful = v->read.members.damage.count > 0 || v->read.wal.is_outdated || v->holes.missing.count > 0;
     for (int waited = 0; doubtful; waited++) {
         if (waited > 0)
             TRY(cancel_sleep(1));
@@ -99,7 +99,7 @@ static err *settle(verification *v)
                : NULL;
 }
 
-static void report_backup(verification *v, const link_damage *found, strings *names)
+static void report_backup(verification *v, const backup_damage *found, strings *names)
 {
     VEC_PUSH(&v->result->damage, (damage){str_copy(found->backup), true, str_copy(found->problem)});
     if (!strings_contain(names, found->backup))
@@ -141,7 +141,7 @@ static err *report(verification *v)
     AUTO_WAL_RANGES wal_ranges wal = {0};
     VEC_EACH (found, &v->sentinels.damage)
         report_backup(v, found, &backups);
-    VEC_EACH (found, &v->read.links.damage)
+    VEC_EACH (found, &v->read.members.damage)
         if (find_backup(v, found->backup))
             report_backup(v, found, &backups);
     VEC_EACH (found, &v->read.wal.damage) {
@@ -219,7 +219,7 @@ err *archive_verify(archive *a, const verify_request *request, verify_result *ou
     err *e = run(&v);
     free(v.name);
     read_back_result_free(&v.read);
-    link_findings_free(&v.sentinels);
+    backup_findings_free(&v.sentinels);
     continuity_free(&v.holes);
     return err_wrap(e, "verify");
 }

@@ -5,7 +5,7 @@
 
 typedef struct {
     const char *backup;   /* with its chain and the WAL that makes it consistent; NULL for everything */
-    bool trusts_readings; /* leaves out the links of its chain that have read back sound before */
+    bool trusts_readings; /* leaves out the members of its chain that have read back sound before */
     bool quick;           /* only presence and sizes */
 } verify_request;
 
@@ -25,6 +25,6 @@ typedef struct {
 
 /* Damage is a result, not an error. Free `out` after a failure too. */
 MUST_USE err *archive_verify(archive *a, const verify_request *request, verify_result *out);
-/* ERR_CORRUPT unless the backup and its WAL read back sound, and each link of its chain does or did. */
+/* ERR_CORRUPT unless the backup and its WAL read back sound, and each member of its chain does or did. */
 MUST_USE err *backup_validate(archive *a, const char *name);
 void verify_result_free(verify_result *result);

@@ -9,7 +9,7 @@
 /* One server process can write WAL about as fast as one thread compresses it. */
 #define HASTY_LEVEL (-3)
 
-struct draft {
+struct open_segment {
     archive *archive;
     cluster_identity cluster;
     label name;
@@ -26,42 +26,43 @@ struct draft {
 
 static err *keep_piece(void *context, const void *data, size_t length)
 {
-    draft *d = context;
+    open_segment *d = context;
     VEC_PUSH(&d->pieces, (struct iovec){memcpy(mem_alloc(length), data, length), length});
     d->size += length;
     return NULL;
 }
 
-draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste)
+open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start,
+                               bool in_haste)
 {
     envelope form = archive_form_now(a);
     form.level = in_haste && form.level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : form.level;
-    draft *d = NEW(draft);
-    *d = (draft){.archive = a,
-                 .cluster = cluster,
-                 .name = segment_name(timeline, start, cluster.segment_size),
-                 .timeline = timeline,
-                 .start = start,
-                 .codec = form.codec,
-                 .check = wal_digest_new(start),
-                 .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
+    open_segment *d = NEW(open_segment);
+    *d = (open_segment){.archive = a,
+                        .cluster = cluster,
+                        .name = segment_name(timeline, start, cluster.segment_size),
+                        .timeline = timeline,
+                        .start = start,
+                        .codec = form.codec,
+                        .check = wal_digest_new(start),
+                        .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
     encoder_use_threads(wrapper_encoder(d->wrapper), a->engine->size.jobs);
     return d;
 }
 
 static err *take_wal(void *context, const void *data, size_t length)
 {
-    draft *d = context;
+    open_segment *d = context;
     TRY(err_wrap(sink_write(wal_digest_sink(d->check), data, length), "WAL segment %s", d->name.text));
     return sink_write(wrapper_sink(d->wrapper), data, length);
 }
 
-sink draft_sink(draft *d)
+sink open_segment_sink(open_segment *d)
 {
     return (sink){take_wal, d};
 }
 
-static void end_input(draft *d)
+static void end_input(open_segment *d)
 {
     if (!d->wrapper)
         return;
@@ -71,7 +72,7 @@ static void end_input(draft *d)
     d->wrapper = NULL;
 }
 
-err *draft_finish(draft *d, const wal_stamp *stamp)
+err *open_segment_finish(open_segment *d, const wal_stamp *stamp)
 {
     AUTO_BUF buf trailer = {0};
     stamp_append(stamp, d->codec, &trailer);
@@ -80,17 +81,17 @@ err *draft_finish(draft *d, const wal_stamp *stamp)
     return NULL;
 }
 
-codec draft_codec(const draft *d)
+codec open_segment_codec(const open_segment *d)
 {
     return d->codec;
 }
 
-size_t draft_size(const draft *d)
+size_t open_segment_size(const open_segment *d)
 {
     return d->size;
 }
 
-err *draft_disagreement(const archive *a, const char *segment)
+err *open_segment_disagreement(const archive *a, const char *segment)
 {
     return err_hint(err_new(ERR_CONFLICT, "%s already holds WAL of %s with different content, which was kept",
                             store_location(a->store), segment),
@@ -98,16 +99,16 @@ err *draft_disagreement(const archive *a, const char *segment)
                     "that should not, or give it an archive of its own");
 }
 
-static err *compare_with_archived(const draft *d)
+static err *compare_with_archived(const open_segment *d)
 {
     wal_digest *archived = wal_digest_new(d->start);
     err *e = wal_object_read(d->archive, d->name.text, wal_digest_sink(archived));
     bool equal = digest_equal(wal_digest_finish(archived), d->content);
     TRY(err_wrap(e, "compare %s with the archived copy", d->name.text));
-    return equal ? NULL : draft_disagreement(d->archive, d->name.text);
+    return equal ? NULL : open_segment_disagreement(d->archive, d->name.text);
 }
 
-static err *store_segment(const draft *d)
+static err *store_segment(const open_segment *d)
 {
     AUTO_FREE char *key = wal_object_key(d->name.text, d->codec);
     TRY(archive_claim(d->archive, d->cluster));
@@ -120,7 +121,7 @@ static err *store_segment(const draft *d)
     return compare_with_archived(d);
 }
 
-err *draft_store(const draft *d)
+err *open_segment_store(const open_segment *d)
 {
     TRY(store_segment(d));
     return d->minimal
@@ -128,7 +129,7 @@ err *draft_store(const draft *d)
                : NULL;
 }
 
-void draft_free(draft *d)
+void open_segment_free(open_segment *d)
 {
     if (!d)
         return;

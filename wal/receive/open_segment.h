@@ -3,21 +3,22 @@
 
 #include "wal/objects/stamp.h"
 
-typedef struct draft draft;
+typedef struct open_segment open_segment;
 
 /* `in_haste` trades size for speed, unless the user has chosen a higher level of compression. */
-draft *draft_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start, bool in_haste);
-sink draft_sink(draft *d);
+open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id timeline, lsn start,
+                               bool in_haste);
+sink open_segment_sink(open_segment *d);
 /* The policy may change it from one segment to the next. */
-codec draft_codec(const draft *d);
+codec open_segment_codec(const open_segment *d);
 /* After the segment's last byte. */
-MUST_USE err *draft_finish(draft *d, const wal_stamp *stamp);
+MUST_USE err *open_segment_finish(open_segment *d, const wal_stamp *stamp);
 /* The memory that it holds. */
-size_t draft_size(const draft *d);
+size_t open_segment_size(const open_segment *d);
 /* Succeeds once the archive has this WAL, from any writer. Other WAL under its name is ERR_CONFLICT. */
-MUST_USE err *draft_store(const draft *d);
+MUST_USE err *open_segment_store(const open_segment *d);
 /* Accepts NULL. */
-void draft_free(draft *d);
+void open_segment_free(open_segment *d);
 
 /* The error for a server whose WAL is not what the archive has of this segment. */
-MUST_USE err *draft_disagreement(const archive *a, const char *segment);
+MUST_USE err *open_segment_disagreement(const archive *a, const char *segment);

@@ -16,7 +16,7 @@ typedef struct {
     receive_request request;
     receive_counters *counters;
     wal_sender sender;
-    resume_request resume;
+    restart_request resume;
     resume_point point;
     fence fence;
     bool has_connected, has_streamed;
@@ -145,12 +145,12 @@ static err *keep_streaming(receiver *r)
 /* A slot that nobody reads would fill the server's disk. */
 static err *drop_unused_slot(receiver *r)
 {
-    replication *link = NULL;
-    err *e = replication_open_beside(replication_session(r->sender.link), &link);
+    replication *walsender = NULL;
+    err *e = replication_open_beside(replication_session(r->sender.walsender), &walsender);
     sender_close(&r->sender);
     if (!e)
-        e = replication_drop_slot(link, r->request.slot);
-    replication_close(link);
+        e = replication_drop_slot(walsender, r->request.slot);
+    replication_close(walsender);
     return err_wrap(e, "drop the slot \"%s\" again", r->request.slot);
 }
 
@@ -168,7 +168,7 @@ err *wal_receive(archive *a, const receive_request *request, receive_counters *c
         err_free(e);
         e = NULL;
     }
-    if (e && r.made_slot && r.sender.link)
+    if (e && r.made_slot && r.sender.walsender)
         log_and_free(LOG_WARNING, drop_unused_slot(&r));
     else if (r.has_streamed)
         log_info("stopping; the slot \"%s\" keeps WAL on the server until it is read again or dropped",

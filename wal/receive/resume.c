@@ -15,7 +15,7 @@
 typedef struct {
     archive *archive;
     wal_sender *sender;
-    const resume_request *request;
+    const restart_request *request;
     uint32_t size;
     tail_list tails;
     expiry_record expired;
@@ -138,14 +138,14 @@ static err *store_from_tails(const survey *s, timeline_id id, lsn start)
 {
     wal_stamp sent;
     TRY(stamp_of_last_tail(s, id, start, &sent));
-    draft *d = draft_new(s->archive, sender_cluster(s->sender), id, start, false);
+    open_segment *d = open_segment_new(s->archive, sender_cluster(s->sender), id, start, false);
     err *e = tails_assemble(s->archive, &(tail_span){id, start, start + s->size, s->size}, &s->tails,
-                            draft_sink(d));
+                            open_segment_sink(d));
     if (!e)
-        e = draft_finish(d, &sent);
+        e = open_segment_finish(d, &sent);
     if (!e)
-        e = draft_store(d);
-    draft_free(d);
+        e = open_segment_store(d);
+    open_segment_free(d);
     return e;
 }
 
@@ -248,7 +248,7 @@ static err *check_server_is_ahead(const survey *s)
     lsn head = is_whole(s, s->last) ? s->last + s->size : reach_of(s, s->last);
     if (s->first == LSN_NEVER || head <= sender->identity.flushed)
         return NULL;
-    TRY(replication_identify(sender->link, &now));
+    TRY(replication_identify(sender->walsender, &now));
     if (head <= now.flushed)
         return NULL;
     err *e = err_new(sender->is_primary ? ERR_CONFLICT : ERR_TRANSIENT,
@@ -282,7 +282,7 @@ static err *find(survey *s, resume_point *out)
     return out->from < out->stored ? digest_archived(s, out) : NULL;
 }
 
-err *resume_find(archive *a, wal_sender *sender, const resume_request *request, resume_point *out)
+err *resume_find(archive *a, wal_sender *sender, const restart_request *request, resume_point *out)
 {
     survey s = {a, sender, request, sender->identity.segment_size, .first = LSN_NEVER};
     *out = (resume_point){0};

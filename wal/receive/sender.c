@@ -13,11 +13,12 @@ err *sender_connect(const connection_config *connection, bool wants_primary, wal
     AUTO_FREE char *read_only = NULL;
     config.application_name = APPLICATION_NAME;
     config.wants_primary = wants_primary || session_names_several_hosts(&config);
-    TRY(replication_open(&config, &out->link));
-    TRY(replication_identify(out->link, &out->identity));
+    TRY(replication_open(&config, &out->walsender));
+    TRY(replication_identify(out->walsender, &out->identity));
     /* PostgreSQL 13 has nothing better. A primary that is read-only by default passes for a standby. */
-    bool knows_standby = session_version(replication_session(out->link)) >= 140000;
-    TRY(replication_show(out->link, knows_standby ? "in_hot_standby" : "transaction_read_only", &read_only));
+    bool knows_standby = session_version(replication_session(out->walsender)) >= 140000;
+    TRY(replication_show(out->walsender, knows_standby ? "in_hot_standby" : "transaction_read_only",
+                         &read_only));
     out->is_primary = text_equal(read_only, "off");
     return NULL;
 }
@@ -27,7 +28,7 @@ static err *check_role(const wal_sender *s, archive *a)
     AUTO_FREE char *text = NULL;
     /* A copy or a branch writes only after a promotion. */
     if (s->identity.timeline > 1)
-        TRY(err_ignore(ERR_NOT_FOUND, replication_show(s->link, ROLE_SETTING, &text)));
+        TRY(err_ignore(ERR_NOT_FOUND, replication_show(s->walsender, ROLE_SETTING, &text)));
     return role_check_setting(a, text);
 }
 
@@ -38,7 +39,7 @@ static err *refuse_unmarked_copy(const wal_sender *s, archive *a)
     AUTO_FREE char *mode = NULL;
     AUTO_WAL_OBJECTS wal_objects any = {0};
     bool known = false;
-    TRY(replication_show(s->link, "archive_mode", &mode));
+    TRY(replication_show(s->walsender, "archive_mode", &mode));
     if (!text_equal(mode, "off"))
         return NULL;
     TRY(wal_object_exists(a, name.text, &known));
@@ -62,7 +63,7 @@ static err *store_ancestors(const wal_sender *s, archive *a)
         if (!exists)
             TRY(wal_object_exists(a, history_name(timeline).text, &exists));
         if (!exists)
-            TRY(err_ignore(ERR_NOT_FOUND, replication_history(s->link, timeline, &text)));
+            TRY(err_ignore(ERR_NOT_FOUND, replication_history(s->walsender, timeline, &text)));
         if (text.length > 0)
             TRY(wal_object_store_history(a, timeline, &text));
     }
@@ -76,7 +77,8 @@ static err *refuse_vanished(const wal_sender *s, archive *a, const char *slot)
     slot_state state = {0};
     TRY(archive_is_established(a, &is_established));
     if (!is_established)
-        TRY(err_ignore(ERR_DENIED, err_ignore(ERR_NOT_FOUND, replication_read_slot(s->link, slot, &state))));
+        TRY(err_ignore(ERR_DENIED,
+                       err_ignore(ERR_NOT_FOUND, replication_read_slot(s->walsender, slot, &state))));
     return state.restart ? archive_vanished(a) : NULL;
 }
 
@@ -85,7 +87,7 @@ static err *admit_history(wal_sender *s, archive *a)
     timeline_id timeline = s->identity.timeline;
     AUTO_BUF buf text = {0};
     TRY(refuse_unmarked_copy(s, a));
-    TRY(replication_history(s->link, timeline, &text));
+    TRY(replication_history(s->walsender, timeline, &text));
     TRY(history_parse(timeline, &text, &s->history));
     TRY(wal_object_store_history(a, timeline, &text));
     return store_ancestors(s, a);
@@ -106,7 +108,7 @@ err *sender_admit(wal_sender *s, archive *a, const char *slot)
 
 server_place sender_place(const wal_sender *s)
 {
-    const char *host = PQhost(session_connection(replication_session(s->link)));
+    const char *host = PQhost(session_connection(replication_session(s->walsender)));
     bool is_local = !host || *host == '/' || *host == '@' || text_equal(host, "localhost");
     return is_local ? server_place_here(NULL) : (server_place){str_copy(host)};
 }
@@ -115,13 +117,13 @@ err *sender_hold_wal(wal_sender *s, const char *slot)
 {
     slot_state state;
     /* Asking spares the server's log an error at every connection. Before 15 that would take SQL. */
-    if (session_version(replication_session(s->link)) >= 150000) {
-        err *e = replication_read_slot(s->link, slot, &state);
+    if (session_version(replication_session(s->walsender)) >= 150000) {
+        err *e = replication_read_slot(s->walsender, slot, &state);
         if (!err_is(e, ERR_NOT_FOUND))
             return e;
         err_free(e);
     }
-    err *e = replication_create_slot(s->link, slot, SLOT_KEPT);
+    err *e = replication_create_slot(s->walsender, slot, SLOT_KEPT);
     s->made_slot = !e;
     if (!e)
         log_info("created the replication slot \"%s\"", slot);
@@ -131,7 +133,7 @@ err *sender_hold_wal(wal_sender *s, const char *slot)
 static bool slot_is_invalidated(const wal_sender *s, const char *slot)
 {
     slot_state state = {0};
-    err *e = replication_read_slot(s->link, slot, &state);
+    err *e = replication_read_slot(s->walsender, slot, &state);
     bool invalidated = !e && state.restart == 0;
     err_free(e);
     return invalidated;
@@ -139,12 +141,12 @@ static bool slot_is_invalidated(const wal_sender *s, const char *slot)
 
 err *sender_start(wal_sender *s, const char *slot, timeline_id timeline, lsn from)
 {
-    err *e = replication_start(s->link, slot, timeline, from);
+    err *e = replication_start(s->walsender, slot, timeline, from);
     if (err_is(e, ERR_SYSTEM) && slot_is_invalidated(s, slot)) {
         log_and_free(LOG_WARNING, e);
-        TRY(replication_drop_slot(s->link, slot));
+        TRY(replication_drop_slot(s->walsender, slot));
         TRY(sender_hold_wal(s, slot));
-        e = replication_start(s->link, slot, timeline, from);
+        e = replication_start(s->walsender, slot, timeline, from);
     }
     if (err_is(e, ERR_CONFLICT))
         e = err_hint(e,
@@ -155,7 +157,7 @@ err *sender_start(wal_sender *s, const char *slot, timeline_id timeline, lsn fro
 
 void sender_close(wal_sender *s)
 {
-    replication_close(s->link);
+    replication_close(s->walsender);
     history_free(&s->history);
     *s = (wal_sender){0};
 }

@@ -6,7 +6,7 @@
 #include "postgres/replication.h"
 
 typedef struct {
-    replication *link;
+    replication *walsender;
     server_identity identity;
     history history;
     bool is_primary;

@@ -7,7 +7,8 @@
 #define THREADS 64
 #define MAX_ATTEMPTS 3
 #define FIRST_LATENCY 0.05
-/* An upload is late after so many times the usual latency, plus the time its size takes on a poor link. */
+/* An upload is late after so many times the usual latency, plus the time its size takes on a poor walsender.
+ */
 #define HEDGE_FACTOR 3
 #define HEDGE_MIN_SECONDS 0.05
 #define POOR_BYTES_PER_SECOND 10e6
@@ -19,7 +20,7 @@ typedef struct {
     shipper *owner;
     tail_object span;
     instant arrived;
-    draft *segment; /* NULL for a tail */
+    open_segment *segment; /* NULL for a tail */
     bool has_tails;
     buf packed;
     double hedge_at;
@@ -57,7 +58,7 @@ shipper *shipper_new(const shipper_config *config)
 
 static size_t size_of(const job *j)
 {
-    return j->segment ? draft_size(j->segment) : j->packed.length;
+    return j->segment ? open_segment_size(j->segment) : j->packed.length;
 }
 
 /* A refusal or a full disk is a mistake in the set-up at first, and an outage once writing has worked. */
@@ -74,7 +75,7 @@ static err *upload(const job *j)
     for (bool is_stored = false;;) {
         TRY(cancel_check());
         err *e = is_stored    ? NULL
-                 : j->segment ? draft_store(j->segment)
+                 : j->segment ? open_segment_store(j->segment)
                               : tail_store(config->archive, &j->span, &j->packed);
         is_stored = !e;
         if (is_stored && config->fence)
@@ -180,11 +181,12 @@ err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant a
     return NULL;
 }
 
-err *shipper_add_segment(shipper *s, draft *d, lsn start, instant finished, bool has_tails, instant arrived)
+err *shipper_add_segment(shipper *s, open_segment *d, lsn start, instant finished, bool has_tails,
+                         instant arrived)
 {
-    wal_stamp stamp = next_stamp(s, start, draft_codec(d));
+    wal_stamp stamp = next_stamp(s, start, open_segment_codec(d));
     stamp.finished = finished;
-    TRY(draft_finish(d, &stamp));
+    TRY(open_segment_finish(d, &stamp));
     add(s, (job){.owner = s,
                  .span = {s->config.timeline, start, start + s->config.segment_size},
                  .arrived = arrived,
@@ -226,7 +228,7 @@ static err *remove_tails(void *task)
 
 static void retire(shipper *s, job *j)
 {
-    draft_free(j->segment);
+    open_segment_free(j->segment);
     buf_free(&j->packed);
     if (j->done && j->has_tails)
         pool_submit(s->threads, &s->group, remove_tails, j);
@@ -277,7 +279,7 @@ shipper_state shipper_poll(shipper *s)
             call_off(j);
         bool awaits_its_tails = j->segment && last_tail > j->span.begin;
         if (j->done && j->ended == j->submitted && j->span.end <= s->stored && !awaits_its_tails) {
-            if (j->segment && !stamp_fits(draft_codec(j->segment)))
+            if (j->segment && !stamp_fits(open_segment_codec(j->segment)))
                 mark_whole(s, j->span.begin);
             retire(s, j);
             continue;

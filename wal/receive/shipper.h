@@ -29,10 +29,10 @@ shipper *shipper_new(const shipper_config *config);
 /* `arrived` is when the oldest byte did that no earlier upload holds. */
 MUST_USE err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant arrived);
 /*
- * Finishes a draft that has its last byte, and on success takes it over. `finished` is for its stamp
+ * Finishes a open_segment that has its last byte, and on success takes it over. `finished` is for its stamp
  * (wal/objects/stamp.h), or 0. If it `has_tails`, they are removed once it is stored.
  */
-MUST_USE err *shipper_add_segment(shipper *s, draft *d, lsn start, instant finished, bool has_tails,
+MUST_USE err *shipper_add_segment(shipper *s, open_segment *d, lsn start, instant finished, bool has_tails,
                                   instant arrived);
 
 typedef struct {

@@ -41,7 +41,7 @@ typedef struct {
     lsn received, server_end;
 
     /* The open segment. */
-    draft *draft;
+    open_segment *open_segment;
     bool has_tails;
     instant complete_until; /* no commit up to this time lies beyond it */
     uint8_t *recent;        /* its WAL from `recent_from` up to `received` */
@@ -106,9 +106,9 @@ static err *finish_segment(stream *s)
     /* A small tail is stored sooner than the segment. */
     if (s->request->synchronous && !is_catching_up(s))
         TRY(cut_tail(s));
-    TRY(shipper_add_segment(s->shipper, s->draft, s->received - s->size, s->complete_until, s->has_tails,
-                            s->arrived));
-    s->draft = NULL;
+    TRY(shipper_add_segment(s->shipper, s->open_segment, s->received - s->size, s->complete_until,
+                            s->has_tails, s->arrived));
+    s->open_segment = NULL;
     s->has_tails = false;
     s->complete_until = 0;
     s->cut = s->received;
@@ -126,7 +126,7 @@ static err *take_overlap(stream *s, const uint8_t *data, size_t length)
         return NULL;
     bool equal = digest_equal(wal_digest_finish(s->overlap), s->point->expected);
     s->overlap = NULL;
-    return equal ? NULL : draft_disagreement(s->archive, name.text);
+    return equal ? NULL : open_segment_disagreement(s->archive, name.text);
 }
 
 static err *take_fresh(stream *s, const uint8_t *data, size_t length)
@@ -150,17 +150,17 @@ static err *take_piece(stream *s, const stream_event *event)
     lsn until = MIN(event->position + event->length, s->overlap ? s->point->stored : end);
     const uint8_t *data = event->data + (s->received - event->position);
     size_t length = MIN(until - s->received, TAIL_MAX_LENGTH);
-    if (!s->draft && end > s->point->stored)
-        s->draft = draft_new(s->archive, sender_cluster(s->sender), s->point->timeline, start,
-                             s->server_end > s->received + HASTE_DISTANCE);
-    if (s->draft)
-        TRY(sink_write(draft_sink(s->draft), data, length));
+    if (!s->open_segment && end > s->point->stored)
+        s->open_segment = open_segment_new(s->archive, sender_cluster(s->sender), s->point->timeline, start,
+                                           s->server_end > s->received + HASTE_DISTANCE);
+    if (s->open_segment)
+        TRY(sink_write(open_segment_sink(s->open_segment), data, length));
     TRY(s->overlap ? take_overlap(s, data, length) : take_fresh(s, data, length));
     s->received += length;
     /* Only a primary knows that there is no more WAL. */
-    if (s->draft && s->sender->is_primary && s->point->until == LSN_NEVER && event->server_end <= end)
+    if (s->open_segment && s->sender->is_primary && s->point->until == LSN_NEVER && event->server_end <= end)
         s->complete_until = event->sent;
-    return s->draft && s->received == end ? finish_segment(s) : NULL;
+    return s->open_segment && s->received == end ? finish_segment(s) : NULL;
 }
 
 static err *take_event(stream *s, const stream_event *event)
@@ -206,27 +206,27 @@ static err *report(stream *s)
     s->reported_at = clock_elapsed();
     s->reply_wanted = false;
     lsn flushed = s->fence && s->fence->is_closed ? 0 : s->reported;
-    return replication_report(s->sender->link, &(stream_positions){s->reported, flushed, flushed});
+    return replication_report(s->sender->walsender, &(stream_positions){s->reported, flushed, flushed});
 }
 
 /* Keeping within the window lets readers tell the uploads of a node that died from a gap. */
 static bool has_room(const stream *s)
 {
     lsn oldest = MIN(s->uploads.oldest_segment, s->received);
-    size_t held = s->uploads.bytes + (s->draft ? draft_size(s->draft) : 0);
+    size_t held = s->uploads.bytes + (s->open_segment ? open_segment_size(s->open_segment) : 0);
     return s->received - oldest < (UPLOAD_AHEAD_WINDOW - 1) * (lsn)s->size &&
            (s->uploads.bytes == 0 || held < s->request->memory);
 }
 
 static err *await_event(stream *s, stream_event *event)
 {
-    replication *link = s->sender->link;
+    replication *walsender = s->sender->walsender;
     *event = (stream_event){0};
     if (report_due(s) <= clock_elapsed())
         TRY(report(s));
     double seconds = MIN(MIN(tail_due(s), report_due(s)), s->uploads.poll_by) - clock_elapsed();
-    return has_room(s) ? replication_receive(link, MAX(seconds, 0), event)
-                       : replication_pause(link, MAX(seconds, 0));
+    return has_room(s) ? replication_receive(walsender, MAX(seconds, 0), event)
+                       : replication_pause(walsender, MAX(seconds, 0));
 }
 
 static err *pump(stream *s, err **lost)
@@ -259,9 +259,9 @@ static err *mark_end(void *argument)
     return wal_mark_store(s->archive, MARK_WHOLE, s->point->timeline, s->uploads.stored, s->size);
 }
 
-static void wake(void *link)
+static void wake(void *walsender)
 {
-    replication_wake(link);
+    replication_wake(walsender);
 }
 
 err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
@@ -284,7 +284,7 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
                 .cut = point->stored,
                 .cut_at = -INFINITY};
     s.shipper = shipper_new(
-        &(shipper_config){a, point->timeline, size, point->stored, counters, wake, sender->link, guard});
+        &(shipper_config){a, point->timeline, size, point->stored, counters, wake, sender->walsender, guard});
     counters->timeline = point->timeline;
     counters->streaming = true;
     err *e = shipper_end(s.shipper, pump(&s, &out->lost));
@@ -293,7 +293,7 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
     counters->streaming = false;
     out->received = s.received;
     wal_digest_finish(s.overlap);
-    draft_free(s.draft);
+    open_segment_free(s.open_segment);
     free(s.recent);
     return e;
 }

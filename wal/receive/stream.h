@@ -11,7 +11,7 @@ typedef struct {
 } stream_end;
 
 /*
- * Returns once the stream is over and all it brought is stored, or with an error that is not the link's.
+ * Returns once the stream is over and all it brought is stored, or with an error that is not the walsender's.
  * `guard` is NULL if no commit can wait for this stream.
  */
 MUST_USE err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
