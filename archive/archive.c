@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "archive/policy.h"
+#include "archive/state.h"
 #include "base/text.h"
 #include "storage/download.h"
 
@@ -56,6 +57,76 @@ void archive_close(archive *a)
     branch_record_free(&a->branch);
     free(a->branch_name);
     free(a);
+}
+
+store *archive_store(const archive *a)
+{
+    return a->store;
+}
+
+const char *archive_location(const archive *a)
+{
+    return store_location(a->store);
+}
+
+engine *archive_engine(const archive *a)
+{
+    return a->engine;
+}
+
+const keyring *archive_keys(const archive *a)
+{
+    return a->form.keys;
+}
+
+archive *archive_main(const archive *a)
+{
+    return a->main;
+}
+
+const archive_config *archive_settings(const archive *a)
+{
+    return a->main->config;
+}
+
+const char *archive_branch_name(const archive *a)
+{
+    return a->branch_name;
+}
+
+const branch_record *archive_branch(const archive *a)
+{
+    return &a->branch;
+}
+
+archive *archive_parent(const archive *a)
+{
+    return a->parent;
+}
+
+envelope archive_form(const archive *a)
+{
+    return a->form;
+}
+
+envelope archive_own_form(const archive *a)
+{
+    return archive_form_in(a, CODEC_ZSTD);
+}
+
+codec archive_likely_codec(const archive *a)
+{
+    return a->likely_codec;
+}
+
+envelope archive_form_in(const archive *a, codec c)
+{
+    return (envelope){c, a->form.level, a->form.keys};
+}
+
+void archive_begin_backup(archive *a)
+{
+    a->form = archive_form_now(a);
 }
 
 typedef struct {

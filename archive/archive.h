@@ -38,51 +38,10 @@ typedef struct {
     uint32_t segment_size;
 } cluster_identity;
 
-/* The ids of the keys that an archive was written with before its present one, newest first. 0 is no key. */
-typedef struct {
-    uint64_t ids[16];
-    size_t count;
-} earlier_keys;
-
 /* A resident worker must notice an archive that was emptied and given to another cluster. */
 #define OWNER_FRESH_SECONDS 30
 
-typedef struct archive {
-    const archive_config *config; /* of the main archive only */
-    store *store;
-    engine *engine;
-    envelope form;                   /* of the backup being written; WAL goes by `archive_form_now` */
-    keyring keys;                    /* the main archive's, which `form` points to */
-    _Atomic codec likely_codec;      /* of the next WAL file to be read */
-    _Atomic double sole_codec_until; /* new WAL is not looked for under other codecs before this */
-    _Atomic codec sole_codec;        /* the one that it was being written in then */
-    struct archive *main;            /* itself, unless it is a branch */
-
-    /* Of a branch. The record and the parent are there once `archive_load_branch` has succeeded. */
-    char *branch_name;
-    branch_record branch;
-    struct archive *parent;
-    unsigned depth;
-    bool owns_main;
-
-    /* What the main archive last learned of its policy. */
-    struct {
-        pthread_mutex_t lock;
-        json_t *record; /* NULL if there is none */
-        double known_until;
-    } policy;
-
-    pthread_mutex_t lock; /* guards what was last learned of the owner, below */
-    cluster_identity owner;
-    bool exists, claimed;
-    bool was_claimed; /* by this process, at any time */
-    bool has_backups; /* known only if it is not claimed */
-    uint64_t key_id;  /* of the key that the archive is written with; 0 if none or unknown */
-    earlier_keys earlier;
-    bool warned_of_key;
-    bool lacks_key; /* for the WAL of an archive that is not claimed yet */
-    double owner_fresh_until;
-} archive;
+typedef struct archive archive;
 
 /* Makes no request and starts no thread. `config` must outlive the archive. */
 MUST_USE err *archive_open(const archive_config *config, archive **out);
@@ -90,17 +49,32 @@ MUST_USE err *archive_open(const archive_config *config, archive **out);
 archive *archive_open_branch(archive *main, const char *name);
 void archive_close(archive *a);
 
-/* For the objects that only wal-c reads. */
-static inline envelope archive_own_form(const archive *a)
-{
-    return (envelope){CODEC_ZSTD, a->form.level, a->form.keys};
-}
+store *archive_store(const archive *a);
+/* Its URL or path, for messages. */
+const char *archive_location(const archive *a);
+engine *archive_engine(const archive *a);
+const keyring *archive_keys(const archive *a);
+/* The archive itself, unless it is a branch. */
+archive *archive_main(const archive *a);
+/* What the main archive was opened with. */
+const archive_config *archive_settings(const archive *a);
 
+/* NULL for the main archive. */
+const char *archive_branch_name(const archive *a);
+/* These two are known once `archive_load_branch` has succeeded. The main archive has zeros and NULL. */
+const branch_record *archive_branch(const archive *a);
+archive *archive_parent(const archive *a);
+
+/* How the backup that is being written is compressed and encrypted. WAL goes by `archive_form_now`. */
+envelope archive_form(const archive *a);
+/* Fixes that by the policy in force, for a backup that begins now. */
+void archive_begin_backup(archive *a);
+/* For the objects that only wal-c reads. */
+envelope archive_own_form(const archive *a);
 /* For reading an object that may have any codec. */
-static inline envelope archive_form_in(const archive *a, codec c)
-{
-    return (envelope){c, a->form.level, a->form.keys};
-}
+envelope archive_form_in(const archive *a, codec c);
+/* That of the WAL file that was read last, which the next one probably shares. */
+codec archive_likely_codec(const archive *a);
 
 /*
  * Streams an object's content, which is verified only once this has succeeded. Every error names the object,

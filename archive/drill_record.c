@@ -1,5 +1,6 @@
 #include "archive/drill_record.h"
 
+#include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/state.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "archive/state.h"
 #include "base/hash.h"
 #include "base/log.h"
 

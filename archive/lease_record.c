@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "archive/state.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/process.h"

@@ -1,7 +1,7 @@
 /* wal-c/archive.json, which records an archive's format, its cluster, and what is known of its store. */
 #pragma once
 
-#include "archive/archive.h"
+#include "archive/state.h"
 
 #define MARKER_KEY OWN_FOLDER "archive.json"
 

@@ -6,6 +6,7 @@
 
 #include "archive/marker.h"
 #include "archive/policy.h"
+#include "archive/state.h"
 #include "archive/wal_objects.h"
 #include "base/json.h"
 #include "base/log.h"

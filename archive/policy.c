@@ -16,6 +16,7 @@
 #include <string.h>
 
 #include "archive/marker.h"
+#include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
 

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "archive/marker.h"
+#include "archive/state.h"
 #include "base/process.h"
 #include "base/text.h"
 

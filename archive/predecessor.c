@@ -1,5 +1,6 @@
 #include "archive/predecessor.h"
 
+#include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/when.h"

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/state.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"

@@ -1,5 +1,6 @@
 /* An archive that is a branch: finding its parent, and which of the two holds a WAL file. */
 #include "archive/archive.h"
+#include "archive/state.h"
 
 /* Far more than anyone nests. It stops a cycle of damaged records. */
 #define MAX_DEPTH 64

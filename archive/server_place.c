@@ -1,5 +1,6 @@
 #include "archive/server_place.h"
 
+#include "archive/state.h"
 #include "base/mem.h"
 #include "base/process.h"
 #include "base/text.h"

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/state.h"
 #include "base/text.h"
 
 static const struct {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "archive/policy.h"
+#include "archive/state.h"
 #include "base/text.h"
 
 #define LISTING_PAGE 1000

@@ -11,7 +11,7 @@ err *catalog_metadata(archive *a, const char *name, json_t **out)
 {
     AUTO_FREE char *key = backup_key(name, METADATA_OBJECT);
     AUTO_BUF buf text = {0};
-    TRY(store_get(a->store, key, JSON_MOST_BYTES, &text));
+    TRY(store_get(archive_store(a), key, JSON_MOST_BYTES, &text));
     TRY(err_wrap(json_parse(&text, out), "%s", key));
     return json_is_object(*out) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
 }
@@ -46,7 +46,7 @@ err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
 {
     AUTO_LISTING store_listing objects = {0};
     TRY(archive_load_branch(a));
-    TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &objects));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &objects));
     VEC_EACH (object, &objects) {
         const char *file = object->key + strlen(BACKUP_FOLDER);
         if (text_ends_with(file, SENTINEL_SUFFIX))
@@ -55,7 +55,8 @@ err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
                                           .size = object->size});
     }
     if (with_metadata)
-        TRY(run_for_each(a->engine->size.download_connections, out->items, out->count, load_metadata, a));
+        TRY(run_for_each(archive_engine(a)->size.download_connections, out->items, out->count, load_metadata,
+                         a));
     VEC_SORT(out, compare_listed);
     return NULL;
 }
@@ -79,7 +80,7 @@ static err *complete_foreign(backup_info *backup)
         TRY(err_ignore(ERR_CORRUPT,
                        err_ignore(ERR_NOT_FOUND, catalog_metadata(backup->home, backup->name, &metadata))));
     metadata_decode(metadata, backup);
-    err *e = store_get(backup->home->store, key, MIB, &seal);
+    err *e = store_get(archive_store(backup->home), key, MIB, &seal);
     if (!e)
         e = adoption_decode(&seal, backup);
     if (!err_is(e, ERR_CORRUPT))
@@ -93,8 +94,8 @@ err *catalog_get(archive *a, const char *name, backup_info *out)
     AUTO_FREE char *key = sentinel_key(name);
     AUTO_BUF buf text = {0};
     *out = (backup_info){.home = a, .name = str_copy(name)};
-    TRY(store_get(a->store, key, SENTINEL_LIMIT, &text));
-    TRY(err_wrap(sentinel_decode(&text, out), "%s/%s", store_location(a->store), key));
+    TRY(store_get(archive_store(a), key, SENTINEL_LIMIT, &text));
+    TRY(err_wrap(sentinel_decode(&text, out), "%s/%s", archive_location(a), key));
     return out->is_foreign ? complete_foreign(out) : NULL;
 }
 
@@ -143,7 +144,8 @@ static err *load_sentinels(void *argument)
     TRY(catalog_list(a, false, &loader->listing));
     for (size_t i = 0; i < loader->listing.count; i++)
         VEC_PUSH(out, (backup_info){0});
-    return run_for_each(a->engine->size.download_connections, out->items, out->count, load_sentinel, loader);
+    return run_for_each(archive_engine(a)->size.download_connections, out->items, out->count, load_sentinel,
+                        loader);
 }
 
 static err *load_findings(void *argument)
@@ -176,7 +178,7 @@ err *catalog_load_with_findings(archive *a, catalog *out, finding_list *found)
 {
     *found = (finding_list){0};
     TRY(archive_load_branch(a));
-    catalog_loader loader = {a, out, found, .text = budget_new(a->engine->size.memory / 4)};
+    catalog_loader loader = {a, out, found, .text = budget_new(archive_engine(a)->size.memory / 4)};
     err *e = RUN_TOGETHER(&loader, load_sentinels, load_findings);
     backup_listing_free(&loader.listing);
     budget_free(loader.text);

@@ -41,7 +41,7 @@ static err *load(archive *a, timeline_detail detail, const lineage *parent, line
     TRY(RUN_TOGETHER(&l, load_backups, load_timelines));
     if (parent) {
         VEC_EACH (backup, &parent->backups)
-            if (backup_lies_on(backup, &a->branch.inherited))
+            if (backup_lies_on(backup, &archive_branch(a)->inherited))
                 VEC_PUSH(&out->backups, backup_info_copy(backup));
         catalog_sort(&out->backups);
         inherit_findings(out, parent);
@@ -60,10 +60,10 @@ err *lineage_load(archive *a, timeline_detail detail, lineage *out)
 {
     *out = (lineage){0};
     TRY(archive_load_branch(a));
-    if (!a->parent)
+    if (!archive_parent(a))
         return load(a, detail, NULL, out);
     lineage parent;
-    err *e = lineage_load(a->parent, detail, &parent);
+    err *e = lineage_load(archive_parent(a), detail, &parent);
     if (!e)
         e = load(a, detail, &parent, out);
     lineage_free(&parent);

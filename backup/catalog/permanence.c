@@ -72,11 +72,11 @@ err *backup_set_permanent(archive *a, const char *backup, bool permanent)
     AUTO_BUF buf text = {0};
     TRY(encode_marked(a, backup, permanent, &text));
     if (text.length > 0)
-        TRY(store_replace(a->store, key, text.data, text.length));
+        TRY(store_replace(archive_store(a), key, text.data, text.length));
     /* An expiry removes the sentinel and then reads the mark, so one of the two sees the other. */
     bool listed = true;
     if (permanent)
-        TRY(store_exists(a->store, sentinel, &listed));
+        TRY(store_exists(archive_store(a), sentinel, &listed));
     if (listed)
         return NULL;
     return err_hint(err_new(ERR_NOT_FOUND, "backup %s is being deleted", backup),

@@ -60,7 +60,8 @@ bool reading_has_key_for(const backup_info *backup)
     AUTO_LISTING store_listing objects = {0};
     archive *a = backup->home;
     bool opened = false;
-    err_free(store_list(a->store, &(store_query){.prefix = folder, .limit = OBJECTS_TRIED}, &objects));
+    err_free(
+        store_list(archive_store(a), &(store_query){.prefix = folder, .limit = OBJECTS_TRIED}, &objects));
     VEC_EACH (object, &objects)
         if (!opened && codec_of_key(object->key) != CODEC_NONE)
             err_free(archive_read(a, object->key, archive_form_in(a, codec_of_key(object->key)),
@@ -88,7 +89,7 @@ bool reading_has_key_for_wal(archive *a, wal_range segment)
               after = try_segment(a, segment.timeline, segment.end, size);
     /* The oldest segment may be the last of an earlier key, and the newest the first of a later one. */
     if (before == NEIGHBOUR_ABSENT)
-        return after == NEIGHBOUR_OPENS && a->form.keys->keys.count == 0;
+        return after == NEIGHBOUR_OPENS && archive_keys(a)->keys.count == 0;
     if (before == NEIGHBOUR_SHUT || after != NEIGHBOUR_ABSENT)
         return before == NEIGHBOUR_OPENS && after == NEIGHBOUR_OPENS;
     err *e = archive_check_key(a);
@@ -173,7 +174,7 @@ err *reading_blame(const catalog *backups, const backup_info *backup, err *e)
 static archive *holder_of(archive *a, timeline_id id)
 {
     while (archive_inherits(a, id))
-        a = a->parent;
+        a = archive_parent(a);
     return a;
 }
 

@@ -46,6 +46,6 @@ static err *find_time(void *model, size_t index, void *windows)
 
 err *windows_find_times(const lineage *model, recovery_windows *windows)
 {
-    return run_for_each(model->archive->engine->size.download_connections, windows->items, windows->count,
-                        find_time, (void *)model);
+    return run_for_each(archive_engine(model->archive)->size.download_connections, windows->items,
+                        windows->count, find_time, (void *)model);
 }

@@ -66,7 +66,7 @@ static err *list_files(chain_source *s, const backup_info *backup, chain_walk *w
         if (s->sections.count == 0 || VEC_LAST(&s->sections)->part_name != part)
             VEC_PUSH(&s->sections, (chain_section){part,
                                                    {&chain_driver, s->reader,
-                                                    backup->home->engine->size.download_connections,
+                                                    archive_engine(backup->home)->size.download_connections,
                                                     str_copy(backup->name)}});
         source_add(&VEC_LAST(&s->sections)->files,
                    (source_entry){.path = str_copy(file->entry->path),
@@ -89,8 +89,8 @@ err *chain_source_open(const chain *members, task_group *group, chain_source *ou
     if (out->sections.count == 0)
         return err_new(ERR_CORRUPT, "backup %s holds no file", backup->name);
     /* A frame of an increment serves many slices, so each member should be able to keep two. */
-    return frame_cache_new(backup->home->engine,
-                           backup->home->engine->size.download_connections + 2 * members->count,
+    return frame_cache_new(archive_engine(backup->home),
+                           archive_engine(backup->home)->size.download_connections + 2 * members->count,
                            &out->reader->cache);
 }
 

@@ -9,7 +9,7 @@
 
 static err *for_each_member(const chain *members, err *(*run)(void *, size_t, void *))
 {
-    unsigned connections = members->items[0].backup->home->engine->size.download_connections;
+    unsigned connections = archive_engine(members->items[0].backup->home)->size.download_connections;
     return run_for_each(connections, members->items, members->count, run, NULL);
 }
 
@@ -55,7 +55,7 @@ void chain_free(chain *members)
 static err *check_adopted(const chain_member *member, const store_listing *stored)
 {
     const backup_info *backup = member->backup;
-    const char *location = store_location(backup->home->store);
+    const char *location = archive_location(backup->home);
     AUTO_FREE char *tars = backup_key(backup->name, PARTS_FOLDER);
     uint64_t size = 0;
     VEC_EACH (object, stored)
@@ -73,7 +73,7 @@ static err *check_adopted(const chain_member *member, const store_listing *store
 err *chain_member_check_objects(const chain_member *member)
 {
     const char *name = member->backup->name;
-    store *s = member->backup->home->store;
+    store *s = archive_store(member->backup->home);
     AUTO_FREE char *folder = backup_key(name, "");
     AUTO_LISTING store_listing stored = {0};
     TRY(store_list(s, &(store_query){.prefix = folder}, &stored));
@@ -109,7 +109,7 @@ static err *check_sentinel(void *unused, size_t number, void *members)
     const backup_info *backup = ((chain_member *)members)[number].backup;
     AUTO_FREE char *key = sentinel_key(backup->name);
     bool exists = false;
-    TRY(store_exists(backup->home->store, key, &exists));
+    TRY(store_exists(archive_store(backup->home), key, &exists));
     return exists ? NULL : err_new(ERR_CONFLICT, "backup %s has just been deleted", backup->name);
 }
 
@@ -246,12 +246,12 @@ err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8
     size_t header = part->index.is_encrypted && first == 0 ? CIPHER_HEADER_SIZE : 0;
     size_t length = header + (end == part->index.frames.count ? size - stored.offset : stored.length);
     *packed = mem_alloc(chain_download_memory(length));
-    TRY(download_range(home->store, part->key, size, stored.offset - header, length, *packed));
+    TRY(download_range(archive_store(home), part->key, size, stored.offset - header, length, *packed));
     if (!part->index.is_encrypted)
         return NULL;
-    const cipher_key *key = keyring_find(home->form.keys, part->member->index.key_id);
+    const cipher_key *key = keyring_find(archive_keys(home), part->member->index.key_id);
     if (!key)
-        return err_wrap(keyring_refusal(home->form.keys, false), "%s", part->key);
+        return err_wrap(keyring_refusal(archive_keys(home), false), "%s", part->key);
     if (header) {
         TRY(chain_part_blame(part, first, check_header(part, *packed)));
         memmove(*packed, *packed + header, length - header);
@@ -272,6 +272,5 @@ err *chain_part_blame(const chain_part *part, size_t frame, err *e)
 {
     if (!err_is(e, ERR_CORRUPT))
         return e;
-    return err_wrap(e, "%s/%s, frame %zu", store_location(part->member->backup->home->store), part->key,
-                    frame);
+    return err_wrap(e, "%s/%s, frame %zu", archive_location(part->member->backup->home), part->key, frame);
 }

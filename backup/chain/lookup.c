@@ -31,7 +31,7 @@ err *chain_lookup_new(const chain *members, chain_lookup **out)
             (member->backup->unsorted && member->index.parts.count > MOST_UNSORTED_PARTS))
             return NULL;
     frame_cache *cache = NULL;
-    TRY(frame_cache_new(members->items[0].backup->home->engine, CACHED_FRAMES, &cache));
+    TRY(frame_cache_new(archive_engine(members->items[0].backup->home), CACHED_FRAMES, &cache));
     *out = NEW(chain_lookup);
     **out = (chain_lookup){members, mem_zeroed(members->count, sizeof(chain_part **)), cache};
     for (size_t i = 0; i < members->count; i++)

@@ -30,8 +30,8 @@ err *index_object_pack(const archive *a, const char *key, const buf *bytes, inde
     if (bytes->length > limit)
         return err_new(ERR_INVALID, "%s would exceed the limit of %s", key, format_size(limit).text);
     *seal = seal_of(bytes);
-    return wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, a->form.keys}, bytes->data, bytes->length,
-                      stored);
+    return wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, archive_keys(a)}, bytes->data,
+                      bytes->length, stored);
 }
 
 err *index_object_put(archive *a, task_group *group, const char *key, const buf *bytes, index_seal *seal)
@@ -39,7 +39,7 @@ err *index_object_put(archive *a, task_group *group, const char *key, const buf 
     AUTO_BUF buf stored = {0};
     TRY(index_object_pack(a, key, bytes, seal, &stored));
     size_t length = stored.length;
-    upload *u = upload_new(a->engine, a->store, group, key, length);
+    upload *u = upload_new(archive_engine(a), archive_store(a), group, key, length);
     return upload_end(u, upload_give(u, buf_take(&stored), length));
 }
 
@@ -56,10 +56,10 @@ static err *get_object(archive *a, const char *key, index_seal seal, uint64_t li
 {
     AUTO_BUF buf packed = {0};
     if (seal.size > limit)
-        return err_new(ERR_CORRUPT, "%s/%s is said to hold %s, and the limit is %s", store_location(a->store),
-                       key, format_size(seal.size).text, format_size(limit).text);
-    TRY(store_get(a->store, key, envelope_bound(seal.size), &packed));
-    return err_wrap(unseal(a, &packed, seal, bytes), "%s/%s", store_location(a->store), key);
+        return err_new(ERR_CORRUPT, "%s/%s is said to hold %s, and the limit is %s", archive_location(a), key,
+                       format_size(seal.size).text, format_size(limit).text);
+    TRY(store_get(archive_store(a), key, envelope_bound(seal.size), &packed));
+    return err_wrap(unseal(a, &packed, seal, bytes), "%s/%s", archive_location(a), key);
 }
 
 err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_index *out)
@@ -67,7 +67,7 @@ err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_i
     AUTO_FREE char *key = index_key(backup, NULL);
     AUTO_BUF buf bytes = {0};
     TRY(get_object(a, key, seal, ROOT_LIMIT, &bytes));
-    return err_wrap(backup_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
+    return err_wrap(backup_index_decode(&bytes, out), "%s/%s", archive_location(a), key);
 }
 
 err *part_index_load(archive *a, const char *backup, const index_part *part, part_index *out)
@@ -75,7 +75,7 @@ err *part_index_load(archive *a, const char *backup, const index_part *part, par
     AUTO_FREE char *key = index_key(backup, part->name);
     AUTO_BUF buf bytes = {0};
     TRY(get_object(a, key, part->seal, part_limit(part->file_bytes), &bytes));
-    return err_wrap(part_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
+    return err_wrap(part_index_decode(&bytes, out), "%s/%s", archive_location(a), key);
 }
 
 err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, part_index *out)
@@ -83,8 +83,8 @@ err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, 
     AUTO_FREE char *key = index_key(backup, part->name);
     AUTO_BUF buf packed = {0}, bytes = {0};
     collector bounded = {&bytes, UNSEALED_LIMIT};
-    TRY(store_get(a->store, key, UNSEALED_LIMIT, &packed));
+    TRY(store_get(archive_store(a), key, UNSEALED_LIMIT, &packed));
     err *e = unwrap_bytes(archive_own_form(a), &packed, collector_sink(&bounded));
     part->seal = seal_of(&bytes);
-    return err_wrap(e ? e : part_index_decode(&bytes, out), "%s/%s", store_location(a->store), key);
+    return err_wrap(e ? e : part_index_decode(&bytes, out), "%s/%s", archive_location(a), key);
 }

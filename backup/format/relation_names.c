@@ -23,9 +23,9 @@ err *relation_names_put(archive *a, const char *backup, const relation_names *na
     }
     AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
     AUTO_BUF buf stored = {0};
-    TRY(wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, a->form.keys}, bytes.data, bytes.length,
+    TRY(wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, archive_keys(a)}, bytes.data, bytes.length,
                    &stored));
-    return store_create_bytes(a->store, key, stored.data, stored.length);
+    return store_create_bytes(archive_store(a), key, stored.data, stored.length);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -63,7 +63,7 @@ err *relation_names_load(archive *a, const char *backup, relation_names *names)
     AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
     AUTO_BUF buf bytes = {0};
     AUTO_BUF buf stored = {0};
-    err *e = store_get(a->store, key, OBJECT_LIMIT, &stored);
+    err *e = store_get(archive_store(a), key, OBJECT_LIMIT, &stored);
     if (!e)
         e = unwrap_bytes(archive_own_form(a), &stored, collector_sink(&(collector){&bytes, OBJECT_LIMIT}));
     if (!e)

@@ -37,9 +37,9 @@ static err *lock_by_policy(archive *a, object_lock *out)
 {
     AUTO_OBJECT_RULES object_rules rules = {0};
     *out = (object_lock){0};
-    TRY(store_has_locks(a->store) ? archive_object_rules(a, &rules) : NULL);
+    TRY(store_has_locks(archive_store(a)) ? archive_object_rules(a, &rules) : NULL);
     double seconds = rules.locked_seconds + MIN(rules.locked_seconds, SENTINEL_MARGIN_SECONDS);
-    instant now = clock_now() + MAX(store_read_clock(a->store).offset, 0);
+    instant now = clock_now() + MAX(store_read_clock(archive_store(a)).offset, 0);
     if (seconds > 0)
         *out = (object_lock){now + (instant)(seconds * MICROS_PER_SECOND), rules.is_compliance};
     return NULL;
@@ -49,10 +49,10 @@ static err *lock_by_policy(archive *a, object_lock *out)
 static err *lock_of_backup(archive *a, const backup_info *backup, object_lock *out)
 {
     TRY(lock_by_policy(a, out));
-    if (out->until || !store_has_locks(a->store))
+    if (out->until || !store_has_locks(archive_store(a)))
         return NULL;
     AUTO_FREE char *key = backup_key(backup->name, METADATA_OBJECT);
-    err *e = store_read_lock(a->store, key, out);
+    err *e = store_read_lock(archive_store(a), key, out);
     if (out->until)
         out->until += (instant)SENTINEL_MARGIN_SECONDS * MICROS_PER_SECOND;
     log_and_free(LOG_DEBUG, e);
@@ -65,7 +65,7 @@ err *chain_lock_try(archive *a, const chain *parent)
     TRY(lock_by_policy(a, &lock));
     for (size_t i = 0; lock.until && i < parent->count; i += MAX(parent->count - 1, 1)) {
         AUTO_FREE char *key = sentinel_key(parent->items[i].backup->name);
-        TRY(store_extend_lock(a->store, key, lock));
+        TRY(store_extend_lock(archive_store(a), key, lock));
     }
     return NULL;
 }
@@ -74,10 +74,10 @@ static err *add_member(const backup_info *member, needed_objects *out)
 {
     AUTO_FREE char *folder = backup_key(member->name, "");
     AUTO_LISTING store_listing objects = {0};
-    TRY(store_list(member->home->store, &(store_query){.prefix = folder}, &objects));
-    VEC_PUSH(out, (needed_object){member->home->store, sentinel_key(member->name)});
+    TRY(store_list(archive_store(member->home), &(store_query){.prefix = folder}, &objects));
+    VEC_PUSH(out, (needed_object){archive_store(member->home), sentinel_key(member->name)});
     VEC_EACH (object, &objects)
-        VEC_PUSH(out, (needed_object){member->home->store, str_copy(object->key)});
+        VEC_PUSH(out, (needed_object){archive_store(member->home), str_copy(object->key)});
     return NULL;
 }
 
@@ -88,7 +88,7 @@ static err *add_wal_file(archive *a, const char *name, needed_objects *out)
     archive *holder = NULL;
     err *e = wal_object_locate(a, name, &found, &holder);
     if (!e)
-        VEC_PUSH(out, (needed_object){holder->store, wal_object_key(name, found.codec)});
+        VEC_PUSH(out, (needed_object){archive_store(holder), wal_object_key(name, found.codec)});
     return err_ignore(ERR_NOT_FOUND, e);
 }
 
@@ -106,7 +106,8 @@ static err *add_own_wal(archive *a, const backup_info *backup, uint32_t segment_
         VEC_EACH (object, &present)
             if (object->name.kind == WAL_SEGMENT && object->name.timeline == timeline &&
                 wal_name_start(&object->name, segment_size) < backup->finish)
-                VEC_PUSH(out, (needed_object){a->store, wal_object_key(object->text.text, object->codec)});
+                VEC_PUSH(out,
+                         (needed_object){archive_store(a), wal_object_key(object->text.text, object->codec)});
     }
     return NULL;
 }
@@ -121,7 +122,8 @@ static err *extend_with_histories(archive *a, const history *h, object_lock lock
 {
     VEC_EACH (span, h)
         TRY(span->timeline > 1 ? add_wal_file(a, history_name(span->timeline).text, needed) : NULL);
-    return run_for_each(a->engine->size.upload_connections, needed->items, needed->count, extend_one, &lock);
+    return run_for_each(archive_engine(a)->size.upload_connections, needed->items, needed->count, extend_one,
+                        &lock);
 }
 
 err *chain_lock_extend(archive *a, const backup_info *backup, const chain *parent, const history *h,

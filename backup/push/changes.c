@@ -179,7 +179,7 @@ static void settle(const source_entry *entry, file_change *change)
 
 err *changes_find(const change_search *search, source *files, change_list *out)
 {
-    const engine *machine = search->parent->items[0].backup->home->engine;
+    const engine *machine = archive_engine(search->parent->items[0].backup->home);
     *out = (change_list){mem_zeroed(files->entries.count + 1, sizeof(file_change)), files->entries.count};
     finder f = {search, files, .readers = source_reader_pool(files, machine),
                 .bar = progress_start("comparing", files->size)};

@@ -38,7 +38,7 @@ static err *write_file_list(const source *files, const change_list *changes, sin
 static upload *start_object(archive *a, task_group *group, const char *backup, const char *object)
 {
     AUTO_FREE char *key = backup_key(backup, object);
-    return upload_new(a->engine, a->store, group, key, 0);
+    return upload_new(archive_engine(a), archive_store(a), group, key, 0);
 }
 
 err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,
@@ -64,7 +64,7 @@ err *manifest_check_parts(archive *a, const char *backup, const backup_index *in
     AUTO_LISTING store_listing stored = {0};
     /* Each part has an index object, and then there are the root, the names and two metadata files. */
     size_t written = 2 * index->parts.count + 4;
-    TRY(store_list(a->store, &(store_query){.prefix = folder}, &stored));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = folder}, &stored));
     if (stored.count != written)
         return err_hint(
             err_new(ERR_CORRUPT, "%s holds %zu objects instead of %zu", folder, stored.count, written),

@@ -139,7 +139,7 @@ static err *merge(archive *a, const lineage *model, const merge_request *request
         return NULL;
     if (member->home != a)
         return err_hint(err_new(ERR_INVALID, "this branch only inherits backup %s", member->name),
-                        "merge it in the archive that holds it, %s", store_location(member->home->store));
+                        "merge it in the archive that holds it, %s", archive_location(member->home));
     merger m = {request, {a, &out->backup, &m.members}};
     err *e = chain_open(&model->backups, member, &m.members);
     if (!e)

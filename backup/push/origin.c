@@ -42,11 +42,11 @@ static err *check_announced_role(archive *a, const origin *o)
 
 static err *prepare_local(archive *a, origin *o)
 {
-    const char *location = store_location(a->store);
+    const char *location = archive_location(a);
     if (*location == '/' && path_is_within(location, o->files.root))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location);
     TRY(role_check_writer(a, o->files.root));
-    if (a->branch_name)
+    if (archive_branch_name(a))
         TRY(check_announced_role(a, o));
     o->host = process_host_name();
     TRY(read_state(o));
@@ -59,7 +59,7 @@ static err *prepare_sql(archive *a, origin *o)
     TRY(check_announced_role(a, o));
     TRY(read_state(o));
     TRY(server_files_read_control(o->server, &o->cluster, NULL));
-    TRY(connection_pool_new(o->server, a->engine->size.download_connections, false, &o->connections));
+    TRY(connection_pool_new(o->server, archive_engine(a)->size.download_connections, false, &o->connections));
     TRY(remote_source_init(&o->files, o->server, o->connections));
     return saved_config_add_remote(o->server, &o->files);
 }

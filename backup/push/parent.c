@@ -40,7 +40,7 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
         if (!member->backup->has_index)
             return err_new(ERR_INVALID, "backup %s has lost its index", member->backup->name);
     /* So that one key, and WAL-G, can restore the whole chain. */
-    if (out->items[0].index.key_id != keyring_writer_id(parent->home->form.keys))
+    if (out->items[0].index.key_id != keyring_writer_id(archive_keys(parent->home)))
         return err_new(ERR_INVALID, "the encryption key has changed since backup %s", parent->name);
     if (out->items[0].index.has_checksums != needs->cluster->has_checksums)
         return err_new(ERR_INVALID, "data checksums were turned %s after backup %s",

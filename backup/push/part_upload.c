@@ -12,11 +12,11 @@ struct part_upload {
 part_upload *part_upload_new(archive *a, task_group *group, const char *key, uint64_t size_bound,
                              part_index *index)
 {
-    const cipher_key *secret = keyring_writer(a->form.keys);
+    const cipher_key *secret = keyring_writer(archive_keys(a));
     part_upload *p = NEW(part_upload);
-    *p = (part_upload){upload_new(a->engine, a->store, group, key, size_bound), index};
-    if (!codec_has_frames(a->form.codec)) {
-        p->wrapper = wrapper_new(a->form, ANY_LENGTH, upload_sink(p->upload));
+    *p = (part_upload){upload_new(archive_engine(a), archive_store(a), group, key, size_bound), index};
+    if (!codec_has_frames(archive_form(a).codec)) {
+        p->wrapper = wrapper_new(archive_form(a), ANY_LENGTH, upload_sink(p->upload));
     } else if (secret) {
         p->encryptor = encryptor_new(secret, upload_sink(p->upload));
         index->is_encrypted = true;

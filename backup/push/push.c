@@ -293,7 +293,7 @@ static int compare_first_paths(const void *a, const void *b)
 static err *pack_data(backup_run *run, packer_job *job)
 {
     TRY(origin_scan(&run->origin));
-    run->origin.files.rate = run->origin.stream.rate = &run->archive->engine->disk_rate;
+    run->origin.files.rate = run->origin.stream.rate = &archive_engine(run->archive)->disk_rate;
     run->draft.index.tablespaces = run->origin.files.tablespaces;
     run->origin.files.tablespaces = (index_items){0};
     if (!run->backup->parent && run->result->reason)
@@ -368,7 +368,7 @@ static err *store_everything(backup_run *run)
     backup_info *backup = run->backup;
     task_group *group = &run->draft.group;
     TRY(describe_cluster(run));
-    pool_submit(run->archive->engine->downloads, group, store_names, run);
+    pool_submit(archive_engine(run->archive)->downloads, group, store_names, run);
     if (backup->parent)
         TRY(ask_for_summaries(run));
     run->checker = page_checker_new(&run->origin.cluster, backup->start);

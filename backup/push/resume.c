@@ -31,7 +31,7 @@ typedef struct {
 err *resume_list_unfinished(archive *a, strings *names)
 {
     AUTO_LISTING store_listing objects = {0};
-    TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &objects));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &objects));
     VEC_EACH (object, &objects) {
         if (!text_ends_with(object->key, "/"))
             continue;
@@ -59,7 +59,8 @@ static err *read_mark(const leftover *l, bool *fits, uint64_t *seed)
     const packer_job *job = l->request->job;
     AUTO_FREE char *key = backup_key(l->name, RESUME_OBJECT);
     AUTO_BUF buf found = {0}, wanted = {0};
-    err *e = store_read(job->archive->store, key, 0, KIB, collector_sink(&(collector){&found, KIB}), NULL);
+    err *e =
+        store_read(archive_store(job->archive), key, 0, KIB, collector_sink(&(collector){&found, KIB}), NULL);
     TRY(err_ignore(ERR_NOT_FOUND, e));
     wire in = {(const uint8_t *)buf_text(&found), found.length};
     wire_take(&in, strlen(MARK_MAGIC));
@@ -135,7 +136,7 @@ static err *find_equal_parts(leftover *l)
 {
     const resume_request *r = l->request;
     part_matcher matcher = {
-        r->job->archive->engine,
+        archive_engine(r->job->archive),
         r->files,
         r->changes,
         r->job->checker,
@@ -158,7 +159,7 @@ static err *copy_part(void *context, size_t index, void *parts)
     leftover *l = context;
     found_part *part = (found_part *)parts + index;
     const packer_job *job = l->request->job;
-    store *s = job->archive->store;
+    store *s = archive_store(job->archive);
     AUTO_FREE char *tar = part_key(l->name, part->summary.name, job->index->codec);
     AUTO_FREE char *receipt = index_key(l->name, part->summary.name);
     AUTO_STRINGS strings copies = {0};
@@ -207,7 +208,7 @@ static err *look_through(leftover *l, bool *fits)
     AUTO_FREE char *folder = backup_key(l->name, "");
     uint64_t seed = 0;
     TRY(read_mark(l, fits, &seed));
-    TRY(store_list(job->archive->store, &(store_query){.prefix = folder}, &l->objects));
+    TRY(store_list(archive_store(job->archive), &(store_query){.prefix = folder}, &l->objects));
     if (!*fits)
         return NULL;
     job->index->seed = seed;
@@ -237,7 +238,7 @@ static err *remove_all_but(const leftover *l, strings *staying)
         else
             strings_add(&keys, str_copy(object->key));
     }
-    return store_remove(l->request->job->archive->store, &keys);
+    return store_remove(archive_store(l->request->job->archive), &keys);
 }
 
 /* No number is used twice, so that a late request of the dead job cannot pair its index with our part. */
@@ -279,19 +280,19 @@ static err *move_parts(void *context, const lease *held)
     packer_job *job = l->request->job;
     AUTO_FREE char *sentinel = sentinel_key(l->name), *folder = backup_key(l->name, "");
     bool is_complete = false, fits = false;
-    TRY(store_exists(job->archive->store, sentinel, &is_complete));
+    TRY(store_exists(archive_store(job->archive), sentinel, &is_complete));
     if (!is_complete)
         TRY(look_through(l, &fits));
     if (!fits)
         return NULL;
     VEC_EACH (part, &l->equal)
         part->new_name = data_part_name(++job->numbers_used);
-    TRY(run_for_each(job->archive->engine->size.upload_connections, l->equal.items, l->equal.count, copy_part,
-                     l));
+    TRY(run_for_each(archive_engine(job->archive)->size.upload_connections, l->equal.items, l->equal.count,
+                     copy_part, l));
     keep_parts(l);
     TRY(lease_check(held));
     TRY(only_warn(l, remove_all_but(l, &(strings){0})));
-    store_prune_folder(job->archive->store, folder);
+    store_prune_folder(archive_store(job->archive), folder);
     return NULL;
 }
 
@@ -312,7 +313,8 @@ static err *store_mark(const packer_job *job)
     AUTO_FREE char *key = backup_key(job->backup->name, RESUME_OBJECT);
     AUTO_BUF buf mark = {0};
     encode_mark(job, job->index->seed, &mark);
-    upload *u = upload_new(job->archive->engine, job->archive->store, job->group, key, mark.length);
+    upload *u =
+        upload_new(archive_engine(job->archive), archive_store(job->archive), job->group, key, mark.length);
     return upload_end(u, sink_write(upload_sink(u), mark.data, mark.length));
 }
 
@@ -342,7 +344,7 @@ err *resume_is_possible(archive *a, const char *backup, bool *possible)
 {
     AUTO_FREE char *folder = backup_key(backup, INDEX_FOLDER), *mark = backup_key(backup, RESUME_OBJECT);
     AUTO_LISTING store_listing objects = {0};
-    TRY(store_list(a->store, &(store_query){.prefix = folder}, &objects));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = folder}, &objects));
     *possible = false;
     VEC_EACH (object, &objects)
         *possible |= number_in(object->key) > 0 && store_listing_find(&objects, mark);

@@ -55,7 +55,7 @@ struct slice_ring {
 
 err *slice_ring_new(const packer_job *job, const source *files, uint64_t size, slice_ring **out)
 {
-    engine *e = job->archive->engine;
+    engine *e = archive_engine(job->archive);
     unsigned readers = files ? files->readers : 0;
     size_t window = 2 * (size_t)e->size.jobs;
     /* Slices that wait for a distant source get threads of their own. */
@@ -91,7 +91,7 @@ static err *read_piece(slice *s, const piece *p)
 
 static err *add_frame(slice *s, size_t from, size_t to)
 {
-    envelope form = s->job->archive->form;
+    envelope form = archive_form(s->job->archive);
     frame_place place = {form.codec, s->offset + from, s->closes_part && to == s->length};
     TRY(frame_pack(place, form.level, s->bytes + from, to - from, &s->frames[s->frame_count].block,
                    &s->frames[s->frame_count].stored_size));
@@ -104,7 +104,7 @@ static err *pack_slice(slice *s)
     TRY(cancel_check());
     VEC_EACH (p, &s->pieces)
         TRY(read_piece(s, p));
-    if (!codec_has_frames(s->job->archive->form.codec))
+    if (!codec_has_frames(archive_form(s->job->archive).codec))
         return NULL;
     if (s->opens_part)
         TRY(add_frame(s, 0, FIRST_FRAME_SIZE));
@@ -252,7 +252,7 @@ void slice_ring_end_part(slice_ring *r)
 
 void slice_ring_free(slice_ring *r)
 {
-    engine *e = r->job->archive->engine;
+    engine *e = archive_engine(r->job->archive);
     while (r->in_flight > 0)
         retire_oldest(r);
     if (r->workers != e->cpu)

@@ -37,7 +37,7 @@ static err *look_around(void *argument)
     AUTO_FREE char *folder = backup_key(name, "");
     AUTO_LISTING store_listing objects = {0};
     AUTO_STRINGS strings leftovers = {0};
-    TRY(store_list(d->archive->store, &(store_query){.prefix = prefix}, &objects));
+    TRY(store_list(archive_store(d->archive), &(store_query){.prefix = prefix}, &objects));
     AUTO_FREE char *mark = backup_key(name, RESUME_OBJECT);
     d->is_marked = d->resumes && store_listing_find(&objects, mark);
     VEC_EACH (object, &objects) {
@@ -51,7 +51,7 @@ static err *look_around(void *argument)
             return catalog_get_with_findings(d->archive, other, claim->existing);
     }
     d->may_be_complete = false;
-    return store_remove(d->archive->store, &leftovers);
+    return store_remove(archive_store(d->archive), &leftovers);
 }
 
 static err *check_claimed_chain(void *claim)
@@ -98,28 +98,28 @@ static err *complete(unfinished_backup *d)
 {
     /* The mark goes first: a backup that takes this one's parts then breaks the lease before its check. */
     AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
-    TRY(d->is_marked ? store_remove_one(d->archive->store, mark) : NULL);
+    TRY(d->is_marked ? store_remove_one(archive_store(d->archive), mark) : NULL);
     double checked_at = clock_elapsed();
     TRY(RUN_TOGETHER(d, check_lease, check_parent, check_parts));
     AUTO_FREE char *key = sentinel_key(d->backup->name);
     AUTO_BUF buf sentinel = {0};
     sentinel_encode(d->backup, &d->index.tablespaces, &sentinel);
     d->may_be_complete = true;
-    TRY(store_create_bytes(d->archive->store, key, sentinel.data, sentinel.length));
+    TRY(store_create_bytes(archive_store(d->archive), key, sentinel.data, sentinel.length));
     /* After a long pause, another job may have cleared the folder before the sentinel arrived. */
     err *e = clock_elapsed() - checked_at > LEASE_RENEWAL_SECONDS ? lease_check(d->lease) : NULL;
     if (!e)
         e = check_parent(d);
-    return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(d->archive->store, key)) : e;
+    return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(archive_store(d->archive), key)) : e;
 }
 
 err *draft_write(unfinished_backup *d, task_function fill, void *argument)
 {
     timer renewal;
     /* All of a backup's parts have one codec, even if the policy changes meanwhile. */
-    d->archive->form = archive_form_now(d->archive);
-    d->index.codec = d->archive->form.codec;
-    d->index.key_id = keyring_writer_id(d->archive->form.keys);
+    archive_begin_backup(d->archive);
+    d->index.codec = archive_form(d->archive).codec;
+    d->index.key_id = keyring_writer_id(archive_keys(d->archive));
     group_begin(&d->group);
     lease_keep(d->lease, &renewal, &d->group);
     err *e = fill(argument);
@@ -139,7 +139,7 @@ static err *clear_unless_resumable(const unfinished_backup *d)
     if (d->is_marked)
         TRY(resume_is_possible(d->archive, d->backup->name, &resumable));
     if (!resumable)
-        return store_remove_under(d->archive->store, folder);
+        return store_remove_under(archive_store(d->archive), folder);
     log_info("the finished parts of %s stay, for the next backup to resume from", d->backup->name);
     return NULL;
 }

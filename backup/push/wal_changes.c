@@ -154,7 +154,7 @@ static lsn before_page_header(lsn position, uint32_t segment_size)
 
 err *wal_changes_read(const wal_changes_job *job, lsn from, lsn until, page_map *map)
 {
-    const engine_config *machine = &job->archive->engine->size;
+    const engine_config *machine = &archive_engine(job->archive)->size;
     lsn begin = segment_start(from, job->segment_size), end = before_page_header(until, job->segment_size);
     unsigned threads = (unsigned)CLAMP(machine->memory / MEMORY_PER_READER, 1, machine->download_connections);
     uint64_t segments = divide_up(end - begin, job->segment_size);

@@ -102,7 +102,7 @@ static const char *standby_advice(const waiter *w)
 
 static err *explain(const waiter *w)
 {
-    const char *location = store_location(w->wait->archive->store);
+    const char *location = archive_location(w->wait->archive);
     if (w->handed_over_at > 0)
         return err_hint(err_new(ERR_INVALID,
                                 "the server reports WAL segment %s as archived, but it is not in %s",

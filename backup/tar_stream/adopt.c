@@ -126,7 +126,7 @@ static err *adopt_under_lease(void *context, const lease *own)
     if (e || was_just_done)
         return e;
     AUTO_FREE char *folder = backup_key(a->backup->name, INDEX_FOLDER);
-    TRY(store_remove_under(a->archive->store, folder));
+    TRY(store_remove_under(archive_store(a->archive), folder));
     group_begin(&a->group);
     TRY(group_end(&a->group, store_index(a)));
     TRY(lease_check(own));
@@ -138,7 +138,7 @@ static err *adopt_under_lease(void *context, const lease *own)
     a->backup->stored_size = a->member->stored_size;
     a->backup->unsorted = !a->member->contents.has_leading_slashes || a->member->inner_entries;
     adoption_encode(a->backup, &seal);
-    return store_create_bytes(a->archive->store, key, seal.data, seal.length);
+    return store_create_bytes(archive_store(a->archive), key, seal.data, seal.length);
 }
 
 err *backup_adopt(chain *members, tar_chain *opened, backup_info *result)

@@ -251,8 +251,8 @@ err *contents_parse(const buf *text, backup_contents *out)
 static err *load_object(const backup_info *backup, const char *key, backup_contents *out)
 {
     AUTO_BUF buf text = {0};
-    TRY(store_get(backup->home->store, key, LIST_LIMIT, &text));
-    return err_wrap(contents_parse(&text, out), "%s/%s", store_location(backup->home->store), key);
+    TRY(store_get(archive_store(backup->home), key, LIST_LIMIT, &text));
+    return err_wrap(contents_parse(&text, out), "%s/%s", archive_location(backup->home), key);
 }
 
 enum { IN_SENTINEL, IN_FILE_LIST, SOURCE_COUNT };

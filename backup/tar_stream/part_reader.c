@@ -255,7 +255,7 @@ err *part_read(const part_reading *reading)
     const char *key = reading->part->key;
     part_reader r = {reading, tar_reader_new()};
     r.unwrapper = unwrapper_new(archive_form_in(a, codec_of_key(key)), (sink){take_tar, &r});
-    err *e = download_object(a->engine, a->store, key, (sink){take_stored, &r});
+    err *e = download_object(archive_engine(a), archive_store(a), key, (sink){take_stored, &r});
     if (!e)
         e = unwrapper_finish(r.unwrapper);
     if (!e)
@@ -270,5 +270,5 @@ err *part_read(const part_reading *reading)
     tar_reader_free(r.tar);
     buf_free(&r.opening);
     buf_free(&r.page);
-    return e && !strstr(err_message(e), key) ? err_wrap(e, "%s/%s", store_location(a->store), key) : e;
+    return e && !strstr(err_message(e), key) ? err_wrap(e, "%s/%s", archive_location(a), key) : e;
 }

@@ -33,7 +33,7 @@ static err *list_parts(void *member)
     }
     AUTO_FREE char *folder = backup_key(backup->name, PARTS_FOLDER);
     AUTO_LISTING store_listing stored = {0};
-    TRY(store_list(backup->home->store, &(store_query){.prefix = folder, .shallow = true}, &stored));
+    TRY(store_list(archive_store(backup->home), &(store_query){.prefix = folder, .shallow = true}, &stored));
     VEC_EACH (object, &stored)
         if (strstr(object->key + strlen(folder), ".tar") && !text_ends_with(object->key, "/"))
             VEC_PUSH(&l->parts, (stored_part){str_copy(object->key), object->size});
@@ -55,7 +55,7 @@ static err *require_part(const tar_backup *l, const char *name)
         if (strncmp(path_base(part->key), name, stem) == 0 && path_base(part->key)[stem] == '.')
             return NULL;
     return err_new(ERR_CORRUPT, "%s/" BACKUP_FOLDER "%s/" PARTS_FOLDER "%s is missing",
-                   store_location(backup->home->store), backup->name, name);
+                   archive_location(backup->home), backup->name, name);
 }
 
 err *tar_backup_check_size(const tar_backup *l)
@@ -242,7 +242,7 @@ static err *read_one(void *model, size_t number, void *parts)
 err *tar_backup_read(tar_backup *l, const file_visitor *visitor, progress *bar)
 {
     /* Of two copies, the same one must always come first: an index may have been made of it. */
-    size_t at_once = l->inner_entries ? 1 : l->member->backup->home->engine->size.jobs + 1;
+    size_t at_once = l->inner_entries ? 1 : archive_engine(l->member->backup->home)->size.jobs + 1;
     TRY(run_for_each(
         at_once, l->parts.items, l->parts.count, read_one,
         &(part_reading){l->member, NULL, admit, l, visitor, bar, NULL, l->contents.files.count}));

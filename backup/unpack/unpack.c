@@ -116,7 +116,8 @@ err *unpack_backup(const unpack_job *job, unpack_totals *totals)
 {
     const backup_info *backup = job->chain->items[0].backup;
     *totals = (unpack_totals){0};
-    unpacker u = {job, totals, backup->home->engine, .bar = progress_start("restoring", backup->size)};
+    unpacker u = {job, totals, archive_engine(backup->home),
+                  .bar = progress_start("restoring", backup->size)};
     group_begin(&u.group);
     u.outputs = output_set_new(&u.group);
     err *e = group_end(&u.group, run(&u));

@@ -30,14 +30,14 @@ err *policy_changes_from_flags(const settings *s, json_t *changes)
 
 static err *inherit(const archive *a, const char *predecessor, json_t *changes)
 {
-    archive_config config = *a->config;
+    archive_config config = *archive_settings(a);
     archive *earlier = NULL;
     AUTO_JSON json_t *record = NULL;
     config.store.location = predecessor;
     TRY(archive_open(&config, &earlier));
-    err *e = policy_read_newest(earlier->store, &record);
+    err *e = policy_read_newest(archive_store(earlier), &record);
     archive_close(earlier);
-    json_object_update_new(changes, policy_to_pass_on(record, &config, a->config));
+    json_object_update_new(changes, policy_to_pass_on(record, &config, archive_settings(a)));
     if (record)
         log_info("the new archive begins with the policy of %s", predecessor);
     return e;
@@ -49,7 +49,7 @@ err *policy_store_at_init(invocation *call, const char *predecessor)
     const archive_config *config = &call->settings.values.archive;
     AUTO_JSON json_t *changes = json_object();
     AUTO_POLICY policy_in_force present = {0};
-    if (a->branch_name)
+    if (archive_branch_name(a))
         return NULL;
     TRY(archive_policy_afresh(a, &present));
     if (!present.record && predecessor && !text_equal(predecessor, config->store.location))

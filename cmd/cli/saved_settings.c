@@ -188,7 +188,7 @@ static err *save(invocation *call, saving how, buf *out)
     note_what_is_left_out(&how);
     /* The plan needs the marker next, so reading it here takes no request of its own. */
     cluster_identity owner;
-    err *e = call->archive ? archive_owner(call->archive->main, &owner) : NULL;
+    err *e = call->archive ? archive_owner(archive_main(call->archive), &owner) : NULL;
     if (call->archive && !e)
         e = archive_policy(call->archive, &policy);
     how.knows_policy = call->archive && !e;
@@ -215,7 +215,7 @@ err *saved_settings_for_init(invocation *call, const char *data_directory, const
     TRY(policy_store_at_init(call, predecessor));
     TRY(archive_policy(call->archive, &policy));
     /* A branch has no policy of its own, so what it was given must outrank the main archive's. */
-    how.knows_policy = !call->archive->branch_name;
+    how.knows_policy = !archive_branch_name(call->archive);
     how.record = policy.record;
     export(&how, out);
     return NULL;

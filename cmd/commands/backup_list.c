@@ -103,7 +103,7 @@ static err *run(invocation *call)
     else if (json_array_size(rows) > 0)
         say_table(rows, given);
     else
-        log_info("there are no backups in %s", store_location(call->archive->store));
+        log_info("there are no backups in %s", archive_location(call->archive));
     return NULL;
 }
 

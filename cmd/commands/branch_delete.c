@@ -15,7 +15,7 @@ static err *run(invocation *call)
 {
     const branch_deletion *request = call->arguments;
     deletion_totals totals;
-    TRY(branch_delete(call->archive->main, request, &totals));
+    TRY(branch_delete(archive_main(call->archive), request, &totals));
     if (call->json)
         say_json(json_pack("{ss sb so so}", "name", request->name, "deleted", request->confirm, "objects",
                            json_u64(totals.objects), "size", json_u64(totals.bytes)),

@@ -25,11 +25,11 @@ static void say_table(const branch_records *branches)
 
 static err *run(invocation *call)
 {
-    archive *main = call->archive->main;
+    archive *main = archive_main(call->archive);
     cluster_identity owner;
     branch_records branches = {0};
     TRY(archive_owner(main, &owner));
-    err *e = branch_records_list(main->store, &branches);
+    err *e = branch_records_list(archive_store(main), &branches);
     if (!e && call->json) {
         json_t *rows = json_array();
         VEC_EACH (branch, &branches)
@@ -38,7 +38,7 @@ static err *run(invocation *call)
     } else if (!e && branches.count > 0) {
         say_table(&branches);
     } else if (!e) {
-        log_info("%s has no branches", store_location(main->store));
+        log_info("%s has no branches", archive_location(main));
     }
     branch_records_free(&branches);
     return e;

@@ -11,7 +11,7 @@
 
 static void report_json(const clone_request *request, const clone_result *result, double seconds)
 {
-    const char *location = result->reads_archive ? store_location(request->archive->store) : NULL;
+    const char *location = result->reads_archive ? archive_location(request->archive) : NULL;
     say_json(json_pack("{so ss ss so so si so so so so so si sb so so sb so so sf}", "directory",
                        json_text(result->directory), "role", request->promote ? "copy" : "standby", "state",
                        request->start ? "running" : "stopped", "port",
@@ -43,7 +43,7 @@ static void report_text(const clone_request *request, const clone_result *result
         say("This is a standby, which streams from its source%s%s.", request->slot ? " through slot " : "",
             request->slot ? request->slot : "");
     if (result->reads_archive && !request->for_patroni)
-        say("It falls back on %s%s.", store_location(request->archive->store),
+        say("It falls back on %s%s.", archive_location(request->archive),
             result->will_archive ? ", and archives there once promoted" : "");
     VEC_EACH (note, &result->missing)
         say("Not cloned: %s.", *note);

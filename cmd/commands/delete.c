@@ -189,7 +189,7 @@ static err *run_everything(invocation *call)
                  0);
     else
         say("%s everything in %s: %zu objects, %s.%s", arguments->confirm ? "Deleted" : "Would delete",
-            store_location(call->archive->store), totals.objects, format_size(totals.bytes).text,
+            archive_location(call->archive), totals.objects, format_size(totals.bytes).text,
             arguments->confirm ? "" : " Add --confirm to do it.");
     return NULL;
 }

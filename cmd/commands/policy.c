@@ -23,7 +23,7 @@ static err *add_removal(archive *a, const char *name, json_t *changes)
     if (json_is_string(json_object_get(changes, name)))
         return err_new(ERR_INVALID, "%s is both set and unset", name);
     bool is_known = policy_entry_named(name, &known);
-    TRY(is_known ? NULL : policy_read_newest(a->main->store, &record));
+    TRY(is_known ? NULL : policy_read_newest(archive_store(archive_main(a)), &record));
     if (is_known || json_object_get(policy_entries_of(record), name)) {
         json_object_set_new(changes, name, json_null());
         return NULL;
@@ -47,7 +47,7 @@ static err *run(invocation *call)
         TRY(add_removal(a, *name, changes));
     if (json_object_size(changes) == 0)
         return report_policy(call);
-    if (a->branch_name)
+    if (archive_branch_name(a))
         return err_hint(
             err_new(ERR_INVALID, "a branch follows the policy of the main archive"),
             "to change that for all, give --branch ''; for this branch alone, use its settings file");

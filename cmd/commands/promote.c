@@ -38,7 +38,7 @@ static err *run(invocation *call)
     else if (result.last_commit)
         say("Last commit recovered: %s.", format_when(result.last_commit).text);
     if (result.archives)
-        say("This is the cluster: it archives to %s.", store_location(call->archive->store));
+        say("This is the cluster: it archives to %s.", archive_location(call->archive));
     else
         say("This is a copy: it does not archive.");
     return NULL;

@@ -75,7 +75,7 @@ static void say_role(const invocation *call, const restore_request *request, con
     const char *archives = result->state == SERVER_PROMOTED ? "archives" : "will archive";
     if (result->is_copy)
         say("This is a copy: it never writes to %s, and its subscriptions are held back.",
-            store_location(call->archive->store));
+            archive_location(call->archive));
     else if (result->branch)
         say("This is branch %s, a copy with an archive of its own: it %s to %s, and its subscriptions are "
             "held back.",

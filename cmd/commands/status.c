@@ -102,16 +102,16 @@ static json_t *json_status(const archive_status *status)
     json_t *sides = json_array();
     VEC_EACH (side, &line->sides)
         json_array_append_new(sides, json_integer(*side));
-    return json_pack(
-        "{so so so so so so so so so so so so so}", "archive", json_text(store_location(a->store)), "branch",
-        a->branch_name ? json_branch(&a->branch) : json_null(), "newest_backup_time",
-        json_time(status->newest_backup), "newest_backup_age_seconds", json_age(status->newest_backup),
-        "newest_wal_time", json_time(status->newest_wal), "newest_wal_age_seconds",
-        json_age(status->newest_wal), "backup_size", json_u64(status->backup_bytes), "wal_size",
-        json_u64(status->wal_bytes), "cluster_timeline",
-        line->current && !succession_is_split(line) ? json_integer(line->current) : json_null(),
-        "split_timelines", sides, "timelines", timelines, "branches", branches, "last_drill",
-        status->last_drill.finished ? drill_record_json(&status->last_drill) : json_null());
+    return json_pack("{so so so so so so so so so so so so so}", "archive", json_text(archive_location(a)),
+                     "branch", archive_branch_name(a) ? json_branch(archive_branch(a)) : json_null(),
+                     "newest_backup_time", json_time(status->newest_backup), "newest_backup_age_seconds",
+                     json_age(status->newest_backup), "newest_wal_time", json_time(status->newest_wal),
+                     "newest_wal_age_seconds", json_age(status->newest_wal), "backup_size",
+                     json_u64(status->backup_bytes), "wal_size", json_u64(status->wal_bytes),
+                     "cluster_timeline",
+                     line->current && !succession_is_split(line) ? json_integer(line->current) : json_null(),
+                     "split_timelines", sides, "timelines", timelines, "branches", branches, "last_drill",
+                     status->last_drill.finished ? drill_record_json(&status->last_drill) : json_null());
 }
 
 static void report_json(const arguments *given, const archive_status *status, const archive_health *health)

@@ -54,7 +54,7 @@ static void say_table(const invocation *call, const policy_in_force *policy)
 
 static void say_text(const invocation *call, const policy_in_force *policy)
 {
-    const char *location = store_location(call->archive->main->store);
+    const char *location = archive_location(archive_main(call->archive));
     const char *host = json_member_text(policy->record, "changed_on");
     if (policy->record)
         say("The policy of %s is version %" PRIu64 ", stored at %s from %s.", location,

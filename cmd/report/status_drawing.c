@@ -169,7 +169,7 @@ static void find_children(node parent, nodes *children)
     const archive_status *status = parent.status;
     timeline_id id = parent.timeline ? parent.timeline->id : 0;
     VEC_EACH (branch, &status->branches)
-        if (drawn_below(status, history_timeline(&(*branch)->archive->branch.inherited)) == id)
+        if (drawn_below(status, history_timeline(&archive_branch((*branch)->archive)->inherited)) == id)
             VEC_PUSH(children, (node){*branch, NULL});
     VEC_EACH (t, &status->model.tree.timelines) {
         timeline_id above = t->history.count > 1 ? (VEC_LAST(&t->history) - 1)->timeline : 0;
@@ -191,8 +191,8 @@ static void draw_heading(node n, const char *margin)
     const archive_status *status = n.status;
     const timeline *t = n.timeline;
     if (!t)
-        draw(margin, BOLD, "branch %s, forked at LSN %s (%s stored)", status->archive->branch_name,
-             format_lsn(branch_fork(&status->archive->branch)).text,
+        draw(margin, BOLD, "branch %s, forked at LSN %s (%s stored)", archive_branch_name(status->archive),
+             format_lsn(branch_fork(archive_branch(status->archive))).text,
              format_size(status->wal_bytes + status->backup_bytes).text);
     else
         draw(margin, BOLD, "timeline %u%s%s%s", t->id, t->history.count > 1 ? ", forked at LSN " : "",
@@ -245,7 +245,7 @@ static void draw_drill(const drill_record *drill)
 void draw_status(const archive_status *status)
 {
     uint64_t in_branches = branch_bytes(status);
-    draw("", BOLD, "%s", store_location(status->archive->store));
+    draw("", BOLD, "%s", archive_location(status->archive));
     draw("", status->model.backups.count ? PLAIN : RED, "newest backup: %s", age(status->newest_backup).text);
     draw("", PLAIN, "newest WAL:    %s", age(status->newest_wal).text);
     draw_drill(&status->last_drill);
@@ -262,9 +262,9 @@ void draw_status(const archive_status *status)
          status->branches.count ? ", branches " : "",
          status->branches.count ? format_size(in_branches).text : "");
     putchar('\n');
-    if (status->archive->branch_name)
+    if (archive_branch_name(status->archive))
         draw_heading((node){status, NULL}, "");
-    draw_children((node){status, NULL}, "", !status->archive->branch_name);
+    draw_children((node){status, NULL}, "", !archive_branch_name(status->archive));
 }
 
 void draw_conditions(const conditions *all)

@@ -7,17 +7,17 @@
 
 static err *name_is_taken(const archive *branch)
 {
-    return err_hint(err_new(ERR_CONFLICT, "there is a branch named %s already", branch->branch_name),
+    return err_hint(err_new(ERR_CONFLICT, "there is a branch named %s already", archive_branch_name(branch)),
                     "choose another name; `wal-c restore DIR --branch %s` rebuilds that one's server",
-                    branch->branch_name);
+                    archive_branch_name(branch));
 }
 
 static err *find_attempt(archive *branch, archive *parent, const recovery_plan *plan, bool *attempted)
 {
     branch_record existing;
     AUTO_WAL_OBJECTS wal_objects own = {0};
-    err *e = branch_record_get(branch->main->store, branch->branch_name, &existing);
-    *attempted = !e && text_equal(existing.parent, parent->branch_name) &&
+    err *e = branch_record_get(archive_store(archive_main(branch)), archive_branch_name(branch), &existing);
+    *attempted = !e && text_equal(existing.parent, archive_branch_name(parent)) &&
                  text_equal(existing.backup, plan->backup->name) && branch_fork(&existing) == plan->end &&
                  history_timeline(&existing.inherited) == plan->timeline->id;
     branch_record_free(&existing);
@@ -45,7 +45,7 @@ static err *list_own_marks(const backup_chain *members, const branch_records *ot
         TRY(backup_is_permanent((*member)->home, (*member)->name, &permanent));
         bool ours = !permanent;
         VEC_EACH (other, others)
-            ours |= branch_marks(other, (*member)->home->branch_name, (*member)->name);
+            ours |= branch_marks(other, archive_branch_name((*member)->home), (*member)->name);
         if (ours)
             strings_add(marked, str_copy((*member)->name));
     }
@@ -57,15 +57,15 @@ static err *write_record(archive *branch, archive *parent, const recovery_plan *
 {
     AUTO_STRINGS strings marked = {0};
     branch_records others = {0};
-    err *e = branch_records_list(branch->main->store, &others);
+    err *e = branch_records_list(archive_store(archive_main(branch)), &others);
     if (!e)
         e = list_own_marks(members, &others, &marked);
     branch_records_free(&others);
     TRY(e);
-    branch_record record = {.name = branch->branch_name,
-                            .parent = parent->branch_name,
+    branch_record record = {.name = (char *)archive_branch_name(branch),
+                            .parent = (char *)archive_branch_name(parent),
                             .backup = plan->backup->name,
-                            .backup_home = plan->backup->home->branch_name,
+                            .backup_home = (char *)archive_branch_name(plan->backup->home),
                             .marked = marked,
                             .created = clock_now()};
     /* A server of a deleted branch of this name may have written a little more. */
@@ -73,7 +73,7 @@ static err *write_record(archive *branch, archive *parent, const recovery_plan *
     VEC_EACH (span, &plan->timeline->history)
         VEC_PUSH(&record.inherited,
                  (history_span){span->timeline, MIN(span->begin, plan->end), MIN(span->end, plan->end)});
-    e = branch_record_create(branch->main->store, &record);
+    e = branch_record_create(archive_store(archive_main(branch)), &record);
     history_free(&record.inherited);
     return e;
 }

@@ -9,10 +9,10 @@ err *branch_clear_objects(archive *branch)
 {
     AUTO_LISTING store_listing objects = {0};
     AUTO_STRINGS strings keys = {0};
-    TRY(store_list(branch->store, &(store_query){.prefix = ""}, &objects));
+    TRY(store_list(archive_store(branch), &(store_query){.prefix = ""}, &objects));
     VEC_EACH (object, &objects)
         strings_add(&keys, str_copy(object->key));
-    return store_remove(branch->store, &keys);
+    return store_remove(archive_store(branch), &keys);
 }
 
 static err *refuse_children(const branch_records *all, const char *name)
@@ -62,10 +62,10 @@ static err *make_room_and_release(archive *branch, const branch_records *all, co
                                   err *full)
 {
     err_free(full);
-    TRY(branch_record_remove(branch->main->store, record->name));
+    TRY(branch_record_remove(archive_store(archive_main(branch)), record->name));
     TRY(branch_clear_objects(branch));
     log_and_free(LOG_WARNING,
-                 err_hint(release_backups(branch->main, all, record),
+                 err_hint(release_backups(archive_main(branch), all, record),
                           "once there is room, run `wal-c backup-mark --impermanent %s`", record->backup));
     return NULL;
 }
@@ -77,7 +77,7 @@ static err *delete_from(archive *branch, const branch_records *all, const branch
     AUTO_LISTING store_listing objects = {0};
     VEC_EACH (other, all)
         record = text_equal(other->name, request->name) ? other : record;
-    TRY(store_list(branch->store, &(store_query){.prefix = ""}, &objects));
+    TRY(store_list(archive_store(branch), &(store_query){.prefix = ""}, &objects));
     if (!record && objects.count == 0)
         return err_hint(err_new(ERR_INVALID, "there is no such branch"),
                         "`wal-c branch list` shows the branches");
@@ -91,13 +91,13 @@ static err *delete_from(archive *branch, const branch_records *all, const branch
         return NULL;
     if (record) {
         /* Only the record knows of the mark, so a rerun could not take it off later. */
-        err *e = release_backups(branch->main, all, record);
+        err *e = release_backups(archive_main(branch), all, record);
         if (err_is_full(e))
             e = make_room_and_release(branch, all, record, e);
         TRY(e);
-        TRY(branch_record_remove(branch->main->store, request->name));
+        TRY(branch_record_remove(archive_store(archive_main(branch)), request->name));
     }
-    log_and_free(LOG_WARNING, store_abort_uploads(branch->store, ""));
+    log_and_free(LOG_WARNING, store_abort_uploads(archive_store(branch), ""));
     return branch_clear_objects(branch);
 }
 
@@ -107,7 +107,7 @@ err *branch_delete(archive *main, const branch_deletion *request, deletion_total
     TRY(branch_check_name(request->name));
     branch_records all = {0};
     archive *branch = archive_open_branch(main, request->name);
-    err *e = branch_records_list(main->store, &all);
+    err *e = branch_records_list(archive_store(main), &all);
     if (!e)
         e = delete_from(branch, &all, request, out);
     archive_close(branch);

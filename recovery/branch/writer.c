@@ -14,21 +14,22 @@
 
 err *branch_note_writer(archive *a, const char *data_directory)
 {
-    if (!a->branch_name)
+    if (!archive_branch_name(a))
         return NULL;
     AUTO_FREE char *host = process_host_name();
     AUTO_JSON json_t *writer =
         json_pack("{so so}", "host", json_text(host), "data_directory", json_text(data_directory));
     AUTO_BUF buf text = {0};
     json_print(writer, 0, &text);
-    return store_replace(a->store, WRITER_KEY, text.data, text.length);
+    return store_replace(archive_store(a), WRITER_KEY, text.data, text.length);
 }
 
 static bool runs_branch(const archive *branch, const char *data_directory)
 {
     server_role role;
     err *e = role_read(data_directory, &role);
-    bool runs = server_is_running(data_directory) && (e || text_equal(role.branch, branch->branch_name));
+    bool runs =
+        server_is_running(data_directory) && (e || text_equal(role.branch, archive_branch_name(branch)));
     err_free(e);
     role_free(&role);
     return runs;
@@ -43,8 +44,9 @@ static char *find_moved_server(const archive *branch)
     VEC_EACH (server, &servers) {
         server_role role;
         err_free(role_read(*server, &role));
-        if (!found && !role.is_copy && text_equal(role.branch, branch->branch_name) &&
-            text_equal(role.archive, store_location(branch->main->store)) && server_runs_as_primary(*server))
+        if (!found && !role.is_copy && text_equal(role.branch, archive_branch_name(branch)) &&
+            text_equal(role.archive, archive_location(archive_main(branch))) &&
+            server_runs_as_primary(*server))
             found = str_copy(*server);
         role_free(&role);
     }
@@ -55,7 +57,7 @@ static char *find_moved_server(const archive *branch)
 static err *read_writer(archive *branch, json_t **writer)
 {
     AUTO_BUF buf text = {0};
-    TRY(err_ignore(ERR_NOT_FOUND, store_get(branch->store, WRITER_KEY, MIB, &text)));
+    TRY(err_ignore(ERR_NOT_FOUND, store_get(archive_store(branch), WRITER_KEY, MIB, &text)));
     err_free(json_parse(&text, writer));
     return NULL;
 }

@@ -51,7 +51,7 @@ static err *check_request(const clone_request *request)
     if (request->slot && request->promote)
         return err_hint(err_new(ERR_INVALID, "--slot does not go with --promote"),
                         "an independent copy never streams, so its slot would hold WAL for ever");
-    const char *location = request->archive ? store_location(request->archive->main->store) : "";
+    const char *location = request->archive ? archive_location(archive_main(request->archive)) : "";
     if (*location == '/' && path_is_within(location, request->destination.directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into", location);
     if (request->start && geteuid() == 0)

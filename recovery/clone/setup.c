@@ -25,7 +25,7 @@ static err *choose_archive(clone_setup *s, replication *walsender, const server_
     if (err_is(e, ERR_CANCELLED))
         return e;
     if (e && !s->request->for_patroni)
-        log_warning("the clone will not use the archive %s: %s", store_location(a->store), err_message(e));
+        log_warning("the clone will not use the archive %s: %s", archive_location(a), err_message(e));
     result->reads_archive = a && !e;
     result->will_archive = result->reads_archive && source_archives;
     if (source_archives && !result->will_archive && !s->request->for_patroni)
@@ -128,9 +128,9 @@ err *clone_setup_check(clone_setup *s, const remote_access *access, const source
 static err *write_role(const clone_setup *s, const destination *d, const char *tablespace_folder)
 {
     const archive *a = related_archive(s);
-    return role_write(d->root, &(server_role){.archive = (char *)(a ? store_location(a->main->store) : ""),
-                                              .branch = a ? a->branch_name : NULL,
-                                              .branch_created = a ? a->branch.created : 0,
+    return role_write(d->root, &(server_role){.archive = (char *)(a ? archive_location(archive_main(a)) : ""),
+                                              .branch = a ? (char *)archive_branch_name(a) : NULL,
+                                              .branch_created = a ? archive_branch(a)->created : 0,
                                               .is_copy = s->request->promote || s->follows_copy,
                                               .beside_source = s->beside_source,
                                               .replay_from = s->plan.backup->start,

@@ -297,8 +297,8 @@ static err *compose(const recovery_setup *setup, const conf_reader *files, strin
     AUTO_FREE char *settings_path = settings_path_of(setup);
     hook_setup hooks = {.settings_path = settings_path, .data_directory = setup->data_directory};
     if (setup->hooks != HOOKS_NONE) {
-        hooks.location = store_location(setup->archive->main->store);
-        hooks.branch = setup->archive->branch_name;
+        hooks.location = archive_location(archive_main(setup->archive));
+        hooks.branch = archive_branch_name(setup->archive);
     }
     TRY(server_config_inherit(files, setup->data_directory, notes, config));
     recovery_block_remove(&config->automatic);

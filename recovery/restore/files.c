@@ -84,7 +84,7 @@ static err *check_earlier_restore(const destination_request *request)
 err *files_plan(const catalog *backups, const backup_info *backup, const destination_request *request,
                 const strings *only_databases, file_restore *out)
 {
-    const char *location = store_location(backup->home->main->store);
+    const char *location = archive_location(archive_main(backup->home));
     *out = (file_restore){backups, backup};
     if (*location == '/' && path_is_within(location, request->directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to restore into", location);

@@ -262,14 +262,14 @@ static err *plan(restore_run *run)
     }
     destination_request where = request->destination;
     where.replays_wal = true;
-    where.keeps_inside = run->plan.is_copy || request->new_branch || run->source->branch_name;
+    where.keeps_inside = run->plan.is_copy || request->new_branch || archive_branch_name(run->source);
     where.primary = request->primary;
     TRY(files_plan(&run->model.backups, run->plan.backup, &where, &request->only_databases, &run->files));
     if (request->start)
         TRY(server_find_programs(run->plan.backup->server_version / 10000, request->programs,
                                  &run->programs));
     if (request->new_branch)
-        run->own = archive_open_branch(run->source->main, request->new_branch);
+        run->own = archive_open_branch(archive_main(run->source), request->new_branch);
     run->setup = (recovery_setup){
         run->own,        request, &run->plan, run->files.destination.root, must_keep_timeline(run),
         .fit = &run->fit};
@@ -283,8 +283,8 @@ static err *plan(restore_run *run)
     result->end = run->plan.end;
     result->segment_count = divide_up(run->plan.end - segment_start(run->plan.backup->start, size), size);
     result->is_copy = run->plan.is_copy;
-    result->branch = run->plan.is_copy ? NULL : str_copy(run->own->branch_name);
-    result->writes_to = run->plan.is_copy ? NULL : str_copy(store_location(run->own->store));
+    result->branch = run->plan.is_copy ? NULL : str_copy(archive_branch_name(run->own));
+    result->writes_to = run->plan.is_copy ? NULL : str_copy(archive_location(run->own));
     note_what_is_missing(run);
     return NULL;
 }
@@ -316,9 +316,9 @@ static err *write_role(const restore_run *run)
     const destination *d = &run->files.destination;
     bool stops = run->plan.last_record || run->request->target.kind != TARGET_NONE;
     TRY(archive_load_branch(run->own));
-    return role_write(d->root, &(server_role){.archive = (char *)store_location(run->own->main->store),
-                                              .branch = run->own->branch_name,
-                                              .branch_created = run->own->branch.created,
+    return role_write(d->root, &(server_role){.archive = (char *)archive_location(archive_main(run->own)),
+                                              .branch = (char *)archive_branch_name(run->own),
+                                              .branch_created = archive_branch(run->own)->created,
                                               .is_copy = run->plan.is_copy,
                                               .beside_source = is_beside_source(run),
                                               .replay_from = run->plan.backup->start,
@@ -332,7 +332,8 @@ static err *write_role(const restore_run *run)
 static err *mark_if_disposable(const restore_run *run)
 {
     return disposable_mark(run->files.destination.root,
-                           (run->plan.is_copy || run->own->branch_name) && !run->request->for_patroni);
+                           (run->plan.is_copy || archive_branch_name(run->own)) &&
+                               !run->request->for_patroni);
 }
 
 static err *write_settings(restore_run *run)

@@ -43,7 +43,8 @@ static err *note_parameters(void *context, const wal_record *record)
 
 static void note_damage(archive *a, segment_source source, lsn start, uint32_t size, const err *e)
 {
-    AUTO_FREE char *key = wal_object_key(segment_name(source.timeline, start, size).text, a->likely_codec);
+    AUTO_FREE char *key =
+        wal_object_key(segment_name(source.timeline, start, size).text, archive_likely_codec(a));
     reading_found_damaged_wal(a, &(stored_finding){source.tails ? FOUND_DAMAGED_TAILS : FOUND_DAMAGED_SEGMENT,
                                                    .wal = {source.timeline, start, start + size},
                                                    .object = key, .problem = (char *)err_message(e)});

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 
+#include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "upkeep/retention/assess.h"

@@ -29,10 +29,10 @@ static archive *open_watched(const char *location)
     archive *a = NULL;
     config = (archive_config){.store.location = location, .compression_level = 1};
     assert_ok(archive_open(&config, &a));
-    real_ops = a->store->ops;
+    real_ops = archive_store(a)->ops;
     watching_ops = *real_ops;
     watching_ops.read = watch_read;
-    a->store->ops = &watching_ops;
+    archive_store(a)->ops = &watching_ops;
     wal_reads = wal_bytes_asked = 0;
     return a;
 }
@@ -54,7 +54,7 @@ static wal_object store_segment(archive *a, codec c, size_t length)
     wire_put(&bytes, USUAL_WAL_PAGE_SIZE, 4);
     append_noise(&bytes, length - bytes.length, &seed);
     assert_ok(wrap_bytes(archive_form_in(a, c), bytes.data, bytes.length, &stored));
-    assert_ok(store_create_bytes(a->store, key, stored.data, stored.length));
+    assert_ok(store_create_bytes(archive_store(a), key, stored.data, stored.length));
     wal_object object;
     assert_ok(wal_object_find(a, NAME, &object));
     return object;
@@ -70,7 +70,7 @@ TEST(a_header_takes_one_request_and_with_zstd_a_small_one)
         segment_header header;
         assert_ok(wal_object_header(a, &object, &header));
         assert_int_equal(header.system_id, SYSTEM_ID);
-        assert_int_equal(a->likely_codec, codecs[i]);
+        assert_int_equal(archive_likely_codec(a), codecs[i]);
         assert_int_equal(wal_reads, 1);
         assert_true(codecs[i] != CODEC_ZSTD || wal_bytes_asked <= 132 * KIB);
         archive_close(a);
@@ -82,7 +82,7 @@ TEST(a_header_that_is_not_there_is_an_error)
     archive *a = open_watched(*state);
     wal_object object;
     segment_header header;
-    assert_ok(store_create_bytes(a->store, WAL_FOLDER NAME ".zst", "\x28\xB5\x2F\xFD", 4));
+    assert_ok(store_create_bytes(archive_store(a), WAL_FOLDER NAME ".zst", "\x28\xB5\x2F\xFD", 4));
     assert_ok(wal_object_find(a, NAME, &object));
     assert_fails(ERR_CORRUPT, wal_object_header(a, &object, &header));
     archive_close(a);
@@ -119,7 +119,7 @@ TEST(a_missing_inherited_segment_is_asked_for_once)
     history_span inherited = {1, 0, 4 * SEGMENT};
     branch_record record = {.name = "b", .inherited = {&inherited, 1, 1}, .backup = "base", .created = 1};
     assert_ok(archive_claim(a, (cluster_identity){SYSTEM_ID, SEGMENT}));
-    assert_ok(branch_record_create(a->store, &record));
+    assert_ok(branch_record_create(archive_store(a), &record));
     archive *branch = archive_open_branch(a, "b");
     bool found = true;
     assert_ok(wal_fetch(branch, &(fetch_request){NAME, destination}, &found));

@@ -22,7 +22,7 @@ TEST(a_file_is_stored_ahead_only_if_it_is_ready_after_reading)
     assert_ok(file_replace(path, "1\t0/28\n", 7));
 
     assert_fails(ERR_TRANSIENT, wal_push(a, path, PUSH_AHEAD, NULL));
-    assert_ok(store_exists(a->store, WAL_FOLDER NAME ".zst", &exists));
+    assert_ok(store_exists(archive_store(a), WAL_FOLDER NAME ".zst", &exists));
     assert_false(exists);
 
     assert_ok(file_replace(ready, "", 0));

@@ -26,7 +26,7 @@ typedef struct {
 err *backups_list_sentinels(archive *a, store_listing *out)
 {
     size_t kept = 0;
-    TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, out));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, out));
     VEC_EACH (object, out) {
         if (text_ends_with(object->key, SENTINEL_SUFFIX))
             out->items[kept++] = *object;
@@ -58,18 +58,18 @@ static err *copy_under_lease(void *context, const lease *claim)
     AUTO_BUF buf sentinel = {0};
     bool exists = false;
     folder_outcome outcome = FOLDER_REFUSED;
-    TRY(store_exists(pair->to->store, key, &exists));
+    TRY(store_exists(archive_store(pair->to), key, &exists));
     TRY(exists ? NULL : folder_copy(&copy->folder, &outcome));
     if (outcome == FOLDER_REFUSED)
         return NULL;
 
-    err *e = store_get(pair->from->store, key, SENTINEL_LIMIT, &sentinel);
+    err *e = store_get(archive_store(pair->from), key, SENTINEL_LIMIT, &sentinel);
     if (err_is(e, ERR_NOT_FOUND))
         log_warning("backup %s was deleted while it was being copied", name);
     if (e)
         return err_ignore(ERR_NOT_FOUND, e);
     TRY(lease_check(claim));
-    TRY(store_create_bytes(pair->to->store, key, sentinel.data, sentinel.length));
+    TRY(store_create_bytes(archive_store(pair->to), key, sentinel.data, sentinel.length));
     log_info("copied backup %s", name);
     copy->outcome = outcome;
     pair->totals->backups++;
@@ -83,10 +83,10 @@ static err *check_parent(const backup_copier *c, const backup_info *backup, bool
     AUTO_FREE char *parent = sentinel_key(backup->parent), *own = sentinel_key(backup->name);
     const backup_info *original = catalog_parent(&c->originals, backup);
     bool is_listed = false;
-    TRY(store_exists(c->pair->to->store, parent, has_parent));
+    TRY(store_exists(archive_store(c->pair->to), parent, has_parent));
     if (*has_parent || (original && wal_copier_has_expired(c->wal, original->timeline, original->start)))
         return NULL;
-    TRY(store_exists(c->pair->from->store, own, &is_listed));
+    TRY(store_exists(archive_store(c->pair->from), own, &is_listed));
     if (is_listed)
         copy_note_problem(c->pair,
                           str_format("backup %s is left out, since its parent %s could not be copied",
@@ -140,9 +140,9 @@ static err *mend_sentinel(const copy_pair *pair, const char *name)
     if (!err_is(e, ERR_CORRUPT))
         return e ? e : copy_differs(pair, key);
     err_free(e);
-    TRY(store_get(pair->from->store, key, SENTINEL_LIMIT, &sentinel));
-    TRY(store_replace(pair->to->store, key, sentinel.data, sentinel.length));
-    log_info("replaced %s/%s, which was damaged", store_location(pair->to->store), key);
+    TRY(store_get(archive_store(pair->from), key, SENTINEL_LIMIT, &sentinel));
+    TRY(store_replace(archive_store(pair->to), key, sentinel.data, sentinel.length));
+    log_info("replaced %s/%s, which was damaged", archive_location(pair->to), key);
     pair->totals->mended++;
     return NULL;
 }

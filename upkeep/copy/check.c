@@ -151,7 +151,7 @@ static bool has_key(archive *a, const char *key, const content_rules *rules)
 
 static err *judge(archive *a, const char *key, const content_rules *rules, checker *c, content_verdict *out)
 {
-    const char *location = store_location(a->store);
+    const char *location = archive_location(a);
     err *e = c->refusal ? c->refusal : check_end(c);
     wal_extent extent = c->records ? wal_reader_extent(c->records) : (wal_extent){0};
     c->refusal = NULL;
@@ -176,13 +176,14 @@ err *content_read(archive *a, const char *key, const content_rules *rules, sink 
     checker c = {out};
     *verdict = (content_verdict){is_sealed(key, rules) ? CONTENT_LOCKED : CONTENT_PLAIN};
     if (verdict->state == CONTENT_PLAIN || rules->lacks_key)
-        return download_object(a->engine, a->store, key, out);
+        return download_object(archive_engine(a), archive_store(a), key, out);
     c.hasher = hasher_new();
     c.unwrapper = unwrapper_new(archive_form_in(a, codec_of_key(key)), (sink){check_content, &c});
     if (content_wal_name(key, &c.name) && c.name.kind == WAL_SEGMENT)
         c.records = wal_reader_new(NULL);
     c.refusal = rules->member ? load_part(&c, rules->member, key) : NULL;
-    err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){check_and_pass_on, &c}));
+    err *e = err_ignore(
+        ERR_ENOUGH, download_object(archive_engine(a), archive_store(a), key, (sink){check_and_pass_on, &c}));
     if (!e)
         e = judge(a, key, rules, &c, verdict);
     verdict->content = hasher_finish(c.hasher);

@@ -23,7 +23,7 @@ typedef struct {
 static err *check_source(wal_copier *c)
 {
     cluster_identity owner;
-    if (text_equal(store_identity(c->pair.from->store), store_identity(c->pair.to->store)))
+    if (text_equal(store_identity(archive_store(c->pair.from)), store_identity(archive_store(c->pair.to))))
         return err_new(ERR_INVALID, "the source and the destination are the same archive");
     TRY(archive_owner(c->pair.from, &owner));
     c->rules.segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
@@ -48,7 +48,7 @@ static err *keep_wal_current(void *copier)
 
 static void report_gaps(const wal_copier *c, const lineage *model, continuity *holes)
 {
-    const char *location = store_location(c->pair.to->store);
+    const char *location = archive_location(c->pair.to);
     uint32_t size = model->tree.segment_size;
     AUTO_WAL_RANGES wal_ranges unasked = {0};
     VEC_EACH (hole, &holes->missing)
@@ -128,7 +128,7 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
 {
     archive *from = main->pair.from, *to = main->pair.to;
     branch_record copied;
-    err *e = branch_record_get(to->store, branch->name, &copied);
+    err *e = branch_record_get(archive_store(to), branch->name, &copied);
     bool is_new = err_is(e, ERR_NOT_FOUND), is_another = !e && copied.created != branch->created;
     AUTO_FREE char *marked = strings_join(&branch->marked, " ");
     AUTO_FREE char *marked_in_copy = e ? NULL : strings_join(&copied.marked, " ");
@@ -137,7 +137,7 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
     TRY(err_ignore(ERR_NOT_FOUND, e));
     if (is_another) {
         log_warning("branch %s is left out, since %s has an earlier one of that name", branch->name,
-                    store_location(to->store));
+                    archive_location(to));
         return NULL;
     }
     wal_copier c = {
@@ -148,9 +148,9 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
         PTHREAD_MUTEX_INITIALIZER};
     e = copy_content(&c);
     if (!e && is_new)
-        e = err_ignore(ERR_CONFLICT, branch_record_create(to->store, branch));
+        e = err_ignore(ERR_CONFLICT, branch_record_create(archive_store(to), branch));
     if (!e && remarked)
-        e = branch_record_replace(to->store, branch);
+        e = branch_record_replace(archive_store(to), branch);
     if (!e)
         e = check_continuity(&c);
     archive_close(c.pair.from);
@@ -175,7 +175,7 @@ static err *copy_everything(copy_run *run, bool whole)
         TRY(archive_claim_as_copy(c->pair.to, c->pair.from));
         TRY(copy_first_policy(c->pair.from, c->pair.to));
     }
-    err *e = whole && !c->scope ? branch_records_list(c->pair.from->store, &branches) : NULL;
+    err *e = whole && !c->scope ? branch_records_list(archive_store(c->pair.from), &branches) : NULL;
     VEC_SORT(&branches, compare_by_age);
     if (!e)
         e = backups_list_sentinels(c->pair.from, &sentinels);
@@ -208,7 +208,7 @@ static err *follow(copy_run *run)
         if (!e && whole)
             run->whole_pass_due = clock_elapsed() + WHOLE_PASS_SECONDS;
         if (!e && !current)
-            log_info("%s is up to date%s; following", store_location(run->main.pair.to->store),
+            log_info("%s is up to date%s; following", archive_location(run->main.pair.to),
                      run->main.pair.totals->problems.count ? ", but not whole" : "");
         current = !e;
         if (may_pass(e))

@@ -17,9 +17,10 @@ err *copy_first_policy(archive *from, archive *to)
     TRY(archive_policy(to, &present));
     if (present.record)
         return NULL;
-    AUTO_JSON json_t *entries = policy_to_pass_on(source.record, from->config, to->config);
+    AUTO_JSON json_t *entries =
+        policy_to_pass_on(source.record, archive_settings(from), archive_settings(to));
     TRY(err_wrap(archive_change_policy(to, entries),
                  "pass on the source's policy, which the destination's settings can override"));
-    log_info("%s begins with the policy of its source", store_location(to->store));
+    log_info("%s begins with the policy of its source", archive_location(to));
     return NULL;
 }

@@ -27,8 +27,8 @@ static err *folder_open(const folder_job *job, folder *f)
                   .member = {job->original},
                   .all_checked = true};
     f->rules.member = &f->member;
-    TRY(store_list(f->pair->from->store, &(store_query){.prefix = f->prefix}, &f->original));
-    return store_list(f->pair->to->store, &(store_query){.prefix = f->prefix}, &f->copy);
+    TRY(store_list(archive_store(f->pair->from), &(store_query){.prefix = f->prefix}, &f->original));
+    return store_list(archive_store(f->pair->to), &(store_query){.prefix = f->prefix}, &f->copy);
 }
 
 static void folder_close(folder *f)
@@ -79,7 +79,7 @@ static void check_sizes(folder *f)
     if (parts == 0 || (backup->has_index && size < backup->stored_size) ||
         (!backup->is_foreign && indexes <= parts)) {
         AUTO_FREE char *problem = str_format("an object in %s/%s is missing or cut short",
-                                             store_location(f->pair->from->store), f->prefix);
+                                             archive_location(f->pair->from), f->prefix);
         refuse(f, problem);
     }
 }
@@ -124,12 +124,12 @@ static err *move(folder *f, copy_items *items)
     AUTO_FREE char *activity = str_format("copying %s", f->name);
     if (f->is_refused)
         return NULL;
-    TRY(copy_objects(f->pair, &f->rules, items, f->pair->to->engine->size.upload_connections, activity));
+    TRY(copy_objects(f->pair, &f->rules, items, archive_engine(f->pair->to)->size.upload_connections,
+                     activity));
     VEC_EACH (item, items) {
-        AUTO_FREE char *gone =
-            item->vanished
-                ? str_format("%s/%s is missing", store_location(f->pair->from->store), item->object->key)
-                : NULL;
+        AUTO_FREE char *gone = item->vanished ? str_format("%s/%s is missing",
+                                                           archive_location(f->pair->from), item->object->key)
+                                              : NULL;
         if (gone || content_is_bad(&item->verdict))
             refuse(f, gone ? gone : item->verdict.problem);
         f->all_checked &= item->verdict.state != CONTENT_LOCKED;
@@ -153,7 +153,7 @@ static err *clear_leftovers(folder *f)
             strings_add(&keys, object->key);
     }
     f->copy.count = kept;
-    return store_remove(f->pair->to->store, &keys);
+    return store_remove(archive_store(f->pair->to), &keys);
 }
 
 /* Its objects can have the original's names and sizes, but not its bytes. The mark goes last. */
@@ -167,8 +167,8 @@ static err *clear_interrupted_push(folder *f)
         if (!text_equal(object->key, mark))
             strings_add(&keys, str_copy(object->key));
     store_listing_free(&f->copy);
-    TRY(store_remove(f->pair->to->store, &keys));
-    return store_remove_one(f->pair->to->store, mark);
+    TRY(store_remove(archive_store(f->pair->to), &keys));
+    return store_remove_one(archive_store(f->pair->to), mark);
 }
 
 static void want_missing(const folder *f, copy_items *items)
@@ -280,7 +280,7 @@ static err *mend_opened(folder *f)
     TRY(read_copy_back(f, copy, &problem, &is_locked));
     if (problem)
         TRY(replace_damaged(f, copy, &problem, items.count > 0));
-    const char *location = store_location(f->pair->to->store);
+    const char *location = archive_location(f->pair->to);
     if (problem)
         copy_note_problem(f->pair, str_format("backup %s is damaged in the copy: %s", f->name, problem));
     else if (is_locked && (other_size || (copy->damage && items.count == 0)))

@@ -37,7 +37,7 @@ static err *decide_unread(const mender *m, doubted_object *d, content_state stat
     if (content_wal_name(key, &name) && name.kind == WAL_TIMELINE_HISTORY)
         return copy_differs(m->pair, key);
     copy_note_problem(m->pair, str_format("%s/%s %s, and cannot be mended without the key",
-                                          store_location(m->pair->to->store), key,
+                                          archive_location(m->pair->to), key,
                                           d->is_known_damaged ? "is damaged" : "differs from the source's"));
     return NULL;
 }

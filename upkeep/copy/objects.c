@@ -34,7 +34,7 @@ void copy_note_problem(const copy_pair *pair, char *problem)
 
 static char *settlement(const copy_pair *pair, const char *key, instant state)
 {
-    return str_format("%" PRId64 " %s/%s", state, store_location(pair->to->store), key);
+    return str_format("%" PRId64 " %s/%s", state, archive_location(pair->to), key);
 }
 
 bool copy_is_settled(const copy_pair *pair, const char *key, instant state)
@@ -60,8 +60,8 @@ void copy_items_free(copy_items *items)
 
 err *copy_differs(const copy_pair *pair, const char *key)
 {
-    return err_hint(err_new(ERR_INVALID, "%s/%s differs from the one in %s", store_location(pair->to->store),
-                            key, store_location(pair->from->store)),
+    return err_hint(err_new(ERR_INVALID, "%s/%s differs from the one in %s", archive_location(pair->to), key,
+                            archive_location(pair->from)),
                     "it was not overwritten; if a server archives there, copy to a new place");
 }
 
@@ -82,7 +82,8 @@ static err *hash_opening(void *context, const void *data, size_t length)
 static err *hash_stored(archive *a, const char *key, uint64_t limit, digest *out, uint64_t *length)
 {
     hashed_opening h = {hasher_new(), .limit = limit};
-    err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){hash_opening, &h}));
+    err *e = err_ignore(ERR_ENOUGH,
+                        download_object(archive_engine(a), archive_store(a), key, (sink){hash_opening, &h}));
     *out = hasher_finish(h.hasher);
     *length = h.length;
     return e;
@@ -132,7 +133,7 @@ static err *read_checked(transfer *t)
     if (t->item->replaces ? content_is_bad(&t->item->verdict) : t->item->verdict.state == CONTENT_DAMAGED)
         return err_new(ERR_ENOUGH, "it is damaged");
     if (upload_size(t->upload) != object->size)
-        return err_new(ERR_TRANSIENT, "%s/%s has changed since it was listed", store_location(from->store),
+        return err_new(ERR_TRANSIENT, "%s/%s has changed since it was listed", archive_location(from),
                        object->key);
     return NULL;
 }
@@ -145,8 +146,7 @@ static void count(const transfer *t)
     totals->mended += t->item->replaces;
     totals->unchecked += t->item->verdict.state == CONTENT_LOCKED;
     if (t->item->replaces)
-        log_info("replaced %s/%s, which was damaged", store_location(t->pair->to->store),
-                 t->item->object->key);
+        log_info("replaced %s/%s, which was damaged", archive_location(t->pair->to), t->item->object->key);
 }
 
 static err *move_bytes(transfer *t)
@@ -157,7 +157,7 @@ static err *move_bytes(transfer *t)
     task_group group;
     TRY(cancel_check());
     group_begin(&group);
-    t->upload = upload_new(to->engine, to->store, &group, key, item->object->size);
+    t->upload = upload_new(archive_engine(to), archive_store(to), &group, key, item->object->size);
     if (item->replaces)
         upload_allow_replacing(t->upload);
     err *e = group_end(&group, upload_end(t->upload, read_checked(t)));

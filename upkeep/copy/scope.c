@@ -24,7 +24,7 @@ static err *add_chain(const lineage *model, const backup_chain *members, copy_sc
     uint32_t size = model->tree.segment_size;
     if (timeline_reach(&model->tree, h, newest->start).end < newest->finish)
         return err_hint(err_new(ERR_CORRUPT, "the WAL that makes backup %s consistent is not in %s",
-                                newest->name, store_location(model->archive->store)),
+                                newest->name, archive_location(model->archive)),
                         "`wal-c verify` says what is missing");
     add_ancestry(out, h);
     for (size_t i = 0; i < members->count; i++) {

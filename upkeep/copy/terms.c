@@ -6,7 +6,7 @@
 err *terms_list_lasting(archive *a, store_listing *out)
 {
     size_t kept = 0;
-    TRY(store_list(a->store, &(store_query){.prefix = TERMS_FOLDER}, out));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = TERMS_FOLDER}, out));
     VEC_EACH (object, out) {
         if (term_key_is_lasting(object->key))
             out->items[kept++] = *object;
@@ -21,7 +21,7 @@ static err *is_readable(archive *a, const char *key, bool *readable)
 {
     AUTO_BUF buf text = {0};
     AUTO_JSON json_t *record = NULL;
-    err *e = store_get(a->store, key, MIB, &text);
+    err *e = store_get(archive_store(a), key, MIB, &text);
     if (!e)
         e = json_parse(&text, &record);
     *readable = !e;

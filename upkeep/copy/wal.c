@@ -30,9 +30,10 @@ static void both_listings_free(both_listings *both)
 
 static err *list_both(const copy_pair *pair, const char *folder, const char *after, both_listings *out)
 {
-    TRY(store_list(pair->from->store, &(store_query){.prefix = folder, .start_after = after},
+    TRY(store_list(archive_store(pair->from), &(store_query){.prefix = folder, .start_after = after},
                    &out->original));
-    return store_list(pair->to->store, &(store_query){.prefix = folder, .start_after = after}, &out->copy);
+    return store_list(archive_store(pair->to), &(store_query){.prefix = folder, .start_after = after},
+                      &out->copy);
 }
 
 static bool takes_wal(const wal_copier *c, timeline_id id, lsn position)
@@ -75,8 +76,8 @@ static selection selection_new(const wal_copier *c)
 {
     if (c->has_compared)
         return (selection){0};
-    return (selection){.clock_lead = store_read_clock(c->pair.from->store).offset -
-                                     store_read_clock(c->pair.to->store).offset};
+    return (selection){.clock_lead = store_read_clock(archive_store(c->pair.from)).offset -
+                                     store_read_clock(archive_store(c->pair.to)).offset};
 }
 
 static const stored_finding *known_damage(const wal_copier *c, const finding_list *found, const char *key)
@@ -166,7 +167,8 @@ static err *copy_marks(const wal_copier *c, const both_listings *wal)
             !store_listing_find(&wal->copy, object->key))
             VEC_PUSH(&items, (copy_item){object});
     }
-    return copy_objects(&c->pair, &c->rules, &items, c->pair.to->engine->size.upload_connections, NULL);
+    return copy_objects(&c->pair, &c->rules, &items, archive_engine(c->pair.to)->size.upload_connections,
+                        NULL);
 }
 
 /* Adds the segments that the copy then has to `present`. */
@@ -180,8 +182,9 @@ static err *copy_files(wal_copier *c, const both_listings *wal, bool whole, wal_
             choose(c, object, &wal->copy, whole && name.kind == WAL_TIMELINE_HISTORY, &s);
     }
     hold *backlog = hold_backlog(c, &s.items);
-    err *e = copy_selection(c, &s, MIN(UPLOAD_AHEAD_WINDOW, c->pair.to->engine->size.upload_connections),
-                            whole ? "copying WAL" : NULL);
+    err *e =
+        copy_selection(c, &s, MIN(UPLOAD_AHEAD_WINDOW, archive_engine(c->pair.to)->size.upload_connections),
+                       whole ? "copying WAL" : NULL);
     hold_end(backlog);
     TRY(e);
     VEC_EACH (object, &wal->copy)
@@ -204,7 +207,7 @@ static err *remove_replaced_tails(const wal_copier *c, const store_listing *tail
             wal_ranges_hold(present, tail.timeline, tail.begin))
             strings_add(&keys, str_copy(object->key));
     }
-    return store_remove(c->pair.to->store, &keys);
+    return store_remove(archive_store(c->pair.to), &keys);
 }
 
 static err *copy_tails(wal_copier *c, const both_listings *tails, const wal_ranges *present, bool *vanished)
@@ -216,7 +219,7 @@ static err *copy_tails(wal_copier *c, const both_listings *tails, const wal_rang
             takes_wal(c, tail.timeline, tail.begin) && !wal_ranges_hold(present, tail.timeline, tail.begin))
             choose(c, object, &tails->copy, false, &s);
     }
-    TRY(copy_selection(c, &s, c->pair.to->engine->size.upload_connections, NULL));
+    TRY(copy_selection(c, &s, archive_engine(c->pair.to)->size.upload_connections, NULL));
     VEC_EACH (item, &s.items)
         *vanished |= item->vanished;
     return remove_replaced_tails(c, &tails->copy, present);

@@ -135,7 +135,7 @@ static err *examine(const drill *d, int server_version)
     double started = clock_elapsed();
     TRY(server_find_programs(server_version / 10000, request->programs, &programs));
     err *e = examine_server(&(drill_checks){d->scratch.data, programs, user, database, d->request->checks,
-                                            d->archive->engine->size.jobs});
+                                            archive_engine(d->archive)->size.jobs});
     d->record->check_seconds = clock_elapsed() - started;
     return e;
 }

@@ -18,7 +18,7 @@ static bool leads_into(const archive_status *status, const history *h, const bac
 {
     return backup_lies_on(backup, h) &&
            (backup->home == status->archive || timeline_reach(&status->model.tree, h, backup->start).end >=
-                                                   branch_fork(&status->archive->branch));
+                                                   branch_fork(archive_branch(status->archive)));
 }
 
 void examination_choose_backup(examination *x)

@@ -48,8 +48,7 @@ static void warn(const check_run *run, const char *step, err *problem)
 static err *check_store(check_run *run)
 {
     TRY(setup_probe_store(run->archive));
-    report(run, HEALTH_OK, "store", "%s can be written, read and listed",
-           store_location(run->archive->store));
+    report(run, HEALTH_OK, "store", "%s can be written, read and listed", archive_location(run->archive));
     return NULL;
 }
 
@@ -196,7 +195,7 @@ static err *worst_failure(const conditions *all)
 static err *check_branches(const check_run *run)
 {
     branch_records branches = {0};
-    err *e = branch_records_list(run->archive->main->store, &branches);
+    err *e = branch_records_list(archive_store(archive_main(run->archive)), &branches);
     if (branches.count > 0)
         report(run, HEALTH_WARNING, "branches",
                "there %s %zu; WAL-G's `delete` keeps a branch's backup but not the WAL up to its fork, which "
@@ -291,7 +290,7 @@ static err *check_policy(const check_run *run)
     TRY(archive_policy_afresh(run->archive, &policy));
     if (was_behind)
         report(run, HEALTH_WARNING, "policy", "the servers had not learned of its last change, and now do");
-    err *unstored = policy_find_unstored(&policy, run->archive->main->config);
+    err *unstored = policy_find_unstored(&policy, archive_settings(run->archive));
     err *overruled = policy_find_overruled(&policy);
     if (!unstored && !overruled && policy.record)
         report(run, HEALTH_OK, "policy", "it is stored in the archive, and this host follows it");

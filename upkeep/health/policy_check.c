@@ -45,7 +45,7 @@ static bool has_just_changed(archive *a)
 {
     AUTO_POLICY policy_in_force policy = {0};
     err_free(archive_policy(a, &policy));
-    instant now = clock_now() + store_read_clock(a->store).offset;
+    instant now = clock_now() + store_read_clock(archive_store(a)).offset;
     return now - policy_changed(policy.record) < (OWNER_FRESH_SECONDS + 5) * MICROS_PER_SECOND;
 }
 
@@ -54,12 +54,12 @@ err *policy_check_wal_lock(archive *a, const char *name, object_lock *out)
     AUTO_OBJECT_RULES object_rules rules = {0};
     wal_object found;
     *out = (object_lock){0};
-    TRY(store_has_locks(a->store) ? archive_object_rules(a, &rules) : NULL);
+    TRY(store_has_locks(archive_store(a)) ? archive_object_rules(a, &rules) : NULL);
     if (rules.locked_seconds <= 0)
         return NULL;
     TRY(wal_object_find(a, name, &found));
     AUTO_FREE char *key = wal_object_key(name, found.codec);
-    TRY(err_wrap(store_read_lock(a->store, key, out), "cannot tell whether new WAL is locked"));
+    TRY(err_wrap(store_read_lock(archive_store(a), key, out), "cannot tell whether new WAL is locked"));
     instant due = found.modified + (instant)((rules.locked_seconds - LOCK_SLACK_SECONDS) * MICROS_PER_SECOND);
     if (out->until && out->until >= due && (out->is_compliance || !rules.is_compliance))
         return NULL;

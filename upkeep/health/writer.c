@@ -11,7 +11,7 @@ static err *check_role(const examination *x)
     const server_view *server = x->server;
     archive *a = x->status->archive;
     AUTO_FREE char *role = NULL;
-    if (server->sql || a->branch_name ||
+    if (server->sql || archive_branch_name(a) ||
         (server->identity.timeline > 1 &&
          (x->status->branches.count > 0 || server->identity.timeline != x->status->succession.current)))
         TRY(server_view_role(server, &role));

@@ -10,9 +10,10 @@ err *segments_load(archive *a, lineage *out)
     AUTO_LISTING store_listing wal = {0};
     AUTO_LISTING store_listing backups = {0};
     *out = (lineage){.archive = a, .tree.segment_size = USUAL_SEGMENT_SIZE};
-    TRY(store_list(a->main->store, &(store_query){.prefix = WAL_FOLDER, .limit = 1}, &wal));
+    TRY(store_list(archive_store(archive_main(a)), &(store_query){.prefix = WAL_FOLDER, .limit = 1}, &wal));
     if (wal.count == 0)
-        TRY(store_list(a->main->store, &(store_query){.prefix = BACKUP_FOLDER, .limit = 1}, &backups));
+        TRY(store_list(archive_store(archive_main(a)), &(store_query){.prefix = BACKUP_FOLDER, .limit = 1},
+                       &backups));
     return wal.count + backups.count > 0 ? lineage_load(a, TIMELINES_WITH_WAL, out) : NULL;
 }
 

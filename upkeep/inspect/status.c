@@ -38,7 +38,9 @@ static err *read_part(void *unused, size_t part, void *subject)
     if (part == 0)
         return find_times(status);
     if (part == 3)
-        return status->archive->branch_name ? NULL : predecessor_get(status->archive, &status->upgraded_from);
+        return archive_branch_name(status->archive)
+                   ? NULL
+                   : predecessor_get(status->archive, &status->upgraded_from);
     return part == 1 ? drill_record_get(status->archive, &status->last_drill)
                      : succession_judge(status->archive, &status->model.tree, &status->succession);
 }
@@ -64,11 +66,11 @@ static err *summarise(archive_status *status)
 static err *add_branches(archive_status *parent, const branch_records *all)
 {
     VEC_EACH (record, all) {
-        if (!text_equal(record->parent, parent->archive->branch_name))
+        if (!text_equal(record->parent, archive_branch_name(parent->archive)))
             continue;
         archive_status *status = NEW(archive_status);
         VEC_PUSH(&parent->branches, status);
-        status->archive = archive_open_branch(parent->archive->main, record->name);
+        status->archive = archive_open_branch(archive_main(parent->archive), record->name);
         TRY(lineage_load_branch(status->archive, &parent->model, &status->model));
         TRY(summarise(status));
         TRY(add_branches(status, all));
@@ -86,7 +88,7 @@ err *status_load(archive *a, archive_status *out)
     TRY(archive_owner(a, &owner));
     TRY(owner.segment_size ? NULL : archive_check_key(a));
     TRY(summarise(out));
-    err *e = branch_records_list(a->main->store, &all);
+    err *e = branch_records_list(archive_store(archive_main(a)), &all);
     if (!e)
         e = add_branches(out, &all);
     branch_records_free(&all);

@@ -21,10 +21,10 @@ typedef struct {
 
 static err *refuse_branches(const wipe *w)
 {
-    const char *here = w->archive->branch_name;
+    const char *here = archive_branch_name(w->archive);
     branch_records all = {0};
     /* They go with the main archive, but would outlive a branch that they read from. */
-    err *e = w->force && !here ? NULL : branch_records_list(w->archive->main->store, &all);
+    err *e = w->force && !here ? NULL : branch_records_list(archive_store(archive_main(w->archive)), &all);
     VEC_EACH (branch, &all)
         if (!e && text_equal(branch->parent, here))
             e = err_hint(err_new(ERR_CONFLICT, "branch %s reads from it", branch->name),
@@ -68,7 +68,7 @@ static err *take_stock(const wipe *w, const lease *own, strings *keys)
     *w->totals = (object_totals){0};
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
         AUTO_LISTING store_listing objects = {0};
-        TRY(store_list(w->archive->store, &(store_query){.prefix = folders[i]}, &objects));
+        TRY(store_list(archive_store(w->archive), &(store_query){.prefix = folders[i]}, &objects));
         VEC_EACH (object, &objects) {
             /* Whoever starts again at this address must not lose their locks unawares. */
             bool is_kept_policy = !w->force && text_starts_with(object->key, POLICY_FOLDER);
@@ -95,12 +95,12 @@ static err *remove_all(void *context, const lease *own)
     /* Nothing may stay listed without its data. A child's name sorts after its parent's. */
     for (size_t i = keys.count; i-- > 0;)
         if (is_branch_record(keys.items[i]) || text_ends_with(keys.items[i], SENTINEL_SUFFIX))
-            TRY(store_remove_one(w->archive->store, keys.items[i]));
+            TRY(store_remove_one(archive_store(w->archive), keys.items[i]));
     for (size_t i = 0; i < COUNT_OF(folders); i++)
-        log_and_free(LOG_WARNING, store_abort_uploads(w->archive->store, folders[i]));
-    TRY(store_remove(w->archive->store, &keys));
-    store_prune_folder(w->archive->store, BACKUP_FOLDER);
-    store_prune_folder(w->archive->store, BRANCH_FOLDER);
+        log_and_free(LOG_WARNING, store_abort_uploads(archive_store(w->archive), folders[i]));
+    TRY(store_remove(archive_store(w->archive), &keys));
+    store_prune_folder(archive_store(w->archive), BACKUP_FOLDER);
+    store_prune_folder(archive_store(w->archive), BRANCH_FOLDER);
     return NULL;
 }
 

@@ -105,7 +105,7 @@ static void add_to_folder(inventory *stock, const store_object *object)
 static err *load_folders(archive *a, inventory *stock)
 {
     AUTO_LISTING store_listing objects = {0};
-    TRY(store_list(a->store, &(store_query){.prefix = BACKUP_FOLDER}, &objects));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = BACKUP_FOLDER}, &objects));
     VEC_EACH (object, &objects)
         add_to_folder(stock, object);
     VEC_SORT(&stock->folders, compare_folders);
@@ -160,7 +160,7 @@ static err *load_wal(archive *a, inventory *stock)
 {
     for (size_t i = 0; i < COUNT_OF(wal_folders); i++) {
         AUTO_LISTING store_listing objects = {0};
-        TRY(store_list(a->store, &(store_query){.prefix = wal_folders[i].prefix}, &objects));
+        TRY(store_list(archive_store(a), &(store_query){.prefix = wal_folders[i].prefix}, &objects));
         VEC_EACH (object, &objects) {
             wal_piece piece = {.key = object->key, .size = object->size, .modified = object->modified};
             const char *file = object->key + strlen(wal_folders[i].prefix);
@@ -230,7 +230,7 @@ err *inventory_refresh_users(inventory *stock)
     backup_listing_free(&listing);
     TRY(e);
     branch_records_free(&stock->branches);
-    return branch_records_list(a->main->store, &stock->branches);
+    return branch_records_list(archive_store(archive_main(a)), &stock->branches);
 }
 
 err *inventory_read_mark(stored_backup *backup)
@@ -287,7 +287,7 @@ err *inventory_load(archive *a, inventory *out)
     TRY(inventory_refresh_users(out));
     add_unreadable_to_model(out);
     assess_enlist(out);
-    TRY(run_for_each(a->engine->size.download_connections, out->backups.items, out->backups.count,
+    TRY(run_for_each(archive_engine(a)->size.download_connections, out->backups.items, out->backups.count,
                      load_metadata, NULL));
     assess_backups(out);
     return NULL;

@@ -9,14 +9,14 @@
 static bool is_made_from(const branch_record *branch, const backup_info *backup)
 {
     return text_equal(branch->backup, backup->name) &&
-           text_equal(branch->backup_home, backup->home->branch_name);
+           text_equal(branch->backup_home, archive_branch_name(backup->home));
 }
 
 static err *mark_member(const backup_info *member, branch_records *branches)
 {
     /* Or deleting the branch would take the mark off. */
     VEC_EACH (branch, branches) {
-        if (!branch_marks(branch, member->home->branch_name, member->name))
+        if (!branch_marks(branch, archive_branch_name(member->home), member->name))
             continue;
         strings rest = {0};
         VEC_EACH (name, &branch->marked)
@@ -24,7 +24,7 @@ static err *mark_member(const backup_info *member, branch_records *branches)
                 strings_add(&rest, str_copy(*name));
         strings_free(&branch->marked);
         branch->marked = rest;
-        TRY(branch_record_replace(member->home->main->store, branch));
+        TRY(branch_record_replace(archive_store(archive_main(member->home)), branch));
     }
     return backup_set_permanent(member->home, member->name, true);
 }
@@ -67,8 +67,9 @@ static err *load(archive *a, const char *name, lineage *model)
     cluster_identity owner;
     *model = (lineage){.archive = a};
     TRY(archive_owner(a, &owner));
-    return strcasecmp(name, LATEST_BACKUP) == 0 || a->branch_name ? lineage_load(a, TIMELINES_ONLY, model)
-                                                                  : catalog_load(a, &model->backups);
+    return strcasecmp(name, LATEST_BACKUP) == 0 || archive_branch_name(a)
+               ? lineage_load(a, TIMELINES_ONLY, model)
+               : catalog_load(a, &model->backups);
 }
 
 err *backup_mark(archive *a, const char *name, bool permanent, strings *affected)
@@ -80,7 +81,7 @@ err *backup_mark(archive *a, const char *name, bool permanent, strings *affected
     if (!e)
         e = lineage_find_backup(&model, name, &backup);
     if (!e)
-        e = branch_records_list(a->main->store, &branches);
+        e = branch_records_list(archive_store(archive_main(a)), &branches);
     if (!e)
         e = permanent ? mark_chain(&model.backups, backup, &branches, affected)
                       : unmark(&model.backups, backup, &branches, affected);

@@ -181,7 +181,7 @@ static const branch_record *find_branch(const inventory *stock, const char *name
 static void hold_for_branch(retention_plan *plan, const branch_record *branch)
 {
     const inventory *stock = plan->stock;
-    const char *here = stock->model.archive->branch_name;
+    const char *here = archive_branch_name(stock->model.archive);
     timeline_id last = UINT32_MAX;
     lsn until = LSN_NEVER;
     const branch_record *member = branch;

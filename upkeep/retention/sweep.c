@@ -56,15 +56,15 @@ static void find_victims(sweeper *s)
 
 static err *for_each_victim(sweeper *s, err *(*run)(void *archive, size_t index, void *victims))
 {
-    return run_for_each(s->archive->engine->size.download_connections, s->victims.items, s->victims.count,
-                        run, s->archive);
+    return run_for_each(archive_engine(s->archive)->size.download_connections, s->victims.items,
+                        s->victims.count, run, s->archive);
 }
 
 static err *save_sentinel(void *a, size_t index, void *victims)
 {
     victim *v = (victim *)victims + index;
     AUTO_FREE char *key = sentinel_key(v->backup->info->name);
-    return store_get(((archive *)a)->store, key, SENTINEL_LIMIT, &v->sentinel);
+    return store_get(archive_store(((archive *)a)), key, SENTINEL_LIMIT, &v->sentinel);
 }
 
 static err *reread_mark(void *unused, size_t index, void *victims)
@@ -132,7 +132,7 @@ static err *unlist(sweeper *s)
             strings_add(&keys, sentinel_key(v->backup->info->name));
         if (v < VEC_LAST(&s->victims) && v[1].depth == v->depth)
             continue;
-        TRY(store_remove(s->archive->store, &keys));
+        TRY(store_remove(archive_store(s->archive), &keys));
         strings_free(&keys);
     }
     return NULL;
@@ -146,8 +146,8 @@ static err *relist(void *argument)
         if (!v->unlisted || (!s->spare_all && plan_removes_backup(s->plan, v->backup)))
             continue;
         AUTO_FREE char *key = sentinel_key(v->backup->info->name);
-        TRY(err_ignore(ERR_CONFLICT, store_create_bytes(s->archive->store, key, buf_text(&v->sentinel),
-                                                        v->sentinel.length)));
+        TRY(err_ignore(ERR_CONFLICT, store_create_bytes(archive_store(s->archive), key,
+                                                        buf_text(&v->sentinel), v->sentinel.length)));
         v->unlisted = false;
         log_info("keeping backup %s after all", v->backup->info->name);
     }
@@ -173,7 +173,7 @@ static err *remove_batch(void *a, size_t index, void *all)
 {
     const strings *keys = all;
     size_t first = index * KEYS_PER_TASK;
-    return store_remove(((archive *)a)->store,
+    return store_remove(archive_store(((archive *)a)),
                         &(strings){keys->items + first, MIN(keys->count - first, KEYS_PER_TASK)});
 }
 
@@ -183,7 +183,7 @@ static err *remove_wal(sweeper *s)
     VEC_EACH (piece, &s->stock->wal)
         if (plan_removes_wal(s->plan, piece))
             VEC_PUSH(&borrowed, piece->key);
-    err *e = run_for_each(s->archive->engine->size.upload_connections, &borrowed,
+    err *e = run_for_each(archive_engine(s->archive)->size.upload_connections, &borrowed,
                           divide_up(borrowed.count, KEYS_PER_TASK), remove_batch, s->archive);
     VEC_FREE(&borrowed);
     return e;
@@ -202,13 +202,13 @@ static err *clear_folder(archive *a, const char *name, const backup_folder *fold
     AUTO_FREE char *sentinel = sentinel_key(name);
     AUTO_FREE char *prefix = backup_key(name, "");
     bool taken_anew = false;
-    TRY(store_exists(a->store, sentinel, &taken_anew));
+    TRY(store_exists(archive_store(a), sentinel, &taken_anew));
     if (taken_anew)
         return NULL;
     if (!was_complete)
-        log_and_free(LOG_WARNING, store_abort_uploads(a->store, prefix));
-    TRY(folder ? store_remove(a->store, &folder->keys) : NULL);
-    store_prune_folder(a->store, prefix);
+        log_and_free(LOG_WARNING, store_abort_uploads(archive_store(a), prefix));
+    TRY(folder ? store_remove(archive_store(a), &folder->keys) : NULL);
+    store_prune_folder(archive_store(a), prefix);
     return NULL;
 }
 
@@ -308,7 +308,7 @@ static err *remove_moot_records(const sweeper *s)
         if (knows_all && is_moot(s, f, &staying))
             strings_add(&keys, finding_key(f));
     VEC_FREE(&staying);
-    return store_remove(s->archive->store, &keys);
+    return store_remove(archive_store(s->archive), &keys);
 }
 
 /* If the split cannot be noted, the WAL is its only evidence. */

@@ -43,7 +43,8 @@ static err *choose_targets(retention_plan *plan, const char *name, bool whole_ch
     bool resumed = !named && strings_contain(&stock->expired.removing, name);
     if (!named && !resumed)
         return err_hint(err_new(ERR_NOT_FOUND, "the %s holds no backup named \"%s\"",
-                                stock->model.archive->branch_name ? "branch itself" : "archive", name),
+                                archive_branch_name(stock->model.archive) ? "branch itself" : "archive",
+                                name),
                         LIST_HINT);
     /* Removing a damaged backup is the way out, so other damaged ones must not stand in its way. */
     TRY(named && named->unreadable ? NULL : plan_require_sentinels(plan));

@@ -72,7 +72,7 @@ void server_facts_free(server_facts *facts)
 
 static err *check_archive_is_outside(const archive *a, const char *data_directory)
 {
-    const char *location = store_location(a->store);
+    const char *location = archive_location(a);
     if (*location == '/' && path_is_within(location, data_directory))
         return err_hint(err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location),
                         "put it on another disk, or in S3");
@@ -96,7 +96,8 @@ static err *check_nothing_is_replaced(archive *a, session *server, const init_re
         return err_hint(err_new(ERR_CONFLICT, "the server already has another archive_%s",
                                 library && *library ? "library" : "command"),
                         "--force replaces it, and whatever relies on it then stops getting WAL");
-    if (request->previous_location && !text_equal(request->previous_location, store_location(a->main->store)))
+    if (request->previous_location &&
+        !text_equal(request->previous_location, archive_location(archive_main(a))))
         return err_hint(
             err_new(ERR_CONFLICT, "the server already archives to %s", request->previous_location),
             "--force moves it to this archive, which can restore it only after a new backup");
@@ -107,14 +108,14 @@ static err *check_nothing_is_replaced(archive *a, session *server, const init_re
 static err *check_not_a_copy(archive *a, const server_role *role)
 {
     AUTO_LISTING store_listing archived = {0};
-    if (!role->archive || (!role->is_copy && text_equal(role->branch, a->branch_name)))
+    if (!role->archive || (!role->is_copy && text_equal(role->branch, archive_branch_name(a))))
         return NULL;
-    TRY(store_list(a->store, &(store_query){.prefix = WAL_FOLDER, .limit = 1}, &archived));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = WAL_FOLDER, .limit = 1}, &archived));
     if (archived.count == 0)
         return NULL;
     return err_hint(
         err_new(ERR_CONFLICT, "this server was restored as a %s, and %s already holds WAL",
-                role->branch && !role->is_copy ? "branch" : "copy", store_location(a->store)),
+                role->branch && !role->is_copy ? "branch" : "copy", archive_location(a)),
         "give it an archive of its own; --force makes it the cluster, which later restores then follow");
 }
 
@@ -142,9 +143,9 @@ static err *take_role(archive *a, session *server, const char *data_directory, b
     if (!e && force && role.archive)
         e = announce_role(a, server);
     if (!e && force && role.archive) {
-        str_replace(&role.archive, str_copy(store_location(a->main->store)));
-        str_replace(&role.branch, str_copy(a->branch_name));
-        role.branch_created = a->branch.created;
+        str_replace(&role.archive, str_copy(archive_location(archive_main(a))));
+        str_replace(&role.branch, str_copy(archive_branch_name(a)));
+        role.branch_created = archive_branch(a)->created;
         role.is_copy = false;
         e = role_write(data_directory, &role);
     }
@@ -199,7 +200,7 @@ static err *replace_stale_fetch(const archive *a, session *server, const init_re
     AUTO_FREE char *ours = restore_command_for(
         &(hook_setup){.data_directory = data_directory, .settings_path = request->settings_path}, NULL);
     bool is_stale =
-        location ? !text_equal(location, store_location(a->main->store)) : file && request->inherits_hooks;
+        location ? !text_equal(location, archive_location(archive_main(a))) : file && request->inherits_hooks;
     return is_stale ? session_alter_system(server, "restore_command", ours) : NULL;
 }
 
@@ -249,7 +250,7 @@ static err *configure_server(session *server, const init_request *request, init_
 static err *set_up(archive *a, session *server, const init_request *request, init_result *out)
 {
     cluster_identity cluster;
-    const char *location = store_location(a->store);
+    const char *location = archive_location(a);
     TRY(setup_identify(server, &cluster));
     TRY(session_required_setting(server, "data_directory", &out->data_directory));
     TRY(check_archive_is_outside(a, out->data_directory));

@@ -30,7 +30,7 @@ err *setup_identify(session *server, cluster_identity *out)
 err *setup_check_branch(archive *a, session *server)
 {
     AUTO_FREE char *role = NULL;
-    if (!a->branch_name)
+    if (!archive_branch_name(a))
         return NULL;
     TRY(session_value(server, "SELECT current_setting($1, true)", ROLE_SETTING, &role));
     return role_check_setting(a, role);
@@ -38,7 +38,7 @@ err *setup_check_branch(archive *a, session *server)
 
 bool setup_shares_disk(const archive *a, const char *data_directory)
 {
-    const char *location = store_location(a->store);
+    const char *location = archive_location(a);
     struct stat data, stored;
     return *location == '/' && stat(location, &stored) == 0 && stat(data_directory, &data) == 0 &&
            data.st_dev == stored.st_dev;
@@ -58,9 +58,9 @@ static err *read_back(store *s, const char *key)
 err *setup_probe_store(archive *a)
 {
     label key = label_of(OWN_FOLDER "check-%016" PRIx64, random64());
-    TRY(store_create_bytes(a->store, key.text, key.text, strlen(key.text)));
-    err *e = read_back(a->store, key.text);
-    err *removal = store_remove_one(a->store, key.text);
+    TRY(store_create_bytes(archive_store(a), key.text, key.text, strlen(key.text)));
+    err *e = read_back(archive_store(a), key.text);
+    err *removal = store_remove_one(archive_store(a), key.text);
     if (!err_is(removal, ERR_DENIED))
         return err_first(e, removal);
     log_and_free(LOG_WARNING,

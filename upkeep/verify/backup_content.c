@@ -222,8 +222,8 @@ err *chain_verify(const catalog *backups, const backup_chain *chosen, bool quick
     *out = (backup_findings){0};
     if (chosen->count == 0)
         return NULL;
-    verifier v = {backups, chosen->items[0]->home->engine, .quick = quick, .lock = PTHREAD_MUTEX_INITIALIZER,
-                  .findings = out};
+    verifier v = {backups, archive_engine(chosen->items[0]->home), .quick = quick,
+                  .lock = PTHREAD_MUTEX_INITIALIZER, .findings = out};
     VEC_EACH (backup, chosen)
         VEC_PUSH(&v.members, (chain_member){*backup});
     AUTO_FREE bool *is_open = v.is_open = mem_zeroed(v.members.count, sizeof(bool));

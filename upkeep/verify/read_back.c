@@ -86,7 +86,7 @@ static err *read_wal(reading *r, bool quick)
 {
     const lineage *model = r->model;
     wal_findings *wal = &r->result->wal;
-    unsigned width = model->archive->engine->size.upload_connections;
+    unsigned width = archive_engine(model->archive)->size.upload_connections;
     TRY(wal_verify(model->archive, &model->tree, r->scope, quick, wal));
     set_locked_wal_aside(r);
     TRY(run_for_each(width, wal->damage.items, wal->damage.count, record_wal_damage, r));

@@ -120,17 +120,17 @@ static void report_holes(verification *v)
                                          segment_name(hole->timeline, hole->end - 1, size).text, cause);
         VEC_PUSH(&v->result->damage,
                  (damage){wal_object_key(segment_name(hole->timeline, hole->begin, size).text,
-                                         v->archive->likely_codec),
+                                         archive_likely_codec(v->archive)),
                           false, problem});
     }
     VEC_EACH (gap, &v->holes.unreplayable)
         VEC_PUSH(&v->result->damage,
                  (damage){wal_object_key(segment_name(gap->range.timeline, gap->range.begin, size).text,
-                                         v->archive->likely_codec),
+                                         archive_likely_codec(v->archive)),
                           false, gap_describe(&v->model->tree, gap)});
     VEC_EACH (id, &v->holes.without_history)
         VEC_PUSH(&v->result->damage,
-                 (damage){wal_object_key(history_name(*id).text, v->archive->likely_codec), false,
+                 (damage){wal_object_key(history_name(*id).text, archive_likely_codec(v->archive)), false,
                           str_copy("it is missing, so no backup of an earlier timeline leads to this one")});
 }
 
@@ -157,9 +157,9 @@ static err *report(verification *v)
 static err *mention_branches(verification *v)
 {
     branch_records all = {0};
-    err *e = branch_records_list(v->archive->main->store, &all);
+    err *e = branch_records_list(archive_store(archive_main(v->archive)), &all);
     VEC_EACH (record, &all)
-        if (text_equal(record->parent, v->archive->branch_name))
+        if (text_equal(record->parent, archive_branch_name(v->archive)))
             strings_add(&v->result->unchecked,
                         str_format("what branch %s has added; use --branch %s", record->name, record->name));
     branch_records_free(&all);

@@ -103,21 +103,21 @@ static err *record_damage(void *argument)
     if (!size || !wal_name_parse(d->request->name, &name) || name.kind != WAL_SEGMENT)
         return NULL;
     lsn start = wal_name_start(&name, size);
-    AUTO_FREE char *object = wal_object_key(d->request->name, d->archive->likely_codec);
+    AUTO_FREE char *object = wal_object_key(d->request->name, archive_likely_codec(d->archive));
     stored_finding found = {FOUND_DAMAGED_SEGMENT, .wal = {name.timeline, start, start + size},
                             .object = object, .problem = (char *)err_message(d->damage)};
     AUTO_FREE char *key = finding_key(&found);
     TRY(archive_route(d->archive, &name, &route));
     if (!route.holder)
         return NULL;
-    TRY(store_exists(route.holder->store, key, &is_known));
+    TRY(store_exists(archive_store(route.holder), key, &is_known));
     return is_known ? NULL : finding_put(route.holder, &found);
 }
 
 static err *download(archive *a, const fetch_request *request, staged_file *file, bool *found)
 {
     sink out = file_writer_sink(&(file_writer){.fd = file->fd, .name = request->destination});
-    err *e = wal_object_read_in(a, request->name, a->likely_codec, out);
+    err *e = wal_object_read_in(a, request->name, archive_likely_codec(a), out);
     *found = !e;
     if (err_is(e, ERR_CORRUPT))
         log_and_free(LOG_DEBUG,

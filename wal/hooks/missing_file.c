@@ -151,7 +151,7 @@ static err *gather_evidence(const miss *m, timeline_tree *tree, lsn start)
         TRY(expiry_record_add_wal(m->archive, &tree->expired));
         TRY(gap_evidence_read(m->archive, tree));
     }
-    bool may_be_deleted = store_has_met_deleted(m->archive->store) && !lies_past_target(m, start);
+    bool may_be_deleted = store_has_met_deleted(archive_store(m->archive)) && !lies_past_target(m, start);
     return may_be_deleted ? gap_evidence_find_deleted(m->archive, tree) : NULL;
 }
 
@@ -303,7 +303,7 @@ static err *load_relatives(const miss *m, timeline_tree *tree)
                   (m->following.count == 0 || VEC_LAST(&m->following)->name.timeline == m->name.timeline);
     cluster_identity owner;
     TRY(archive_owner(m->archive, &owner));
-    if (!newest || !owner.segment_size || m->archive->branch_name)
+    if (!newest || !owner.segment_size || archive_branch_name(m->archive))
         return timeline_tree_load(m->archive, TIMELINES_ONLY, tree);
 
     history loaded = {0};
@@ -365,7 +365,7 @@ static err *resolve_history(miss *m)
 {
     /* So it must not stop at a number that a branch's ancestry skips. It never follows this one. */
     if (archive_inherits(m->archive, m->name.timeline) &&
-        !history_find(&m->archive->branch.inherited, m->name.timeline))
+        !history_find(&archive_branch(m->archive)->inherited, m->name.timeline))
         return serve_unfollowed_history(m);
     bool probing = m->name.timeline > MAX(m->local->timeline, 1);
     if (probing && m->following.count > 0) {

@@ -56,7 +56,8 @@ static err *store_hold(void *argument)
     archive *a = NULL;
     TRY(archive_open(h->config->archive, &a));
     lease_record_encode(&(leased_job){name, .kind = JOB_REPLAYS_WAL}, h->seconds, &text);
-    err *e = name ? store_replace(a->store, key, text.data, text.length) : store_remove_one(a->store, key);
+    err *e = name ? store_replace(archive_store(a), key, text.data, text.length)
+                  : store_remove_one(archive_store(a), key);
     archive_close(a);
     return e;
 }

@@ -39,9 +39,9 @@ err *expiry_record_get(archive *a, expiry_record *out)
 {
     AUTO_BUF buf text = {0};
     *out = (expiry_record){0};
-    err *e = store_get(a->store, RECORD_KEY, JSON_MOST_BYTES, &text);
+    err *e = store_get(archive_store(a), RECORD_KEY, JSON_MOST_BYTES, &text);
     if (!e)
-        e = err_wrap(decode(&text, out), "%s/" RECORD_KEY, store_location(a->store));
+        e = err_wrap(decode(&text, out), "%s/" RECORD_KEY, archive_location(a));
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
     log_and_free(LOG_WARNING, err_wrap(e, "expired WAL will look lost"));
@@ -72,7 +72,7 @@ err *expiry_record_put(archive *a, const expiry_record *record)
         json_pack("{si so so}", "format", RECORD_FORMAT, "wal", wal, "removing", removing);
     AUTO_BUF buf text = {0};
     json_print(document, 2, &text);
-    return store_replace(a->store, RECORD_KEY, text.data, text.length);
+    return store_replace(archive_store(a), RECORD_KEY, text.data, text.length);
 }
 
 void expiry_record_free(expiry_record *record)

@@ -10,7 +10,7 @@
 /* The file has a line for each archive. */
 static char *line_for(const archive *a)
 {
-    AUTO_FREE char *identity = text_one_line(store_identity(a->main->store));
+    AUTO_FREE char *identity = text_one_line(store_identity(archive_store(archive_main(a))));
     return str_format("\n%s\n", identity);
 }
 

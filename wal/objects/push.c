@@ -101,18 +101,18 @@ static err *compress(void *task)
 {
     push *p = task;
     archive *a = p->archive;
-    upload *u = upload_new(a->engine, a->store, &p->group, p->key, p->size);
+    upload *u = upload_new(archive_engine(a), archive_store(a), &p->group, p->key, p->size);
     p->wrapper = wrapper_new(p->form, p->size, upload_sink(u));
     /* The server is waiting for this one. Those that go ahead keep the cores busy between them. */
     if (p->mode == PUSH_OFFERED && wal_name_holds_records(&p->name))
-        encoder_use_threads(wrapper_encoder(p->wrapper), a->engine->size.jobs);
+        encoder_use_threads(wrapper_encoder(p->wrapper), archive_engine(a)->size.jobs);
 
     err *e = take_all(p);
     AUTO_BUF buf trailer = {0};
     if (p->name.kind == WAL_SEGMENT) {
         p->stamp = stamp_of_file(p->path, &p->header);
         /* Only on a primary's host is this the clock that the commits were timed by. */
-        store_clock clock = p->stamp.finished ? store_read_clock(a->store) : (store_clock){0};
+        store_clock clock = p->stamp.finished ? store_read_clock(archive_store(a)) : (store_clock){0};
         p->stamp.has_clock_offset = clock.is_known;
         p->stamp.clock_offset = clock.offset;
         stamp_append(&p->stamp, p->form.codec, &trailer);
@@ -131,11 +131,11 @@ static err *store_as(push *p, const char *key, envelope form)
     p->key = key;
     p->form = form;
     group_begin(&p->group);
-    pool_submit(p->archive->engine->cpu, &p->group, compress, p);
+    pool_submit(archive_engine(p->archive)->cpu, &p->group, compress, p);
     TRY(group_end(&p->group, NULL));
     /* An earlier attempt that was killed has left its parts behind. */
     if (p->was_multipart)
-        log_and_free(LOG_DEBUG, store_abort_uploads(p->archive->store, key));
+        log_and_free(LOG_DEBUG, store_abort_uploads(archive_store(p->archive), key));
     return NULL;
 }
 
@@ -182,7 +182,7 @@ static err *settle_conflict(push *p, const char *name)
     return err_hint(err_new(ERR_CONFLICT,
                             "%s already holds %s with different content, from byte %" PRIu64
                             " on; the archived copy was kept",
-                            store_location(p->archive->store), name, found.first_difference),
+                            archive_location(p->archive), name, found.first_difference),
                     "two servers are writing the same timeline into this archive: stop the one that should "
                     "not, or give it an archive of its own");
 }
@@ -317,7 +317,7 @@ static err *push_opened(push *p)
         return NULL;
     return err_hint(
         err_new(ERR_INVALID, "timeline %u belongs to the parent of branch %s", p->name.timeline,
-                p->archive->branch_name),
+                archive_branch_name(p->archive)),
         "only a server made by `wal-c branch create` or `wal-c restore --branch` writes to a branch");
 }
 

@@ -46,7 +46,7 @@ err *objects_list(archive *a, const char *folder, bool recursive, store_listing 
     AUTO_FREE char *key = NULL;
     TRY(clean_key(folder, true, &key));
     AUTO_FREE char *prefix = str_format("%s%s", key, *key ? "/" : "");
-    TRY(store_list(a->store, &(store_query){.prefix = prefix, .shallow = !recursive}, out));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = prefix, .shallow = !recursive}, out));
     VEC_EACH (object, out)
         str_replace(&object->key, str_copy(object->key + strlen(prefix)));
     VEC_SORT(out, folders_first);
@@ -57,7 +57,7 @@ err *objects_list(archive *a, const char *folder, bool recursive, store_listing 
 static err *is_object(archive *a, const char *key, bool *exists)
 {
     AUTO_LISTING store_listing first = {0};
-    TRY(store_list(a->store, &(store_query){.prefix = key, .limit = 1}, &first));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = key, .limit = 1}, &first));
     *exists = first.count > 0 && text_equal(first.items[0].key, key);
     return NULL;
 }
@@ -66,23 +66,24 @@ err *objects_check_read(archive *a, const strings *keys)
 {
     AUTO_LISTING store_listing top = {0};
     AUTO_STRINGS strings missing = {0};
-    TRY(store_list(a->store, &(store_query){.prefix = "", .limit = 1, .shallow = true}, &top));
+    TRY(store_list(archive_store(a), &(store_query){.prefix = "", .limit = 1, .shallow = true}, &top));
     VEC_EACH (typed, keys) {
         AUTO_FREE char *key = NULL;
         bool exists = false;
         TRY(clean_key(*typed, false, &key));
-        TRY(store_exists(a->store, key, &exists));
+        TRY(store_exists(archive_store(a), key, &exists));
         if (!exists)
             strings_add(&missing, str_copy(key));
     }
     AUTO_FREE char *list = strings_join(&missing, ", ");
-    return missing.count > 0 ? err_new(ERR_NOT_FOUND, "%s lacks %s", store_location(a->store), list) : NULL;
+    return missing.count > 0 ? err_new(ERR_NOT_FOUND, "%s lacks %s", archive_location(a), list) : NULL;
 }
 
 static envelope form_of(const archive *a, object_layers layers, codec c)
 {
     static const keyring no_keys;
-    return (envelope){layers.codec ? c : CODEC_NONE, a->form.level, layers.cipher ? a->form.keys : &no_keys};
+    return (envelope){layers.codec ? c : CODEC_NONE, archive_form(a).level,
+                      layers.cipher ? archive_keys(a) : &no_keys};
 }
 
 err *object_read(archive *a, const char *typed, object_layers layers, sink out)
@@ -90,7 +91,7 @@ err *object_read(archive *a, const char *typed, object_layers layers, sink out)
     AUTO_FREE char *key = NULL;
     TRY(clean_key(typed, false, &key));
     if (!layers.cipher && !layers.codec)
-        return download_object(a->engine, a->store, key, out);
+        return download_object(archive_engine(a), archive_store(a), key, out);
     return archive_read(a, key, form_of(a, layers, codec_of_key(key)), out);
 }
 
@@ -133,7 +134,8 @@ static err *upload_input(archive *a, int fd, const char *name, const char *key, 
     bool sized = fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
     task_group group;
     group_begin(&group);
-    upload *u = upload_new(a->engine, a->store, &group, key, sized ? (uint64_t)status.st_size : UNKNOWN_SIZE);
+    upload *u = upload_new(archive_engine(a), archive_store(a), &group, key,
+                           sized ? (uint64_t)status.st_size : UNKNOWN_SIZE);
     if (replace)
         upload_allow_replacing(u);
     wrapper *w = wrapper_new(form, ANY_LENGTH, upload_sink(u));
@@ -159,12 +161,12 @@ err *object_put(archive *a, const char *path, const char *typed, object_layers l
         TRY(file_open(path, O_RDONLY, &fd));
     if (layers.cipher)
         TRY(archive_check_key(a));
-    TRY(store_exists(a->store, key, &exists));
+    TRY(store_exists(archive_store(a), key, &exists));
     if (exists && !replace)
-        return err_hint(err_new(ERR_CONFLICT, "%s/%s exists already", store_location(a->store), key),
+        return err_hint(err_new(ERR_CONFLICT, "%s/%s exists already", archive_location(a), key),
                         "--force replaces it");
     TRY(upload_input(a, path ? fd : STDIN_FILENO, name, key, form, replace));
-    log_info("stored %s/%s", store_location(a->store), key);
+    log_info("stored %s/%s", archive_location(a), key);
     return NULL;
 }
 
@@ -180,11 +182,11 @@ err *objects_remove(archive *a, const char *typed, size_t *count)
     if (alone && !text_ends_with(typed, "/"))
         strings_add(&keys, str_copy(key));
     else
-        TRY(store_list(a->store, &(store_query){.prefix = folder}, &objects));
+        TRY(store_list(archive_store(a), &(store_query){.prefix = folder}, &objects));
     VEC_EACH (object, &objects)
         strings_add(&keys, str_copy(object->key));
     *count = keys.count;
     if (keys.count == 0)
-        return err_new(ERR_NOT_FOUND, "%s has no object or folder \"%s\"", store_location(a->store), key);
-    return store_remove(a->store, &keys);
+        return err_new(ERR_NOT_FOUND, "%s has no object or folder \"%s\"", archive_location(a), key);
+    return store_remove(archive_store(a), &keys);
 }

@@ -78,7 +78,7 @@ static bool same_archive(const char *a, const char *b)
 static err *check_same_branch(archive *a, const server_role *role)
 {
     TRY(archive_load_branch(a));
-    if (!role->branch_created || role->branch_created == a->branch.created)
+    if (!role->branch_created || role->branch_created == archive_branch(a)->created)
         return NULL;
     return err_hint(
         err_new(ERR_INVALID, "this server belongs to a branch %s that has since been deleted", role->branch),
@@ -88,7 +88,7 @@ static err *check_same_branch(archive *a, const server_role *role)
 
 static err *check_role(archive *a, const server_role *role)
 {
-    AUTO_FREE char *location = text_as_utf8(store_location(a->main->store));
+    AUTO_FREE char *location = text_as_utf8(archive_location(archive_main(a)));
     if (!role->archive || !same_archive(role->archive, location))
         return NULL;
     if (role->is_copy)
@@ -96,11 +96,11 @@ static err *check_role(archive *a, const server_role *role)
             err_new(ERR_INVALID, "this server is a copy, and must not write to %s", location),
             "give it an archive of its own with `wal-c init`; to make it the cluster instead, restore "
             "it again with --take-over");
-    if (text_equal(role->branch, a->branch_name))
+    if (text_equal(role->branch, archive_branch_name(a)))
         return check_same_branch(a, role);
     return err_hint(err_new(ERR_INVALID, "this server belongs to %s%s, and must not write to %s",
                             role->branch ? "branch " : "the main archive", role->branch ? role->branch : "",
-                            store_location(a->store)),
+                            archive_location(a)),
                     "use the settings in its own wal-c.conf");
 }
 
@@ -117,9 +117,9 @@ err *role_check_writer(archive *a, const char *data_directory)
 char *role_setting(const archive *a, bool is_copy)
 {
     buf text = {0};
-    AUTO_JSON json_t *role = json_pack("{so so sb}", "archive", json_text(store_location(a->main->store)),
-                                       "branch", json_text(a->branch_name), "copy", is_copy);
-    if (is_copy || a->branch_name)
+    AUTO_JSON json_t *role = json_pack("{so so sb}", "archive", json_text(archive_location(archive_main(a))),
+                                       "branch", json_text(archive_branch_name(a)), "copy", is_copy);
+    if (is_copy || archive_branch_name(a))
         json_print(role, 0, &text);
     return buf_take(&text);
 }
@@ -130,10 +130,10 @@ err *role_check_setting(archive *a, const char *setting)
     AUTO_JSON json_t *role = NULL;
     /* A branch numbers its timelines as its parent does, so the parent's WAL could pass for its own. */
     if (!setting || !*setting)
-        return a->branch_name
-                   ? err_hint(
-                         err_new(ERR_INVALID, "this server does not belong to branch %s", a->branch_name),
-                         "connect to the branch's own server with -h and -p, or leave out --branch")
+        return archive_branch_name(a)
+                   ? err_hint(err_new(ERR_INVALID, "this server does not belong to branch %s",
+                                      archive_branch_name(a)),
+                              "connect to the branch's own server with -h and -p, or leave out --branch")
                    : NULL;
     buf_puts(&text, setting);
     TRY(err_wrap(json_parse(&text, &role), "the server's setting " ROLE_SETTING));

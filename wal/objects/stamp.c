@@ -137,11 +137,11 @@ err *stamp_read_object(archive *a, const char *key, uint64_t size, size_t follow
     sink keep = {keep_end, &keeper};
     *out = (wal_stamp){0};
     /* An encrypted object can only be read from its start. */
-    TRY(a->form.keys->keys.count == 0
-            ? store_read(a->store, key, size - MIN(size, keeper.wanted), keeper.wanted, keep, NULL)
+    TRY(archive_keys(a)->keys.count == 0
+            ? store_read(archive_store(a), key, size - MIN(size, keeper.wanted), keeper.wanted, keep, NULL)
             : archive_read(a, key, archive_form_in(a, CODEC_NONE), keep));
     buf_truncate(&end, end.length - MIN(end.length, following));
-    return err_wrap(stamp_parse(&end, out), "read %s/%s", store_location(a->store), key);
+    return err_wrap(stamp_parse(&end, out), "read %s/%s", archive_location(a), key);
 }
 
 err *stamp_read(archive *a, const char *name, wal_stamp *out)

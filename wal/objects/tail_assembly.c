@@ -99,7 +99,7 @@ static err *write_piece(assembly *as, const piece *before, const piece *p)
 
 static err *write_pieces(assembly *as, piece *pieces, size_t count)
 {
-    unsigned readers = READERS_PER_CONNECTION * as->holder->engine->size.download_connections;
+    unsigned readers = READERS_PER_CONNECTION * archive_engine(as->holder)->size.download_connections;
     for (size_t first = 0, last = 0; first < count; first = last) {
         while (last < count && pieces[last].tail->end - pieces[first].tail->begin <= WAVE_BYTES)
             last++;
@@ -164,7 +164,8 @@ err *tails_assemble(archive *a, const tail_span *span, const tail_list *found, s
     wal_route route;
     TRY(route_of(a, span, &route));
     if (!route.holder)
-        return err_new(ERR_NOT_FOUND, "%s is no part of branch %s", name_of(span).text, a->branch_name);
+        return err_new(ERR_NOT_FOUND, "%s is no part of branch %s", name_of(span).text,
+                       archive_branch_name(a));
     if (!found)
         TRY(tails_find(a, span, &listed));
     blanker cut = {out, MAX(route.usable_until, span->from) - span->from};

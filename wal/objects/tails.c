@@ -72,7 +72,7 @@ err *tail_store(archive *a, const tail_object *tail, const buf *packed)
     tail_object copy = *tail;
     copy.copy = (uint32_t)random64();
     AUTO_FREE char *key = tail_key(&copy);
-    return store_create_unique(a->store, key, &(struct iovec){packed->data, packed->length}, 1);
+    return store_create_unique(archive_store(a), key, &(struct iovec){packed->data, packed->length}, 1);
 }
 
 err *tail_load(archive *a, const tail_object *tail, void *wal)
@@ -80,15 +80,15 @@ err *tail_load(archive *a, const tail_object *tail, void *wal)
     AUTO_FREE char *key = tail_key(tail);
     AUTO_BUF buf stored = {0};
     AUTO_BUF buf place = {0};
-    TRY(store_get(a->store, key, envelope_bound(tail->end - tail->begin), &stored));
-    TRY(err_wrap(unwrap_cipher(archive_own_form(a), &stored), "read %s/%s", store_location(a->store), key));
+    TRY(store_get(archive_store(a), key, envelope_bound(tail->end - tail->begin), &stored));
+    TRY(err_wrap(unwrap_cipher(archive_own_form(a), &stored), "read %s/%s", archive_location(a), key));
     append_label(tail, &place);
     size_t packed_length = stored.length - place.length;
     err *e =
         stored.length > place.length && memcmp(stored.data + packed_length, place.data, place.length) == 0
             ? frame_unpack(LONE_ZSTD_FRAME, stored.data, packed_length, wal, tail->end - tail->begin)
             : err_new(ERR_CORRUPT, "it is cut short, or is not the tail that its key names");
-    return err_wrap(e, "read %s/%s", store_location(a->store), key);
+    return err_wrap(e, "read %s/%s", archive_location(a), key);
 }
 
 static int compare_places(const void *a, const void *b)
@@ -102,7 +102,7 @@ static int compare_places(const void *a, const void *b)
 static err *list(archive *a, const store_query *query, tail_list *out)
 {
     AUTO_LISTING store_listing listing = {0};
-    TRY(store_list(a->store, query, &listing));
+    TRY(store_list(archive_store(a), query, &listing));
     VEC_EACH (listed, &listing) {
         tail_object tail;
         if (!tail_parse_name(listed->key + strlen(TAIL_FOLDER), &tail))
@@ -133,5 +133,5 @@ err *tails_remove(archive *a, const tail_list *tails, timeline_id timeline, lsn 
     VEC_EACH (tail, tails)
         if (tail->timeline == timeline && segment_start(tail->begin, segment_size) == start)
             strings_add(&keys, tail_key(tail));
-    return store_remove(a->store, &keys);
+    return store_remove(archive_store(a), &keys);
 }

@@ -210,7 +210,7 @@ err *timeline_overlaps(archive *a, const timeline_tree *tree, reign predecessor,
             c.from = MAX(c.from, successor.term->heads.items[i].end);
     if (timeline_extent(old).end <= c.from)
         return NULL;
-    c.resolution = store_read_clock(a->store).resolution;
+    c.resolution = store_read_clock(archive_store(a)).resolution;
     if (!successor.term || !successor.term->began)
         return compare_without_term(&c, successor.timeline, overlaps);
     c.offset = successor.term->clock_offset;

@@ -102,7 +102,7 @@ static err *run_wave(const wal_path *path, const wal_scan *scan, chunk *chunks, 
 
 unsigned wal_scan_width(const archive *a)
 {
-    const engine_config *machine = &a->engine->size;
+    const engine_config *machine = &archive_engine(a)->size;
     return (unsigned)CLAMP(machine->memory / MEMORY_PER_READER, 1, machine->download_connections);
 }
 

@@ -59,7 +59,7 @@ static char *key_of(const verifier *v, const char *name)
     VEC_EACH (object, &v->listed)
         if (text_equal(object->text.text, name))
             return wal_object_key(name, object->codec);
-    return wal_object_key(name, v->archive->likely_codec);
+    return wal_object_key(name, archive_likely_codec(v->archive));
 }
 
 /* Takes over `key`, and returns the errors that say nothing about the object. */

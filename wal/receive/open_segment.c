@@ -46,7 +46,7 @@ open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id
                         .codec = form.codec,
                         .check = wal_digest_new(start),
                         .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
-    encoder_use_threads(wrapper_encoder(d->wrapper), a->engine->size.jobs);
+    encoder_use_threads(wrapper_encoder(d->wrapper), archive_engine(a)->size.jobs);
     return d;
 }
 
@@ -94,7 +94,7 @@ size_t open_segment_size(const open_segment *d)
 err *open_segment_disagreement(const archive *a, const char *segment)
 {
     return err_hint(err_new(ERR_CONFLICT, "%s already holds WAL of %s with different content, which was kept",
-                            store_location(a->store), segment),
+                            archive_location(a), segment),
                     "this server was set back in time, or two are writing the same timeline: stop the one "
                     "that should not, or give it an archive of its own");
 }
@@ -114,7 +114,7 @@ static err *store_segment(const open_segment *d)
     TRY(archive_claim(d->archive, d->cluster));
     err *e = wal_object_check_other_codecs(d->archive, d->name.text, d->codec);
     if (!e)
-        e = store_create(d->archive->store, key, d->pieces.items, d->pieces.count);
+        e = store_create(archive_store(d->archive), key, d->pieces.items, d->pieces.count);
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);

@@ -29,7 +29,7 @@ typedef struct {
 static void announce(const receiver *r, const resume_point *point)
 {
     log_info("streaming timeline %u from %s into %s", point->timeline, format_lsn(point->stored).text,
-             store_location(r->archive->store));
+             archive_location(r->archive));
     if (r->request.synchronous && !r->sender.is_primary)
         log_warning("the server is a standby, so no commit waits for this receiver");
 }

@@ -49,7 +49,7 @@ static err *refuse_unmarked_copy(const wal_sender *s, archive *a)
     return err_hint(
         err_new(ERR_INVALID,
                 "this server may be a copy: its archive_mode is off, and its timeline %u is new to %s",
-                s->identity.timeline, store_location(a->store)),
+                s->identity.timeline, archive_location(a)),
         "if it is the cluster now, say so by running `wal-c wal-push pg_wal/%s` on it", name.text);
 }
 
@@ -101,7 +101,7 @@ err *sender_admit(wal_sender *s, archive *a, const char *slot)
     TRY(archive_claim(a, sender_cluster(s)));
     if (archive_inherits(a, timeline))
         return err_hint(err_new(ERR_INVALID, "the server's timeline %u belongs to the parent of branch %s",
-                                timeline, a->branch_name),
+                                timeline, archive_branch_name(a)),
                         "stream from the branch's own server, or leave out --branch");
     return timeline > 1 ? admit_history(s, a) : history_parse(timeline, &(buf){0}, &s->history);
 }

@@ -161,8 +161,8 @@ err *gap_evidence_read(archive *a, timeline_tree *tree)
     }
     err *e = inquiries.count == 0
                  ? NULL
-                 : run_for_each(a->engine->size.download_connections, inquiries.items, inquiries.count,
-                                inquire, &(inquirer){a, tree->segment_size});
+                 : run_for_each(archive_engine(a)->size.download_connections, inquiries.items,
+                                inquiries.count, inquire, &(inquirer){a, tree->segment_size});
     VEC_EACH (q, &inquiries)
         VEC_PUSH(&q->timeline->evidence, q->evidence);
     VEC_FREE(&inquiries);
@@ -203,7 +203,7 @@ static err *find_deleted_on(void *context, size_t index, void *timelines)
     AUTO_WAL_OBJECTS wal_objects first = {0};
     if (archive_inherits(by->archive, t->id))
         return NULL;
-    TRY(store_list_deleted(by->archive->store, &(store_query){.prefix = prefix, .start_after = after},
+    TRY(store_list_deleted(archive_store(by->archive), &(store_query){.prefix = prefix, .start_after = after},
                            &deleted));
     if (deleted.count > 0)
         TRY(wal_objects_list(by->archive, label_of("%08X", t->id).text, 1, &first));
@@ -234,7 +234,7 @@ err *gap_evidence_find_deleted(archive *a, timeline_tree *tree)
 {
     err *e = tree->timelines.count == 0
                  ? NULL
-                 : run_for_each(a->engine->size.download_connections, tree->timelines.items,
+                 : run_for_each(archive_engine(a)->size.download_connections, tree->timelines.items,
                                 tree->timelines.count, find_lost_head, &(inquirer){a, tree->segment_size});
     bool found = false;
     VEC_EACH (t, &tree->timelines)

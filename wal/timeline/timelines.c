@@ -290,8 +290,8 @@ static err *load_own(archive *a, timeline_detail detail, timeline_tree *out)
     bool with_wal = detail == TIMELINES_WITH_WAL;
     err *e = with_wal ? list_wal(a, out) : list_timelines(a, out);
     if (!e)
-        e = run_for_each(a->engine->size.download_connections, out->timelines.items, out->timelines.count,
-                         load_history, a);
+        e = run_for_each(archive_engine(a)->size.download_connections, out->timelines.items,
+                         out->timelines.count, load_history, a);
     if (!e && with_wal)
         e = load_expired(a, out);
     for (size_t i = 0; !e && i < out->timelines.count; i++)
@@ -307,10 +307,10 @@ err *timeline_tree_load_branch(archive *a, timeline_detail detail, const timelin
                                timeline_tree *out)
 {
     *out = (timeline_tree){.segment_size = parent->segment_size};
-    VEC_EACH (span, &a->branch.inherited) {
+    VEC_EACH (span, &archive_branch(a)->inherited) {
         const timeline *original = timeline_tree_find(parent, span->timeline);
         if (original)
-            inherit(out, original, span->end, branch_fork(&a->branch));
+            inherit(out, original, span->end, branch_fork(archive_branch(a)));
         VEC_EACH (range, &parent->expired)
             if (range->timeline == span->timeline)
                 wal_ranges_add(&out->expired,
@@ -325,10 +325,10 @@ err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
     *out = (timeline_tree){0};
     TRY(archive_owner(a, &owner));
     out->segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
-    if (!a->parent)
+    if (!archive_parent(a))
         return load_own(a, detail, out);
     timeline_tree parent;
-    TRY(timeline_tree_load(a->parent, detail, &parent));
+    TRY(timeline_tree_load(archive_parent(a), detail, &parent));
     err *e = timeline_tree_load_branch(a, detail, &parent, out);
     timeline_tree_free(&parent);
     return e;

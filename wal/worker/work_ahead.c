@@ -121,7 +121,7 @@ static err *prefetch(const ahead_job *job, int *segment_fd)
 /* A file in a directory can be read before it is durable. */
 static bool can_confirm(const ahead *work)
 {
-    return *store_location(work->archive->store) != '/';
+    return *archive_location(work->archive) != '/';
 }
 
 static err *run_job(void *task)
@@ -204,7 +204,7 @@ static void sweep(ahead *work)
 
 static size_t window_of(const ahead *work, worker_task task)
 {
-    const engine_config *size = &work->archive->engine->size;
+    const engine_config *size = &archive_engine(work->archive)->size;
     if (task == WORKER_PUSH)
         return MIN(UPLOAD_AHEAD_WINDOW, size->upload_connections);
     return 1 +
