@@ -4,6 +4,7 @@
 
 #include "archive/policy.h"
 #include "archive/state.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "storage/download.h"
 
@@ -67,6 +68,16 @@ store *archive_store(const archive *a)
 const char *archive_location(const archive *a)
 {
     return store_location(a->store);
+}
+
+const char *archive_directory(const archive *a)
+{
+    return store_abilities_of(a->store)->is_directory ? store_location(a->store) : NULL;
+}
+
+bool archive_lies_in(const archive *a, const char *directory)
+{
+    return archive_directory(a->main) && path_is_within(archive_directory(a->main), directory);
 }
 
 engine *archive_engine(const archive *a)

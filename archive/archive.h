@@ -52,6 +52,10 @@ void archive_close(archive *a);
 store *archive_store(const archive *a);
 /* Its URL or path, for messages. */
 const char *archive_location(const archive *a);
+/* The path of an archive that is a directory on this host; NULL for any other. */
+const char *archive_directory(const archive *a);
+/* Whether the main archive is a directory inside this one, with which it would be overwritten or lost. */
+bool archive_lies_in(const archive *a, const char *directory);
 engine *archive_engine(const archive *a);
 const keyring *archive_keys(const archive *a);
 /* The archive itself, unless it is a branch. */

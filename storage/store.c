@@ -17,12 +17,17 @@ static err *about(err *e, const char *action, const store *s, const char *key)
     return err_wrap(e, "%s %s/%s", action, s->location, key);
 }
 
+const char *store_config_directory(const store_config *config)
+{
+    return *config->location == '/' ? config->location : NULL;
+}
+
 err *store_open(const store_config *config, store **out)
 {
     const char *location = config->location;
     if (text_starts_with(location, "s3://"))
         TRY(s3_store_open(config, out));
-    else if (*location == '/')
+    else if (store_config_directory(config))
         TRY(file_store_open(config, out));
     else
         return err_new(ERR_INVALID, "\"%s\" is neither s3://bucket/path nor an absolute directory", location);
@@ -32,7 +37,6 @@ err *store_open(const store_config *config, store **out)
     (*out)->location = str_copy_n(location, length);
     (*out)->own_rate = THROTTLE(config->rate_limit);
     (*out)->rate = &(*out)->own_rate;
-    (*out)->has_locks = (*out)->ops->read_lock != NULL;
     return NULL;
 }
 
@@ -224,9 +228,9 @@ void store_follow_rules(store *s, object_rules_source source, void *context)
     s->rules_context = context;
 }
 
-bool store_has_locks(const store *s)
+const store_abilities *store_abilities_of(const store *s)
 {
-    return s->has_locks;
+    return &s->abilities;
 }
 
 err *store_read_lock(store *s, const char *key, object_lock *out)
@@ -256,9 +260,9 @@ void multipart_allow_replacing(multipart *m)
 err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
 {
     TRY(pay_for_write(m->store, pieces, count));
-    err *e = number < MULTIPART_MAX_PARTS
+    err *e = number < m->store->abilities.most_pieces
                  ? m->store->ops->multipart_send(m, number, pieces, count)
-                 : err_new(ERR_INVALID, "it needs more than %d parts", MULTIPART_MAX_PARTS);
+                 : err_new(ERR_INVALID, "it needs more than %u parts", m->store->abilities.most_pieces);
     return about(e, "write", m->store, m->key);
 }
 

@@ -19,6 +19,8 @@ typedef struct store store;
 
 /* Checks the configuration and makes no request. `config` must outlive the store. */
 MUST_USE err *store_open(const store_config *config, store **out);
+/* The path, if the configuration names a directory on this host; otherwise NULL. It opens nothing. */
+const char *store_config_directory(const store_config *config);
 /* A folder of `inner`, which must outlive it, as a store of its own. */
 store *store_open_view(store *inner, const char *folder);
 void store_close(store *s);
@@ -26,6 +28,17 @@ void store_close(store *s);
 const char *store_location(const store *s);
 /* Names the server and bucket or the directory; what was learned of a store holds while this is equal. */
 const char *store_identity(const store *s);
+
+/* What a kind of store can do. Code above this folder asks here, and never what kind of store it has. */
+typedef struct {
+    bool is_directory; /* its location is a path on this host, which needs no credentials */
+    bool has_locks;    /* `store_read_lock` and `store_extend_lock` work */
+    /* Of a multipart upload. The last piece may be smaller. */
+    size_t smallest_piece;
+    unsigned most_pieces;
+} store_abilities;
+
+const store_abilities *store_abilities_of(const store *s);
 
 /* How this host's clock stands to the store's, which is the one clock that all hosts of an archive share. */
 typedef struct {
@@ -103,8 +116,6 @@ typedef struct {
     bool is_compliance; /* not even an administrator can lift it */
 } object_lock;
 
-/* Whether this kind of store can lock objects at all. The two calls below need that. */
-bool store_has_locks(const store *s);
 /* ERR_DENIED if the credentials may not know. */
 MUST_USE err *store_read_lock(store *s, const char *key, object_lock *out);
 /* Makes the object's lock last at least as long as `wanted`. A lock that is in force keeps its mode. */
@@ -112,8 +123,6 @@ MUST_USE err *store_extend_lock(store *s, const char *key, object_lock wanted);
 
 /* An object created from parts that are sent in any order, from any threads. */
 typedef struct multipart multipart;
-#define MULTIPART_MIN_PART (5 * MIB)
-#define MULTIPART_MAX_PARTS 10000
 
 /* Every part but the last must have exactly `part_size` bytes. */
 MUST_USE err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out);

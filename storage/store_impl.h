@@ -40,9 +40,10 @@ typedef struct {
     void (*close)(store *s);
 } store_ops;
 
-/* The backend sets `ops` and `identity`; the wrappers own and free the strings. */
+/* The backend sets `ops`, `abilities` and `identity`; the wrappers own and free the strings. */
 struct store {
     const store_ops *ops;
+    store_abilities abilities;
     char *identity;
     char *location;
     throttle own_rate, *rate; /* a view has that of the store it lies in */
@@ -51,7 +52,6 @@ struct store {
     const char *_Atomic required_key;
     object_rules_source rules_source; /* may be NULL */
     void *rules_context;
-    bool has_locks;
 };
 
 /* The wrappers fill this in after `multipart_begin`. */

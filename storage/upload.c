@@ -36,13 +36,15 @@ struct upload {
 
 upload *upload_new(engine *e, store *s, task_group *group, const char *key, uint64_t size_bound)
 {
-    size_t usual = budget_total(e->memory) < 96 * MIB ? MULTIPART_MIN_PART : USUAL_PART_SIZE;
+    size_t usual =
+        budget_total(e->memory) < 96 * MIB ? store_abilities_of(s)->smallest_piece : USUAL_PART_SIZE;
     upload *u = NEW(upload);
     *u = (upload){.engine = e,
                   .store = s,
                   .group = group,
                   .key = str_copy(key),
-                  .part_size = MAX(usual, round_up(size_bound / (MULTIPART_MAX_PARTS * 9 / 10), MIB)),
+                  .part_size =
+                      MAX(usual, round_up(size_bound / (store_abilities_of(s)->most_pieces * 9 / 10), MIB)),
                   .holders = 1,
                   .lock = PTHREAD_MUTEX_INITIALIZER};
     return u;

@@ -227,7 +227,7 @@ store *store_open_view(store *inner, const char *folder)
     v->folder = str_format("%s/", folder);
     v->base.ops = &operations;
     v->base.rate = inner->rate;
-    v->base.has_locks = inner->has_locks;
+    v->base.abilities = inner->abilities;
     v->base.identity = str_format("%s/%s", inner->identity, folder);
     v->base.location = str_format("%s/%s", inner->location, folder);
     return &v->base;

@@ -37,7 +37,7 @@ static err *lock_by_policy(archive *a, object_lock *out)
 {
     AUTO_OBJECT_RULES object_rules rules = {0};
     *out = (object_lock){0};
-    TRY(store_has_locks(archive_store(a)) ? archive_object_rules(a, &rules) : NULL);
+    TRY(store_abilities_of(archive_store(a))->has_locks ? archive_object_rules(a, &rules) : NULL);
     double seconds = rules.locked_seconds + MIN(rules.locked_seconds, SENTINEL_MARGIN_SECONDS);
     instant now = clock_now() + MAX(store_read_clock(archive_store(a)).offset, 0);
     if (seconds > 0)
@@ -49,7 +49,7 @@ static err *lock_by_policy(archive *a, object_lock *out)
 static err *lock_of_backup(archive *a, const backup_info *backup, object_lock *out)
 {
     TRY(lock_by_policy(a, out));
-    if (out->until || !store_has_locks(archive_store(a)))
+    if (out->until || !store_abilities_of(archive_store(a))->has_locks)
         return NULL;
     AUTO_FREE char *key = backup_key(backup->name, METADATA_OBJECT);
     err *e = store_read_lock(archive_store(a), key, out);

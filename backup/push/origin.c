@@ -43,7 +43,7 @@ static err *check_announced_role(archive *a, const origin *o)
 static err *prepare_local(archive *a, origin *o)
 {
     const char *location = archive_location(a);
-    if (*location == '/' && path_is_within(location, o->files.root))
+    if (archive_lies_in(a, o->files.root))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location);
     TRY(role_check_writer(a, o->files.root));
     if (archive_branch_name(a))

@@ -63,8 +63,9 @@ static void say_result(const invocation *call, const init_place *place, const in
         say("Replaced %s", result->replaced_command);
     say("\nKeep a copy of %s off this node. A restore needs what it holds:", call->settings.file);
     say("the archive's address, %s%s.", where->location,
-        *where->location == '/' ? ""
-                                : ", and credentials for it (a key in that file, or a role on the new node)");
+        archive_directory(call->archive)
+            ? ""
+            : ", and credentials for it (a key in that file, or a role on the new node)");
     const keyring_config *keys = &call->settings.values.archive.encryption;
     if (keys->key || keys->key_path)
         say("Nothing can be restored without the encryption key, in %s.",

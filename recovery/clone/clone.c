@@ -51,9 +51,9 @@ static err *check_request(const clone_request *request)
     if (request->slot && request->promote)
         return err_hint(err_new(ERR_INVALID, "--slot does not go with --promote"),
                         "an independent copy never streams, so its slot would hold WAL for ever");
-    const char *location = request->archive ? archive_location(archive_main(request->archive)) : "";
-    if (*location == '/' && path_is_within(location, request->destination.directory))
-        return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into", location);
+    if (request->archive && archive_lies_in(request->archive, request->destination.directory))
+        return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into",
+                       archive_location(archive_main(request->archive)));
     if (request->start && geteuid() == 0)
         return err_hint(
             err_new(ERR_INVALID, "PostgreSQL does not run as root"),

@@ -48,7 +48,7 @@ static err *check_outside_archive(const char *location, const destination *d)
     VEC_EACH (tablespace, &d->tablespaces)
         strings_add(&places, str_copy(tablespace->location));
     VEC_EACH (place, &places)
-        if (*location == '/' && path_is_within(*place, location))
+        if (location && path_is_within(*place, location))
             return err_hint(err_new(ERR_INVALID, "\"%s\" lies inside the archive \"%s\"", *place, location),
                             "name a place outside it");
     return NULL;
@@ -86,7 +86,7 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
 {
     const char *location = archive_location(archive_main(backup->home));
     *out = (file_restore){backups, backup};
-    if (*location == '/' && path_is_within(location, request->directory))
+    if (archive_lies_in(backup->home, request->directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to restore into", location);
     TRY(check_earlier_restore(request));
     log_and_free(LOG_WARNING, catalog_check_one_cluster(backups));
@@ -98,7 +98,7 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
     out->index = &out->chain.items[0].index;
     TRY(selection_make(out->index, only_databases, &out->skipped));
     TRY(destination_plan(request, backup, out->index, &out->destination));
-    TRY(check_outside_archive(location, &out->destination));
+    TRY(check_outside_archive(archive_directory(archive_main(backup->home)), &out->destination));
     return check_space(request, out);
 }
 

@@ -300,6 +300,8 @@ err *file_store_open(const store_config *config, store **out)
     file_store *s = NEW(file_store);
     s->root = path_absolute(config->location);
     s->base.ops = &operations;
+    s->base.abilities =
+        (store_abilities){.is_directory = true, .smallest_piece = 5 * MIB, .most_pieces = 10000};
     s->base.identity = str_copy(s->root);
     s->base.conditional_writes_trusted = true;
     *out = &s->base;

@@ -142,10 +142,12 @@ static const store_ops operations = {
 err *s3_store_open(const store_config *config, store **out)
 {
     s3_bucket *bucket = NEW(s3_bucket);
-    *bucket = (s3_bucket){.base.ops = &operations,
-                          .config = config,
-                          .region_lock = PTHREAD_MUTEX_INITIALIZER,
-                          .dates.lock = PTHREAD_MUTEX_INITIALIZER};
+    *bucket =
+        (s3_bucket){.base.ops = &operations,
+                    .base.abilities = {.has_locks = true, .smallest_piece = 5 * MIB, .most_pieces = 10000},
+                    .config = config,
+                    .region_lock = PTHREAD_MUTEX_INITIALIZER,
+                    .dates.lock = PTHREAD_MUTEX_INITIALIZER};
     err *e = configure(bucket, config);
     if (e) {
         s3_close(&bucket->base);

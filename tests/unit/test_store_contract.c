@@ -161,9 +161,9 @@ TEST(more_keys_than_a_page_holds_are_listed_and_removed)
 static multipart *send_backwards(store *s, const char *key, const buf *content)
 {
     multipart *m = NULL;
-    struct iovec first = {content->data, MULTIPART_MIN_PART};
+    struct iovec first = {content->data, (5 * MIB)};
     struct iovec last = {content->data + first.iov_len, content->length - first.iov_len};
-    assert_ok(multipart_begin(s, key, MULTIPART_MIN_PART, &m));
+    assert_ok(multipart_begin(s, key, (5 * MIB), &m));
     assert_ok(multipart_send(m, 1, &last, 1));
     assert_ok(multipart_send(m, 0, &first, 1));
     return m;
@@ -173,7 +173,7 @@ TEST(parts_become_an_object_at_the_commit_unless_another_came_first)
 {
     store *s = *state;
     AUTO_BUF buf content = {0}, got = {0};
-    append_noise(&content, MULTIPART_MIN_PART + 100, &(uint64_t){1});
+    append_noise(&content, (5 * MIB) + 100, &(uint64_t){1});
     multipart *kept = send_backwards(s, "kept", &content), *late = send_backwards(s, "late", &content);
     multipart_free(send_backwards(s, "abandoned", &content));
     assert_owned_equal(list(s, (store_query){.prefix = ""}), "");

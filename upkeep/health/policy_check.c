@@ -54,7 +54,7 @@ err *policy_check_wal_lock(archive *a, const char *name, object_lock *out)
     AUTO_OBJECT_RULES object_rules rules = {0};
     wal_object found;
     *out = (object_lock){0};
-    TRY(store_has_locks(archive_store(a)) ? archive_object_rules(a, &rules) : NULL);
+    TRY(store_abilities_of(archive_store(a))->has_locks ? archive_object_rules(a, &rules) : NULL);
     if (rules.locked_seconds <= 0)
         return NULL;
     TRY(wal_object_find(a, name, &found));

@@ -73,7 +73,7 @@ void server_facts_free(server_facts *facts)
 static err *check_archive_is_outside(const archive *a, const char *data_directory)
 {
     const char *location = archive_location(a);
-    if (*location == '/' && path_is_within(location, data_directory))
+    if (archive_lies_in(a, data_directory))
         return err_hint(err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location),
                         "put it on another disk, or in S3");
     return NULL;
@@ -255,7 +255,7 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     TRY(session_required_setting(server, "data_directory", &out->data_directory));
     TRY(check_archive_is_outside(a, out->data_directory));
     TRY(check_nothing_is_replaced(a, server, request, out));
-    if (*location == '/')
+    if (archive_directory(a))
         TRY(dir_create_all(location));
     TRY(archive_load_branch(a));
     TRY(take_role(a, server, out->data_directory, request->force));

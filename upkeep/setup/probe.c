@@ -38,9 +38,9 @@ err *setup_check_branch(archive *a, session *server)
 
 bool setup_shares_disk(const archive *a, const char *data_directory)
 {
-    const char *location = archive_location(a);
+    const char *location = archive_directory(a);
     struct stat data, stored;
-    return *location == '/' && stat(location, &stored) == 0 && stat(data_directory, &data) == 0 &&
+    return location && stat(location, &stored) == 0 && stat(data_directory, &data) == 0 &&
            data.st_dev == stored.st_dev;
 }
 

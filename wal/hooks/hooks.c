@@ -45,10 +45,10 @@ static bool succeeded(err *by_worker)
 
 static err *refuse_archive_in_data_directory(const worker_config *config, const char *path)
 {
-    const char *location = config->archive->store.location;
+    const char *location = store_config_directory(&config->archive->store);
     AUTO_FREE char *data_directory = wal_file_data_directory(path);
     AUTO_FREE char *version_file = path_join(data_directory, "PG_VERSION");
-    if (*location != '/' || !file_exists(version_file) || !path_is_within(location, data_directory))
+    if (!location || !file_exists(version_file) || !path_is_within(location, data_directory))
         return NULL;
     return err_hint(err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location),
                     "name it by an absolute path on another disk");

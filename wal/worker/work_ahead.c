@@ -121,7 +121,7 @@ static err *prefetch(const ahead_job *job, int *segment_fd)
 /* A file in a directory can be read before it is durable. */
 static bool can_confirm(const ahead *work)
 {
-    return *archive_location(work->archive) != '/';
+    return !archive_directory(work->archive);
 }
 
 static err *run_job(void *task)
