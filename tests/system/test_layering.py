@@ -1,5 +1,7 @@
-"""Each folder of the product includes only its own headers and those of the layers below it."""
+"""Each top folder includes only those below it, and its subfolders never include each other in a circle."""
 
+import collections
+import graphlib
 import os
 import re
 
@@ -9,8 +11,9 @@ from support.runner import REPOSITORY
 
 BELOW = {
     "client": {"wal"},
-    "cmd": {"upkeep", "backup", "wal", "archive", "postgres", "storage", "base"},
-    "upkeep": {"backup", "wal", "archive", "postgres", "storage", "base"},
+    "cmd": {"upkeep", "recovery", "backup", "wal", "archive", "postgres", "storage", "base"},
+    "upkeep": {"recovery", "backup", "wal", "archive", "postgres", "storage", "base"},
+    "recovery": {"backup", "wal", "archive", "postgres", "storage", "base"},
     "backup": {"wal", "archive", "postgres", "storage", "base"},
     "wal": {"archive", "postgres", "storage", "base"},
     "archive": {"postgres", "storage", "base"},
@@ -21,25 +24,40 @@ BELOW = {
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
-def folder_of(header, source):
-    """The top folder in which the compiler finds `header`, or None for a system header."""
-    for path in (source.parent / header, REPOSITORY / header):
-        if path.exists():
-            return os.path.relpath(path, REPOSITORY).split("/")[0]
-    return None
+def includes_in(layer):
+    """Pairs of a source and a header of the project that it includes, as paths from the top."""
+    sources = list((REPOSITORY / layer).rglob("*.[ch]"))
+    assert sources
+    for source in sources:
+        for header in INCLUDE.findall(source.read_text()):
+            found = [path for path in (source.parent / header, REPOSITORY / header) if path.exists()]
+            if found:
+                yield os.path.relpath(source, REPOSITORY), os.path.relpath(found[0], REPOSITORY)
 
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_includes_point_downward(layer):
-    sources = list((REPOSITORY / layer).rglob("*.[ch]"))
-    assert sources
-    violations = [
-        f"{source.relative_to(REPOSITORY)} includes {header}"
-        for source in sources
-        for header in INCLUDE.findall(source.read_text())
-        if folder_of(header, source) not in {None, layer, *BELOW[layer]}
-    ]
-    assert violations == []
+    allowed = {layer, *BELOW[layer]}
+    assert [pair for pair in includes_in(layer) if pair[1].split("/")[0] not in allowed] == []
+
+
+@pytest.mark.parametrize("layer", BELOW)
+def test_subfolders_form_no_circle(layer):
+    """A top folder's loose files count as one more subfolder."""
+    uses = collections.defaultdict(set)
+    for source, header in includes_in(layer):
+        uses[os.path.dirname(source)] |= {os.path.dirname(header)} - {os.path.dirname(source)}
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as circle:
+        pytest.fail("these folders include each other: " + " -> ".join(reversed(circle.args[1])))
+
+
+def test_only_its_own_folder_looks_inside_an_archive_or_a_store():
+    private = {"archive/state.h": "archive/", "storage/store_impl.h": "storage/"}
+    assert all((REPOSITORY / header).exists() for header in private)
+    pairs = [pair for layer in BELOW for pair in includes_in(layer)]
+    assert [(source, header) for source, header in pairs if not source.startswith(private.get(header, ""))] == []
 
 
 def test_every_folder_of_c_has_its_place():
