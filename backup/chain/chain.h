@@ -8,7 +8,7 @@ typedef struct {
     backup_index index; /* zeros if it has none */
 } chain_member;
 
-/* Whether its parts can be entered at any frame. Otherwise backup/foreign/ reads them. */
+/* Whether its parts can be entered at any frame. Otherwise backup/tar_stream/ reads them. */
 static inline bool chain_member_has_frames(const chain_member *member)
 {
     return member->backup->has_index && !member->backup->is_foreign && codec_has_frames(member->index.codec);

@@ -11,6 +11,7 @@
 
 #include "backup/format/layout.h"
 #include "backup/unpack/destination.h"
+#include "backup/unpack/strangers.h"
 #include "backup/unpack/tablespace_spec.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -21,7 +22,6 @@
 #include "postgres/ownership.h"
 #include "postgres/postmaster.h"
 #include "postgres/tablespace_fence.h"
-#include "recovery/restore/strangers.h"
 #include "wal/hooks/tablespace_guard.h"
 
 /* A restore that was killed before it removed pg_control has left a server, which may have run since. */

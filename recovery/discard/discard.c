@@ -22,6 +22,7 @@
 
 #include "backup/format/layout.h"
 #include "backup/unpack/disposable_mark.h"
+#include "backup/unpack/strangers.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/task.h"
@@ -34,7 +35,6 @@
 #include "postgres/server.h"
 #include "postgres/service.h"
 #include "recovery/discard/advice.h"
-#include "recovery/restore/strangers.h"
 #include "wal/objects/role.h"
 
 #define ARCHIVER_PATIENCE_SECONDS 120

@@ -1,4 +1,4 @@
-#include "recovery/restore/strangers.h"
+#include "backup/unpack/strangers.h"
 
 #include <string.h>
 #include <sys/stat.h>
