@@ -2,14 +2,13 @@
 #pragma once
 
 #include "backup/format/sentinel.h"
+#include "backup/push/choice.h"
 #include "backup/push/wal_changes.h"
 #include "postgres/control.h"
 #include "postgres/session.h"
 
-typedef enum { BACKUP_FULL, BACKUP_AUTO, BACKUP_SCAN, BACKUP_WAL } backup_method;
-
 typedef struct {
-    backup_method wanted; /* not BACKUP_FULL */
+    backup_method wanted; /* BACKUP_AUTO, BACKUP_SCAN or BACKUP_WAL */
     const control *cluster;
     const backup_info *parent;
     lsn start;

@@ -22,7 +22,7 @@ static err *read_state(origin *o)
 
 static err *connect_locally(const origin_request *request, origin *o)
 {
-    const char *directory = request->data_directory;
+    const char *directory = origin_request_directory(request);
     TRY(err_hint(control_read(directory, &o->cluster, NULL),
                  "name the server's data directory, and run as a user who can read it"));
     AUTO_FREE char *root = realpath(directory, NULL);
@@ -98,14 +98,14 @@ static err *open_remotely(archive *a, const connection_config *connection, origi
 err *origin_open(archive *a, const origin_request *request, origin *out)
 {
     *out = (origin){0};
-    if (request->data_directory) {
+    if (origin_request_directory(request)) {
         err *e = connect_locally(request, out);
         if (!e)
             return prepare_local(a, out);
-        if (!request->directory_is_a_guess || !local_server_is_named(&request->connection) ||
+        if (request->data_directory || !local_server_is_named(&request->connection) ||
             err_is(e, ERR_CANCELLED) || err_is(e, ERR_TRANSIENT))
             return e;
-        log_info("reading the server through its connections, and not \"%s\": %s", request->data_directory,
+        log_info("reading the server through its connections, and not \"%s\": %s", request->likely_directory,
                  err_message(e));
         err_free(e);
     }

@@ -5,11 +5,17 @@
 #include "backup/source/stream.h"
 
 typedef struct {
-    const char *data_directory; /* NULL reads the server through its connections */
-    bool directory_is_a_guess;  /* likewise then, unless it turns out to be the server's */
-    const char *settings_path;  /* holds secrets, so it is left out; may be NULL */
+    const char *data_directory;   /* the server must run there; may be NULL */
+    const char *likely_directory; /* tried if there is no other, such as PGDATA; may be NULL */
+    const char *settings_path;    /* holds secrets, so it is left out; may be NULL */
     connection_config connection;
 } origin_request;
+
+/* NULL if the server can only be read through its connections. */
+static inline const char *origin_request_directory(const origin_request *request)
+{
+    return request->data_directory ? request->data_directory : request->likely_directory;
+}
 
 typedef enum { ORIGIN_LOCAL, ORIGIN_SQL, ORIGIN_STREAM } origin_kind;
 

@@ -11,7 +11,7 @@
 typedef struct {
     unsigned max_steps; /* 0 is the default */
     bool only_full;     /* build on the newest full backup, not on the newest of any kind */
-    const char *name;   /* NULL chooses */
+    char *name;         /* of the parent that the user asked for; NULL lets `parent_choose` pick */
 } parent_policy;
 
 /* The server, as of the new backup's start. */

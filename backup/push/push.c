@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "archive/policy.h"
 #include "backup/catalog/permanence.h"
 #include "backup/catalog/readings.h"
 #include "backup/format/layout.h"
 #include "backup/push/chain_lock.h"
 #include "backup/push/manifest.h"
+#include "backup/push/method.h"
 #include "backup/push/names.h"
 #include "backup/push/own_wal.h"
 #include "backup/push/resume.h"
@@ -23,7 +23,8 @@
 
 typedef struct {
     archive *archive;
-    backup_request *request; /* a copy, which the policy completes */
+    const backup_request *request;
+    backup_choice choice;
     backup_result *result;
     backup_info *backup; /* the result's */
     origin origin;
@@ -54,20 +55,6 @@ static err *list_unfinished(void *argument)
     return resume_list_unfinished(run->archive, &run->unfinished);
 }
 
-static err *follow_policy(archive *a, backup_request *request)
-{
-    AUTO_POLICY policy_in_force policy = {0};
-    bool was_behind = false;
-    /* Backups are regular, so a marker that has lost the policy does not stay so for long. */
-    log_and_free(LOG_WARNING, err_ignore(ERR_CANCELLED, archive_mend_policy(a, &was_behind)));
-    TRY(archive_policy(a, &policy));
-    TRY(policy_number(&policy, POLICY_DELTA_MAX_STEPS, &request->parent.max_steps));
-    request->parent.only_full = text_equal(policy.text[POLICY_DELTA_ORIGIN], "latest_full");
-    if (request->policy_chooses_method && request->parent.max_steps > 0)
-        request->method = BACKUP_AUTO;
-    return NULL;
-}
-
 static err *prepare(backup_run *run)
 {
     const origin *o = &run->origin;
@@ -76,13 +63,9 @@ static err *prepare(backup_run *run)
         return err_hint(
             err_new(ERR_INVALID, "archive_mode is off, and a backup cannot be restored without its WAL"),
             "run `wal-c init`, then restart the server; or add --with-wal");
-    if (o->kind == ORIGIN_STREAM && run->request->parent.name)
-        return err_hint(err_new(ERR_DENIED, "one stream can give only a full backup"), "%s",
-                        err_advice(o->access.obstacle));
+    TRY(choice_check_origin(&run->choice, o));
     TRY(RUN_TOGETHER(run, claim_archive, list_unfinished));
-    TRY(follow_policy(run->archive, run->request));
-    if (o->kind == ORIGIN_STREAM && run->request->method != BACKUP_FULL)
-        run->result->reason = str_copy("one stream can give no other");
+    TRY(choice_apply_policy(&run->choice, run->archive, o, &run->result->reason));
     const session *server = o->server ? o->server : replication_session(o->access.walsender);
     return run->request->with_wal ? own_wal_open(run->archive, server, o->server, o->archives, &run->wal)
                                   : NULL;
@@ -101,7 +84,7 @@ static err *read_history(backup_run *run, timeline_id id, history *out)
 static err *give_up_unlockable_parent(backup_run *run)
 {
     err *e = chain_lock_try(run->archive, &run->parent);
-    if (run->request->parent.name || !(err_is(e, ERR_DENIED) || err_is(e, ERR_INVALID)))
+    if (run->choice.parent.name || !(err_is(e, ERR_DENIED) || err_is(e, ERR_INVALID)))
         return e;
     log_and_free(LOG_WARNING, e);
     chain_free(&run->parent);
@@ -114,7 +97,7 @@ static err *choose_parent(backup_run *run)
     backup_info *backup = run->backup;
     chain_free(&run->parent);
     TRY(read_history(run, backup->timeline, &run->history));
-    TRY(parent_choose(&run->earlier, &run->request->parent,
+    TRY(parent_choose(&run->earlier, &run->choice.parent,
                       &(parent_needs){&run->origin.cluster, &run->history, backup->start}, &run->parent,
                       &run->result->reason));
     TRY(give_up_unlockable_parent(run));
@@ -143,7 +126,7 @@ static err *load_earlier(void *argument)
 static err *start_under_lease(backup_run *run, backup_info *existing)
 {
     backup_info *backup = run->backup;
-    bool incremental = run->request->method != BACKUP_FULL && run->origin.kind != ORIGIN_STREAM;
+    bool incremental = run->choice.method != BACKUP_FULL;
     TRY(RUN_TOGETHER(run, start_on_server, incremental ? load_earlier : NULL));
     backup->start = run->origin.mode.start;
     backup->timeline = run->origin.mode.timeline;
@@ -268,7 +251,7 @@ static err *find_changes(backup_run *run)
     TRY(method_read_wal(&run->method));
     run->result->method = run->method.map ? BACKUP_WAL : BACKUP_SCAN;
     str_replace(&run->result->reason, str_copy(run->method.reason));
-    log_info("building on %s by %s: %s", run->backup->parent, run->method.map ? "wal" : "scan",
+    log_info("building on %s by %s: %s", run->backup->parent, backup_method_name(run->result->method),
              run->method.reason);
     return changes_find(
         &(change_search){&run->parent, run->method.map, run->checker, run->origin.cluster.pages_per_file},
@@ -355,7 +338,7 @@ static err *secure_history(backup_run *run, history *h)
 static err *ask_for_summaries(backup_run *run)
 {
     run->method =
-        (method_choice){run->request->method,
+        (method_choice){run->choice.method,
                         &run->origin.cluster,
                         run->parent.items[0].backup,
                         run->backup->start,
@@ -372,8 +355,10 @@ static err *store_everything(backup_run *run)
     if (backup->parent)
         TRY(ask_for_summaries(run));
     run->checker = page_checker_new(&run->origin.cluster, backup->start);
-    packer_job job = {run->archive,      group,        backup,
-                      &run->draft.index, run->checker, .part_size = run->request->part_size};
+    packer_job job = {
+        run->archive, group,
+        backup,       &run->draft.index,
+        run->checker, .part_size = run->request->part_size ? run->request->part_size : PART_BYTES};
     timer watch;
     timer_start(&watch, group, WATCH_SECONDS, watch_server, run);
     err *e = pack_data(run, &job);
@@ -395,8 +380,8 @@ static err *store_everything(backup_run *run)
 /* The backup is sound without this, so a failure is only passed on in the result. */
 static err *extend_locks(backup_run *run)
 {
-    run->result->unheld = chain_lock_extend(run->archive, run->backup, &run->parent, &run->final_history,
-                                            run->origin.cluster.segment_size);
+    run->result->lock_failure = chain_lock_extend(run->archive, run->backup, &run->parent,
+                                                  &run->final_history, run->origin.cluster.segment_size);
     return cancel_check();
 }
 
@@ -427,15 +412,21 @@ static err *take_backup(backup_run *run)
     return NULL;
 }
 
+static err *name_server(const backup_run *run, err *e)
+{
+    const char *directory = origin_request_directory(&run->request->origin);
+    bool is_remote = !directory || run->origin.access.sql || run->origin.access.walsender;
+    return is_remote ? err_wrap(e, "back up the server") : err_wrap(e, "back up \"%s\"", directory);
+}
+
 err *backup_push(archive *a, const backup_request *request, backup_result *out)
 {
-    *out = (backup_result){0};
-    backup_request completed = *request;
-    backup_run run = {.archive = a, .request = &completed, .result = out, .backup = &out->backup};
+    *out = (backup_result){.method = BACKUP_FULL};
+    backup_run run = {.archive = a, .request = request, .result = out, .backup = &out->backup};
     run.draft = (unfinished_backup){a, run.backup, &run.parent, .resumes = true};
-    err *e = take_backup(&run);
-    const char *directory = request->origin.data_directory;
-    bool is_local = !run.origin.access.sql && !run.origin.access.walsender;
+    err *e = choice_from_wishes(a, &request->wishes, &run.choice);
+    if (!e)
+        e = name_server(&run, take_backup(&run));
     own_wal_close(run.wal);
     /* Disconnecting ends a backup that is still running on the server. */
     origin_free(&run.origin);
@@ -448,13 +439,13 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
     history_free(&run.final_history);
     catalog_free(&run.earlier);
     strings_free(&run.unfinished);
-    return directory && is_local ? err_wrap(e, "back up \"%s\"", directory)
-                                 : err_wrap(e, "back up the server");
+    choice_free(&run.choice);
+    return e;
 }
 
 void backup_result_free(backup_result *result)
 {
     backup_info_free(&result->backup);
     free(result->reason);
-    err_free(result->unheld);
+    err_free(result->lock_failure);
 }

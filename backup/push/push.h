@@ -1,22 +1,19 @@
 /* Taking a backup of a running server. */
 #pragma once
 
-#include "backup/push/method.h"
-#include "backup/push/origin.h"
-#include "backup/push/parent.h"
+#include "backup/push/choice.h"
 
+/* With only `origin` and `wal_timeout` set, this asks for a backup by the archive's policy. */
 typedef struct {
     origin_request origin;
     double wal_timeout; /* seconds */
     bool permanent;
     const json_t *user_data; /* may be NULL */
     bool spread_checkpoint;
-    uint64_t part_size;
+    uint64_t part_size; /* 0 for the largest */
     bool no_resume;
     bool with_wal; /* stream the WAL that it needs instead of waiting for the archiver */
-    backup_method method;
-    bool policy_chooses_method; /* it may turn BACKUP_FULL into BACKUP_AUTO */
-    parent_policy parent;       /* all but the name comes from the archive's policy */
+    backup_wishes wishes;
 } backup_request;
 
 typedef struct {
@@ -27,7 +24,7 @@ typedef struct {
     uint64_t bytes_resumed; /* of those, what interrupted backups had stored already */
     backup_method method;   /* the one taken, never BACKUP_AUTO */
     char *reason;           /* for taking it; NULL if a full backup was asked for */
-    err *unheld; /* why the backup's lock does not hold all that it needs; NULL if it does, or it has none */
+    err *lock_failure;      /* why Object Lock does not cover all that the backup needs; usually NULL */
 } backup_result;
 
 /*

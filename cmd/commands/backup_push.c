@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "backup/catalog/lineage.h"
 #include "backup/catalog/user_data.h"
 #include "backup/push/push.h"
 #include "base/log.h"
@@ -12,7 +11,7 @@
 typedef struct {
     backup_request request;
     const char *checkpoint, *incremental;
-    const char *user_data, *parent_user_data;
+    const char *user_data;
     bool full, without_files_metadata, validate, implied;
 } arguments;
 
@@ -25,10 +24,10 @@ static const option options[] = {
              "cheaper"},
     {"full", 'f', OPTION_SWITCH, offsetof(arguments, full),
      .help = "take a full backup, whatever --delta-max-steps says"},
-    {"delta-from-name", 0, OPTION_TEXT, offsetof(arguments, request.parent.name), .value = "NAME",
+    {"delta-from-name", 0, OPTION_TEXT, offsetof(arguments, request.wishes.parent_name), .value = "NAME",
      .help = "take an incremental on this backup"},
-    {"delta-from-user-data", 0, OPTION_TEXT, offsetof(arguments, parent_user_data), .value = "JSON",
-     .help = "take an incremental on the backup that has this user data"},
+    {"delta-from-user-data", 0, OPTION_TEXT, offsetof(arguments, request.wishes.parent_user_data),
+     .value = "JSON", .help = "take an incremental on the backup that has this user data"},
     {"add-user-data", 0, OPTION_TEXT, offsetof(arguments, user_data), .value = "JSON",
      .help = "a label to store with the backup, by which it can be selected"},
     {"with-wal", 0, OPTION_SWITCH, offsetof(arguments, request.with_wal),
@@ -54,9 +53,6 @@ static const option options[] = {
     {0},
 };
 
-static const char *const method_names[] = {
-    [BACKUP_FULL] = "full", [BACKUP_AUTO] = "auto", [BACKUP_SCAN] = "scan", [BACKUP_WAL] = "wal"};
-
 static void say_result(const invocation *call, const backup_result *result)
 {
     const backup_info *backup = &result->backup;
@@ -64,7 +60,7 @@ static void say_result(const invocation *call, const backup_result *result)
     if (call->json)
         say_json(json_pack("{ss sb so so so si so so so so so so so so sf}", "backup_name", backup->name,
                            "unchanged", result->unchanged, "parent", json_text(backup->parent), "method",
-                           json_text(result->unchanged ? NULL : method_names[result->method]), "reason",
+                           json_text(result->unchanged ? NULL : backup_method_name(result->method)), "reason",
                            json_text(result->reason), "timeline", backup->timeline, "start_lsn",
                            json_lsn(backup->start), "finish_lsn", json_lsn(backup->finish), "files",
                            json_u64(result->file_count), "size", json_u64(backup->size), "read",
@@ -77,7 +73,7 @@ static void say_result(const invocation *call, const backup_result *result)
     else if (backup->parent)
         say("Backup %s is complete: %s of %s changed since %s, found by %s, stored as %s, in %s.",
             backup->name, format_size(backup->held_size).text, format_size(backup->size).text, backup->parent,
-            method_names[result->method], format_size(backup->stored_size).text,
+            backup_method_name(result->method), format_size(backup->stored_size).text,
             format_duration(seconds).text);
     else
         say("Backup %s is complete: %s in %zu files, stored as %s, in %s (%s/s).", backup->name,
@@ -85,40 +81,23 @@ static void say_result(const invocation *call, const backup_result *result)
             format_duration(seconds).text, format_size((uint64_t)((double)backup->size / seconds)).text);
 }
 
-/* Leaves `*found` with what the request's name of the parent points to. */
-static err *name_parent(archive *a, arguments *given, const settings_values *values, char **found)
+static err *read_wishes(arguments *given, const settings_values *values)
 {
-    const char **name = &given->request.parent.name, *user_data = given->parent_user_data;
-    if (!*name && !user_data && !given->full) {
-        *name = values->delta_from_name;
-        user_data = values->delta_from_user_data;
-    }
-    if (*name && user_data)
-        return err_new(ERR_INVALID, "give the parent either by name or by user data");
-    if (user_data) {
-        TRY(user_data_find_name(a, user_data, found));
-        *name = *found;
-    }
-    return NULL;
-}
-
-static err *choose_method(arguments *given)
-{
-    backup_request *request = &given->request;
-    bool asked = given->incremental || request->parent.name;
-    if (given->full && asked)
+    backup_wishes *wishes = &given->request.wishes;
+    /* WAL-G cannot build an incremental without its list of files, so that flag means a full backup. */
+    bool full = given->full || given->without_files_metadata;
+    bool has_parent = wishes->parent_name || wishes->parent_user_data;
+    if (full && (given->incremental || has_parent))
         return err_new(ERR_INVALID, "%s contradicts %s",
                        given->without_files_metadata ? "--without-files-metadata" : "--full",
-                       given->incremental        ? "--incremental"
-                       : given->parent_user_data ? "--delta-from-user-data"
-                                                 : "--delta-from-name");
-    if (text_equal(request->parent.name, LATEST_BACKUP))
-        request->parent.name = NULL;
-    request->policy_chooses_method = !asked && !given->full;
-    request->method = asked ? BACKUP_AUTO : BACKUP_FULL;
-    for (backup_method method = BACKUP_AUTO; method <= BACKUP_WAL; method++)
-        if (text_equal(given->incremental, method_names[method]))
-            request->method = method;
+                       given->incremental         ? "--incremental"
+                       : wishes->parent_user_data ? "--delta-from-user-data"
+                                                  : "--delta-from-name");
+    wishes->method = full ? BACKUP_FULL : backup_method_named(given->incremental);
+    if (!full && !has_parent) {
+        wishes->parent_name = values->delta_from_name;
+        wishes->parent_user_data = values->delta_from_user_data;
+    }
     return NULL;
 }
 
@@ -127,22 +106,16 @@ static err *run(invocation *call)
     arguments *given = call->arguments;
     backup_request *request = &given->request;
     origin_request *from = &request->origin;
-    from->directory_is_a_guess = !from->data_directory;
-    if (!from->data_directory)
-        from->data_directory = call->settings.values.data_directory;
+    from->likely_directory = call->settings.values.data_directory;
     from->settings_path = call->settings.file;
     from->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
     if (request->part_size > PART_BYTES)
         return err_new(ERR_INVALID, "--part-size can be at most 1GB");
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");
-    /* WAL-G cannot build an incremental without its list of files, so the flag means a full backup. */
-    given->full |= given->without_files_metadata;
-    AUTO_FREE char *parent = NULL;
     AUTO_JSON json_t *user_data = NULL;
     TRY(user_data_parse(given->user_data ? given->user_data : call->settings.values.user_data, &user_data));
-    TRY(name_parent(call->archive, given, &call->settings.values, &parent));
-    TRY(choose_method(given));
+    TRY(read_wishes(given, &call->settings.values));
     request->user_data = user_data;
 
     backup_result result;
@@ -163,10 +136,11 @@ static err *run(invocation *call)
                      "the backup holds them as they are; keep older backups, which may have them intact"));
         call->exit_code = EXIT_DAMAGED;
     }
-    if (!e && result.unheld) {
-        e = err_wrap(result.unheld, "backup %s is complete, but its lock does not hold all that it needs",
+    if (!e && result.lock_failure) {
+        e = err_wrap(result.lock_failure,
+                     "backup %s is complete, but its lock does not hold all that it needs",
                      result.backup.name);
-        result.unheld = NULL;
+        result.lock_failure = NULL;
     }
     backup_result_free(&result);
     return e;
