@@ -122,6 +122,25 @@ def test_an_encrypted_archive_is_copied_without_its_key(clusters, walc, new_arch
     assert clusters.restore(keyed.using(copy), "--as-copy").fingerprint() == expected
 
 
+def test_the_copy_knows_the_archive_from_before_an_upgrade(small, walc, archive, new_archive):
+    def record(location):
+        members = {"system_identifier": 7, "major_version": 15, "time": "2026-01-01T00:00:00Z"}
+        return json.dumps({"archive": location, **members}).encode()
+
+    def named_by_copy():
+        walc("copy", "--to", copy.url)
+        return walc.using(copy)("status", "--json").json["upgraded_from"]["archive"]
+
+    key, copy = "wal-c/predecessor.json", new_archive()
+    back_up(walc, small)
+    archive.put(key, record("/old"))
+    assert named_by_copy() == "/old"
+    copy.put(key, b"damaged")
+    assert named_by_copy() == "/old"
+    copy.put(key, record("/its/own"))
+    assert named_by_copy() == "/its/own"
+
+
 def test_what_expired_is_not_lost_in_the_copy(small, walc, new_archive):
     walc("backup-mark", back_up(walc, small))
     for _ in range(12):

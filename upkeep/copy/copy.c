@@ -1,5 +1,6 @@
 #include "upkeep/copy/copy.h"
 
+#include "archive/predecessor.h"
 #include "archive/wal_marks.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -159,6 +160,20 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
     return err_wrap(e, "branch %s", branch->name);
 }
 
+/* A restore from the copy must also be able to say where the states from before a major upgrade are. */
+static err *copy_predecessor(const copy_pair *pair)
+{
+    predecessor original, present = {0};
+    err *e = predecessor_get(pair->from, &original);
+    if (!e && original.location)
+        e = predecessor_get(pair->to, &present);
+    if (!e && original.location && !present.location)
+        e = predecessor_put(pair->to, &original);
+    predecessor_free(&original);
+    predecessor_free(&present);
+    return e;
+}
+
 static int compare_by_age(const void *a, const void *b)
 {
     instant left = ((const branch_record *)a)->created, right = ((const branch_record *)b)->created;
@@ -174,6 +189,7 @@ static err *copy_everything(copy_run *run, bool whole)
     if (whole) {
         TRY(archive_claim_as_copy(c->pair.to, c->pair.from));
         TRY(copy_first_policy(c->pair.from, c->pair.to));
+        TRY(copy_predecessor(&c->pair));
     }
     err *e = whole && !c->scope ? branch_records_list(archive_store(c->pair.from), &branches) : NULL;
     VEC_SORT(&branches, compare_by_age);
