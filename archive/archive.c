@@ -17,6 +17,11 @@ label backup_name_segment(const char *name)
 
 err *archive_open(const archive_config *config, archive **out)
 {
+    return archive_open_on(NULL, config, out);
+}
+
+err *archive_open_on(engine *shared, const archive_config *config, archive **out)
+{
     bool is_branch = config->branch && *config->branch;
     store *s = NULL;
     if (is_branch)
@@ -30,7 +35,8 @@ err *archive_open(const archive_config *config, archive **out)
     archive *main = NEW(archive);
     *main = (archive){.config = config,
                       .store = s,
-                      .engine = engine_new(&config->engine),
+                      .engine = shared ? shared : engine_new(&config->engine),
+                      .owns_engine = !shared,
                       .keys = keys,
                       .main = main,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -48,7 +54,7 @@ void archive_close(archive *a)
         return;
     if (a->parent != a->main)
         archive_close(a->parent);
-    if (a->main == a)
+    if (a->owns_engine)
         engine_free(a->engine);
     store_close(a->store);
     if (a->owns_main)
@@ -160,5 +166,5 @@ err *archive_read(archive *a, const char *key, envelope form, sink out)
     if (!e && !r.refusal)
         r.refusal = unwrapper_finish(r.unwrapper);
     unwrapper_free(r.unwrapper);
-    return err_first(e, err_wrap(r.refusal, "read %s/%s", store_location(a->store), key));
+    return err_first(e, err_about(err_wrap(r.refusal, "read %s/%s", store_location(a->store), key), key));
 }

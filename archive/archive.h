@@ -45,6 +45,11 @@ typedef struct archive archive;
 
 /* Makes no request and starts no thread. `config` must outlive the archive. */
 MUST_USE err *archive_open(const archive_config *config, archive **out);
+/*
+ * The same on an engine that must outlive it, in place of the one that `config` describes. The archives on
+ * one engine share its threads and its memory.
+ */
+MUST_USE err *archive_open_on(engine *shared, const archive_config *config, archive **out);
 /* Makes no request. `main` must outlive it. */
 archive *archive_open_branch(archive *main, const char *name);
 void archive_close(archive *a);

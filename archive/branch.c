@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/record.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -45,11 +46,9 @@ static err *decode_span(const json_t *span, history *inherited)
     return NULL;
 }
 
-static err *decode(const buf *text, branch_record *out)
+static err *decode(const json_t *record, branch_record *out)
 {
-    AUTO_JSON json_t *record = NULL;
     uint64_t format = 0;
-    TRY(json_parse(text, &record));
     if (json_member_u64(record, "format", &format) && format > RECORD_FORMAT)
         return err_hint(err_new(ERR_INVALID, "it has a newer format"), "upgrade wal-c");
     const json_t *spans = json_object_get(record, "inherits");
@@ -75,10 +74,10 @@ static err *decode(const buf *text, branch_record *out)
 err *branch_record_get(store *main, const char *name, branch_record *out)
 {
     AUTO_FREE char *key = record_key(name);
-    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *record = NULL;
     *out = (branch_record){.name = str_copy(name)};
-    TRY(store_get(main, key, JSON_MOST_BYTES, &text));
-    return err_wrap(decode(&text, out), "%s/%s", store_location(main), key);
+    TRY(record_get(main, key, JSON_MOST_BYTES, &record));
+    return store_name_object(main, key, decode(record, out));
 }
 
 err *branch_records_list(store *main, branch_records *out)
@@ -108,8 +107,9 @@ err *branch_records_list(store *main, branch_records *out)
     return NULL;
 }
 
-static void encode(const branch_record *branch, buf *out)
+static err *put(store *main, const branch_record *branch, bool replace)
 {
+    AUTO_FREE char *key = record_key(branch->name);
     json_t *spans = json_array(), *marked = json_array();
     VEC_EACH (name, &branch->marked)
         json_array_append_new(marked, json_text(*name));
@@ -120,23 +120,17 @@ static void encode(const branch_record *branch, buf *out)
         "{si so so so so so ss}", "format", RECORD_FORMAT, "parent", json_text(branch->parent), "inherits",
         spans, "backup", json_text(branch->backup), "backup_home", json_text(branch->backup_home), "marked",
         marked, "created", format_instant(branch->created).text);
-    json_print(record, 2, out);
+    return (replace ? record_replace : record_create)(main, key, record, RECORD_INDENTED);
 }
 
 err *branch_record_create(store *main, const branch_record *branch)
 {
-    AUTO_FREE char *key = record_key(branch->name);
-    AUTO_BUF buf text = {0};
-    encode(branch, &text);
-    return store_create_bytes(main, key, text.data, text.length);
+    return put(main, branch, false);
 }
 
 err *branch_record_replace(store *main, const branch_record *branch)
 {
-    AUTO_FREE char *key = record_key(branch->name);
-    AUTO_BUF buf text = {0};
-    encode(branch, &text);
-    return store_replace(main, key, text.data, text.length);
+    return put(main, branch, true);
 }
 
 err *branch_record_remove(store *main, const char *name)

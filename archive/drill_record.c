@@ -1,5 +1,6 @@
 #include "archive/drill_record.h"
 
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -33,9 +34,7 @@ bool drill_record_has_refusal(const drill_record *record)
 err *drill_record_put(archive *a, const drill_record *record)
 {
     AUTO_JSON json_t *document = drill_record_json(record);
-    AUTO_BUF buf text = {0};
-    json_print(document, 2, &text);
-    return store_replace(a->store, RECORD_KEY, text.data, text.length);
+    return record_replace(a->store, RECORD_KEY, document, RECORD_INDENTED);
 }
 
 static double seconds_in(const json_t *document, const char *key)
@@ -46,11 +45,9 @@ static double seconds_in(const json_t *document, const char *key)
 
 static err *load(archive *a, drill_record *out)
 {
-    AUTO_BUF buf text = {0};
     AUTO_JSON json_t *document = NULL;
     instant finished = 0;
-    TRY(store_get(a->store, RECORD_KEY, MIB, &text));
-    TRY(json_parse(&text, &document));
+    TRY(record_get(a->store, RECORD_KEY, MIB, &document));
     const char *time = json_member_text(document, "time"), *failure = json_member_text(document, "error");
     TRY(err_as(ERR_CORRUPT, parse_instant(time ? time : "", &finished)));
     json_t *configuration = json_object_get(document, "configuration");

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/json.h"
 #include "base/process.h"
@@ -74,11 +75,9 @@ static err *explain(void *a, size_t index, void *items)
 {
     stored_finding *f = (stored_finding *)items + index;
     AUTO_FREE char *key = finding_key(f);
-    AUTO_BUF buf text = {0};
     AUTO_JSON json_t *record = NULL;
-    err *e = store_get(((archive *)a)->store, key, RECORD_LIMIT, &text);
+    err *e = record_get(((archive *)a)->store, key, RECORD_LIMIT, &record);
     TRY(err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e)));
-    err_free(json_parse(&text, &record));
     f->object = str_copy(json_member_text(record, "object"));
     f->problem = str_copy(json_member_text(record, "problem"));
     return NULL;
@@ -150,9 +149,7 @@ err *finding_put(archive *a, const stored_finding *f)
     AUTO_JSON json_t *record =
         json_pack("{so so so ss}", "object", json_text(f->object), "problem", json_text(problem), "host",
                   json_text(host), "time", format_instant(clock_now()).text);
-    AUTO_BUF buf text = {0};
-    json_print(record, 2, &text);
-    return store_replace(a->store, key, text.data, text.length);
+    return record_replace(a->store, key, record, RECORD_INDENTED);
 }
 
 err *finding_remove(archive *a, const stored_finding *f)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -39,7 +40,7 @@ void lease_record_encode(const leased_job *job, unsigned seconds, buf *out)
         "{so so ss so si so si ss}", "backup", json_text(job->backup), "reads", json_text(job->reads), "job",
         kind_names[job->kind], "host", json_text(host), "pid", (int)getpid(), "pid_space", json_text(space),
         "seconds", (int)seconds, "expires", format_instant(clock_now() + seconds * MICROS_PER_SECOND).text);
-    json_print(record, 0, out);
+    record_print(record, RECORD_COMPACT, out);
 }
 
 static bool has_ended_here(const json_t *record)
@@ -66,13 +67,11 @@ static job_kind kind_in(const json_t *record)
 
 err *lease_record_load(archive *a, const store_object *listed, leased_jobs *out)
 {
-    AUTO_BUF buf text = {0};
     AUTO_JSON json_t *record = NULL;
     uint64_t seconds = LEASE_SECONDS, pid = 0;
-    err *e = err_ignore(ERR_CORRUPT, store_get(a->store, listed->key, MIB, &text));
+    err *e = err_ignore(ERR_CORRUPT, record_get(a->store, listed->key, MIB, &record));
     if (e)
         return err_ignore(ERR_NOT_FOUND, e);
-    err_free(json_parse(&text, &record));
     json_member_u64(record, "seconds", &seconds);
     json_member_u64(record, "pid", &pid);
     const char *host = json_member_text(record, "host");

@@ -6,7 +6,6 @@
 #include "base/json.h"
 #include "base/text.h"
 
-#define MARKER_LIMIT MIB
 #define PROBE_KEY OWN_FOLDER "conditional-write-probe"
 #define FORMAT_VERSION 1
 #define EARLIER_KEYS "earlier_key_ids"
@@ -30,10 +29,8 @@ static json_t *encode_earlier_keys(const earlier_keys *keys)
     return list;
 }
 
-static err *decode(store *s, const buf *text, archive_marker *out)
+static err *decode(store *s, const json_t *document, archive_marker *out)
 {
-    AUTO_JSON json_t *document = NULL;
-    TRY(json_parse(text, &document));
     uint64_t format = 0, system_id = 0, segment_size = 0;
     if (json_member_u64(document, "format", &format) && format > FORMAT_VERSION)
         return err_hint(err_new(ERR_INVALID, "the archive has format %" PRIu64 ", and this wal-c knows %d",
@@ -54,10 +51,10 @@ static err *decode(store *s, const buf *text, archive_marker *out)
 
 err *marker_read(store *s, archive_marker *out)
 {
-    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *document = NULL;
     *out = (archive_marker){0};
-    TRY(store_get(s, MARKER_KEY, MARKER_LIMIT, &text));
-    return err_wrap(decode(s, &text, out), "%s/" MARKER_KEY, store_location(s));
+    TRY(record_get(s, MARKER_KEY, MARKER_LIMIT, &document));
+    return store_name_object(s, MARKER_KEY, decode(s, document, out));
 }
 
 err *marker_probe_store(store *s)
@@ -74,11 +71,8 @@ static err *probe_and_store(store *s, json_t *document, bool replace)
     bool honoured = false;
     TRY(store_probe_conditional_writes(s, PROBE_KEY, &honoured));
     json_object_set_new(document, PROBED_STORE, json_text(honoured ? store_identity(s) : NULL));
-    AUTO_BUF buf text = {0};
-    json_print(document, 2, &text);
-    buf_putc(&text, '\n');
-    return replace ? store_replace(s, MARKER_KEY, text.data, text.length)
-                   : err_ignore(ERR_CONFLICT, store_create_bytes(s, MARKER_KEY, text.data, text.length));
+    return replace ? record_replace(s, MARKER_KEY, document, MARKER_LAYOUT)
+                   : err_ignore(ERR_CONFLICT, record_create(s, MARKER_KEY, document, MARKER_LAYOUT));
 }
 
 err *marker_write(store *s, const archive_marker *marker, bool replace)
@@ -98,11 +92,7 @@ err *marker_write(store *s, const archive_marker *marker, bool replace)
 /* NULL if it has none. What it says of the store is left out, and members unknown to us are kept. */
 static err *get_portable(store *s, json_t **out)
 {
-    AUTO_BUF buf text = {0};
-    err *e = store_get(s, MARKER_KEY, MARKER_LIMIT, &text);
-    if (e)
-        return err_ignore(ERR_NOT_FOUND, e);
-    TRY(json_parse(&text, out));
+    TRY(err_ignore(ERR_NOT_FOUND, record_get(s, MARKER_KEY, MARKER_LIMIT, out)));
     json_object_del(*out, PROBED_STORE);
     return NULL;
 }

@@ -1,9 +1,12 @@
 /* wal-c/archive.json, which records an archive's format, its cluster, and what is known of its store. */
 #pragma once
 
+#include "archive/record.h"
 #include "archive/state.h"
 
 #define MARKER_KEY OWN_FOLDER "archive.json"
+#define MARKER_LIMIT MIB
+#define MARKER_LAYOUT RECORD_INDENTED_WITH_NEWLINE
 
 typedef struct {
     cluster_identity owner;

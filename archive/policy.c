@@ -16,13 +16,13 @@
 #include <string.h>
 
 #include "archive/marker.h"
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
 
 /* For a process that writes without claiming. Longer than a claim lasts, so it adds no request to those. */
 #define KNOWN_SECONDS 300
-#define MARKER_LIMIT MIB
 #define MOST_PUBLICATIONS 20
 #define HIGHEST_LEVEL 19
 
@@ -78,11 +78,7 @@ void policy_note_copy(archive *main, json_t *copy)
 /* `*out` is NULL if the archive has no marker yet. */
 static err *get_marker(archive *main, json_t **out)
 {
-    AUTO_BUF buf text = {0};
-    err *e = store_get_fresh(main->store, MARKER_KEY, MARKER_LIMIT, &text);
-    if (e)
-        return err_ignore(ERR_NOT_FOUND, e);
-    return err_wrap(json_parse(&text, out), "%s/" MARKER_KEY, store_location(main->store));
+    return err_ignore(ERR_NOT_FOUND, record_get_fresh(main->store, MARKER_KEY, MARKER_LIMIT, out));
 }
 
 static err *learn(archive *main)
@@ -193,10 +189,7 @@ static err *write_copy(archive *main, json_t *record)
         json_object_set(marker, MARKER_POLICY, record);
     else
         json_object_del(marker, MARKER_POLICY);
-    AUTO_BUF buf text = {0};
-    json_print(marker, 2, &text);
-    buf_putc(&text, '\n');
-    return store_replace(main->store, MARKER_KEY, text.data, text.length);
+    return record_replace(main->store, MARKER_KEY, marker, MARKER_LAYOUT);
 }
 
 /* `published` is the version that this process has just put into the marker. */

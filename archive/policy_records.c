@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "archive/marker.h"
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -49,10 +50,8 @@ err *policy_check_record(const json_t *record)
 
 static err *read_record(store *main, uint64_t version, json_t **out)
 {
-    AUTO_BUF buf text = {0};
     AUTO_JSON json_t *record = NULL;
-    TRY(store_get_fresh(main, record_key(version).text, RECORD_LIMIT, &text));
-    TRY(json_parse(&text, &record));
+    TRY(record_get_fresh(main, record_key(version).text, RECORD_LIMIT, &record));
     TRY(policy_check_record(record));
     if (policy_version(record) != version)
         return err_new(ERR_CORRUPT, "it holds another version than its name says");
@@ -73,7 +72,7 @@ err *policy_read_newest(store *main, json_t **out)
     }
     err *e = newest ? read_record(main, newest, out) : NULL;
     if (err_is(e, ERR_CORRUPT))
-        return err_hint(err_wrap(e, "the policy %s/%s", store_location(main), record_key(newest).text),
+        return err_hint(err_wrap(store_name_object(main, record_key(newest).text, e), "the policy"),
                         "remove it with `wal-c st rm %s`, and then set any entry again with `wal-c policy`",
                         record_key(newest).text);
     return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_TRANSIENT, e) : e;
@@ -96,8 +95,7 @@ static json_t *with_changes(const json_t *record, const json_t *changes)
 static err *write_record(store *s, const json_t *record)
 {
     AUTO_BUF buf text = {0};
-    json_print(record, 2, &text);
-    buf_putc(&text, '\n');
+    record_print(record, RECORD_INDENTED_WITH_NEWLINE, &text);
     if (text.length > RECORD_LIMIT || policy_version(record) > LAST_VERSION)
         return err_new(ERR_INVALID, "the policy has grown too large");
     return store_create_bytes(s, record_key(policy_version(record)).text, text.data, text.length);

@@ -1,5 +1,6 @@
 #include "archive/predecessor.h"
 
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -8,11 +9,9 @@
 #define RECORD_KEY OWN_FOLDER "predecessor.json"
 #define HIGHEST_VERSION 999
 
-err *predecessor_decode(const buf *text, predecessor *out)
+err *predecessor_decode(const json_t *document, predecessor *out)
 {
-    AUTO_JSON json_t *document = NULL;
     uint64_t version = 0;
-    TRY(json_parse(text, &document));
     const char *time = json_member_text(document, "time"), *location = json_member_text(document, "archive");
     TRY(err_as(ERR_CORRUPT, parse_instant(time ? time : "", &out->recorded)));
     if (!location)
@@ -26,11 +25,11 @@ err *predecessor_decode(const buf *text, predecessor *out)
 
 err *predecessor_get(archive *a, predecessor *out)
 {
-    AUTO_BUF buf text = {0};
+    AUTO_JSON json_t *document = NULL;
     *out = (predecessor){0};
-    err *e = store_get(a->main->store, RECORD_KEY, MIB, &text);
+    err *e = record_get(a->main->store, RECORD_KEY, MIB, &document);
     if (!e)
-        e = predecessor_decode(&text, out);
+        e = predecessor_decode(document, out);
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
     log_and_free(LOG_WARNING, err_wrap(e, "ignoring " RECORD_KEY));
@@ -50,10 +49,7 @@ json_t *predecessor_json(const predecessor *p)
 err *predecessor_put(archive *a, const predecessor *p)
 {
     AUTO_JSON json_t *document = predecessor_json(p);
-    AUTO_BUF buf text = {0};
-    json_print(document, 2, &text);
-    buf_putc(&text, '\n');
-    return store_replace(a->main->store, RECORD_KEY, text.data, text.length);
+    return record_replace(a->main->store, RECORD_KEY, document, RECORD_INDENTED_WITH_NEWLINE);
 }
 
 err *predecessor_remove(archive *a)

@@ -13,8 +13,8 @@ typedef struct {
 
 /* A record that is damaged counts as none, with a warning. */
 MUST_USE err *predecessor_get(archive *a, predecessor *out);
-/* ERR_CORRUPT unless the text is such a record. */
-MUST_USE err *predecessor_decode(const buf *text, predecessor *out);
+/* ERR_CORRUPT unless it is such a record. */
+MUST_USE err *predecessor_decode(const json_t *document, predecessor *out);
 MUST_USE err *predecessor_put(archive *a, const predecessor *p);
 MUST_USE err *predecessor_remove(archive *a);
 /* Null if there is none. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -22,13 +23,14 @@ static err *write_with_nonce(archive *a, const char *key, json_t *record, uint64
 {
     AUTO_BUF buf text = {0};
     json_object_set_new(record, "nonce", json_sprintf("%016" PRIx64, random64()));
-    json_print(record, 0, &text);
+    record_print(record, RECORD_COMPACT, &text);
     *nonce = hash64(text.data, text.length, 0);
     err *e = store_replace(a->store, key, text.data, text.length);
     return err_is(e, ERR_DENIED) ? err_hint(e, TERMS_POLICY_HINT) : e;
 }
 
-/* Even a damaged object changes its nonce when it is written again. */
+/* The nonce is a hash of the bytes, so even an object that cannot be parsed shows that it was written again.
+ */
 static err *read_with_nonce(archive *a, const char *key, buf *text, uint64_t *nonce)
 {
     err *e = err_ignore(ERR_CORRUPT, store_get_fresh(a->store, key, OBJECT_LIMIT, text));

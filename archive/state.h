@@ -13,6 +13,7 @@ struct archive {
     const archive_config *config; /* of the main archive only */
     store *store;
     engine *engine;
+    bool owns_engine;
     envelope form;                   /* of the backup being written; WAL goes by `archive_form_now` */
     keyring keys;                    /* the main archive's, which `form` points to */
     _Atomic codec likely_codec;      /* of the next WAL file to be read */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/record.h"
 #include "archive/state.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -68,10 +69,8 @@ err *timeline_heads_parse(const json_t *array, timeline_heads *out)
     return NULL;
 }
 
-err *term_decode(const buf *text, term *out)
+err *term_decode(const json_t *record, term *out)
 {
-    AUTO_JSON json_t *record = NULL;
-    TRY(json_parse(text, &record));
     const char *began = json_member_text(record, "began");
     for (term_origin origin = TERM_OBSERVED; origin <= TERM_RESOLVED; origin++)
         if (text_equal(json_member_text(record, "origin"), origin_names[origin]))
@@ -101,10 +100,10 @@ static err *read_term(void *context, size_t index, void *terms)
     archive *a = context;
     term *t = (term *)terms + index;
     label key = term_key(t->number);
-    AUTO_BUF buf text = {0};
-    err *e = store_get(a->store, key.text, TERM_LIMIT, &text);
+    AUTO_JSON json_t *record = NULL;
+    err *e = record_get(a->store, key.text, TERM_LIMIT, &record);
     if (!e)
-        e = err_wrap(term_decode(&text, t), "read %s/%s", store_location(a->store), key.text);
+        e = store_name_object(a->store, key.text, term_decode(record, t));
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "ignoring a term"));
@@ -217,10 +216,7 @@ err *term_take(archive *a, term *t)
         json_object_set_new(record, "beside_timeline", json_integer(t->beside));
     if (t->token)
         json_object_set_new(record, "token", json_u64(t->token));
-    AUTO_BUF buf text = {0};
-    json_print(record, 2, &text);
-    buf_putc(&text, '\n');
-    err *e = store_create_bytes(a->store, term_key(t->number).text, text.data, text.length);
+    err *e = record_create(a->store, term_key(t->number).text, record, RECORD_INDENTED_WITH_NEWLINE);
     return err_is(e, ERR_DENIED) ? err_hint(e, TERMS_POLICY_HINT) : e;
 }
 

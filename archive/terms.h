@@ -91,8 +91,8 @@ MUST_USE err *term_book_note_split(archive *a, const term_book *book, noted_spli
 /* Whether the key is a term or a noted split, which a copy of the archive needs too. */
 bool term_key_is_lasting(const char *key);
 
-/* ERR_CORRUPT unless the text is a term's record. Free `out` after a failure too. */
-MUST_USE err *term_decode(const buf *text, term *out);
+/* ERR_CORRUPT unless it is a term's record. Free `out` after a failure too. */
+MUST_USE err *term_decode(const json_t *record, term *out);
 void term_free(term *t);
 
 json_t *timeline_heads_json(const timeline_heads *heads);

@@ -8,8 +8,8 @@
 struct err {
     err_kind kind;
     bool is_full;
-    char *message;
-    char *hint;
+    int system_code;
+    char *message, *hint, *object;
 };
 
 static err *make(err_kind kind, char *message)
@@ -47,7 +47,7 @@ err *err_errno(const char *format, ...)
     char text[128];
     err *e = make(kind, str_format("%s: %s", action, strerror_r(code, text, sizeof text)));
     e->is_full = code == ENOSPC || code == EDQUOT;
-    return e;
+    return err_with_system_code(e, code);
 }
 
 err *err_wrap(err *e, const char *format, ...)
@@ -113,6 +113,30 @@ bool err_is_full(const err *e)
     return e && e->is_full;
 }
 
+int err_system_code(const err *e)
+{
+    return e ? e->system_code : 0;
+}
+
+err *err_with_system_code(err *e, int code)
+{
+    if (e)
+        e->system_code = code;
+    return e;
+}
+
+const char *err_object(const err *e)
+{
+    return e ? e->object : NULL;
+}
+
+err *err_about(err *e, const char *key)
+{
+    if (e && !e->object)
+        e->object = str_copy(key);
+    return e;
+}
+
 const char *err_message(const err *e)
 {
     return e->message;
@@ -129,5 +153,6 @@ void err_free(err *e)
         return;
     free(e->message);
     free(e->hint);
+    free(e->object);
     free(e);
 }

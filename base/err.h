@@ -39,9 +39,17 @@ MUST_USE err *err_first(err *first, err *second);
 MUST_USE err *err_ignore(err_kind kind, err *e);
 
 bool err_is(const err *e, err_kind kind);
-/* Whether a write failed for lack of space or quota. That is told beside its kind. */
+/* Whether a write failed for lack of space or quota. An error of any kind may have this mark. */
 bool err_is_full(const err *e);
 MUST_USE err *err_as_full(err *e);
+/* The errno that caused it, however it has been wrapped since; 0 if none did. Accepts NULL. */
+int err_system_code(const err *e);
+/* For a failure of another process, such as the server, whose errno is known. */
+MUST_USE err *err_with_system_code(err *e, int code);
+/* The key of the stored object that it is about; NULL if none. Accepts NULL. */
+const char *err_object(const err *e);
+/* Sets that key and leaves the message alone. The key closest to the cause is kept. */
+MUST_USE err *err_about(err *e, const char *key);
 const char *err_message(const err *e);
 /* NULL if there is none. */
 const char *err_advice(const err *e);

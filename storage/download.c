@@ -29,8 +29,9 @@ err *download_range(store *s, const char *key, uint64_t object_size, uint64_t of
     uint64_t actual = 0;
     TRY(store_read(s, key, offset, length, (sink){fill, &f}, &actual));
     if (actual != object_size || f.room > 0)
-        return err_new(ERR_CORRUPT, "%s/%s is not the %" PRIu64 " bytes that were written", store_location(s),
-                       key, object_size);
+        return err_about(err_new(ERR_CORRUPT, "%s/%s is not the %" PRIu64 " bytes that were written",
+                                 store_location(s), key, object_size),
+                         key);
     return NULL;
 }
 
@@ -69,9 +70,8 @@ static err *fetch_range(void *task)
 /* Never waits for memory, which other downloads may hold while they wait too. */
 static void request_more(download *d)
 {
-    /* Several objects are read at once, and their decoders need memory too. */
     size_t most = MIN(MIN(MAX_RANGES_AHEAD, d->engine->size.download_connections),
-                      d->engine->size.memory / 4 / RANGE_SIZE);
+                      engine_share(d->engine, SHARE_READ_AHEAD) / RANGE_SIZE);
     while (d->requested < d->size && d->count < most) {
         size_t length = MIN(d->size - d->requested, RANGE_SIZE);
         if (!budget_try_take(d->engine->memory, length))

@@ -38,6 +38,15 @@ engine *engine_new(const engine_config *config)
     return e;
 }
 
+size_t engine_share(const engine *e, memory_share share)
+{
+    static const unsigned divisors[] = {
+        [SHARE_READ_AHEAD] = 4,     [SHARE_SENTINELS] = 4,      [SHARE_FRAME_CACHE] = 3,
+        [SHARE_DISTANT_SLICES] = 3, [SHARE_SOURCE_READERS] = 2, [SHARE_UPLOADS] = 3,
+        [SHARE_INDEXES] = 4};
+    return e->size.memory / divisors[share];
+}
+
 void engine_free(engine *e)
 {
     if (!e)

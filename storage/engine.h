@@ -24,6 +24,20 @@ typedef struct {
 
 #define ENGINE_MIN_MEMORY (32 * MIB)
 
+/* The uses that are held to a fraction of `memory`. Few apply to any one job, so they do not add up to 1. */
+typedef enum {
+    SHARE_READ_AHEAD,     /* the most for the ranges of one object; several are read at once */
+    SHARE_SENTINELS,      /* the most for the text of the sentinels that are being parsed */
+    SHARE_FRAME_CACHE,    /* the most for unpacked frames that will be read again */
+    SHARE_DISTANT_SLICES, /* the most for slices that wait for a source on another host */
+    SHARE_SOURCE_READERS, /* the most for the buffers of the threads that read such a source */
+    SHARE_UPLOADS,        /* the least that a backup or a merge leaves for its uploads */
+    SHARE_INDEXES,        /* the least that a restore leaves for indexes and the heap's fragmentation */
+} memory_share;
+
+/* In bytes. This takes nothing from the budget. */
+size_t engine_share(const engine *e, memory_share share);
+
 /* With the defaults filled in. */
 engine_config engine_sized(engine_config size);
 engine *engine_new(const engine_config *config);

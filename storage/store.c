@@ -14,7 +14,12 @@
 
 static err *about(err *e, const char *action, const store *s, const char *key)
 {
-    return err_wrap(e, "%s %s/%s", action, s->location, key);
+    return err_about(err_wrap(e, "%s %s/%s", action, s->location, key), key);
+}
+
+err *store_name_object(const store *s, const char *key, err *e)
+{
+    return text_equal(err_object(e), key) ? e : err_about(err_wrap(e, "%s/%s", s->location, key), key);
 }
 
 const char *store_config_directory(const store_config *config)
@@ -140,10 +145,15 @@ err *store_get(store *s, const char *key, size_t limit, buf *out)
     }
 }
 
-err *store_get_fresh(store *s, const char *key, size_t limit, buf *out)
+void store_forget_cached(store *s, const char *key)
 {
     if (s->ops->forget_cached)
         s->ops->forget_cached(s, key);
+}
+
+err *store_get_fresh(store *s, const char *key, size_t limit, buf *out)
+{
+    store_forget_cached(s, key);
     return store_get(s, key, limit, out);
 }
 

@@ -29,6 +29,12 @@ const char *store_location(const store *s);
 /* Names the server and bucket or the directory; what was learned of a store holds while this is equal. */
 const char *store_identity(const store *s);
 
+/*
+ * Puts the object's address before the message and sets `err_object`, unless the error is about that key
+ * already, as are those of the calls here that take a key. Passes NULL through.
+ */
+MUST_USE err *store_name_object(const store *s, const char *key, err *e);
+
 /* What a kind of store can do. Code above this folder asks here, and never what kind of store it has. */
 typedef struct {
     bool is_directory; /* its location is a path on this host, which needs no credentials */
@@ -64,7 +70,9 @@ MUST_USE err *store_read(store *s, const char *key, uint64_t offset, uint64_t le
  * is ERR_CORRUPT, and is not read.
  */
 MUST_USE err *store_get(store *s, const char *key, size_t limit, buf *out);
-/* The same for an object that other hosts create or replace. No cache on the way may answer. */
+/* Makes the next read of `key` bypass any cache on the way, such as that of an NFS client. */
+void store_forget_cached(store *s, const char *key);
+/* Both of the above, for an object that other hosts create or replace. */
 MUST_USE err *store_get_fresh(store *s, const char *key, size_t limit, buf *out);
 /* Cheaper than reading, but cannot tell a missing key from a missing bucket. */
 MUST_USE err *store_exists(store *s, const char *key, bool *exists);

@@ -27,7 +27,9 @@ SEEDS(term_seeds, "{\"origin\":\"vacant\",\"timeline\":2,\"newest_timeline\":2,\
 static void parse_term(buf *input)
 {
     term t = {0};
-    err_free(term_decode(input, &t));
+    AUTO_JSON json_t *record = NULL;
+    err_free(json_parse(input, &record));
+    err_free(term_decode(record, &t));
     term_free(&t);
 }
 
@@ -77,7 +79,9 @@ SEEDS(predecessor_seeds, "{\"archive\":\"s3://backups/prod\",\"system_identifier
 static void parse_predecessor(buf *input)
 {
     predecessor p = {0};
-    err_free(predecessor_decode(input, &p));
+    AUTO_JSON json_t *record = NULL;
+    err_free(json_parse(input, &record));
+    err_free(predecessor_decode(record, &p));
     json_decref(predecessor_json(&p));
     predecessor_free(&p);
 }
