@@ -3,6 +3,7 @@
 #include "archive/policy.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "upkeep/health/policy_check.h"
 
 /* The settings' table has checked the rest. */
 static err *add_change(json_t *changes, policy_entry entry, const char *text)
@@ -43,6 +44,12 @@ static err *inherit(const archive *a, const char *predecessor, json_t *changes)
     return e;
 }
 
+err *policy_apply_changes(archive *a, const json_t *changes)
+{
+    TRY(policy_check_lockable(a, json_member_text(changes, policy_entry_name(POLICY_LOCK_PERIOD))));
+    return archive_change_policy(a, changes);
+}
+
 err *policy_store_at_init(invocation *call, const char *predecessor)
 {
     archive *a = call->archive;
@@ -64,7 +71,7 @@ err *policy_store_at_init(invocation *call, const char *predecessor)
             TRY(add_change(changes, entry, present.text[entry]));
     }
     TRY(policy_changes_from_flags(&call->settings, changes));
-    err *e = json_object_size(changes) > 0 ? archive_change_policy(a, changes) : NULL;
+    err *e = json_object_size(changes) > 0 ? policy_apply_changes(a, changes) : NULL;
     /* What was inherited is in no settings file, and would be lost. */
     if (!err_is(e, ERR_DENIED) || json_object_size(inherited) > 0)
         return e;

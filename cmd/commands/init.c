@@ -6,6 +6,7 @@
 #include "cmd/report/policy_report.h"
 #include "postgres/debian.h"
 #include "postgres/server.h"
+#include "upkeep/health/policy_check.h"
 #include "upkeep/setup/settings_file.h"
 
 typedef struct {
@@ -128,6 +129,7 @@ static err *run(invocation *call)
     arguments *given = call->arguments;
     if (given->upgraded_from && given->request.unrelated)
         return err_new(ERR_INVALID, "--upgraded-from and --unrelated exclude each other");
+    TRY(policy_check_lockable(call->archive, call->settings.values.archive.policy.own[POLICY_LOCK_PERIOD]));
     init_forget_stale_address(&call->settings);
     given->request.connection = call->settings.values.connection;
     given->request.data_directory = call->settings.values.data_directory;

@@ -51,7 +51,7 @@ static err *run(invocation *call)
         return err_hint(
             err_new(ERR_INVALID, "a branch follows the policy of the main archive"),
             "to change that for all, give --branch ''; for this branch alone, use its settings file");
-    TRY(archive_change_policy(a, changes));
+    TRY(policy_apply_changes(a, changes));
     log_info("running servers follow the change within %d seconds", OWNER_FRESH_SECONDS);
     return report_policy(call);
 }

@@ -101,6 +101,27 @@ def test_check_notices_what_is_not_stored_or_not_locked(locked, walc, primary):
     assert days_locked(locked, sentinel_key(back_up(walc, primary))) == 1
 
 
+def test_a_lock_on_a_directory_is_refused_and_one_that_is_there_is_reported(walc, archive, uninitialised):
+    cluster, own = uninitialised, {"WALC_S3_RETENTION_PERIOD": "3d"}
+    for words, env in (["--s3-retention-period=3d"], {}), ([], own):
+        assert "can be locked" in walc("init", *words, on=cluster, env=env, expect=1).stderr
+    assert cluster.value("SHOW archive_command") == "" and MARKER not in archive
+    walc("init", "--keep-full=2", on=cluster)
+    assert "can be locked" in walc("policy", "--keep-full=3", "--s3-retention-period=3d", expect=1).stderr
+    assert stored(walc) == {"keep-full": "2"}
+    for words in [], ["--store-only"]:
+        assert "can be locked" in walc("check", *words, on=cluster, env=own, expect=1).stderr
+
+    # As a copy of a locked archive has it.
+    edit_json(archive, record_key(1), lambda record: record["entries"].update({"s3-retention-period": "3d"}))
+    walc("policy", "--keep-full=3")
+    assert "can be locked" in walc("check", on=cluster, expect=1).stderr
+    assert wal_key(add_rows(cluster).archive_wal()) in archive
+    back_up(walc, cluster, env=own)
+    walc("policy", "--s3-retention-period=-1")
+    walc("check", on=cluster)
+
+
 @on_s3
 def test_a_lock_on_an_incremental_holds_all_that_its_restore_needs(locked, walc, primary, clusters):
     back_up(walc, add_rows(primary))

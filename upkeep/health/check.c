@@ -302,6 +302,11 @@ static err *check_policy(const check_run *run)
 static err *check_lock(const check_run *run)
 {
     object_lock lock = {0};
+    if (!store_abilities_of(archive_store(run->archive))->has_locks) {
+        AUTO_POLICY policy_in_force policy = {0};
+        TRY(archive_policy(run->archive, &policy));
+        return policy_check_lockable(run->archive, policy.text[POLICY_LOCK_PERIOD]);
+    }
     err *e = *run->archived.text ? policy_check_wal_lock(run->archive, run->archived.text, &lock) : NULL;
     if (err_is(e, ERR_CONFLICT) || err_is(e, ERR_CANCELLED))
         return e;
@@ -319,7 +324,7 @@ static err *run_checks(check_run *run)
     TRY(check_store(run));
     TRY(check_format(run));
     if (run->request->store_only)
-        return NULL;
+        return check_lock(run);
     TRY(check_server(run));
     err *trip = check_round_trip(run);
     TRY(err_is(trip, ERR_CANCELLED) ? trip : err_first(trip, check_health(run)));
