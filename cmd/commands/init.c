@@ -46,6 +46,37 @@ static void say_next_steps(const init_place *place, const init_result *result)
             place->is_own ? directory : "", directory);
 }
 
+static const char *remark_on(const char *setting)
+{
+    if (text_equal(setting, "max_logical_replication_workers"))
+        return "    (subscriptions are off)";
+    if (text_equal(setting, "shared_preload_libraries"))
+        return "    (may lack libraries with workers; set it to the original's, and do not reset it)";
+    return text_equal(setting, "max_worker_processes") ? "    (no background jobs or parallel queries)" : "";
+}
+
+static void say_quiet_settings(const conf_settings *quiet)
+{
+    if (quiet->count == 0)
+        return;
+    say("\nThis server was made as a copy, and postgresql.auto.conf still has settings that keep one quiet:");
+    VEC_EACH (setting, quiet)
+        say("  %s = '%s'%s", setting->name, setting->value, remark_on(setting->name));
+    say("To lift one, ALTER SYSTEM SET it to the original server's value, or ALTER SYSTEM RESET it to that "
+        "of\n"
+        "postgresql.conf, and then restart. If the original still runs, the subscriptions would take "
+        "changes\n"
+        "from its slots, and the jobs would run twice.");
+}
+
+static json_t *json_settings(const conf_settings *list)
+{
+    json_t *object = json_object();
+    VEC_EACH (setting, list)
+        json_object_set_new(object, setting->name, json_text(setting->value));
+    return object;
+}
+
 static void say_result(const invocation *call, const init_place *place, const init_result *result)
 {
     const store_config *where = &call->settings.values.archive.store;
@@ -72,6 +103,7 @@ static void say_result(const invocation *call, const init_place *place, const in
         say("Nothing can be restored without the encryption key, in %s.",
             keys->key ? "that file too" : keys->key_path);
     say_policy_briefly(call->archive);
+    say_quiet_settings(&result->quiet);
     say_next_steps(place, result);
 }
 
@@ -113,10 +145,11 @@ static err *set_up(invocation *call, const server_facts *server, init_place *pla
     init_result result;
     err *e = init_archiving(call->archive, request, &result);
     if (!e && call->json)
-        say_json(json_pack("{so so si sb so}", "settings_file", json_text(s->file), "archive_command",
+        say_json(json_pack("{so so si sb so so}", "settings_file", json_text(s->file), "archive_command",
                            json_text(result.archive_command), "archive_timeout", result.archive_timeout,
                            "needs_restart", result.needs_restart, "upgraded_from",
-                           predecessor_json(&place->upgraded_from)),
+                           predecessor_json(&place->upgraded_from), "quiet_settings",
+                           json_settings(&result.quiet)),
                  0);
     else if (!e)
         say_result(call, place, &result);

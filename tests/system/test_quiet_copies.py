@@ -55,3 +55,28 @@ def test_what_the_user_sets_outranks_the_quiet_and_a_branch_keeps_it(cluster, cl
     branch.stop()
     rebuilt = clusters.restore(walc, "--branch", "b")
     wait_until(lambda: workers_of(rebuilt), "the rebuilt branch's worker")
+
+
+def test_init_lists_the_quiet_settings_that_a_copy_keeps(cluster, clusters, walc, new_archive, workdir):
+    cluster.configure(shared_preload_libraries="pg_prewarm", work_mem="64GB")
+    back_up(walc, add_rows(cluster))
+    copy = clusters.restore(walc, "--as-copy")
+    init = ("init", "--config", workdir / "own.conf")
+    own = walc.using(new_archive())
+    said = own(*init, on=copy).stdout
+    assert "max_worker_processes = '0'" in said and "subscriptions are off" in said and "ALTER SYSTEM RESET" in said
+
+    quiet = own(*init, "--json", on=copy).json["quiet_settings"]
+    assert quiet.keys() >= {"max_worker_processes", "max_logical_replication_workers", "work_mem", "huge_pages"}
+    for name in quiet:
+        copy.sql(f"ALTER SYSTEM RESET {name}")
+    copy.restart()
+    wait_until(lambda: workers_of(copy), "the new cluster's worker")
+    assert copy.value("SHOW max_logical_replication_workers") != "0"
+    assert "ALTER SYSTEM RESET" not in own(*init, on=copy).stdout
+
+
+def test_init_takes_no_setting_of_an_ordinary_server_for_a_quiet_one(walc, clusters):
+    cluster = clusters.new().start()
+    cluster.sql("ALTER SYSTEM SET huge_pages = off")
+    assert walc("init", "--json", on=cluster).json["quiet_settings"] == {}

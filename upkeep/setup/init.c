@@ -13,6 +13,7 @@
 #include "postgres/postmaster.h"
 #include "recovery/configure/hook_commands.h"
 #include "upkeep/setup/probe.h"
+#include "upkeep/setup/quiet_settings.h"
 #include "upkeep/setup/settings_file.h"
 #include "wal/objects/role.h"
 
@@ -132,14 +133,17 @@ static err *announce_role(const archive *a, session *server)
     return session_alter_system(server, ROLE_SETTING, role);
 }
 
-static err *take_role(archive *a, session *server, const char *data_directory, bool force)
+static err *take_role(archive *a, session *server, bool force, init_result *out)
 {
     server_role role;
-    err *e = role_read(data_directory, &role);
+    err *e = role_read(out->data_directory, &role);
     if (!e && !force)
         e = check_not_a_copy(a, &role);
     if (!e && !force)
         e = setup_check_branch(a, server);
+    if (!e && (role.is_copy || role.branch) && !archive_branch_name(a))
+        log_and_free(LOG_WARNING, err_wrap(quiet_settings_list(server, &out->quiet),
+                                           "cannot list the settings that kept this copy quiet"));
     if (!e && force && role.archive)
         e = announce_role(a, server);
     if (!e && force && role.archive) {
@@ -147,7 +151,7 @@ static err *take_role(archive *a, session *server, const char *data_directory, b
         str_replace(&role.branch, str_copy(archive_branch_name(a)));
         role.branch_created = archive_branch(a)->created;
         role.is_copy = false;
-        e = role_write(data_directory, &role);
+        e = role_write(out->data_directory, &role);
     }
     role_free(&role);
     return e;
@@ -258,7 +262,7 @@ static err *set_up(archive *a, session *server, const init_request *request, ini
     if (archive_directory(a))
         TRY(dir_create_all(location));
     TRY(archive_load_branch(a));
-    TRY(take_role(a, server, out->data_directory, request->force));
+    TRY(take_role(a, server, request->force, out));
     TRY(setup_probe_store(a));
     TRY(archive_claim_afresh(a, cluster));
     TRY(disposable_mark(out->data_directory, false));
@@ -289,4 +293,5 @@ void init_result_free(init_result *result)
     free(result->data_directory);
     free(result->archive_command);
     free(result->replaced_command);
+    conf_settings_free(&result->quiet);
 }

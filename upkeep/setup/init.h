@@ -2,6 +2,7 @@
 #pragma once
 
 #include "archive/predecessor.h"
+#include "postgres/conf.h"
 #include "postgres/session.h"
 
 typedef struct {
@@ -25,6 +26,7 @@ typedef struct {
     char *replaced_command; /* NULL unless another archiver was replaced */
     unsigned archive_timeout;
     bool needs_restart;
+    conf_settings quiet; /* that it keeps from its time as a copy or a branch */
 } init_result;
 
 typedef struct {
