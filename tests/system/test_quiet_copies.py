@@ -73,7 +73,9 @@ def test_init_lists_the_quiet_settings_that_a_copy_keeps(cluster, clusters, walc
     copy.restart()
     wait_until(lambda: workers_of(copy), "the new cluster's worker")
     assert copy.value("SHOW max_logical_replication_workers") != "0"
-    assert "ALTER SYSTEM RESET" not in own(*init, on=copy).stdout
+    # This one is production's own, which nothing in the file shows; so it comes with a caution.
+    assert list(own(*init, "--json", on=copy).json["quiet_settings"]) == ["shared_preload_libraries"]
+    assert "do not reset it" in own(*init, on=copy).stdout
 
 
 def test_init_takes_no_setting_of_an_ordinary_server_for_a_quiet_one(walc, clusters):
