@@ -2,12 +2,12 @@
 #include "cmd/commands/recovery_options.h"
 
 static const option options[] = {
-    {"NAME", 0, OPTION_TEXT, ARGUMENT(request.new_branch), .positional = true, .required = true,
+    {"NAME", 0, OPTION_TEXT, ARGUMENT(request.server.new_branch), .positional = true, .required = true,
      .help = "letters, digits, hyphens and underscores"},
-    DIRECTORY_ARGUMENT(ARGUMENT(request.destination)),
+    DIRECTORY_ARGUMENT(ARGUMENT(request.server.place)),
     START_OPTIONS,
     TARGET_OPTIONS,
-    DESTINATION_OPTIONS(ARGUMENT(request.destination)),
+    DESTINATION_OPTIONS(ARGUMENT(request.server.place)),
     {0},
 };
 

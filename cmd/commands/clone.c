@@ -9,7 +9,9 @@
 #define SLOWEST_RATE (32 * KIB)
 
 typedef struct {
+    new_server server;
     clone_request request;
+    bool promote, start;
     const char *checkpoint, *max_rate;
     /* pg_basebackup's. */
     const char *pgdata, *waldir, *implied_choice, *label, *status_interval;
@@ -20,21 +22,21 @@ typedef struct {
 
 /* clang-format off */
 static const option options[] = {
-    {"DIR", 0, OPTION_PATH, AT(request.destination.directory), .positional = true,
+    {"DIR", 0, OPTION_PATH, AT(server.place.directory), .positional = true,
      .help = "an empty or new directory, or an unfinished clone to resume"},
-    {"slot", 'S', OPTION_TEXT, AT(request.slot), .value = "NAME", .help = "stream through this slot, created if need be"},
-    {"promote", 0, OPTION_SWITCH, AT(request.promote), .help = "make an independent copy, with archiving off"},
-    {"start", 0, OPTION_SWITCH, AT(request.start), .help = "start the server, and return when it is ready"},
-    PORT_OPTION(AT(request.changes)),
-    SET_OPTIONS(AT(request.changes)),
-    {"pg-bin", 0, OPTION_PATH, AT(request.programs), .value = "DIR", .help = "where pg_ctl is (default: search for it)"},
+    {"slot", 'S', OPTION_TEXT, AT(server.upstream.slot), .value = "NAME", .help = "stream through this slot, created if need be"},
+    {"promote", 0, OPTION_SWITCH, AT(promote), .help = "make an independent copy, with archiving off"},
+    {"start", 0, OPTION_SWITCH, AT(start), .help = "start the server, and return when it is ready"},
+    PORT_OPTION(AT(server.changes)),
+    SET_OPTIONS(AT(server.changes)),
+    {"pg-bin", 0, OPTION_PATH, AT(server.programs), .value = "DIR", .help = "where pg_ctl is (default: search for it)"},
     {"jobs", 'j', OPTION_NUMBER, AT(request.connections), .value = "N", .min = 1, .max = 1024,
      .help = "connections that copy (default: more while that is faster)"},
     {"max-rate", 'r', OPTION_TEXT, AT(max_rate), .value = "RATE",
      .help = "bytes a second, such as 100MB; a bare number is in kB"},
     {"checkpoint", 'c', OPTION_CHOICE, AT(checkpoint), .value = "fast|spread", .fallback = "fast",
      .help = "start at once, or spare the source a burst of writes"},
-    DESTINATION_OPTIONS(AT(request.destination)),
+    DESTINATION_OPTIONS(AT(server.place)),
 
     {"pgdata", 'D', OPTION_PATH, AT(pgdata), .value = "DIR"},
     {"waldir", 0, OPTION_PATH, AT(waldir), .value = "DIR"},
@@ -81,13 +83,17 @@ static err *take_either(const char **own, const char *theirs, const char *what)
 /* PGDATA is never the target: where it is set, it may well be the source's. */
 static err *complete_request(arguments *given)
 {
+    new_server *server = &given->server;
     clone_request *request = &given->request;
-    TRY(take_either(&request->destination.directory, given->pgdata, "the directory"));
-    TRY(take_either(&request->destination.wal_directory, given->waldir, "the WAL directory"));
-    if (!request->destination.directory)
+    TRY(take_either(&server->place.directory, given->pgdata, "the directory"));
+    TRY(take_either(&server->place.wal_directory, given->waldir, "the WAL directory"));
+    if (!server->place.directory)
         return err_hint(err_new(ERR_INVALID, "DIR is missing"), "for example: wal-c clone /nvme/pg -h db1");
-    if (given->creates_slot && !request->slot)
+    if (given->creates_slot && !server->upstream.slot)
         return err_hint(err_new(ERR_INVALID, "--create-slot needs a name"), "give it with --slot");
+    server->role = given->promote ? ROLE_COPY : ROLE_CLUSTER;
+    server->then = given->promote ? THEN_PROMOTE : THEN_FOLLOW;
+    server->start = given->start ? START_NOW : START_LATER;
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");
     return given->max_rate ? err_wrap(parse_rate(given->max_rate, &request->max_rate), "--max-rate") : NULL;
 }
@@ -96,15 +102,15 @@ static err *run(invocation *call)
 {
     arguments *given = call->arguments;
     TRY(complete_request(given));
-    given->request.connection = call->settings.values.connection;
-    return run_clone(call, &given->request);
+    given->request.source = call->settings.values.connection;
+    return run_clone(call, &given->server, &given->request);
 }
 
 /* A directory that is refreshed keeps its archive. */
 static const char *data_directory(const void *parsed)
 {
     const arguments *given = parsed;
-    return given->request.destination.directory ? given->request.destination.directory : given->pgdata;
+    return given->server.place.directory ? given->server.place.directory : given->pgdata;
 }
 
 const command clone_command = {

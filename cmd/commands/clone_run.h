@@ -4,5 +4,5 @@
 #include "cmd/cli/command.h"
 #include "recovery/clone/clone.h"
 
-/* Adds the settings to a request that names its source and directory, clones, and reports. */
-MUST_USE err *run_clone(invocation *call, clone_request *request);
+/* Completes the server and the request from the settings, clones, and reports. */
+MUST_USE err *run_clone(invocation *call, new_server *server, clone_request *request);

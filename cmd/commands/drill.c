@@ -22,7 +22,7 @@ static const option options[] = {
      .help = "stop at a random point that can be recovered"},
     TARGET_OPTIONS,
     PROGRAMS_OPTION,
-    SET_OPTIONS(ARGUMENT(request.changes)),
+    SET_OPTIONS(ARGUMENT(request.server.changes)),
     {0},
 };
 
@@ -41,13 +41,14 @@ static void say_result(const drill_record *record)
 static err *rehearse(invocation *call, restore_request *restore)
 {
     const arguments *given = call->arguments;
-    if (given->random && (restore->target.kind != TARGET_NONE || restore->timeline || restore->backup))
+    if (given->random &&
+        (restore->goal.target.kind != TARGET_NONE || restore->goal.timeline || restore->goal.backup))
         return err_new(ERR_INVALID, "--random chooses the target, the timeline and the backup");
     drill_request request = {restore,
                              given->random,
                              given->scratch,
                              &given->checks,
-                             {restore->connection, call->settings.values.data_directory}};
+                             {restore->server.connection, call->settings.values.data_directory}};
     drill_record record;
     host_findings findings = {0};
     err *e = drill_run(call->archive, &request, announce_plan, &record, &findings);
@@ -68,7 +69,7 @@ static err *rehearse(invocation *call, restore_request *restore)
 
 static err *run(invocation *call)
 {
-    ((recovery_arguments *)call->arguments)->request.as_copy = true;
+    ((recovery_arguments *)call->arguments)->as_copy = true;
     return with_recovery_request(call, rehearse);
 }
 

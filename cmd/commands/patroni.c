@@ -14,12 +14,13 @@ typedef struct {
 #define AT(field) offsetof(arguments, field)
 
 /* clang-format off */
-#define NODE_OPTIONS(at) \
-    {"datadir", 0, OPTION_PATH, (at) + offsetof(destination_request, directory), .value = "DIR", \
+#define NODE_OPTIONS \
+    {"datadir", 0, OPTION_PATH, ARGUMENT(request.server.place.directory), .value = "DIR", \
      .help = "the node's data directory"}, \
     {"scope", 0, OPTION_TEXT, AT(unused), .value = "NAME", .help = "ignored: the settings name the archive"}, \
     {"no_params", 0, OPTION_TEXT, AT(unused), .value = "BOOL"}, \
-    DESTINATION_OPTIONS(at)
+    DESTINATION_OPTIONS(ARGUMENT(request.server.place)), \
+    SET_OPTIONS(ARGUMENT(request.server.changes))
 
 /* Patroni passes on every key of the method's section, even those that are meant for itself. */
 #define REPLICA_OPTIONS \
@@ -30,15 +31,13 @@ typedef struct {
     {"no_master", 0, OPTION_TEXT, AT(unused), .value = "BOOL"}
 
 static const option restore_options[] = {
-    NODE_OPTIONS(ARGUMENT(request.destination)),
-    SET_OPTIONS(ARGUMENT(request.changes)),
+    NODE_OPTIONS,
     REPLICA_OPTIONS,
     {0},
 };
 
 static const option clone_options[] = {
-    NODE_OPTIONS(AT(clone.destination)),
-    SET_OPTIONS(AT(clone.changes)),
+    NODE_OPTIONS,
     REPLICA_OPTIONS,
     {"jobs", 'j', OPTION_NUMBER, AT(clone.connections), .value = "N", .min = 1, .max = 1024,
      .help = "connections that copy (default: more while that is faster)"},
@@ -46,22 +45,23 @@ static const option clone_options[] = {
 };
 
 static const option bootstrap_options[] = {
-    NODE_OPTIONS(ARGUMENT(request.destination)),
-    SET_OPTIONS(ARGUMENT(request.changes)),
+    NODE_OPTIONS,
     TARGET_OPTIONS,
-    {"take-over", 0, OPTION_SWITCH, ARGUMENT(request.take_over),
+    {"take-over", 0, OPTION_SWITCH, ARGUMENT(take_over),
      .help = "become the cluster even though there is a target"},
-    {"replace-primary", 0, OPTION_SWITCH, ARGUMENT(request.replace_primary),
+    {"replace-primary", 0, OPTION_SWITCH, ARGUMENT(request.server.replaces_primary),
      .help = "become the cluster even though its primary is alive"},
-    {"as-copy", 0, OPTION_SWITCH, ARGUMENT(request.as_copy), .help = "make a copy even though there is none"},
-    {"accept-gap", 0, OPTION_SWITCH, ARGUMENT(request.accept_gap),
+    {"as-copy", 0, OPTION_SWITCH, ARGUMENT(as_copy), .help = "make a copy even though there is none"},
+    {"accept-gap", 0, OPTION_SWITCH, ARGUMENT(request.goal.accept_gap),
      .help = "recover up to missing WAL, and give up what follows it"},
     {0},
 };
 /* clang-format on */
 
-static err *complete_destination(const arguments *given, destination_request *where)
+static err *describe_node(arguments *given)
 {
+    destination_request *where = &given->recovery.request.server.place;
+    given->recovery.request.server.start = START_BY_PATRONI;
     /* Without keep_data Patroni has tried to remove the directory, which a fence keeps it from finishing. */
     where->delta |= given->keep_data || (where->directory && fence_stands(where->directory));
     return where->directory ? NULL
@@ -77,30 +77,28 @@ static const char *source_of(const arguments *given)
 
 static err *run_bootstrap(invocation *call)
 {
-    arguments *given = call->arguments;
-    TRY(complete_destination(given, &given->recovery.request.destination));
-    given->recovery.request.for_patroni = true;
+    TRY(describe_node(call->arguments));
     return run_recovery(call);
 }
 
 static err *run_replica_restore(invocation *call)
 {
     arguments *given = call->arguments;
-    given->recovery.request.standby = true;
-    given->recovery.request.primary = source_of(given);
+    given->recovery.standby = true;
+    given->recovery.request.server.upstream.primary = source_of(given);
     return run_bootstrap(call);
 }
 
 static err *run_replica_clone(invocation *call)
 {
     arguments *given = call->arguments;
-    TRY(complete_destination(given, &given->clone.destination));
+    TRY(describe_node(given));
     if (!source_of(given))
         return err_hint(err_new(ERR_INVALID, "--connstring names no member to clone"),
                         "this method needs a running member, so it cannot have no_leader");
-    given->clone.for_patroni = true;
-    given->clone.connection = (connection_config){.database = given->source};
-    return run_clone(call, &given->clone);
+    given->recovery.request.server.then = THEN_FOLLOW;
+    given->clone.source = (connection_config){.database = given->source};
+    return run_clone(call, &given->recovery.request.server, &given->clone);
 }
 
 const command patroni_restore_command = {

@@ -42,29 +42,81 @@ static err *parse_target(const recovery_arguments *given, recovery_target *targe
     return given->xid ? err_wrap(parse_xid(text_trim(copy), &target->xid), "--to-xid") : NULL;
 }
 
+static const char *contradiction(const recovery_arguments *given)
+{
+    const new_server *server = &given->request.server;
+    bool targeted = given->request.goal.target.kind != TARGET_NONE,
+         partial = server->only_databases.count > 0;
+    if (server->replaces_primary && (given->as_copy || given->standby || partial))
+        return "--replace-primary makes the cluster's primary, so it excludes --as-copy, --standby and "
+               "--only-database";
+    if (server->replaces_primary && targeted && !given->take_over)
+        return "a restore to a target makes a copy; to make it the cluster, --replace-primary needs "
+               "--take-over";
+    if (given->take_over && given->as_copy)
+        return "--take-over and --as-copy exclude each other";
+    if (given->standby && (targeted || given->take_over))
+        return "a standby follows the archive, so it takes neither a target nor --take-over";
+    if (partial && (given->take_over || given->standby))
+        return "a server that lacks some databases can be neither the cluster nor its standby";
+    if ((server->upstream.primary || server->upstream.slot) && !given->standby)
+        return "--primary and --slot need --standby";
+    if (server->upstream.follows_tail && !given->standby)
+        return "--follow-tail needs --standby; any other restore uses the tails by itself";
+    if (server->upstream.slot && !server->upstream.primary)
+        return "--slot needs --primary";
+    if (given->pause && !targeted)
+        return "--pause needs a target, such as --to-time";
+    return NULL;
+}
+
+/* A server that would lack some of the cluster's commits or databases is a copy, unless it is told otherwise.
+ */
+static void describe_server(const invocation *call, recovery_arguments *given)
+{
+    new_server *server = &given->request.server;
+    bool lacks_some = given->request.goal.target.kind != TARGET_NONE || server->only_databases.count > 0;
+    server->role = server->new_branch                                    ? ROLE_BRANCH
+                   : (given->as_copy || lacks_some) && !given->take_over ? ROLE_COPY
+                                                                         : role_of_writer(call->archive);
+    server->then = given->standby ? THEN_FOLLOW : given->pause ? THEN_PAUSE : THEN_PROMOTE;
+    if (given->start)
+        server->start = START_NOW;
+    server->takes_over = given->take_over;
+    server->connection = call->settings.values.connection;
+    server->wal_timeout = call->settings.values.wal_timeout;
+}
+
+err *give_saved_settings(invocation *call, new_server *server, buf *saved, strings *hidden_variables)
+{
+    saved_for use = new_server_is_copy(server)       ? SAVED_FOR_COPY
+                    : new_server_is_patronis(server) ? SAVED_FOR_PATRONI
+                                                     : SAVED_FOR_SERVER;
+    server->saved_settings = saved;
+    server->hidden_variables = hidden_variables;
+    return saved_settings_for_server(call, use, server->place.directory, saved, hidden_variables);
+}
+
 err *with_recovery_request(invocation *call, err *(*use)(invocation *call, restore_request *request))
 {
     recovery_arguments *given = call->arguments;
     restore_request *request = &given->request;
-    TRY(parse_target(given, &request->target));
-
     AUTO_BUF buf saved = {0};
     AUTO_STRINGS strings variables = {0};
-    if (request->new_branch)
-        settings_replace(&call->settings, "branch", request->new_branch);
-    saved_for server = restore_makes_copy(request) ? SAVED_FOR_COPY
-                       : request->for_patroni      ? SAVED_FOR_PATRONI
-                                                   : SAVED_FOR_SERVER;
-    TRY(saved_settings_for_server(call, server, request->destination.directory, &saved, &variables));
-    request->saved_settings = &saved;
-    request->hidden_variables = &variables;
-    request->connection = call->settings.values.connection;
-    request->wal_timeout = call->settings.values.wal_timeout;
+    TRY(parse_target(given, &request->goal.target));
+    describe_server(call, given);
+    if (request->server.new_branch)
+        settings_replace(&call->settings, "branch", request->server.new_branch);
+    TRY(give_saved_settings(call, &request->server, &saved, &variables));
     return use(call, request);
 }
 
 static err *restore_and_report(invocation *call, restore_request *request)
 {
+    const char *problem = contradiction(call->arguments);
+    if (problem)
+        return err_wrap(err_new(ERR_INVALID, "%s", problem), "restore into \"%s\"",
+                        request->server.place.directory);
     restore_result result;
     err *e = restore(call->archive, request, announce_plan, &result);
     if (!e)

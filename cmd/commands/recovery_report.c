@@ -9,14 +9,16 @@
 #include "cmd/report/host_report.h"
 #include "postgres/server.h"
 
-static const char *role_name(const restore_result *result)
+static const char *role_name(const new_server *server)
 {
-    return result->is_copy ? "copy" : result->branch ? "branch" : "cluster";
+    static const char *const names[] = {
+        [ROLE_CLUSTER] = "cluster", [ROLE_BRANCH] = "branch", [ROLE_COPY] = "copy"};
+    return names[server->role];
 }
 
 static char *describe_plan(const restore_request *request, const restore_result *planned)
 {
-    AUTO_FREE char *target = target_describe(&request->target);
+    AUTO_FREE char *target = target_describe(&request->goal.target);
     return str_format(
         "recover to %s: backup %s (%s, ended %s), then %" PRIu64 " WAL segment%s along timeline %u, "
         "all present, up to LSN %s",
@@ -28,8 +30,8 @@ static char *describe_plan(const restore_request *request, const restore_result 
 void announce_plan(const restore_request *request, const restore_result *planned)
 {
     AUTO_FREE char *plan = describe_plan(request, planned);
-    log_info("plan: %s; the result is %s %s", plan, planned->is_copy || planned->branch ? "a" : "the",
-             role_name(planned));
+    log_info("plan: %s; the result is %s %s", plan, new_server_is_offshoot(&request->server) ? "a" : "the",
+             role_name(&request->server));
 }
 
 static json_t *json_target(const recovery_target *target)
@@ -46,11 +48,12 @@ static void report_json(const restore_request *request, const restore_result *re
 {
     static const char *const states[] = {"planned", "stopped", "paused", "following", "promoted"};
     const wal_ending *ending = &result->ending;
-    json_t *report = json_pack("{so so ss so sb ss sb}", "directory", json_text(result->directory),
-                               "backup_name", json_text(result->backup.name), "role", role_name(result),
-                               "writes_to", json_text(result->writes_to), "standby", request->standby,
-                               "state", states[result->state], "started", result->state > SERVER_STOPPED);
-    json_object_set_new(report, "target", json_target(&request->target));
+    json_t *report =
+        json_pack("{so so ss so sb ss sb}", "directory", json_text(result->directory), "backup_name",
+                  json_text(result->backup.name), "role", role_name(&request->server), "writes_to",
+                  json_text(result->writes_to), "standby", new_server_is_standby(&request->server), "state",
+                  states[result->state], "started", result->state > SERVER_STOPPED);
+    json_object_set_new(report, "target", json_target(&request->goal.target));
     json_object_set_new(report, "followed_timeline", json_integer(result->followed));
     json_object_set_new(report, "timeline", json_integer(result->timeline));
     json_object_set_new(report, "end_lsn", json_lsn(result->end));
@@ -73,14 +76,14 @@ static void report_json(const restore_request *request, const restore_result *re
 static void say_role(const invocation *call, const restore_request *request, const restore_result *result)
 {
     const char *archives = result->state == SERVER_PROMOTED ? "archives" : "will archive";
-    if (result->is_copy)
+    if (new_server_is_copy(&request->server))
         say("This is a copy: it never writes to %s, and its subscriptions are held back.",
             archive_location(call->archive));
     else if (result->branch)
         say("This is branch %s, a copy with an archive of its own: it %s to %s, and its subscriptions are "
             "held back.",
             result->branch, archives, result->writes_to);
-    else if (request->standby)
+    else if (new_server_is_standby(&request->server))
         say("This is the cluster, as a standby: once promoted it archives to %s.", result->writes_to);
     else
         say("This is the cluster: it %s to %s.", archives, result->writes_to);
@@ -92,7 +95,7 @@ static void say_next_step(const restore_request *request, const restore_result *
     AUTO_FREE char *start = server_command(result->directory, "start");
     if (result->state == SERVER_PLANNED)
         say("This was a dry run, and nothing was changed.");
-    else if (request->for_patroni)
+    else if (new_server_is_patronis(&request->server))
         say("Patroni configures and starts it.");
     else if (result->state == SERVER_STOPPED)
         say("Start it with: %s", start);
@@ -101,9 +104,9 @@ static void say_next_step(const restore_request *request, const restore_result *
     else
         say("The server takes queries on port %s, and %s. To make it writable: wal-c promote %s",
             result->port.text,
-            result->state == SERVER_PAUSED ? "is paused at the target"
-            : request->primary             ? "follows the archive and then its primary"
-                                           : "follows the archive",
+            result->state == SERVER_PAUSED     ? "is paused at the target"
+            : request->server.upstream.primary ? "follows the archive and then its primary"
+                                               : "follows the archive",
             directory);
 }
 
@@ -115,7 +118,7 @@ void report_recovery(const invocation *call, const restore_request *request, con
         return;
     }
     AUTO_FREE char *plan = describe_plan(request, result);
-    AUTO_FREE char *target = target_describe(&request->target);
+    AUTO_FREE char *target = target_describe(&request->goal.target);
     const wal_ending *ending = &result->ending;
     bool replayed = result->state == SERVER_PROMOTED || result->state == SERVER_PAUSED;
     if (result->state == SERVER_PLANNED)
@@ -133,7 +136,7 @@ void report_recovery(const invocation *call, const restore_request *request, con
     VEC_EACH (note, &result->missing)
         say("Not restored: %s.", *note);
     say_host_findings(&result->findings);
-    if (result->state == SERVER_STOPPED && config_changes_pick_port(&request->changes))
+    if (result->state == SERVER_STOPPED && config_changes_pick_port(&request->server.changes))
         say("It will listen on port %s.", result->port.text);
     say_next_step(request, result);
 }

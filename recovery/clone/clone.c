@@ -23,6 +23,7 @@
 
 typedef struct {
     const clone_request *request;
+    const new_server *server;
     clone_result *result;
     remote_access access;
     clone_setup setup;
@@ -48,23 +49,24 @@ typedef struct {
 
 static err *check_request(const clone_request *request)
 {
-    if (request->slot && request->promote)
+    const new_server *server = request->server;
+    if (server->upstream.slot && !new_server_is_standby(server))
         return err_hint(err_new(ERR_INVALID, "--slot does not go with --promote"),
                         "an independent copy never streams, so its slot would hold WAL for ever");
-    if (request->archive && archive_lies_in(request->archive, request->destination.directory))
+    if (request->archive && archive_lies_in(request->archive, server->place.directory))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the directory to clone into",
                        archive_location(archive_main(request->archive)));
-    if (request->start && geteuid() == 0)
+    if (new_server_is_started_by_us(server) && geteuid() == 0)
         return err_hint(
             err_new(ERR_INVALID, "PostgreSQL does not run as root"),
             "run this as the server's user, which is usually postgres: sudo -u postgres wal-c ...");
-    return request->slot ? replication_check_slot_name(request->slot) : NULL;
+    return server->upstream.slot ? replication_check_slot_name(server->upstream.slot) : NULL;
 }
 
 /* The tablespaces are known only later, but an occupied directory is no reason for a checkpoint. */
 static err *check_root(const clone_run *run)
 {
-    destination_request root_only = run->request->destination;
+    destination_request root_only = run->server->place;
     root_only.tablespace_mappings = (strings){0};
     root_only.wal_directory = NULL;
     destination d;
@@ -83,22 +85,22 @@ static err *prepare(clone_run *run)
     const clone_request *request = run->request;
     server_identity server;
     TRY(check_request(request));
-    TRY(remote_access_open(&request->connection, true, &run->access));
+    TRY(remote_access_open(&request->source, true, &run->access));
     replication *walsender = run->access.walsender;
     TRY(replication_identify(walsender, &server));
     run->backup.system_id = server.system_id;
     run->backup.server_version = session_version(run->access.first);
     TRY(check_root(run));
     TRY(clone_setup_prepare(request, walsender, run->access.first, run->result, &run->setup));
-    if (request->slot)
-        TRY(clone_slot_reserve(walsender, request->slot, &run->slot));
+    if (run->server->upstream.slot)
+        TRY(clone_slot_reserve(walsender, run->server->upstream.slot, &run->slot));
     return wal_stream_open(replication_session(walsender), NULL, &run->wal);
 }
 
 static err *check_space(const clone_run *run, uint64_t needed)
 {
     uint64_t room = 0;
-    if (run->request->destination.ignore_space || run->destination.reused ||
+    if (run->server->place.ignore_space || run->destination.reused ||
         !destination_free_space(&run->destination, &room) || room >= needed)
         return NULL;
     return err_hint(err_new(ERR_INVALID, "the source has %s, and only %s are free", format_size(needed).text,
@@ -109,7 +111,7 @@ static err *check_space(const clone_run *run, uint64_t needed)
 
 static err *mark_if_copy(const clone_run *run)
 {
-    return disposable_mark(run->destination.root, run->request->promote && !run->request->for_patroni);
+    return disposable_mark(run->destination.root, new_server_may_be_discarded(run->server));
 }
 
 /* Places the listed entries, removes all else that the directory held, and starts the stream of WAL. */
@@ -117,9 +119,9 @@ static err *open_destination(clone_run *run, const index_items *tablespaces, uin
 {
     destination *d = &run->destination;
     backup_index layout = {.tablespace_folder = run->tablespace_folder, .tablespaces = *tablespaces};
-    destination_request where = run->request->destination;
-    where.keeps_inside = run->request->promote;
-    where.primary = run->request->promote ? NULL : run->setup.conninfo;
+    destination_request where = run->server->place;
+    where.keeps_inside = new_server_is_copy(run->server);
+    where.primary = new_server_is_standby(run->server) ? run->setup.conninfo : NULL;
     TRY(destination_plan(&where, &run->backup, &layout, d));
     TRY(check_space(run, size));
     TRY(destination_open(d));
@@ -159,7 +161,7 @@ static err *list_and_copy(clone_run *run)
     return copy_files(&job, run->request->connections > 0, &run->result->totals);
 }
 
-static err *open_members(clone_run *run)
+static err *open_connections(clone_run *run)
 {
     const clone_request *request = run->request;
     unsigned wanted = request->connections ? request->connections : MOST_CONNECTIONS;
@@ -177,7 +179,7 @@ static err *copy_over_sql(clone_run *run)
     session *server = run->access.sql;
     control cluster;
     timer watch;
-    TRY(open_members(run));
+    TRY(open_connections(run));
     TRY(clone_setup_check(&run->setup, &run->access, &run->files));
     TRY(backup_mode_start(server, NULL, !run->request->spread_checkpoint, &run->mode));
     TRY(backup_mode_read_control(server, &run->mode, &cluster, NULL));
@@ -216,7 +218,7 @@ static err *copy_everything(clone_run *run)
 {
     TRY(run->access.obstacle ? copy_one_stream(run) : copy_over_sql(run));
     TRY(wal_stream_finish(run->wal, run->mode.finish_timeline, run->mode.finish));
-    return run->request->promote ? NULL : wal_stream_rest(run->wal);
+    return new_server_is_standby(run->server) ? wal_stream_rest(run->wal) : NULL;
 }
 
 static err *write_file(const clone_run *run, const char *name, const buf *content)
@@ -242,7 +244,7 @@ static err *complete(clone_run *run)
     TRY(cancel_check());
     TRY(destination_commit(d));
     run->committed = true;
-    if (!run->request->slot)
+    if (!run->server->upstream.slot)
         return NULL;
     return err_hint(
         clone_slot_keep(&run->slot, segment_start(run->mode.finish - 1, run->segments.segment_size)),
@@ -258,11 +260,11 @@ static err *run_clone(clone_run *run)
     TRY(group_end(&run->group, copy_everything(run)));
     TRY(complete(run));
     handover_to_server_user(run->destination.root, began);
-    if (run->request->promote) {
+    if (new_server_is_copy(run->server)) {
         wal_stream_close(run->wal);
         run->wal = NULL;
     }
-    return run->request->start ? clone_setup_start(&run->setup) : NULL;
+    return new_server_is_started_by_us(run->server) ? clone_setup_start(&run->setup) : NULL;
 }
 
 static void run_free(clone_run *run)
@@ -285,7 +287,7 @@ static void run_free(clone_run *run)
 err *clone_server(const clone_request *request, clone_result *out)
 {
     *out = (clone_result){0};
-    clone_run run = {.request = request, .result = out};
+    clone_run run = {.request = request, .server = request->server, .result = out};
     err *e = run_clone(&run);
     if (e)
         clone_slot_undo(&run.slot);
@@ -295,7 +297,7 @@ err *clone_server(const clone_request *request, clone_result *out)
                  run.destination.root);
     }
     run_free(&run);
-    return err_wrap(e, "clone into \"%s\"", request->destination.directory);
+    return err_wrap(e, "clone into \"%s\"", request->server->place.directory);
 }
 
 void clone_result_free(clone_result *result)

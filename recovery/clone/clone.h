@@ -1,30 +1,18 @@
 /* Copying a live server straight into a directory, as a standby of it or as an independent copy. */
 #pragma once
 
-#include "backup/unpack/destination.h"
-#include "postgres/session.h"
-#include "recovery/host/changes.h"
 #include "recovery/host/findings.h"
+#include "recovery/plan/new_server.h"
 
 typedef struct {
-    destination_request destination;
-    connection_config connection;
+    /* A standby, or a copy that promotes. The source decides a standby's role, and is its primary. */
+    const new_server *server;
+    connection_config source;
+    archive *archive;     /* NULL if none is configured */
     unsigned connections; /* 0 adds them while that helps */
     uint64_t max_rate;    /* bytes a second, WAL aside; 0 is no limit */
     engine_config engine; /* for its memory */
     bool spread_checkpoint;
-
-    /* What it becomes. */
-    bool promote;
-    const char *slot; /* may be NULL */
-    bool for_patroni; /* which configures and starts the server */
-    bool start;
-    config_changes changes;
-    const char *programs; /* NULL searches */
-
-    archive *archive;                /* NULL if none is configured */
-    const buf *saved_settings;       /* a configuration file with which the hooks reach the archive */
-    const strings *hidden_variables; /* would override that file, so the server must not inherit them */
 } clone_request;
 
 typedef struct {

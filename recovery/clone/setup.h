@@ -7,13 +7,10 @@
 #include "recovery/configure/recovery_config.h"
 
 typedef struct {
-    const clone_request *request;
+    new_server server; /* the request's, with the role and the primary that the source has decided */
     clone_result *result;
     char *directory, *old_directory, *conninfo, *programs;
-    bool follows_copy; /* of the archive that the settings name */
-    bool beside_source;
     uint32_t segment_size;
-    restore_request recovery;
     recovery_plan plan;
     recovery_setup setup;
     host_fit fit;

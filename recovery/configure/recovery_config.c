@@ -54,7 +54,7 @@ static void detach_from_original(server_config *config)
 
 static void announce_role(server_config *config, const recovery_setup *setup)
 {
-    AUTO_FREE char *role = role_setting(setup->archive, setup->plan->is_copy);
+    AUTO_FREE char *role = role_setting(setup->archive, new_server_is_copy(setup->server));
     if (*role)
         server_config_set(config, ROLE_SETTING, role);
     else
@@ -62,10 +62,10 @@ static void announce_role(server_config *config, const recovery_setup *setup)
 }
 
 /* A branch's own backup has the settings that its users chose. */
-static bool must_be_quiet(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
+static bool must_be_quiet(server_config *config, const recovery_setup *setup)
 {
-    if (setup->plan->is_copy || !hooks->branch)
-        return setup->plan->is_copy;
+    if (setup->server->role != ROLE_BRANCH)
+        return new_server_is_copy(setup->server);
     AUTO_FREE char *role = role_setting(setup->archive, false);
     AUTO_FREE char *inherited = server_config_inherited(config, ROLE_SETTING);
     return !text_equal(role, inherited);
@@ -76,7 +76,7 @@ static void take_role(server_config *config, const recovery_setup *setup, const 
     AUTO_FREE char *standbys = server_config_inherited(config, "synchronous_standby_names");
     if (setup->archive)
         announce_role(config, setup);
-    if (setup->plan->is_copy || setup->hooks != HOOKS_BOTH) {
+    if (new_server_is_copy(setup->server) || setup->hooks != HOOKS_BOTH) {
         server_config_set(config, "archive_mode", "off");
         server_config_set(config, "archive_command", "");
         server_config_clear(config, "archive_library");
@@ -84,14 +84,14 @@ static void take_role(server_config *config, const recovery_setup *setup, const 
         archive_through(config, hooks,
                         !hooks->branch && !setup->plan->last_record && !setup->moves_tablespaces);
     }
-    if (setup->plan->is_copy || hooks->branch)
+    if (new_server_is_offshoot(setup->server))
         detach_from_original(config);
     else if (*standbys)
         strings_add(
             config->notes,
             str_format("synchronous standbys: %scommits will wait until %s connect, or until you clear "
                        "synchronous_standby_names",
-                       setup->request->standby ? "after a promotion, " : "", standbys));
+                       new_server_is_standby(setup->server) ? "after a promotion, " : "", standbys));
 }
 
 static bool raise_limits(server_config *config, const server_limits *limits)
@@ -119,28 +119,28 @@ typedef VEC(recovery_setting) recovery_settings;
 static void list_recovery_settings(const recovery_setup *setup, recovery_settings *list)
 {
     const recovery_plan *plan = setup->plan;
-    const restore_request *request = setup->request;
+    const new_server *server = setup->server;
     /* Without hot standby, replay does not stop where the old primary raised max_connections. */
-    VEC_PUSH(list, (recovery_setting){"hot_standby", label_of(request->pause ? "on" : "off")});
+    VEC_PUSH(list, (recovery_setting){"hot_standby", label_of(new_server_pauses(server) ? "on" : "off")});
     VEC_PUSH(list, (recovery_setting){"recovery_target_timeline", timeline_setting(plan)});
     /* Some records change a page with no image in the WAL, and in a skipped database that page is zeros. */
-    if (request->only_databases.count > 0)
+    if (server->only_databases.count > 0)
         VEC_PUSH(list, (recovery_setting){"ignore_invalid_pages", label_of("on")});
     if (plan->stops_by_time)
-        VEC_PUSH(list, (recovery_setting){"recovery_target_time", format_when(request->target.time)});
+        VEC_PUSH(list, (recovery_setting){"recovery_target_time", format_when(plan->goal.target.time)});
     else if (plan->last_record)
         VEC_PUSH(list, (recovery_setting){"recovery_target_lsn", format_lsn(plan->last_record)});
-    else if (request->target.kind == TARGET_CONSISTENT)
+    else if (plan->goal.target.kind == TARGET_CONSISTENT)
         VEC_PUSH(list, (recovery_setting){"recovery_target", label_of("immediate")});
     else
         return;
     /* The server would read ahead past the target, and take wal-fetch's refusal of the gap for a failure. */
     if (plan->gap_follows && plan->backup->server_version >= 150000)
         VEC_PUSH(list, (recovery_setting){"recovery_prefetch", label_of("off")});
-    bool inclusive = !(plan->stops_by_time && request->target.before);
+    bool inclusive = !(plan->stops_by_time && plan->goal.target.before);
     VEC_PUSH(list, (recovery_setting){"recovery_target_inclusive", label_of(inclusive ? "on" : "off")});
-    VEC_PUSH(list,
-             (recovery_setting){"recovery_target_action", label_of(request->pause ? "pause" : "promote")});
+    VEC_PUSH(list, (recovery_setting){"recovery_target_action",
+                                      label_of(new_server_pauses(server) ? "pause" : "promote")});
 }
 
 /* The server reads its command line first, and then takes a file's blank target for a second one. */
@@ -148,7 +148,7 @@ char *recovery_config_options(const recovery_setup *setup)
 {
     recovery_settings list = {0};
     buf options = {0};
-    if (!setup->request->standby)
+    if (!new_server_is_standby(setup->server))
         list_recovery_settings(setup, &list);
     VEC_EACH (setting, &list)
         buf_printf(&options, " -c '%s=%s'", setting->name, setting->value.text);
@@ -159,15 +159,18 @@ char *recovery_config_options(const recovery_setup *setup)
 /* The server insists on a command, even when all that it needs is in pg_wal. */
 static void append_restore_command(buf *settings, const recovery_setup *setup, const hook_setup *hooks)
 {
-    const restore_request *request = setup->request;
+    const new_server *server = setup->server;
+    const recovery_plan *plan = setup->plan;
+    bool is_standby = new_server_is_standby(server);
     hook_setup fetching = *hooks;
     /* A gap after the target can lose nothing, since the server refuses to stop short of a target. */
-    fetching.accept_gap = request->accept_gap || setup->gap_after_target;
+    fetching.accept_gap =
+        plan->goal.accept_gap || (plan->goal.target.kind != TARGET_NONE && plan->gap_follows);
     AUTO_FREE char *command =
         setup->hooks != HOOKS_NONE
-            ? restore_command_for(&fetching, request->follow_tail ? "--follow-tail" : NULL)
-        : request->standby && setup->moves_tablespaces ? tablespace_guard_command()
-                                                       : str_copy(request->standby ? "" : "exit 1");
+            ? restore_command_for(&fetching, server->upstream.follows_tail ? "--follow-tail" : NULL)
+        : is_standby && setup->moves_tablespaces ? tablespace_guard_command()
+                                                 : str_copy(is_standby ? "" : "exit 1");
     conf_append(settings, "restore_command", command);
 }
 
@@ -184,7 +187,7 @@ static void write_recovery_signal(server_config *config, const recovery_setup *s
     VEC_FREE(&list);
     append_restore_command(&text, setup, hooks);
     /* Never "always": what recovery replays may differ from what is archived. Patroni restarts afterwards. */
-    if (setup->request->for_patroni)
+    if (new_server_is_patronis(setup->server))
         conf_append(&text, "archive_mode", "on");
     AUTO_BUF buf inclusion = {0};
     conf_append(&inclusion, "include_if_exists", RECOVERY_SIGNAL);
@@ -192,14 +195,14 @@ static void write_recovery_signal(server_config *config, const recovery_setup *s
     server_config_put_file(config, RECOVERY_SIGNAL, &text);
 }
 
-static err *stream_from_primary(server_config *config, const restore_request *request, buf *settings)
+static err *stream_from_primary(server_config *config, const upstream *followed, buf *settings)
 {
     AUTO_BUF buf conninfo = {0};
     AUTO_BUF buf password_line = {0};
-    TRY(primary_conninfo_prepare(request->primary, PRIMARY_PASSWORD_FILE, &conninfo, &password_line));
+    TRY(primary_conninfo_prepare(followed->primary, PRIMARY_PASSWORD_FILE, &conninfo, &password_line));
     conf_append(settings, "primary_conninfo", buf_text(&conninfo));
-    if (request->slot)
-        conf_append(settings, "primary_slot_name", request->slot);
+    if (followed->slot)
+        conf_append(settings, "primary_slot_name", followed->slot);
     if (password_line.length > 0)
         server_config_put_file(config, PRIMARY_PASSWORD_FILE, &password_line);
     return NULL;
@@ -207,7 +210,7 @@ static err *stream_from_primary(server_config *config, const restore_request *re
 
 static err *become_standby(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
-    const restore_request *request = setup->request;
+    const new_server *server = setup->server;
     server_config_set(config, "hot_standby", "on");
     server_config_set(config, "recovery_target_timeline", "latest");
     AUTO_BUF buf settings = {0};
@@ -216,10 +219,10 @@ static err *become_standby(server_config *config, const recovery_setup *setup, c
     append_restore_command(&settings, setup, hooks);
     /* The server would look for new tails only every 5 s. */
     AUTO_FREE char *pause = server_config_current(config, "wal_retrieve_retry_interval");
-    if (request->follow_tail && !*pause)
+    if (server->upstream.follows_tail && !*pause)
         conf_append(&settings, "wal_retrieve_retry_interval", "1s");
-    if (request->primary)
-        TRY(stream_from_primary(config, request, &settings));
+    if (server->upstream.primary)
+        TRY(stream_from_primary(config, &server->upstream, &settings));
     recovery_block_append(&config->automatic, &settings);
     server_config_put_file(config, "standby.signal", &(buf){0});
     return NULL;
@@ -227,24 +230,24 @@ static err *become_standby(server_config *config, const recovery_setup *setup, c
 
 static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
-    const restore_request *request = setup->request;
+    const new_server *server = setup->server;
     /* It stays for pg_rewind and for later replicas, except on a copy, which loses its key. */
-    bool stays = setup->hooks != HOOKS_NONE && !setup->plan->is_copy;
+    bool stays = setup->hooks != HOOKS_NONE && !new_server_is_copy(setup->server);
     AUTO_FREE char *command = stays ? restore_command_for(hooks, NULL) : str_copy("");
     take_role(config, setup, hooks);
     server_config_set(config, "restore_command", command);
     if (setup->hooks != HOOKS_NONE)
-        conf_overlay_put(&config->files, hooks->settings_path, request->saved_settings);
+        conf_overlay_put(&config->files, hooks->settings_path, server->saved_settings);
     /* Each step outranks those before it. */
-    if (must_be_quiet(config, setup, hooks))
-        quiet_config_apply(config, setup->fit, request->standby || request->pause);
+    if (must_be_quiet(config, setup))
+        quiet_config_apply(config, setup->fit, new_server_stays_in_recovery(server));
     host_fit_apply(setup->fit, config);
-    if (request->standby || request->pause)
+    if (new_server_stays_in_recovery(server))
         raise_limits(config, &setup->limits);
-    for (const forced_setting *forced = request->forced; forced && forced->name; forced++)
+    for (const forced_setting *forced = server->forced; forced && forced->name; forced++)
         server_config_set(config, forced->name, forced->value);
     TRY(host_fit_check(setup->fit, config));
-    if (request->standby)
+    if (new_server_is_standby(server))
         return become_standby(config, setup, hooks);
     write_recovery_signal(config, setup, hooks);
     return NULL;
@@ -256,15 +259,15 @@ static err *configure_for_patroni(server_config *config, const recovery_setup *s
     patroni_config_yield(config);
     if (setup->archive)
         announce_role(config, setup);
-    if (setup->plan->is_copy)
+    if (new_server_is_copy(setup->server))
         patroni_config_detach(config);
     else if (setup->hooks == HOOKS_BOTH)
-        patroni_config_keep_archiving(config, hooks, setup->request->saved_settings);
-    if (must_be_quiet(config, setup, hooks))
+        patroni_config_keep_archiving(config, hooks, setup->server->saved_settings);
+    if (must_be_quiet(config, setup))
         quiet_config_apply(config, setup->fit, true);
     host_fit_apply(setup->fit, config);
     TRY(host_fit_check(setup->fit, config));
-    if (setup->request->standby) {
+    if (new_server_is_standby(setup->server)) {
         server_config_put_file(config, "standby.signal", &(buf){0});
         return NULL;
     }
@@ -272,22 +275,23 @@ static err *configure_for_patroni(server_config *config, const recovery_setup *s
     AUTO_FREE char *path = path_join(config->data_directory, BOOTSTRAP_SETTINGS_FILE);
     hook_setup fetching = *hooks;
     fetching.settings_path = path;
-    server_config_put_file(config, BOOTSTRAP_SETTINGS_FILE, setup->request->saved_settings);
+    server_config_put_file(config, BOOTSTRAP_SETTINGS_FILE, setup->server->saved_settings);
     write_recovery_signal(config, setup, &fetching);
     return NULL;
 }
 
 /* wal-fetch then puts them into pg_tblspc itself, where they survive a move of the directory. */
-static bool keeps_new_tablespaces_inside(const recovery_setup *setup, const hook_setup *hooks)
+static bool keeps_new_tablespaces_inside(const recovery_setup *setup)
 {
-    return (setup->plan->is_copy || hooks->branch || (setup->request->standby && setup->moves_tablespaces)) &&
+    return (new_server_is_offshoot(setup->server) ||
+            (new_server_is_standby(setup->server) && setup->moves_tablespaces)) &&
            tablespaces_can_be_in_place(setup->plan->backup->server_version);
 }
 
 static char *settings_path_of(const recovery_setup *setup)
 {
-    return cluster_files_settings_path(setup->data_directory,
-                                       setup->plan->is_copy || setup->request->for_patroni);
+    return cluster_files_settings_path(setup->data_directory, new_server_is_copy(setup->server) ||
+                                                                  new_server_is_patronis(setup->server));
 }
 
 /* Makes every change in memory. Free `config` after a failure too. */
@@ -303,9 +307,9 @@ static err *compose(const recovery_setup *setup, const conf_reader *files, strin
     TRY(server_config_inherit(files, setup->data_directory, notes, config));
     recovery_block_remove(&config->automatic);
     conf_remove(&config->automatic, "include_if_exists");
-    if (keeps_new_tablespaces_inside(setup, &hooks))
+    if (keeps_new_tablespaces_inside(setup))
         server_config_set(config, "allow_in_place_tablespaces", "on");
-    return (setup->request->for_patroni ? configure_for_patroni : configure)(config, setup, &hooks);
+    return (new_server_is_patronis(setup->server) ? configure_for_patroni : configure)(config, setup, &hooks);
 }
 
 err *recovery_config_preview(const recovery_setup *setup, conf_reader source)
@@ -322,10 +326,10 @@ err *recovery_config_preview(const recovery_setup *setup, conf_reader source)
 static err *save(const recovery_setup *setup, server_config *config, strings *notes)
 {
     AUTO_FREE char *settings_path = settings_path_of(setup);
-    if (setup->request->for_patroni)
+    if (new_server_is_patronis(setup->server))
         return server_config_save(config);
     if (setup->hooks != HOOKS_NONE)
-        TRY(cluster_files_keep_settings(settings_path, setup->request->saved_settings));
+        TRY(cluster_files_keep_settings(settings_path, setup->server->saved_settings));
     TRY(server_config_save(config));
     return cluster_files_install(setup->data_directory, notes);
 }
@@ -343,9 +347,8 @@ err *recovery_config_write(const recovery_setup *setup, strings *notes)
     TRY(e);
     if (is_first_sight)
         host_findings_log(&fit->findings);
-    bool may_be_corrected =
-        (fit->request.starts_here && !setup->request->for_patroni) || fit->wanted.kept.count > 0;
-    return may_be_corrected && !setup->request->is_disposable
+    bool may_be_corrected = new_server_is_started_by_us(setup->server) || fit->wanted.kept.count > 0;
+    return may_be_corrected && !new_server_is_throwaway(setup->server)
                ? corrections_watch(&fit->wanted, setup->data_directory)
                : corrections_forget(setup->data_directory);
 }

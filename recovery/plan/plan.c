@@ -11,7 +11,8 @@
 typedef struct {
     const lineage *model;
     const succession *cluster;
-    const restore_request *request;
+    const new_server *server;
+    const recovery_goal *goal;
     const backup_info *named_backup;
     const timeline *named_timeline;
     recovery_plan *plan;
@@ -29,9 +30,9 @@ static err *require_backup(const lineage *model)
                     "take one with `wal-c backup-push`%s", advice.data);
 }
 
-static err *look_up_names(planner *p)
+static err *look_up_names(planner *p, timeline_id on)
 {
-    const char *name = p->request->backup;
+    const char *name = p->goal->backup;
     TRY(name && strcasecmp(name, LATEST_BACKUP) != 0 ? lineage_find_backup(p->model, name, &p->named_backup)
                                                      : require_backup(p->model));
     if (p->named_backup) {
@@ -40,12 +41,12 @@ static err *look_up_names(planner *p)
         VEC_FREE(&members);
         TRY(err_hint(e, "`wal-c status` shows the backups that can be restored"));
     }
-    if (!p->request->timeline)
+    if (!on)
         return NULL;
-    p->named_timeline = timeline_tree_find(&p->model->tree, p->request->timeline);
+    p->named_timeline = timeline_tree_find(&p->model->tree, on);
     if (p->named_timeline)
         return NULL;
-    return err_hint(err_new(ERR_INVALID, "the archive has no timeline %u", p->request->timeline),
+    return err_hint(err_new(ERR_INVALID, "the archive has no timeline %u", on),
                     "`wal-c status` draws the timelines");
 }
 
@@ -90,7 +91,6 @@ static const backup_info *backup_starting_after(const planner *p, lsn position)
 
 static err *check_reach(const planner *p, const wal_reach *reach)
 {
-    const restore_request *request = p->request;
     const recovery_plan *plan = p->plan;
     label missing = timeline_segment_name(&p->model->tree, &plan->timeline->history, reach->end);
     label resumes = timeline_segment_name(&p->model->tree, &plan->timeline->history, reach->resumes);
@@ -98,17 +98,17 @@ static err *check_reach(const planner *p, const wal_reach *reach)
         return err_hint(err_new(ERR_CORRUPT, "backup %s needs WAL segment %s, which is not in the archive",
                                 plan->backup->name, missing.text),
                         "put the segment back if there is a copy, or name an older backup with --backup");
-    if (request->target.kind == TARGET_CONSISTENT || (!reach->resumes && !reach->gap))
+    if (p->goal->target.kind == TARGET_CONSISTENT || (!reach->resumes && !reach->gap))
         return NULL;
     const timeline_tree *tree = &p->model->tree;
     const history *h = &plan->timeline->history;
-    if (reach->kind == GAP_UNREPLAYABLE && !request->accept_gap)
+    if (reach->kind == GAP_UNREPLAYABLE && !p->goal->accept_gap)
         return err_hint(
             gap_error(tree, h, reach),
             "only a backup taken after that holds what was written then; --accept-gap recovers up "
             "to %s and gives up all that follows",
             format_lsn(reach->end).text);
-    bool is_accepted = request->accept_gap || request->primary;
+    bool is_accepted = p->goal->accept_gap || p->server->upstream.primary;
     if (reach->expired && !is_accepted)
         return err_hint(
             err_new(ERR_INVALID, "the WAL after backup %s has expired, from %s on", plan->backup->name,
@@ -148,7 +148,7 @@ static err *fix_last_record(const planner *p)
 static err *plan_without_search(planner *p)
 {
     recovery_plan *plan = p->plan;
-    bool to_consistent = p->request->target.kind == TARGET_CONSISTENT;
+    bool to_consistent = p->goal->target.kind == TARGET_CONSISTENT;
     plan->timeline = p->named_timeline;
     if (!plan->timeline && to_consistent && p->named_backup)
         TRY(lineage_timeline_after(p->model, p->named_backup, &plan->timeline));
@@ -160,7 +160,7 @@ static err *plan_without_search(planner *p)
     plan->end = to_consistent ? plan->backup->finish : reach.end;
     /* The server notices that it is consistent only on reading a further record, and there may be none. */
     bool ends_with_wal = to_consistent && reach.end - plan->end < p->model->tree.segment_size;
-    if (p->request->new_branch || ends_with_wal) {
+    if (p->server->new_branch || ends_with_wal) {
         /* A standby's backup can end inside the checkpoint record that recovery starts from. */
         stop_point point = {0};
         wal_path path = lineage_path(p->model, plan->timeline);
@@ -171,7 +171,7 @@ static err *plan_without_search(planner *p)
         plan->end = MAX(plan->end, point.end);
         TRY(fix_last_record(p));
     }
-    if (!p->request->standby)
+    if (!new_server_is_standby(p->server))
         narrow_timeline(p, plan->end, to_consistent);
     return NULL;
 }
@@ -199,7 +199,7 @@ static const backup_info *backup_ending_by(const planner *p, const recovery_wind
 /* `from` spares searching what a newer timeline has shown already. */
 static err *search_window(planner *p, const recovery_window *window, lsn from, stop_point *point)
 {
-    const recovery_target *target = &p->request->target;
+    const recovery_target *target = &p->goal->target;
     const backup_info *earliest =
         target->kind == TARGET_TIME ? backup_ending_by(p, window, LSN_NEVER, target->time) : NULL;
     from = MAX(from, earliest ? earliest->start : window->begin);
@@ -213,7 +213,7 @@ static err *search_window(planner *p, const recovery_window *window, lsn from, s
 static void take_point(const planner *p, const recovery_window *window, const stop_point *point,
                        lsn *too_early)
 {
-    const recovery_target *target = &p->request->target;
+    const recovery_target *target = &p->goal->target;
     const backup_info *backup =
         backup_ending_by(p, window, point->end, target->kind == TARGET_TIME ? target->time : INT64_MAX);
     if (!backup) {
@@ -225,7 +225,7 @@ static void take_point(const planner *p, const recovery_window *window, const st
     plan->timeline = window->timeline;
     plan->end = point->end;
     plan->last_record = point->last_record;
-    plan->stops_by_time = point->stopping_record_end && !p->request->new_branch;
+    plan->stops_by_time = point->stopping_record_end && !p->server->new_branch;
     narrow_timeline(p, plan->stops_by_time ? point->stopping_record_end : point->end, true);
 }
 
@@ -245,7 +245,7 @@ static err *search(planner *p, const timeline_list *candidates, lsn *too_early)
     err *e = NULL;
     bool settled = false;
     for (size_t i = 0; i < candidates->count && !e && !settled; i++) {
-        lsn from = p->request->target.kind == TARGET_TIME ? 0 : searched_until(candidates, i);
+        lsn from = p->goal->target.kind == TARGET_TIME ? 0 : searched_until(candidates, i);
         windows.count = 0;
         lineage_windows(p->model, candidates->items[i], p->named_backup, &windows);
         for (size_t w = windows.count; w-- > 0 && !e && !settled;) {
@@ -262,7 +262,7 @@ static err *search(planner *p, const timeline_list *candidates, lsn *too_early)
 
 static err *plan_by_search(planner *p)
 {
-    const recovery_target *target = &p->request->target;
+    const recovery_target *target = &p->goal->target;
     timeline_list candidates = {0};
     lsn too_early = 0;
     err *e = NULL;
@@ -287,7 +287,7 @@ static err *plan_by_search(planner *p)
 /* The same LSN or xid means something else on each side of a fork. */
 static void mention_other_timelines(const planner *p)
 {
-    target_kind kind = p->request->target.kind;
+    target_kind kind = p->goal->target.kind;
     if (p->named_timeline || (kind != TARGET_NONE && kind != TARGET_LSN && kind != TARGET_XID))
         return;
     const timeline *followed = p->plan->timeline;
@@ -317,12 +317,13 @@ static void mention_damage(const planner *p)
 }
 
 err *recovery_plan_make(const lineage *model, const succession *cluster, const restore_request *request,
-                        recovery_plan *out)
+                        timeline_id on, recovery_plan *out)
 {
-    planner p = {.model = model, .cluster = cluster, .request = request, .plan = out};
-    target_kind kind = request->target.kind;
-    *out = (recovery_plan){.is_copy = restore_makes_copy(request)};
-    TRY(look_up_names(&p));
+    planner p = {
+        .model = model, .cluster = cluster, .server = &request->server, .goal = &request->goal, .plan = out};
+    target_kind kind = request->goal.target.kind;
+    *out = (recovery_plan){.goal = request->goal};
+    TRY(look_up_names(&p, on));
     TRY(kind == TARGET_NONE || kind == TARGET_CONSISTENT ? plan_without_search(&p) : plan_by_search(&p));
     wal_reach rest = timeline_reach(&model->tree, &out->timeline->history, out->end - 1);
     out->gap_follows = rest.resumes || rest.gap;

@@ -7,15 +7,15 @@
 
 /* Points into the lineage. */
 typedef struct {
+    recovery_goal goal;
     const backup_info *backup;
     const timeline *timeline;
     lsn end;            /* of the WAL that will be replayed */
     lsn last_record;    /* the start of the last one, if a target has fixed it; else 0 */
     bool stops_by_time; /* the WAL has a later commit, at which the server stops by itself */
     bool gap_follows;   /* the archive lacks some WAL after `end` */
-    bool is_copy;
 } recovery_plan;
 
-/* A target that cannot be reached is answered with the nearest that can. */
+/* `on` is the timeline to follow, or 0 to pick one. The error for a target out of reach names the nearest. */
 MUST_USE err *recovery_plan_make(const lineage *model, const succession *cluster,
-                                 const restore_request *request, recovery_plan *out);
+                                 const restore_request *request, timeline_id on, recovery_plan *out);

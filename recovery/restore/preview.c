@@ -20,19 +20,19 @@ typedef struct {
 } backup_reading;
 
 /* On production's own host, a real restore comes when production is gone. */
-err *restore_preview_begin(const recovery_setup *setup, bool beside_source, restore_preview *out)
+err *restore_preview_begin(const recovery_setup *setup, restore_preview *out)
 {
     *out = (restore_preview){setup};
-    if (!setup->request->forced)
+    if (!setup->server->forced)
         return NULL;
-    *out = (restore_preview){setup, *setup, *setup->request, *setup->plan};
-    out->real_request.forced = NULL;
-    out->real_request.as_copy = out->real_request.is_disposable = out->real_plan.is_copy = false;
-    out->real.request = &out->real_request;
-    out->real.plan = &out->real_plan;
+    *out = (restore_preview){setup, *setup, *setup->server};
+    out->real_server.role = role_of_writer(setup->archive);
+    out->real_server.start = START_NOW;
+    out->real_server.forced = NULL;
+    out->real.server = &out->real_server;
     out->real.fit = &out->real_fit;
     host_request host = setup->fit->request;
-    host.replaces_neighbour = beside_source;
+    host.replaces_neighbour = setup->beside_source;
     host.skipped = NULL;
     return host_fit_begin(&host, NULL, &out->real_fit);
 }

@@ -8,14 +8,13 @@ typedef struct {
     const recovery_setup *setup;
     /* A drill forces its own settings. This is the restore that it stands for: the cluster, started here. */
     recovery_setup real;
-    restore_request real_request;
-    recovery_plan real_plan;
+    new_server real_server;
     host_fit real_fit;
     uint64_t downloaded; /* of the backup's parts */
 } restore_preview;
 
 /* `out` must not move. Free it after a failure too. */
-MUST_USE err *restore_preview_begin(const recovery_setup *setup, bool beside_source, restore_preview *out);
+MUST_USE err *restore_preview_begin(const recovery_setup *setup, restore_preview *out);
 /*
  * Leaves its findings in the setup's `fit`. A backup that cannot be read in pieces leaves `sees_part` set
  * there, and only the command line's changes are checked. So does a failure to read: the download will meet

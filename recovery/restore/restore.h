@@ -20,7 +20,6 @@ typedef struct restore_result {
     timeline_id followed;
     lsn end;
     uint64_t segment_count;
-    bool is_copy;
     char *branch;           /* that it writes to, if any */
     char *writes_to;        /* the archive's location; NULL for a copy */
     wal_ending ending;      /* what was or will be replayed last */

@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "recovery/plan/request.h"
+#include "recovery/plan/new_server.h"
 
 /* Does nothing unless a slot is asked for. A primary that is out of reach is only a warning. */
-MUST_USE err *standby_slot_make(const restore_request *request, bool *was_made);
+MUST_USE err *standby_slot_make(const upstream *followed, bool *was_made);
 /* After a failure, drops the slot that `standby_slot_make` made, unless something streams through it. */
-void standby_slot_undo(const restore_request *request);
+void standby_slot_undo(const upstream *followed);

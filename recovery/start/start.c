@@ -23,21 +23,21 @@
 
 typedef struct {
     const start_job *job;
-    const restore_request *request;
-    managed_server server;
+    const new_server *server;
+    managed_server process;
     session *connection;
     server_limits limits; /* that the configuration is known to meet */
 } starter;
 
 static err *log_in(starter *s)
 {
-    const strings *wanted = &s->request->only_databases;
-    connection_config config = s->request->connection;
+    const strings *wanted = &s->server->only_databases;
+    connection_config config = s->server->connection;
     /* PGDATABASE may name one that was skipped. */
     if (s->job->skipped->count > 0)
         config.database = "postgres";
     return s->connection ? NULL
-                         : local_server_enter(s->server.data_directory, &config,
+                         : local_server_enter(s->process.data_directory, &config,
                                               wanted->count > 0 ? wanted->items[0] : NULL, &s->connection);
 }
 
@@ -53,7 +53,7 @@ static err *is_paused(starter *s, bool *paused)
     err *e = log_in(s);
     if (!e)
         e = session_is_true(s->connection, "SELECT pg_is_wal_replay_paused()", paused);
-    if (!e || err_is(e, ERR_CANCELLED) || s->connection || !server_is_running(s->server.data_directory))
+    if (!e || err_is(e, ERR_CANCELLED) || s->connection || !server_is_running(s->process.data_directory))
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "not waiting for the pause, which the server's log will announce"));
     *paused = true;
@@ -62,10 +62,10 @@ static err *is_paused(starter *s, bool *paused)
 
 static err *has_arrived(starter *s, const control *cluster, bool *arrived)
 {
-    *arrived = postmaster_of(s->server.data_directory).ready;
-    if (*arrived && s->request->pause)
+    *arrived = postmaster_of(s->process.data_directory).ready;
+    if (*arrived && new_server_pauses(s->server))
         return is_paused(s, arrived);
-    *arrived &= s->request->standby || cluster->state == CLUSTER_IN_PRODUCTION;
+    *arrived &= new_server_is_standby(s->server) || cluster->state == CLUSTER_IN_PRODUCTION;
     return NULL;
 }
 
@@ -73,16 +73,16 @@ static err *has_arrived(starter *s, const control *cluster, bool *arrived)
 static bool meets_higher_limits(const starter *s, control *cluster)
 {
     server_limits known = s->limits;
-    err_free(control_read(s->server.data_directory, cluster, NULL));
-    return (s->request->standby || s->request->pause) && limits_raise(&known, &cluster->limits);
+    err_free(control_read(s->process.data_directory, cluster, NULL));
+    return new_server_stays_in_recovery(s->server) && limits_raise(&known, &cluster->limits);
 }
 
 static err *await_arrival(starter *s)
 {
     const recovery_plan *plan = s->job->setup->plan;
     lsn from = segment_start(plan->backup->start, s->job->segment_size);
-    progress *bar =
-        progress_start("replaying WAL", (s->request->standby ? plan->backup->finish : plan->end) - from);
+    progress *bar = progress_start(
+        "replaying WAL", (new_server_is_standby(s->server) ? plan->backup->finish : plan->end) - from);
     control cluster = {0};
     bool arrived = false;
     err *e = NULL;
@@ -90,11 +90,11 @@ static err *await_arrival(starter *s)
         if ((e = has_arrived(s, &cluster, &arrived)) || arrived)
             break;
         if (clock_elapsed() - shown > PROGRESS_SECONDS) {
-            wal_name newest = newest_replayed_segment(s->server.data_directory);
+            wal_name newest = newest_replayed_segment(s->process.data_directory);
             progress_set(bar, MAX(wal_name_start(&newest, s->job->segment_size), from) - from);
             shown = clock_elapsed();
         }
-        e = server_is_running(s->server.data_directory)
+        e = server_is_running(s->process.data_directory)
                 ? cancel_sleep(POLL_SECONDS)
                 : err_new(ERR_SYSTEM, "the server stopped during recovery");
     }
@@ -113,18 +113,18 @@ static err *recover(starter *s)
      * gone. */
     AUTO_FREE char *options = recovery_config_options(s->job->setup);
     for (;;) {
-        err *e = server_start(&s->server, options);
+        err *e = server_start(&s->process, options);
         if (!e)
-            e = server_explain(&s->server, await_arrival(s));
+            e = server_explain(&s->process, await_arrival(s));
         control cluster = {0};
         if (err_is(e, ERR_CANCELLED) || !meets_higher_limits(s, &cluster))
-            return e ? e : server_forget_options(&s->server);
+            return e ? e : server_forget_options(&s->process);
         err_free(e);
         bool raised = false;
         log_out(s);
         limits_raise(&s->limits, &cluster.limits);
-        TRY(stop_if_running(&s->server));
-        TRY(recovery_config_raise_limits(s->server.data_directory, &s->limits, &raised));
+        TRY(stop_if_running(&s->process));
+        TRY(recovery_config_raise_limits(s->process.data_directory, &s->limits, &raised));
     }
 }
 
@@ -141,11 +141,11 @@ static err *secure_timeline(starter *s, const history *promoted)
                  err_message(e));
         err_free(e);
         log_out(s);
-        TRY(server_stop(&s->server));
-        TRY(server_start(&s->server, NULL));
+        TRY(server_stop(&s->process));
+        TRY(server_start(&s->process, NULL));
     }
-    return new_timeline_secure(s->job->archive, s->connection, s->server.data_directory, promoted,
-                               s->request->wal_timeout);
+    return new_timeline_secure(s->job->setup->archive, s->connection, s->process.data_directory, promoted,
+                               s->server->wal_timeout);
 }
 
 static err *drop_databases(starter *s)
@@ -164,12 +164,12 @@ static err *drop_databases_in_private(starter *s, const char *folder)
     AUTO_FREE char *options =
         str_format("-c hba_file=%s -c unix_socket_directories=%s -c listen_addresses=", rules, folder);
     TRY(file_replace(rules, rule, sizeof rule - 1));
-    TRY(server_stop(&s->server));
-    TRY(server_start(&s->server, options));
+    TRY(server_stop(&s->process));
+    TRY(server_start(&s->process, options));
     log_and_free(LOG_WARNING, err_wrap(drop_databases(s), "drop the empty shells of the other databases"));
     log_out(s);
-    TRY(server_stop(&s->server));
-    return server_start(&s->server, NULL);
+    TRY(server_stop(&s->process));
+    return server_start(&s->process, NULL);
 }
 
 /* Their files are zeros, on which autovacuum would fail for ever. */
@@ -192,7 +192,7 @@ static err *drop_skipped_databases(starter *s)
 /* The first of the server's places that has no room for a few more segments; NULL if all have. */
 static char *full_place(const starter *s)
 {
-    const char *root = s->server.data_directory;
+    const char *root = s->process.data_directory;
     AUTO_FREE char *links = path_join(root, "pg_tblspc");
     AUTO_STRINGS strings places = {0}, tablespaces = {0};
     strings_add(&places, str_copy(root));
@@ -236,31 +236,31 @@ static err *halt(void *server)
 /* A clean shutdown waits for the archiver, which may be what has failed. */
 static err *stop_after_failure(starter *s, err *e)
 {
-    if (!e || s->request->is_disposable || !server_is_running(s->server.data_directory))
+    if (!e || new_server_is_throwaway(s->server) || !server_is_running(s->process.data_directory))
         return e;
     log_out(s);
     log_info("stopping the server, so that nobody takes it for a finished one");
-    log_and_free(LOG_DEBUG, run_shielded(STOP_SECONDS, stop_if_running, &s->server));
+    log_and_free(LOG_DEBUG, run_shielded(STOP_SECONDS, stop_if_running, &s->process));
     log_and_free(LOG_ERROR,
-                 err_wrap(run_shielded(STOP_SECONDS, halt, &s->server), "the server is still running"));
+                 err_wrap(run_shielded(STOP_SECONDS, halt, &s->process), "the server is still running"));
     return e;
 }
 
 static err *start(starter *s, history *promoted)
 {
     err *e = stop_after_failure(s, recover(s));
-    if (e && s->request->is_disposable)
+    if (e && new_server_is_throwaway(s->server))
         return e;
-    AUTO_FREE char *again = server_command(s->server.data_directory, "start");
+    AUTO_FREE char *again = server_command(s->process.data_directory, "start");
     if (err_is(e, ERR_CANCELLED))
         log_info("this resumes its recovery: %s", again);
     else if (e)
         return advise_after_failure(s, e);
-    if (e || s->request->standby || s->request->pause)
+    if (e || new_server_stays_in_recovery(s->server))
         return e;
-    TRY(new_timeline_history(s->server.data_directory, promoted));
+    TRY(new_timeline_history(s->process.data_directory, promoted));
     TRY(drop_skipped_databases(s));
-    if (s->job->setup->plan->is_copy)
+    if (new_server_is_copy(s->server))
         return NULL;
     e = secure_timeline(s, promoted);
     if (e)
@@ -273,9 +273,9 @@ static starter starter_for(const start_job *job, const char *log_path)
 {
     const recovery_setup *setup = job->setup;
     return (starter){.job = job,
-                     .request = setup->request,
-                     .server = {job->programs, setup->data_directory, log_path,
-                                setup->request->hidden_variables, setup->request->is_disposable},
+                     .server = setup->server,
+                     .process = {job->programs, setup->data_directory, log_path,
+                                 setup->server->hidden_variables, new_server_is_throwaway(setup->server)},
                      .limits = setup->limits};
 }
 

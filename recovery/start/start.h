@@ -6,7 +6,6 @@
 
 typedef struct {
     const recovery_setup *setup;
-    archive *archive;
     uint32_t segment_size;
     const char *programs;
     const skipped_databases *skipped;

@@ -25,7 +25,7 @@ typedef struct {
     bool names_target; /* the user does, or a backup or timeline */
 } drill;
 
-static err *pick_target(const archive_status *status, restore_request *request)
+static err *pick_target(const archive_status *status, recovery_goal *goal)
 {
     uint64_t total = 0;
     VEC_EACH (window, &status->windows)
@@ -34,9 +34,9 @@ static err *pick_target(const archive_status *status, restore_request *request)
     VEC_EACH (window, &status->windows) {
         uint64_t length = window->last_position - window->first->finish + 1;
         if (drawn < length) {
-            request->target =
+            goal->target =
                 (recovery_target){TARGET_LSN, .position = window->first->finish + drawn, .before = true};
-            request->timeline = window->timeline->id;
+            goal->timeline = window->timeline->id;
             return NULL;
         }
         drawn -= length;
@@ -53,7 +53,7 @@ static err *survey(const drill *d)
     if (!e && !isinf(health.lag_seconds))
         d->record->seconds_at_risk = health.lag_seconds;
     if (!e && d->request->random_target)
-        e = pick_target(&status, d->request->restore);
+        e = pick_target(&status, &d->request->restore->goal);
     status_free(&status);
     return e;
 }
@@ -115,17 +115,18 @@ static err *restore_isolated(const drill *d, plan_announcer announce, restore_re
                                         {0}};
     TRY(file_replace(rules, ACCESS_RULE, sizeof ACCESS_RULE - 1));
     restore_request request = *d->request->restore;
-    request.destination.directory = d->scratch.data;
-    request.destination.tablespace_parent = tablespaces;
-    request.as_copy = request.start = request.is_disposable = true;
-    request.forced = isolation;
+    request.server.place.directory = d->scratch.data;
+    request.server.place.tablespace_parent = tablespaces;
+    request.server.role = ROLE_COPY;
+    request.server.start = START_THROWAWAY;
+    request.server.forced = isolation;
     return restore(d->archive, &request, announce, result);
 }
 
 static err *examine(const drill *d, int server_version)
 {
-    const restore_request *request = d->request->restore;
-    const connection_config *given = &request->connection;
+    const new_server *server = &d->request->restore->server;
+    const connection_config *given = &server->connection;
     bool is_string = session_is_connection_string(given->database);
     AUTO_FREE char *database =
         is_string ? session_string_value(given->database, "dbname") : str_copy(given->database);
@@ -133,7 +134,7 @@ static err *examine(const drill *d, int server_version)
         is_string && !given->user ? session_string_value(given->database, "user") : str_copy(given->user);
     AUTO_FREE char *programs = NULL;
     double started = clock_elapsed();
-    TRY(server_find_programs(server_version / 10000, request->programs, &programs));
+    TRY(server_find_programs(server_version / 10000, server->programs, &programs));
     err *e = examine_server(&(drill_checks){d->scratch.data, programs, user, database, d->request->checks,
                                             archive_engine(d->archive)->size.jobs});
     d->record->check_seconds = clock_elapsed() - started;
@@ -143,7 +144,7 @@ static err *examine(const drill *d, int server_version)
 static err *rehearse(drill *d, plan_announcer announce)
 {
     TRY(survey(d));
-    d->record->target = target_describe(&d->request->restore->target);
+    d->record->target = target_describe(&d->request->restore->goal.target);
     forget_connection_variables();
     restore_result result = {0};
     err *e = restore_isolated(d, announce, &result);
@@ -173,7 +174,7 @@ static err *rehearse_and_clean_up(drill *d, plan_announcer announce)
 err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out,
                host_findings *findings)
 {
-    const restore_request *wanted = request->restore;
+    const recovery_goal *wanted = &request->restore->goal;
     drill d = {a, request, out, findings,
                .names_target = wanted->target.kind != TARGET_NONE || wanted->backup || wanted->timeline};
     *out = (drill_record){.host = process_host_name(), .seconds_at_risk = -1, -1, -1, -1};

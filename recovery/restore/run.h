@@ -1,0 +1,26 @@
+/* One restore while it runs, and the steps that restore.c does not hold itself. Private to this folder. */
+#pragma once
+
+#include "recovery/plan/planning.h"
+#include "recovery/restore/files.h"
+#include "recovery/restore/preview.h"
+#include "recovery/restore/restore.h"
+
+typedef struct {
+    const new_server *server;
+    restore_result *result;
+    planning planned;
+    file_restore files;
+    recovery_setup setup; /* its archive is the source, or the new branch of it */
+    host_fit fit;
+    restore_preview preview;
+    char *programs; /* NULL unless we start the server */
+    bool made_slot;
+} restore_run;
+
+/* Plans, checks the place, the host and the upstream, and puts the plan into the result. Changes nothing. */
+MUST_USE err *restore_prepare(restore_run *run);
+/* A task on a restore_run that sets the result's ending. A failure is only logged. */
+MUST_USE err *restore_find_last_commit(void *run);
+/* Starts the complete directory, waits for its recovery, and checks that no commit was left out. */
+MUST_USE err *restore_start(restore_run *run);
