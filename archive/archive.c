@@ -152,7 +152,7 @@ typedef struct {
 } reading;
 
 /* A download names the object in only some of its sink's errors, so these go around it. */
-static err *unwrap_piece(void *context, const void *data, size_t length)
+static err *unwrap_next(void *context, const void *data, size_t length)
 {
     reading *r = context;
     r->refusal = sink_write(unwrapper_sink(r->unwrapper), data, length);
@@ -162,7 +162,7 @@ static err *unwrap_piece(void *context, const void *data, size_t length)
 err *archive_read(archive *a, const char *key, envelope form, sink out)
 {
     reading r = {unwrapper_new(form, out)};
-    err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){unwrap_piece, &r}));
+    err *e = err_ignore(ERR_ENOUGH, download_object(a->engine, a->store, key, (sink){unwrap_next, &r}));
     if (!e && !r.refusal)
         r.refusal = unwrapper_finish(r.unwrapper);
     unwrapper_free(r.unwrapper);

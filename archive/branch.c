@@ -17,8 +17,7 @@ bool branch_marks(const branch_record *branch, const char *home, const char *bac
 
 err *branch_check_name(const char *name)
 {
-    static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-";
-    bool valid = *name && *name != '-' && strlen(name) < 64 && !name[strspn(name, allowed)];
+    bool valid = text_consists_of(name, TEXT_ALPHANUMERIC "_-") && *name != '-' && strlen(name) < 64;
     for (const char *at = name; *at; at++)
         valid &= strspn(at, "0123456789ABCDEF") < SEGMENT_NAME_LENGTH;
     if (valid)
@@ -90,14 +89,12 @@ err *branch_records_list(store *main, branch_records *out)
             continue;
         AUTO_FREE char *name = str_copy_n(file, strlen(file) - strlen(RECORD_SUFFIX));
         branch_record branch;
-        err *e = branch_check_name(name);
-        if (e) {
+        if (!err_succeeded(branch_check_name(name))) {
             log_warning("ignoring %s/%s, which no branch can be named after", store_location(main),
                         object->key);
-            err_free(e);
             continue;
         }
-        e = branch_record_get(main, name, &branch);
+        err *e = branch_record_get(main, name, &branch);
         if (e)
             branch_record_free(&branch);
         else

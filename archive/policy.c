@@ -63,12 +63,10 @@ static void remember(archive *main, json_t *record)
 
 void policy_note_copy(archive *main, json_t *copy)
 {
-    err *damage = copy ? policy_check_record(copy) : NULL;
-    if (!damage) {
+    if (!copy || err_succeeded(policy_check_record(copy))) {
         remember(main, copy);
         return;
     }
-    err_free(damage);
     json_decref(copy);
     pthread_mutex_lock(&main->policy.lock);
     main->policy.known_until = 0;
@@ -86,10 +84,7 @@ static err *learn(archive *main)
     AUTO_JSON json_t *marker = NULL;
     TRY(get_marker(main, &marker));
     json_t *record = json_object_get(marker, MARKER_POLICY);
-    err *damage = record ? policy_check_record(record) : NULL;
-    bool has_answer = marker && !damage;
-    err_free(damage);
-    if (has_answer)
+    if (marker && (!record || err_succeeded(policy_check_record(record))))
         json_incref(record);
     else
         TRY(policy_read_newest(main->store, &record));
@@ -239,8 +234,7 @@ json_t *policy_to_pass_on(const json_t *record, const archive_config *from, cons
 {
     static const policy_entry of_one_store[] = {POLICY_STORAGE_CLASS, POLICY_SSE, POLICY_SSE_KMS_KEY};
     json_t *entries = record ? json_deep_copy(policy_entries_of(record)) : json_object();
-    bool is_same_store = text_equal(from->store.s3.endpoint, to->store.s3.endpoint) &&
-                         text_equal(from->store.s3.region, to->store.s3.region);
+    bool is_same_store = store_configs_share_service(&from->store, &to->store);
     for (size_t i = 0; i < COUNT_OF(of_one_store) && !is_same_store; i++)
         json_object_del(entries, policy_entry_name(of_one_store[i]));
     /* Once stored, an entry that the settings shut out, such as keep-wal, would come into force. */

@@ -98,10 +98,7 @@ static bool rule_is_on(const char *text)
     double seconds = 0;
     if (!text || !text[strspn(text, "0")])
         return false;
-    err *e = parse_period(text, &seconds);
-    bool is_off = !e && seconds <= 0;
-    err_free(e);
-    return !is_off;
+    return !err_succeeded(parse_period(text, &seconds)) || seconds > 0;
 }
 
 static bool host_limits_backups(const host_policy *host)

@@ -34,10 +34,7 @@ void buf_putc(buf *b, char c)
 
 void buf_printf(buf *b, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = STR_OF_ARGUMENTS(format);
     buf_puts(b, text);
 }
 
@@ -65,6 +62,14 @@ void buf_free(buf *b)
 {
     free(b->data);
     *b = (buf){0};
+}
+
+uint64_t buffers_length(const struct iovec *buffers, size_t count)
+{
+    uint64_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length += buffers[i].iov_len;
+    return length;
 }
 
 err *sink_write_zeros(sink s, uint64_t length)

@@ -1,6 +1,8 @@
 /* A growable run of bytes. All zeros is empty. A NUL follows the content, so it can serve as text. */
 #pragma once
 
+#include <sys/uio.h>
+
 #include "base/err.h"
 
 typedef struct {
@@ -22,7 +24,9 @@ char *buf_take(buf *b);
 void buf_free(buf *b);
 #define AUTO_BUF __attribute__((cleanup(buf_free)))
 
-/* Receives a stream piece by piece, in order. An error ends the stream and is passed on to its owner. */
+uint64_t buffers_length(const struct iovec *buffers, size_t count);
+
+/* Receives the bytes of a stream in order. An error ends the stream and is passed on to its owner. */
 typedef struct {
     err *(*write)(void *context, const void *data, size_t length);
     void *context;

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/wire.h"
+
 #if defined(__x86_64__)
 #define WITH_INSTRUCTION __attribute__((target("sse4.2")))
 #define HAS_INSTRUCTION __builtin_cpu_supports("sse4.2")
@@ -72,12 +74,6 @@ uint32_t crc32c_portable(uint32_t crc, const void *data, size_t length)
 }
 
 #ifdef WITH_INSTRUCTION
-static uint64_t word_at(const uint8_t *at)
-{
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    return word;
-}
 
 static uint64_t past_run(uint64_t crc)
 {
@@ -93,14 +89,14 @@ WITH_INSTRUCTION static uint32_t crc32c_by_instruction(uint32_t crc, const uint8
     for (; length >= 3 * RUN; at += 3 * RUN, length -= 3 * RUN) {
         uint64_t second = 0, third = 0;
         for (size_t i = 0; i < RUN; i += 8) {
-            first = STEP_WORD(first, word_at(at + i));
-            second = STEP_WORD(second, word_at(at + RUN + i));
-            third = STEP_WORD(third, word_at(at + 2 * RUN + i));
+            first = STEP_WORD(first, load_u64(at + i));
+            second = STEP_WORD(second, load_u64(at + RUN + i));
+            third = STEP_WORD(third, load_u64(at + 2 * RUN + i));
         }
         first = past_run(past_run(first) ^ second) ^ third;
     }
     for (; length >= 8; at += 8, length -= 8)
-        first = STEP_WORD(first, word_at(at));
+        first = STEP_WORD(first, load_u64(at));
     crc = (uint32_t)first;
     for (; length > 0; at++, length--)
         crc = STEP_BYTE(crc, *at);

@@ -39,9 +39,7 @@ static err *split_address(const char *address, char **host, label *port)
     size_t length = colon ? (size_t)(colon - address) : 0;
     size_t brackets = length >= 2 && address[0] == '[' && address[length - 1] == ']';
     uint64_t number = 0;
-    err *e = parse_number(colon ? colon + 1 : address, &number);
-    bool has_port = !e;
-    err_free(e);
+    bool has_port = err_succeeded(parse_number(colon ? colon + 1 : address, &number));
     if (!has_port || number < 1 || number > UINT16_MAX || (!brackets && memchr(address, ':', length)))
         return err_new(ERR_INVALID, "\"%s\" is not HOST:PORT, such as 127.0.0.1:9351 or [::1]:9351", address);
     *port = label_of("%u", (unsigned)number);
@@ -118,13 +116,13 @@ static bool await_client(const client *c, short event)
 static bool read_head(const client *c, buf *head)
 {
     while (!strstr(buf_text(head), "\r\n\r\n") && !strstr(buf_text(head), "\n\n")) {
-        char piece[KIB];
+        char buffer[KIB];
         ssize_t got = head->length < LONGEST_REQUEST && await_client(c, POLLIN)
-                          ? recv(c->fd, piece, sizeof piece, 0)
+                          ? recv(c->fd, buffer, sizeof buffer, 0)
                           : 0;
         if (got <= 0)
             return false;
-        buf_append(head, piece, (size_t)got);
+        buf_append(head, buffer, (size_t)got);
     }
     return true;
 }

@@ -22,20 +22,13 @@ static err *make(err_kind kind, char *message)
 
 err *err_new(err_kind kind, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    err *e = make(kind, str_vformat(format, arguments));
-    va_end(arguments);
-    return e;
+    return make(kind, STR_OF_ARGUMENTS(format));
 }
 
 err *err_errno(const char *format, ...)
 {
     int code = errno;
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *action = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *action = STR_OF_ARGUMENTS(format);
 
     err_kind kind = ERR_SYSTEM;
     if (code == ENOENT)
@@ -54,10 +47,7 @@ err *err_wrap(err *e, const char *format, ...)
 {
     if (!e)
         return NULL;
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *context = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *context = STR_OF_ARGUMENTS(format);
     str_replace(&e->message, str_format("%s: %s", context, e->message));
     return e;
 }
@@ -66,10 +56,7 @@ err *err_hint(err *e, const char *format, ...)
 {
     if (!e || e->hint || e->kind == ERR_CANCELLED)
         return e;
-    va_list arguments;
-    va_start(arguments, format);
-    e->hint = str_vformat(format, arguments);
-    va_end(arguments);
+    e->hint = STR_OF_ARGUMENTS(format);
     return e;
 }
 
@@ -90,10 +77,22 @@ err *err_first(err *first, err *second)
 
 err *err_ignore(err_kind kind, err *e)
 {
-    if (!err_is(e, kind))
+    return err_ignore_if(err_is(e, kind), e);
+}
+
+err *err_ignore_if(bool condition, err *e)
+{
+    if (!condition)
         return e;
     err_free(e);
     return NULL;
+}
+
+bool err_succeeded(err *e)
+{
+    bool is_success = !e;
+    err_free(e);
+    return is_success;
 }
 
 bool err_is(const err *e, err_kind kind)

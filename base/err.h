@@ -17,7 +17,7 @@ typedef enum {
     ERR_SYSTEM,
     ERR_CANCELLED,
     ERR_ENOUGH,  /* ends a stream whose reader has what it came for */
-    ERR_CHANGED, /* an object did, under a read; it leaves storage/ as ERR_TRANSIENT */
+    ERR_CHANGED, /* an object changed while it was read; callers of storage/ get ERR_TRANSIENT */
 } err_kind;
 
 typedef struct err err;
@@ -37,6 +37,11 @@ MUST_USE err *err_as(err_kind kind, err *e);
 MUST_USE err *err_first(err *first, err *second);
 /* Frees `e` and returns NULL if it is of this kind; otherwise returns it. */
 MUST_USE err *err_ignore(err_kind kind, err *e);
+
+/* The same for any other condition. */
+MUST_USE err *err_ignore_if(bool condition, err *e);
+/* Frees `e`, and returns whether it was NULL. For a call whose reason for failing is of no interest. */
+bool err_succeeded(err *e);
 
 bool err_is(const err *e, err_kind kind);
 /* Whether a write failed for lack of space or quota. An error of any kind may have this mark. */

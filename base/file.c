@@ -9,7 +9,7 @@
 
 #include "base/task.h"
 
-#define STREAM_PIECE (256 * KIB)
+#define STREAM_BUFFER (256 * KIB)
 #define SMALL_FILE_LIMIT (64 * MIB)
 
 void file_close(int *fd)
@@ -65,13 +65,13 @@ err *file_write_at(int fd, const char *name, const void *data, size_t length, ui
 
 err *file_stream(int fd, const char *name, uint64_t offset, uint64_t length, sink out)
 {
-    AUTO_FREE char *piece = mem_alloc(STREAM_PIECE);
+    AUTO_FREE char *buffer = mem_alloc(STREAM_BUFFER);
     for (size_t got = 0; length > 0; offset += got, length -= got) {
         TRY(cancel_check());
-        TRY(file_read_at(fd, name, piece, MIN(length, STREAM_PIECE), offset, &got));
+        TRY(file_read_at(fd, name, buffer, MIN(length, STREAM_BUFFER), offset, &got));
         if (got == 0)
             break;
-        TRY(sink_write(out, piece, got));
+        TRY(sink_write(out, buffer, got));
     }
     return NULL;
 }
@@ -81,11 +81,11 @@ err *file_read_all(const char *path, buf *out)
     AUTO_CLOSE int fd = -1;
     TRY(file_open(path, O_RDONLY, &fd));
     collector bounded = {out, SMALL_FILE_LIMIT};
-    for (char piece[8 * KIB];;) {
-        ssize_t n = TEMP_FAILURE_RETRY(read(fd, piece, sizeof piece));
+    for (char buffer[8 * KIB];;) {
+        ssize_t n = TEMP_FAILURE_RETRY(read(fd, buffer, sizeof buffer));
         if (n <= 0)
             return n < 0 ? err_errno("read \"%s\"", path) : NULL;
-        TRY(err_wrap(sink_write(collector_sink(&bounded), piece, (size_t)n), "read \"%s\"", path));
+        TRY(err_wrap(sink_write(collector_sink(&bounded), buffer, (size_t)n), "read \"%s\"", path));
     }
 }
 

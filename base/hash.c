@@ -19,9 +19,7 @@ uint64_t hash64(const void *data, size_t length, uint64_t seed)
 
 hasher *hasher_new(void)
 {
-    XXH3_state_t *state = XXH3_createState();
-    if (!state)
-        mem_exhausted();
+    XXH3_state_t *state = mem_required(XXH3_createState());
     XXH3_128bits_reset(state);
     return (hasher *)state;
 }

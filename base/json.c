@@ -105,9 +105,7 @@ err *json_parse_without(const buf *text, const char *const *names, json_t **out)
 void json_print(const json_t *document, unsigned indent, buf *out)
 {
     size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(15) | (indent ? JSON_INDENT(indent) : JSON_COMPACT);
-    AUTO_FREE char *text = json_dumps(document, flags);
-    if (!text)
-        mem_exhausted();
+    AUTO_FREE char *text = mem_required(json_dumps(document, flags));
     size_t opening = strlen(WIDE_OPENING);
     for (const char *at = text; *at;) {
         size_t length = *at == '"' ? (size_t)(end_of_string(at) - at) : strcspn(at, "\"");
@@ -144,14 +142,12 @@ bool json_member_u64(const json_t *object, const char *key, uint64_t *out)
         *out = (uint64_t)json_integer_value(member);
         return true;
     }
-    if (json_string_length(member) < 2 || *json_string_value(member))
-        return false;
     uint64_t value = 0;
-    err *e = parse_number(json_string_value(member) + 1, &value);
-    if (!e)
-        *out = value;
-    err_free(e);
-    return !e;
+    if (json_string_length(member) < 2 || *json_string_value(member) ||
+        !err_succeeded(parse_number(json_string_value(member) + 1, &value)))
+        return false;
+    *out = value;
+    return true;
 }
 
 const char *json_member_text(const json_t *object, const char *key)

@@ -65,10 +65,7 @@ void log_line(log_level level, const char *format, ...)
     static const char *const labels[] = {"DEBUG", "INFO", "WARNING", "ERROR"};
     if (!log_shows(level))
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = STR_OF_ARGUMENTS(format);
     emit(level, labels[level], text);
 }
 

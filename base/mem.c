@@ -108,11 +108,7 @@ char *str_vformat(const char *format, va_list arguments)
 
 char *str_format(const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = str_vformat(format, arguments);
-    va_end(arguments);
-    return text;
+    return STR_OF_ARGUMENTS(format);
 }
 
 void str_replace(char **slot, char *owned)

@@ -32,6 +32,15 @@ char *str_copy(const char *text);
 char *str_copy_n(const char *text, size_t length) __attribute__((returns_nonnull));
 char *str_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 char *str_vformat(const char *format, va_list arguments) PRINTF_LIKE(1, 0) __attribute__((returns_nonnull));
+/* In a function that takes `format, ...`: the formatted text, which the caller frees. */
+#define STR_OF_ARGUMENTS(format)                                                                             \
+    __extension__({                                                                                          \
+        va_list arguments_;                                                                                  \
+        va_start(arguments_, format);                                                                        \
+        char *text_ = str_vformat(format, arguments_);                                                       \
+        va_end(arguments_);                                                                                  \
+        text_;                                                                                               \
+    })
 /* Frees `*slot` and stores `owned` there. */
 void str_replace(char **slot, char *owned);
 

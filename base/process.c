@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -38,12 +39,12 @@ static bool read_some(int *fd, int wait_ms, buf *output)
     struct pollfd readable = {.fd = *fd, .events = POLLIN};
     if (poll(&readable, 1, *fd < 0 ? MIN(wait_ms, 1) : wait_ms) <= 0)
         return false;
-    char piece[4 * KIB];
-    ssize_t n = read(*fd, piece, sizeof piece);
+    char buffer[4 * KIB];
+    ssize_t n = read(*fd, buffer, sizeof buffer);
     if (n <= 0)
         file_close(fd);
     else if (output->length < MIB)
-        buf_append(output, piece, (size_t)n);
+        buf_append(output, buffer, (size_t)n);
     return n > 0;
 }
 
@@ -104,10 +105,7 @@ bool process_is_alive(pid_t pid)
     /* A zombie still answers, and lingers where PID 1 does not reap. */
     AUTO_BUF buf status = {0};
     err_free(file_read_all(label_of("/proc/%d/stat", (int)pid).text, &status));
-    const char *state = NULL;
-    for (const char *at = buf_text(&status); *at; at++)
-        if (*at == ')')
-            state = at;
+    const char *state = strrchr(buf_text(&status), ')');
     return !state || !state[1] || state[2] != 'Z';
 }
 

@@ -81,11 +81,8 @@ void staged_close(staged_file *file)
 err *file_replace(const char *path, const void *data, size_t length)
 {
     AUTO_FREE char *directory = path_parent(path);
-    staged_file file;
+    AUTO_STAGED staged_file file = STAGED_NONE;
     TRY(staged_open(directory, &file));
-    err *e = file_write_at(file.fd, path, data, length, 0);
-    if (!e)
-        e = staged_commit(&file, path, STAGED_REPLACE | STAGED_DURABLE);
-    staged_close(&file);
-    return e;
+    TRY(file_write_at(file.fd, path, data, length, 0));
+    return staged_commit(&file, path, STAGED_REPLACE | STAGED_DURABLE);
 }

@@ -22,6 +22,7 @@ MUST_USE err *staged_open(const char *directory, staged_file *file);
 MUST_USE err *staged_commit(staged_file *file, const char *path, unsigned flags);
 /* Closes the file, which vanishes unless committed. Safe to repeat. */
 void staged_close(staged_file *file);
+#define AUTO_STAGED __attribute__((cleanup(staged_close)))
 
 /* Durably replaces or creates a file with these bytes and mode 0600. */
 MUST_USE err *file_replace(const char *path, const void *data, size_t length);

@@ -5,6 +5,11 @@
 
 #include "base/mem.h"
 
+bool text_consists_of(const char *text, const char *allowed)
+{
+    return *text && !text[strspn(text, allowed)];
+}
+
 bool text_equal(const char *a, const char *b)
 {
     return a && b ? strcmp(a, b) == 0 : a == b;
@@ -79,8 +84,7 @@ size_t text_distance(const char *a, const char *b)
 
 char *text_shell_word(const char *text)
 {
-    static const char plain[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-./:,+@";
-    if (*text && !text[strspn(text, plain)])
+    if (text_consists_of(text, TEXT_ALPHANUMERIC "_-./:,+@"))
         return str_copy(text);
     buf word = {0};
     buf_putc(&word, '\'');

@@ -5,6 +5,13 @@
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
+#define TEXT_UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define TEXT_LOWER "abcdefghijklmnopqrstuvwxyz"
+#define TEXT_DIGITS "0123456789"
+#define TEXT_ALPHANUMERIC TEXT_UPPER TEXT_LOWER TEXT_DIGITS
+
+/* Whether it has at least one character, and only those in `allowed`. */
+bool text_consists_of(const char *text, const char *allowed);
 /* Two NULLs are equal. */
 bool text_equal(const char *a, const char *b);
 bool text_starts_with(const char *text, const char *prefix);

@@ -8,8 +8,6 @@
 #include "base/mem.h"
 #include "base/text.h"
 
-#define DIGITS "0123456789"
-
 typedef struct {
     const char *at;
     struct tm fields;
@@ -38,7 +36,7 @@ static void skip_blanks(reading *r)
 
 static bool take_number(reading *r, size_t fewest, size_t most, int *out)
 {
-    size_t digits = MIN(strspn(r->at, DIGITS), most);
+    size_t digits = MIN(strspn(r->at, TEXT_DIGITS), most);
     if (digits < fewest)
         return false;
     for (*out = 0; digits > 0; digits--)
@@ -49,7 +47,7 @@ static bool take_number(reading *r, size_t fewest, size_t most, int *out)
 static bool take_date(reading *r, const struct tm *today)
 {
     struct tm *t = &r->fields;
-    size_t digits = strspn(r->at, DIGITS);
+    size_t digits = strspn(r->at, TEXT_DIGITS);
     if (digits != 4 && digits != 8) {
         bool yesterday = take_word(r, "yesterday");
         *t = (struct tm){
@@ -69,7 +67,7 @@ static bool take_date(reading *r, const struct tm *today)
 static bool take_time_of_day(reading *r)
 {
     struct tm *t = &r->fields;
-    const char *separator = strspn(r->at, DIGITS) > 2 ? "" : ":";
+    const char *separator = strspn(r->at, TEXT_DIGITS) > 2 ? "" : ":";
     if (!take_number(r, 1, 2, &t->tm_hour) || !take_word(r, separator) || !take_number(r, 2, 2, &t->tm_min))
         return false;
     bool has_seconds = *separator ? take_word(r, ":") : isdigit((unsigned char)*r->at);

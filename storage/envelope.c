@@ -125,7 +125,7 @@ static err *open_envelope(unwrapper *u)
     return forward(u, buf_text(&u->opening), u->opening.length);
 }
 
-static err *unwrap_piece(void *context, const void *data, size_t length)
+static err *unwrap_next(void *context, const void *data, size_t length)
 {
     unwrapper *u = context;
     size_t held = u->is_open ? 0 : MIN(length, OPENING_SIZE - u->opening.length);
@@ -139,7 +139,7 @@ static err *unwrap_piece(void *context, const void *data, size_t length)
 
 sink unwrapper_sink(unwrapper *u)
 {
-    return (sink){unwrap_piece, u};
+    return (sink){unwrap_next, u};
 }
 
 err *unwrapper_finish(unwrapper *u)

@@ -45,7 +45,7 @@ err *object_rules_parse(const s3_config *config, object_rules *out)
     TRY(parse_lock(config, &locked_seconds));
     TRY(check_encryption(config->sse, config->sse_kms_key));
     /* Vendors have classes of their own, so the store judges the name. */
-    if (class && (!*class || class[strspn(class, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-")]))
+    if (class && !text_consists_of(class, TEXT_UPPER TEXT_DIGITS "_-"))
         return err_new(ERR_INVALID, "\"%s\" is not a storage class such as STANDARD_IA", class);
     /* A customer's key has headers of its own. */
     bool asks_for_sse = !config->sse_customer_key && !text_equal(config->sse, "off");

@@ -9,7 +9,7 @@
 
 #define ABORT_SECONDS 5
 #define MOST_VERSIONS 3
-/* Smaller transfers, such as a lease's renewal, must not queue behind the parts of a backup. */
+/* Smaller transfers, such as a lease's renewal, must not queue behind a backup's uploads. */
 #define SMALLEST_LIMITED (4 * KIB)
 
 static err *about(err *e, const char *action, const store *s, const char *key)
@@ -25,6 +25,16 @@ err *store_name_object(const store *s, const char *key, err *e)
 const char *store_config_directory(const store_config *config)
 {
     return *config->location == '/' ? config->location : NULL;
+}
+
+bool store_config_uses_aws(const store_config *config)
+{
+    return config->location && text_starts_with(config->location, "s3://");
+}
+
+bool store_configs_share_service(const store_config *a, const store_config *b)
+{
+    return text_equal(a->s3.endpoint, b->s3.endpoint) && text_equal(a->s3.region, b->s3.region);
 }
 
 err *store_open(const store_config *config, store **out)
@@ -90,11 +100,9 @@ static err *pass_within_rate(void *context, const void *data, size_t length)
 }
 
 /* Waits before the request and not during it, which a store would take for a stall. */
-static err *pay_for_write(store *s, const struct iovec *pieces, size_t count)
+static err *pay_for_write(store *s, const struct iovec *buffers, size_t count)
 {
-    size_t length = 0;
-    for (size_t i = 0; i < count; i++)
-        length += pieces[i].iov_len;
+    uint64_t length = buffers_length(buffers, count);
     return length < SMALLEST_LIMITED ? NULL : throttle_pay(s->rate, length);
 }
 
@@ -174,11 +182,11 @@ static err *look_before_writing(store *s, const char *key)
     return s->conditional_writes_trusted ? NULL : refuse_existing(s, key);
 }
 
-err *store_create(store *s, const char *key, const struct iovec *pieces, size_t count)
+err *store_create(store *s, const char *key, const struct iovec *buffers, size_t count)
 {
-    TRY(pay_for_write(s, pieces, count));
+    TRY(pay_for_write(s, buffers, count));
     err *e = look_before_writing(s, key);
-    return about(e ? e : s->ops->write(s, key, pieces, count, false), "write", s, key);
+    return about(e ? e : s->ops->write(s, key, buffers, count, false), "write", s, key);
 }
 
 err *store_create_bytes(store *s, const char *key, const void *data, size_t length)
@@ -186,10 +194,10 @@ err *store_create_bytes(store *s, const char *key, const void *data, size_t leng
     return store_create(s, key, &(struct iovec){(void *)data, length}, 1);
 }
 
-err *store_create_unique(store *s, const char *key, const struct iovec *pieces, size_t count)
+err *store_create_unique(store *s, const char *key, const struct iovec *buffers, size_t count)
 {
-    TRY(pay_for_write(s, pieces, count));
-    return about(s->ops->write(s, key, pieces, count, !s->conditional_writes_trusted), "write", s, key);
+    TRY(pay_for_write(s, buffers, count));
+    return about(s->ops->write(s, key, buffers, count, !s->conditional_writes_trusted), "write", s, key);
 }
 
 err *store_replace(store *s, const char *key, const void *data, size_t length)
@@ -197,10 +205,10 @@ err *store_replace(store *s, const char *key, const void *data, size_t length)
     return about(s->ops->write(s, key, &(struct iovec){(void *)data, length}, 1, true), "write", s, key);
 }
 
-err *store_replace_pieces(store *s, const char *key, const struct iovec *pieces, size_t count)
+err *store_replace_buffers(store *s, const char *key, const struct iovec *buffers, size_t count)
 {
-    TRY(pay_for_write(s, pieces, count));
-    return about(s->ops->write(s, key, pieces, count, true), "write", s, key);
+    TRY(pay_for_write(s, buffers, count));
+    return about(s->ops->write(s, key, buffers, count, true), "write", s, key);
 }
 
 err *store_copy(store *s, const char *from, const char *to)
@@ -212,10 +220,10 @@ err *store_copy(store *s, const char *from, const char *to)
 err *store_probe_conditional_writes(store *s, const char *key, bool *honoured)
 {
     static const char content[] = "wal-c wrote this to learn whether the store refuses overwrites.\n";
-    const struct iovec piece = {(void *)content, sizeof content - 1};
+    const struct iovec buffer = {(void *)content, sizeof content - 1};
     *honoured = false;
     for (int attempt = 0; attempt < 2 && !*honoured; attempt++) {
-        err *e = s->ops->write(s, key, &piece, 1, false);
+        err *e = s->ops->write(s, key, &buffer, 1, false);
         *honoured = err_is(e, ERR_CONFLICT);
         TRY(about(err_ignore(ERR_CONFLICT, e), "write", s, key));
     }
@@ -254,9 +262,9 @@ err *store_extend_lock(store *s, const char *key, object_lock wanted)
     return about(s->ops->extend_lock(s, key, wanted), "extend the lock of", s, key);
 }
 
-err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out)
+err *multipart_begin(store *s, const char *key, size_t piece_size, multipart **out)
 {
-    TRY(about(s->ops->multipart_begin(s, key, part_size, out), "start writing", s, key));
+    TRY(about(s->ops->multipart_begin(s, key, piece_size, out), "start writing", s, key));
     (*out)->store = s;
     (*out)->key = str_copy(key);
     return NULL;
@@ -267,21 +275,22 @@ void multipart_allow_replacing(multipart *m)
     m->replaces = true;
 }
 
-err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
+err *multipart_send(multipart *m, unsigned number, const struct iovec *buffers, size_t count)
 {
-    TRY(pay_for_write(m->store, pieces, count));
+    TRY(pay_for_write(m->store, buffers, count));
     err *e = number < m->store->abilities.most_pieces
-                 ? m->store->ops->multipart_send(m, number, pieces, count)
-                 : err_new(ERR_INVALID, "it needs more than %u parts", m->store->abilities.most_pieces);
+                 ? m->store->ops->multipart_send(m, number, buffers, count)
+                 : err_new(ERR_INVALID, "it needs more than %u pieces", m->store->abilities.most_pieces);
     return about(e, "write", m->store, m->key);
 }
 
-/* Some stores, such as older Ceph, refuse to overwrite with a whole object but not with one made of parts. */
-err *multipart_commit(multipart *m, unsigned part_count)
+/* Some stores, such as older Ceph, refuse to overwrite with a whole object but not with one made of pieces.
+ */
+err *multipart_commit(multipart *m, unsigned piece_count)
 {
     err *e = m->replaces ? NULL : refuse_existing(m->store, m->key);
     if (!e)
-        e = m->store->ops->multipart_commit(m, part_count);
+        e = m->store->ops->multipart_commit(m, piece_count);
     m->committed = !e;
     return about(e, "finish writing", m->store, m->key);
 }

@@ -21,6 +21,10 @@ typedef struct store store;
 MUST_USE err *store_open(const store_config *config, store **out);
 /* The path, if the configuration names a directory on this host; otherwise NULL. It opens nothing. */
 const char *store_config_directory(const store_config *config);
+/* Whether the store that it names, if any, is reached with AWS's credentials. */
+bool store_config_uses_aws(const store_config *config);
+/* Whether both have one endpoint and region, so that storage classes and KMS keys mean the same in them. */
+bool store_configs_share_service(const store_config *a, const store_config *b);
 /* A folder of `inner`, which must outlive it, as a store of its own. */
 store *store_open_view(store *inner, const char *folder);
 void store_close(store *s);
@@ -37,8 +41,10 @@ MUST_USE err *store_name_object(const store *s, const char *key, err *e);
 
 /* What a kind of store can do. Code above this folder asks here, and never what kind of store it has. */
 typedef struct {
-    bool is_directory; /* its location is a path on this host, which needs no credentials */
-    bool has_locks;    /* `store_read_lock` and `store_extend_lock` work */
+    bool is_directory;       /* its location is a path on this host, which needs no credentials */
+    bool has_locks;          /* `store_read_lock` and `store_extend_lock` work */
+    bool shows_only_durable; /* an object that can be read or listed survives a crash */
+
     /* Of a multipart upload. The last piece may be smaller. */
     size_t smallest_piece;
     unsigned most_pieces;
@@ -82,13 +88,13 @@ MUST_USE err *store_exists(store *s, const char *key, bool *exists);
  * first, whatever its bytes, it is left alone, is durable, and the result is ERR_CONFLICT.
  * After any other error the object may or may not exist.
  */
-MUST_USE err *store_create(store *s, const char *key, const struct iovec *pieces, size_t count);
+MUST_USE err *store_create(store *s, const char *key, const struct iovec *buffers, size_t count);
 MUST_USE err *store_create_bytes(store *s, const char *key, const void *data, size_t length);
 /* For a key with a random part, which no other write can have: one request, whatever the store. */
-MUST_USE err *store_create_unique(store *s, const char *key, const struct iovec *pieces, size_t count);
+MUST_USE err *store_create_unique(store *s, const char *key, const struct iovec *buffers, size_t count);
 /* Like creating, but overwrites. Only for objects that are meant to change, such as leases. */
 MUST_USE err *store_replace(store *s, const char *key, const void *data, size_t length);
-MUST_USE err *store_replace_pieces(store *s, const char *key, const struct iovec *pieces, size_t count);
+MUST_USE err *store_replace_buffers(store *s, const char *key, const struct iovec *buffers, size_t count);
 
 /*
  * Creates `to` as a copy of `from` within the store, so that no byte travels. The caller must be the only
@@ -129,18 +135,18 @@ MUST_USE err *store_read_lock(store *s, const char *key, object_lock *out);
 /* Makes the object's lock last at least as long as `wanted`. A lock that is in force keeps its mode. */
 MUST_USE err *store_extend_lock(store *s, const char *key, object_lock wanted);
 
-/* An object created from parts that are sent in any order, from any threads. */
+/* An object created from pieces that are sent in any order, from any threads. */
 typedef struct multipart multipart;
 
-/* Every part but the last must have exactly `part_size` bytes. */
-MUST_USE err *multipart_begin(store *s, const char *key, size_t part_size, multipart **out);
+/* Every piece but the last must have exactly `piece_size` bytes. */
+MUST_USE err *multipart_begin(store *s, const char *key, size_t piece_size, multipart **out);
 /* Makes the commit overwrite, as `store_replace` does. Until it succeeds, the key keeps its old object. */
 void multipart_allow_replacing(multipart *m);
-/* Parts are numbered from 0. */
-MUST_USE err *multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
-/* Once all parts are sent, creates the object under the contract of `store_create`. */
-MUST_USE err *multipart_commit(multipart *m, unsigned part_count);
-/* Abandons the parts unless they were committed, even on a cancelled thread. Accepts NULL. */
+/* Pieces are numbered from 0. */
+MUST_USE err *multipart_send(multipart *m, unsigned number, const struct iovec *buffers, size_t count);
+/* Once all pieces are sent, creates the object under the contract of `store_create`. */
+MUST_USE err *multipart_commit(multipart *m, unsigned piece_count);
+/* Abandons the pieces unless they were committed, even on a cancelled thread. Accepts NULL. */
 void multipart_free(multipart *m);
 /* Abandons the unfinished uploads, by any process, of keys that start with `prefix`. */
 MUST_USE err *store_abort_uploads(store *s, const char *prefix);

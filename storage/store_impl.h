@@ -14,11 +14,11 @@ typedef struct {
                  uint64_t *object_size);
     err *(*exists)(store *s, const char *key, bool *exists);
     /* Unless `overwrite`, asks the store to refuse an existing key, if it takes such a request at all. */
-    err *(*write)(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite);
+    err *(*write)(store *s, const char *key, const struct iovec *buffers, size_t count, bool overwrite);
     err *(*copy)(store *s, const char *from, const char *to);
-    err *(*multipart_begin)(store *s, const char *key, size_t part_size, multipart **out);
-    err *(*multipart_send)(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
-    err *(*multipart_commit)(multipart *m, unsigned part_count);
+    err *(*multipart_begin)(store *s, const char *key, size_t piece_size, multipart **out);
+    err *(*multipart_send)(multipart *m, unsigned number, const struct iovec *buffers, size_t count);
+    err *(*multipart_commit)(multipart *m, unsigned piece_count);
     /* Called, shielded from cancellation, for an upload that was not committed. */
     err *(*multipart_abort)(multipart *m);
     void (*multipart_free)(multipart *m);

@@ -1,5 +1,5 @@
 /*
- * Creates an object from a stream of unknown length: one request if it stays small, parts on many
+ * Creates an object from a stream of unknown length: one request if it stays small, pieces on many
  * connections otherwise. One thread feeds an upload; the requests run in the background as tasks of a
  * group, which is where their errors, ERR_CONFLICT included, end up.
  */
@@ -10,7 +10,7 @@
 
 typedef struct upload upload;
 
-/* `size_bound` only has to be right within a tenth; it sets the part size of very large objects. */
+/* `size_bound` only has to be right within a tenth; it sets the piece size of very large objects. */
 upload *upload_new(engine *e, store *s, task_group *group, const char *key, uint64_t size_bound);
 /* Call it before the first byte. An object that has the key stays until the new one replaces it whole. */
 void upload_allow_replacing(upload *u);

@@ -67,10 +67,10 @@ static err *view_exists(store *s, const char *key, bool *exists)
 }
 
 /* The wrappers look before writing unless the view is trusted, so the inner store's trust is passed up. */
-static err *view_write(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite)
+static err *view_write(store *s, const char *key, const struct iovec *buffers, size_t count, bool overwrite)
 {
     AUTO_FREE char *mapped = inner_key(s, key);
-    err *e = inner_of(s)->ops->write(inner_of(s), mapped, pieces, count, overwrite);
+    err *e = inner_of(s)->ops->write(inner_of(s), mapped, buffers, count, overwrite);
     s->conditional_writes_trusted = inner_of(s)->conditional_writes_trusted;
     return e;
 }
@@ -81,11 +81,11 @@ static err *view_copy(store *s, const char *from, const char *to)
     return inner_of(s)->ops->copy(inner_of(s), source, target);
 }
 
-static err *upload_begin(store *s, const char *key, size_t part_size, multipart **out)
+static err *upload_begin(store *s, const char *key, size_t piece_size, multipart **out)
 {
     AUTO_FREE char *mapped = inner_key(s, key);
     multipart *inner = NULL;
-    TRY(inner_of(s)->ops->multipart_begin(inner_of(s), mapped, part_size, &inner));
+    TRY(inner_of(s)->ops->multipart_begin(inner_of(s), mapped, piece_size, &inner));
     inner->store = inner_of(s);
     inner->key = str_copy(mapped);
     view_upload *upload = NEW(view_upload);
@@ -94,17 +94,17 @@ static err *upload_begin(store *s, const char *key, size_t part_size, multipart 
     return NULL;
 }
 
-static err *upload_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
+static err *upload_send(multipart *m, unsigned number, const struct iovec *buffers, size_t count)
 {
     multipart *inner = ((view_upload *)m)->inner;
-    return inner->store->ops->multipart_send(inner, number, pieces, count);
+    return inner->store->ops->multipart_send(inner, number, buffers, count);
 }
 
-static err *upload_commit(multipart *m, unsigned part_count)
+static err *upload_commit(multipart *m, unsigned piece_count)
 {
     multipart *inner = ((view_upload *)m)->inner;
     inner->replaces = m->replaces;
-    return inner->store->ops->multipart_commit(inner, part_count);
+    return inner->store->ops->multipart_commit(inner, piece_count);
 }
 
 static err *upload_abort(multipart *m)
@@ -181,8 +181,7 @@ static store_clock view_read_clock(store *s)
 static void view_forget_cached(store *s, const char *key)
 {
     AUTO_FREE char *mapped = inner_key(s, key);
-    if (inner_of(s)->ops->forget_cached)
-        inner_of(s)->ops->forget_cached(inner_of(s), mapped);
+    store_forget_cached(inner_of(s), mapped);
 }
 
 static void view_prune_folder(store *s, const char *folder)

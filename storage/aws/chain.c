@@ -133,15 +133,15 @@ static err *from_profile(const lookup *l, credentials *out)
     return from_profile_keys(&p, out);
 }
 
-static err *(*const links[])(const lookup *, credentials *) = {
+static err *(*const sources[])(const lookup *, credentials *) = {
     from_settings, from_profile_role,     from_web_identity,
     from_profile,  container_credentials, instance_credentials,
 };
 
 static err *ask_every_source(lookup *l, credentials *out)
 {
-    for (size_t i = 0; i < COUNT_OF(links); i++) {
-        TRY(links[i](l, out));
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        TRY(sources[i](l, out));
         if (out->key_id) {
             l->source = i + 1;
             return NULL;
@@ -156,7 +156,7 @@ static err *ask_every_source(lookup *l, credentials *out)
 /* What was in order before and is malformed now is most likely a file in the middle of being rewritten. */
 static err *ask_same_source(const lookup *l, credentials *out)
 {
-    err *e = links[l->source - 1](l, out);
+    err *e = sources[l->source - 1](l, out);
     if (!e && !out->key_id)
         e = err_new(ERR_INVALID, "their source no longer has any");
     return err_wrap(err_is(e, ERR_INVALID) ? err_as(ERR_TRANSIENT, e) : e, "renew the credentials");

@@ -44,7 +44,7 @@ credential_cache *credential_cache_new(const store_config *config)
 {
     credential_cache *cache = NEW(credential_cache);
     *cache = (credential_cache){.lookup = {.aws = &config->s3.aws,
-                                           .http = http_client_new(config->s3.ca_file),
+                                           .http = aws_client_new(config->s3.ca_file),
                                            .stall_timeout = config->stall_timeout},
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .renewed = PTHREAD_COND_INITIALIZER};

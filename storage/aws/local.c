@@ -95,7 +95,7 @@ err *container_url(const aws_config *aws, char **out)
     const char *host = strchr(full, '/') + 2;
     AUTO_FREE char *origin = str_copy_n(full, (size_t)(host - full) + strcspn(host, "/?"));
     AUTO_URL url parsed = {0};
-    TRY(err_wrap(url_parse_endpoint(origin, &parsed), "AWS_CONTAINER_CREDENTIALS_FULL_URI"));
+    TRY(err_wrap(aws_parse_endpoint(origin, &parsed), "AWS_CONTAINER_CREDENTIALS_FULL_URI"));
     if (!parsed.tls && !is_local(parsed.host))
         return err_new(ERR_INVALID,
                        "AWS_CONTAINER_CREDENTIALS_FULL_URI must use https, since %s is not local",
@@ -157,7 +157,7 @@ err *instance_credentials(const lookup *l, credentials *out)
         return NULL;
     const char *configured = l->aws->ec2_metadata_service_endpoint;
     AUTO_URL url endpoint = {0};
-    TRY(url_parse_endpoint(configured ? configured : INSTANCE_ENDPOINT, &endpoint));
+    TRY(aws_parse_endpoint(configured ? configured : INSTANCE_ENDPOINT, &endpoint));
     AUTO_FREE char *base = url_text(&endpoint, NULL);
     int status = 0;
     err *e =

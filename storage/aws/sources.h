@@ -4,9 +4,8 @@
  */
 #pragma once
 
+#include "storage/aws/address.h"
 #include "storage/aws/credentials.h"
-#include "storage/http/http.h"
-#include "storage/http/url.h"
 
 typedef struct {
     const aws_config *aws;

@@ -32,9 +32,9 @@ static void build_form(const sts_request *request, buf *form)
 
 static err *post(const lookup *l, const sts_request *request, instant now, http_reply *reply)
 {
-    AUTO_URL url endpoint = l->aws->sts_endpoint ? (url){0} : url_of_aws("sts", l->region);
+    AUTO_URL url endpoint = l->aws->sts_endpoint ? (url){0} : aws_endpoint("sts", l->region);
     if (l->aws->sts_endpoint)
-        TRY(url_parse_endpoint(l->aws->sts_endpoint, &endpoint));
+        TRY(aws_parse_endpoint(l->aws->sts_endpoint, &endpoint));
     AUTO_BUF buf form = {0};
     build_form(request, &form);
     AUTO_STRINGS strings headers = {0};

@@ -72,9 +72,7 @@ static size_t bound(size_t length)
 static err *pack(frame_place place, int level, const void *data, size_t length, void *packed,
                  size_t *packed_length)
 {
-    BrotliEncoderState *state = new_encoder(level, length);
-    if (!state)
-        mem_exhausted();
+    BrotliEncoderState *state = mem_required(new_encoder(level, length));
     BrotliEncoderSetParameter(state, BROTLI_PARAM_LGWIN, FRAME_WINDOW_BITS);
     BrotliEncoderSetParameter(state, BROTLI_PARAM_STREAM_OFFSET, (uint32_t)MIN(place.offset, FRAME_WINDOW));
     codec_step step = {data, length, packed, *packed_length};
@@ -100,9 +98,7 @@ static err *skip_to(BrotliDecoderState *state, uint64_t offset)
 
 static err *unpack(frame_place place, const uint8_t *packed, size_t packed_length, void *into, size_t *length)
 {
-    BrotliDecoderState *state = new_decoder();
-    if (!state)
-        mem_exhausted();
+    BrotliDecoderState *state = mem_required(new_decoder());
     codec_step step = {packed, packed_length, into, *length};
     err *e = place.offset > 0 ? skip_to(state, place.offset) : NULL;
     if (!e)

@@ -55,27 +55,20 @@ bool codec_recognises(codec c, const void *opening, size_t length)
     return wrong <= 1;
 }
 
-static void *required(void *state)
-{
-    if (!state)
-        mem_exhausted();
-    return state;
-}
-
 #define MAX_THREADS 4
 
 struct encoder {
     const codec_driver *driver;
     void *state;
     sink out;
-    uint8_t piece[CODEC_OUTPUT];
+    uint8_t output[CODEC_OUTPUT];
 };
 
 encoder *encoder_new(codec c, int level, uint64_t length, sink out)
 {
     encoder *e = mem_alloc(sizeof *e);
     e->driver = drivers[c];
-    e->state = e->driver->encoder_new ? required(e->driver->encoder_new(level, length)) : NULL;
+    e->state = e->driver->encoder_new ? mem_required(e->driver->encoder_new(level, length)) : NULL;
     e->out = out;
     return e;
 }
@@ -89,11 +82,11 @@ void encoder_use_threads(encoder *e, unsigned threads)
 static err *encode(encoder *e, codec_step step)
 {
     while (step.in_left > 0 || (step.finishing && !step.ended)) {
-        step.out = e->piece;
-        step.out_left = sizeof e->piece;
+        step.out = e->output;
+        step.out_left = sizeof e->output;
         TRY(e->driver->encode(e->state, &step));
-        if (step.out > e->piece)
-            TRY(sink_write(e->out, e->piece, (size_t)(step.out - e->piece)));
+        if (step.out > e->output)
+            TRY(sink_write(e->out, e->output, (size_t)(step.out - e->output)));
     }
     return NULL;
 }
@@ -126,14 +119,14 @@ struct decoder {
     sink out;
     bool may_end;
     uint64_t taken, given;
-    uint8_t piece[CODEC_OUTPUT];
+    uint8_t output[CODEC_OUTPUT];
 };
 
 decoder *decoder_new(codec c, sink out)
 {
     decoder *d = mem_alloc(sizeof *d);
     d->driver = drivers[c];
-    d->state = d->driver->decoder_new ? required(d->driver->decoder_new()) : NULL;
+    d->state = d->driver->decoder_new ? mem_required(d->driver->decoder_new()) : NULL;
     d->out = out;
     d->may_end = c == CODEC_NONE;
     d->taken = d->given = 0;
@@ -144,15 +137,15 @@ static err *decode(decoder *d, codec_step step)
 {
     for (bool more = true; more;) {
         size_t before = step.in_left;
-        step.out = d->piece;
-        step.out_left = sizeof d->piece;
+        step.out = d->output;
+        step.out_left = sizeof d->output;
         TRY(d->driver->decode(d->state, &step));
-        if (step.out > d->piece)
-            TRY(sink_write(d->out, d->piece, (size_t)(step.out - d->piece)));
+        if (step.out > d->output)
+            TRY(sink_write(d->out, d->output, (size_t)(step.out - d->output)));
         else if (before > 0 && step.in_left == before)
             return err_new(ERR_CORRUPT, "the %s data goes on after its end", d->driver->name);
         d->taken += before - step.in_left;
-        d->given += (size_t)(step.out - d->piece);
+        d->given += (size_t)(step.out - d->output);
         if (d->taken > 2 * d->given + MOST_IDLE_INPUT)
             return err_new(ERR_CORRUPT, "the %s data goes on and on without content", d->driver->name);
         d->may_end = step.ended;

@@ -6,6 +6,7 @@
 
 #include "base/mem.h"
 #include "storage/codecs/driver.h"
+#include "storage/codecs/zstd_parameters.h"
 
 /* Single frames reuse a context per thread, which keeps its tables in that core's cache. */
 static pthread_key_t packer_key, unpacker_key;
@@ -33,18 +34,7 @@ static void *thread_context(bool for_packing)
     pthread_key_t key = for_packing ? packer_key : unpacker_key;
     if (!pthread_getspecific(key))
         pthread_setspecific(key, for_packing ? (void *)ZSTD_createCCtx() : (void *)ZSTD_createDCtx());
-    if (!pthread_getspecific(key))
-        mem_exhausted();
-    return pthread_getspecific(key);
-}
-
-static void configure(ZSTD_CCtx *context, int level)
-{
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
-    /* Half of level 1's table fits a core's first cache, and shorter matches make up for it. 0 resets. */
-    ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, level == 1 ? 13 : 0);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, level == 1 ? 6 : 0);
+    return mem_required(pthread_getspecific(key));
 }
 
 /* A lack of memory must never pass for damage, which would be recorded in the archive. */
@@ -76,7 +66,7 @@ static err *pack(frame_place place, int level, const void *data, size_t length, 
 {
     (void)place;
     ZSTD_CCtx *context = thread_context(true);
-    configure(context, level);
+    zstd_set_parameters(context, level);
     *packed_length = ZSTD_compress2(context, packed, *packed_length, data, length);
     return packing_failure(*packed_length);
 }
@@ -92,7 +82,7 @@ static void *new_encoder(int level, uint64_t length)
 {
     ZSTD_CCtx *context = ZSTD_createCCtx();
     if (context) {
-        configure(context, level);
+        zstd_set_parameters(context, level);
         ZSTD_CCtx_setPledgedSrcSize(context, length == ANY_LENGTH ? ZSTD_CONTENTSIZE_UNKNOWN : length);
     }
     return context;

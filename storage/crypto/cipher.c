@@ -86,14 +86,14 @@ encryptor *encryptor_new(const cipher_key *key, sink out)
     return e;
 }
 
-static err *encrypt_piece(void *context, const void *data, size_t length)
+static err *encrypt_next(void *context, const void *data, size_t length)
 {
     return take(&((encryptor *)context)->chunks, (wire){data, length});
 }
 
 sink encryptor_sink(encryptor *e)
 {
-    return (sink){encrypt_piece, e};
+    return (sink){encrypt_next, e};
 }
 
 err *encryptor_finish(encryptor *e)
@@ -177,7 +177,7 @@ uint64_t decryptor_key_id(const decryptor *d)
     return d->key_id;
 }
 
-static err *decrypt_piece(void *context, const void *data, size_t length)
+static err *decrypt_next(void *context, const void *data, size_t length)
 {
     decryptor *d = context;
     size_t skipped = MIN(length, d->header_left);
@@ -188,7 +188,7 @@ static err *decrypt_piece(void *context, const void *data, size_t length)
 
 sink decryptor_sink(decryptor *d)
 {
-    return (sink){decrypt_piece, d};
+    return (sink){decrypt_next, d};
 }
 
 err *decryptor_finish(decryptor *d)

@@ -17,7 +17,7 @@
 typedef struct {
     multipart base;
     char *path;
-    size_t part_size;
+    size_t piece_size;
     staged_file file;
 } file_upload;
 
@@ -66,11 +66,11 @@ static err *stage(store *s, const char *key, staged_file *file)
     return hand_to_owner(s, file->fd, path);
 }
 
-static err *write_pieces(int fd, const char *path, const struct iovec *pieces, size_t count, uint64_t start)
+static err *write_buffers(int fd, const char *path, const struct iovec *buffers, size_t count, uint64_t start)
 {
     uint64_t offset = start;
-    for (size_t i = 0; i < count; offset += pieces[i++].iov_len)
-        TRY(file_write_at(fd, path, pieces[i].iov_base, pieces[i].iov_len, offset));
+    for (size_t i = 0; i < count; offset += buffers[i++].iov_len)
+        TRY(file_write_at(fd, path, buffers[i].iov_base, buffers[i].iov_len, offset));
     sync_file_range(fd, (off_t)start, (off_t)(offset - start), SYNC_FILE_RANGE_WRITE);
     return NULL;
 }
@@ -85,18 +85,14 @@ static err *publish(staged_file *file, const char *path, bool overwrite)
     return err_first(dir_sync(directory), e);
 }
 
-static err *file_store_write(store *s, const char *key, const struct iovec *pieces, size_t count,
+static err *file_store_write(store *s, const char *key, const struct iovec *buffers, size_t count,
                              bool overwrite)
 {
     AUTO_FREE char *path = folder_path_of(s, key);
-    staged_file file = STAGED_NONE;
-    err *e = stage(s, key, &file);
-    if (!e)
-        e = write_pieces(file.fd, path, pieces, count, 0);
-    if (!e)
-        e = publish(&file, path, overwrite);
-    staged_close(&file);
-    return e;
+    AUTO_STAGED staged_file file = STAGED_NONE;
+    TRY(stage(s, key, &file));
+    TRY(write_buffers(file.fd, path, buffers, count, 0));
+    return publish(&file, path, overwrite);
 }
 
 /* No object is changed in place, so two keys can share one file. */
@@ -148,10 +144,10 @@ static void upload_free(multipart *m)
     free(upload);
 }
 
-static err *upload_begin(store *s, const char *key, size_t part_size, multipart **out)
+static err *upload_begin(store *s, const char *key, size_t piece_size, multipart **out)
 {
     file_upload *upload = NEW(file_upload);
-    *upload = (file_upload){.path = folder_path_of(s, key), .part_size = part_size, .file = STAGED_NONE};
+    *upload = (file_upload){.path = folder_path_of(s, key), .piece_size = piece_size, .file = STAGED_NONE};
     err *e = stage(s, key, &upload->file);
     if (e)
         upload_free(&upload->base);
@@ -160,15 +156,16 @@ static err *upload_begin(store *s, const char *key, size_t part_size, multipart 
     return e;
 }
 
-static err *upload_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
+static err *upload_send(multipart *m, unsigned number, const struct iovec *buffers, size_t count)
 {
     file_upload *upload = (file_upload *)m;
-    return write_pieces(upload->file.fd, upload->path, pieces, count, (uint64_t)number * upload->part_size);
+    return write_buffers(upload->file.fd, upload->path, buffers, count,
+                         (uint64_t)number * upload->piece_size);
 }
 
-static err *upload_commit(multipart *m, unsigned part_count)
+static err *upload_commit(multipart *m, unsigned piece_count)
 {
-    (void)part_count;
+    (void)piece_count;
     file_upload *upload = (file_upload *)m;
     return publish(&upload->file, upload->path, m->replaces);
 }
@@ -225,19 +222,17 @@ static err *file_store_abort_uploads(store *s, const char *prefix)
 /* A file server gives a new file the time of its own clock. */
 static store_clock file_store_read_clock(store *s)
 {
-    staged_file file = STAGED_NONE;
+    AUTO_STAGED staged_file file = STAGED_NONE;
     struct stat status;
     store_clock reading = {.resolution = CLOCK_RESOLUTION};
     instant before = clock_now();
-    err *e = staged_open(((file_store *)s)->root, &file);
-    reading.is_known = !e && fstat(file.fd, &status) == 0;
+    reading.is_known =
+        err_succeeded(staged_open(((file_store *)s)->root, &file)) && fstat(file.fd, &status) == 0;
     if (reading.is_known) {
         instant made = status.st_mtim.tv_sec * MICROS_PER_SECOND + status.st_mtim.tv_nsec / 1000;
         bool agrees = made >= before - CLOCK_RESOLUTION && made <= clock_now() + CLOCK_RESOLUTION;
         reading.offset = agrees ? 0 : made - before;
     }
-    staged_close(&file);
-    err_free(e);
     return reading;
 }
 
@@ -264,10 +259,8 @@ static void file_store_prune_folder(store *s, const char *folder)
 {
     AUTO_FREE char *path = folder_path_of(s, folder);
     AUTO_FREE char *inside = str_format("%s/", folder);
-    err *refusal = folder_check_may_change(s, inside);
-    if (!refusal)
+    if (err_succeeded(folder_check_may_change(s, inside)))
         nftw(path, remove_if_empty, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    err_free(refusal);
 }
 
 static void file_store_close(store *s)

@@ -9,7 +9,7 @@
 #include "base/text.h"
 
 struct http_client {
-    const char *ca_file;
+    http_config config;
     atomic_bool needs_bundle;
     pthread_mutex_t lock; /* guards all below */
     connection *idle;     /* the most recently used first, since its connection is the warmest */
@@ -34,10 +34,10 @@ static void start_library(void)
 #endif
 }
 
-http_client *http_client_new(const char *ca_file)
+http_client *http_client_new(http_config config)
 {
     http_client *client = NEW(http_client);
-    *client = (http_client){.ca_file = ca_file, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *client = (http_client){.config = config, .lock = PTHREAD_MUTEX_INITIALIZER};
     return client;
 }
 
@@ -107,10 +107,11 @@ uint64_t connection_unsent(const connection *c)
 
 static void set_trust(const http_client *client, connection *c, bool tls)
 {
-    c->certificates_on_demand = tls && !client->ca_file && certificate_directory && !client->needs_bundle;
-    if (client->ca_file || c->certificates_on_demand) {
-        curl_easy_setopt(c->easy, CURLOPT_CAINFO, client->ca_file);
-        curl_easy_setopt(c->easy, CURLOPT_CAPATH, client->ca_file ? NULL : certificate_directory);
+    c->certificates_on_demand =
+        tls && !client->config.ca_file && certificate_directory && !client->needs_bundle;
+    if (client->config.ca_file || c->certificates_on_demand) {
+        curl_easy_setopt(c->easy, CURLOPT_CAINFO, client->config.ca_file);
+        curl_easy_setopt(c->easy, CURLOPT_CAPATH, client->config.ca_file ? NULL : certificate_directory);
     }
 }
 
@@ -150,7 +151,10 @@ err *connection_take(http_client *client, bool tls, connection **out)
     connection *c = take_idle(client);
     if (!c) {
         c = NEW(connection);
-        *c = (connection){.easy = curl_easy_init(), .multi = curl_multi_init(), .sockets = {-1, -1, -1, -1}};
+        *c = (connection){.config = &client->config,
+                          .easy = curl_easy_init(),
+                          .multi = curl_multi_init(),
+                          .sockets = {-1, -1, -1, -1}};
         if (!c->easy || !c->multi) {
             connection_free(c);
             return err_hint(err_new(ERR_SYSTEM, "libcurl cannot make another handle"),

@@ -6,6 +6,7 @@
 
 typedef struct connection {
     struct connection *next_idle;
+    const http_config *config; /* its client's */
     CURL *easy;
     CURLM *multi;   /* drives `easy` alone, so that waiting can be cut short */
     int sockets[4]; /* those that are open, or -1 */

@@ -1,3 +1,9 @@
+/*
+ * Runs one exchange on libcurl's multi interface, so that waiting can be cancelled.
+ *
+ * An exchange has no time limit, since a large body may take long on a slow network. It is abandoned only
+ * when no byte has moved for the stall timeout, counting those that the kernel is still sending.
+ */
 #include "storage/http/http.h"
 
 #include <string.h>
@@ -18,9 +24,9 @@ typedef struct {
     const http_request *request;
     http_reply *reply;
     connection *connection;
-    size_t piece, piece_offset; /* the next byte of the body to send */
+    size_t buffer, buffer_offset; /* the next byte of the body to send */
     uint64_t received, unsent;
-    bool moved; /* since the driver last looked */
+    bool moved; /* since `drive` last looked */
     err *failure;
     char detail[CURL_ERROR_SIZE];
 } exchange;
@@ -29,16 +35,16 @@ static size_t give_body(char *into, size_t size, size_t count, void *context)
 {
     exchange *x = context;
     size_t room = size * count, given = 0;
-    while (given < room && x->piece < x->request->body_count) {
-        const struct iovec *piece = &x->request->body[x->piece];
-        size_t length = MIN(room - given, piece->iov_len - x->piece_offset);
+    while (given < room && x->buffer < x->request->body_count) {
+        const struct iovec *buffer = &x->request->body[x->buffer];
+        size_t length = MIN(room - given, buffer->iov_len - x->buffer_offset);
         if (length > 0)
-            memcpy(into + given, (const char *)piece->iov_base + x->piece_offset, length);
+            memcpy(into + given, (const char *)buffer->iov_base + x->buffer_offset, length);
         given += length;
-        x->piece_offset += length;
-        if (x->piece_offset == piece->iov_len) {
-            x->piece++;
-            x->piece_offset = 0;
+        x->buffer_offset += length;
+        if (x->buffer_offset == buffer->iov_len) {
+            x->buffer++;
+            x->buffer_offset = 0;
         }
     }
     x->reply->sent += given;
@@ -53,7 +59,7 @@ static int rewind_body(void *context, curl_off_t offset, int origin)
     exchange *x = context;
     if (offset != 0 || origin != SEEK_SET)
         return CURL_SEEKFUNC_FAIL;
-    x->piece = x->piece_offset = 0;
+    x->buffer = x->buffer_offset = 0;
     x->reply->sent = 0;
     return CURL_SEEKFUNC_OK;
 }
@@ -91,22 +97,15 @@ static size_t take_body(char *data, size_t size, size_t count, void *context)
     return x->failure ? 0 : length;
 }
 
-static struct curl_slist *add_header(struct curl_slist *list, const char *header)
-{
-    list = curl_slist_append(list, header);
-    if (!list)
-        mem_exhausted();
-    return list;
-}
-
 static struct curl_slist *header_list(const http_request *request)
 {
-    struct curl_slist *list = add_header(NULL, request->ask_first ? "Expect: 100-continue" : "Expect:");
+    struct curl_slist *list =
+        mem_required(curl_slist_append(NULL, request->ask_first ? "Expect: 100-continue" : "Expect:"));
     for (size_t i = 0; request->headers && i < request->headers->count; i++) {
         const char *header = request->headers->items[i];
         int name_length = (int)strcspn(header, ":");
         AUTO_FREE char *spaced = str_format("%.*s: %s", name_length, header, header + name_length + 1);
-        list = add_header(list, spaced);
+        list = mem_required(curl_slist_append(list, spaced));
     }
     return list;
 }
@@ -130,7 +129,7 @@ static void set_options(exchange *x, struct curl_slist *headers)
     if (request->stream.write)
         curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)LARGE_BUFFER);
     if (text_equal(request->method, "PUT") || text_equal(request->method, "POST")) {
-        uint64_t length = http_body_length(request->body, request->body_count);
+        uint64_t length = buffers_length(request->body, request->body_count);
         curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
         curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, (curl_off_t)length);
         curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)CLAMP(length, 64 * KIB, LARGE_BUFFER));
@@ -141,7 +140,7 @@ static void set_options(exchange *x, struct curl_slist *headers)
     }
 }
 
-/* On a slow link the kernel's buffer can take longer to drain than a stall may last. */
+/* On a slow network the kernel's buffer can take longer to drain than a stall may last. */
 static bool kernel_is_sending(exchange *x)
 {
     uint64_t before = x->unsent;
@@ -179,7 +178,7 @@ static err *drive(exchange *x, CURLcode *result)
     return NULL;
 }
 
-static err *explain(CURLcode result, const char *detail)
+static err *explain(const http_config *config, CURLcode result, const char *detail)
 {
     if (result == CURLE_OK)
         return NULL;
@@ -187,7 +186,8 @@ static err *explain(CURLcode result, const char *detail)
     if (result == CURLE_PEER_FAILED_VERIFICATION)
         return err_hint(err_as(ERR_INVALID, e),
                         "the server's certificate was refused: check the endpoint's host name, and give a "
-                        "private authority's certificate as WALG_S3_CA_CERT_FILE");
+                        "private authority's certificate as %s",
+                        config->ca_setting);
     if (result == CURLE_SSL_CACERT_BADFILE)
         return err_hint(err_as(ERR_INVALID, e),
                         "check that the CA certificate file is readable and in PEM form");
@@ -198,8 +198,7 @@ static err *explain(CURLcode result, const char *detail)
     if (result == CURLE_WEIRD_SERVER_REPLY || result == CURLE_UNSUPPORTED_PROTOCOL)
         return err_hint(e, "the server does not speak HTTP: check the endpoint's scheme and port");
     if (result == CURLE_COULDNT_RESOLVE_HOST)
-        return err_hint(e, "check the endpoint and the region; if only the name with the bucket in front is "
-                           "unknown, set AWS_S3_FORCE_PATH_STYLE=true");
+        return err_hint(e, "%s", config->unknown_host_hint);
     return result == CURLE_URL_MALFORMAT ? err_as(ERR_INVALID, e) : e;
 }
 
@@ -226,10 +225,11 @@ static err *exchange_once(http_client *client, const http_request *request, http
     curl_multi_remove_handle(x.connection->multi, x.connection->easy);
     *again = (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) &&
              connection_widen_trust(client, x.connection);
+    const http_config *config = x.connection->config;
     connection_return(client, x.connection);
     curl_slist_free_all(headers);
 
-    e = err_first(x.failure, e ? e : explain(result, x.detail));
+    e = err_first(x.failure, e ? e : explain(config, result, x.detail));
     log_exchange(&x, e, clock_elapsed() - started);
     return e;
 }
@@ -257,10 +257,7 @@ const char *http_header(const http_reply *reply, const char *name)
 bool http_header_number(const http_reply *reply, const char *name, uint64_t *out)
 {
     const char *text = http_header(reply, name);
-    err *e = parse_number(text ? text : "", out);
-    bool valid = !e;
-    err_free(e);
-    return valid;
+    return err_succeeded(parse_number(text ? text : "", out));
 }
 
 bool http_date(const http_reply *reply, instant *out)
@@ -292,12 +289,4 @@ bool http_is_word(const char *text)
     while (*at > ' ' && *at <= '~')
         at++;
     return *text && !*at;
-}
-
-uint64_t http_body_length(const struct iovec *pieces, size_t count)
-{
-    uint64_t length = 0;
-    for (size_t i = 0; i < count; i++)
-        length += pieces[i].iov_len;
-    return length;
 }

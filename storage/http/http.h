@@ -10,8 +10,15 @@
 /* Any number of threads may share a client. */
 typedef struct http_client http_client;
 
-/* Touches neither libcurl nor OpenSSL. `ca_file` is borrowed; NULL trusts the system's authorities. */
-http_client *http_client_new(const char *ca_file);
+/* Strings are borrowed. The last two go into hints, since each kind of store has its own settings. */
+typedef struct {
+    const char *ca_file;    /* NULL trusts the system's authorities */
+    const char *ca_setting; /* the name of the setting for `ca_file` */
+    const char *unknown_host_hint;
+} http_config;
+
+/* Touches neither libcurl nor OpenSSL. */
+http_client *http_client_new(http_config config);
 void http_client_free(http_client *client);
 
 typedef struct {
@@ -54,4 +61,3 @@ void http_reply_free(http_reply *reply);
 
 /* Whether `text` is printable ASCII with no spaces, and so cannot break out of a header. */
 bool http_is_word(const char *text);
-uint64_t http_body_length(const struct iovec *pieces, size_t count);

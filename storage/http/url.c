@@ -8,18 +8,10 @@
 #include "base/text.h"
 #include "base/units.h"
 
-#define LOWER_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
-#define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZ" LOWER_AND_DIGITS
-
-static bool consists_of(const char *text, const char *allowed)
-{
-    return *text && !text[strspn(text, allowed)];
-}
-
 void url_encode(buf *out, const char *text, bool keep_slashes)
 {
     while (*text) {
-        size_t plain = strspn(text, keep_slashes ? ALPHANUMERIC "-._~/" : ALPHANUMERIC "-._~");
+        size_t plain = strspn(text, keep_slashes ? TEXT_ALPHANUMERIC "-._~/" : TEXT_ALPHANUMERIC "-._~");
         buf_append(out, text, plain);
         text += plain;
         if (*text)
@@ -58,13 +50,13 @@ static bool normalise_host(char *host, bool tls)
     for (char *at = host; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     bool bracketed = *host == '[';
-    size_t length = strspn(host + bracketed, bracketed ? "0123456789abcdef:." : LOWER_AND_DIGITS "-._");
+    size_t length = strspn(host + bracketed, bracketed ? "0123456789abcdef:." : TEXT_LOWER TEXT_DIGITS "-._");
     char *rest = host + bracketed + length;
     if (length == 0 || (bracketed && *rest++ != ']'))
         return false;
     if (!*rest)
         return true;
-    if (*rest != ':' || !consists_of(rest + 1, "0123456789"))
+    if (*rest != ':' || !text_consists_of(rest + 1, "0123456789"))
         return false;
     unsigned long port = strtoul(rest + 1, NULL, 10);
     if (port == (tls ? 443 : 80))
@@ -75,8 +67,7 @@ static bool normalise_host(char *host, bool tls)
 err *url_parse_endpoint(const char *text, url *out)
 {
     if (strpbrk(text, "@?#"))
-        return err_hint(err_new(ERR_INVALID, "an endpoint cannot hold a user name, a password or a query"),
-                        "give keys as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+        return err_new(ERR_INVALID, "an endpoint cannot hold a user name, a password or a query");
     AUTO_FREE char *copy = str_copy(text);
     char *rest = text_trim(copy);
     bool tls = strncasecmp(rest, "http://", strlen("http://")) != 0;
@@ -87,30 +78,10 @@ err *url_parse_endpoint(const char *text, url *out)
 
     const char *path = rest + strcspn(rest, "/");
     AUTO_FREE char *host = str_copy_n(rest, (size_t)(path - rest));
-    if (!normalise_host(host, tls) || (*path && !consists_of(path, ALPHANUMERIC "-._~/")))
-        return err_new(ERR_INVALID, "\"%s\" is not an endpoint such as https://s3.example.com:9000", text);
+    if (!normalise_host(host, tls) || (*path && !text_consists_of(path, TEXT_ALPHANUMERIC "-._~/")))
+        return err_new(ERR_INVALID, "\"%s\" is not an endpoint such as https://store.example.com:9000", text);
     *out = (url){tls, str_copy(host), str_copy(path)};
     return NULL;
-}
-
-url url_of_aws(const char *service, const char *region)
-{
-    const char *domain = text_starts_with(region, "cn-") ? "amazonaws.com.cn" : "amazonaws.com";
-    return (url){true, str_format("%s.%s.%s", service, region, domain), str_copy("")};
-}
-
-url url_of_object(const url *endpoint, const char *bucket, bool path_style, const char *key)
-{
-    buf path = {0};
-    buf_puts(&path, endpoint->path);
-    if (path_style)
-        buf_printf(&path, "/%s", bucket);
-    if (key || !path_style)
-        buf_putc(&path, '/');
-    if (key)
-        url_encode(&path, key, true);
-    char *host = path_style ? str_copy(endpoint->host) : str_format("%s.%s", bucket, endpoint->host);
-    return (url){endpoint->tls, host, buf_take(&path)};
 }
 
 char *url_text(const url *u, const char *query)
@@ -124,14 +95,4 @@ void url_free(url *u)
     free(u->host);
     free(u->path);
     *u = (url){0};
-}
-
-bool url_is_region(const char *text)
-{
-    return consists_of(text, ALPHANUMERIC "-_") && strlen(text) < sizeof(label);
-}
-
-bool url_is_host_label(const char *bucket)
-{
-    return consists_of(bucket, LOWER_AND_DIGITS "-") && strlen(bucket) <= 63;
 }

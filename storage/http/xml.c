@@ -58,9 +58,7 @@ err *xml_parse(const buf *text, xml **root)
 {
     /* A store that is still at work sends white space, which XML does not allow before its declaration. */
     size_t padding = strspn(buf_text(text), " \t\r\n");
-    builder b = {.parser = XML_ParserCreate(NULL)};
-    if (!b.parser)
-        mem_exhausted();
+    builder b = {.parser = mem_required(XML_ParserCreate(NULL))};
     XML_SetUserData(b.parser, &b);
     XML_SetElementHandler(b.parser, start_element, end_element);
     XML_SetCharacterDataHandler(b.parser, add_text);

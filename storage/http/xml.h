@@ -1,4 +1,4 @@
-/* The small XML documents of S3 and STS, as trees. Attributes are dropped. */
+/* The small XML documents in which stores answer, as trees. Attributes are dropped. */
 #pragma once
 
 #include "base/buf.h"

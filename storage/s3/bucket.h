@@ -3,9 +3,8 @@
 
 #include <pthread.h>
 
+#include "storage/aws/address.h"
 #include "storage/aws/credentials.h"
-#include "storage/http/http.h"
-#include "storage/http/url.h"
 #include "storage/s3/clock_bounds.h"
 #include "storage/store_impl.h"
 
@@ -39,11 +38,11 @@ typedef struct {
 
 err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size);
 err *s3_exists(store *s, const char *key, bool *exists);
-err *s3_write(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite);
+err *s3_write(store *s, const char *key, const struct iovec *buffers, size_t count, bool overwrite);
 err *s3_copy(store *s, const char *from, const char *to);
-err *s3_multipart_begin(store *s, const char *key, size_t part_size, multipart **out);
-err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count);
-err *s3_multipart_commit(multipart *m, unsigned part_count);
+err *s3_multipart_begin(store *s, const char *key, size_t piece_size, multipart **out);
+err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *buffers, size_t count);
+err *s3_multipart_commit(multipart *m, unsigned piece_count);
 err *s3_multipart_abort(multipart *m);
 void s3_multipart_free(multipart *m);
 err *s3_abort_uploads(store *s, const char *prefix);

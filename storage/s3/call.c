@@ -50,12 +50,20 @@ void call_set_header(s3_call *call, const char *name, const char *value)
         strings_add(&call->headers, str_format("%s:%s", name, value));
 }
 
+void call_set_xml_body(s3_call *call, const buf *document)
+{
+    call->xml_body = (struct iovec){document->data, document->length};
+    call->body = &call->xml_body;
+    call->body_count = 1;
+    call_set_header(call, "content-type", "application/xml");
+}
+
 static label first_region(const s3_config *config)
 {
     if (config->region)
         return label_of("%s", config->region);
     AUTO_FREE char *of_profile = profile_region(&config->aws);
-    return label_of("%s", of_profile && url_is_region(of_profile) ? of_profile : DEFAULT_REGION);
+    return label_of("%s", of_profile && aws_is_region(of_profile) ? of_profile : DEFAULT_REGION);
 }
 
 static label current_region(s3_bucket *bucket)
@@ -71,14 +79,14 @@ static label current_region(s3_bucket *bucket)
 static url address_of(const s3_call *call, const char *region)
 {
     const s3_bucket *bucket = call->bucket;
-    AUTO_URL url aws = bucket->endpoint.host ? (url){0} : url_of_aws("s3", region);
+    AUTO_URL url aws = bucket->endpoint.host ? (url){0} : aws_endpoint("s3", region);
     AUTO_FREE char *key = call->key ? str_format("%s%s", bucket->prefix, call->key) : NULL;
-    return url_of_object(aws.host ? &aws : &bucket->endpoint, bucket->name, bucket->path_style, key);
+    return aws_object_url(aws.host ? &aws : &bucket->endpoint, bucket->name, bucket->path_style, key);
 }
 
 static char *hash_payload(const s3_call *call)
 {
-    if (http_body_length(call->body, call->body_count) > SMALL_BODY)
+    if (buffers_length(call->body, call->body_count) > SMALL_BODY)
         return str_copy(SIGV4_UNSIGNED_PAYLOAD);
     AUTO_BUF buf whole = {0};
     for (size_t i = 0; i < call->body_count; i++)
@@ -142,7 +150,7 @@ static err *read_reply(s3_call *call, const credentials *keys)
 {
     const buf *body = &call->reply.body;
     bool accepted = call->reply.status / 100 == 2;
-    if (accepted && call->reply.sent < http_body_length(call->body, call->body_count))
+    if (accepted && call->reply.sent < buffers_length(call->body, call->body_count))
         return err_new(ERR_TRANSIENT, "the server reported success before it had all the bytes");
     if (body->length > 0)
         err_free(xml_parse(body, &call->document));
@@ -167,7 +175,7 @@ static bool correct_region(s3_call *call, const char *used)
     if (!named)
         named = xml_text(call->document, "Region");
     if (call->region_corrected || (status != 301 && status != 307 && status != 400) || !named ||
-        !url_is_region(named) || text_equal(named, used))
+        !aws_is_region(named) || text_equal(named, used))
         return false;
     log_debug("bucket \"%s\" is in region %s, not %s", call->bucket->name, named, used);
     pthread_mutex_lock(&call->bucket->region_lock);

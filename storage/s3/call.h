@@ -14,8 +14,9 @@ typedef struct {
     strings headers;   /* owned; "name:value" with names in lower case */
     const struct iovec *body;
     size_t body_count;
-    const char *result; /* if set, the root element that a successful reply must have */
-    sink stream;        /* if set, gets the body of a successful reply */
+    struct iovec xml_body; /* what `body` points to after `call_set_xml_body` */
+    const char *result;    /* if set, the root element that a successful reply must have */
+    sink stream;           /* if set, gets the body of a successful reply */
 
     /* The latest reply. */
     http_reply reply;
@@ -36,6 +37,9 @@ void call_free(s3_call *call);
 
 /* Replaces any header of that lower-case name. A NULL value only removes it. */
 void call_set_header(s3_call *call, const char *name, const char *value);
+
+/* `document` is borrowed. */
+void call_set_xml_body(s3_call *call, const buf *document);
 
 /*
  * Repeats the request until it succeeds or its error is final. No refusal is ERR_NOT_FOUND or

@@ -125,11 +125,11 @@ err *create_run(s3_call *call, const label *token, label *crc, bool overwrite)
     return NULL;
 }
 
-err *s3_write(store *s, const char *key, const struct iovec *pieces, size_t count, bool overwrite)
+err *s3_write(store *s, const char *key, const struct iovec *buffers, size_t count, bool overwrite)
 {
     s3_bucket *bucket = (s3_bucket *)s;
     AUTO_CALL s3_call call = call_new(bucket, "PUT", key);
-    call.body = pieces;
+    call.body = buffers;
     call.body_count = count;
     label token, crc;
     TRY(create_describe_object(&call, &token));

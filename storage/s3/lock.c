@@ -40,11 +40,9 @@ err *s3_read_lock(store *s, const char *key, object_lock *out)
         out->is_compliance = text_equal(xml_text(call.document, "Mode"), "COMPLIANCE");
         return until && *until ? parse_instant(until, &out->until) : NULL;
     }
-    if (!is_unlocked && !call_may_be_unsupported(&call) &&
-        !text_equal(call.code, "ObjectLockConfigurationNotFoundError"))
-        return as_absent_key(&call, e);
-    err_free(e);
-    return NULL;
+    bool has_none = is_unlocked || call_may_be_unsupported(&call) ||
+                    text_equal(call.code, "ObjectLockConfigurationNotFoundError");
+    return as_absent_key(&call, err_ignore_if(has_none, e));
 }
 
 static err *require_locks(s3_bucket *bucket, const char *key)
@@ -61,11 +59,8 @@ static err *put_lock(store *s, const char *key, object_lock lock, bool *refused)
     xml_append_element(&body, "Mode", s3_lock_mode(lock.is_compliance));
     xml_append_element(&body, "RetainUntilDate", s3_lock_date(lock.until).text);
     buf_puts(&body, "</Retention>");
-    struct iovec piece = {body.data, body.length};
     AUTO_CALL s3_call call = lock_call(s, "PUT", key);
-    call.body = &piece;
-    call.body_count = 1;
-    call_set_header(&call, "content-type", "application/xml");
+    call_set_xml_body(&call, &body);
     TRY(checksum_set_md5(&call));
     err *e = call_run(&call);
     *refused = call_refused_with(&call, 400, NULL) || call_refused_with(&call, 403, NULL);

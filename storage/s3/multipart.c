@@ -1,4 +1,4 @@
-/* Multipart uploads, and clearing away those that were never finished. */
+/* Multipart uploads, and clearing away those that were never finished. S3 calls a piece a "part". */
 #include <string.h>
 
 #include "base/text.h"
@@ -9,23 +9,23 @@
 #define MAX_UPLOAD_PAGES 1000
 
 typedef struct {
-    char *etag; /* NULL until the part is sent */
+    char *etag; /* NULL until the piece is sent */
     uint64_t size;
     label crc; /* empty unless the store keeps it */
-} part;
+} piece;
 
 typedef struct {
     multipart base;
     char *id;
     label token;
-    size_t part_size;
+    size_t piece_size;
     bool crc_acknowledged;
     atomic_bool send_crc; /* a store that was promised CRCs may insist on them without having said so */
     pthread_mutex_t lock;
-    VEC(part) parts; /* under `lock`; by number */
+    VEC(piece) pieces; /* under `lock`; by number */
 } s3_upload;
 
-err *s3_multipart_begin(store *s, const char *key, size_t part_size, multipart **out)
+err *s3_multipart_begin(store *s, const char *key, size_t piece_size, multipart **out)
 {
     s3_bucket *bucket = (s3_bucket *)s;
     AUTO_CALL s3_call call = call_new(bucket, "POST", key);
@@ -52,7 +52,7 @@ err *s3_multipart_begin(store *s, const char *key, size_t part_size, multipart *
     s3_upload *upload = NEW(s3_upload);
     *upload = (s3_upload){.id = str_copy(id),
                           .token = token,
-                          .part_size = part_size,
+                          .piece_size = piece_size,
                           .crc_acknowledged =
                               with_crc && text_equal(http_header(&call.reply, ALGORITHM_HEADER), "CRC32C"),
                           .send_crc = with_crc,
@@ -63,17 +63,17 @@ err *s3_multipart_begin(store *s, const char *key, size_t part_size, multipart *
     return NULL;
 }
 
-static void record_part(s3_upload *upload, unsigned number, part sent)
+static void record_piece(s3_upload *upload, unsigned number, piece sent)
 {
     pthread_mutex_lock(&upload->lock);
-    while (upload->parts.count <= number)
-        VEC_PUSH(&upload->parts, (part){0});
-    free(upload->parts.items[number].etag);
-    upload->parts.items[number] = sent;
+    while (upload->pieces.count <= number)
+        VEC_PUSH(&upload->pieces, (piece){0});
+    free(upload->pieces.items[number].etag);
+    upload->pieces.items[number] = sent;
     pthread_mutex_unlock(&upload->lock);
 }
 
-err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *pieces, size_t count)
+err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *buffers, size_t count)
 {
     s3_upload *upload = (s3_upload *)m;
     s3_bucket *bucket = (s3_bucket *)m->store;
@@ -82,7 +82,7 @@ err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *pieces
     url_add_parameter(&query, "uploadId", upload->id);
     AUTO_CALL s3_call call = call_new(bucket, "PUT", m->key);
     call.query = query.data;
-    call.body = pieces;
+    call.body = buffers;
     call.body_count = count;
 
     label crc;
@@ -100,24 +100,24 @@ err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *pieces
 
     const char *etag = http_header(&call.reply, "etag");
     if (!etag)
-        return err_new(ERR_SYSTEM, "the store gave part %u no ETag", number + 1);
+        return err_new(ERR_SYSTEM, "the store gave piece %u no ETag", number + 1);
     bool kept = upload->crc_acknowledged || http_header(&call.reply, CHECKSUM_CRC_HEADER);
-    record_part(upload, number,
-                (part){str_copy(etag), http_body_length(pieces, count), kept ? crc : (label){""}});
+    record_piece(upload, number,
+                 (piece){str_copy(etag), buffers_length(buffers, count), kept ? crc : (label){""}});
     return NULL;
 }
 
-/* S3 would join whichever parts it is told of, so a gap or a short part must be caught here. */
-static err *list_parts(const s3_upload *upload, unsigned count, buf *out)
+/* S3 would join whichever pieces it is told of, so a gap or a short piece must be caught here. */
+static err *list_pieces(const s3_upload *upload, unsigned count, buf *out)
 {
     buf_puts(out, "<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
     for (unsigned i = 0; i < count; i++) {
-        const part *p = i < upload->parts.count ? &upload->parts.items[i] : NULL;
+        const piece *p = i < upload->pieces.count ? &upload->pieces.items[i] : NULL;
         if (!p || !p->etag)
-            return err_new(ERR_INVALID, "part %u was never sent", i + 1);
-        if (i + 1 < count && p->size != upload->part_size)
-            return err_new(ERR_INVALID, "part %u has %ju bytes, not %zu", i + 1, (uintmax_t)p->size,
-                           upload->part_size);
+            return err_new(ERR_INVALID, "piece %u was never sent", i + 1);
+        if (i + 1 < count && p->size != upload->piece_size)
+            return err_new(ERR_INVALID, "piece %u has %ju bytes, not %zu", i + 1, (uintmax_t)p->size,
+                           upload->piece_size);
         buf_printf(out, "<Part><PartNumber>%u</PartNumber>", i + 1);
         xml_append_element(out, "ETag", p->etag);
         if (*p->crc.text)
@@ -128,24 +128,21 @@ static err *list_parts(const s3_upload *upload, unsigned count, buf *out)
     return NULL;
 }
 
-err *s3_multipart_commit(multipart *m, unsigned part_count)
+err *s3_multipart_commit(multipart *m, unsigned piece_count)
 {
     s3_upload *upload = (s3_upload *)m;
-    if (part_count == 0) {
-        /* S3 cannot finish an upload that has no parts. */
+    if (piece_count == 0) {
+        /* S3 cannot finish an upload that has no pieces. */
         TRY(s3_multipart_send(m, 0, NULL, 0));
-        part_count = 1;
+        piece_count = 1;
     }
     AUTO_BUF buf body = {0}, query = {0};
-    TRY(list_parts(upload, part_count, &body));
+    TRY(list_pieces(upload, piece_count, &body));
     url_add_parameter(&query, "uploadId", upload->id);
-    struct iovec piece = {body.data, body.length};
     AUTO_CALL s3_call call = call_new((s3_bucket *)m->store, "POST", m->key);
     call.query = query.data;
-    call.body = &piece;
-    call.body_count = 1;
     call.result = "CompleteMultipartUploadResult";
-    call_set_header(&call, "content-type", "application/xml");
+    call_set_xml_body(&call, &body);
     return create_run(&call, &upload->token, NULL, m->replaces);
 }
 
@@ -156,10 +153,8 @@ static err *abort_upload(s3_bucket *bucket, const char *key, const char *id)
     AUTO_CALL s3_call call = call_new(bucket, "DELETE", key);
     call.query = query.data;
     err *e = call_run(&call);
-    if (!call_refused_with(&call, 404, "NoSuchUpload") && !call_refused_with(&call, 404, "NoSuchKey"))
-        return e;
-    err_free(e);
-    return NULL;
+    return err_ignore_if(
+        call_refused_with(&call, 404, "NoSuchUpload") || call_refused_with(&call, 404, "NoSuchKey"), e);
 }
 
 err *s3_multipart_abort(multipart *m)
@@ -170,9 +165,9 @@ err *s3_multipart_abort(multipart *m)
 void s3_multipart_free(multipart *m)
 {
     s3_upload *upload = (s3_upload *)m;
-    VEC_EACH (p, &upload->parts)
+    VEC_EACH (p, &upload->pieces)
         free(p->etag);
-    VEC_FREE(&upload->parts);
+    VEC_FREE(&upload->pieces);
     pthread_mutex_destroy(&upload->lock);
     free(upload->id);
     free(upload);

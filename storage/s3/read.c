@@ -200,10 +200,7 @@ static err *ask_why(s3_bucket *bucket, const char *key, bool *absent)
     call_set_header(&call, "range", "bytes=0-0");
     err *e = call_run(&call);
     *absent = call_refused_with(&call, 404, "NoSuchKey");
-    if (!*absent && !call_refused_with(&call, 416, NULL))
-        return e;
-    err_free(e);
-    return NULL;
+    return err_ignore_if(*absent || call_refused_with(&call, 416, NULL), e);
 }
 
 err *s3_inspect(s3_bucket *bucket, const char *key, s3_object *out)

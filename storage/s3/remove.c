@@ -10,10 +10,7 @@ static err *remove_one(s3_bucket *bucket, const char *key)
 {
     AUTO_CALL s3_call call = call_new(bucket, "DELETE", key);
     err *e = call_run(&call);
-    if (!call_refused_with(&call, 404, "NoSuchKey"))
-        return err_wrap(e, "\"%s\"", key);
-    err_free(e);
-    return NULL;
+    return err_wrap(err_ignore_if(call_refused_with(&call, 404, "NoSuchKey"), e), "\"%s\"", key);
 }
 
 static void collect_gone(const s3_bucket *bucket, const xml *result, strings *gone)
@@ -39,13 +36,10 @@ static err *remove_batch(s3_bucket *bucket, char *const *keys, size_t count, str
     }
     buf_puts(&body, "</Delete>");
 
-    struct iovec piece = {body.data, body.length};
     AUTO_CALL s3_call call = call_new(bucket, "POST", NULL);
     call.query = "delete=";
-    call.body = &piece;
-    call.body_count = 1;
     call.result = "DeleteResult";
-    call_set_header(&call, "content-type", "application/xml");
+    call_set_xml_body(&call, &body);
     TRY(checksum_set_md5(&call));
     err *e = call_run(&call);
     if (!e)

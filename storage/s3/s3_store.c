@@ -7,14 +7,13 @@
 #include "base/text.h"
 #include "storage/s3/bucket.h"
 
-#define CAPITALS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define CUSTOMER_KEY_LENGTH 32
 #define CUSTOMER_HEADER "x-amz-server-side-encryption-customer-"
 
 static err *parse_location(s3_bucket *bucket, const char *location)
 {
     const char *name = location + strlen("s3://");
-    size_t name_length = strspn(name, CAPITALS_AND_DIGITS "abcdefghijklmnopqrstuvwxyz-._");
+    size_t name_length = strspn(name, TEXT_ALPHANUMERIC "-._");
     const char *path = name + name_length;
     if (!isalnum((unsigned char)*name) || (*path && *path != '/'))
         return err_hint(err_new(ERR_INVALID, "the archive does not start with s3:// and a bucket's name"),
@@ -44,11 +43,11 @@ static bool is_ip_address(const char *host)
 
 static err *choose_addressing(s3_bucket *bucket, const s3_config *config)
 {
-    if (config->region && !url_is_region(config->region))
+    if (config->region && !aws_is_region(config->region))
         return err_new(ERR_INVALID, "\"%s\" is not a region such as us-east-1", config->region);
     if (config->endpoint)
-        TRY(url_parse_endpoint(config->endpoint, &bucket->endpoint));
-    bucket->path_style = config->endpoint || !url_is_host_label(bucket->name);
+        TRY(aws_parse_endpoint(config->endpoint, &bucket->endpoint));
+    bucket->path_style = config->endpoint || !aws_bucket_fits_host(bucket->name);
     if (config->path_style)
         TRY(err_wrap(parse_switch(config->path_style, &bucket->path_style), "path style"));
     /* No name can be put in front of an address. */
@@ -142,18 +141,20 @@ static const store_ops operations = {
 err *s3_store_open(const store_config *config, store **out)
 {
     s3_bucket *bucket = NEW(s3_bucket);
-    *bucket =
-        (s3_bucket){.base.ops = &operations,
-                    .base.abilities = {.has_locks = true, .smallest_piece = 5 * MIB, .most_pieces = 10000},
-                    .config = config,
-                    .region_lock = PTHREAD_MUTEX_INITIALIZER,
-                    .dates.lock = PTHREAD_MUTEX_INITIALIZER};
+    *bucket = (s3_bucket){.base.ops = &operations,
+                          .base.abilities = {.has_locks = true,
+                                             .shows_only_durable = true,
+                                             .smallest_piece = 5 * MIB,
+                                             .most_pieces = 10000},
+                          .config = config,
+                          .region_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .dates.lock = PTHREAD_MUTEX_INITIALIZER};
     err *e = configure(bucket, config);
     if (e) {
         s3_close(&bucket->base);
         return e;
     }
-    bucket->http = http_client_new(config->s3.ca_file);
+    bucket->http = aws_client_new(config->s3.ca_file);
     bucket->credentials = credential_cache_new(config);
     AUTO_FREE char *server = bucket->endpoint.host ? url_text(&bucket->endpoint, NULL) : str_copy("aws");
     bucket->base.identity = str_format("%s/%s/%s", server, bucket->name, bucket->prefix);

@@ -20,6 +20,8 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include "../../storage/codecs/zstd_parameters.h"
+
 #if __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>
 #else
@@ -151,10 +153,7 @@ static void *move_units(void *unused)
     CURL *curl = curl_easy_init();
     ZSTD_CCtx *packer = ZSTD_createCCtx();
     ZSTD_DCtx *unpacker = ZSTD_createDCtx();
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_compressionLevel, 1);
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_checksumFlag, 1);
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_hashLog, 13);
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_minMatch, 6);
+    zstd_set_parameters(packer, 1);
     char *slice = malloc(slice_size), *packed = malloc(2 * unit_size);
     for (size_t unit; (unit = next++) * unit_size < stream_size;) {
         body b = {packed};

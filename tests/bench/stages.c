@@ -13,6 +13,7 @@
 #include "base/crc32c.h"
 #include "base/hash.h"
 #include "postgres/page.h"
+#include "storage/codecs/zstd_parameters.h"
 
 /* <err.h> has a function by the name of our error type. */
 #define errx(code, text) (fputs(text "\n", stderr), exit(code))
@@ -67,10 +68,7 @@ int main(int argc, char **argv)
     int table = open(argv[1], O_RDONLY), scratch = open(argv[2], O_WRONLY | O_CREAT, 0600);
     ZSTD_CCtx *packer = ZSTD_createCCtx();
     ZSTD_DCtx *unpacker = ZSTD_createDCtx();
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_compressionLevel, 1);
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_checksumFlag, 1);
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_hashLog, 13);
-    ZSTD_CCtx_setParameter(packer, ZSTD_c_minMatch, 6);
+    zstd_set_parameters(packer, 1);
     uint64_t done = 0;
     for (charge(STAGES); pread(table, slice, MIB, (off_t)done) == MIB; done += MIB) {
         charge(READ);

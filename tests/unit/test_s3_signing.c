@@ -7,6 +7,7 @@
 #include <cmocka.h>
 #include <string.h>
 
+#include "storage/aws/address.h"
 #include "storage/aws/sigv4.h"
 #include "storage/store.h"
 
@@ -25,7 +26,7 @@ static void signs_odd_keys_tokens_and_names_that_start_alike(void **state)
     (void)state;
     AUTO_URL url endpoint = {0};
     assert_null(url_parse_endpoint("http://store.test:9000", &endpoint));
-    AUTO_URL url object = url_of_object(&endpoint, "bkt", true, "a b/\xC3\xA9+/../x");
+    AUTO_URL url object = aws_object_url(&endpoint, "bkt", true, "a b/\xC3\xA9+/../x");
     AUTO_BUF buf query = {0};
     url_add_parameter(&query, "partNumber", "2");
     url_add_parameter(&query, "uploadId", "a/b=");
@@ -43,8 +44,8 @@ static void signs_odd_keys_tokens_and_names_that_start_alike(void **state)
 static void signs_a_query_to_a_virtual_host(void **state)
 {
     (void)state;
-    AUTO_URL url endpoint = url_of_aws("s3", "us-east-1");
-    AUTO_URL url bucket = url_of_object(&endpoint, "bkt", false, NULL);
+    AUTO_URL url endpoint = aws_endpoint("s3", "us-east-1");
+    AUTO_URL url bucket = aws_object_url(&endpoint, "bkt", false, NULL);
     AUTO_FREE char *text = url_text(&bucket, "prefix=p%2F&uploads=");
     assert_string_equal(text, "https://bkt.s3.us-east-1.amazonaws.com/?prefix=p%2F&uploads=");
     AUTO_STRINGS strings headers = {0};
@@ -60,7 +61,7 @@ static void signs_a_form_for_sts(void **state)
 {
     (void)state;
     static const char form[] = "Action=AssumeRole";
-    AUTO_URL url endpoint = url_of_aws("sts", "cn-north-1");
+    AUTO_URL url endpoint = aws_endpoint("sts", "cn-north-1");
     AUTO_FREE char *hash = sigv4_hash(form, sizeof form - 1);
     AUTO_STRINGS strings headers = {0};
     strings_add(&headers, str_copy("content-type:application/x-www-form-urlencoded"));
@@ -127,9 +128,9 @@ static void listed_keys_are_decoded(void **state)
 static void only_plain_bucket_names_go_in_the_host(void **state)
 {
     (void)state;
-    assert_true(url_is_host_label("my-backups-2"));
-    assert_false(url_is_host_label("my.backups"));
-    assert_false(url_is_host_label("My_Backups"));
+    assert_true(aws_bucket_fits_host("my-backups-2"));
+    assert_false(aws_bucket_fits_host("my.backups"));
+    assert_false(aws_bucket_fits_host("My_Backups"));
 }
 
 static void bad_settings_are_refused_on_opening(void **state)
