@@ -148,10 +148,13 @@ void archive_begin_backup(archive *a)
 
 typedef struct {
     unwrapper *unwrapper;
-    err *refusal; /* of the content */
+    err *refusal; /* the unwrapper's error, or that of the caller's sink */
 } reading;
 
-/* A download names the object in only some of its sink's errors, so these go around it. */
+/*
+ * A download names the object only in the errors that its sink returns while a request is running. So the
+ * sink keeps its error aside and stops the download, and `archive_read` names the object exactly once.
+ */
 static err *unwrap_next(void *context, const void *data, size_t length)
 {
     reading *r = context;

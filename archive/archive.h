@@ -32,13 +32,16 @@ typedef struct {
     const char *branch; /* NULL or empty for the main archive */
 } archive_config;
 
-/* Zeros stand for what an archive that only WAL-G has written does not reveal. */
+/* In an archive that only WAL-G has written, a member that cannot be learned is 0. */
 typedef struct {
     uint64_t system_id;
     uint32_t segment_size;
 } cluster_identity;
 
-/* A resident worker must notice an archive that was emptied and given to another cluster. */
+/*
+ * How long what was read about the owner is trusted. A resident worker must notice an archive that was
+ * emptied and given to another cluster.
+ */
 #define OWNER_FRESH_SECONDS 30
 
 typedef struct archive archive;
@@ -47,7 +50,8 @@ typedef struct archive archive;
 MUST_USE err *archive_open(const archive_config *config, archive **out);
 /*
  * The same on an engine that must outlive it, in place of the one that `config` describes. The archives on
- * one engine share its threads and its memory.
+ * one engine share its threads and its memory, so never feed an upload from a download on the same engine:
+ * the ranges that downloads read ahead can hold all the memory that the uploads wait for.
  */
 MUST_USE err *archive_open_on(engine *shared, const archive_config *config, archive **out);
 /* Makes no request. `main` must outlive it. */
@@ -74,15 +78,15 @@ const char *archive_branch_name(const archive *a);
 const branch_record *archive_branch(const archive *a);
 archive *archive_parent(const archive *a);
 
-/* How the backup that is being written is compressed and encrypted. WAL goes by `archive_form_now`. */
+/* How the backup that is being written is compressed and encrypted. For WAL, use `archive_form_now`. */
 envelope archive_form(const archive *a);
-/* Fixes that by the policy in force, for a backup that begins now. */
+/* Sets `archive_form` from the policy in force, so that it stays the same for the whole of a backup. */
 void archive_begin_backup(archive *a);
 /* For the objects that only wal-c reads. */
 envelope archive_own_form(const archive *a);
 /* For reading an object that may have any codec. */
 envelope archive_form_in(const archive *a, codec c);
-/* That of the WAL file that was read last, which the next one probably shares. */
+/* The codec of the WAL file that was read last, which the next one probably shares. */
 codec archive_likely_codec(const archive *a);
 
 /*
@@ -93,20 +97,23 @@ MUST_USE err *archive_read(archive *a, const char *key, envelope form, sink out)
 
 /* Proves that there is an archive, so that a mistyped path is not mistaken for an empty one. */
 MUST_USE err *archive_owner(archive *a, cluster_identity *owner);
-/* Whether it has a marker or a backup. WAL alone may be what a worker sent just after the rest was wiped. */
+/*
+ * Whether it has a marker or a backup. WAL alone does not count, since a worker may have sent it just after
+ * the archive was wiped.
+ */
 MUST_USE err *archive_is_established(archive *a, bool *is_established);
-/* The refusal for a writer that has written here before, when the archive is not established. */
+/* The error for a server that has written to this archive before, and now finds it not established. */
 MUST_USE err *archive_vanished(const archive *a);
 /*
- * Records the cluster as the owner unless the archive has one. Another owner is ERR_INVALID. A new key is
- * recorded too, but never one that the archive has given up: the caller may have old settings.
+ * Records the cluster as the owner unless the archive has one. Another owner is ERR_INVALID. A new encryption
+ * key is recorded too, but not one that the archive used earlier, since the caller may have old settings.
  */
 MUST_USE err *archive_claim(archive *a, cluster_identity cluster);
 /* The same for a command that has just read its settings, and so may go back to an earlier key. */
 MUST_USE err *archive_claim_afresh(archive *a, cluster_identity cluster);
 /* ERR_KEY unless the key that the archive is written with, if any, is at hand. Claiming checks this too. */
 MUST_USE err *archive_check_key(archive *a);
-/* Gives `a` the owner that `original` has recorded, whose objects it is to get unchanged. */
+/* Gives `a` the owner that `original` has recorded, before the original's objects are copied into it. */
 MUST_USE err *archive_claim_as_copy(archive *a, archive *original);
 /* ERR_INVALID unless the cluster can be the owner. */
 MUST_USE err *archive_check_owner(const archive *a, cluster_identity owner, cluster_identity cluster);
@@ -117,8 +124,8 @@ MUST_USE err *archive_load_branch(archive *a);
 bool archive_inherits(const archive *a, timeline_id timeline);
 
 typedef struct {
-    archive *holder;  /* NULL if the file belongs to a parent's future or another of its timelines */
-    lsn usable_until; /* what follows in the file is the parent's future */
+    archive *holder;  /* NULL if the file is not in the branch's history */
+    lsn usable_until; /* what follows in the file was written by a parent after the fork */
 } wal_route;
 
 /* Where a WAL file is kept: in `a` or, for a branch, in an ancestor. */

@@ -16,7 +16,7 @@ typedef struct {
     history inherited;
     char *backup;      /* the one it was made from */
     char *backup_home; /* the branch that has it; NULL for the main archive */
-    /* The links of that backup's chain that are permanent only for the sake of branches, newest first. */
+    /* The members of that backup's chain that were made permanent only for branches, newest first. */
     strings marked;
     instant created;
 } branch_record;
@@ -27,14 +27,14 @@ static inline lsn branch_fork(const branch_record *branch)
     return VEC_LAST(&branch->inherited)->end;
 }
 
-/* Whether the branch has the mark on this backup of the branch `home`. */
+/* Whether `marked` lists this backup, which is kept in the branch `home` (NULL for the main archive). */
 bool branch_marks(const branch_record *branch, const char *home, const char *backup);
 
 MUST_USE err *branch_check_name(const char *name);
 
 /* `main` is the main archive's store. Free `out` after a failure too. */
 MUST_USE err *branch_record_get(store *main, const char *name, branch_record *out);
-/* By name. */
+/* Appends them in the order of their keys. */
 MUST_USE err *branch_records_list(store *main, branch_records *out);
 /* ERR_CONFLICT if the name is taken. */
 MUST_USE err *branch_record_create(store *main, const branch_record *branch);

@@ -11,7 +11,7 @@ typedef struct {
     char *backup; /* NULL if none was chosen */
     /* Negative where unknown. */
     double seconds_at_risk, download_seconds, replay_seconds, check_seconds;
-    json_t *configuration; /* what a real restore on that host would find in it; NULL if it was not checked */
+    json_t *configuration; /* the findings of the configuration check on that host; NULL if none was run */
 } drill_record;
 
 json_t *drill_record_json(const drill_record *record);

@@ -11,7 +11,7 @@
 
 #define RECORD_LIMIT (64 * KIB)
 #define PROBLEM_LIMIT 4000
-/* Where thousands of objects are damaged, explaining each would hold up every command. */
+/* Only so many records are read for their explanation, since thousands would slow down every command. */
 #define MOST_EXPLAINED 32
 
 static const char *const kind_names[] = {"damaged-backup", "damaged-segment", "damaged-tails", "sound-backup",

@@ -16,7 +16,7 @@
 typedef enum {
     FOUND_DAMAGED_BACKUP,
     FOUND_DAMAGED_SEGMENT,
-    FOUND_DAMAGED_TAILS,      /* of no account once their segment is whole */
+    FOUND_DAMAGED_TAILS,      /* ignored once the whole segment is archived */
     FOUND_SOUND_BACKUP,       /* its own objects, not those of its chain */
     FOUND_SOUND_WAL_OF_BACKUP /* the WAL that makes it consistent */
 } finding_kind;
@@ -40,7 +40,7 @@ void findings_add(finding_list *all, const stored_finding *f);
 void findings_free(finding_list *all);
 #define AUTO_FINDINGS __attribute__((cleanup(findings_free)))
 
-/* In a list, these come first. */
+/* In a `finding_list`, damage sorts before the other kinds. */
 static inline bool finding_is_damage(const stored_finding *f)
 {
     return f->kind < FOUND_SOUND_BACKUP;

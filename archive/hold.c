@@ -48,7 +48,7 @@ static err *release(void *argument)
     return NULL;
 }
 
-/* Called with the lock held, which it gives up meanwhile. Letting go cancels it. */
+/* Call with the lock held; it is released during the write, which `hold_let_go` can cancel. */
 static err *put_unless_over(hold *h)
 {
     task_group group;

@@ -1,5 +1,6 @@
 /*
- * A reader's word to expiry that it still needs a backup or WAL. Any number of readers may hold the same.
+ * A hold is a record that tells expiry that a reader still needs a backup or WAL. Any number of readers may
+ * hold the same one.
  *
  * A hold never fails or delays its job: it is written in the background, and a reader that may not write goes
  * on without it.

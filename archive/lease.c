@@ -56,7 +56,7 @@ static bool is_rival(const lease *l, const leased_job *job)
     return text_starts_with(job->key, l->prefix);
 }
 
-/* Loads the other claims of its kind. */
+/* Loads the other jobs' claims: on any backup, or on expiry. With `claimed`, ours must be listed too. */
 static err *look(lease *l, bool claimed, leased_jobs *others)
 {
     AUTO_LISTING store_listing existing = {0};
@@ -91,7 +91,10 @@ static err *clear_dead(const lease *l, const leased_job *job)
 {
     AUTO_FREE char *folder = job->backup ? str_format(BACKUP_FOLDER "%s/", job->backup) : NULL;
     err *e = folder ? store_abort_uploads(l->archive->store, folder) : NULL;
-    /* Another name's claim stays as the only trace of its uploads. A rival's must go, to fence it. */
+    /*
+     * If its uploads could not be abandoned, a claim on another name stays, as the only trace of them. A
+     * claim on our name must go in any case, so that its job stops if it is only paused.
+     */
     if (!e && !is_rival(l, job))
         e = store_remove_one(l->archive->store, job->key);
     log_and_free(LOG_WARNING, err_wrap(e, "clean up after a backup that died"));
@@ -200,7 +203,10 @@ err *lease_check(const lease *l)
     if (!l->is_stored)
         return NULL;
     TRY(store_list(l->archive->store, &(store_query){.prefix = l->prefix}, &claims));
-    /* A contender will see this claim and withdraw, unless it numbers its claims and so looked first. */
+    /*
+     * A later contender sees this claim and withdraws. But wal-c 0.1 looks before it claims and may have
+     * missed ours, so a claim of its kind, which sorts last, means that we have lost.
+     */
     if (!store_listing_find(&claims, l->key) ||
         !text_starts_with(VEC_LAST(&claims)->key + strlen(l->prefix), CLAIM_NUMBER))
         return lost(l);

@@ -17,25 +17,27 @@ typedef struct lease lease;
  */
 MUST_USE err *lease_acquire(archive *a, const char *backup, const char *reads, lease **out);
 /*
- * The right to remove a backup's objects, or with NULL to expire, which one job has at a time. Removing is
- * the way out of a full store, so where there is no room for the lease it is granted unless another is
- * seen, and stored as soon as it fits.
+ * The right to remove a backup's objects, or with NULL to expire, which one job has at a time. Removing must
+ * work in a full store. So if the lease does not fit, it is granted as long as no other job holds it, and is
+ * stored once there is room.
  */
 MUST_USE err *lease_acquire_to_remove(archive *a, const char *backup, lease **out);
-/* ERR_CONFLICT if another job has taken it over, or may have, after which nothing under the name is ours. */
+/* ERR_CONFLICT if another job has taken it over, or may have. The caller must then leave the name alone. */
 MUST_USE err *lease_check(const lease *l);
 /* Renews the lease until `t` is stopped. Losing it fails `group`. */
 void lease_keep(lease *l, timer *t, task_group *group);
 /* Runs `work` in a group that fails if the lease is lost; then releases and frees it, even if cancelled. */
 MUST_USE err *lease_work_under(lease *l, err *(*work)(void *context, const lease *own), void *context);
 /*
- * Never touches a successor's lease. One that is only freed runs out by itself, and its uploads are then
- * cleared.
+ * Removes only this job's own claim. A lease that is freed without this runs out by itself, and a later job
+ * then abandons its uploads.
  */
 MUST_USE err *lease_release(lease *l);
 void lease_free(lease *l);
 bool lease_has_key(const lease *l, const char *key);
 
-/* Appends the jobs that hold a backup's name or read from the archive, dead ones too. Free `out` after a
- * failure too. */
+/*
+ * Appends the jobs that hold a backup's name or read from the archive, including dead ones. Free `out` after
+ * a failure too.
+ */
 MUST_USE err *leases_list(archive *a, leased_jobs *out);

@@ -10,7 +10,10 @@
 
 #define LEASE_FOLDER OWN_FOLDER "leases/"
 #define BACKUP_LEASES LEASE_FOLDER "backup-"
-/* Among the backups' leases, so that whatever may write those, or respects them, does so with these too. */
+/*
+ * Holds share the prefix of backups' leases, so that any credentials that may write those may write these,
+ * and any job that respects those respects these.
+ */
 #define HOLD_PREFIX BACKUP_LEASES "reader-"
 #define LEASE_SECONDS 600
 
@@ -31,10 +34,13 @@ typedef struct {
 } leased_job;
 typedef VEC(leased_job) leased_jobs;
 
-/* By the store's clock. Ask after a request, since an S3 store's is learned from its replies. */
+/* The time by the store's clock. Call it after a request, since a store may learn that from replies. */
 instant archive_now(archive *a);
 
-/* Takes `backup`, `reads` and `kind` from the job. Any but a server's ends with this process. */
+/*
+ * Takes `backup`, `reads` and `kind` from the job. Except for JOB_REPLAYS_WAL, other jobs on this host take
+ * the record for dead as soon as this process has ended.
+ */
 void lease_record_encode(const leased_job *job, unsigned seconds, buf *out);
 /* Appends nothing if the object has gone since it was listed. */
 MUST_USE err *lease_record_load(archive *a, const store_object *listed, leased_jobs *out);

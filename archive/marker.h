@@ -15,11 +15,20 @@ typedef struct {
     json_t *policy; /* a copy of it, or NULL; after reading, it is the caller's */
 } archive_marker;
 
-/* ERR_NOT_FOUND if there is none. If it vouches for this store's conditional writes, `s` now trusts them. */
+/*
+ * ERR_NOT_FOUND if there is none. If it says that this store has passed the probe for conditional writes, `s`
+ * trusts them from now on.
+ */
 MUST_USE err *marker_read(store *s, archive_marker *out);
-/* For a store that the marker does not vouch for, as under another address: finds out for this process. */
+/*
+ * Unless `s` already trusts conditional writes, probes them and remembers the result for this process. That
+ * is needed where the marker names the store by another address.
+ */
 MUST_USE err *marker_probe_store(store *s);
 /* Without `replace`, a marker that is there already is kept and the call succeeds, so read it back. */
 MUST_USE err *marker_write(store *s, const archive_marker *marker, bool replace);
-/* Does nothing if `from` has no marker or `to` has the same. Read back one that was `written`, as above. */
+/*
+ * Copies the marker, with `own_policy` in place of the original's. Does nothing if `from` has no marker or
+ * `to` has the same. If it was `written`, read it back: another writer may have come first.
+ */
 MUST_USE err *marker_copy(store *from, store *to, json_t *own_policy, bool *written);

@@ -1,4 +1,13 @@
-/* The cluster that an archive belongs to: learning which it is, and claiming the archive for one. */
+/*
+ * Learns which cluster an archive belongs to, and claims the archive for one.
+ *
+ * Two clusters that share an archive mix up their WAL, and a writer with the wrong key stores what nobody can
+ * read. So every writer first checks its cluster and its key against the marker. An archive that only WAL-G
+ * has written has no marker, and its owner is inferred from a WAL segment's header or a sentinel.
+ *
+ * What was learned is trusted for OWNER_FRESH_SECONDS. The first marker is created without overwriting and
+ * then read back, so of two clusters that race for an empty archive, one is refused.
+ */
 #include "archive/archive.h"
 
 #include <inttypes.h>
@@ -26,7 +35,10 @@ static err *read_marker(archive *a)
     return NULL;
 }
 
-/* Damage to one segment must not close the archive, and neither must a key that only writers need. */
+/*
+ * Tries a few segments and passes over those that are damaged or need another key, which must not make the
+ * whole archive unusable.
+ */
 static err *infer_from_wal(archive *a, const char *from)
 {
     AUTO_WAL_OBJECTS wal_objects some = {0};
@@ -57,7 +69,7 @@ static err *infer_from_sentinel(archive *a, const char *key)
     return NULL;
 }
 
-/* Of an archive that only WAL-G has written. The WAL of its newest backup shows the key in use. */
+/* For an archive without a marker. It starts at the newest backup's WAL, which shows the key in use. */
 static err *infer_owner(archive *a)
 {
     AUTO_LISTING store_listing listing = {0};
@@ -185,7 +197,7 @@ static earlier_keys keys_before(const archive *a, uint64_t next)
     return keys;
 }
 
-/* Refusing would stop archiving, while what the earlier key writes stays readable with it. */
+/* Only a warning: refusing would stop archiving, and whoever has the earlier key can still read the WAL. */
 static void warn_of_earlier_key(archive *a)
 {
     if (!a->warned_of_key)
@@ -198,7 +210,7 @@ static void warn_of_earlier_key(archive *a)
 static err *claim(archive *a, cluster_identity cluster, bool may_go_back)
 {
     uint64_t key_id = keyring_writer_id(a->form.keys);
-    /* What was read a while ago is no ground for changing the key. */
+    /* Read the marker again before changing the key that it records. */
     if (a->claimed && a->key_id != key_id && !has_given_up(a, key_id))
         a->owner_fresh_until = 0;
     TRY(learn_owner(a));
@@ -250,7 +262,7 @@ err *archive_claim_afresh(archive *a, cluster_identity cluster)
     return claim_main(a, cluster, true);
 }
 
-/* What the original does not reveal of its cluster cannot conflict. */
+/* A member of `cluster` that is unknown, and so 0, is taken to match. */
 static err *check_copy(const archive *a, cluster_identity cluster)
 {
     cluster.system_id = cluster.system_id ? cluster.system_id : a->owner.system_id;

@@ -7,7 +7,7 @@
  * at the records once more, and writes again if there is a newer one.
  *
  * The store asks this file about each new object, so no command can forget the policy. If the policy cannot
- * be read, WAL and backups are not written. Our records of the moment, such as leases, still are: they are
+ * be read, WAL and backups are not written. Short-lived records, such as leases, still are: they are
  * never locked, and a restore needs them.
  */
 #include "archive/policy.h"
@@ -21,7 +21,10 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* For a process that writes without claiming. Longer than a claim lasts, so it adds no request to those. */
+/*
+ * How long the policy is trusted by a process that writes without claiming the archive. It is longer than
+ * OWNER_FRESH_SECONDS, so one that does claim makes no further request.
+ */
 #define KNOWN_SECONDS 300
 #define MOST_PUBLICATIONS 20
 #define HIGHEST_LEVEL 19
@@ -37,7 +40,7 @@ static json_t *known_record(archive *main, bool *is_recent)
     return record;
 }
 
-/* Every codec is read, so a value from a later release need not stop archiving. */
+/* A codec or level that only a later release knows does not stop archiving: readers take any codec. */
 static envelope form_by(const archive *main, const json_t *record)
 {
     AUTO_POLICY policy_in_force policy = policy_resolve(&main->config->policy, json_incref((json_t *)record));
@@ -129,7 +132,7 @@ envelope archive_form_now(archive *a)
 }
 
 /* A lock on these would only pile up versions, and keep readers and expiry hosts from writing them. */
-static bool is_of_the_moment(const char *key)
+static bool is_short_lived(const char *key)
 {
     static const char *const places[] = {OWN_FOLDER "leases/",      OWN_FOLDER "findings/",
                                          OWN_FOLDER "terms/",       OWN_FOLDER "last-drill.json",
@@ -154,7 +157,7 @@ static err *rules_for_object(void *context, const char *key, object_rules *out)
 {
     archive *main = context;
     err *e = archive_object_rules(main, out);
-    if (!is_of_the_moment(key) || err_is(e, ERR_CANCELLED))
+    if (!is_short_lived(key) || err_is(e, ERR_CANCELLED))
         return e;
     if (e) {
         log_and_free(LOG_DEBUG, e);
@@ -249,7 +252,7 @@ json_t *policy_to_pass_on(const json_t *record, const archive_config *from, cons
     return entries;
 }
 
-/* A record that was deleted must not take the lock off what is written next. */
+/* The marker's copy wins if it is newer, so that deleting a record cannot switch off Object Lock. */
 err *policy_for_new_marker(archive *main, json_t **out)
 {
     AUTO_JSON json_t *copy = main->claimed ? known_record(main, NULL) : NULL;

@@ -1,4 +1,7 @@
-/* What must outlive a node: retention, Object Lock, storage class, compression. A branch has its main's. */
+/*
+ * The settings that must outlive a node, and so are stored in the archive: retention, Object Lock, storage
+ * class, compression. A branch follows the policy of its main archive.
+ */
 #pragma once
 
 #include "archive/policy_records.h"
@@ -20,9 +23,14 @@ MUST_USE err *archive_change_policy(archive *a, const json_t *changes);
 /* Finishes a change that was interrupted before the writers could learn of it. */
 MUST_USE err *archive_mend_policy(archive *a, bool *was_behind);
 
-/* False for an entry that this host's secret decides, which must then stay beside that secret. */
+/*
+ * False for the server-side encryption entries on a host that has a customer key (SSE-C). The key is a secret
+ * and is never stored, so those entries must stay in the host's settings with it.
+ */
 bool policy_can_hold(const archive_config *config, policy_entry entry);
-/* The entries of one archive's record that suit another, overruled by `to`'s settings. The caller frees them.
+/*
+ * The entries of one archive's record that suit another, overruled by `to`'s settings. The caller frees the
+ * result.
  */
 json_t *policy_to_pass_on(const json_t *record, const archive_config *from, const archive_config *to);
 

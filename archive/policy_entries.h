@@ -58,7 +58,10 @@ json_t *policy_entries_of(const json_t *record);
 const char *policy_stored_text(const json_t *record, policy_entry entry);
 /* Whether it has the entry, or one that belongs together with it. */
 bool policy_has_a_say(const json_t *record, policy_entry matter);
-/* The same, except that one rule for backups does not take the place of another. */
+/*
+ * Whether the record overrides a host's fallback for this entry. That is as above, except that the archive's
+ * rule for keeping backups does not override a fallback for a different such rule.
+ */
 bool policy_outranks_fallback(const json_t *record, policy_entry matter);
 /* Leaves `out` alone if the entry is not set. */
 MUST_USE err *policy_number(const policy_in_force *policy, policy_entry entry, unsigned *out);

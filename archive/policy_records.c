@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/lease_record.h"
 #include "archive/marker.h"
 #include "archive/record.h"
 #include "archive/state.h"
@@ -130,8 +131,7 @@ static err *try_change(archive *a, const json_t *published, const json_t *change
     }
     AUTO_FREE char *host = process_host_name();
     json_object_set_new(next, "version", json_u64(policy_version(base) + 1));
-    json_object_set_new(next, "changed",
-                        json_text(format_instant(clock_now() + store_read_clock(a->store).offset).text));
+    json_object_set_new(next, "changed", json_text(format_instant(archive_now(a)).text));
     json_object_set_new(next, "changed_on", json_text(host));
     TRY(create_under_its_own_rules(a, next));
     *out = json_incref(next);

@@ -1,4 +1,7 @@
-/* wal-c/predecessor.json: where the history from before a major upgrade is. A branch has its main's. */
+/*
+ * wal-c/predecessor.json names the archive that holds the cluster's history from before a major upgrade. A
+ * branch uses its main archive's.
+ */
 #pragma once
 
 #include "archive/archive.h"

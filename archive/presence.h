@@ -38,7 +38,7 @@ uint64_t presences_digest(const presences *list);
 void presences_free(presences *list);
 #define AUTO_PRESENCES __attribute__((cleanup(presences_free)))
 
-/* Tells the standing question from earlier ones; 0 if none was ever asked. */
+/* An ID that changes with each new question; 0 if none was ever asked. */
 MUST_USE err *question_read(archive *a, uint64_t *id);
 
 typedef enum { AWAIT_FIRST_ANSWER, AWAIT_EVERY_ANSWER } answers_awaited;

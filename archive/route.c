@@ -2,7 +2,7 @@
 #include "archive/archive.h"
 #include "archive/state.h"
 
-/* Far more than anyone nests. It stops a cycle of damaged records. */
+/* Stops a cycle among damaged records. It is far deeper than anyone nests branches. */
 #define MAX_DEPTH 64
 
 archive *archive_open_branch(archive *main, const char *name)

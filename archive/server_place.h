@@ -1,4 +1,4 @@
-/* Where a server runs, as the archive tells it to people. */
+/* Where a server runs, as recorded in the archive for messages. */
 #pragma once
 
 #include "base/json.h"

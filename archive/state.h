@@ -17,8 +17,8 @@ struct archive {
     envelope form;                   /* of the backup being written; WAL goes by `archive_form_now` */
     keyring keys;                    /* the main archive's, which `form` points to */
     _Atomic codec likely_codec;      /* of the next WAL file to be read */
-    _Atomic double sole_codec_until; /* new WAL is not looked for under other codecs before this */
-    _Atomic codec sole_codec;        /* the one that it was being written in then */
+    _Atomic double sole_codec_until; /* until then, writers skip `wal_object_check_other_codecs` */
+    _Atomic codec sole_codec;        /* as long as they write this codec */
     struct archive *main;            /* itself, unless it is a branch */
 
     /* Of a branch. The record and the parent are there once `archive_load_branch` has succeeded. */
@@ -37,7 +37,8 @@ struct archive {
 
     pthread_mutex_t lock; /* guards what was last learned of the owner, below */
     cluster_identity owner;
-    bool exists, claimed;
+    bool exists;      /* it has a marker, a backup or WAL */
+    bool claimed;     /* it has a marker */
     bool was_claimed; /* by this process, at any time */
     bool has_backups; /* known only if it is not claimed */
     uint64_t key_id;  /* of the key that the archive is written with; 0 if none or unknown */

@@ -94,7 +94,7 @@ void term_free(term *t)
     VEC_FREE(&t->heads);
 }
 
-/* A damaged term must not close the archive: the WAL still shows any split. */
+/* A damaged term is skipped, so that the archive stays usable: the WAL still shows any split. */
 static err *read_term(void *context, size_t index, void *terms)
 {
     archive *a = context;
@@ -177,7 +177,7 @@ const term *term_book_find(const term_book *book, timeline_id timeline)
     return found;
 }
 
-/* A timeline with a higher number than the archive had at the time was born since, by a failover. */
+/* A timeline above the term's `newest` began after it, in a failover, and so was not replaced by it. */
 const term *term_book_replacement(const term_book *book, timeline_id timeline)
 {
     const term *last = NULL;

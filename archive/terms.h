@@ -35,10 +35,12 @@ typedef struct {
     uint64_t number;
     term_origin origin;
     timeline_id timeline;
-    timeline_id newest; /* that the archive had, this term's own included */
+    timeline_id newest; /* the highest timeline that the archive had, counting this one */
     server_place server;
-    uint64_t token; /* by which a contender knows its own terms; else 0 */
-    /* Whose primary answered when a recovery by hand began this timeline, which was thus no failover; else 0.
+    uint64_t token; /* lets a contender recognise the terms that it took; else 0 */
+    /*
+     * If a recovery by hand began this timeline while another primary still answered, that primary's
+     * timeline; else 0. Such a term was no failover.
      */
     timeline_id beside;
     bool is_watched;      /* a process will answer for the server */
@@ -82,7 +84,8 @@ const term *term_book_replacement(const term_book *book, timeline_id timeline);
 /* ERR_CONFLICT, which says by what, if there is one. */
 MUST_USE err *term_book_check_not_replaced(const term_book *book, timeline_id timeline);
 
-/* Creates the term with the number that it has, and fills in its clock offset. ERR_CONFLICT if that is taken.
+/*
+ * Creates the term numbered `t->number`, and fills in its clock offset. ERR_CONFLICT if that number is taken.
  */
 MUST_USE err *term_take(archive *a, term *t);
 /* One read, which no cache answers. */

@@ -24,7 +24,9 @@ typedef VEC(wal_mark) wal_marks;
 bool wal_mark_parse(const char *file, wal_mark *out);
 /* LSN_NEVER if no segment of this size has the place. */
 lsn wal_mark_position(const wal_mark *mark, uint32_t segment_size);
-/* Succeeds if the mark is there already. A mark on what a branch inherits goes to the ancestor that holds it.
+/*
+ * Succeeds if the mark is there already. A mark on WAL that a branch inherits goes to the ancestor that holds
+ * that WAL.
  */
 MUST_USE err *wal_mark_store(archive *a, wal_mark_kind kind, timeline_id timeline, lsn position,
                              uint32_t segment_size);

@@ -1,3 +1,10 @@
+/*
+ * Finds and reads WAL files in the archive.
+ *
+ * A file's key ends in its codec's extension, which a reader cannot know. So a read first tries the codec of
+ * the last file, and lists the name only if that key is absent. Whatever is read is checked against its name
+ * as it streams by, so that a misplaced or truncated object is never taken for WAL.
+ */
 #include "archive/wal_objects.h"
 
 #include <ctype.h>
@@ -218,7 +225,7 @@ static err *keep_opening(void *context, const void *data, size_t length)
     return opening->length == SEGMENT_HEADER_SIZE ? err_new(ERR_ENOUGH, "seen enough") : NULL;
 }
 
-/* A cut object ends in an error whatever it holds, so only what reached `out` counts. */
+/* Reads only the object's start. Decoding that ends in an error, so only what reached `out` counts. */
 static err *read_first_block(archive *a, const wal_object *object, sink out)
 {
     AUTO_FREE char *key = wal_object_key(object->text.text, object->codec);

@@ -34,9 +34,9 @@ MUST_USE err *wal_object_find(archive *a, const char *name, wal_object *out);
 MUST_USE err *wal_object_locate(archive *a, const char *name, wal_object *out, archive **holder);
 MUST_USE err *wal_object_exists(archive *a, const char *name, bool *exists);
 /*
- * ERR_CONFLICT if the name is taken in another codec than `c`, which creating would not
- * notice. Two writers meet when one of them starts, so after a name that is free it does not look for a
- * while.
+ * ERR_CONFLICT if the file is stored in another codec than `c`. Its key then differs, so creating would not
+ * notice. Two writers collide as soon as the second one starts, so once a name was free, the check is skipped
+ * for OWNER_FRESH_SECONDS.
  */
 MUST_USE err *wal_object_check_other_codecs(archive *a, const char *name, codec c);
 

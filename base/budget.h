@@ -13,7 +13,10 @@ budget *budget_new(size_t bytes);
 MUST_USE err *budget_take(budget *b, size_t bytes);
 bool budget_try_take(budget *b, size_t bytes);
 void budget_return(budget *b, size_t bytes);
-/* The same for memory that is held to the end of a job, which it would be futile to wait for. */
+/*
+ * Taking and returning for memory that is held to the end of a job. A request that cannot fit beside the
+ * reserved memory then fails, instead of waiting for ever.
+ */
 MUST_USE err *budget_reserve(budget *b, size_t bytes);
 void budget_release(budget *b, size_t bytes);
 size_t budget_unreserved(const budget *b);

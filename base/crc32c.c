@@ -19,7 +19,10 @@
 #define STEP_BYTE __crc32cb
 #endif
 
-/* The instruction takes three cycles, and can start in each. So three runs of this length go side by side. */
+/*
+ * The CRC instruction takes three cycles, but a new one can start in every cycle. So three runs of this
+ * length are computed side by side, and then combined.
+ */
 #define RUN ((size_t)512)
 
 /* Entry [k][b] is the CRC of byte b followed by k zeros, so that eight bytes take one step. */

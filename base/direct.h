@@ -1,12 +1,12 @@
 /*
- * Writes that pass the page cache by. For bulk data, filling the cache costs as much CPU as
+ * Writes that bypass the page cache. For bulk data, filling the cache costs as much CPU as
  * decompressing does, and buffered writes to one file take turns.
  */
 #pragma once
 
 #include "base/file.h"
 
-/* Of offsets and lengths. */
+/* Offsets and lengths must be multiples of this. */
 #define DIRECT_UNIT (4 * KIB)
 
 /*
@@ -14,7 +14,7 @@
  * direct writes or reserved space, or stop compressing the file.
  */
 bool direct_suits(int fd);
-/* Memory that a direct write needs no copy of. Free `*allocation`. */
+/* Aligned memory, which `direct_write_at` need not copy. Free `*allocation`. */
 uint8_t *direct_buffer(size_t size, void **allocation);
 /* For a descriptor with O_DIRECT. It does not replace the sync. */
 MUST_USE err *direct_write_at(int fd, const char *name, const void *data, size_t length, uint64_t offset);

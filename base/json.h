@@ -14,7 +14,7 @@ static inline void json_release_variable(json_t **variable)
 }
 #define AUTO_JSON __attribute__((cleanup(json_release_variable)))
 
-/* Three bytes of text can take 230 as a value, so both are bounded. */
+/* Three bytes of text can take 230 bytes once parsed, so the number of values is limited too. */
 #define JSON_MOST_VALUES 100000
 #define JSON_MOST_BYTES (16 * MIB)
 

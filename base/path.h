@@ -14,7 +14,7 @@ const char *path_base(const char *path);
 bool path_is_plain(const char *path);
 /* Whether one of its steps is "..". */
 bool path_climbs(const char *path);
-/* Whether it has ".." after a step that does not exist, so that nothing can be learned of where it leads. */
+/* Whether it has ".." after a step that does not exist, so that where it leads cannot be known. */
 bool path_is_uncertain(const char *path);
 /* Whether `path` is `directory` or below it, once the links in what exists of both are resolved. */
 bool path_is_within(const char *path, const char *directory);

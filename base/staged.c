@@ -47,7 +47,7 @@ static err *give_name(staged_file *file, const char *directory, const char *path
         if (link_nameless(file->fd, file->temporary_path) != 0)
             return err_errno("replace \"%s\"", path);
     }
-    /* NFS has links but no exclusive rename; SMB and FAT have the reverse. */
+    /* NFS has hard links but no exclusive rename; SMB and FAT have the reverse. */
     if (!replace && link(file->temporary_path, path) == 0)
         return NULL;
     if (!replace && errno == EEXIST)

@@ -27,7 +27,7 @@ void group_fail(task_group *group, err *e)
     if (!e)
         return;
     pthread_mutex_lock(&group->lock);
-    /* A cancellation is only ever an echo of the real cause. */
+    /* A cancellation is caused by some other failure, so that one is reported instead. */
     if (err_is(group->failure, ERR_CANCELLED))
         group->failure = err_first(e, group->failure);
     else

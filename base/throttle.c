@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/task.h"
 
-/* A pause earns no more than this, so no burst follows it. */
+/* At most this much idle time counts as credit, so that no burst follows a pause. */
 #define CREDIT_SECONDS 0.1
 
 err *throttle_pay(throttle *t, size_t bytes)

@@ -3,8 +3,7 @@
 
 #include "base/mem.h"
 
-/* Whether only this kernel can have it mounted. False for network file systems, and for any that is unknown.
- */
+/* Whether only this kernel can have it mounted. False for network file systems and for unknown ones. */
 bool volume_is_local(const char *path);
 /* Adds the mount points below `directory`, as sorted paths relative to it. */
 void volumes_below(const char *directory, strings *mount_points);

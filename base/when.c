@@ -1,3 +1,8 @@
+/*
+ * Times are pasted from psql, logs and `date` by someone who is choosing where a recovery stops, so a wrong
+ * guess loses data. Many forms are accepted, but one with two meanings is refused: a local time that a clock
+ * change repeats or skips, or the name of a zone other than UTC and this host's.
+ */
 #include "base/when.h"
 
 #include <ctype.h>

@@ -5,7 +5,7 @@
 
 typedef struct {
     const char *socket;
-    bool pushes; /* false if the command is not understood, since a fetch is the one that must fail hard */
+    bool pushes; /* false for an unknown command too, so that it fails as hard as a fetch */
     const char *name, *destination;
     double timeout, connection_timeout; /* seconds */
     const char **passed_on;             /* NULL-terminated options for wal-c; needs room for `argc` */

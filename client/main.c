@@ -8,7 +8,7 @@
 
 #include "client/ask.h"
 
-/* As wal-push and wal-fetch have them. */
+/* The exit codes of `wal-c wal-push` and `wal-c wal-fetch`. */
 enum { EXIT_FAILED = 1, EXIT_ABSENT = 74, EXIT_STOP_RECOVERY = 200 };
 
 static const char usage[] =
@@ -41,7 +41,7 @@ static int failure_code(const arguments *given)
         return EXIT_FAILED;
     snprintf(signal_file, PATH_MAX, "%s",
              in_data_directory("", given->destination ? given->destination : "pg_wal/RECOVERYXLOG"));
-    /* By text alone, since pg_wal is often a link. */
+    /* Finds the data directory from the text of the path, since pg_wal is often a symbolic link. */
     char *end = signal_file;
     for (int levels = 0; levels < 2 && end; levels++)
         if ((end = strrchr(signal_file, '/')))

@@ -1,3 +1,9 @@
+/*
+ * Streams a large object in order while the ranges after the current one arrive on other connections.
+ *
+ * Reading ahead takes only memory that is free at that moment. Without any, the next range is streamed on the
+ * calling thread with no buffer, so a download always makes progress.
+ */
 #include "storage/download.h"
 
 #include <inttypes.h>

@@ -1,9 +1,18 @@
+/*
+ * Neither an object's key nor its metadata says whether it is encrypted. So a reader holds back the first
+ * chunk and tries each key on it. If none opens it, it is decoded as plain data, unless it lacks its codec's
+ * magic number.
+ *
+ * A wrong key must be reported as ERR_KEY and not as damage, which would be recorded in the archive. In a
+ * codec with no magic number, a failure within the first TELLING_BYTES of content is therefore blamed on the
+ * key.
+ */
 #include "storage/envelope.h"
 
 #include "base/mem.h"
 
 #define OPENING_SIZE (CIPHER_HEADER_SIZE + CIPHER_STORED_CHUNK)
-/* A tar header. */
+/* The size of a tar header, which is enough for a reader to tell content from noise. */
 #define TELLING_BYTES 512
 
 struct wrapper {
@@ -67,7 +76,7 @@ struct unwrapper {
     decryptor *decryptor; /* NULL if it is not encrypted */
     decoder *decoder;
     sink out;
-    size_t unproven; /* what `out` must accept before the content cannot be ciphertext */
+    size_t unproven; /* bytes that `out` has yet to accept before the content is known to be plain */
 };
 
 static err *pass_on(void *context, const void *data, size_t length)
@@ -93,7 +102,9 @@ static bool may_be_encrypted(const buf *opening)
     return opening->length >= cipher_stored_size(0);
 }
 
-/* A reader that has advice to give has understood the content. */
+/*
+ * Turns early damage into ERR_KEY. An error with a hint comes from a reader that has understood the content.
+ */
 static err *explain(const unwrapper *u, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) || err_advice(e) || u->decryptor || u->unproven == 0 ||

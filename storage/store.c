@@ -1,3 +1,7 @@
+/*
+ * What all stores share, around the operations of storage/store_impl.h: naming the object in errors, the rate
+ * limit, sorting listings, and looking before a create where the store is not known to refuse overwrites.
+ */
 #include "storage/store_impl.h"
 
 #include <string.h>
@@ -137,7 +141,7 @@ static err *collect_unless_too_large(void *context, const void *data, size_t len
     return sink_write(collector_sink(&whole->bounded), data, length);
 }
 
-/* Tails and leases come and go all the time, and may do so between a broken reply and its resumption. */
+/* Small objects are replaced and removed all the time, even between a broken reply and its resumption. */
 err *store_get(store *s, const char *key, size_t limit, buf *out)
 {
     whole_read whole = {{out, limit}};

@@ -103,14 +103,16 @@ MUST_USE err *store_replace_buffers(store *s, const char *key, const struct iove
 MUST_USE err *store_copy(store *s, const char *from, const char *to);
 
 /*
- * A directory can be unmounted under a process, which would then write into the bare mount point. From now on
- * a store that can vanish so writes only while `key` exists. The string is borrowed; NULL lifts the rule.
+ * Makes a directory store refuse to write unless `key` exists. Otherwise, if its volume were unmounted, it
+ * would write into the bare mount point. Other stores ignore this. The string is borrowed; NULL lifts the
+ * rule.
  */
 void store_require_key(store *s, const char *key);
 
 /*
- * Creating looks before it writes, which two racing writers can both pass, until the store is known to
- * refuse overwrites by itself. The probe finds out with two writes to `key`, which it leaves behind.
+ * Until a store is known to refuse overwrites by itself, creating first looks whether the key exists, and two
+ * racing writers can both pass that look. The probe finds out with two writes to `key`, which it leaves
+ * behind.
  */
 MUST_USE err *store_probe_conditional_writes(store *s, const char *key, bool *honoured);
 void store_trust_conditional_writes(store *s);
@@ -118,7 +120,7 @@ void store_trust_conditional_writes(store *s);
 bool store_refuses_overwrites(const store *s);
 
 /*
- * From now on the store asks `source` how to keep each new object, where it went by its configuration. An
+ * From now on the store takes the rules for each new object from `source` instead of its configuration. An
  * error fails that write. `source` may read from the store. Call this before any other thread has the store.
  */
 typedef err *(*object_rules_source)(void *context, const char *key, object_rules *out);
@@ -183,6 +185,8 @@ void store_listing_free(store_listing *listing);
 MUST_USE err *store_remove(store *s, const strings *keys);
 MUST_USE err *store_remove_one(store *s, const char *key);
 MUST_USE err *store_remove_under(store *s, const char *prefix);
-/* Removes the directories that removed keys have left empty in `folder`, and itself. Nobody may be writing
- * there. */
+/*
+ * Removes the empty directories in `folder`, and `folder` itself if it is then empty. Nobody may be writing
+ * there.
+ */
 void store_prune_folder(store *s, const char *folder);

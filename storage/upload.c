@@ -1,3 +1,10 @@
+/*
+ * One thread fills a piece at a time, and hands each full one to the upload pool. A full piece is sent only
+ * when another byte arrives, so an object that fits in one piece takes a single request.
+ *
+ * Nobody waits for the pieces. The feeder and each piece in flight hold a reference, and whoever drops the
+ * last one commits the upload, or abandons it if anything has failed.
+ */
 #include "storage/upload.h"
 
 #include <string.h>
@@ -29,7 +36,7 @@ struct upload {
     buf receipt;
 
     atomic_uint holders; /* the feeder and each piece on its way; the last one out commits */
-    atomic_bool spoiled;
+    atomic_bool has_failed;
     pthread_mutex_t lock;
     multipart *multipart; /* begun under `lock` */
 };
@@ -62,9 +69,9 @@ static err *release(upload *u)
     err *e = NULL;
     if (u->multipart && u->replaces)
         multipart_allow_replacing(u->multipart);
-    if (u->multipart && !u->spoiled && !(e = cancel_check()))
+    if (u->multipart && !u->has_failed && !(e = cancel_check()))
         e = multipart_commit(u->multipart, u->piece_count);
-    if (u->receipt_key && !u->spoiled && !e)
+    if (u->receipt_key && !u->has_failed && !e)
         e = store_create_bytes(u->store, u->receipt_key, u->receipt.data, u->receipt.length);
     multipart_free(u->multipart);
     buf_free(&u->receipt);
@@ -87,12 +94,12 @@ static err *send_piece(upload *u, const piece *p)
 {
     err *e = NULL;
     pthread_mutex_lock(&u->lock);
-    if (!u->multipart && !u->spoiled)
+    if (!u->multipart && !u->has_failed)
         e = multipart_begin(u->store, u->key, u->piece_size, &u->multipart);
     if (e)
-        u->spoiled = true;
+        u->has_failed = true;
     pthread_mutex_unlock(&u->lock);
-    return u->spoiled ? e : multipart_send(u->multipart, p->number, p->buffers.items, p->buffers.count);
+    return u->has_failed ? e : multipart_send(u->multipart, p->number, p->buffers.items, p->buffers.count);
 }
 
 static err *send_whole(upload *u, const piece *p)
@@ -109,7 +116,7 @@ static err *send_and_release(void *task)
     if (!e)
         e = p->is_whole_object ? send_whole(u, p) : send_piece(u, p);
     if (e)
-        u->spoiled = true;
+        u->has_failed = true;
     piece_free(p, p->length);
     return err_first(e, release(u));
 }
@@ -203,7 +210,7 @@ err *upload_end(upload *u, err *outcome)
         finish(u);
         return NULL;
     }
-    u->spoiled = true;
+    u->has_failed = true;
     if (u->filling)
         piece_free(u->filling, u->piece_size);
     return err_first(outcome, release(u));

@@ -21,7 +21,7 @@ typedef struct {
     multipart *inner;
 } view_upload;
 
-/* Keeps keys in order, also against a run that is cut short, as in a listing's bounds. */
+/* The mapping keeps keys in order, even one with an incomplete run of digits, as in a listing's bounds. */
 static char *inner_key(const store *s, const char *key)
 {
     buf mapped = {0};

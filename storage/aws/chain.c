@@ -1,5 +1,6 @@
-/* The order in which sources are asked, which is that of AWS's own tools. One with nothing to offer leaves
- * `out` empty. */
+/*
+ * Asks the sources of credentials in the order of AWS's own tools. A source that has none leaves `out` empty.
+ */
 #include "base/text.h"
 #include "storage/aws/profile.h"
 #include "storage/aws/sources.h"
@@ -153,7 +154,7 @@ static err *ask_every_source(lookup *l, credentials *out)
                     "with its own environment and home directory, not yours");
 }
 
-/* What was in order before and is malformed now is most likely a file in the middle of being rewritten. */
+/* A source that worked before and is malformed now is most likely a file that is being rewritten. */
 static err *ask_same_source(const lookup *l, credentials *out)
 {
     err *e = sources[l->source - 1](l, out);

@@ -62,7 +62,7 @@ void credential_cache_free(credential_cache *cache)
     free(cache);
 }
 
-/* Half of what is left, for credentials that are short-lived or whose renewal has just failed. */
+/* RENEWAL_MARGIN before the end, or halfway there if that is later, as for short-lived credentials. */
 static instant next_renewal(instant expires, instant now)
 {
     if (expires == 0)

@@ -1,5 +1,7 @@
-/* The sources on this machine that answer in JSON: a program, a container's agent, and EC2's metadata
- * service. */
+/*
+ * The sources on this machine that answer in JSON: a program, a container's agent, and EC2's metadata
+ * service.
+ */
 #include <arpa/inet.h>
 #include <string.h>
 

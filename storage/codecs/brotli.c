@@ -5,7 +5,7 @@
 #include "base/mem.h"
 #include "storage/codecs/driver.h"
 
-/* WAL-G's. */
+/* The same as WAL-G uses. */
 #define QUALITY 3
 #define FRAME_WINDOW_BITS 18
 #define FRAME_WINDOW ((size_t)1 << FRAME_WINDOW_BITS)

@@ -35,7 +35,7 @@ bool codec_recognises(codec c, const void *opening, size_t length);
 typedef struct encoder encoder;
 #define ANY_LENGTH UINT64_MAX
 encoder *encoder_new(codec c, int level, uint64_t length, sink out);
-/* Before the first byte. It takes up to 4, of about 3 MiB each, or none where the library has none. */
+/* Call it before the first byte. It uses at most 4 threads, of about 3 MiB each, and only with zstd. */
 void encoder_use_threads(encoder *e, unsigned threads);
 sink encoder_sink(encoder *e);
 MUST_USE err *encoder_finish(encoder *e);
@@ -51,7 +51,7 @@ MUST_USE err *decoder_finish(const decoder *d);
 void decoder_free(decoder *d);
 
 /*
- * Frames are pieces of at most 2 MiB that are compressed and decompressed each by itself, and that together
+ * Frames are runs of at most 2 MiB that are compressed and decompressed each by itself, and that together
  * form a stream which any decoder reads. With zstd each is a whole frame, with its checksum.
  */
 typedef struct {

@@ -6,7 +6,7 @@
 
 #define OVERHEAD (CIPHER_STORED_CHUNK - CIPHER_CHUNK)
 #define CHUNKS_AT_ONCE 32
-/* The state's nonce is a counter from 1, and then what the chunks so far have made of the header's end. */
+/* libsodium's nonce is a 32-bit counter from 1, and then 8 bytes that depend on every chunk so far. */
 #define COUNTER_SIZE 4
 
 typedef crypto_secretstream_xchacha20poly1305_state stream_state;

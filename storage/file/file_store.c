@@ -1,4 +1,10 @@
-/* The store that is a directory: one file per object, synced and then linked into place. */
+/*
+ * The store that is a directory, with one file for each object.
+ *
+ * An object must appear whole or not at all, and never replace another by accident. So it is written as a
+ * staged file, synced, and then linked into place, which fails if the name exists. The directory may be on
+ * NFS or SMB, or on a volume that is unmounted while we run.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -207,7 +213,7 @@ static err *file_store_remove(store *s, const strings *keys)
 /* Unfinished files have a name only on file systems that have no nameless ones. */
 static err *file_store_abort_uploads(store *s, const char *prefix)
 {
-    /* Such a name does not tell its key, so for a single object reading its large folder is in vain. */
+    /* A staged file's name does not tell its key, so for a single object its large folder is not searched. */
     AUTO_FREE char *path = folder_path_of(s, prefix);
     struct stat status;
     if (stat(path, &status) == 0 && S_ISREG(status.st_mode))

@@ -28,7 +28,10 @@ err *folder_require_parent(store *s)
                     "check the archive's path, and that its volume is mounted");
 }
 
-/* A folder at the top may be a link to another volume. A link further down could be anybody's. */
+/*
+ * A top-level folder may be a symbolic link to another volume. One further down must not lead out of that
+ * folder, since anyone who can write to the archive could have put it there.
+ */
 err *folder_check_may_change(store *s, const char *key)
 {
     TRY(folder_check_key(key));

@@ -1,4 +1,4 @@
-/* What the parts of the directory store share: where a key leads, and whether it may. */
+/* What the directory store's files share: the path of a key, and the checks that it stays in the archive. */
 #pragma once
 
 #include "storage/store_impl.h"

@@ -1,3 +1,10 @@
+/*
+ * Signs and sends a request, and decides what its reply means.
+ *
+ * Stores and proxies answer 200 with an error inside, or with half a document, so success takes the whole
+ * expected reply. Three refusals are mended here and the request is sent again at once: a wrong region, a
+ * skewed clock, and credentials that have been rotated. Whatever else may pass is repeated with backoff.
+ */
 #include "storage/s3/call.h"
 
 #include <string.h>

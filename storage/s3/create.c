@@ -1,3 +1,10 @@
+/*
+ * Creates an object on stores that differ in what they accept.
+ *
+ * The request carries If-None-Match and a CRC. A store that rejects it as unsupported is asked again without
+ * the CRC, and then without the condition, in which case somebody must have looked that the key is free. When
+ * the store says that the key exists, the object's token tells whether an earlier attempt of ours created it.
+ */
 #include "storage/s3/create.h"
 
 #include <string.h>
@@ -11,7 +18,7 @@ typedef struct {
     const label *token;
     label *crc;
     bool conditional;
-    /* A refusal does not say which header it minds, so a guess is remembered only once it has helped. */
+    /* A refusal does not say which header caused it, so the store's lack is recorded only after a success. */
     bool dropped_crc, dropped_condition;
     bool done; /* the object is there, and is ours */
 } creation;
@@ -73,8 +80,10 @@ static void remember_what_helped(const creation *c)
     }
 }
 
-/* Acts on the outcome of an attempt. Returns an error only if it is final, and otherwise may clear
- * `*refusal`. */
+/*
+ * Acts on the outcome of an attempt. Returns an error only if it is final. It clears `*refusal` if the
+ * request has been changed and should be sent again at once.
+ */
 static err *react(creation *c, err **refusal)
 {
     s3_call *call = c->call;
@@ -137,7 +146,7 @@ err *s3_write(store *s, const char *key, const struct iovec *buffers, size_t cou
     return create_run(&call, &token, &crc, overwrite);
 }
 
-/* Few stores take a condition here, and their refusal must not cost the other writes theirs. */
+/* Unconditional: few stores take a condition on a copy, and a refusal would switch it off for all writes. */
 err *s3_copy(store *s, const char *from, const char *to)
 {
     s3_bucket *bucket = (s3_bucket *)s;

@@ -1,4 +1,4 @@
-/* Listings, page by page. Expiry deletes on their word, so any doubt about completeness is an error. */
+/* Listings, page by page. Expiry deletes by what they show, so any doubt about completeness is an error. */
 #include <string.h>
 
 #include "base/text.h"

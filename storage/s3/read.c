@@ -1,4 +1,10 @@
-/* Downloads, which resume where they broke off, and looking at an object without reading it. */
+/*
+ * Downloads, which resume where they broke off, and looking at an object without reading it.
+ *
+ * The sink must get each byte once, all from one version of the object. So a download resumes with If-Match,
+ * and each reply's range, size and ETag are checked before any of its body is used. Only a 404 with the code
+ * NoSuchKey, before the first byte, is ERR_NOT_FOUND.
+ */
 #include <ctype.h>
 #include <string.h>
 
