@@ -1,8 +1,10 @@
 /* Staged files, and the directory store that is built on them. */
 #include "tests/unit/helpers.h"
 
+#include <errno.h>
 #include <fcntl.h>
 
+#include "archive/record.h"
 #include "base/staged.h"
 #include "base/text.h"
 #include "storage/store.h"
@@ -90,12 +92,33 @@ TEST(unfinished_files_are_not_listed_and_can_be_cleared)
     store_close(s);
 }
 
+TEST(an_error_knows_its_object_and_names_it_once)
+{
+    store *s = open_store(*state);
+    json_t *record = NULL;
+    assert_ok(store_create_bytes(s, "broken.json", "{", 1));
+    const char *keys[] = {"broken.json", "absent.json"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        err *e = err_wrap(record_get(s, keys[i], KIB, &record), "load");
+        AUTO_FREE char *message = str_copy(err_message(e));
+        e = store_name_object(s, keys[i], e);
+        assert_null(record);
+        assert_non_null(strstr(message, keys[i]));
+        assert_string_equal(err_message(e), message);
+        assert_string_equal(err_object(e), keys[i]);
+        assert_int_equal(err_system_code(e), i ? ENOENT : 0);
+        assert_fails(i ? ERR_NOT_FOUND : ERR_CORRUPT, e);
+    }
+    store_close(s);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(a_staged_file_appears_whole_and_replaces_only_if_told_to),
         scratch_test(a_missing_volume_is_not_a_missing_key),
         scratch_test(unfinished_files_are_not_listed_and_can_be_cleared),
+        scratch_test(an_error_knows_its_object_and_names_it_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
