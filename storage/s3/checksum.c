@@ -6,7 +6,7 @@
 #include "base/crc32c.h"
 #include "base/text.h"
 
-static label in_base64(const void *data, size_t length)
+label checksum_base64(const void *data, size_t length)
 {
     label out = {""};
     EVP_EncodeBlock((unsigned char *)out.text, data, (int)length);
@@ -27,7 +27,7 @@ err *checksum_set_md5(s3_call *call)
         return err_hint(
             err_new(ERR_SYSTEM, "OpenSSL cannot compute MD5, with which the store checks uploads"),
             "check whether OpenSSL's configuration forbids MD5");
-    call_set_header(call, "content-md5", in_base64(md5, length).text);
+    call_set_header(call, "content-md5", checksum_base64(md5, length).text);
     return NULL;
 }
 
@@ -39,7 +39,7 @@ err *checksum_set(s3_call *call, bool with_crc, label *crc)
     for (size_t i = 0; i < call->body_count; i++)
         value = crc32c(value, call->body[i].iov_base, call->body[i].iov_len);
     value = htonl(value);
-    *crc = in_base64(&value, sizeof value);
+    *crc = checksum_base64(&value, sizeof value);
     call_set_header(call, CHECKSUM_CRC_HEADER, crc->text);
     return call->bucket->crc == CRC_VERIFIED ? NULL : checksum_set_md5(call);
 }

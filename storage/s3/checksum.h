@@ -8,6 +8,8 @@
 
 #define CHECKSUM_CRC_HEADER "x-amz-checksum-crc32c"
 
+/* Of at most 33 bytes. */
+label checksum_base64(const void *data, size_t length);
 /* Sets Content-MD5 for the call's body. */
 MUST_USE err *checksum_set_md5(s3_call *call);
 /* Sets the body's CRC if `with_crc`, and its MD5 unless that makes it needless. `crc` is "" if not sent. */

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "storage/s3/bucket.h"
+#include "storage/s3/checksum.h"
 
 #define CUSTOMER_KEY_LENGTH 32
 #define CUSTOMER_HEADER "x-amz-server-side-encryption-customer-"
@@ -58,15 +59,14 @@ static err *choose_addressing(s3_bucket *bucket, const s3_config *config)
 
 static err *add_key_headers(strings *headers, const unsigned char *key)
 {
-    unsigned char md5[EVP_MAX_MD_SIZE], encoded[2 * EVP_MAX_MD_SIZE];
+    unsigned char md5[EVP_MAX_MD_SIZE];
     unsigned length = 0;
     if (!EVP_Digest(key, CUSTOMER_KEY_LENGTH, md5, &length, EVP_md5(), NULL))
         return err_new(ERR_SYSTEM, "OpenSSL cannot compute MD5, which a customer key needs");
     strings_add(headers, str_copy(CUSTOMER_HEADER "algorithm:AES256"));
-    EVP_EncodeBlock(encoded, key, CUSTOMER_KEY_LENGTH);
-    strings_add(headers, str_format(CUSTOMER_HEADER "key:%s", encoded));
-    EVP_EncodeBlock(encoded, md5, (int)length);
-    strings_add(headers, str_format(CUSTOMER_HEADER "key-md5:%s", encoded));
+    strings_add(headers,
+                str_format(CUSTOMER_HEADER "key:%s", checksum_base64(key, CUSTOMER_KEY_LENGTH).text));
+    strings_add(headers, str_format(CUSTOMER_HEADER "key-md5:%s", checksum_base64(md5, length).text));
     return NULL;
 }
 
