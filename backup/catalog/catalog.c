@@ -48,11 +48,9 @@ err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
     TRY(archive_load_branch(a));
     TRY(store_list(archive_store(a), &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, &objects));
     VEC_EACH (object, &objects) {
-        const char *file = object->key + strlen(BACKUP_FOLDER);
-        if (text_ends_with(file, SENTINEL_SUFFIX))
-            VEC_PUSH(out, (listed_backup){.name = str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX)),
-                                          .modified = object->modified,
-                                          .size = object->size});
+        char *name = sentinel_backup_name(object->key);
+        if (name)
+            VEC_PUSH(out, (listed_backup){name, object->modified, object->size});
     }
     if (with_metadata)
         TRY(run_for_each(archive_engine(a)->size.download_connections, out->items, out->count, load_metadata,
@@ -219,6 +217,14 @@ err *catalog_check_one_cluster(const catalog *backups)
 void catalog_sort(catalog *backups)
 {
     VEC_SORT(backups, compare_by_position);
+}
+
+const backup_info *catalog_find(const catalog *backups, const char *name)
+{
+    for (size_t i = backups->count; i-- > 0;)
+        if (text_equal(backups->items[i].name, name))
+            return &backups->items[i];
+    return NULL;
 }
 
 const backup_info *catalog_parent(const catalog *backups, const backup_info *backup)

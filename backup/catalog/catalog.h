@@ -15,6 +15,7 @@ typedef VEC(listed_backup) backup_listing;
 /* In WAL-G's order: by `modified`, or with metadata by start time. An absent archive has none. */
 MUST_USE err *catalog_list(archive *a, bool with_metadata, backup_listing *out);
 void backup_listing_free(backup_listing *listing);
+#define AUTO_BACKUP_LISTING __attribute__((cleanup(backup_listing_free)))
 
 typedef VEC(backup_info) catalog;
 
@@ -33,6 +34,8 @@ MUST_USE err *catalog_check_one_cluster(const catalog *backups);
 void catalog_sort(catalog *backups);
 void catalog_free(catalog *backups);
 
+/* NULL if no backup has this name. */
+const backup_info *catalog_find(const catalog *backups, const char *name);
 /* NULL for a full backup, or if the parent is gone. */
 const backup_info *catalog_parent(const catalog *backups, const backup_info *backup);
 /* A backup, then its parent, and so on down to a full backup. */
@@ -49,4 +52,5 @@ MUST_USE err *catalog_metadata(archive *a, const char *name, json_t **out);
 MUST_USE err *catalog_get(archive *a, const char *name, backup_info *out);
 /* The same, with what the findings say of its own objects. */
 MUST_USE err *catalog_get_with_findings(archive *a, const char *name, backup_info *out);
+/* Sets the backup's `damage` and the times at which it was last read back. */
 void catalog_apply_findings(const finding_list *found, backup_info *backup);

@@ -62,12 +62,9 @@ err *lineage_load(archive *a, timeline_detail detail, lineage *out)
     TRY(archive_load_branch(a));
     if (!archive_parent(a))
         return load(a, detail, NULL, out);
-    lineage parent;
-    err *e = lineage_load(archive_parent(a), detail, &parent);
-    if (!e)
-        e = load(a, detail, &parent, out);
-    lineage_free(&parent);
-    return e;
+    AUTO_LINEAGE lineage parent = {0};
+    TRY(lineage_load(archive_parent(a), detail, &parent));
+    return load(a, detail, &parent, out);
 }
 
 err *lineage_load_branch(archive *a, const lineage *parent, lineage *out)
@@ -181,8 +178,8 @@ err *lineage_require_backup(const lineage *model)
 }
 
 /* Returns the newest of the damaged backups after `chosen`, or warns that they are passed over. */
-static const backup_info *look_past(const lineage *model, const history *h, const backup_info *chosen,
-                                    bool even_damaged)
+static const backup_info *consider_damaged(const lineage *model, const history *h, const backup_info *chosen,
+                                           bool even_damaged)
 {
     for (const backup_info *later = VEC_LAST(&model->backups); later > chosen; later--) {
         const char *damage = backup_lies_on(later, h) ? lineage_backup_damage(model, later) : NULL;
@@ -203,7 +200,7 @@ static err *find_latest(const lineage *model, bool even_damaged, const backup_in
     for (size_t i = model->tree.timelines.count; i-- > 0 && !*out;) {
         const timeline *t = &model->tree.timelines.items[i];
         if (t->id <= s.current && (*out = lineage_newest_backup(model, &t->history, LSN_NEVER)))
-            *out = look_past(model, &t->history, *out, even_damaged);
+            *out = consider_damaged(model, &t->history, *out, even_damaged);
     }
     return NULL;
 }
@@ -214,9 +211,8 @@ static err *find(const lineage *model, const char *name, bool even_damaged, cons
     TRY(lineage_require_backup(model));
     if (strcasecmp(name, LATEST_BACKUP) == 0)
         TRY(find_latest(model, even_damaged, out));
-    VEC_EACH (backup, &model->backups)
-        if (text_equal(backup->name, name))
-            *out = backup;
+    else
+        *out = catalog_find(&model->backups, name);
     if (*out)
         return NULL;
     return err_hint(err_new(ERR_NOT_FOUND, "the archive holds no backup named \"%s\"", name),

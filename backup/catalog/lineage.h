@@ -22,6 +22,7 @@ MUST_USE err *lineage_load(archive *a, timeline_detail detail, lineage *out);
 /* The same, with its WAL, for a branch whose parent's model is at hand and outlives it. */
 MUST_USE err *lineage_load_branch(archive *a, const lineage *parent, lineage *out);
 void lineage_free(lineage *model);
+#define AUTO_LINEAGE __attribute__((cleanup(lineage_free)))
 
 /* Whether the finding is of damage in WAL that recovery would read, and not in what has gone since. */
 bool lineage_has_damaged_wal(const lineage *model, const stored_finding *f);

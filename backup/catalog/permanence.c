@@ -20,7 +20,7 @@ err *backup_is_permanent(archive *a, const char *backup, bool *permanent)
 static bool descends_from(const catalog *backups, const backup_info *member, const backup_info *ancestor)
 {
     while (member && member != ancestor)
-        member = member->parent ? catalog_parent(backups, member) : NULL;
+        member = catalog_parent(backups, member);
     return member != NULL;
 }
 
@@ -40,13 +40,11 @@ err *backup_permanent_descendant(const catalog *backups, const backup_info *back
 
 static err *encode_from_sentinel(archive *a, const char *name, bool permanent, buf *out)
 {
-    backup_info backup;
-    err *e = catalog_get(a, name, &backup);
+    AUTO_BACKUP_INFO backup_info backup = {0};
+    TRY(catalog_get(a, name, &backup));
     backup.permanent = permanent;
-    if (!e)
-        metadata_encode(&backup, out);
-    backup_info_free(&backup);
-    return e;
+    metadata_encode(&backup, out);
+    return NULL;
 }
 
 /* Leaves `out` empty if the mark is as wanted. */

@@ -69,7 +69,7 @@ bool reading_has_key_for(const backup_info *backup)
     return opened;
 }
 
-typedef enum { NEIGHBOUR_ABSENT, NEIGHBOUR_OPENS, NEIGHBOUR_SHUT } neighbour;
+typedef enum { NEIGHBOUR_ABSENT, NEIGHBOUR_OPENS, NEIGHBOUR_UNREADABLE } neighbour;
 
 static neighbour try_segment(archive *a, timeline_id id, lsn start, uint32_t size)
 {
@@ -77,7 +77,7 @@ static neighbour try_segment(archive *a, timeline_id id, lsn start, uint32_t siz
     err *e = wal_object_read(a, segment_name(id, start, size).text, (sink){stop_at_first_bytes, &opened});
     bool absent = err_is(e, ERR_NOT_FOUND);
     err_free(e);
-    return opened ? NEIGHBOUR_OPENS : absent ? NEIGHBOUR_ABSENT : NEIGHBOUR_SHUT;
+    return opened ? NEIGHBOUR_OPENS : absent ? NEIGHBOUR_ABSENT : NEIGHBOUR_UNREADABLE;
 }
 
 bool reading_has_key_for_wal(archive *a, wal_range segment)
@@ -90,7 +90,7 @@ bool reading_has_key_for_wal(archive *a, wal_range segment)
     /* The oldest segment may be the last of an earlier key, and the newest the first of a later one. */
     if (before == NEIGHBOUR_ABSENT)
         return after == NEIGHBOUR_OPENS && archive_keys(a)->keys.count == 0;
-    if (before == NEIGHBOUR_SHUT || after != NEIGHBOUR_ABSENT)
+    if (before == NEIGHBOUR_UNREADABLE || after != NEIGHBOUR_ABSENT)
         return before == NEIGHBOUR_OPENS && after == NEIGHBOUR_OPENS;
     err *e = archive_check_key(a);
     bool has_current_key = !e;
@@ -101,10 +101,9 @@ bool reading_has_key_for_wal(archive *a, wal_range segment)
 /* An expiry removes the sentinel before any other object, and a later backup may take the name. */
 static bool has_been_deleted(const backup_info *backup)
 {
-    backup_info now;
+    AUTO_BACKUP_INFO backup_info now = {0};
     err *e = catalog_get(backup->home, backup->name, &now);
     bool deleted = e ? err_is(e, ERR_NOT_FOUND) : backup_fingerprint(&now) != backup_fingerprint(backup);
-    backup_info_free(&now);
     err_free(e);
     return deleted;
 }

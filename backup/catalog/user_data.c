@@ -41,26 +41,19 @@ static json_t *comparable(const json_t *value)
     return json_loads(buf_text(&text), JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
 }
 
-static err *list_matches(archive *a, const json_t *wanted, strings *names)
-{
-    backup_listing backups = {0};
-    err *e = catalog_list(a, true, &backups);
-    VEC_EACH (backup, &backups) {
-        AUTO_JSON json_t *stored = comparable(json_object_get(backup->metadata, "user_data"));
-        if (json_equal(stored, wanted))
-            strings_add(names, str_copy(backup->name));
-    }
-    backup_listing_free(&backups);
-    return e;
-}
-
 err *user_data_find_name(archive *a, const char *text, char **name)
 {
     AUTO_JSON json_t *given = NULL;
+    AUTO_BACKUP_LISTING backup_listing backups = {0};
     AUTO_STRINGS strings matches = {0};
     TRY(user_data_parse(text, &given));
     AUTO_JSON json_t *wanted = comparable(given);
-    TRY(list_matches(a, wanted, &matches));
+    TRY(catalog_list(a, true, &backups));
+    VEC_EACH (backup, &backups) {
+        AUTO_JSON json_t *stored = comparable(json_object_get(backup->metadata, "user_data"));
+        if (json_equal(stored, wanted))
+            strings_add(&matches, str_copy(backup->name));
+    }
     if (matches.count == 0)
         return err_hint(err_new(ERR_NOT_FOUND, "no backup has this user data"),
                         "`wal-c backup-list --detail --json` shows the backups");

@@ -19,7 +19,8 @@ static err *open_file(source_file *file)
         TRY(chain_walk_next(reader->walk, &found));
     while (found && !text_equal(found->entry->path, file->entry->path));
     if (!found)
-        return err_new(ERR_INVALID, "\"%s\" was asked for out of turn", file->entry->path);
+        return err_new(ERR_INVALID, "\"%s\" was not opened in the order in which the backup lists it",
+                       file->entry->path);
     size_t size = divide_up(file->size, HASHED_PAGE) * sizeof(page_origin);
     chain_file *kept = file->handle = NEW(chain_file);
     kept->origins = memcpy(mem_alloc(size + 1), found->origins, size);

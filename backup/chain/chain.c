@@ -138,11 +138,9 @@ static err *load_index(chain_part *part)
     const backup_info *backup = part->member->backup;
     TRY(cancel_check());
     TRY(part_index_load(backup->home, backup->name, part->summary, &part->index));
-    const index_frame *last = part->index.frames.count ? VEC_LAST(&part->index.frames) : NULL;
-    uint64_t size = last ? last->stored_offset + last->stored_size : 0;
     if (chain_member_has_frames(part->member) &&
-        (!last || (part->index.is_encrypted ? cipher_stored_size(size) : size) != part->summary->stored_size))
-        return err_new(ERR_CORRUPT, "the index disagrees with itself on the size of %s", part->key);
+        !part_index_has_size(&part->index, part->summary->stored_size))
+        return err_new(ERR_CORRUPT, "the index gives two different sizes for %s", part->key);
     if (part->changes_only)
         forget_unchanged(&part->index);
     return NULL;

@@ -84,18 +84,13 @@ static err *frame_task(void *task)
     return NULL;
 }
 
-static err *download(range *r)
-{
-    TRY(cancel_check());
-    return chain_part_download(r->job->order.part, r->first, r->end, &r->bytes);
-}
-
 static err *download_task(void *task)
 {
     range *r = task;
     frame_feed *feed = r->job->feed;
+    job_fail(r->job, cancel_check());
     if (!r->job->failure)
-        job_fail(r->job, download(r));
+        job_fail(r->job, chain_part_download(r->job->order.part, r->first, r->end, &r->bytes));
     if (r->job->failure) {
         range_free(r);
         return NULL;

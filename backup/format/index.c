@@ -251,7 +251,7 @@ err *backup_index_decode(const buf *bytes, backup_index *out)
     return close_wire(&in);
 }
 
-static void copy_items(const index_items *from, index_items *to)
+static void duplicate_items(const index_items *from, index_items *to)
 {
     VEC_EACH (item, from)
         VEC_PUSH(to, (index_item){item->oid, str_copy(item->text)});
@@ -262,8 +262,8 @@ void backup_index_copy_cluster(const backup_index *from, backup_index *to)
     to->seed = from->seed;
     to->has_checksums = from->has_checksums;
     to->tablespace_folder = str_copy(from->tablespace_folder);
-    copy_items(&from->tablespaces, &to->tablespaces);
-    copy_items(&from->databases, &to->databases);
+    duplicate_items(&from->tablespaces, &to->tablespaces);
+    duplicate_items(&from->databases, &to->databases);
     VEC_EACH (slot, &from->replication_slots)
         strings_add(&to->replication_slots, str_copy(*slot));
 }

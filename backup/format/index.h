@@ -104,6 +104,8 @@ typedef struct {
 
 /* Steps through a frame's extents. Start with `*extent` all zeros. */
 bool index_next_extent(const part_index *index, size_t frame, index_extent *extent);
+/* Whether it has frames, and they add up to an object of this size. */
+bool part_index_has_size(const part_index *index, uint64_t stored_size);
 /* The frame that holds this byte of the tar stream. */
 size_t index_find_frame(const part_index *index, uint64_t offset);
 

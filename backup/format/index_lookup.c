@@ -35,6 +35,13 @@ bool index_next_extent(const part_index *index, size_t frame, index_extent *exte
     return false;
 }
 
+bool part_index_has_size(const part_index *index, uint64_t stored_size)
+{
+    const index_frame *last = index->frames.count ? VEC_LAST(&index->frames) : NULL;
+    uint64_t size = last ? last->stored_offset + last->stored_size : 0;
+    return last && stored_size == (index->is_encrypted ? cipher_stored_size(size) : size);
+}
+
 size_t index_find_frame(const part_index *index, uint64_t offset)
 {
     size_t low = 0, high = index->frames.count;

@@ -1,6 +1,8 @@
 /* The names of a backup's objects, and of our own files in a data directory. The caller frees keys. */
 #pragma once
 
+#include <string.h>
+
 #include "archive/archive.h"
 #include "base/text.h"
 
@@ -53,6 +55,14 @@ static inline char *backup_key(const char *backup, const char *object)
 static inline char *sentinel_key(const char *backup)
 {
     return str_format(BACKUP_FOLDER "%s" SENTINEL_SUFFIX, backup);
+}
+
+/* The backup that this key of BACKUP_FOLDER is the sentinel of; NULL if it is no sentinel. */
+static inline char *sentinel_backup_name(const char *key)
+{
+    const char *file = key + strlen(BACKUP_FOLDER);
+    bool is_sentinel = !strchr(file, '/') && text_ends_with(file, SENTINEL_SUFFIX);
+    return is_sentinel ? str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX)) : NULL;
 }
 
 static inline char *part_key(const char *backup, const char *part, codec c)

@@ -18,3 +18,4 @@ void relation_names_sort(relation_names *names);
 /* NULL if unknown. */
 const relation_name *relation_names_find(const relation_names *names, uint32_t database, uint32_t node);
 void relation_names_free(relation_names *names);
+#define AUTO_RELATION_NAMES __attribute__((cleanup(relation_names_free)))

@@ -48,6 +48,7 @@ static inline instant backup_complete_until(const backup_info *backup)
 uint64_t backup_fingerprint(const backup_info *backup);
 backup_info backup_info_copy(const backup_info *backup);
 void backup_info_free(backup_info *backup);
+#define AUTO_BACKUP_INFO __attribute__((cleanup(backup_info_free)))
 
 /* Of a backup that starts in this segment. `parent` is NULL for a full one. The caller frees it. */
 char *backup_name(label segment, const char *parent);

@@ -190,7 +190,7 @@ static err *read_header(tar_reader *r, tar_event *event)
 err *tar_reader_next(tar_reader *r, wire *input, tar_event *event)
 {
     *event = (tar_event){0};
-    while (input->left > 0 && event->kind == TAR_HUNGRY) {
+    while (input->left > 0 && event->kind == TAR_NEEDS_INPUT) {
         if (r->content_left > 0) {
             size_t length = MIN(r->content_left, input->left);
             r->content_left -= length;

@@ -8,9 +8,9 @@
 #include "base/wire.h"
 
 typedef enum {
-    TAR_HUNGRY, /* the input is used up */
-    TAR_ENTRY,  /* a file or directory; a file's content follows */
-    TAR_LINK,   /* a symbolic link or a named pipe, which nothing may be written through */
+    TAR_NEEDS_INPUT, /* the input is used up */
+    TAR_ENTRY,       /* a file or directory; a file's content follows */
+    TAR_LINK,        /* a symbolic link or a named pipe, which nothing may be written through */
     TAR_CONTENT,
 } tar_event_kind;
 

@@ -55,7 +55,7 @@ err *choice_apply_policy(backup_choice *choice, archive *a, const origin *o, cha
         choice->method = choice->parent.max_steps > 0 ? BACKUP_AUTO : BACKUP_FULL;
     if (o->kind == ORIGIN_STREAM && choice->method != BACKUP_FULL) {
         choice->method = BACKUP_FULL;
-        *why_full = str_copy("one stream can give no other");
+        *why_full = str_copy("one stream cannot give an incremental");
     }
     return NULL;
 }

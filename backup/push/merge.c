@@ -13,25 +13,23 @@
 
 typedef struct {
     const merge_request *request;
-    unfinished_backup draft;
+    unfinished_backup unfinished;
     chain members;
     tar_chain tars;
 } merger;
 
-static err *copy_names(const unfinished_backup *d, const backup_info *from)
+static err *copy_names(const unfinished_backup *u, const backup_info *from)
 {
-    relation_names names = {0};
+    AUTO_RELATION_NAMES relation_names names = {0};
     log_and_free(LOG_DEBUG, contents_load_names(from, &names));
-    err *e = relation_names_put(d->archive, d->backup->name, &names);
-    relation_names_free(&names);
-    return e;
+    return relation_names_put(u->archive, u->backup->name, &names);
 }
 
-static err *pack_sections(unfinished_backup *d, chain_source *content)
+static err *pack_sections(unfinished_backup *u, chain_source *content)
 {
     source *data = &content->sections.items[0].files;
-    packer_job job = {d->archive, &d->group, d->backup,
-                      &d->index,  NULL,      progress_start("merging", data->size)};
+    packer_job job = {
+        u->archive, &u->group, u->backup, &u->index, NULL, progress_start("merging", data->size), PART_BYTES};
     err *e = NULL;
     VEC_EACH (section, &content->sections)
         if (!e)
@@ -41,8 +39,8 @@ static err *pack_sections(unfinished_backup *d, chain_source *content)
     VEC_EACH (entry, &data->entries)
         if (entry->vanished)
             return err_new(ERR_SYSTEM, "\"%s\" has vanished from \"%s\"", entry->path, data->root);
-    TRY(manifest_put(d->archive, &d->group, d->backup, &d->index, data, NULL));
-    return copy_names(d, d->builds_on->items[0].backup);
+    TRY(manifest_put(u->archive, &u->group, u->backup, &u->index, data, NULL));
+    return copy_names(u, u->builds_on->items[0].backup);
 }
 
 static err *store_spooled(merger *m)
@@ -50,7 +48,7 @@ static err *store_spooled(merger *m)
     spool unpacked;
     err *e = spool_open(&m->tars, m->request->scratch, &unpacked);
     if (!e)
-        e = pack_sections(&m->draft, &unpacked.content);
+        e = pack_sections(&m->unfinished, &unpacked.content);
     spool_close(&unpacked);
     return e;
 }
@@ -61,9 +59,9 @@ static err *store_everything(void *argument)
     if (m->tars.members.count > 0)
         return store_spooled(m);
     chain_source content;
-    err *e = chain_source_open(&m->members, &m->draft.group, &content);
+    err *e = chain_source_open(&m->members, &m->unfinished.group, &content);
     if (!e)
-        e = pack_sections(&m->draft, &content);
+        e = pack_sections(&m->unfinished, &content);
     chain_source_close(&content);
     return e;
 }
@@ -88,11 +86,11 @@ static backup_info as_full(const backup_info *member)
 
 static err *write_full(merger *m, uint32_t segment_size, merge_result *out)
 {
-    unfinished_backup *d = &m->draft;
+    unfinished_backup *u = &m->unfinished;
     backup_info existing = {0};
-    err *e = draft_claim(d, &existing);
+    err *e = unfinished_claim(u, &existing);
     /* A standby can start several backups within one segment. */
-    if (!e && existing.name && (existing.start != d->backup->start || existing.finish != d->backup->finish))
+    if (!e && existing.name && (existing.start != u->backup->start || existing.finish != u->backup->finish))
         e = err_hint(
             err_new(ERR_CONFLICT, "its name would be %s, which a later full backup has", existing.name),
             "use that one");
@@ -105,18 +103,18 @@ static err *write_full(merger *m, uint32_t segment_size, merge_result *out)
         out->backup = existing;
         return e;
     }
-    out->member_count = d->builds_on->count;
-    log_info("merging %zu backups into %s", out->member_count, d->backup->name);
-    backup_index_copy_cluster(&d->builds_on->items[0].index, &d->index);
-    TRY(draft_write(d, store_everything, m));
+    out->member_count = u->builds_on->count;
+    log_info("merging %zu backups into %s", out->member_count, u->backup->name);
+    backup_index_copy_cluster(&u->builds_on->items[0].index, &u->index);
+    TRY(unfinished_write(u, store_everything, m));
     /* No failure here says that the chain is damaged. */
-    return err_wrap(err_as(ERR_SYSTEM, chain_lock_extend_late(d->archive, NULL, d->backup, segment_size)),
-                    "backup %s is complete, but its lock does not hold all that it needs", d->backup->name);
+    return err_wrap(err_as(ERR_SYSTEM, chain_lock_extend_late(u->archive, NULL, u->backup, segment_size)),
+                    "backup %s is complete, but its lock does not hold all that it needs", u->backup->name);
 }
 
 static err *merge_chain(merger *m, merge_result *out)
 {
-    archive *a = m->draft.archive;
+    archive *a = m->unfinished.archive;
     cluster_identity owner;
     TRY(tar_chain_open(&m->members, &m->tars));
     TRY(archive_owner(a, &owner));
@@ -129,10 +127,12 @@ static err *merge_chain(merger *m, merge_result *out)
     return backup_adopt(&m->members, &m->tars, &out->backup);
 }
 
-static err *merge(archive *a, const lineage *model, const merge_request *request, merge_result *out)
+static err *merge(archive *a, const merge_request *request, merge_result *out)
 {
+    AUTO_LINEAGE lineage model = {0};
     const backup_info *member = NULL;
-    TRY(lineage_find_even_damaged(model, request->name, &member));
+    TRY(lineage_load(a, TIMELINES_ONLY, &model));
+    TRY(lineage_find_even_damaged(&model, request->name, &member));
     out->merged = str_copy(member->name);
     out->backup = member->parent ? as_full(member) : backup_info_copy(member);
     if (!member->parent && member->has_index)
@@ -141,11 +141,11 @@ static err *merge(archive *a, const lineage *model, const merge_request *request
         return err_hint(err_new(ERR_INVALID, "this branch only inherits backup %s", member->name),
                         "merge it in the archive that holds it, %s", archive_location(member->home));
     merger m = {request, {a, &out->backup, &m.members}};
-    err *e = chain_open(&model->backups, member, &m.members);
+    err *e = chain_open(&model.backups, member, &m.members);
     if (!e)
         e = merge_chain(&m, out);
-    e = reading_blame(&model->backups, member, e);
-    draft_end(&m.draft);
+    e = reading_blame(&model.backups, member, e);
+    unfinished_end(&m.unfinished);
     tar_chain_free(&m.tars);
     chain_free(&m.members);
     return e;
@@ -153,13 +153,8 @@ static err *merge(archive *a, const lineage *model, const merge_request *request
 
 err *backup_merge(archive *a, const merge_request *request, merge_result *out)
 {
-    lineage model;
     *out = (merge_result){0};
-    err *e = lineage_load(a, TIMELINES_ONLY, &model);
-    if (!e)
-        e = merge(a, &model, request, out);
-    lineage_free(&model);
-    return err_wrap(e, "merge backup %s", request->name);
+    return err_wrap(merge(a, request, out), "merge backup %s", request->name);
 }
 
 void merge_result_free(merge_result *result)

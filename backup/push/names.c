@@ -32,7 +32,7 @@ static err *ask(session *connection, uint32_t database, relation_names *names)
 
 err *names_store(archive *a, const char *backup, const session *server, const index_items *databases)
 {
-    relation_names names = {0};
+    AUTO_RELATION_NAMES relation_names names = {0};
     VEC_EACH (database, databases) {
         VEC_PUSH(&names, (relation_name){database->oid, 0, 'd', str_copy(database->text)});
         /* A connection to a template would hold up CREATE DATABASE. */
@@ -46,7 +46,5 @@ err *names_store(archive *a, const char *backup, const session *server, const in
         session_close(connection);
         log_and_free(LOG_DEBUG, err_wrap(e, "no relation names from database \"%s\"", database->text));
     }
-    err *e = relation_names_put(a, backup, &names);
-    relation_names_free(&names);
-    return e;
+    return relation_names_put(a, backup, &names);
 }

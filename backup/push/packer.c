@@ -31,7 +31,7 @@ static void end_part(packer *p)
 
 static void choose_part(packer *p, const char *path, uint64_t size)
 {
-    uint64_t limit = p->job->part_size ? p->job->part_size : PART_BYTES;
+    uint64_t limit = p->job->part_size;
     if (p->part && !p->part_name &&
         (p->part->stream_size >= limit || p->part->index.entries.count >= PART_ENTRIES || size > limit))
         end_part(p);
@@ -84,7 +84,7 @@ static err *add_whole(packer *p, const source_entry *entry, source_file *file)
         if (offset > 0)
             TRY(make_room(p, length));
         uint8_t *bytes =
-            slice_ring_add_piece(p->slices, file, offset, length, file && offset + length == size);
+            slice_ring_add_span(p->slices, file, offset, length, file && offset + length == size);
         if (p->stream)
             TRY(stream_source_read(p->stream, bytes, length));
     }
@@ -109,8 +109,8 @@ static err *add_pages(packer *p, source_file *file, const uint32_t *blocks, size
         size_t room = slice_ring_room(p->slices) / HASHED_PAGE;
         for (end = first + 1; end < count && end - first < room && blocks[end] == blocks[end - 1] + 1;)
             end++;
-        slice_ring_add_piece(p->slices, file, (uint64_t)blocks[first] * HASHED_PAGE,
-                             (end - first) * HASHED_PAGE, end == count);
+        slice_ring_add_span(p->slices, file, (uint64_t)blocks[first] * HASHED_PAGE,
+                            (end - first) * HASHED_PAGE, end == count);
     }
     return NULL;
 }

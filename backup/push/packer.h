@@ -12,7 +12,7 @@ typedef struct {
     backup_index *index; /* gives the seed, and gains the parts */
     page_checker *checker;
     progress *progress;  /* may be NULL */
-    uint64_t part_size;  /* 0 for the largest */
+    uint64_t part_size;  /* at most PART_BYTES */
     size_t numbers_used; /* by the parts of an earlier attempt */
     bool resumable;      /* a part's index must then prove that the part is whole */
 } packer_job;

@@ -29,7 +29,7 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
                        parent->name);
     if (parent->unsorted)
         return err_new(ERR_INVALID, "backup %s %s", parent->name,
-                       parent->is_foreign ? "names its files otherwise than an incremental would"
+                       parent->is_foreign ? "spells its file names in a way that no incremental can build on"
                                           : "was taken through one BASE_BACKUP stream");
     if (parent->depth >= most)
         return err_new(ERR_INVALID, "the chain of %s has %u incremental%s, and the limit is %u", parent->name,
@@ -51,15 +51,13 @@ static err *open_parent(const catalog *backups, const backup_info *parent, const
 static err *open_named(const catalog *backups, const parent_policy *policy, const parent_needs *needs,
                        chain *out)
 {
-    VEC_EACH (backup, backups) {
-        if (!text_equal(backup->name, policy->name))
-            continue;
-        if (is_ancestor(backup, needs))
-            return open_parent(backups, backup, policy, needs, out);
+    const backup_info *backup = catalog_find(backups, policy->name);
+    if (!backup)
+        return err_hint(err_new(ERR_INVALID, "the archive holds no backup named \"%s\"", policy->name),
+                        "`wal-c backup-list` shows the names");
+    if (!is_ancestor(backup, needs))
         return err_new(ERR_INVALID, "backup %s does not lie in this server's past", backup->name);
-    }
-    return err_hint(err_new(ERR_INVALID, "the archive holds no backup named \"%s\"", policy->name),
-                    "`wal-c backup-list` shows the names");
+    return open_parent(backups, backup, policy, needs, out);
 }
 
 err *parent_choose(const catalog *backups, const parent_policy *policy, const parent_needs *needs, chain *out,

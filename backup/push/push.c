@@ -28,9 +28,9 @@ typedef struct {
     backup_result *result;
     backup_info *backup; /* the result's */
     origin origin;
-    unfinished_backup draft;
+    unfinished_backup unfinished;
     page_checker *checker;
-    strings unfinished;
+    strings interrupted;   /* the names of earlier backups that have no sentinel */
     own_wal *wal;          /* NULL if the archiver brings it */
     history final_history; /* the server's, at the end */
 
@@ -52,7 +52,7 @@ static err *claim_archive(void *argument)
 static err *list_unfinished(void *argument)
 {
     backup_run *run = argument;
-    return resume_list_unfinished(run->archive, &run->unfinished);
+    return resume_list_unfinished(run->archive, &run->interrupted);
 }
 
 static err *prepare(backup_run *run)
@@ -136,15 +136,7 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
     str_replace(&backup->name,
                 backup_name(segment_name(backup->timeline, backup->start, run->origin.cluster.segment_size),
                             backup->parent));
-    return draft_claim(&run->draft, existing);
-}
-
-static bool is_known_damaged(const catalog *backups, const char *name)
-{
-    VEC_EACH (backup, backups)
-        if (text_equal(backup->name, name))
-            return catalog_damaged_member(backups, backup) != NULL;
-    return false;
+    return unfinished_claim(&run->unfinished, existing);
 }
 
 /* A standby starts its backups at the last checkpoint it has replayed, and cannot cause a new one. */
@@ -152,12 +144,13 @@ static err *give_way_to(backup_run *run, backup_info *existing)
 {
     lsn replayed = LSN_NEVER;
     TRY(origin_abandon(&run->origin, &replayed));
-    TRY(draft_yield(&run->draft));
+    TRY(unfinished_yield(&run->unfinished));
     run->result->unchanged = replayed <= round_up(existing->finish, run->origin.cluster.segment_size);
     if (run->result->unchanged) {
         chain_free(&run->parent);
         TRY(load_earlier(run));
-        run->result->unchanged = !is_known_damaged(&run->earlier, existing->name);
+        run->result->unchanged =
+            !catalog_damaged_member(&run->earlier, catalog_find(&run->earlier, existing->name));
     }
     if (run->result->unchanged) {
         backup_info_free(run->backup);
@@ -171,14 +164,13 @@ static err *claim_name(backup_run *run)
 {
     double deadline = clock_elapsed() + run->request->wal_timeout;
     for (bool first = true;; first = false) {
-        backup_info existing = {0};
-        err *e = start_under_lease(run, &existing);
-        bool taken = existing.name != NULL;
-        if (!e && taken)
-            e = give_way_to(run, &existing);
-        backup_info_free(&existing);
-        if (e || !taken || run->result->unchanged)
-            return e;
+        AUTO_BACKUP_INFO backup_info existing = {0};
+        TRY(start_under_lease(run, &existing));
+        if (!existing.name)
+            return NULL;
+        TRY(give_way_to(run, &existing));
+        if (run->result->unchanged)
+            return NULL;
         if (clock_elapsed() > deadline)
             return err_hint(err_new(ERR_CONFLICT,
                                     "backup %s already starts at the server's newest checkpoint",
@@ -214,19 +206,19 @@ static err *describe_cluster(backup_run *run)
     backup->unarchived = run->wal && !run->origin.archives;
     backup->permanent = run->request->permanent;
     backup->user_data = json_deep_copy(run->request->user_data);
-    run->draft.index.seed = backup->parent ? run->parent.items[0].index.seed : random64();
-    run->draft.index.parent = backup->parent ? run->parent.items[0].backup->index : (index_seal){0};
-    run->draft.index.tablespace_folder = origin_tablespace_folder(&run->origin);
+    run->unfinished.index.seed = backup->parent ? run->parent.items[0].index.seed : random64();
+    run->unfinished.index.parent = backup->parent ? run->parent.items[0].backup->index : (index_seal){0};
+    run->unfinished.index.tablespace_folder = origin_tablespace_folder(&run->origin);
     if (!run->origin.server)
         return NULL;
     TRY(list_items(run->origin.server, "SELECT oid, datname FROM pg_database ORDER BY 1",
-                   &run->draft.index.databases));
+                   &run->unfinished.index.databases));
     AUTO_ROWS PGresult *slots = NULL;
     TRY(session_query(run->origin.server,
                       "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary ORDER BY 1", NULL,
                       &slots));
     for (int i = 0; i < PQntuples(slots); i++)
-        strings_add(&run->draft.index.replication_slots, str_copy(PQgetvalue(slots, i, 0)));
+        strings_add(&run->unfinished.index.replication_slots, str_copy(PQgetvalue(slots, i, 0)));
     return NULL;
 }
 
@@ -238,7 +230,7 @@ static err *watch_server(void *argument)
 static err *store_names(void *argument)
 {
     const backup_run *run = argument;
-    return names_store(run->archive, run->backup->name, run->origin.server, &run->draft.index.databases);
+    return names_store(run->archive, run->backup->name, run->origin.server, &run->unfinished.index.databases);
 }
 
 static const change_list *changes_of(const backup_run *run)
@@ -260,10 +252,10 @@ static err *find_changes(backup_run *run)
 
 static err *resume(backup_run *run, packer_job *job)
 {
-    err *e = resume_backup(&(resume_request){job, run->draft.lease, &run->origin.files, changes_of(run),
-                                             &run->unfinished, run->draft.is_marked,
+    err *e = resume_backup(&(resume_request){job, run->unfinished.lease, &run->origin.files, changes_of(run),
+                                             &run->interrupted, run->unfinished.is_marked,
                                              run->request->no_resume || run->origin.kind == ORIGIN_STREAM});
-    run->draft.is_marked |= job->resumable;
+    run->unfinished.is_marked |= job->resumable;
     run->result->bytes_resumed = run->backup->held_size;
     return e;
 }
@@ -277,7 +269,7 @@ static err *pack_data(backup_run *run, packer_job *job)
 {
     TRY(origin_scan(&run->origin));
     run->origin.files.rate = run->origin.stream.rate = &archive_engine(run->archive)->disk_rate;
-    run->draft.index.tablespaces = run->origin.files.tablespaces;
+    run->unfinished.index.tablespaces = run->origin.files.tablespaces;
     run->origin.files.tablespaces = (index_items){0};
     if (!run->backup->parent && run->result->reason)
         log_info("taking a full backup: %s", run->result->reason);
@@ -305,7 +297,7 @@ static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
 {
     AUTO_BUF buf control_bytes = {0};
     TRY(origin_stop(&run->origin, &control_bytes));
-    run->draft.index.has_checksums = run->origin.cluster.has_checksums;
+    run->unfinished.index.has_checksums = run->origin.cluster.has_checksums;
     backup_info *backup = run->backup;
     backup->from_standby = run->origin.is_standby;
     backup->finish = run->origin.mode.finish;
@@ -327,7 +319,7 @@ static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
 }
 
 /* Timelines that began before archiving did have history files that the server will never offer. */
-static err *secure_history(backup_run *run, history *h)
+static err *archive_histories(backup_run *run, history *h)
 {
     TRY(read_history(run, run->backup->finish_timeline, h));
     VEC_EACH (span, h)
@@ -349,7 +341,7 @@ static err *ask_for_summaries(backup_run *run)
 static err *store_everything(backup_run *run)
 {
     backup_info *backup = run->backup;
-    task_group *group = &run->draft.group;
+    task_group *group = &run->unfinished.group;
     TRY(describe_cluster(run));
     pool_submit(archive_engine(run->archive)->downloads, group, store_names, run);
     if (backup->parent)
@@ -357,7 +349,7 @@ static err *store_everything(backup_run *run)
     run->checker = page_checker_new(&run->origin.cluster, backup->start);
     packer_job job = {
         run->archive, group,
-        backup,       &run->draft.index,
+        backup,       &run->unfinished.index,
         run->checker, .part_size = run->request->part_size ? run->request->part_size : PART_BYTES};
     timer watch;
     timer_start(&watch, group, WATCH_SECONDS, watch_server, run);
@@ -365,9 +357,10 @@ static err *store_everything(backup_run *run)
     timer_stop(&watch);
     TRY(e);
     TRY(stop_and_pack_last_files(run, &job));
-    TRY(manifest_put(run->archive, group, backup, &run->draft.index, &run->origin.files, changes_of(run)));
+    TRY(manifest_put(run->archive, group, backup, &run->unfinished.index, &run->origin.files,
+                     changes_of(run)));
 
-    TRY(secure_history(run, &run->final_history));
+    TRY(archive_histories(run, &run->final_history));
     if (run->wal)
         return own_wal_finish(run->wal, backup->finish_timeline, backup->finish, backup->from_standby);
     const origin *o = &run->origin;
@@ -385,16 +378,16 @@ static err *extend_locks(backup_run *run)
     return cancel_check();
 }
 
-static err *fill_draft(void *argument)
+static err *write_backup(void *argument)
 {
     backup_run *run = argument;
     if (run->wal)
-        own_wal_start(run->wal, run->backup->timeline, run->backup->start, &run->draft.group);
+        own_wal_start(run->wal, run->backup->timeline, run->backup->start, &run->unfinished.group);
     err *e = store_everything(run);
     own_wal_close(run->wal);
     run->wal = NULL;
     if (!e)
-        e = group_wait(&run->draft.group);
+        e = group_wait(&run->unfinished.group);
     return e ? e : extend_locks(run);
 }
 
@@ -404,7 +397,7 @@ static err *take_backup(backup_run *run)
     TRY(claim_name(run));
     if (run->result->unchanged)
         return NULL;
-    err *e = draft_write(&run->draft, fill_draft, run);
+    err *e = unfinished_write(&run->unfinished, write_backup, run);
     TRY(run->parent.count ? reading_blame(&run->earlier, run->parent.items[0].backup, e) : e);
     /* WAL-G's `delete` goes by each backup's own mark. */
     for (size_t i = 0; i < run->parent.count && run->request->permanent; i++)
@@ -423,14 +416,14 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
 {
     *out = (backup_result){.method = BACKUP_FULL};
     backup_run run = {.archive = a, .request = request, .result = out, .backup = &out->backup};
-    run.draft = (unfinished_backup){a, run.backup, &run.parent, .resumes = true};
+    run.unfinished = (unfinished_backup){a, run.backup, &run.parent, .resumes = true};
     err *e = choice_from_wishes(a, &request->wishes, &run.choice);
     if (!e)
         e = name_server(&run, take_backup(&run));
     own_wal_close(run.wal);
     /* Disconnecting ends a backup that is still running on the server. */
     origin_free(&run.origin);
-    draft_end(&run.draft);
+    unfinished_end(&run.unfinished);
     page_checker_free(run.checker);
     changes_free(&run.changes);
     method_free(&run.method);
@@ -438,7 +431,7 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
     history_free(&run.history);
     history_free(&run.final_history);
     catalog_free(&run.earlier);
-    strings_free(&run.unfinished);
+    strings_free(&run.interrupted);
     choice_free(&run.choice);
     return e;
 }

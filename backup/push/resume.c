@@ -26,7 +26,7 @@ typedef struct {
     VEC(found_part) equal;
     size_t finished;
     atomic_bool copy_failed;
-} leftover;
+} interrupted;
 
 err *resume_list_unfinished(archive *a, strings *names)
 {
@@ -54,7 +54,7 @@ static void encode_mark(const packer_job *job, uint64_t seed, buf *out)
     wire_put(out, job->index->key_id, 8);
 }
 
-static err *read_mark(const leftover *l, bool *fits, uint64_t *seed)
+static err *read_mark(const interrupted *l, bool *fits, uint64_t *seed)
 {
     const packer_job *job = l->request->job;
     AUTO_FREE char *key = backup_key(l->name, RESUME_OBJECT);
@@ -83,21 +83,13 @@ bool resume_looks_at(const char *key)
     return number_in(key) > 0 || text_ends_with(key, "/" RESUME_OBJECT);
 }
 
-static bool has_stored_size(const part_index *index, uint64_t size)
-{
-    if (index->frames.count == 0)
-        return true;
-    uint64_t frames = VEC_LAST(&index->frames)->stored_offset + VEC_LAST(&index->frames)->stored_size;
-    return size == (index->is_encrypted ? cipher_stored_size(frames) : frames);
-}
-
 static void flag_entries(entry_run run, bool resumed)
 {
     for (size_t i = 0; i < run.count; i++)
         run.first[i].resumed = resumed;
 }
 
-static void note_equal(leftover *l, found_part part, const part_index *index)
+static void note_equal(interrupted *l, found_part part, const part_index *index)
 {
     flag_entries(part.entries, true);
     part.summary.name = str_copy(part.summary.name);
@@ -109,7 +101,7 @@ static void note_equal(leftover *l, found_part part, const part_index *index)
     VEC_PUSH(&l->equal, part);
 }
 
-static err *try_part(leftover *l, const part_matcher *matcher, const store_object *object)
+static err *try_part(interrupted *l, const part_matcher *matcher, const store_object *object)
 {
     const packer_job *job = l->request->job;
     AUTO_FREE char *name = data_part_name(number_in(object->key));
@@ -123,7 +115,7 @@ static err *try_part(leftover *l, const part_matcher *matcher, const store_objec
     if (e && !err_is(e, ERR_CANCELLED)) {
         log_and_free(LOG_WARNING, err_wrap(e, "not keeping a part"));
         e = NULL;
-    } else if (!e && has_stored_size(&index, object->size)) {
+    } else if (!e && (index.frames.count == 0 || part_index_has_size(&index, object->size))) {
         e = part_match(matcher, &index, &part.entries);
     }
     if (part.entries.count > 0)
@@ -132,7 +124,7 @@ static err *try_part(leftover *l, const part_matcher *matcher, const store_objec
     return e;
 }
 
-static err *find_equal_parts(leftover *l)
+static err *find_equal_parts(interrupted *l)
 {
     const resume_request *r = l->request;
     part_matcher matcher = {
@@ -156,7 +148,7 @@ static err *find_equal_parts(leftover *l)
  */
 static err *copy_part(void *context, size_t index, void *parts)
 {
-    leftover *l = context;
+    interrupted *l = context;
     found_part *part = (found_part *)parts + index;
     const packer_job *job = l->request->job;
     store *s = archive_store(job->archive);
@@ -179,7 +171,7 @@ static err *copy_part(void *context, size_t index, void *parts)
     return store_remove(s, &copies);
 }
 
-static void keep_parts(leftover *l)
+static void keep_parts(interrupted *l)
 {
     packer_job *job = l->request->job;
     size_t count = 0;
@@ -202,7 +194,7 @@ static void keep_parts(leftover *l)
 }
 
 /* Lists the folder, and finds its equal parts if its mark fits. */
-static err *look_through(leftover *l, bool *fits)
+static err *examine_folder(interrupted *l, bool *fits)
 {
     packer_job *job = l->request->job;
     AUTO_FREE char *folder = backup_key(l->name, "");
@@ -216,7 +208,7 @@ static err *look_through(leftover *l, bool *fits)
     return find_equal_parts(l);
 }
 
-static void leftover_free(leftover *l)
+static void interrupted_free(interrupted *l)
 {
     VEC_EACH (part, &l->equal) {
         free(part->summary.name);
@@ -227,7 +219,7 @@ static void leftover_free(leftover *l)
     store_listing_free(&l->objects);
 }
 
-static err *remove_all_but(const leftover *l, strings *staying)
+static err *remove_all_but(const interrupted *l, strings *staying)
 {
     AUTO_STRINGS strings keys = {0};
     strings_sort(staying);
@@ -242,11 +234,11 @@ static err *remove_all_but(const leftover *l, strings *staying)
 }
 
 /* No number is used twice, so that a late request of the dead job cannot pair its index with our part. */
-static err *resume_in_place(leftover *l, bool *is_marked)
+static err *resume_in_place(interrupted *l, bool *is_marked)
 {
     packer_job *job = l->request->job;
     AUTO_STRINGS strings staying = {0};
-    TRY(look_through(l, is_marked));
+    TRY(examine_folder(l, is_marked));
     VEC_EACH (object, &l->objects) {
         job->numbers_used = MAX(job->numbers_used, number_in(object->key));
         if (!resume_looks_at(object->key))
@@ -266,7 +258,7 @@ static err *resume_in_place(leftover *l, bool *is_marked)
 }
 
 /* What an earlier backup has left is no reason for this one to fail. */
-static err *only_warn(const leftover *l, err *e)
+static err *only_warn(const interrupted *l, err *e)
 {
     if (err_is(e, ERR_CANCELLED))
         return e;
@@ -276,13 +268,13 @@ static err *only_warn(const leftover *l, err *e)
 
 static err *move_parts(void *context, const lease *held)
 {
-    leftover *l = context;
+    interrupted *l = context;
     packer_job *job = l->request->job;
     AUTO_FREE char *sentinel = sentinel_key(l->name), *folder = backup_key(l->name, "");
     bool is_complete = false, fits = false;
     TRY(store_exists(archive_store(job->archive), sentinel, &is_complete));
     if (!is_complete)
-        TRY(look_through(l, &fits));
+        TRY(examine_folder(l, &fits));
     if (!fits)
         return NULL;
     VEC_EACH (part, &l->equal)
@@ -296,7 +288,7 @@ static err *move_parts(void *context, const lease *held)
     return NULL;
 }
 
-static err *resume_from_other(leftover *l)
+static err *resume_from_other(interrupted *l)
 {
     bool fits = false;
     uint64_t seed = 0;
@@ -328,13 +320,13 @@ err *resume_backup(const resume_request *request)
 {
     packer_job *job = request->job;
     bool seed_is_fixed = job->backup->parent != NULL, is_marked = false;
-    leftover own = {request, &seed_is_fixed, job->backup->name};
+    interrupted own = {request, &seed_is_fixed, job->backup->name};
     err *e = request->own_folder_is_marked ? resume_in_place(&own, &is_marked) : NULL;
-    leftover_free(&own);
+    interrupted_free(&own);
     for (size_t i = request->unfinished->count; !e && i-- > 0;) {
-        leftover other = {request, &seed_is_fixed, request->unfinished->items[i]};
+        interrupted other = {request, &seed_is_fixed, request->unfinished->items[i]};
         e = text_equal(other.name, own.name) ? NULL : resume_from_other(&other);
-        leftover_free(&other);
+        interrupted_free(&other);
     }
     job->resumable = is_marked || job->index->parts.count > 0 || has_several_parts(request);
     return !e && job->resumable && !is_marked ? store_mark(job) : e;

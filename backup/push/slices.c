@@ -21,7 +21,7 @@ typedef struct {
     uint64_t file_offset;
     size_t at, length; /* in the slice */
     bool closes_file;
-} piece;
+} span;
 
 typedef struct {
     const packer_job *job;
@@ -30,7 +30,7 @@ typedef struct {
     bool opens_part, closes_part;
     uint8_t *bytes;
     size_t length;
-    VEC(piece) pieces;
+    VEC(span) spans;
 
     /* What the CPU thread makes of it. */
     VEC(uint64_t) hashes;
@@ -45,7 +45,7 @@ typedef struct {
 struct slice_ring {
     const packer_job *job;
     pool *workers;
-    size_t memory, pieces_per_slice;
+    size_t memory, spans_per_slice;
     slice *slices;
     size_t window, oldest, in_flight;
     slice *filling;
@@ -71,13 +71,13 @@ err *slice_ring_new(const packer_job *job, const source *files, uint64_t size, s
     **out = (slice_ring){.job = job,
                          .workers = readers > 0 ? pool_new((unsigned)window, 0) : e->cpu,
                          .memory = memory,
-                         .pieces_per_slice = CLAMP(machine_raise_file_limit() / 4 / window, 1, 256),
+                         .spans_per_slice = CLAMP(machine_raise_file_limit() / 4 / window, 1, 256),
                          .slices = mem_zeroed(window, sizeof(slice)),
                          .window = window};
     return NULL;
 }
 
-static err *read_piece(slice *s, const piece *p)
+static err *read_span(slice *s, const span *p)
 {
     uint8_t *bytes = s->bytes + p->at;
     if (p->file) {
@@ -102,8 +102,8 @@ static err *add_frame(slice *s, size_t from, size_t to)
 static err *pack_slice(slice *s)
 {
     TRY(cancel_check());
-    VEC_EACH (p, &s->pieces)
-        TRY(read_piece(s, p));
+    VEC_EACH (p, &s->spans)
+        TRY(read_span(s, p));
     if (!codec_has_frames(archive_form(s->job->archive).codec))
         return NULL;
     if (s->opens_part)
@@ -167,7 +167,7 @@ static err *send_slice(slice_ring *r, slice *s)
     }
     if (s->frame_count == 0)
         TRY(part_upload_bytes(s->part->upload, s->bytes, s->length));
-    VEC_EACH (done, &s->pieces) {
+    VEC_EACH (done, &s->spans) {
         if (job->progress)
             progress_add(job->progress, done->length);
         job->backup->held_size += done->length;
@@ -201,7 +201,7 @@ static void submit_slice(slice_ring *r)
 err *slice_ring_make_room(slice_ring *r, open_part *part, size_t length)
 {
     if (r->filling && r->filling->length > 0 &&
-        (r->filling->length + length > SLICE_SIZE || r->filling->pieces.count == r->pieces_per_slice))
+        (r->filling->length + length > SLICE_SIZE || r->filling->spans.count == r->spans_per_slice))
         submit_slice(r);
     if (r->filling)
         return NULL;
@@ -213,9 +213,9 @@ err *slice_ring_make_room(slice_ring *r, open_part *part, size_t length)
                  .offset = part->stream_size,
                  .opens_part = part->stream_size == 0,
                  .bytes = s->bytes ? s->bytes : mem_alloc(SLICE_CAPACITY),
-                 .pieces = s->pieces,
+                 .spans = s->spans,
                  .hashes = s->hashes};
-    s->pieces.count = s->hashes.count = 0;
+    s->spans.count = s->hashes.count = 0;
     r->filling = s;
     return cancel_check();
 }
@@ -237,9 +237,9 @@ void slice_ring_keep_open(slice_ring *r, source_file *file)
     VEC_PUSH(&r->open_files, file);
 }
 
-uint8_t *slice_ring_add_piece(slice_ring *r, source_file *file, uint64_t offset, size_t length, bool last)
+uint8_t *slice_ring_add_span(slice_ring *r, source_file *file, uint64_t offset, size_t length, bool last)
 {
-    VEC_PUSH(&r->filling->pieces, (piece){file, offset, r->filling->length, length, last});
+    VEC_PUSH(&r->filling->spans, (span){file, offset, r->filling->length, length, last});
     return slice_ring_extend(r, length);
 }
 
@@ -259,7 +259,7 @@ void slice_ring_free(slice_ring *r)
         pool_free(r->workers);
     for (size_t i = 0; i < r->window; i++) {
         free(r->slices[i].bytes);
-        VEC_FREE(&r->slices[i].pieces);
+        VEC_FREE(&r->slices[i].spans);
         VEC_FREE(&r->slices[i].hashes);
     }
     free(r->slices);

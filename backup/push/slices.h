@@ -27,10 +27,10 @@ MUST_USE err *slice_ring_make_room(slice_ring *r, open_part *part, size_t length
 size_t slice_ring_room(const slice_ring *r);
 /* Adds bytes that are no file's, for the caller to fill in. */
 uint8_t *slice_ring_extend(slice_ring *r, size_t length);
-/* Takes over a file, which is closed once its last piece is sent. Files come in the order of their pieces. */
+/* Takes over a file, which is closed once its last span is sent. Files come in the order of their spans. */
 void slice_ring_keep_open(slice_ring *r, source_file *file);
 /* Adds some of a file. If `file` is NULL, the caller fills it in. */
-uint8_t *slice_ring_add_piece(slice_ring *r, source_file *file, uint64_t offset, size_t length, bool last);
+uint8_t *slice_ring_add_span(slice_ring *r, source_file *file, uint64_t offset, size_t length, bool last);
 void slice_ring_end_part(slice_ring *r);
 /* Sends the full slices first, unless the job has failed. */
 void slice_ring_free(slice_ring *r);

@@ -10,152 +10,144 @@
 
 #define CLEAN_UP_SECONDS 10
 
-static err *check_chain(const unfinished_backup *d)
+static err *check_chain(const unfinished_backup *u)
 {
-    if (d->builds_on->count == 0)
+    if (u->builds_on->count == 0)
         return NULL;
-    return err_hint(chain_check_sentinels(d->builds_on), "this backup builds on it; run the command again");
-}
-
-static bool stands_in_the_way(const backup_info *backup, const char *name)
-{
-    return backup->parent || text_equal(name, backup->name);
+    return err_hint(chain_check_sentinels(u->builds_on), "this backup builds on it; run the command again");
 }
 
 typedef struct {
-    unfinished_backup *draft;
+    unfinished_backup *unfinished;
     backup_info *existing;
 } name_claim;
 
-static err *look_around(void *argument)
+static err *find_rival_or_clear_folder(void *argument)
 {
     const name_claim *claim = argument;
-    unfinished_backup *d = claim->draft;
-    const char *name = d->backup->name;
+    unfinished_backup *u = claim->unfinished;
+    const char *name = u->backup->name;
     AUTO_FREE char *prefix =
         str_format(BACKUP_FOLDER BACKUP_NAME_PREFIX "%s", backup_name_segment(name).text);
     AUTO_FREE char *folder = backup_key(name, "");
     AUTO_LISTING store_listing objects = {0};
     AUTO_STRINGS strings leftovers = {0};
-    TRY(store_list(archive_store(d->archive), &(store_query){.prefix = prefix}, &objects));
+    TRY(store_list(archive_store(u->archive), &(store_query){.prefix = prefix}, &objects));
     AUTO_FREE char *mark = backup_key(name, RESUME_OBJECT);
-    d->is_marked = d->resumes && store_listing_find(&objects, mark);
+    u->is_marked = u->resumes && store_listing_find(&objects, mark);
     VEC_EACH (object, &objects) {
-        const char *file = object->key + strlen(BACKUP_FOLDER);
-        if (text_starts_with(object->key, folder) && !(d->is_marked && resume_looks_at(object->key)))
+        if (text_starts_with(object->key, folder) && !(u->is_marked && resume_looks_at(object->key)))
             strings_add(&leftovers, str_copy(object->key));
-        if (strchr(file, '/') || !text_ends_with(file, SENTINEL_SUFFIX))
-            continue;
-        AUTO_FREE char *other = str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX));
-        if (stands_in_the_way(d->backup, other))
-            return catalog_get_with_findings(d->archive, other, claim->existing);
+        AUTO_FREE char *other = sentinel_backup_name(object->key);
+        if (other && (u->backup->parent || text_equal(other, name)))
+            return catalog_get_with_findings(u->archive, other, claim->existing);
     }
-    d->may_be_complete = false;
-    return store_remove(archive_store(d->archive), &leftovers);
+    u->may_be_complete = false;
+    return store_remove(archive_store(u->archive), &leftovers);
 }
 
 static err *check_claimed_chain(void *claim)
 {
-    return check_chain(((name_claim *)claim)->draft);
+    return check_chain(((name_claim *)claim)->unfinished);
 }
 
-err *draft_claim(unfinished_backup *d, backup_info *existing)
+err *unfinished_claim(unfinished_backup *u, backup_info *existing)
 {
-    const char *reads = d->builds_on->count > 0 ? d->builds_on->items[0].backup->name : NULL;
-    d->may_be_complete = true;
-    TRY(lease_acquire(d->archive, d->backup->name, reads, &d->lease));
-    name_claim claim = {d, existing};
-    return RUN_TOGETHER(&claim, look_around, check_claimed_chain);
+    const char *reads = u->builds_on->count > 0 ? u->builds_on->items[0].backup->name : NULL;
+    u->may_be_complete = true;
+    TRY(lease_acquire(u->archive, u->backup->name, reads, &u->lease));
+    name_claim claim = {u, existing};
+    return RUN_TOGETHER(&claim, find_rival_or_clear_folder, check_claimed_chain);
 }
 
-err *draft_yield(unfinished_backup *d)
+err *unfinished_yield(unfinished_backup *u)
 {
-    TRY(lease_release(d->lease));
-    lease_free(d->lease);
-    d->lease = NULL;
+    TRY(lease_release(u->lease));
+    lease_free(u->lease);
+    u->lease = NULL;
     return NULL;
 }
 
 /* A merged backup stands alone, so it outlives the chain that it was read from. */
-static err *check_parent(void *draft)
+static err *check_parent(void *unfinished)
 {
-    const unfinished_backup *d = draft;
-    return d->backup->parent ? check_chain(d) : NULL;
+    const unfinished_backup *u = unfinished;
+    return u->backup->parent ? check_chain(u) : NULL;
 }
 
-static err *check_lease(void *draft)
+static err *check_lease(void *unfinished)
 {
-    return lease_check(((unfinished_backup *)draft)->lease);
+    return lease_check(((unfinished_backup *)unfinished)->lease);
 }
 
-static err *check_parts(void *draft)
+static err *check_parts(void *unfinished)
 {
-    const unfinished_backup *d = draft;
-    return manifest_check_parts(d->archive, d->backup->name, &d->index);
+    const unfinished_backup *u = unfinished;
+    return manifest_check_parts(u->archive, u->backup->name, &u->index);
 }
 
-static err *complete(unfinished_backup *d)
+static err *complete(unfinished_backup *u)
 {
     /* The mark goes first: a backup that takes this one's parts then breaks the lease before its check. */
-    AUTO_FREE char *mark = backup_key(d->backup->name, RESUME_OBJECT);
-    TRY(d->is_marked ? store_remove_one(archive_store(d->archive), mark) : NULL);
+    AUTO_FREE char *mark = backup_key(u->backup->name, RESUME_OBJECT);
+    TRY(u->is_marked ? store_remove_one(archive_store(u->archive), mark) : NULL);
     double checked_at = clock_elapsed();
-    TRY(RUN_TOGETHER(d, check_lease, check_parent, check_parts));
-    AUTO_FREE char *key = sentinel_key(d->backup->name);
+    TRY(RUN_TOGETHER(u, check_lease, check_parent, check_parts));
+    AUTO_FREE char *key = sentinel_key(u->backup->name);
     AUTO_BUF buf sentinel = {0};
-    sentinel_encode(d->backup, &d->index.tablespaces, &sentinel);
-    d->may_be_complete = true;
-    TRY(store_create_bytes(archive_store(d->archive), key, sentinel.data, sentinel.length));
+    sentinel_encode(u->backup, &u->index.tablespaces, &sentinel);
+    u->may_be_complete = true;
+    TRY(store_create_bytes(archive_store(u->archive), key, sentinel.data, sentinel.length));
     /* After a long pause, another job may have cleared the folder before the sentinel arrived. */
-    err *e = clock_elapsed() - checked_at > LEASE_RENEWAL_SECONDS ? lease_check(d->lease) : NULL;
+    err *e = clock_elapsed() - checked_at > LEASE_RENEWAL_SECONDS ? lease_check(u->lease) : NULL;
     if (!e)
-        e = check_parent(d);
-    return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(archive_store(d->archive), key)) : e;
+        e = check_parent(u);
+    return err_is(e, ERR_CONFLICT) ? err_first(e, store_remove_one(archive_store(u->archive), key)) : e;
 }
 
-err *draft_write(unfinished_backup *d, task_function fill, void *argument)
+err *unfinished_write(unfinished_backup *u, task_function fill, void *argument)
 {
     timer renewal;
     /* All of a backup's parts have one codec, even if the policy changes meanwhile. */
-    archive_begin_backup(d->archive);
-    d->index.codec = archive_form(d->archive).codec;
-    d->index.key_id = keyring_writer_id(archive_keys(d->archive));
-    group_begin(&d->group);
-    lease_keep(d->lease, &renewal, &d->group);
+    archive_begin_backup(u->archive);
+    u->index.codec = archive_form(u->archive).codec;
+    u->index.key_id = keyring_writer_id(archive_keys(u->archive));
+    group_begin(&u->group);
+    lease_keep(u->lease, &renewal, &u->group);
     err *e = fill(argument);
     if (!e)
-        e = group_wait(&d->group);
-    group_fail(&d->group, e);
+        e = group_wait(&u->group);
+    group_fail(&u->group, e);
     timer_stop(&renewal);
-    TRY(group_end(&d->group, NULL));
-    return complete(d);
+    TRY(group_end(&u->group, NULL));
+    return complete(u);
 }
 
-static err *clear_unless_resumable(const unfinished_backup *d)
+static err *clear_unless_resumable(const unfinished_backup *u)
 {
-    AUTO_FREE char *folder = backup_key(d->backup->name, "");
+    AUTO_FREE char *folder = backup_key(u->backup->name, "");
     bool resumable = false;
-    TRY(lease_check(d->lease));
-    if (d->is_marked)
-        TRY(resume_is_possible(d->archive, d->backup->name, &resumable));
+    TRY(lease_check(u->lease));
+    if (u->is_marked)
+        TRY(resume_is_possible(u->archive, u->backup->name, &resumable));
     if (!resumable)
-        return store_remove_under(archive_store(d->archive), folder);
-    log_info("the finished parts of %s stay, for the next backup to resume from", d->backup->name);
+        return store_remove_under(archive_store(u->archive), folder);
+    log_info("the finished parts of %s stay, for the next backup to resume from", u->backup->name);
     return NULL;
 }
 
 static err *clean_up(void *argument)
 {
-    unfinished_backup *d = argument;
-    err *e = d->may_be_complete ? NULL : clear_unless_resumable(d);
+    unfinished_backup *u = argument;
+    err *e = u->may_be_complete ? NULL : clear_unless_resumable(u);
     /* After any other failure the lease stays, so that the next job clears the folder's uploads. */
-    return e && !err_is(e, ERR_CONFLICT) ? e : err_first(e, lease_release(d->lease));
+    return e && !err_is(e, ERR_CONFLICT) ? e : err_first(e, lease_release(u->lease));
 }
 
-void draft_end(unfinished_backup *d)
+void unfinished_end(unfinished_backup *u)
 {
-    if (d->lease)
-        log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, clean_up, d), "clean up"));
-    lease_free(d->lease);
-    backup_index_free(&d->index);
+    if (u->lease)
+        log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, clean_up, u), "clean up"));
+    lease_free(u->lease);
+    backup_index_free(&u->index);
 }

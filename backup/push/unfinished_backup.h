@@ -21,10 +21,10 @@ typedef struct {
  * Takes the backup's name and clears what a failed attempt left there. `*existing` gets a name instead if a
  * complete backup has it, or, for an incremental, starts in the same segment. Free it after a failure too.
  */
-MUST_USE err *draft_claim(unfinished_backup *d, backup_info *existing);
+MUST_USE err *unfinished_claim(unfinished_backup *u, backup_info *existing);
 /* Lets go of a name that turned out to be taken. */
-MUST_USE err *draft_yield(unfinished_backup *d);
+MUST_USE err *unfinished_yield(unfinished_backup *u);
 /* Runs `fill` for the group. Once all it stored is proven to be there, writes the sentinel. */
-MUST_USE err *draft_write(unfinished_backup *d, task_function fill, void *argument);
-/* Removes an unfinished backup unless it can be resumed, even after cancellation, and frees the draft. */
-void draft_end(unfinished_backup *d);
+MUST_USE err *unfinished_write(unfinished_backup *u, task_function fill, void *argument);
+/* Removes an unfinished backup unless it can be resumed, even after cancellation, and frees `u`. */
+void unfinished_end(unfinished_backup *u);

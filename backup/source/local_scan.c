@@ -52,7 +52,7 @@ typedef struct {
     char *path; /* NULL if it is left out */
     struct stat status;
     int failure; /* the errno of lstat */
-} sighting;
+} examined_path;
 
 typedef struct {
     const char *path;
@@ -62,14 +62,14 @@ typedef struct {
 } name_range;
 
 static err *scan_path(scan *s, const char *path, const ancestor *above);
-static err *take_sighting(scan *s, const sighting *seen, const ancestor *above);
+static err *take_examined(scan *s, const examined_path *seen, const ancestor *above);
 
-static err *examine_names(void *context, size_t task, void *sightings)
+static err *examine_names(void *context, size_t task, void *examined)
 {
     const name_range *range = context;
     for (size_t i = task * NAMES_PER_TASK; i < MIN(range->count, (task + 1) * NAMES_PER_TASK); i++) {
         const char *name = range->names->items[range->first + i];
-        sighting *seen = (sighting *)sightings + i;
+        examined_path *seen = (examined_path *)examined + i;
         seen->path = path_join(range->path, name);
         if (source_leaves_out(seen->path, range->names))
             str_replace(&seen->path, NULL);
@@ -79,7 +79,7 @@ static err *examine_names(void *context, size_t task, void *sightings)
     return NULL;
 }
 
-static err *examine_range(const char *full, name_range *range, sighting *out)
+static err *examine_range(const char *full, name_range *range, examined_path *out)
 {
     AUTO_CLOSE int fd = -1;
     TRY(file_open(full, O_PATH | O_DIRECTORY, &fd));
@@ -91,11 +91,11 @@ static err *examine_range(const char *full, name_range *range, sighting *out)
 
 static err *scan_range(scan *s, const char *full, name_range range, const ancestor *here)
 {
-    AUTO_FREE sighting *seen = mem_zeroed(range.count, sizeof(sighting));
+    AUTO_FREE examined_path *seen = mem_zeroed(range.count, sizeof(examined_path));
     err *e = err_ignore(ERR_NOT_FOUND, examine_range(full, &range, seen));
     for (size_t i = 0; i < range.count; i++) {
         if (!e && seen[i].path)
-            e = take_sighting(s, &seen[i], here);
+            e = take_examined(s, &seen[i], here);
         free(seen[i].path);
     }
     return e;
@@ -143,7 +143,7 @@ static err *scan_tablespace(scan *s, const char *path, const char *full)
     return NULL;
 }
 
-static err *take_sighting(scan *s, const sighting *seen, const ancestor *above)
+static err *take_examined(scan *s, const examined_path *seen, const ancestor *above)
 {
     const char *path = seen->path;
     AUTO_FREE char *full = path_join(s->source->root, path);
@@ -184,9 +184,9 @@ static err *take_sighting(scan *s, const sighting *seen, const ancestor *above)
 static err *scan_path(scan *s, const char *path, const ancestor *above)
 {
     AUTO_FREE char *full = path_join(s->source->root, path);
-    sighting seen = {(char *)path};
+    examined_path seen = {(char *)path};
     seen.failure = lstat(full, &seen.status) != 0 ? errno : 0;
-    return take_sighting(s, &seen, above);
+    return take_examined(s, &seen, above);
 }
 
 err *local_scan(source *s, const char *tablespace_folder)

@@ -8,7 +8,7 @@
 
 #define LARGEST_READ_WHOLE MIB
 /* libpq's input buffer and its copy of a reply. */
-#define MEMBER_MEMORY (3 * MIB)
+#define CONNECTION_MEMORY (3 * MIB)
 
 bool remote_reads_by_range(const source_entry *entry)
 {
@@ -92,6 +92,6 @@ err *remote_source_init(source *s, session *server, connection_pool *connections
     s->driver = &remote_driver;
     s->context = connections;
     s->readers = connection_pool_limit(connections);
-    s->reader_memory = MEMBER_MEMORY;
+    s->reader_memory = CONNECTION_MEMORY;
     return session_required_setting(server, "data_directory", &s->root);
 }

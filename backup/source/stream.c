@@ -38,20 +38,20 @@ err *stream_source_start(replication *walsender, bool fast, backup_mode *mode, s
     return NULL;
 }
 
-/* TAR_HUNGRY once the stream is over. */
+/* TAR_NEEDS_INPUT once the stream is over. */
 static err *next_event(stream_source *s, tar_event *event)
 {
     for (;;) {
         TRY(tar_reader_next(s->tar, &s->input, event));
-        if (event->kind != TAR_HUNGRY || s->backup.over)
+        if (event->kind != TAR_NEEDS_INPUT || s->backup.over)
             return NULL;
         TRY(base_backup_read(&s->backup, &s->input.at, &s->input.left));
-        if (s->part == s->backup.begun && !s->backup.over)
+        if (s->tar_number == s->backup.begun && !s->backup.over)
             continue;
         TRY(tar_reader_end(s->tar, false));
         tar_reader_free(s->tar);
         s->tar = tar_reader_new();
-        s->part = s->backup.begun;
+        s->tar_number = s->backup.begun;
     }
 }
 
@@ -127,12 +127,12 @@ err *stream_source_next(stream_source *s, source_entry *entry)
     for (;;) {
         tar_event event;
         TRY(next_event(s, &event));
-        if (event.kind == TAR_HUNGRY)
+        if (event.kind == TAR_NEEDS_INPUT)
             return check_end(s);
         if (event.kind != TAR_ENTRY)
             continue;
         const tar_entry *found = &event.entry;
-        uint32_t tablespace = s->backup.parts.items[s->part - 1].oid;
+        uint32_t tablespace = s->backup.parts.items[s->tar_number - 1].oid;
         str_replace(&s->path, tablespace ? str_format("pg_tblspc/%u/%s", tablespace, found->name)
                                          : str_copy(found->name));
         s->left = found->size;

@@ -14,7 +14,7 @@ typedef struct {
     buf control; /* pg_control, once the stream is over; the label and the map are then in the backup's mode
                   */
 
-    size_t part;
+    size_t tar_number; /* the stream has one tar for each tablespace; counted from 1 */
     tar_reader *tar;
     wire input, content;
     uint64_t left; /* of the current file */

@@ -16,7 +16,7 @@ typedef struct {
     archive *archive;
     backup_info *backup;
     backup_index *index;
-    tar_backup *member;
+    tar_backup *tars;
     const chain *members;
     task_group group;
 
@@ -101,8 +101,8 @@ static err *store_part(adoption *a, size_t *next)
 
 static err *store_index(adoption *a)
 {
-    progress *bar = progress_start("indexing", a->member->stored_size);
-    err *e = tar_backup_read(a->member, &(file_visitor){note_directory, note_file, hash_pages, NULL, a}, bar);
+    progress *bar = progress_start("indexing", a->tars->stored_size);
+    err *e = tar_backup_read(a->tars, &(file_visitor){note_directory, note_file, hash_pages, NULL, a}, bar);
     progress_end(bar);
     TRY(e);
     VEC_SORT(&a->files, compare_files);
@@ -110,7 +110,7 @@ static err *store_index(adoption *a)
         TRY(store_part(a, &next));
     AUTO_BUF buf root = {0};
     AUTO_FREE char *key = index_key(a->backup->name, NULL);
-    a->index->key_id = a->member->key_id;
+    a->index->key_id = a->tars->key_id;
     backup_index_encode(a->index, &root);
     TRY(index_object_put(a->archive, &a->group, key, &root, &a->backup->index));
     return group_wait(&a->group);
@@ -119,12 +119,11 @@ static err *store_index(adoption *a)
 static err *adopt_under_lease(void *context, const lease *own)
 {
     adoption *a = context;
-    backup_info now;
-    err *e = catalog_get(a->archive, a->backup->name, &now);
-    bool was_just_done = now.has_index;
-    backup_info_free(&now);
-    if (e || was_just_done)
-        return e;
+    AUTO_BACKUP_INFO backup_info now = {0};
+    TRY(catalog_get(a->archive, a->backup->name, &now));
+    /* Another job was first. */
+    if (now.has_index)
+        return NULL;
     AUTO_FREE char *folder = backup_key(a->backup->name, INDEX_FOLDER);
     TRY(store_remove_under(archive_store(a->archive), folder));
     group_begin(&a->group);
@@ -135,8 +134,8 @@ static err *adopt_under_lease(void *context, const lease *own)
     AUTO_BUF buf seal = {0};
     AUTO_FREE char *key = backup_key(a->backup->name, ADOPTION_OBJECT);
     a->backup->has_index = true;
-    a->backup->stored_size = a->member->stored_size;
-    a->backup->unsorted = !a->member->contents.has_leading_slashes || a->member->inner_entries;
+    a->backup->stored_size = a->tars->stored_size;
+    a->backup->unsorted = !a->tars->contents.has_leading_slashes || a->tars->inner_entries;
     adoption_encode(a->backup, &seal);
     return store_create_bytes(archive_store(a->archive), key, seal.data, seal.length);
 }

@@ -184,7 +184,7 @@ static err *read_tablespaces(const json_t *spec, backup_contents *out)
         uint64_t number = 0;
         err_free(parse_number(oid, &number));
         if (number == 0 || number > UINT32_MAX || !location || *location != '/')
-            return err_new(ERR_CORRUPT, "it gives tablespace \"%s\" no place", oid);
+            return err_new(ERR_CORRUPT, "it has no valid location for tablespace \"%s\"", oid);
         VEC_PUSH(&out->tablespaces, (index_item){(uint32_t)number, str_copy(location)});
         if (root && text_starts_with(location, root) && location[strlen(root)] == '/')
             VEC_PUSH(&out->inner_tablespaces,

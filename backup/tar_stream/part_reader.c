@@ -235,7 +235,7 @@ static err *take_tar(void *context, const void *data, size_t length)
         TRY(check_expansion(r));
         if (event.kind == TAR_CONTENT)
             TRY(take_content(r, (wire){event.data, event.length}));
-        else if (event.kind != TAR_HUNGRY)
+        else if (event.kind != TAR_NEEDS_INPUT)
             TRY(take_entry(r, &event));
     }
     return NULL;

@@ -21,51 +21,52 @@ static int compare_sizes(const void *a, const void *b)
     return left->size == right->size ? strcmp(left->key, right->key) : left->size < right->size ? 1 : -1;
 }
 
-static err *list_parts(void *member)
+static err *list_parts(void *argument)
 {
-    tar_backup *l = member;
-    const backup_info *backup = l->member->backup;
+    tar_backup *tars = argument;
+    const backup_info *backup = tars->member->backup;
     if (!backup->is_foreign) {
-        VEC_EACH (part, &l->member->index.parts)
-            VEC_PUSH(&l->parts, (stored_part){part_key(backup->name, part->name, l->member->index.codec),
-                                              part->stored_size});
-        return chain_member_check_objects(l->member);
+        VEC_EACH (part, &tars->member->index.parts)
+            VEC_PUSH(&tars->parts,
+                     (stored_part){part_key(backup->name, part->name, tars->member->index.codec),
+                                   part->stored_size});
+        return chain_member_check_objects(tars->member);
     }
     AUTO_FREE char *folder = backup_key(backup->name, PARTS_FOLDER);
     AUTO_LISTING store_listing stored = {0};
     TRY(store_list(archive_store(backup->home), &(store_query){.prefix = folder, .shallow = true}, &stored));
     VEC_EACH (object, &stored)
         if (strstr(object->key + strlen(folder), ".tar") && !text_ends_with(object->key, "/"))
-            VEC_PUSH(&l->parts, (stored_part){str_copy(object->key), object->size});
+            VEC_PUSH(&tars->parts, (stored_part){str_copy(object->key), object->size});
     return NULL;
 }
 
-static err *load_contents(void *member)
+static err *load_contents(void *argument)
 {
-    tar_backup *l = member;
-    return contents_load(l->member->backup, &l->contents);
+    tar_backup *tars = argument;
+    return contents_load(tars->member->backup, &tars->contents);
 }
 
 /* The name in the list may have another extension than the object, or none. */
-static err *require_part(const tar_backup *l, const char *name)
+static err *require_part(const tar_backup *tars, const char *name)
 {
-    const backup_info *backup = l->member->backup;
+    const backup_info *backup = tars->member->backup;
     size_t stem = strcspn(name, ".");
-    VEC_EACH (part, &l->parts)
+    VEC_EACH (part, &tars->parts)
         if (strncmp(path_base(part->key), name, stem) == 0 && path_base(part->key)[stem] == '.')
             return NULL;
     return err_new(ERR_CORRUPT, "%s/" BACKUP_FOLDER "%s/" PARTS_FOLDER "%s is missing",
                    archive_location(backup->home), backup->name, name);
 }
 
-err *tar_backup_check_size(const tar_backup *l)
+err *tar_backup_check_size(const tar_backup *tars)
 {
-    const backup_info *backup = l->member->backup;
-    if (l->stored_size >= backup->stored_size)
+    const backup_info *backup = tars->member->backup;
+    if (tars->stored_size >= backup->stored_size)
         return NULL;
     return err_new(ERR_CORRUPT,
                    "a part of backup %s is missing or cut short: they have %" PRIu64 " of %" PRIu64 " bytes",
-                   backup->name, l->stored_size, backup->stored_size);
+                   backup->name, tars->stored_size, backup->stored_size);
 }
 
 err *tar_backup_open(const chain_member *member, tar_backup *out)
@@ -84,10 +85,10 @@ err *tar_backup_open(const chain_member *member, tar_backup *out)
     return out->contents.files.count == 0 ? tar_backup_check_size(out) : NULL;
 }
 
-void tar_backup_make_target(tar_backup *l)
+void tar_backup_make_target(tar_backup *tars)
 {
-    l->is_target = true;
-    VEC_EACH (file, &l->contents.files)
+    tars->is_target = true;
+    VEC_EACH (file, &tars->contents.files)
         file->is_wanted = file->is_newest = true;
 }
 
@@ -117,29 +118,29 @@ static bool strays_from_tablespace(const backup_index *cluster, const char *path
     if (!cluster || !text_starts_with(path, "pg_tblspc/"))
         return false;
     VEC_EACH (tablespace, &cluster->tablespaces) {
-        AUTO_FREE char *member = str_format("pg_tblspc/%u/", tablespace->oid);
-        AUTO_FREE char *folder = str_format("%s%s/", member, cluster->tablespace_folder);
+        AUTO_FREE char *link = str_format("pg_tblspc/%u/", tablespace->oid);
+        AUTO_FREE char *folder = str_format("%s%s/", link, cluster->tablespace_folder);
         AUTO_FREE char *inside = str_format("%s/", path);
-        if (text_starts_with(inside, member))
+        if (text_starts_with(inside, link))
             return !text_starts_with(inside, folder);
     }
     return false;
 }
 
 /* WAL-G takes what would misdirect the restored server, our own settings among it. */
-static bool is_harmful(const tar_backup *l, tar_entry_type type, const char *path)
+static bool is_harmful(const tar_backup *tars, tar_entry_type type, const char *path)
 {
-    bool is_foreign = l->member->backup->is_foreign;
+    bool is_foreign = tars->member->backup->is_foreign;
     bool is_ours = source_file_is_ours(path) || text_starts_with(path, SAVED_CONFIG_FOLDER "/");
     return source_file_misdirects(path) || (is_foreign && is_ours) ||
-           ((is_foreign || type == ENTRY_IS_FILE) && strays_from_tablespace(l->cluster, path));
+           ((is_foreign || type == ENTRY_IS_FILE) && strays_from_tablespace(tars->cluster, path));
 }
 
 /* WAL-G names what is in such a tablespace by its place in the data directory, and not by the member to it.
  */
-static bool move_to_inner_tablespace(const tar_backup *l, streamed_file *file)
+static bool move_to_inner_tablespace(const tar_backup *tars, streamed_file *file)
 {
-    VEC_EACH (tablespace, &l->contents.inner_tablespaces) {
+    VEC_EACH (tablespace, &tars->contents.inner_tablespaces) {
         size_t length = strlen(tablespace->text);
         if (!text_starts_with(file->path, tablespace->text) || !text_starts_with(file->path + length, "/PG_"))
             continue;
@@ -153,10 +154,10 @@ static bool move_to_inner_tablespace(const tar_backup *l, streamed_file *file)
  * It also takes all that twice. Either copy will do under this backup's WAL or the next one's increment. But
  * the next backup skips a file that is unchanged since the later copy, and nothing says which that is.
  */
-static bool is_second_copy(tar_backup *l, described_file *listed, streamed_file *file)
+static bool is_second_copy(tar_backup *tars, described_file *listed, streamed_file *file)
 {
-    bool is_second = json_object_get(l->inner_entries, file->path);
-    json_object_set_new_nocheck(l->inner_entries, file->path, json_true());
+    bool is_second = json_object_get(tars->inner_entries, file->path);
+    json_object_set_new_nocheck(tars->inner_entries, file->path, json_true());
     if (listed && listed->is_skipped_next) {
         if (!listed->copies)
             listed->copies = mem_zeroed(2, sizeof(digest));
@@ -171,15 +172,15 @@ static bool copies_differ(const described_file *file)
            !digest_equal(file->copies[0], file->copies[1]);
 }
 
-static err *admit_special(tar_backup *l, const stored_part *part, const streamed_file *file, bool *taken)
+static err *admit_special(tar_backup *tars, const stored_part *part, const streamed_file *file, bool *taken)
 {
     const char *path = file->path;
     /* A backup through the replication protocol has an earlier pg_control among its other files. */
     bool is_control = text_equal(path, CONTROL_PATH);
     /* A label with a slash lay in the data directory: it is that of somebody's exclusive backup. */
-    *taken = l->is_target && (is_control ? is_control_part(part) : !file->had_leading_slash);
-    atomic_bool *seen = is_control                         ? &l->has_control
-                        : text_equal(path, "backup_label") ? &l->has_label
+    *taken = tars->is_target && (is_control ? is_control_part(part) : !file->had_leading_slash);
+    atomic_bool *seen = is_control                         ? &tars->has_control
+                        : text_equal(path, "backup_label") ? &tars->has_label
                                                            : NULL;
     return *taken && seen && atomic_exchange(seen, true) ? err_new(ERR_CORRUPT, "\"%s\" comes twice", path)
                                                          : NULL;
@@ -188,65 +189,65 @@ static err *admit_special(tar_backup *l, const stored_part *part, const streamed
 static err *admit(void *context, const stored_part *part, tar_entry_type type, streamed_file *file,
                   bool *taken)
 {
-    tar_backup *l = context;
-    described_file *listed = contents_find(&l->contents, file->path);
+    tar_backup *tars = context;
+    described_file *listed = contents_find(&tars->contents, file->path);
     bool repeats = listed && atomic_exchange(&listed->was_seen, true) && !listed->has_namesakes;
     file->is_newest = !listed || listed->is_newest;
     if (type == ENTRY_IS_FILE && (text_equal(file->path, CONTROL_PATH) || path_is_label(file->path)))
-        return admit_special(l, part, file, taken);
-    if (l->inner_entries && move_to_inner_tablespace(l, file) && is_second_copy(l, listed, file)) {
+        return admit_special(tars, part, file, taken);
+    if (tars->inner_entries && move_to_inner_tablespace(tars, file) && is_second_copy(tars, listed, file)) {
         *taken = false;
         return NULL;
     }
-    bool needs_no_listing = l->is_target && (type != ENTRY_IS_FILE || l->contents.files.count == 0);
-    *taken = (needs_no_listing || (listed && listed->is_wanted)) && !is_harmful(l, type, file->path);
+    bool needs_no_listing = tars->is_target && (type != ENTRY_IS_FILE || tars->contents.files.count == 0);
+    *taken = (needs_no_listing || (listed && listed->is_wanted)) && !is_harmful(tars, type, file->path);
     if (*taken && type == ENTRY_IS_LINK && !text_starts_with(file->path, "pg_tblspc/"))
         log_warning("backup %s has the symbolic link or pipe \"%s\" without what it led to; it is left out",
-                    l->member->backup->name, file->path);
+                    tars->member->backup->name, file->path);
     if (!*taken || type != ENTRY_IS_FILE)
         return NULL;
-    file->is_increment = listed && listed->is_incremented && l->member->backup->parent;
+    file->is_increment = listed && listed->is_incremented && tars->member->backup->parent;
     return repeats ? err_new(ERR_CORRUPT, "\"%s\" comes twice", file->path) : NULL;
 }
 
-static err *check_complete(const tar_backup *l)
+static err *check_complete(const tar_backup *tars)
 {
-    const char *lacking = !l->is_target     ? NULL
-                          : !l->has_control ? CONTROL_PATH
-                          : !l->has_label   ? "backup_label"
-                                            : NULL;
+    const char *lacking = !tars->is_target     ? NULL
+                          : !tars->has_control ? CONTROL_PATH
+                          : !tars->has_label   ? "backup_label"
+                                               : NULL;
     size_t count = lacking != NULL;
-    VEC_EACH (file, &l->contents.files) {
+    VEC_EACH (file, &tars->contents.files) {
         if (copies_differ(file))
             return err_new(ERR_CORRUPT,
                            "backup %s holds two versions of \"%s\", and the next backup skips it",
-                           l->member->backup->name, file->path);
-        if (!file->is_wanted || file->was_seen || (file->is_skipped && l->member->backup->parent))
+                           tars->member->backup->name, file->path);
+        if (!file->is_wanted || file->was_seen || (file->is_skipped && tars->member->backup->parent))
             continue;
         lacking = lacking ? lacking : file->path;
         count++;
     }
     if (!lacking)
         return NULL;
-    return err_new(ERR_CORRUPT, "no part of backup %s holds \"%s\"%s", l->member->backup->name, lacking,
+    return err_new(ERR_CORRUPT, "no part of backup %s holds \"%s\"%s", tars->member->backup->name, lacking,
                    count > 1 ? label_of(", or %zu other files", count - 1).text : "");
 }
 
-static err *read_one(void *model, size_t number, void *parts)
+static err *read_one(void *common, size_t number, void *parts)
 {
-    part_reading reading = *(const part_reading *)model;
+    part_reading reading = *(const part_reading *)common;
     reading.part = (stored_part *)parts + number;
     return part_read(&reading);
 }
 
-err *tar_backup_read(tar_backup *l, const file_visitor *visitor, progress *bar)
+err *tar_backup_read(tar_backup *tars, const file_visitor *visitor, progress *bar)
 {
     /* Of two copies, the same one must always come first: an index may have been made of it. */
-    size_t at_once = l->inner_entries ? 1 : archive_engine(l->member->backup->home)->size.jobs + 1;
+    size_t at_once = tars->inner_entries ? 1 : archive_engine(tars->member->backup->home)->size.jobs + 1;
     TRY(run_for_each(
-        at_once, l->parts.items, l->parts.count, read_one,
-        &(part_reading){l->member, NULL, admit, l, visitor, bar, NULL, l->contents.files.count}));
-    return check_complete(l);
+        at_once, tars->parts.items, tars->parts.count, read_one,
+        &(part_reading){tars->member, NULL, admit, tars, visitor, bar, NULL, tars->contents.files.count}));
+    return check_complete(tars);
 }
 
 static err *admit_control(void *unused, const stored_part *part, tar_entry_type type, streamed_file *file,
@@ -272,21 +273,22 @@ static err *keep_control(void *into, uint64_t offset, const uint8_t *bytes, size
     return NULL;
 }
 
-err *tar_backup_read_control(tar_backup *l, control *out)
+err *tar_backup_read_control(tar_backup *tars, control *out)
 {
     AUTO_BUF buf bytes = {0};
     file_visitor keeper = {.open = open_control, .write = keep_control, .context = &bytes};
-    VEC_EACH (part, &l->parts)
+    VEC_EACH (part, &tars->parts)
         if (is_control_part(part))
-            TRY(part_read(&(part_reading){l->member, part, admit_control, NULL, &keeper, NULL, &l->key_id}));
-    return err_wrap(control_parse(&bytes, out), "the pg_control of backup %s", l->member->backup->name);
+            TRY(part_read(
+                &(part_reading){tars->member, part, admit_control, NULL, &keeper, NULL, &tars->key_id}));
+    return err_wrap(control_parse(&bytes, out), "the pg_control of backup %s", tars->member->backup->name);
 }
 
-void tar_backup_free(tar_backup *l)
+void tar_backup_free(tar_backup *tars)
 {
-    contents_free(&l->contents);
-    json_decref(l->inner_entries);
-    VEC_EACH (part, &l->parts)
+    contents_free(&tars->contents);
+    json_decref(tars->inner_entries);
+    VEC_EACH (part, &tars->parts)
         free(part->key);
-    VEC_FREE(&l->parts);
+    VEC_FREE(&tars->parts);
 }

@@ -25,11 +25,11 @@ typedef struct {
 /* Reads the lists. Free `out` after a failure too. */
 MUST_USE err *tar_backup_open(const chain_member *member, tar_backup *out);
 /* ERR_CORRUPT if its parts are smaller than its sentinel says. */
-MUST_USE err *tar_backup_check_size(const tar_backup *l);
-void tar_backup_make_target(tar_backup *l);
+MUST_USE err *tar_backup_check_size(const tar_backup *tars);
+void tar_backup_make_target(tar_backup *tars);
 /* Makes `parent` want what `child` needs of it. */
 MUST_USE err *tar_backup_pass_wants(const tar_backup *child, tar_backup *parent);
-MUST_USE err *tar_backup_read_control(tar_backup *l, control *out);
+MUST_USE err *tar_backup_read_control(tar_backup *tars, control *out);
 /* Reads the parts in parallel, once. `bar` may be NULL. */
-MUST_USE err *tar_backup_read(tar_backup *l, const file_visitor *visitor, progress *bar);
-void tar_backup_free(tar_backup *l);
+MUST_USE err *tar_backup_read(tar_backup *tars, const file_visitor *visitor, progress *bar);
+void tar_backup_free(tar_backup *tars);

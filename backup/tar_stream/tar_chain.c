@@ -41,22 +41,22 @@ err *tar_chain_open(chain *members, tar_chain *out)
     TRY(tar_backup_read_control(out->members.items, &out->cluster));
     if (!members->items[0].backup->has_index)
         describe_cluster(out, &members->items[0].index);
-    VEC_EACH (l, &out->members)
-        l->cluster = &members->items[0].index;
+    VEC_EACH (tars, &out->members)
+        tars->cluster = &members->items[0].index;
     return NULL;
 }
 
 uint64_t tar_chain_stored_size(const tar_chain *c)
 {
     uint64_t size = 0;
-    VEC_EACH (l, &c->members)
-        size += l->stored_size;
+    VEC_EACH (tars, &c->members)
+        size += tars->stored_size;
     return size;
 }
 
 void tar_chain_free(tar_chain *c)
 {
-    VEC_EACH (l, &c->members)
-        tar_backup_free(l);
+    VEC_EACH (tars, &c->members)
+        tar_backup_free(tars);
     VEC_FREE(&c->members);
 }

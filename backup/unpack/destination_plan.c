@@ -84,15 +84,10 @@ static err *check_root(const destination_request *request, const backup_info *ba
     return NULL;
 }
 
-static bool same_place(const char *a, const char *b)
-{
-    return path_is_within(a, b) && path_is_within(b, a);
-}
-
 static bool links_to(const char *data_directory, const char *link, const char *location)
 {
     AUTO_FREE char *path = path_join(data_directory, link);
-    return file_exists(path) && same_place(path, location);
+    return file_exists(path) && path_is_same_place(path, location);
 }
 
 /* An interrupted restore may not have made the link yet, and a move breaks one that leads inside. */
@@ -221,7 +216,7 @@ static err *plan_tablespaces(const destination_request *request, const backup_in
         place->folder = path_join(place->location, index->tablespace_folder);
         place->in_place = text_equal(place->location, link);
         for (size_t j = 0; j < i; j++)
-            if (!place->in_place && same_place(place->folder, d->tablespaces.items[j].folder))
+            if (!place->in_place && path_is_same_place(place->folder, d->tablespaces.items[j].folder))
                 return err_new(ERR_INVALID, "two tablespaces would share \"%s\"", place->location);
         TRY(check_tablespace(d, place, index->tablespaces.items[i].text));
         if (!request->tablespace_parent)
@@ -234,9 +229,7 @@ static err *plan_tablespaces(const destination_request *request, const backup_in
 static void keep_wal_directory(destination *d)
 {
     AUTO_FREE char *link = path_join(d->root, "pg_wal");
-    struct stat status;
-    AUTO_FREE char *place =
-        lstat(link, &status) == 0 && S_ISLNK(status.st_mode) ? realpath(link, NULL) : NULL;
+    AUTO_FREE char *place = path_is_link(link) ? realpath(link, NULL) : NULL;
     if (!place || path_is_within(place, d->root))
         return;
     err *e = prove_own(d, "pg_wal", place, place);

@@ -225,8 +225,7 @@ static err *check_no_old_link(stale_files *stale, const char *directory)
         return NULL;
     for (AUTO_FREE char *step = str_copy(directory); *step && !text_equal(step, ".");) {
         AUTO_FREE char *full = path_join(stale->destination->root, step);
-        struct stat status;
-        if (lstat(full, &status) == 0 && S_ISLNK(status.st_mode) && !is_our_link(stale->destination, step))
+        if (path_is_link(full) && !is_our_link(stale->destination, step))
             return err_new(ERR_CORRUPT, "the backup would write through the link \"%s\"", full);
         str_replace(&step, path_parent(step));
     }

@@ -14,16 +14,19 @@ typedef struct {
     unpack_totals *totals;
 } unpacker;
 
+/* Unlike `path_parent`, gives "" for the data directory. */
+static char *directory_of(const char *path)
+{
+    return strchr(path, '/') ? path_parent(path) : str_copy("");
+}
+
 /* A part need not hold the directories of its files. They get their mode from the first that is met. */
 static err *ensure_directory(unpacker *u, const char *path, uint32_t mode)
 {
     if (json_object_get(u->directories, path))
         return NULL;
-    if (*path) {
-        const char *slash = strrchr(path, '/');
-        AUTO_FREE char *parent = str_copy_n(path, slash ? (size_t)(slash - path) : 0);
-        TRY(ensure_directory(u, parent, mode));
-    }
+    AUTO_FREE char *parent = directory_of(path);
+    TRY(*path ? ensure_directory(u, parent, mode) : NULL);
     AUTO_FREE char *unused = NULL;
     json_object_set_new_nocheck(u->directories, path, json_true());
     return u->job->place(u->job->context, &(index_entry){(char *)path, ENTRY_DIRECTORY, mode}, &unused);
@@ -40,8 +43,7 @@ static err *make_directory(void *context, const char *path, uint32_t mode)
 
 static err *place_file(unpacker *u, const streamed_file *file, char **path)
 {
-    const char *slash = strrchr(file->path, '/');
-    AUTO_FREE char *parent = str_copy_n(file->path, slash ? (size_t)(slash - file->path) : 0);
+    AUTO_FREE char *parent = directory_of(file->path);
     TRY(ensure_directory(u, parent, file->mode & 040 ? 0750 : 0700));
     if (!file->is_increment)
         return u->job->place(u->job->context,

@@ -23,24 +23,14 @@ typedef struct {
     folder_outcome outcome;
 } backup_copy;
 
-err *backups_list_sentinels(archive *a, store_listing *out)
+static bool is_sentinel(const char *key)
 {
-    size_t kept = 0;
-    TRY(store_list(archive_store(a), &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, out));
-    VEC_EACH (object, out) {
-        if (text_ends_with(object->key, SENTINEL_SUFFIX))
-            out->items[kept++] = *object;
-        else
-            free(object->key);
-    }
-    out->count = kept;
-    return NULL;
+    return text_ends_with(key, SENTINEL_SUFFIX);
 }
 
-static char *name_in(const store_object *sentinel)
+err *backups_list_sentinels(archive *a, store_listing *out)
 {
-    const char *file = sentinel->key + strlen(BACKUP_FOLDER);
-    return str_copy_n(file, strlen(file) - strlen(SENTINEL_SUFFIX));
+    return copy_list(a, &(store_query){.prefix = BACKUP_FOLDER, .shallow = true}, is_sentinel, out);
 }
 
 static folder_job job_for(const backup_copier *c, const backup_info *original)
@@ -95,7 +85,7 @@ static err *check_parent(const backup_copier *c, const backup_info *backup, bool
 }
 
 /* The backup is sound without this, and the later ones must still be copied. */
-static err *hold_what_it_needs(const backup_copier *c, const backup_info *copy)
+static err *extend_locks(const backup_copier *c, const backup_info *copy)
 {
     err *e = chain_lock_extend_late(c->pair->to, &c->copies, copy, c->wal->rules.segment_size);
     if (e && !err_is(e, ERR_CANCELLED))
@@ -122,7 +112,7 @@ static err *copy_backup(const backup_copier *c, const backup_info *backup)
     if (copy.outcome == FOLDER_CHECKED)
         reading_found_sound(copied);
     TRY(copy.outcome == FOLDER_UNCHECKED ? folder_mend(&copy.folder) : NULL);
-    return copy.outcome == FOLDER_REFUSED ? NULL : hold_what_it_needs(c, copied);
+    return copy.outcome == FOLDER_REFUSED ? NULL : extend_locks(c, copied);
 }
 
 /* One that cannot be read is replaced. One that can is another backup's, of the same name. */
@@ -131,12 +121,11 @@ static err *mend_sentinel(const copy_pair *pair, const char *name)
     AUTO_FREE char *key = sentinel_key(name);
     AUTO_BUF buf sentinel = {0};
     stored_relation relation;
-    backup_info copy;
+    AUTO_BACKUP_INFO backup_info copy = {0};
     TRY(copy_compare(pair, key, &relation));
     if (relation == STORED_EQUAL)
         return NULL;
     err *e = catalog_get(pair->to, name, &copy);
-    backup_info_free(&copy);
     if (!err_is(e, ERR_CORRUPT))
         return e ? e : copy_differs(pair, key);
     err_free(e);
@@ -185,12 +174,8 @@ static err *load(backup_copier *c)
 static err *report_unreadable(const backup_copier *c, const strings *missing)
 {
     VEC_EACH (name, missing) {
-        bool is_known = false;
-        backup_info backup = {0};
-        VEC_EACH (original, &c->originals)
-            is_known |= text_equal(original->name, *name);
-        err *e = is_known ? NULL : catalog_get(c->pair->from, *name, &backup);
-        backup_info_free(&backup);
+        AUTO_BACKUP_INFO backup_info backup = {0};
+        err *e = catalog_find(&c->originals, *name) ? NULL : catalog_get(c->pair->from, *name, &backup);
         if (err_is(e, ERR_CORRUPT))
             copy_note_problem(c->pair,
                               str_format("backup %s is damaged in the source: %s", *name, err_message(e)));
@@ -227,7 +212,7 @@ err *backups_copy(wal_copier *wal, const store_listing *sentinels, bool whole)
     backup_copier c = {wal, &wal->pair};
     TRY(backups_list_sentinels(wal->pair.to, &present));
     VEC_EACH (sentinel, sentinels) {
-        AUTO_FREE char *name = name_in(sentinel);
+        AUTO_FREE char *name = sentinel_backup_name(sentinel->key);
         bool is_there = store_listing_find(&present, sentinel->key);
         if ((!wal->scope || strings_contain(&wal->scope->backups, name)) &&
             (whole || (!is_there && !copy_is_settled(c.pair, sentinel->key, sentinel->modified))))

@@ -5,6 +5,7 @@
 
 #include "backup/catalog/readings.h"
 #include "backup/format/layout.h"
+#include "base/wire.h"
 #include "postgres/wal_reader.h"
 #include "storage/download.h"
 #include "wal/objects/tails.h"
@@ -70,14 +71,10 @@ static err *check_segment(checker *c, const uint8_t *data, size_t length)
 static err *check_frames(checker *c, const uint8_t *data, size_t length)
 {
     const part_index *index = &c->part->index;
-    while (length > 0) {
+    for (wire in = {data, length}; in.left > 0;) {
         if (c->frame == index->frames.count)
             return err_new(ERR_CORRUPT, "it is longer than its index says");
-        size_t size = index->frames.items[c->frame].size, taken = MIN(length, size - c->pending.length);
-        buf_append(&c->pending, data, taken);
-        data += taken;
-        length -= taken;
-        if (c->pending.length < size)
+        if (!wire_gather(&in, &c->pending, index->frames.items[c->frame].size))
             break;
         for (index_extent extent = {0}; index_next_extent(index, c->frame, &extent);)
             TRY(chain_part_check(c->part, extent.entry, extent.slot,
@@ -117,7 +114,7 @@ static err *check_and_pass_on(void *context, const void *data, size_t length)
     return sink_write(c->out, data, length);
 }
 
-static bool is_sealed(const char *key, const content_rules *rules)
+static bool is_checkable(const char *key, const content_rules *rules)
 {
     wal_name name;
     if (rules->member)
@@ -156,7 +153,7 @@ static err *judge(archive *a, const char *key, const content_rules *rules, check
     wal_extent extent = c->records ? wal_reader_extent(c->records) : (wal_extent){0};
     c->refusal = NULL;
     if (err_is(e, ERR_KEY) && !has_key(a, key, rules))
-        out->state = CONTENT_LOCKED;
+        out->state = CONTENT_NEEDS_KEY;
     else if (err_is(e, ERR_KEY) || err_is(e, ERR_CORRUPT) || err_is(e, ERR_NOT_FOUND))
         *out = (content_verdict){CONTENT_DAMAGED, str_format("%s/%s: %s", location, key, err_message(e))};
     else if (e)
@@ -174,7 +171,7 @@ static err *judge(archive *a, const char *key, const content_rules *rules, check
 err *content_read(archive *a, const char *key, const content_rules *rules, sink out, content_verdict *verdict)
 {
     checker c = {out};
-    *verdict = (content_verdict){is_sealed(key, rules) ? CONTENT_LOCKED : CONTENT_PLAIN};
+    *verdict = (content_verdict){is_checkable(key, rules) ? CONTENT_NEEDS_KEY : CONTENT_PLAIN};
     if (verdict->state == CONTENT_PLAIN || rules->lacks_key)
         return download_object(archive_engine(a), archive_store(a), key, out);
     c.hasher = hasher_new();

@@ -13,10 +13,10 @@ typedef struct {
 
 typedef enum {
     CONTENT_SOUND,
-    CONTENT_PLAIN,   /* nothing seals it, and no restore of ours stands or falls with it */
-    CONTENT_LOCKED,  /* under a key that is not at hand */
-    CONTENT_FLAWED,  /* a segment that can be read, but whose records break off */
-    CONTENT_DAMAGED, /* of no use at all */
+    CONTENT_PLAIN,     /* nothing seals it, and no restore of ours stands or falls with it */
+    CONTENT_NEEDS_KEY, /* under a key that is not at hand */
+    CONTENT_FLAWED,    /* a segment that can be read, but whose records break off */
+    CONTENT_DAMAGED,   /* of no use at all */
 } content_state;
 
 typedef struct {

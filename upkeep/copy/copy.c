@@ -33,15 +33,15 @@ static err *check_source(wal_copier *c)
     return err_ignore(ERR_KEY, e);
 }
 
-static bool may_pass(const err *e)
+static bool is_worth_retrying(const err *e)
 {
     return e && !err_is(e, ERR_INVALID) && !err_is(e, ERR_CANCELLED);
 }
 
 static err *keep_wal_current(void *copier)
 {
-    err *e = wal_copy_recent(copier);
-    if (!may_pass(e))
+    err *e = wal_copy(copier, false);
+    if (!is_worth_retrying(e))
         return e;
     log_and_free(LOG_WARNING, e);
     return NULL;
@@ -70,7 +70,7 @@ static void report_gaps(const wal_copier *c, const lineage *model, continuity *h
 
 static err *look_for_gaps(wal_copier *c, bool is_final, bool *may_fill)
 {
-    lineage model;
+    AUTO_LINEAGE lineage model = {0};
     continuity holes = {0};
     err *e = lineage_load(c->pair.to, TIMELINES_WITH_WAL, &model);
     if (!e)
@@ -79,9 +79,9 @@ static err *look_for_gaps(wal_copier *c, bool is_final, bool *may_fill)
     if (!e && !*may_fill)
         report_gaps(c, &model, &holes);
     continuity_free(&holes);
-    lineage_free(&model);
     if (err_is(e, ERR_CORRUPT))
-        copy_note_problem(&c->pair, str_format("the copy's WAL cannot be made sense of: %s", err_message(e)));
+        copy_note_problem(&c->pair,
+                          str_format("the copy's WAL cannot be checked for gaps: %s", err_message(e)));
     if (!err_is(e, ERR_KEY))
         return err_ignore(ERR_CORRUPT, e);
     log_line(c->follows ? LOG_DEBUG : LOG_WARNING,
@@ -112,7 +112,7 @@ static err *check_continuity(wal_copier *c)
     if (!may_fill)
         return NULL;
     TRY(cancel_sleep(ARRIVAL_SECONDS));
-    TRY(wal_copy_recent(c));
+    TRY(wal_copy(c, false));
     return look_for_gaps(c, true, &may_fill);
 }
 
@@ -120,7 +120,7 @@ static err *copy_content(wal_copier *c)
 {
     AUTO_LISTING store_listing sentinels = {0};
     TRY(backups_list_sentinels(c->pair.from, &sentinels));
-    TRY(wal_copy_all(c));
+    TRY(wal_copy(c, true));
     return backups_copy(c, &sentinels, true);
 }
 
@@ -196,7 +196,7 @@ static err *copy_everything(copy_run *run, bool whole)
     if (!e)
         e = backups_list_sentinels(c->pair.from, &sentinels);
     if (!e)
-        e = whole ? wal_copy_all(c) : wal_copy_recent(c);
+        e = wal_copy(c, whole);
 
     /* A large backup must not hold the WAL up. */
     task_group group;
@@ -227,7 +227,7 @@ static err *follow(copy_run *run)
             log_info("%s is up to date%s; following", archive_location(run->main.pair.to),
                      run->main.pair.totals->problems.count ? ", but not whole" : "");
         current = !e;
-        if (may_pass(e))
+        if (is_worth_retrying(e))
             log_and_free(LOG_WARNING, err_wrap(e, "will try again"));
         else
             TRY(e);

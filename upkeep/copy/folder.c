@@ -38,6 +38,7 @@ static void folder_close(folder *f)
     store_listing_free(&f->copy);
     backup_index_free(&f->member.index);
 }
+#define AUTO_FOLDER __attribute__((cleanup(folder_close)))
 
 /* The parts and the index, as against the notes beside them, of which marking rewrites one. */
 static bool holds_content(const folder *f, const store_object *object)
@@ -86,7 +87,7 @@ static void check_sizes(folder *f)
 
 static err *read_back(const catalog *backups, const backup_info *backup, bool quick, backup_findings *out)
 {
-    return chain_verify(backups, &(backup_chain){&backup, 1}, quick, out);
+    return verify_backups(backups, &(backup_chain){&backup, 1}, quick, out);
 }
 
 static err *load_root(folder *f)
@@ -101,22 +102,21 @@ static err *load_root(folder *f)
 static err *examine_source(folder *f)
 {
     const backup_info *backup = f->job->original;
-    backup_findings found;
+    AUTO_BACKUP_FINDINGS backup_findings found = {0};
     err_free(load_root(f));
     bool quick =
         chain_member_has_frames(&f->member) || backup->read_back >= last_content_write(f, &f->original);
-    err *e = read_back(f->job->originals, backup, quick, &found);
-    f->rules.lacks_key = found.locked.count > 0;
-    if (!e && found.damage.count > 0)
+    TRY(read_back(f->job->originals, backup, quick, &found));
+    f->rules.lacks_key = found.needs_key.count > 0;
+    if (found.damage.count > 0)
         refuse(f, found.damage.items[0].problem);
-    else if (!e && f->rules.lacks_key)
+    else if (f->rules.lacks_key)
         check_sizes(f);
-    else if (!e && !backup->is_foreign && f->member.index.parts.count == 0) {
+    else if (!backup->is_foreign && f->member.index.parts.count == 0) {
         backup_index_free(&f->member.index);
-        e = reading_blame(f->job->originals, backup, load_root(f));
+        return reading_blame(f->job->originals, backup, load_root(f));
     }
-    backup_findings_free(&found);
-    return e;
+    return NULL;
 }
 
 static err *move(folder *f, copy_items *items)
@@ -132,7 +132,7 @@ static err *move(folder *f, copy_items *items)
                                               : NULL;
         if (gone || content_is_bad(&item->verdict))
             refuse(f, gone ? gone : item->verdict.problem);
-        f->all_checked &= item->verdict.state != CONTENT_LOCKED;
+        f->all_checked &= item->verdict.state != CONTENT_NEEDS_KEY;
     }
     return NULL;
 }
@@ -146,8 +146,8 @@ static err *clear_leftovers(folder *f)
     AUTO_STRINGS strings keys = {0};
     size_t kept = 0;
     VEC_EACH (object, &f->copy) {
-        const store_object *model = store_listing_find(&f->original, object->key);
-        if (model && model->size == object->size && !f->job->original->damage)
+        const store_object *original = store_listing_find(&f->original, object->key);
+        if (original && original->size == object->size && !f->job->original->damage)
             f->copy.items[kept++] = *object;
         else
             strings_add(&keys, object->key);
@@ -183,35 +183,27 @@ static instant state_of(const folder *f)
     return last_content_write(f, &f->original) + (instant)f->original.count;
 }
 
-static err *copy_opened(folder *f, folder_outcome *out)
-{
-    AUTO_COPY_ITEMS copy_items items = {0};
-    *out = FOLDER_REFUSED;
-    if (copy_is_settled(f->pair, f->prefix, state_of(f)))
-        return NULL;
-    TRY(examine_source(f));
-    TRY(clear_interrupted_push(f));
-    TRY(f->is_refused ? NULL : clear_leftovers(f));
-    want_missing(f, &items);
-    TRY(move(f, &items));
-    if (f->is_refused) {
-        copy_settle(f->pair, f->prefix, state_of(f));
-        return NULL;
-    }
-    *out = f->all_checked && f->copy.count == 0 ? FOLDER_CHECKED : FOLDER_UNCHECKED;
-    if (*out == FOLDER_CHECKED && !f->job->original->read_back)
-        reading_found_sound(f->job->original);
-    return NULL;
-}
-
 err *folder_copy(const folder_job *job, folder_outcome *out)
 {
-    folder f;
-    err *e = folder_open(job, &f);
-    if (!e)
-        e = copy_opened(&f, out);
-    folder_close(&f);
-    return e;
+    AUTO_FOLDER folder f = {0};
+    AUTO_COPY_ITEMS copy_items items = {0};
+    *out = FOLDER_REFUSED;
+    TRY(folder_open(job, &f));
+    if (copy_is_settled(f.pair, f.prefix, state_of(&f)))
+        return NULL;
+    TRY(examine_source(&f));
+    TRY(clear_interrupted_push(&f));
+    TRY(f.is_refused ? NULL : clear_leftovers(&f));
+    want_missing(&f, &items);
+    TRY(move(&f, &items));
+    if (f.is_refused) {
+        copy_settle(f.pair, f.prefix, state_of(&f));
+        return NULL;
+    }
+    *out = f.all_checked && f.copy.count == 0 ? FOLDER_CHECKED : FOLDER_UNCHECKED;
+    if (*out == FOLDER_CHECKED && !job->original->read_back)
+        reading_found_sound(job->original);
+    return NULL;
 }
 
 static bool is_rewritten_by_marks(const store_object *object)
@@ -236,70 +228,61 @@ static err *want_different(const folder *f, bool any, copy_items *items, const c
     return NULL;
 }
 
-/* Sets `*problem` if it is damaged, and `*is_locked` if that cannot be told. */
-static err *read_copy_back(const folder *f, const backup_info *copy, char **problem, bool *is_locked)
+/* Sets `*problem` if it is damaged, and `*needs_key` if that cannot be told. */
+static err *read_copy_back(const folder *f, const backup_info *copy, char **problem, bool *needs_key)
 {
-    backup_findings found;
-    err *e = read_back(f->job->copies, copy, false, &found);
-    str_replace(problem, !e && found.damage.count > 0 ? str_copy(found.damage.items[0].problem) : NULL);
-    *is_locked = found.locked.count > 0;
-    backup_findings_free(&found);
-    return e;
+    AUTO_BACKUP_FINDINGS backup_findings found = {0};
+    TRY(read_back(f->job->copies, copy, false, &found));
+    str_replace(problem, found.damage.count > 0 ? str_copy(found.damage.items[0].problem) : NULL);
+    *needs_key = found.needs_key.count > 0;
+    return NULL;
 }
 
 static err *replace_damaged(folder *f, backup_info *copy, char **problem, bool source_is_examined)
 {
     AUTO_COPY_ITEMS copy_items items = {0};
     const char *unused = NULL;
-    bool is_locked = false;
+    bool needs_key = false;
     str_replace(&copy->damage, str_copy(*problem));
     TRY(source_is_examined ? NULL : examine_source(f));
     TRY(f->is_refused ? NULL : want_different(f, true, &items, &unused));
     TRY(move(f, &items));
-    return f->is_refused || items.count == 0 ? NULL : read_copy_back(f, copy, problem, &is_locked);
-}
-
-static err *mend_opened(folder *f)
-{
-    backup_info *copy = &f->job->copies->items[f->job->original - f->job->originals->items];
-    AUTO_COPY_ITEMS copy_items items = {0};
-    AUTO_FREE char *problem = NULL;
-    const char *other_size = NULL;
-    bool is_locked = false;
-    instant state =
-        state_of(f) + last_content_write(f, &f->copy) + (instant)f->copy.count + (copy->damage != NULL);
-    if (copy_is_settled(f->pair, f->prefix, state))
-        return NULL;
-    want_missing(f, &items);
-    TRY(want_different(f, false, &items, &other_size));
-    if (items.count == 0 && !other_size && copy->read_back >= last_content_write(f, &f->copy) &&
-        copy->read_back)
-        return NULL;
-    TRY(items.count > 0 ? examine_source(f) : NULL);
-    TRY(move(f, &items));
-    TRY(read_copy_back(f, copy, &problem, &is_locked));
-    if (problem)
-        TRY(replace_damaged(f, copy, &problem, items.count > 0));
-    const char *location = archive_location(f->pair->to);
-    if (problem)
-        copy_note_problem(f->pair, str_format("backup %s is damaged in the copy: %s", f->name, problem));
-    else if (is_locked && (other_size || (copy->damage && items.count == 0)))
-        copy_note_problem(f->pair,
-                          str_format("backup %s in %s %s, and cannot be mended without the key", f->name,
-                                     location, other_size ? "differs from the source's" : "is damaged"));
-    else if (other_size)
-        log_warning("%s/%s differs from the source's, but the backup reads back sound there", location,
-                    other_size);
-    copy_settle(f->pair, f->prefix, state);
-    return NULL;
+    return f->is_refused || items.count == 0 ? NULL : read_copy_back(f, copy, problem, &needs_key);
 }
 
 err *folder_mend(const folder_job *job)
 {
-    folder f;
-    err *e = folder_open(job, &f);
-    if (!e)
-        e = mend_opened(&f);
-    folder_close(&f);
-    return e;
+    AUTO_FOLDER folder f = {0};
+    backup_info *copy = &job->copies->items[job->original - job->originals->items];
+    AUTO_COPY_ITEMS copy_items items = {0};
+    AUTO_FREE char *problem = NULL;
+    const char *other_size = NULL;
+    bool needs_key = false;
+    TRY(folder_open(job, &f));
+    instant state =
+        state_of(&f) + last_content_write(&f, &f.copy) + (instant)f.copy.count + (copy->damage != NULL);
+    if (copy_is_settled(f.pair, f.prefix, state))
+        return NULL;
+    want_missing(&f, &items);
+    TRY(want_different(&f, false, &items, &other_size));
+    if (items.count == 0 && !other_size && copy->read_back >= last_content_write(&f, &f.copy) &&
+        copy->read_back)
+        return NULL;
+    TRY(items.count > 0 ? examine_source(&f) : NULL);
+    TRY(move(&f, &items));
+    TRY(read_copy_back(&f, copy, &problem, &needs_key));
+    if (problem)
+        TRY(replace_damaged(&f, copy, &problem, items.count > 0));
+    const char *location = archive_location(f.pair->to);
+    if (problem)
+        copy_note_problem(f.pair, str_format("backup %s is damaged in the copy: %s", f.name, problem));
+    else if (needs_key && (other_size || (copy->damage && items.count == 0)))
+        copy_note_problem(f.pair,
+                          str_format("backup %s in %s %s, and cannot be mended without the key", f.name,
+                                     location, other_size ? "differs from the source's" : "is damaged"));
+    else if (other_size)
+        log_warning("%s/%s differs from the source's, but the backup reads back sound there", location,
+                    other_size);
+    copy_settle(f.pair, f.prefix, state);
+    return NULL;
 }

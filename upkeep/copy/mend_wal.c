@@ -46,7 +46,7 @@ static err *decide(const mender *m, doubted_object *d, content_verdict *copy, co
 {
     const char *key = d->copy->key;
     TRY(inspect(m->pair->to, m, key, copy));
-    if (copy->state == CONTENT_LOCKED || copy->state == CONTENT_PLAIN)
+    if (copy->state == CONTENT_NEEDS_KEY || copy->state == CONTENT_PLAIN)
         return decide_unread(m, d, copy->state);
     d->must_be_replaced = content_is_bad(copy);
     if (d->must_be_replaced) {

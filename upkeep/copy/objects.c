@@ -51,6 +51,20 @@ void copy_settle(const copy_pair *pair, const char *key, instant state)
     add_once(pair->totals, &pair->totals->settled, settlement(pair, key, state));
 }
 
+err *copy_list(archive *a, const store_query *query, bool (*is_wanted)(const char *key), store_listing *out)
+{
+    size_t kept = 0;
+    TRY(store_list(archive_store(a), query, out));
+    VEC_EACH (object, out) {
+        if (is_wanted(object->key))
+            out->items[kept++] = *object;
+        else
+            free(object->key);
+    }
+    out->count = kept;
+    return NULL;
+}
+
 void copy_items_free(copy_items *items)
 {
     VEC_EACH (item, items)
@@ -68,11 +82,11 @@ err *copy_differs(const copy_pair *pair, const char *key)
 typedef struct {
     hasher *hasher;
     uint64_t length, limit;
-} hashed_opening;
+} hashed_prefix;
 
-static err *hash_opening(void *context, const void *data, size_t length)
+static err *hash_prefix(void *context, const void *data, size_t length)
 {
-    hashed_opening *h = context;
+    hashed_prefix *h = context;
     hasher_add(h->hasher, data, MIN(length, h->limit - MIN(h->limit, h->length)));
     h->length += length;
     return h->length > h->limit ? err_new(ERR_ENOUGH, "seen enough") : NULL;
@@ -81,9 +95,9 @@ static err *hash_opening(void *context, const void *data, size_t length)
 /* Hashes at most `limit` bytes. `*length` is above that if the object goes on. */
 static err *hash_stored(archive *a, const char *key, uint64_t limit, digest *out, uint64_t *length)
 {
-    hashed_opening h = {hasher_new(), .limit = limit};
+    hashed_prefix h = {hasher_new(), .limit = limit};
     err *e = err_ignore(ERR_ENOUGH,
-                        download_object(archive_engine(a), archive_store(a), key, (sink){hash_opening, &h}));
+                        download_object(archive_engine(a), archive_store(a), key, (sink){hash_prefix, &h}));
     *out = hasher_finish(h.hasher);
     *length = h.length;
     return e;
@@ -144,7 +158,7 @@ static void count(const transfer *t)
     totals->objects++;
     totals->bytes += t->item->object->size;
     totals->mended += t->item->replaces;
-    totals->unchecked += t->item->verdict.state == CONTENT_LOCKED;
+    totals->unchecked += t->item->verdict.state == CONTENT_NEEDS_KEY;
     if (t->item->replaces)
         log_info("replaced %s/%s, which was damaged", archive_location(t->pair->to), t->item->object->key);
 }

@@ -33,6 +33,10 @@ void copy_note_problem(const copy_pair *pair, char *problem);
 bool copy_is_settled(const copy_pair *pair, const char *key, instant state);
 void copy_settle(const copy_pair *pair, const char *key, instant state);
 
+/* Like `store_list`, but keeps only the keys that are wanted. */
+MUST_USE err *copy_list(archive *a, const store_query *query, bool (*is_wanted)(const char *key),
+                        store_listing *out);
+
 typedef struct {
     const store_object *object;
     bool replaces; /* the copy's, which is damaged; that happens only if the source's is not */

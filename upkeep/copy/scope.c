@@ -51,22 +51,19 @@ static void add_later_wal(const lineage *model, const backup_info *backup, copy_
 
 err *copy_scope_of_backup(archive *a, const char *name, bool with_later_wal, copy_scope *out)
 {
-    lineage model;
+    AUTO_LINEAGE lineage model = {0};
     backup_chain members = {0};
     const backup_info *backup = NULL;
     *out = (copy_scope){0};
-    err *e = lineage_load(a, TIMELINES_WITH_WAL, &model);
-    if (!e)
-        e = lineage_find_backup(&model, name, &backup);
-    if (!e)
-        e = catalog_chain(&model.backups, backup, &members);
+    TRY(lineage_load(a, TIMELINES_WITH_WAL, &model));
+    TRY(lineage_find_backup(&model, name, &backup));
+    err *e = catalog_chain(&model.backups, backup, &members);
     if (!e)
         e = add_chain(&model, &members, out);
     if (!e && with_later_wal)
         add_later_wal(&model, backup, out);
     wal_ranges_remove_all(&out->skipped, &out->wal);
     VEC_FREE(&members);
-    lineage_free(&model);
     return e;
 }
 

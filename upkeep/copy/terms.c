@@ -5,16 +5,7 @@
 
 err *terms_list_lasting(archive *a, store_listing *out)
 {
-    size_t kept = 0;
-    TRY(store_list(archive_store(a), &(store_query){.prefix = TERMS_FOLDER}, out));
-    VEC_EACH (object, out) {
-        if (term_key_is_lasting(object->key))
-            out->items[kept++] = *object;
-        else
-            free(object->key);
-    }
-    out->count = kept;
-    return NULL;
+    return copy_list(a, &(store_query){.prefix = TERMS_FOLDER}, term_key_is_lasting, out);
 }
 
 static err *is_readable(archive *a, const char *key, bool *readable)

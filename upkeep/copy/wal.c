@@ -335,7 +335,7 @@ static err *pass(wal_copier *c, bool whole, bool *tails_vanished)
     return whole ? copy_expiry_record(c, &present) : NULL;
 }
 
-static err *copy_wal(wal_copier *c, bool whole)
+err *wal_copy(wal_copier *c, bool whole)
 {
     bool tails_vanished = false;
     pthread_mutex_lock(&c->lock);
@@ -344,16 +344,6 @@ static err *copy_wal(wal_copier *c, bool whole)
         e = pass(c, false, &tails_vanished);
     pthread_mutex_unlock(&c->lock);
     return e;
-}
-
-err *wal_copy_all(wal_copier *c)
-{
-    return copy_wal(c, true);
-}
-
-err *wal_copy_recent(wal_copier *c)
-{
-    return copy_wal(c, false);
 }
 
 bool wal_copier_has_expired(wal_copier *c, timeline_id id, lsn position)

@@ -18,10 +18,11 @@ typedef struct {
     finding_list found_in_source, found_in_copy; /* as of the last whole pass */
 } wal_copier;
 
-/* Copies all WAL that the source has when it is called. */
-MUST_USE err *wal_copy_all(wal_copier *c);
-/* The same, but lists only from near the object that was stored last. Any thread may call it. */
-MUST_USE err *wal_copy_recent(wal_copier *c);
+/*
+ * A `whole` pass copies all WAL that the source has when it is called. Any other lists only from near the
+ * object that was stored last. Any thread may call it.
+ */
+MUST_USE err *wal_copy(wal_copier *c, bool whole);
 /* Whether it follows, and the copy's own retention has removed this WAL. */
 bool wal_copier_has_expired(wal_copier *c, timeline_id id, lsn position);
 void wal_copier_free(wal_copier *c);

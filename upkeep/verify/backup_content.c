@@ -29,13 +29,10 @@ static err *note_outcome(verifier *v, const chain_member *member, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
         return e;
-    bool is_locked = err_is(e, ERR_KEY) && !reading_has_key_for(member->backup);
+    bool needs_key = err_is(e, ERR_KEY) && !reading_has_key_for(member->backup);
     pthread_mutex_lock(&v->lock);
-    if (is_locked)
-        VEC_PUSH(&v->findings->locked,
-                 (backup_damage){str_copy(member->backup->name), str_copy(err_message(e))});
-    else
-        backup_findings_add(v->findings, member->backup->name, err_message(e));
+    backup_damages_add(needs_key ? &v->findings->needs_key : &v->findings->damage, member->backup->name,
+                       err_message(e));
     pthread_mutex_unlock(&v->lock);
     err_free(e);
     return NULL;
@@ -209,7 +206,7 @@ static err *record(void *context, size_t number, void *chosen)
             reading_found_damage(backup, found->problem);
         return NULL;
     }
-    VEC_EACH (found, &v->findings->locked)
+    VEC_EACH (found, &v->findings->needs_key)
         if (text_equal(found->backup, backup->name))
             return NULL;
     if (!v->quick)
@@ -217,7 +214,7 @@ static err *record(void *context, size_t number, void *chosen)
     return cancel_check();
 }
 
-err *chain_verify(const catalog *backups, const backup_chain *chosen, bool quick, backup_findings *out)
+err *verify_backups(const catalog *backups, const backup_chain *chosen, bool quick, backup_findings *out)
 {
     *out = (backup_findings){0};
     if (chosen->count == 0)
@@ -242,21 +239,22 @@ err *chain_verify(const catalog *backups, const backup_chain *chosen, bool quick
     return e ? e : run_for_each(v.engine->size.upload_connections, chosen->items, chosen->count, record, &v);
 }
 
-void backup_findings_add(backup_findings *findings, const char *backup, const char *problem)
+void backup_damages_add(backup_damages *list, const char *backup, const char *problem)
 {
-    VEC_PUSH(&findings->damage, (backup_damage){str_copy(backup), str_copy(problem)});
+    VEC_PUSH(list, (backup_damage){str_copy(backup), str_copy(problem)});
+}
+
+static void damages_free(backup_damages *list)
+{
+    VEC_EACH (damage, list) {
+        free(damage->backup);
+        free(damage->problem);
+    }
+    VEC_FREE(list);
 }
 
 void backup_findings_free(backup_findings *findings)
 {
-    VEC_EACH (damage, &findings->damage) {
-        free(damage->backup);
-        free(damage->problem);
-    }
-    VEC_EACH (damage, &findings->locked) {
-        free(damage->backup);
-        free(damage->problem);
-    }
-    VEC_FREE(&findings->damage);
-    VEC_FREE(&findings->locked);
+    damages_free(&findings->damage);
+    damages_free(&findings->needs_key);
 }

@@ -19,19 +19,19 @@ stored_finding wal_damage_as_finding(const lineage *model, const wal_damage *fou
 }
 
 /* Leaves only true damage among the WAL's. */
-static void set_locked_wal_aside(reading *r)
+static void set_aside_wal_that_needs_key(reading *r)
 {
     wal_findings *wal = &r->result->wal;
     size_t kept = 0;
-    bool before_is_locked = false;
+    bool before_needs_key = false;
     VEC_EACH (found, &wal->damage) {
         wal_ranges_add(&r->unsound, found->spoils);
         /* A change of key leaves long runs, whose members need no look at their neighbours. */
         bool in_run =
-            before_is_locked && wal_ranges_hold(&r->unsound, found->spoils.timeline, found->spoils.begin - 1);
-        before_is_locked =
+            before_needs_key && wal_ranges_hold(&r->unsound, found->spoils.timeline, found->spoils.begin - 1);
+        before_needs_key =
             found->lacks_key && (in_run || !reading_has_key_for_wal(r->model->archive, found->spoils));
-        if (!before_is_locked) {
+        if (!before_needs_key) {
             wal->damage.items[kept++] = *found;
             continue;
         }
@@ -88,7 +88,7 @@ static err *read_wal(reading *r, bool quick)
     wal_findings *wal = &r->result->wal;
     unsigned width = archive_engine(model->archive)->size.upload_connections;
     TRY(wal_verify(model->archive, &model->tree, r->scope, quick, wal));
-    set_locked_wal_aside(r);
+    set_aside_wal_that_needs_key(r);
     TRY(run_for_each(width, wal->damage.items, wal->damage.count, record_wal_damage, r));
     if (quick)
         return NULL;
@@ -100,9 +100,9 @@ err *read_back(const lineage *model, const backup_chain *chosen, const wal_range
                read_back_result *out)
 {
     *out = (read_back_result){0};
-    TRY(chain_verify(&model->backups, chosen, quick, &out->members));
-    if (out->members.locked.count > 0)
-        out->locked = err_new(ERR_KEY, "%s", out->members.locked.items[0].problem);
+    TRY(verify_backups(&model->backups, chosen, quick, &out->members));
+    if (out->members.needs_key.count > 0)
+        out->locked = err_new(ERR_KEY, "%s", out->members.needs_key.items[0].problem);
     if (wal && wal->count == 0)
         return NULL;
     reading r = {model, wal, out};

@@ -19,35 +19,22 @@ typedef struct {
     continuity holes;
 } verification;
 
-static const backup_info *find_backup(const verification *v, const char *name)
-{
-    VEC_EACH (backup, &v->model->backups)
-        if (text_equal(backup->name, name))
-            return backup;
-    return NULL;
-}
-
 /* The catalog leaves out the backups whose sentinels it cannot read. */
-static err *check_sentinel(verification *v, const char *name)
-{
-    backup_info backup;
-    err *e = catalog_get(v->archive, name, &backup);
-    backup_info_free(&backup);
-    if (err_is(e, ERR_CORRUPT))
-        backup_findings_add(&v->sentinels, name, err_message(e));
-    return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
-}
-
 static err *check_sentinels(verification *v)
 {
-    backup_listing listing = {0};
-    err *e = catalog_list(v->archive, false, &listing);
-    VEC_EACH (listed, &listing)
-        if (!e && !find_backup(v, listed->name) &&
-            (!v->request->backup || text_equal(v->request->backup, listed->name)))
-            e = check_sentinel(v, listed->name);
-    backup_listing_free(&listing);
-    return e;
+    AUTO_BACKUP_LISTING backup_listing listing = {0};
+    TRY(catalog_list(v->archive, false, &listing));
+    VEC_EACH (listed, &listing) {
+        if (catalog_find(&v->model->backups, listed->name) ||
+            (v->request->backup && !text_equal(v->request->backup, listed->name)))
+            continue;
+        AUTO_BACKUP_INFO backup_info backup = {0};
+        err *e = catalog_get(v->archive, listed->name, &backup);
+        if (err_is(e, ERR_CORRUPT))
+            backup_damages_add(&v->sentinels.damage, listed->name, err_message(e));
+        TRY(err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e)));
+    }
+    return NULL;
 }
 
 static err *read_content(verification *v, const backup_info *only)
@@ -72,7 +59,7 @@ static err *read_content(verification *v, const backup_info *only)
 
 static err *look_for_holes(verification *v)
 {
-    const backup_info *only = v->name ? find_backup(v, v->name) : NULL;
+    const backup_info *only = v->name ? catalog_find(&v->model->backups, v->name) : NULL;
     continuity_free(&v->holes);
     if (!v->name)
         TRY(continuity_add_evidence(v->model, &v->read.wal.minimal));
@@ -82,7 +69,7 @@ static err *look_for_holes(verification *v)
 }
 
 /* What an expiry has removed meanwhile, or an upload was about to bring, is no damage. */
-static err *settle(verification *v)
+static err *recheck_doubts(verification *v)
 {
     TRY(look_for_holes(v));
     bool doubtful = v->read.members.damage.count > 0 || v->read.wal.is_outdated || v->holes.missing.count > 0;
@@ -94,7 +81,7 @@ static err *settle(verification *v)
         TRY(look_for_holes(v));
         doubtful = v->holes.may_be_arriving && waited < ARRIVAL_SECONDS;
     }
-    return v->name && !find_backup(v, v->name)
+    return v->name && !catalog_find(&v->model->backups, v->name)
                ? err_new(ERR_CONFLICT, "backup %s has just been deleted", v->name)
                : NULL;
 }
@@ -104,6 +91,13 @@ static void report_backup(verification *v, const backup_damage *found, strings *
     VEC_PUSH(&v->result->damage, (damage){str_copy(found->backup), true, str_copy(found->problem)});
     if (!strings_contain(names, found->backup))
         strings_add(names, str_copy(found->backup));
+}
+
+/* Takes over `problem`. */
+static void report_wal_file(verification *v, label name, char *problem)
+{
+    char *key = wal_object_key(name.text, archive_likely_codec(v->archive));
+    VEC_PUSH(&v->result->damage, (damage){key, false, problem});
 }
 
 static void report_holes(verification *v)
@@ -118,20 +112,14 @@ static void report_holes(verification *v)
                             ? str_format("it is missing%s", cause)
                             : str_format("%zu segments are missing, from this one to %s%s", count,
                                          segment_name(hole->timeline, hole->end - 1, size).text, cause);
-        VEC_PUSH(&v->result->damage,
-                 (damage){wal_object_key(segment_name(hole->timeline, hole->begin, size).text,
-                                         archive_likely_codec(v->archive)),
-                          false, problem});
+        report_wal_file(v, segment_name(hole->timeline, hole->begin, size), problem);
     }
     VEC_EACH (gap, &v->holes.unreplayable)
-        VEC_PUSH(&v->result->damage,
-                 (damage){wal_object_key(segment_name(gap->range.timeline, gap->range.begin, size).text,
-                                         archive_likely_codec(v->archive)),
-                          false, gap_describe(&v->model->tree, gap)});
+        report_wal_file(v, segment_name(gap->range.timeline, gap->range.begin, size),
+                        gap_describe(&v->model->tree, gap));
     VEC_EACH (id, &v->holes.without_history)
-        VEC_PUSH(&v->result->damage,
-                 (damage){wal_object_key(history_name(*id).text, archive_likely_codec(v->archive)), false,
-                          str_copy("it is missing, so no backup of an earlier timeline leads to this one")});
+        report_wal_file(v, history_name(*id),
+                        str_copy("it is missing, so no backup of an earlier timeline leads to this one"));
 }
 
 static err *report(verification *v)
@@ -142,7 +130,7 @@ static err *report(verification *v)
     VEC_EACH (found, &v->sentinels.damage)
         report_backup(v, found, &backups);
     VEC_EACH (found, &v->read.members.damage)
-        if (find_backup(v, found->backup))
+        if (catalog_find(&v->model->backups, found->backup))
             report_backup(v, found, &backups);
     VEC_EACH (found, &v->read.wal.damage) {
         VEC_PUSH(&result->damage, (damage){str_copy(found->key), false, str_copy(found->problem)});
@@ -183,7 +171,7 @@ static void mention_known_damage(const verification *v)
 }
 
 /* Without its key nothing is known of an object, so the archive can be called neither sound nor damaged. */
-static err *mention_locked(const verification *v)
+static err *mention_missing_key(const verification *v)
 {
     const err *locked = v->read.locked;
     if (locked && v->result->damage.count == 0)
@@ -206,10 +194,10 @@ static err *run(verification *v)
                            : mention_branches(v));
     v->name = only ? str_copy(only->name) : NULL;
     TRY(read_content(v, only));
-    TRY(settle(v));
+    TRY(recheck_doubts(v));
     TRY(report(v));
     mention_known_damage(v);
-    return mention_locked(v);
+    return mention_missing_key(v);
 }
 
 err *archive_verify(archive *a, const verify_request *request, verify_result *out)
