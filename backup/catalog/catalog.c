@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/record.h"
 #include "backup/format/layout.h"
 #include "base/log.h"
 
@@ -10,9 +11,7 @@
 err *catalog_metadata(archive *a, const char *name, json_t **out)
 {
     AUTO_FREE char *key = backup_key(name, METADATA_OBJECT);
-    AUTO_BUF buf text = {0};
-    TRY(store_get(archive_store(a), key, JSON_MOST_BYTES, &text));
-    TRY(err_wrap(json_parse(&text, out), "%s", key));
+    TRY(record_get(archive_store(a), key, JSON_MOST_BYTES, out));
     return json_is_object(*out) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
 }
 
@@ -93,7 +92,7 @@ err *catalog_get(archive *a, const char *name, backup_info *out)
     AUTO_BUF buf text = {0};
     *out = (backup_info){.home = a, .name = str_copy(name)};
     TRY(store_get(archive_store(a), key, SENTINEL_LIMIT, &text));
-    TRY(err_wrap(sentinel_decode(&text, out), "%s/%s", archive_location(a), key));
+    TRY(store_name_object(archive_store(a), key, sentinel_decode(&text, out)));
     return out->is_foreign ? complete_foreign(out) : NULL;
 }
 
@@ -176,7 +175,8 @@ err *catalog_load_with_findings(archive *a, catalog *out, finding_list *found)
 {
     *found = (finding_list){0};
     TRY(archive_load_branch(a));
-    catalog_loader loader = {a, out, found, .text = budget_new(archive_engine(a)->size.memory / 4)};
+    catalog_loader loader = {a, out, found,
+                             .text = budget_new(engine_share(archive_engine(a), SHARE_SENTINELS))};
     err *e = RUN_TOGETHER(&loader, load_sentinels, load_findings);
     backup_listing_free(&loader.listing);
     budget_free(loader.text);

@@ -145,11 +145,11 @@ void reading_found_sound_wal(const backup_info *backup)
     put_sound(backup, FOUND_SOUND_WAL_OF_BACKUP);
 }
 
-/* Every error about stored content names its object; one about the local disk names none. */
+/* Every error about stored content must carry its object's key. One about the local disk has none. */
 static bool names_object_of(const err *e, const backup_info *member)
 {
     AUTO_FREE char *folder = backup_key(member->name, "");
-    return strstr(err_message(e), folder) != NULL;
+    return err_object(e) && text_starts_with(err_object(e), folder);
 }
 
 err *reading_blame(const catalog *backups, const backup_info *backup, err *e)

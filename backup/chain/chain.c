@@ -51,11 +51,16 @@ void chain_free(chain *members)
     VEC_FREE(members);
 }
 
+err *chain_member_lacks(const chain_member *member, const char *key)
+{
+    return err_about(err_new(ERR_CORRUPT, "%s/%s is missing", archive_location(member->backup->home), key),
+                     key);
+}
+
 /* Its index has parts of its own, which are no tars. */
 static err *check_adopted(const chain_member *member, const store_listing *stored)
 {
     const backup_info *backup = member->backup;
-    const char *location = archive_location(backup->home);
     AUTO_FREE char *tars = backup_key(backup->name, PARTS_FOLDER);
     uint64_t size = 0;
     VEC_EACH (object, stored)
@@ -63,11 +68,13 @@ static err *check_adopted(const chain_member *member, const store_listing *store
     VEC_EACH (part, &member->index.parts) {
         AUTO_FREE char *key = index_key(backup->name, part->name);
         if (!store_listing_find(stored, key))
-            return err_new(ERR_CORRUPT, "%s/%s is missing", location, key);
+            return chain_member_lacks(member, key);
     }
-    return size < backup->stored_size
-               ? err_new(ERR_CORRUPT, "a part in %s/%s is missing or cut short", location, tars)
-               : NULL;
+    if (size >= backup->stored_size)
+        return NULL;
+    return err_about(
+        err_new(ERR_CORRUPT, "a part in %s/%s is missing or cut short", archive_location(backup->home), tars),
+        tars);
 }
 
 err *chain_member_check_objects(const chain_member *member)
@@ -84,10 +91,12 @@ err *chain_member_check_objects(const chain_member *member)
         AUTO_FREE char *its_index = index_key(name, part->name);
         const store_object *found = store_listing_find(&stored, key);
         if (!found || !store_listing_find(&stored, its_index))
-            return err_new(ERR_CORRUPT, "%s/%s is missing", store_location(s), found ? its_index : key);
+            return chain_member_lacks(member, found ? its_index : key);
         if (found->size != part->stored_size)
-            return err_new(ERR_CORRUPT, "%s/%s has %" PRIu64 " bytes, not the %" PRIu64 " that were written",
-                           store_location(s), key, found->size, part->stored_size);
+            return err_about(err_new(ERR_CORRUPT,
+                                     "%s/%s has %" PRIu64 " bytes, not the %" PRIu64 " that were written",
+                                     store_location(s), key, found->size, part->stored_size),
+                             key);
     }
     return NULL;
 }
@@ -140,7 +149,8 @@ static err *load_index(chain_part *part)
     TRY(part_index_load(backup->home, backup->name, part->summary, &part->index));
     if (chain_member_has_frames(part->member) &&
         !part_index_has_size(&part->index, part->summary->stored_size))
-        return err_new(ERR_CORRUPT, "the index gives two different sizes for %s", part->key);
+        return err_about(err_new(ERR_CORRUPT, "the index gives two different sizes for %s", part->key),
+                         part->key);
     if (part->changes_only)
         forget_unchanged(&part->index);
     return NULL;
@@ -249,7 +259,7 @@ err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8
         return NULL;
     const cipher_key *key = keyring_find(archive_keys(home), part->member->index.key_id);
     if (!key)
-        return err_wrap(keyring_refusal(archive_keys(home), false), "%s", part->key);
+        return err_about(err_wrap(keyring_refusal(archive_keys(home), false), "%s", part->key), part->key);
     if (header) {
         TRY(chain_part_blame(part, first, check_header(part, *packed)));
         memmove(*packed, *packed + header, length - header);
@@ -270,5 +280,7 @@ err *chain_part_blame(const chain_part *part, size_t frame, err *e)
 {
     if (!err_is(e, ERR_CORRUPT))
         return e;
-    return err_wrap(e, "%s/%s, frame %zu", archive_location(part->member->backup->home), part->key, frame);
+    return err_about(
+        err_wrap(e, "%s/%s, frame %zu", archive_location(part->member->backup->home), part->key, frame),
+        part->key);
 }

@@ -21,6 +21,8 @@ typedef VEC(chain_member) chain;
 MUST_USE err *chain_open(const catalog *backups, const backup_info *newest, chain *out);
 void chain_free(chain *members);
 
+/* The ERR_CORRUPT which says that this object of the member is missing. */
+MUST_USE err *chain_member_lacks(const chain_member *member, const char *key);
 /* ERR_CORRUPT unless the member's parts and their indexes are all stored, the parts with their sizes. */
 MUST_USE err *chain_member_check_objects(const chain_member *member);
 MUST_USE err *chain_check_objects(const chain *members);

@@ -24,7 +24,7 @@ struct frame_cache {
 
 err *frame_cache_new(engine *e, size_t frames, frame_cache **out)
 {
-    size_t count = MIN(frames, e->size.memory / 3 / USUAL_FRAME_MEMORY);
+    size_t count = MIN(frames, engine_share(e, SHARE_FRAME_CACHE) / USUAL_FRAME_MEMORY);
     TRY(budget_reserve(e->memory, count * USUAL_FRAME_MEMORY));
     *out = NEW(frame_cache);
     **out = (frame_cache){e, count, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,

@@ -159,8 +159,7 @@ err *frame_feed_new(engine *e, task_group *group, uint64_t stored, frame_feed **
 {
     /* Each connection gets several ranges, so that all end together; half as many again wait for CPU. */
     size_t connections = e->size.download_connections;
-    /* A quarter is left for the indexes and the heap's holes. */
-    size_t available = e->size.memory - e->size.jobs * MAX_FRAME_SIZE - e->size.memory / 4;
+    size_t available = e->size.memory - e->size.jobs * MAX_FRAME_SIZE - engine_share(e, SHARE_INDEXES);
     size_t range_size = CLAMP(MIN(stored / 8, 2 * available / 3) / connections, MIB / 2, LARGEST_RANGE);
     range_size -= range_size > MIB ? range_size % MIB : 0;
     size_t window = MIN(available, MAX(3 * connections * range_size / 2, 8 * MAX_FRAME_SIZE));

@@ -56,10 +56,12 @@ static err *get_object(archive *a, const char *key, index_seal seal, uint64_t li
 {
     AUTO_BUF buf packed = {0};
     if (seal.size > limit)
-        return err_new(ERR_CORRUPT, "%s/%s is said to hold %s, and the limit is %s", archive_location(a), key,
-                       format_size(seal.size).text, format_size(limit).text);
+        return err_about(err_new(ERR_CORRUPT, "%s/%s is said to hold %s, and the limit is %s",
+                                 archive_location(a), key, format_size(seal.size).text,
+                                 format_size(limit).text),
+                         key);
     TRY(store_get(archive_store(a), key, envelope_bound(seal.size), &packed));
-    return err_wrap(unseal(a, &packed, seal, bytes), "%s/%s", archive_location(a), key);
+    return store_name_object(archive_store(a), key, unseal(a, &packed, seal, bytes));
 }
 
 err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_index *out)
@@ -67,7 +69,7 @@ err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_i
     AUTO_FREE char *key = index_key(backup, NULL);
     AUTO_BUF buf bytes = {0};
     TRY(get_object(a, key, seal, ROOT_LIMIT, &bytes));
-    return err_wrap(backup_index_decode(&bytes, out), "%s/%s", archive_location(a), key);
+    return store_name_object(archive_store(a), key, backup_index_decode(&bytes, out));
 }
 
 err *part_index_load(archive *a, const char *backup, const index_part *part, part_index *out)
@@ -75,7 +77,7 @@ err *part_index_load(archive *a, const char *backup, const index_part *part, par
     AUTO_FREE char *key = index_key(backup, part->name);
     AUTO_BUF buf bytes = {0};
     TRY(get_object(a, key, part->seal, part_limit(part->file_bytes), &bytes));
-    return err_wrap(part_index_decode(&bytes, out), "%s/%s", archive_location(a), key);
+    return store_name_object(archive_store(a), key, part_index_decode(&bytes, out));
 }
 
 err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, part_index *out)
@@ -86,5 +88,5 @@ err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, 
     TRY(store_get(archive_store(a), key, UNSEALED_LIMIT, &packed));
     err *e = unwrap_bytes(archive_own_form(a), &packed, collector_sink(&bounded));
     part->seal = seal_of(&bytes);
-    return err_wrap(e ? e : part_index_decode(&bytes, out), "%s/%s", archive_location(a), key);
+    return store_name_object(archive_store(a), key, e ? e : part_index_decode(&bytes, out));
 }

@@ -60,9 +60,10 @@ err *slice_ring_new(const packer_job *job, const source *files, uint64_t size, s
     size_t window = 2 * (size_t)e->size.jobs;
     /* Slices that wait for a distant source get threads of their own. */
     if (readers > 0)
-        window = MAX(window, MIN(readers + e->size.jobs, e->size.memory / 3 / SLICE_MEMORY));
-    /* A third always stays for uploads, also beside a merge's cache. */
-    size_t room = budget_unreserved(e->memory) - e->size.memory / 3;
+        window =
+            MAX(window, MIN(readers + e->size.jobs, engine_share(e, SHARE_DISTANT_SLICES) / SLICE_MEMORY));
+    /* Uploads always keep their share, even beside a merge's frame cache. */
+    size_t room = budget_unreserved(e->memory) - engine_share(e, SHARE_UPLOADS);
     window = MAX(MIN(window, MIN(size / SLICE_SIZE + 1, room / SLICE_MEMORY)), 1);
     size_t of_readers = files ? MIN(readers, window) * files->reader_memory : 0;
     size_t memory = MIN(window * SLICE_MEMORY + of_readers, room);

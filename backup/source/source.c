@@ -56,7 +56,8 @@ void source_free(source *s)
 
 pool *source_reader_pool(const source *s, const engine *e)
 {
-    unsigned threads = MAX(e->size.jobs, (unsigned)MIN(s->readers, e->size.memory / (2 * MIB)));
+    unsigned threads =
+        MAX(e->size.jobs, (unsigned)MIN(s->readers, engine_share(e, SHARE_SOURCE_READERS) / MIB));
     return pool_new(threads, 2 * (size_t)threads);
 }
 

@@ -252,7 +252,7 @@ static err *load_object(const backup_info *backup, const char *key, backup_conte
 {
     AUTO_BUF buf text = {0};
     TRY(store_get(archive_store(backup->home), key, LIST_LIMIT, &text));
-    return err_wrap(contents_parse(&text, out), "%s/%s", archive_location(backup->home), key);
+    return store_name_object(archive_store(backup->home), key, contents_parse(&text, out));
 }
 
 enum { IN_SENTINEL, IN_FILE_LIST, SOURCE_COUNT };

@@ -270,5 +270,5 @@ err *part_read(const part_reading *reading)
     tar_reader_free(r.tar);
     buf_free(&r.opening);
     buf_free(&r.page);
-    return e && !strstr(err_message(e), key) ? err_wrap(e, "%s/%s", archive_location(a), key) : e;
+    return err_object(e) ? e : store_name_object(archive_store(a), key, e);
 }

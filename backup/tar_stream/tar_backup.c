@@ -50,13 +50,12 @@ static err *load_contents(void *argument)
 /* The name in the list may have another extension than the object, or none. */
 static err *require_part(const tar_backup *tars, const char *name)
 {
-    const backup_info *backup = tars->member->backup;
     size_t stem = strcspn(name, ".");
     VEC_EACH (part, &tars->parts)
         if (strncmp(path_base(part->key), name, stem) == 0 && path_base(part->key)[stem] == '.')
             return NULL;
-    return err_new(ERR_CORRUPT, "%s/" BACKUP_FOLDER "%s/" PARTS_FOLDER "%s is missing",
-                   archive_location(backup->home), backup->name, name);
+    AUTO_FREE char *key = str_format(BACKUP_FOLDER "%s/" PARTS_FOLDER "%s", tars->member->backup->name, name);
+    return chain_member_lacks(tars->member, key);
 }
 
 err *tar_backup_check_size(const tar_backup *tars)

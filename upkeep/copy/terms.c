@@ -1,7 +1,7 @@
 #include "upkeep/copy/terms.h"
 
+#include "archive/record.h"
 #include "archive/terms.h"
-#include "base/json.h"
 
 err *terms_list_lasting(archive *a, store_listing *out)
 {
@@ -10,11 +10,8 @@ err *terms_list_lasting(archive *a, store_listing *out)
 
 static err *is_readable(archive *a, const char *key, bool *readable)
 {
-    AUTO_BUF buf text = {0};
     AUTO_JSON json_t *record = NULL;
-    err *e = store_get(archive_store(a), key, MIB, &text);
-    if (!e)
-        e = json_parse(&text, &record);
+    err *e = record_get(archive_store(a), key, MIB, &record);
     *readable = !e;
     return err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e));
 }
