@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include "base/log.h"
-#include "base/text.h"
 #include "wal/writer/succession.h"
 
 typedef struct {

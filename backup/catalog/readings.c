@@ -1,7 +1,5 @@
 #include "backup/catalog/readings.h"
 
-#include <string.h>
-
 #include "archive/wal_objects.h"
 #include "backup/format/layout.h"
 #include "base/log.h"

@@ -15,9 +15,11 @@ static err *open_file(source_file *file)
 {
     chain_reader *reader = file->source->context;
     const chain_file *found = NULL;
-    do
-        TRY(chain_walk_next(reader->walk, &found));
-    while (found && !text_equal(found->entry->path, file->entry->path));
+    do {
+        err *e = chain_walk_next(reader->walk, &found);
+        /* A missing object is damage. ERR_NOT_FOUND would say that the file has vanished, as is normal. */
+        TRY(err_is(e, ERR_NOT_FOUND) ? err_as(ERR_CORRUPT, e) : e);
+    } while (found && !text_equal(found->entry->path, file->entry->path));
     if (!found)
         return err_new(ERR_INVALID, "\"%s\" was not opened in the order in which the backup lists it",
                        file->entry->path);
@@ -27,13 +29,6 @@ static err *open_file(source_file *file)
     VEC_EACH (layer, &found->layers)
         VEC_PUSH(&kept->layers, (chain_layer){chain_part_hold(layer->part), layer->entry});
     return NULL;
-}
-
-/* A missing object is damage, not a file that has vanished. */
-static err *open_or_blame(source_file *file)
-{
-    err *e = open_file(file);
-    return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_CORRUPT, e) : e;
 }
 
 /* The packer asks only for whole pages within the file. */
@@ -54,7 +49,7 @@ static void close_file(source_file *file)
     free(kept);
 }
 
-static const source_driver chain_driver = {open_or_blame, read_file, close_file};
+static const source_driver chain_driver = {open_file, read_file, close_file};
 
 static err *list_files(chain_source *s, const backup_info *backup, chain_walk *walk)
 {

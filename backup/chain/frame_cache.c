@@ -112,18 +112,15 @@ err *frame_cache_read_file(frame_cache *cache, const chain_file *file, uint64_t 
     return NULL;
 }
 
-uint64_t frame_cache_downloaded(const frame_cache *cache)
-{
-    return cache->downloaded;
-}
-
-void frame_cache_free(frame_cache *cache)
+uint64_t frame_cache_free(frame_cache *cache)
 {
     if (!cache)
-        return;
+        return 0;
+    uint64_t downloaded = cache->downloaded;
     for (size_t i = 0; i < cache->count; i++)
         free(cache->slots[i].bytes);
     budget_release(cache->engine->memory, cache->count * USUAL_FRAME_MEMORY);
     free(cache->slots);
     free(cache);
+    return downloaded;
 }

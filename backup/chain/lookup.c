@@ -212,14 +212,13 @@ uint64_t chain_lookup_free(chain_lookup *lookup)
 {
     if (!lookup)
         return 0;
-    uint64_t downloaded = frame_cache_downloaded(lookup->cache);
     for (size_t i = 0; i < lookup->members->count; i++) {
         for (size_t number = 0; number < lookup->members->items[i].index.parts.count; number++)
             if (lookup->parts[i][number])
                 chain_part_release(lookup->parts[i][number]);
         free(lookup->parts[i]);
     }
-    frame_cache_free(lookup->cache);
+    uint64_t downloaded = frame_cache_free(lookup->cache);
     free(lookup->parts);
     free(lookup);
     return downloaded;

@@ -1,7 +1,5 @@
 #include "backup/push/manifest.h"
 
-#include <string.h>
-
 #include "backup/format/layout.h"
 #include "storage/upload.h"
 

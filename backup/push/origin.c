@@ -161,22 +161,17 @@ char *origin_tablespace_folder(const origin *o)
                                     : str_format("PG_%d_%u", o->version / 10000, o->cluster.catalog_version);
 }
 
-static err *check_sizes(const source *files)
-{
-    VEC_EACH (entry, &files->entries)
-        TRY(source_check_size(entry));
-    return NULL;
-}
-
 err *origin_scan(origin *o)
 {
-    AUTO_FREE char *folder = origin_tablespace_folder(o);
-    if (o->kind != ORIGIN_STREAM) {
-        TRY((o->kind == ORIGIN_LOCAL ? local_scan : remote_scan)(&o->files, folder));
-        return check_sizes(&o->files);
+    if (o->kind == ORIGIN_STREAM) {
+        o->files.tablespaces = o->stream.tablespaces;
+        o->stream.tablespaces = (index_items){0};
+        return NULL;
     }
-    o->files.tablespaces = o->stream.tablespaces;
-    o->stream.tablespaces = (index_items){0};
+    AUTO_FREE char *folder = origin_tablespace_folder(o);
+    TRY((o->kind == ORIGIN_LOCAL ? local_scan : remote_scan)(&o->files, folder));
+    VEC_EACH (entry, &o->files.entries)
+        TRY(source_check_size(entry));
     return NULL;
 }
 

@@ -3,7 +3,6 @@
 #include "backup/catalog/lineage.h"
 #include "backup/catalog/readings.h"
 #include "base/log.h"
-#include "base/text.h"
 
 static bool is_ancestor(const backup_info *backup, const parent_needs *needs)
 {

@@ -1,7 +1,5 @@
 #include "backup/push/part_match.h"
 
-#include <string.h>
-
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -20,11 +18,6 @@ typedef struct {
     size_t first_slot, end_slot;
 } page_run;
 
-static int compare_with_path(const void *path, const void *entry)
-{
-    return strcmp(path, ((const source_entry *)entry)->path);
-}
-
 static bool is_listed_alike(const part_matcher *m, const source_entry *entry, const index_entry *listed)
 {
     file_change whole = {entry->is_directory ? ENTRY_DIRECTORY : ENTRY_WHOLE, entry->size};
@@ -42,11 +35,8 @@ static bool is_listed_alike(const part_matcher *m, const source_entry *entry, co
 /* Parts may not overlap, so a file that has appeared among those of a part spoils it too. */
 static entry_run find_entries(const part_matcher *m, const part_index *stored)
 {
-    source_entry *all = m->files->entries.items, *end = all + m->files->entries.count;
-    source_entry *first = stored->entries.count == 0
-                              ? NULL
-                              : bsearch(stored->entries.items[0].path, all, m->files->entries.count,
-                                        sizeof *all, compare_with_path);
+    source_entry *end = m->files->entries.items + m->files->entries.count;
+    source_entry *first = stored->entries.count ? source_find(m->files, stored->entries.items[0].path) : NULL;
     if (!first)
         return (entry_run){0};
     source_entry *entry = first;

@@ -15,7 +15,6 @@
 #include "backup/push/wal_wait.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "base/timer.h"
 
 #define WATCH_SECONDS 1.0
@@ -370,14 +369,6 @@ static err *store_everything(backup_run *run)
                         backup->start, backup->finish);
 }
 
-/* The backup is sound without this, so a failure is only passed on in the result. */
-static err *extend_locks(backup_run *run)
-{
-    run->result->lock_failure = chain_lock_extend(run->archive, run->backup, &run->parent,
-                                                  &run->final_history, run->origin.cluster.segment_size);
-    return cancel_check();
-}
-
 static err *write_backup(void *argument)
 {
     backup_run *run = argument;
@@ -386,9 +377,12 @@ static err *write_backup(void *argument)
     err *e = store_everything(run);
     own_wal_close(run->wal);
     run->wal = NULL;
-    if (!e)
-        e = group_wait(&run->unfinished.group);
-    return e ? e : extend_locks(run);
+    TRY(e);
+    TRY(group_wait(&run->unfinished.group));
+    /* The backup is sound without the longer locks, so a failure is only passed on in the result. */
+    run->result->lock_failure = chain_lock_extend(run->archive, run->backup, &run->parent,
+                                                  &run->final_history, run->origin.cluster.segment_size);
+    return cancel_check();
 }
 
 static err *take_backup(backup_run *run)

@@ -1,8 +1,5 @@
 #include "backup/push/unfinished_backup.h"
 
-#include <string.h>
-
-#include "archive/policy.h"
 #include "backup/format/layout.h"
 #include "backup/push/manifest.h"
 #include "backup/push/resume.h"
@@ -10,22 +7,17 @@
 
 #define CLEAN_UP_SECONDS 10
 
-static err *check_chain(const unfinished_backup *u)
+static err *check_chain(void *unfinished)
 {
+    const unfinished_backup *u = unfinished;
     if (u->builds_on->count == 0)
         return NULL;
     return err_hint(chain_check_sentinels(u->builds_on), "this backup builds on it; run the command again");
 }
 
-typedef struct {
-    unfinished_backup *unfinished;
-    backup_info *existing;
-} name_claim;
-
 static err *find_rival_or_clear_folder(void *argument)
 {
-    const name_claim *claim = argument;
-    unfinished_backup *u = claim->unfinished;
+    unfinished_backup *u = argument;
     const char *name = u->backup->name;
     AUTO_FREE char *prefix =
         str_format(BACKUP_FOLDER BACKUP_NAME_PREFIX "%s", backup_name_segment(name).text);
@@ -40,15 +32,10 @@ static err *find_rival_or_clear_folder(void *argument)
             strings_add(&leftovers, str_copy(object->key));
         AUTO_FREE char *other = sentinel_backup_name(object->key);
         if (other && (u->backup->parent || text_equal(other, name)))
-            return catalog_get_with_findings(u->archive, other, claim->existing);
+            return catalog_get_with_findings(u->archive, other, u->existing);
     }
     u->may_be_complete = false;
     return store_remove(archive_store(u->archive), &leftovers);
-}
-
-static err *check_claimed_chain(void *claim)
-{
-    return check_chain(((name_claim *)claim)->unfinished);
 }
 
 err *unfinished_claim(unfinished_backup *u, backup_info *existing)
@@ -56,8 +43,8 @@ err *unfinished_claim(unfinished_backup *u, backup_info *existing)
     const char *reads = u->builds_on->count > 0 ? u->builds_on->items[0].backup->name : NULL;
     u->may_be_complete = true;
     TRY(lease_acquire(u->archive, u->backup->name, reads, &u->lease));
-    name_claim claim = {u, existing};
-    return RUN_TOGETHER(&claim, find_rival_or_clear_folder, check_claimed_chain);
+    u->existing = existing;
+    return RUN_TOGETHER(u, find_rival_or_clear_folder, check_chain);
 }
 
 err *unfinished_yield(unfinished_backup *u)
@@ -71,8 +58,7 @@ err *unfinished_yield(unfinished_backup *u)
 /* A merged backup stands alone, so it outlives the chain that it was read from. */
 static err *check_parent(void *unfinished)
 {
-    const unfinished_backup *u = unfinished;
-    return u->backup->parent ? check_chain(u) : NULL;
+    return ((unfinished_backup *)unfinished)->backup->parent ? check_chain(unfinished) : NULL;
 }
 
 static err *check_lease(void *unfinished)

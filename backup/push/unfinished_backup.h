@@ -14,7 +14,8 @@ typedef struct {
     bool is_marked;   /* its folder has the mark of resume.h; after the claim, from an earlier attempt */
 
     lease *lease;
-    bool may_be_complete; /* its folder must then stay, whatever happens */
+    backup_info *existing; /* the caller's, during `unfinished_claim` */
+    bool may_be_complete;  /* its folder must then stay, whatever happens */
 } unfinished_backup;
 
 /*

@@ -41,6 +41,12 @@ void source_sort(source *s)
     VEC_SORT(&s->entries, compare_paths);
 }
 
+source_entry *source_find(const source *s, char *path)
+{
+    return bsearch(&(source_entry){path}, s->entries.items, s->entries.count, sizeof(source_entry),
+                   compare_paths);
+}
+
 void source_free(source *s)
 {
     VEC_EACH (entry, &s->entries) {

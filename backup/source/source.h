@@ -53,6 +53,8 @@ void source_add_virtual(source *s, const char *path, buf *content);
 /* ERR_INVALID if no backup can hold a file so large. */
 MUST_USE err *source_check_size(const source_entry *entry);
 void source_sort(source *s);
+/* In a sorted source that is not empty. NULL if it has no such entry. */
+source_entry *source_find(const source *s, char *path);
 void source_free(source *s);
 
 /* For tasks that each read and look at up to 1 MiB. Submitting waits while they are busy. */

@@ -1,7 +1,5 @@
 #include "upkeep/copy/backups.h"
 
-#include <string.h>
-
 #include "archive/hold.h"
 #include "archive/lease.h"
 #include "backup/catalog/permanence.h"

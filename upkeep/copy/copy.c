@@ -15,12 +15,6 @@
 /* How long a hole near the head of a live source gets to fill. */
 #define ARRIVAL_SECONDS 2
 
-typedef struct {
-    const copy_request *request;
-    wal_copier main;
-    double whole_pass_due;
-} copy_run;
-
 static err *check_source(wal_copier *c)
 {
     cluster_identity owner;
@@ -181,10 +175,9 @@ static int compare_by_age(const void *a, const void *b)
 }
 
 /* A branch's record is listed first and copied last, so that what it inherits is there before it. */
-static err *copy_everything(copy_run *run, bool whole)
+static err *copy_everything(wal_copier *c, const copy_request *request, bool whole)
 {
     AUTO_LISTING store_listing sentinels = {0};
-    wal_copier *c = &run->main;
     branch_records branches = {0};
     if (whole) {
         TRY(archive_claim_as_copy(c->pair.to, c->pair.from));
@@ -203,7 +196,7 @@ static err *copy_everything(copy_run *run, bool whole)
     timer meanwhile = {0};
     group_begin(&group);
     if (!e && c->follows)
-        timer_start(&meanwhile, &group, run->request->interval, keep_wal_current, c);
+        timer_start(&meanwhile, &group, request->interval, keep_wal_current, c);
     if (!e)
         e = backups_copy(c, &sentinels, whole);
     if (!e && whole)
@@ -216,42 +209,42 @@ static err *copy_everything(copy_run *run, bool whole)
     return group_end(&group, NULL);
 }
 
-static err *follow(copy_run *run)
+static err *follow(wal_copier *c, const copy_request *request)
 {
+    double whole_pass_due = 0;
     for (bool current = false;;) {
-        bool whole = clock_elapsed() >= run->whole_pass_due;
-        err *e = copy_everything(run, whole);
+        bool whole = clock_elapsed() >= whole_pass_due;
+        err *e = copy_everything(c, request, whole);
         if (!e && whole)
-            run->whole_pass_due = clock_elapsed() + WHOLE_PASS_SECONDS;
+            whole_pass_due = clock_elapsed() + WHOLE_PASS_SECONDS;
         if (!e && !current)
-            log_info("%s is up to date%s; following", archive_location(run->main.pair.to),
-                     run->main.pair.totals->problems.count ? ", but not whole" : "");
+            log_info("%s is up to date%s; following", archive_location(c->pair.to),
+                     c->pair.totals->problems.count ? ", but not whole" : "");
         current = !e;
         if (is_worth_retrying(e))
             log_and_free(LOG_WARNING, err_wrap(e, "will try again"));
         else
             TRY(e);
-        TRY(cancel_sleep(run->request->interval));
+        TRY(cancel_sleep(request->interval));
     }
 }
 
-static err *copy_opened(copy_run *run)
+static err *copy_opened(wal_copier *c, const copy_request *request)
 {
-    const copy_request *request = run->request;
-    TRY(check_source(&run->main));
+    TRY(check_source(c));
     if (request->follow) {
-        err *e = follow(run);
+        err *e = follow(c, request);
         return cancel_signal() ? err_ignore(ERR_CANCELLED, e) : e;
     }
     copy_scope scope = {0};
     err *e = NULL;
     if (request->backup) {
-        e = copy_scope_of_backup(run->main.pair.from, request->backup, request->with_later_wal, &scope);
-        run->main.scope = &scope;
+        e = copy_scope_of_backup(c->pair.from, request->backup, request->with_later_wal, &scope);
+        c->scope = &scope;
     }
     if (!e)
-        e = copy_everything(run, true);
-    run->main.scope = NULL;
+        e = copy_everything(c, request, true);
+    c->scope = NULL;
     copy_scope_free(&scope);
     return e;
 }
@@ -262,15 +255,14 @@ err *archive_copy(const copy_request *request, copy_totals *totals)
     from.engine.memory = to.engine.memory = engine_sized(from.engine).memory / 2;
     /* Whatever is read from the copy came from the source. */
     to.encryption = from.encryption;
-    copy_run run = {request,
-                    {.pair.totals = totals, .follows = request->follow, .lock = PTHREAD_MUTEX_INITIALIZER}};
-    err *e = archive_open(&from, &run.main.pair.from);
+    wal_copier c = {.pair.totals = totals, .follows = request->follow, .lock = PTHREAD_MUTEX_INITIALIZER};
+    err *e = archive_open(&from, &c.pair.from);
     if (!e)
-        e = archive_open(&to, &run.main.pair.to);
+        e = archive_open(&to, &c.pair.to);
     if (!e)
-        e = copy_opened(&run);
-    archive_close(run.main.pair.from);
-    archive_close(run.main.pair.to);
-    wal_copier_free(&run.main);
+        e = copy_opened(&c, request);
+    archive_close(c.pair.from);
+    archive_close(c.pair.to);
+    wal_copier_free(&c);
     return err_wrap(e, "copy %s to %s", from.store.location, to.store.location);
 }

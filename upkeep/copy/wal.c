@@ -6,7 +6,6 @@
 #include "archive/lease.h"
 #include "archive/wal_marks.h"
 #include "backup/catalog/readings.h"
-#include "base/text.h"
 #include "upkeep/copy/mend_wal.h"
 #include "upkeep/copy/terms.h"
 #include "wal/objects/expired.h"
