@@ -67,7 +67,10 @@ void backup_listing_free(backup_listing *listing)
     VEC_FREE(listing);
 }
 
-/* Neither object is needed to restore, so their damage is no failure. */
+/*
+ * A backup of WAL-G's keeps more of its description in metadata.json and, if it was adopted, in the seal of
+ * its index. A restore needs neither, so damage to them is no failure.
+ */
 static err *complete_foreign(backup_info *backup)
 {
     AUTO_JSON json_t *metadata = NULL;
@@ -101,7 +104,7 @@ typedef struct {
     catalog *backups;
     finding_list *found;
     backup_listing listing;
-    budget *text; /* so that large sentinels take turns */
+    budget *text; /* bounds the memory of the sentinels that are being parsed */
 } catalog_loader;
 
 /* Leaves the name NULL if the backup cannot be used. */
@@ -114,7 +117,9 @@ static err *load_sentinel(void *context, size_t index, void *items)
     TRY(budget_take(loader->text, size));
     err *e = catalog_get(loader->archive, listed->name, backup);
     budget_return(loader->text, size);
-    /* WAL-G recorded no time before v0.2.10. The store's can only be too late, which is the safe side. */
+    /*
+     * WAL-G recorded no time before v0.2.10. The object's time can only be too late, which is the safe side.
+     */
     if (backup->finish_time == 0)
         backup->finish_time = listed->modified;
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND))
@@ -237,7 +242,7 @@ const backup_info *catalog_parent(const catalog *backups, const backup_info *bac
         else
             high = middle;
     }
-    /* A parent is nearly always among the last few that start earlier. */
+    /* Search backwards from there, since the parent is nearly always one of the last few to start earlier. */
     while (earlier-- > 0) {
         const backup_info *other = &backups->items[earlier];
         if (other->home == backup->home && text_equal(other->name, backup->parent))

@@ -46,11 +46,11 @@ bool catalog_chain_is_whole(const catalog *backups, const backup_info *backup);
 /* The newest member of its chain, itself included, that is known to be damaged; NULL if none is. */
 const backup_info *catalog_damaged_member(const catalog *backups, const backup_info *backup);
 
-/* A backup's metadata.json. */
+/* Reads a backup's metadata.json. */
 MUST_USE err *catalog_metadata(archive *a, const char *name, json_t **out);
 /* ERR_NOT_FOUND if there is none. Free `out` after a failure too. */
 MUST_USE err *catalog_get(archive *a, const char *name, backup_info *out);
-/* The same, with what the findings say of its own objects. */
+/* The same, and applies the findings about its own objects. */
 MUST_USE err *catalog_get_with_findings(archive *a, const char *name, backup_info *out);
 /* Sets the backup's `damage` and the times at which it was last read back. */
 void catalog_apply_findings(const finding_list *found, backup_info *backup);

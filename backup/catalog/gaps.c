@@ -1,6 +1,8 @@
 #include "backup/catalog/gaps.h"
 
-/* Before the oldest backup, WAL is merely expired. */
+/*
+ * WAL between the fork and the timeline's first segment counts as missing only if a backup precedes the fork.
+ */
 static void judge_timeline(const lineage *model, const timeline *t, const live_server *live, gap_list *out)
 {
     bool from_fork = lineage_newest_backup(model, &t->history, VEC_LAST(&t->history)->begin) != NULL;
@@ -13,8 +15,7 @@ static bool follows_a_backup(const lineage *model, const history *h, const wal_g
     return lineage_newest_backup(model, h, until) != NULL;
 }
 
-/* Where the newest backup on the ancestry starts that nothing is known to be wrong with; 0 if there is none.
- */
+/* The start of the newest backup on this ancestry that is whole and not known to be damaged; 0 if none. */
 static lsn last_sound_start(const lineage *model, const history *h)
 {
     for (size_t i = model->backups.count; i-- > 0;) {
@@ -35,7 +36,7 @@ static void add_gaps(const lineage *model, const history *h, const timeline *t, 
     judge_timeline(model, t, live, &all);
     lsn bridge = all.count > 0 ? last_sound_start(model, h) : 0;
     VEC_EACH (gap, &all) {
-        /* The segment with the fork is read from the successor's copy. */
+        /* The segment that holds the fork is read from the next timeline's file. */
         bool is_record = gap->kind == GAP_UNREPLAYABLE;
         lsn limit = is_record ? until : segment_start(until, model->tree.segment_size);
         if (gap->range.begin >= limit || !follows_a_backup(model, h, gap))

@@ -1,4 +1,10 @@
-/* The gaps in an archive's WAL (wal/timeline/gaps.h), as they bear on its backups. */
+/*
+ * Which gaps in the WAL matter to an archive's backups.
+ *
+ * wal/timeline/gaps.h says what kind each gap is. A gap matters only if it follows a backup, since WAL from
+ * before the oldest one is never replayed. It is "bridged" if a sound backup starts after it: a restore of
+ * the latest state then avoids the gap, and only some earlier states are lost.
+ */
 #pragma once
 
 #include "backup/catalog/lineage.h"

@@ -137,7 +137,10 @@ const backup_info *lineage_newest_backup(const lineage *model, const history *h,
     return damaged;
 }
 
-/* Free `out` after a failure too. A single timeline has no rival, so nothing is asked then. */
+/*
+ * Finds out which timeline is the cluster's; with only one, that takes no request. Free `out` after a failure
+ * too.
+ */
 static err *judge(const lineage *model, succession *out)
 {
     *out = (succession){.current = VEC_LAST(&model->tree.timelines)->id};
@@ -176,7 +179,10 @@ err *lineage_require_backup(const lineage *model)
                                                "take one with `wal-c backup-push`");
 }
 
-/* Returns the newest of the damaged backups after `chosen`, or warns that they are passed over. */
+/*
+ * Looks at the damaged backups that are newer than `chosen`. With `even_damaged` it returns the newest of
+ * them. Otherwise it warns that they are passed over, and returns `chosen`.
+ */
 static const backup_info *consider_damaged(const lineage *model, const history *h, const backup_info *chosen,
                                            bool even_damaged)
 {
@@ -190,7 +196,7 @@ static const backup_info *consider_damaged(const lineage *model, const history *
     return chosen;
 }
 
-/* A timeline whose history file is missing leads back to no backup, and an earlier one's is then the best. */
+/* A timeline whose history file is missing may lead back to no backup. Earlier timelines are tried then. */
 static err *find_latest(const lineage *model, bool even_damaged, const backup_info **out)
 {
     AUTO_SUCCESSION succession s;

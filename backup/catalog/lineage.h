@@ -24,12 +24,11 @@ MUST_USE err *lineage_load_branch(archive *a, const lineage *parent, lineage *ou
 void lineage_free(lineage *model);
 #define AUTO_LINEAGE __attribute__((cleanup(lineage_free)))
 
-/* Whether the finding is of damage in WAL that recovery would read, and not in what has gone since. */
+/* Whether the finding is about WAL that recovery would read, and not about WAL that is gone by now. */
 bool lineage_has_damaged_wal(const lineage *model, const stored_finding *f);
 /* The first such finding in what recovery along this ancestry reads between two positions; NULL if none. */
 const stored_finding *lineage_wal_damage(const lineage *model, const history *h, lsn from, lsn until);
-/* What is known to be wrong with the backup, its chain or the WAL that makes it consistent; NULL if nothing.
- */
+/* The known damage to the backup, its chain or the WAL that makes it consistent; NULL if there is none. */
 const char *lineage_backup_damage(const lineage *model, const backup_info *backup);
 
 /* Whether recovery from the backup can follow this ancestry. */
@@ -48,5 +47,7 @@ MUST_USE err *lineage_require_backup(const lineage *model);
  * ERR_CONFLICT while the archive is split.
  */
 MUST_USE err *lineage_find_backup(const lineage *model, const char *name, const backup_info **out);
-/* The same, but LATEST_BACKUP does not pass over damage: for a reader who may clear it. */
+/*
+ * The same, but LATEST_BACKUP may be a damaged one. For callers whose clean reading would clear the finding.
+ */
 MUST_USE err *lineage_find_even_damaged(const lineage *model, const char *name, const backup_info **out);

@@ -71,7 +71,10 @@ err *backup_set_permanent(archive *a, const char *backup, bool permanent)
     TRY(encode_marked(a, backup, permanent, &text));
     if (text.length > 0)
         TRY(store_replace(archive_store(a), key, text.data, text.length));
-    /* An expiry removes the sentinel and then reads the mark, so one of the two sees the other. */
+    /*
+     * An expiry removes the sentinel and then reads the mark. We write the mark and then look for the
+     * sentinel, so if the two race, at least one notices the other.
+     */
     bool listed = true;
     if (permanent)
         TRY(store_exists(archive_store(a), sentinel, &listed));

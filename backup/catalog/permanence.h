@@ -1,5 +1,7 @@
-/* The mark that makes `expire` and `delete`, ours and WAL-G's, keep a backup. It lives in metadata.json
- * alone. */
+/*
+ * The mark that makes `expire` and `delete`, ours and WAL-G's, keep a backup. Only the one in metadata.json
+ * counts.
+ */
 #pragma once
 
 #include "backup/catalog/catalog.h"

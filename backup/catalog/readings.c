@@ -31,7 +31,7 @@ static err *clear(void *placed)
     return finding_remove(((placed_finding *)placed)->archive, ((placed_finding *)placed)->finding);
 }
 
-/* Damage usually fails its job, whose cancellation must not stop this. */
+/* Damage usually fails the job, so the record is written even if the job has been cancelled. */
 static void put_damage(archive *a, const stored_finding *damage)
 {
     warn_unless_stored(run_shielded(DAMAGE_SECONDS, put, &(placed_finding){a, damage}),
@@ -51,7 +51,7 @@ static err *stop_at_first_bytes(void *opened, const void *data, size_t length)
     return length > 0 ? err_new(ERR_ENOUGH, "seen enough") : NULL;
 }
 
-/* A backup of WAL-G's may have gained its index under another key than its parts have. */
+/* An adopted backup's index may be encrypted with another key than its parts, so its parts are tried. */
 bool reading_has_key_for(const backup_info *backup)
 {
     AUTO_FREE char *folder = backup_key(backup->name, backup->is_foreign ? PARTS_FOLDER : INDEX_FOLDER);
@@ -121,7 +121,7 @@ bool reading_found_damage(const backup_info *backup, const char *problem)
     return true;
 }
 
-/* Without the record, retention reads the backup again, and nothing else comes of it. */
+/* If this record is lost, the only cost is that retention reads the backup again. */
 static void put_sound(const backup_info *backup, finding_kind kind)
 {
     stored_finding sound = about(backup, kind);
@@ -154,7 +154,7 @@ err *reading_blame(const catalog *backups, const backup_info *backup, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
         return e;
-    /* Children are deleted before their parents, so the newest member tells for all. */
+    /* Children are deleted before their parents, so if the newest member is still there, all are. */
     if (has_been_deleted(backup)) {
         err_free(e);
         return err_hint(

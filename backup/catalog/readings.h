@@ -1,9 +1,9 @@
 /*
- * Remembers, as findings, what came of reading a backup or WAL.
+ * Records in the archive's findings whether a backup or WAL read back sound or damaged.
  *
- * Bytes that are wrong, or an object that is absent while its backup is still listed, are damage. A wrong
- * key, a store that fails and an expiry that ran beside say nothing about the content. A reader may lack the
- * right to write, so a failure to record is logged and never fails the job.
+ * Only two things are damage: bytes that are wrong, and an object that is absent while its backup is still
+ * listed. A wrong key, a failing store and a concurrent expiry say nothing about the content, and must not be
+ * recorded. A reader may lack the right to write, so a failure to record is logged and never fails the job.
  */
 #pragma once
 
@@ -24,14 +24,14 @@ void reading_found_sound(const backup_info *backup);
 void reading_found_sound_wal(const backup_info *backup);
 
 /*
- * Takes over the outcome of reading a backup through its chain. If that names an object of one member as
- * damaged, records it. If the backup has been deleted meanwhile, returns an ERR_CONFLICT that says so.
+ * Takes the outcome of reading a backup through its chain, and returns it. If the error is about an object of
+ * one member (`err_object`), that member is recorded as damaged. If the backup has been deleted meanwhile,
+ * the result is an ERR_CONFLICT that says so.
  */
 MUST_USE err *reading_blame(const catalog *backups, const backup_info *backup, err *e);
 
-/* Stores or clears a finding about WAL in the archive that holds it, which may be a branch's ancestor.
- */
+/* These store or clear a finding in the archive that holds the WAL, which may be a branch's ancestor. */
 void reading_found_damaged_wal(archive *a, const stored_finding *damage);
 void reading_clears_wal(archive *a, const stored_finding *damage);
-/* A server has replayed this ancestry from the backup up to `until`. */
+/* Clears the damage recorded for the WAL that a server has just replayed, from the backup up to `until`. */
 void reading_replayed(const lineage *model, const backup_info *backup, const history *h, lsn until);

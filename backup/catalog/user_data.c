@@ -5,7 +5,7 @@
 /* What Linux lets one argument or variable hold. A sentinel with this much is still within JSON's limits. */
 #define USER_DATA_LIMIT (128 * KIB)
 
-/* The library reads only so many levels, and a sentinel adds one. */
+/* jansson limits the depth of nesting, and the sentinel adds one level around the user data. */
 static err *check_fits_in_sentinel(const char *text)
 {
     AUTO_BUF buf nested = {0};

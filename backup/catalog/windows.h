@@ -19,12 +19,12 @@ typedef VEC(recovery_window) recovery_windows;
 
 /* Appends the windows on the timeline's ancestry, oldest first. With `only`, just that backup's. */
 void lineage_windows(const lineage *model, const timeline *t, const backup_info *only, recovery_windows *out);
-/* Appends those that reach into the timeline's own WAL, and so are no ancestor's. */
+/* Appends only the windows that reach into the timeline's own WAL, beyond its fork. */
 void lineage_own_windows(const lineage *model, const timeline *t, recovery_windows *out);
 /* Reads the end of each window's WAL. */
 MUST_USE err *windows_find_times(const lineage *model, recovery_windows *windows);
 
-/* False if its WAL ends with its backup, too soon to prove any time that follows the backup. */
+/* False if the WAL ends so soon after the backup that no later time is known to be recoverable. */
 static inline bool window_has_times(const recovery_window *window)
 {
     return window->complete_until >= window->first->finish_time;

@@ -57,7 +57,10 @@ err *chain_member_lacks(const chain_member *member, const char *key)
                      key);
 }
 
-/* Its index has parts of its own, which are no tars. */
+/*
+ * The parts of an adopted backup's index do not correspond to its tars, so only the tars' total size is
+ * known.
+ */
 static err *check_adopted(const chain_member *member, const store_listing *stored)
 {
     const backup_info *backup = member->backup;
@@ -127,7 +130,7 @@ err *chain_check_sentinels(const chain *members)
     return for_each_member(members, check_sentinel);
 }
 
-/* To a later member, a file that did not change is as good as not listed, and takes less memory so. */
+/* Saves memory. In an older member, an unchanged file means the same as no entry: look in the next member. */
 static void forget_unchanged(part_index *index)
 {
     size_t kept = 0;
@@ -231,7 +234,7 @@ static cipher_span compressed_span(const chain_part *part, size_t first, size_t 
                                                           frames[first].stored_offset};
 }
 
-/* The format stores the header once, and no frame needs that copy; but other readers do. */
+/* We decrypt with the header from the index. WAL-G uses the one in the part, so that must be intact too. */
 static err *check_header(const chain_part *part, const uint8_t *stored)
 {
     return memcmp(stored, part->index.cipher.bytes, CIPHER_HEADER_SIZE) == 0
@@ -239,7 +242,9 @@ static err *check_header(const chain_part *part, const uint8_t *stored)
                : err_new(ERR_CORRUPT, "the encrypted data has a damaged header");
 }
 
-/* Blocks that differ a little in size do not fit each other's holes, which can double the heap. */
+/*
+ * Rounded up, because freed blocks of slightly different sizes cannot be reused, which can double the heap.
+ */
 size_t chain_download_memory(size_t length)
 {
     return length > MIB ? round_up(length, MIB) : length;

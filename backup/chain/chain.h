@@ -1,4 +1,10 @@
-/* A backup together with those it builds on, and their indexes' roots. */
+/*
+ * A chain: a backup together with the backups that it builds on. These are its members.
+ *
+ * Opening a chain loads the root of each member's index. The index of a part is large, so it is loaded when
+ * needed and shared by reference count. A part is a tar object, normally compressed as independent frames, so
+ * that any frame can be downloaded, decrypted and checked by itself.
+ */
 #pragma once
 
 #include "backup/catalog/catalog.h"
@@ -8,7 +14,7 @@ typedef struct {
     backup_index index; /* zeros if it has none */
 } chain_member;
 
-/* Whether its parts can be entered at any frame. Otherwise backup/tar_stream/ reads them. */
+/* Whether reading can start at any frame of its parts. Otherwise backup/tar_stream/ reads them whole. */
 static inline bool chain_member_has_frames(const chain_member *member)
 {
     return member->backup->has_index && !member->backup->is_foreign && codec_has_frames(member->index.codec);
@@ -46,9 +52,9 @@ typedef struct {
 /* Starts loading the index on `loaders`, as a task of `group` that never fails. */
 chain_part *chain_part_open(const chain_member *member, size_t number, bool changes_only, pool *loaders,
                             task_group *group);
-/* The same on this thread, with only the changes. Release `*out` after a failure too. */
+/* Loads it on this thread, without the unchanged files. Release `*out` after a failure too. */
 MUST_USE err *chain_part_load(const chain_member *member, size_t number, chain_part **out);
-/* The index is there once this has succeeded. Call it once. */
+/* Waits for the index that `chain_part_open` is loading. Call it once. */
 MUST_USE err *chain_part_wait(chain_part *part);
 chain_part *chain_part_hold(chain_part *part);
 void chain_part_release(chain_part *part);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* While it is still compressed, a frame takes the place of its reader's slice. */
+/* Of an unpacked frame. The compressed one is short-lived, and is covered by its reader's own memory. */
 #define USUAL_FRAME_MEMORY (MIB + 8 * KIB)
 
 typedef struct {

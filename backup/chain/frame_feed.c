@@ -3,10 +3,10 @@
 #include "base/direct.h"
 
 #define LARGEST_RANGE (8 * MIB)
-/* Writes to one file take turns, so ranges come from several parts in turn. */
+/* The kernel serialises writes to one file, so ranges are taken from several parts in turn. */
 #define MOST_PARTS_AT_ONCE 64
 #define FIRST_RANGE MIB
-/* Of the turns that the longest part gets. */
+/* Every part gets at least this fraction of the turns that the longest one gets. */
 #define SMALLEST_SHARE 0.25
 
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
     frame_order order;
     size_t next_frame; /* to request */
     uint64_t left;     /* bytes to request */
-    double turns;      /* that it is due */
+    double turns;      /* grows each round; at 1, its next range is requested */
     atomic_size_t holders;
     _Atomic(err *) failure;
 } part_job;
@@ -136,7 +136,7 @@ static bool request_range(part_job *job)
     return job->left > 0;
 }
 
-/* Parts advance by what they have left, so that the longest does not end alone. */
+/* Each part gets turns in proportion to its remaining bytes, so that all finish at about the same time. */
 static void request_round(frame_feed *feed)
 {
     uint64_t longest = 1;

@@ -1,6 +1,8 @@
 /*
- * The reading half of the engine. The calling thread plans ranges of frames; download threads fetch them;
- * and CPU threads decompress each frame and hand it on, in any order.
+ * Downloads and decompresses the frames that a restore or a verification needs, within the memory budget.
+ *
+ * The calling thread groups consecutive frames into ranges. Download threads fetch each range with one
+ * request. CPU threads decompress each frame and hand it to the caller's `take`, in any order.
  */
 #pragma once
 

@@ -185,7 +185,7 @@ static void expand_folders(const chain_lookup *l, const char *const *paths, stri
     }
 }
 
-/* What cannot be found or read here is left for its reading to report. */
+/* A file that cannot be found is skipped here; the later read of it reports the error. */
 err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths)
 {
     AUTO_STRINGS strings wanted = {0};

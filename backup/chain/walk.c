@@ -4,7 +4,10 @@
 
 #include "backup/format/layout.h"
 
-/* The members between the newest and the full one are small, and can be many. */
+/*
+ * For the newest and the full member. Those in between are small and can be many, so they load only one
+ * ahead.
+ */
 #define MOST_PARTS_AHEAD 4
 #define LOADERS 16
 #define UNCLAIMED UINT32_MAX
@@ -99,7 +102,7 @@ static err *seek(void *context, size_t member, const char *path, chain_layer *fo
     return NULL;
 }
 
-/* Gives the layer those pages below `usable` bytes that no newer one has, and counts them. */
+/* Assigns to the layer its pages below `usable` bytes that no newer layer has, and returns how many. */
 static size_t claim_pages(chain_file *file, chain_layer layer, uint64_t usable)
 {
     uint64_t size = file->entry->size;
@@ -127,7 +130,9 @@ err *chain_file_resolve(chain_file *file, chain_layer layer, const chain *member
     size_t missing = divide_up(file->entry->size, HASHED_PAGE);
     file->origins = memset(mem_resize(file->origins, (missing + 1) * sizeof(page_origin)), 0xFF,
                            missing * sizeof(page_origin));
-    /* What a member cut off is gone, however the file grew later. */
+    /*
+     * If a member truncated the file, older pages beyond that length are stale, even if it grew again later.
+     */
     uint64_t usable = file->entry->size;
     for (size_t member = 1; missing > 0; member++) {
         if (layer.entry) {

@@ -1,6 +1,9 @@
 /*
- * Goes through the files that a chain restores to, in the order of its newest member, and says which member
- * holds each of their pages. It keeps the indexes of only a few parts of each member.
+ * Lists the files that a chain restores to, and says which member holds each of their pages.
+ *
+ * The newest member decides which files exist and how long they are. Each page comes from the newest member
+ * that stores it. All members list their data files in path order, so the walk advances through them side by
+ * side, and keeps only a few part indexes of each in memory.
  */
 #pragma once
 
@@ -39,7 +42,7 @@ void chain_file_free(chain_file *file);
 
 typedef struct chain_walk chain_walk;
 
-/* Told of each part with an attachment once no further file can come from it. */
+/* `leave` is called for each part that has an attachment, once no further file can come from that part. */
 typedef struct {
     err *(*leave)(void *context, chain_part *part);
     void *context;

@@ -1,4 +1,9 @@
-/* The index as bytes. */
+/*
+ * Encodes and decodes the index.
+ *
+ * The bytes come from the archive, and so are untrusted. Decoding checks every count, size, offset and path,
+ * so that the code which uses an index need not.
+ */
 #include "backup/format/index.h"
 
 #include "base/file.h"

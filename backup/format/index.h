@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     uint32_t stored_size, size;
     uint64_t stored_offset, offset; /* in the compressed stream and in the tar stream */
-    uint64_t nonce;                 /* with which an encrypted part is entered here */
+    uint64_t nonce;                 /* for decrypting from this frame on */
 } index_frame;
 
 /* The numbers are stored. */
@@ -117,7 +117,7 @@ void backup_index_encode(const backup_index *index, buf *out);
 MUST_USE err *part_index_decode(const buf *bytes, part_index *out);
 MUST_USE err *backup_index_decode(const buf *bytes, backup_index *out);
 
-/* Copies all but the parent and the parts into an empty index. */
+/* Copies what describes the cluster, and the seed, into an empty index. */
 void backup_index_copy_cluster(const backup_index *from, backup_index *to);
 
 void part_index_free(part_index *index);

@@ -1,4 +1,6 @@
-/* The index in the store. */
+/*
+ * Stores and loads the index's objects. Each is checked against its seal, the size and hash that refer to it.
+ */
 #include <limits.h>
 
 #include "backup/format/index.h"

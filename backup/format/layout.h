@@ -10,7 +10,7 @@
 #define FILE_LIST_OBJECT "files_metadata.json"
 #define PARTS_FOLDER "tar_partitions/"
 #define INDEX_FOLDER "index/"
-/* Seals the index that a backup of WAL-G's has gained. */
+/* Holds the hash of the index that `merge` has added to a backup of WAL-G's. */
 #define ADOPTION_OBJECT INDEX_FOLDER "seal.json"
 /* Says that the finished parts of this unfinished backup may be taken over. */
 #define RESUME_OBJECT INDEX_FOLDER "resume"
@@ -22,7 +22,7 @@
 /* The settings that a restored server's hooks read. They hold secrets, so no backup takes them. */
 #define RESTORED_SETTINGS_FILE "wal-c.conf"
 #define BOOTSTRAP_SETTINGS_FILE "wal-c.bootstrap.conf" /* read by one recovery, and by nothing else */
-/* A standby's password for its primary. Likewise. */
+/* A standby's password for its primary. No backup takes it either. */
 #define PRIMARY_PASSWORD_FILE "wal-c.pgpass"
 /* What the user corrected after a failed start. It describes one directory, so no backup takes it. */
 #define CORRECTIONS_FILE "wal-c.corrections"

@@ -1,5 +1,7 @@
-/* The names that a backup's relations had, so that `events` can name what WAL only numbers. No restore needs
- * them. */
+/*
+ * The names of a backup's relations, with which `events` names what the WAL only numbers. No restore needs
+ * them.
+ */
 #pragma once
 
 #include "archive/archive.h"

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 
 #define DATE_FORMAT "%Y-%m-%dT%H:%M:%S.%fZ"
-/* Readers go through it segment by segment. */
+/* Readers loop over a backup's WAL segment by segment, so a damaged sentinel must not claim any length. */
 #define LONGEST_BACKUP_WAL (65536 * GIB)
 
 uint64_t backup_fingerprint(const backup_info *backup)

@@ -26,11 +26,11 @@ typedef struct {
     unsigned depth; /* the incrementals in its chain, itself included */
 
     bool is_foreign; /* WAL-G wrote it */
-    bool has_index;  /* a foreign one can gain it; without, the rest is unset */
+    bool has_index;  /* a foreign one can be adopted; without it, the rest is unset */
     index_seal index;
     bool from_standby; /* true where it is unknown */
     bool unarchived;   /* it brought its own WAL, from a server that does not archive */
-    bool unsorted; /* it has an order or names, as a BASE_BACKUP stream's, that no incremental can build on */
+    bool unsorted;     /* its files' order or spelling, as in a BASE_BACKUP stream, rules out incrementals */
     uint64_t damaged_pages;
 
     /* From the archive's findings; set when a whole catalog is loaded. */
@@ -44,7 +44,7 @@ static inline instant backup_complete_until(const backup_info *backup)
     return backup->from_standby ? 0 : backup->start_time;
 }
 
-/* Tells it from another backup that had, or will have, its name. It is part of the format. */
+/* Tells it from other backups that had or will have its name. Findings store it, so it must never change. */
 uint64_t backup_fingerprint(const backup_info *backup);
 backup_info backup_info_copy(const backup_info *backup);
 void backup_info_free(backup_info *backup);
@@ -60,7 +60,7 @@ void metadata_encode(const backup_info *backup, buf *out);
 /* Fills in what a sentinel from before WAL-G v2 lacks. */
 void metadata_decode(const json_t *metadata, backup_info *backup);
 
-/* The object that gives a foreign backup an index. */
+/* The content of ADOPTION_OBJECT, which gives a foreign backup an index. */
 void adoption_encode(const backup_info *backup, buf *out);
-/* Leaves the backup without one if the object is that of an earlier backup with the same name. */
+/* Leaves the backup without an index if the object belongs to an earlier backup of the same name. */
 MUST_USE err *adoption_decode(const buf *text, backup_info *backup);

@@ -19,7 +19,7 @@ enum {
 #define TAR_NAME_ROOM 100
 #define TAR_PREFIX_ROOM 155
 
-/* Its own field counts as spaces. */
+/* A header's checksum, in which the checksum field itself counts as spaces. */
 static inline unsigned tar_header_sum(const char *block)
 {
     unsigned sum = 0;

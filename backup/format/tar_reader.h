@@ -24,7 +24,7 @@ typedef struct {
     size_t length;
 } tar_event;
 
-/* Replaces `*name` by the name that an entry so spelled gets. */
+/* Replaces `*name` by the clean form of `given`. ERR_CORRUPT if that has ".." or is too long. */
 MUST_USE err *tar_normalise_name(const char *given, char **name);
 
 typedef struct tar_reader tar_reader;

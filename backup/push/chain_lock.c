@@ -14,7 +14,7 @@
 
 /* The sentinel is written, and so locked, a little after we have finished. */
 #define SENTINEL_MARGIN_SECONDS 600.0
-/* While one backup runs. A copied backup's timelines come from its sentinel, which may be damaged. */
+/* The most during one backup. A copied backup's timelines come from its sentinel, which may be damaged. */
 #define MOST_PROMOTIONS 10000
 
 typedef struct {
@@ -32,7 +32,7 @@ static void needed_objects_free(needed_objects *objects)
 }
 #define AUTO_NEEDED __attribute__((cleanup(needed_objects_free)))
 
-/* Has no date unless the policy asks for a lock. */
+/* `out->until` stays 0 unless the policy asks for a lock. */
 static err *lock_by_policy(archive *a, object_lock *out)
 {
     AUTO_OBJECT_RULES object_rules rules = {0};
@@ -141,7 +141,7 @@ err *chain_lock_extend(archive *a, const backup_info *backup, const chain *paren
     return extend_with_histories(a, h, lock, &needed);
 }
 
-/* A copy can be made without the key. Its own history file is then the only one that is known. */
+/* `copy` may lack the key that opens the history file. Only the timeline itself is known then. */
 static err *read_ancestry(archive *a, timeline_id timeline, history *out)
 {
     err *e = timeline > 1 ? wal_object_history(a, timeline, out) : NULL;

@@ -4,7 +4,9 @@
 #include "backup/chain/chain.h"
 #include "postgres/history.h"
 
-/* Before an incremental is taken. An error says that it would be locked and its parent could not be held. */
+/*
+ * Tests, before an incremental is taken, that its chain's locks can be extended. Does nothing without a lock.
+ */
 MUST_USE err *chain_lock_try(archive *a, const chain *parent);
 /*
  * Once all of the backup but its sentinel is stored. `parent` is empty for a full backup, and `h` is the

@@ -44,7 +44,9 @@ static void release(open_file *open)
     free(open);
 }
 
-/* A page that fails its checksum is sent even if the parent has it, so that packing looks into it. */
+/*
+ * A page that fails its checksum is sent even if the parent has it, so that packing rechecks and reports it.
+ */
 static err *compare(const comparison *c)
 {
     finder *f = c->open->finder;
@@ -99,7 +101,10 @@ static bool takes_increments(const source_entry *entry, relation_file *relation)
            data_file_database(entry->path) != 0 && entry->size % HASHED_PAGE == 0;
 }
 
-/* Adds the pages that WAL names, and returns the first from which it vouches for none. */
+/*
+ * Adds the pages that the WAL names. Returns the first page that the map does not cover and that must be
+ * compared.
+ */
 static size_t add_named_pages(const change_search *search, const source_entry *entry,
                               const relation_file *relation, size_t shared, file_change *change)
 {
@@ -135,7 +140,7 @@ static err *examine(finder *f, source_entry *entry, const chain_file *old, file_
     entry->vanished = err_is(e, ERR_NOT_FOUND);
     if (e)
         return err_ignore(ERR_NOT_FOUND, e);
-    /* No WAL makes up for what such a file has gained since it was listed. */
+    /* Replay does not repair such a file, so if its size has changed since the listing, send it whole. */
     if (!paged && file->size != entry->size) {
         add_page(change, 0);
         shared = first;

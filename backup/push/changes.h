@@ -1,4 +1,10 @@
-/* The first pass of an incremental backup: choosing the pages to send. Sizes and times prove nothing. */
+/*
+ * The first pass of an incremental backup, which chooses the pages to send.
+ *
+ * File sizes and times prove nothing, so each page is either compared with the parent's hash or, where a page
+ * map covers it, sent if the WAL names it. Only the main fork of a relation is stored as an increment; any
+ * other file that has changed is stored whole.
+ */
 #pragma once
 
 #include "backup/chain/chain.h"

@@ -3,7 +3,9 @@
 #include "backup/format/layout.h"
 #include "storage/upload.h"
 
-/* No file has this time, so a delta that WAL-G puts on top never skips one on our word. */
+/*
+ * WAL-G's deltas skip a file whose time equals the parent's. No real file has this time, so none is skipped.
+ */
 #define CONSTANT_TIME "1970-01-01T00:00:01Z"
 
 static err *write_file_list(const source *files, const change_list *changes, sink out)

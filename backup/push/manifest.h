@@ -4,8 +4,10 @@
 #include "backup/format/sentinel.h"
 #include "backup/push/changes.h"
 
-/* Starts storing the index's root and WAL-G's two metadata files as tasks of `group`, and seals `backup`.
- * `changes` is NULL for a full backup. */
+/*
+ * Starts storing the index's root and WAL-G's two metadata files as tasks of `group`, and sets
+ * `backup->index`. `changes` is NULL for a full backup.
+ */
 MUST_USE err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,
                            const source *files, const change_list *changes);
 /* ERR_CORRUPT unless the folder holds just what this backup wrote. WAL-G unpacks all it finds. */

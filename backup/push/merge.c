@@ -107,7 +107,7 @@ static err *write_full(merger *m, uint32_t segment_size, merge_result *out)
     log_info("merging %zu backups into %s", out->member_count, u->backup->name);
     backup_index_copy_cluster(&u->builds_on->items[0].index, &u->index);
     TRY(unfinished_write(u, store_everything, m));
-    /* No failure here says that the chain is damaged. */
+    /* As ERR_SYSTEM, so that the failure is not taken for damage to the chain. */
     return err_wrap(err_as(ERR_SYSTEM, chain_lock_extend_late(u->archive, NULL, u->backup, segment_size)),
                     "backup %s is complete, but its lock does not hold all that it needs", u->backup->name);
 }

@@ -1,4 +1,10 @@
-/* Making a full backup out of a chain, from the archive alone. The chain is only read. */
+/*
+ * Makes a full backup out of a chain, from the archive alone. The chain is only read.
+ *
+ * The chain's files go through the same packer as a live server's. A chain without frames, such as WAL-G's,
+ * is unpacked to disk first (spool.h). A lone full backup of WAL-G's only gains an index
+ * (backup/tar_stream/adopt.h).
+ */
 #pragma once
 
 #include "backup/format/sentinel.h"

@@ -23,7 +23,7 @@ err *method_ask_server(method_choice *choice, session *server)
         scan_because(choice, str_copy("as asked"));
     else if (choice->cluster->page_size != PG_PAGE_SIZE)
         scan_because(choice, str_format("pages have %u bytes", choice->cluster->page_size));
-    else if (parent->damaged_pages > 0) /* WAL shows neither that they are still there, nor a repair. */
+    else if (parent->damaged_pages > 0) /* The WAL does not show whether they are still damaged. */
         scan_because(choice, str_format("backup %s holds damaged pages", parent->name));
     if (choice->reason)
         return NULL;

@@ -1,4 +1,10 @@
-/* Deciding how an incremental backup finds its changes, and getting the page map if it uses one. */
+/*
+ * Decides how an incremental backup finds its changed pages.
+ *
+ * It uses the server's WAL summaries if they cover the time since the parent. Otherwise it reads that WAL or
+ * scans every page, whichever is cheaper or was asked for. Scanning is always correct, so any doubt about the
+ * WAL leads to a scan and never to a failure.
+ */
 #pragma once
 
 #include "backup/format/sentinel.h"

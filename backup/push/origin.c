@@ -94,7 +94,10 @@ static err *open_remotely(archive *a, const connection_config *connection, origi
     return o->access.obstacle ? prepare_stream(a, o) : prepare_sql(a, o);
 }
 
-/* Where nothing but the directory names a server, libpq's default could only lead to another one. */
+/*
+ * If the likely directory fails, we go on through connections only if the settings name a server. Otherwise
+ * libpq's default could lead to another server than the directory's.
+ */
 err *origin_open(archive *a, const origin_request *request, origin *out)
 {
     *out = (origin){0};
@@ -194,8 +197,10 @@ static err *end_stream(origin *o, buf *control_bytes)
     return control_parse(control_bytes, &o->cluster);
 }
 
-/* A standby's pg_control says when its backup is consistent, so it is read after the data and before the
- * stop. */
+/*
+ * A standby's pg_control says when its backup is consistent, so it is read after the data and before the
+ * stop.
+ */
 err *origin_stop(origin *o, buf *control_bytes)
 {
     if (o->kind == ORIGIN_STREAM)

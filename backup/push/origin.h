@@ -1,4 +1,10 @@
-/* The server that a backup is taken of, and the way in which its files are read. */
+/*
+ * The server that a backup is taken of, and the way in which its files are read.
+ *
+ * There are three ways, in order of preference: its data directory on this host, SQL over many connections,
+ * and one BASE_BACKUP stream. These functions hide the differences. A stream gives its files once and in its
+ * own order, so it allows neither incrementals nor resuming.
+ */
 #pragma once
 
 #include "backup/source/remote.h"
@@ -6,7 +12,7 @@
 
 typedef struct {
     const char *data_directory;   /* the server must run there; may be NULL */
-    const char *likely_directory; /* tried if there is no other, such as PGDATA; may be NULL */
+    const char *likely_directory; /* otherwise tried first, as PGDATA is; may be NULL */
     const char *settings_path;    /* holds secrets, so it is left out; may be NULL */
     connection_config connection;
 } origin_request;
@@ -49,6 +55,6 @@ MUST_USE err *origin_check(origin *o);
 MUST_USE err *origin_stop(origin *o, buf *control_bytes);
 /* Appends a timeline's history file, if the server has it. Not while a stream runs. */
 MUST_USE err *origin_history(origin *o, timeline_id id, buf *text);
-/* Stores it, likewise. */
+/* Stores that history file in the archive. Not while a stream runs. */
 MUST_USE err *origin_archive_history(origin *o, archive *a, timeline_id id);
 void origin_free(origin *o);

@@ -13,11 +13,14 @@ struct own_wal {
 
     /* The open segment. */
     open_segment *segment;
-    tail_object tail; /* what is in neither a segment nor a tail of the archive */
+    tail_object tail; /* the bytes that are not stored yet, as a segment or as a tail */
     buf tail_bytes;
 };
 
-/* A backup runs ahead of the server's archiver, so it can vouch only for what that has done. */
+/*
+ * Each segment's stamp says how far the archive is whole. We run ahead of the server's archiver, so we can
+ * claim only what that has archived.
+ */
 static err *ask_archiver(session *sql, uint32_t segment_size, wal_stamp *stamp)
 {
     AUTO_FREE char *last = NULL;

@@ -7,8 +7,10 @@
 
 typedef struct own_wal own_wal;
 
-/* Makes the server hold its WAL, so call it before the backup starts. */
-/* `sql` is a session that takes queries, or NULL. `archives` says whether the server does. */
+/*
+ * Makes the server hold its WAL, so call it before the backup starts. `sql` is a session that takes queries,
+ * or NULL. `archives` says whether the server archives its WAL.
+ */
 MUST_USE err *own_wal_open(archive *a, const session *server, session *sql, bool archives, own_wal **out);
 /* A failure fails `group`. */
 void own_wal_start(own_wal *w, timeline_id timeline, lsn from, task_group *group);

@@ -138,7 +138,7 @@ static err *add_increment(packer *p, const source_entry *entry, source_file *fil
     return NULL;
 }
 
-/* A file is opened just before it is cut, so its size and all its slices are those of one incarnation. */
+/* A file is opened just before it is sliced, so its size and bytes belong together even if it is replaced. */
 static err *add_entry(packer *p, const source *files, source_entry *entry, const file_change *change)
 {
     if (entry->resumed)

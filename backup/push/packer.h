@@ -1,4 +1,9 @@
-/* Laying files out as tar parts. The caller cuts them into slices, and touches none of their bytes. */
+/*
+ * Lays files out as tar parts.
+ *
+ * The calling thread only decides what goes where: it writes the tar headers and cuts the stream into slices
+ * (slices.h). Other threads read the files' bytes. No file spans two parts.
+ */
 #pragma once
 
 #include "backup/push/changes.h"
@@ -13,8 +18,8 @@ typedef struct {
     page_checker *checker;
     progress *progress;  /* may be NULL */
     uint64_t part_size;  /* at most PART_BYTES */
-    size_t numbers_used; /* by the parts of an earlier attempt */
-    bool resumable;      /* a part's index must then prove that the part is whole */
+    size_t numbers_used; /* the highest part number that an earlier attempt took */
+    bool resumable;      /* each part's index is then stored only after the part */
 } packer_job;
 
 /*

@@ -11,8 +11,10 @@ static bool is_ancestor(const backup_info *backup, const parent_needs *needs)
            (backup->system_id == 0 || backup->system_id == needs->cluster->system_id);
 }
 
-/* ERR_INVALID if no older backup would do better, and ERR_CORRUPT, ERR_NOT_FOUND or ERR_CONFLICT if one
- * might. */
+/*
+ * ERR_INVALID means "take a full backup". ERR_CORRUPT, ERR_NOT_FOUND and ERR_CONFLICT mean "try an older
+ * one".
+ */
 static err *open_parent(const catalog *backups, const backup_info *parent, const parent_policy *policy,
                         const parent_needs *needs, chain *out)
 {

@@ -1,4 +1,10 @@
-/* Choosing the backup that an incremental builds on. */
+/*
+ * Chooses the backup that an incremental builds on.
+ *
+ * It is the newest backup in the server's own past, not on a timeline that the server has left behind. A
+ * damaged one is passed over for an older one. If the newest cannot serve for another reason, such as a chain
+ * at its limit or a changed key, the new backup is a full one.
+ */
 #pragma once
 
 #include "backup/chain/chain.h"
@@ -22,8 +28,8 @@ typedef struct {
 } parent_needs;
 
 /*
- * `backups` are the archive's own: a branch builds on none of its parent's. Leaves `out` empty, and gives the
- * reason, if the backup must be full. A named parent that cannot serve is an error instead.
+ * `backups` are the archive's own, since a branch builds on no backup that it inherits. Leaves `out` empty,
+ * and gives the reason, if the backup must be full. A named parent that cannot serve is an error instead.
  */
 MUST_USE err *parent_choose(const catalog *backups, const parent_policy *policy, const parent_needs *needs,
                             chain *out, char **why_full);

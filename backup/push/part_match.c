@@ -32,7 +32,7 @@ static bool is_listed_alike(const part_matcher *m, const source_entry *entry, co
     return true;
 }
 
-/* Parts may not overlap, so a file that has appeared among those of a part spoils it too. */
+/* Parts cover disjoint ranges of paths, so a new file within a part's range also makes the part unusable. */
 static entry_run find_entries(const part_matcher *m, const part_index *stored)
 {
     source_entry *end = m->files->entries.items + m->files->entries.count;
@@ -49,7 +49,7 @@ static entry_run find_entries(const part_matcher *m, const part_index *stored)
     return (entry_run){first, (size_t)(entry - first)};
 }
 
-/* A page that fails its checksum differs, so that packing looks into it and reports it. */
+/* A page that fails its checksum counts as different, so that packing rechecks and reports it. */
 static err *compare_pages(const page_run *run, const source_file *file, bool *same)
 {
     const part_matcher *m = run->trial->matcher;

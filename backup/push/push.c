@@ -1,3 +1,16 @@
+/*
+ * Takes a backup of a running server.
+ *
+ * A backup exists once its sentinel does, so everything that a restore needs must be stored before that:
+ * 1. Connect (origin.h), claim the archive, and choose the method (choice.h).
+ * 2. Start the backup on the server. Its start position decides the parent (parent.h) and the name, which is
+ *    claimed with a lease (unfinished_backup.h).
+ * 3. List the files. For an incremental, find the changed pages (method.h, changes.h). Keep what an
+ *    interrupted backup has stored (resume.h), and pack the rest (packer.h).
+ * 4. Stop the backup on the server. Store the label, pg_control and the index's root (manifest.h).
+ * 5. Wait for the backup's WAL (wal_wait.h) or stream it (own_wal.h), and extend the locks (chain_lock.h).
+ * 6. Write the sentinel.
+ */
 #include "backup/push/push.h"
 
 #include <string.h>
@@ -79,7 +92,10 @@ static err *read_history(backup_run *run, timeline_id id, history *out)
     return history_parse(id, &text, out);
 }
 
-/* A locked backup that could lose its parent would only seem safe. */
+/*
+ * If the parent's Object Lock cannot be extended, a locked incremental would only seem safe, so take a full
+ * backup.
+ */
 static err *give_up_unlockable_parent(backup_run *run)
 {
     err *e = chain_lock_try(run->archive, &run->parent);
@@ -138,7 +154,11 @@ static err *start_under_lease(backup_run *run, backup_info *existing)
     return unfinished_claim(&run->unfinished, existing);
 }
 
-/* A standby starts its backups at the last checkpoint it has replayed, and cannot cause a new one. */
+/*
+ * A standby starts its backups at the last checkpoint that it has replayed, and cannot cause a new one, so
+ * the name may be taken. Abandons this attempt. If no WAL segment has been finished since the existing
+ * backup, and it is not known to be damaged, that backup becomes the result.
+ */
 static err *give_way_to(backup_run *run, backup_info *existing)
 {
     lsn replayed = LSN_NEVER;
@@ -317,7 +337,7 @@ static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
     return e;
 }
 
-/* Timelines that began before archiving did have history files that the server will never offer. */
+/* The server never archives the history files of timelines that began before archiving did, so we do. */
 static err *archive_histories(backup_run *run, history *h)
 {
     TRY(read_history(run, run->backup->finish_timeline, h));

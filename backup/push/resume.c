@@ -43,7 +43,7 @@ err *resume_list_unfinished(archive *a, strings *names)
     return NULL;
 }
 
-/* It holds all that must be equal for one backup to use the parts of another. */
+/* The mark holds all that must be equal for one backup to use the parts of another. */
 static void encode_mark(const packer_job *job, uint64_t seed, buf *out)
 {
     buf_puts(out, MARK_MAGIC);
@@ -143,8 +143,8 @@ static err *find_equal_parts(interrupted *l)
 }
 
 /*
- * A part that cannot be copied is packed again, so that a store without copies still gets its backup. Copying
- * can overwrite, and after a long pause the folder may hold a successor's backup, hence the checks.
+ * A part that cannot be copied is packed again, since not every store can copy. Copying can overwrite, and
+ * after a long pause another job may own our folder, so the lease is checked before each change.
  */
 static err *copy_part(void *context, size_t index, void *parts)
 {
@@ -233,7 +233,10 @@ static err *remove_all_but(const interrupted *l, strings *staying)
     return store_remove(archive_store(l->request->job->archive), &keys);
 }
 
-/* No number is used twice, so that a late request of the dead job cannot pair its index with our part. */
+/*
+ * For an earlier attempt with the same name. No part number is used twice, because a delayed request of the
+ * dead job could otherwise put its index beside our part.
+ */
 static err *resume_in_place(interrupted *l, bool *is_marked)
 {
     packer_job *job = l->request->job;

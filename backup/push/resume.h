@@ -1,8 +1,12 @@
 /*
- * Taking over the finished parts of interrupted backups.
+ * Lets a backup keep the finished parts of interrupted ones.
  *
- * A backup of several parts marks its folder, and stores each part's index only once the part is whole. The
- * mark goes before the sentinel comes, so a marked folder never is, nor was, a complete backup's.
+ * - A backup of several parts puts a mark (RESUME_OBJECT) into its folder, and stores each part's index only
+ *   once the part is whole. So in a marked folder, a part that has an index is finished.
+ * - The mark is removed before the sentinel is written, so a marked folder never is, nor was, a complete
+ *   backup's, and may be cleared.
+ * - A part is kept only if every page in it still equals the server's (part_match.h).
+ * - Another backup's folder is changed only under the lease on its name.
  */
 #pragma once
 
@@ -24,7 +28,8 @@ typedef struct {
 
 /*
  * Moves each part that still equals the files into this backup's folder, flags its entries as resumed, and
- * clears the folders that it has looked through. Marks this one if the job is worth resuming in its turn.
+ * clears the folders that it took them from. Marks this backup's folder if it is large enough to be worth
+ * resuming.
  */
 MUST_USE err *resume_backup(const resume_request *request);
 /* Whether a later backup could take something over from this folder. */

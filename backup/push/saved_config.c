@@ -68,7 +68,7 @@ static err *save(session *server, const conf_reader *from, const config_file *co
 {
     AUTO_FREE char *path = NULL;
     TRY(session_required_setting(server, config->setting, &path));
-    /* The dot shows in the paths of relative includes, and tells them from absolute ones. */
+    /* The dot stays in the paths of relative includes, which tells them from absolute ones. */
     AUTO_FREE char *here = path_join(files->root, "./");
     AUTO_FREE char *prefix = str_format("%s/", server_root);
     /* We may see the data directory through another mount than the server does. */

@@ -10,10 +10,13 @@
 
 /* A full slice of one file, its header with the longest name, and the stream's end. */
 #define SLICE_CAPACITY (SLICE_SIZE + PATH_MAX + 8 * TAR_BLOCK)
-/* Raw and compressed, and a share of a compressor. */
+/* Its raw bytes, its compressed bytes, and its share of a compressor. */
 #define SLICE_MEMORY (2 * SLICE_CAPACITY + 3 * MIB / 4)
 
-/* A reader that stops after one frame must fail, not see a clean end, so that frame ends mid-header. */
+/*
+ * A tool that decodes only a part's first frame must fail rather than see a short tar that looks whole. So
+ * that frame ends in the middle of a header.
+ */
 #define FIRST_FRAME_SIZE (TAR_BLOCK / 2)
 
 typedef struct {

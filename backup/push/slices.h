@@ -1,6 +1,10 @@
 /*
- * The ring of slices through which a tar stream passes. One thread fills them and sends them on in order; in
- * between, the engine's CPU threads read, check, hash and compress them.
+ * Compresses one tar stream on many cores while keeping its order.
+ *
+ * The stream is cut into slices of about 1 MiB, held in a ring whose size bounds the memory. One thread fills
+ * a slice with headers and with spans, which only name a range of a file. A worker reads the spans, checks
+ * and hashes their pages, and compresses the slice into a frame. The first thread then uploads the frames in
+ * order.
  */
 #pragma once
 
@@ -9,7 +13,7 @@
 
 #define SLICE_SIZE MIB
 
-/* It joins the job's index once its last slice is sent, and must outlive the ring. */
+/* A part that is being written. It joins the job's index after its last slice, and must outlive the ring. */
 typedef struct {
     index_part summary;
     part_index index;

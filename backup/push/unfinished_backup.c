@@ -74,7 +74,10 @@ static err *check_parts(void *unfinished)
 
 static err *complete(unfinished_backup *u)
 {
-    /* The mark goes first: a backup that takes this one's parts then breaks the lease before its check. */
+    /*
+     * Remove the mark before checking the lease. A job that takes our parts must have seen the mark under its
+     * own lease on this name, so the check then fails.
+     */
     AUTO_FREE char *mark = backup_key(u->backup->name, RESUME_OBJECT);
     TRY(u->is_marked ? store_remove_one(archive_store(u->archive), mark) : NULL);
     double checked_at = clock_elapsed();

@@ -11,7 +11,7 @@
 #define MEMORY_PER_READER (16 * MIB)
 /* Each chunk also reads the start of the segment after it. */
 #define LARGEST_CHUNK_SEGMENTS 16
-/* Enough to hold a time: that of the backup's checkpoint, or on a busy server of a commit. */
+/* Enough to include a timestamp, which differs between two histories: the checkpoint's, or a commit's. */
 #define SAMPLE_SIZE (64 * KIB)
 
 typedef struct {
@@ -119,7 +119,7 @@ static err *read_chunk(void *context, size_t number, void *chunks)
     a->chunk = (chunk *)chunks + number;
     a->batch.map = r->map;
     err *e = read_records(a);
-    /* The server may have recycled a file under our hands. */
+    /* The server may have recycled a file while we read it. */
     if (err_is(e, ERR_CORRUPT) && a->read_server) {
         log_and_free(LOG_DEBUG, err_wrap(e, "turning from pg_wal to the archive"));
         a->prefer_archive = true;
@@ -205,8 +205,11 @@ static err *check_parent(const wal_changes_job *job, const backup_info *parent, 
     sample s = {bytes, begin,
                 MIN(begin + MIN(parent->finish - parent->start, SAMPLE_SIZE), job->segment_size)};
     err *e = take_sample(job, name, &s);
-    /* An archiving server lets a segment go only once the archive has the same. WAL that is read must link
-     * up. */
+    /*
+     * The server no longer has the segment. That is fine if it archives, since it recycles a segment only
+     * once the archive has the same bytes. It is also fine if we read the WAL, which must then continue from
+     * the parent's. Summaries without archiving give neither proof.
+     */
     if (err_is(e, ERR_NOT_FOUND) && summarized && parent->unarchived && !parent->from_standby) {
         err_free(e);
         return err_new(ERR_INVALID, "the server has recycled it without archiving it");

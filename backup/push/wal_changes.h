@@ -1,4 +1,10 @@
-/* Finding the changed pages by reading WAL on every core: from the server's pg_wal, or else the archive. */
+/*
+ * Finds the pages that changed between two backups by reading the WAL, from the server's pg_wal or else from
+ * the archive.
+ *
+ * A missed record would silently leave a changed page out of the backup. The WAL is read in chunks on many
+ * threads, so at the end each chunk's first record must point back to the last record of the chunk before it.
+ */
 #pragma once
 
 #include "backup/format/sentinel.h"

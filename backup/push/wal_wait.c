@@ -28,7 +28,9 @@ static bool sees_pg_wal(const waiter *w)
     return w->wait->data_directory || w->wait->distant_files;
 }
 
-/* A file counts as there if that cannot be found out, which can only make the wait fail. */
+/*
+ * If we cannot find out, the file counts as present. That can make the wait fail, but never succeed wrongly.
+ */
 static bool in_pg_wal(const waiter *w, const char *folder, const char *suffix)
 {
     AUTO_FREE char *path = str_format("pg_wal/%s%s%s", folder, next_name(w).text, suffix);

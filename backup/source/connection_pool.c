@@ -156,7 +156,7 @@ err *connection_pool_run(connection_pool *p, err *(*use)(session *connection, vo
         if (!err_is(e, ERR_TRANSIENT) || attempt == ATTEMPTS)
             return e;
         log_and_free(LOG_WARNING, err_wrap(e, "repeating a read on another connection"));
-        /* Whatever broke this one has likely broken them. */
+        /* Whatever broke this connection has likely broken the idle ones too. */
         connection_pool_close_idle(p);
         TRY(cancel_sleep(0.1 * (attempt - 1)));
     }

@@ -3,7 +3,7 @@
 
 #include "backup/source/source.h"
 
-/* An open file is one incarnation, which stays readable if it is removed. The page cache stays as it was. */
+/* An open file stays readable if it is removed or replaced. Reading leaves the page cache as it was. */
 extern const source_driver local_driver;
 
 /*

@@ -18,7 +18,9 @@ static err *open_local(source_file *file)
     if (fstat(file->fd, &status) != 0)
         return err_errno("examine \"%s\"", file->full_path);
     file->size = (uint64_t)status.st_size;
-    /* Read-ahead would bring in pages that the next read takes for the database's. */
+    /*
+     * Read-ahead would cache pages that our next read mistakes for ones the database had cached, and keeps.
+     */
     if (file->size >= SMALLEST_TRACKED_READ)
         posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
     return NULL;

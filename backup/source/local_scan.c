@@ -17,7 +17,7 @@
 #include "postgres/ownership.h"
 #include "postgres/tablespace_fence.h"
 
-/* A large directory's files are examined on several threads, so many at a time and so many by each task. */
+/* A large directory is examined in batches of names, and each batch is split among several threads. */
 #define NAMES_AT_ONCE 4096
 #define NAMES_PER_TASK 256
 

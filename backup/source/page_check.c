@@ -50,7 +50,10 @@ static err *look_again(page_checker *c, const source_file *file, uint64_t offset
 {
     bool changing = false;
     for (int attempt = 0; attempt < REREADS; attempt++) {
-        /* The writer may have been put to sleep half way. Once damage is rife, waiting proves nothing. */
+        /*
+         * The writer may be descheduled in mid-write, so wait. With much damage, the waits would take too
+         * long.
+         */
         if (attempt > 0 && c->damaged < PAGES_NAMED)
             TRY(cancel_sleep(0.01 * attempt));
         uint8_t again[PG_PAGE_SIZE];

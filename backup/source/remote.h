@@ -15,10 +15,10 @@ typedef struct {
 
 /* Fails unless the files can be read in one way or the other. Free `out` after a failure too. */
 MUST_USE err *remote_access_open(const connection_config *config, bool needs_replication, remote_access *out);
-/* Says that there is an obstacle, and how to go faster. */
+/* Warns that only one stream can be used, and says how to allow many connections. */
 void remote_access_advise(const remote_access *access);
 void remote_access_free(remote_access *access);
-/* One behind a local relay counts as well. */
+/* A server behind a relay on this host counts as well. */
 bool remote_is_on_this_host(const session *s);
 
 /* Makes `s` read through `connections`, which must outlive it. Its root is the server's own path. */
@@ -26,7 +26,8 @@ MUST_USE err *remote_source_init(source *s, session *server, connection_pool *co
 /* Like `local_scan`. */
 MUST_USE err *remote_scan(source *s, const char *tablespace_folder);
 /*
- * Whether the listed size holds and any range can be read by itself, since the WAL repairs what changes.
- * The server replaces its other files whole, so `source_open` takes a small one in one piece.
+ * Whether the file can be read in independent ranges up to its listed size, because replay repairs whatever
+ * changes meanwhile. The server replaces its other files whole, so `source_open` reads a small one in one
+ * query.
  */
 bool remote_reads_by_range(const source_entry *entry);

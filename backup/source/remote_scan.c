@@ -1,4 +1,4 @@
-/* Listing a server's data directory over SQL, which shows no modes, connections or kinds of file. */
+/* Lists a server's data directory over SQL, which shows neither modes, links nor special files. */
 #include "backup/source/remote.h"
 #include "backup/source/rules.h"
 #include "base/clock.h"
@@ -9,7 +9,7 @@
 #include "postgres/server_files.h"
 #include "postgres/tablespace_fence.h"
 
-/* Below the kernel's own limit on connections, whose error would not say what to do. */
+/* Below the kernel's own limit on links in a path, whose error would not say what to do. */
 #define DEEPEST 30
 #define TABLESPACE_LOOKS 100
 
@@ -83,8 +83,7 @@ static err *ask_if_fence_kept(const scan *s, const char *folder, const char *loc
                is_inside ? FENCE_FILE : owner_file, kept);
 }
 
-/* `*location` is NULL if the connection is gone. DROP TABLESPACE removes the folder just before the
- * connection. */
+/* `*location` is NULL if the link is gone. DROP TABLESPACE removes the folder just before the link. */
 static err *locate_tablespace(const scan *s, const char *oid, const char *folder, char **location)
 {
     for (int look = 1;; look++) {

@@ -3,12 +3,13 @@
 
 #include "backup/source/source.h"
 
-/* Whether wal-c keeps it for that server alone. */
+/* Whether it is a file of wal-c's own that applies only to the server in whose directory it lies. */
 bool source_file_is_ours(const char *path);
-/* A lost+found or an owner file, which belongs to where it lies. It is neither backed up, restored nor
- * pruned. */
+/*
+ * A lost+found or an owner file, which belongs to its volume. It is neither backed up, restored nor pruned.
+ */
 bool source_file_is_of_volume(const char *path);
-/* No backup of ours holds such a file. Restored, it would steer wal-c, pg_ctl or recovery. */
+/* Whether restoring the file would mislead wal-c, pg_ctl or recovery. No backup of ours holds one. */
 bool source_file_misdirects(const char *path);
 /* `siblings` is the sorted directory that holds the path. pg_control is left out, since it is read last. */
 bool source_leaves_out(const char *path, const strings *siblings);

@@ -26,7 +26,7 @@ typedef struct {
     void *handle; /* the driver's */
 } source_file;
 
-/* The contracts are those of the functions below, which see to files in memory themselves. */
+/* The contracts are those of `source_open` and its siblings, which handle in-memory files themselves. */
 typedef struct {
     err *(*open)(source_file *file); /* may correct the size */
     err *(*read)(const source_file *file, uint64_t offset, void *into, size_t length);

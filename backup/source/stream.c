@@ -8,7 +8,10 @@
 
 #define LARGEST_LABEL_FILE (16 * MIB)
 
-/* The stream gives pg_control last, but a major version's catalog number never changes. */
+/*
+ * The name is needed before pg_control, which the stream sends last. A released major version's catalog
+ * number never changes, and `check_end` verifies it.
+ */
 static char *tablespace_folder_of(int major)
 {
     static const unsigned catalogs[] = {202007201, 202107181, 202209061, 202307071, 202406281, 202506291};

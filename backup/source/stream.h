@@ -11,8 +11,7 @@ typedef struct {
     char *tablespace_folder;
     index_items tablespaces;
     strings outline; /* the directories that come first */
-    buf control; /* pg_control, once the stream is over; the label and the map are then in the backup's mode
-                  */
+    buf control;     /* pg_control, once the stream is over */
 
     size_t tar_number; /* the stream has one tar for each tablespace; counted from 1 */
     tar_reader *tar;

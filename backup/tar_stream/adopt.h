@@ -1,4 +1,7 @@
-/* Gives a full backup of WAL-G's an index, beside its own objects, which stay as they are. */
+/*
+ * Adopts a full backup of WAL-G's: reads it once and adds an index, so that incrementals can build on it. Its
+ * own objects stay as they are.
+ */
 #pragma once
 
 #include "backup/tar_stream/tar_chain.h"

@@ -1,3 +1,9 @@
+/*
+ * Reads WAL-G's list of a backup's files.
+ *
+ * The list can have millions of entries, and a jansson tree of it would take gigabytes. So this file steps
+ * through the objects' members itself, and hands only single keys and values to jansson.
+ */
 #include "backup/tar_stream/listing.h"
 
 #include <strings.h>

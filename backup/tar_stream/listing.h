@@ -14,10 +14,10 @@ typedef struct {
 
     /* For whoever reads the parts. */
     bool is_wanted;
-    bool is_newest;       /* no later link changes it */
-    bool is_skipped_next; /* by the link that builds on this one */
+    bool is_newest;       /* no later member changes it */
+    bool is_skipped_next; /* by the member that builds on this one */
     atomic_bool was_seen;
-    digest *copies; /* of the two that the parts hold, if they must agree */
+    digest *copies; /* of its two versions in the parts, if those must be equal */
 } described_file;
 
 typedef struct {

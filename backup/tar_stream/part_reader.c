@@ -33,7 +33,7 @@ typedef struct {
     buf page;            /* that came in pieces */
 } part_reader;
 
-/* A backup of ours has an index for each tar. One that gained its index has them by path. */
+/* Our backups have one index for each tar. An adopted backup's indexes are divided by path instead. */
 static size_t index_holding(const part_reader *r, const char *path)
 {
     const chain_member *member = r->job->member;
@@ -110,7 +110,10 @@ static err *malformed_increment(const part_reader *r)
     return err_new(ERR_CORRUPT, "\"%s\" is not a sound increment", r->file.path);
 }
 
-/* The opening has come as far as was known to be needed. */
+/*
+ * An increment opens with its magic, size and page count, and then the block numbers. Called once the first
+ * three have come, and again once the numbers have.
+ */
 static err *read_opening(part_reader *r)
 {
     uint64_t count = load_u32(r->opening.data + 12);

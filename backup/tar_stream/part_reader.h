@@ -19,8 +19,8 @@ typedef struct {
 
     /* For `admit`. */
     bool had_leading_slash;
-    char *renamed;   /* where it may keep another `path`; the reader frees it */
-    digest *content; /* if it sets this, gets that of the entry, taken or not */
+    char *renamed;   /* owns `path` if `admit` has replaced that; the reader frees it */
+    digest *content; /* if `admit` sets this, it gets the entry's digest, taken or not */
 } streamed_file;
 
 /* Several parts call these at once. Any may be NULL. */

@@ -126,7 +126,7 @@ static bool strays_from_tablespace(const backup_index *cluster, const char *path
     return false;
 }
 
-/* WAL-G takes what would misdirect the restored server, our own settings among it. */
+/* WAL-G backs up files that would mislead the restored server, our own settings among them. */
 static bool is_harmful(const tar_backup *tars, tar_entry_type type, const char *path)
 {
     bool is_foreign = tars->member->backup->is_foreign;
@@ -135,7 +135,8 @@ static bool is_harmful(const tar_backup *tars, tar_entry_type type, const char *
            ((is_foreign || type == ENTRY_IS_FILE) && strays_from_tablespace(tars->cluster, path));
 }
 
-/* WAL-G names what is in such a tablespace by its place in the data directory, and not by the member to it.
+/*
+ * For a tablespace inside the data directory, WAL-G names the files by that path, and not through pg_tblspc.
  */
 static bool move_to_inner_tablespace(const tar_backup *tars, streamed_file *file)
 {
@@ -150,8 +151,9 @@ static bool move_to_inner_tablespace(const tar_backup *tars, streamed_file *file
 }
 
 /*
- * It also takes all that twice. Either copy will do under this backup's WAL or the next one's increment. But
- * the next backup skips a file that is unchanged since the later copy, and nothing says which that is.
+ * WAL-G also stores each file of such a tablespace twice. Either version will do if this backup's WAL or the
+ * next backup's increment is applied to it. But the next backup skips a file that is unchanged since the
+ * later version, and nothing says which that is, so then the two must be equal.
  */
 static bool is_second_copy(tar_backup *tars, described_file *listed, streamed_file *file)
 {
@@ -176,7 +178,9 @@ static err *admit_special(tar_backup *tars, const stored_part *part, const strea
     const char *path = file->path;
     /* A backup through the replication protocol has an earlier pg_control among its other files. */
     bool is_control = text_equal(path, CONTROL_PATH);
-    /* A label with a slash lay in the data directory: it is that of somebody's exclusive backup. */
+    /*
+     * A label whose name has a leading slash lay in the data directory, left by somebody's exclusive backup.
+     */
     *taken = tars->is_target && (is_control ? is_control_part(part) : !file->had_leading_slash);
     atomic_bool *seen = is_control                         ? &tars->has_control
                         : text_equal(path, "backup_label") ? &tars->has_label

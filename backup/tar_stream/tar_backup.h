@@ -1,6 +1,10 @@
 /*
- * A backup read as WAL-G reads it: by its list of files and its parts, each from its start. Unlike WAL-G, it
- * fails if anything that should be there is not.
+ * Reads one backup as WAL-G does: by its list of files, and each part from its start. This serves WAL-G's
+ * backups, and ours in a codec without frames.
+ *
+ * Unlike WAL-G, it fails if a listed part or a wanted file is missing. It also leaves out files that would
+ * mislead the restored server. In a chain, the newest member is the target, and each member tells its parent
+ * which files it needs.
  */
 #pragma once
 

@@ -1,4 +1,10 @@
-/* Changing a restore's directories. */
+/*
+ * Makes the changes to a restore's directories that destination_plan.c has allowed.
+ *
+ * A crash must never leave half-restored files that a server could start on. So the directory is marked and
+ * its old pg_control removed before any data is written, and the new pg_control is put in place last. Nothing
+ * is written or removed through a link that this restore did not make or prove to be its own.
+ */
 #include "backup/unpack/destination.h"
 
 #include <errno.h>
@@ -58,10 +64,10 @@ static err *drop_link(const destination *d, const char *name)
 static err *disable_old_server(const destination *d)
 {
     TRY(drop_link(d, "global"));
-    /* The marker took a sync or two, which is time enough for a service to start the server. */
+    /* Writing the marker took long enough for a service to have started the server, so look again. */
     TRY(server_require_stopped(d->root));
     TRY(remove_inside(d, CONTROL_PATH));
-    /* A rerun from another container or host could not tell that its writer is dead. */
+    /* A rerun from another container or host could not tell that the process in this file is dead. */
     TRY(remove_inside(d, "postmaster.pid"));
     TRY(drop_link(d, "pg_tblspc"));
     TRY(fence_lift(d->root));
@@ -150,7 +156,7 @@ static const char *below(const char *path, const char *folder)
     return *rest == '/' ? rest + 1 : *rest ? NULL : rest;
 }
 
-/* The backup names a tablespace's location, so all of it but our folder may be anybody's. */
+/* A tablespace's location may hold others' files, so an entry may only go into our version's folder there. */
 static err *check_stays_inside(const destination *d, const char *path)
 {
     bool strays = *path && !path_is_plain(path);
@@ -203,8 +209,10 @@ err *destination_place(destination *d, const index_entry *entry, char **path)
         return dir_sync(full);
     if (mkdir(full, 0700) != 0 && errno != EEXIST)
         return err_errno("create directory \"%s\"", full);
-    /* The server refuses a data directory that its group can write or others can enter. It does not mind a
-     * volume that is root's. */
+    /*
+     * The server refuses a data directory that its group can write or others can enter. A volume mounted
+     * below it may stay root's.
+     */
     if (chmod(full, (entry->mode & 0750) | 0700) != 0 && !strings_contain(&d->mounts, entry->path))
         return err_hint(err_errno("set the mode of \"%s\"", full), "the directory must belong to this user");
     strings_add(&d->directories, str_copy(full));

@@ -33,7 +33,7 @@ typedef struct {
     char *wal_directory;
     VEC(tablespace_place) tablespaces;
     strings mapped_from, mapped_to;
-    bool reused;    /* it holds files already, which count only where their content is right */
+    bool reused;    /* it holds files already, which are kept where their content is right */
     bool is_fenced; /* it streams beside another server of its cluster; see postgres/tablespace_fence.h */
     strings mounts; /* below the root */
 

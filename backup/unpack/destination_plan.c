@@ -38,7 +38,7 @@ static err *check_reusable(const destination_request *request, const backup_info
     if (!request->delta)
         return err_hint(err_new(ERR_CONFLICT, "\"%s\" is not empty", d->root),
                         "name an empty or new directory; --delta reuses a stopped one of this cluster");
-    /* All that a removal leaves of a fenced standby, since it fails at the fence. */
+    /* `rm -r` of a fenced standby fails at the fence and leaves only that, so the directory is free. */
     if (fence_stands(d->root) && !dir_has(d->root, CONTROL_PATH))
         return NULL;
     control existing;
@@ -265,7 +265,7 @@ static err *plan_wal_directory(const destination_request *request, destination *
         "name an empty or new one with --wal-dir; this one may hold WAL that exists nowhere else");
 }
 
-/* That shows storage which is shared with the source, even if its host is another. */
+/* If the source's tablespace is visible here, we share storage with the source, even from another host. */
 static bool sees_source_tablespace(const backup_index *index, const destination *d)
 {
     for (size_t i = 0; i < index->tablespaces.count; i++) {

@@ -97,7 +97,9 @@ static bool is_roots_link(const char *path)
     return lstat(path, &status) == 0 && S_ISLNK(status.st_mode) && status.st_uid == 0;
 }
 
-/* The data directory comes last, so that its links are still root's, and so known to be ours, when followed.
+/*
+ * The data directory comes last. Its links then still belong to root when we follow them, which proves that
+ * we made them.
  */
 static err *give_all(const handover *h, const char *root)
 {

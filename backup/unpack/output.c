@@ -14,7 +14,9 @@
 #define LARGEST_BATCH 32
 /* Starting write-back early leaves little for the last fsync. Small files are synced soon anyway. */
 #define SMALLEST_EARLY_WRITE_BACK (256 * KIB)
-/* A direct write waits for the disk, which only long ones repay. The catalogs thus stay cached. */
+/*
+ * A direct write waits for the disk, which pays only for large files. Small ones, like catalogs, stay cached.
+ */
 #define SMALLEST_DIRECT_FILE (4 * MIB)
 
 struct output_set {
@@ -71,7 +73,7 @@ const char *output_path(const output *file)
     return file->path;
 }
 
-/* A failure shows again when writing. */
+/* A failure is ignored, since a lack of space shows again when writing. */
 static bool reserve_space(const output *file)
 {
     return direct_suits(file->fd) && fallocate(file->fd, 0, 0, (off_t)file->size) == 0;
@@ -86,7 +88,7 @@ static err *ensure_open(output *file)
         return err_errno("create \"%s\"", file->path);
     if (file->flags & OUTPUT_SCATTERED)
         reserve_space(file);
-    /* Without reserved space, direct writes would take turns too. */
+    /* Without reserved space, the kernel would serialise direct writes too. */
     else if ((file->flags & OUTPUT_BULK) && file->size >= SMALLEST_DIRECT_FILE &&
              file->size % DIRECT_UNIT == 0)
         file->direct = reserve_space(file) && fcntl(file->fd, F_SETFL, O_DIRECT) == 0;

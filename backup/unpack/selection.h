@@ -1,5 +1,7 @@
-/* Restoring only some databases. The others' relations become sparse files of zeros, which replay can write
- * to. */
+/*
+ * Restoring only some databases. The others' relations become sparse files of zeros, so that replay can write
+ * to them.
+ */
 #pragma once
 
 #include "backup/format/index.h"

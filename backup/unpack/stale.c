@@ -51,7 +51,7 @@ static err *move_aside(const char *from, const char *to)
     return dir_sync(folder);
 }
 
-/* None of a copy's WAL is archived, and none is owed to an archive. */
+/* A copy does not archive, so its unarchived WAL is not worth keeping. */
 static bool is_plain_copy(const char *data_directory)
 {
     AUTO_FREE char *first = NULL;

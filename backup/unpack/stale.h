@@ -1,4 +1,10 @@
-/* What a reused directory held before the restore. Nothing is changed or removed through a foreign link. */
+/*
+ * Deals with what a reused directory held before the restore.
+ *
+ * A file stays if the backup has its path and writing to it harms nobody else; part_writer.h then keeps the
+ * pages that match. The rest is removed at the end, except for the server's logs and for WAL that was never
+ * archived. Nothing is changed or removed through a link that is not the restore's own.
+ */
 #pragma once
 
 #include "backup/unpack/destination.h"

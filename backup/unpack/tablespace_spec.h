@@ -3,6 +3,5 @@
 
 #include "backup/unpack/destination.h"
 
-/* Moves the tablespaces of `d` that the file names. The links go in the destination, whatever its
- * base_prefix. */
+/* Sets the location of each tablespace of `d` that the file names. The file's base_prefix is ignored. */
 MUST_USE err *tablespace_spec_apply(const char *path, destination *d);

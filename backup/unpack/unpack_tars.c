@@ -106,7 +106,7 @@ err *unpack_tars(const tar_unpack_job *job, unpack_totals *totals)
     for (size_t i = job->chain->members.count; i-- > 0 && !e;)
         e = apply_member(&u, &job->chain->members.items[i], bar);
     progress_end(bar);
-    /* WAL-G leaves out a pg_wal that was a member. */
+    /* WAL-G leaves out a pg_wal that was a link. */
     if (!e)
         e = ensure_directory(&u, "pg_wal/archive_status", 0700);
     json_decref(u.directories);

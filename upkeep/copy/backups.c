@@ -36,7 +36,10 @@ static folder_job job_for(const backup_copier *c, const backup_info *original)
     return (folder_job){c->pair, &c->originals, &c->copies, original};
 }
 
-/* An expiry removes a sentinel before the rest, so one that remains vouches for the folder's listing. */
+/*
+ * The source's sentinel is read last. An expiry removes it first, so if it is still there, the folder that we
+ * copied was complete.
+ */
 static err *copy_under_lease(void *context, const lease *claim)
 {
     backup_copy *copy = context;
@@ -113,7 +116,10 @@ static err *copy_backup(const backup_copier *c, const backup_info *backup)
     return copy.outcome == FOLDER_REFUSED ? NULL : extend_locks(c, copied);
 }
 
-/* One that cannot be read is replaced. One that can is another backup's, of the same name. */
+/*
+ * If the destination's sentinel differs, it is replaced only if it is damaged. A readable one belongs to
+ * another backup of the same name.
+ */
 static err *mend_sentinel(const copy_pair *pair, const char *name)
 {
     AUTO_FREE char *key = sentinel_key(name);
@@ -134,7 +140,7 @@ static err *mend_sentinel(const copy_pair *pair, const char *name)
     return NULL;
 }
 
-/* Marks only: one that was set in the copy is not ours to take off. */
+/* Only sets the permanent mark. One that was set in the destination is not ours to remove. */
 static err *pass_mark_on(const copy_pair *pair, const char *name)
 {
     bool marked = false, marked_in_copy = false;
@@ -182,7 +188,9 @@ static err *report_unreadable(const backup_copier *c, const strings *missing)
     return NULL;
 }
 
-/* By position, which also gives WAL-G, whose LATEST goes by the sentinels' times, the right order. */
+/*
+ * Copies in order of LSN. WAL-G takes the last sentinel written for LATEST, so it then finds the right one.
+ */
 static err *copy_in_order(const backup_copier *c, const strings *known, const strings *missing)
 {
     hold *rest = NULL;

@@ -3,7 +3,7 @@
 
 #include "upkeep/copy/wal.h"
 
-/* Of the source. List them before the WAL is copied, so that each one's WAL is in the copy before it is. */
+/* List the source's before copying the WAL, so that each backup's WAL is in the destination before it is. */
 MUST_USE err *backups_list_sentinels(archive *a, store_listing *out);
 /* `whole` also mends the backups that the copy has, and passes on their permanent marks. */
 MUST_USE err *backups_copy(wal_copier *wal, const store_listing *sentinels, bool whole);

@@ -103,7 +103,9 @@ static err *check_end(checker *c)
     return NULL;
 }
 
-/* Whether a refusal for want of a key is damage is settled at the end, so the bytes go on until then. */
+/*
+ * An ERR_KEY may mean damage or just another key. `judge` decides at the end, so the bytes go on until then.
+ */
 static err *check_and_pass_on(void *context, const void *data, size_t length)
 {
     checker *c = context;

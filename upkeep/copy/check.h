@@ -7,13 +7,13 @@
 /* What is known of the objects that are to be checked. */
 typedef struct {
     uint32_t segment_size;
-    bool lacks_key;             /* so nothing is tried */
+    bool lacks_key;             /* then no content is checked */
     const chain_member *member; /* for a backup's objects; its index is loaded if it has frames */
 } content_rules;
 
 typedef enum {
     CONTENT_SOUND,
-    CONTENT_PLAIN,     /* nothing seals it, and no restore of ours stands or falls with it */
+    CONTENT_PLAIN,     /* it has no checksum, and no restore of ours depends on it */
     CONTENT_NEEDS_KEY, /* under a key that is not at hand */
     CONTENT_FLAWED,    /* a segment that can be read, but whose records break off */
     CONTENT_DAMAGED,   /* of no use at all */

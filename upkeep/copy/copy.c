@@ -1,3 +1,10 @@
+/*
+ * Orders the steps of a copy, so that the destination can be restored from at every moment.
+ *
+ * Nothing may appear there before what it depends on. So the source's backups and branches are listed first,
+ * then the WAL is copied, then those backups, and then those branches. A "whole" pass compares everything and
+ * mends damage. Between whole passes, --follow looks only for what is new.
+ */
 #include "upkeep/copy/copy.h"
 
 #include "archive/predecessor.h"
@@ -83,7 +90,10 @@ static err *look_for_gaps(wal_copier *c, bool is_final, bool *may_fill)
     return err_ignore(ERR_KEY, e);
 }
 
-/* What shows that the source's newest segments are lost is not copied, so a mark says it in the copy. */
+/*
+ * The source's delete markers can show that its newest segments are lost. Those are not copied, so a mark in
+ * the destination says how far the WAL should reach.
+ */
 static err *pass_on_lost_heads(const wal_copier *c)
 {
     timeline_tree source;
@@ -97,7 +107,7 @@ static err *pass_on_lost_heads(const wal_copier *c)
     return err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, e));
 }
 
-/* The copy is judged, not the source, so a gap that the copy can fill from earlier runs is none. */
+/* The destination is checked, not the source, since earlier runs may have copied what the source has lost. */
 static err *check_continuity(wal_copier *c)
 {
     bool may_fill = false;

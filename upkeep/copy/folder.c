@@ -40,7 +40,9 @@ static void folder_close(folder *f)
 }
 #define AUTO_FOLDER __attribute__((cleanup(folder_close)))
 
-/* The parts and the index, as against the notes beside them, of which marking rewrites one. */
+/*
+ * True for the parts and the index. The metadata files beside them do not count, since marking rewrites one.
+ */
 static bool holds_content(const folder *f, const store_object *object)
 {
     return strchr(object->key + strlen(f->prefix), '/') != NULL;
@@ -65,7 +67,10 @@ static void refuse(folder *f, const char *problem)
         log_warning("backup %s was deleted while it was being copied", f->name);
 }
 
-/* All that the sentinel tells of them, where the index cannot be opened. */
+/*
+ * Without the key the index cannot be read, so only the number of objects and their total size can be
+ * checked.
+ */
 static void check_sizes(folder *f)
 {
     const backup_info *backup = f->job->original;
@@ -138,8 +143,9 @@ static err *move(folder *f, copy_items *items)
 }
 
 /*
- * What an unfinished backup of the same name has left: WAL-G would unpack any part that it finds. A source
- * that was damaged is read in whole again, so that this can clear the finding.
+ * Removes what an unfinished backup of the same name has left, since WAL-G would unpack any part that it
+ * finds. If the source is recorded as damaged, nothing is kept, so that a whole clean reading can clear the
+ * finding.
  */
 static err *clear_leftovers(folder *f)
 {
@@ -156,7 +162,10 @@ static err *clear_leftovers(folder *f)
     return store_remove(archive_store(f->pair->to), &keys);
 }
 
-/* Its objects can have the original's names and sizes, but not its bytes. The mark goes last. */
+/*
+ * An interrupted backup-push's objects can have the source's names and sizes with other bytes, so all are
+ * removed. Its mark goes last.
+ */
 static err *clear_interrupted_push(folder *f)
 {
     AUTO_FREE char *mark = backup_key(f->name, RESUME_OBJECT);
@@ -211,7 +220,9 @@ static bool is_rewritten_by_marks(const store_object *object)
     return text_ends_with(object->key, "/" METADATA_OBJECT);
 }
 
-/* With `any`, those whose bytes differ; otherwise only those that are cut short, which takes no key to see.
+/*
+ * Adds the objects to replace: with `any`, all whose bytes differ, and otherwise only those that are cut
+ * short, which can be seen without the key.
  */
 static err *want_different(const folder *f, bool any, copy_items *items, const char **other_size)
 {

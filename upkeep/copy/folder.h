@@ -1,4 +1,9 @@
-/* Copying the objects of one backup, and mending them in a copy that has the backup already. */
+/*
+ * Copies the objects of one backup, or mends them in a destination that has the backup already.
+ *
+ * A backup that is damaged in the source is refused, and never replaces anything. An object in the
+ * destination is replaced only if it is cut short, or if it differs and the backup reads back damaged there.
+ */
 #pragma once
 
 #include "upkeep/copy/objects.h"

@@ -24,7 +24,7 @@ static void record(const mender *m, const doubted_object *d, const content_verdi
         reading_clears_wal(m->pair->to, &finding);
 }
 
-/* Without the key, only what is cut short is sure to be the worse of the two. */
+/* Without reading the content, only an object that is cut short is sure to be the worse of the two. */
 static err *decide_unread(const mender *m, doubted_object *d, content_state state)
 {
     const char *key = d->copy->key;

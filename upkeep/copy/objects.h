@@ -18,7 +18,10 @@ typedef struct {
 #define COPY_TOTALS_NONE ((copy_totals){.lock = PTHREAD_MUTEX_INITIALIZER})
 void copy_totals_free(copy_totals *totals);
 
-/* Each archive needs its own engine, so that reading ahead cannot take the memory that writing waits for. */
+/*
+ * Each archive needs its own engine. With one memory budget, downloads that read ahead could hold all of it
+ * while they wait for uploads, which wait for memory.
+ */
 typedef struct {
     archive *from, *to;
     copy_totals *totals;
@@ -27,8 +30,8 @@ typedef struct {
 /* Takes over the text, and logs it unless it has been noted before. */
 void copy_note_problem(const copy_pair *pair, char *problem);
 /*
- * A follower must not read the same bad object at every look. `state` is any time that changes when there is
- * reason to look again, such as that of the object's last write.
+ * --follow must not read the same bad object on every pass, so it remembers an object as settled. `state` is
+ * any number that changes when there is reason to look again, such as the time of the object's last write.
  */
 bool copy_is_settled(const copy_pair *pair, const char *key, instant state);
 void copy_settle(const copy_pair *pair, const char *key, instant state);

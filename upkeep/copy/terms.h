@@ -1,4 +1,7 @@
-/* Copying the records of who has been the cluster, without which the copy could choose another timeline. */
+/*
+ * Copies the terms, which record who has been the cluster's writer. Without them a restore from the
+ * destination could choose another timeline.
+ */
 #pragma once
 
 #include "upkeep/copy/objects.h"

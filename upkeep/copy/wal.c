@@ -87,7 +87,11 @@ static const stored_finding *known_damage(const wal_copier *c, const finding_lis
                : NULL;
 }
 
-/* An original that was written after its copy has been put back, so the copy may have its former damage. */
+/*
+ * Adds an object that the destination lacks to the items, and one that may be bad there to the doubted ones.
+ * If the source's was written after the destination's, somebody has repaired it, and the destination may
+ * still have the damage.
+ */
 static void choose(const wal_copier *c, const store_object *object, const store_listing *present,
                    bool always_doubt, selection *s)
 {
@@ -141,7 +145,10 @@ static err *copy_selection(const wal_copier *c, selection *s, unsigned window, c
     return NULL;
 }
 
-/* A follower keeps up with a few segments at a time, which no expiry reaches. */
+/*
+ * Keeps an expiry in the source from removing what is yet to be copied. The few newest segments that --follow
+ * copies need no such hold.
+ */
 static hold *hold_backlog(const wal_copier *c, const copy_items *items)
 {
     lsn oldest = LSN_NEVER;
@@ -156,7 +163,7 @@ static hold *hold_backlog(const wal_copier *c, const copy_items *items)
     return hold_begin(c->pair.from, c->pair.from, name, JOB_READS_ALL);
 }
 
-/* They vouch for the segments before them, so they go after those. */
+/* A mark says that the segments before it are stored, so marks are copied after the segments. */
 static err *copy_marks(const wal_copier *c, const both_listings *wal)
 {
     AUTO_COPY_ITEMS copy_items items = {0};
@@ -252,7 +259,10 @@ static err *amend_record(wal_copier *c, const wal_ranges *intended, const wal_ra
     wal_ranges_free(&c->expired);
     add_all(&c->expired, &record.wal);
     add_all(&c->expired, &absent);
-    /* While it follows, what is recorded and still there is what an expiry has yet to remove. */
+    /*
+     * With --follow, WAL that is recorded as expired and still present is about to be removed by an expiry
+     * there.
+     */
     if (!c->follows)
         wal_ranges_remove_all(&c->expired, present);
     *stale = !wal_ranges_equal(&c->expired, &record.wal);
@@ -329,7 +339,7 @@ static err *pass(wal_copier *c, bool whole, bool *tails_vanished)
     if (whole && !c->scope)
         TRY(copy_partials(c));
     c->has_compared |= whole;
-    /* What it said of the copy has been acted on. */
+    /* The destination's findings have been acted on, and must not cause the same work on the next pass. */
     findings_free(&c->found_in_copy);
     return whole ? copy_expiry_record(c, &present) : NULL;
 }

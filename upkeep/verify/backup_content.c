@@ -70,7 +70,7 @@ static bool is_read_by_frames(const verifier *v, const chain_member *member)
     return v->is_open[member - v->members.items] && chain_member_has_frames(member);
 }
 
-/* Its index, if it gained one, leaves out what a restore does; so that says what is read. */
+/* An adopted backup's index lacks the files that a restore leaves out, so the same ones are skipped here. */
 static err *check_tars(verifier *v, const chain_member *member, bool quick)
 {
     tar_backup tars;
@@ -97,7 +97,10 @@ static const chain_member *opened_parent(const verifier *v, const chain_member *
     return NULL;
 }
 
-/* Two members that are sound each may still not fit. What is wrong with one alone is reported elsewhere. */
+/*
+ * Checks that a member without frames, or on a parent without them, finds in its parent the files that it
+ * needs. Damage to either one alone is reported elsewhere.
+ */
 static err *check_fit(verifier *v, const chain_member *member, bool quick)
 {
     const chain_member *parent = opened_parent(v, member);

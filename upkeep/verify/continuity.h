@@ -1,4 +1,7 @@
-/* What `verify` holds against an archive's WAL without reading it, by the verdicts of wal/timeline/gaps.h. */
+/*
+ * Finds the WAL that an archive should have and lacks, without reading any. wal/timeline/gaps.h judges each
+ * gap.
+ */
 #pragma once
 
 #include "backup/catalog/gaps.h"
@@ -22,5 +25,5 @@ void continuity_free(continuity *c);
 
 /* Whether it has the WAL that makes it consistent. */
 bool backup_has_its_wal(const lineage *model, const backup_info *backup);
-/* And its chain. */
+/* Whether it has that WAL and its whole chain. */
 bool backup_is_restorable(const lineage *model, const backup_info *backup);

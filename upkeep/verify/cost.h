@@ -1,4 +1,9 @@
-/* What damage takes away from the points that an archive can recover to. */
+/*
+ * Works out which recovery windows an archive has lost to damage.
+ *
+ * The windows are computed twice: as if nothing were damaged or missing, and with all of that removed. The
+ * difference is the cost.
+ */
 #pragma once
 
 #include "backup/catalog/windows.h"

@@ -18,7 +18,7 @@ stored_finding wal_damage_as_finding(const lineage *model, const wal_damage *fou
                             .object = found->key, .problem = found->problem};
 }
 
-/* Leaves only true damage among the WAL's. */
+/* Removes from the damage the segments that merely need another key. */
 static void set_aside_wal_that_needs_key(reading *r)
 {
     wal_findings *wal = &r->result->wal;
@@ -26,7 +26,7 @@ static void set_aside_wal_that_needs_key(reading *r)
     bool before_needs_key = false;
     VEC_EACH (found, &wal->damage) {
         wal_ranges_add(&r->unsound, found->spoils);
-        /* A change of key leaves long runs, whose members need no look at their neighbours. */
+        /* A change of key leaves long runs of such segments. Within a run, no neighbours need to be tried. */
         bool in_run =
             before_needs_key && wal_ranges_hold(&r->unsound, found->spoils.timeline, found->spoils.begin - 1);
         before_needs_key =

@@ -1,3 +1,10 @@
+/*
+ * Reads an archive back while other jobs may be changing it.
+ *
+ * An expiry or an upload in progress can make a sound archive look damaged. So if anything seems wrong, the
+ * archive is listed again, and only what is still wrong is reported. An object under a key that is not at
+ * hand is neither sound nor damaged.
+ */
 #include "upkeep/verify/verify.h"
 
 #include "backup/catalog/gaps.h"
