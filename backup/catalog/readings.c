@@ -90,10 +90,7 @@ bool reading_has_key_for_wal(archive *a, wal_range segment)
         return after == NEIGHBOUR_OPENS && archive_keys(a)->keys.count == 0;
     if (before == NEIGHBOUR_UNREADABLE || after != NEIGHBOUR_ABSENT)
         return before == NEIGHBOUR_OPENS && after == NEIGHBOUR_OPENS;
-    err *e = archive_check_key(a);
-    bool has_current_key = !e;
-    err_free(e);
-    return has_current_key;
+    return err_succeeded(archive_check_key(a));
 }
 
 /* An expiry removes the sentinel before any other object, and a later backup may take the name. */

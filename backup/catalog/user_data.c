@@ -6,13 +6,12 @@
 #define USER_DATA_LIMIT (128 * KIB)
 
 /* jansson limits the depth of nesting, and the sentinel adds one level around the user data. */
-static err *check_fits_in_sentinel(const char *text)
+static bool fits_in_sentinel(const char *text)
 {
     AUTO_BUF buf nested = {0};
     AUTO_JSON json_t *parsed = NULL;
     buf_printf(&nested, "[%s]", text);
-    err_free(json_parse(&nested, &parsed));
-    return parsed ? NULL : err_new(ERR_INVALID, "the user data is nested too deeply");
+    return err_succeeded(json_parse(&nested, &parsed));
 }
 
 err *user_data_parse(const char *text, json_t **out)
@@ -27,7 +26,8 @@ err *user_data_parse(const char *text, json_t **out)
     AUTO_JSON json_t *data = NULL;
     TRY(err_hint(err_wrap(err_as(ERR_INVALID, json_parse(&copy, &data)), "the user data is not JSON"),
                  "a plain string needs double quotes around it"));
-    TRY(check_fits_in_sentinel(text));
+    if (!fits_in_sentinel(text))
+        return err_new(ERR_INVALID, "the user data is nested too deeply");
     *out = json_incref(data);
     return NULL;
 }

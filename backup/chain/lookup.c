@@ -194,12 +194,11 @@ err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths)
     expand_folders(lookup, paths, &wanted);
     for (size_t i = 0; i < wanted.count && files.count < LOADERS; i++) {
         chain_file file = {0};
-        err *e = find_file(lookup, wanted.items[i], &file);
-        if (e || !file.entry || file.entry->size > MIB)
+        if (!err_succeeded(find_file(lookup, wanted.items[i], &file)) || !file.entry ||
+            file.entry->size > MIB)
             chain_file_free(&file);
         else
             VEC_PUSH(&files, file);
-        err_free(e);
     }
     err *e = run_for_each(CACHED_FRAMES, files.items, files.count, fetch_file, lookup);
     VEC_EACH (file, &files)

@@ -187,10 +187,8 @@ static char *location_for_copy(const destination *d, const char *link, const cha
     if (!location || path_is_within(location, d->root))
         return inside;
     AUTO_FREE char *folder = path_join(location, version_folder);
-    err *doubt = ownership_prove(d->root, folder);
-    if (!doubt)
+    if (err_succeeded(ownership_prove(d->root, folder)))
         str_replace(&inside, str_copy(location));
-    err_free(doubt);
     return inside;
 }
 

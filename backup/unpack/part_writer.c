@@ -90,11 +90,9 @@ static err *has_extent(const part_writer *w, const index_extent *extent, bool *h
     *has = fd >= 0;
     for (index_extent run = {0}; *has && next_run(w, extent, &run); *kept += run.length) {
         size_t got = 0;
-        err *e = file_read_at(fd, path, bytes, run.length, file_offset(&run), &got);
-        if (!e && got == run.length)
-            e = chain_part_check(w->part, run.entry, run.slot, bytes, run.length);
-        *has = !e && got == run.length;
-        err_free(e);
+        *has = err_succeeded(file_read_at(fd, path, bytes, run.length, file_offset(&run), &got)) &&
+               got == run.length &&
+               err_succeeded(chain_part_check(w->part, run.entry, run.slot, bytes, run.length));
     }
     return NULL;
 }

@@ -56,12 +56,8 @@ static bool is_plain_copy(const char *data_directory)
 {
     AUTO_FREE char *first = NULL;
     AUTO_FREE char *present = NULL;
-    err *e = disposable_read(data_directory, &first);
-    if (!e)
-        e = configured_archiver(data_directory, &present);
-    bool is_copy = !e && !*present && (!first || !*first);
-    err_free(e);
-    return is_copy;
+    return err_succeeded(disposable_read(data_directory, &first)) &&
+           err_succeeded(configured_archiver(data_directory, &present)) && !*present && (!first || !*first);
 }
 
 err *stale_prepare_wal(const destination *d)

@@ -5,7 +5,7 @@
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(merge_request, name), .positional = true, .required = true,
-     .help = "the newest link of the chain, from backup-list, or LATEST"},
+     .help = "the newest backup of the chain, from backup-list, or LATEST"},
     {"scratch", 0, OPTION_PATH, offsetof(merge_request, scratch), .value = "DIR", .fallback = "/var/tmp",
      .help = "where a chain that WAL-G wrote, or one in lzma, is unpacked first"},
     {0},
