@@ -1,6 +1,12 @@
+/*
+ * `key = value` lines, and the choice among the syntaxes.
+ *
+ * One parser reads our own files, environment files for a shell or systemd, and WAL-G's flat TOML, INI and
+ * .env files. It is written out because wordexp(3) would split values at spaces and expand every "$", and
+ * would so change passwords that are written without quotes.
+ */
 #include "cmd/settings/config_file.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -10,7 +16,6 @@
 #include "base/text.h"
 
 #define KEY_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
-#define NO_BREAK_SPACE "\xC2\xA0"
 
 typedef struct {
     config_visitor visit;
@@ -37,8 +42,8 @@ err *config_file_check_bare(const char *value)
     return NULL;
 }
 
-/* Appends one character, or the value of the variable that starts here. Returns how many it has used. */
-static size_t read_piece(const reader *r, const char *at, buf *value)
+/* Appends one character, or the value of the variable that starts here. Returns the bytes consumed. */
+static size_t read_character(const reader *r, const char *at, buf *value)
 {
     bool escaped = r->earlier && text_starts_with(at, "\\$"), braced = text_starts_with(at, "${");
     size_t length = *at == '$' ? strspn(at + 1 + braced, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") : 0;
@@ -64,7 +69,7 @@ static err *read_bare(const reader *r, const char *at, buf *value)
     for (size_t blanks = blanks_at(at); at[blanks] && !(blanks > 0 && at[blanks] == '#');
          blanks = blanks_at(at)) {
         buf_append(value, at, blanks);
-        at += blanks + read_piece(r, at + blanks, value);
+        at += blanks + read_character(r, at + blanks, value);
     }
     return NULL;
 }
@@ -80,7 +85,7 @@ static const char *read_quoted(const reader *r, const char *at, buf *value)
             buf_append(value, at[1] == 'n' ? "\n" : at[1] == 'r' ? "\r" : at + 1, 1);
             at += 2;
         } else {
-            at += read_piece(r, at, value);
+            at += read_character(r, at, value);
         }
     }
     return *at ? at + 1 : NULL;
@@ -119,14 +124,14 @@ static err *parse_line(const reader *r, char *line)
     return r->visit(r->context, key, buf_text(&value), r->line);
 }
 
-static const char *after_mark(const char *text)
+static const char *skip_byte_order_mark(const char *text)
 {
     return text + (text_starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
 }
 
 err *config_file_plain_text(const buf *text, char **out)
 {
-    *out = str_copy(after_mark(buf_text(text)));
+    *out = str_copy(skip_byte_order_mark(buf_text(text)));
     if (strlen(buf_text(text)) != text->length)
         return err_hint(err_new(ERR_INVALID, "it is not plain text"), "save it as UTF-8, not as UTF-16");
     return NULL;
@@ -176,7 +181,7 @@ static config_parser parser_by_extension(const char *path)
 
 err *config_file_parse_any(const char *path, const buf *text, config_visitor visit, void *context)
 {
-    const char *start = after_mark(buf_text(text));
+    const char *start = skip_byte_order_mark(buf_text(text));
     config_parser parse = parser_by_extension(path);
     if (!parse)
         parse = start[strspn(start, " \t\r\n")] == '{' ? config_file_parse_json : config_file_parse;

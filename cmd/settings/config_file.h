@@ -3,6 +3,8 @@
 
 #include "base/buf.h"
 
+#define NO_BREAK_SPACE "\u00A0"
+
 /* `value` is NULL for a list or a mapping. `line` is 0 if unknown. */
 typedef err *(*config_visitor)(void *context, const char *key, const char *value, unsigned line);
 

@@ -1,4 +1,10 @@
-/* Configuration files in JSON. */
+/*
+ * Settings files in JSON.
+ *
+ * jansson is strict, but people add comments and trailing commas, and paste no-break spaces. If it refuses a
+ * file, those are overwritten with spaces and it tries again, so that its line numbers still fit the file.
+ */
+#include <regex.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -6,40 +12,21 @@
 #include "base/text.h"
 #include "cmd/settings/config_file.h"
 
-#define WHITE_SPACE " \t\r\n"
+#define STRING "\"([^\"\\]|\\\\.)*\""
+#define COMMENT "(#|//)[^\r\n]*|/\\*([^*]|\\*+[^*/])*\\*+/"
+#define TRAILING_COMMA ",[ \t\r\n]*[]}]"
 
-static size_t string_length(const char *opening)
+/* Blanks each match, except for the characters in `kept`. `pattern` also matches strings, to pass over them.
+ */
+static void blank_out(char *text, const char *pattern, const char *kept)
 {
-    const char *at = opening + 1;
-    while (*at && *at != '"')
-        at += at[0] == '\\' && at[1] ? 2 : 1;
-    return (size_t)(at - opening) + (*at != '\0');
-}
-
-/* Of a comment or a no-break space; 0 if neither starts here. */
-static size_t filler_length(const char *at)
-{
-    const char *end = text_starts_with(at, "/*") ? strstr(at + 2, "*/") : NULL;
-    if (end)
-        return (size_t)(end + 2 - at);
-    if (*at == '#' || text_starts_with(at, "//"))
-        return strcspn(at, "\r\n");
-    return text_starts_with(at, "\u00A0") ? 2 : 0;
-}
-
-/* Blanks what people add to JSON, and keeps the lines where they are. */
-static void make_strict(char *text)
-{
-    char *comma = NULL;
-    for (char *at = text; *at;) {
-        for (size_t i = 0, length = filler_length(at); i < length; i++)
-            at[i] = at[i] == '\n' ? '\n' : ' ';
-        if (comma && (*at == '}' || *at == ']'))
-            *comma = ' ';
-        if (!strchr(WHITE_SPACE, *at))
-            comma = *at == ',' ? at : NULL;
-        at += *at == '"' ? string_length(at) : 1;
-    }
+    regex_t compiled;
+    if (regcomp(&compiled, pattern, REG_EXTENDED) != 0)
+        return;
+    for (regmatch_t match; regexec(&compiled, text, 1, &match, 0) == 0; text += match.rm_eo)
+        for (regoff_t at = match.rm_so; text[match.rm_so] != '"' && at < match.rm_eo; at++)
+            text[at] = strchr(kept, text[at]) ? text[at] : ' ';
+    regfree(&compiled);
 }
 
 static err *visit_member(const char *key, const json_t *value, config_visitor visit, void *context)
@@ -60,11 +47,15 @@ err *config_file_parse_json(const buf *text, config_visitor visit, void *context
 {
     AUTO_FREE char *copy = NULL;
     TRY(config_file_plain_text(text, &copy));
-    make_strict(copy);
-    if (!copy[strspn(copy, WHITE_SPACE)])
-        return NULL;
     json_error_t problem;
     AUTO_JSON json_t *document = json_loads(copy, 0, &problem);
+    if (!document) {
+        blank_out(copy, STRING "|" COMMENT "|" NO_BREAK_SPACE, "\n");
+        blank_out(copy, STRING "|" TRAILING_COMMA, "\t\r\n]}");
+        if (!copy[strspn(copy, " \t\r\n")])
+            return NULL;
+        document = json_loads(copy, 0, &problem);
+    }
     if (!document)
         return err_new(ERR_INVALID, "line %d, column %d: it is not valid JSON", problem.line, problem.column);
     if (!json_is_object(document))

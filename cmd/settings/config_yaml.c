@@ -1,4 +1,4 @@
-/* Configuration files in YAML. */
+/* Settings files in YAML. */
 #include <string.h>
 #include <yaml.h>
 

@@ -55,6 +55,24 @@ static void a_refusal_names_the_line_and_never_the_value(void **state)
     }
 }
 
+static void json_may_have_comments_and_trailing_commas(void **state)
+{
+    (void)state;
+    const char *const cases[][2] = {
+        {"// only a comment\r\n", ""},
+        {"{\"a\": \"//x #y /*z*/ ,}\\\"\u00A0\", # \"b\": {}\r\"c\":\u00A01, /* } **/\n}",
+         "0:a=<//x #y /*z*/ ,}\"\u00A0>0:c=<1>"},
+        {"{\"a\": \"\\\\\", // it's \"open\n}", "0:a=<\\>"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_BUF buf text = {0};
+        AUTO_BUF buf seen = {0};
+        buf_puts(&text, cases[i][0]);
+        assert_null(config_file_parse_json(&text, note, &seen));
+        assert_string_equal(buf_text(&seen), cases[i][1]);
+    }
+}
+
 static void any_value_reads_back(void **state)
 {
     (void)state;
@@ -74,6 +92,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(files_are_read_as_people_write_them),
         cmocka_unit_test(a_refusal_names_the_line_and_never_the_value),
+        cmocka_unit_test(json_may_have_comments_and_trailing_commas),
         cmocka_unit_test(any_value_reads_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
