@@ -1,7 +1,6 @@
 /* From the command line to an exit code. */
 #include <errno.h>
 #include <signal.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -81,13 +80,13 @@ static err *dispatch(command_line *line, invocation *call)
     return e;
 }
 
-/* Any file can fail so, here or on the server. A hint from nearer the cause stays. */
+/* Any file operation can fail in these ways. A hint from nearer the cause takes precedence. */
 static err *add_general_hint(err *e)
 {
-    const char *message = e ? err_message(e) : "";
-    if (text_ends_with(message, strerror(ENOSPC)) || text_ends_with(message, strerror(EDQUOT)))
+    int code = err_system_code(e);
+    if (code == ENOSPC || code == EDQUOT)
         return err_hint(e, "make room on that file system, and run the same command again");
-    if (!text_ends_with(message, strerror(EACCES)))
+    if (code != EACCES)
         return e;
     AUTO_FREE char *user = process_user_name(geteuid());
     return err_hint(e, "check the owner and mode of that path and its parents; wal-c ran as %s", user);
