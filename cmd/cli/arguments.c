@@ -17,11 +17,8 @@ static bool is_secret_flag(const char *word)
 {
     if (!text_starts_with(word, "--"))
         return false;
-    unsigned rank = 0;
     AUTO_FREE char *name = str_copy_n(word + 2, strcspn(word + 2, "="));
-    AUTO_FREE char *variable = setting_libpq_variable(name);
-    const option *o = setting_by_name(name, &rank);
-    return o ? o->secret : variable && strstr(variable, "PASSWORD");
+    return setting_name_is_secret(name);
 }
 
 /* A URL may spell the word "password" with escapes, so any query counts. */

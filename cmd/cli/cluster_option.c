@@ -12,7 +12,6 @@
 #include "base/text.h"
 #include "base/user.h"
 #include "cmd/settings/config_places.h"
-#include "cmd/settings/setting_choices.h"
 #include "postgres/control.h"
 #include "postgres/local_server.h"
 #include "postgres/postmaster.h"
@@ -21,17 +20,14 @@
 #include "upkeep/setup/settings_file.h"
 
 /* Commands share these options by name, wherever their own structs keep them. */
-static const option *option_named(const command_line *line, const char *name)
+static const option *own_option(const command_line *line, const char *name)
 {
-    for (const option *o = line->command->options; o && o->name; o++)
-        if (text_equal(o->name, name))
-            return o;
-    return NULL;
+    return option_named(line->command->options, name);
 }
 
 static void *field_of(const command_line *line, const invocation *call, const char *name)
 {
-    const option *o = option_named(line, name);
+    const option *o = own_option(line, name);
     return o ? (char *)call->arguments + o->offset : NULL;
 }
 
@@ -49,13 +45,13 @@ static bool is_on(const command_line *line, const invocation *call, const char *
 
 static err *set(command_line *line, invocation *call, const char *name, const char *text)
 {
-    const option *o = option_named(line, name);
+    const option *o = own_option(line, name);
     return o && text ? option_store(o, text, call->arguments, &line->owned) : NULL;
 }
 
 static err *set_unless_given(command_line *line, invocation *call, const char *name, const char *text)
 {
-    const option *o = option_named(line, name);
+    const option *o = own_option(line, name);
     bool given = o && (o->type == OPTION_NUMBER ? *(unsigned *)field_of(line, call, name) != 0
                                                 : text_of(line, call, name) != NULL);
     return given ? NULL : set(line, call, name, text);
@@ -63,12 +59,12 @@ static err *set_unless_given(command_line *line, invocation *call, const char *n
 
 static bool makes_server(const command_line *line)
 {
-    return option_named(line, "DIR") && option_named(line, "start");
+    return own_option(line, "DIR") && own_option(line, "start");
 }
 
 static bool lacks_directory(const command_line *line, const invocation *call)
 {
-    const option *o = option_named(line, "DIR");
+    const option *o = own_option(line, "DIR");
     return o && o->required && !text_of(line, call, "DIR");
 }
 
@@ -79,7 +75,7 @@ static err *shift_backup_name(command_line *line, invocation *call)
     if (!directory || !*directory)
         return NULL;
     const char *word = path_base(*directory);
-    if (makes_server(line) || !option_named(line, "NAME") || text_of(line, call, "NAME") ||
+    if (makes_server(line) || !own_option(line, "NAME") || text_of(line, call, "NAME") ||
         !(text_equal(word, LATEST_BACKUP) || text_starts_with(word, "base_")))
         return NULL;
     *directory = NULL;
@@ -315,7 +311,7 @@ err *cluster_option_name_directory(command_line *line, invocation *call, cluster
 {
     uid_t owner = 0;
     if (!lacks_directory(line, call) &&
-        !(option_named(line, "DIR") && settings_is_given(&call->settings, "cluster")))
+        !(own_option(line, "DIR") && settings_is_given(&call->settings, "cluster")))
         return NULL;
     TRY(choose_cluster(line, call, out));
     TRY(geteuid() == 0 ? debian_owner(&out->cluster, &owner) : NULL);

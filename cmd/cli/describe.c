@@ -24,14 +24,6 @@ option_list described_options(const command *c)
     return list;
 }
 
-static bool has_own_option(const command *c, const char *name)
-{
-    for (const option *o = c->options; o->name; o++)
-        if (text_equal(o->name, name))
-            return true;
-    return false;
-}
-
 option_list described_settings(const command *c)
 {
     option_list list = {0};
@@ -39,7 +31,7 @@ option_list described_settings(const command *c)
         return list;
     VEC_PUSH(&list, &config_option);
     for (const option *o = settings_table; o->name; o++)
-        if (o->help && (o->groups & (c->settings | SETTINGS_ARCHIVE)) && !has_own_option(c, o->name))
+        if (o->help && (o->groups & (c->settings | SETTINGS_ARCHIVE)) && !option_named(c->options, o->name))
             VEC_PUSH(&list, o);
     return list;
 }

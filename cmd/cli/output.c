@@ -99,7 +99,7 @@ static int *column_widths(const table *t)
     return widths;
 }
 
-void table_say(const table *t)
+void table_say(table *t)
 {
     AUTO_FREE int *widths = column_widths(t);
     for (size_t row = 0; row < t->cells.count; row += t->columns) {
@@ -111,9 +111,10 @@ void table_say(const table *t)
         }
         say("%s", buf_text(&line));
     }
+    strings_free(&t->cells);
 }
 
-void table_say_boxed(const table *t)
+void table_say_boxed(table *t)
 {
     AUTO_FREE int *widths = column_widths(t);
     AUTO_BUF buf rule = {0};
@@ -136,4 +137,5 @@ void table_say_boxed(const table *t)
     if (t->cells.count == t->columns)
         say("%s+", buf_text(&rule));
     say("%s+", buf_text(&rule));
+    strings_free(&t->cells);
 }

@@ -31,7 +31,7 @@ typedef struct {
 } table;
 
 void table_add(table *t, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Columns padded with spaces. */
-void table_say(const table *t);
-/* In an ASCII box, with the first column to the right. */
-void table_say_boxed(const table *t);
+/* Prints the columns padded with spaces, and frees the cells. */
+void table_say(table *t);
+/* The same in an ASCII box, with the first column aligned to the right. */
+void table_say_boxed(table *t);

@@ -87,7 +87,6 @@ static void say_table(const json_t *rows, const arguments *given)
             add_cell(&t, json_array_get(rows, i), column, given->pretty);
     }
     (given->pretty ? table_say_boxed : table_say)(&t);
-    strings_free(&t.cells);
 }
 
 static err *run(invocation *call)

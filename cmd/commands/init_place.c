@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/settings/config_places.h"
-#include "cmd/settings/setting_choices.h"
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
 #include "recovery/configure/hook_commands.h"

@@ -52,7 +52,6 @@ static err *run_ls(invocation *call)
         table_add(&t, "%s", object->key);
     }
     table_say(&t);
-    strings_free(&t.cells);
     return NULL;
 }
 

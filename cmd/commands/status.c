@@ -5,6 +5,7 @@
 #include "cmd/report/health_report.h"
 #include "cmd/report/metrics.h"
 #include "cmd/report/status_drawing.h"
+#include "cmd/report/window_report.h"
 #include "upkeep/verify/continuity.h"
 
 typedef struct {
@@ -21,12 +22,16 @@ static const option options[] = {
     {0},
 };
 
-static json_t *json_run(const archive_status *status, const timeline *t, const wal_run *run)
+static json_t *json_runs(const archive_status *status, timeline_id id, const wal_run *runs, size_t count)
 {
+    json_t *list = json_array();
     uint32_t size = status->model.tree.segment_size;
-    return json_pack("{ss ss so}", "first_segment", segment_name(t->id, run->begin, size).text,
-                     "last_segment", segment_name(t->id, run->end - 1, size).text, "segments",
-                     json_u64((run->end - run->begin) / size));
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_pack("{ss ss so}", "first_segment",
+                                              segment_name(id, runs[i].begin, size).text, "last_segment",
+                                              segment_name(id, runs[i].end - 1, size).text, "segments",
+                                              json_u64((runs[i].end - runs[i].begin) / size)));
+    return list;
 }
 
 static json_t *json_tails(const archive_status *status, const timeline *t)
@@ -42,18 +47,14 @@ static json_t *json_tails(const archive_status *status, const timeline *t)
 
 static json_t *json_timeline(const archive_status *status, const timeline *t)
 {
-    json_t *wal = json_array(), *gaps = json_array(), *backups = json_array(), *windows = json_array();
-    json_t *expired = json_array(), *unreplayable = json_array();
+    json_t *backups = json_array(), *windows = json_array(), *unreplayable = json_array();
     VEC_EACH (record, &t->minimal)
         json_array_append_new(unreplayable, json_lsn(*record));
     wal_gaps missing = {0}, intended = {0};
     lineage_gaps(&status->model, t, &missing, &intended);
-    VEC_EACH (run, &t->runs)
-        json_array_append_new(wal, json_run(status, t, run));
-    VEC_EACH (gap, &missing)
-        json_array_append_new(gaps, json_run(status, t, gap));
-    VEC_EACH (gap, &intended)
-        json_array_append_new(expired, json_run(status, t, gap));
+    json_t *wal = json_runs(status, t->id, t->runs.items, t->runs.count);
+    json_t *gaps = json_runs(status, t->id, missing.items, missing.count);
+    json_t *expired = json_runs(status, t->id, intended.items, intended.count);
     VEC_FREE(&missing);
     VEC_FREE(&intended);
     VEC_EACH (backup, &status->model.backups)
@@ -70,12 +71,7 @@ static json_t *json_timeline(const archive_status *status, const timeline *t)
                           json_u64(backup->damaged_pages)));
     VEC_EACH (window, &status->windows)
         if (window->timeline == t)
-            json_array_append_new(
-                windows, json_pack("{so so so so}", "from_time",
-                                   json_time(window_has_times(window) ? window->first->finish_time : 0),
-                                   "from_lsn", json_lsn(window->first->finish), "to_time",
-                                   json_time(window_has_times(window) ? window->complete_until : 0), "to_lsn",
-                                   json_lsn(window->last_position)));
+            json_array_append_new(windows, json_window_bounds(window));
     const history_span *parent = t->history.count > 1 ? VEC_LAST(&t->history) - 1 : NULL;
     return json_pack("{sI so so so so so so so so so}", "id", (json_int_t)t->id, "parent",
                      parent ? json_integer(parent->timeline) : json_null(), "fork_lsn",
@@ -152,7 +148,7 @@ static err *parse_limit(const char *flag, const char *text, double *seconds)
     return text ? err_wrap(parse_duration(text, seconds), "%s", flag) : NULL;
 }
 
-static void complain(invocation *call, const conditions *all)
+static void fail_if_unhealthy(invocation *call, const conditions *all)
 {
     fflush(stdout);
     for (condition_id id = 0; id < CONDITION_COUNT; id++)
@@ -178,7 +174,7 @@ static err *run(invocation *call)
     if (!e)
         report(call, &status, &health);
     if (!e && has_limit)
-        complain(call, &health.conditions);
+        fail_if_unhealthy(call, &health.conditions);
     conditions_free(&health.conditions);
     status_free(&status);
     return e;

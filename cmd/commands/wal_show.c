@@ -93,7 +93,6 @@ static void say_table(const json_t *rows, bool with_backups)
             table_add(&t, "%s", json_member_text(row, field));
     }
     table_say_boxed(&t);
-    strings_free(&t.cells);
 }
 
 static err *run(invocation *call)

@@ -49,7 +49,6 @@ static void say_table(const invocation *call, const policy_in_force *policy)
         table_add(&shown, "the archive; this wal-c does not know it");
     }
     table_say(&shown);
-    strings_free(&shown.cells);
 }
 
 static void say_text(const invocation *call, const policy_in_force *policy)

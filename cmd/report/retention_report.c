@@ -78,10 +78,10 @@ static size_t say_backups(const retention_result *result)
     VEC_EACH (folder, &result->stock.folders)
         if (plan_removes_leftover(&result->plan, folder))
             add_row(&rows, "delete", folder->name, 0, folder->bytes, "left over");
-    table_say(&rows);
-    if (rows.cells.count > 0)
+    if (rows.cells.count > 0) {
+        table_say(&rows);
         say("%s", "");
-    strings_free(&rows.cells);
+    }
     return removed;
 }
 

@@ -44,8 +44,7 @@ static bool has_colour(void)
     return isatty(STDOUT_FILENO) && !(no_colour && *no_colour) && !text_equal(getenv("TERM"), "dumb");
 }
 
-static void draw(const char *margin, style look, const char *format, ...) PRINTF_LIKE(3, 4);
-
+PRINTF_LIKE(3, 4)
 static void draw(const char *margin, style look, const char *format, ...)
 {
     va_list arguments;

@@ -3,21 +3,24 @@
 #include "base/when.h"
 #include "cmd/cli/output.h"
 
-static json_t *json_window(const recovery_window *window)
+json_t *json_window_bounds(const recovery_window *window)
 {
     bool timed = window_has_times(window);
-    return json_pack(
-        "{sI so so so so so}", "timeline", (json_int_t)window->timeline->id, "backup_name",
-        json_text(window->first->name), "from_time", json_time(timed ? window->first->finish_time : 0),
-        "from_lsn", json_lsn(window->first->finish), "to_time", json_time(timed ? window->complete_until : 0),
-        "to_lsn", json_lsn(window->last_position));
+    return json_pack("{so so so so}", "from_time", json_time(timed ? window->first->finish_time : 0),
+                     "from_lsn", json_lsn(window->first->finish), "to_time",
+                     json_time(timed ? window->complete_until : 0), "to_lsn",
+                     json_lsn(window->last_position));
 }
 
 json_t *json_windows(const recovery_windows *windows)
 {
     json_t *list = json_array();
-    VEC_EACH (window, windows)
-        json_array_append_new(list, json_window(window));
+    VEC_EACH (window, windows) {
+        json_t *row = json_pack("{sI so}", "timeline", (json_int_t)window->timeline->id, "backup_name",
+                                json_text(window->first->name));
+        json_object_update_new(row, json_window_bounds(window));
+        json_array_append_new(list, row);
+    }
     return list;
 }
 

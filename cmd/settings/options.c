@@ -107,6 +107,14 @@ err *option_store(const option *o, const char *text, void *fields, strings *owne
     }
 }
 
+const option *option_named(const option *table, const char *name)
+{
+    for (; table->name; table++)
+        if (text_equal(table->name, name))
+            return table;
+    return NULL;
+}
+
 void options_free(const option *table, void *fields)
 {
     for (; table->name; table++)

@@ -41,7 +41,9 @@ typedef struct {
 
 /* Parses `text` into the option's field of `fields`. Text that the field points to is kept in `owner`. */
 MUST_USE err *option_store(const option *o, const char *text, void *fields, strings *owner);
+/* NULL if the table has none of this name. */
+const option *option_named(const option *table, const char *name);
 /* Frees the lists among the fields. */
 void options_free(const option *table, void *fields);
-/* Updates `*closest` if `candidate` is more like `typed`, and like it enough to be a slip. */
+/* Updates `*closest` if `candidate` is more like `typed`, and like it enough to be a typing error. */
 void suggest(const char *typed, const char *candidate, char **closest);

@@ -83,6 +83,13 @@ char *setting_libpq_variable(const char *name)
     return text_starts_with(variable, "PG") && session_reads_variable(variable) ? str_copy(variable) : NULL;
 }
 
+bool setting_name_is_secret(const char *name)
+{
+    AUTO_FREE char *variable = setting_libpq_variable(name);
+    const option *o = setting_by_name(name, &(unsigned){0});
+    return o ? o->secret : variable && strstr(variable, "PASSWORD");
+}
+
 bool setting_is_foreign(const char *name)
 {
     AUTO_FREE char *variable = as_variable("", name);
@@ -103,7 +110,7 @@ static char *closest_name(const char *name)
     return closest;
 }
 
-/* A slip in one of these would have data stored in the clear. */
+/* A typing error in one of these would have data stored in the clear. */
 static bool is_about_encryption(const char *name)
 {
     return name && (strcasestr(name, "libso") || strcasestr(name, "_sse") || strcasestr(name, "-sse"));

@@ -13,6 +13,8 @@ const option *setting_by_name(const char *name, unsigned *rank);
 const option *setting_by_alias(const char *name, unsigned *rank);
 /* The variable of libpq that the name spells, for the caller to free; NULL if none. */
 char *setting_libpq_variable(const char *name);
+/* Whether the name is that of a secret setting, or of libpq's variable for a password. */
+bool setting_name_is_secret(const char *name);
 /* Whether it is one of WAL-G's settings that we ignore or refuse. */
 bool setting_is_foreign(const char *name);
 

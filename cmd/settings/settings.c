@@ -1,3 +1,11 @@
+/*
+ * Chooses each setting's value from the flags, the environment and the file.
+ *
+ * A setting has several names: ours, WAL-G's, and those of AWS and libpq. The higher source wins, and within
+ * one source the name of the lowest rank. Two different values of equal source and rank are refused, since
+ * guessing could send WAL to the wrong archive. What each source offered is remembered, because
+ * saved_settings.c must keep the value that a flag overrode for one run.
+ */
 #include "cmd/settings/settings.h"
 
 #include <string.h>
@@ -10,6 +18,11 @@
 #include "cmd/settings/config_places.h"
 #include "cmd/settings/setting_names.h"
 #include "cmd/settings/wal_g.h"
+
+const option *setting_named(const char *name)
+{
+    return option_named(settings_table, name);
+}
 
 static size_t setting_count(void)
 {
@@ -71,7 +84,7 @@ static err *choose(settings *s, const option *o, const char *text, setting_choic
     return NULL;
 }
 
-/* `variable` serves if `o` is NULL. */
+/* The hint names the variable of `o`, or `variable` if `o` is NULL. */
 static err *refuse_secret_flag(const char *flag, const option *o, const char *variable)
 {
     AUTO_FREE char *instead = o ? setting_variable(o) : str_copy(variable);
@@ -103,7 +116,7 @@ err *settings_choose_wal_g_flag(settings *s, const char *name, const char *text)
     const option *o = setting_by_alias(name, &rank);
     AUTO_FREE char *flag = str_format("--%s", name);
     AUTO_FREE char *variable = setting_libpq_variable(name);
-    bool secret = o ? o->secret : variable && strstr(variable, "PASSWORD");
+    bool secret = o ? o->secret : setting_name_is_secret(name);
     if (!*text)
         return NULL;
     if (secret && !called_as_wal_g())
@@ -165,11 +178,9 @@ static err *read_environment(settings *s)
 
 static err *read_fallback(settings *s, policy_entry entry, const char *value)
 {
-    unsigned rank = 0;
     char *canonical = NULL;
     const char *name = policy_entry_name(entry);
-    TRY(err_wrap(canonical_text(setting_by_name(name, &rank), value, &canonical), FALLBACK_PREFIX "%s",
-                 name));
+    TRY(err_wrap(canonical_text(setting_named(name), value, &canonical), FALLBACK_PREFIX "%s", name));
     strings_add(&s->owned, canonical);
     s->values.archive.policy.fallback[entry] = canonical;
     return NULL;
@@ -193,7 +204,7 @@ static err *read_file_line(void *context, const char *key, const char *value, un
     if (!value)
         return err_hint(err_new(ERR_INVALID, "%s is a list or a mapping, not one value", key),
                         "put it in quotes");
-    /* Within one file, two names for one setting are a slip, except to WAL-G, which ranks them. */
+    /* Within one file, two names for one setting are a mistake, except to WAL-G, which ranks them. */
     if (!called_as_wal_g() || (o && (o->groups & SETTINGS_CONNECTION)))
         rank = 0;
     if (o)
@@ -209,7 +220,7 @@ static err *parse_file(settings *s)
     return err_wrap(config_file_parse_any(s->file, &text, read_file_line, s), "\"%s\"", s->file);
 }
 
-/* WAL-G's file stays as it is, for the way back. */
+/* `init` leaves WAL-G's file as it is, so that the user can switch back. */
 static err *save_elsewhere(settings *s)
 {
     AUTO_FREE char *own = config_user_file();
@@ -234,10 +245,15 @@ static err *read_file(settings *s, const settings_search *search)
     return search->may_be_new && config_file_is_wal_gs(s->file) ? save_elsewhere(s) : NULL;
 }
 
-static setting_choice *choice_of(const settings *s, const char *name)
+setting_choice *setting_choice_of(const settings *s, const char *name)
 {
-    unsigned rank = 0;
-    return &s->chosen[setting_by_name(name, &rank) - settings_table];
+    return &s->chosen[setting_named(name) - settings_table];
+}
+
+void setting_forget(settings *s, const char *name)
+{
+    forget(setting_choice_of(s, name));
+    *(const char **)((char *)&s->values + setting_named(name)->offset) = NULL;
 }
 
 /* Higher wins. Our own variables count as a source above those of AWS. */
@@ -246,6 +262,7 @@ static unsigned standing(const setting_choice *choice)
     return choice->text ? 1 + 2 * (unsigned)choice->source + (choice->rank == 0) : 0;
 }
 
+/* An access key from one source must never be paired with a secret from another. */
 static void unmix_key_pair(settings *s)
 {
     unsigned best = 0;
@@ -261,9 +278,9 @@ static void unmix_key_pair(settings *s)
 static void yield_to_connection_string(settings *s)
 {
     static const char *const parts[] = {"host", "port", "username"};
-    const setting_choice *database = choice_of(s, "dbname");
+    const setting_choice *database = setting_choice_of(s, "dbname");
     for (size_t i = 0; i < COUNT_OF(parts) && session_is_connection_string(database->text); i++) {
-        setting_choice *part = choice_of(s, parts[i]);
+        setting_choice *part = setting_choice_of(s, parts[i]);
         if (part->rank == 0 && part->source < database->source)
             forget(part);
     }
@@ -279,7 +296,8 @@ static bool has_wal_g_origin(const setting_choice *choice)
 /* An address that we saved, or wrote into a hook's command, has the prefix already. */
 static err *apply_storage_prefix(settings *s)
 {
-    setting_choice *prefix = choice_of(s, "storage-prefix"), *location = choice_of(s, "archive");
+    setting_choice *prefix = setting_choice_of(s, "storage-prefix"),
+                   *location = setting_choice_of(s, "archive");
     if (!prefix->text || !location->text)
         return NULL;
     AUTO_FREE char *rooted = str_format("/%s", prefix->text);
@@ -311,7 +329,7 @@ static void apply_logging(const settings_values *values)
 static void add_usual_aws_files(settings *s)
 {
     const store_config *where = &s->values.archive.store;
-    if (!where->location || !text_starts_with(where->location, "s3://"))
+    if (!where->location || store_config_directory(where))
         return;
     AUTO_FREE char *home = process_home();
     if (home && !where->s3.aws.shared_credentials_file)
@@ -328,7 +346,7 @@ static void fill_host_policy(settings *s, buf *fingerprint)
         if (!(o->groups & SETTINGS_POLICY) || !policy_entry_named(o->name, &entry))
             continue;
         host->own[entry] = s->chosen[o - settings_table].text;
-        /* A default that is spelled out outranks the archive, so it makes another worker. */
+        /* A default that is spelled out outranks the archive, so it needs a worker of its own. */
         buf_printf(fingerprint, "%d %s\n", host->own[entry] != NULL,
                    host->fallback[entry] ? host->fallback[entry] : "");
     }
@@ -368,7 +386,7 @@ err *settings_load(settings *s, const settings_search *search)
     TRY(read_environment(s));
     settings_search widened = *search;
     if (!widened.data_directory)
-        widened.data_directory = choice_of(s, "pgdata")->text;
+        widened.data_directory = setting_choice_of(s, "pgdata")->text;
     TRY(read_file(s, &widened));
     TRY(fill_values(s));
     apply_logging(&s->values);
@@ -382,7 +400,7 @@ err *settings_load_other(settings *s, const char *file)
     for (size_t i = 0; i < setting_count(); i++)
         s->chosen[i].source = FROM_DEFAULT;
     for (size_t i = 0; i < COUNT_OF(naming_the_archive); i++)
-        forget(choice_of(s, naming_the_archive[i]));
+        forget(setting_choice_of(s, naming_the_archive[i]));
     s->file = path_absolute(file);
     TRY(parse_file(s));
     TRY(fill_values(s));
@@ -407,12 +425,12 @@ void settings_free(settings *s)
 
 bool settings_is_given(const settings *s, const char *name)
 {
-    return choice_of(s, name)->text != NULL;
+    return setting_choice_of(s, name)->text != NULL;
 }
 
 const char *settings_text_from(const settings *s, const char *name, setting_source source)
 {
-    return s->offered[choice_of(s, name) - s->chosen][source];
+    return s->offered[setting_choice_of(s, name) - s->chosen][source];
 }
 
 const char *settings_text_without_flag(const settings *s, const char *name)
@@ -423,12 +441,12 @@ const char *settings_text_without_flag(const settings *s, const char *name)
 
 bool settings_has_wal_g_name(const settings *s, const char *name)
 {
-    return has_wal_g_origin(choice_of(s, name));
+    return has_wal_g_origin(setting_choice_of(s, name));
 }
 
 void settings_replace(settings *s, const char *name, const char *text)
 {
-    str_replace(&choice_of(s, name)->text, str_copy(text));
+    str_replace(&setting_choice_of(s, name)->text, str_copy(text));
 }
 
 bool setting_is_secret(const option *o, const char *text)

@@ -17,14 +17,14 @@ enum {
     SETTINGS_INCREMENTAL = 1 << 5,
     SETTINGS_RETENTION = 1 << 6,
     SETTINGS_RECEIVER = 1 << 7,
-    SETTINGS_NICE = 1 << 8, /* applies only there, so never to a hook, nor to a server that we start */
+    SETTINGS_NICE = 1 << 8, /* applies only to the commands that list it, so never to a hook or a server */
 
     /* How a setting is treated. */
     SETTINGS_KEY_PAIR = 1 << 9,    /* taken together from one source, never mixed */
     SETTINGS_ONE_RUN = 1 << 10,    /* never saved, and of no concern to the worker */
     SETTINGS_CONTENT = 1 << 11,    /* names a file whose content is the real setting */
     SETTINGS_TUNING = 1 << 12,     /* as a flag it is for this run, and is not saved */
-    SETTINGS_RATE_LIMIT = 1 << 13, /* as a variable too */
+    SETTINGS_RATE_LIMIT = 1 << 13, /* is not saved from a flag, nor from a variable */
     SETTINGS_CONTAINER = 1 << 14,  /* lasts only as long as the container that hands it to its processes */
     SETTINGS_POLICY = 1 << 15,     /* an entry of the archive's policy too, and listed by that command */
 };
@@ -45,7 +45,7 @@ typedef struct {
     unsigned max_delayed_wals;
     /*
      * Only checked here: commands take these from the policy in force, through `archive.policy`. `expire`
-     * parses the periods, so that a slip in one cannot stop the hooks.
+     * parses the periods, so that a mistake in one cannot stop the hooks.
      */
     retention_policy retention;
     const char *keep_window, *keep_wal;
@@ -93,10 +93,15 @@ typedef struct {
 
 /* After the flags: reads the environment and the file, and fills in `values`. */
 MUST_USE err *settings_load(settings *s, const settings_search *search);
-/* Of another archive than the command's own: the file names it, and outranks the environment. */
+/* Loads the settings of a second archive. The file names that archive, and outranks the environment. */
 MUST_USE err *settings_load_other(settings *s, const char *file);
 void settings_free(settings *s);
 
+/* In all of these, `name` is that of a row of the table. */
+const option *setting_named(const char *name);
+setting_choice *setting_choice_of(const settings *s, const char *name);
+/* Drops a text or a path, which is then neither in `values` nor saved. */
+void setting_forget(settings *s, const char *name);
 bool settings_is_given(const settings *s, const char *name);
 /* What this source gave, whether or not another outranks it; NULL if nothing. */
 const char *settings_text_from(const settings *s, const char *name, setting_source source);

@@ -8,6 +8,7 @@
 
 #include <string.h>
 
+#include "backup/format/layout.h"
 #include "upkeep/verify/continuity.h"
 
 #define BRIDGE_ADVICE                                                                                        \
@@ -110,10 +111,8 @@ static bool is_in_catalog(const catalog *backups, const char *name)
 /* With its sentinel unreadable, only its name says where a backup starts. */
 static bool may_follow_chosen(const examination *x, const char *name)
 {
-    const char *segment = strchr(name, '_');
     wal_name parsed;
-    return !x->backup || !segment ||
-           !wal_name_parse(label_of("%.*s", SEGMENT_NAME_LENGTH, segment + 1).text, &parsed) ||
+    return !x->backup || !wal_name_parse(backup_name_segment(name).text, &parsed) ||
            wal_name_start(&parsed, x->status->model.tree.segment_size) > x->backup->start;
 }
 

@@ -24,9 +24,7 @@ typedef struct {
     label archived; /* the segment that made the round trip; empty if none did */
 } check_run;
 
-static void report(const check_run *run, health_state status, const char *step, const char *format, ...)
-    PRINTF_LIKE(4, 5);
-
+PRINTF_LIKE(4, 5)
 static void report(const check_run *run, health_state status, const char *step, const char *format, ...)
 {
     va_list arguments;

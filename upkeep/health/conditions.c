@@ -37,22 +37,13 @@ static void set(condition *c, health_state state, const char *finding, const cha
     str_replace(&c->advice, str_copy(advice));
 }
 
-void condition_unknown(conditions *all, condition_id id, const char *format, ...)
+void condition_note(conditions *all, condition_id id, health_state state, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     AUTO_FREE char *finding = str_vformat(format, arguments);
     va_end(arguments);
-    set(&all->items[id], HEALTH_UNKNOWN, finding, NULL);
-}
-
-void condition_ok(conditions *all, condition_id id, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *finding = str_vformat(format, arguments);
-    va_end(arguments);
-    set(&all->items[id], HEALTH_OK, finding, NULL);
+    set(&all->items[id], state, finding, NULL);
 }
 
 static void set_problem(condition *c, health_state state, err *problem)

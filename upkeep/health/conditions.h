@@ -40,9 +40,11 @@ typedef struct {
 const char *condition_name(condition_id id);
 const char *health_state_name(health_state state);
 
-/* A condition keeps the first of the worst things that are said of it. */
-void condition_unknown(conditions *all, condition_id id, const char *format, ...) PRINTF_LIKE(3, 4);
-void condition_ok(conditions *all, condition_id id, const char *format, ...) PRINTF_LIKE(3, 4);
+/* A condition keeps the worst state that it is given, with the first finding that had that state. */
+void condition_note(conditions *all, condition_id id, health_state state, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+#define condition_unknown(all, id, ...) condition_note(all, id, HEALTH_UNKNOWN, __VA_ARGS__)
+#define condition_ok(all, id, ...) condition_note(all, id, HEALTH_OK, __VA_ARGS__)
 /* These take over `problem`, whose hint is the advice, and do nothing if it is NULL. */
 void condition_warn(conditions *all, condition_id id, err *problem);
 void condition_fail(conditions *all, condition_id id, err *problem);
