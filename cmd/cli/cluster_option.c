@@ -12,11 +12,9 @@
 #include "base/text.h"
 #include "base/user.h"
 #include "cmd/settings/config_places.h"
-#include "postgres/control.h"
 #include "postgres/local_server.h"
 #include "postgres/postmaster.h"
 #include "postgres/service.h"
-#include "recovery/configure/hook_commands.h"
 #include "upkeep/setup/settings_file.h"
 
 /* Commands share these options by name, wherever their own structs keep them. */
@@ -173,37 +171,6 @@ static err *require_owner(const debian_cluster *c)
                           "run this with sudo");
 }
 
-static size_t count_clusters(void)
-{
-    AUTO_CLUSTERS debian_clusters all = {0};
-    debian_clusters_list(&all);
-    return all.count;
-}
-
-/*
- * The file that its hooks read, or else its own. The usual places hold what may be another cluster's, so they
- * serve only to start from, or where the hooks look there too. NULL leaves the search to them.
- */
-static char *settings_of_cluster(const command_line *line, const debian_cluster *c)
-{
-    AUTO_FREE char *hook = debian_setting(c, "archive_command");
-    AUTO_FREE char *hooks_file = hook ? hook_settings_path(hook, c->data_directory) : NULL;
-    AUTO_FREE char *own = settings_file_own(c->data_directory);
-    bool starts_afresh = makes_server(line) || line->command->creates_settings;
-    control cluster = {0};
-    err_free(control_read(c->data_directory, &cluster, NULL));
-    bool is_there = hooks_file && file_exists(hooks_file);
-    if (is_there &&
-        settings_file_owner_for(hooks_file, c->data_directory, cluster.system_id) != FILE_IS_ANOTHERS)
-        return str_copy(hooks_file);
-    if (file_exists(own))
-        return str_copy(own);
-    if (starts_afresh)
-        return is_there ? str_copy(hooks_file) : NULL;
-    bool hooks_search = hook && !hooks_file && strstr(hook, " wal-push ");
-    return hooks_search || (!hooks_file && count_clusters() == 1) ? NULL : str_copy(own);
-}
-
 static const char *owned(settings *s, char *text)
 {
     strings_add(&s->owned, text);
@@ -230,7 +197,8 @@ static err *load_for_cluster(command_line *line, invocation *call, const debian_
 {
     settings *s = &call->settings;
     AUTO_FREE char *named = config_named_file(search);
-    AUTO_FREE char *found = named ? NULL : settings_of_cluster(line, c);
+    AUTO_FREE char *found =
+        named ? NULL : settings_file_of_cluster(c, makes_server(line) || line->command->creates_settings);
     AUTO_FREE char *programs = debian_programs(c);
     TRY(require_owner(c));
     TRY(set(line, call, "DIR", c->data_directory));
@@ -356,7 +324,8 @@ err *cluster_option_prepare(command_line *line, invocation *call, cluster_choice
         !debian_cluster_of(given_directory(line, call), &c))
         return NULL;
     /* Clients expect the old port. Among several clusters, though, each has been given its own. */
-    TRY(count_clusters() > 1 ? set_unless_given(line, call, "listen-port", debian_port(&c).text) : NULL);
+    TRY(debian_cluster_count() > 1 ? set_unless_given(line, call, "listen-port", debian_port(&c).text)
+                                   : NULL);
     TRY(set_unless_given(line, call, "wal-dir", choice->vacancy.wal_directory));
     if (!choice->cluster.version || choice->vacancy.created || is_on(line, call, "delta"))
         return NULL;

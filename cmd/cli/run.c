@@ -10,8 +10,7 @@
 #include "cmd/cli/help.h"
 #include "cmd/cli/parse.h"
 #include "cmd/settings/wal_g.h"
-
-#define TRIAL_RETRY_SECONDS 5
+#include "upkeep/setup/probe.h"
 
 static err *open_archive(const command *c, invocation *call)
 {

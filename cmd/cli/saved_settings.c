@@ -14,11 +14,9 @@
 #include "archive/policy.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/cli/policy_changes.h"
 #include "cmd/settings/config_file.h"
 #include "postgres/service.h"
-
-#define TRIAL_RETRY_SECONDS 5
+#include "upkeep/setup/probe.h"
 
 typedef struct {
     const settings *settings;
@@ -141,12 +139,12 @@ static err *try_lasting_credentials(const saving *how, bool *differ)
 static err *require_lasting_credentials(const saving *how)
 {
     const settings *s = how->settings;
-    const char *location = s->values.archive.store.location;
+    const store_config *where = &s->values.archive.store;
     bool differ = false;
     /* Patroni hands the same variables to the server, and whoever runs it renews them. */
     bool are_inherited =
         how->use == SAVED_FOR_PATRONI && settings_text_from(s, "aws-session-token", FROM_ENVIRONMENT);
-    if (how->use == SAVED_FOR_COPY || are_inherited || !location || !text_starts_with(location, "s3://"))
+    if (how->use == SAVED_FOR_COPY || are_inherited || !where->location || store_config_directory(where))
         return NULL;
     err *cause = try_lasting_credentials(how, &differ);
     if (!cause && differ)
@@ -212,7 +210,8 @@ err *saved_settings_for_init(invocation *call, const char *data_directory, const
     AUTO_POLICY policy_in_force policy = {0};
     TRY(require_lasting_credentials(&how));
     note_what_is_left_out(&how);
-    TRY(policy_store_at_init(call, predecessor));
+    policy_flags flags = settings_policy_flags(&call->settings);
+    TRY(policy_store_at_init(call->archive, &flags, predecessor));
     TRY(archive_policy(call->archive, &policy));
     /* A branch has no policy of its own, so what it was given must outrank the main archive's. */
     how.knows_policy = !archive_branch_name(call->archive);

@@ -2,11 +2,12 @@
 #include "base/text.h"
 #include "cmd/cli/output.h"
 #include "cmd/cli/saved_settings.h"
-#include "cmd/commands/init_place.h"
 #include "cmd/report/policy_report.h"
+#include "cmd/settings/config_places.h"
 #include "postgres/debian.h"
+#include "postgres/postmaster.h"
 #include "postgres/server.h"
-#include "upkeep/health/policy_check.h"
+#include "upkeep/setup/place.h"
 #include "upkeep/setup/settings_file.h"
 
 typedef struct {
@@ -124,13 +125,38 @@ static err *make_settings(void *context, buf *out)
     return NULL;
 }
 
+static err *load_other_settings(void *other, const char *file, const archive_config **out)
+{
+    settings_free(other);
+    settings_init(other);
+    *out = &((settings *)other)->values.archive;
+    return settings_load_other(other, file);
+}
+
+static err *choose_place(const invocation *call, const server_facts *server, init_place *out)
+{
+    const settings *s = &call->settings;
+    AUTO_FREE char *default_file = config_search_file(&(settings_search){0});
+    __attribute__((cleanup(settings_free))) settings other;
+    settings_init(&other);
+    place_request request = {.archive = &s->values.archive,
+                             .found_file = text_starts_with(s->file, SETTINGS_IN_MEMORY) ? NULL : s->file,
+                             .default_file = default_file,
+                             .file_was_named = call->names_settings_file,
+                             .cluster_was_named = s->values.cluster != NULL,
+                             .load_settings = load_other_settings,
+                             .context = &other};
+    return init_place_choose(&request, server, out);
+}
+
 static err *set_up(invocation *call, const server_facts *server, init_place *place)
 {
     settings *s = &call->settings;
     arguments *given = call->arguments;
     init_request *request = &given->request;
-    TRY(init_place_choose(call, server, place));
-    TRY(given->upgraded_from ? init_place_name_predecessor(call, server, given->upgraded_from, place) : NULL);
+    TRY(choose_place(call, server, place));
+    TRY(given->upgraded_from ? init_place_name_predecessor(call->archive, server, given->upgraded_from, place)
+                             : NULL);
     if (request->unrelated)
         predecessor_free(&place->upgraded_from);
     str_replace(&s->file, str_copy(place->path));
@@ -157,13 +183,31 @@ static err *set_up(invocation *call, const server_facts *server, init_place *pla
     return e;
 }
 
+/* Drops the parts of an address that come from a file and lead to another server than the one that is named.
+ */
+static void forget_stale_address(settings *s)
+{
+    const setting_choice *directory = setting_choice_of(s, "pgdata"), *port = setting_choice_of(s, "port");
+    if (!directory->text)
+        return;
+    bool runs = server_is_running(directory->text);
+    bool ports_differ = port->text && !text_equal(port->text, postmaster_of(directory->text).port.text);
+    if (directory->source == FROM_FILE && port->source > FROM_FILE && (!runs || ports_differ)) {
+        setting_forget(s, "pgdata");
+    } else if (directory->source > FROM_FILE && port->source == FROM_FILE && ports_differ) {
+        setting_forget(s, "port");
+        if (setting_choice_of(s, "host")->source == FROM_FILE)
+            setting_forget(s, "host");
+    }
+}
+
 static err *run(invocation *call)
 {
     arguments *given = call->arguments;
     if (given->upgraded_from && given->request.unrelated)
         return err_new(ERR_INVALID, "--upgraded-from and --unrelated exclude each other");
     TRY(policy_check_lockable(call->archive, call->settings.values.archive.policy.own[POLICY_LOCK_PERIOD]));
-    init_forget_stale_address(&call->settings);
+    forget_stale_address(&call->settings);
     given->request.connection = call->settings.values.connection;
     given->request.data_directory = call->settings.values.data_directory;
 

@@ -1,7 +1,5 @@
-#include "archive/policy.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/cli/policy_changes.h"
 #include "cmd/report/policy_report.h"
 
 typedef struct {
@@ -41,16 +39,13 @@ static err *run(invocation *call)
     archive *a = call->archive;
     AUTO_JSON json_t *changes = json_object();
     cluster_identity owner;
-    TRY(policy_changes_from_flags(&call->settings, changes));
+    policy_flags flags = settings_policy_flags(&call->settings);
+    TRY(policy_collect_changes(a, &flags, changes));
     TRY(archive_owner(a, &owner));
     VEC_EACH (name, &given->unset)
         TRY(add_removal(a, *name, changes));
     if (json_object_size(changes) == 0)
         return report_policy(call);
-    if (archive_branch_name(a))
-        return err_hint(
-            err_new(ERR_INVALID, "a branch follows the policy of the main archive"),
-            "to change that for all, give --branch ''; for this branch alone, use its settings file");
     TRY(policy_apply_changes(a, changes));
     log_info("running servers follow the change within %d seconds", OWNER_FRESH_SECONDS);
     return report_policy(call);

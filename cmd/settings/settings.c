@@ -439,6 +439,14 @@ const char *settings_text_without_flag(const settings *s, const char *name)
     return variable ? variable : settings_text_from(s, name, FROM_FILE);
 }
 
+policy_flags settings_policy_flags(const settings *s)
+{
+    policy_flags flags;
+    EACH_POLICY_ENTRY (entry)
+        flags.text[entry] = settings_text_from(s, policy_entry_name(entry), FROM_FLAG);
+    return flags;
+}
+
 bool settings_has_wal_g_name(const settings *s, const char *name)
 {
     return has_wal_g_origin(setting_choice_of(s, name));

@@ -5,6 +5,7 @@
 #include "cmd/settings/options.h"
 #include "postgres/session.h"
 #include "upkeep/retention/policy.h"
+#include "upkeep/setup/policy_changes.h"
 #include "wal/worker/config.h"
 
 enum {
@@ -107,6 +108,7 @@ bool settings_is_given(const settings *s, const char *name);
 const char *settings_text_from(const settings *s, const char *name, setting_source source);
 /* What would be in force without the flag; NULL for the default. */
 const char *settings_text_without_flag(const settings *s, const char *name);
+policy_flags settings_policy_flags(const settings *s);
 /* Whether a setting was given by one of WAL-G's names for it. */
 bool settings_has_wal_g_name(const settings *s, const char *name);
 /* Changes what is saved for a server, but not `values`. */

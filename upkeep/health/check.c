@@ -7,6 +7,7 @@
 #include "postgres/control.h"
 #include "postgres/wal_reader.h"
 #include "upkeep/health/policy_check.h"
+#include "upkeep/setup/policy_changes.h"
 #include "upkeep/setup/probe.h"
 #include "wal/objects/role.h"
 

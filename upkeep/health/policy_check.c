@@ -41,21 +41,6 @@ err *policy_find_overruled(const policy_in_force *policy)
                     "unless that is meant, remove them from this host; `wal-c policy` shows where they are");
 }
 
-err *policy_check_lockable(archive *a, const char *period)
-{
-    AUTO_OBJECT_RULES object_rules rules = {0};
-    if (store_abilities_of(archive_store(a))->has_locks)
-        return NULL;
-    TRY(object_rules_parse(&(s3_config){.retention_period = period}, &rules));
-    if (rules.locked_seconds <= 0)
-        return NULL;
-    return err_hint(
-        err_new(ERR_CONFLICT, "s3-retention-period is %s, but nothing in %s can be locked", period,
-                archive_location(a)),
-        "use a bucket with Object Lock, or set it to -1 where it comes from: the flag, this host's "
-        "settings, or `wal-c policy`");
-}
-
 static bool has_just_changed(archive *a)
 {
     AUTO_POLICY policy_in_force policy = {0};

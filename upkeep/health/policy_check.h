@@ -8,8 +8,6 @@ MUST_USE err *policy_find_unstored(const policy_in_force *policy, const archive_
 /* NULL if none of this host's settings overrules the archive. */
 MUST_USE err *policy_find_overruled(const policy_in_force *policy);
 
-/* ERR_CONFLICT if `period`, a value of s3-retention-period or NULL, asks for a lock that the store lacks. */
-MUST_USE err *policy_check_lockable(archive *a, const char *period);
 /*
  * Compares the lock of a WAL file that has just been archived with the policy. ERR_CONFLICT if it falls
  * short, and any other kind if that cannot be said for sure. `out` has no date if the policy asks for no

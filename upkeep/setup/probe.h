@@ -4,6 +4,9 @@
 #include "archive/archive.h"
 #include "postgres/session.h"
 
+/* How long a store is retried when the question is whether it works, so that a failure is reported soon. */
+#define TRIAL_RETRY_SECONDS 5
+
 /* Connects to the server in `data_directory`, or to the one that libpq finds if that is NULL. */
 MUST_USE err *setup_connect(const char *data_directory, const connection_config *config, session **out);
 MUST_USE err *setup_identify(session *server, cluster_identity *out);

@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "postgres/control.h"
-#include "postgres/debian.h"
+#include "recovery/configure/hook_commands.h"
 
 #define SIGNATURE "# Saved by `wal-c init` for the cluster "
 #define SIGNATURE_MIDDLE " in "
@@ -91,4 +91,30 @@ settings_file_owner settings_file_owner_for(const char *path, const char *data_d
     bool is_gone = err_is(e, ERR_NOT_FOUND) || (!e && there.system_id != signed_id);
     err_free(e);
     return is_gone || path_is_same_place(signer, data_directory) ? FILE_IS_ITS_OWN : FILE_IS_ANOTHERS;
+}
+
+size_t debian_cluster_count(void)
+{
+    AUTO_CLUSTERS debian_clusters all = {0};
+    debian_clusters_list(&all);
+    return all.count;
+}
+
+char *settings_file_of_cluster(const debian_cluster *c, bool starts_afresh)
+{
+    AUTO_FREE char *hook = debian_setting(c, "archive_command");
+    AUTO_FREE char *hooks_file = hook ? hook_settings_path(hook, c->data_directory) : NULL;
+    AUTO_FREE char *own = settings_file_own(c->data_directory);
+    control cluster = {0};
+    err_free(control_read(c->data_directory, &cluster, NULL));
+    bool is_there = hooks_file && file_exists(hooks_file);
+    if (is_there &&
+        settings_file_owner_for(hooks_file, c->data_directory, cluster.system_id) != FILE_IS_ANOTHERS)
+        return str_copy(hooks_file);
+    if (file_exists(own))
+        return str_copy(own);
+    if (starts_afresh)
+        return is_there ? str_copy(hooks_file) : NULL;
+    bool hooks_search = hook && !hooks_file && strstr(hook, " wal-push ");
+    return hooks_search || (!hooks_file && debian_cluster_count() == 1) ? NULL : str_copy(own);
 }

@@ -12,6 +12,7 @@
 
 #include "base/buf.h"
 #include "base/mem.h"
+#include "postgres/debian.h"
 
 /* The server's own file if it has one, and else NULL. */
 char *settings_file_find_own(const char *data_directory);
@@ -25,3 +26,11 @@ typedef enum { FILE_IS_ITS_OWN, FILE_IS_ANOTHERS, FILE_DOES_NOT_SAY } settings_f
 
 /* `system_id` is 0 if unknown. */
 settings_file_owner settings_file_owner_for(const char *path, const char *data_directory, uint64_t system_id);
+
+size_t debian_cluster_count(void);
+/*
+ * The file that the cluster's hooks read, or else its own. NULL means that the usual places are to be
+ * searched. They may hold another cluster's settings, so they serve only a command that `starts_afresh`, a
+ * cluster whose hooks search them too, and a host's only cluster.
+ */
+char *settings_file_of_cluster(const debian_cluster *c, bool starts_afresh);

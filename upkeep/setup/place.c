@@ -1,32 +1,14 @@
-#include "cmd/commands/init_place.h"
+#include "upkeep/setup/place.h"
 
 #include "backup/catalog/catalog.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/settings/config_places.h"
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
 #include "recovery/configure/hook_commands.h"
+#include "upkeep/setup/probe.h"
 #include "upkeep/setup/settings_file.h"
-
-#define LOOK_SECONDS 5
-
-void init_forget_stale_address(settings *s)
-{
-    const setting_choice *directory = setting_choice_of(s, "pgdata"), *port = setting_choice_of(s, "port");
-    if (!directory->text)
-        return;
-    bool runs = server_is_running(directory->text);
-    bool ports_differ = port->text && !text_equal(port->text, postmaster_of(directory->text).port.text);
-    if (directory->source == FROM_FILE && port->source > FROM_FILE && (!runs || ports_differ)) {
-        setting_forget(s, "pgdata");
-    } else if (directory->source > FROM_FILE && port->source == FROM_FILE && ports_differ) {
-        setting_forget(s, "port");
-        if (setting_choice_of(s, "host")->source == FROM_FILE)
-            setting_forget(s, "host");
-    }
-}
 
 /* An archive that was in use before this command. */
 typedef struct {
@@ -42,12 +24,12 @@ static void earlier_archive_free(earlier_archive *earlier)
 }
 #define AUTO_EARLIER __attribute__((cleanup(earlier_archive_free)))
 
-static err *look_into(archive_config config, earlier_archive *out)
+static err *read_archive(archive_config config, earlier_archive *out)
 {
     archive *a = NULL;
     cluster_identity owner = {0};
     catalog backups = {0};
-    config.store.retry_timeout = LOOK_SECONDS;
+    config.store.retry_timeout = TRIAL_RETRY_SECONDS;
     out->location = str_copy(config.store.location);
     TRY(archive_open(&config, &a));
     err *e = archive_owner(a, &owner);
@@ -61,28 +43,27 @@ static err *look_into(archive_config config, earlier_archive *out)
     return e;
 }
 
-static void look_behind(const char *file, const archive_config *wanted, earlier_archive *out)
+static void read_archive_of_file(const place_request *request, const char *file, earlier_archive *out)
 {
-    settings theirs;
-    settings_init(&theirs);
-    err *e = file && file_exists(file) ? settings_load_other(&theirs, file) : NULL;
-    const archive_config *named = &theirs.values.archive;
-    if (named->store.location && !(text_equal(named->store.location, wanted->store.location) &&
-                                   text_equal(named->branch, wanted->branch)))
-        e = err_first(e, look_into(*named, out));
+    const archive_config *wanted = request->archive, *named = NULL;
+    err *e = file && file_exists(file) ? request->load_settings(request->context, file, &named) : NULL;
+    if (named && named->store.location &&
+        !(text_equal(named->store.location, wanted->store.location) &&
+          text_equal(named->branch, wanted->branch)))
+        e = err_first(e, read_archive(*named, out));
     log_and_free(LOG_DEBUG, err_wrap(e, "look at the archive that \"%s\" names", file));
-    settings_free(&theirs);
 }
 
 /* A restored server's command names its archive itself, and a copy of that command may have lost its file. */
-static void look_behind_command(const char *hook, const archive_config *wanted, earlier_archive *out)
+static void read_archive_of_command(const char *hook, const archive_config *wanted, earlier_archive *out)
 {
     AUTO_FREE char *location = hook_option(hook, "--archive");
     archive_config named = *wanted;
     named.store.location = location;
     named.branch = NULL;
     if (location && !out->location && !text_equal(location, wanted->store.location))
-        log_and_free(LOG_DEBUG, err_wrap(look_into(named, out), "look at the archive that the server names"));
+        log_and_free(LOG_DEBUG,
+                     err_wrap(read_archive(named, out), "look at the archive that the server names"));
 }
 
 static bool may_rewrite(const char *file, const earlier_archive *named, bool hooks_read_it,
@@ -95,7 +76,7 @@ static bool may_rewrite(const char *file, const earlier_archive *named, bool hoo
                                                         named->location ? server->cluster.system_id : 0);
     if (owner != FILE_DOES_NOT_SAY)
         return owner == FILE_IS_ITS_OWN;
-    /* One that wal-c 0.1 or a person wrote. */
+    /* The file has no signature, so wal-c 0.1 or a person wrote it. */
     return !named->location || (hooks_read_it && named->system_id == server->cluster.system_id);
 }
 
@@ -106,8 +87,9 @@ static predecessor as_predecessor(const earlier_archive *earlier)
 }
 
 /*
- * Nothing in a cluster says that pg_upgrade made it. But it carries the WAL position on from the old cluster,
- * which must be stopped for that; and a dump keeps no position, but pg_upgradecluster copies the hooks.
+ * Nothing in a cluster says that an upgrade made it, so this goes by the signs. The old cluster is of an
+ * earlier version and is not running. And either the new one continues its WAL position, as after pg_upgrade,
+ * or it has a copy of its hooks, as after pg_upgradecluster's dump and restore.
  */
 static bool was_upgraded_from(const earlier_archive *earlier, bool inherits_hooks, const server_facts *server)
 {
@@ -121,32 +103,31 @@ static bool was_upgraded_from(const earlier_archive *earlier, bool inherits_hook
     return there.system_id != earlier->system_id && (inherits_hooks || server->position >= backup->finish);
 }
 
-err *init_place_choose(const invocation *call, const server_facts *server, init_place *out)
+err *init_place_choose(const place_request *request, const server_facts *server, init_place *out)
 {
-    const settings *s = &call->settings;
-    const char *found = text_starts_with(s->file, SETTINGS_IN_MEMORY) ? NULL : s->file;
+    const char *found = request->found_file;
     AUTO_FREE char *hooks_file = hook_settings_path(server->archive_command, server->data_directory);
     AUTO_FREE char *own = settings_file_own(server->data_directory);
     AUTO_EARLIER earlier_archive of_found = {0};
     AUTO_EARLIER earlier_archive of_other = {0};
     *out = (init_place){0};
     if (!hooks_file && archive_command_is_ours(server->archive_command))
-        hooks_file = config_search_file(&(settings_search){0});
+        hooks_file = str_copy(request->default_file);
     bool hooks_read_found = found && text_equal(hooks_file, found);
-    look_behind(found, &s->values.archive, &of_found);
-    look_behind(hooks_read_found ? NULL : hooks_file, &s->values.archive, &of_other);
-    look_behind_command(server->archive_command, &s->values.archive, &of_other);
+    read_archive_of_file(request, found, &of_found);
+    read_archive_of_file(request, hooks_read_found ? NULL : hooks_file, &of_other);
+    read_archive_of_command(server->archive_command, request->archive, &of_other);
     const earlier_archive *of_hooks = hooks_read_found && !of_other.location ? &of_found : &of_other;
 
     bool is_free = found && may_rewrite(found, &of_found, hooks_read_found, server);
-    if (call->names_settings_file && !is_free)
+    if (request->file_was_named && !is_free)
         return err_hint(err_new(ERR_CONFLICT,
                                 "\"%s\" holds the settings of another server, whose hooks would be "
                                 "redirected",
                                 found),
                         "name a new file with --config, or none, which saves them in \"%s\"", own);
     bool has_debian_file = file_exists(own) && !path_is_within(own, server->data_directory);
-    bool takes_own = !call->names_settings_file && (!is_free || s->values.cluster || has_debian_file);
+    bool takes_own = !request->file_was_named && (!is_free || request->cluster_was_named || has_debian_file);
     out->path = str_copy(takes_own ? own : found);
     out->is_own = text_equal(out->path, own);
     out->spared = is_free ? NULL : str_copy(found);
@@ -160,14 +141,14 @@ err *init_place_choose(const invocation *call, const server_facts *server, init_
     return NULL;
 }
 
-err *init_place_name_predecessor(const invocation *call, const server_facts *server, const char *location,
+err *init_place_name_predecessor(const archive *a, const server_facts *server, const char *location,
                                  init_place *place)
 {
     AUTO_EARLIER earlier_archive earlier = {0};
-    archive_config config = call->settings.values.archive;
+    archive_config config = *archive_settings(a);
     config.store.location = location;
     config.branch = NULL;
-    TRY(err_wrap(look_into(config, &earlier), "--upgraded-from"));
+    TRY(err_wrap(read_archive(config, &earlier), "--upgraded-from"));
     if (earlier.system_id == server->cluster.system_id)
         return err_new(ERR_INVALID, "--upgraded-from: %s is an archive of this very cluster", location);
     predecessor_free(&place->upgraded_from);

@@ -1,11 +1,24 @@
-#include "cmd/cli/policy_changes.h"
+#include "upkeep/setup/policy_changes.h"
 
-#include "archive/policy.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "upkeep/health/policy_check.h"
 
-/* The settings' table has checked the rest. */
+err *policy_check_lockable(archive *a, const char *period)
+{
+    AUTO_OBJECT_RULES object_rules rules = {0};
+    if (store_abilities_of(archive_store(a))->has_locks)
+        return NULL;
+    TRY(object_rules_parse(&(s3_config){.retention_period = period}, &rules));
+    if (rules.locked_seconds <= 0)
+        return NULL;
+    return err_hint(
+        err_new(ERR_CONFLICT, "s3-retention-period is %s, but nothing in %s can be locked", period,
+                archive_location(a)),
+        "use a bucket with Object Lock, or set it to -1 where it comes from: the flag, this host's "
+        "settings, or `wal-c policy`");
+}
+
+/* The table of settings has checked everything else about the value. */
 static err *add_change(json_t *changes, policy_entry entry, const char *text)
 {
     static const char *const unreadable_classes[] = {"GLACIER", "DEEP_ARCHIVE", NULL};
@@ -19,13 +32,11 @@ static err *add_change(json_t *changes, policy_entry entry, const char *text)
     return NULL;
 }
 
-err *policy_changes_from_flags(const settings *s, json_t *changes)
+err *policy_collect_changes(const archive *a, const policy_flags *flags, json_t *changes)
 {
-    EACH_POLICY_ENTRY (entry) {
-        const char *text = settings_text_from(s, policy_entry_name(entry), FROM_FLAG);
-        if (text && policy_can_hold(&s->values.archive, entry))
-            TRY(add_change(changes, entry, text));
-    }
+    EACH_POLICY_ENTRY (entry)
+        if (flags->text[entry] && policy_can_hold(archive_settings(a), entry))
+            TRY(add_change(changes, entry, flags->text[entry]));
     return NULL;
 }
 
@@ -46,14 +57,17 @@ static err *inherit(const archive *a, const char *predecessor, json_t *changes)
 
 err *policy_apply_changes(archive *a, const json_t *changes)
 {
+    if (archive_branch_name(a))
+        return err_hint(
+            err_new(ERR_INVALID, "a branch follows the policy of the main archive"),
+            "to change that for all, give --branch ''; for this branch alone, use its settings file");
     TRY(policy_check_lockable(a, json_member_text(changes, policy_entry_name(POLICY_LOCK_PERIOD))));
     return archive_change_policy(a, changes);
 }
 
-err *policy_store_at_init(invocation *call, const char *predecessor)
+err *policy_store_at_init(archive *a, const policy_flags *flags, const char *predecessor)
 {
-    archive *a = call->archive;
-    const archive_config *config = &call->settings.values.archive;
+    const archive_config *config = archive_settings(a);
     AUTO_JSON json_t *changes = json_object();
     AUTO_POLICY policy_in_force present = {0};
     if (archive_branch_name(a))
@@ -70,7 +84,7 @@ err *policy_store_at_init(invocation *call, const char *predecessor)
         if (may_store && !policy_has_a_say(present.record, entry) && policy_can_hold(config, entry))
             TRY(add_change(changes, entry, present.text[entry]));
     }
-    TRY(policy_changes_from_flags(&call->settings, changes));
+    TRY(policy_collect_changes(a, flags, changes));
     err *e = json_object_size(changes) > 0 ? policy_apply_changes(a, changes) : NULL;
     /* What was inherited is in no settings file, and would be lost. */
     if (!err_is(e, ERR_DENIED) || json_object_size(inherited) > 0)
