@@ -119,7 +119,9 @@ static err *find_or_create(command_line *line, invocation *call, cluster_choice 
     return NULL;
 }
 
-/* A file that only root may read is the usual way to bring the credentials. It goes on as a copy in memory.
+/*
+ * Credentials often come in a file that only root may read, so it is copied into memory before root is given
+ * up.
  */
 static err *become_owner(uid_t owner, settings_search *search, char **copy)
 {
@@ -138,7 +140,7 @@ static err *become_owner(uid_t owner, settings_search *search, char **copy)
     return NULL;
 }
 
-/* Only a command that makes a server starts or stops one. */
+/* Only a command that makes a server keeps the right to start and stop its service. */
 static err *leave_root(const command_line *line, const invocation *call, const cluster_choice *choice,
                        settings_search *search, char **file)
 {
@@ -218,8 +220,7 @@ static err *load_for_cluster(command_line *line, invocation *call, const debian_
                     "give it one with `wal-c init --cluster %s --archive s3://bucket/path`", c->title);
 }
 
-/* So that a host with one cluster needs no flag, as after a rebuild. Its file is only ever the last resort.
- */
+/* If nothing else names an archive and just one cluster here has a settings file, that file is used. */
 static err *load_only_cluster(const command_line *line, settings *s)
 {
     AUTO_CLUSTERS debian_clusters all = {0};
@@ -296,7 +297,7 @@ err *cluster_option_load(command_line *line, invocation *call, cluster_choice *o
     TRY(leave_root(line, call, out, &search, &file));
     AUTO_FREE char *named = config_named_file(&search);
     call->names_settings_file = named && !text_starts_with(named, SETTINGS_IN_MEMORY);
-    /* Now, since what follows may fail, and only an empty directory is taken back. */
+    /* Empty the new cluster at once: if what follows fails, it is dropped again only if it is empty. */
     TRY(out->vacancy.created ? vacancy_make(&out->cluster, &out->vacancy) : NULL);
     if (out->cluster.version)
         return load_for_cluster(line, call, &out->cluster, &search);

@@ -6,7 +6,7 @@
 
 enum {
     EXIT_FAILED = 1,
-    EXIT_OVER_LIMIT = 2, /* which Nagios and its heirs take for critical */
+    EXIT_OVER_LIMIT = 2, /* which Nagios and compatible monitors read as critical */
     EXIT_DAMAGED = 3,
     EXIT_ABSENT = 74,
     EXIT_STOP_RECOVERY = 200, /* above 125, which makes PostgreSQL stop instead of promoting */
@@ -35,8 +35,8 @@ typedef struct {
     bool opens_archive_itself;
     bool archive_is_optional; /* `archive` is then NULL if none is named */
     bool creates_settings;
-    bool tries_the_store;  /* so a store that fails is its finding, and not an outage to sit out */
-    bool ignores_settings; /* reads none, so no slip in one can stop it, and has no archive */
+    bool tries_the_store;  /* it reports a failing store soon, and does not wait for it */
+    bool ignores_settings; /* reads none, so no mistake in one can stop it, and has no archive */
     /* The data directory whose saved settings apply; may be NULL, or return NULL. */
     const char *(*data_directory)(const void *arguments);
     err *(*run)(invocation *call);

@@ -27,7 +27,7 @@ json_t *json_strings(const strings *list);
 typedef struct {
     size_t columns;
     strings cells;
-    unsigned to_the_right; /* in a box, a bit for each further column that is aligned so */
+    unsigned to_the_right; /* in a box, a bit for each further column that is right-aligned */
 } table;
 
 void table_add(table *t, const char *format, ...) PRINTF_LIKE(2, 3);

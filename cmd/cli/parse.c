@@ -1,3 +1,10 @@
+/*
+ * Parses the command line, in which flags may stand anywhere, as they may for WAL-G.
+ *
+ * The command decides what the flags mean, so a first pass finds its name. The second pass goes on after an
+ * error, because the exit code of a failure can depend on the arguments: a mistyped restore_command must stop
+ * a recovery, and not be taken for the end of the WAL. That is why getopt_long(3) is not enough.
+ */
 #include "cmd/cli/parse.h"
 
 #include <ctype.h>
@@ -183,7 +190,7 @@ static err *parse_positional(parser *p, const char *word)
     return store_own(p, o, word);
 }
 
-/* Whether the next word is the value of this one, be it a command's name or not. */
+/* Whether the next word is the value of this one, even if it is a command's name. */
 static bool takes_next_word(const char *word)
 {
     const option *setting = NULL;
@@ -239,8 +246,8 @@ static const command *search_command(parser *p, bool among_values)
 }
 
 /*
- * The command decides what the flags mean, so it is found first.
- * One that a flag has swallowed for want of a value still decides how the failure exits.
+ * If a flag lacks its value, the command's name may stand in the value's place. That command still decides
+ * the exit code.
  */
 static const command *find_command(parser *p)
 {

@@ -84,7 +84,7 @@ static void save_policy_entry(const saving *how, policy_entry entry, buf *out)
 static void export(const saving *how, buf *out)
 {
     buf_puts(out, "# Settings of wal-c. `wal-c help settings` describes them.\n");
-    /* A hook that fetches reads no policy, and a wrong guess costs it two requests. */
+    /* wal-fetch reads no policy, and trying the wrong codec first costs it two requests. */
     const char *compression = policy_stored_text(how->record, POLICY_COMPRESSION);
     for (const option *o = settings_table; o->name; o++) {
         policy_entry entry;

@@ -183,7 +183,8 @@ static err *set_up(invocation *call, const server_facts *server, init_place *pla
     return e;
 }
 
-/* Drops the parts of an address that come from a file and lead to another server than the one that is named.
+/*
+ * Drops the parts of an address that come from a file and lead to another server than the one that is named.
  */
 static void forget_stale_address(settings *s)
 {

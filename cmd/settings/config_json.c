@@ -16,7 +16,8 @@
 #define COMMENT "(#|//)[^\r\n]*|/\\*([^*]|\\*+[^*/])*\\*+/"
 #define TRAILING_COMMA ",[ \t\r\n]*[]}]"
 
-/* Blanks each match, except for the characters in `kept`. `pattern` also matches strings, to pass over them.
+/*
+ * Blanks each match, except for the characters in `kept`. `pattern` also matches strings, to pass over them.
  */
 static void blank_out(char *text, const char *pattern, const char *kept)
 {

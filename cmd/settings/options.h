@@ -1,4 +1,7 @@
-/* One table per command, and one of settings, drive parsing, help and the saved configuration alike. */
+/*
+ * A row in a table of options. Each command has such a table, and the settings have one. They drive the
+ * parser, the help and the saved settings.
+ */
 #pragma once
 
 #include "base/buf.h"

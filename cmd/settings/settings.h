@@ -1,5 +1,7 @@
-/* Settings: each has a flag, a WALC_ variable and a key in the configuration file, in that order of
- * precedence. */
+/*
+ * Settings: each has a flag, a WALC_ variable and a key in the configuration file, in that order of
+ * precedence.
+ */
 #pragma once
 
 #include "cmd/settings/options.h"

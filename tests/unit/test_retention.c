@@ -218,7 +218,7 @@ static void describe_wal(const world *w, inventory *stock)
             if (!w->stored[id][at / SEGMENT])
                 continue;
             timeline_add_segment(t, at, SEGMENT);
-            VEC_PUSH(&stock->wal, (wal_piece){.timeline = id, .position = at});
+            VEC_PUSH(&stock->wal, (stored_wal){.timeline = id, .position = at});
         }
     }
     VEC_EACH (range, &w->expired)
@@ -282,7 +282,7 @@ static void describe(const world *w, inventory *stock)
             describe_backup(w, &w->backups[i], stock);
     catalog_sort(&stock->model.backups);
     VEC_SORT(&stock->folders, compare_folders);
-    assess_enlist(stock);
+    assess_list_backups(stock);
     for (int i = 0; i < w->backup_count; i++)
         if (w->backups[i].listed && w->backups[i].permanent)
             inventory_backup(stock, w->backups[i].name.text)->mark = MARK_PERMANENT;
@@ -305,9 +305,9 @@ static bool apply(world *w, root_chooser choose, const void *request)
         if (w->backups[i].listed &&
             plan_removes_backup(&plan, inventory_backup(&stock, w->backups[i].name.text)))
             w->backups[i].listed = false;
-    VEC_EACH (piece, &stock.wal)
-        if (accepted && plan_removes_wal(&plan, piece))
-            w->stored[piece->timeline][piece->position / SEGMENT] = false;
+    VEC_EACH (stored, &stock.wal)
+        if (accepted && plan_removes_wal(&plan, stored))
+            w->stored[stored->timeline][stored->position / SEGMENT] = false;
     if (accepted) {
         wal_ranges_free(&w->expired);
         plan_expired_wal(&plan, &w->expired);

@@ -116,7 +116,8 @@ static bool may_follow_chosen(const examination *x, const char *name)
            wal_name_start(&parsed, x->status->model.tree.segment_size) > x->backup->start;
 }
 
-/* The catalog leaves out a backup whose sentinel is damaged, and one that was finished after it was loaded.
+/*
+ * The catalog leaves out a backup whose sentinel is damaged, and one that was finished after it was loaded.
  */
 static err *examine_sentinels(const examination *x, size_t *count)
 {

@@ -1,3 +1,10 @@
+/*
+ * The steps of `check`.
+ *
+ * Settings that look right prove nothing, so it has the server archive a real segment and reads that back.
+ * That takes a commit, which would split the archive if this server has been replaced as the primary, so the
+ * round trip is then skipped. Health is judged even if the round trip fails, since it often explains why.
+ */
 #include "upkeep/health/check.h"
 
 #include "backup/push/wal_wait.h"
@@ -122,7 +129,7 @@ static err *check_round_trip(check_run *run)
                "a standby cannot finish a segment; run this on the primary too");
         return NULL;
     }
-    /* Our own commit there would split the archive. Health says what is wrong. */
+    /* Our own commit there would split the archive. The conditions of health report why. */
     TRY(is_superseded(run, &superseded));
     if (superseded)
         return NULL;

@@ -5,8 +5,10 @@
 
 typedef struct {
     const health_request *request;
-    /* Asked before the archive was listed, so all that it had sent by then is in the listing. NULL if no
-     * server of this archive answered. */
+    /*
+     * Asked before the archive was listed, so all that it had sent by then is in the listing. NULL if no
+     * server of this archive answered.
+     */
     const server_view *server;
     const archive_status *status;
     const history *history;    /* the ancestry that is judged; NULL if the archive has no timeline */

@@ -3,7 +3,7 @@
 #include "upkeep/retention/rules.h"
 #include "wal/timeline/gap_evidence.h"
 
-/* Of an archive in which segments arrive just after the listing has missed them. */
+/* The archive is listed again if a segment that seemed lost has arrived since, up to this many times. */
 #define MOST_LISTINGS 3
 
 static err *ask_server(examination *x, server_view *view)

@@ -3,7 +3,9 @@
 #include "archive/wal_objects.h"
 #include "base/text.h"
 
-/* For the upload itself, and for hosts whose clocks differ by as much as a store lets them. */
+/*
+ * A lock may end this much too early: the upload takes time, and a host's clock may differ from the store's.
+ */
 #define LOCK_SLACK_SECONDS 1000
 
 err *policy_find_unstored(const policy_in_force *policy, const archive_config *config)

@@ -49,8 +49,10 @@ typedef struct {
 MUST_USE err *server_view_open(const watched_server *server, const char *slot, server_view *out);
 void server_view_free(server_view *view);
 
-/* The value of ROLE_SETTING, or NULL. Without `sql`, this leaves an error in the log of a server that has
- * none. */
+/*
+ * The value of ROLE_SETTING, or NULL. Without `sql`, this leaves an error in the log of a server that has
+ * none.
+ */
 MUST_USE err *server_view_role(const server_view *view, char **role);
 /* How far it has flushed by now. */
 MUST_USE err *server_view_position(const server_view *view, lsn *flushed);

@@ -8,7 +8,8 @@
 
 #include "base/text.h"
 
-/* Longer than the packaged unit takes to restart a receiver, and than a receiver's pause between connections.
+/*
+ * Longer than the packaged unit takes to restart a receiver, and than a receiver's pause between connections.
  */
 #define PATIENCE_SECONDS 3
 #define POLL_SECONDS 0.1

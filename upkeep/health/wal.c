@@ -1,7 +1,7 @@
 /*
  * Whether recovery from the chosen backup gets as far as the server has come.
  *
- * The judge of gaps decides what a hole means. By the archive alone it cannot see one at the head, so this
+ * wal/timeline/gaps.c decides what a hole means. By the archive alone it cannot see one at the head, so this
  * adds what the server knows: how far its archiver is done, and whether it still has the WAL. On a busy
  * cluster that knowledge ages at once. A hole therefore counts only if the server will not send it, and it is
  * still there when we look again.
@@ -13,8 +13,7 @@
 #include "base/log.h"
 #include "postgres/commit_search.h"
 
-/* For a receiver that streams from another server, and so may store a segment after this one is done with it.
- */
+/* A receiver that streams from another server may store a segment a little after this one is done with it. */
 #define GRACE_SECONDS 2
 #define POLL_SECONDS 0.2
 
@@ -52,7 +51,8 @@ static bool will_be_sent(const examination *x, lsn position)
     return server_view_has_ready(x->server, name_at(x, position).text);
 }
 
-/* The first gap that no later backup bridges. The server sends nothing before `sends_from`, unless that is 0.
+/*
+ * The first gap that no later backup bridges. The server sends nothing before `sends_from`, unless that is 0.
  */
 static wal_gap first_obstacle(const examination *x, lsn sends_from)
 {
@@ -140,7 +140,7 @@ static lsn archived_until(const examination *x)
                      : timeline_reach(tree, x->history, 0).head;
 }
 
-/* Nor does WAL beyond known damage. */
+/* WAL beyond known damage does not count either. */
 static lsn sound_until(const examination *x, lsn archived)
 {
     const stored_finding *damage =
@@ -169,7 +169,9 @@ static err *measure_lag(const examination *x, lsn archived, bool *is_gone)
     return cancel_check();
 }
 
-/* A standby removes WAL whether or not its primary has archived it, so only a primary's word counts. */
+/*
+ * A standby removes WAL whether or not its primary has archived it, so this proves a loss only on a primary.
+ */
 static err *examine_removed(const examination *x, lsn archived)
 {
     bool arrived = false;

@@ -1,11 +1,16 @@
-/* Who writes to the archive: whether the server is the cluster, whether it has a rival, and what guards it.
+/*
+ * Who writes to the archive: whether the server is the cluster, whether a second primary has written, and
+ * whether a term and a watcher guard against that.
  */
 #include "upkeep/health/examination.h"
 
 #include "base/log.h"
 #include "wal/objects/role.h"
 
-/* A copy or a branch writes only after a promotion, and asking may leave an error in the server's log. */
+/*
+ * Without an SQL session, asking may leave an error in the server's log. So it then asks only where a copy or
+ * a branch is likely, and those write only after a promotion.
+ */
 static err *check_role(const examination *x)
 {
     const server_view *server = x->server;
@@ -37,7 +42,7 @@ err *examination_admit_server(examination *x)
     return NULL;
 }
 
-/* The archive's word comes first, since that is all that a restore will have. */
+/* The archive's history is preferred to the server's, since that is all that a restore will have. */
 static const history *history_of_server(const examination *x)
 {
     const timeline *t = timeline_tree_find(&x->status->model.tree, x->server->identity.timeline);

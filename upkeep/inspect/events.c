@@ -61,7 +61,7 @@ static bool add_names(const lister *l, named_event *named)
     return !only_indexes;
 }
 
-/* The pieces of long values are rows to the WAL, and an UPDATE deletes them. */
+/* TOAST chunks look like rows in the WAL, and an UPDATE deletes them, so they must not be counted. */
 static uint64_t toast_rows(const lister *l, const wal_event *event)
 {
     uint64_t rows = 0;

@@ -92,7 +92,7 @@ static lsn segments_back(lsn from, uint64_t count, uint32_t segment_size)
     return from - MIN(from, count * segment_size);
 }
 
-/* NONE if no record speaks of the stretch, which leaves it to the counts that WAL-G goes by. */
+/* GAP_NONE if the archive's records say nothing about the stretch. WAL-G's counts of segments then decide. */
 static gap_kind recorded_verdict(const timeline_tree *tree, wal_range missing)
 {
     const timeline *t = timeline_tree_find(tree, missing.timeline);

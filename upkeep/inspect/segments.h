@@ -4,7 +4,7 @@
 #include "backup/catalog/lineage.h"
 #include "postgres/session.h"
 
-/* The lineage model with its WAL. A place with no WAL and no backup gives an empty one. Free it anyway. */
+/* The lineage model with its WAL. A place with no WAL and no backup gives an empty one. Always free it. */
 MUST_USE err *segments_load(archive *a, lineage *out);
 
 typedef struct {

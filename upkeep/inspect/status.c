@@ -10,7 +10,9 @@ static void end_at_known_damage(const lineage *model, recovery_window *window)
         window->reach.end = MAX(damage->wal.begin, window->first->finish);
 }
 
-/* Damage is what a status is for, so it must not end one. Such a window is taken to end with its backups. */
+/*
+ * Damaged WAL must be shown, not fail the command. A window that ends in it is taken to end with its backups.
+ */
 static err *find_times(archive_status *status)
 {
     VEC_EACH (window, &status->windows)
@@ -31,18 +33,21 @@ static err *find_times(archive_status *status)
     return NULL;
 }
 
-static err *read_part(void *unused, size_t part, void *subject)
+/* Each takes requests of its own, so they are read in parallel. */
+enum { WINDOW_TIMES, LAST_DRILL, SUCCESSION, PREDECESSOR, DETAIL_COUNT };
+
+static err *read_detail(void *unused, size_t detail, void *subject)
 {
     (void)unused;
     archive_status *status = subject;
-    if (part == 0)
+    archive *a = status->archive;
+    if (detail == WINDOW_TIMES)
         return find_times(status);
-    if (part == 3)
-        return archive_branch_name(status->archive)
-                   ? NULL
-                   : predecessor_get(status->archive, &status->upgraded_from);
-    return part == 1 ? drill_record_get(status->archive, &status->last_drill)
-                     : succession_judge(status->archive, &status->model.tree, &status->succession);
+    if (detail == LAST_DRILL)
+        return drill_record_get(a, &status->last_drill);
+    if (detail == SUCCESSION)
+        return succession_judge(a, &status->model.tree, &status->succession);
+    return archive_branch_name(a) ? NULL : predecessor_get(a, &status->upgraded_from);
 }
 
 static err *summarise(archive_status *status)
@@ -60,7 +65,7 @@ static err *summarise(archive_status *status)
         status->backup_bytes += backup->stored_size;
         status->newest_backup = MAX(status->newest_backup, backup->finish_time);
     }
-    return run_for_each(4, status, 4, read_part, NULL);
+    return run_for_each(DETAIL_COUNT, status, DETAIL_COUNT, read_detail, NULL);
 }
 
 static err *add_branches(archive_status *parent, const branch_records *all)

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "upkeep/verify/continuity.h"
 
-void assess_enlist(inventory *stock)
+void assess_list_backups(inventory *stock)
 {
     VEC_EACH (info, &stock->model.backups) {
         bool own = info->home == stock->model.archive;
@@ -24,7 +24,7 @@ static bool precedes(const inventory *stock, const backup_info *earlier, const b
     return t ? backup_lies_on(earlier, &t->history) : earlier->finish_timeline == later->finish_timeline;
 }
 
-/* Clocks jump and differ among hosts. Along one ancestry the WAL is the better witness. */
+/* Clocks jump and differ among hosts, so no backup may seem older than one that precedes it in the WAL. */
 static void correct_times(inventory *stock)
 {
     for (size_t i = 0; i < stock->backups.count; i++) {
@@ -80,7 +80,7 @@ static const char *find_flaw(const inventory *stock, const stored_backup *backup
             return "its chain is broken";
     if (lineage_backup_damage(&stock->model, backup->info))
         return backup->info->damage ? "it is damaged" : "its chain or its WAL is damaged";
-    return stock->wal_doubt || backup_has_its_wal(&stock->model, backup->info) ? NULL : "it lacks its WAL";
+    return stock->wal_problem || backup_has_its_wal(&stock->model, backup->info) ? NULL : "it lacks its WAL";
 }
 
 void assess_backups(inventory *stock)

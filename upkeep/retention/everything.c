@@ -60,7 +60,7 @@ static err *refuse_jobs(archive *a)
     return e;
 }
 
-static err *take_stock(const wipe *w, const lease *own, strings *keys)
+static err *find_keys(const wipe *w, const lease *own, strings *keys)
 {
     TRY(refuse_branches(w));
     TRY(w->force ? NULL : refuse_permanent(w->archive));
@@ -70,7 +70,7 @@ static err *take_stock(const wipe *w, const lease *own, strings *keys)
         AUTO_LISTING store_listing objects = {0};
         TRY(store_list(archive_store(w->archive), &(store_query){.prefix = folders[i]}, &objects));
         VEC_EACH (object, &objects) {
-            /* Whoever starts again at this address must not lose their locks unawares. */
+            /* The policy stays, so that a new archive at this address is still locked as it asks. */
             bool is_kept_policy = !w->force && text_starts_with(object->key, POLICY_FOLDER);
             if (is_kept_policy || (own && lease_has_key(own, object->key)))
                 continue;
@@ -91,7 +91,7 @@ static err *remove_all(void *context, const lease *own)
 {
     const wipe *w = context;
     AUTO_STRINGS strings keys = {0};
-    TRY(take_stock(w, own, &keys));
+    TRY(find_keys(w, own, &keys));
     /* Nothing may stay listed without its data. A child's name sorts after its parent's. */
     for (size_t i = keys.count; i-- > 0;)
         if (is_branch_record(keys.items[i]) || text_ends_with(keys.items[i], SENTINEL_SUFFIX))
@@ -109,6 +109,6 @@ err *delete_everything(archive *a, bool force, bool confirm, object_totals *out)
     wipe w = {a, force, out};
     AUTO_STRINGS strings keys = {0};
     TRY(archive_load_branch(a));
-    TRY(err_wrap(take_stock(&w, NULL, &keys), "nothing is deleted"));
+    TRY(err_wrap(find_keys(&w, NULL, &keys), "nothing is deleted"));
     return confirm && keys.count > 0 ? sweep_exclusively(a, remove_all, &w) : NULL;
 }

@@ -1,3 +1,10 @@
+/*
+ * Reads the archive for a plan while other hosts go on writing to it.
+ *
+ * The listings are taken at different moments, so their order matters, and the functions below say why. A
+ * backup that is finished in between counts as a running job. An object whose name is not understood is left
+ * out, and so is never deleted.
+ */
 #include "upkeep/retention/inventory.h"
 
 #include <string.h>
@@ -76,7 +83,7 @@ static err *load_model(archive *a, inventory *stock)
                                             &stock->kept_timelines);
     if (!err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_CORRUPT))
         return e;
-    stock->wal_doubt = e;
+    stock->wal_problem = e;
     lineage_free(&stock->model);
     stock->model =
         (lineage){.archive = a, .tree.segment_size = owner.segment_size ? owner.segment_size : MIB};
@@ -113,43 +120,46 @@ static err *load_folders(archive *a, inventory *stock)
 }
 
 /* A segment in any codec, its .partial and .backup files, and WAL-G's notes on it. No timeline history. */
-static bool place_by_segment_name(const char *file, uint32_t segment_size, wal_piece *piece)
+static bool place_by_segment_name(const char *file, uint32_t segment_size, stored_wal *stored)
 {
     wal_name name;
     if (strspn(file, UPPER_HEX) != SEGMENT_NAME_LENGTH || strchr(file, '/') ||
         !wal_name_parse(label_of("%.*s", SEGMENT_NAME_LENGTH, file).text, &name))
         return false;
     const char *rest = file + SEGMENT_NAME_LENGTH;
-    piece->holds_records = text_equal(rest, codec_extension(codec_of_key(file)));
-    piece->timeline = name.timeline;
-    piece->position = wal_name_start(&name, segment_size);
-    return piece->position != LSN_NEVER;
+    stored->holds_records = text_equal(rest, codec_extension(codec_of_key(file)));
+    stored->timeline = name.timeline;
+    stored->position = wal_name_start(&name, segment_size);
+    return stored->position != LSN_NEVER;
 }
 
 /* "TIMELINE-END", where END is the LSN up to which it has records. */
-static bool place_by_end(const char *file, uint32_t segment_size, wal_piece *piece)
+static bool place_by_end(const char *file, uint32_t segment_size, stored_wal *stored)
 {
     if (strspn(file, UPPER_HEX) != 8 || file[8] != '-' || strspn(file + 9, UPPER_HEX) != 16)
         return false;
-    piece->timeline = (timeline_id)strtoul(file, NULL, 16);
-    piece->position = segment_start(strtoull(file + 9, NULL, 16) - 1, segment_size);
+    stored->timeline = (timeline_id)strtoul(file, NULL, 16);
+    stored->position = segment_start(strtoull(file + 9, NULL, 16) - 1, segment_size);
     return true;
 }
 
-static bool place_tail(const char *file, uint32_t segment_size, wal_piece *piece)
+static bool place_tail(const char *file, uint32_t segment_size, stored_wal *stored)
 {
     tail_object tail;
     if (!tail_parse_name(file, &tail))
         return false;
-    piece->timeline = tail.timeline;
-    piece->position = segment_start(tail.begin, segment_size);
+    stored->timeline = tail.timeline;
+    stored->position = segment_start(tail.begin, segment_size);
     return true;
 }
 
-/* Every folder whose objects go when the WAL at their position does. An object that has no place stays. */
+/*
+ * Every folder whose objects go when the WAL at their position does. An object whose name gives no position
+ * stays.
+ */
 static const struct {
     const char *prefix;
-    bool (*place)(const char *file, uint32_t segment_size, wal_piece *piece);
+    bool (*place)(const char *file, uint32_t segment_size, stored_wal *stored);
 } wal_folders[] = {
     {WAL_FOLDER, place_by_segment_name},
     {OWN_FOLDER "partial/", place_by_end},
@@ -162,11 +172,11 @@ static err *load_wal(archive *a, inventory *stock)
         AUTO_LISTING store_listing objects = {0};
         TRY(store_list(archive_store(a), &(store_query){.prefix = wal_folders[i].prefix}, &objects));
         VEC_EACH (object, &objects) {
-            wal_piece piece = {.key = object->key, .size = object->size, .modified = object->modified};
+            stored_wal stored = {.key = object->key, .size = object->size, .modified = object->modified};
             const char *file = object->key + strlen(wal_folders[i].prefix);
-            if (!wal_folders[i].place(file, stock->model.tree.segment_size, &piece))
+            if (!wal_folders[i].place(file, stock->model.tree.segment_size, &stored))
                 continue;
-            VEC_PUSH(&stock->wal, piece);
+            VEC_PUSH(&stock->wal, stored);
             object->key = NULL;
         }
     }
@@ -194,7 +204,10 @@ static err *note_sentinel(inventory *stock, const char *name)
     return err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e));
 }
 
-/* A server writes its hold again under the same key, so only the latest look may call one dead. */
+/*
+ * A server renews its hold under the same key, so one that had expired at an earlier listing may be live
+ * again.
+ */
 static void forget_dead_readers(leased_jobs *jobs)
 {
     leased_jobs dead = {0};
@@ -282,11 +295,11 @@ err *inventory_load(archive *a, inventory *out)
     *out = (inventory){0};
     TRY(load_model(a, out));
     TRY(load_folders(a, out));
-    TRY(out->wal_doubt ? NULL : load_wal(a, out));
+    TRY(out->wal_problem ? NULL : load_wal(a, out));
     TRY(expiry_record_get(a, &out->expired));
     TRY(inventory_refresh_users(out));
     add_unreadable_to_model(out);
-    assess_enlist(out);
+    assess_list_backups(out);
     TRY(run_for_each(archive_engine(a)->size.download_connections, out->backups.items, out->backups.count,
                      load_metadata, NULL));
     assess_backups(out);
@@ -303,8 +316,8 @@ void inventory_free(inventory *stock)
     VEC_EACH (backup, &stock->backups)
         json_decref(backup->metadata);
     VEC_FREE(&stock->backups);
-    VEC_EACH (piece, &stock->wal)
-        free(piece->key);
+    VEC_EACH (stored, &stock->wal)
+        free(stored->key);
     VEC_FREE(&stock->wal);
     strings_free(&stock->unreadable);
     succession_free(&stock->succession);
@@ -313,6 +326,6 @@ void inventory_free(inventory *stock)
     expiry_record_free(&stock->expired);
     leased_jobs_free(&stock->jobs);
     branch_records_free(&stock->branches);
-    err_free(stock->wal_doubt);
+    err_free(stock->wal_problem);
     lineage_free(&stock->model);
 }

@@ -6,7 +6,7 @@
 #include "wal/objects/expired.h"
 #include "wal/writer/succession.h"
 
-/* The objects under one backup's name, be the backup complete or not. */
+/* The objects under one backup's name, whether or not the backup is complete. */
 typedef struct {
     char *name;
     strings keys;
@@ -26,8 +26,8 @@ typedef struct stored_backup {
     bool unreadable;             /* its sentinel is damaged, so `info` has only what the name says */
     const char *flaw;            /* why it cannot be restored; NULL if it can */
     bool is_unlisted;            /* its sentinel has gone since the model was loaded */
-    bool is_refuted;             /* this run has met damage in reading it back */
-    bool is_locked;              /* this run has tried to read it back, and lacks the key */
+    bool failed_reading;         /* this run has met damage in reading it back */
+    bool lacks_key;              /* this run has tried to read it back, and lacks the key */
     instant started, finished; /* never before those of a backup that precedes it in the WAL; 0 if unknown */
     permanence_mark mark;
     json_t *metadata; /* NULL if there is none */
@@ -41,18 +41,18 @@ typedef struct {
     lsn position;
     instant modified;
     bool holds_records;
-} wal_piece;
+} stored_wal;
 
 typedef struct {
     lineage model;
-    err *wal_doubt; /* why the WAL cannot be made sense of, if so; the model then has none */
+    err *wal_problem; /* why the WAL cannot be made sense of, if so; the model then has none */
     succession succession;
-    timeline_ids kept_timelines; /* to which no last way back may be removed */
+    timeline_ids kept_timelines; /* these must stay recoverable */
     wal_ranges sound_wal;        /* what this run has read back */
-    strings unreadable;
-    VEC(backup_folder) folders; /* by name */
-    VEC(stored_backup) backups; /* oldest first */
-    VEC(wal_piece) wal;
+    strings unreadable;          /* the backups whose sentinels are damaged */
+    VEC(backup_folder) folders;  /* by name */
+    VEC(stored_backup) backups;  /* oldest first */
+    VEC(stored_wal) wal;
     expiry_record expired;
 
     leased_jobs jobs; /* with the backups completed since `model` was loaded, as if they still ran */

@@ -14,7 +14,7 @@ static bool is_made_from(const branch_record *branch, const backup_info *backup)
 
 static err *mark_member(const backup_info *member, branch_records *branches)
 {
-    /* Or deleting the branch would take the mark off. */
+    /* Deleting a branch takes off the marks that it set, so this one must no longer be the branch's. */
     VEC_EACH (branch, branches) {
         if (!branch_marks(branch, archive_branch_name(member->home), member->name))
             continue;
@@ -51,11 +51,11 @@ static err *unmark(const catalog *backups, const backup_info *backup, const bran
             return err_hint(
                 err_new(ERR_CONFLICT, "branch %s was made from backup %s", branch->name, backup->name),
                 "delete the branch first");
-    const backup_info *heir = NULL;
-    TRY(backup_permanent_descendant(backups, backup, &heir));
-    if (heir)
+    const backup_info *descendant = NULL;
+    TRY(backup_permanent_descendant(backups, backup, &descendant));
+    if (descendant)
         return err_hint(
-            err_new(ERR_CONFLICT, "the permanent backup %s builds on %s", heir->name, backup->name),
+            err_new(ERR_CONFLICT, "the permanent backup %s builds on %s", descendant->name, backup->name),
             "take the mark off that one first");
     strings_add(affected, str_copy(backup->name));
     return backup_set_permanent(backup->home, backup->name, false);

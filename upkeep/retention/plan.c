@@ -1,3 +1,12 @@
+/*
+ * Works out what must stay, once a policy or a form of `delete` has chosen the backups that it wants.
+ *
+ * Deleting too much cannot be undone, so every step here only adds to what is kept, and doubt keeps more:
+ * - A kept backup keeps its parents, and the WAL that makes it consistent.
+ * - Permanent backups, branches and running jobs keep what they read.
+ * - A folder without a sentinel may be a backup that WAL-G is still writing. It is treated as a running job
+ *   until something shows that it was abandoned.
+ */
 #include "upkeep/retention/plan.h"
 
 #include <string.h>
@@ -7,7 +16,7 @@
 /* A standby's backup can end inside the checkpoint record that recovery starts from. */
 #define CHECKPOINT_MARGIN (8 * KIB)
 /* WAL-G takes no lease, so only a long silence shows that one of its backups has failed. */
-#define SILENCE_OF_THE_DEAD (24 * 3600 * MICROS_PER_SECOND)
+#define ABANDONED_AFTER (24 * 3600 * MICROS_PER_SECOND)
 
 const char *keep_reason_name(keep_reason reason)
 {
@@ -44,10 +53,10 @@ err *plan_require_readable(const retention_plan *plan)
     const inventory *stock = plan->stock;
     TRY(plan_require_sentinels(plan));
     TRY(catalog_check_one_cluster(&stock->model.backups));
-    if (stock->wal_doubt)
-        return err_hint(
-            err_new(ERR_CORRUPT, "cannot tell which WAL the backups need: %s", err_message(stock->wal_doubt)),
-            "`wal-c delete target` still removes single backups");
+    if (stock->wal_problem)
+        return err_hint(err_new(ERR_CORRUPT, "cannot tell which WAL the backups need: %s",
+                                err_message(stock->wal_problem)),
+                        "`wal-c delete target` still removes single backups");
     if (stock->backups.count == 0 || plan_newest_backup(plan, NULL, INT64_MAX, false))
         return NULL;
     const stored_backup *last = VEC_LAST(&stock->backups);
@@ -84,11 +93,6 @@ static void add_along(const retention_plan *plan, const history *h, lsn from, ls
         add_segments(plan, span->timeline, MAX(wanted.begin, span->begin), MIN(wanted.end, span->end), set);
 }
 
-static void need_along(retention_plan *plan, const history *h, lsn from, lsn until)
-{
-    add_along(plan, h, from, until, &plan->needed_wal);
-}
-
 bool plan_keeps_wal_from(const retention_plan *plan, const history *h, lsn from)
 {
     AUTO_WAL_RANGES wal_ranges removed = {0};
@@ -101,7 +105,7 @@ static void need_from_backup(retention_plan *plan, const backup_info *info, cons
 {
     VEC_EACH (t, &plan->stock->model.tree.timelines)
         if ((!only || t == only) && backup_lies_on(info, &t->history))
-            need_along(plan, &t->history, info->start, until);
+            add_along(plan, &t->history, info->start, until, &plan->needed_wal);
 }
 
 void plan_keep_wal_after(retention_plan *plan, const stored_backup *backup, const timeline *only)
@@ -124,7 +128,7 @@ const stored_backup *plan_newest_backup(const retention_plan *plan, const timeli
     return NULL;
 }
 
-/* Replay from before the damage is what mends it. */
+/* If the latest backup has damaged pages, only replay from a backup before the damage gives sound ones. */
 static void keep_undamaged(retention_plan *plan, const stored_backup *latest, const timeline *t)
 {
     if (latest->info->damaged_pages == 0)
@@ -139,7 +143,10 @@ static void keep_undamaged(retention_plan *plan, const stored_backup *latest, co
     }
 }
 
-/* Any after the base may only be waiting for their WAL, or be mended, and may bridge a gap. */
+/*
+ * Later backups stay even if they cannot be restored now: their WAL may still arrive, or they may be
+ * repaired.
+ */
 static void keep_from_base(retention_plan *plan, const stored_backup *base, const timeline *t)
 {
     for (const stored_backup *backup = base; backup <= VEC_LAST(&plan->stock->backups); backup++) {
@@ -161,10 +168,13 @@ void plan_keep_latest(retention_plan *plan)
             keep_from_base(plan, base, t);
             keep_undamaged(plan, base, t);
         } else if (last) {
-            /* Putting a history file or an object back may yet join it to a backup. */
+            /*
+             * No backup leads to this timeline, but one may once a missing history file or object is put
+             * back.
+             */
             keep_from_base(plan, stock->backups.items, t);
             keep_from_base(plan, last, NULL);
-            need_along(plan, &t->history, 0, LSN_NEVER);
+            add_along(plan, &t->history, 0, LSN_NEVER, &plan->needed_wal);
         }
     }
 }
@@ -184,20 +194,20 @@ static void hold_for_branch(retention_plan *plan, const branch_record *branch)
     const char *here = archive_branch_name(stock->model.archive);
     timeline_id last = UINT32_MAX;
     lsn until = LSN_NEVER;
-    const branch_record *member = branch;
-    for (size_t steps = 0; member && steps <= stock->branches.count; steps++) {
-        last = MIN(last, history_timeline(&member->inherited));
-        until = MIN(until, branch_fork(member));
-        if (text_equal(member->parent, here))
+    const branch_record *ancestor = branch;
+    for (size_t steps = 0; ancestor && steps <= stock->branches.count; steps++) {
+        last = MIN(last, history_timeline(&ancestor->inherited));
+        until = MIN(until, branch_fork(ancestor));
+        if (text_equal(ancestor->parent, here))
             break;
-        member = find_branch(stock, member->parent);
+        ancestor = find_branch(stock, ancestor->parent);
     }
-    if (!member)
+    if (!ancestor)
         return;
     history read_here = branch->inherited;
     while (read_here.count > 0 && VEC_LAST(&read_here)->timeline > last)
         read_here.count--;
-    need_along(plan, &read_here, inventory_name_start(stock, branch->backup), until);
+    add_along(plan, &read_here, inventory_name_start(stock, branch->backup), until, &plan->needed_wal);
     if (text_equal(branch->backup_home, here))
         plan_keep(plan, inventory_backup(stock, branch->backup), KEPT_BRANCH);
 }
@@ -213,7 +223,7 @@ static void hold_for_job(retention_plan *plan, const char *name, const char *rea
         add_segments(plan, t->id, from, LSN_NEVER, &plan->needed_wal);
 }
 
-/* A server's hold, or a copy's, names a position in the form of a backup's name. */
+/* A recovering server, or `copy`, holds the WAL from a position, which its lease gives as a backup's name. */
 static void hold_for_reader(retention_plan *plan, const leased_job *job)
 {
     const inventory *stock = plan->stock;
@@ -242,13 +252,13 @@ static folder_state state_of(const retention_plan *plan, const backup_folder *fo
     if (inventory_backup(stock, folder->name) || strings_contain(&stock->unreadable, folder->name))
         return FOLDER_IN_USE;
     bool dead = had_lease || strings_contain(&stock->expired.removing, folder->name) ||
-                plan->now - folder->last_write > SILENCE_OF_THE_DEAD ||
+                plan->now - folder->last_write > ABANDONED_AFTER ||
                 inventory_name_start(stock, folder->name) <
                     segment_start(plan->boundary, stock->model.tree.segment_size);
     return dead ? FOLDER_ABANDONED : FOLDER_MAYBE_RUNNING;
 }
 
-/* A delta's name ends with the segment of its parent's. */
+/* An incremental's name ends with its parent's segment, which tells what the unfinished backup builds on. */
 static void hold_for_folder(retention_plan *plan, const backup_folder *folder)
 {
     const char *delta = strstr(folder->name, "_D_");
@@ -311,7 +321,7 @@ err *plan_close(retention_plan *plan)
     VEC_EACH (backup, &stock->backups)
         if (plan_reasons(plan, backup))
             need_from_backup(plan, backup->info, NULL, backup->info->finish + CHECKPOINT_MARGIN);
-    /* A target's children are targets too, so the one to blame is not kept merely as a parent. */
+    /* A target's children are targets too, so name the one that is kept for a reason of its own. */
     VEC_EACH (name, &plan->targets) {
         unsigned reasons = plan_reasons(plan, inventory_backup(stock, *name)) & ~(1U << KEPT_PARENT);
         if (reasons)
@@ -320,12 +330,12 @@ err *plan_close(retention_plan *plan)
     return NULL;
 }
 
-bool plan_removes_wal(const retention_plan *plan, const wal_piece *piece)
+bool plan_removes_wal(const retention_plan *plan, const stored_wal *stored)
 {
     const lineage *model = &plan->stock->model;
     /* A timeline that began while the archive was being read has not been planned for. */
-    return plan->expires_wal && timeline_tree_find(&model->tree, piece->timeline) &&
-           !wal_ranges_hold(&plan->needed_wal, piece->timeline, piece->position);
+    return plan->expires_wal && timeline_tree_find(&model->tree, stored->timeline) &&
+           !wal_ranges_hold(&plan->needed_wal, stored->timeline, stored->position);
 }
 
 bool plan_removes_leftover(const retention_plan *plan, const backup_folder *folder)
@@ -334,7 +344,7 @@ bool plan_removes_leftover(const retention_plan *plan, const backup_folder *fold
            state_of(plan, folder) == FOLDER_ABANDONED;
 }
 
-/* A segment that was lost from a stretch that has now expired is missed no longer. */
+/* Whole stretches count as expired, so a segment that had been lost from one is no longer reported. */
 void plan_expired_wal(const retention_plan *plan, wal_ranges *out)
 {
     const timeline_tree *tree = &plan->stock->model.tree;

@@ -1,6 +1,7 @@
 /*
- * What stays in an archive, by reachability. A policy or a form of `delete` names the roots, `plan_close`
- * adds what others hold and all that the roots need, and the rest goes. Planning makes no request.
+ * What stays in an archive. A policy or a form of `delete` chooses the roots, which are the backups and WAL
+ * that it wants. `plan_close` adds what others hold and all that the roots need. The rest is deleted.
+ * Planning makes no request.
  */
 #pragma once
 
@@ -26,7 +27,7 @@ typedef enum {
     KEEP_REASON_COUNT,
 } keep_reason;
 
-/* As scripts see it. */
+/* The name in the report and its JSON, on which scripts rely. */
 const char *keep_reason_name(keep_reason reason);
 
 typedef struct retention_plan {
@@ -42,7 +43,7 @@ typedef struct retention_plan {
 retention_plan plan_new(const inventory *stock, instant now);
 void plan_free(retention_plan *plan);
 
-/* Names the roots that `request` asks for. */
+/* Keeps the backups and WAL that `request` asks for. */
 typedef err *(*root_chooser)(retention_plan *plan, const void *request);
 
 /* Fails if a sentinel is damaged, since what that backup needs is then unknown. */
@@ -56,8 +57,10 @@ void plan_keep_wal_after(retention_plan *plan, const stored_backup *backup, cons
 bool plan_keeps_wal_from(const retention_plan *plan, const history *h, lsn from);
 /* Keeps all that a restore of the present needs, on each of the inventory's kept timelines. */
 void plan_keep_latest(retention_plan *plan);
-/* May be repeated once the inventory knows of more users, and only ever keeps more. Fails if it keeps a
- * target. */
+/*
+ * May be repeated once the inventory knows of more users, and only ever keeps more. Fails if it keeps a
+ * target.
+ */
 MUST_USE err *plan_close(retention_plan *plan);
 
 /* The newest restorable one that finished by `time`, on the timeline's ancestry unless that is NULL. */
@@ -74,7 +77,7 @@ static inline bool plan_removes_backup(const retention_plan *plan, const stored_
     return !backup->inherited && plan_reasons(plan, backup) == 0;
 }
 
-bool plan_removes_wal(const retention_plan *plan, const wal_piece *piece);
+bool plan_removes_wal(const retention_plan *plan, const stored_wal *stored);
 /* Whether it is what a failed backup or an interrupted removal left, and goes. */
 bool plan_removes_leftover(const retention_plan *plan, const backup_folder *folder);
 /* The WAL that the archive's record must call expired once the plan is carried out. */

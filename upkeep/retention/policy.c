@@ -14,9 +14,9 @@ bool policy_is_empty(const retention_policy *policy)
     return !limits_backups(policy) && policy->wal <= 0;
 }
 
-/* With --keep-wal, that alone says how much WAL stays. `t` is as for `keep_by_count`. */
-static void promise(retention_plan *plan, const retention_policy *policy, const stored_backup *backup,
-                    const timeline *t, keep_reason reason)
+/* The WAL after the backup stays too, unless --keep-wal decides that. `t` is as for `keep_by_count`. */
+static void keep_with_wal(retention_plan *plan, const retention_policy *policy, const stored_backup *backup,
+                          const timeline *t, keep_reason reason)
 {
     plan_keep(plan, backup, reason);
     if (policy->wal <= 0)
@@ -35,12 +35,15 @@ static void keep_fulls(retention_plan *plan, const retention_policy *policy, con
         const stored_backup *backup = &plan->stock->backups.items[i];
         if (!leads_to(backup, t))
             continue;
-        promise(plan, policy, backup, t, KEPT_FULL);
+        keep_with_wal(plan, policy, backup, t, KEPT_FULL);
         counted += !backup->flaw && !backup->info->parent;
     }
 }
 
-/* `period` is a strftime format that names one. Periods with no backup do not count. */
+/*
+ * Keeps the newest backup of each of `count` periods that have one. `period` is the strftime format of their
+ * names.
+ */
 static void keep_one_each(retention_plan *plan, const retention_policy *policy, const timeline *t,
                           const char *period, unsigned count, keep_reason reason)
 {
@@ -50,7 +53,7 @@ static void keep_one_each(retention_plan *plan, const retention_policy *policy, 
         label own = format_instant_as(backup->started, period);
         if (backup->flaw || !leads_to(backup, t) || text_equal(own.text, previous.text))
             continue;
-        promise(plan, policy, backup, t, reason);
+        keep_with_wal(plan, policy, backup, t, reason);
         previous = own;
         count--;
     }
@@ -67,8 +70,9 @@ static void keep_by_count(retention_plan *plan, const retention_policy *policy, 
 }
 
 /*
- * Whether a window must cover the timeline. One that is not kept had been left by the time a later one had a
- * backup, unless it has backups of its own since.
+ * Whether the cluster may have been on this timeline after `cutoff`, so that the window must cover it. It had
+ * left the timeline if a later one had a backup by then, unless this one is a kept timeline or has newer
+ * backups.
  */
 static bool may_be_live_after(const retention_plan *plan, const timeline *t, instant cutoff)
 {
@@ -89,7 +93,7 @@ static void keep_window(retention_plan *plan, const retention_policy *policy)
     instant cutoff = seconds_ago(plan, policy->window);
     VEC_EACH (backup, &plan->stock->backups)
         if (backup->finished > cutoff)
-            promise(plan, policy, backup, NULL, KEPT_WINDOW);
+            keep_with_wal(plan, policy, backup, NULL, KEPT_WINDOW);
     VEC_EACH (t, &plan->stock->model.tree.timelines) {
         if (!may_be_live_after(plan, t, cutoff))
             continue;

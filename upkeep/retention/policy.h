@@ -1,12 +1,14 @@
-/* The rules of `expire`. A backup stays if any rule wants it, and one that cannot be restored counts for
- * none. */
+/*
+ * The rules of `expire`. A backup stays if any rule wants it, and one that cannot be restored counts for
+ * none.
+ */
 #pragma once
 
 #include "base/err.h"
 
-/* 0 turns a rule off. */
 struct retention_plan;
 
+/* 0 turns a rule off. */
 typedef struct {
     unsigned full, daily, weekly, monthly, yearly;
     double window, wal; /* seconds */

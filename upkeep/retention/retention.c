@@ -1,3 +1,10 @@
+/*
+ * The order of events in `expire` and `delete`.
+ *
+ * It loads the inventory and makes a plan. If the plan relies on a backup that nobody has read back, it reads
+ * that backup and plans again, since the reading may find damage. Only a plan that needs no further reading
+ * is carried out. Without --confirm, nothing is read back or deleted.
+ */
 #include "upkeep/retention/retention.h"
 
 #include "base/log.h"
@@ -43,9 +50,9 @@ static void warn_of_plan(const retention_plan *plan)
                  err_wrap(succession_require_one(&plan->stock->succession), "keeping every side"));
 }
 
-/* The archive may have taken no finding, so the inventory learns the outcome directly. */
-static void learn(inventory *stock, const backup_chain *members, const wal_ranges *wal,
-                  const read_back_result *read)
+/* The credentials may not allow storing a finding, so the outcome goes straight into the inventory. */
+static void apply_reading(inventory *stock, const backup_chain *members, const wal_ranges *wal,
+                          const read_back_result *read)
 {
     lineage *model = &stock->model;
     VEC_EACH (member, members) {
@@ -89,7 +96,7 @@ static err *mention_if_unrecorded(const backup_info *backup)
     return e;
 }
 
-static err *prove(inventory *stock, const needed_proof *proof)
+static err *read_stand_in_back(inventory *stock, const needed_proof *proof)
 {
     stored_backup *stand_in = &stock->backups.items[proof->stand_in - stock->backups.items];
     backup_chain members = {0};
@@ -103,10 +110,10 @@ static err *prove(inventory *stock, const needed_proof *proof)
         e = err_hint(err_new(ERR_CONFLICT, "some of its WAL has just been removed or replaced"),
                      "run it again");
     if (!e)
-        learn(stock, &members, &wal, &read);
-    stand_in->is_refuted = read.members.damage.count > 0 || spoils_wal(&read.wal);
-    stand_in->is_locked = read.locked != NULL;
-    if (!e && members.count > 0 && !stand_in->is_refuted && !stand_in->is_locked)
+        apply_reading(stock, &members, &wal, &read);
+    stand_in->failed_reading = read.members.damage.count > 0 || spoils_wal(&read.wal);
+    stand_in->lacks_key = read.locked != NULL;
+    if (!e && members.count > 0 && !stand_in->failed_reading && !stand_in->lacks_key)
         e = mention_if_unrecorded(members.items[0]);
     read_back_result_free(&read);
     VEC_FREE(&members);
@@ -131,7 +138,7 @@ static err *settle_plan(const retention_job *job)
                      proof.stand_in->info->name, proof.removed->info->name);
             return NULL;
         }
-        TRY(prove(&result->stock, &proof));
+        TRY(read_stand_in_back(&result->stock, &proof));
     }
 }
 
@@ -168,11 +175,11 @@ static void add_up(retention_result *result)
     VEC_EACH (folder, &result->stock.folders)
         if (plan_removes_leftover(&result->plan, folder))
             add_folder(&result->leftovers, folder);
-    VEC_EACH (piece, &result->stock.wal) {
-        if (!plan_removes_wal(&result->plan, piece))
+    VEC_EACH (stored, &result->stock.wal) {
+        if (!plan_removes_wal(&result->plan, stored))
             continue;
         result->wal.objects++;
-        result->wal.bytes += piece->size;
+        result->wal.bytes += stored->size;
     }
 }
 

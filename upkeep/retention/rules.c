@@ -39,7 +39,7 @@ err *retention_rules_parse(const policy_in_force *policy, retention_policy *out)
 
 err *retention_rules_load(archive *a, retention_policy *out)
 {
-    /* A slip in a flag is reported before the store is asked anything. */
+    /* A mistake in a flag is reported before the store is asked anything. */
     AUTO_POLICY policy_in_force of_host = policy_resolve(&archive_settings(a)->policy, NULL);
     TRY(retention_rules_parse(&of_host, out));
     AUTO_POLICY policy_in_force policy = {0};

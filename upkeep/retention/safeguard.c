@@ -2,7 +2,10 @@
 
 #include "backup/catalog/gaps.h"
 
-/* One way back to the present: a timeline, or where the WAL makes no sense, a backup's own timeline. */
+/*
+ * What must stay recoverable: `timeline`, or if the WAL cannot be interpreted, the timeline that `removed`
+ * ends on.
+ */
 typedef struct {
     const timeline *timeline;
     const stored_backup *removed;
@@ -17,7 +20,7 @@ static bool is_on(const way_back *way, const stored_backup *backup)
            own->system_id == way->removed->info->system_id;
 }
 
-/* A backup that stays is no way back any more once the WAL after it goes. */
+/* A backup that stays no longer leads to the present once the WAL after it is deleted. */
 static bool loses_its_wal(const retention_plan *plan, const way_back *way, const stored_backup *backup)
 {
     const history *h = way->timeline ? &way->timeline->history : NULL;
@@ -40,7 +43,7 @@ static bool can_stand_in(const retention_plan *plan, const way_back *way, const 
 {
     const lineage *model = &plan->stock->model;
     lsn start = backup->info->start, other = way->removed->info->start;
-    if (backup->flaw || backup->is_refuted || plan_removes_backup(plan, backup) || !is_on(way, backup))
+    if (backup->flaw || backup->failed_reading || plan_removes_backup(plan, backup) || !is_on(way, backup))
         return false;
     if (!way->timeline)
         return true;
@@ -63,9 +66,9 @@ static bool wal_was_read(const inventory *stock, const backup_info *backup, cons
 {
     if (!backup->wal_read_back)
         return false;
-    VEC_EACH (piece, &stock->wal)
-        if (piece->holds_records && piece->modified > backup->wal_read_back &&
-            wal_ranges_hold(wal, piece->timeline, piece->position))
+    VEC_EACH (stored, &stock->wal)
+        if (stored->holds_records && stored->modified > backup->wal_read_back &&
+            wal_ranges_hold(wal, stored->timeline, stored->position))
             return false;
     return true;
 }
@@ -85,7 +88,7 @@ void safeguard_unread(const inventory *stock, const needed_proof *proof, backup_
     lineage_backup_wal(model, backup, wal, &missing);
     if (wal_was_read(stock, backup, wal))
         wal_ranges_free(wal);
-    /* An older stand-in must also replay what the removed backup has spared a restore. */
+    /* A stand-in that is older than the removed backup must also replay the WAL between the two. */
     for (lsn at = round_up(backup->finish, size); at < proof->removed->info->start; at += size) {
         segment_source source = timeline_segment_source(&model->tree, &proof->timeline->history, at);
         if (source.timeline)
@@ -120,7 +123,7 @@ static const stored_backup *full_of(const stored_backup *backup)
 static keep_reason judge(const retention_plan *plan, const way_back *way, needed_proof *next)
 {
     const inventory *stock = plan->stock;
-    const stored_backup *unread = NULL, *locked = NULL;
+    const stored_backup *unread = NULL, *unreadable = NULL;
     bool has_two_chains = false;
     for (size_t i = stock->backups.count; i-- > 0;) {
         const stored_backup *backup = &stock->backups.items[i];
@@ -128,13 +131,13 @@ static keep_reason judge(const retention_plan *plan, const way_back *way, needed
             continue;
         if (is_proven(stock, &(needed_proof){backup, way->removed, way->timeline}))
             return KEEP_REASON_COUNT;
-        has_two_chains |= locked && backup->is_locked && full_of(locked) != full_of(backup);
-        locked = !locked && backup->is_locked ? backup : locked;
-        unread = !unread && !backup->is_locked ? backup : unread;
+        has_two_chains |= unreadable && backup->lacks_key && full_of(unreadable) != full_of(backup);
+        unreadable = !unreadable && backup->lacks_key ? backup : unreadable;
+        unread = !unread && !backup->lacks_key ? backup : unread;
     }
     if (unread && !has_two_chains)
         *next = (needed_proof){unread, way->removed, way->timeline};
-    return unread || has_two_chains ? KEEP_REASON_COUNT : locked ? KEPT_UNVERIFIED : KEPT_LATEST;
+    return unread || has_two_chains ? KEEP_REASON_COUNT : unreadable ? KEPT_UNVERIFIED : KEPT_LATEST;
 }
 
 static err *guard(retention_plan *plan, way_back way, needed_proof *next)
@@ -152,7 +155,10 @@ static err *guard(retention_plan *plan, way_back way, needed_proof *next)
     return NULL;
 }
 
-/* Only `delete target` gets this far, which is the way to give up an earlier cluster's backups. */
+/*
+ * Only `delete target` runs on such an archive. It guards the newest cluster alone, so that an earlier
+ * cluster's backups can be deleted.
+ */
 static err *guard_without_timelines(retention_plan *plan, needed_proof *next)
 {
     instant newest = 0;
@@ -171,7 +177,7 @@ err *safeguard_plan(retention_plan *plan, needed_proof *next)
 {
     const inventory *stock = plan->stock;
     *next = (needed_proof){0};
-    if (stock->wal_doubt)
+    if (stock->wal_problem)
         return guard_without_timelines(plan, next);
     VEC_EACH (id, &stock->kept_timelines)
         TRY(guard(plan, (way_back){timeline_tree_find(&stock->model.tree, *id)}, next));

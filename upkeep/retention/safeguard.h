@@ -1,10 +1,10 @@
 /*
- * Makes sure that a plan removes no last way back.
+ * Makes sure that a plan never removes the last way to recover a timeline.
  *
- * On each timeline that must be kept, the newest restorable backup that goes, or whose later WAL does,
- * needs a stand-in: one that
- * stays, reaches as far, and has been read back with its chain and its WAL. That also covers the older ones
- * that go, since they would have to replay the same WAL. If there is no stand-in, the backup stays.
+ * On each timeline that must be kept, the newest restorable backup that goes, or whose later WAL does, needs
+ * a stand-in: a backup that stays, reaches as far, and has been read back with its chain and its WAL. That
+ * also covers the older ones that go, since they would have to replay the same WAL. If there is no stand-in,
+ * the backup stays.
  */
 #pragma once
 

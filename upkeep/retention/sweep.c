@@ -21,7 +21,7 @@ typedef struct {
     stored_backup *backup;
     buf sentinel;
     unsigned depth;
-    bool unlisted; /* or may be */
+    bool unlisted; /* its sentinel has been removed, or the request to remove it was sent */
 } victim;
 
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
     retention_plan *plan;
     VEC(victim) victims; /* children before their parents */
     bool spare_all;
-    bool record_is_due; /* it found no room before the removal */
+    bool record_is_due; /* the store was too full for the record before the removal */
 } sweeper;
 
 typedef VEC(uint64_t) fingerprints;
@@ -64,7 +64,7 @@ static err *save_sentinel(void *a, size_t index, void *victims)
 {
     victim *v = (victim *)victims + index;
     AUTO_FREE char *key = sentinel_key(v->backup->info->name);
-    return store_get(archive_store(((archive *)a)), key, SENTINEL_LIMIT, &v->sentinel);
+    return store_get(archive_store(a), key, SENTINEL_LIMIT, &v->sentinel);
 }
 
 static err *reread_mark(void *unused, size_t index, void *victims)
@@ -89,15 +89,17 @@ static err *look_again(sweeper *s)
         if (backup->is_unlisted && !plan_removes_backup(s->plan, backup) && !is_victim(s, backup))
             return err_new(ERR_CONFLICT, "another job has just deleted backup %s, which was to stay",
                            backup->info->name);
-    if (!s->stock->wal_doubt)
+    if (!s->stock->wal_problem)
         TRY(succession_check_unchanged(s->archive, &s->stock->model.tree, &s->stock->succession,
                                        &s->stock->kept_timelines));
     TRY(for_each_victim(s, reread_mark));
     return plan_close(s->plan);
 }
 
-/* Until `finished` it names the victims, so that a rerun knows their folders from those of WAL-G's running
- * backups. */
+/*
+ * Until `finished`, the record names the victims, so that a rerun can tell their folders from those of
+ * backups that WAL-G is still writing.
+ */
 static err *write_record(sweeper *s, bool finished)
 {
     const expiry_record *before = &s->stock->expired;
@@ -123,7 +125,7 @@ static err *write_record(sweeper *s, bool finished)
     return NULL;
 }
 
-static err *unlist(sweeper *s)
+static err *remove_sentinels(sweeper *s)
 {
     AUTO_STRINGS strings keys = {0};
     VEC_EACH (v, &s->victims) {
@@ -138,7 +140,7 @@ static err *unlist(sweeper *s)
     return NULL;
 }
 
-static err *relist(void *argument)
+static err *restore_sentinels(void *argument)
 {
     sweeper *s = argument;
     for (size_t i = s->victims.count; i-- > 0;) {
@@ -154,18 +156,18 @@ static err *relist(void *argument)
     return NULL;
 }
 
-static err *unlist_unless_wanted(sweeper *s)
+static err *remove_sentinels_unless_needed(sweeper *s)
 {
-    err *e = unlist(s);
+    err *e = remove_sentinels(s);
     if (!e)
         e = look_again(s);
     s->spare_all = e != NULL;
     if (!e)
-        e = relist(s);
+        e = restore_sentinels(s);
     s->spare_all = e != NULL;
     if (e)
-        log_and_free(LOG_WARNING,
-                     err_wrap(run_shielded(CLEAN_UP_SECONDS, relist, s), "put the sentinels back"));
+        log_and_free(LOG_WARNING, err_wrap(run_shielded(CLEAN_UP_SECONDS, restore_sentinels, s),
+                                           "put the sentinels back"));
     return e;
 }
 
@@ -173,16 +175,16 @@ static err *remove_batch(void *a, size_t index, void *all)
 {
     const strings *keys = all;
     size_t first = index * KEYS_PER_TASK;
-    return store_remove(archive_store(((archive *)a)),
+    return store_remove(archive_store(a),
                         &(strings){keys->items + first, MIN(keys->count - first, KEYS_PER_TASK)});
 }
 
 static err *remove_wal(sweeper *s)
 {
     strings borrowed = {0};
-    VEC_EACH (piece, &s->stock->wal)
-        if (plan_removes_wal(s->plan, piece))
-            VEC_PUSH(&borrowed, piece->key);
+    VEC_EACH (stored, &s->stock->wal)
+        if (plan_removes_wal(s->plan, stored))
+            VEC_PUSH(&borrowed, stored->key);
     err *e = run_for_each(archive_engine(s->archive)->size.upload_connections, &borrowed,
                           divide_up(borrowed.count, KEYS_PER_TASK), remove_batch, s->archive);
     VEC_FREE(&borrowed);
@@ -194,8 +196,8 @@ typedef struct {
     archive *archive;
     strings names;
     const inventory *stock;
-} namesakes;
-typedef VEC(namesakes) namesake_groups;
+} folder_group;
+typedef VEC(folder_group) folder_groups;
 
 static err *clear_folder(archive *a, const char *name, const backup_folder *folder, bool was_complete)
 {
@@ -212,10 +214,10 @@ static err *clear_folder(archive *a, const char *name, const backup_folder *fold
     return NULL;
 }
 
-static err *clear_namesakes(void *context, const lease *own)
+static err *clear_group(void *context, const lease *own)
 {
     (void)own;
-    const namesakes *group = context;
+    const folder_group *group = context;
     VEC_EACH (name, &group->names)
         TRY(clear_folder(group->archive, *name, inventory_folder(group->stock, *name),
                          inventory_backup(group->stock, *name)));
@@ -226,17 +228,17 @@ static err *clear_namesakes(void *context, const lease *own)
 static err *clear_under_lease(void *unused, size_t index, void *groups)
 {
     (void)unused;
-    namesakes *group = (namesakes *)groups + index;
+    folder_group *group = (folder_group *)groups + index;
     lease *held = NULL;
     err *e = lease_acquire_to_remove(group->archive, group->names.items[0], &held);
     if (!err_is(e, ERR_CONFLICT))
-        return e ? e : lease_work_under(held, clear_namesakes, group);
+        return e ? e : lease_work_under(held, clear_group, group);
     err_free(e);
     log_info("leaving the folder of %s, whose name a running job holds", group->names.items[0]);
     return NULL;
 }
 
-static void find_doomed_names(const sweeper *s, strings *names)
+static void find_folders_to_remove(const sweeper *s, strings *names)
 {
     VEC_EACH (v, &s->victims)
         if (v->unlisted)
@@ -255,15 +257,15 @@ static void find_doomed_names(const sweeper *s, strings *names)
 static err *remove_folders(sweeper *s)
 {
     AUTO_STRINGS strings names = {0};
-    namesake_groups groups = {0};
+    folder_groups groups = {0};
     label previous = {""};
-    find_doomed_names(s, &names);
+    find_folders_to_remove(s, &names);
     VEC_EACH (name, &names) {
         label segment = backup_name_segment(*name);
         if (!*segment.text)
             continue;
         if (groups.count == 0 || !text_equal(segment.text, previous.text))
-            VEC_PUSH(&groups, (namesakes){.archive = s->archive, .stock = s->stock});
+            VEC_PUSH(&groups, (folder_group){.archive = s->archive, .stock = s->stock});
         strings_add(&VEC_LAST(&groups)->names, str_copy(*name));
         previous = segment;
     }
@@ -274,28 +276,28 @@ static err *remove_folders(sweeper *s)
     return e;
 }
 
-static bool is_moot(const sweeper *s, const stored_finding *f, const fingerprints *staying)
+static bool is_obsolete(const sweeper *s, const stored_finding *f, const fingerprints *staying)
 {
     const lineage *model = &s->stock->model;
     if (finding_is_of_wal(f))
         return !archive_inherits(s->archive, f->wal.timeline) &&
                (!lineage_has_damaged_wal(model, f) ||
                 plan_removes_wal(s->plan,
-                                 &(wal_piece){.timeline = f->wal.timeline, .position = f->wal.begin}));
+                                 &(stored_wal){.timeline = f->wal.timeline, .position = f->wal.begin}));
     VEC_EACH (fingerprint, staying)
         if (*fingerprint == f->backup)
             return false;
     return true;
 }
 
-/* Findings about what has gone, and holds that have run out. */
-static err *remove_moot_records(const sweeper *s)
+/* Removes the findings about what has been deleted, and the holds that have expired. */
+static err *remove_obsolete_records(const sweeper *s)
 {
     const inventory *stock = s->stock;
     AUTO_STRINGS strings keys = {0};
     fingerprints staying = {0};
     /* A finding may be about a backup or WAL that the model lacks, or that is newer than its listing. */
-    bool knows_all = stock->unreadable.count == 0 && !stock->wal_doubt;
+    bool knows_all = stock->unreadable.count == 0 && !stock->wal_problem;
     VEC_EACH (job, &stock->jobs) {
         knows_all &= job->kind != JOB_WRITES || !job->live;
         if (job->kind != JOB_WRITES && !job->live)
@@ -305,13 +307,13 @@ static err *remove_moot_records(const sweeper *s)
         if (!plan_removes_backup(s->plan, backup))
             VEC_PUSH(&staying, backup_fingerprint(backup->info));
     VEC_EACH (f, &stock->model.found)
-        if (knows_all && is_moot(s, f, &staying))
+        if (knows_all && is_obsolete(s, f, &staying))
             strings_add(&keys, finding_key(f));
     VEC_FREE(&staying);
     return store_remove(archive_store(s->archive), &keys);
 }
 
-/* If the split cannot be noted, the WAL is its only evidence. */
+/* If a split cannot be recorded, the WAL is the only evidence of it, and must stay. */
 static err *remember_split(sweeper *s)
 {
     err *e = s->plan->expires_wal ? succession_remember(s->archive, &s->stock->succession) : NULL;
@@ -325,15 +327,18 @@ static err *remember_split(sweeper *s)
 static err *carry_out(sweeper *s)
 {
     TRY(for_each_victim(s, save_sentinel));
-    /* Reading a large archive takes minutes, and whoever came meanwhile should not be disturbed at all. */
+    /*
+     * Reading a large archive takes minutes. A job that began meanwhile must not see its sentinel vanish,
+     * even briefly.
+     */
     TRY(look_again(s));
     TRY(remember_split(s));
     TRY(write_record(s, false));
     if (s->victims.count > 0)
-        TRY(unlist_unless_wanted(s));
+        TRY(remove_sentinels_unless_needed(s));
     TRY(remove_wal(s));
     TRY(remove_folders(s));
-    TRY(remove_moot_records(s));
+    TRY(remove_obsolete_records(s));
     return write_record(s, true);
 }
 

@@ -13,5 +13,5 @@
 
 /* Runs `work` as the archive's only expiry. */
 MUST_USE err *sweep_exclusively(archive *a, err *(*work)(void *context, const lease *own), void *context);
-/* Within that. The plan ends up keeping whatever had to be spared. */
+/* Call it from such `work`. Afterwards the plan also keeps whatever another job turned out to need. */
 MUST_USE err *sweep(inventory *stock, retention_plan *plan);

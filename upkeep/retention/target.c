@@ -14,10 +14,10 @@ static err *find_name(const inventory *stock, const target_request *request, cha
     *name = str_copy(request->name);
     if (strcasecmp(request->name, LATEST_BACKUP) != 0)
         return NULL;
-    if (stock->wal_doubt)
-        return err_hint(
-            err_new(ERR_CORRUPT, "which backup is the latest is unknown: %s", err_message(stock->wal_doubt)),
-            "name it; " LIST_HINT);
+    if (stock->wal_problem)
+        return err_hint(err_new(ERR_CORRUPT, "which backup is the latest is unknown: %s",
+                                err_message(stock->wal_problem)),
+                        "name it; " LIST_HINT);
     TRY(succession_require_one(&stock->succession));
     /* Unlike a restore, this means the newest even if it is damaged. */
     const timeline *t = timeline_tree_find(&stock->model.tree, stock->succession.current);
@@ -46,7 +46,7 @@ static err *choose_targets(retention_plan *plan, const char *name, bool whole_ch
                                 archive_branch_name(stock->model.archive) ? "branch itself" : "archive",
                                 name),
                         LIST_HINT);
-    /* Removing a damaged backup is the way out, so other damaged ones must not stand in its way. */
+    /* Deleting a backup with a damaged sentinel is the remedy, so other such backups must not block it. */
     TRY(named && named->unreadable ? NULL : plan_require_sentinels(plan));
     const char *root = named && whole_chain && named->info->full ? named->info->full : name;
     VEC_EACH (backup, &stock->backups) {

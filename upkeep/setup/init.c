@@ -1,3 +1,11 @@
+/*
+ * Points a running server at an archive.
+ *
+ * A mistake here sends WAL to the wrong place without any error, so the order is fixed. First come the
+ * refusals: another archiver, another archive, or a copy that would write into its source's history. Then the
+ * store is tried and the archive claimed. The settings file is written next, and the server is changed last,
+ * so that its hooks never run without their settings.
+ */
 #include "upkeep/setup/init.h"
 
 #include <sys/stat.h>
@@ -193,7 +201,7 @@ static err *await_reload(session *server, const char *command)
         "its configuration files have an error: see SELECT * FROM pg_file_settings WHERE error IS NOT NULL");
 }
 
-/* One that names another archive would feed that archive's WAL to this server's replicas. */
+/* A restore_command that names another archive would feed that archive's WAL to this server's replicas. */
 static err *replace_stale_fetch(const archive *a, session *server, const init_request *request,
                                 const char *data_directory)
 {
@@ -208,8 +216,10 @@ static err *replace_stale_fetch(const archive *a, session *server, const init_re
     return is_stale ? session_alter_system(server, "restore_command", ours) : NULL;
 }
 
-/* A file that a restore left in the data directory outranks the others, so it must not go on naming the old
- * archive. */
+/*
+ * A file that a restore left in the data directory outranks the others, so it must not go on naming the old
+ * archive.
+ */
 static err *save_settings(const init_request *request, const char *data_directory)
 {
     AUTO_BUF buf settings = {0};

@@ -26,7 +26,7 @@ typedef struct {
     char *replaced_command; /* NULL unless another archiver was replaced */
     unsigned archive_timeout;
     bool needs_restart;
-    conf_settings quiet; /* that it keeps from its time as a copy or a branch */
+    conf_settings quiet; /* settings left from its time as a copy or a branch */
 } init_result;
 
 typedef struct {
@@ -40,7 +40,9 @@ typedef struct {
 MUST_USE err *init_identify(const init_request *request, server_facts *out);
 void server_facts_free(server_facts *facts);
 
-/* For a server that `init_identify` has accepted. Changes neither the file nor the server unless the archive
- * can be written. Always free `out`. */
+/*
+ * For a server that `init_identify` has accepted. Changes neither the file nor the server unless the archive
+ * can be written. Always free `out`.
+ */
 MUST_USE err *init_archiving(archive *a, const init_request *request, init_result *out);
 void init_result_free(init_result *result);

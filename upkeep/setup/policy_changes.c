@@ -86,7 +86,7 @@ err *policy_store_at_init(archive *a, const policy_flags *flags, const char *pre
     }
     TRY(policy_collect_changes(a, flags, changes));
     err *e = json_object_size(changes) > 0 ? policy_apply_changes(a, changes) : NULL;
-    /* What was inherited is in no settings file, and would be lost. */
+    /* A refusal is harmless if the values stay in the settings file, but inherited ones are not there. */
     if (!err_is(e, ERR_DENIED) || json_object_size(inherited) > 0)
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "the policy stays in this host's settings, and is lost with it"));

@@ -84,8 +84,10 @@ settings_file_owner settings_file_owner_for(const char *path, const char *data_d
         return FILE_DOES_NOT_SAY;
     if (system_id && signed_id != system_id)
         return FILE_IS_ANOTHERS;
-    /* A standby or a copy has the same identifier. If the signer is gone, it has moved here or was rebuilt
-     * here. */
+    /*
+     * A standby or a copy has the same identifier. If the server that signed is gone, this is that server,
+     * moved or rebuilt.
+     */
     control there = {0};
     err *e = control_read(signer, &there, NULL);
     bool is_gone = err_is(e, ERR_NOT_FOUND) || (!e && there.system_id != signed_id);

@@ -2,9 +2,9 @@
  * Making a Debian cluster's data directory free for a restore.
  *
  * On a new node the cluster is either missing, or is the running, empty one that apt has made. The first is
- * created, and its initdb output deleted. The second is stopped and its directory is moved aside, never
- * deleted, and only if it holds nothing that anybody made. Both are undone if the restore then writes
- * nothing, as when its plan is refused.
+ * created, and its initdb output deleted. The second, which is called the stock cluster here, is stopped and
+ * its directory is moved aside, never deleted, and only if it holds nothing that anybody made. Both are
+ * undone if the restore then writes nothing, as when its plan is refused.
  */
 #pragma once
 
@@ -18,7 +18,8 @@ typedef struct {
     bool stock_was_running;
 } vacancy;
 
-/* ERR_CONFLICT or ERR_INVALID unless `vacancy_create` can be tried. Gives the directory that it would have.
+/*
+ * ERR_CONFLICT or ERR_INVALID unless `vacancy_create` can be tried. Gives the directory that it would have.
  */
 MUST_USE err *vacancy_plan_creation(const debian_cluster *c, const char *data_directory, char **chosen);
 /* `data_directory` may be NULL. Root may call it, and must then call `vacancy_make` as the owner. */
