@@ -14,10 +14,7 @@ int output_columns(FILE *out)
 
 void say(const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = STR_OF_ARGUMENTS(format);
     AUTO_FREE char *safe = strchr(format, '\n') ? text_printable(text) : text_one_message(text);
     puts(safe);
     fflush(stdout);
@@ -76,10 +73,7 @@ json_t *json_strings(const strings *list)
 
 void table_add(table *t, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = STR_OF_ARGUMENTS(format);
     strings_add(&t->cells, text_one_line(text));
 }
 

@@ -139,12 +139,11 @@ static err *try_lasting_credentials(const saving *how, bool *differ)
 static err *require_lasting_credentials(const saving *how)
 {
     const settings *s = how->settings;
-    const store_config *where = &s->values.archive.store;
     bool differ = false;
     /* Patroni hands the same variables to the server, and whoever runs it renews them. */
     bool are_inherited =
         how->use == SAVED_FOR_PATRONI && settings_text_from(s, "aws-session-token", FROM_ENVIRONMENT);
-    if (how->use == SAVED_FOR_COPY || are_inherited || !where->location || store_config_directory(where))
+    if (how->use == SAVED_FOR_COPY || are_inherited || !store_config_uses_aws(&s->values.archive.store))
         return NULL;
     err *cause = try_lasting_credentials(how, &differ);
     if (!cause && differ)

@@ -47,10 +47,7 @@ static bool has_colour(void)
 PRINTF_LIKE(3, 4)
 static void draw(const char *margin, style look, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *text = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *text = STR_OF_ARGUMENTS(format);
     AUTO_FREE char *safe = text_one_message(text);
     AUTO_FREE char *below = margin_below(margin);
     for (const char *rest = safe; *rest; margin = below) {

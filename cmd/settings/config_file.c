@@ -15,7 +15,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 
-#define KEY_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
+#define KEY_CHARACTERS TEXT_ALPHANUMERIC "_-"
 
 typedef struct {
     config_visitor visit;
@@ -195,7 +195,7 @@ bool config_file_is_wal_gs(const char *path)
 
 void config_file_append(buf *text, const char *key, const char *value)
 {
-    if (*value && !value[strspn(value, KEY_CHARACTERS "./:+=@,")]) {
+    if (text_consists_of(value, KEY_CHARACTERS "./:+=@,")) {
         buf_printf(text, "%s = %s\n", key, value);
         return;
     }

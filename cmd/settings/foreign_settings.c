@@ -65,8 +65,5 @@ err *foreign_setting_refuse(const char *variable, const char *typed)
 
 bool foreign_setting_is_known(const char *variable)
 {
-    for (size_t i = 0; i < COUNT_OF(refusals); i++)
-        if (matches(variable, refusals[i].patterns))
-            return true;
-    return matches(variable, harmless);
+    return !err_succeeded(foreign_setting_refuse(variable, variable)) || matches(variable, harmless);
 }

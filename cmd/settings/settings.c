@@ -329,7 +329,7 @@ static void apply_logging(const settings_values *values)
 static void add_usual_aws_files(settings *s)
 {
     const store_config *where = &s->values.archive.store;
-    if (!where->location || store_config_directory(where))
+    if (!store_config_uses_aws(where))
         return;
     AUTO_FREE char *home = process_home();
     if (home && !where->s3.aws.shared_credentials_file)

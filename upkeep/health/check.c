@@ -35,10 +35,7 @@ typedef struct {
 PRINTF_LIKE(4, 5)
 static void report(const check_run *run, health_state status, const char *step, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *finding = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *finding = STR_OF_ARGUMENTS(format);
     run->request->report(run->request->context, status, step, finding, NULL);
 }
 
@@ -115,9 +112,8 @@ static err *is_superseded(const check_run *run, bool *superseded)
         TRY(timeline_tree_load(run->archive, TIMELINES_WITH_WAL, &tree));
     }
     TRY(succession_judge(run->archive, &tree, &line));
-    err *e = succession_check_server(&line, (timeline_id)strtoul(own ? own : "", NULL, 16));
-    *superseded = e != NULL;
-    err_free(e);
+    *superseded =
+        !err_succeeded(succession_check_server(&line, (timeline_id)strtoul(own ? own : "", NULL, 16)));
     return NULL;
 }
 

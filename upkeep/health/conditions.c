@@ -39,10 +39,7 @@ static void set(condition *c, health_state state, const char *finding, const cha
 
 void condition_note(conditions *all, condition_id id, health_state state, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    AUTO_FREE char *finding = str_vformat(format, arguments);
-    va_end(arguments);
+    AUTO_FREE char *finding = STR_OF_ARGUMENTS(format);
     set(&all->items[id], state, finding, NULL);
 }
 

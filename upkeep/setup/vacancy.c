@@ -28,10 +28,7 @@
 static bool is_empty(const char *directory)
 {
     AUTO_STRINGS strings names = {0};
-    err *e = err_ignore(ERR_NOT_FOUND, dir_list(directory, &names));
-    bool empty = !e && names.count == 0;
-    err_free(e);
-    return empty;
+    return err_succeeded(err_ignore(ERR_NOT_FOUND, dir_list(directory, &names))) && names.count == 0;
 }
 
 err *vacancy_plan_creation(const debian_cluster *c, const char *data_directory, char **chosen)
@@ -87,9 +84,7 @@ err *vacancy_create(debian_cluster *c, const char *data_directory, vacancy *v)
 static bool holds_users_files(const char *folder, bool descend)
 {
     AUTO_STRINGS strings names = {0};
-    err *e = dir_list(folder, &names);
-    bool holds = e != NULL;
-    err_free(e);
+    bool holds = !err_succeeded(dir_list(folder, &names));
     VEC_EACH (name, &names) {
         AUTO_FREE char *path = path_join(folder, *name);
         struct stat status;
