@@ -160,7 +160,7 @@ err *ownership_claim(const char *data_directory, const char *place)
  * Adds the others that the owner file names and that still use the place. Of the rest, only the last has its
  * data there, since the file lists them in the order in which they ran. True if that is this directory.
  */
-static bool sort_owners(const char *data_directory, const char *place, json_t *rivals)
+static bool check_owners(const char *data_directory, const char *place, json_t *rivals)
 {
     AUTO_JSON json_t *owners = read_owners(place);
     bool is_named = false;
@@ -188,7 +188,7 @@ void ownership_note_running(const char *data_directory)
     list_mounts(data_directory, &places);
     VEC_EACH (place, &places) {
         AUTO_JSON json_t *rivals = json_array();
-        if (lies_inside(data_directory, *place) || sort_owners(data_directory, *place, rivals))
+        if (lies_inside(data_directory, *place) || check_owners(data_directory, *place, rivals))
             continue;
         if (server_use_of(data_directory) != USE_RUNNING)
             return;
@@ -261,7 +261,7 @@ err *ownership_prove(const char *data_directory, const char *place)
     TRY(ownership_refuse_running_users(data_directory, place));
     if (lies_inside(data_directory, place))
         return NULL;
-    bool is_named = sort_owners(data_directory, place, rivals);
+    bool is_named = check_owners(data_directory, place, rivals);
     if (json_array_size(rivals) > 0)
         return err_new(ERR_CONFLICT, "the data directory \"%s\" uses it",
                        json_member_text(json_array_get(rivals, 0), "path"));
@@ -271,7 +271,7 @@ err *ownership_prove(const char *data_directory, const char *place)
     return server_is_running(data_directory) ? NULL : refuse_traces(place, stopped_at(data_directory));
 }
 
-static err *refuse_tenants(const char *data_directory)
+static err *refuse_servers_inside(const char *data_directory)
 {
     AUTO_STRINGS strings servers = {0};
     server_processes_list_directories(&servers);
@@ -313,7 +313,7 @@ static err *refuse_nested_servers(const char *directory, bool is_top)
 err *ownership_prove_contents(const char *data_directory)
 {
     AUTO_STRINGS strings mounts = {0};
-    TRY(refuse_tenants(data_directory));
+    TRY(refuse_servers_inside(data_directory));
     TRY(refuse_nested_servers(data_directory, true));
     list_mounts(data_directory, &mounts);
     VEC_EACH (mount, &mounts) {

@@ -246,10 +246,10 @@ err *server_require_stopped(const char *data_directory)
 {
     for (double started = clock_elapsed();;) {
         finding f = examine(data_directory);
-        bool may_pass = (f.leftover || f.open_file) && clock_elapsed() - started < LEAVING_SECONDS;
-        err *e = f.use == USE_STOPPED ? NULL : may_pass ? cancel_sleep(0.05) : refusal(&f, data_directory);
+        bool may_be_leaving = (f.leftover || f.open_file) && clock_elapsed() - started < LEAVING_SECONDS;
+        err *e = f.use == USE_STOPPED ? NULL : may_be_leaving ? cancel_sleep(0.05) : refusal(&f, data_directory);
         free(f.open_file);
-        if (e || !may_pass)
+        if (e || !may_be_leaving)
             return e;
     }
 }

@@ -16,42 +16,42 @@
 #define KEEPALIVE_SIZE 18
 
 struct replication {
-    session *owner;
+    session *session;
     PGconn *connection;
     int wake_fd;
     char *message;       /* the last one received */
     lsn expected;        /* where the next WAL starts */
-    stream_event unsent; /* a timeline's end that came in place of a stream */
+    stream_event pending_end; /* a timeline's end that came in place of a stream */
     stream_positions reported;
     double silent_for; /* seconds spent waiting since the last message */
     bool pinged;
 };
 
-static err *adopt(session *owner, replication **out)
+static err *adopt(session *s, replication **out)
 {
     int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_fd < 0) {
         err *e = err_errno("create an eventfd");
-        session_close(owner);
+        session_close(s);
         return e;
     }
     *out = NEW(replication);
-    **out = (replication){.owner = owner, .connection = session_connection(owner), .wake_fd = wake_fd};
+    **out = (replication){.session = s, .connection = session_connection(s), .wake_fd = wake_fd};
     return NULL;
 }
 
 err *replication_open(const connection_config *config, replication **out)
 {
-    session *owner = NULL;
-    TRY(session_open_replication(config, &owner));
-    return adopt(owner, out);
+    session *opened = NULL;
+    TRY(session_open_replication(config, &opened));
+    return adopt(opened, out);
 }
 
 err *replication_open_beside(const session *s, replication **out)
 {
-    session *owner = NULL;
-    TRY(session_open_replication_beside(s, &owner));
-    return adopt(owner, out);
+    session *opened = NULL;
+    TRY(session_open_replication_beside(s, &opened));
+    return adopt(opened, out);
 }
 
 void replication_close(replication *r)
@@ -59,14 +59,14 @@ void replication_close(replication *r)
     if (!r)
         return;
     PQfreemem(r->message);
-    session_close(r->owner);
+    session_close(r->session);
     file_close(&r->wake_fd);
     free(r);
 }
 
 session *replication_session(const replication *r)
 {
-    return r->owner;
+    return r->session;
 }
 
 static err *result_error(const PGresult *result)
@@ -82,20 +82,20 @@ static err *result_error(const PGresult *result)
 
 err *replication_send(replication *r, const char *command)
 {
-    return PQsendQuery(r->connection, command) ? NULL : session_broken(r->owner);
+    return PQsendQuery(r->connection, command) ? NULL : session_broken(r->session);
 }
 
 static err *next_result(replication *r, double patience, PGresult **result)
 {
     rows_free(result);
     *result = NULL;
-    TRY(session_next_result(r->owner, patience, result));
+    TRY(session_next_result(r->session, patience, result));
     err *e = *result ? result_error(*result) : NULL;
     /* The connection takes the next command only once this one's results have run out. */
     while (e && *result) {
         rows_free(result);
         *result = NULL;
-        err_free(session_next_result(r->owner, SILENCE_LIMIT, result));
+        err_free(session_next_result(r->session, SILENCE_LIMIT, result));
     }
     return e;
 }
@@ -108,7 +108,7 @@ err *replication_next_result(replication *r, PGresult **result)
 static err *end_copy(replication *r)
 {
     bool sent = PQputCopyEnd(r->connection, NULL) == 1 && PQflush(r->connection) == 0;
-    return sent ? NULL : session_broken(r->owner);
+    return sent ? NULL : session_broken(r->session);
 }
 
 /* Reads results until the command is over or a stream begins, and keeps the last that has a row. */
@@ -208,7 +208,7 @@ err *replication_create_slot(replication *r, const char *slot, slot_lifetime lif
 static err *read_slot_by_sql(replication *r, const char *slot, PGresult **rows)
 {
     session *sql = NULL;
-    TRY(err_as(ERR_DENIED, session_open_beside(r->owner, NULL, &sql)));
+    TRY(err_as(ERR_DENIED, session_open_beside(r->session, NULL, &sql)));
     err *e = session_query(
         sql, "SELECT slot_type, restart_lsn, 0 FROM pg_replication_slots WHERE slot_name = $1", slot, rows);
     session_close(sql);
@@ -218,7 +218,7 @@ static err *read_slot_by_sql(replication *r, const char *slot, PGresult **rows)
 err *replication_read_slot(replication *r, const char *slot, slot_state *out)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    TRY(session_version(r->owner) >= 150000 ? ask_about_slot(r, "READ", slot, "", 3, &rows)
+    TRY(session_version(r->session) >= 150000 ? ask_about_slot(r, "READ", slot, "", 3, &rows)
                                             : read_slot_by_sql(r, slot, &rows));
     if (PQntuples(rows) == 0 || PQgetisnull(rows, 0, 0))
         return err_new(ERR_NOT_FOUND, "the replication slot \"%s\" does not exist", slot);
@@ -264,7 +264,7 @@ err *replication_start(replication *r, const char *slot, timeline_id timeline, l
     r->silent_for = 0;
     TRY(replication_send(r, command.data));
     TRY(err_wrap(collect(r, &rows, &streaming), "%s", command.data));
-    return streaming ? NULL : read_timeline_end(rows, &r->unsent);
+    return streaming ? NULL : read_timeline_end(rows, &r->pending_end);
 }
 
 void replication_wake(replication *r)
@@ -290,7 +290,7 @@ err *replication_next_message(replication *r, double seconds, copy_message *out)
         TRY(cancel_check());
         int length = PQgetCopyData(r->connection, &r->message, true);
         if (length < -1)
-            return session_broken(r->owner);
+            return session_broken(r->session);
         if (length != 0 || over) {
             *out = (copy_message){(const uint8_t *)r->message, (size_t)MAX(length, 0), length < 0};
             return NULL;
@@ -302,7 +302,7 @@ err *replication_next_message(replication *r, double seconds, copy_message *out)
         eventfd_t wakes = 0;
         over = (waited[1].revents && eventfd_read(r->wake_fd, &wakes) == 0) || left <= 0;
         if ((waited[0].revents || waited[0].fd < 0) && !PQconsumeInput(r->connection))
-            return session_broken(r->owner);
+            return session_broken(r->session);
     }
 }
 
@@ -314,14 +314,14 @@ static err *send_status(replication *r, bool reply_wanted)
     memcpy(message + 1, fields, sizeof fields);
     message[1 + sizeof fields] = (char)reply_wanted;
     if (PQputCopyData(r->connection, message, sizeof message) != 1 || PQflush(r->connection) != 0)
-        return session_broken(r->owner);
+        return session_broken(r->session);
     return NULL;
 }
 
 err *replication_report(replication *r, const stream_positions *positions)
 {
     r->reported = *positions;
-    return r->unsent.kind == STREAM_TIMELINE_END ? NULL : send_status(r, false);
+    return r->pending_end.kind == STREAM_TIMELINE_END ? NULL : send_status(r, false);
 }
 
 /* An idle server sends nothing to a client that keeps reporting, so only an unanswered ping shows a dead
@@ -364,8 +364,8 @@ static err *decode(replication *r, const copy_message *message, stream_event *ev
 
 err *replication_receive(replication *r, double seconds, stream_event *event)
 {
-    *event = r->unsent;
-    r->unsent = (stream_event){0};
+    *event = r->pending_end;
+    r->pending_end = (stream_event){0};
     if (event->kind != STREAM_IDLE)
         return NULL;
     copy_message message;
@@ -387,8 +387,8 @@ err *replication_receive(replication *r, double seconds, stream_event *event)
 err *replication_stop(replication *r)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    bool streaming = r->unsent.kind != STREAM_TIMELINE_END;
-    r->unsent = (stream_event){0};
+    bool streaming = r->pending_end.kind != STREAM_TIMELINE_END;
+    r->pending_end = (stream_event){0};
     if (!streaming)
         return NULL;
     TRY(end_copy(r));

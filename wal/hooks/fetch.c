@@ -131,7 +131,7 @@ static err *download(archive *a, const fetch_request *request, staged_file *file
     control local = local_cluster(request);
     TRY(archive_owner(a, &owner));
     TRY(check_cluster(a, owner, &local));
-    return wal_miss_resolve(a, request, &local, out, found);
+    return missing_file_resolve(a, request, &local, out, found);
 }
 
 /* A server that leaves timeline 1 asks for that timeline's history, which no server writes. */

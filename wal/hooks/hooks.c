@@ -66,13 +66,13 @@ static void note_success(const worker_config *config, archive *a, const char *pa
                         name.timeline == pg_wal_newest_history(data_directory);
     /* First, since the checkpoint that follows a promotion removes those segments. */
     if (is_promotion)
-        log_and_free(LOG_WARNING, inheritance_offer(a, data_directory, name.timeline));
+        log_and_free(LOG_WARNING, streamed_backlog_offer(a, data_directory, name.timeline));
     if (is_promotion && outcome->created)
         log_and_free(LOG_WARNING,
                      watcher_note_promotion(config, a, data_directory, name.timeline,
                                             promotion_gate_was_unclaimed(data_directory, name.timeline)));
     if (name.kind == WAL_SEGMENT)
-        log_and_free(LOG_WARNING, memory_note_archive(a, data_directory));
+        log_and_free(LOG_WARNING, known_archives_add(a, data_directory));
 }
 
 err *hook_push(const worker_config *config, const char *path)
@@ -89,7 +89,7 @@ err *hook_push(const worker_config *config, const char *path)
     if (!worker_takes(config, path_base(path)) || !succeeded(push_through_worker(config, path)))
         e = wal_push(a, path, PUSH_OFFERED, &outcome);
     if (!e) {
-        wal_push_vouch(a, path, &outcome);
+        wal_push_mark_whole(a, path, &outcome);
         note_success(config, a, path, &outcome);
     }
     archive_close(a);
@@ -142,7 +142,7 @@ err *hook_fetch(const worker_config *config, const fetch_request *request, bool 
     if (!e && !is_absent)
         e = fetch(config, request, found);
     if (!e && !*found)
-        e = promotion_gate_after_miss(config, request);
+        e = promotion_gate_after_absent(config, request);
     AUTO_FREE char *data_directory = wal_file_data_directory(request->destination);
     if (text_equal(path_base(request->destination), "RECOVERYXLOG"))
         log_and_free(LOG_WARNING, tablespace_guard_streamed(data_directory, request->name, *found));

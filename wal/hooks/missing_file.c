@@ -20,7 +20,7 @@
     "put the file back if there is a copy; to end recovery here and give up all that follows, add "          \
     "--accept-gap to wal-fetch in restore_command"
 
-typedef enum { OWN_COPY_NONE, OWN_COPY_UNFINISHED, OWN_COPY_WHOLE } own_copy;
+typedef enum { LOCAL_NONE, LOCAL_UNFINISHED, LOCAL_WHOLE } local_state;
 
 typedef struct {
     archive *archive;
@@ -29,24 +29,24 @@ typedef struct {
     wal_name name;
     wal_objects following; /* what is stored from the name on */
     wal_marks marks;       /* among those */
-    own_copy copy;
-    lsn copy_end; /* of the records in an unfinished one */
+    local_state in_pg_wal;
+    lsn local_end; /* of the records in an unfinished one */
     bool is_standby;
     bool takes_tails; /* an unfinished segment may be served */
     tail_span wanted; /* from the tails; zeros until they have been listed */
     tail_list tails;  /* of this segment and later ones */
     sink out;
     bool found;
-} miss;
+} missing_file;
 
-static char *path_in_pg_wal(const miss *m, const char *name)
+static char *path_in_pg_wal(const missing_file *m, const char *name)
 {
     AUTO_FREE char *directory = path_parent(m->request->destination);
     return path_join(directory, name);
 }
 
 /* The server looks in pg_wal next, where it may have streamed a segment or an operator may have put it. */
-static int open_in_pg_wal(const miss *m, const char *name)
+static int open_in_pg_wal(const missing_file *m, const char *name)
 {
     AUTO_FREE char *path = path_in_pg_wal(m, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -60,34 +60,34 @@ static int open_in_pg_wal(const miss *m, const char *name)
     return fd;
 }
 
-static err *find_own_copy(miss *m)
+static err *examine_pg_wal(missing_file *m)
 {
     AUTO_CLOSE int fd = open_in_pg_wal(m, m->request->name);
     if (fd < 0)
         return NULL;
     wal_reader *reader = wal_reader_new(NULL);
     err *e = file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader));
-    m->copy = wal_reader_extent(reader).stopped ? OWN_COPY_UNFINISHED : OWN_COPY_WHOLE;
-    m->copy_end = wal_reader_extent(reader).sound_until;
+    m->in_pg_wal = wal_reader_extent(reader).stopped ? LOCAL_UNFINISHED : LOCAL_WHOLE;
+    m->local_end = wal_reader_extent(reader).sound_until;
     wal_reader_free(reader);
     return e;
 }
 
 /* What the server's own copy has is not read again, which spares a follower all but the newest tails. */
-static err *find_tails(miss *m)
+static err *find_tails(missing_file *m)
 {
     cluster_identity owner;
     TRY(archive_owner(m->archive, &owner));
     lsn start = owner.segment_size ? wal_name_start(&m->name, owner.segment_size) : LSN_NEVER;
-    if (start == LSN_NEVER || m->copy == OWN_COPY_WHOLE)
+    if (start == LSN_NEVER || m->in_pg_wal == LOCAL_WHOLE)
         return NULL;
-    lsn has = MAX(m->copy_end, start);
+    lsn has = MAX(m->local_end, start);
     m->wanted = (tail_span){m->name.timeline, has - has % USUAL_WAL_PAGE_SIZE, has + 1, owner.segment_size};
     return tails_find(m->archive, &m->wanted, &m->tails);
 }
 
 /* 0 unless the tails hold more than the server's own copy, which a shorter one must never replace. */
-static lsn tails_end(const miss *m)
+static lsn tails_end(const missing_file *m)
 {
     const tail_span *wanted = &m->wanted;
     lsn end =
@@ -95,12 +95,12 @@ static lsn tails_end(const miss *m)
     return end >= wanted->needed ? end : 0;
 }
 
-static err *serve_tails(miss *m, lsn until)
+static err *serve_tails(missing_file *m, lsn until)
 {
-    uint64_t own_length = m->wanted.from % m->wanted.segment_size;
-    AUTO_CLOSE int fd = own_length > 0 ? open_in_pg_wal(m, m->request->name) : -1;
-    if (own_length > 0)
-        TRY(file_stream(fd, m->request->name, 0, own_length, m->out));
+    uint64_t local_length = m->wanted.from % m->wanted.segment_size;
+    AUTO_CLOSE int fd = local_length > 0 ? open_in_pg_wal(m, m->request->name) : -1;
+    if (local_length > 0)
+        TRY(file_stream(fd, m->request->name, 0, local_length, m->out));
     m->found = true;
     log_line(m->is_standby ? LOG_DEBUG : LOG_INFO, "%s is not whole in the archive; its tails reach %s",
              m->request->name, format_lsn(tails_end(m)).text);
@@ -116,7 +116,7 @@ static err *gap_before(label resumes)
 }
 
 /* The server has all WAL before the segment, and may have some of the segment too. */
-static void add_listed_wal(const miss *m, timeline_tree *tree, lsn start)
+static void add_listed_wal(const missing_file *m, timeline_tree *tree, lsn start)
 {
     uint32_t size = tree->segment_size;
     AUTO_WAL_OBJECTS wal_objects objects = {0};
@@ -125,15 +125,15 @@ static void add_listed_wal(const miss *m, timeline_tree *tree, lsn start)
     VEC_EACH (object, &m->following)
         if (object->name.timeline == m->name.timeline)
             VEC_PUSH(&objects, *object);
-    if (MAX(m->copy_end, tails_end(m)) > start)
-        VEC_PUSH(&tails, (tail_object){m->name.timeline, start, MAX(m->copy_end, tails_end(m))});
+    if (MAX(m->local_end, tails_end(m)) > start)
+        VEC_PUSH(&tails, (tail_object){m->name.timeline, start, MAX(m->local_end, tails_end(m))});
     VEC_EACH (tail, &m->tails)
         VEC_PUSH(&tails, *tail);
     timeline_tree_add_listed(tree, &objects, &m->marks, &tails);
 }
 
 /* The server reads ahead of its target, and itself refuses to stop short of it. */
-static bool lies_past_target(const miss *m, lsn start)
+static bool lies_past_target(const missing_file *m, lsn start)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
     server_role role = {0};
@@ -144,7 +144,7 @@ static bool lies_past_target(const miss *m, lsn start)
 }
 
 /* The archive's plain end, which is the usual case, costs no request. */
-static err *gather_evidence(const miss *m, timeline_tree *tree, lsn start)
+static err *gather_evidence(const missing_file *m, timeline_tree *tree, lsn start)
 {
     const timeline *t = timeline_tree_find(tree, m->name.timeline);
     if (timeline_known_end(t) > timeline_held_until(t, start, tree->segment_size)) {
@@ -156,7 +156,7 @@ static err *gather_evidence(const miss *m, timeline_tree *tree, lsn start)
 }
 
 /* It may have arrived since, or be in another codec. */
-static err *serve_if_own(miss *m)
+static err *serve_if_listed(missing_file *m)
 {
     const char *name = m->request->name;
     m->following.count = m->marks.count = 0;
@@ -167,7 +167,7 @@ static err *serve_if_own(miss *m)
     return NULL;
 }
 
-static err *refuse_gap(miss *m, timeline_tree *tree, lsn start)
+static err *refuse_gap(missing_file *m, timeline_tree *tree, lsn start)
 {
     uint32_t size = tree->segment_size;
     if (archive_inherits(m->archive, m->name.timeline) || start == 0)
@@ -180,7 +180,7 @@ static err *refuse_gap(miss *m, timeline_tree *tree, lsn start)
     if (timeline_known_end(t) <= reach.end)
         return NULL;
     if (t->evidence.count > 0 && t->evidence.items[0].has_arrived)
-        TRY(serve_if_own(m));
+        TRY(serve_if_listed(m));
     if (m->found)
         return NULL;
     reach.kind = m->request->accept_gap ? GAP_NONE : gap_judge(tree, t, reach.end, NULL).kind;
@@ -199,7 +199,7 @@ static err *refuse_gap(miss *m, timeline_tree *tree, lsn start)
 }
 
 /* A timeline that has WAL but cannot be reached from here would otherwise be dropped in silence. */
-static err *refuse_unreachable_descendant(const miss *m, const history *descendant, lsn start, uint32_t size)
+static err *refuse_unreachable_descendant(const missing_file *m, const history *descendant, lsn start, uint32_t size)
 {
     const history_span *span = history_find(descendant, m->name.timeline);
     if (!span || span->end < start + size || m->request->accept_gap)
@@ -220,7 +220,7 @@ static err *refuse_unreachable_descendant(const miss *m, const history *descenda
 }
 
 /* Serves the first `usable` bytes of a segment in pg_wal, if it is there, and then zeros. */
-static err *stand_in_from_pg_wal(miss *m, const char *name, uint64_t usable, uint32_t size)
+static err *stand_in_from_pg_wal(missing_file *m, const char *name, uint64_t usable, uint32_t size)
 {
     AUTO_CLOSE int fd = open_in_pg_wal(m, name);
     if (fd < 0)
@@ -230,7 +230,7 @@ static err *stand_in_from_pg_wal(miss *m, const char *name, uint64_t usable, uin
     return sink_write_zeros(m->out, size - usable);
 }
 
-static err *stand_in_from_archive(miss *m, segment_source source, lsn start, uint32_t size)
+static err *stand_in_from_archive(missing_file *m, segment_source source, lsn start, uint32_t size)
 {
     err *e = m->found ? NULL : replay_segment(m->archive, source, start, size, m->out);
     m->found = !e;
@@ -241,7 +241,7 @@ static err *stand_in_from_archive(miss *m, segment_source source, lsn start, uin
  * Told that a timeline's first segment is absent, the server reads its parent's instead, past the fork, and
  * replays what the fork undid. So it gets the ancestor's records up to the fork under the name it asked for.
  */
-static err *stand_in_for_first_segment(miss *m, const history *h, lsn start, uint32_t size)
+static err *stand_in_for_first_segment(missing_file *m, const history *h, lsn start, uint32_t size)
 {
     for (size_t i = h->count - 1; i-- > 0 && h->items[i].end >= start && !m->found;) {
         const history_span *span = &h->items[i];
@@ -263,7 +263,7 @@ static err *stand_in_for_first_segment(miss *m, const history *h, lsn start, uin
 }
 
 /* A standby that replayed past the newest timeline's fork could never follow it. */
-static lsn tails_usable_until(const miss *m, const timeline_tree *tree)
+static lsn tails_usable_until(const missing_file *m, const timeline_tree *tree)
 {
     const history_span *span = m->is_standby && tree->timelines.count > 0
                                    ? history_find(&VEC_LAST(&tree->timelines)->history, m->name.timeline)
@@ -271,7 +271,7 @@ static lsn tails_usable_until(const miss *m, const timeline_tree *tree)
     return span ? span->end : LSN_NEVER;
 }
 
-static err *resolve_with_tree(miss *m, timeline_tree *tree)
+static err *resolve_with_tree(missing_file *m, timeline_tree *tree)
 {
     uint32_t size = tree->segment_size;
     lsn start = wal_name_start(&m->name, size);
@@ -291,13 +291,13 @@ static err *resolve_with_tree(miss *m, timeline_tree *tree)
     bool has_own_wal = end > VEC_LAST(&own->history)->begin;
     if (m->takes_tails && end >= MAX(m->wanted.needed, 1) && has_own_wal)
         return serve_tails(m, usable);
-    if (start != first || m->copy != OWN_COPY_NONE)
+    if (start != first || m->in_pg_wal != LOCAL_NONE)
         return NULL;
     return stand_in_for_first_segment(m, &own->history, start, size);
 }
 
 /* The tree that a segment's absence depends on: its own timeline, and any later ones. */
-static err *load_relatives(const miss *m, timeline_tree *tree)
+static err *load_relevant_timelines(const missing_file *m, timeline_tree *tree)
 {
     bool newest = m->following.count < OBJECTS_LOOKED_AT &&
                   (m->following.count == 0 || VEC_LAST(&m->following)->name.timeline == m->name.timeline);
@@ -316,22 +316,22 @@ static err *load_relatives(const miss *m, timeline_tree *tree)
     return NULL;
 }
 
-static err *resolve_segment(miss *m)
+static err *resolve_segment(missing_file *m)
 {
-    if (m->copy == OWN_COPY_WHOLE)
+    if (m->in_pg_wal == LOCAL_WHOLE)
         return NULL;
     /* The hole before later WAL may be a segment that is complete as tails. */
     if (!m->takes_tails && m->following.count > 0)
         TRY(find_tails(m));
     timeline_tree tree = {0};
-    err *e = load_relatives(m, &tree);
+    err *e = load_relevant_timelines(m, &tree);
     if (!e)
         e = resolve_with_tree(m, &tree);
     timeline_tree_free(&tree);
     return e;
 }
 
-static err *serve_inferred_history(miss *m, const history *h)
+static err *serve_inferred_history(missing_file *m, const history *h)
 {
     AUTO_BUF buf text = {0};
     for (size_t i = 0; i + 1 < h->count; i++)
@@ -342,7 +342,7 @@ static err *serve_inferred_history(miss *m, const history *h)
 }
 
 /* Tells a server that the number is taken, by a timeline that it never follows. */
-static err *serve_unfollowed_history(miss *m)
+static err *serve_unfollowed_history(missing_file *m)
 {
     static const char stand_in[] = "# This timeline is no part of this server's history.\n";
     m->found = true;
@@ -350,7 +350,7 @@ static err *serve_unfollowed_history(miss *m)
 }
 
 /* `restore` has chosen the timeline of such a recovery, and has proved that its histories are there. */
-static bool has_fixed_timeline(const miss *m)
+static bool has_fixed_timeline(const missing_file *m)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
     server_role role;
@@ -361,7 +361,7 @@ static bool has_fixed_timeline(const miss *m)
 }
 
 /* The server finds the newest timeline, and the number for its own, by asking until a history is absent. */
-static err *resolve_history(miss *m)
+static err *resolve_history(missing_file *m)
 {
     /* So it must not stop at a number that a branch's ancestry skips. It never follows this one. */
     if (archive_inherits(m->archive, m->name.timeline) &&
@@ -389,7 +389,7 @@ static err *resolve_history(miss *m)
 }
 
 /* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
-static err *serve_if_inherited(miss *m)
+static err *serve_if_inherited(missing_file *m)
 {
     wal_object object = {0};
     err *e = wal_object_locate(m->archive, m->request->name, &object, NULL);
@@ -399,14 +399,14 @@ static err *serve_if_inherited(miss *m)
     return err_ignore(ERR_NOT_FOUND, e);
 }
 
-static err *resolve(miss *m)
+static err *resolve(missing_file *m)
 {
     if (m->name.kind == WAL_SEGMENT)
-        TRY(find_own_copy(m));
+        TRY(examine_pg_wal(m));
     /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
     if (m->name.kind == WAL_SEGMENT && m->takes_tails)
         TRY(find_tails(m));
-    TRY(archive_inherits(m->archive, m->name.timeline) ? serve_if_inherited(m) : serve_if_own(m));
+    TRY(archive_inherits(m->archive, m->name.timeline) ? serve_if_inherited(m) : serve_if_listed(m));
     if (m->found)
         return NULL;
     if (m->name.kind == WAL_SEGMENT)
@@ -414,9 +414,9 @@ static err *resolve(miss *m)
     return m->name.kind == WAL_TIMELINE_HISTORY ? resolve_history(m) : NULL;
 }
 
-err *wal_miss_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
+err *missing_file_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
 {
-    miss m = {.archive = a, .request = request, .local = local, .out = out};
+    missing_file m = {.archive = a, .request = request, .local = local, .out = out};
     m.is_standby = wal_file_is_of_standby(request->destination);
     m.takes_tails = !m.is_standby || fetch_follows_tail(request);
     wal_name_parse(request->name, &m.name);

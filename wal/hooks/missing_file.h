@@ -11,5 +11,5 @@
  * Fails, or says that the file is absent, or writes it to `out`: it may have arrived since, or can be
  * derived from other files. `local` is the asking cluster, or zeros.
  */
-MUST_USE err *wal_miss_resolve(archive *a, const fetch_request *request, const control *local, sink out,
+MUST_USE err *missing_file_resolve(archive *a, const fetch_request *request, const control *local, sink out,
                                bool *found);

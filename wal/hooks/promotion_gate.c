@@ -90,7 +90,7 @@ err *promotion_gate_before_fetch(const worker_config *config, const fetch_reques
     return claim_save(g.data_directory, &g.claim);
 }
 
-err *promotion_gate_after_miss(const worker_config *config, const fetch_request *request)
+err *promotion_gate_after_absent(const worker_config *config, const fetch_request *request)
 {
     __attribute__((cleanup(gate_free))) gate g = {config};
     err *e = gate_open(request, WAL_TIMELINE_HISTORY, &g);

@@ -11,7 +11,7 @@
 MUST_USE err *promotion_gate_before_fetch(const worker_config *config, const fetch_request *request);
 /* An absent history file gives the server its new timeline, and is the last that it asks before it promotes.
  */
-MUST_USE err *promotion_gate_after_miss(const worker_config *config, const fetch_request *request);
+MUST_USE err *promotion_gate_after_absent(const worker_config *config, const fetch_request *request);
 
 /* Whether the server came to this timeline by a recovery that somebody set up by hand. It answers only once.
  */

@@ -10,4 +10,4 @@
  * For a server that has just been promoted to this timeline: marks its ancestors' segments that the archive
  * lacks as ready, so that the server keeps them and archives them like its own.
  */
-MUST_USE err *inheritance_offer(archive *a, const char *data_directory, timeline_id promoted);
+MUST_USE err *streamed_backlog_offer(archive *a, const char *data_directory, timeline_id promoted);

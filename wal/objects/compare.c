@@ -15,7 +15,7 @@ typedef struct {
     bool differs;
 } comparer;
 
-static err *compare_piece(void *context, const void *data, size_t length)
+static err *compare_bytes(void *context, const void *data, size_t length)
 {
     comparer *c = context;
     if (c->reader)
@@ -60,7 +60,7 @@ static err *compare_unblanked(archive *a, const char *name, int fd, const char *
     TRY(blanked_records_undo_all(name, ours));
     TRY(blanked_records_undo_all(name, theirs));
     comparer c = {.fd = ours, .path = path};
-    TRY(file_stream(theirs, name, 0, UINT64_MAX, (sink){compare_piece, &c}));
+    TRY(file_stream(theirs, name, 0, UINT64_MAX, (sink){compare_bytes, &c}));
     return conclude(&c, out);
 }
 
@@ -71,7 +71,7 @@ err *wal_compare(archive *a, const char *name, int fd, const char *path, wal_com
     bool creates_tablespace = false;
     wal_visitor visitor = {note_tablespace, &creates_tablespace, TABLESPACE_RECORD_LIMIT};
     comparer c = {.fd = fd, .path = path, .reader = holds_records ? wal_reader_new(&visitor) : NULL};
-    err *e = wal_object_read(a, name, (sink){compare_piece, &c});
+    err *e = wal_object_read(a, name, (sink){compare_bytes, &c});
     *out = (wal_comparison){0};
     if (c.reader)
         out->archived_extent = wal_reader_extent(c.reader);

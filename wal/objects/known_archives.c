@@ -14,7 +14,7 @@ static char *line_for(const archive *a)
     return str_format("\n%s\n", identity);
 }
 
-static err *recall(const archive *a, const char *path, buf *text, bool *is_known)
+static err *read_list(const archive *a, const char *path, buf *text, bool *is_known)
 {
     AUTO_FREE char *line = line_for(a);
     TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, text)));
@@ -22,24 +22,24 @@ static err *recall(const archive *a, const char *path, buf *text, bool *is_known
     return NULL;
 }
 
-err *memory_refuse_vanished(archive *a, const char *data_directory)
+err *known_archives_refuse_vanished(archive *a, const char *data_directory)
 {
     AUTO_FREE char *path = path_join(data_directory, ARCHIVES_FILE);
     AUTO_BUF buf text = {0};
     bool is_known = false, is_there = true;
-    TRY(recall(a, path, &text, &is_known));
+    TRY(read_list(a, path, &text, &is_known));
     TRY(is_known ? archive_is_established(a, &is_there) : NULL);
     return is_there ? NULL : archive_vanished(a);
 }
 
-err *memory_note_archive(const archive *a, const char *data_directory)
+err *known_archives_add(const archive *a, const char *data_directory)
 {
     AUTO_FREE char *path = path_join(data_directory, ARCHIVES_FILE);
     AUTO_FREE char *control_file = path_join(data_directory, CONTROL_PATH);
     AUTO_FREE char *line = line_for(a);
     AUTO_BUF buf text = {0};
     bool is_known = false;
-    TRY(recall(a, path, &text, &is_known));
+    TRY(read_list(a, path, &text, &is_known));
     if (is_known || !file_exists(control_file))
         return NULL;
     if (text.length == 0)

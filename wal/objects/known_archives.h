@@ -10,6 +10,6 @@
 #define ARCHIVES_FILE "wal-c.archives"
 
 /* ERR_INVALID if the server has written to this archive, and it is no longer there. */
-MUST_USE err *memory_refuse_vanished(archive *a, const char *data_directory);
+MUST_USE err *known_archives_refuse_vanished(archive *a, const char *data_directory);
 /* Does nothing unless it is a server's directory. */
-MUST_USE err *memory_note_archive(const archive *a, const char *data_directory);
+MUST_USE err *known_archives_add(const archive *a, const char *data_directory);

@@ -46,7 +46,7 @@ typedef struct {
     bool was_multipart;
 } push;
 
-static err *hash_piece(void *context, const void *data, size_t length)
+static err *hash_bytes(void *context, const void *data, size_t length)
 {
     hasher_add(context, data, length);
     return NULL;
@@ -57,12 +57,12 @@ err *wal_file_digest(const char *path, digest *content)
     AUTO_CLOSE int fd = -1;
     TRY(file_open(path, O_RDONLY, &fd));
     hasher *h = hasher_new();
-    err *e = file_stream(fd, path, 0, UINT64_MAX, (sink){hash_piece, h});
+    err *e = file_stream(fd, path, 0, UINT64_MAX, (sink){hash_bytes, h});
     *content = hasher_finish(h);
     return e;
 }
 
-static err *take_piece(void *context, const void *data, size_t length)
+static err *take_bytes(void *context, const void *data, size_t length)
 {
     push *p = context;
     p->taken += length;
@@ -78,7 +78,7 @@ static err *take_all(push *p)
     p->taken = 0;
     p->hasher = hasher_new();
     p->reader = wal_reader_new_finding_minimal(&p->minimal);
-    err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_piece, p});
+    err *e = file_stream(p->fd, p->path, 0, p->size, (sink){take_bytes, p});
     p->content = hasher_finish(p->hasher);
     p->extent = wal_reader_extent(p->reader);
     wal_reader_free(p->reader);
@@ -150,7 +150,7 @@ static err *keep_longer_partial(push *p)
 }
 
 /* The commits that a primary cannot archive are in no stored WAL, so the archive must be told of them. */
-static err *note_twin(const push *p)
+static err *note_second_primary(const push *p)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
     AUTO_TERM_BOOK term_book book = {0};
@@ -178,7 +178,7 @@ static err *settle_conflict(push *p, const char *name)
         if (agree && (ours == theirs || p->name.kind == WAL_PARTIAL))
             return ours > theirs ? keep_longer_partial(p) : NULL;
     }
-    log_and_free(LOG_WARNING, err_wrap(note_twin(p), "note the split"));
+    log_and_free(LOG_WARNING, err_wrap(note_second_primary(p), "note the split"));
     return err_hint(err_new(ERR_CONFLICT,
                             "%s already holds %s with different content, from byte %" PRIu64
                             " on; the archived copy was kept",
@@ -350,14 +350,14 @@ static err *open_and_push(push *p)
     return push_opened(p);
 }
 
-void wal_push_vouch(archive *a, const char *path, const push_outcome *outcome)
+void wal_push_mark_whole(archive *a, const char *path, const push_outcome *outcome)
 {
-    segment_header header = {.page.address = outcome->unvouched, .segment_size = outcome->segment_size};
+    segment_header header = {.page.address = outcome->unmarked_start, .segment_size = outcome->segment_size};
     wal_name name;
-    if (!outcome->unvouched || !wal_name_parse(path_base(path), &name) ||
-        stamp_of_file(path, &header).whole_until != outcome->unvouched)
+    if (!outcome->unmarked_start || !wal_name_parse(path_base(path), &name) ||
+        stamp_of_file(path, &header).whole_until != outcome->unmarked_start)
         return;
-    log_and_free(LOG_WARNING, err_wrap(wal_mark_store(a, MARK_WHOLE, name.timeline, outcome->unvouched,
+    log_and_free(LOG_WARNING, err_wrap(wal_mark_store(a, MARK_WHOLE, name.timeline, outcome->unmarked_start,
                                                       outcome->segment_size),
                                        "record that the archive is whole up to %s", path_base(path)));
 }
@@ -368,8 +368,8 @@ err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcom
     err *e = open_and_push(&p);
     file_close(&p.fd);
     lsn start = p.header.page.address;
-    bool is_vouched_for = stamp_fits(p.form.codec) && p.stamp.whole_until == start;
-    bool needs_mark = p.created && p.name.kind == WAL_SEGMENT && !is_vouched_for;
+    bool stamp_says_whole = stamp_fits(p.form.codec) && p.stamp.whole_until == start;
+    bool needs_mark = p.created && p.name.kind == WAL_SEGMENT && !stamp_says_whole;
     if (outcome)
         *outcome = (push_outcome){p.content, p.created, needs_mark ? start : 0, p.header.segment_size};
     return err_wrap(e, "archive \"%s\"", path);

@@ -16,7 +16,7 @@ typedef struct {
     digest content;
     bool created; /* false if the archive had it already */
     /* The start of a segment whose stamp does not say that all before it was stored; else 0. */
-    lsn unvouched;
+    lsn unmarked_start;
     uint32_t segment_size;
 } push_outcome;
 
@@ -32,7 +32,7 @@ MUST_USE err *wal_push(archive *a, const char *path, push_mode mode, push_outcom
  * Once the server has offered that segment, records with a mark that it has none before it left to send.
  * It makes no request for other outcomes, and a failure is only logged.
  */
-void wal_push_vouch(archive *a, const char *path, const push_outcome *outcome);
+void wal_push_mark_whole(archive *a, const char *path, const push_outcome *outcome);
 
 /* What `wal_push` gives as `content`. */
 MUST_USE err *wal_file_digest(const char *path, digest *content);

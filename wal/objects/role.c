@@ -111,7 +111,7 @@ err *role_check_writer(archive *a, const char *data_directory)
     if (!e)
         e = check_role(a, &role);
     role_free(&role);
-    return e ? e : memory_refuse_vanished(a, data_directory);
+    return e ? e : known_archives_refuse_vanished(a, data_directory);
 }
 
 char *role_setting(const archive *a, bool is_copy)

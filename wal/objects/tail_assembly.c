@@ -66,11 +66,11 @@ typedef struct {
 typedef struct {
     const tail_object *tail;
     uint8_t *wal;
-} piece;
+} loaded_tail;
 
-static err *load_piece(void *holder, size_t index, void *pieces)
+static err *load_tail(void *holder, size_t index, void *loaded)
 {
-    piece *p = (piece *)pieces + index;
+    loaded_tail *p = (loaded_tail *)loaded + index;
     p->wal = mem_alloc(p->tail->end - p->tail->begin);
     return tail_load(holder, p->tail, p->wal);
 }
@@ -83,7 +83,7 @@ static err *rival_writers(const assembly *as)
 }
 
 /* Chosen tails overlap only the one before them. */
-static err *write_piece(assembly *as, const piece *before, const piece *p)
+static err *write_tail(assembly *as, const loaded_tail *before, const loaded_tail *p)
 {
     const tail_object *tail = p->tail;
     lsn shared = before ? MAX(before->tail->begin, tail->begin) : 0;
@@ -97,19 +97,19 @@ static err *write_piece(assembly *as, const piece *before, const piece *p)
     return sink_write(as->out, fresh, length);
 }
 
-static err *write_pieces(assembly *as, piece *pieces, size_t count)
+static err *load_and_write(assembly *as, loaded_tail *loaded, size_t count)
 {
     unsigned readers = READERS_PER_CONNECTION * archive_engine(as->holder)->size.download_connections;
     for (size_t first = 0, last = 0; first < count; first = last) {
-        while (last < count && pieces[last].tail->end - pieces[first].tail->begin <= WAVE_BYTES)
+        while (last < count && loaded[last].tail->end - loaded[first].tail->begin <= WAVE_BYTES)
             last++;
-        TRY(run_for_each(readers, pieces + first, last - first, load_piece, as->holder));
+        TRY(run_for_each(readers, loaded + first, last - first, load_tail, as->holder));
         for (size_t i = first; i < last; i++) {
-            TRY(write_piece(as, i > 0 ? &pieces[i - 1] : NULL, &pieces[i]));
+            TRY(write_tail(as, i > 0 ? &loaded[i - 1] : NULL, &loaded[i]));
             if (i == 0)
                 continue;
-            free(pieces[i - 1].wal);
-            pieces[i - 1].wal = NULL;
+            free(loaded[i - 1].wal);
+            loaded[i - 1].wal = NULL;
         }
     }
     return NULL;
@@ -117,12 +117,12 @@ static err *write_pieces(assembly *as, piece *pieces, size_t count)
 
 static err *write_tails(assembly *as, const tail_list *chosen)
 {
-    AUTO_FREE piece *pieces = mem_zeroed(chosen->count, sizeof(piece));
+    AUTO_FREE loaded_tail *loaded = mem_zeroed(chosen->count, sizeof(loaded_tail));
     for (size_t i = 0; i < chosen->count; i++)
-        pieces[i].tail = &chosen->items[i];
-    err *e = write_pieces(as, pieces, chosen->count);
+        loaded[i].tail = &chosen->items[i];
+    err *e = load_and_write(as, loaded, chosen->count);
     for (size_t i = 0; i < chosen->count; i++)
-        free(pieces[i].wal);
+        free(loaded[i].wal);
     /* The receiver removes tails once their segment is whole. */
     return err_ignore(ERR_NOT_FOUND, e);
 }

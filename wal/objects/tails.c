@@ -26,7 +26,7 @@ char *tail_key(const tail_object *tail)
 {
     AUTO_FREE char *opening = key_opening(tail->timeline, tail->end);
     return str_format("%s-%08X-%08X" ZSTD_EXTENSION, opening, (uint32_t)(tail->end - tail->begin),
-                      tail->copy);
+                      tail->nonce);
 }
 
 bool tail_parse_name(const char *name, tail_object *out)
@@ -69,9 +69,9 @@ err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const
 
 err *tail_store(archive *a, const tail_object *tail, const buf *packed)
 {
-    tail_object copy = *tail;
-    copy.copy = (uint32_t)random64();
-    AUTO_FREE char *key = tail_key(&copy);
+    tail_object stored = *tail;
+ stored.nonce = (uint32_t)random64();
+    AUTO_FREE char *key = tail_key(&stored);
     return store_create_unique(archive_store(a), key, &(struct iovec){packed->data, packed->length}, 1);
 }
 

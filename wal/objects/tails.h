@@ -16,7 +16,7 @@
 typedef struct {
     timeline_id timeline;
     lsn begin, end;
-    uint32_t copy; /* random; tells tails of the same WAL apart */
+    uint32_t nonce; /* random; tells tails of the same WAL apart */
     uint64_t size; /* this and the next come from a listing */
     instant modified;
 } tail_object;

@@ -193,7 +193,7 @@ static err *compare_without_term(comparison *c, const timeline *successor, bool 
     return compare(&by_record, overlaps);
 }
 
-err *timeline_overlaps(archive *a, const timeline_tree *tree, reign predecessor, reign successor,
+err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term predecessor, timeline_with_term successor,
                        bool *overlaps)
 {
     const timeline *old = predecessor.timeline;

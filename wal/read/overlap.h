@@ -14,11 +14,11 @@
 typedef struct {
     const timeline *timeline;
     const term *term; /* that began it, or that chose it; may be NULL */
-} reign;
+} timeline_with_term;
 
 /* `*overlaps` says whether the predecessor has a commit that the successor lacks, made after that one began.
  */
-MUST_USE err *timeline_overlaps(archive *a, const timeline_tree *tree, reign predecessor, reign successor,
+MUST_USE err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term predecessor, timeline_with_term successor,
                                 bool *overlaps);
 
 /* Where two ancestries part; LSN_NEVER if they are the same, and 0 if they have nothing in common. */

@@ -13,16 +13,16 @@
 /* No codec gets a segment's header into less. */
 #define SMALLEST_OBJECT 13
 
-typedef enum { PIECE_SEGMENTS, PIECE_PARTIAL, PIECE_TAIL, PIECE_TAIL_RECORDS } piece_kind;
+typedef enum { CHECK_SEGMENTS, CHECK_PARTIAL, CHECK_TAIL, CHECK_TAIL_RECORDS } check_kind;
 
 /* What one thread checks in one go. */
 typedef struct {
-    piece_kind kind;
+    check_kind kind;
     const timeline *timeline;
     lsn begin, end;
     const tail_object *tail;
     wal_ranges minimal;
-} piece;
+} check;
 
 typedef struct {
     archive *archive;
@@ -30,7 +30,7 @@ typedef struct {
     const wal_ranges *scope;
     wal_objects listed;
     tail_list tails;
-    VEC(piece) pieces;
+    VEC(check) checks;
     progress *bar;
 
     pthread_mutex_t lock; /* guards the findings */
@@ -106,72 +106,72 @@ static segment_source own_segment(const verifier *v, const timeline *t, lsn star
 
 static err *visit_record(void *context, const wal_record *record)
 {
-    piece *p = context;
-    if (record->start >= p->end)
+    check *c = context;
+    if (record->start >= c->end)
         return replay_enough();
-    if (record->start >= p->begin && wal_record_turns_minimal(record))
-        wal_ranges_add(&p->minimal, (wal_range){p->timeline->id, record->start, record->start + 1});
+    if (record->start >= c->begin && wal_record_turns_minimal(record))
+        wal_ranges_add(&c->minimal, (wal_range){c->timeline->id, record->start, record->start + 1});
     return NULL;
 }
 
-static wal_reader *restart(wal_reader *old, const piece *p)
+static wal_reader *restart(wal_reader *old, const check *c)
 {
     wal_reader_free(old);
-    return wal_reader_new(&(wal_visitor){visit_record, (void *)p, WAL_RECORD_KEEP_PARAMETERS});
+    return wal_reader_new(&(wal_visitor){visit_record, (void *)c, WAL_RECORD_KEEP_PARAMETERS});
 }
 
 /* A timeline's first segment must go on from its parent's last. Damage there is another piece's to find. */
-static err *lead_in(const verifier *v, const piece *p, wal_reader **reader)
+static err *read_parent_segment(const verifier *v, const check *c, wal_reader **reader)
 {
-    const history *h = &p->timeline->history;
+    const history *h = &c->timeline->history;
     uint32_t size = v->tree->segment_size;
-    if (h->count < 2 || p->begin != segment_start(VEC_LAST(h)->begin, size) || p->begin == 0)
+    if (h->count < 2 || c->begin != segment_start(VEC_LAST(h)->begin, size) || c->begin == 0)
         return NULL;
-    segment_source before = timeline_segment_source(v->tree, h, p->begin - size);
-    if (before.usable_until != p->begin)
+    segment_source before = timeline_segment_source(v->tree, h, c->begin - size);
+    if (before.usable_until != c->begin)
         return NULL;
-    err *e = feed(v, before, p->begin - size, *reader);
+    err *e = feed(v, before, c->begin - size, *reader);
     if (e || wal_reader_extent(*reader).stopped)
-        *reader = restart(*reader, p);
+        *reader = restart(*reader, c);
     return unless_about_object(e);
 }
 
 /* Reads on to the next segment's first record, which proves that the two belong together. */
-static err *lead_out(verifier *v, const piece *p, wal_reader *reader)
+static err *check_next_segment(verifier *v, const check *c, wal_reader *reader)
 {
-    segment_source next = timeline_segment_source(v->tree, &p->timeline->history, p->end);
-    if (next.timeline != p->timeline->id || next.tails || !in_scope(v, next.timeline, p->end))
+    segment_source next = timeline_segment_source(v->tree, &c->timeline->history, c->end);
+    if (next.timeline != c->timeline->id || next.tails || !in_scope(v, next.timeline, c->end))
         return NULL;
-    TRY(unless_about_object(err_ignore(ERR_ENOUGH, feed(v, next, p->end, reader))));
-    return note_segment(v, next.timeline, p->end, check_records(reader));
+    TRY(unless_about_object(err_ignore(ERR_ENOUGH, feed(v, next, c->end, reader))));
+    return note_segment(v, next.timeline, c->end, check_records(reader));
 }
 
-static err *check_segments(verifier *v, const piece *p, wal_reader **reader)
+static err *check_segments(verifier *v, const check *c, wal_reader **reader)
 {
-    TRY(lead_in(v, p, reader));
+    TRY(read_parent_segment(v, c, reader));
     bool is_sound = true;
-    for (lsn start = p->begin; start < p->end; start += v->tree->segment_size) {
-        err *e = feed(v, own_segment(v, p->timeline, start), start, *reader);
+    for (lsn start = c->begin; start < c->end; start += v->tree->segment_size) {
+        err *e = feed(v, own_segment(v, c->timeline, start), start, *reader);
         if (!e)
             e = check_records(*reader);
         is_sound = !e;
         if (e)
-            *reader = restart(*reader, p);
-        TRY(note_segment(v, p->timeline->id, start, e));
+            *reader = restart(*reader, c);
+        TRY(note_segment(v, c->timeline->id, start, e));
         progress_add(v->bar, v->tree->segment_size);
     }
-    return is_sound ? lead_out(v, p, *reader) : NULL;
+    return is_sound ? check_next_segment(v, c, *reader) : NULL;
 }
 
 /* Where its records should end is unknown, so only the object's checksum can speak. */
-static err *check_partial(verifier *v, const piece *p)
+static err *check_partial(verifier *v, const check *c)
 {
-    label name = label_of("%s.partial", segment_name(p->timeline->id, p->begin, v->tree->segment_size).text);
+    label name = label_of("%s.partial", segment_name(c->timeline->id, c->begin, v->tree->segment_size).text);
     err *e = wal_object_read(v->archive, name.text, trimmer_sink(&(trimmer){.kept = 0}));
     bool needed =
-        timeline_segment_source(v->tree, &p->timeline->history, p->begin).timeline != p->timeline->id;
+        timeline_segment_source(v->tree, &c->timeline->history, c->begin).timeline != c->timeline->id;
     return note_outcome(v, key_of(v, name.text),
-                        needed ? segment_range(v, p->timeline->id, p->begin) : (wal_range){0}, e);
+                        needed ? segment_range(v, c->timeline->id, c->begin) : (wal_range){0}, e);
 }
 
 static wal_range spoilt_by(const verifier *v, const tail_object *tail)
@@ -188,87 +188,87 @@ static err *check_tail(verifier *v, const tail_object *tail)
 }
 
 /* A tail that cannot be read is another piece's to find. */
-static err *check_tail_records(verifier *v, const piece *p, wal_reader *reader)
+static err *check_tail_records(verifier *v, const check *c, wal_reader *reader)
 {
-    timeline_id id = p->timeline->id;
-    TRY(unless_about_object(feed(v, (segment_source){id, false, p->end, true}, p->begin, reader)));
-    return note_segment(v, id, p->begin, err_wrap(check_records(reader), "in its tails"));
+    timeline_id id = c->timeline->id;
+    TRY(unless_about_object(feed(v, (segment_source){id, false, c->end, true}, c->begin, reader)));
+    return note_segment(v, id, c->begin, err_wrap(check_records(reader), "in its tails"));
 }
 
-static err *check_piece(void *context, size_t index, void *pieces)
+static err *run_check(void *context, size_t index, void *checks)
 {
     verifier *v = context;
-    const piece *p = (piece *)pieces + index;
+    const check *c = (check *)checks + index;
     TRY(cancel_check());
-    if (p->kind == PIECE_PARTIAL)
-        return check_partial(v, p);
-    if (p->kind == PIECE_TAIL)
-        return check_tail(v, p->tail);
-    wal_reader *reader = restart(NULL, p);
-    err *e = p->kind == PIECE_SEGMENTS ? check_segments(v, p, &reader) : check_tail_records(v, p, reader);
+    if (c->kind == CHECK_PARTIAL)
+        return check_partial(v, c);
+    if (c->kind == CHECK_TAIL)
+        return check_tail(v, c->tail);
+    wal_reader *reader = restart(NULL, c);
+    err *e = c->kind == CHECK_SEGMENTS ? check_segments(v, c, &reader) : check_tail_records(v, c, reader);
     wal_reader_free(reader);
     return e;
 }
 
-static void cut_run(verifier *v, const timeline *t, wal_run run, lsn longest)
+static void plan_run(verifier *v, const timeline *t, wal_run run, lsn longest)
 {
     uint32_t size = v->tree->segment_size;
     for (lsn start = run.begin; start < run.end; start += size) {
         if (!in_scope(v, t->id, start))
             continue;
-        piece *last = v->pieces.count ? VEC_LAST(&v->pieces) : NULL;
-        if (last && last->kind == PIECE_SEGMENTS && last->timeline == t && last->end == start &&
+        check *last = v->checks.count ? VEC_LAST(&v->checks) : NULL;
+        if (last && last->kind == CHECK_SEGMENTS && last->timeline == t && last->end == start &&
             last->end - last->begin < longest)
             last->end += size;
         else
-            VEC_PUSH(&v->pieces, (piece){PIECE_SEGMENTS, t, start, start + size});
+            VEC_PUSH(&v->checks, (check){CHECK_SEGMENTS, t, start, start + size});
     }
 }
 
-static void cut_pieces(verifier *v, unsigned readers)
+static void plan_checks(verifier *v, unsigned readers)
 {
     uint32_t size = v->tree->segment_size;
     lsn longest = CLAMP(v->findings->objects / readers, 1, LARGEST_CHUNK_SEGMENTS) * size;
     VEC_EACH (t, &v->tree->timelines) {
         VEC_EACH (run, &t->runs)
-            cut_run(v, t, *run, longest);
+            plan_run(v, t, *run, longest);
         VEC_EACH (start, &t->partials)
             if (in_scope(v, t->id, *start))
-                VEC_PUSH(&v->pieces, (piece){PIECE_PARTIAL, t, *start});
+                VEC_PUSH(&v->checks, (check){CHECK_PARTIAL, t, *start});
         VEC_EACH (run, &t->tails)
             if (in_scope(v, t->id, run->begin))
-                VEC_PUSH(&v->pieces, (piece){PIECE_TAIL_RECORDS, t, run->begin, run->end});
+                VEC_PUSH(&v->checks, (check){CHECK_TAIL_RECORDS, t, run->begin, run->end});
     }
     VEC_EACH (tail, &v->tails)
         if (in_scope(v, tail->timeline, tail->begin))
-            VEC_PUSH(&v->pieces, (piece){PIECE_TAIL, .tail = tail});
+            VEC_PUSH(&v->checks, (check){CHECK_TAIL, .tail = tail});
 }
 
-static void note_minimal(verifier *v, piece *p)
+static void note_minimal(verifier *v, check *c)
 {
-    VEC_EACH (record, &p->minimal) {
+    VEC_EACH (record, &c->minimal) {
         bool is_marked = false;
-        VEC_EACH (known, &p->timeline->minimal)
+        VEC_EACH (known, &c->timeline->minimal)
             is_marked |= *known == record->begin;
         if (!is_marked)
             unreplayable_note(v->archive, record->timeline, record->begin, v->tree->segment_size);
         wal_ranges_add(&v->findings->minimal, *record);
     }
-    wal_ranges_free(&p->minimal);
+    wal_ranges_free(&c->minimal);
 }
 
 static err *read_all(verifier *v)
 {
     unsigned readers = wal_scan_width(v->archive);
     uint64_t total = 0;
-    cut_pieces(v, readers);
-    VEC_EACH (p, &v->pieces)
-        total += p->kind == PIECE_SEGMENTS ? p->end - p->begin : 0;
+    plan_checks(v, readers);
+    VEC_EACH (c, &v->checks)
+        total += c->kind == CHECK_SEGMENTS ? c->end - c->begin : 0;
     v->bar = progress_start("verifying WAL", total);
-    err *e = run_for_each(readers, v->pieces.items, v->pieces.count, check_piece, v);
+    err *e = run_for_each(readers, v->checks.items, v->checks.count, run_check, v);
     progress_end(v->bar);
-    VEC_EACH (p, &v->pieces)
-        note_minimal(v, p);
+    VEC_EACH (c, &v->checks)
+        note_minimal(v, c);
     return e;
 }
 
@@ -333,7 +333,7 @@ err *wal_verify(archive *a, const timeline_tree *tree, const wal_ranges *scope, 
     drop_repeats(out);
     wal_objects_free(&v.listed);
     tail_list_free(&v.tails);
-    VEC_FREE(&v.pieces);
+    VEC_FREE(&v.checks);
     return e;
 }
 

@@ -7,7 +7,7 @@
 
 /* The verdict is set before the number, so that a thread which looks beyond the new number has the verdict.
  */
-static err *read_terms(fence *f, uint64_t at_least)
+static err *read_terms(primary_fence *f, uint64_t at_least)
 {
     AUTO_TERM_BOOK term_book book = {0};
     TRY(term_book_load(f->archive, &book));
@@ -24,13 +24,13 @@ static err *read_terms(fence *f, uint64_t at_least)
     return NULL;
 }
 
-err *fence_begin(archive *a, timeline_id timeline, fence *out)
+err *primary_fence_begin(archive *a, timeline_id timeline, primary_fence *out)
 {
-    *out = (fence){.archive = a, .timeline = timeline, .reading = PTHREAD_MUTEX_INITIALIZER};
+    *out = (primary_fence){.archive = a, .timeline = timeline, .reading = PTHREAD_MUTEX_INITIALIZER};
     return read_terms(out, 0);
 }
 
-err *fence_look(fence *f)
+err *primary_fence_check(primary_fence *f)
 {
     uint64_t next = f->last_term + 1;
     bool exists = false;

@@ -17,9 +17,9 @@ typedef struct {
     _Atomic double read_at; /* when all the terms were last read, by `clock_elapsed` */
     atomic_bool is_closed;  /* nothing may be acknowledged */
     pthread_mutex_t reading;
-} fence;
+} primary_fence;
 
 /* Looks for the first time, which covers what earlier receivers have stored. */
-MUST_USE err *fence_begin(archive *a, timeline_id timeline, fence *out);
+MUST_USE err *primary_fence_begin(archive *a, timeline_id timeline, primary_fence *out);
 /* One read, unless there is a new term. Any number of threads may call it. */
-MUST_USE err *fence_look(fence *f);
+MUST_USE err *primary_fence_check(primary_fence *f);

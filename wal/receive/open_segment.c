@@ -20,15 +20,15 @@ struct open_segment {
     wrapper *wrapper;
     digest content;
     lsn minimal; /* its first record that sets wal_level = minimal, or 0 */
-    VEC(struct iovec) pieces;
+    VEC(struct iovec) blocks;
     size_t size;
 };
 
-static err *keep_piece(void *context, const void *data, size_t length)
+static err *keep_block(void *context, const void *data, size_t length)
 {
-    open_segment *d = context;
-    VEC_PUSH(&d->pieces, (struct iovec){memcpy(mem_alloc(length), data, length), length});
-    d->size += length;
+    open_segment *segment = context;
+    VEC_PUSH(&segment->blocks, (struct iovec){memcpy(mem_alloc(length), data, length), length});
+    segment->size += length;
     return NULL;
 }
 
@@ -37,58 +37,58 @@ open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id
 {
     envelope form = archive_form_now(a);
     form.level = in_haste && form.level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : form.level;
-    open_segment *d = NEW(open_segment);
-    *d = (open_segment){.archive = a,
+    open_segment *segment = NEW(open_segment);
+    *segment = (open_segment){.archive = a,
                         .cluster = cluster,
                         .name = segment_name(timeline, start, cluster.segment_size),
                         .timeline = timeline,
                         .start = start,
                         .codec = form.codec,
                         .check = wal_digest_new(start),
-                        .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_piece, d})};
-    encoder_use_threads(wrapper_encoder(d->wrapper), archive_engine(a)->size.jobs);
-    return d;
+                        .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_block, segment})};
+    encoder_use_threads(wrapper_encoder(segment->wrapper), archive_engine(a)->size.jobs);
+    return segment;
 }
 
 static err *take_wal(void *context, const void *data, size_t length)
 {
-    open_segment *d = context;
-    TRY(err_wrap(sink_write(wal_digest_sink(d->check), data, length), "WAL segment %s", d->name.text));
-    return sink_write(wrapper_sink(d->wrapper), data, length);
+    open_segment *segment = context;
+    TRY(err_wrap(sink_write(wal_digest_sink(segment->check), data, length), "WAL segment %s", segment->name.text));
+    return sink_write(wrapper_sink(segment->wrapper), data, length);
 }
 
-sink open_segment_sink(open_segment *d)
+sink open_segment_sink(open_segment *segment)
 {
-    return (sink){take_wal, d};
+    return (sink){take_wal, segment};
 }
 
-static void end_input(open_segment *d)
+static void end_input(open_segment *segment)
 {
-    if (!d->wrapper)
+    if (!segment->wrapper)
         return;
-    d->minimal = wal_digest_minimal(d->check);
-    d->content = wal_digest_finish(d->check);
-    wrapper_free(d->wrapper);
-    d->wrapper = NULL;
+    segment->minimal = wal_digest_minimal(segment->check);
+    segment->content = wal_digest_finish(segment->check);
+    wrapper_free(segment->wrapper);
+    segment->wrapper = NULL;
 }
 
-err *open_segment_finish(open_segment *d, const wal_stamp *stamp)
+err *open_segment_finish(open_segment *segment, const wal_stamp *stamp)
 {
     AUTO_BUF buf trailer = {0};
-    stamp_append(stamp, d->codec, &trailer);
-    TRY(wrapper_finish(d->wrapper, &trailer));
-    end_input(d);
+    stamp_append(stamp, segment->codec, &trailer);
+    TRY(wrapper_finish(segment->wrapper, &trailer));
+    end_input(segment);
     return NULL;
 }
 
-codec open_segment_codec(const open_segment *d)
+codec open_segment_codec(const open_segment *segment)
 {
-    return d->codec;
+    return segment->codec;
 }
 
-size_t open_segment_size(const open_segment *d)
+size_t open_segment_size(const open_segment *segment)
 {
-    return d->size;
+    return segment->size;
 }
 
 err *open_segment_disagreement(const archive *a, const char *segment)
@@ -99,43 +99,43 @@ err *open_segment_disagreement(const archive *a, const char *segment)
                     "that should not, or give it an archive of its own");
 }
 
-static err *compare_with_archived(const open_segment *d)
+static err *compare_with_archived(const open_segment *segment)
 {
-    wal_digest *archived = wal_digest_new(d->start);
-    err *e = wal_object_read(d->archive, d->name.text, wal_digest_sink(archived));
-    bool equal = digest_equal(wal_digest_finish(archived), d->content);
-    TRY(err_wrap(e, "compare %s with the archived copy", d->name.text));
-    return equal ? NULL : open_segment_disagreement(d->archive, d->name.text);
+    wal_digest *archived = wal_digest_new(segment->start);
+    err *e = wal_object_read(segment->archive, segment->name.text, wal_digest_sink(archived));
+    bool equal = digest_equal(wal_digest_finish(archived), segment->content);
+    TRY(err_wrap(e, "compare %s with the archived copy", segment->name.text));
+    return equal ? NULL : open_segment_disagreement(segment->archive, segment->name.text);
 }
 
-static err *store_segment(const open_segment *d)
+static err *store_segment(const open_segment *segment)
 {
-    AUTO_FREE char *key = wal_object_key(d->name.text, d->codec);
-    TRY(archive_claim(d->archive, d->cluster));
-    err *e = wal_object_check_other_codecs(d->archive, d->name.text, d->codec);
+    AUTO_FREE char *key = wal_object_key(segment->name.text, segment->codec);
+    TRY(archive_claim(segment->archive, segment->cluster));
+    err *e = wal_object_check_other_codecs(segment->archive, segment->name.text, segment->codec);
     if (!e)
-        e = store_create(archive_store(d->archive), key, d->pieces.items, d->pieces.count);
+        e = store_create(archive_store(segment->archive), key, segment->blocks.items, segment->blocks.count);
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);
-    return compare_with_archived(d);
+    return compare_with_archived(segment);
 }
 
-err *open_segment_store(const open_segment *d)
+err *open_segment_store(const open_segment *segment)
 {
-    TRY(store_segment(d));
-    return d->minimal
-               ? wal_mark_store(d->archive, MARK_MINIMAL, d->timeline, d->minimal, d->cluster.segment_size)
+    TRY(store_segment(segment));
+    return segment->minimal
+               ? wal_mark_store(segment->archive, MARK_MINIMAL, segment->timeline, segment->minimal, segment->cluster.segment_size)
                : NULL;
 }
 
-void open_segment_free(open_segment *d)
+void open_segment_free(open_segment *segment)
 {
-    if (!d)
+    if (!segment)
         return;
-    end_input(d);
-    VEC_EACH (piece, &d->pieces)
-        free(piece->iov_base);
-    VEC_FREE(&d->pieces);
-    free(d);
+    end_input(segment);
+    VEC_EACH (block, &segment->blocks)
+        free(block->iov_base);
+    VEC_FREE(&segment->blocks);
+    free(segment);
 }

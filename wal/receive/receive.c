@@ -16,9 +16,9 @@ typedef struct {
     receive_request request;
     receive_counters *counters;
     wal_sender sender;
-    restart_request resume;
+    resume_request resume;
     resume_point point;
-    fence fence;
+    primary_fence fence;
     bool has_connected, has_streamed;
     bool made_slot; /* and has stored nothing through it */
     double pause;
@@ -76,7 +76,7 @@ static err *prove_primary_alive(void *argument)
 static err *reopen_fence(void *argument)
 {
     receiver *r = argument;
-    return r->fence.is_closed ? fence_look(&r->fence) : NULL;
+    return r->fence.is_closed ? primary_fence_check(&r->fence) : NULL;
 }
 
 static err *stream_for_primary(receiver *r)
@@ -102,12 +102,12 @@ static err *run_connection(receiver *r)
     r->made_slot |= r->sender.made_slot;
     TRY(resume_find(r->archive, &r->sender, &r->resume, point));
     r->counters->gaps += point->after_gap;
-    TRY(commits_may_wait(r) ? fence_begin(r->archive, r->sender.identity.timeline, &r->fence) : NULL);
+    TRY(commits_may_wait(r) ? primary_fence_begin(r->archive, r->sender.identity.timeline, &r->fence) : NULL);
     TRY(sender_start(&r->sender, r->request.slot, point->timeline, point->from));
     return r->sender.is_primary ? stream_for_primary(r) : stream_once(r);
 }
 
-static bool may_pass(const receiver *r, const err *e)
+static bool is_worth_retrying(const receiver *r, const err *e)
 {
     if (err_is(e, ERR_TRANSIENT))
         return r->has_connected;
@@ -129,7 +129,7 @@ static err *keep_streaming(receiver *r)
 {
     for (;;) {
         err *e = run_connection(r);
-        if (e && !may_pass(r, e))
+        if (e && !is_worth_retrying(r, e))
             return e;
         sender_close(&r->sender);
         if (!e)

@@ -15,7 +15,7 @@
 typedef struct {
     archive *archive;
     wal_sender *sender;
-    const restart_request *request;
+    const resume_request *request;
     uint32_t size;
     tail_list tails;
     expiry_record expired;
@@ -138,19 +138,19 @@ static err *store_from_tails(const survey *s, timeline_id id, lsn start)
 {
     wal_stamp sent;
     TRY(stamp_of_last_tail(s, id, start, &sent));
-    open_segment *d = open_segment_new(s->archive, sender_cluster(s->sender), id, start, false);
+    open_segment *segment = open_segment_new(s->archive, sender_cluster(s->sender), id, start, false);
     err *e = tails_assemble(s->archive, &(tail_span){id, start, start + s->size, s->size}, &s->tails,
-                            open_segment_sink(d));
+                            open_segment_sink(segment));
     if (!e)
-        e = open_segment_finish(d, &sent);
+        e = open_segment_finish(segment, &sent);
     if (!e)
-        e = open_segment_store(d);
-    open_segment_free(d);
+        e = open_segment_store(segment);
+    open_segment_free(segment);
     return e;
 }
 
 /* The slot has moved past a segment once its tails were stored, so the server cannot send it again. */
-static err *tidy_segment(const survey *s, timeline_id id, lsn start)
+static err *finish_segment(const survey *s, timeline_id id, lsn start)
 {
     bool whole = false;
     TRY(wal_object_exists(s->archive, segment_name(id, start, s->size).text, &whole));
@@ -162,13 +162,13 @@ static err *tidy_segment(const survey *s, timeline_id id, lsn start)
     return NULL;
 }
 
-static err *tidy(const survey *s)
+static err *finish_leftover_tails(const survey *s)
 {
     const tail_object *before = NULL;
     VEC_EACH (tail, &s->tails) {
         lsn start = segment_start(tail->begin, s->size);
         if (!before || before->timeline != tail->timeline || before->begin < start)
-            TRY(tidy_segment(s, tail->timeline, start));
+            TRY(finish_segment(s, tail->timeline, start));
         before = tail;
     }
     return NULL;
@@ -264,7 +264,7 @@ static err *find(survey *s, resume_point *out)
 {
     lsn hole = 0;
     TRY(tails_list_all(s->archive, &s->tails));
-    TRY(tidy(s));
+    TRY(finish_leftover_tails(s));
     TRY(look_back(s));
     TRY(check_server_is_ahead(s));
     TRY(expiry_record_get(s->archive, &s->expired));
@@ -282,7 +282,7 @@ static err *find(survey *s, resume_point *out)
     return out->from < out->stored ? digest_archived(s, out) : NULL;
 }
 
-err *resume_find(archive *a, wal_sender *sender, const restart_request *request, resume_point *out)
+err *resume_find(archive *a, wal_sender *sender, const resume_request *request, resume_point *out)
 {
     survey s = {a, sender, request, sender->identity.segment_size, .first = LSN_NEVER};
     *out = (resume_point){0};

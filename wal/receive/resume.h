@@ -7,7 +7,7 @@
 typedef struct {
     lsn removed_below; /* the server has said that it lacks the segment that ends here; else 0 */
     bool accept_gap;
-} restart_request;
+} resume_request;
 
 typedef struct {
     timeline_id timeline;
@@ -24,4 +24,4 @@ typedef struct {
  * On the way it finishes what a killed receiver left: segments that are complete as tails, and tails of whole
  * segments. Lost WAL at the head is ERR_CORRUPT, unless accepted.
  */
-MUST_USE err *resume_find(archive *a, wal_sender *sender, const restart_request *request, resume_point *out);
+MUST_USE err *resume_find(archive *a, wal_sender *sender, const resume_request *request, resume_point *out);

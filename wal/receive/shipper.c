@@ -62,7 +62,7 @@ static size_t size_of(const job *j)
 }
 
 /* A refusal or a full disk is a mistake in the set-up at first, and an outage once writing has worked. */
-static bool may_pass(const receive_counters *counters, const err *e)
+static bool is_worth_retrying(const receive_counters *counters, const err *e)
 {
     return err_is(e, ERR_TRANSIENT) ||
            (counters->bytes > 0 && (err_is(e, ERR_DENIED) || err_is(e, ERR_SYSTEM)));
@@ -79,8 +79,8 @@ static err *upload(const job *j)
                               : tail_store(config->archive, &j->span, &j->packed);
         is_stored = !e;
         if (is_stored && config->fence)
-            e = fence_look(config->fence);
-        if (!may_pass(config->counters, e))
+            e = primary_fence_check(config->fence);
+        if (!is_worth_retrying(config->counters, e))
             return e;
         config->counters->store_failures++;
         log_and_free(LOG_WARNING, err_wrap(e, "trying again, while the slot keeps WAL on the server"));
@@ -89,7 +89,7 @@ static err *upload(const job *j)
 }
 
 /* Needs the lock. */
-static void call_off(job *j)
+static void cancel_attempts(job *j)
 {
     j->done = true;
     for (size_t i = 0; i < MAX_ATTEMPTS; i++)
@@ -106,7 +106,7 @@ static void note_success(job *j, double seconds)
     counters->bytes += size_of(j);
     if (!j->segment && size_of(j) <= SMALL_TAIL)
         s->latency += (MIN(seconds, HEDGE_FACTOR * s->latency) - s->latency) / 8;
-    call_off(j);
+    cancel_attempts(j);
 }
 
 static err *attempt(void *task)
@@ -181,16 +181,16 @@ err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant a
     return NULL;
 }
 
-err *shipper_add_segment(shipper *s, open_segment *d, lsn start, instant finished, bool has_tails,
+err *shipper_add_segment(shipper *s, open_segment *segment, lsn start, instant finished, bool has_tails,
                          instant arrived)
 {
-    wal_stamp stamp = next_stamp(s, start, open_segment_codec(d));
+    wal_stamp stamp = next_stamp(s, start, open_segment_codec(segment));
     stamp.finished = finished;
-    TRY(open_segment_finish(d, &stamp));
+    TRY(open_segment_finish(segment, &stamp));
     add(s, (job){.owner = s,
                  .span = {s->config.timeline, start, start + s->config.segment_size},
                  .arrived = arrived,
-                 .segment = d,
+                 .segment = segment,
                  .has_tails = has_tails});
     return NULL;
 }
@@ -276,7 +276,7 @@ shipper_state shipper_poll(shipper *s)
     VEC_EACH (slot, &s->jobs) {
         job *j = *slot;
         if (!j->segment && j->span.end <= s->stored)
-            call_off(j);
+            cancel_attempts(j);
         bool awaits_its_tails = j->segment && last_tail > j->span.begin;
         if (j->done && j->ended == j->submitted && j->span.end <= s->stored && !awaits_its_tails) {
             if (j->segment && !stamp_fits(open_segment_codec(j->segment)))

@@ -18,7 +18,7 @@ typedef struct {
     receive_counters *counters;
     void (*wake)(void *context); /* called on any thread when `shipper_poll` has news */
     void *context;
-    fence *fence; /* looked at after each upload; may be NULL */
+    primary_fence *fence; /* looked at after each upload; may be NULL */
 } shipper_config;
 
 typedef struct shipper shipper;
@@ -32,7 +32,7 @@ MUST_USE err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, 
  * Finishes a open_segment that has its last byte, and on success takes it over. `finished` is for its stamp
  * (wal/objects/stamp.h), or 0. If it `has_tails`, they are removed once it is stored.
  */
-MUST_USE err *shipper_add_segment(shipper *s, open_segment *d, lsn start, instant finished, bool has_tails,
+MUST_USE err *shipper_add_segment(shipper *s, open_segment *segment, lsn start, instant finished, bool has_tails,
                                   instant arrived);
 
 typedef struct {

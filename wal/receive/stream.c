@@ -32,7 +32,7 @@ typedef struct {
     const wal_sender *sender;
     const resume_point *point;
     receive_counters *counters;
-    fence *fence;
+    primary_fence *fence;
     uint32_t size;
     shipper *shipper;
     shipper_state uploads;
@@ -144,7 +144,7 @@ static err *take_fresh(stream *s, const uint8_t *data, size_t length)
 }
 
 /* Takes as much of the event's WAL as needs no change of course. */
-static err *take_piece(stream *s, const stream_event *event)
+static err *take_wal(stream *s, const stream_event *event)
 {
     lsn start = segment_start(s->received, s->size), end = start + s->size;
     lsn until = MIN(event->position + event->length, s->overlap ? s->point->stored : end);
@@ -168,7 +168,7 @@ static err *take_event(stream *s, const stream_event *event)
     s->server_end = MAX(s->server_end, event->server_end);
     s->reply_wanted |= event->reply_wanted;
     while (event->kind == STREAM_WAL && s->received < MIN(event->position + event->length, s->point->until))
-        TRY(take_piece(s, event));
+        TRY(take_wal(s, event));
     return NULL;
 }
 
@@ -210,7 +210,7 @@ static err *report(stream *s)
 }
 
 /* Keeping within the window lets readers tell the uploads of a node that died from a gap. */
-static bool has_room(const stream *s)
+static bool can_take_more(const stream *s)
 {
     lsn oldest = MIN(s->uploads.oldest_segment, s->received);
     size_t held = s->uploads.bytes + (s->open_segment ? open_segment_size(s->open_segment) : 0);
@@ -225,7 +225,7 @@ static err *await_event(stream *s, stream_event *event)
     if (report_due(s) <= clock_elapsed())
         TRY(report(s));
     double seconds = MIN(MIN(tail_due(s), report_due(s)), s->uploads.poll_by) - clock_elapsed();
-    return has_room(s) ? replication_receive(walsender, MAX(seconds, 0), event)
+    return can_take_more(s) ? replication_receive(walsender, MAX(seconds, 0), event)
                        : replication_pause(walsender, MAX(seconds, 0));
 }
 
@@ -265,7 +265,7 @@ static void wake(void *walsender)
 }
 
 err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
-                const resume_point *point, fence *guard, receive_counters *counters, stream_end *out)
+                const resume_point *point, primary_fence *fence, receive_counters *counters, stream_end *out)
 {
     uint32_t size = sender->identity.segment_size;
     stream s = {.archive = a,
@@ -273,7 +273,7 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
                 .sender = sender,
                 .point = point,
                 .counters = counters,
-                .fence = guard,
+                .fence = fence,
                 .size = size,
                 .overlap = point->from < point->stored ? wal_digest_new(point->from) : NULL,
                 .received = point->from,
@@ -284,7 +284,7 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
                 .cut = point->stored,
                 .cut_at = -INFINITY};
     s.shipper = shipper_new(
-        &(shipper_config){a, point->timeline, size, point->stored, counters, wake, sender->walsender, guard});
+        &(shipper_config){a, point->timeline, size, point->stored, counters, wake, sender->walsender, fence});
     counters->timeline = point->timeline;
     counters->streaming = true;
     err *e = shipper_end(s.shipper, pump(&s, &out->lost));

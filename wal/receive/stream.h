@@ -12,8 +12,8 @@ typedef struct {
 
 /*
  * Returns once the stream is over and all it brought is stored, or with an error that is not the walsender's.
- * `guard` is NULL if no commit can wait for this stream.
+ * `fence` is NULL if no commit can wait for this stream.
  */
 MUST_USE err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
-                         const resume_point *point, fence *guard, receive_counters *counters,
+                         const resume_point *point, primary_fence *fence, receive_counters *counters,
                          stream_end *out);

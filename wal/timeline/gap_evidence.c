@@ -23,7 +23,7 @@ typedef struct {
     uint32_t segment_size;
 } inquirer;
 
-static bool is_settled(const inquiry *q)
+static bool was_sent(const inquiry *q)
 {
     return q->evidence.whole_until > q->missing_from;
 }
@@ -51,19 +51,19 @@ static err *note_stamp(inquiry *q, lsn sent_from, const wal_stamp *stamp, err *e
     return unless_harmless(q, e);
 }
 
-static err *ask_segment(const inquirer *by, inquiry *q, lsn start)
+static err *read_segment_stamp(const inquirer *by, inquiry *q, lsn start)
 {
     wal_stamp stamp;
-    if (is_settled(q))
+    if (was_sent(q))
         return NULL;
     err *e = stamp_read(by->archive, segment_name(q->timeline->id, start, by->segment_size).text, &stamp);
     return note_stamp(q, start, &stamp, e);
 }
 
-static err *ask_tail(const inquirer *by, inquiry *q)
+static err *read_tail_stamp(const inquirer *by, inquiry *q)
 {
     wal_stamp stamp;
-    if (!q->tail || is_settled(q))
+    if (!q->tail || was_sent(q))
         return NULL;
     AUTO_FREE char *key = tail_key(q->tail);
     err *e = stamp_read_object(by->archive, key, q->tail->size, TAIL_LABEL_SIZE, &stamp);
@@ -71,15 +71,15 @@ static err *ask_tail(const inquirer *by, inquiry *q)
 }
 
 /* The newest object knows the most. The others matter only where several writers have taken turns. */
-static err *ask_followers(const inquirer *by, inquiry *q)
+static err *read_following_stamps(const inquirer *by, inquiry *q)
 {
     uint32_t size = by->segment_size;
-    TRY(ask_tail(by, q));
+    TRY(read_tail_stamp(by, q));
     if (q->run.end == 0)
         return NULL;
-    TRY(ask_segment(by, q, q->run.end - size));
+    TRY(read_segment_stamp(by, q, q->run.end - size));
     for (lsn start = q->run.begin; start < q->run.end - size; start += size) {
-        TRY(ask_segment(by, q, start));
+        TRY(read_segment_stamp(by, q, start));
         if (!q->is_near_head || q->evidence.unarchived)
             break;
     }
@@ -87,11 +87,11 @@ static err *ask_followers(const inquirer *by, inquiry *q)
 }
 
 /* A standby that does not archive may have a primary that does, whose segments then lead up to the hole. */
-static err *ask_predecessor(const inquirer *by, inquiry *q)
+static err *read_preceding_stamp(const inquirer *by, inquiry *q)
 {
     lsn start = q->evidence.hole.begin - by->segment_size;
     wal_stamp stamp;
-    if (!q->evidence.unarchived || is_settled(q) || q->evidence.hole.begin == 0)
+    if (!q->evidence.unarchived || was_sent(q) || q->evidence.hole.begin == 0)
         return NULL;
     err *e = stamp_read(by->archive, segment_name(q->timeline->id, start, by->segment_size).text, &stamp);
     q->evidence.unarchived = stamp.whole_until == 0;
@@ -114,9 +114,9 @@ static err *look_again(const inquirer *by, inquiry *q)
 static err *inquire(void *by, size_t index, void *inquiries)
 {
     inquiry *q = (inquiry *)inquiries + index;
-    TRY(ask_followers(by, q));
-    TRY(ask_predecessor(by, q));
-    return (q->is_last || q->is_near_head) && is_settled(q) ? look_again(by, q) : NULL;
+    TRY(read_following_stamps(by, q));
+    TRY(read_preceding_stamp(by, q));
+    return (q->is_last || q->is_near_head) && was_sent(q) ? look_again(by, q) : NULL;
 }
 
 static inquiry plan_inquiry(timeline *t, wal_range hole, uint32_t size)

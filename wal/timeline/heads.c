@@ -54,12 +54,12 @@ err *heads_check(archive *a, const timeline_heads *heads, timeline_id followed)
     return NULL;
 }
 
-err *heads_check_one(archive *a, timeline_head head)
+err *heads_check_timeline(archive *a, timeline_head head)
 {
     return check_head(a, head, false);
 }
 
-err *heads_check_newer(archive *a, timeline_id newest)
+err *heads_check_no_newer(archive *a, timeline_id newest)
 {
     AUTO_WAL_OBJECTS wal_objects later = {0};
     TRY(newest < UINT32_MAX ? wal_objects_list(a, label_of("%08X", newest + 1).text, 1, &later) : NULL);

@@ -12,5 +12,5 @@ void heads_of_tree(const timeline_tree *tree, timeline_heads *out);
 /* ERR_CONFLICT if timeline `followed` or the newest has grown, or if a newer one has appeared. */
 MUST_USE err *heads_check(archive *a, const timeline_heads *heads, timeline_id followed);
 /* The parts of that. */
-MUST_USE err *heads_check_one(archive *a, timeline_head head);
-MUST_USE err *heads_check_newer(archive *a, timeline_id newest);
+MUST_USE err *heads_check_timeline(archive *a, timeline_head head);
+MUST_USE err *heads_check_no_newer(archive *a, timeline_id newest);

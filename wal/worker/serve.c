@@ -20,7 +20,7 @@ struct worker {
     archive_config impatient;
     archive *archive;
     task_group group;
-    ahead *work;
+    work_ahead *work;
     pool *hooks;
     atomic_int active;
 };
@@ -41,14 +41,14 @@ static err *answer(const visit *v)
     request.wal_directory[sizeof request.wal_directory - 1] = '\0';
     file_close(&fd);
 
-    ahead_job *job = ahead_request(v->owner->work, &request);
+    worker_job *job = work_ahead_request(v->owner->work, &request);
     worker_reply reply = {.status = WORKER_BUSY};
     err *e = NULL;
     while (!e && reply.status == WORKER_BUSY) {
-        ahead_wait(v->owner->work, job, WORKER_HEARTBEAT_SECONDS, &reply, &fd);
+        work_ahead_wait(v->owner->work, job, WORKER_HEARTBEAT_SECONDS, &reply, &fd);
         e = worker_send(v->connection, &reply, sizeof reply, fd);
     }
-    ahead_release(v->owner->work, job);
+    work_ahead_release(v->owner->work, job);
     return e;
 }
 
@@ -73,7 +73,7 @@ err *worker_open(const worker_config *config, worker **out)
         return e;
     }
     group_begin(&w->group);
-    w->work = ahead_new(w->archive, config, &w->group);
+    w->work = work_ahead_new(w->archive, config, &w->group);
     w->hooks = pool_new(WORKER_HOOKS_AT_ONCE, 0);
     *out = w;
     return NULL;
@@ -89,7 +89,7 @@ void worker_take(worker *w, int connection)
 
 bool worker_tend(worker *w)
 {
-    ahead_expire(w->work);
+    work_ahead_expire(w->work);
     return w->active > 0;
 }
 
@@ -116,7 +116,7 @@ void worker_close(worker *w)
 {
     err_free(group_end(&w->group, err_new(ERR_CANCELLED, "leaving")));
     pool_free(w->hooks);
-    ahead_free(w->work);
+    work_ahead_free(w->work);
     archive_close(w->archive);
     free(w);
 }

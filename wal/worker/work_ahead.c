@@ -19,28 +19,28 @@
 #define SUCCESS_KEPT_SECONDS 120
 #define FAILURE_KEPT_SECONDS 5
 /* A server's last segments come just before it stops, and the worker with it. */
-#define VOUCH_SECONDS 3
+#define MARKING_SECONDS 3
 
-struct ahead_job {
-    ahead *owner;
+struct worker_job {
+    work_ahead *owner;
     worker_task task;
     label name;
     char *wal_directory;
     push_mode mode;
-    push_mode followers; /* they store only behind a job that did, or is about to; under the lock */
+    push_mode follower_mode; /* they store only behind a job that did, or is about to; under the lock */
 
     /* Under the owner's lock. A job is freed once it is finished, unwanted and unclaimed. */
     worker_reply reply;
     push_outcome pushed;
     int segment_fd;
-    bool leads; /* a fetch found its segment, or a push was the first to store it */
+    bool may_start_followers; /* a fetch found its segment, or a push was the first to store it */
     double expires;
     bool started;
     bool wanted;  /* a later request may claim it */
     bool claimed; /* a hook is waiting for it */
 };
 
-struct ahead {
+struct work_ahead {
     archive *archive;
     const worker_config *config;
     task_group *group;
@@ -49,14 +49,14 @@ struct ahead {
 
     pthread_mutex_t lock; /* guards all below */
     pthread_cond_t finished;
-    VEC(ahead_job *) jobs;
+    VEC(worker_job *) jobs;
     uint32_t segment_size; /* 0 until a job has found out */
 };
 
-ahead *ahead_new(archive *a, const worker_config *config, task_group *group)
+work_ahead *work_ahead_new(archive *a, const worker_config *config, task_group *group)
 {
-    ahead *work = NEW(ahead);
-    *work = (ahead){.archive = a,
+    work_ahead *work = NEW(work_ahead);
+    *work = (work_ahead){.archive = a,
                     .config = config,
                     .group = group,
                     .asked = pool_new(WORKER_HOOKS_AT_ONCE, 0),
@@ -66,14 +66,14 @@ ahead *ahead_new(archive *a, const worker_config *config, task_group *group)
     return work;
 }
 
-static void job_free(ahead_job *job)
+static void job_free(worker_job *job)
 {
     file_close(&job->segment_fd);
     free(job->wal_directory);
     free(job);
 }
 
-void ahead_free(ahead *work)
+void work_ahead_free(work_ahead *work)
 {
     pool_free(work->asked);
     pool_free(work->followers);
@@ -84,7 +84,7 @@ void ahead_free(ahead *work)
 }
 
 /* Outside the data directory, but if possible on pg_wal's file system, where a hook links it. */
-static err *open_cache_file(const ahead_job *job, staged_file *file)
+static err *open_cache_file(const worker_job *job, staged_file *file)
 {
     const worker_config *config = job->owner->config;
     if (config->prefetch_directory) {
@@ -103,7 +103,7 @@ static err *open_cache_file(const ahead_job *job, staged_file *file)
 }
 
 /* The cache has no names: nothing can be planted in it, and nothing is left when the worker dies. */
-static err *prefetch(const ahead_job *job, int *segment_fd)
+static err *prefetch(const worker_job *job, int *segment_fd)
 {
     staged_file file;
     TRY(open_cache_file(job, &file));
@@ -119,15 +119,15 @@ static err *prefetch(const ahead_job *job, int *segment_fd)
 }
 
 /* A file in a directory can be read before it is durable. */
-static bool can_confirm(const ahead *work)
+static bool can_confirm(const work_ahead *work)
 {
     return !archive_directory(work->archive);
 }
 
 static err *run_job(void *task)
 {
-    ahead_job *job = task;
-    ahead *work = job->owner;
+    worker_job *job = task;
+    work_ahead *work = job->owner;
     pthread_mutex_lock(&work->lock);
     bool needed = job->wanted || job->claimed;
     job->started = true;
@@ -144,9 +144,9 @@ static err *run_job(void *task)
     pthread_mutex_lock(&work->lock);
     job->reply = (worker_reply){e ? WORKER_FAILED : WORKER_DONE, pushed.content};
     job->pushed = e ? (push_outcome){0} : pushed;
-    job->leads = !e && (job->task == WORKER_FETCH || pushed.created || can_confirm(work));
+    job->may_start_followers = !e && (job->task == WORKER_FETCH || pushed.created || can_confirm(work));
     if (!e && job->task == WORKER_PUSH)
-        job->followers = pushed.created ? PUSH_AHEAD : PUSH_CONFIRM;
+        job->follower_mode = pushed.created ? PUSH_AHEAD : PUSH_CONFIRM;
     job->segment_fd = segment_fd;
     job->expires = clock_elapsed() + (e ? FAILURE_KEPT_SECONDS : SUCCESS_KEPT_SECONDS);
     pthread_cond_broadcast(&work->finished);
@@ -155,14 +155,14 @@ static err *run_job(void *task)
     return NULL;
 }
 
-static bool serves_same_hook(const ahead_job *job, worker_task task, const char *wal_directory)
+static bool serves_same_hook(const worker_job *job, worker_task task, const char *wal_directory)
 {
     return job->task == task && text_equal(job->wal_directory, wal_directory);
 }
 
 /* The functions from here to `start_followers` need the lock. */
 
-static ahead_job *find_job(const ahead *work, worker_task task, const char *wal_directory, const char *name)
+static worker_job *find_job(const work_ahead *work, worker_task task, const char *wal_directory, const char *name)
 {
     VEC_EACH (job, &work->jobs)
         if ((*job)->wanted && serves_same_hook(*job, task, wal_directory) &&
@@ -171,16 +171,16 @@ static ahead_job *find_job(const ahead *work, worker_task task, const char *wal_
     return NULL;
 }
 
-static ahead_job *start_job(ahead *work, worker_task task, const char *wal_directory, label name,
+static worker_job *start_job(work_ahead *work, worker_task task, const char *wal_directory, label name,
                             push_mode mode)
 {
-    ahead_job *job = NEW(ahead_job);
-    *job = (ahead_job){.owner = work,
+    worker_job *job = NEW(worker_job);
+    *job = (worker_job){.owner = work,
                        .task = task,
                        .name = name,
                        .wal_directory = str_copy(wal_directory),
                        .mode = mode,
-                       .followers = mode == PUSH_CONFIRM ? PUSH_CONFIRM : PUSH_AHEAD,
+                       .follower_mode = mode == PUSH_CONFIRM ? PUSH_CONFIRM : PUSH_AHEAD,
                        .segment_fd = -1,
                        .wanted = true};
     VEC_PUSH(&work->jobs, job);
@@ -188,11 +188,11 @@ static ahead_job *start_job(ahead *work, worker_task task, const char *wal_direc
     return job;
 }
 
-static void sweep(ahead *work)
+static void free_finished_jobs(work_ahead *work)
 {
     size_t kept = 0;
     VEC_EACH (slot, &work->jobs) {
-        ahead_job *job = *slot;
+        worker_job *job = *slot;
         if (job->reply.status != WORKER_BUSY && !job->claimed &&
             (!job->wanted || clock_elapsed() > job->expires))
             job_free(job);
@@ -202,7 +202,7 @@ static void sweep(ahead *work)
     work->jobs.count = kept;
 }
 
-static size_t window_of(const ahead *work, worker_task task)
+static size_t window_of(const work_ahead *work, worker_task task)
 {
     const engine_config *size = &archive_engine(work->archive)->size;
     if (task == WORKER_PUSH)
@@ -211,7 +211,7 @@ static size_t window_of(const ahead *work, worker_task task)
            CLAMP(PREFETCH_BYTES / work->segment_size, 1, MIN(PREFETCH_SEGMENTS, size->download_connections));
 }
 
-static void start_followers(ahead *work, const ahead_job *asked)
+static void start_followers(work_ahead *work, const worker_job *asked)
 {
     wal_name name;
     uint32_t size = work->segment_size;
@@ -225,16 +225,16 @@ static void start_followers(ahead *work, const ahead_job *asked)
             break;
         strings_add(&window, str_copy(next.text));
         if (!find_job(work, asked->task, asked->wal_directory, next.text))
-            start_job(work, asked->task, asked->wal_directory, next, asked->followers);
+            start_job(work, asked->task, asked->wal_directory, next, asked->follower_mode);
     }
     VEC_EACH (job, &work->jobs)
         if (serves_same_hook(*job, asked->task, asked->wal_directory) &&
             !strings_contain(&window, (*job)->name.text))
             (*job)->wanted = false;
-    sweep(work);
+    free_finished_jobs(work);
 }
 
-ahead_job *ahead_request(ahead *work, const worker_request *request)
+worker_job *work_ahead_request(work_ahead *work, const worker_request *request)
 {
     AUTO_FREE char *path = path_join(request->wal_directory, request->name.text);
     struct stat offered;
@@ -242,7 +242,7 @@ ahead_job *ahead_request(ahead *work, const worker_request *request)
     if (request->task == WORKER_PUSH && stat(path, &offered) == 0 && segment_size_is_valid(offered.st_size))
         work->segment_size = (uint32_t)offered.st_size;
 
-    ahead_job *job = find_job(work, request->task, request->wal_directory, request->name.text);
+    worker_job *job = find_job(work, request->task, request->wal_directory, request->name.text);
     bool expected = job && job->started && job->reply.status != WORKER_FAILED;
     if (job)
         job->wanted = false;
@@ -261,7 +261,7 @@ ahead_job *ahead_request(ahead *work, const worker_request *request)
     return job;
 }
 
-void ahead_wait(ahead *work, ahead_job *job, double seconds, worker_reply *reply, int *segment_fd)
+void work_ahead_wait(work_ahead *work, worker_job *job, double seconds, worker_reply *reply, int *segment_fd)
 {
     double until = clock_elapsed() + seconds;
     pthread_mutex_lock(&work->lock);
@@ -274,7 +274,7 @@ void ahead_wait(ahead *work, ahead_job *job, double seconds, worker_reply *reply
     struct stat fetched;
     if (*segment_fd >= 0 && fstat(*segment_fd, &fetched) == 0)
         work->segment_size = (uint32_t)fetched.st_size;
-    if (job->leads)
+    if (job->may_start_followers)
         start_followers(work, job);
     pthread_mutex_unlock(&work->lock);
 }
@@ -283,53 +283,53 @@ typedef struct {
     archive *archive;
     char *path;
     push_outcome pushed;
-} voucher;
+} mark_task;
 
-static err *vouch(void *task)
+static err *mark_whole(void *task)
 {
-    const voucher *v = task;
-    wal_push_vouch(v->archive, v->path, &v->pushed);
+    const mark_task *v = task;
+    wal_push_mark_whole(v->archive, v->path, &v->pushed);
     return NULL;
 }
 
-static err *run_voucher(void *task)
+static err *run_mark_task(void *task)
 {
-    AUTO_FREE voucher *v = task;
+    AUTO_FREE mark_task *v = task;
     AUTO_FREE char *path = v->path;
-    return run_shielded(VOUCH_SECONDS, vouch, v);
+    return run_shielded(MARKING_SECONDS, mark_whole, v);
 }
 
 /*
  * The stamp of a segment that went ahead says that those before it were in flight. While the backlog lasts,
  * later stamps put that right. After its last segment a mark does, for which the server need not wait.
  */
-static void start_voucher(ahead *work, const ahead_job *job)
+static void start_mark_task(work_ahead *work, const worker_job *job)
 {
     wal_name name;
-    if (!job->pushed.unvouched || !wal_name_parse(job->name.text, &name))
+    if (!job->pushed.unmarked_start || !wal_name_parse(job->name.text, &name))
         return;
     uint32_t size = job->pushed.segment_size;
-    label next = segment_name(name.timeline, job->pushed.unvouched + size, size);
-    const ahead_job *follower = find_job(work, WORKER_PUSH, job->wal_directory, next.text);
+    label next = segment_name(name.timeline, job->pushed.unmarked_start + size, size);
+    const worker_job *follower = find_job(work, WORKER_PUSH, job->wal_directory, next.text);
     if (follower && follower->mode == PUSH_AHEAD && stamp_fits(archive_form_now(work->archive).codec))
         return;
-    voucher *v = NEW(voucher);
-    *v = (voucher){work->archive, path_join(job->wal_directory, job->name.text), job->pushed};
-    pool_submit(work->followers, work->group, run_voucher, v);
+    mark_task *v = NEW(mark_task);
+    *v = (mark_task){work->archive, path_join(job->wal_directory, job->name.text), job->pushed};
+    pool_submit(work->followers, work->group, run_mark_task, v);
 }
 
-void ahead_release(ahead *work, ahead_job *job)
+void work_ahead_release(work_ahead *work, worker_job *job)
 {
     pthread_mutex_lock(&work->lock);
-    start_voucher(work, job);
+    start_mark_task(work, job);
     job->claimed = false;
-    sweep(work);
+    free_finished_jobs(work);
     pthread_mutex_unlock(&work->lock);
 }
 
-void ahead_expire(ahead *work)
+void work_ahead_expire(work_ahead *work)
 {
     pthread_mutex_lock(&work->lock);
-    sweep(work);
+    free_finished_jobs(work);
     pthread_mutex_unlock(&work->lock);
 }

@@ -77,15 +77,15 @@ static err *ask(archive *a, const term_book *book, claim *c)
 typedef struct {
     archive *archive;
     claim *claim;
-    bool minds_growth, is_about_to_take;
+    bool checks_new_wal, is_about_to_take;
     term_book book;
-    err *growth;
-} survey;
+    err *new_wal;
+} opposition_check;
 
 /* Knowing that the store refuses overwrites spares the wait for a rival's write to land. */
-static err *learn_store(void *argument)
+static err *probe_store(void *argument)
 {
-    const survey *s = argument;
+    const opposition_check *s = argument;
     cluster_identity owner;
     TRY(archive_owner(s->archive, &owner));
     if (s->is_about_to_take)
@@ -95,7 +95,7 @@ static err *learn_store(void *argument)
 
 static err *check_terms_and_ask(void *argument)
 {
-    survey *s = argument;
+    opposition_check *s = argument;
     claim *c = s->claim;
     TRY(term_book_load(s->archive, &s->book));
     VEC_EACH (t, &s->book.terms)
@@ -104,13 +104,13 @@ static err *check_terms_and_ask(void *argument)
     return c->replaces || c->is_taken ? NULL : ask(s->archive, &s->book, c);
 }
 
-static err *check_growth(void *argument)
+static err *check_new_wal(void *argument)
 {
-    survey *s = argument;
+    opposition_check *s = argument;
     const claim *c = s->claim;
-    if (s->minds_growth)
-        s->growth = c->checks_heads ? heads_check(s->archive, &c->heads, c->followed)
-                                    : heads_check_newer(s->archive, claim_next_timeline(c) - 1);
+    if (s->checks_new_wal)
+        s->new_wal = c->checks_heads ? heads_check(s->archive, &c->heads, c->followed)
+                                    : heads_check_no_newer(s->archive, claim_next_timeline(c) - 1);
     return NULL;
 }
 
@@ -119,12 +119,12 @@ static err *check_unopposed(archive *a, claim *c, bool takes, term_book *book)
 {
     /* A primary that was asked, and is back only now, has been replaced. One that nobody could ask has not.
      */
-    survey s = {a, c, !c->replaces && !(c->is_taken && c->silent), takes && !c->is_taken};
-    err *e = RUN_TOGETHER(&s, check_terms_and_ask, check_growth, learn_store);
+    opposition_check s = {a, c, !c->replaces && !(c->is_taken && c->silent), takes && !c->is_taken};
+    err *e = RUN_TOGETHER(&s, check_terms_and_ask, check_new_wal, probe_store);
     *book = s.book;
-    if (err_is(s.growth, ERR_CONFLICT))
-        s.growth = err_hint(s.growth, ALIVE_HINT "; a restore must then be run again, with --delta");
-    return err_first(e, s.growth);
+    if (err_is(s.new_wal, ERR_CONFLICT))
+        s.new_wal = err_hint(s.new_wal, ALIVE_HINT "; a restore must then be run again, with --delta");
+    return err_first(e, s.new_wal);
 }
 
 err *claim_ask(archive *a, claim *c)
@@ -134,10 +134,10 @@ err *claim_ask(archive *a, claim *c)
 }
 
 /* `*outrun` asks for another round: the number may have gone to another term, which need not be a rival's. */
-static err *try_taking(archive *a, claim *c, term *wanted, bool *outrun)
+static err *try_taking(archive *a, claim *c, term *wanted, bool *try_again)
 {
     AUTO_TERM_BOOK term_book book = {0};
-    *outrun = false;
+    *try_again = false;
     TRY(check_unopposed(a, c, true, &book));
     bool holds = false;
     VEC_EACH (t, &book.terms)
@@ -147,10 +147,10 @@ static err *try_taking(archive *a, claim *c, term *wanted, bool *outrun)
     wanted->number = term_book_last_number(&book) + 1;
     wanted->began = clock_now();
     err *e = term_take(a, wanted);
-    *outrun = err_is(e, ERR_CONFLICT);
+    *try_again = err_is(e, ERR_CONFLICT);
     /* Where the last write wins, only a later reading tells whose that was. */
     if (!e && !store_refuses_overwrites(a->store)) {
-        *outrun = true;
+        *try_again = true;
         return cancel_sleep(SETTLING_SECONDS);
     }
     if (!err_is(e, ERR_DENIED) && !err_is_full(e))
@@ -170,8 +170,8 @@ err *claim_take(archive *a, claim *c, const char *data_directory, timeline_id ne
                    .is_watched = is_watched,
                    .heads = c->heads};
     err *e = NULL;
-    for (bool outrun = true; !e && outrun;)
-        e = err_first(cancel_check(), try_taking(a, c, &wanted, &outrun));
+    for (bool try_again = true; !e && try_again;)
+        e = err_first(cancel_check(), try_taking(a, c, &wanted, &try_again));
     c->is_taken |= !e;
     server_place_free(&wanted.server);
     return e;

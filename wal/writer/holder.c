@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 /* So many looks apart, it also makes sure that nobody has removed or overwritten its presence. */
-#define LOOKS_PER_AUDIT 32
+#define LOOKS_PER_PRESENCE_CHECK 32
 /* A policy that refuses is not mended in seconds. */
 #define SECONDS_AFTER_REFUSAL 30
 #define SECONDS_AFTER_FAILURE 0.5
@@ -80,7 +80,7 @@ static err *write_presence(holder *h, bool is_running)
     return presence_write(h->archive, &h->primary);
 }
 
-static err *audit(holder *h)
+static err *check_own_presence(holder *h)
 {
     presence stored;
     err *e = presence_read(h->archive, h->primary.timeline, &stored);
@@ -90,18 +90,18 @@ static err *audit(holder *h)
     return e;
 }
 
-static err *look(holder *h)
+static err *look_for_question(holder *h)
 {
     uint64_t question = 0;
-    bool audits = ++h->looks % LOOKS_PER_AUDIT == 0;
-    TRY(audits ? audit(h) : NULL);
+    bool checks_presence = ++h->looks % LOOKS_PER_PRESENCE_CHECK == 0;
+    TRY(checks_presence ? check_own_presence(h) : NULL);
     TRY(question_read(h->archive, &question));
     bool answers = !h->is_present || question != h->answered;
     if (answers) {
         TRY(h->prove_alive ? h->prove_alive(h->context) : NULL);
         TRY(write_presence(h, true));
     }
-    if (!h->has_term && (answers || audits))
+    if (!h->has_term && (answers || checks_presence))
         TRY(note_term_once_archived(h));
     h->is_present = true;
     h->answered = question;
@@ -115,7 +115,7 @@ static err *keep_looking(void *argument)
     while (!cancel_requested()) {
         double began = clock_elapsed();
         log_and_free(LOG_DEBUG, h->tend ? h->tend(h->context) : NULL);
-        err *e = err_ignore(ERR_CANCELLED, look(h));
+        err *e = err_ignore(ERR_CANCELLED, look_for_question(h));
         double period = !e                                           ? LOOK_SECONDS
                         : err_is(e, ERR_TRANSIENT)                   ? SECONDS_AFTER_FAILURE
                         : err_is(e, ERR_DENIED) && !h->primary.nonce ? SECONDS_AFTER_REFUSAL

@@ -7,7 +7,7 @@
 
 #define POLL_SECONDS 0.1
 
-typedef VEC(reign) reigns;
+typedef VEC(timeline_with_term) timeline_order;
 
 static void add_once(timeline_ids *ids, timeline_id id)
 {
@@ -23,28 +23,28 @@ static void add_once(timeline_ids *ids, timeline_id id)
 }
 
 /* A resolution settles all that came before it. A branch's inherited timelines are its parent's affair. */
-static void list_reigns(const timeline_tree *tree, const term_book *book, reigns *out)
+static void list_in_order(const timeline_tree *tree, const term_book *book, timeline_order *out)
 {
     const term *resolution = term_book_resolution(book);
     const timeline *kept = resolution ? timeline_tree_find(tree, resolution->timeline) : NULL;
     if (kept)
-        VEC_PUSH(out, (reign){kept, resolution});
+        VEC_PUSH(out, (timeline_with_term){kept, resolution});
     VEC_EACH (t, &tree->timelines)
         if (!kept || t->id > resolution->newest)
-            VEC_PUSH(out, (reign){t, term_book_find(book, t->id)});
+            VEC_PUSH(out, (timeline_with_term){t, term_book_find(book, t->id)});
 }
 
 /* Once a timeline is silent at the start of one reign, it is so for the later ones too. */
-static err *find_overlaps(archive *a, const timeline_tree *tree, const reigns *all, const timeline *old,
+static err *find_overlaps(archive *a, const timeline_tree *tree, const timeline_order *all, const timeline *old,
                           succession *s)
 {
-    const reign *next = all->items;
+    const timeline_with_term *next = all->items;
     VEC_EACH (r, all)
         next = r->timeline == old ? r + 1 : next;
     for (bool overlaps = old->ends_at == LSN_NEVER; overlaps && next < all->items + all->count; next++) {
         if (!next->timeline->has_history_file && !timeline_extent(next->timeline).end)
             continue;
-        TRY(timeline_overlaps(a, tree, (reign){old, term_book_find(&s->book, old->id)}, *next, &overlaps));
+        TRY(timeline_overlaps(a, tree, (timeline_with_term){old, term_book_find(&s->book, old->id)}, *next, &overlaps));
         if (overlaps)
             VEC_PUSH(&s->overlaps, (noted_split){old->id, next->timeline->id});
     }
@@ -55,9 +55,9 @@ static err *find_overlaps(archive *a, const timeline_tree *tree, const reigns *a
  * Another tool can promote a server that followed a timeline which was replaced, since PostgreSQL follows the
  * highest number. That drops what was chosen on purpose, however long ago it committed.
  */
-static void find_usurpers(const reigns *all, succession *s)
+static void find_promotions_from_replaced(const timeline_order *all, succession *s)
 {
-    const reign *chosen = NULL;
+    const timeline_with_term *chosen = NULL;
     VEC_EACH (r, all) {
         const history *h = &r->timeline->history;
         if (r->term && r->term->origin > TERM_OBSERVED)
@@ -73,34 +73,34 @@ static void find_usurpers(const reigns *all, succession *s)
 }
 
 /* A failover on one side of a split moves that side to the new timeline. */
-static timeline_id latest_heir(const reigns *all, const timeline *t, const timeline *rival)
+static timeline_id latest_descendant(const timeline_order *all, const timeline *t, const timeline *rival)
 {
-    timeline_id heir = t->id;
+    timeline_id latest = t->id;
     VEC_EACH (r, all)
-        if (r->timeline->id > heir && history_find(&r->timeline->history, t->id) &&
+        if (r->timeline->id > latest && history_find(&r->timeline->history, t->id) &&
             timelines_shared_until(r->timeline, t) > timelines_shared_until(r->timeline, rival))
-            heir = r->timeline->id;
-    return heir;
+            latest = r->timeline->id;
+    return latest;
 }
 
-static void add_sides(const timeline_tree *tree, const reigns *all, noted_split split, succession *s)
+static void add_sides(const timeline_tree *tree, const timeline_order *all, noted_split split, succession *s)
 {
     const timeline *older = timeline_tree_find(tree, split.older),
                    *newer = timeline_tree_find(tree, split.newer);
     if (!older || !newer)
         return;
     s->twins = older == newer ? older->id : s->twins;
-    add_once(&s->sides, latest_heir(all, older, newer));
-    add_once(&s->sides, latest_heir(all, newer, older));
+    add_once(&s->sides, latest_descendant(all, older, newer));
+    add_once(&s->sides, latest_descendant(all, newer, older));
     add_once(&s->sides, s->current);
 }
 
-static err *judge(archive *a, const timeline_tree *tree, const reigns *all, succession *s)
+static err *judge(archive *a, const timeline_tree *tree, const timeline_order *all, succession *s)
 {
     s->current = VEC_LAST(all)->timeline->id;
     VEC_EACH (old, &tree->timelines)
         TRY(find_overlaps(a, tree, all, old, s));
-    find_usurpers(all, s);
+    find_promotions_from_replaced(all, s);
     VEC_EACH (split, &s->overlaps)
         add_sides(tree, all, *split, s);
     VEC_EACH (split, &s->book.splits)
@@ -110,8 +110,8 @@ static err *judge(archive *a, const timeline_tree *tree, const reigns *all, succ
 
 err *succession_judge_by_book(archive *a, const timeline_tree *tree, succession *s)
 {
-    reigns all = {0};
-    list_reigns(tree, &s->book, &all);
+    timeline_order all = {0};
+    list_in_order(tree, &s->book, &all);
     err *e = all.count ? judge(a, tree, &all, s) : NULL;
     VEC_FREE(&all);
     return err_wrap(e, "find the cluster's timeline");
@@ -220,7 +220,7 @@ static err *check_no_new_term(archive *a, const timeline_tree *tree, const succe
     VEC_EACH (t, &now.terms)
         if (t->number > term_book_last_number(&s->book) && !term_is_old_news(t, newest))
             return err_new(ERR_CONFLICT, "timeline %u has become the cluster's meanwhile", t->timeline);
-    return heads_check_newer(a, newest);
+    return heads_check_no_newer(a, newest);
 }
 
 err *succession_check_unchanged(archive *a, const timeline_tree *tree, const succession *s,
@@ -231,7 +231,7 @@ err *succession_check_unchanged(archive *a, const timeline_tree *tree, const suc
     err *e = check_no_new_term(a, tree, s);
     VEC_EACH (head, &heads)
         if (!e && !is_among(kept, head->timeline) && !archive_inherits(a, head->timeline))
-            e = heads_check_one(a, *head);
+            e = heads_check_timeline(a, *head);
     VEC_FREE(&heads);
     return err_is(e, ERR_CONFLICT) ? err_hint(e, "nothing was deleted; run this again") : e;
 }

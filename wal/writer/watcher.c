@@ -26,7 +26,7 @@ typedef struct {
     const worker_config *config;
     const char *data_directory;
     timeline_id becoming;
-    post post;
+    watcher_lock lock;
     postmaster run; /* that is being watched */
 } watcher;
 
@@ -86,13 +86,13 @@ typedef struct {
     watcher *watcher;
     holder holder;
     uint32_t segment_size;
-    bool was_relieved; /* by another watcher */
+    bool was_replaced; /* by another watcher */
 } watch;
 
 static void note_progress(watch *w)
 {
     presence *primary = &w->holder.primary;
-    lsn stored = post_stored_until(&w->watcher->post, primary->timeline, w->segment_size);
+    lsn stored = watcher_lock_stored_until(&w->watcher->lock, primary->timeline, w->segment_size);
     primary->archived_until = MAX(primary->archived_until, stored);
 }
 
@@ -133,12 +133,12 @@ static err *await_end(void *argument)
      */
     AUTO_CLOSE int exited = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
     bool runs = is_same_run(own);
-    while (runs && !cancel_requested() && !(w->was_relieved = !post_keep(&own->post))) {
+    while (runs && !cancel_requested() && !(w->was_replaced = !watcher_lock_keep(&own->lock))) {
         note_tablespaces(own, &noted, &places);
         runs = poll(&(struct pollfd){exited, POLLIN}, 1, TICK_MILLISECONDS) <= 0 &&
                (pid ? process_is_alive(pid) : is_same_run(own) && server_is_running(own->data_directory));
     }
-    if (!w->was_relieved)
+    if (!w->was_replaced)
         log_and_free(LOG_DEBUG, pg_wal_wake_archiver(own->data_directory));
     return NULL;
 }
@@ -150,7 +150,7 @@ static bool has_stopped(const watcher *own)
 }
 
 /* Watches one run of the server. The post must be held. */
-static err *watch_run(watcher *own, bool *was_relieved)
+static err *watch_run(watcher *own, bool *was_replaced)
 {
     archive_config impatient = *own->config->archive;
     impatient.store.stall_timeout = STALL_SECONDS;
@@ -169,9 +169,9 @@ static err *watch_run(watcher *own, bool *was_relieved)
     own->becoming = 0;
 
     err *e = holder_during(&w.holder, await_end, &w);
-    *was_relieved = w.was_relieved;
+    *was_replaced = w.was_replaced;
     note_progress(&w);
-    if (!w.was_relieved && (w.holder.primary.is_running || w.holder.has_term) && has_stopped(own))
+    if (!w.was_replaced && (w.holder.primary.is_running || w.holder.has_term) && has_stopped(own))
         log_and_free(LOG_WARNING, err_wrap(holder_give_up(&w.holder), "give the term up"));
     server_place_free(&w.holder.primary.server);
     archive_close(a);
@@ -182,15 +182,15 @@ static err *watch_run(watcher *own, bool *was_relieved)
 static void watch_runs(watcher *own)
 {
     for (bool holds = true; holds;) {
-        bool was_relieved = false;
-        err *e = watch_run(own, &was_relieved);
-        post_leave(&own->post);
+        bool was_replaced = false;
+        err *e = watch_run(own, &was_replaced);
+        watcher_lock_release(&own->lock);
         holds = false;
-        if (!e && !was_relieved && !cancel_requested() && server_runs_as_primary(own->data_directory))
-            e = post_take(&own->post, &holds);
+        if (!e && !was_replaced && !cancel_requested() && server_runs_as_primary(own->data_directory))
+            e = watcher_lock_take(&own->lock, &holds);
         log_and_free(LOG_DEBUG, e);
     }
-    file_close(&own->post.fd);
+    file_close(&own->lock.fd);
 }
 
 static void become_watcher(void *own)
@@ -207,15 +207,15 @@ err *watcher_ensure(const worker_config *config, const char *data_directory, tim
         return NULL;
     watcher own = {config, data_directory, becoming};
     bool taken = false;
-    err *e = post_find(config, data_directory, &own.post);
+    err *e = watcher_lock_init(config, data_directory, &own.lock);
     /* A claim's first watcher may speak for another number than the server has now chosen. */
     if (!e)
-        e = post_take_over(&own.post, becoming != 0, &taken);
+        e = watcher_lock_take_over(&own.lock, becoming != 0, &taken);
     if (!e && stored)
-        e = post_note_stored(&own.post, stored);
+        e = watcher_lock_note_stored(&own.lock, stored);
     if (!e && taken)
-        e = process_detach("wal-c watcher", own.post.fd, become_watcher, &own);
-    post_free(&own.post);
+        e = process_detach("wal-c watcher", own.lock.fd, become_watcher, &own);
+    watcher_lock_free(&own.lock);
     return err_wrap(e,
                     "start the watcher, without which a restore elsewhere cannot learn that this primary is "
                     "alive");
@@ -224,15 +224,15 @@ err *watcher_ensure(const worker_config *config, const char *data_directory, tim
 void watcher_serve(const worker_config *config, const char *data_directory)
 {
     watcher own = {config, data_directory};
-    err *e = post_find(config, data_directory, &own.post);
+    err *e = watcher_lock_init(config, data_directory, &own.lock);
     while (!e && !cancel_requested()) {
         bool taken = false;
         if (server_runs_as_primary(data_directory))
-            e = post_take(&own.post, &taken);
+            e = watcher_lock_take(&own.lock, &taken);
         if (taken)
             watch_runs(&own);
         err_free(cancel_sleep(SECONDS_BETWEEN_ATTEMPTS));
     }
     log_and_free(LOG_WARNING, err_wrap(e, "watch the server in \"%s\"", data_directory));
-    post_free(&own.post);
+    watcher_lock_free(&own.lock);
 }

@@ -10,11 +10,11 @@
 #include "base/file.h"
 #include "wal/worker/protocol.h"
 
-err *post_find(const worker_config *config, const char *data_directory, post *out)
+err *watcher_lock_init(const worker_config *config, const char *data_directory, watcher_lock *out)
 {
     AUTO_FREE char *folder = NULL;
     struct stat program;
-    *out = (post){.fd = -1};
+    *out = (watcher_lock){.fd = -1};
     TRY(worker_private_directory(config, &folder));
     if (stat("/proc/self/exe", &program) != 0)
         return err_errno("identify this program");
@@ -27,65 +27,65 @@ err *post_find(const worker_config *config, const char *data_directory, post *ou
     return NULL;
 }
 
-void post_free(post *p)
+void watcher_lock_free(watcher_lock *lock)
 {
-    file_close(&p->fd);
-    free(p->path);
+    file_close(&lock->fd);
+    free(lock->path);
 }
 
-static bool post_is_held(const post *p)
+static bool is_held(const watcher_lock *lock)
 {
     struct stat named, held;
-    return stat(p->path, &named) == 0 && fstat(p->fd, &held) == 0 && named.st_ino == held.st_ino;
+    return stat(lock->path, &named) == 0 && fstat(lock->fd, &held) == 0 && named.st_ino == held.st_ino;
 }
 
-void post_leave(post *p)
+void watcher_lock_release(watcher_lock *lock)
 {
-    if (post_is_held(p))
-        unlink(p->path);
-    file_close(&p->fd);
+    if (is_held(lock))
+        unlink(lock->path);
+    file_close(&lock->fd);
 }
 
-err *post_take(post *p, bool *taken)
+err *watcher_lock_take(watcher_lock *lock, bool *taken)
 {
-    file_close(&p->fd);
-    TRY(file_open(p->path, O_RDWR | O_CREAT, &p->fd));
-    *taken = flock(p->fd, LOCK_EX | LOCK_NB) == 0;
-    return *taken ? file_write_at(p->fd, p->path, &p->identity.text, strlen(p->identity.text) + 1, 0) : NULL;
+    file_close(&lock->fd);
+    TRY(file_open(lock->path, O_RDWR | O_CREAT, &lock->fd));
+    *taken = flock(lock->fd, LOCK_EX | LOCK_NB) == 0;
+    return *taken ? file_write_at(lock->fd, lock->path, &lock->identity.text, strlen(lock->identity.text) + 1, 0) : NULL;
 }
 
-err *post_note_stored(const post *p, const char *segment)
+err *watcher_lock_note_stored(const watcher_lock *lock, const char *segment)
 {
-    return file_write_at(p->fd, p->path, segment, SEGMENT_NAME_LENGTH, sizeof p->identity.text);
+    return file_write_at(lock->fd, lock->path, segment, SEGMENT_NAME_LENGTH, sizeof lock->identity.text);
 }
 
-lsn post_stored_until(const post *p, timeline_id timeline, uint32_t segment_size)
+lsn watcher_lock_stored_until(const watcher_lock *lock, timeline_id timeline, uint32_t segment_size)
 {
     label text = {""};
     wal_name name;
     size_t length = 0;
-    err_free(file_read_at(p->fd, p->path, text.text, SEGMENT_NAME_LENGTH, sizeof p->identity.text, &length));
+    err_free(file_read_at(lock->fd, lock->path, text.text, SEGMENT_NAME_LENGTH, sizeof lock->identity.text, &length));
     bool is_own = wal_name_parse(text.text, &name) && name.timeline == timeline;
     lsn start = is_own ? wal_name_start(&name, segment_size) : LSN_NEVER;
     return start == LSN_NEVER ? 0 : start + segment_size;
 }
 
-err *post_take_over(post *p, bool in_any_case, bool *taken)
+err *watcher_lock_take_over(watcher_lock *lock, bool even_if_same, bool *taken)
 {
     label theirs = {""};
     size_t length = 0;
-    TRY(post_take(p, taken));
-    TRY(file_read_at(p->fd, p->path, theirs.text, sizeof theirs.text - 1, 0, &length));
-    if (*taken || (!in_any_case && (length == 0 || strcmp(theirs.text, p->identity.text) == 0)))
+    TRY(watcher_lock_take(lock, taken));
+    TRY(file_read_at(lock->fd, lock->path, theirs.text, sizeof theirs.text - 1, 0, &length));
+    if (*taken || (!even_if_same && (length == 0 || strcmp(theirs.text, lock->identity.text) == 0)))
         return NULL;
-    unlink(p->path);
-    return post_take(p, taken);
+    unlink(lock->path);
+    return watcher_lock_take(lock, taken);
 }
 
-bool post_keep(post *p)
+bool watcher_lock_keep(watcher_lock *lock)
 {
-    bool taken = post_is_held(p);
-    if (!taken && !file_exists(p->path))
-        err_free(post_take(p, &taken));
+    bool taken = is_held(lock);
+    if (!taken && !file_exists(lock->path))
+        err_free(watcher_lock_take(lock, &taken));
     return taken;
 }

@@ -10,21 +10,21 @@ typedef struct {
     char *path;
     label identity;
     int fd;
-} post;
+} watcher_lock;
 
 /* Free `out` after a failure too. */
-MUST_USE err *post_find(const worker_config *config, const char *data_directory, post *out);
-void post_free(post *p);
+MUST_USE err *watcher_lock_init(const worker_config *config, const char *data_directory, watcher_lock *out);
+void watcher_lock_free(watcher_lock *lock);
 
 /* `*taken` is false if another watcher has it. A fork inherits the lock. */
-MUST_USE err *post_take(post *p, bool *taken);
+MUST_USE err *watcher_lock_take(watcher_lock *lock, bool *taken);
 /* Also takes it from a watcher with other settings or another program, which sees its file go and leaves. */
-MUST_USE err *post_take_over(post *p, bool in_any_case, bool *taken);
+MUST_USE err *watcher_lock_take_over(watcher_lock *lock, bool even_if_same, bool *taken);
 /* False once another watcher has it. A file that a cleaner of /tmp has removed is made again. */
-bool post_keep(post *p);
-void post_leave(post *p);
+bool watcher_lock_keep(watcher_lock *lock);
+void watcher_lock_release(watcher_lock *lock);
 
-/* After `post_take`, whoever has it. */
-MUST_USE err *post_note_stored(const post *p, const char *segment);
+/* After `watcher_lock_take`, whoever has it. */
+MUST_USE err *watcher_lock_note_stored(const watcher_lock *lock, const char *segment);
 /* 0 unless the last stored segment is of this timeline. */
-lsn post_stored_until(const post *p, timeline_id timeline, uint32_t segment_size);
+lsn watcher_lock_stored_until(const watcher_lock *lock, timeline_id timeline, uint32_t segment_size);
