@@ -53,8 +53,6 @@ err *commit_age_beyond(replication *walsender, const server_identity *server, co
     if (position >= server->flushed)
         return NULL;
     TRY(replication_start(walsender, NULL, history_segment_owner(h, from, server->segment_size), from));
-    wal_reader *reader = wal_reader_new(&(wal_visitor){note_commit, &s, MIB});
-    err *e = read_until_found(walsender, from, server->flushed, &s, reader, seconds);
-    wal_reader_free(reader);
-    return e;
+    AUTO_WAL_READER wal_reader *reader = wal_reader_new(&(wal_visitor){note_commit, &s, MIB});
+    return read_until_found(walsender, from, server->flushed, &s, reader, seconds);
 }

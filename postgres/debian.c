@@ -115,8 +115,7 @@ bool debian_cluster_of(const char *data_directory, debian_cluster *out)
     debian_clusters_list(&all);
     *out = (debian_cluster){0};
     VEC_EACH (c, &all) {
-        if (path_is_within(c->data_directory, data_directory) &&
-            path_is_within(data_directory, c->data_directory)) {
+        if (path_is_same_place(c->data_directory, data_directory)) {
             *out = *c;
             *c = (debian_cluster){0};
             return true;

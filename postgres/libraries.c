@@ -15,8 +15,7 @@
 /* Every installation has this one. */
 static bool holds_libraries(const char *directory)
 {
-    AUTO_FREE char *path = path_join(directory, "plpgsql.so");
-    return file_exists(path);
+    return dir_has(directory, "plpgsql.so");
 }
 
 char *library_directory(const char *programs)

@@ -79,9 +79,7 @@ err *local_server_open(const char *data_directory, const connection_config *conf
 
 static bool is_another_running_directory(const char *ours, const char *theirs)
 {
-    struct stat a, b;
-    return stat(ours, &a) == 0 && stat(theirs, &b) == 0 && (a.st_dev != b.st_dev || a.st_ino != b.st_ino) &&
-           postmaster_of(theirs).pid != 0;
+    return !path_is_same(ours, theirs) && postmaster_of(theirs).pid != 0;
 }
 
 /* Exact, but only for roles that may read files. */
@@ -129,16 +127,21 @@ static err *check_same_server(session *server, const char *data_directory, const
         "the directory's own server has port %s; check -h and -p, or PGHOST and PGPORT", running.port.text);
 }
 
+/* Closes the session if its check has failed, and passes the error on. */
+static err *close_on_failure(session **s, err *e)
+{
+    if (e) {
+        session_close(*s);
+        *s = NULL;
+    }
+    return e;
+}
+
 err *local_server_connect(const char *data_directory, const control *cluster, const connection_config *config,
                           session **out)
 {
     TRY(local_server_open(data_directory, config, out));
-    err *e = check_same_server(*out, data_directory, cluster);
-    if (e) {
-        session_close(*out);
-        *out = NULL;
-    }
-    return e;
+    return close_on_failure(out, check_same_server(*out, data_directory, cluster));
 }
 
 static err *enter_as(const char *data_directory, connection_config config, session **out)
@@ -154,11 +157,7 @@ static err *enter_as(const char *data_directory, connection_config config, sessi
     /* A role that may not see the proof will do if nothing could have overruled the address. */
     if (!getenv("PGHOSTADDR") && !getenv("PGSERVICE") && !session_is_connection_string(config.database))
         e = err_ignore(ERR_DENIED, e);
-    if (e) {
-        session_close(*out);
-        *out = NULL;
-    }
-    return e;
+    return close_on_failure(out, e);
 }
 
 err *local_server_enter(const char *data_directory, const connection_config *wanted,

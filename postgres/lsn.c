@@ -22,6 +22,11 @@ err *parse_lsn(const char *text, lsn *out)
     return NULL;
 }
 
+int lsn_compare(const void *a, const void *b)
+{
+return (*(const lsn *)a > *(const lsn *)b) - (*(const lsn *)a < *(const lsn *)b);
+}
+
 bool segment_size_is_valid(uint64_t size)
 {
     return size >= MIB && size <= GIB && (size & (size - 1)) == 0;

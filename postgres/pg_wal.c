@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "postgres/control.h"
+#include "base/text.h"
 
 char *wal_file_data_directory(const char *path)
 {
@@ -22,8 +23,18 @@ bool wal_file_is_ready(const char *path)
 bool wal_file_is_of_standby(const char *path)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(path);
-    AUTO_FREE char *signal_file = path_join(data_directory, "standby.signal");
-    return file_exists(signal_file);
+    return dir_has(data_directory, "standby.signal");
+}
+
+bool wal_file_is_for_replay(const char *destination)
+{
+    return text_equal(path_base(destination), "RECOVERYXLOG");
+}
+
+char *wal_file_beside(const char *path, const char *name)
+{
+    AUTO_FREE char *directory = path_parent(path);
+    return path_join(directory, name);
 }
 
 timeline_id pg_wal_newest_history(const char *data_directory)

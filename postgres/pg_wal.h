@@ -8,7 +8,12 @@
 char *wal_file_data_directory(const char *path);
 /* Whether the server has marked the file as ready for archiving. */
 bool wal_file_is_ready(const char *path);
+/* Whether the file's server is a standby. */
 bool wal_file_is_of_standby(const char *path);
+/* Whether recovery will replay a segment that restore_command puts there. pg_rewind uses other names. */
+bool wal_file_is_for_replay(const char *destination);
+/* The path of `name` in the same directory. The caller frees it. */
+char *wal_file_beside(const char *path, const char *name);
 
 /* The timeline of the last history file, which is a primary's own; 0 if there is none. */
 timeline_id pg_wal_newest_history(const char *data_directory);

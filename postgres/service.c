@@ -56,8 +56,7 @@ static bool unit_runs(const char *unit, const char *data_directory)
     /* A unit that only backs the server up may name its directory too. */
     bool starts_server =
         strstr(command, "/postgres ") || strstr(command, "/postmaster ") || strstr(command, "/pg_ctl ");
-    return starts_server && directory && path_is_within(directory, data_directory) &&
-           path_is_within(data_directory, directory);
+    return starts_server && directory && path_is_same_place(directory, data_directory);
 }
 
 /* Such as postgresql-18.service on RHEL. The files are listed, since a unit that is disabled is not loaded.

@@ -48,4 +48,11 @@ void wal_reader_start_at(wal_reader *r, const segment_header *like, lsn page);
 /* Whether the stream so far ends inside a record that it also holds the start of. */
 bool wal_reader_is_within_record(const wal_reader *r);
 wal_extent wal_reader_extent(const wal_reader *r);
+/* Accepts NULL. */
 void wal_reader_free(wal_reader *r);
+
+static inline void wal_reader_free_variable(wal_reader **r)
+{
+    wal_reader_free(*r);
+}
+#define AUTO_WAL_READER __attribute__((cleanup(wal_reader_free_variable)))

@@ -256,23 +256,23 @@ bool wal_record_truncates(const wal_record *record, relation_id *relation, uint3
     return wire_get(&in, 4) & TRUNCATE_MAIN_FORK;
 }
 
-bool wal_record_creates_database(const wal_record *record, uint32_t *database)
+/* The database that a record of DBASE is about. */
+static bool get_database(const wal_record *record, uint32_t *database)
 {
-    if (!is(record, DBASE, DBASE_COPY) &&
-        !(record->magic >= MAGIC_15 && is(record, DBASE, DBASE_CREATE_SINCE_15)))
-        return false;
     wire in = main_data(record);
     *database = (uint32_t)wire_get(&in, 4);
     return !in.failed;
 }
 
+bool wal_record_creates_database(const wal_record *record, uint32_t *database)
+{
+    bool is_creation = is(record, DBASE, DBASE_COPY) || (record->magic >= MAGIC_15 && is(record, DBASE, DBASE_CREATE_SINCE_15));
+return is_creation && get_database(record, database);
+}
+
 bool wal_record_drops_database(const wal_record *record, uint32_t *database)
 {
-    if (!is(record, DBASE, record->magic >= MAGIC_15 ? DBASE_DROP : DBASE_DROP_BEFORE_15))
-        return false;
-    wire in = main_data(record);
-    *database = (uint32_t)wire_get(&in, 4);
-    return !in.failed;
+    return is(record, DBASE, record->magic >= MAGIC_15 ? DBASE_DROP : DBASE_DROP_BEFORE_15) && get_database(record, database);
 }
 
 bool wal_record_creates_tablespace(const wal_record *record, uint32_t *oid, const char **location)

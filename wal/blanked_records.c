@@ -57,10 +57,8 @@ static err *undo(undoing u)
         return err_new(ERR_INVALID, "\"%s\" is not the name of a segment", u.name);
     TRY(segment_file_check(u.fd, u.name, &parsed, &u.header));
     wal_visitor visitor = {put_path_back, &u, TABLESPACE_RECORD_LIMIT};
-    wal_reader *reader = wal_reader_new(&visitor);
-    err *e = file_stream(u.fd, u.name, 0, UINT64_MAX, wal_reader_sink(reader));
-    wal_reader_free(reader);
-    return e;
+    AUTO_WAL_READER wal_reader *reader = wal_reader_new(&visitor);
+    return file_stream(u.fd, u.name, 0, UINT64_MAX, wal_reader_sink(reader));
 }
 
 err *segment_scratch_open(int *fd)

@@ -12,6 +12,7 @@
 #include "wal/daemon/visit.h"
 #include "wal/worker/serve.h"
 #include "wal/writer/watcher.h"
+#include "base/accept.h"
 
 #define TICK_MILLISECONDS 100
 #define VISITS_AT_ONCE 128
@@ -45,8 +46,8 @@ static void accept_clients(daemon_state *d)
 {
     struct pollfd ready[] = {{d->private.fd, POLLIN}, {d->public.fd, POLLIN}};
     poll(ready, 2, TICK_MILLISECONDS);
-    int hook = ready[0].revents ? worker_accept(&d->private) : -1;
-    int client = ready[1].revents ? worker_accept(&d->public) : -1;
+    int hook = ready[0].revents ? accept_connection(d->private.fd) : -1;
+    int client = ready[1].revents ? accept_connection(d->public.fd) : -1;
     if (hook >= 0)
         worker_take(d->worker, hook);
     if (client >= 0) {

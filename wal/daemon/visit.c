@@ -38,18 +38,14 @@ static err *admit(const daemon_host *host, int connection)
 {
     struct ucred peer;
     socklen_t size = sizeof peer;
-    struct stat ours, theirs;
     if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
         return err_errno("identify the client");
     if (peer.uid != geteuid() && peer.uid != 0)
         return err_hint(err_new(ERR_DENIED, "the client runs as another user than the daemon"),
                         "run both as the server's user");
     AUTO_FREE char *directory = str_format("/proc/%d/cwd", (int)peer.pid);
-    AUTO_FREE char *wal_directory = path_join(directory, "pg_wal");
-    if (!file_exists(wal_directory) || stat(directory, &theirs) != 0 ||
-        (stat(host->data_directory, &ours) == 0 && ours.st_dev == theirs.st_dev &&
-         ours.st_ino == theirs.st_ino))
-        return NULL;
+    if (!dir_has(directory, "pg_wal") || path_is_same(directory, host->data_directory))
+return NULL;
     return err_hint(err_new(ERR_INVALID,
                             "the daemon serves \"%s\", and the client runs in another data directory",
                             host->data_directory),

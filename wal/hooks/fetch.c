@@ -75,8 +75,7 @@ err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *se
 
 err *wal_fetch_prefetched(archive *a, const fetch_request *request)
 {
-    AUTO_FREE char *directory = path_parent(request->destination);
-    AUTO_FREE char *folder = path_join(directory, PREFETCHED_FOLDER);
+    AUTO_FREE char *folder = wal_file_beside(request->destination, PREFETCHED_FOLDER);
     staged_file segment = {.fd = -1, .temporary_path = path_join(folder, request->name)};
     err *e = file_open(segment.temporary_path, O_RDWR, &segment.fd);
     if (!e)
@@ -159,7 +158,6 @@ err *wal_fetch(archive *a, const fetch_request *request, bool *found)
 
 bool fetch_follows_tail(const fetch_request *request)
 {
-    AUTO_FREE char *directory = path_parent(request->destination);
-    AUTO_FREE char *follow_file = path_join(directory, FOLLOW_TAIL_FILE);
+    AUTO_FREE char *follow_file = wal_file_beside(request->destination, FOLLOW_TAIL_FILE);
     return request->follow_tail || file_exists(follow_file);
 }

@@ -43,12 +43,10 @@ static bool succeeded(err *by_worker)
     return success;
 }
 
-static err *refuse_archive_in_data_directory(const worker_config *config, const char *path)
+static err *refuse_archive_in_data_directory(const worker_config *config, const char *data_directory)
 {
     const char *location = store_config_directory(&config->archive->store);
-    AUTO_FREE char *data_directory = wal_file_data_directory(path);
-    AUTO_FREE char *version_file = path_join(data_directory, "PG_VERSION");
-    if (!location || !file_exists(version_file) || !path_is_within(location, data_directory))
+    if (!location || !dir_has(data_directory, "PG_VERSION") || !path_is_within(location, data_directory))
         return NULL;
     return err_hint(err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location),
                     "name it by an absolute path on another disk");
@@ -80,7 +78,7 @@ err *hook_push(const worker_config *config, const char *path)
     archive *a = NULL;
     push_outcome outcome = {0};
     AUTO_FREE char *data_directory = wal_file_data_directory(path);
-    TRY(refuse_archive_in_data_directory(config, path));
+    TRY(refuse_archive_in_data_directory(config, data_directory));
     /* Under Patroni, this is the first that we hear of a promotion. */
     if (fence_stands(data_directory) && server_runs_as_primary(data_directory))
         log_and_free(LOG_WARNING, fence_lift(data_directory));
@@ -120,7 +118,7 @@ static err *fetch(const worker_config *config, const fetch_request *request, boo
     /* Only recovery reads forward; pg_rewind names its destinations differently and reads backward. */
     wal_name name;
     bool for_recovery =
-        text_equal(path_base(request->destination), "RECOVERYXLOG") && wal_name_parse(request->name, &name);
+        wal_file_is_for_replay(request->destination) && wal_name_parse(request->name, &name);
     err *missed = for_recovery ? wal_fetch_prefetched(a, request) : NULL;
     *found = for_recovery && !missed;
     log_and_free(LOG_DEBUG, err_ignore(ERR_NOT_FOUND, missed));
@@ -144,7 +142,7 @@ err *hook_fetch(const worker_config *config, const fetch_request *request, bool 
     if (!e && !*found)
         e = promotion_gate_after_absent(config, request);
     AUTO_FREE char *data_directory = wal_file_data_directory(request->destination);
-    if (text_equal(path_base(request->destination), "RECOVERYXLOG"))
+    if (wal_file_is_for_replay(request->destination))
         log_and_free(LOG_WARNING, tablespace_guard_streamed(data_directory, request->name, *found));
     standby_note_outcome(config, request, e != NULL, *found);
     if (!e && *found)

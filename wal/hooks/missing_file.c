@@ -39,16 +39,10 @@ typedef struct {
     bool found;
 } missing_file;
 
-static char *path_in_pg_wal(const missing_file *m, const char *name)
-{
-    AUTO_FREE char *directory = path_parent(m->request->destination);
-    return path_join(directory, name);
-}
-
 /* The server looks in pg_wal next, where it may have streamed a segment or an operator may have put it. */
 static int open_in_pg_wal(const missing_file *m, const char *name)
 {
-    AUTO_FREE char *path = path_in_pg_wal(m, name);
+    AUTO_FREE char *path = wal_file_beside(m->request->destination, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     wal_name parsed;
     segment_header header;
@@ -65,12 +59,11 @@ static err *examine_pg_wal(missing_file *m)
     AUTO_CLOSE int fd = open_in_pg_wal(m, m->request->name);
     if (fd < 0)
         return NULL;
-    wal_reader *reader = wal_reader_new(NULL);
-    err *e = file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader));
-    m->in_pg_wal = wal_reader_extent(reader).stopped ? LOCAL_UNFINISHED : LOCAL_WHOLE;
-    m->local_end = wal_reader_extent(reader).sound_until;
-    wal_reader_free(reader);
-    return e;
+    AUTO_WAL_READER wal_reader *reader = wal_reader_new(NULL);
+TRY(file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader)));
+m->in_pg_wal = wal_reader_extent(reader).stopped ? LOCAL_UNFINISHED : LOCAL_WHOLE;
+m->local_end = wal_reader_extent(reader).sound_until;
+return NULL;
 }
 
 /* What the server's own copy has is not read again, which spares a follower all but the newest tails. */
@@ -132,15 +125,15 @@ static void add_listed_wal(const missing_file *m, timeline_tree *tree, lsn start
     timeline_tree_add_listed(tree, &objects, &m->marks, &tails);
 }
 
-/* The server reads ahead of its target, and itself refuses to stop short of it. */
-static bool lies_past_target(const missing_file *m, lsn start)
+/* Whether `restore` has planned this recovery, and so chosen its timeline and its end. `end` may be NULL. */
+static bool is_planned_recovery(const missing_file *m, lsn *end)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
-    server_role role = {0};
+    AUTO_ROLE server_role role = {0};
     err_free(role_read(data_directory, &role));
-    bool is_past = role.archive && !m->is_standby && start >= role.replay_until;
-    role_free(&role);
-    return is_past;
+    if (end)
+        *end = role.replay_until;
+    return role.archive && !m->is_standby;
 }
 
 /* The archive's plain end, which is the usual case, costs no request. */
@@ -151,7 +144,9 @@ static err *gather_evidence(const missing_file *m, timeline_tree *tree, lsn star
         TRY(expiry_record_add_wal(m->archive, &tree->expired));
         TRY(gap_evidence_read(m->archive, tree));
     }
-    bool may_be_deleted = store_has_met_deleted(archive_store(m->archive)) && !lies_past_target(m, start);
+    /* The server reads ahead of its target, and itself refuses to stop short of it, so a loss there is harmless. */
+lsn end = 0;
+bool may_be_deleted = store_has_met_deleted(archive_store(m->archive)) && !(is_planned_recovery(m, &end) && start >= end);
     return may_be_deleted ? gap_evidence_find_deleted(m->archive, tree) : NULL;
 }
 
@@ -206,7 +201,7 @@ static err *refuse_unreachable_descendant(const missing_file *m, const history *
         return NULL;
     /* The server fetches the history of each timeline that it means to follow. */
     timeline_id id = history_timeline(descendant);
-    AUTO_FREE char *fetched = path_in_pg_wal(m, history_name(id).text);
+    AUTO_FREE char *fetched = wal_file_beside(m->request->destination, history_name(id).text);
     AUTO_WAL_OBJECTS wal_objects first = {0};
     AUTO_TAILS tail_list tails = {0};
     if (!file_exists(fetched))
@@ -323,12 +318,9 @@ static err *resolve_segment(missing_file *m)
     /* The hole before later WAL may be a segment that is complete as tails. */
     if (!m->takes_tails && m->following.count > 0)
         TRY(find_tails(m));
-    timeline_tree tree = {0};
-    err *e = load_relevant_timelines(m, &tree);
-    if (!e)
-        e = resolve_with_tree(m, &tree);
-    timeline_tree_free(&tree);
-    return e;
+    AUTO_TIMELINE_TREE timeline_tree tree = {0};
+TRY(load_relevant_timelines(m, &tree));
+return resolve_with_tree(m, &tree);
 }
 
 static err *serve_inferred_history(missing_file *m, const history *h)
@@ -349,17 +341,6 @@ static err *serve_unfollowed_history(missing_file *m)
     return sink_write(m->out, stand_in, sizeof stand_in - 1);
 }
 
-/* `restore` has chosen the timeline of such a recovery, and has proved that its histories are there. */
-static bool has_fixed_timeline(const missing_file *m)
-{
-    AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
-    server_role role;
-    err_free(role_read(data_directory, &role));
-    bool is_restored = role.archive != NULL;
-    role_free(&role);
-    return is_restored && !m->is_standby;
-}
-
 /* The server finds the newest timeline, and the number for its own, by asking until a history is absent. */
 static err *resolve_history(missing_file *m)
 {
@@ -367,25 +348,20 @@ static err *resolve_history(missing_file *m)
     if (archive_inherits(m->archive, m->name.timeline) &&
         !history_find(&archive_branch(m->archive)->inherited, m->name.timeline))
         return serve_unfollowed_history(m);
-    bool probing = m->name.timeline > MAX(m->local->timeline, 1);
-    if (probing && m->following.count > 0) {
-        timeline_tree tree;
-        TRY(timeline_tree_load(m->archive, TIMELINES_ONLY, &tree));
-        const timeline *inferred = timeline_tree_find(&tree, m->name.timeline);
-        err *e =
-            inferred && inferred->history.count > 1 ? serve_inferred_history(m, &inferred->history) : NULL;
-        bool has_wal = inferred != NULL;
-        timeline_tree_free(&tree);
-        if (e || m->found)
-            return e;
-        if (has_wal && has_fixed_timeline(m))
-            return serve_unfollowed_history(m);
-        if (!m->request->accept_gap)
-            return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s",
-                                    m->following.items[0].text.text),
-                            ACCEPT_GAP_HINT);
-    }
-    return NULL;
+    bool is_probing = m->name.timeline > MAX(m->local->timeline, 1);
+if (!is_probing || m->following.count == 0)
+return NULL;
+AUTO_TIMELINE_TREE timeline_tree tree = {0};
+TRY(timeline_tree_load(m->archive, TIMELINES_ONLY, &tree));
+const timeline *inferred = timeline_tree_find(&tree, m->name.timeline);
+if (inferred && inferred->history.count > 1)
+return serve_inferred_history(m, &inferred->history);
+/* `restore` has proved that the histories which its plan needs are there, so this is not one of them. */
+if (inferred && is_planned_recovery(m, NULL))
+return serve_unfollowed_history(m);
+if (m->request->accept_gap)
+return NULL;
+return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s", m->following.items[0].text.text), ACCEPT_GAP_HINT);
 }
 
 /* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */

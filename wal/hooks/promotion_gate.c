@@ -61,9 +61,7 @@ static char *unclaimed_path(const char *data_directory)
 static err *note_unclaimed(const gate *g, const fetch_request *request)
 {
     AUTO_FREE char *path = unclaimed_path(g->data_directory);
-    AUTO_FREE char *signal_file = path_join(g->data_directory, "recovery.signal");
-    AUTO_FREE char *role_file = path_join(g->data_directory, ROLE_FILE);
-    bool is_by_hand = file_exists(signal_file) && !file_exists(role_file);
+    bool is_by_hand = dir_has(g->data_directory, "recovery.signal") && !dir_has(g->data_directory, ROLE_FILE);
     return is_by_hand ? file_replace(path, request->name, strlen(request->name)) : NULL;
 }
 

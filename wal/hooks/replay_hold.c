@@ -111,7 +111,7 @@ static err *advance(const worker_config *config, const fetch_request *request)
 void replay_hold_advance(const worker_config *config, const fetch_request *request)
 {
     wal_name name;
-    if (text_equal(path_base(request->destination), "RECOVERYXLOG") && wal_name_parse(request->name, &name) &&
+    if (wal_file_is_for_replay(request->destination) && wal_name_parse(request->name, &name) &&
         name.kind == WAL_SEGMENT)
         log_and_free(LOG_DEBUG, err_wrap(advance(config, request), "protect the server's WAL from expiry"));
 }

@@ -178,18 +178,15 @@ static err *guard_segment(guard *g, const wal_name *name, const char *wal_direct
 {
     TRY(segment_file_check(g->fd, g->name, name, &g->header));
     wal_visitor visitor = {guard_record, g, TABLESPACE_RECORD_LIMIT};
-    wal_reader *reader = wal_reader_new(&visitor);
-    err *e = feed_end_of_previous(g, wal_directory, name, reader);
+    AUTO_WAL_READER wal_reader *reader = wal_reader_new(&visitor);
+TRY(feed_end_of_previous(g, wal_directory, name, reader));
     /* What lies under that name may not be this segment's predecessor after all. */
     if (wal_reader_extent(reader).stopped ||
         wal_reader_extent(reader).sound_until != g->header.page.address) {
         wal_reader_free(reader);
         reader = wal_reader_new(&visitor);
     }
-    if (!e)
-        e = file_stream(g->fd, g->name, 0, UINT64_MAX, wal_reader_sink(reader));
-    wal_reader_free(reader);
-    return e;
+    return file_stream(g->fd, g->name, 0, UINT64_MAX, wal_reader_sink(reader));
 }
 
 err *tablespace_guard(int fd, const char *name, const char *destination, guard_reading *seen)
@@ -204,8 +201,7 @@ err *tablespace_guard(int fd, const char *name, const char *destination, guard_r
     g.is_fenced = g.is_standby && fence_stands(data_directory);
     wal_name parsed;
     *seen = (guard_reading){0};
-    /* pg_rewind only reads what it fetches. */
-    if (!text_equal(path_base(destination), "RECOVERYXLOG") || !wal_name_parse(name, &parsed))
+    if (!wal_file_is_for_replay(destination) || !wal_name_parse(name, &parsed))
         return NULL;
     err *e = role_read(data_directory, &g.role);
     seen->was_read = !e && (g.role.archive || g.is_fenced);

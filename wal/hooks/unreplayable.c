@@ -8,6 +8,7 @@
 #include "postgres/wal_record.h"
 #include "wal/timeline/gap_evidence.h"
 #include "wal/timeline/gaps.h"
+#include "postgres/pg_wal.h"
 
 /* Of the WAL pages of PostgreSQL 14. */
 #define FIRST_MAGIC_THAT_STOPS 0xD10D
@@ -21,10 +22,8 @@ err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size)
 
 static err *search(int fd, const char *name, lsn *record)
 {
-    wal_reader *reader = wal_reader_new_finding_minimal(record);
-    err *e = file_stream(fd, name, 0, UINT64_MAX, wal_reader_sink(reader));
-    wal_reader_free(reader);
-    return e;
+    AUTO_WAL_READER wal_reader *reader = wal_reader_new_finding_minimal(record);
+    return file_stream(fd, name, 0, UINT64_MAX, wal_reader_sink(reader));
 }
 
 static err *cut_off(int fd, const char *name, const segment_header *header, lsn record)
@@ -41,8 +40,7 @@ err *unreplayable_guard(archive *a, const fetch_request *request, int fd, const 
 {
     lsn record = reading->minimal;
     wal_name name;
-    /* pg_rewind only reads what it fetches. */
-    if (!text_equal(path_base(request->destination), "RECOVERYXLOG") || !wal_name_parse(request->name, &name))
+    if (!wal_file_is_for_replay(request->destination) || !wal_name_parse(request->name, &name))
         return NULL;
     if (!reading->was_read && (request->accept_gap || header->page.magic < FIRST_MAGIC_THAT_STOPS))
         TRY(search(fd, request->name, &record));

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "archive/record.h"
 
 #define RECORD_KEY OWN_FOLDER "expired.json"
 #define RECORD_FORMAT 1
@@ -19,11 +20,9 @@ static err *decode_range(const json_t *item, wal_ranges *wal)
     return NULL;
 }
 
-static err *decode(const buf *text, expiry_record *out)
+static err *decode(const json_t *record, expiry_record *out)
 {
-    AUTO_JSON json_t *record = NULL;
-    uint64_t format = 0;
-    TRY(json_parse(text, &record));
+uint64_t format = 0;
     if (json_member_u64(record, "format", &format) && format > RECORD_FORMAT)
         return err_hint(err_new(ERR_INVALID, "it has a newer format"), "upgrade wal-c");
     const json_t *wal = json_object_get(record, "wal"), *removing = json_object_get(record, "removing");
@@ -37,11 +36,11 @@ static err *decode(const buf *text, expiry_record *out)
 
 err *expiry_record_get(archive *a, expiry_record *out)
 {
-    AUTO_BUF buf text = {0};
-    *out = (expiry_record){0};
-    err *e = store_get(archive_store(a), RECORD_KEY, JSON_MOST_BYTES, &text);
-    if (!e)
-        e = err_wrap(decode(&text, out), "%s/" RECORD_KEY, archive_location(a));
+    AUTO_JSON json_t *record = NULL;
+*out = (expiry_record){0};
+err *e = record_get(archive_store(a), RECORD_KEY, JSON_MOST_BYTES, &record);
+if (!e)
+e = store_name_object(archive_store(a), RECORD_KEY, decode(record, out));
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
     log_and_free(LOG_WARNING, err_wrap(e, "expired WAL will look lost"));
@@ -70,9 +69,7 @@ err *expiry_record_put(archive *a, const expiry_record *record)
         json_array_append_new(removing, json_text(*name));
     AUTO_JSON json_t *document =
         json_pack("{si so so}", "format", RECORD_FORMAT, "wal", wal, "removing", removing);
-    AUTO_BUF buf text = {0};
-    json_print(document, 2, &text);
-    return store_replace(archive_store(a), RECORD_KEY, text.data, text.length);
+    return record_replace(archive_store(a), RECORD_KEY, document, RECORD_INDENTED);
 }
 
 void expiry_record_free(expiry_record *record)

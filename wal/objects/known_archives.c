@@ -35,12 +35,11 @@ err *known_archives_refuse_vanished(archive *a, const char *data_directory)
 err *known_archives_add(const archive *a, const char *data_directory)
 {
     AUTO_FREE char *path = path_join(data_directory, ARCHIVES_FILE);
-    AUTO_FREE char *control_file = path_join(data_directory, CONTROL_PATH);
     AUTO_FREE char *line = line_for(a);
     AUTO_BUF buf text = {0};
     bool is_known = false;
     TRY(read_list(a, path, &text, &is_known));
-    if (is_known || !file_exists(control_file))
+    if (is_known || !dir_has(data_directory, CONTROL_PATH))
         return NULL;
     if (text.length == 0)
         buf_puts(&text, "# wal-c begins no new archive at these places, where this server has had one.\n");

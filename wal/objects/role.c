@@ -6,6 +6,7 @@
 #include "base/staged.h"
 #include "base/text.h"
 #include "wal/objects/known_archives.h"
+#include "archive/record.h"
 
 err *role_read(const char *data_directory, server_role *out)
 {
@@ -55,8 +56,7 @@ err *role_write(const char *data_directory, const server_role *role)
     json_object_set_new(document, "branch_created", json_u64((uint64_t)role->branch_created));
     AUTO_FREE char *path = path_join(data_directory, ROLE_FILE);
     AUTO_BUF buf text = {0};
-    json_print(document, 2, &text);
-    buf_putc(&text, '\n');
+    record_print(document, RECORD_INDENTED_WITH_NEWLINE, &text);
     return file_replace(path, text.data, text.length);
 }
 
@@ -106,12 +106,10 @@ static err *check_role(archive *a, const server_role *role)
 
 err *role_check_writer(archive *a, const char *data_directory)
 {
-    server_role role;
-    err *e = role_read(data_directory, &role);
-    if (!e)
-        e = check_role(a, &role);
-    role_free(&role);
-    return e ? e : known_archives_refuse_vanished(a, data_directory);
+    AUTO_ROLE server_role role = {0};
+TRY(role_read(data_directory, &role));
+TRY(check_role(a, &role));
+return known_archives_refuse_vanished(a, data_directory);
 }
 
 char *role_setting(const archive *a, bool is_copy)

@@ -27,6 +27,7 @@ typedef struct {
 MUST_USE err *role_read(const char *data_directory, server_role *out);
 MUST_USE err *role_write(const char *data_directory, const server_role *role);
 void role_free(server_role *role);
+#define AUTO_ROLE __attribute__((cleanup(role_free)))
 
 /* ERR_INVALID if the server in this directory must not write to this archive, or has seen it vanish. */
 MUST_USE err *role_check_writer(archive *a, const char *data_directory);

@@ -54,13 +54,12 @@ static instant finish_time(const char *path)
  */
 static lsn first_still_to_send(const char *path, const segment_header *header)
 {
-    AUTO_FREE char *directory = path_parent(path);
     wal_name name = {0};
     lsn first = header->page.address;
     wal_name_parse(path_base(path), &name);
     for (int i = 1; i < UPLOAD_AHEAD_WINDOW && first > 0; i++, first -= header->segment_size) {
         AUTO_FREE char *before =
-            path_join(directory, segment_name(name.timeline, first - 1, header->segment_size).text);
+            wal_file_beside(path, segment_name(name.timeline, first - 1, header->segment_size).text);
         if (!wal_file_is_ready(before))
             break;
     }

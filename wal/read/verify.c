@@ -204,10 +204,8 @@ static err *run_check(void *context, size_t index, void *checks)
         return check_partial(v, c);
     if (c->kind == CHECK_TAIL)
         return check_tail(v, c->tail);
-    wal_reader *reader = restart(NULL, c);
-    err *e = c->kind == CHECK_SEGMENTS ? check_segments(v, c, &reader) : check_tail_records(v, c, reader);
-    wal_reader_free(reader);
-    return e;
+    AUTO_WAL_READER wal_reader *reader = restart(NULL, c);
+return c->kind == CHECK_SEGMENTS ? check_segments(v, c, &reader) : check_tail_records(v, c, reader);
 }
 
 static void plan_run(verifier *v, const timeline *t, wal_run run, lsn longest)

@@ -82,14 +82,9 @@ static err *look_from(survey *s, lsn from)
     return NULL;
 }
 
-static int compare_positions(const void *a, const void *b)
-{
-    return (*(const lsn *)a > *(const lsn *)b) - (*(const lsn *)a < *(const lsn *)b);
-}
-
 static bool is_whole(const survey *s, lsn start)
 {
-    return s->whole.count && bsearch(&start, s->whole.items, s->whole.count, sizeof(lsn), compare_positions);
+    return s->whole.count && bsearch(&start, s->whole.items, s->whole.count, sizeof(lsn), lsn_compare);
 }
 
 /* No writer runs further ahead than the window, so nothing before such a run can still be on its way. */
@@ -189,14 +184,13 @@ static bool has_expired(const survey *s, lsn start)
 /* A hole that the server can no longer fill is no loss if, say, only backups were archived at the time. */
 static err *warn_if_lost(const survey *s, lsn start)
 {
-    timeline_tree tree;
-    TRY(timeline_tree_load(s->archive, TIMELINES_WITH_WAL, &tree));
+    AUTO_TIMELINE_TREE timeline_tree tree = {0};
+TRY(timeline_tree_load(s->archive, TIMELINES_WITH_WAL, &tree));
     const timeline *t = timeline_tree_add(&tree, owner_of(s, start));
     live_server server = {&s->sender->history, s->request->removed_below};
     if (gap_judge(&tree, t, timeline_held_until(t, start, s->size), &server).kind == GAP_LOST)
         log_and_free(LOG_WARNING, err_hint(lost_wal(s, start), "only a backup taken after the gap recovers "
                                                                "what follows it: run `wal-c backup-push`"));
-    timeline_tree_free(&tree);
     return NULL;
 }
 

@@ -152,16 +152,14 @@ err *gap_evidence_read(archive *a, timeline_tree *tree)
         AUTO_WAL_RANGES wal_ranges holes = {0};
         if (archive_inherits(a, t->id))
             continue;
-        timeline_holes(tree, t, parent_has_wal(tree, t), &holes);
+        timeline_holes(tree, t, parent_has_wal(tree, t), 0, &holes);
         wal_ranges_remove_all(&holes, &tree->expired);
         VEC_EACH (hole, &holes) {
             VEC_PUSH(&inquiries, plan_inquiry(t, *hole, tree->segment_size));
             VEC_LAST(&inquiries)->is_last = hole == VEC_LAST(&holes);
         }
     }
-    err *e = inquiries.count == 0
-                 ? NULL
-                 : run_for_each(archive_engine(a)->size.download_connections, inquiries.items,
+    err *e = run_for_each(archive_engine(a)->size.download_connections, inquiries.items,
                                 inquiries.count, inquire, &(inquirer){a, tree->segment_size});
     VEC_EACH (q, &inquiries)
         VEC_PUSH(&q->timeline->evidence, q->evidence);
@@ -232,9 +230,7 @@ static err *find_lost_head(void *context, size_t index, void *timelines)
 
 err *gap_evidence_find_deleted(archive *a, timeline_tree *tree)
 {
-    err *e = tree->timelines.count == 0
-                 ? NULL
-                 : run_for_each(archive_engine(a)->size.download_connections, tree->timelines.items,
+    err *e = run_for_each(archive_engine(a)->size.download_connections, tree->timelines.items,
                                 tree->timelines.count, find_lost_head, &(inquirer){a, tree->segment_size});
     bool found = false;
     VEC_EACH (t, &tree->timelines)

@@ -10,7 +10,7 @@ void gap_list_free(gap_list *gaps)
     VEC_FREE(gaps);
 }
 
-static void holes_until(const timeline_tree *tree, const timeline *t, bool from_fork, lsn until,
+void timeline_holes(const timeline_tree *tree, const timeline *t, bool from_fork, lsn until,
                         wal_ranges *out)
 {
     uint32_t size = tree->segment_size;
@@ -28,11 +28,6 @@ static void holes_until(const timeline_tree *tree, const timeline *t, bool from_
     VEC_EACH (run, &t->tails)
         if (run->end - run->begin == size)
             wal_ranges_remove(out, (wal_range){t->id, run->begin, run->end});
-}
-
-void timeline_holes(const timeline_tree *tree, const timeline *t, bool from_fork, wal_ranges *out)
-{
-    holes_until(tree, t, from_fork, 0, out);
 }
 
 static const hole_evidence *evidence_at(const timeline *t, lsn position)
@@ -148,8 +143,7 @@ static lsn next_boundary(const timeline_tree *tree, wal_range hole, const live_s
 
 static int compare_gaps(const void *a, const void *b)
 {
-    lsn left = ((const wal_gap *)a)->range.begin, right = ((const wal_gap *)b)->range.begin;
-    return (left > right) - (left < right);
+    return lsn_compare(&((const wal_gap *)a)->range.begin, &((const wal_gap *)b)->range.begin);
 }
 
 void gaps_of_timeline(const timeline_tree *tree, const timeline *t, bool from_fork, const live_server *live,
@@ -159,7 +153,7 @@ void gaps_of_timeline(const timeline_tree *tree, const timeline *t, bool from_fo
     const history_span *span = live ? history_find(live->history, t->id) : NULL;
     AUTO_WAL_RANGES wal_ranges holes = {0};
     AUTO_GAPS gap_list found = {0};
-    holes_until(tree, t, from_fork, span ? MIN(span->end, live->sends_from) : 0, &holes);
+    timeline_holes(tree, t, from_fork, span ? MIN(span->end, live->sends_from) : 0, &holes);
     VEC_EACH (hole, &holes) {
         for (wal_range rest = *hole; rest.begin < rest.end; rest.begin = VEC_LAST(&found)->range.end) {
             wal_gap gap = gap_judge(tree, t, timeline_held_until(t, rest.begin, size), live);

@@ -59,4 +59,4 @@ MUST_USE err *gap_error(const timeline_tree *tree, const history *h, const wal_r
 /* Whether all that follows the segment could have been under way together with it. */
 bool hole_is_near_head(const timeline *t, lsn start, uint32_t segment_size);
 /* Adds the whole segments that `gaps_of_timeline` judges. */
-void timeline_holes(const timeline_tree *tree, const timeline *t, bool from_fork, wal_ranges *out);
+void timeline_holes(const timeline_tree *tree, const timeline *t, bool from_fork, lsn until, wal_ranges *out);

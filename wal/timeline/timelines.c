@@ -54,10 +54,7 @@ void timeline_add_minimal(timeline *t, lsn record)
         if (*known == record)
             return;
     VEC_PUSH(&t->minimal, record);
-    lsn *place = VEC_LAST(&t->minimal);
-    for (; place > t->minimal.items && place[-1] > record; place--)
-        *place = place[-1];
-    *place = record;
+VEC_SORT(&t->minimal, lsn_compare);
 }
 
 /* The first run that ends after `position`, or NULL. */
@@ -327,11 +324,9 @@ err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
     out->segment_size = owner.segment_size ? owner.segment_size : USUAL_SEGMENT_SIZE;
     if (!archive_parent(a))
         return load_own(a, detail, out);
-    timeline_tree parent;
-    TRY(timeline_tree_load(archive_parent(a), detail, &parent));
-    err *e = timeline_tree_load_branch(a, detail, &parent, out);
-    timeline_tree_free(&parent);
-    return e;
+    AUTO_TIMELINE_TREE timeline_tree parent = {0};
+TRY(timeline_tree_load(archive_parent(a), detail, &parent));
+return timeline_tree_load_branch(a, detail, &parent, out);
 }
 
 void timeline_tree_free(timeline_tree *tree)

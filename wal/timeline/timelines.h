@@ -69,6 +69,7 @@ MUST_USE err *timeline_tree_load_branch(archive *a, timeline_detail detail, cons
 void timeline_tree_add_listed(timeline_tree *tree, const wal_objects *objects, const wal_marks *marks,
                               const tail_list *tails);
 void timeline_tree_free(timeline_tree *tree);
+#define AUTO_TIMELINE_TREE __attribute__((cleanup(timeline_tree_free)))
 /* NULL if the archive shows no trace of it. */
 timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id);
 /* Returns the timeline, adding it with no ancestors and no WAL if it is new. Moves the others. */

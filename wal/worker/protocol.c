@@ -10,7 +10,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/accept.h"
 #include "base/file.h"
 
 err *worker_private_directory(const worker_config *config, char **path)
@@ -75,11 +74,6 @@ err *worker_listen(const char *path, int type, worker_listener *out)
     out->path = str_copy(path);
     out->inode = status.st_ino;
     return NULL;
-}
-
-int worker_accept(const worker_listener *listener)
-{
-    return accept_connection(listener->fd);
 }
 
 bool worker_is_reachable(const worker_listener *listener)

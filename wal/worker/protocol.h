@@ -39,8 +39,7 @@ typedef struct {
 
 /* Takes the path over from any earlier worker. `type` is SOCK_SEQPACKET for these messages. */
 MUST_USE err *worker_listen(const char *path, int type, worker_listener *out);
-/* -1 if nobody is waiting. */
-int worker_accept(const worker_listener *listener);
+/* Whether its path still leads to it. */
 bool worker_is_reachable(const worker_listener *listener);
 void worker_listener_close(worker_listener *listener);
 /* Closes it, and removes its path unless another has taken that over. It may be closed already. */

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "wal/worker/work_ahead.h"
+#include "base/accept.h"
 
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_LOOKS 1
@@ -129,7 +130,7 @@ err *worker_serve(const worker_config *config, worker_listener *listener, pid_t 
     double last_active = clock_elapsed();
     while (!cancel_requested() && (postmaster_pid == 0 || process_is_alive(postmaster_pid))) {
         poll(&(struct pollfd){.fd = listener->fd, .events = POLLIN}, 1, TICK_MILLISECONDS);
-        int connection = worker_accept(listener);
+        int connection = accept_connection(listener->fd);
         if (connection >= 0)
             worker_take(w, connection);
         if (worker_tend(w) || connection >= 0)

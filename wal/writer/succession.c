@@ -9,17 +9,24 @@
 
 typedef VEC(timeline_with_term) timeline_order;
 
+static bool is_among(const timeline_ids *ids, timeline_id id)
+{
+    VEC_EACH (listed, ids)
+        if (*listed == id)
+            return true;
+    return false;
+}
+
+/* Keeps the list in ascending order. */
 static void add_once(timeline_ids *ids, timeline_id id)
 {
-    size_t at = 0;
-    while (at < ids->count && ids->items[at] < id)
-        at++;
-    if (at < ids->count && ids->items[at] == id)
+    if (is_among(ids, id))
         return;
     VEC_PUSH(ids, id);
-    for (size_t i = ids->count - 1; i > at; i--)
-        ids->items[i] = ids->items[i - 1];
-    ids->items[at] = id;
+    timeline_id *place = VEC_LAST(ids);
+    for (; place > ids->items && place[-1] > id; place--)
+        *place = place[-1];
+    *place = id;
 }
 
 /* A resolution settles all that came before it. A branch's inherited timelines are its parent's affair. */
@@ -171,14 +178,6 @@ err *succession_check_server(const succession *s, timeline_id id)
         "if that server is the cluster, stop this one; if this one is, stop that server and run "
         "`wal-c resolve --keep %u`",
         id);
-}
-
-static bool is_among(const timeline_ids *ids, timeline_id id)
-{
-    VEC_EACH (listed, ids)
-        if (*listed == id)
-            return true;
-    return false;
 }
 
 err *succession_timelines_to_keep(archive *a, const timeline_tree *tree, const succession *s,
