@@ -27,6 +27,7 @@ void conf_overlay_put(conf_overlay *overlay, const char *path, const buf *conten
 MUST_USE err *conf_overlay_commit(conf_overlay *overlay);
 void conf_overlay_free(conf_overlay *overlay);
 
-/* What `path` is relative to `directory`, by the text alone; NULL if it leads outside. The caller frees it.
+/*
+ * What `path` is relative to `directory`, by the text alone; NULL if it leads outside. The caller frees it.
  */
 char *conf_path_inside(const char *directory, const char *path);

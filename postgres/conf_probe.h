@@ -1,4 +1,5 @@
-/* Asking PostgreSQL's own program what it makes of a configuration. No server starts, and no file is written.
+/*
+ * Asking PostgreSQL's own program what it makes of a configuration. No server starts, and no file is written.
  */
 #pragma once
 

@@ -91,7 +91,10 @@ static err *read_marking(void *context, const char *path, buf *content)
     return NULL;
 }
 
-/* conf_flatten forgives an optional file that we may not look for, but only in its own reader. */
+/*
+ * conf_flatten skips an optional file in a directory that we may not enter, but only for a reader of local
+ * files. Ours wraps that reader, so it must do the same.
+ */
 static err *read_or_miss(void *context, const char *path, buf *content)
 {
     err *e = read_marking(context, path, content);

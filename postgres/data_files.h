@@ -21,5 +21,5 @@ bool relation_file_parse(const char *path, relation_file *out);
 bool data_path_is_essential(const char *path);
 /* Whether the server needs this directory to exist, but nothing in it. */
 bool data_directory_is_transient(const char *path);
-/* Whether a restored server must not find this, or has no use for it. `siblings` is its sorted directory. */
+/* Whether a backup leaves this file out. `siblings` holds the sorted names in its directory. */
 bool data_file_is_transient(const char *path, const strings *siblings);

@@ -56,5 +56,5 @@ MUST_USE err *debian_cluster_create(debian_cluster *c, const char *data_director
 MUST_USE err *debian_cluster_move(debian_cluster *c, const char *data_directory);
 /* Runs pg_dropcluster, which deletes the data too. */
 MUST_USE err *debian_cluster_drop(const debian_cluster *c);
-/* Runs pg_ctlcluster, past systemd. */
+/* Runs pg_ctlcluster, bypassing systemd. */
 MUST_USE err *debian_cluster_control(const debian_cluster *c, const char *action);

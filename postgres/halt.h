@@ -3,6 +3,8 @@
 
 #include "base/err.h"
 
-/* An immediate shutdown, waited for. Succeeds only if the directory is then proved stopped, as it may have
- * been already. */
+/*
+ * An immediate shutdown, waited for. It succeeds if the directory is then proved stopped, even if it was
+ * before.
+ */
 MUST_USE err *server_halt(const char *data_directory);

@@ -1,4 +1,5 @@
-/* The rows of a shared catalog, read from its file. The bytes may come from an archive, and are not trusted.
+/*
+ * The rows of a shared catalog, read from its file. The bytes may come from an archive, and are not trusted.
  */
 #pragma once
 

@@ -20,7 +20,7 @@ bool local_server_is_named(const connection_config *config)
            getenv("PGHOST") || getenv("PGHOSTADDR") || getenv("PGPORT") || getenv("PGSERVICE");
 }
 
-/* Takes over `refusal`, whose own hint knows nothing of the directory. */
+/* Takes over `refusal`, and replaces its hint with one that names the directory's owner and superuser. */
 static err *advise_login(err *refusal, const char *data_directory, const strings *superusers)
 {
     struct stat status;
@@ -154,7 +154,10 @@ static err *enter_as(const char *data_directory, connection_config config, sessi
     err *e = control_read(data_directory, &cluster, NULL);
     if (!e)
         e = check_same_server(*out, data_directory, &cluster);
-    /* A role that may not see the proof will do if nothing could have overruled the address. */
+    /*
+     * A role that may not run the check is accepted if nothing could have overridden the address that we
+     * gave.
+     */
     if (!getenv("PGHOSTADDR") && !getenv("PGSERVICE") && !session_is_connection_string(config.database))
         e = err_ignore(ERR_DENIED, e);
     return close_on_failure(out, e);
@@ -169,7 +172,7 @@ err *local_server_enter(const char *data_directory, const connection_config *wan
     if (!e || err_is(e, ERR_CANCELLED))
         return e;
     catalog_files_superusers(data_directory, &users);
-    /* The last turn is the wanted role's. */
+    /* After the superusers, the wanted role is tried in these databases too. */
     for (size_t user = 0; user <= users.count; user++) {
         for (size_t i = 0; i < COUNT_OF(databases) && databases[i]; i++) {
             const char *name = user < users.count ? users.items[user] : wanted->user;

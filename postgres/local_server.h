@@ -6,8 +6,10 @@
 
 /* Whether `config` or libpq's variables name a server. */
 bool local_server_is_named(const connection_config *config);
-/* Like `session_open`. If nothing names a role and the system user's fails, the directory's superusers are
- * tried. */
+/*
+ * Like `session_open`. If nothing names a role and the system user's fails, the directory's superusers are
+ * tried.
+ */
 MUST_USE err *local_server_log_in(const char *data_directory, const connection_config *config, session **out);
 /* The same, and where nothing names a server, postmaster.pid does. */
 MUST_USE err *local_server_open(const char *data_directory, const connection_config *config, session **out);

@@ -24,7 +24,7 @@ err *parse_lsn(const char *text, lsn *out)
 
 int lsn_compare(const void *a, const void *b)
 {
-return (*(const lsn *)a > *(const lsn *)b) - (*(const lsn *)a < *(const lsn *)b);
+    return (*(const lsn *)a > *(const lsn *)b) - (*(const lsn *)a < *(const lsn *)b);
 }
 
 bool segment_size_is_valid(uint64_t size)

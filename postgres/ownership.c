@@ -157,8 +157,9 @@ err *ownership_claim(const char *data_directory, const char *place)
 }
 
 /*
- * Adds the others that the owner file names and that still use the place. Of the rest, only the last has its
- * data there, since the file lists them in the order in which they ran. True if that is this directory.
+ * Adds to `rivals` the other directories that the owner file names and that still link to the place. Returns
+ * whether this directory is the last of the remaining ones. The file lists them in the order in which they
+ * ran, so the data in the place is the last one's.
  */
 static bool check_owners(const char *data_directory, const char *place, json_t *rivals)
 {
@@ -231,7 +232,7 @@ static time_t stopped_at(const char *data_directory)
     return is_clean && stat(path, &status) == 0 ? status.st_mtime : 0;
 }
 
-/* Finds the traces of a server that we cannot see and that wal-c does not serve. */
+/* Looks for signs of a server that /proc does not show and that wrote no owner file: open or newer files. */
 static err *refuse_traces(const char *directory, time_t stopped)
 {
     enum { CLOCKS_MAY_DIFFER_SECONDS = 2 };
@@ -359,7 +360,7 @@ static const char *describe_use(const char *directory)
 err *ownership_check_outside_others(const char *data_directory, const char *path)
 {
     AUTO_FREE char *step = path_resolve(path);
-    /* What else is there shows when the directory itself is found not to be empty. */
+    /* Start at the parent. If the path itself is in use, the caller finds that it is not empty. */
     if (!is_version_folder(step) && !path_is_same(step, data_directory))
         str_replace(&step, path_parent(step));
     bool is_the_directory = text_equal(path, data_directory);

@@ -30,7 +30,7 @@ label ownership_version_folder(const char *data_directory);
 MUST_USE err *ownership_claim(const char *data_directory, const char *place);
 /* If a server is proved to run in the directory, records it as a user of its places. Failures are logged. */
 void ownership_note_running(const char *data_directory);
-/* Removes the owner files of those `known` places that are gone, and makes the list the present one. */
+/* Removes the owner files of the `known` places that are gone, and sets `known` to the present places. */
 void ownership_forget_dropped(const char *data_directory, strings *known);
 
 /*

@@ -13,7 +13,9 @@ void page_map_free(page_map *map);
 
 /* Adds the blocks from `64 * word` on whose bits are set. */
 void page_map_add_bits(page_map *map, relation_id id, uint32_t word, uint64_t bits);
-/* From this block on, pages can have changed unnamed. Node 0 stands for all of a database. */
+/*
+ * Any page from this block on may have changed without a record that names it. Node 0 means a whole database.
+ */
 void page_map_cut(page_map *map, relation_id id, uint32_t block);
 
 /* One thread's way of adding records, which spares it a lock for each. Start with all but `map` zeros. */
@@ -23,8 +25,10 @@ typedef struct {
     block_reference pending[2048];
 } page_map_batch;
 
-/* The visitor must keep WAL_RECORD_KEEP_BLOCKS. ERR_INVALID if WAL cannot tell what changed after this
- * record. */
+/*
+ * The visitor must keep WAL_RECORD_KEEP_BLOCKS. ERR_INVALID if WAL cannot tell what changed after this
+ * record.
+ */
 MUST_USE err *page_map_add_record(page_map_batch *batch, const wal_record *record);
 void page_map_flush(page_map_batch *batch);
 

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "base/file.h"
-#include "postgres/control.h"
 #include "base/text.h"
+#include "postgres/control.h"
 
 char *wal_file_data_directory(const char *path)
 {
@@ -50,7 +50,9 @@ timeline_id pg_wal_newest_history(const char *data_directory)
     return newest;
 }
 
-/* Monitors take the last archived name for progress, so it is of a segment that goes before it in the queue.
+/*
+ * Monitors take the last archived name as progress, so the file is named after an old segment, which sorts
+ * first.
  */
 err *pg_wal_wake_archiver(const char *data_directory)
 {

@@ -90,7 +90,10 @@ static directory_use compare_header(const postmaster *p, size_t size, const char
     shmdt(header);
     if (theirs.inode == ours.st_ino)
         return theirs.device == ours.st_dev ? USE_RUNNING : USE_UNKNOWN;
-    /* The key starts as the inode's number. If it bears the header out, postmaster.pid is only a copy. */
+    /*
+     * The server derives the key from the inode's number. If key and header agree, the segment belongs to
+     * another directory, and our postmaster.pid is only a copy of that one's.
+     */
     bool is_understood = (uint32_t)p->memory_key - (uint32_t)theirs.inode < 1000;
     return is_understood && volume_is_local(data_directory) ? USE_STOPPED : USE_UNKNOWN;
 }
@@ -105,7 +108,10 @@ static directory_use ask_segment(const postmaster *p, const char *data_directory
     return segment.shm_nattch == 0 ? USE_STOPPED : compare_header(p, segment.shm_segsz, data_directory);
 }
 
-/* A datagram socket is refused in one way by a listener and in another by a dead file, and wakes nobody. */
+/*
+ * Connecting with a datagram socket fails differently for a listener and for a dead file, and starts no
+ * backend.
+ */
 static directory_use ask_socket(const postmaster *p, const char *data_directory)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -163,7 +169,7 @@ static directory_use ask_witnesses(const postmaster *p, const char *data_directo
     return use == USE_UNKNOWN && is_local && is_untouched_since_boot(data_directory) ? USE_STOPPED : use;
 }
 
-/* Its launchers and sessions keep shared catalogs open, and its writer or its recovery a WAL segment. */
+/* A running server keeps files open: shared catalogs in global, and a segment in pg_wal. */
 static char *find_open_file(const char *data_directory, const char *folder)
 {
     AUTO_FREE char *directory = path_join(data_directory, folder);
@@ -247,7 +253,9 @@ err *server_require_stopped(const char *data_directory)
     for (double started = clock_elapsed();;) {
         finding f = examine(data_directory);
         bool may_be_leaving = (f.leftover || f.open_file) && clock_elapsed() - started < LEAVING_SECONDS;
-        err *e = f.use == USE_STOPPED ? NULL : may_be_leaving ? cancel_sleep(0.05) : refusal(&f, data_directory);
+        err *e = f.use == USE_STOPPED ? NULL
+                 : may_be_leaving     ? cancel_sleep(0.05)
+                                      : refusal(&f, data_directory);
         free(f.open_file);
         if (e || !may_be_leaving)
             return e;

@@ -1,3 +1,10 @@
+/*
+ * The replication protocol on libpq's non-blocking calls.
+ *
+ * Each wait polls for cancellation, and a wait for WAL also watches an eventfd, through which other threads
+ * wake it. A peer that has died may leave the connection open, so after a silence we ask the server to reply,
+ * and give up if it does not.
+ */
 #include "postgres/replication.h"
 
 #include <endian.h>
@@ -19,8 +26,8 @@ struct replication {
     session *session;
     PGconn *connection;
     int wake_fd;
-    char *message;       /* the last one received */
-    lsn expected;        /* where the next WAL starts */
+    char *message;            /* the last one received */
+    lsn expected;             /* where the next WAL starts */
     stream_event pending_end; /* a timeline's end that came in place of a stream */
     stream_positions reported;
     double silent_for; /* seconds spent waiting since the last message */
@@ -219,7 +226,7 @@ err *replication_read_slot(replication *r, const char *slot, slot_state *out)
 {
     AUTO_ROWS PGresult *rows = NULL;
     TRY(session_version(r->session) >= 150000 ? ask_about_slot(r, "READ", slot, "", 3, &rows)
-                                            : read_slot_by_sql(r, slot, &rows));
+                                              : read_slot_by_sql(r, slot, &rows));
     if (PQntuples(rows) == 0 || PQgetisnull(rows, 0, 0))
         return err_new(ERR_NOT_FOUND, "the replication slot \"%s\" does not exist", slot);
     if (!text_equal(PQgetvalue(rows, 0, 0), "physical"))
@@ -324,8 +331,10 @@ err *replication_report(replication *r, const stream_positions *positions)
     return r->pending_end.kind == STREAM_TIMELINE_END ? NULL : send_status(r, false);
 }
 
-/* An idle server sends nothing to a client that keeps reporting, so only an unanswered ping shows a dead
- * owner. */
+/*
+ * An idle server sends nothing to a client that keeps reporting, so only an unanswered ping shows a dead
+ * connection.
+ */
 static err *check_silence(replication *r, double waited)
 {
     r->silent_for += waited;

@@ -16,7 +16,8 @@ typedef struct {
     uint64_t log_start;              /* set by `server_start`: what the log held before is not quoted */
 } managed_server;
 
-/* Where a server that we start there logs: its Debian cluster's log, or log/startup.log. The caller frees it.
+/*
+ * Where a server that we start there logs: its Debian cluster's log, or log/startup.log. The caller frees it.
  */
 char *server_log_path(const char *data_directory);
 /* What the user types to "start", "stop" or "restart" that server, be it a service's. The caller frees it. */

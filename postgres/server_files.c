@@ -23,7 +23,7 @@ enum { BYTEA_OID = 17, INT8_OID = 20, TEXT_OID = 25 };
     "  FROM unnest($1, $2, $3, $4) AS ranges(path, start, size, digests) OFFSET 0) AS pieces"
 _Static_assert(COMPARED_PAGE == 8192 && DIGEST_SIZE == 16, "the query spells them out");
 
-/* Freeing one large block makes glibc keep later buffers, which halves the server's work. */
+/* After the backend has freed one large block, glibc reuses later buffers. That halves the server's work. */
 #define PRIME_SQL                                                                                            \
     "SELECT set_config('jit', 'off', false), set_config('plan_cache_mode', 'force_generic_plan', false), "   \
     "length(pg_read_binary_file('PG_VERSION', 0, 8388608, true))"

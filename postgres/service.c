@@ -59,7 +59,8 @@ static bool unit_runs(const char *unit, const char *data_directory)
     return starts_server && directory && path_is_same_place(directory, data_directory);
 }
 
-/* Such as postgresql-18.service on RHEL. The files are listed, since a unit that is disabled is not loaded.
+/*
+ * Such as postgresql-18.service on RHEL. The files are listed, since a unit that is disabled is not loaded.
  */
 static char *find_unit(const char *data_directory)
 {

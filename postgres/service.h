@@ -1,10 +1,10 @@
 /*
  * The service that owns a data directory: a Debian cluster, a systemd unit, or both.
  *
- * A server that is started past its service is not stopped at shutdown, and the service's own start then
- * fails. Only root may ask systemd, and wal-c does its work as the server's user. So a command that root runs
- * leaves a small process behind before it changes user, which will start and stop that one service and do
- * nothing else.
+ * A server that is started outside its service is not stopped at shutdown, and the service's own start then
+ * fails. Only root may ask systemd, but wal-c does its work as the server's user. So when root runs a
+ * command, it forks a small process before it changes user. That process starts and stops this one service on
+ * request, and does nothing else.
  */
 #pragma once
 
@@ -30,7 +30,7 @@ MUST_USE err *service_owner(const service *s, uid_t *owner);
 MUST_USE err *service_keep_control(const service *s);
 /* Whether `service_control` can do anything for this service. */
 bool service_is_controllable(const service *s);
-/* Whether it would go past a unit that only root may start. */
+/* Whether starting the server would bypass its unit, which only root may start. */
 bool service_needs_root(const service *s);
 /* `action` is "start" or "stop". A start may succeed though the server has failed. */
 MUST_USE err *service_control(const service *s, const char *action);

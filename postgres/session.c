@@ -119,9 +119,9 @@ static void ask_for_backend(session *s, long *pid)
 }
 
 /*
- * A pooler does not say how it pools, so two clients take turns. One that hands out the backend last used
- * gives both the same, and one that takes its backends in turn gives a client another. A second client that
- * must wait shows that the first has kept its backend.
+ * Whether a pooler shares backends among its clients. It does not say, so two clients take turns asking for
+ * their backend's pid. A pooler that reuses the last backend gives both the same one, and a pooler that
+ * rotates gives one client different ones. If the second client must wait, the first has kept its backend.
  */
 static bool shares_backends(session *s, session *other)
 {
@@ -293,7 +293,12 @@ static err *open_other_database(session_spec spec, session **out)
     return NULL;
 }
 
-/* libpq gives no code for a refused connection, and the server's words may be in any language. */
+/*
+ * If no database was named and "postgres" refuses us, tries another. libpq gives no code for a refused
+ * connection, so nearly any prompt refusal counts. A complaint about the password does not, which spares the
+ * role a second failed login. Only the text shows it: PQconnectionUsedPassword is also true when the password
+ * was right and the database is missing.
+ */
 static err *open_some_database(const session_spec *spec, session **out)
 {
     double started = clock_elapsed();

@@ -69,7 +69,8 @@ bool fence_primary_is_here(const char *primary)
         hosts = session_string_value(buf_text(&conninfo), "host");
     if (!hosts)
         return !service;
-    /* Of several, one is usually the standby's own host. A neighbour that runs there is found by its process.
+    /*
+     * Of several, one is usually the standby's own host. A neighbour that runs there is found by its process.
      */
     for (char *rest = hosts, *host; (host = strsep(&rest, ","));)
         if (!is_this_host(host))
@@ -137,7 +138,9 @@ err *fence_open(const char *data_directory)
     return set_writable(data_directory, true);
 }
 
-/* Not before: a restart may replay older records of such a tablespace, and could not make a folder for them.
+/*
+ * Dropped tablespaces' links stay until the fence is lifted. A restart may replay older records of such a
+ * tablespace, and behind the fence could not make its folder.
  */
 static err *open_and_remove_dropped(const char *data_directory)
 {

@@ -30,6 +30,8 @@ MUST_USE err *fence_raise(const char *data_directory);
 MUST_USE err *fence_open(const char *data_directory);
 /* Does nothing where none stands. Also removes the links that the fence has kept. */
 MUST_USE err *fence_lift(const char *data_directory);
-/* Whether this entry of pg_tblspc is left from a DROP TABLESPACE, whose replay the fence kept from removing
- * it. */
+/*
+ * Whether this entry of pg_tblspc is left from a DROP TABLESPACE, whose replay the fence kept from removing
+ * it.
+ */
 bool fence_kept_dropped_link(const char *data_directory, const char *link);

@@ -1,3 +1,11 @@
+/*
+ * Parses WAL page by page.
+ *
+ * A record may span pages and segments, and each page's header says how much of one is still to come. Bad WAL
+ * is not an error here, since that is also how WAL ends: the reader stops, and its extent says where and why.
+ * Two cases leave a legal gap. After a switch record, the rest of the segment is unused. After a crash, a
+ * page may be flagged as overwriting a record that was never finished.
+ */
 #include "postgres/wal_reader.h"
 
 #include "base/crc32c.h"
@@ -16,7 +24,7 @@ struct wal_reader {
     wal_extent extent;
     lsn previous;        /* the start of the last record; 0 if unknown */
     lsn resume_at;       /* after a switch record, the start of the next segment */
-    bool maybe_switched; /* the skipped tail looked like that of a switch record */
+    bool maybe_switched; /* the skipped bytes looked like the end of a switch record */
 
     /* The record being read. */
     uint32_t missing; /* bytes still to come; 0 between records */
@@ -126,13 +134,13 @@ static void begin_record(wal_reader *r, const uint8_t *page, size_t offset)
     r->maybe_switched = false;
 }
 
-static void join_first_page(wal_reader *r, const uint8_t *page, uint32_t tail)
+static void join_first_page(wal_reader *r, const uint8_t *page, uint32_t rest)
 {
-    r->missing = tail;
+    r->missing = rest;
     r->skipping = true;
     r->start = r->page;
     /* A switch record can itself straddle two segments, and then leaves only its last bytes in the second. */
-    r->maybe_switched = (tail == 8 || tail == 16) && is_switch(page + SEGMENT_HEADER_SIZE + tail - 8);
+    r->maybe_switched = (rest == 8 || rest == 16) && is_switch(page + SEGMENT_HEADER_SIZE + rest - 8);
 }
 
 static void check_page_header(wal_reader *r, const uint8_t *page, bool opens_segment)

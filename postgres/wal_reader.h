@@ -1,7 +1,7 @@
 /*
- * Reads WAL records from a stream of consecutive segments, checking every page header, back link and CRC.
- * The stream may start at any segment; the tail of a record begun before it is skipped. Memory does not
- * grow with the size of segments or records.
+ * Reads WAL records from a stream of consecutive segments, checking every page header, back pointer and CRC.
+ * The stream may start at any segment; the rest of a record begun before it is skipped. Memory does not grow
+ * with the size of segments or records.
  */
 #pragma once
 

@@ -266,13 +266,15 @@ static bool get_database(const wal_record *record, uint32_t *database)
 
 bool wal_record_creates_database(const wal_record *record, uint32_t *database)
 {
-    bool is_creation = is(record, DBASE, DBASE_COPY) || (record->magic >= MAGIC_15 && is(record, DBASE, DBASE_CREATE_SINCE_15));
-return is_creation && get_database(record, database);
+    bool is_creation = is(record, DBASE, DBASE_COPY) ||
+                       (record->magic >= MAGIC_15 && is(record, DBASE, DBASE_CREATE_SINCE_15));
+    return is_creation && get_database(record, database);
 }
 
 bool wal_record_drops_database(const wal_record *record, uint32_t *database)
 {
-    return is(record, DBASE, record->magic >= MAGIC_15 ? DBASE_DROP : DBASE_DROP_BEFORE_15) && get_database(record, database);
+    return is(record, DBASE, record->magic >= MAGIC_15 ? DBASE_DROP : DBASE_DROP_BEFORE_15) &&
+           get_database(record, database);
 }
 
 bool wal_record_creates_tablespace(const wal_record *record, uint32_t *oid, const char **location)

@@ -1,3 +1,10 @@
+/*
+ * Streams WAL beside a backup or a clone, through a slot.
+ *
+ * Two things need care. The consumer may block for longer than wal_sender_timeout, so a timer reports to the
+ * server meanwhile. And the slot must let go of old WAL without this stream ever acknowledging a commit as a
+ * synchronous standby; see `release_wal`.
+ */
 #include "postgres/wal_stream.h"
 
 #include <inttypes.h>
@@ -79,8 +86,9 @@ static err *could_be_synchronous(wal_stream *s, bool *out)
 }
 
 /*
- * Only a flushed position moves the slot, and from a synchronous standby it acknowledges commits too. The
- * setting can change at any time, so it is read before each such report, which is taken back at once.
+ * Moves the slot forward. Only a flushed position does that, and from a synchronous standby it would also
+ * acknowledge commits. synchronous_standby_names can change at any time, so we read it before each such
+ * report, and withdraw the position right after.
  */
 static err *release_wal(wal_stream *s)
 {

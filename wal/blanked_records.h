@@ -1,14 +1,14 @@
 /*
- * Keeps what wal/hooks/tablespace_guard.h alters for one server out of the archive.
+ * Keeps the tablespace paths that wal/hooks/tablespace_guard.h blanks for one server out of the archive.
  *
  * A standby archives segments that it did not write: those that its dead primary left, and all of them under
- * archive_mode = always. Stored with a blanked path, such a segment would differ from the primary's, which
- * looks like two writers, and would mislead every server that replays it without the guard. So the guard
- * lists each record before it blanks it, and a push puts the path back in a copy of its own.
+ * archive_mode = always. With a blanked path, such a segment would differ from the primary's. That looks like
+ * two writers, and would mislead any server that replays it without the guard. So the guard lists each record
+ * before it blanks it, and a push restores the path in a private copy of the segment.
  *
- * A new timeline's first segment stays as it is. Its server streams it so, and nobody has another version.
- * What a receiver or a backup streams from such a standby is stored blanked too, so wal/objects/compare.h
- * takes the two forms for equal.
+ * A new timeline's first segment stays blanked, since its server streams it that way and no other version
+ * exists. WAL that a receiver or a backup streams from such a standby is stored blanked too, so
+ * wal/objects/compare.h counts the two forms as equal.
  */
 #pragma once
 

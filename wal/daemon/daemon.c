@@ -6,13 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/accept.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/service.h"
 #include "wal/daemon/visit.h"
 #include "wal/worker/serve.h"
 #include "wal/writer/watcher.h"
-#include "base/accept.h"
 
 #define TICK_MILLISECONDS 100
 #define VISITS_AT_ONCE 128
@@ -66,7 +66,10 @@ static err *listen_privately(daemon_state *d)
     return worker_listen(d->private_path, SOCK_SEQPACKET, &d->private);
 }
 
-/* The private socket comes second once there is another: a daemon with equal settings may have taken it. */
+/*
+ * Fails once the socket that matters is no longer ours. With a public socket, the private one is optional:
+ * another daemon with the same settings may have taken it over.
+ */
 static err *stay_reachable(daemon_state *d)
 {
     const worker_listener *needed = d->config->socket ? &d->public : &d->private;
@@ -75,7 +78,9 @@ static err *stay_reachable(daemon_state *d)
     return file_exists(d->private_path) ? NULL : listen_privately(d);
 }
 
-/* A file that is half written must not end the daemon. Until it is whole, each request says what is wrong. */
+/*
+ * Whether the changed files can be used. A half-written one must not end the daemon; requests fail meanwhile.
+ */
 static bool can_renew(const daemon_state *d)
 {
     archive *a = NULL;

@@ -31,8 +31,9 @@ static err *cancel_on_hangup(void *connection)
 }
 
 /*
- * A request does not say whose it is, and a standby or copy on this host inherits the hooks' commands. Hooks
- * run in their data directory, though, which shows unless the client is in another container.
+ * Refuses the hooks of another server. A request does not say which server sent it, and a standby or a copy
+ * on this host inherits the same commands. But a hook runs in its server's data directory, which /proc shows
+ * unless the client is in another container.
  */
 static err *admit(const daemon_host *host, int connection)
 {
@@ -45,7 +46,7 @@ static err *admit(const daemon_host *host, int connection)
                         "run both as the server's user");
     AUTO_FREE char *directory = str_format("/proc/%d/cwd", (int)peer.pid);
     if (!dir_has(directory, "pg_wal") || path_is_same(directory, host->data_directory))
-return NULL;
+        return NULL;
     return err_hint(err_new(ERR_INVALID,
                             "the daemon serves \"%s\", and the client runs in another data directory",
                             host->data_directory),
@@ -67,8 +68,8 @@ static err *push(const daemon_host *host, const daemon_request *request)
 }
 
 /*
- * All of a server's fetches go to one file. So one whose client gave up must not deliver late, and must have
- * noted its failure (wal/hooks/standby_retry.h) before the next begins.
+ * All of a server's fetches write the same file, so they run one at a time. A fetch whose client gave up must
+ * not deliver late, and must note its failure (wal/hooks/standby_retry.h) before the next begins.
  */
 static err *fetch(daemon_host *host, const daemon_request *request, int connection, bool *found)
 {

@@ -1,4 +1,4 @@
-/* Running the hooks for one client of the daemon's socket. */
+/* A visit is one client's connection to the daemon's socket. This runs the hooks that it asks for. */
 #pragma once
 
 #include "wal/daemon/daemon.h"
@@ -8,7 +8,7 @@ typedef struct {
     worker_config hooks;
     const char *data_directory;
     daemon_counters *counters;
-    pool *watchers; /* with a thread for each visit at once */
+    pool *watchers; /* notice a client that hangs up; one thread for each visit */
     pthread_mutex_t fetching;
 } daemon_host;
 

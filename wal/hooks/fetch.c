@@ -65,7 +65,7 @@ err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *se
         TRY(tablespace_guard(segment->fd, request->name, request->destination, &seen));
         TRY(unreplayable_guard(a, request, segment->fd, &header, &seen));
     }
-    /* The server syncs the file itself. A link fails if it lies on another file system. */
+    /* The server syncs the file itself. Linking it into place fails if it lies on another file system. */
     err *e = deliver(segment, request);
     if (!e || err_is(e, ERR_CANCELLED))
         return e;
@@ -91,7 +91,7 @@ typedef struct {
     const err *damage;
 } damaged_fetch;
 
-/* A standby asks again every few seconds, so this looks before it writes. */
+/* Records the damage as a finding. A standby retries every few seconds, so it is written only if new. */
 static err *record_damage(void *argument)
 {
     const damaged_fetch *d = argument;

@@ -1,4 +1,4 @@
-/* Answering a server that asks for a WAL file. */
+/* Fetching one WAL file into place, with the checks that it must pass before a server replays it. */
 #pragma once
 
 #include "archive/archive.h"

@@ -23,7 +23,10 @@ static bool worker_takes(const worker_config *config, const char *name)
     return config->enabled && wal_name_parse(name, &parsed) && parsed.kind == WAL_SEGMENT;
 }
 
-/* The worker can outlive a rewind or a restore, so its word counts only for these very bytes. */
+/*
+ * The worker may have stored this name before a rewind or a restore, so we compare its digest with the
+ * file's.
+ */
 static err *push_through_worker(const worker_config *config, const char *path)
 {
     AUTO_CLOSE int connection = -1;
@@ -52,7 +55,10 @@ static err *refuse_archive_in_data_directory(const worker_config *config, const 
                     "name it by an absolute path on another disk");
 }
 
-/* The file is stored by now, and the watcher tries again for the term. */
+/*
+ * Follow-up work after a push. Failures are only logged: the file is stored, and the watcher retries the
+ * term.
+ */
 static void note_success(const worker_config *config, archive *a, const char *path,
                          const push_outcome *outcome)
 {
@@ -62,7 +68,7 @@ static void note_success(const worker_config *config, archive *a, const char *pa
         return;
     bool is_promotion = name.kind == WAL_TIMELINE_HISTORY && server_runs_as_primary(data_directory) &&
                         name.timeline == pg_wal_newest_history(data_directory);
-    /* First, since the checkpoint that follows a promotion removes those segments. */
+    /* This comes first, since the checkpoint after a promotion removes the segments that were streamed. */
     if (is_promotion)
         log_and_free(LOG_WARNING, streamed_backlog_offer(a, data_directory, name.timeline));
     if (is_promotion && outcome->created)
@@ -117,8 +123,7 @@ static err *fetch(const worker_config *config, const fetch_request *request, boo
     TRY(archive_open(config->archive, &a));
     /* Only recovery reads forward; pg_rewind names its destinations differently and reads backward. */
     wal_name name;
-    bool for_recovery =
-        wal_file_is_for_replay(request->destination) && wal_name_parse(request->name, &name);
+    bool for_recovery = wal_file_is_for_replay(request->destination) && wal_name_parse(request->name, &name);
     err *missed = for_recovery ? wal_fetch_prefetched(a, request) : NULL;
     *found = for_recovery && !missed;
     log_and_free(LOG_DEBUG, err_ignore(ERR_NOT_FOUND, missed));

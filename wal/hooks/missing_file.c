@@ -1,3 +1,22 @@
+/*
+ * Decides what wal-fetch answers when a file is not in the archive.
+ *
+ * PostgreSQL takes "absent" for the end of the WAL and promotes, so a wrong "absent" loses every later
+ * commit. For a segment, the first of these rules that applies decides:
+ *
+ * 1. It has arrived meanwhile, or is stored in another codec: it is served.
+ * 2. It is whole in the server's pg_wal: "absent", since the server looks there next.
+ * 3. Its tails (wal/objects/tails.h) cover all of it: they are served.
+ * 4. wal/timeline/gaps.h finds it lost or expired, or a later timeline that the server means to follow needs
+ *    it: recovery stops, unless --accept-gap was given.
+ * 5. Its tails hold more than pg_wal does: they are served, to a standby only if it follows tails.
+ * 6. It is a timeline's first segment and pg_wal lacks it: the parent's WAL is served up to the fork.
+ * 7. Otherwise it is absent.
+ *
+ * The server also asks for history files until one is absent, to find the newest timeline and a free number
+ * for its own. So a missing history is an error if the archive has WAL of that timeline or a later one,
+ * unless it can be rebuilt from a descendant's or the server will not follow it.
+ */
 #include "wal/hooks/missing_file.h"
 
 #include <fcntl.h>
@@ -27,19 +46,22 @@ typedef struct {
     const fetch_request *request;
     const control *local;
     wal_name name;
-    wal_objects following; /* what is stored from the name on */
+    wal_objects following; /* the next objects in the archive, from this name on */
     wal_marks marks;       /* among those */
     local_state in_pg_wal;
-    lsn local_end; /* of the records in an unfinished one */
+    lsn local_end; /* where the records of that segment in pg_wal end */
     bool is_standby;
     bool takes_tails; /* an unfinished segment may be served */
-    tail_span wanted; /* from the tails; zeros until they have been listed */
+    tail_span wanted; /* the stretch to take from tails; zeros until they are listed */
     tail_list tails;  /* of this segment and later ones */
     sink out;
     bool found;
 } missing_file;
 
-/* The server looks in pg_wal next, where it may have streamed a segment or an operator may have put it. */
+/*
+ * Opens a segment that the server has streamed, or an operator has put, into pg_wal. -1 if it is absent or
+ * has another segment's header, as a recycled file does.
+ */
 static int open_in_pg_wal(const missing_file *m, const char *name)
 {
     AUTO_FREE char *path = wal_file_beside(m->request->destination, name);
@@ -60,13 +82,13 @@ static err *examine_pg_wal(missing_file *m)
     if (fd < 0)
         return NULL;
     AUTO_WAL_READER wal_reader *reader = wal_reader_new(NULL);
-TRY(file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader)));
-m->in_pg_wal = wal_reader_extent(reader).stopped ? LOCAL_UNFINISHED : LOCAL_WHOLE;
-m->local_end = wal_reader_extent(reader).sound_until;
-return NULL;
+    TRY(file_stream(fd, m->request->name, 0, UINT64_MAX, wal_reader_sink(reader)));
+    m->in_pg_wal = wal_reader_extent(reader).stopped ? LOCAL_UNFINISHED : LOCAL_WHOLE;
+    m->local_end = wal_reader_extent(reader).sound_until;
+    return NULL;
 }
 
-/* What the server's own copy has is not read again, which spares a follower all but the newest tails. */
+/* Lists only the tails that go beyond pg_wal, so a standby that follows tails reads each of them once. */
 static err *find_tails(missing_file *m)
 {
     cluster_identity owner;
@@ -79,7 +101,9 @@ static err *find_tails(missing_file *m)
     return tails_find(m->archive, &m->wanted, &m->tails);
 }
 
-/* 0 unless the tails hold more than the server's own copy, which a shorter one must never replace. */
+/*
+ * Where the tails end; 0 unless that is beyond the segment in pg_wal, which a shorter one must not replace.
+ */
 static lsn tails_end(const missing_file *m)
 {
     const tail_span *wanted = &m->wanted;
@@ -108,7 +132,10 @@ static err *gap_before(label resumes)
         ACCEPT_GAP_HINT);
 }
 
-/* The server has all WAL before the segment, and may have some of the segment too. */
+/*
+ * Fills the tree from the listings that were already made. What the server has counts as present: all WAL
+ * before this segment, and whatever pg_wal holds of it.
+ */
 static void add_listed_wal(const missing_file *m, timeline_tree *tree, lsn start)
 {
     uint32_t size = tree->segment_size;
@@ -136,7 +163,7 @@ static bool is_planned_recovery(const missing_file *m, lsn *end)
     return role.archive && !m->is_standby;
 }
 
-/* The archive's plain end, which is the usual case, costs no request. */
+/* Reads the records that tell why WAL is missing. The usual case, the end of the archive, needs none. */
 static err *gather_evidence(const missing_file *m, timeline_tree *tree, lsn start)
 {
     const timeline *t = timeline_tree_find(tree, m->name.timeline);
@@ -144,13 +171,15 @@ static err *gather_evidence(const missing_file *m, timeline_tree *tree, lsn star
         TRY(expiry_record_add_wal(m->archive, &tree->expired));
         TRY(gap_evidence_read(m->archive, tree));
     }
-    /* The server reads ahead of its target, and itself refuses to stop short of it, so a loss there is harmless. */
-lsn end = 0;
-bool may_be_deleted = store_has_met_deleted(archive_store(m->archive)) && !(is_planned_recovery(m, &end) && start >= end);
+    /* The server reads ahead of its target, and itself refuses to stop short of it, so a loss there is
+     * harmless. */
+    lsn end = 0;
+    bool may_be_deleted =
+        store_has_met_deleted(archive_store(m->archive)) && !(is_planned_recovery(m, &end) && start >= end);
     return may_be_deleted ? gap_evidence_find_deleted(m->archive, tree) : NULL;
 }
 
-/* It may have arrived since, or be in another codec. */
+/* The listing shows the file if it has arrived since the first read, or is stored in another codec. */
 static err *serve_if_listed(missing_file *m)
 {
     const char *name = m->request->name;
@@ -162,6 +191,7 @@ static err *serve_if_listed(missing_file *m)
     return NULL;
 }
 
+/* Fails if the segment is lost or expired. Sets `found` if it turns out to have arrived after all. */
 static err *refuse_gap(missing_file *m, timeline_tree *tree, lsn start)
 {
     uint32_t size = tree->segment_size;
@@ -193,8 +223,12 @@ static err *refuse_gap(missing_file *m, timeline_tree *tree, lsn start)
     return NULL;
 }
 
-/* A timeline that has WAL but cannot be reached from here would otherwise be dropped in silence. */
-static err *refuse_unreachable_descendant(const missing_file *m, const history *descendant, lsn start, uint32_t size)
+/*
+ * Fails if a later timeline has WAL and forks beyond this segment. "Absent" would make the server promote
+ * here, and silently give up all of that timeline.
+ */
+static err *refuse_unreachable_descendant(const missing_file *m, const history *descendant, lsn start,
+                                          uint32_t size)
 {
     const history_span *span = history_find(descendant, m->name.timeline);
     if (!span || span->end < start + size || m->request->accept_gap)
@@ -233,8 +267,9 @@ static err *stand_in_from_archive(missing_file *m, segment_source source, lsn st
 }
 
 /*
- * Told that a timeline's first segment is absent, the server reads its parent's instead, past the fork, and
- * replays what the fork undid. So it gets the ancestor's records up to the fork under the name it asked for.
+ * If a timeline's first segment is absent, the server reads the parent's segment instead. That goes on past
+ * the fork, with changes that the new timeline gave up. So we serve the ancestor's records up to the fork,
+ * and zeros after them, under the name that the server asked for.
  */
 static err *stand_in_for_first_segment(missing_file *m, const history *h, lsn start, uint32_t size)
 {
@@ -246,7 +281,7 @@ static err *stand_in_for_first_segment(missing_file *m, const history *h, lsn st
         lsn until = MAX(span->end, start + SEGMENT_HEADER_SIZE);
         TRY(stand_in_from_archive(m, (segment_source){span->timeline, false, until}, start, size));
         TRY(stand_in_from_archive(m, (segment_source){span->timeline, true, until}, start, size));
-        /* Tails that end before the fork hold nothing that it undid, and are served under their own name. */
+        /* Tails that stop short of the fork are harmless, and are served under the parent's name. */
         TRY(stand_in_from_archive(m, (segment_source){span->timeline, false, until, true}, start, size));
         if (!m->found)
             TRY(stand_in_from_pg_wal(m, segment_name(span->timeline, start, size).text, until - start, size));
@@ -319,8 +354,8 @@ static err *resolve_segment(missing_file *m)
     if (!m->takes_tails && m->following.count > 0)
         TRY(find_tails(m));
     AUTO_TIMELINE_TREE timeline_tree tree = {0};
-TRY(load_relevant_timelines(m, &tree));
-return resolve_with_tree(m, &tree);
+    TRY(load_relevant_timelines(m, &tree));
+    return resolve_with_tree(m, &tree);
 }
 
 static err *serve_inferred_history(missing_file *m, const history *h)
@@ -333,7 +368,9 @@ static err *serve_inferred_history(missing_file *m, const history *h)
     return sink_write(m->out, text.data, text.length);
 }
 
-/* Tells a server that the number is taken, by a timeline that it never follows. */
+/*
+ * Serves an empty history, which tells the server that the number is taken and gives it no reason to follow.
+ */
 static err *serve_unfollowed_history(missing_file *m)
 {
     static const char stand_in[] = "# This timeline is no part of this server's history.\n";
@@ -341,30 +378,32 @@ static err *serve_unfollowed_history(missing_file *m)
     return sink_write(m->out, stand_in, sizeof stand_in - 1);
 }
 
-/* The server finds the newest timeline, and the number for its own, by asking until a history is absent. */
+/* Answers for a history file, as the top of this file describes. */
 static err *resolve_history(missing_file *m)
 {
-    /* So it must not stop at a number that a branch's ancestry skips. It never follows this one. */
+    /* A branch's ancestry may skip a number of its parent's, and the server's search must not end there. */
     if (archive_inherits(m->archive, m->name.timeline) &&
         !history_find(&archive_branch(m->archive)->inherited, m->name.timeline))
         return serve_unfollowed_history(m);
     bool is_probing = m->name.timeline > MAX(m->local->timeline, 1);
-if (!is_probing || m->following.count == 0)
-return NULL;
-AUTO_TIMELINE_TREE timeline_tree tree = {0};
-TRY(timeline_tree_load(m->archive, TIMELINES_ONLY, &tree));
-const timeline *inferred = timeline_tree_find(&tree, m->name.timeline);
-if (inferred && inferred->history.count > 1)
-return serve_inferred_history(m, &inferred->history);
-/* `restore` has proved that the histories which its plan needs are there, so this is not one of them. */
-if (inferred && is_planned_recovery(m, NULL))
-return serve_unfollowed_history(m);
-if (m->request->accept_gap)
-return NULL;
-return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s", m->following.items[0].text.text), ACCEPT_GAP_HINT);
+    if (!is_probing || m->following.count == 0)
+        return NULL;
+    AUTO_TIMELINE_TREE timeline_tree tree = {0};
+    TRY(timeline_tree_load(m->archive, TIMELINES_ONLY, &tree));
+    const timeline *inferred = timeline_tree_find(&tree, m->name.timeline);
+    if (inferred && inferred->history.count > 1)
+        return serve_inferred_history(m, &inferred->history);
+    /* `restore` has proved that the histories which its plan needs are there, so this is not one of them. */
+    if (inferred && is_planned_recovery(m, NULL))
+        return serve_unfollowed_history(m);
+    if (m->request->accept_gap)
+        return NULL;
+    return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s",
+                            m->following.items[0].text.text),
+                    ACCEPT_GAP_HINT);
 }
 
-/* A branch's inherited WAL is all there or it is a gap, which the branch's own timelines then show. */
+/* Looks in a branch's parent. A gap there is found later, by the branch's own timelines. */
 static err *serve_if_inherited(missing_file *m)
 {
     wal_object object = {0};
@@ -390,7 +429,8 @@ static err *resolve(missing_file *m)
     return m->name.kind == WAL_TIMELINE_HISTORY ? resolve_history(m) : NULL;
 }
 
-err *missing_file_resolve(archive *a, const fetch_request *request, const control *local, sink out, bool *found)
+err *missing_file_resolve(archive *a, const fetch_request *request, const control *local, sink out,
+                          bool *found)
 {
     missing_file m = {.archive = a, .request = request, .local = local, .out = out};
     m.is_standby = wal_file_is_of_standby(request->destination);

@@ -1,15 +1,13 @@
-/*
- * What to tell a server that asked for a file the archive lacks. "Absent" makes it promote, so that is the
- * answer only where nothing can be lost or wrongly replayed by it.
- */
+/* Answering a server that asks for a WAL file which the archive does not have under that name. */
 #pragma once
 
 #include "postgres/control.h"
 #include "wal/hooks/fetch.h"
 
 /*
- * Fails, or says that the file is absent, or writes it to `out`: it may have arrived since, or can be
- * derived from other files. `local` is the asking cluster, or zeros.
+ * Writes the file to `out` and sets `*found` if it has arrived meanwhile or can be built from other objects.
+ * Otherwise success means that the server may safely be told "absent", and an error that recovery must stop.
+ * `local` is the asking server's pg_control, or zeros.
  */
 MUST_USE err *missing_file_resolve(archive *a, const fetch_request *request, const control *local, sink out,
-                               bool *found);
+                                   bool *found);

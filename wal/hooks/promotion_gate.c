@@ -57,7 +57,9 @@ static char *unclaimed_path(const char *data_directory)
     return path_join(data_directory, "pg_wal/wal-c.unclaimed");
 }
 
-/* `restore` makes copies and branches with no claim too, but those never archive beside their source. */
+/*
+ * Notes a recovery that was set up by hand. Copies and branches have no claim either, but have a role file.
+ */
 static err *note_unclaimed(const gate *g, const fetch_request *request)
 {
     AUTO_FREE char *path = unclaimed_path(g->data_directory);

@@ -1,9 +1,10 @@
 /*
  * Keeps expiry from removing the WAL that a server has yet to fetch.
  *
- * The hold names the segment that the server fetched last, and runs out unless it is written again. That
- * happens only when the server has moved on, and at most every few minutes, so an idle replica writes
- * nothing. A note in the runtime directory spares all other fetches any request.
+ * The hold is an object that names the segment which the server fetched last, and it lapses unless it is
+ * written again. It is rewritten only when the server has moved on, and at most every few minutes, so an idle
+ * replica writes nothing. A local note remembers the last write, so most fetches make no request for the
+ * hold.
  */
 #pragma once
 

@@ -1,7 +1,9 @@
 /*
- * A standby cannot tell a failed fetch from an absent file. It asks for the same segment of the parent
- * timeline next, and would replay that past the fork. So a failure is remembered until the next request.
- * So is an absence, since the parent's segment may arrive between the two requests.
+ * Keeps a standby from replaying the wrong timeline after a fetch that did not deliver.
+ *
+ * A standby cannot tell a failed fetch from an absent file. Either way it asks next for the same segment of
+ * the parent timeline, and would replay that past the fork. So the outcome is kept in a file until the next
+ * request. An absence is kept too, since the parent's segment may arrive between the two requests.
  */
 #pragma once
 

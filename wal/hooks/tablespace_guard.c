@@ -51,7 +51,7 @@ static bool may_use_original(const guard *g)
     return !g->is_fenced && !g->role.is_copy && !g->role.branch && !(g->is_standby && g->role.beside_source);
 }
 
-/* NULL if it has no claim to a place outside the data directory. */
+/* Where the tablespace should go outside the data directory; NULL if it must go inside. */
 static const char *wanted_location(const guard *g, const char *original)
 {
     for (size_t i = 0; i < g->role.mapped_from.count; i++)
@@ -69,7 +69,9 @@ static bool allows_in_place(const guard *g)
     return text_equal(value, "on");
 }
 
-/* A place that is taken must not stop recovery: its holder may be a tablespace that this segment drops. */
+/*
+ * A path that is in use must not stop recovery, since this very segment may drop the tablespace that uses it.
+ */
 static char *choose_location(const guard *g, uint32_t oid, const char *original)
 {
     const char *wanted = wanted_location(g, original);
@@ -84,7 +86,8 @@ static char *choose_location(const guard *g, uint32_t oid, const char *original)
     return location;
 }
 
-/* The backup, or an earlier fetch of this segment, may have made the place already. `original` may be NULL.
+/*
+ * The backup, or an earlier fetch of this segment, may have made the place already. `original` may be NULL.
  */
 static err *ensure_place(const guard *g, uint32_t oid, const char *original, const char *link)
 {
@@ -103,7 +106,11 @@ static err *ensure_place(const guard *g, uint32_t oid, const char *original, con
     return dir_sync(links);
 }
 
-/* The server reads ahead of its target, so it needs this segment. Spoilt, the record can only end the WAL. */
+/*
+ * For a record past the target that began in the previous segment, and so cannot be blanked. The server reads
+ * ahead and needs this segment, so we spoil the record's checksum: replay that reaches it takes it for the
+ * end of the WAL.
+ */
 static err *spoil_continued_record(const guard *g)
 {
     uint8_t byte = 0;
@@ -137,7 +144,7 @@ static err *guard_record(void *context, const wal_record *record)
     if (is_replayed)
         TRY(err_wrap(ensure_place(g, oid, original, link), "place the tablespace that was at \"%s\"",
                      original));
-    /* Replay would make even the right link anew, which a fence forbids. */
+    /* Even a correct link must be blanked behind a fence, since replay would try to create it again. */
     if (!*path || (!g->is_fenced && path_is_same(link, original)))
         return NULL;
     if (record->start >= g->header.page.address) {
@@ -179,7 +186,7 @@ static err *guard_segment(guard *g, const wal_name *name, const char *wal_direct
     TRY(segment_file_check(g->fd, g->name, name, &g->header));
     wal_visitor visitor = {guard_record, g, TABLESPACE_RECORD_LIMIT};
     AUTO_WAL_READER wal_reader *reader = wal_reader_new(&visitor);
-TRY(feed_end_of_previous(g, wal_directory, name, reader));
+    TRY(feed_end_of_previous(g, wal_directory, name, reader));
     /* What lies under that name may not be this segment's predecessor after all. */
     if (wal_reader_extent(reader).stopped ||
         wal_reader_extent(reader).sound_until != g->header.page.address) {
@@ -238,9 +245,9 @@ static err *guard_in_pg_wal(const char *data_directory, const char *name, guard_
 }
 
 /*
- * Streaming resumes at the start of its segment, and so puts the primary's path back. A crash soon after a
- * promotion would replay that with no fence and no hook. The server asks for one more segment before it
- * promotes.
+ * Guards the last guarded segment once more. Streaming resumes at the start of a segment, which writes the
+ * primary's path back. A crash soon after a promotion would replay that record with no fence and no hook. The
+ * server always asks for one more segment before it promotes, which is when this runs.
  */
 static err *guard_again(const char *data_directory, const char *note, const char *asked_for)
 {

@@ -5,10 +5,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/pg_wal.h"
 #include "postgres/wal_record.h"
 #include "wal/timeline/gap_evidence.h"
 #include "wal/timeline/gaps.h"
-#include "postgres/pg_wal.h"
 
 /* Of the WAL pages of PostgreSQL 14. */
 #define FIRST_MAGIC_THAT_STOPS 0xD10D

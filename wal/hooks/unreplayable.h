@@ -1,10 +1,11 @@
 /*
- * WAL written with wal_level = minimal lacks the rows of bulk loads, so recovery must not pass the record
- * that sets it. PostgreSQL 14 and later stop there by themselves; 13 only warns, and comes up with empty
- * tables.
+ * Stops recovery where the server ran with wal_level = minimal.
  *
- * Whoever archives such a record leaves a mark (archive/wal_marks.h), from which the judge of gaps knows of
- * it without reading WAL. WAL-G and wal-c 0.1 left none, so whoever reads such a record leaves the mark too.
+ * Such WAL lacks the rows of bulk loads, so recovery must not pass the record that sets that level.
+ * PostgreSQL 14 and later stop there by themselves; 13 only warns, and comes up with empty tables.
+ *
+ * Whoever archives such a record stores a mark (archive/wal_marks.h), so that wal/timeline/gaps.h knows of it
+ * without reading WAL. WAL-G and wal-c 0.1 stored no marks, so whoever reads such a record stores one too.
  */
 #pragma once
 

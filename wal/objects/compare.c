@@ -71,10 +71,10 @@ err *wal_compare(archive *a, const char *name, int fd, const char *path, wal_com
     bool creates_tablespace = false;
     wal_visitor visitor = {note_tablespace, &creates_tablespace, TABLESPACE_RECORD_LIMIT};
     AUTO_WAL_READER wal_reader *reader = holds_records ? wal_reader_new(&visitor) : NULL;
-comparer c = {.fd = fd, .path = path, .reader = reader};
-*out = (wal_comparison){0};
-TRY(wal_object_read(a, name, (sink){compare_bytes, &c}));
-if (reader)
-out->archived_extent = wal_reader_extent(reader);
+    comparer c = {.fd = fd, .path = path, .reader = reader};
+    *out = (wal_comparison){0};
+    TRY(wal_object_read(a, name, (sink){compare_bytes, &c}));
+    if (reader)
+        out->archived_extent = wal_reader_extent(reader);
     return c.differs && creates_tablespace ? compare_unblanked(a, name, fd, path, out) : conclude(&c, out);
 }

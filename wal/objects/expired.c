@@ -1,8 +1,8 @@
 #include "wal/objects/expired.h"
 
+#include "archive/record.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "archive/record.h"
 
 #define RECORD_KEY OWN_FOLDER "expired.json"
 #define RECORD_FORMAT 1
@@ -22,7 +22,7 @@ static err *decode_range(const json_t *item, wal_ranges *wal)
 
 static err *decode(const json_t *record, expiry_record *out)
 {
-uint64_t format = 0;
+    uint64_t format = 0;
     if (json_member_u64(record, "format", &format) && format > RECORD_FORMAT)
         return err_hint(err_new(ERR_INVALID, "it has a newer format"), "upgrade wal-c");
     const json_t *wal = json_object_get(record, "wal"), *removing = json_object_get(record, "removing");
@@ -37,10 +37,10 @@ uint64_t format = 0;
 err *expiry_record_get(archive *a, expiry_record *out)
 {
     AUTO_JSON json_t *record = NULL;
-*out = (expiry_record){0};
-err *e = record_get(archive_store(a), RECORD_KEY, JSON_MOST_BYTES, &record);
-if (!e)
-e = store_name_object(archive_store(a), RECORD_KEY, decode(record, out));
+    *out = (expiry_record){0};
+    err *e = record_get(archive_store(a), RECORD_KEY, JSON_MOST_BYTES, &record);
+    if (!e)
+        e = store_name_object(archive_store(a), RECORD_KEY, decode(record, out));
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
     log_and_free(LOG_WARNING, err_wrap(e, "expired WAL will look lost"));

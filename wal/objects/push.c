@@ -1,3 +1,14 @@
+/*
+ * Stores one file of pg_wal in the archive.
+ *
+ * The server may remove a segment as soon as we report success, so success must mean that the archive durably
+ * holds its WAL. The rules:
+ *
+ * - A segment's records are checked as it is compressed, and the upload is completed only if they are sound.
+ * - Nothing is overwritten. If the name is taken, we compare. The same records are a success, since a push
+ *   may be repeated and a standby or a receiver may have been first. Other records mean two writers.
+ * - The file must belong here: to this cluster, to this branch, and not to a copy (wal/objects/role.h).
+ */
 #include "wal/objects/push.h"
 
 #include <fcntl.h>
@@ -103,7 +114,9 @@ static err *compress(void *task)
     archive *a = p->archive;
     upload *u = upload_new(archive_engine(a), archive_store(a), &p->group, p->key, p->size);
     p->wrapper = wrapper_new(p->form, p->size, upload_sink(u));
-    /* The server is waiting for this one. Those that go ahead keep the cores busy between them. */
+    /*
+     * The server is waiting for this one. Uploads that run ahead already keep the cores busy, with one each.
+     */
     if (p->mode == PUSH_OFFERED && wal_name_holds_records(&p->name))
         encoder_use_threads(wrapper_encoder(p->wrapper), archive_engine(a)->size.jobs);
 
@@ -111,7 +124,7 @@ static err *compress(void *task)
     AUTO_BUF buf trailer = {0};
     if (p->name.kind == WAL_SEGMENT) {
         p->stamp = stamp_of_file(p->path, &p->header);
-        /* Only on a primary's host is this the clock that the commits were timed by. */
+        /* Record the clock's offset only on a primary's host, whose clock timed the commits. */
         store_clock clock = p->stamp.finished ? store_read_clock(archive_store(a)) : (store_clock){0};
         p->stamp.has_clock_offset = clock.is_known;
         p->stamp.clock_offset = clock.offset;
@@ -133,7 +146,7 @@ static err *store_as(push *p, const char *key, envelope form)
     group_begin(&p->group);
     pool_submit(archive_engine(p->archive)->cpu, &p->group, compress, p);
     TRY(group_end(&p->group, NULL));
-    /* An earlier attempt that was killed has left its parts behind. */
+    /* An earlier attempt that was killed may have left the pieces of its upload behind. */
     if (p->was_multipart)
         log_and_free(LOG_DEBUG, store_abort_uploads(archive_store(p->archive), key));
     return NULL;
@@ -149,7 +162,10 @@ static err *keep_longer_partial(push *p)
     return err_ignore(ERR_CONFLICT, store_as(p, key, archive_own_form(p->archive)));
 }
 
-/* The commits that a primary cannot archive are in no stored WAL, so the archive must be told of them. */
+/*
+ * Records a split if a running primary's file conflicts. Its commits are in no stored WAL, so nothing else
+ * shows it.
+ */
 static err *note_second_primary(const push *p)
 {
     AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
@@ -161,6 +177,7 @@ static err *note_second_primary(const push *p)
     return term_book_note_split(p->archive, &book, (noted_split){p->name.timeline, p->name.timeline});
 }
 
+/* The name is taken. Succeeds if the archived file holds the same WAL. */
 static err *settle_conflict(push *p, const char *name)
 {
     wal_comparison found;
@@ -210,6 +227,9 @@ static err *store_once(push *p, const char *name)
     return is_taken ? confirm(p, name) : settle_conflict(p, name);
 }
 
+/*
+ * Whether the timeline of this history file forks from the segment's, no later than where its records stop.
+ */
 static bool history_leaves_by_here(const push *p, const char *path, timeline_id timeline)
 {
     AUTO_BUF buf text = {0};
@@ -322,9 +342,9 @@ static err *push_opened(push *p)
 }
 
 /*
- * No recovery reads a backup history file, and the server archives nothing newer until it has succeeded. So
- * one that is unfit to store, or differs from the archived one, is passed over. A store that fails is still
- * an error, since that passes.
+ * No recovery reads a backup history file, but the server archives nothing newer until it succeeds. So one
+ * that is damaged, or differs from the archived one, is skipped with a warning. A failure of the store is
+ * still an error, since a retry can succeed.
  */
 static err *push_backup_history(push *p)
 {

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 
 typedef enum {
+    /* The server has asked for it, through archive_command. */
     PUSH_OFFERED,
     /* The server has not asked yet, so it may recycle the file: it counts only while marked ready. */
     PUSH_AHEAD,
@@ -15,7 +16,7 @@ typedef enum {
 typedef struct {
     digest content;
     bool created; /* false if the archive had it already */
-    /* The start of a segment whose stamp does not say that all before it was stored; else 0. */
+    /* The segment's start, if its stamp does not say that all WAL before it is stored; else 0. */
     lsn unmarked_start;
     uint32_t segment_size;
 } push_outcome;
@@ -29,8 +30,8 @@ typedef struct {
 MUST_USE err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome);
 
 /*
- * Once the server has offered that segment, records with a mark that it has none before it left to send.
- * It makes no request for other outcomes, and a failure is only logged.
+ * Call it once the server has offered the segment. If `outcome` has an `unmarked_start`, and no earlier
+ * segment is still waiting, it stores a mark (archive/wal_marks.h) that says so. A failure is only logged.
  */
 void wal_push_mark_whole(archive *a, const char *path, const push_outcome *outcome);
 

@@ -14,7 +14,7 @@
 #include "storage/download.h"
 #include "storage/upload.h"
 
-/* Of input whose size is not known: what parts of the usual size can hold. */
+/* The size assumed for a pipe: what an upload in pieces of the usual size can hold. */
 #define UNKNOWN_SIZE (64 * GIB)
 
 /* Drops empty and "." steps. The result is empty for the archive itself, which only a listing may name. */

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
+#include "archive/record.h"
 #include "base/file.h"
 #include "base/staged.h"
 #include "base/text.h"
 #include "wal/objects/known_archives.h"
-#include "archive/record.h"
 
 err *role_read(const char *data_directory, server_role *out)
 {
@@ -69,7 +69,7 @@ void role_free(server_role *role)
     strings_free(&role->mapped_to);
 }
 
-/* A directory has as many names as there are links to it. */
+/* Links can give a directory store several names. */
 static bool same_archive(const char *a, const char *b)
 {
     return text_equal(a, b) || (*a == '/' && *b == '/' && path_is_same_place(a, b));
@@ -107,9 +107,9 @@ static err *check_role(archive *a, const server_role *role)
 err *role_check_writer(archive *a, const char *data_directory)
 {
     AUTO_ROLE server_role role = {0};
-TRY(role_read(data_directory, &role));
-TRY(check_role(a, &role));
-return known_archives_refuse_vanished(a, data_directory);
+    TRY(role_read(data_directory, &role));
+    TRY(check_role(a, &role));
+    return known_archives_refuse_vanished(a, data_directory);
 }
 
 char *role_setting(const archive *a, bool is_copy)

@@ -1,6 +1,7 @@
 /*
- * What a restore made a data directory, as a file in it. A copy or a branch has its source's system
- * identifier, so only this keeps one that is misconfigured from writing into its source's history.
+ * A file in a restored data directory that says what the server is: the cluster itself, a copy, or a branch's
+ * server. All three have the same system identifier, so only this file keeps a misconfigured copy or branch
+ * from writing into its source's archive.
  */
 #pragma once
 

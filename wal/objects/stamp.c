@@ -10,7 +10,8 @@
 #include "postgres/pg_wal.h"
 #include "postgres/postmaster.h"
 
-/* Each is a skippable frame's magic number and length, then our own tag. The frame with the time comes last.
+/*
+ * Each is a skippable frame's magic number and length, then our own tag. The frame with the time comes last.
  */
 #define SENT_OPENING                                                                                         \
     "\x5C\x2A\x4D\x18\x20\x00\x00\x00"                                                                       \
@@ -30,8 +31,9 @@ static instant as_instant(struct timespec time)
 }
 
 /*
- * No later commit is acknowledged before the segment's last write. A standby's copy, or a file that an
- * operator has copied in, was written later than that, so only a running primary's own file counts.
+ * When the segment was finished; 0 if unknown. No commit in a later segment was acknowledged before this
+ * file's last write. That holds only for a running primary's own file: a standby's, or one that an operator
+ * copied in, was written later.
  */
 static instant finish_time(const char *path)
 {
@@ -49,8 +51,9 @@ static instant finish_time(const char *path)
 }
 
 /*
- * A server sends a segment only while it is marked ready. Any other is either stored or will never be, as
- * when an archive_command has swallowed it.
+ * The start of the earliest segment, in the run that ends with this one, that is still marked ready. A
+ * segment that is not marked ready is either stored or never will be, as when another archive_command dropped
+ * it.
  */
 static lsn first_still_to_send(const char *path, const segment_header *header)
 {

@@ -1,10 +1,12 @@
 /*
- * What a sender knew when it sent a segment or a tail, stored after the content in frames that zstd and lz4
- * skip.
+ * A stamp records what the sender of a segment or a tail knew when it sent it. It follows the content, in
+ * frames that zstd and lz4 skip.
  *
- * Uploads overlap, so a sender that dies leaves holes behind its newest objects. Only the sender can say
- * which holes those are, and the judge of gaps (wal/timeline/gaps.h) goes by its word. An idle server writes
- * no record with a time, so only `finished` proves that no commit is missing up to a moment.
+ * Uploads overlap, so a sender that dies leaves holes behind its newest objects. Only the sender knows which
+ * segments were still in flight, and `whole_until` tells wal/timeline/gaps.h.
+ *
+ * An idle server writes no record that has a time. So only `finished` can prove that no commit is missing up
+ * to a given moment.
  */
 #pragma once
 
@@ -18,7 +20,7 @@
 
 #define STAMP_SIZE 64
 
-/* All zeros says nothing. That is what WAL-G's objects give, and wal-c 0.1's but for `finished`. */
+/* Zero means unknown. WAL-G's objects give all zeros, and those of wal-c 0.1 give only `finished`. */
 typedef struct {
     /* The sender had none of the timeline's WAL before this left to send. 0 if it could not tell. */
     lsn whole_until;
@@ -38,7 +40,8 @@ void stamp_append(const wal_stamp *stamp, codec c, buf *out);
 /* From an object's last bytes, without encryption. ERR_CORRUPT if they hold a damaged stamp. */
 MUST_USE err *stamp_parse(const buf *end, wal_stamp *out);
 
-/* Of a segment. It costs a listing and a short read, or a whole one if the archive has keys. Zeros if absent.
+/*
+ * Of a segment. It costs a listing and a short read, or a whole one if the archive has keys. Zeros if absent.
  */
 MUST_USE err *stamp_read(archive *a, const char *name, wal_stamp *out);
 /* Of any object in the archive's own store, whose stamp is followed by `following` bytes. */

@@ -1,3 +1,10 @@
+/*
+ * Builds a segment from tails that may overlap, repeat or leave holes.
+ *
+ * We take the fewest tails that reach furthest without a hole. The receiver removes tails once their segment
+ * is whole, perhaps while we read them, so we then look for the whole segment and take the rest from it.
+ * Wherever two sources cover the same bytes they must agree, or else two servers have written this timeline.
+ */
 #include "wal/objects/tail_assembly.h"
 
 #include <string.h>

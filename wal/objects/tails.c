@@ -70,7 +70,7 @@ err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const
 err *tail_store(archive *a, const tail_object *tail, const buf *packed)
 {
     tail_object stored = *tail;
- stored.nonce = (uint32_t)random64();
+    stored.nonce = (uint32_t)random64();
     AUTO_FREE char *key = tail_key(&stored);
     return store_create_unique(archive_store(a), key, &(struct iovec){packed->data, packed->length}, 1);
 }

@@ -1,6 +1,7 @@
 /*
- * Tails: pieces of a segment that the server has not finished, as `wal-receive` stores them. Every write has
- * a key of its own, so tails may overlap in any way and no writer ever meets another's.
+ * A tail is a stretch of a segment that the server has not finished, which `wal-receive` stores so that
+ * recent commits are safe before the segment is full. Each upload has a key of its own, so tails may overlap
+ * in any way and two writers never conflict.
  */
 #pragma once
 
@@ -17,7 +18,7 @@ typedef struct {
     timeline_id timeline;
     lsn begin, end;
     uint32_t nonce; /* random; tells tails of the same WAL apart */
-    uint64_t size; /* this and the next come from a listing */
+    uint64_t size;  /* this and the next come from a listing */
     instant modified;
 } tail_object;
 
@@ -31,11 +32,13 @@ char *tail_key(const tail_object *tail);
 /* `name` is what follows TAIL_FOLDER in a key. False unless it is a tail's. */
 bool tail_parse_name(const char *name, tail_object *out);
 
-/* Compresses and encrypts the tail's WAL into the empty `packed`. `stamp` is from wal/objects/stamp.h, or
- * NULL. */
+/*
+ * Compresses and encrypts the tail's WAL into the empty `packed`. `stamp` is from wal/objects/stamp.h, or
+ * NULL.
+ */
 MUST_USE err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const buf *stamp,
                         buf *packed);
-/* Stores another copy, in one request. */
+/* Stores it in one request, under a new nonce each time. */
 MUST_USE err *tail_store(archive *a, const tail_object *tail, const buf *packed);
 /* Fills `wal` with the verified bytes. */
 MUST_USE err *tail_load(archive *a, const tail_object *tail, void *wal);

@@ -1,3 +1,10 @@
+/*
+ * Finds drops, truncations, large changes and restore points in a stretch of WAL.
+ *
+ * What a transaction did is spread over many records, and counts only if it commits. Chunks of WAL are read
+ * in parallel, each into tallies by transaction and relation, and a list of the transactions that end in it.
+ * The chunks are then merged in order, and a transaction's tallies are reported at its commit.
+ */
 #include "wal/read/events.h"
 
 #include <search.h>
@@ -7,7 +14,10 @@
 /* Relations below this are the system catalogs. pg_class keeps this file number unless it is rewritten. */
 #define FIRST_USER_NODE 16384
 #define PG_CLASS_NODE 1259
-/* Transactions interleave, so a record is added to any of this many latest tallies that it matches. */
+/*
+ * Transactions interleave, so a record is matched against this many of the latest tallies before it gets a
+ * new one.
+ */
 #define TALLIES_TRIED 16
 
 /* What one transaction did to one relation. */

@@ -3,7 +3,10 @@
 #include "base/log.h"
 #include "wal/objects/stamp.h"
 
-/* A segment is stored this long after its last record for other reasons than a slow clock. */
+/*
+ * A segment may reach the store this long after it was finished, or after its last record, with correct
+ * clocks.
+ */
 #define USUAL_DELAY_AFTER_FINISH (5 * MICROS_PER_SECOND)
 #define USUAL_DELAY_AFTER_RECORD (120 * MICROS_PER_SECOND)
 /* The segments before the fork that are listed to find one that was stored in time. */
@@ -157,7 +160,9 @@ static err *compare_last_commit(const comparison *c, bool *overlaps)
         offset = c->offset_in_term;
         TRY(estimate_offset(c, &offset));
     }
-    /* Clocks that read alike are taken to agree. Any other correction may be off by one reading. */
+    /*
+     * Offsets within the resolution of the store's clock count as equal. Otherwise allow for that much error.
+     */
     offset = llabs(offset - c->offset) <= c->resolution ? c->offset : offset + c->resolution;
     wal_ending ending;
     TRY(search_back(&c->path, c->old, (wal_run){c->from, LSN_NEVER}, c->start - offset - MICROS_PER_SECOND,
@@ -177,9 +182,9 @@ static err *compare(const comparison *c, bool *overlaps)
 }
 
 /*
- * With no term there are two witnesses, and either is enough. The history file's time is on the store's
- * clock, but is late if the file was stored late or copied. The first record's is on a clock that may be
- * wrong.
+ * Without a term, there are two estimates of when the successor began, and an overlap by either counts. The
+ * history file's time is on the store's clock, but is too late if the file was stored late or copied. The
+ * first record's time is on a clock that may be wrong.
  */
 static err *compare_without_term(comparison *c, const timeline *successor, bool *overlaps)
 {
@@ -193,8 +198,8 @@ static err *compare_without_term(comparison *c, const timeline *successor, bool 
     return compare(&by_record, overlaps);
 }
 
-err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term predecessor, timeline_with_term successor,
-                       bool *overlaps)
+err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term predecessor,
+                       timeline_with_term successor, bool *overlaps)
 {
     const timeline *old = predecessor.timeline;
     comparison c = {.path = {a, tree, &old->history},
@@ -215,7 +220,10 @@ err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term
         return compare_without_term(&c, successor.timeline, overlaps);
     c.offset = successor.term->clock_offset;
     c.start = successor.term->began + c.offset;
-    /* Production went on beside it, so no commit that it lacks was given up, however early. */
+    /*
+     * The old primary was known to be alive at the promotion, so every commit that the successor lacks
+     * counts.
+     */
     if (old->id == successor.term->beside)
         c.start = 1;
     return compare(&c, overlaps);

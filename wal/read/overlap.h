@@ -1,10 +1,10 @@
 /*
- * Whether one timeline went on committing after another began, which is what makes a split.
+ * Decides whether one timeline went on committing after another began, which is what makes a split.
  *
- * The two were written by different hosts, whose clocks may disagree by hours. So each time is first moved to
- * the store's clock, by the offset that its writer recorded. WAL-G and older versions record none, and for
- * them the times at which the store received their objects stand in. What is left in doubt counts as an
- * overlap: a false split costs a `resolve`, and a missed one costs commits.
+ * The two were written by different hosts, whose clocks may disagree by hours. So each time is first
+ * converted to the store's clock, with the offset that its writer recorded. WAL-G and wal-c 0.1 record no
+ * offset, so for their WAL it is estimated from the times at which the store received it. Doubt counts as an
+ * overlap: a false split costs a `resolve`, but a missed one costs commits.
  */
 #pragma once
 
@@ -16,10 +16,11 @@ typedef struct {
     const term *term; /* that began it, or that chose it; may be NULL */
 } timeline_with_term;
 
-/* `*overlaps` says whether the predecessor has a commit that the successor lacks, made after that one began.
+/*
+ * `*overlaps` says whether the predecessor has a commit that the successor lacks, made after that one began.
  */
-MUST_USE err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term predecessor, timeline_with_term successor,
-                                bool *overlaps);
+MUST_USE err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term predecessor,
+                                timeline_with_term successor, bool *overlaps);
 
 /* Where two ancestries part; LSN_NEVER if they are the same, and 0 if they have nothing in common. */
 lsn timelines_shared_until(const timeline *a, const timeline *b);

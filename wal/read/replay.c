@@ -57,8 +57,10 @@ static err *read_segments(const wal_path *path, lsn start, lsn until, wal_reader
 
 err *replay_records(const wal_path *path, lsn from, lsn until, const wal_visitor *visitor)
 {
-    AUTO_WAL_READER wal_reader *reader = wal_reader_new(&(wal_visitor){visit_within, &(bounded_visit){visitor, until}, visitor->keep});
-    return err_ignore(ERR_ENOUGH, read_segments(path, segment_start(from, path->tree->segment_size), until, reader));
+    AUTO_WAL_READER wal_reader *reader =
+        wal_reader_new(&(wal_visitor){visit_within, &(bounded_visit){visitor, until}, visitor->keep});
+    return err_ignore(ERR_ENOUGH,
+                      read_segments(path, segment_start(from, path->tree->segment_size), until, reader));
 }
 
 typedef struct {

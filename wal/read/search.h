@@ -1,4 +1,6 @@
-/* Finding things in a long stretch of WAL without reading it all, or else with every core. */
+/*
+ * Two ways to search a long stretch of WAL: bisecting, which reads little of it, and scanning it in parallel.
+ */
 #pragma once
 
 #include "wal/read/replay.h"
@@ -7,7 +9,7 @@ typedef enum { PROBE_SILENT, PROBE_BEFORE, PROBE_AFTER } probe_verdict;
 /* Whether a record shows that it lies before or after what is sought. Most records show neither. */
 typedef probe_verdict (*wal_probe)(const void *sought, const wal_record *record);
 
-/* Gives the stretch's last segment whose first telling record lies before what is sought, or the first. */
+/* Gives the last segment whose first record with a verdict is PROBE_BEFORE, or else the first segment. */
 MUST_USE err *wal_bisect(const wal_path *path, lsn from, lsn until, wal_probe probe, const void *sought,
                          lsn *start);
 /* A probe for an instant, by the times of commits and aborts. */

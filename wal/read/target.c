@@ -1,3 +1,10 @@
+/*
+ * Finds the record at which a recovery stops.
+ *
+ * A time or a transaction is found by bisecting and then reading forward, an LSN by reading its segment, and
+ * a restore point by scanning backward, so that the newest of that name wins. A recovery to a time, or to
+ * just before a transaction, must not stop inside a DROP DATABASE; see `database_drop`.
+ */
 #include "wal/read/target.h"
 
 #include "base/log.h"

@@ -1,3 +1,10 @@
+/*
+ * Verifies archived WAL in parallel.
+ *
+ * The work is divided into checks that can run in any order: a run of segments, a partial segment, one tail,
+ * or the records in a segment's tails. A check of segments reads on into the next one, so that the joints are
+ * checked too. Damage is blamed on the object that has it, and the check goes on with the next.
+ */
 #include "wal/read/verify.h"
 
 #include <inttypes.h>
@@ -120,7 +127,7 @@ static wal_reader *restart(wal_reader *old, const check *c)
     return wal_reader_new(&(wal_visitor){visit_record, (void *)c, WAL_RECORD_KEEP_PARAMETERS});
 }
 
-/* A timeline's first segment must go on from its parent's last. Damage there is another piece's to find. */
+/* Reads the segment before a timeline's first, which must continue it. Another check reports damage there. */
 static err *read_parent_segment(const verifier *v, const check *c, wal_reader **reader)
 {
     const history *h = &c->timeline->history;
@@ -163,7 +170,7 @@ static err *check_segments(verifier *v, const check *c, wal_reader **reader)
     return is_sound ? check_next_segment(v, c, *reader) : NULL;
 }
 
-/* Where its records should end is unknown, so only the object's checksum can speak. */
+/* Where its records should end is unknown, so only the object's checksum is checked. */
 static err *check_partial(verifier *v, const check *c)
 {
     label name = label_of("%s.partial", segment_name(c->timeline->id, c->begin, v->tree->segment_size).text);
@@ -187,7 +194,7 @@ static err *check_tail(verifier *v, const tail_object *tail)
     return note_outcome(v, tail_key(tail), spoilt_by(v, tail), tail_load(v->archive, tail, wal));
 }
 
-/* A tail that cannot be read is another piece's to find. */
+/* A tail that cannot be read is reported by its own check. */
 static err *check_tail_records(verifier *v, const check *c, wal_reader *reader)
 {
     timeline_id id = c->timeline->id;
@@ -205,7 +212,7 @@ static err *run_check(void *context, size_t index, void *checks)
     if (c->kind == CHECK_TAIL)
         return check_tail(v, c->tail);
     AUTO_WAL_READER wal_reader *reader = restart(NULL, c);
-return c->kind == CHECK_SEGMENTS ? check_segments(v, c, &reader) : check_tail_records(v, c, reader);
+    return c->kind == CHECK_SEGMENTS ? check_segments(v, c, &reader) : check_tail_records(v, c, reader);
 }
 
 static void plan_run(verifier *v, const timeline *t, wal_run run, lsn longest)

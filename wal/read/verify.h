@@ -1,4 +1,4 @@
-/* Reads archived WAL back, and checks each object's checksum and each record's CRC and link. */
+/* Reads archived WAL back, and checks each object's checksum and each record's CRC and back pointer. */
 #pragma once
 
 #include "wal/timeline/timelines.h"

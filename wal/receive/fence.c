@@ -2,11 +2,10 @@
 
 #include "base/log.h"
 
-/* Looking for the next number alone would never get past a term that somebody has deleted. */
+/* All terms are read this often, since checking only the next number would never get past a deleted term. */
 #define SECONDS_BETWEEN_READINGS 60
 
-/* The verdict is set before the number, so that a thread which looks beyond the new number has the verdict.
- */
+/* `is_closed` is set before `last_term`, so a thread that sees the new number also sees its verdict. */
 static err *read_terms(primary_fence *f, uint64_t at_least)
 {
     AUTO_TERM_BOOK term_book book = {0};

@@ -1,8 +1,9 @@
 /*
- * Keeps a receiver from acknowledging commits of a primary that has been replaced.
+ * Keeps a receiver from acknowledging the commits of a primary that has been replaced.
  *
- * After each upload the receiver looks for the next term, and only then counts the upload as stored. A
- * contender takes its term before it looks for the last of the WAL, so it finds whatever was acknowledged.
+ * After each upload the receiver checks for a new term, and only then counts the upload as stored. A server
+ * that takes over does the reverse: it takes its term, and then looks for the last WAL (wal/writer/claim.h).
+ * So either the receiver sees the term and acknowledges nothing, or the new server sees the upload.
  */
 #pragma once
 
@@ -19,7 +20,7 @@ typedef struct {
     pthread_mutex_t reading;
 } primary_fence;
 
-/* Looks for the first time, which covers what earlier receivers have stored. */
+/* Makes the first check, which also covers the WAL that earlier receivers stored. */
 MUST_USE err *primary_fence_begin(archive *a, timeline_id timeline, primary_fence *out);
 /* One read, unless there is a new term. Any number of threads may call it. */
 MUST_USE err *primary_fence_check(primary_fence *f);

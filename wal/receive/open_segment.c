@@ -6,7 +6,10 @@
 #include "archive/wal_objects.h"
 #include "postgres/wal_digest.h"
 
-/* One server process can write WAL about as fast as one thread compresses it. */
+/*
+ * The level for catching up. At the usual one, a thread compresses only about as fast as a backend writes
+ * WAL.
+ */
 #define HASTY_LEVEL (-3)
 
 struct open_segment {
@@ -16,7 +19,7 @@ struct open_segment {
     timeline_id timeline;
     lsn start;
     codec codec;
-    wal_digest *check; /* these two end with the last byte */
+    wal_digest *check; /* this and the next are freed at the last byte */
     wrapper *wrapper;
     digest content;
     lsn minimal; /* its first record that sets wal_level = minimal, or 0 */
@@ -38,14 +41,15 @@ open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id
     envelope form = archive_form_now(a);
     form.level = in_haste && form.level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : form.level;
     open_segment *segment = NEW(open_segment);
-    *segment = (open_segment){.archive = a,
-                        .cluster = cluster,
-                        .name = segment_name(timeline, start, cluster.segment_size),
-                        .timeline = timeline,
-                        .start = start,
-                        .codec = form.codec,
-                        .check = wal_digest_new(start),
-                        .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_block, segment})};
+    *segment =
+        (open_segment){.archive = a,
+                       .cluster = cluster,
+                       .name = segment_name(timeline, start, cluster.segment_size),
+                       .timeline = timeline,
+                       .start = start,
+                       .codec = form.codec,
+                       .check = wal_digest_new(start),
+                       .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_block, segment})};
     encoder_use_threads(wrapper_encoder(segment->wrapper), archive_engine(a)->size.jobs);
     return segment;
 }
@@ -53,7 +57,8 @@ open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id
 static err *take_wal(void *context, const void *data, size_t length)
 {
     open_segment *segment = context;
-    TRY(err_wrap(sink_write(wal_digest_sink(segment->check), data, length), "WAL segment %s", segment->name.text));
+    TRY(err_wrap(sink_write(wal_digest_sink(segment->check), data, length), "WAL segment %s",
+                 segment->name.text));
     return sink_write(wrapper_sink(segment->wrapper), data, length);
 }
 
@@ -124,9 +129,9 @@ static err *store_segment(const open_segment *segment)
 err *open_segment_store(const open_segment *segment)
 {
     TRY(store_segment(segment));
-    return segment->minimal
-               ? wal_mark_store(segment->archive, MARK_MINIMAL, segment->timeline, segment->minimal, segment->cluster.segment_size)
-               : NULL;
+    return segment->minimal ? wal_mark_store(segment->archive, MARK_MINIMAL, segment->timeline,
+                                             segment->minimal, segment->cluster.segment_size)
+                            : NULL;
 }
 
 void open_segment_free(open_segment *segment)

@@ -1,3 +1,10 @@
+/*
+ * The receiver's outer loop: connect, find where to resume, stream, and start again when the stream ends.
+ *
+ * sender.h checks the server, resume.h finds the position, stream.h cuts the WAL into tails and segments, and
+ * shipper.h uploads them. An error that may be a mistake in the set-up is fatal at first. Once the same step
+ * has worked, it counts as an outage and is retried.
+ */
 #include "wal/receive/receive.h"
 
 #include "base/log.h"
@@ -60,7 +67,7 @@ static err *stream_once(void *argument)
     return err_first(e, err_ignore(ERR_NOT_FOUND, end.lost));
 }
 
-/* The stream stays open for a minute after a node has died, so only a new connection proves anything. */
+/* A dead host's stream looks open for a minute, so only a new connection proves that the primary is alive. */
 static err *prove_primary_alive(void *argument)
 {
     const receiver *r = argument;
@@ -72,7 +79,10 @@ static err *prove_primary_alive(void *argument)
     return e;
 }
 
-/* Commits that wait for a closed fence bring no upload, after which it would be looked at. */
+/*
+ * The fence is checked after uploads. While it is closed, commits wait and there may be none, so check it
+ * here.
+ */
 static err *reopen_fence(void *argument)
 {
     receiver *r = argument;

@@ -1,3 +1,13 @@
+/*
+ * Finds the position from which a receiver streams.
+ *
+ * Uploads overlap, so a receiver that was killed may have left holes behind its newest segment. Resuming
+ * after that segment would make them permanent. So we list back from the server's position until the archive
+ * is certainly whole, and resume at the first hole after that which the server can still fill.
+ *
+ * Where it can, the stream starts with some WAL that the archive already has. If the two differ, this is not
+ * the server that wrote the archive, and nothing of its WAL is stored or acknowledged.
+ */
 #include "wal/receive/resume.h"
 
 #include "base/log.h"
@@ -87,7 +97,7 @@ static bool is_whole(const survey *s, lsn start)
     return s->whole.count && bsearch(&start, s->whole.items, s->whole.count, sizeof(lsn), lsn_compare);
 }
 
-/* No writer runs further ahead than the window, so nothing before such a run can still be on its way. */
+/* Whether a full upload window of segments starts here. If so, nothing before it can still be in flight. */
 static bool opens_with_run(const survey *s, lsn from)
 {
     for (lsn i = 0; i < UPLOAD_AHEAD_WINDOW; i++)
@@ -114,7 +124,7 @@ static void remove_tails(const survey *s, timeline_id id, lsn start)
     log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "remove the tails of a whole segment"));
 }
 
-/* What the last tail's sender knew must go on in the segment, since the tails are about to be removed. */
+/* The segment inherits the stamp of its last tail, since the tails are about to be removed. */
 static err *stamp_of_last_tail(const survey *s, timeline_id id, lsn start, wal_stamp *out)
 {
     *out = (wal_stamp){0};
@@ -144,7 +154,10 @@ static err *store_from_tails(const survey *s, timeline_id id, lsn start)
     return e;
 }
 
-/* The slot has moved past a segment once its tails were stored, so the server cannot send it again. */
+/*
+ * Stores a segment that is complete as tails, and removes the tails of a whole one. The slot moved past the
+ * segment when its tails were stored, so the server cannot send it again.
+ */
 static err *finish_segment(const survey *s, timeline_id id, lsn start)
 {
     bool whole = false;
@@ -185,7 +198,7 @@ static bool has_expired(const survey *s, lsn start)
 static err *warn_if_lost(const survey *s, lsn start)
 {
     AUTO_TIMELINE_TREE timeline_tree tree = {0};
-TRY(timeline_tree_load(s->archive, TIMELINES_WITH_WAL, &tree));
+    TRY(timeline_tree_load(s->archive, TIMELINES_WITH_WAL, &tree));
     const timeline *t = timeline_tree_add(&tree, owner_of(s, start));
     live_server server = {&s->sender->history, s->request->removed_below};
     if (gap_judge(&tree, t, timeline_held_until(t, start, s->size), &server).kind == GAP_LOST)

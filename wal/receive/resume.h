@@ -1,4 +1,4 @@
-/* Where a receiver goes on. The archive is its only memory. */
+/* Where a receiver resumes. It keeps no local state, so this is worked out from the archive. */
 #pragma once
 
 #include "base/hash.h"

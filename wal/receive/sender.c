@@ -70,7 +70,10 @@ static err *store_ancestors(const wal_sender *s, archive *a)
     return NULL;
 }
 
-/* A slot that holds WAL has been read before. Only a server's own host has its memory of archives. */
+/*
+ * Refuses to begin a new archive where one has vanished. The receiver cannot read the server's list of
+ * archives (wal/objects/known_archives.h), but a slot that holds WAL shows that a receiver has run before.
+ */
 static err *refuse_vanished(const wal_sender *s, archive *a, const char *slot)
 {
     bool is_established = false;

@@ -1,3 +1,11 @@
+/*
+ * Uploads tails and segments in parallel, and tracks the position up to which all of them are stored.
+ *
+ * Commits may be waiting for that position, so one slow request must not hold it back. An upload that is late
+ * is hedged: it is sent again, and the first attempt to succeed cancels the others. Uploads end in any order,
+ * and the position moves only over those that leave no hole. A segment's tails are removed only when the
+ * segment is stored and none of them can still be written.
+ */
 #include "wal/receive/shipper.h"
 
 #include <math.h>
@@ -7,7 +15,9 @@
 #define THREADS 64
 #define MAX_ATTEMPTS 3
 #define FIRST_LATENCY 0.05
-/* An upload is late after so many times the usual latency, plus the time its size takes on a poor walsender.
+/*
+ * An upload is late after so many times the usual latency, plus the time that its size takes on a slow
+ * network.
  */
 #define HEDGE_FACTOR 3
 #define HEDGE_MIN_SECONDS 0.05
@@ -290,8 +300,8 @@ shipper_state shipper_poll(shipper *s)
     }
     s->jobs.count = kept;
     /*
-     * The stamps of uploads that overlapped say that the earlier ones were in flight. The next stamp would
-     * put that right, but an idle server sends none.
+     * A stamp that was made while earlier uploads ran says that they were in flight. The next stamp would
+     * correct that, but an idle server sends nothing, so a mark does.
      */
     if (kept == 0 && s->newest > s->recorded)
         mark_whole(s, s->newest);

@@ -1,7 +1,6 @@
 /*
- * The receiver's uploads. They overlap and end in any order; from them follows how far the archive holds the
- * WAL without a hole. One thread calls these functions, and none of them waits for the store but the last
- * two.
+ * The receiver's uploads, and how far they have made the archive whole. One thread calls these functions, and
+ * only the last two wait for the store.
  */
 #pragma once
 
@@ -18,7 +17,7 @@ typedef struct {
     receive_counters *counters;
     void (*wake)(void *context); /* called on any thread when `shipper_poll` has news */
     void *context;
-    primary_fence *fence; /* looked at after each upload; may be NULL */
+    primary_fence *fence; /* checked after each upload; may be NULL */
 } shipper_config;
 
 typedef struct shipper shipper;
@@ -26,14 +25,14 @@ typedef struct shipper shipper;
 /* An upload that fails for good cancels the calling thread, until `shipper_end` returns the cause. */
 shipper *shipper_new(const shipper_config *config);
 
-/* `arrived` is when the oldest byte did that no earlier upload holds. */
+/* `arrived` is when the receiver got the oldest byte that no earlier upload holds. */
 MUST_USE err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant arrived);
 /*
- * Finishes a open_segment that has its last byte, and on success takes it over. `finished` is for its stamp
+ * Finishes a segment that has its last byte, and on success takes it over. `finished` is for its stamp
  * (wal/objects/stamp.h), or 0. If it `has_tails`, they are removed once it is stored.
  */
-MUST_USE err *shipper_add_segment(shipper *s, open_segment *segment, lsn start, instant finished, bool has_tails,
-                                  instant arrived);
+MUST_USE err *shipper_add_segment(shipper *s, open_segment *segment, lsn start, instant finished,
+                                  bool has_tails, instant arrived);
 
 typedef struct {
     lsn stored;

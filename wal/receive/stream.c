@@ -1,3 +1,13 @@
+/*
+ * Turns one stream of WAL into uploads.
+ *
+ * Each byte goes into the open segment, which is uploaded when it is full. Until then, new WAL is also cut
+ * into tails: at an interval, or at once if commits wait for it. The rules:
+ *
+ * - The server is told only of WAL that the archive holds without a hole.
+ * - Nothing is acknowledged until the WAL that the archive already has, the overlap, has proved equal.
+ * - When the uploads fall behind we stop reading, which holds the server back and bounds our memory.
+ */
 #include "wal/receive/stream.h"
 
 #include <math.h>
@@ -143,7 +153,7 @@ static err *take_fresh(stream *s, const uint8_t *data, size_t length)
     return NULL;
 }
 
-/* Takes as much of the event's WAL as needs no change of course. */
+/* Takes the event's WAL up to the end of the overlap or of the segment, whichever comes first. */
 static err *take_wal(stream *s, const stream_event *event)
 {
     lsn start = segment_start(s->received, s->size), end = start + s->size;
@@ -197,8 +207,9 @@ static double report_due(const stream *s)
 }
 
 /*
- * Commits can wait for any of the three positions, so none runs ahead of the store. Without a flush position
- * the server takes us for no synchronous standby, and waits only for the first when it shuts down.
+ * A commit can wait for any of the three positions, so none may run ahead of the store. Behind a closed fence
+ * we report no flush position. The server then does not count us as a synchronous standby, and at shutdown
+ * waits only for the written position.
  */
 static err *report(stream *s)
 {
@@ -226,7 +237,7 @@ static err *await_event(stream *s, stream_event *event)
         TRY(report(s));
     double seconds = MIN(MIN(tail_due(s), report_due(s)), s->uploads.poll_by) - clock_elapsed();
     return can_take_more(s) ? replication_receive(walsender, MAX(seconds, 0), event)
-                       : replication_pause(walsender, MAX(seconds, 0));
+                            : replication_pause(walsender, MAX(seconds, 0));
 }
 
 static err *pump(stream *s, err **lost)
@@ -252,7 +263,7 @@ static err *pump(stream *s, err **lost)
     return NULL;
 }
 
-/* Nothing follows a stream's last tail, so only this would show that it has been lost. */
+/* Marks where the stream ended. No later stamp covers the last tail, so only this would show its loss. */
 static err *mark_end(void *argument)
 {
     const stream *s = argument;

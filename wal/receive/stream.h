@@ -11,8 +11,8 @@ typedef struct {
 } stream_end;
 
 /*
- * Returns once the stream is over and all it brought is stored, or with an error that is not the walsender's.
- * `fence` is NULL if no commit can wait for this stream.
+ * Returns once the stream is over and all that it brought is stored. A broken connection is no error, but is
+ * put in `out`. `fence` is NULL if no commit can wait for this stream.
  */
 MUST_USE err *stream_run(archive *a, const receive_request *request, const wal_sender *sender,
                          const resume_point *point, primary_fence *fence, receive_counters *counters,

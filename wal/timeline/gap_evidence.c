@@ -1,3 +1,13 @@
+/*
+ * Collects the evidence about each hole in a timeline's WAL.
+ *
+ * The objects after a hole carry stamps (wal/objects/stamp.h) that say how far their sender had finished. If
+ * one says that it had finished with the missing WAL, the WAL was stored and has been lost, and no more
+ * stamps need be read. A listing is no snapshot, so near the head we then look for the WAL once more.
+ *
+ * A loss at the very end of a timeline has no object after it. It shows only in what the primary's watcher
+ * last reported, or in a versioned bucket's delete markers.
+ */
 #include "wal/timeline/gap_evidence.h"
 
 #include "archive/presence.h"
@@ -39,7 +49,7 @@ static err *unless_harmless(const inquiry *q, err *e)
     return NULL;
 }
 
-/* `sent_from` is where the object begins, since no sender can vouch for more than lies before that. */
+/* `sent_from` is where the object begins. A stamp counts only for the WAL before that. */
 static err *note_stamp(inquiry *q, lsn sent_from, const wal_stamp *stamp, err *e)
 {
     hole_evidence *evidence = &q->evidence;
@@ -98,7 +108,7 @@ static err *read_preceding_stamp(const inquirer *by, inquiry *q)
     return unless_harmless(q, e);
 }
 
-/* A listing takes time, so it can miss an upload and yet show a later object that vouches for it. */
+/* A listing takes time, so it can miss an upload and yet show a later object whose stamp calls it stored. */
 static err *look_again(const inquirer *by, inquiry *q)
 {
     timeline_id id = q->timeline->id;
@@ -159,8 +169,8 @@ err *gap_evidence_read(archive *a, timeline_tree *tree)
             VEC_LAST(&inquiries)->is_last = hole == VEC_LAST(&holes);
         }
     }
-    err *e = run_for_each(archive_engine(a)->size.download_connections, inquiries.items,
-                                inquiries.count, inquire, &(inquirer){a, tree->segment_size});
+    err *e = run_for_each(archive_engine(a)->size.download_connections, inquiries.items, inquiries.count,
+                          inquire, &(inquirer){a, tree->segment_size});
     VEC_EACH (q, &inquiries)
         VEC_PUSH(&q->timeline->evidence, q->evidence);
     VEC_FREE(&inquiries);
@@ -231,7 +241,7 @@ static err *find_lost_head(void *context, size_t index, void *timelines)
 err *gap_evidence_find_deleted(archive *a, timeline_tree *tree)
 {
     err *e = run_for_each(archive_engine(a)->size.download_connections, tree->timelines.items,
-                                tree->timelines.count, find_lost_head, &(inquirer){a, tree->segment_size});
+                          tree->timelines.count, find_lost_head, &(inquirer){a, tree->segment_size});
     bool found = false;
     VEC_EACH (t, &tree->timelines)
         found |= t->deleted_until > 0;

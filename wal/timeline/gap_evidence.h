@@ -1,6 +1,4 @@
-/* Reads the records by which the judge of gaps (wal/timeline/gaps.h) tells a lost segment from one that was
- * in flight.
- */
+/* Reads the records by which wal/timeline/gaps.h tells a lost segment from one that was in flight. */
 #pragma once
 
 #include "wal/timeline/timelines.h"
@@ -15,6 +13,8 @@ MUST_USE err *gap_evidence_read(archive *a, timeline_tree *tree);
  */
 MUST_USE err *gap_evidence_find_deleted(archive *a, timeline_tree *tree);
 
-/* Marks a record that sets wal_level = minimal. Readers may lack the right to write, so a failure is only
- * logged. */
+/*
+ * Marks a record that sets wal_level = minimal. Readers may lack the right to write, so a failure is only
+ * logged.
+ */
 void unreplayable_note(archive *a, timeline_id id, lsn record, uint32_t segment_size);

@@ -10,8 +10,7 @@ void gap_list_free(gap_list *gaps)
     VEC_FREE(gaps);
 }
 
-void timeline_holes(const timeline_tree *tree, const timeline *t, bool from_fork, lsn until,
-                        wal_ranges *out)
+void timeline_holes(const timeline_tree *tree, const timeline *t, bool from_fork, lsn until, wal_ranges *out)
 {
     uint32_t size = tree->segment_size;
     wal_run extent = timeline_extent(t);
@@ -63,9 +62,10 @@ static bool lacks(const timeline_tree *tree, const timeline *t, lsn within)
 }
 
 /*
- * A server that does not archive leaves only the WAL of its backups, those that failed or were deleted too.
- * Its stamps say so. Without stamps the sentinels must do, and since a standby's primary may archive all the
- * same, it then takes such a backup on each side.
+ * Whether the hole is WAL that was never meant to be archived. A server that does not archive leaves only the
+ * WAL of its backups, including failed and deleted ones, and the stamps of that WAL say so. Without stamps we
+ * go by the backups' sentinels. A standby that does not archive may have a primary that does, so a standby's
+ * backups count only if there is one on each side of the hole.
  */
 static bool was_never_archived(const timeline_tree *tree, const timeline *t, lsn position,
                                const hole_evidence *evidence, bool is_live)
@@ -98,6 +98,7 @@ bool hole_is_near_head(const timeline *t, lsn start, uint32_t segment_size)
     return timeline_extent(t).end <= start + UPLOAD_AHEAD_WINDOW * (lsn)segment_size;
 }
 
+/* The first rule that applies decides. Only the last ones, for WAL without stamps, presume anything. */
 static gap_kind judge(const timeline_tree *tree, const timeline *t, lsn position, const live_server *live,
                       bool *is_presumed)
 {

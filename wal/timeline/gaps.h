@@ -1,14 +1,14 @@
 /*
- * The one judge of gaps: what it means that a stretch of WAL is missing, or cannot be replayed.
+ * Decides, for every command, what it means that a stretch of WAL is missing or cannot be replayed.
  *
- * PostgreSQL takes a missing segment for the end of the WAL, so a hole that is wrongly excused loses every
- * later commit in silence. A hole that is wrongly held against the archive stops the restore of a node that
- * merely died while uploading. The verdict therefore rests on records: the expiry's, the stamps and marks of
- * the senders (wal/objects/stamp.h), a versioned bucket's delete markers, and what a live server says. Only
- * WAL from WAL-G or wal-c 0.1 has no such record, and there a hole counts as in flight if it is near the
- * head.
+ * PostgreSQL takes a missing segment for the end of the WAL, so a hole that is wrongly called harmless
+ * silently loses every later commit. A hole that is wrongly called a loss stops the restore of a node that
+ * merely died while uploading. The verdict therefore rests on records: what expiry removed, the senders'
+ * stamps and marks (wal/objects/stamp.h), a versioned bucket's delete markers, and what a running server
+ * says. WAL from WAL-G or wal-c 0.1 has no such records, and there a hole counts as in flight if it is near
+ * the timeline's end.
  *
- * The judge makes no request. Loading a tree reads the records that its holes call for
+ * Nothing here makes a request. Loading a tree reads the records that its holes need
  * (wal/timeline/gap_evidence.h).
  */
 #pragma once
@@ -58,5 +58,5 @@ MUST_USE err *gap_error(const timeline_tree *tree, const history *h, const wal_r
 
 /* Whether all that follows the segment could have been under way together with it. */
 bool hole_is_near_head(const timeline *t, lsn start, uint32_t segment_size);
-/* Adds the whole segments that `gaps_of_timeline` judges. */
+/* Adds the segments that the timeline lacks, up to `until` or the last WAL that it is known to have had. */
 void timeline_holes(const timeline_tree *tree, const timeline *t, bool from_fork, lsn until, wal_ranges *out);

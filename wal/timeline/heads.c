@@ -19,6 +19,7 @@ static err *refuse(const char *what)
                    "%s reached the archive meanwhile, so another server of this cluster is alive", what);
 }
 
+/* The listing runs on into later timelines, whose files count only if `is_newest`. */
 static err *check_files(archive *a, timeline_head head, bool is_newest)
 {
     cluster_identity owner;
@@ -34,7 +35,9 @@ static err *check_files(archive *a, timeline_head head, bool is_newest)
     return NULL;
 }
 
-/* Tails first, since a whole segment replaces its tails. */
+/*
+ * Tails are listed first, so that a segment which replaces them meanwhile shows in one listing or the other.
+ */
 static err *check_head(archive *a, timeline_head head, bool is_newest)
 {
     AUTO_TAILS tail_list tails = {0};

@@ -54,7 +54,7 @@ void timeline_add_minimal(timeline *t, lsn record)
         if (*known == record)
             return;
     VEC_PUSH(&t->minimal, record);
-VEC_SORT(&t->minimal, lsn_compare);
+    VEC_SORT(&t->minimal, lsn_compare);
 }
 
 /* The first run that ends after `position`, or NULL. */
@@ -325,8 +325,8 @@ err *timeline_tree_load(archive *a, timeline_detail detail, timeline_tree *out)
     if (!archive_parent(a))
         return load_own(a, detail, out);
     AUTO_TIMELINE_TREE timeline_tree parent = {0};
-TRY(timeline_tree_load(archive_parent(a), detail, &parent));
-return timeline_tree_load_branch(a, detail, &parent, out);
+    TRY(timeline_tree_load(archive_parent(a), detail, &parent));
+    return timeline_tree_load_branch(a, detail, &parent, out);
 }
 
 void timeline_tree_free(timeline_tree *tree)

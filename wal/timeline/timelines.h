@@ -1,4 +1,8 @@
-/* The archive's timelines as a tree, and the WAL present on each. */
+/*
+ * The archive's timelines as a tree, and the WAL that is present on each. It is built from listings and
+ * history files, and answers where a recovery finds each segment and how far it gets. A branch's tree
+ * includes its parent's timelines up to the fork.
+ */
 #pragma once
 
 #include "archive/wal_objects.h"
@@ -13,13 +17,13 @@ typedef struct {
 /* What the objects that follow a hole say of it (wal/timeline/gap_evidence.h). */
 typedef struct {
     wal_run hole;
-    lsn whole_until;  /* the furthest that any of them vouches for */
-    bool is_recorded; /* each that was asked says what was in flight */
+    lsn whole_until;  /* the furthest that any of their stamps or marks calls stored */
+    bool is_recorded; /* each stamp that was read says what was in flight */
     bool unarchived;  /* a backup brought one from a cluster that does not archive */
     bool has_arrived; /* the hole's first WAL was stored while the archive was listed */
 } hole_evidence;
 
-/* What the judge of gaps needs to know of a backup. */
+/* What wal/timeline/gaps.h needs to know of a backup. */
 typedef struct {
     timeline_id timeline, finish_timeline;
     lsn start, finish;
@@ -41,7 +45,7 @@ typedef struct {
     instant last_stored;
     lsn ends_at; /* a branch's fork, if the timeline is inherited; else LSN_NEVER */
 
-    /* For the judge of gaps. All ascend. */
+    /* For wal/timeline/gaps.h. Each list ascends. */
     tail_list last_tails; /* of each segment that is not whole, the tail that ends last */
     VEC(lsn) whole_marks;
     VEC(lsn) minimal; /* the records that are known to set wal_level = minimal */
@@ -82,10 +86,12 @@ void timeline_add_minimal(timeline *t, lsn record);
 wal_run timeline_extent(const timeline *t);
 /* How far it is known to have had WAL, whether or not that is still there. */
 lsn timeline_known_end(const timeline *t);
-/* How far it holds the segment at `start` without a hole: to its end, as far as its tails go, or not at all.
+/*
+ * How far it holds the segment at `start` without a hole: to its end, as far as its tails go, or not at all.
  */
 lsn timeline_held_until(const timeline *t, lsn start, uint32_t segment_size);
-/* The start of its first whole segment from `start` on, or else of the last with tails; 0 if there is none.
+/*
+ * The start of its first whole segment from `start` on, or else of the last with tails; 0 if there is none.
  */
 lsn timeline_resumes(const timeline *t, lsn start);
 /* Where the last of its successors leaves it; 0 if it has none. */

@@ -72,7 +72,10 @@ err *worker_ask(const worker_config *config, worker_task task, const char *name,
     return worker_send(*connection, &request, sizeof request, -1);
 }
 
-/* Later hooks start a new worker instead of waiting too, and this one leaves if it ever wakes. */
+/*
+ * Removes the socket of a worker that hangs. Later hooks then start a new one, and the old one exits if it
+ * wakes.
+ */
 static void retire_worker(int connection)
 {
     struct sockaddr_un address = {0};

@@ -3,11 +3,11 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "base/accept.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "wal/worker/work_ahead.h"
-#include "base/accept.h"
 
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_LOOKS 1

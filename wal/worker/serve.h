@@ -9,7 +9,7 @@
  */
 MUST_USE err *worker_serve(const worker_config *config, worker_listener *listener, pid_t postmaster_pid);
 
-/* The parts of that, for a caller with a loop of its own. */
+/* The steps of `worker_serve`, for a caller with a loop of its own. */
 typedef struct worker worker;
 
 /* Opens a task group on this thread, which `worker_close` ends. */
@@ -18,7 +18,8 @@ MUST_USE err *worker_open(const worker_config *config, worker **out);
 void worker_take(worker *w, int connection);
 /* Call it a few times a second. Returns whether a hook is being answered. */
 bool worker_tend(worker *w);
-/* ERR_CHANGED if a key, credential or certificate has changed in its file since `worker_open`. Thread-safe.
+/*
+ * ERR_CHANGED if a key, credential or certificate has changed in its file since `worker_open`. Thread-safe.
  */
 MUST_USE err *worker_check_settings(const worker *w);
 /* The same for the loop that tends it, but it reads the files only once a second. */

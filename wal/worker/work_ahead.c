@@ -1,3 +1,17 @@
+/*
+ * Works ahead of the hooks, which PostgreSQL runs for one segment at a time.
+ *
+ * Each job pushes or fetches one segment. When a hook asks for one, we also start its followers: the next
+ * segments that are ready to be archived, or that recovery will want. A later hook then claims its job, often
+ * finished already. The rules:
+ *
+ * - Followers start only once the requested job has succeeded, or was itself started ahead. See
+ *   `work_ahead_request`.
+ * - If the requested segment was in the archive already, another writer such as a receiver is at work. Its
+ *   followers then only compare (PUSH_CONFIRM), and upload nothing.
+ * - A result serves one request, and a failure is never reused.
+ * - Jobs that fall outside the window after the latest request are dropped.
+ */
 #include "wal/worker/work_ahead.h"
 
 #include <sys/stat.h>
@@ -18,7 +32,10 @@
 /* Bounds how stale a success can be, and how often a standby at the head asks for what is not there yet. */
 #define SUCCESS_KEPT_SECONDS 120
 #define FAILURE_KEPT_SECONDS 5
-/* A server's last segments come just before it stops, and the worker with it. */
+/*
+ * The time that a mark still gets once the worker is stopping, as it does right after a server's last
+ * segments.
+ */
 #define MARKING_SECONDS 3
 
 struct worker_job {
@@ -27,13 +44,13 @@ struct worker_job {
     label name;
     char *wal_directory;
     push_mode mode;
-    push_mode follower_mode; /* they store only behind a job that did, or is about to; under the lock */
+    push_mode follower_mode; /* PUSH_CONFIRM if another writer stored this one; under the lock */
 
-    /* Under the owner's lock. A job is freed once it is finished, unwanted and unclaimed. */
+    /* Under the lock of `owner`. A job is freed once it is finished, unclaimed, and unwanted or expired. */
     worker_reply reply;
     push_outcome pushed;
     int segment_fd;
-    bool may_start_followers; /* a fetch found its segment, or a push was the first to store it */
+    bool may_start_followers; /* it succeeded, and followers would be of use */
     double expires;
     bool started;
     bool wanted;  /* a later request may claim it */
@@ -44,7 +61,7 @@ struct work_ahead {
     archive *archive;
     const worker_config *config;
     task_group *group;
-    /* Apart, so that what a hook waits for never queues behind stalled guesses. */
+    /* Two pools, so that a job which a hook waits for never queues behind followers that have stalled. */
     pool *asked, *followers;
 
     pthread_mutex_t lock; /* guards all below */
@@ -57,12 +74,12 @@ work_ahead *work_ahead_new(archive *a, const worker_config *config, task_group *
 {
     work_ahead *work = NEW(work_ahead);
     *work = (work_ahead){.archive = a,
-                    .config = config,
-                    .group = group,
-                    .asked = pool_new(WORKER_HOOKS_AT_ONCE, 0),
-                    .followers = pool_new(UPLOAD_AHEAD_WINDOW, 0),
-                    .lock = PTHREAD_MUTEX_INITIALIZER,
-                    .finished = PTHREAD_COND_INITIALIZER};
+                         .config = config,
+                         .group = group,
+                         .asked = pool_new(WORKER_HOOKS_AT_ONCE, 0),
+                         .followers = pool_new(UPLOAD_AHEAD_WINDOW, 0),
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .finished = PTHREAD_COND_INITIALIZER};
     return work;
 }
 
@@ -83,7 +100,9 @@ void work_ahead_free(work_ahead *work)
     free(work);
 }
 
-/* Outside the data directory, but if possible on pg_wal's file system, where a hook links it. */
+/*
+ * Outside the data directory, but if possible on pg_wal's file system, so that a hook can link it into place.
+ */
 static err *open_cache_file(const worker_job *job, staged_file *file)
 {
     const worker_config *config = job->owner->config;
@@ -102,7 +121,7 @@ static err *open_cache_file(const worker_job *job, staged_file *file)
     return staged_open(directory, file);
 }
 
-/* The cache has no names: nothing can be planted in it, and nothing is left when the worker dies. */
+/* The file has no name, so nobody can replace it, and nothing is left behind when the worker dies. */
 static err *prefetch(const worker_job *job, int *segment_fd)
 {
     staged_file file;
@@ -118,7 +137,10 @@ static err *prefetch(const worker_job *job, int *segment_fd)
     return e;
 }
 
-/* A file in a directory can be read before it is durable. */
+/*
+ * In a directory store, another writer's file can be read before it is durable, so comparing proves too
+ * little.
+ */
 static bool can_confirm(const work_ahead *work)
 {
     return !archive_directory(work->archive);
@@ -162,7 +184,8 @@ static bool serves_same_hook(const worker_job *job, worker_task task, const char
 
 /* The functions from here to `start_followers` need the lock. */
 
-static worker_job *find_job(const work_ahead *work, worker_task task, const char *wal_directory, const char *name)
+static worker_job *find_job(const work_ahead *work, worker_task task, const char *wal_directory,
+                            const char *name)
 {
     VEC_EACH (job, &work->jobs)
         if ((*job)->wanted && serves_same_hook(*job, task, wal_directory) &&
@@ -172,17 +195,17 @@ static worker_job *find_job(const work_ahead *work, worker_task task, const char
 }
 
 static worker_job *start_job(work_ahead *work, worker_task task, const char *wal_directory, label name,
-                            push_mode mode)
+                             push_mode mode)
 {
     worker_job *job = NEW(worker_job);
     *job = (worker_job){.owner = work,
-                       .task = task,
-                       .name = name,
-                       .wal_directory = str_copy(wal_directory),
-                       .mode = mode,
-                       .follower_mode = mode == PUSH_CONFIRM ? PUSH_CONFIRM : PUSH_AHEAD,
-                       .segment_fd = -1,
-                       .wanted = true};
+                        .task = task,
+                        .name = name,
+                        .wal_directory = str_copy(wal_directory),
+                        .mode = mode,
+                        .follower_mode = mode == PUSH_CONFIRM ? PUSH_CONFIRM : PUSH_AHEAD,
+                        .segment_fd = -1,
+                        .wanted = true};
     VEC_PUSH(&work->jobs, job);
     pool_submit(mode == PUSH_OFFERED ? work->asked : work->followers, work->group, run_job, job);
     return job;
@@ -251,9 +274,9 @@ worker_job *work_ahead_request(work_ahead *work, const worker_request *request)
     job->wanted = false;
     job->claimed = true;
     /*
-     * The followers of a request out of the blue wait until it leads. A fetch may well be past the archive's
-     * end. A push may come from a second server on the timeline, whose later segments would take the names
-     * that the rightful one is about to need.
+     * If we did not foresee this request, its followers wait until it has succeeded. A fetch may well be past
+     * the archive's end. A push may come from a second server on the timeline, whose later segments would
+     * take the names that the rightful server is about to need.
      */
     if (expected && job->reply.status == WORKER_BUSY)
         start_followers(work, job);
@@ -300,8 +323,8 @@ static err *run_mark_task(void *task)
 }
 
 /*
- * The stamp of a segment that went ahead says that those before it were in flight. While the backlog lasts,
- * later stamps put that right. After its last segment a mark does, for which the server need not wait.
+ * The stamp of a segment that was uploaded ahead says that those before it were in flight. While the backlog
+ * lasts, later stamps correct that. After its last segment we store a mark instead, in the background.
  */
 static void start_mark_task(work_ahead *work, const worker_job *job)
 {

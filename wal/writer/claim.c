@@ -31,7 +31,10 @@ timeline_id claim_next_timeline(const claim *c)
     return MAX(c->heads.count ? VEC_LAST(&c->heads)->timeline : 1, c->followed) + 1;
 }
 
-/* A late note of a timeline that the claim knew of is no rival: its primary answers if it is alive. */
+/*
+ * Fails if another server has taken a term since the claim was made. A term that only records a timeline
+ * which the claim already knew does not count: if that primary is alive, it answers the question.
+ */
 static err *refuse_rivals(const term_book *book, const claim *c)
 {
     VEC_EACH (t, &book->terms) {
@@ -72,8 +75,7 @@ static err *ask(archive *a, const term_book *book, claim *c)
     return NULL;
 }
 
-/* One look at all that can stand in a claim's way. Its parts run side by side, since a server may be waiting.
- */
+/* All that can oppose a claim. The checks run in parallel, since a server may be waiting. */
 typedef struct {
     archive *archive;
     claim *claim;
@@ -110,14 +112,19 @@ static err *check_new_wal(void *argument)
     const claim *c = s->claim;
     if (s->checks_new_wal)
         s->new_wal = c->checks_heads ? heads_check(s->archive, &c->heads, c->followed)
-                                    : heads_check_no_newer(s->archive, claim_next_timeline(c) - 1);
+                                     : heads_check_no_newer(s->archive, claim_next_timeline(c) - 1);
     return NULL;
 }
 
-/* A term or an answer names the other server, so it is reported before growth is. Free `book` in any case. */
+/*
+ * A term or an answer names the other server, so it is reported in preference to new WAL. Free `book` in any
+ * case.
+ */
 static err *check_unopposed(archive *a, claim *c, bool takes, term_book *book)
 {
-    /* A primary that was asked, and is back only now, has been replaced. One that nobody could ask has not.
+    /*
+     * Once we hold the term, a primary that was asked and stayed silent is fenced, so its new WAL is no
+     * obstacle. A primary that could not be asked has had no chance to object, so its new WAL still is.
      */
     opposition_check s = {a, c, !c->replaces && !(c->is_taken && c->silent), takes && !c->is_taken};
     err *e = RUN_TOGETHER(&s, check_terms_and_ask, check_new_wal, probe_store);
@@ -133,7 +140,10 @@ err *claim_ask(archive *a, claim *c)
     return check_unopposed(a, c, false, &book);
 }
 
-/* `*outrun` asks for another round: the number may have gone to another term, which need not be a rival's. */
+/*
+ * Sets `*try_again` if the number may have gone to another term. The next round finds out whether that is a
+ * rival's.
+ */
 static err *try_taking(archive *a, claim *c, term *wanted, bool *try_again)
 {
     AUTO_TERM_BOOK term_book book = {0};
@@ -148,7 +158,7 @@ static err *try_taking(archive *a, claim *c, term *wanted, bool *try_again)
     wanted->began = clock_now();
     err *e = term_take(a, wanted);
     *try_again = err_is(e, ERR_CONFLICT);
-    /* Where the last write wins, only a later reading tells whose that was. */
+    /* On a store that allows overwrites, only a later reading shows who got the number. */
     if (!e && !store_refuses_overwrites(a->store)) {
         *try_again = true;
         return cancel_sleep(SETTLING_SECONDS);

@@ -1,14 +1,14 @@
 /*
- * A server's bid to become the cluster, which `restore` and `promote` make for it.
+ * A claim is a server's request to become the cluster's primary. `restore` and `promote` make it.
  *
- * The contender asks whether a primary is alive, takes the next term, and only then looks for the last of the
- * WAL. A synchronous receiver stores, looks for a later term, and only then acknowledges. So whichever of the
- * two is first, every acknowledged commit is replayed.
+ * The steps have a fixed order: ask whether a primary is alive, take the next term, and only then look for
+ * the last WAL. A synchronous receiver does the reverse (wal/receive/fence.h), so whichever of the two is
+ * first, every acknowledged commit is replayed.
  *
- * A restored server may be started hours later, or never, and a term would replace a primary that has come
- * back meanwhile. So `restore` only asks, and leaves the claim in pg_wal; `wal-fetch` takes the term when
- * recovery reaches the end of the WAL. The question stands all that time, so asking again costs no second
- * wait.
+ * A restored server may be started hours later, or never, and a term taken early would fence a primary that
+ * has come back meanwhile. So `restore` only asks, and saves the claim in pg_wal. `wal-fetch` takes the term
+ * when recovery reaches the end of the WAL. The question stays in the archive all that time, so the second
+ * check need not wait for an answer again.
  */
 #pragma once
 
@@ -22,8 +22,8 @@ typedef struct {
     timeline_id followed; /* whose WAL the server replays */
     timeline_heads heads; /* when it was made; the last is the newest timeline's */
 
-    bool replaces;     /* it asks nobody */
-    bool checks_heads; /* WAL that arrives meanwhile refuses it */
+    bool replaces;     /* it replaces any live primary, and so does not ask */
+    bool checks_heads; /* it fails if WAL arrives beyond `heads` */
     label take_at;     /* the segment at which the planned WAL ends; empty to wait for the promotion */
 
     bool has_asked;
@@ -36,7 +36,8 @@ void claim_free(claim *c);
 /* The number that a promotion would get now. */
 timeline_id claim_next_timeline(const claim *c);
 
-/* ERR_CONFLICT if a primary is alive, or if another server has become the cluster since the claim was made.
+/*
+ * ERR_CONFLICT if a primary is alive, or if another server has become the cluster since the claim was made.
  */
 MUST_USE err *claim_ask(archive *a, claim *c);
 /*

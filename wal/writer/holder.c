@@ -4,9 +4,9 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* So many looks apart, it also makes sure that nobody has removed or overwritten its presence. */
+/* After so many looks for a question, it also checks that nobody has removed or overwritten its presence. */
 #define LOOKS_PER_PRESENCE_CHECK 32
-/* A policy that refuses is not mended in seconds. */
+/* A missing permission is not mended in seconds. */
 #define SECONDS_AFTER_REFUSAL 30
 #define SECONDS_AFTER_FAILURE 0.5
 #define GIVING_UP_SECONDS 5
@@ -62,7 +62,7 @@ static err *note_term_once_archived(holder *h)
     return NULL;
 }
 
-/* Nothing is written where the archive, or the branch, has gone. */
+/* Reads the archive's marker first, so that nothing is written if the archive or the branch has gone. */
 static err *write_presence(holder *h, bool is_running)
 {
     cluster_identity owner;

@@ -1,4 +1,8 @@
-/* Speaking for a running primary in the archive: noting its term, and answering whoever asks for it. */
+/*
+ * A holder represents a running primary in the archive. It records the primary's term, and answers when
+ * another host asks whether the primary is alive (archive/presence.h). The watcher, the receiver and
+ * `promote` each run one.
+ */
 #pragma once
 
 #include "archive/presence.h"
@@ -7,11 +11,11 @@ typedef struct {
     archive *archive;
     presence primary;    /* its timeline and place, which the caller frees */
     instant promoted_at; /* on this host's clock; 0 if it is not known */
-    timeline_id beside;  /* for its term */
+    timeline_id beside;  /* recorded in its term; see archive/terms.h */
 
     /* Each may be NULL, and runs on the holder's thread. */
     err *(*prove_alive)(void *context); /* before each answer */
-    err *(*tend)(void *context);        /* at each look */
+    err *(*tend)(void *context);        /* each time that it looks for a question */
     void *context;
 
     /* What it has done so far. */
@@ -27,5 +31,8 @@ typedef struct {
 MUST_USE err *holder_note_term(const holder *h, bool is_watched, bool is_new);
 /* Runs `work`, and answers for the primary meanwhile. The store's errors are logged, and it tries again. */
 MUST_USE err *holder_during(holder *h, task_function work, void *argument);
-/* Says that the primary has stopped, so that no contender waits for it. Cancellation does not prevent it. */
+/*
+ * Records that the primary has stopped, so that no restore waits for its answer. It runs even after
+ * cancellation.
+ */
 MUST_USE err *holder_give_up(holder *h);

@@ -59,7 +59,7 @@ static err *describe_side(const resolver *r, split_side *side)
     return NULL;
 }
 
-/* Keeping an ancestor of a side would give up that side's later commits too, which nobody means. */
+/* In a split only a side may be kept. Keeping its ancestor would also give up that side's later commits. */
 static err *check_choice(const resolver *r, timeline_id keep)
 {
     const timeline *t = timeline_tree_find(&r->tree, keep);

@@ -29,7 +29,10 @@ static void add_once(timeline_ids *ids, timeline_id id)
     *place = id;
 }
 
-/* A resolution settles all that came before it. A branch's inherited timelines are its parent's affair. */
+/*
+ * Lists the timelines in the order in which they became the cluster's. After a resolution, the list starts
+ * with the timeline that it kept.
+ */
 static void list_in_order(const timeline_tree *tree, const term_book *book, timeline_order *out)
 {
     const term *resolution = term_book_resolution(book);
@@ -41,9 +44,12 @@ static void list_in_order(const timeline_tree *tree, const term_book *book, time
             VEC_PUSH(out, (timeline_with_term){t, term_book_find(book, t->id)});
 }
 
-/* Once a timeline is silent at the start of one reign, it is so for the later ones too. */
-static err *find_overlaps(archive *a, const timeline_tree *tree, const timeline_order *all, const timeline *old,
-                          succession *s)
+/*
+ * Compares `old` with each later timeline, and stops at the first that began after its last commit. A
+ * branch's inherited timelines are judged in its parent.
+ */
+static err *find_overlaps(archive *a, const timeline_tree *tree, const timeline_order *all,
+                          const timeline *old, succession *s)
 {
     const timeline_with_term *next = all->items;
     VEC_EACH (r, all)
@@ -51,7 +57,8 @@ static err *find_overlaps(archive *a, const timeline_tree *tree, const timeline_
     for (bool overlaps = old->ends_at == LSN_NEVER; overlaps && next < all->items + all->count; next++) {
         if (!next->timeline->has_history_file && !timeline_extent(next->timeline).end)
             continue;
-        TRY(timeline_overlaps(a, tree, (timeline_with_term){old, term_book_find(&s->book, old->id)}, *next, &overlaps));
+        TRY(timeline_overlaps(a, tree, (timeline_with_term){old, term_book_find(&s->book, old->id)}, *next,
+                              &overlaps));
         if (overlaps)
             VEC_PUSH(&s->overlaps, (noted_split){old->id, next->timeline->id});
     }
@@ -59,8 +66,9 @@ static err *find_overlaps(archive *a, const timeline_tree *tree, const timeline_
 }
 
 /*
- * Another tool can promote a server that followed a timeline which was replaced, since PostgreSQL follows the
- * highest number. That drops what was chosen on purpose, however long ago it committed.
+ * Finds splits that no times show. PostgreSQL follows the highest timeline, even one that was deliberately
+ * replaced, and another tool can then promote that server. The new timeline lacks the commits of the one that
+ * was chosen, however long ago they were made.
  */
 static void find_promotions_from_replaced(const timeline_order *all, succession *s)
 {
@@ -196,7 +204,7 @@ err *succession_timelines_to_keep(archive *a, const timeline_tree *tree, const s
         if (t && timeline_extent(t).end && !is_among(out, p->timeline))
             VEC_PUSH(&doubtful, (presence){p->timeline, .nonce = p->nonce});
     }
-    /* Who cannot ask, as on a full disk, must take each of them for alive. */
+    /* If we cannot ask, as on a full disk, each of them must count as alive. */
     err *e = question_ask(a, AWAIT_EVERY_ANSWER, &doubtful, &alive);
     if (err_is(e, ERR_CANCELLED))
         return e;

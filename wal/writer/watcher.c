@@ -19,7 +19,9 @@
 
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_ATTEMPTS 1
-/* A look that hangs on a dead connection must end in time for the next to answer a question. */
+/*
+ * A read that hangs on a dead connection must end early enough for the next one to answer a question in time.
+ */
 #define STALL_SECONDS 2
 
 typedef struct {
@@ -71,7 +73,7 @@ err *watcher_note_promotion(const worker_config *config, archive *a, const char 
     return e;
 }
 
-/* A copy, or another cluster, must not speak in this archive. */
+/* A copy, or a server of another cluster, must not answer as this archive's primary. */
 static err *check_membership(archive *a, const char *data_directory)
 {
     control cluster;
@@ -110,6 +112,7 @@ static bool is_same_run(const watcher *own)
     return now.pid == own->run.pid && now.started_at == own->run.started_at;
 }
 
+/* Keeps the tablespaces' owner files (postgres/ownership.h) up to date whenever pg_tblspc changes. */
 static void note_tablespaces(const watcher *own, struct timespec *noted, strings *places)
 {
     AUTO_FREE char *links = path_join(own->data_directory, "pg_tblspc");
@@ -129,8 +132,7 @@ static err *await_end(void *argument)
     AUTO_STRINGS strings places = {0};
     /* A daemon in a container of its own cannot see the process, and must go by the directory. */
     pid_t pid = postmaster_pid_here(own->data_directory);
-    /* It wakes us at once, before anyone can begin to remove the directory. Older kernels have only the tick.
-     */
+    /* A pidfd wakes us at once, before anyone can begin to remove the directory. Without one, we poll. */
     AUTO_CLOSE int exited = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
     bool runs = is_same_run(own);
     while (runs && !cancel_requested() && !(w->was_replaced = !watcher_lock_keep(&own->lock))) {
@@ -149,7 +151,7 @@ static bool has_stopped(const watcher *own)
            (!is_same_run(own) && !server_runs_as_primary(own->data_directory));
 }
 
-/* Watches one run of the server. The post must be held. */
+/* Watches one run of the server. The lock must be held. */
 static err *watch_run(watcher *own, bool *was_replaced)
 {
     archive_config impatient = *own->config->archive;
@@ -178,7 +180,7 @@ static err *watch_run(watcher *own, bool *was_replaced)
     return e;
 }
 
-/* A restarted server's hook may have found the post still held, so look again after leaving it. */
+/* A restarted server's hook may have found the lock still held, so check for a new run after releasing it. */
 static void watch_runs(watcher *own)
 {
     for (bool holds = true; holds;) {
@@ -208,7 +210,9 @@ err *watcher_ensure(const worker_config *config, const char *data_directory, tim
     watcher own = {config, data_directory, becoming};
     bool taken = false;
     err *e = watcher_lock_init(config, data_directory, &own.lock);
-    /* A claim's first watcher may speak for another number than the server has now chosen. */
+    /*
+     * A watcher that was started for a claim may answer for another timeline than the server has now chosen.
+     */
     if (!e)
         e = watcher_lock_take_over(&own.lock, becoming != 0, &taken);
     if (!e && stored)

@@ -1,9 +1,10 @@
 /*
- * The watcher is a small resident process that stays for as long as a primary runs, however idle, and answers
- * for it in the archive (archive/presence.h). When the primary stops, the watcher gives its term up.
+ * The watcher is a small process that lives as long as a primary runs, however idle, and answers when another
+ * host asks whether that primary is alive (archive/presence.h). When the primary stops, the watcher records
+ * that.
  *
- * PostgreSQL runs no command of ours when it starts. So a watcher that leaves marks a small file as ready for
- * archiving, and the server's next start runs `wal-push` on it, which starts the next watcher.
+ * PostgreSQL runs no command of ours when it starts. So a watcher that exits marks a small file as ready for
+ * archiving. At its next start the server runs `wal-push` on that file, which starts the next watcher.
  */
 #pragma once
 

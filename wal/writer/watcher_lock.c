@@ -51,7 +51,9 @@ err *watcher_lock_take(watcher_lock *lock, bool *taken)
     file_close(&lock->fd);
     TRY(file_open(lock->path, O_RDWR | O_CREAT, &lock->fd));
     *taken = flock(lock->fd, LOCK_EX | LOCK_NB) == 0;
-    return *taken ? file_write_at(lock->fd, lock->path, &lock->identity.text, strlen(lock->identity.text) + 1, 0) : NULL;
+    return *taken
+               ? file_write_at(lock->fd, lock->path, &lock->identity.text, strlen(lock->identity.text) + 1, 0)
+               : NULL;
 }
 
 err *watcher_lock_note_stored(const watcher_lock *lock, const char *segment)
@@ -64,7 +66,8 @@ lsn watcher_lock_stored_until(const watcher_lock *lock, timeline_id timeline, ui
     label text = {""};
     wal_name name;
     size_t length = 0;
-    err_free(file_read_at(lock->fd, lock->path, text.text, SEGMENT_NAME_LENGTH, sizeof lock->identity.text, &length));
+    err_free(file_read_at(lock->fd, lock->path, text.text, SEGMENT_NAME_LENGTH, sizeof lock->identity.text,
+                          &length));
     bool is_own = wal_name_parse(text.text, &name) && name.timeline == timeline;
     lsn start = is_own ? wal_name_start(&name, segment_size) : LSN_NEVER;
     return start == LSN_NEVER ? 0 : start + segment_size;

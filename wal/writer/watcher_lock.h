@@ -1,6 +1,7 @@
 /*
- * A server has one watcher for each archive: the one that holds the lock on this file. The file names that
- * watcher's settings and program, and after those the hooks note the last segment that they have stored.
+ * A server has one watcher for each archive: the process that holds the lock on this file. The file starts
+ * with that watcher's identity, made from its settings and its program. After that comes the name of the last
+ * segment that the hooks have stored.
  */
 #pragma once
 
@@ -18,13 +19,13 @@ void watcher_lock_free(watcher_lock *lock);
 
 /* `*taken` is false if another watcher has it. A fork inherits the lock. */
 MUST_USE err *watcher_lock_take(watcher_lock *lock, bool *taken);
-/* Also takes it from a watcher with other settings or another program, which sees its file go and leaves. */
+/* Also takes it from a watcher with another identity. That one sees its file disappear, and exits. */
 MUST_USE err *watcher_lock_take_over(watcher_lock *lock, bool even_if_same, bool *taken);
 /* False once another watcher has it. A file that a cleaner of /tmp has removed is made again. */
 bool watcher_lock_keep(watcher_lock *lock);
 void watcher_lock_release(watcher_lock *lock);
 
-/* After `watcher_lock_take`, whoever has it. */
+/* Call it after `watcher_lock_take`, whether or not that got the lock. */
 MUST_USE err *watcher_lock_note_stored(const watcher_lock *lock, const char *segment);
-/* 0 unless the last stored segment is of this timeline. */
+/* The end of the last stored segment; 0 unless that is of this timeline. */
 lsn watcher_lock_stored_until(const watcher_lock *lock, timeline_id timeline, uint32_t segment_size);
