@@ -49,17 +49,10 @@ void history_free(history *h)
     VEC_FREE(h);
 }
 
-static int compare_timelines(const void *a, const void *b)
-{
-    timeline_id left = ((const history_span *)a)->timeline, right = ((const history_span *)b)->timeline;
-    return (left > right) - (left < right);
-}
-
 const history_span *history_find(const history *h, timeline_id timeline)
 {
     return h->count == 0 ? NULL
-                         : bsearch(&(history_span){timeline}, h->items, h->count, sizeof(history_span),
-                                   compare_timelines);
+                         : bsearch(&timeline, h->items, h->count, sizeof(history_span), timeline_id_compare);
 }
 
 timeline_id history_segment_owner(const history *h, lsn start, uint32_t segment_size)

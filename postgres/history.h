@@ -10,7 +10,7 @@
 
 /* The stretch of WAL, from `begin` up to `end`, that an ancestry takes from one timeline. */
 typedef struct {
-    timeline_id timeline;
+    timeline_id timeline; /* first, for `timeline_id_compare` */
     lsn begin, end;
 } history_span;
 

@@ -11,12 +11,7 @@
 #include "base/text.h"
 
 #define MACRO "$libdir"
-
-/* Every installation has this one. */
-static bool holds_libraries(const char *directory)
-{
-    return dir_has(directory, "plpgsql.so");
-}
+#define ALWAYS_INSTALLED "plpgsql.so"
 
 char *library_directory(const char *programs)
 {
@@ -29,11 +24,11 @@ char *library_directory(const char *programs)
                                              .merge_stderr = true,
                                              .timeout = 30},
                              &output));
-    if (output.length > 0 && holds_libraries(text_trim(output.data)))
+    if (output.length > 0 && dir_has(text_trim(output.data), ALWAYS_INSTALLED))
         return str_copy(text_trim(output.data));
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
         AUTO_FREE char *directory = path_join(programs, usual[i]);
-        if (holds_libraries(directory))
+        if (dir_has(directory, ALWAYS_INSTALLED))
             return realpath(directory, NULL);
     }
     return NULL;

@@ -27,6 +27,12 @@ int lsn_compare(const void *a, const void *b)
     return (*(const lsn *)a > *(const lsn *)b) - (*(const lsn *)a < *(const lsn *)b);
 }
 
+int timeline_id_compare(const void *a, const void *b)
+{
+    timeline_id left = *(const timeline_id *)a, right = *(const timeline_id *)b;
+    return (left > right) - (left < right);
+}
+
 bool segment_size_is_valid(uint64_t size)
 {
     return size >= MIB && size <= GIB && (size & (size - 1)) == 0;

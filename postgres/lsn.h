@@ -14,8 +14,9 @@ label format_lsn(lsn position);
 /* "16/B374D848", in either case. */
 MUST_USE err *parse_lsn(const char *text, lsn *out);
 
-/* For qsort and bsearch. */
+/* For qsort and bsearch. They also compare structs that start with such a member. */
 int lsn_compare(const void *a, const void *b);
+int timeline_id_compare(const void *a, const void *b);
 
 /* A power of two from 1 MiB to 1 GiB. */
 bool segment_size_is_valid(uint64_t size);

@@ -137,17 +137,13 @@ static err *write_owners(const char *data_directory, const char *place, json_t *
     json_print(file, 2, &text);
     buf_putc(&text, '\n');
     /* The server's user must be able to read one that root's backup-fetch wrote. */
-    staged_file staged = STAGED_NONE;
+    AUTO_STAGED staged_file staged = STAGED_NONE;
     AUTO_FREE char *folder = path_parent(path);
-    err *e = staged_open(folder, &staged);
-    if (!e && fchmod(staged.fd, 0644) != 0)
+    TRY(staged_open(folder, &staged));
+    if (fchmod(staged.fd, 0644) != 0)
         log_and_free(LOG_DEBUG, err_errno("set the mode of \"%s\"", path));
-    if (!e)
-        e = file_write_at(staged.fd, path, text.data, text.length, 0);
-    if (!e)
-        e = staged_commit(&staged, path, STAGED_REPLACE | STAGED_DURABLE);
-    staged_close(&staged);
-    return e;
+    TRY(file_write_at(staged.fd, path, text.data, text.length, 0));
+    return staged_commit(&staged, path, STAGED_REPLACE | STAGED_DURABLE);
 }
 
 err *ownership_claim(const char *data_directory, const char *place)

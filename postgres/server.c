@@ -159,18 +159,13 @@ static err *start_by_pg_ctl(const managed_server *s, const char *options)
     return run_pg_ctl(s, "start", "-o", all);
 }
 
-static void find_owner(const managed_server *s, service *owner)
-{
-    if (!s->is_disposable)
-        service_of(s->data_directory, owner);
-}
-
 err *server_start(managed_server *s, const char *options)
 {
     struct stat log;
     s->log_start = stat(s->log_path, &log) == 0 ? (uint64_t)log.st_size : 0;
     AUTO_SERVICE service owner = {0};
-    find_owner(s, &owner);
+    if (!s->is_disposable)
+        service_of(s->data_directory, &owner);
     err *e = service_is_controllable(&owner) ? start_by_service(s, &owner) : start_by_pg_ctl(s, options);
     if (!e && service_needs_root(&owner))
         warn_of_unit(&owner, s->data_directory);
@@ -194,7 +189,8 @@ err *server_forget_options(const managed_server *s)
 err *server_stop(const managed_server *s)
 {
     AUTO_SERVICE service owner = {0};
-    find_owner(s, &owner);
+    if (!s->is_disposable)
+        service_of(s->data_directory, &owner);
     if (service_is_controllable(&owner))
         TRY(err_wrap(service_control(&owner, "stop"), "stop the server"));
     /* A unit does not stop what it did not start. */

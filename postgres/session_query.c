@@ -1,6 +1,7 @@
 /* Queries on an open session, and libpq's results as errors. */
 #include "postgres/session.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@
 #include "base/text.h"
 
 #define INSUFFICIENT_PRIVILEGE "42501"
+#define DISK_FULL "53100"
 #define CONFLICT_TRIES 20
 
 /* libpq's messages span lines. */
@@ -61,12 +63,14 @@ err *session_result_error(const PGresult *result)
     if (PQresultStatus(result) != PGRES_FATAL_ERROR && PQresultStatus(result) != PGRES_BAD_RESPONSE)
         return NULL;
     const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+    const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
     err_kind kind = ERR_SYSTEM;
-    if (text_equal(PQresultErrorField(result, PG_DIAG_SQLSTATE), INSUFFICIENT_PRIVILEGE))
+    if (text_equal(state, INSUFFICIENT_PRIVILEGE))
         kind = ERR_DENIED;
     else if (!text_equal(PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED), "ERROR"))
         kind = ERR_TRANSIENT;
-    return one_line_error(kind, message ? message : PQresultErrorMessage(result));
+    err *e = one_line_error(kind, message ? message : PQresultErrorMessage(result));
+    return text_equal(state, DISK_FULL) ? err_with_system_code(e, ENOSPC) : e;
 }
 
 /* A standby that is behind cancels at once whatever query is in the way of its replay, however brief. */

@@ -43,14 +43,11 @@ static err *copy_into_place(int fd, const fetch_request *request)
 {
     const char *destination = request->destination;
     AUTO_FREE char *directory = path_parent(destination);
-    staged_file copy;
+    AUTO_STAGED staged_file copy = STAGED_NONE;
     TRY(staged_open(directory, &copy));
-    err *e = file_stream(fd, "the prefetched segment", 0, UINT64_MAX,
-                         file_writer_sink(&(file_writer){.fd = copy.fd, .name = destination}));
-    if (!e)
-        e = deliver(&copy, request);
-    staged_close(&copy);
-    return e;
+    TRY(file_stream(fd, "the prefetched segment", 0, UINT64_MAX,
+                    file_writer_sink(&(file_writer){.fd = copy.fd, .name = destination})));
+    return deliver(&copy, request);
 }
 
 err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *segment)
@@ -143,7 +140,7 @@ static bool cannot_exist(const fetch_request *request)
 err *wal_fetch(archive *a, const fetch_request *request, bool *found)
 {
     AUTO_FREE char *directory = path_parent(request->destination);
-    staged_file file;
+    AUTO_STAGED staged_file file = STAGED_NONE;
     *found = false;
     if (cannot_exist(request))
         return NULL;
@@ -152,7 +149,6 @@ err *wal_fetch(archive *a, const fetch_request *request, bool *found)
         e = download(a, request, &file, found);
     if (!e && *found)
         e = wal_fetch_install(a, request, &file);
-    staged_close(&file);
     return err_wrap(e, "fetch %s", request->name);
 }
 

@@ -109,12 +109,10 @@ err *hook_push(const worker_config *config, const char *path)
 static err *fetch_through_worker(const worker_config *config, archive *a, const fetch_request *request)
 {
     AUTO_CLOSE int connection = -1;
-    staged_file segment = STAGED_NONE;
+    AUTO_STAGED staged_file segment = STAGED_NONE;
     TRY(worker_ask(config, WORKER_FETCH, request->name, request->destination, &connection));
     TRY(worker_await(connection, NULL, &segment.fd));
-    err *e = wal_fetch_install(a, request, &segment);
-    staged_close(&segment);
-    return e;
+    return wal_fetch_install(a, request, &segment);
 }
 
 static err *fetch(const worker_config *config, const fetch_request *request, bool *found)

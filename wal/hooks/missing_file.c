@@ -88,7 +88,7 @@ static err *examine_pg_wal(missing_file *m)
     return NULL;
 }
 
-/* Lists only the tails that go beyond pg_wal, so a standby that follows tails reads each of them once. */
+/* Lists only the tails that go beyond pg_wal, so a standby that follows tails reads just the newest. */
 static err *find_tails(missing_file *m)
 {
     cluster_identity owner;
@@ -101,9 +101,7 @@ static err *find_tails(missing_file *m)
     return tails_find(m->archive, &m->wanted, &m->tails);
 }
 
-/*
- * Where the tails end; 0 unless that is beyond the segment in pg_wal, which a shorter one must not replace.
- */
+/* Where the tails end; 0 unless they go beyond the segment in pg_wal, which must never get shorter. */
 static lsn tails_end(const missing_file *m)
 {
     const tail_span *wanted = &m->wanted;
@@ -171,8 +169,7 @@ static err *gather_evidence(const missing_file *m, timeline_tree *tree, lsn star
         TRY(expiry_record_add_wal(m->archive, &tree->expired));
         TRY(gap_evidence_read(m->archive, tree));
     }
-    /* The server reads ahead of its target, and itself refuses to stop short of it, so a loss there is
-     * harmless. */
+    /* A loss past the target is harmless: the server only reads ahead, and never stops short of a target. */
     lsn end = 0;
     bool may_be_deleted =
         store_has_met_deleted(archive_store(m->archive)) && !(is_planned_recovery(m, &end) && start >= end);
@@ -368,9 +365,7 @@ static err *serve_inferred_history(missing_file *m, const history *h)
     return sink_write(m->out, text.data, text.length);
 }
 
-/*
- * Serves an empty history, which tells the server that the number is taken and gives it no reason to follow.
- */
+/* Serves an empty history: the server learns that the number is taken, and does not follow it. */
 static err *serve_unfollowed_history(missing_file *m)
 {
     static const char stand_in[] = "# This timeline is no part of this server's history.\n";

@@ -8,23 +8,9 @@
 #include "postgres/pg_wal.h"
 #include "postgres/wal_record.h"
 #include "wal/timeline/gap_evidence.h"
-#include "wal/timeline/gaps.h"
 
 /* Of the WAL pages of PostgreSQL 14. */
 #define FIRST_MAGIC_THAT_STOPS 0xD10D
-
-err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size)
-{
-    AUTO_FREE char *why = gap_describe(&(timeline_tree){.segment_size = segment_size},
-                                       &(wal_gap){GAP_UNREPLAYABLE, {id, record, record}});
-    return err_new(ERR_CORRUPT, "%s", why);
-}
-
-static err *search(int fd, const char *name, lsn *record)
-{
-    AUTO_WAL_READER wal_reader *reader = wal_reader_new_finding_minimal(record);
-    return file_stream(fd, name, 0, UINT64_MAX, wal_reader_sink(reader));
-}
 
 static err *cut_off(int fd, const char *name, const segment_header *header, lsn record)
 {
@@ -42,8 +28,10 @@ err *unreplayable_guard(archive *a, const fetch_request *request, int fd, const 
     wal_name name;
     if (!wal_file_is_for_replay(request->destination) || !wal_name_parse(request->name, &name))
         return NULL;
-    if (!reading->was_read && (request->accept_gap || header->page.magic < FIRST_MAGIC_THAT_STOPS))
-        TRY(search(fd, request->name, &record));
+    if (!reading->was_read && (request->accept_gap || header->page.magic < FIRST_MAGIC_THAT_STOPS)) {
+        AUTO_WAL_READER wal_reader *reader = wal_reader_new_finding_minimal(&record);
+        TRY(file_stream(fd, request->name, 0, UINT64_MAX, wal_reader_sink(reader)));
+    }
     if (!record)
         return NULL;
     unreplayable_note(a, name.timeline, record, header->segment_size);

@@ -12,9 +12,7 @@
 #include "postgres/segment.h"
 #include "wal/hooks/fetch.h"
 #include "wal/hooks/tablespace_guard.h"
-
-/* An ERR_CORRUPT that says why replay cannot pass the record. It has no hint. */
-MUST_USE err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size);
+#include "wal/timeline/gaps.h"
 
 /*
  * Refuses a segment on its way to a recovery that would pass such a record. If the gap is accepted, or lies

@@ -103,14 +103,11 @@ err *object_get(archive *a, const char *key, object_layers layers, const char *d
     AUTO_FREE char *directory = path_parent(path);
     if (file_exists(path))
         return err_new(ERR_CONFLICT, "\"%s\" exists already", path);
-    staged_file file = STAGED_NONE;
+    AUTO_STAGED staged_file file = STAGED_NONE;
     TRY(staged_open(directory, &file));
     file_writer writer = {file.fd, path, 0};
-    err *e = object_read(a, key, layers, file_writer_sink(&writer));
-    if (!e)
-        e = staged_commit(&file, path, STAGED_DURABLE);
-    staged_close(&file);
-    return e;
+    TRY(object_read(a, key, layers, file_writer_sink(&writer)));
+    return staged_commit(&file, path, STAGED_DURABLE);
 }
 
 /* It may be a pipe. */

@@ -189,16 +189,21 @@ char *gap_describe(const timeline_tree *tree, const wal_gap *gap)
                       segment_name(gap->range.timeline, gap->range.end - 1, size).text, states[gap->kind]);
 }
 
+err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size)
+{
+    AUTO_FREE char *why = gap_describe(&(timeline_tree){.segment_size = segment_size},
+                                       &(wal_gap){GAP_UNREPLAYABLE, {id, record, record}});
+    return err_new(ERR_CORRUPT, "%s", why);
+}
+
 err *gap_error(const timeline_tree *tree, const history *h, const wal_reach *reach)
 {
     label missing = timeline_segment_name(tree, h, reach->end);
     timeline_id id =
         history_segment_owner(h, segment_start(reach->end, tree->segment_size), tree->segment_size);
     const timeline *t = timeline_tree_find(tree, id);
-    if (reach->kind == GAP_UNREPLAYABLE) {
-        AUTO_FREE char *why = gap_describe(tree, &(wal_gap){reach->kind, {id, reach->end, reach->end}});
-        return err_new(ERR_CORRUPT, "%s", why);
-    }
+    if (reach->kind == GAP_UNREPLAYABLE)
+        return unreplayable_error(id, reach->end, tree->segment_size);
     if (reach->resumes)
         return err_new(ERR_CORRUPT, "the archive has a gap: it lacks WAL segment %s but goes on at %s",
                        missing.text, timeline_segment_name(tree, h, reach->resumes).text);

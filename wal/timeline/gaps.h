@@ -53,6 +53,8 @@ static inline bool gap_is_damage(gap_kind kind)
 char *gap_describe(const timeline_tree *tree, const wal_gap *gap);
 /* An ERR_CORRUPT that says why recovery along the ancestry gets no further than `reach`. It has no hint. */
 MUST_USE err *gap_error(const timeline_tree *tree, const history *h, const wal_reach *reach);
+/* The same for a record that sets wal_level = minimal. */
+MUST_USE err *unreplayable_error(timeline_id id, lsn record, uint32_t segment_size);
 
 /* These two are for wal/timeline/gap_evidence.h. */
 

@@ -13,17 +13,11 @@
 /* Objects in each listing of a load with TIMELINES_ONLY. */
 #define SKIMMED_OBJECTS 64
 
-static int compare_ids(const void *a, const void *b)
-{
-    timeline_id left = ((const timeline *)a)->id, right = ((const timeline *)b)->id;
-    return (left > right) - (left < right);
-}
-
 timeline *timeline_tree_find(const timeline_tree *tree, timeline_id id)
 {
     return tree->timelines.count == 0 ? NULL
-                                      : bsearch(&(timeline){id}, tree->timelines.items, tree->timelines.count,
-                                                sizeof(timeline), compare_ids);
+                                      : bsearch(&id, tree->timelines.items, tree->timelines.count,
+                                                sizeof(timeline), timeline_id_compare);
 }
 
 timeline *timeline_tree_add(timeline_tree *tree, timeline_id id)

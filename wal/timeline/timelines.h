@@ -31,7 +31,7 @@ typedef struct {
 } backup_extent;
 
 typedef struct {
-    timeline_id id;
+    timeline_id id; /* first, for `timeline_id_compare` */
     bool has_history_file;
     /* From its history file or else a descendant's; with neither, it has no ancestors. */
     history history;

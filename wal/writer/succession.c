@@ -23,10 +23,7 @@ static void add_once(timeline_ids *ids, timeline_id id)
     if (is_among(ids, id))
         return;
     VEC_PUSH(ids, id);
-    timeline_id *place = VEC_LAST(ids);
-    for (; place > ids->items && place[-1] > id; place--)
-        *place = place[-1];
-    *place = id;
+    VEC_SORT(ids, timeline_id_compare);
 }
 
 /*

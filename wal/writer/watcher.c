@@ -19,9 +19,7 @@
 
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_ATTEMPTS 1
-/*
- * A read that hangs on a dead connection must end early enough for the next one to answer a question in time.
- */
+/* A read that hangs on a dead connection must end in time for the next one to answer a question. */
 #define STALL_SECONDS 2
 
 typedef struct {
@@ -210,9 +208,7 @@ err *watcher_ensure(const worker_config *config, const char *data_directory, tim
     watcher own = {config, data_directory, becoming};
     bool taken = false;
     err *e = watcher_lock_init(config, data_directory, &own.lock);
-    /*
-     * A watcher that was started for a claim may answer for another timeline than the server has now chosen.
-     */
+    /* A watcher that was started for a claim may have another timeline than the server has now chosen. */
     if (!e)
         e = watcher_lock_take_over(&own.lock, becoming != 0, &taken);
     if (!e && stored)
