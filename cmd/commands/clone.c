@@ -1,7 +1,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "cmd/cli/output.h"
 #include "cmd/commands/clone_run.h"
 #include "cmd/commands/destination_options.h"
 #include "cmd/commands/host_options.h"

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "base/text.h"
 #include "cmd/cli/output.h"
 #include "cmd/commands/recovery_options.h"
 #include "cmd/report/host_report.h"

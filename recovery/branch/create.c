@@ -37,7 +37,7 @@ err *branch_check_new(archive *branch, archive *parent, const recovery_plan *pla
     return has_server ? name_is_taken(branch) : NULL;
 }
 
-/* A mark is ours to take off again if no one but other branches wanted it. */
+/* Lists the members whose permanent marks exist only for branches, and so may be taken off with the last. */
 static err *list_own_marks(const backup_chain *members, const branch_records *others, strings *marked)
 {
     VEC_EACH (member, members) {

@@ -57,7 +57,10 @@ static err *release_backups(archive *main, const branch_records *all, const bran
     return e;
 }
 
-/* Takes over `full`. A mark that stays keeps a backup too long, and loses nothing. */
+/*
+ * In a full store, taking the marks off needs room, so the branch goes first. A mark that stays only keeps a
+ * backup too long. Frees the error `full`.
+ */
 static err *make_room_and_release(archive *branch, const branch_records *all, const branch_record *record,
                                   err *full)
 {

@@ -17,5 +17,5 @@ typedef struct {
 /* Refuses a branch that has children. The record goes before the objects, and a rerun removes whatever is
  * left. */
 MUST_USE err *branch_delete(archive *main, const branch_deletion *request, deletion_totals *out);
-/* For a branch that has no record. */
+/* Removes all objects under the branch's prefix. Only for a branch that has no record. */
 MUST_USE err *branch_clear_objects(archive *branch);

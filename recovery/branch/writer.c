@@ -1,7 +1,7 @@
 #include "recovery/branch/writer.h"
 
 #include "archive/presence.h"
-#include "base/json.h"
+#include "archive/record.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "postgres/postmaster.h"
@@ -19,9 +19,7 @@ err *branch_note_writer(archive *a, const char *data_directory)
     AUTO_FREE char *host = process_host_name();
     AUTO_JSON json_t *writer =
         json_pack("{so so}", "host", json_text(host), "data_directory", json_text(data_directory));
-    AUTO_BUF buf text = {0};
-    json_print(writer, 0, &text);
-    return store_replace(archive_store(a), WRITER_KEY, text.data, text.length);
+    return record_replace(archive_store(a), WRITER_KEY, writer, RECORD_COMPACT);
 }
 
 static bool runs_branch(const archive *branch, const char *data_directory)

@@ -122,8 +122,8 @@ static err *copy_whole(batch *b, const source_entry *entry)
     return e;
 }
 
-/* Looking again takes a connection, so it waits until the batch has given its own back. */
-static err *settle_doubt(batch *b, const copy_slice *slice)
+/* Rereads a slice with a bad page. That takes a connection, so the batch must have given its own back. */
+static err *copy_again(batch *b, const copy_slice *slice)
 {
     source_file *file = NULL;
     TRY(source_open(b->job->files, slice->entry, &file));
@@ -144,7 +144,7 @@ static err *run_batch(batch *b, copy_slice *slices, size_t count)
         TRY(connection_pool_run(b->job->connections, fetch_rest, b));
     for (size_t i = 0; i < b->count; i++)
         if (b->slices[i]->in_doubt)
-            TRY(settle_doubt(b, b->slices[i]));
+            TRY(copy_again(b, b->slices[i]));
     return NULL;
 }
 

@@ -27,8 +27,8 @@ typedef struct {
     output *out; /* held for this slice; NULL for a file that is read whole */
     uint64_t offset;
     size_t length;
-    size_t held; /* how much of it the old file has */
-    bool in_doubt;
+    size_t held;   /* how much of it the old file has */
+    bool in_doubt; /* a page failed its check, perhaps only because it was being written */
 } copy_slice;
 
 #define BATCH_SLICES 128

@@ -1,3 +1,11 @@
+/*
+ * Takes a base backup of a live server straight into a directory.
+ *
+ * The WAL is streamed beside the files from the backup's start, so the source need not keep it. The files
+ * come over many SQL connections, or over one BASE_BACKUP stream if the role may not read files. As in a
+ * restore, pg_control is put in place last, so an unfinished clone cannot start and the same command resumes
+ * it. The permanent slot is made only after that.
+ */
 #include "recovery/clone/clone.h"
 
 #include <unistd.h>
@@ -9,9 +17,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
-#include "base/text.h"
 #include "base/timer.h"
-#include "postgres/postmaster.h"
 #include "recovery/clone/copy.h"
 #include "recovery/clone/setup.h"
 #include "recovery/clone/slot.h"
@@ -29,7 +35,7 @@ typedef struct {
     clone_setup setup;
     clone_slot slot;
     backup_mode mode;
-    backup_info backup; /* as much as placing it takes */
+    backup_info backup; /* only what the destination and the setup need */
     char *tablespace_folder;
     buf control_bytes;
     destination destination;
@@ -63,7 +69,7 @@ static err *check_request(const clone_request *request)
     return server->upstream.slot ? replication_check_slot_name(server->upstream.slot) : NULL;
 }
 
-/* The tablespaces are known only later, but an occupied directory is no reason for a checkpoint. */
+/* Refuses an occupied directory before it costs the source a checkpoint. Tablespaces are checked later. */
 static err *check_root(const clone_run *run)
 {
     destination_request root_only = run->server->place;
@@ -71,8 +77,7 @@ static err *check_root(const clone_run *run)
     root_only.wal_directory = NULL;
     destination d;
     err *e = destination_plan(&root_only, &run->backup, &(backup_index){0}, &d);
-    AUTO_FREE char *marker = path_join(d.root, RESTORING_FILE);
-    if (!e && run->access.obstacle && d.reused && !file_exists(marker))
+    if (!e && run->access.obstacle && d.reused && !dir_has(d.root, RESTORING_FILE))
         e = err_hint(err_new(ERR_DENIED, "--delta compares files on the server, but %s",
                              err_message(run->access.obstacle)),
                      "%s", err_advice(run->access.obstacle));
@@ -109,7 +114,7 @@ static err *check_space(const clone_run *run, uint64_t needed)
                     "--ignore-space goes ahead");
 }
 
-static err *mark_if_copy(const clone_run *run)
+static err *mark_if_disposable(const clone_run *run)
 {
     return disposable_mark(run->destination.root, new_server_may_be_discarded(run->server));
 }
@@ -126,7 +131,7 @@ static err *open_destination(clone_run *run, const index_items *tablespaces, uin
     TRY(check_space(run, size));
     TRY(destination_open(d));
     run->opened = true;
-    TRY(mark_if_copy(run));
+    TRY(mark_if_disposable(run));
     log_info("cloning %s into \"%s\"%s", format_size(size).text, d->root,
              d->reused && run->connections ? ", keeping the pages that are right" : "");
     VEC_EACH (entry, &run->files.entries) {
@@ -240,7 +245,7 @@ static err *complete(clone_run *run)
     TRY(destination_settle(d));
     TRY(clone_setup_write(&run->setup, d, &run->backup, run->tablespace_folder));
     TRY(wal_files_guard_tablespaces(&run->segments));
-    TRY(mark_if_copy(run));
+    TRY(mark_if_disposable(run));
     TRY(cancel_check());
     TRY(destination_commit(d));
     run->committed = true;

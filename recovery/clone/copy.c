@@ -1,3 +1,10 @@
+/*
+ * Shares a server's files out among connections, whose number changes while they copy.
+ *
+ * Each connection is a lane with a thread, which takes batches of slices under one lock and fetches them
+ * without it. The calling thread steers: it measures the throughput, and pace.c says how many lanes to run. A
+ * lane that is no longer wanted retires at its next batch, and the others finish its file.
+ */
 #include "recovery/clone/copy.h"
 
 #include <sys/stat.h>
@@ -168,7 +175,7 @@ static bool is_warm(const copier *c)
     return true;
 }
 
-/* Measurements lengthen as the copy goes on: a short one must speed up at once, and a long one be sure. */
+/* Measurements lengthen as time passes: a short copy must speed up at once, and a long one can take care. */
 static unsigned steer(copier *c, bool fixed)
 {
     pace p = pace_new(c->limit);

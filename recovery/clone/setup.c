@@ -38,8 +38,7 @@ static err *choose_archive(clone_setup *s, replication *walsender, const server_
         s->setup.hooks = source_archives ? HOOKS_BOTH : HOOKS_FETCH_ONLY;
         return NULL;
     }
-    /* Patroni turns archiving on whatever we decide, so the standby of a copy must be marked as a copy too.
-     */
+    /* Patroni turns archiving on whatever we decide, so the standby of a copy must be marked a copy. */
     e = a && is_patronis ? membership_check_role(a, walsender) : NULL;
     if (err_is(e, ERR_INVALID))
         s->server.role = ROLE_COPY;
@@ -90,9 +89,8 @@ err *clone_setup_prepare(const clone_request *request, replication *walsender, c
 
 err *clone_setup_check(clone_setup *s, const remote_access *access, const source *saved)
 {
-    str_replace(&s->old_directory, saved ? str_copy(saved->root) : NULL);
-    s->fit.request.old_directory = s->old_directory;
-    s->fit.sees_part = !saved;
+    s->fit.request.old_directory = saved ? saved->root : NULL;
+    s->fit.sees_only_some = !saved;
     TRY(saved ? preview_over_sql(&s->setup, access->sql, saved)
               : preview_over_replication(&s->setup, access->walsender));
     TRY(host_findings_refuse_plan(&s->fit.findings, new_server_is_started_by_us(&s->server)));
@@ -139,7 +137,6 @@ void clone_setup_free(clone_setup *s)
         host_findings_move(&s->fit.findings, &s->result->findings);
     host_fit_free(&s->fit);
     free(s->directory);
-    free(s->old_directory);
     free(s->conninfo);
     free(s->programs);
 }

@@ -9,7 +9,7 @@
 typedef struct {
     new_server server; /* the request's, with the role and the primary that the source has decided */
     clone_result *result;
-    char *directory, *old_directory, *conninfo, *programs;
+    char *directory, *conninfo, *programs;
     uint32_t segment_size;
     recovery_plan plan;
     recovery_setup setup;
@@ -24,7 +24,7 @@ MUST_USE err *clone_setup_prepare(const clone_request *request, replication *wal
                                   clone_result *result, clone_setup *out);
 /*
  * Checks the source's configuration against this host, before anything is copied. `saved` holds what the
- * source keeps outside its data directory. It is NULL if no file can be read over SQL.
+ * source keeps outside its data directory. It is borrowed, and NULL if no file can be read over SQL.
  */
 MUST_USE err *clone_setup_check(clone_setup *s, const remote_access *access, const source *saved);
 /* Writes the role and the settings. `backup` is borrowed. */

@@ -6,7 +6,7 @@
 
 #define UNDO_SECONDS 10
 
-/* Only a stream can move a slot, and only a stream tells a role without SQL whether one is free. */
+/* Streams for a moment. Without SQL, that is the only way to move a slot or to learn that it is free. */
 static err *touch(replication *walsender, const char *name, lsn position)
 {
     server_identity server;

@@ -1,11 +1,10 @@
 #include "recovery/clone/stream_copy.h"
 
 #include "backup/unpack/output.h"
-#include "base/file.h"
 #include "base/progress.h"
 #include "base/throttle.h"
 
-#define PIECE_SIZE (256 * KIB)
+#define BUFFER_SIZE (256 * KIB)
 
 typedef struct {
     stream_source *stream;
@@ -13,15 +12,15 @@ typedef struct {
     output_set *outputs;
     progress *progress;
     throttle rate;
-    uint8_t *piece;
+    uint8_t *buffer;
 } unpacker;
 
 static err *copy_content(unpacker *u, output *out, uint64_t size)
 {
-    for (uint64_t offset = 0; offset < size; offset += PIECE_SIZE) {
-        size_t length = MIN(size - offset, PIECE_SIZE);
-        TRY(stream_source_read(u->stream, u->piece, length));
-        TRY(output_write(out, u->piece, length, offset));
+    for (uint64_t offset = 0; offset < size; offset += BUFFER_SIZE) {
+        size_t length = MIN(size - offset, BUFFER_SIZE);
+        TRY(stream_source_read(u->stream, u->buffer, length));
+        TRY(output_write(out, u->buffer, length, offset));
         TRY(throttle_pay(&u->rate, length));
         progress_add(u->progress, length);
     }
@@ -57,10 +56,10 @@ err *stream_copy_files(stream_source *stream, destination *d, uint64_t max_rate,
 {
     task_group group;
     group_begin(&group);
-    AUTO_FREE uint8_t *piece = mem_alloc(PIECE_SIZE);
+    AUTO_FREE uint8_t *buffer = mem_alloc(BUFFER_SIZE);
     unpacker u = {
         stream, d, output_set_new(&group), progress_start("copying", stream->backup.size), THROTTLE(max_rate),
-        piece};
+        buffer};
     err *e = group_end(&group, copy_entries(&u, totals));
     progress_end(u.progress);
     output_set_free(u.outputs);

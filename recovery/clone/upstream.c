@@ -16,22 +16,22 @@ static void append_option(buf *conninfo, const char *keyword, const char *value)
 /* The server's libpq may be older than ours, and know nothing of the options that we merely default. */
 static bool is_passed_on(const PQconninfoOption *option)
 {
-    static const char *const ours_alone[] = {"host",
-                                             "port",
-                                             "dbname",
-                                             "password",
-                                             "passfile",
-                                             "service",
-                                             "replication",
-                                             "fallback_application_name",
-                                             "client_encoding",
-                                             "target_session_attrs",
-                                             "load_balance_hosts",
-                                             "hostaddr",
-                                             NULL};
+    static const char *const left_out[] = {"host",
+                                           "port",
+                                           "dbname",
+                                           "password",
+                                           "passfile",
+                                           "service",
+                                           "replication",
+                                           "fallback_application_name",
+                                           "client_encoding",
+                                           "target_session_attrs",
+                                           "load_balance_hosts",
+                                           "hostaddr",
+                                           NULL};
     bool is_default = text_equal(option->val, option->compiled) ||
                       (text_equal(option->keyword, "sslcertmode") && text_equal(option->val, "allow"));
-    return option->val && *option->val && !is_default && !text_among(option->keyword, ours_alone);
+    return option->val && *option->val && !is_default && !text_among(option->keyword, left_out);
 }
 
 char *upstream_conninfo(const session *s)

@@ -94,7 +94,7 @@ err *wal_files_end(wal_files *files)
 
 err *wal_files_guard_tablespaces(const wal_files *files)
 {
-    /* The guard serves recovery, which fetches to this name. */
+    /* The guard is made for wal-fetch, and expects the path to which recovery fetches a segment. */
     AUTO_FREE char *fetched = path_join(files->directory, "RECOVERYXLOG");
     VEC_EACH (name, &files->segments) {
         AUTO_FREE char *path = path_join(files->directory, *name);

@@ -13,15 +13,14 @@
 #include "base/text.h"
 #include "postgres/conf_tree.h"
 #include "postgres/debian.h"
+#include "recovery/host/server_config.h"
 
-#define MAIN_FILE "postgresql.conf"
 #define KEPT_PREFIX "replaced-"
 #define DROP_IN_FOLDER "conf.d"
 #define DISABLED_MARK "# disabled by wal-c: "
 
-/* The main file comes last wherever files are written: until then the cluster is still found by the old one.
- */
-static const char *const server_files[] = {"pg_hba.conf", "pg_ident.conf", MAIN_FILE};
+/* The main file is always written last, since until then the cluster is found by the old one. */
+static const char *const server_files[] = {"pg_hba.conf", "pg_ident.conf", MAIN_CONFIG_FILE};
 
 /* Some people link the folder to the data directory, which then needs nothing moved. */
 static bool find_cluster(const char *data_directory, debian_cluster *c)
@@ -84,8 +83,7 @@ char *cluster_files_settings_path(const char *data_directory, bool keep_inside)
 err *cluster_files_keep_settings(const char *path, const buf *replacement)
 {
     AUTO_FREE char *folder = path_parent(path);
-    AUTO_FREE char *version_file = path_join(folder, "PG_VERSION");
-    return file_exists(version_file) ? NULL : keep(folder, path_base(path), replacement, &(bool){false});
+    return dir_has(folder, "PG_VERSION") ? NULL : keep(folder, path_base(path), replacement, &(bool){false});
 }
 
 static err *set_mode(const char *path, mode_t mode)
@@ -93,7 +91,9 @@ static err *set_mode(const char *path, mode_t mode)
     return chmod(path, mode) != 0 ? err_errno("set the mode of \"%s\"", path) : NULL;
 }
 
-/* Every user's psql reads the configuration, to find the port. A link may lead to what other clusters share.
+/*
+ * The folder is public, since every user's psql reads the configuration to find the port. A link in its place
+ * is moved aside, since it may lead to what other clusters share.
  */
 static err *make_folder(const debian_cluster *c, const char *name)
 {
@@ -148,18 +148,12 @@ static err *clear_folder(const debian_cluster *c, const conf_tree *tree, const c
     return dir_sync(path);
 }
 
-/* Whether the backup may supply such a path. These are the host's own. */
+/* Whether the backup may supply this path. The names listed here always belong to the host. */
 static bool may_supply(const char *path)
 {
     static const char *const own[] = {RESTORED_SETTINGS_FILE, "log", "pgdata", "PG_VERSION", NULL};
     AUTO_FREE char *first = str_copy_n(path, strcspn(path, "/"));
     return !text_among(first, own) && !text_starts_with(first, KEPT_PREFIX);
-}
-
-static bool sets(const char *line, const char *name, char **value)
-{
-    *value = conf_value(&(buf){(char *)line, strlen(line)}, name);
-    return *value != NULL;
 }
 
 /* Rewrites the lines that set it, or that did until the restore, so that the file looks as it used to. */
@@ -171,8 +165,8 @@ static bool rewrite(buf *text, const char *name, const char *value)
         const char *bare = line;
         while (text_starts_with(bare, DISABLED_MARK))
             bare += strlen(DISABLED_MARK);
-        AUTO_FREE char *old = NULL;
-        found |= sets(bare, name, &old);
+        AUTO_FREE char *old = conf_value(&(buf){(char *)bare, strlen(bare)}, name);
+        found |= old != NULL;
         if (old && !text_equal(old, value))
             conf_append(&edited, name, value);
         else
@@ -190,7 +184,7 @@ static void set(conf_tree *tree, const char *name, const char *value)
     VEC_EACH (file, &tree->files)
         found |= value && rewrite(&file->text, name, value);
     if (value && !found)
-        conf_append(&conf_tree_find(tree, MAIN_FILE)->text, name, value);
+        conf_append(&conf_tree_find(tree, MAIN_CONFIG_FILE)->text, name, value);
 }
 
 static void set_as_host_has(conf_tree *tree, const debian_cluster *c, const char *name)
@@ -229,7 +223,7 @@ static void fit_to_cluster(conf_tree *tree, const debian_cluster *c, const buf *
         set_as_host_has(tree, c, "unix_socket_directories");
     /* Whoever runs a Debian cluster expects this folder to count. */
     if (!strings_contain(&tree->directories, DROP_IN_FOLDER)) {
-        conf_append(&conf_tree_find(tree, MAIN_FILE)->text, "include_dir", DROP_IN_FOLDER);
+        conf_append(&conf_tree_find(tree, MAIN_CONFIG_FILE)->text, "include_dir", DROP_IN_FOLDER);
         strings_add(&tree->directories, str_copy(DROP_IN_FOLDER));
     }
 }
@@ -251,15 +245,15 @@ static err *add_to_tree(conf_tree *tree, const char *folder, const char *name, b
     if (!file_exists(path))
         return NULL;
     TRY(err_ignore(ERR_NOT_FOUND, conf_tree_fold(&conf_local_files, path, folded, NULL)));
-    if (!text_equal(name, MAIN_FILE))
+    if (!text_equal(name, MAIN_CONFIG_FILE))
         log_and_free(LOG_WARNING, conf_inline_name_lists(&conf_local_files, folded, folder));
-    conf_tree_unfold(folded, name, text_equal(name, MAIN_FILE) ? 0644 : 0640, tree);
+    conf_tree_unfold(folded, name, text_equal(name, MAIN_CONFIG_FILE) ? 0644 : 0640, tree);
     return NULL;
 }
 
 static err *write_tree(const debian_cluster *c, const conf_tree *tree)
 {
-    const conf_tree_file *main_file = conf_tree_find(tree, MAIN_FILE);
+    const conf_tree_file *main_file = conf_tree_find(tree, MAIN_CONFIG_FILE);
     VEC_EACH (folder, &tree->directories)
         TRY(may_supply(*folder) ? clear_folder(c, tree, *folder) : NULL);
     VEC_EACH (file, &tree->files)
@@ -282,18 +276,18 @@ static err *install(const debian_cluster *c, strings *notes)
     AUTO_CONF_TREE conf_tree tree = {0};
     AUTO_BUF buf folded = {0};
     AUTO_BUF buf automatic = {0};
-    AUTO_FREE char *automatic_file = path_join(c->data_directory, "postgresql.auto.conf");
+    AUTO_FREE char *automatic_file = path_join(c->data_directory, AUTOMATIC_CONFIG_FILE);
     for (size_t i = 0; i < COUNT_OF(server_files); i++) {
         TRY(add_to_tree(&tree, c->data_directory, server_files[i], &folded));
         if (!conf_tree_find(&tree, server_files[i]))
             strings_add(notes, str_format("%s, which the backup lacks: the one in %s stays", server_files[i],
                                           c->config_directory));
     }
-    if (conf_tree_find(&tree, MAIN_FILE)) {
+    if (conf_tree_find(&tree, MAIN_CONFIG_FILE)) {
         fit_to_cluster(&tree, c, &folded);
-        hide_secrets(conf_tree_find(&tree, MAIN_FILE));
+        hide_secrets(conf_tree_find(&tree, MAIN_CONFIG_FILE));
     } else {
-        TRY(add_to_tree(&tree, c->config_directory, MAIN_FILE, &folded));
+        TRY(add_to_tree(&tree, c->config_directory, MAIN_CONFIG_FILE, &folded));
     }
     TRY(publish_port(&tree, automatic_file, &automatic));
     TRY(write_tree(c, &tree));

@@ -45,7 +45,10 @@ static void note_list(server_config *config, const char *format, const strings *
         strings_add(config->notes, str_format(format, list));
 }
 
-/* Without a slot no worker starts, and every library stays loaded. So that way is taken where it can be. */
+/*
+ * max_worker_processes = 0 stops every worker and leaves every library loaded, so we prefer it. A server that
+ * must keep its worker slots does without the libraries that have workers instead.
+ */
 static void stop_workers(server_config *config, host_fit *fit, bool keeps_slots)
 {
     AUTO_FREE char *preloaded = server_config_current(config, PRELOADED);
@@ -119,7 +122,7 @@ static void share_memory(server_config *config)
     cap(config, "work_mem", buffers / 4, &lowered);
     cap(config, "wal_buffers", buffers / 8, &lowered);
     cap(config, "min_dynamic_shared_memory", buffers / 8, &lowered);
-    /* The free ones are those that production needs for its next start. */
+    /* The host's free huge pages may be those that production needs for its next start. */
     server_config_adjust(config, "huge_pages", "off");
     note_list(config, "production's memory: %s", &lowered);
 }

@@ -1,3 +1,12 @@
+/*
+ * Turns the configuration that a server inherits from its source into that of the new server.
+ *
+ * The settings are composed in memory, so the plan can preview exactly what will be written. Each layer
+ * outranks those before it: the inherited settings, the role's archiving and hooks, the quieting of a copy or
+ * a branch, the user's changes, the limits that a hot standby needs, and the caller's forced settings. The
+ * result is then checked against this host. What steers this one recovery is written so that it ends with it;
+ * see recovery_end.h. Under Patroni we write as little as possible, and beneath its own settings.
+ */
 #include "recovery/configure/recovery_config.h"
 
 #include "backup/format/layout.h"
@@ -29,7 +38,7 @@ static label timeline_setting(const recovery_plan *plan)
                : label_of("%u", plan->timeline->id);
 }
 
-/* With "always", recovery offers what it replays, which must then be just what the archive holds. */
+/* With archive_mode = always the server archives what it replays, which must then equal what is archived. */
 static void archive_through(server_config *config, const hook_setup *hooks, bool may_archive_always)
 {
     AUTO_FREE char *mode = server_config_inherited(config, "archive_mode");
@@ -45,7 +54,7 @@ static void archive_through(server_config *config, const hook_setup *hooks, bool
         strings_add(config->notes, str_copy("the old archive_command, which was more than `wal-c wal-push`"));
 }
 
-/* Its subscriptions would take changes away from the original's slots. */
+/* An offshoot has none of production's standbys, and its subscriptions would drain production's slots. */
 static void detach_from_original(server_config *config)
 {
     server_config_clear(config, "synchronous_standby_names");
@@ -61,7 +70,7 @@ static void announce_role(server_config *config, const recovery_setup *setup)
         server_config_clear(config, ROLE_SETTING);
 }
 
-/* A branch's own backup has the settings that its users chose. */
+/* A branch that is restored from its own backup keeps the settings that its users have chosen. */
 static bool must_be_quiet(server_config *config, const recovery_setup *setup)
 {
     if (setup->server->role != ROLE_BRANCH)
@@ -143,7 +152,6 @@ static void list_recovery_settings(const recovery_setup *setup, recovery_setting
                                       label_of(new_server_pauses(server) ? "pause" : "promote")});
 }
 
-/* The server reads its command line first, and then takes a file's blank target for a second one. */
 char *recovery_config_options(const recovery_setup *setup)
 {
     recovery_settings list = {0};
@@ -174,8 +182,7 @@ static void append_restore_command(buf *settings, const recovery_setup *setup, c
     conf_append(settings, "restore_command", command);
 }
 
-/* The server deletes this file when it promotes, so a target is gone even if recovery_end_command never runs.
- */
+/* The server deletes this file on promotion, so the target goes even without recovery_end_command. */
 static void write_recovery_signal(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     AUTO_BUF buf text = {0};
@@ -231,7 +238,7 @@ static err *become_standby(server_config *config, const recovery_setup *setup, c
 static err *configure(server_config *config, const recovery_setup *setup, const hook_setup *hooks)
 {
     const new_server *server = setup->server;
-    /* It stays for pg_rewind and for later replicas, except on a copy, which loses its key. */
+    /* restore_command stays for pg_rewind and later replicas, but a copy loses its credentials. */
     bool stays = setup->hooks != HOOKS_NONE && !new_server_is_copy(setup->server);
     AUTO_FREE char *command = stays ? restore_command_for(hooks, NULL) : str_copy("");
     take_role(config, setup, hooks);
@@ -280,7 +287,7 @@ static err *configure_for_patroni(server_config *config, const recovery_setup *s
     return NULL;
 }
 
-/* wal-fetch then puts them into pg_tblspc itself, where they survive a move of the directory. */
+/* Whether tablespaces that WAL creates go into pg_tblspc itself, and so move with the directory. */
 static bool keeps_new_tablespaces_inside(const recovery_setup *setup)
 {
     return (new_server_is_offshoot(setup->server) ||
@@ -337,9 +344,9 @@ static err *save(const recovery_setup *setup, server_config *config, strings *no
 err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
     host_fit *fit = setup->fit;
-    bool is_first_sight = fit->sees_part;
+    bool is_first_sight = fit->sees_only_some;
     server_config config;
-    fit->sees_part = false;
+    fit->sees_only_some = false;
     err *e = compose(setup, &conf_local_files, notes, &config);
     if (!e)
         e = save(setup, &config, notes);
@@ -361,12 +368,11 @@ err *recovery_config_late_refusal(const recovery_setup *setup)
         "options, which also keeps your edits of the configuration");
 }
 
-err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits, bool *raised)
+err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits)
 {
     server_config config;
     err *e = server_config_open(data_directory, &config);
-    *raised = !e && raise_limits(&config, limits);
-    if (*raised)
+    if (!e && raise_limits(&config, limits))
         e = server_config_save(&config);
     server_config_free(&config);
     return e;

@@ -10,11 +10,10 @@
 MUST_USE err *recovery_config_preview(const recovery_setup *setup, conf_reader source);
 /* Adds what does not come back to `notes`. */
 MUST_USE err *recovery_config_write(const recovery_setup *setup, strings *notes);
-/* What the check refuses now that the directory is complete, with the way on; NULL if nothing. */
+/* What the check of the host refuses in the complete directory, with advice; NULL if nothing. */
 MUST_USE err *recovery_config_late_refusal(const recovery_setup *setup);
 /* The settings that hold only until promotion, as options for the server's command line. The caller frees
  * them. */
 char *recovery_config_options(const recovery_setup *setup);
-/* Raises the configured limits that are lower than these, and says whether there were any. */
-MUST_USE err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits,
-                                           bool *raised);
+/* Raises the configured limits that are lower than these. */
+MUST_USE err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits);

@@ -100,7 +100,7 @@ static err *forget_secrets(const char *data_directory, const buf *automatic)
     return dir_sync(data_directory);
 }
 
-/* The server deletes these before it runs the command. */
+/* The server deletes its signal files before it runs recovery_end_command. */
 static bool is_recovering(const char *data_directory)
 {
     return dir_has(data_directory, "recovery.signal") || dir_has(data_directory, "standby.signal");

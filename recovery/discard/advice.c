@@ -3,7 +3,6 @@
 #include "backup/unpack/disposable_mark.h"
 #include "backup/unpack/stale.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "postgres/server_processes.h"
 
 err *discard_advise_other_path(err *e)

@@ -1,5 +1,4 @@
-/* What `discard` says of a directory that it refuses. Most often that is a wrong path, so it never says "rm".
- */
+/* What `discard` says of a directory that it refuses. The path is often wrong, so it never says "rm". */
 #pragma once
 
 #include "base/err.h"

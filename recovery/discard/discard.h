@@ -17,7 +17,6 @@ typedef struct {
     strings places; /* the tablespace folders and the WAL directory outside it */
 } discard_result;
 
-/* Nothing is removed until all is proved. It can be repeated after an interruption. Free `out` in any case.
- */
+/* Removes nothing until all is proved, and can be repeated if interrupted. Free `out` in any case. */
 MUST_USE err *discard(const discard_request *request, discard_result *out);
 void discard_result_free(discard_result *result);

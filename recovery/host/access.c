@@ -23,7 +23,7 @@ static bool is_readable(const inspection *in, const char *value)
 {
     AUTO_FREE char *path = inspection_path(in, value);
     AUTO_FREE char *inside = conf_path_inside(in->config->data_directory, path);
-    return inside ? in->fit->sees_part || conf_overlay_has(&in->config->files, path)
+    return inside ? in->fit->sees_only_some || conf_overlay_has(&in->config->files, path)
                   : access(path, R_OK) == 0;
 }
 
@@ -71,7 +71,7 @@ void check_readable_directory(inspection *in, const host_setting *row, const cha
     AUTO_FREE char *path = inspection_path(in, value);
     AUTO_STRINGS strings names = {0};
     const conf_reader *files = in->config->files.base;
-    err *e = *value && !in->fit->sees_part ? files->list(files->context, path, &names) : NULL;
+    err *e = *value && !in->fit->sees_only_some ? files->list(files->context, path, &names) : NULL;
     if (e)
         report_missing(in, row, value);
     err_free(e);
@@ -91,7 +91,7 @@ static err *read_rules(const inspection *in, const char *setting, buf *rules)
     conf_reader files = conf_overlay_reader(&in->config->files);
     AUTO_FREE char *path = inspection_path(in, inspection_value(in, setting));
     AUTO_FREE char *directory = path_parent(path);
-    if (in->fit->sees_part && !inspection_is_users(in, setting))
+    if (in->fit->sees_only_some && !inspection_is_users(in, setting))
         return NULL;
     err *e = conf_flatten_from(&files, path, rules, NULL);
     return err_first(e, conf_inline_name_lists(&files, rules, directory));

@@ -194,19 +194,13 @@ static err *keep_edits(bool is_standby, const snapshot *written, const snapshot 
     return NULL;
 }
 
-static bool has_file(const char *data_directory, const char *name)
-{
-    AUTO_FREE char *path = path_join(data_directory, name);
-    return file_exists(path);
-}
-
 err *corrections_load(const char *data_directory, bool is_standby, corrections *out)
 {
     AUTO_FREE char *path = path_join(data_directory, CORRECTIONS_FILE);
     AUTO_BUF buf record = {0};
-    bool is_unfinished = has_file(data_directory, RESTORING_FILE);
-    if (!file_exists(path) || !(is_unfinished || has_file(data_directory, "recovery.signal") ||
-                                has_file(data_directory, "standby.signal")))
+    bool is_unfinished = dir_has(data_directory, RESTORING_FILE);
+    if (!file_exists(path) || !(is_unfinished || dir_has(data_directory, "recovery.signal") ||
+                                dir_has(data_directory, "standby.signal")))
         return NULL;
     TRY(conf_local_files.read(NULL, path, &record));
     snapshot written = {0}, now = {0};

@@ -24,11 +24,11 @@ typedef struct {
 
 /* Adds nothing unless an attempt has failed in the directory. Free `out` after a failure too. */
 MUST_USE err *corrections_load(const char *data_directory, bool is_standby, corrections *out);
-/* For what this attempt's command line says. */
+/* Puts a setting from this attempt's command line in the place of any that was kept. */
 void corrections_overrule(corrections *c, const char *name, const char *value);
-/* Before the files are replaced, so that an interrupted attempt loses nothing. */
+/* Saves what was kept. Call it before the files are replaced, so that an interruption loses nothing. */
 MUST_USE err *corrections_secure(const corrections *c, const char *data_directory);
-/* Once the configuration is written, and before the start. */
+/* Records the configuration as it has been written, so that later edits show. Call it before the start. */
 MUST_USE err *corrections_watch(const corrections *c, const char *data_directory);
 MUST_USE err *corrections_forget(const char *data_directory);
 void corrections_free(corrections *c);

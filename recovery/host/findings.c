@@ -3,12 +3,6 @@
 #include "base/log.h"
 #include "base/text.h"
 
-const char *host_outcome_name(host_outcome outcome)
-{
-    static const char *const names[] = {"repaired", "kept", "warning", "refused"};
-    return names[outcome];
-}
-
 char *host_finding_describe(const host_finding *finding)
 {
     AUTO_BUF buf line = {0};
@@ -53,13 +47,13 @@ err *host_findings_refuse_plan(const host_findings *findings, bool may_omit_star
 
 json_t *json_host_findings(const host_findings *findings)
 {
+    static const char *const outcomes[] = {"repaired", "kept", "warning", "refused"};
     json_t *list = json_array();
     VEC_EACH (finding, findings)
-        json_array_append_new(list,
-                              json_pack("{so ss so so so}", "setting", json_text(finding->setting), "outcome",
-                                        host_outcome_name(finding->outcome), "problem",
-                                        json_text(finding->problem), "new_value",
-                                        json_text(finding->new_value), "remedy", json_text(finding->remedy)));
+        json_array_append_new(
+            list, json_pack("{so ss so so so}", "setting", json_text(finding->setting), "outcome",
+                            outcomes[finding->outcome], "problem", json_text(finding->problem), "new_value",
+                            json_text(finding->new_value), "remedy", json_text(finding->remedy)));
     return list;
 }
 

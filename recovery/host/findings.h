@@ -21,11 +21,9 @@ typedef struct {
 } host_finding;
 typedef VEC(host_finding) host_findings;
 
-/* "repaired", "kept", "warning" or "refused". */
-const char *host_outcome_name(host_outcome outcome);
 /* One line without its outcome or a full stop. The caller frees it. */
 char *host_finding_describe(const host_finding *finding);
-/* All but the refusals. */
+/* Logs all but the refusals. */
 void host_findings_log(const host_findings *findings);
 /* One error that lists every refusal; NULL if there is none. */
 MUST_USE err *host_findings_refusal(const host_findings *findings);

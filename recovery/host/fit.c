@@ -50,20 +50,13 @@ void host_fit_apply(const host_fit *fit, server_config *config)
 static void check_row(inspection *in, const host_setting *row)
 {
     bool is_set = conf_settings_find(&in->settings, row->name) != NULL;
-    if (!row->check || (in->fit->sees_part && !is_set) ||
+    if (!row->check || (in->fit->sees_only_some && !is_set) ||
         (in->config->yields_to_patroni && row->is_patronis) ||
         (row->needs && !conf_is_on(inspection_value(in, row->needs))))
         return;
     /* A repair frees the value that it replaces. */
     AUTO_FREE char *value = str_copy(inspection_value(in, row->name));
     row->check(in, row, value);
-}
-
-static void list_corrections(host_fit *fit)
-{
-    VEC_EACH (name, &fit->wanted.kept)
-        VEC_PUSH(&fit->findings, (host_finding){HOST_KEPT, str_copy(*name),
-                                                str_copy("your correction of the last attempt is kept")});
 }
 
 static err *inspect(inspection *in)
@@ -78,7 +71,7 @@ static err *inspect(inspection *in)
     TRY(ask_server_program(in, &flat));
     for (const host_setting *row = host_settings; row->name; row++)
         check_row(in, row);
-    if (!in->fit->sees_part)
+    if (!in->fit->sees_only_some)
         check_database_locales(in);
     return cancel_check();
 }
@@ -88,7 +81,9 @@ err *host_fit_check(host_fit *fit, server_config *config)
     inspection in = {fit, config};
     host_fit_find_programs(fit);
     host_findings_free(&fit->findings);
-    list_corrections(fit);
+    VEC_EACH (name, &fit->wanted.kept)
+        VEC_PUSH(&fit->findings, (host_finding){HOST_KEPT, str_copy(*name),
+                                                str_copy("your correction of the last attempt is kept")});
     err *e = inspect(&in);
     conf_settings_free(&in.settings);
     free(in.usual_socket_directories);

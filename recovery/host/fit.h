@@ -26,13 +26,13 @@ typedef struct {
     const skipped_databases *skipped; /* may be NULL */
     bool is_standby;
     bool starts_here;        /* by us or by Patroni */
-    bool replaces_neighbour; /* so the port and the log that are in use now do not count */
+    bool replaces_neighbour; /* it succeeds a server on this host, whose port and log will be free */
 } host_request;
 
 typedef struct {
     host_request request;
-    corrections wanted; /* what the command line asks for, over what an earlier attempt has left */
-    bool sees_part;     /* the configuration cannot be read yet, so only what is known of it is judged */
+    corrections wanted;  /* what the command line asks for, over what an earlier attempt has left */
+    bool sees_only_some; /* the configuration cannot be read yet, so only what is known of it is judged */
 
     bool knows_programs;
     char *programs, *libraries; /* folders; NULL if this version is not installed */

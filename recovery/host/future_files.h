@@ -6,7 +6,7 @@
 typedef struct {
     const char *data_directory;
     conf_reader source; /* of what goes into it, by relative paths */
-    err *failure;       /* the source's first; a check may have taken that for a problem of the files */
+    err *failure;       /* the source's first error, which a check may have mistaken for a missing file */
 } future_files;
 
 conf_reader future_files_reader(future_files *files);

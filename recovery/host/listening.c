@@ -31,7 +31,7 @@ static void add_socket_directories(const inspection *in, strings *directories)
 {
     const char *name = "unix_socket_directories";
     bool is_set = conf_settings_find(&in->settings, name) != NULL;
-    if (is_set || (in->usual_socket_directories && !in->fit->sees_part))
+    if (is_set || (in->usual_socket_directories && !in->fit->sees_only_some))
         conf_split_list(is_set ? inspection_value(in, name) : in->usual_socket_directories, directories);
 }
 
@@ -109,7 +109,7 @@ void check_socket_group(inspection *in, const host_setting *row, const char *val
     const char *why = *value ? why_not_our_group(value) : NULL;
     const char *permissions = inspection_value(in, "unix_socket_permissions");
     unsigned long mode = *permissions ? strtoul(permissions, NULL, 0) : 0777;
-    bool group_matters = (mode >> 3 & 7) != (mode & 7) || in->fit->sees_part;
+    bool group_matters = (mode >> 3 & 7) != (mode & 7) || in->fit->sees_only_some;
     if (why)
         inspection_report(in,
                           (host_problem){row->name, group_matters ? NULL : "",
@@ -198,7 +198,7 @@ static char *where_taken(const inspection *in, unsigned port)
 {
     AUTO_STRINGS strings hosts = {0};
     AUTO_STRINGS strings directories = {0};
-    if (!in->fit->sees_part || conf_settings_find(&in->settings, "listen_addresses"))
+    if (!in->fit->sees_only_some || conf_settings_find(&in->settings, "listen_addresses"))
         conf_split_list(inspection_value(in, "listen_addresses"), &hosts);
     add_socket_directories(in, &directories);
     VEC_EACH (directory, &directories) {
@@ -250,7 +250,7 @@ void check_port(inspection *in, const host_setting *row, const char *value)
 {
     (void)value;
     bool picks = config_changes_pick_port(in->fit->request.changes);
-    if (picks && in->fit->sees_part)
+    if (picks && in->fit->sees_only_some)
         return;
     if (picks)
         pick_port(in);

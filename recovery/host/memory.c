@@ -143,8 +143,7 @@ void check_dynamic_memory_type(inspection *in, const host_setting *row, const ch
         inspection_report(in, problem_with(row), "/dev/shm %s", why);
 }
 
-/* Several processes take this much at once, so with more than half, the first large sort or vacuum is fatal.
- */
+/* Several processes take this much at once, so above half, the first large sort or vacuum is fatal. */
 void check_private_memory(inspection *in, const host_setting *row, const char *value)
 {
     host_problem problem = problem_with(row);

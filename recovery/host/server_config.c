@@ -1,3 +1,8 @@
+/*
+ * An inherited configuration names the old server's paths and may steer the old server's recovery. Appending
+ * lines cannot always undo that, so such lines are commented out wherever they stand. All edits go to an
+ * overlay in memory, and files outside the data directory are only ever read.
+ */
 #include "recovery/host/server_config.h"
 
 #include <string.h>

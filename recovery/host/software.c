@@ -131,7 +131,7 @@ static void look_for_libraries(inspection *in, const host_setting *row, const ch
     AUTO_STRINGS strings present = {0};
     AUTO_STRINGS strings missing = {0};
     const char *search_path = inspection_value(in, "dynamic_library_path");
-    if (!in->fit->libraries || (in->fit->sees_part && !*search_path))
+    if (!in->fit->libraries || (in->fit->sees_only_some && !*search_path))
         return;
     conf_split_list(value, &names);
     VEC_EACH (name, &names) {
@@ -169,8 +169,7 @@ void check_search_path(inspection *in, const host_setting *row, const char *valu
             inspection_report(in, problem_with(row), "\"%s\" does not exist", folder);
 }
 
-/* Only a program that is named by a plain path is judged: the server's PATH and shell may differ from ours.
- */
+/* Only a program named by a plain path is judged: the server's PATH and shell may differ from ours. */
 void check_program(inspection *in, const host_setting *row, const char *value)
 {
     const char *start = value + strspn(value, " \t");

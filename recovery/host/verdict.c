@@ -7,7 +7,7 @@
 #include "postgres/conf_probe.h"
 #include "recovery/host/inspection.h"
 
-/* Slips of the fingers, and not another word. */
+/* A name with more edits than this is another word, and no typing mistake. */
 #define MOST_SLIPS 2
 
 /* The file that initdb writes lists nearly every setting, mostly in comments. */
@@ -106,9 +106,9 @@ err *ask_server_program(inspection *in, const buf *flat)
     conf_verdict_free(&verdict);
     if (err_is(e, ERR_CANCELLED))
         return e;
-    if (!in->fit->sees_part && (e || !in->fit->programs))
+    if (!in->fit->sees_only_some && (e || !in->fit->programs))
         judge_names_unaided(in);
-    if (!in->fit->sees_part)
+    if (!in->fit->sees_only_some)
         judge_unset_names(in);
     log_and_free(LOG_DEBUG, err_wrap(e, "let PostgreSQL judge the configuration"));
     return NULL;

@@ -1,3 +1,11 @@
+/*
+ * Chooses the backup, the timeline and the last record of a recovery, from the archive's listings and WAL.
+ *
+ * PostgreSQL finds out that a target is out of reach only after the download and the replay, and takes a hole
+ * in the WAL for its end. So both are settled here. A hole that would cost archived commits is an error,
+ * unless the user accepts the loss or a primary can fill it. A target other than the end of a backup is
+ * searched for in the WAL itself, newest first.
+ */
 #include "recovery/plan/plan.h"
 
 #include <strings.h>
@@ -18,7 +26,7 @@ typedef struct {
     recovery_plan *plan;
 } planner;
 
-/* Just after an upgrade, all that can be restored is in the old archive. */
+/* Just after an upgrade there are backups only in the old archive, so the hint names that. */
 static err *require_backup(const lineage *model)
 {
     AUTO_BUF buf advice = {0};
@@ -50,8 +58,10 @@ static err *look_up_names(planner *p, timeline_id on)
                     "`wal-c status` draws the timelines");
 }
 
-/* Recovery stays on the oldest timeline that has all it must read, so that its own history names no fork it
- * never reached. */
+/*
+ * Picks the oldest ancestor of the timeline that has all the WAL up to `needed`. On a newer one, the promoted
+ * server's history would name forks that its replay never reached.
+ */
 static void narrow_timeline(const planner *p, lsn needed, bool may_end_at_fork)
 {
     recovery_plan *plan = p->plan;
@@ -135,7 +145,7 @@ static err *check_reach(const planner *p, const wal_reach *reach)
     return NULL;
 }
 
-static err *fix_last_record(const planner *p)
+static err *stop_at_last_record(const planner *p)
 {
     wal_path path = lineage_path(p->model, p->plan->timeline);
     wal_ending ending;
@@ -169,14 +179,14 @@ static err *plan_without_search(planner *p)
                             &(recovery_target){.kind = TARGET_LSN, .position = plan->end, .before = true},
                             &point));
         plan->end = MAX(plan->end, point.end);
-        TRY(fix_last_record(p));
+        TRY(stop_at_last_record(p));
     }
     if (!new_server_is_standby(p->server))
         narrow_timeline(p, plan->end, to_consistent);
     return NULL;
 }
 
-/* One that is known to be damaged only if there is no other. */
+/* The window's newest backup that has ended by `until` and `time`. A damaged one is the last resort. */
 static const backup_info *backup_ending_by(const planner *p, const recovery_window *window, lsn until,
                                            instant time)
 {
@@ -196,7 +206,7 @@ static const backup_info *backup_ending_by(const planner *p, const recovery_wind
     return damaged;
 }
 
-/* `from` spares searching what a newer timeline has shown already. */
+/* The WAL before `from` is shared with a timeline that has been searched already. */
 static err *search_window(planner *p, const recovery_window *window, lsn from, stop_point *point)
 {
     const recovery_target *target = &p->goal->target;

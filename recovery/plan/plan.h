@@ -11,7 +11,7 @@ typedef struct {
     const backup_info *backup;
     const timeline *timeline;
     lsn end;            /* of the WAL that will be replayed */
-    lsn last_record;    /* the start of the last one, if a target has fixed it; else 0 */
+    lsn last_record;    /* where the last record to replay starts, if recovery must stop there; else 0 */
     bool stops_by_time; /* the WAL has a later commit, at which the server stops by itself */
     bool gap_follows;   /* the archive lacks some WAL after `end` */
 } recovery_plan;

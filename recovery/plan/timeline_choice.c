@@ -1,3 +1,8 @@
+/*
+ * A time names a moment, and several timelines may have WAL for it. The user means the one that was in use
+ * then. So timelines are dated by their terms or their first records, those that `resolve` gave up are passed
+ * over, and a choice between the sides of a split is left to the user.
+ */
 #include "recovery/plan/timeline_choice.h"
 
 #include "wal/read/overlap.h"
@@ -13,7 +18,7 @@ lsn timeline_divergence(const timeline *followed, const timeline *other)
     return head_of(other) > shared ? shared : LSN_NEVER;
 }
 
-/* By its first record, which may give whole seconds only. 0 if none of its WAL is there. */
+/* The time of the timeline's first record, perhaps in whole seconds. 0 if none of its WAL is archived. */
 static err *find_birth(const lineage *model, const timeline *t, instant *birth)
 {
     wal_path path = lineage_path(model, t);
@@ -52,8 +57,8 @@ bool timeline_was_given_up(const lineage *model, const succession *cluster, cons
 }
 
 /*
- * A term may have the very moment of the promotion. Otherwise, within the second of a timeline's birth, the
- * one before it may show that it was still being written.
+ * Whether the timeline had begun by `time`. Its term may record the exact moment of the promotion. Otherwise
+ * we know only the second, and within it we ask whether the timeline before was still being written.
  */
 static err *was_live(const lineage *model, const succession *cluster, const timeline *t, instant time,
                      bool *live)

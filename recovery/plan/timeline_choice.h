@@ -11,7 +11,7 @@ MUST_USE err *timeline_choose_cluster(const lineage *model, const succession *cl
 /* ERR_CONFLICT unless every side of a split has the timeline's WAL up to `until`. */
 MUST_USE err *timeline_require_common(const lineage *model, const succession *cluster, const timeline *t,
                                       lsn until);
-/* By `resolve --keep`. Such a timeline is followed only when it is named. */
+/* Whether `resolve --keep` chose another side. Such a timeline is followed only when it is named. */
 bool timeline_was_given_up(const lineage *model, const succession *cluster, const timeline *t);
 
 /*

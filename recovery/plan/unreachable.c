@@ -12,7 +12,7 @@ typedef struct {
     const recovery_window *later;   /* the one that starts closest after it */
 } neighbours;
 
-/* A window's ends, on the scale that the target is given in. */
+/* A window's ends as times, or as LSNs that are halved to fit a signed number. */
 static int64_t start_of(const recovery_window *w, bool by_time)
 {
     return by_time ? w->first->finish_time : (int64_t)(w->first->finish / 2);

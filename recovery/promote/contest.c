@@ -1,3 +1,11 @@
+/*
+ * The order of a promotion, which must neither lose a commit nor leave two primaries.
+ *
+ * First we ask whether the old primary is alive, and let the standby catch up. Then we take the next term,
+ * which stops synchronous receivers from acknowledging, and catch up again with what arrived meanwhile. Only
+ * then is the server told to promote. --force skips the catching up, and goes without a term if the store
+ * cannot be reached. See wal/writer/claim.h.
+ */
 #include "recovery/promote/contest.h"
 
 #include "base/log.h"
@@ -44,18 +52,14 @@ static err *refuse_streaming(const promotion *p)
 }
 
 /* A proof against another cluster's archive, or another branch, would prove nothing. */
-static err *check_archive(const promotion *p)
+static err *check_archive(void *argument)
 {
+    const promotion *p = argument;
     cluster_identity owner;
     TRY(err_hint(archive_owner(p->archive, &owner), FORCE_HINT));
     TRY(archive_check_owner(p->archive, owner,
                             (cluster_identity){p->cluster.system_id, p->cluster.segment_size}));
     return p->result->archives ? role_check_writer(p->archive, p->request->data_directory) : NULL;
-}
-
-static err *reach_archive(void *p)
-{
-    return check_archive(p);
 }
 
 static err *load_model(promotion *p)
@@ -116,7 +120,7 @@ static err *finish(void *argument)
     contest *c = argument;
     TRY(c->proves ? load_model(c->promotion) : NULL);
     TRY(prove(c));
-    /* From here on the archive grows by our own hand. */
+    /* We are about to add WAL ourselves, so growth no longer shows that the old primary is alive. */
     c->claim.checks_heads = false;
     TRY(c->proves ? catch_up_archive(c->promotion) : NULL);
     TRY(take_term(c));
@@ -147,7 +151,7 @@ static err *run_contest(contest *c, bool is_standby)
         return c->promote_server(p);
     TRY(minds_primary ? refuse_answering_primary(p) : NULL);
     TRY(minds_primary && c->proves ? refuse_streaming(p) : NULL);
-    err *e = p->request->force ? run_shielded(FORCED_PATIENCE_SECONDS, reach_archive, p) : check_archive(p);
+    err *e = p->request->force ? run_shielded(FORCED_PATIENCE_SECONDS, check_archive, p) : check_archive(p);
     if (e && p->request->force && !cancel_requested()) {
         log_warning("promoting with no term, so nothing stops another primary: %s", err_message(e));
         err_free(e);

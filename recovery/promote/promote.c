@@ -13,7 +13,6 @@
 
 static err *check_state(promotion *p, bool *is_standby)
 {
-    AUTO_FREE char *signal_file = path_join(p->request->data_directory, "standby.signal");
     AUTO_FREE char *mode = NULL;
     bool in_recovery = false, paused = false;
     TRY(session_in_recovery(p->server, &in_recovery));
@@ -22,7 +21,7 @@ static err *check_state(promotion *p, bool *is_standby)
     TRY(session_required_setting(p->server, "archive_mode", &mode));
     p->result->archives = !text_equal(mode, "off");
     TRY(session_is_true(p->server, "SELECT pg_is_wal_replay_paused()", &paused));
-    *is_standby = file_exists(signal_file);
+    *is_standby = dir_has(p->request->data_directory, "standby.signal");
     if (*is_standby && paused && !p->request->force)
         return err_hint(err_new(ERR_INVALID, "its replay is paused"),
                         "the server's log says why; SELECT pg_wal_replay_resume() goes on, and " FORCE_HINT);

@@ -54,14 +54,11 @@ static err *check_outside_archive(const char *location, const destination *d)
     return NULL;
 }
 
-/* A restore that is interrupted after its download leaves a server, and the same command then meets that. */
+/* A restore that was interrupted after its download has left a whole server. Tell a rerun how to go on. */
 static err *check_earlier_restore(const destination_request *request)
 {
     const char *root = request->directory;
-    AUTO_FREE char *role = path_join(root, ROLE_FILE);
-    AUTO_FREE char *signal = path_join(root, "recovery.signal");
-    AUTO_FREE char *control_file = path_join(root, CONTROL_PATH);
-    if (!file_exists(role) || !file_exists(signal) || !file_exists(control_file))
+    if (!dir_has(root, ROLE_FILE) || !dir_has(root, "recovery.signal") || !dir_has(root, CONTROL_PATH))
         return NULL;
     directory_use use = server_use_of(root);
     bool is_up = use == USE_RUNNING && server_is_running(root);
@@ -123,7 +120,7 @@ static err *settle(void *files)
     return destination_settle(&((file_restore *)files)->destination);
 }
 
-/* Of its ancestors a restore reads only the pages that still count, which proves nothing of the others. */
+/* Only the backup itself counts as read: from its ancestors a restore takes just some of the pages. */
 static err *note_clean_reading(void *argument)
 {
     const file_restore *files = argument;

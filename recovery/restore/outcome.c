@@ -1,13 +1,11 @@
 /* Starting a restored server, and judging what its recovery came to. */
 #include "backup/catalog/readings.h"
-#include "backup/catalog/windows.h"
 #include "base/log.h"
 #include "postgres/postmaster.h"
 #include "recovery/restore/run.h"
 #include "recovery/start/start.h"
 
-/* Fails if the server promoted short of the planned end. Otherwise makes sure of the last commit to report.
- */
+/* Fails if the server promoted short of the planned end. Otherwise updates the last commit. */
 static err *account_for_recovery(restore_run *run, const history *promoted)
 {
     lsn reached = VEC_LAST(promoted)->begin, planned = run->planned.plan.end;

@@ -41,7 +41,7 @@ static err *check_new_branch(void *argument)
 static err *check_port_of_source(const restore_run *run)
 {
     const char *original = run->planned.plan.backup->data_directory;
-    if (!run->fit.sees_part || run->server->start != START_NOW ||
+    if (!run->fit.sees_only_some || run->server->start != START_NOW ||
         conf_settings_find(&run->fit.wanted.settings, "port") || !original || !run->setup.beside_source ||
         !server_is_running(original))
         return NULL;

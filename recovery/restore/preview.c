@@ -19,7 +19,6 @@ typedef struct {
     chain_lookup *lookup;
 } backup_reading;
 
-/* On production's own host, a real restore comes when production is gone. */
 err *restore_preview_begin(const recovery_setup *setup, restore_preview *out)
 {
     *out = (restore_preview){setup};
@@ -32,6 +31,7 @@ err *restore_preview_begin(const recovery_setup *setup, restore_preview *out)
     out->real.server = &out->real_server;
     out->real.fit = &out->real_fit;
     host_request host = setup->fit->request;
+    /* On production's own host, a real restore would come only once production is gone. */
     host.replaces_neighbour = setup->beside_source;
     host.skipped = NULL;
     return host_fit_begin(&host, NULL, &out->real_fit);
@@ -51,9 +51,9 @@ static err *find_programs(void *reading)
     return NULL;
 }
 
-static err *check_both(restore_preview *preview, conf_reader source, bool sees_part)
+static err *check_both(restore_preview *preview, conf_reader source, bool sees_only_some)
 {
-    preview->setup->fit->sees_part = preview->real_fit.sees_part = sees_part;
+    preview->setup->fit->sees_only_some = preview->real_fit.sees_only_some = sees_only_some;
     TRY(recovery_config_preview(preview->setup, source));
     return preview->real.fit ? recovery_config_preview(&preview->real, source) : NULL;
 }
@@ -71,7 +71,7 @@ err *restore_preview_backup(restore_preview *preview, const chain *members)
     err *e = reading.lookup ? check_from_frames(&reading) : NULL;
     bool is_done = reading.lookup && !e;
     preview->downloaded = chain_lookup_free(reading.lookup);
-    /* What is wrong with the files themselves would stop the restore after the download. */
+    /* ERR_INVALID is a fault in the configuration, which would stop the restore after the download too. */
     if (is_done || err_is(e, ERR_CANCELLED) || err_is(e, ERR_INVALID))
         return e;
     log_info("the configuration can be checked against this host only after the download: %s",
@@ -82,9 +82,9 @@ err *restore_preview_backup(restore_preview *preview, const chain *members)
 
 err *restore_preview_files(restore_preview *preview)
 {
-    if (!preview->real.fit || !preview->real_fit.sees_part)
+    if (!preview->real.fit || !preview->real_fit.sees_only_some)
         return NULL;
-    preview->real_fit.sees_part = false;
+    preview->real_fit.sees_only_some = false;
     return recovery_config_preview(&preview->real, directory_reader(preview->real.data_directory));
 }
 

@@ -16,9 +16,9 @@ typedef struct {
 /* `out` must not move. Free it after a failure too. */
 MUST_USE err *restore_preview_begin(const recovery_setup *setup, restore_preview *out);
 /*
- * Leaves its findings in the setup's `fit`. A backup that cannot be read in pieces leaves `sees_part` set
- * there, and only the command line's changes are checked. So does a failure to read: the download will meet
- * that too, and knows what to make of it.
+ * Leaves its findings in the setup's `fit`. If single files cannot be read from the backup, only the command
+ * line's changes are checked, and `sees_only_some` is set there. A failure to read is treated likewise, since
+ * the download will meet it too, and report it properly.
  */
 MUST_USE err *restore_preview_backup(restore_preview *preview, const chain *members);
 /* Between the download and the configuring: checks a drill's real restore, if the plan could not. */

@@ -108,7 +108,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     if (run->planned.request->dry_run)
         return NULL;
     announce(run->planned.request, run->result);
-    if (!run->fit.sees_part)
+    if (!run->fit.sees_only_some)
         host_findings_log(&run->fit.findings);
     TRY(open_destination(run));
     /* From here on the branch protects its backup from WAL-G's `delete`. */

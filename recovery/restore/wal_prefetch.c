@@ -65,7 +65,7 @@ static err *fetch_segment(void *context, size_t index, void *sightings)
     uint32_t size = p->path->tree->segment_size;
     lsn start = p->first + index * size;
     segment_source source = timeline_segment_source(p->path->tree, p->path->history, start);
-    /* One that stands in for another is wal-fetch's to decide on, when the server asks. */
+    /* If only some of the segment can be used, wal-fetch decides what to do when the server asks for it. */
     if (source.usable_until != start + size)
         return NULL;
     AUTO_FREE char *path = path_join(p->folder, segment_name(source.timeline, start, size).text);
@@ -115,8 +115,7 @@ err *wal_prefetch(const wal_path *path, lsn from, lsn until, lsn vital_until, co
                 unreplayable_error(history_segment_owner(path->history, segment_start(record, size), size),
                                    record, size),
                 "only a backup taken after that holds what was written then; --accept-gap recovers up to %s "
-                "and "
-                "gives up all that follows",
+                "and gives up all that follows",
                 format_lsn(record).text);
     }
     return NULL;

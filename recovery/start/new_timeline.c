@@ -4,7 +4,6 @@
 
 #include "backup/push/wal_wait.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "postgres/pg_wal.h"
 
 wal_name newest_replayed_segment(const char *data_directory)
@@ -29,7 +28,7 @@ err *new_timeline_history(const char *data_directory, history *out)
     return history_parse(newest, &text, out);
 }
 
-/* The server archives history files first. */
+/* The server archives history files before segments, so waiting for the segment covers both. */
 err *new_timeline_secure(archive *a, session *server, const char *data_directory, const history *promoted,
                          double timeout)
 {

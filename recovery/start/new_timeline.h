@@ -7,7 +7,7 @@
 
 /* The newest segment that the server has fetched or streamed to its end; all zeros if none. */
 wal_name newest_replayed_segment(const char *data_directory);
-/* Of a server that has just been promoted. */
+/* Reads the history of the timeline that a promotion has just begun. */
 MUST_USE err *new_timeline_history(const char *data_directory, history *out);
 
 /*

@@ -1,3 +1,11 @@
+/*
+ * Starts a new server, and waits until it has done what it was made for.
+ *
+ * A server that takes queries during recovery stops or pauses where the WAL raises a limit such as
+ * max_connections above its own, so we raise the setting and start it again. Success for a server that
+ * archives includes its new timeline being in the archive. After any failure the server is stopped, since
+ * clients would take one that runs for a finished restore.
+ */
 #include "recovery/start/start.h"
 
 #include <errno.h>
@@ -8,7 +16,6 @@
 #include "base/machine.h"
 #include "base/progress.h"
 #include "base/staged.h"
-#include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/halt.h"
 #include "postgres/local_server.h"
@@ -120,15 +127,14 @@ static err *recover(starter *s)
         if (err_is(e, ERR_CANCELLED) || !meets_higher_limits(s, &cluster))
             return e ? e : server_forget_options(&s->process);
         err_free(e);
-        bool raised = false;
         log_out(s);
         limits_raise(&s->limits, &cluster.limits);
         TRY(stop_if_running(&s->process));
-        TRY(recovery_config_raise_limits(s->process.data_directory, &s->limits, &raised));
+        TRY(recovery_config_raise_limits(s->process.data_directory, &s->limits));
     }
 }
 
-/* A shutdown finishes the segment too, and needs no password. */
+/* Gets the new timeline's first segment archived. If we cannot log in to switch it, a restart ends it too. */
 static err *secure_timeline(starter *s, const history *promoted)
 {
     err *e = log_in(s);
@@ -172,7 +178,7 @@ static err *drop_databases_in_private(starter *s, const char *folder)
     return server_start(&s->process, NULL);
 }
 
-/* Their files are zeros, on which autovacuum would fail for ever. */
+/* The skipped databases' files hold only zeros, on which autovacuum would fail for ever. */
 static err *drop_skipped_databases(starter *s)
 {
     char folder[] = "/tmp/wal-c.XXXXXX";
@@ -233,7 +239,7 @@ static err *halt(void *server)
     return server_halt(((managed_server *)server)->data_directory);
 }
 
-/* A clean shutdown waits for the archiver, which may be what has failed. */
+/* A clean shutdown waits for the archiver, which may be what has failed, so a halt follows it. */
 static err *stop_after_failure(starter *s, err *e)
 {
     if (!e || new_server_is_throwaway(s->server) || !server_is_running(s->process.data_directory))

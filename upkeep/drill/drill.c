@@ -1,3 +1,8 @@
+/*
+ * A drill runs unattended, often on production's host, so its server must be unable to reach anything or be
+ * reached: it has a private socket, no network address and no background workers. Its result is recorded
+ * for `status` only if it says something about the archive, which an interrupt or a mistaken option does not.
+ */
 #include "upkeep/drill/drill.h"
 
 #include <math.h>
@@ -9,7 +14,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/staged.h"
-#include "postgres/postmaster.h"
+#include "postgres/conf_values.h"
 #include "postgres/server.h"
 #include "upkeep/drill/examine.h"
 #include "upkeep/drill/scratch.h"
@@ -22,7 +27,7 @@ typedef struct {
     drill_record *record;
     host_findings *findings;
     drill_scratch scratch;
-    bool names_target; /* the user does, or a backup or timeline */
+    bool names_target; /* the user has named a target, a backup or a timeline */
 } drill;
 
 static err *pick_target(const archive_status *status, recovery_goal *goal)
@@ -67,7 +72,7 @@ static err *prepare(drill *d)
     return drill_scratch_open(d->request->scratch, &d->scratch);
 }
 
-/* They describe production. They would lead connections there, or demand what the copy does not offer. */
+/* The PG* variables describe production. They would lead us there, or demand what the copy lacks. */
 static void forget_connection_variables(void)
 {
     AUTO_STRINGS strings names = {0};
@@ -78,21 +83,10 @@ static void forget_connection_variables(void)
             unsetenv(*name);
 }
 
-/* A list setting's item. */
-static char *quoted(const char *text)
-{
-    buf out = {0};
-    buf_putc(&out, '"');
-    for (; *text; text++)
-        buf_printf(&out, "%c%s", *text, *text == '"' ? "\"" : "");
-    buf_putc(&out, '"');
-    return buf_take(&out);
-}
-
 static err *restore_isolated(const drill *d, plan_announcer announce, restore_result *result)
 {
     AUTO_FREE char *rules = path_join(d->scratch.path, "hba.conf");
-    AUTO_FREE char *sockets = quoted(d->scratch.path);
+    AUTO_FREE char *sockets = conf_join_list(&(strings){.items = (char *[]){d->scratch.path}, .count = 1});
     AUTO_FREE char *tablespaces = path_join(d->scratch.path, "tablespaces");
     /* With no workers, extensions stay loaded and their schedulers cannot run. */
     const forced_setting isolation[] = {{"listen_addresses", ""},

@@ -40,7 +40,7 @@ static void lift_restrictions(int version)
     setenv("PGOPTIONS", options, true);
 }
 
-/* What follows writes, so it matters that entering also proves this to be the copy. */
+/* The checks write, so we rely on `local_server_enter` to prove that the server is the copy. */
 static err *become_superuser(examiner *x)
 {
     const drill_checks *what = x->what;
@@ -80,7 +80,7 @@ static err *run_pg_amcheck(const examiner *x)
     return err_new(ERR_CORRUPT, "pg_amcheck: %.*s", LONGEST_QUOTE, text_trim(output.data));
 }
 
-/* Nobody will finish them, and their locks would hold the checks up for ever. */
+/* Nobody will finish prepared transactions, and their locks would hold the checks up for ever. */
 static err *roll_back_prepared(session *s)
 {
     AUTO_ROWS PGresult *statements = NULL;
@@ -90,7 +90,7 @@ static err *roll_back_prepared(session *s)
     return NULL;
 }
 
-/* One that is there already may be too old, or in another schema. */
+/* An extension that is there already may be too old, or in another schema. */
 static err *install(session *s, const char *extension)
 {
     AUTO_FREE char *drop = str_format("DROP EXTENSION IF EXISTS %s CASCADE", extension);

@@ -9,8 +9,7 @@ typedef struct {
     int lock_fd;
 } drill_scratch;
 
-/* First removes this user's abandoned ones from `parent`, with their servers. A failure leaves `out` empty.
- */
+/* First removes this user's abandoned ones from `parent`, with their servers. Failure leaves `out` empty. */
 MUST_USE err *drill_scratch_open(const char *parent, drill_scratch *out);
 /* Stops the copy's server and removes everything, even after an interrupt. */
 MUST_USE err *drill_scratch_close(drill_scratch *scratch);
