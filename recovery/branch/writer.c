@@ -25,10 +25,9 @@ err *branch_note_writer(archive *a, const char *data_directory)
 static bool runs_branch(const archive *branch, const char *data_directory)
 {
     server_role role;
-    err *e = role_read(data_directory, &role);
-    bool runs =
-        server_is_running(data_directory) && (e || text_equal(role.branch, archive_branch_name(branch)));
-    err_free(e);
+    bool has_role = err_succeeded(role_read(data_directory, &role));
+    bool runs = server_is_running(data_directory) &&
+                (!has_role || text_equal(role.branch, archive_branch_name(branch)));
     role_free(&role);
     return runs;
 }

@@ -54,18 +54,15 @@ static err *replace_if_unchanged(const char *path, const buf *old, const buf *ed
 {
     AUTO_FREE char *directory = path_parent(path);
     AUTO_BUF buf now = {0};
-    staged_file file = STAGED_NONE;
+    AUTO_STAGED staged_file file = STAGED_NONE;
     TRY(staged_open(directory, &file));
-    err *e = file_write_at(file.fd, path, edited->data, edited->length, 0);
-    if (!e)
-        e = file_sync(file.fd, path);
-    if (!e)
-        e = file_read_all(path, &now);
-    if (!e)
-        e = text_equal(buf_text(&now), buf_text(old)) ? staged_commit(&file, path, STAGED_REPLACE)
-                                                      : err_new(ERR_TRANSIENT, "\"%s\" keeps changing", path);
-    staged_close(&file);
-    return e ? e : dir_sync(directory);
+    TRY(file_write_at(file.fd, path, edited->data, edited->length, 0));
+    TRY(file_sync(file.fd, path));
+    TRY(file_read_all(path, &now));
+    if (!text_equal(buf_text(&now), buf_text(old)))
+        return err_new(ERR_TRANSIENT, "\"%s\" keeps changing", path);
+    TRY(staged_commit(&file, path, STAGED_REPLACE));
+    return dir_sync(directory);
 }
 
 /* A target that the operator has moved with ALTER SYSTEM stands outside the block. */

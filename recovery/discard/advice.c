@@ -14,10 +14,8 @@ err *discard_advise_other_path(err *e)
     VEC_EACH (server, &servers) {
         AUTO_FREE char *archiver = NULL;
         AUTO_FREE char *path = path_resolve(*server);
-        err *unmarked = disposable_read(path, &archiver);
-        if (!unmarked && !strings_contain(&copies, path))
+        if (err_succeeded(disposable_read(path, &archiver)) && !strings_contain(&copies, path))
             strings_add(&copies, str_copy(path));
-        err_free(unmarked);
     }
     AUTO_FREE char *list = strings_join(&copies, ", ");
     return err_hint(e, "nothing was removed; check the path%s%s",

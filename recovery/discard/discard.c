@@ -123,9 +123,8 @@ static err *check_still_disposable(discarder *d)
 static bool is_empty(const char *directory)
 {
     AUTO_STRINGS strings names = {0};
-    err *e = dir_list(directory, &names);
-    err_free(e);
-    return !e && names.count == (size_t)strings_contain(&names, "lost+found");
+    return err_succeeded(dir_list(directory, &names)) &&
+           names.count == (size_t)strings_contain(&names, "lost+found");
 }
 
 static err *prove_places(discarder *d)

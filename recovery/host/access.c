@@ -71,10 +71,8 @@ void check_readable_directory(inspection *in, const host_setting *row, const cha
     AUTO_FREE char *path = inspection_path(in, value);
     AUTO_STRINGS strings names = {0};
     const conf_reader *files = in->config->files.base;
-    err *e = *value && !in->fit->sees_only_some ? files->list(files->context, path, &names) : NULL;
-    if (e)
+    if (*value && !in->fit->sees_only_some && !err_succeeded(files->list(files->context, path, &names)))
         report_missing(in, row, value);
-    err_free(e);
 }
 
 void check_keytab(inspection *in, const host_setting *row, const char *value)

@@ -47,13 +47,11 @@ static void add_file_hash(const char *data_directory, const char *path, snapshot
     if (folder && text_starts_with(path_base(path), "pg_"))
         name = conf_path_inside(folder, path);
     AUTO_BUF buf content = {0};
-    err *e = name ? conf_local_files.read(NULL, path, &content) : NULL;
-    if (name && !e) {
+    if (name && err_succeeded(conf_local_files.read(NULL, path, &content))) {
         uint64_t hash = hash64(buf_text(&content), content.length, 0);
         conf_settings_put(&s->file_hashes, name, label_of("%016" PRIx64, hash).text);
         conf_settings_put(&s->file_paths, name, path);
     }
-    err_free(e);
 }
 
 static void add_named_files(const char *data_directory, const host_setting *row, snapshot *s)

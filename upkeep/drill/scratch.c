@@ -80,13 +80,11 @@ static void remove_abandoned(const char *parent)
 static err *take_lock(const char *path, int *lock_fd)
 {
     AUTO_FREE char *lock_path = path_join(path, LOCK_FILE);
-    staged_file file = STAGED_NONE;
+    AUTO_STAGED staged_file file = STAGED_NONE;
     TRY(staged_open(path, &file));
-    err *e = flock(file.fd, LOCK_EX | LOCK_NB) == 0 ? staged_commit(&file, lock_path, 0) : NULL;
-    if (!e && (*lock_fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0)) < 0)
-        e = err_errno("keep \"%s\" open", lock_path);
-    staged_close(&file);
-    return e;
+    TRY(flock(file.fd, LOCK_EX | LOCK_NB) == 0 ? staged_commit(&file, lock_path, 0) : NULL);
+    *lock_fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0);
+    return *lock_fd < 0 ? err_errno("keep \"%s\" open", lock_path) : NULL;
 }
 
 err *drill_scratch_open(const char *parent, drill_scratch *out)
