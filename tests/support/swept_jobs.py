@@ -179,8 +179,8 @@ class Restore(Reader):
 
     def assert_done(self):
         files = files_below(self.target)
-        assert b"wal-fetch" in files["postgresql.auto.conf"]
-        assert all(files[name] for name in ("wal-c.conf", "wal-c.role", "recovery.signal"))
+        assert b"recovery.signal" in files["postgresql.auto.conf"] and b"wal-fetch" in files["recovery.signal"]
+        assert files["wal-c.conf"] and files["wal-c.role"]
         differing = {name for name, data in self.recording.files.items() if files.get(name) != data}
         assert differing <= {"postgresql.auto.conf"}
 

@@ -16,16 +16,25 @@ def commands(bare_walc):
     return names
 
 
-def test_every_command_has_help_with_an_example_that_it_accepts(bare_walc, commands):
+def test_every_command_has_help_with_an_example_that_it_accepts(bare_walc, commands, workdir):
+    # A server runs `recovery-end` in its data directory.
+    (workdir / "postgresql.auto.conf").touch()
     for command in commands:
         words = command.split()
         text = bare_walc(*words, "--help").stdout
         assert text == bare_walc("help", *words).stdout == bare_walc(*words, "-h").stdout
         example = shlex.split(re.search(r"\nExample:\n  wal-c (.+)\n", text)[1])
         assert example[:len(words)] == words
+        # An example may name a path that really exists on this machine.
+        example = [f"{workdir}{word}" if word.startswith("/") else word for word in example]
         # Settings are read once the whole command line is accepted, and before anything is done.
         result = bare_walc(*example, env={"WALC_STOP_HERE": "1"}, expect=None)
-        assert "WALC_STOP_HERE" in result.stderr if "\nSettings" in text else result.returncode == 0, result
+        if "\nSettings" in text:
+            assert "WALC_STOP_HERE" in result.stderr, result
+        elif command == "discard":
+            assert f'open "{example[-1]}": No such file' in result.stderr, result
+        else:
+            assert result.returncode == 0, result
 
 
 def test_the_committed_references_are_current(bare_walc, workdir):
