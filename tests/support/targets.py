@@ -51,7 +51,7 @@ def plan(walc, *options):
 def refusal(walc, *options):
     """The error of a restore, which must not have touched its directory."""
     __tracebackhide__ = True
-    message = walc("restore", walc.cwd / "refused", *options, expect=(1, 2)).stderr
+    message = walc("restore", walc.cwd / "refused", *options, expect=1).stderr
     assert not (walc.cwd / "refused").exists()
     return message
 

@@ -162,6 +162,8 @@ def test_a_cgroups_limit_outranks_the_memory_that_is_asked_for(primary, walc, wo
         pytest.skip("there are no mount namespaces")
     limits = {"": "memory.max", "memory": "memory.limit_in_bytes"}
     groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    if not groups.keys() & limits.keys():
+        pytest.skip("no cgroup controls memory")
     for controller in groups.keys() & limits.keys():
         (group := Path(f"{workdir}/cgroups-{controller}/{controller}{groups[controller]}")).mkdir(parents=True)
         (group / limits[controller]).write_text(f"{80 << 20}\n")

@@ -118,7 +118,7 @@ def test_an_encrypted_archive_is_copied_without_its_key(clusters, walc, new_arch
     name = back_up(keyed, cluster, "--incremental")
     expected = cluster.fingerprint()
     walc("copy", "--to", copy.url)
-    assert "key" in walc.using(copy)("backup-fetch", "keyless", name, expect=1).stderr
+    assert "no key is set" in walc.using(copy)("backup-fetch", "keyless", name, expect=1).stderr
     assert clusters.restore(keyed.using(copy), "--as-copy").fingerprint() == expected
 
 

@@ -14,6 +14,7 @@ from support.backups import BACKUPS, LEASES, add_rows, back_up, edit_json, senti
 from support.clusters import Clusters
 from support.crafting import replace_in_index
 from support.fault_proxy import FaultProxy, rewrite
+from support.findings import first_part, flip
 from support.hooks import zstd
 from support.indexes import Root, text, xxh3
 from support.installations import newest_installation
@@ -161,10 +162,11 @@ def test_names_in_records_reach_no_file_outside_a_directory_archive(walc, sound,
         archive.put(key, json.dumps(record).encode())
     before = contents(outside)
     assert [row["name"] for row in walc("branch", "list", "--json").json] == ["b"]
-    for words in (["expire", "--keep-full=1", "--confirm"], ["delete", "garbage", "--confirm"],
-                  ["branch", "delete", "b", "--force", "--confirm"], ["backup-mark", "-i", climbing]):
-        walc(*words, expect=(0, 1))
+    for words in (["expire", "--keep-full=1"], ["delete", "garbage"], ["branch", "delete", "b", "--force"]):
+        walc(*words, "--confirm")
         assert contents(outside) == before, words
+    assert "no backup named" in walc("backup-mark", "-i", climbing, expect=1).stderr
+    assert contents(outside) == before
 
     craft({})
     (archive.path / BACKUPS / sound.name / "door").symlink_to(outside)
@@ -209,15 +211,29 @@ def test_fields_of_the_archive_stay_text(clusters, walc, sound, archive, craft, 
     archive.put("wal-c/last-drill.json", json.dumps(drill).encode())
     archive.put(f"wal_005/{odd}", b"")
 
-    for words in (["backup-list", "--detail"], ["status"], ["verify"], ["expire", "--keep-full=1"],
+    def assert_shows_it_as_text(*words, expect=0):
+        assert_is_text(plain := walc(*words, expect=expect))
+        assert_is_text(document := walc(*words, "--json", expect=expect))
+        assert "FORGED" in plain.stdout and json.dumps(odd)[1:-1] in json.dumps(document.json), words
+
+    for words in (["backup-list", "--detail"], ["status"], ["expire", "--keep-full=1"],
                   ["restore", target, "--dry-run"], ["merge", "LATEST"]):
-        assert_is_text(plain := walc(*words))
-        assert_is_text(document := walc(*words, "--json"))
-        assert "FORGED" in plain.stdout and json.dumps(odd)[1:-1] in json.dumps(document.json) or words == ["verify"]
-    for words in (["backup-list", "--pretty"], ["wal-show"], ["wal-show", "--detailed-json"], ["st", "ls", "-r"],
-                  ["wal-verify", "integrity"], ["status", "--prometheus"], ["events"],
-                  ["restore", target, "--only-database", "none"]):
-        assert_is_text(walc(*words, expect=(0, 1)))
+        assert_shows_it_as_text(*words)
+    # `verify` names a backup only if it is damaged.
+    part = first_part(archive, name)
+    whole = flip(archive, part)
+    assert_shows_it_as_text("verify", expect=3)
+    archive.put(part, whole)
+    assert_is_text(walc("verify"))
+
+    for words in (["backup-list", "--pretty"], ["wal-show", "--detailed-json"], ["st", "ls", "-r"]):
+        assert_is_text(listed := walc(*words))
+        assert "FORGED" in listed.stdout, words
+    for words in (["wal-show"], ["wal-verify", "integrity", "--timeline=1", "--lsn=0/F00000"],
+                  ["status", "--prometheus"], ["events"]):
+        assert_is_text(walc(*words))
+    assert_is_text(refusal := walc("restore", target, "--only-database", "none", expect=1))
+    assert "FORGED" in refusal.stderr
 
     assert_is_text(walc("restore", target, *start_options(postgres)))
     restored = clusters.adopt(target)
@@ -227,7 +243,7 @@ def test_fields_of_the_archive_stay_text(clusters, walc, sound, archive, craft, 
     restored.destroy()
     history = wal_key("00000002.history")
     archive.put(history, zstd(unzstd(archive.get(history)) + f"\n{ESCAPES[:4]} 0/0\n".encode()))
-    assert_is_text(complaint := walc("restore", target, "--dry-run", expect=None))
+    assert_is_text(complaint := walc("restore", target, "--dry-run", expect=1))
     assert r"\x1b[2J" in complaint.stderr.split("00000002.history")[1]
 
 

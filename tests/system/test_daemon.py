@@ -95,7 +95,7 @@ def test_a_server_archives_and_recovers_through_it(walc, clusters, bare_walc, st
 def test_exit_codes_are_those_of_the_hooks(start_daemon, client, node, wal, archive):
     start_daemon()
     first, second, third = wal.names[:3]
-    assert "archive" in client("wal-fetch", first, TARGET, expect=200).stderr
+    assert "there is no archive" in client("wal-fetch", first, TARGET, expect=200).stderr
     client("wal-push", first, "-timeout", "1m30s", "--connection-timeout=500ms", "--config", "/unused")
     client("wal-push", f"pg_wal/{second}")
     assert archived_names(archive) == [first, second]

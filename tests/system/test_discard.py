@@ -70,7 +70,7 @@ def test_all_else_is_refused(source, clusters, walc, bare_walc, new_archive, dis
     walc("backup-fetch", workdir / "fetched", "LATEST", *apart("fetched"))
     assert "did not make" in refusal(walc, workdir / "fetched")
     walc("restore", workdir / "standby", "--standby", *apart("standby"))
-    assert "standby" in refusal(walc, workdir / "standby")
+    assert "or its standby" in refusal(walc, workdir / "standby")
 
     copy = clusters.restore(walc, "--as-copy", *apart("copy"))
     copy.tool("pg_basebackup", "-D", workdir / "based", "-c", "fast", "--no-sync",
@@ -84,7 +84,7 @@ def test_all_else_is_refused(source, clusters, walc, bare_walc, new_archive, dis
     (signal_file := copy.data / "standby.signal").touch()
     assert "is a standby" in refusal(walc, copy.data)
     signal_file.unlink()
-    assert "archive" in refusal(walc, copy.configure(archive_mode="on", archive_command="true").data)
+    assert "set up to archive" in refusal(walc, copy.configure(archive_mode="on", archive_command="true").data)
     copy.configure(archive_mode="off", archive_command="")
 
     (link := copy.data / "pg_tblspc/99999").symlink_to(source.apart)
@@ -94,7 +94,7 @@ def test_all_else_is_refused(source, clusters, walc, bare_walc, new_archive, dis
 
     walc("discard", copy.data, "--dry-run")
     bare_walc.using(new_archive())("init", "--config", workdir / "own.conf", on=copy.start())
-    refusal(walc, copy.configure(archive_mode="off").data)
+    assert "not marked as a copy" in refusal(walc, copy.configure(archive_mode="off").data)
     assert copy.pid
 
     # A copy that is rebuilt as the cluster is the cluster.

@@ -40,7 +40,9 @@ def test_it_passes_beside_its_source_and_then_finds_a_damaged_index(cluster, wal
 
     result = drill("--json", "--check", "SELECT count(*) = 2000 FROM t", "--check", ISOLATED, on=cluster).json
     assert (result["ok"], result["backup_name"]) == (True, name)
-    assert result["download_seconds"] > 0 and result["replay_seconds"] > 0 and result["seconds_at_risk"] >= 0
+    assert result["download_seconds"] > 0 and result["replay_seconds"] > 0
+    # Every commit is in the archive.
+    assert result["seconds_at_risk"] == 0
     assert walc("status", "--json").json["last_drill"] == result
     added = set(archive.list()) - set(before) - set(archive.list("wal-c/findings/sound-"))
     assert added == {"wal-c/last-drill.json"}
@@ -62,7 +64,7 @@ def test_targets_checks_and_damage(cluster, walc, archive, drill):
     assert "The drill passed" in drill("--to-consistent", "--check", "SELECT count(*) = 1000 FROM t").stdout
     assert "LSN" in drill("--random", "--json").json["target"]
     assert "passed" in walc("status").stdout
-    drill("--random", "--to-consistent", expect=1)
+    assert "--random" in drill("--random", "--to-consistent", expect=1).stderr
     assert "comma" in walc("drill", "--scratch", "/a,b", expect=1).stderr
     for query, words in [("SELECT count(*) = 1000 FROM t", "it gave false"), ("TABLE nowhere", "does not exist")]:
         result = drill("--json", "--check", query, expect=1).json
@@ -123,7 +125,7 @@ def test_failures_are_explained_and_recorded_but_slips_and_interruptions_are_not
     wait_until(lambda: "checking every" in job.stderr or not job.running, "the checks")
     server = int(next(scratch.glob("*/data/postmaster.pid")).read_text().split()[0])
     job.signal(signal.SIGINT)
-    assert job.wait(expect=None).returncode != 0
+    job.wait(130)
     assert not is_alive(server) and not list(scratch.iterdir()) and last() is None
 
     assert "is empty" in drill("--check", "", expect=1).stderr

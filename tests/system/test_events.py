@@ -115,9 +115,9 @@ def test_a_span_counts_whole_transactions_and_reports_gaps(cluster, walc, archiv
     assert summary(walc, "--from", times[7])[1] == ("delete", ["public.big"], 3000)
     assert f"relation file {node} in database postgres" in walc("events", "--from", "an hour ago").stdout
     assert summary(walc, "--to", "2001-01-01") == summary(walc, "--from", "2201-01-01") == []
-    assert "later than --to" in walc("events", "--from", times[5], "--to", times[2], expect=(1, 2)).stderr
-    assert "--from" in walc("events", "--from", "soon", expect=(1, 2)).stderr
-    assert "no timeline 2" in walc("events", "--timeline", 2, expect=(1, 2)).stderr
+    assert "later than --to" in walc("events", "--from", times[5], "--to", times[2], expect=1).stderr
+    assert "--from" in walc("events", "--from", "soon", expect=1).stderr
+    assert "no timeline 2" in walc("events", "--timeline", 2, expect=1).stderr
 
     archive.delete(wal_key(segments[3]))
     assert names() == [f"p{n}" for n in range(8) if n != 3]

@@ -51,7 +51,7 @@ def test_each_reader_records_damage_and_clears_it(primary, walc, archive, new_ar
     ]
     for number, words in enumerate(readers):
         sound = flip(archive, part)
-        walc(*words(workdir / f"damaged{number}"), expect=(1, DAMAGED))
+        walc(*words(workdir / f"damaged{number}"), expect=DAMAGED if words(None)[0] in ("verify", "copy") else 1)
         assert known_damage(archive) == [child], words(None)
         archive.put(part, sound)
         walc(*words(workdir / f"mended{number}"))

@@ -43,7 +43,7 @@ def test_a_lost_segment_is_a_gap_however_near_the_head(primary, clusters, walc, 
     primary.destroy()
 
     assert damage(walc, "--quick") == {key: "it is missing"}
-    assert segments[lost] in drill(walc, clusters, expect=(1, 3)).stderr
+    assert segments[lost] in drill(walc, clusters, expect=1).stderr
     assert f"it lacks WAL segment {segments[lost]}" in failed_restore(walc, clusters)
     walc("backup-fetch", workdir / "by-hand", "LATEST")
     by_hand = clusters.adopt(workdir / "by-hand")
@@ -288,7 +288,7 @@ def test_a_deleted_backup_of_a_server_that_does_not_archive_leaves_no_gap(cluste
     standby.catch_up_with(add_rows(server))
     newest = back_up(walc, backed_up, "--with-wal")
     walc("verify")
-    refusal = walc("restore", "older", "--dry-run", "--backup", first, expect=None).stderr
+    refusal = walc("restore", "older", "--dry-run", "--backup", first, expect=1).stderr
     # As another program would: wal-c refuses to remove the last way to the newest commits.
     for key in archive.list(f"basebackups_005/{newest}"):
         archive.delete(key)

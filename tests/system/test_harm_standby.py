@@ -14,7 +14,8 @@ pytestmark = pytest.mark.plain_build
 
 
 def is_self_contained(cluster):
-    return all(link.resolve().is_relative_to(cluster.data) for link in cluster.data.glob("pg_tblspc/*"))
+    links = list(cluster.data.glob("pg_tblspc/*"))
+    return links and all(link.resolve().is_relative_to(cluster.data) for link in links)
 
 
 def read_if_there(path):
@@ -180,7 +181,7 @@ def test_a_copy_on_a_standbys_host_raises_no_fence(primary, clusters, walc):
     clusters.restore(walc, "--as-copy")
     standby = clusters.restore(walc, "--standby")
     (standby.data / "patroni.dynamic.json").write_text("{}")
-    walc("wal-fetch", "0000000100000000000000F0", standby.data / "pg_wal/RECOVERYXLOG", expect=None)
+    walc("wal-fetch", "0000000100000000000000F0", standby.data / "pg_wal/RECOVERYXLOG", expect=74)
     assert not (standby.data / "wal-c.fence").exists()
 
 

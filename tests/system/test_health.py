@@ -172,7 +172,7 @@ def test_other_damage_fails_until_a_backup_bridges_it(server, walc, archive, wha
 
 def test_a_failed_drill_fails_until_one_passes(server, walc, postgres, workdir):
     drill = ("drill", "--scratch", workdir, "--pg-bin", postgres.bin)
-    walc(*drill, "--check", "SELECT * FROM absent", expect=(1, 3))
+    walc(*drill, "--check", "SELECT * FROM absent", expect=1)
     assert verdict(walc, server).failed == check_of(walc, server).failed == {"drill"}
     walc(*drill)
     assert verdict(walc, server)["drill"] == "ok"

@@ -26,7 +26,7 @@ from support.wal_g import KEY, load_recorded
 MIB, GIB, TIB = 1 << 20, 1 << 30, 1 << 40
 MOST_MIB = 150
 # wal-fetch's code for all but proven absence, which stops the server.
-FETCH_FAILED = range(126, 255)
+FETCH_FAILED = 200
 
 ZSTD_MAGIC, LZ4_OPENING = b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18\x60\x70\x73"
 SKIPPABLE = b"\x50\x2a\x4d\x18"

@@ -28,7 +28,7 @@ def replace_machine(sandbox):
 def test_a_node_is_lost_and_rebuilt_twice(sandbox, clusters, archive, walc, bare_walc):
     # The servers' environment names no archive, so the hooks have only what wal-c saved for them.
     first = clusters.new("first").start().fill()
-    assert "restart" in str(walc("init", "--archive", archive.url, on=first)).lower()
+    assert "A restart is needed" in walc("init", "--archive", archive.url, on=first).stdout
     first.restart()
     bare_walc("check", on=first)
     with first.load():

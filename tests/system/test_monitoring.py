@@ -79,7 +79,8 @@ def test_wal_beyond_a_gap_and_other_clusters_do_not_count(primary, clusters, wal
 
 def test_odd_input(walc, wal, workdir):
     odd = walc.using(DirectoryArchive(workdir / 'a "b" \\c\n\x1b')).with_env(PGHOST=None)
-    assert odd("status", "--prometheus", "--max-lag", "1h", expect=(1, 2)).stderr
+    refusal = odd("status", "--prometheus", "--max-lag", "1h", expect=1).stderr
+    assert "there is no archive" in refusal and refusal.count(r"\x1b") == 1 and "\x1b" not in refusal
     fill_archive(odd, wal, wal.names[:1])
     text = odd("status", "--prometheus").stdout
     assert r'a \"b\" \\c\n\\x1b"}' in text and parse(text)["last_backup_timestamp_seconds"] == 0

@@ -153,7 +153,7 @@ def test_copies_and_other_clusters_are_refused(primary, clusters, walc, archive)
     unmarked.promote()
     stranger = clusters.new(wal_segsize=1, own_identity=True).start()
     before = archive.list("")
-    for server, cause in [(copy, "is a copy"), (unmarked, "may be a copy"), (stranger, "cluster")]:
+    for server, cause in [(copy, "is a copy"), (unmarked, "may be a copy"), (stranger, "another cluster")]:
         assert cause in walc("wal-receive", on=server, expect=1).stderr
         assert slots(server) == []
     assert archive.list("") == before

@@ -19,7 +19,7 @@ def test_the_wal_after_a_backup_that_stays_goes_only_once_a_later_one_is_read(cl
     server.sql("SELECT pg_sleep(1.5)")
     put(server, 4)
     flip(archive, first_part(archive, newer))
-    walc("expire", *policy.split(), "--confirm", expect=None)
+    assert f"{newer} is damaged" in walc("expire", *policy.split(), "--confirm").stderr
     assert rows(clusters.restore(walc, "--as-copy")) == [1, 2, 3, 4]
 
 

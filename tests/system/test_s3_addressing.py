@@ -13,7 +13,6 @@ from support.marks import on_s3
 from support.minio import Minio, certificate
 
 pytestmark = on_s3
-FAILURE = range(1, 256)
 
 
 @pytest.fixture
@@ -28,7 +27,7 @@ def walc(walc, archive, proxy):
 
 
 def complaint(walc, **env):
-    result = walc("check", "--store-only", env=env, expect=FAILURE)
+    result = walc("check", "--store-only", env=env, expect=1)
     return result.stdout + result.stderr
 
 

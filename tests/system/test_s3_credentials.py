@@ -11,7 +11,7 @@ from support.marks import on_s3
 from support.streaming import await_stored, start_receiver, streaming_primary
 
 pytestmark = on_s3
-FAILURE = range(1, 256)
+FAILURE = 1
 ROLE = "arn:aws:iam::123456789012:role/backup"
 
 
@@ -143,8 +143,7 @@ def test_roles_of_profiles_chain(check, service, workdir, base, first_caller):
 def test_a_profile_that_cannot_work_is_explained(keyless, proxy, aws, wal, workdir, profile, words):
     replace(aws / "config", profile)
     # A missing file of credentials must not look like a missing segment.
-    stopped = range(126, 256)
-    result = keyless("wal-fetch", wal.names[0], workdir / "x", env={"AWS_PROFILE": "prod"}, expect=stopped)
+    result = keyless("wal-fetch", wal.names[0], workdir / "x", env={"AWS_PROFILE": "prod"}, expect=200)
     assert words in result.stderr and proxy.requests == []
 
 
@@ -158,6 +157,7 @@ def test_a_refused_token_is_explained(check, service, workdir):
 def test_an_outage_of_the_service_is_outlasted(check, service, source):
     service.outages = 2
     check(**getattr(service, source))
+    assert service.outages == 0
 
 
 @pytest.mark.parametrize("source", ["file", "process", "web identity", "container"])

@@ -53,7 +53,7 @@ def fetch(walc, wal, name, workdir):
     return fetch
 
 
-STOPS_RECOVERY = range(126, 256)
+STOPS_RECOVERY = 200
 PASSING_FAULTS = {
     "hang": faults.hang(),
     "reset": faults.reset(),
@@ -90,8 +90,9 @@ def test_a_download_resumes_where_it_broke_off(proxy, push, fetch, fault):
 
 def test_a_slow_download_is_no_stall(proxy, push, fetch):
     push()
-    proxy.on("GET", SEGMENT, faults.trickle(2.5))
+    rule = proxy.on("GET", SEGMENT, faults.trickle(2.5))
     fetch(env={"WALC_STALL_TIMEOUT": "2", "WALC_RETRY_TIMEOUT": "0"})
+    assert rule.hits == 1
 
 
 def test_a_slow_upload_is_no_stall(proxy, push, archive, wal, name):
@@ -129,7 +130,7 @@ def test_a_signal_ends_a_request_that_hangs(walc, proxy):
     wait_until(lambda: rule.hits)
     process.signal(signal.SIGTERM)
     wait_until(lambda: not process.running)
-    assert process.wait(expect=None).returncode != 0
+    process.wait(143)
 
 
 def test_requests_are_signed_with_the_store_s_time(proxy, push):
@@ -210,7 +211,7 @@ def test_a_listing_is_whole_or_an_error(walc, proxy, archive, cluster):
     for fault in (ignore_token, withhold_token):
         proxy.clear()
         proxy.on("GET", LISTING, fault)
-        assert "cannot be completed" in walc("backup-list", expect=range(1, 256)).stderr
+        assert "cannot be completed" in walc("backup-list", expect=1).stderr
 
     before = archive.list()
     for folder in ("basebackups_005", "wal_005"):

@@ -1,5 +1,7 @@
 """A wrong path, a stray `mv` or a repeated command loses nothing, and the error says what happened."""
 
+import re
+
 import pytest
 
 from support.backups import add_rows, back_up
@@ -75,7 +77,8 @@ def test_no_refusal_advises_removing_what_production_uses(primary, clusters, wal
     copy = clusters.restore(walc, "--as-copy")
     for wrong in (primary.data, apart, workdir):
         hint = walc("discard", wrong, expect=1).stderr.split("HINT")[1]
-        assert str(copy.data) in hint and "by hand" not in hint
+        assert "nothing was removed; check the path" in hint and str(copy.data) in hint
+        assert not re.search(r"\b(remove|rm)\b", hint)
     stderr = walc("restore", workdir / "standby", "--standby", expect=1).stderr
     assert f'runs in "{primary.data}"' in stderr and "remove" not in stderr
 

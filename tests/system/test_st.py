@@ -99,11 +99,13 @@ def test_a_key_encrypts_what_is_put(walc, archive, wal, workdir):
     keyed("st", "put", "file", "both")
     keyed("st", "put", "file", "open", "--no-encrypt")
     keyed("st", "put", "file", "bare", "--no-compress")
-    assert b"private" not in archive.get("both.zst") + archive.get("bare") and unzstd(archive.get("open.zst"))
+    assert b"private" not in archive.get("both.zst") + archive.get("bare")
+    assert unzstd(archive.get("open.zst")) == b"private"
     for key in ("both.zst", "open.zst", "bare"):
         assert keyed("st", "cat", key, "--decrypt", "--decompress").stdout == "private"
-    assert "key" in walc("st", "get", "both.zst", "new", expect=1).stderr
+    assert "no key is set" in walc("st", "get", "both.zst", "new", expect=1).stderr
     keyed("st", "get", "both.zst", "raw", "--no-decrypt", "--no-decompress")
     assert (workdir / "raw").read_bytes() == archive.get("both.zst")
     keyed("wal-push", wal.path(wal.names[0]))
-    assert "key" in walc("st", "put", "file", "forgotten", expect=1).stderr and "forgotten.zst" not in archive
+    assert "no key is set" in walc("st", "put", "file", "forgotten", expect=1).stderr
+    assert "forgotten.zst" not in archive

@@ -1,9 +1,10 @@
 """`status` shows what the archive holds, and its windows are exactly what `restore` accepts."""
 
-from datetime import datetime, timedelta
+import os
+from datetime import datetime, timedelta, timezone
 
 from support.archive import wal_key
-from support.backups import BACKUPS, back_up
+from support.backups import BACKUPS, back_up, edit_json, sentinel_key
 from support.marks import on_both_stores
 from support.recovery import create_branch
 from support.targets import insert, new_primary, plan, refusal
@@ -34,7 +35,6 @@ def test_a_gap_splits_the_window_and_each_end_is_exact(clusters, walc, archive):
     assert status["wal_size"] == sum(archive.sizes("wal_005/").values())
     assert 0.9 < status["backup_size"] / sum(archive.sizes(BACKUPS).values()) <= 1
     assert status["newest_backup_time"] == timeline["backups"][1]["finish_time"]
-    assert status["newest_backup_age_seconds"] >= 0 and status["newest_wal_age_seconds"] >= 0
     assert len(timeline["windows"]) == 2
     for window, backup in zip(timeline["windows"], (first, second)):
         for end, outwards in (("from", -1), ("to", 1)):
@@ -48,6 +48,23 @@ def test_a_gap_splits_the_window_and_each_end_is_exact(clusters, walc, archive):
     [timeline] = walc("status", "--json").json["timelines"]
     assert [backup["restorable"] for backup in timeline["backups"]] == [True, False]
     assert "LACKS ITS WAL" in walc("status").stdout
+
+
+def test_ages_are_the_seconds_since_the_newest_backup_and_wal(clusters, walc, archive):
+    cluster = new_primary(clusters, walc)
+    name = back_up(walc, cluster)
+    cluster.destroy()
+    began = datetime.now(timezone.utc).replace(microsecond=0)
+    finished, stored = began - timedelta(hours=2), began - timedelta(hours=1)
+    edit_json(archive, sentinel_key(name), lambda sentinel: sentinel.update(
+        StartTime=f"{finished:%FT%TZ}", FinishTime=f"{finished:%FT%TZ}"))
+    for key in archive.list("wal_005/"):
+        os.utime(archive.path / key, (stored.timestamp(),) * 2)
+
+    status = walc("status", "--json").json
+    elapsed = (datetime.now(timezone.utc) - began).total_seconds()
+    assert 7200 <= status["newest_backup_age_seconds"] <= 7200 + elapsed
+    assert 3600 <= status["newest_wal_age_seconds"] <= 3600 + elapsed
 
 
 def test_timelines_and_branches_are_drawn_as_a_tree(clusters, walc):

@@ -36,7 +36,7 @@ def segment(wal, name):
 
 
 def first_gap(walc):
-    return walc("status", "--json", expect=None).json["timelines"][0]["gaps"][0]["first_segment"]
+    return walc("status", "--json").json["timelines"][0]["gaps"][0]["first_segment"]
 
 
 @on_both_stores

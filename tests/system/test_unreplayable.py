@@ -40,7 +40,7 @@ def test_no_restore_passes_it_until_a_backup_bridges_it(primary, clusters, walc,
     assert walc("wal-verify", "integrity", "--json", on=primary).json["integrity"]["status"] == "FAILURE"
     assert CAUSE in walc("check", on=primary, expect=1).stdout
     walc("status", "--max-backup-age=1d", expect=2)
-    assert CAUSE in drill(walc, clusters, expect=(1, 3)).stderr
+    assert CAUSE in drill(walc, clusters, expect=1).stderr
     failed_restore(walc, clusters, "--to-name", "after")
     assert rows(clusters.restore(walc, "--to-name", "before")) == [1]
     accepted = clusters.restore(walc, "--as-copy", "--accept-gap")
@@ -105,5 +105,5 @@ def test_a_receiver_marks_it_and_a_copy_keeps_the_mark(primary, walc, archive, n
     wait_until(lambda: marks(archive), "the mark")
     receiver.kill()
     copy = new_archive()
-    walc("copy", "--to", copy.url, expect=None)
+    walc("copy", "--to", copy.url)
     assert CAUSE in walc.using(copy)("restore", workdir / "planned", "--dry-run", expect=1).stderr

@@ -83,7 +83,7 @@ def test_only_its_own_server_changes_what_a_shared_file_names(clusters, bare_wal
         result = bare_walc("init", "--force", "--json", "--archive", new_archive().url, on=other).json
         assert (result["settings_file"], result["upgraded_from"]) == (str(other.data / "wal-c.conf"), None)
         assert shared.read_text() == settings
-    assert "not in" in bare_walc("init", "--force", "-D", stranger.data, on=server, expect=1).stderr
+    assert f'not in "{stranger.data}"' in bare_walc("init", "--force", "-D", stranger.data, on=server, expect=1).stderr
 
     told = ("init", "--json", "-D", stranger.data)
     assert bare_walc(*told, "--upgraded-from", first.url, on=stranger).json["upgraded_from"]["archive"] == first.url

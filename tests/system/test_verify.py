@@ -110,10 +110,10 @@ def test_damaged_wal(cluster, walc, archive):
     key = keys[keys.index(start_key(newest)) - 2]
     sound = archive.get(key)
     for content, problem, options in [
-        (flipped(sound, len(sound) // 2), "", []),
-        (sound[:5000], "", []),
+        (flipped(sound, len(sound) // 2), "zstd data", []),
+        (sound[:5000], "cut short", []),
         (zstd(flipped(unzstd(sound), 500_003)), "a record", []),
-        (archive.get(keys[0]), "", []),
+        (archive.get(keys[0]), "header is that of segment", []),
         (b"", "0 bytes", ["--quick"]),
         (None, "missing", ["--quick"]),
     ]:

@@ -50,7 +50,7 @@ def test_spilo(server, clusters, as_wal_g, archive):
     assert "backup_name" in header.split() and " modified " in header
     rows = [line.split() for line in lines]
     assert [len(row) for row in rows] == [len(header.split())] * 4 and ["_D_" in row[0] for row in rows] == [0, 1, 0, 1]
-    seconds = [int(run("date", "+%s", "-ud", row[1]).stdout) for row in sorted(rows, key=lambda row: row[1])]
+    seconds = [int(run("date", "+%s", "-ud", row[1]).stdout) for row in rows]
     assert seconds == sorted(seconds) and seconds[0] > 1.7e9
     assert re.fullmatch("[0-9A-F]{24}", rows[-1][2]) and wal_key(rows[-1][2]) in archive
 
