@@ -39,4 +39,27 @@ TESTS=(
     receive_loss.py
 )
 
+# What .ci/run has time for.
+QUICK_TESTS=(
+    # The engine
+    'backup.py::test_little_memory_and_few_open_files_suffice[s3]'
+    'backup.py::test_ctrl_c_leaves_nothing_behind[s3]'
+    'chains.py::test_merging_gives_an_equal_full_that_is_preferred[directory]'
+    'clone.py::test_delta_moves_only_what_differs[pg18]'
+    'verify.py::test_damaged_wal'
+    # The worker and the daemon
+    'worker.py::test_a_failure_in_the_middle_is_reported_for_that_segment_and_then_retried[s3]'
+    'worker.py::test_each_segment_is_downloaded_once_and_before_it_is_asked_for[s3]'
+    'worker.py::test_fetches_at_once_and_backward_get_their_own_segments'
+    'daemon.py::test_a_server_archives_and_recovers_through_it'
+    # The receiver
+    'receive.py::test_whole_segments_replace_their_tails_and_agree_with_wal_push'
+    'receive_loss.py::test_a_slow_upload_is_hedged_and_never_overtaken[s3]'
+    'monitoring.py::test_the_receiver_shows_a_failing_store_and_a_lost_server[s3]'
+)
+
+if [[ ${1:-} == --quick ]]; then
+    TESTS=("${QUICK_TESTS[@]}")
+    set -- -n 3 "${@:2}"
+fi
 ONLY_POSTGRES=18 exec "$PYTHON" -m pytest -q -n 2 "${TESTS[@]/#/tests/system/test_}" "$@"

@@ -152,6 +152,7 @@ def test_tables_may_change_between_listing_and_reading(cluster, clusters, walc, 
 
 
 @pytest.mark.parametrize("jobs", [1, 8])
+@pytest.mark.plain_build
 def test_constant_ddl_and_checkpoints_do_no_harm(cluster, clusters, walc, jobs):
     stop = threading.Event()
     rounds = []
@@ -280,7 +281,8 @@ def test_the_list_has_wal_gs_columns_and_outlives_lost_details(cluster, walc, ar
 @on_s3
 def test_nice_lowers_every_thread_of_a_backup(cluster, walc, archive):
     with BackupGate(walc, archive) as gate:
-        job = gate.hold_backup(cluster, env={"WALC_NICE": "on"})
+        # Linux shares the processor among sessions first, so that the other tests cannot starve this one.
+        job = gate.hold_backup(cluster, env={"WALC_NICE": "on"}, start_new_session=True)
         threads = os.listdir(f"/proc/{job.pid}/task")
         classes = set()
         for thread in threads:

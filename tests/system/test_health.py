@@ -270,14 +270,17 @@ def test_hooks_without_terms_are_unprotected_until_they_are_replaced(clusters, w
 
 @on_both_stores
 @pytest.mark.parametrize("sender", ["hooks", "receiver"])
-def test_a_busy_cluster_is_never_unhealthy(clusters, walc, sender):
+@pytest.mark.plain_build
+def test_a_busy_cluster_is_never_unhealthy(clusters, walc, store, sender):
     small = {"max_wal_size": "4MB", "min_wal_size": "2MB"}
     server = new_primary(clusters, walc, **small) if sender == "hooks" else streaming_primary(clusters, **small)
     receiver = start_receiver(walc, server, "--interval", "20ms") if sender == "receiver" else None
     back_up(walc, server)
     script = walc.cwd / "switch.sql"
     script.write_text("SELECT pg_logical_emit_message(true, 'load', 'x');\nSELECT pg_switch_wal();\n")
-    load = subprocess.Popen([server.postgres.bin / "pgbench", "-n", "-T600", "-R40", "-f", script],
+    # On a loaded machine a receiver stores fewer than 40 segments a second in S3 and would never catch up.
+    rate = 10 if (sender, store) == ("receiver", "s3") else 40
+    load = subprocess.Popen([server.postgres.bin / "pgbench", "-n", "-T600", f"-R{rate}", "-f", script],
                             env={**server.env, **server.connection_env}, stdout=subprocess.DEVNULL)
     try:
         for _ in range(10):

@@ -12,6 +12,8 @@ from support.targets import (
     insert, new_primary, now, outlast_birth, plan, position, recovered_rows, refusal, rows, suggestion,
 )
 
+pytestmark = pytest.mark.plain_build
+
 
 @pytest.fixture
 def cluster(clusters, walc):
