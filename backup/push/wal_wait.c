@@ -75,12 +75,25 @@ static err *advance(waiter *w)
     return NULL;
 }
 
+/* A receiver that is behind stores a segment long after archive_command = 'true' has passed it. */
+static bool awaits_receiver(const waiter *w)
+{
+    AUTO_FREE char *found = NULL;
+    if (w->wait->server)
+        err_free(
+            session_value(w->wait->server,
+                          "SELECT 1 FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid "
+                          "WHERE application_name = 'wal_c' AND restart_lsn < $1",
+                          format_lsn(w->next + w->wait->segment_size).text, &found));
+    return found != NULL;
+}
+
 /* Whether the server is done with the segment, wherever it may have sent it. */
 static bool handed_over(const waiter *w)
 {
     if (!sees_pg_wal(w) || w->wait->is_standby)
         return false;
-    return in_pg_wal(w, "archive_status/", ".done") || !in_pg_wal(w, "", "");
+    return (in_pg_wal(w, "archive_status/", ".done") || !in_pg_wal(w, "", "")) && !awaits_receiver(w);
 }
 
 /* Working through older segments is progress too. */

@@ -79,6 +79,16 @@ def test_whole_segments_replace_their_tails_and_agree_with_wal_push(primary, wal
     assert "WARNING" not in stop(receiver)
 
 
+@pytest.mark.parametrize("command", ["backup-push", "check"])
+def test_a_receiver_that_is_behind_is_waited_for(primary, walc, command):
+    receiver = protect(walc, primary)
+    receiver.signal(signal.SIGSTOP)
+    job = walc.start(command, "-D", primary.data, on=primary)
+    wait_until(lambda: "waiting for WAL segment" in job.stderr or not job.running, "the wait")
+    receiver.signal(signal.SIGCONT)
+    job.wait()
+
+
 def test_a_finished_segment_proves_that_a_quiet_time_had_no_commit(primary, clusters, walc):
     receiver = protect(walc, primary)
     expected = commit(primary, receiver)
