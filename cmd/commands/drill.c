@@ -3,8 +3,8 @@
 #include "base/log.h"
 #include "cmd/cli/output.h"
 #include "cmd/commands/recovery_options.h"
-#include "cmd/commands/recovery_report.h"
 #include "cmd/report/host_report.h"
+#include "cmd/report/recovery_report.h"
 
 typedef struct {
     recovery_arguments recovery; /* first, for the shared options */

@@ -1,9 +1,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/cli/output.h"
-#include "cmd/cli/saved_settings.h"
 #include "cmd/report/policy_report.h"
 #include "cmd/settings/config_places.h"
+#include "cmd/settings/saved_settings.h"
 #include "postgres/debian.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
@@ -119,8 +119,8 @@ static err *make_settings(void *context, buf *out)
     const init_request *request = &((const arguments *)job->call->arguments)->request;
     const char *upgraded = request->upgraded_from->location;
     const char *earlier = upgraded ? upgraded : request->previous_location;
-    TRY(saved_settings_for_init(job->call, job->server->data_directory, request->unrelated ? NULL : earlier,
-                                out));
+    TRY(saved_settings_for_init(&job->call->settings, job->call->archive, job->server->data_directory,
+                                request->unrelated ? NULL : earlier, out));
     settings_file_sign(out, job->server->data_directory, job->server->cluster.system_id);
     return NULL;
 }

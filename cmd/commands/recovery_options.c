@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "base/when.h"
-#include "cmd/cli/saved_settings.h"
-#include "cmd/commands/recovery_report.h"
+#include "cmd/report/recovery_report.h"
+#include "cmd/settings/saved_settings.h"
 #include "postgres/wal_record.h"
 
 static err *parse_xid(const char *text, uint32_t *xid)
@@ -94,7 +94,8 @@ err *give_saved_settings(invocation *call, new_server *server, buf *saved, strin
                                                      : SAVED_FOR_SERVER;
     server->saved_settings = saved;
     server->hidden_variables = hidden_variables;
-    return saved_settings_for_server(call, use, server->place.directory, saved, hidden_variables);
+    return saved_settings_for_server(&call->settings, call->archive, use, server->place.directory, saved,
+                                     hidden_variables);
 }
 
 err *with_recovery_request(invocation *call, err *(*use)(invocation *call, restore_request *request))

@@ -1,7 +1,7 @@
 /* The settings file that a server's hooks read, long after the command that wrote it has ended. */
 #pragma once
 
-#include "cmd/cli/command.h"
+#include "cmd/settings/settings.h"
 
 typedef enum {
     SAVED_FOR_COPY,    /* needs the archive only until its recovery ends */
@@ -11,13 +11,13 @@ typedef enum {
 
 /*
  * The text of that file, with secrets in it, and the variables that would override it. ERR_INVALID if a
- * server that needs the archive for good would have no credentials that last.
+ * server that needs the archive for good would have no credentials that last. `a` may be NULL.
  */
-MUST_USE err *saved_settings_for_server(invocation *call, saved_for use, const char *data_directory, buf *out,
-                                        strings *hidden_variables);
+MUST_USE err *saved_settings_for_server(const settings *s, archive *a, saved_for use,
+                                        const char *data_directory, buf *out, strings *hidden_variables);
 /*
  * The same for `init`, once it has claimed the archive, which gets the policy. `predecessor` may be NULL, or
  * the archive that the server had before, whose policy a new one inherits.
  */
-MUST_USE err *saved_settings_for_init(invocation *call, const char *data_directory, const char *predecessor,
-                                      buf *out);
+MUST_USE err *saved_settings_for_init(const settings *s, archive *a, const char *data_directory,
+                                      const char *predecessor, buf *out);

@@ -9,7 +9,7 @@
  *   which the policy says nothing is saved as a fallback, which yields to the archive. Only a value that
  *   differs from the archive's stays the host's own.
  */
-#include "cmd/cli/saved_settings.h"
+#include "cmd/settings/saved_settings.h"
 
 #include "archive/policy.h"
 #include "base/log.h"
@@ -178,17 +178,17 @@ static void note_what_is_left_out(const saving *how)
     }
 }
 
-static err *save(invocation *call, saving how, buf *out)
+static err *save(archive *a, saving how, buf *out)
 {
     AUTO_POLICY policy_in_force policy = {0};
     TRY(require_lasting_credentials(&how));
     note_what_is_left_out(&how);
     /* The plan needs the marker next, so reading it here takes no request of its own. */
     cluster_identity owner;
-    err *e = call->archive ? archive_owner(archive_main(call->archive), &owner) : NULL;
-    if (call->archive && !e)
-        e = archive_policy(call->archive, &policy);
-    how.knows_policy = call->archive && !e;
+    err *e = a ? archive_owner(archive_main(a), &owner) : NULL;
+    if (a && !e)
+        e = archive_policy(a, &policy);
+    how.knows_policy = a && !e;
     how.record = policy.record;
     export(&how, out);
     /* Any other failure is the plan's to report. */
@@ -196,24 +196,25 @@ static err *save(invocation *call, saving how, buf *out)
     return cancel_check();
 }
 
-err *saved_settings_for_server(invocation *call, saved_for use, const char *data_directory, buf *out,
-                               strings *hidden_variables)
+err *saved_settings_for_server(const settings *s, archive *a, saved_for use, const char *data_directory,
+                               buf *out, strings *hidden_variables)
 {
     settings_variables_in_use(hidden_variables);
-    return save(call, (saving){&call->settings, use, data_directory}, out);
+    return save(a, (saving){s, use, data_directory}, out);
 }
 
-err *saved_settings_for_init(invocation *call, const char *data_directory, const char *predecessor, buf *out)
+err *saved_settings_for_init(const settings *s, archive *a, const char *data_directory,
+                             const char *predecessor, buf *out)
 {
-    saving how = {&call->settings, SAVED_FOR_SERVER, data_directory, .with_connection = true};
+    saving how = {s, SAVED_FOR_SERVER, data_directory, .with_connection = true};
     AUTO_POLICY policy_in_force policy = {0};
     TRY(require_lasting_credentials(&how));
     note_what_is_left_out(&how);
-    policy_flags flags = settings_policy_flags(&call->settings);
-    TRY(policy_store_at_init(call->archive, &flags, predecessor));
-    TRY(archive_policy(call->archive, &policy));
+    policy_flags flags = settings_policy_flags(s);
+    TRY(policy_store_at_init(a, &flags, predecessor));
+    TRY(archive_policy(a, &policy));
     /* A branch has no policy of its own, so what it was given must outrank the main archive's. */
-    how.knows_policy = !archive_branch_name(call->archive);
+    how.knows_policy = !archive_branch_name(a);
     how.record = policy.record;
     export(&how, out);
     return NULL;

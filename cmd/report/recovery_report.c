@@ -1,4 +1,4 @@
-#include "cmd/commands/recovery_report.h"
+#include "cmd/report/recovery_report.h"
 
 #include <inttypes.h>
 
