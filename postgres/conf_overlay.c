@@ -42,10 +42,7 @@ conf_reader conf_overlay_reader(conf_overlay *overlay)
 bool conf_overlay_has(conf_overlay *overlay, const char *path)
 {
     AUTO_BUF buf unused = {0};
-    err *e = read_file(overlay, path, &unused);
-    bool is_read = !e;
-    err_free(e);
-    return is_read;
+    return err_succeeded(read_file(overlay, path, &unused));
 }
 
 static void file_free(overlaid_file *file)

@@ -189,7 +189,7 @@ err *replication_history(replication *r, timeline_id timeline, buf *content)
 
 err *replication_check_slot_name(const char *slot)
 {
-    if (*slot && strlen(slot) < 64 && !slot[strspn(slot, "abcdefghijklmnopqrstuvwxyz0123456789_")])
+    if (strlen(slot) < 64 && text_consists_of(slot, "abcdefghijklmnopqrstuvwxyz0123456789_"))
         return NULL;
     return err_new(ERR_INVALID,
                    "the slot name \"%s\" is not 1 to 63 lower-case letters, digits and underscores", slot);

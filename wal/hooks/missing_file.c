@@ -69,10 +69,8 @@ static int open_in_pg_wal(const missing_file *m, const char *name)
     wal_name parsed;
     segment_header header;
     wal_name_parse(name, &parsed);
-    err *e = fd < 0 ? NULL : segment_file_check(fd, path, &parsed, &header);
-    if (e)
+    if (fd >= 0 && !err_succeeded(segment_file_check(fd, path, &parsed, &header)))
         file_close(&fd);
-    err_free(e);
     return fd;
 }
 

@@ -38,11 +38,8 @@ static bool can_take(const guard *g, const char *location)
     AUTO_FREE char *folder = path_join(location, g->role.tablespace_folder);
     if (file_exists(folder) || path_is_uncertain(folder))
         return false;
-    err *e = ownership_check_outside_others(g->data_directory, location);
-    if (!e)
-        e = dir_create_all(location);
-    err_free(e);
-    return !e && access(location, W_OK) == 0;
+    return err_succeeded(ownership_check_outside_others(g->data_directory, location)) &&
+           err_succeeded(dir_create_all(location)) && access(location, W_OK) == 0;
 }
 
 /* A standby's primary is alive, and on the same host can take the path at any time. */

@@ -138,8 +138,7 @@ static void remember(merger *m, const tally *added)
     if (!found) {
         open_transaction *opened = NEW(open_transaction);
         opened->xid = added->xid;
-        if (!(found = tsearch(opened, &m->open, compare_xids)))
-            abort();
+        found = mem_required(tsearch(opened, &m->open, compare_xids));
     }
     add_tally(&(*found)->work, added);
 }

@@ -174,10 +174,7 @@ err *wal_receive(archive *a, const receive_request *request, receive_counters *c
     r.request.memory = request->memory ? request->memory : DEFAULT_MEMORY;
     TRY(replication_check_slot_name(request->slot));
     err *e = keep_streaming(&r);
-    if (cancel_signal()) {
-        err_free(e);
-        e = NULL;
-    }
+    e = err_ignore_if(cancel_signal(), e);
     if (e && r.made_slot && r.sender.walsender)
         log_and_free(LOG_WARNING, drop_unused_slot(&r));
     else if (r.has_streamed)

@@ -136,10 +136,7 @@ err *sender_hold_wal(wal_sender *s, const char *slot)
 static bool slot_is_invalidated(const wal_sender *s, const char *slot)
 {
     slot_state state = {0};
-    err *e = replication_read_slot(s->walsender, slot, &state);
-    bool invalidated = !e && state.restart == 0;
-    err_free(e);
-    return invalidated;
+    return err_succeeded(replication_read_slot(s->walsender, slot, &state)) && state.restart == 0;
 }
 
 err *sender_start(wal_sender *s, const char *slot, timeline_id timeline, lsn from)

@@ -142,11 +142,7 @@ static err *attempt(void *task)
     j->ended++;
     pthread_mutex_unlock(&s->lock);
     s->config.wake(s->config.context);
-    e = group_end(&own, e);
-    if (!settled)
-        return e;
-    err_free(e);
-    return NULL;
+    return err_ignore_if(settled, group_end(&own, e));
 }
 
 /* Needs the lock. */

@@ -137,13 +137,10 @@ static err *prefetch(const worker_job *job, int *segment_fd)
     return e;
 }
 
-/*
- * In a directory store, another writer's file can be read before it is durable, so comparing proves too
- * little.
- */
+/* Comparing is enough only where an object that can be read is already durable. */
 static bool can_confirm(const work_ahead *work)
 {
-    return !archive_directory(work->archive);
+    return store_abilities_of(archive_store(work->archive))->shows_only_durable;
 }
 
 static err *run_job(void *task)
