@@ -344,13 +344,16 @@ def test_a_bad_change_is_refused_whole(started, archive):
 
 
 @on_s3
-def test_a_copy_begins_with_the_policy_and_then_has_its_own(locked, started, new_archive, wal):
+def test_a_copy_begins_with_the_policy_and_then_has_its_own(locked, started, new_archive, wal, workdir):
     started("policy", "--keep-full=4", "--s3-retention-period=2d")
     safe, plain = make_lockable(new_archive()), new_archive()
     started("copy", "--to", safe.url)
     assert days_locked(safe, wal_key(wal.names[0])) == 2
     assert "--s3-retention-period -1" in started("copy", "--to", plain.url, expect=1).stderr
     started("copy", "--to", plain.url, "--s3-retention-period=-1")
+    (folder := workdir / "second").mkdir()
+    assert "can be locked" in started("copy", "--to", folder, expect=1).stderr
+    started("copy", "--to", folder, "--s3-retention-period=-1")
     assert stored(started.using(plain)) == {"keep-full": "4", "s3-retention-period": "-1"}
 
     started("policy", "--keep-full=1", "--unset=s3-retention-period")

@@ -35,7 +35,8 @@ def test_no_kind_of_copy_disturbs_production(cluster, clusters, walc, workdir, p
     assert workers_of(paused) == []
     paused.sql("SELECT pg_wal_replay_resume()")
     paused.wait_for_promotion()
-    for copy in paused, made_by("restore", "--as-copy"), made_by("branch", "create", "b"), made_by("clone", "--promote"):
+    others = made_by("restore", "--as-copy"), made_by("branch", "create", "b"), made_by("clone", "--promote")
+    for copy in paused, *others:
         assert copy.fingerprint() == cluster.fingerprint() and workers_of(copy) == []
         assert "pg_stat_statements" in copy.value("SHOW shared_preload_libraries")
         assert copy.value("SELECT pg_size_bytes(current_setting('shared_buffers'))") <= 4 << 30

@@ -6,6 +6,7 @@
 
 #include "archive/policy.h"
 #include "base/log.h"
+#include "upkeep/setup/policy_changes.h"
 
 err *copy_first_policy(archive *from, archive *to)
 {
@@ -19,7 +20,8 @@ err *copy_first_policy(archive *from, archive *to)
         return NULL;
     AUTO_JSON json_t *entries =
         policy_to_pass_on(source.record, archive_settings(from), archive_settings(to));
-    TRY(err_wrap(archive_change_policy(to, entries),
+    err *e = policy_check_lockable(to, json_member_text(entries, policy_entry_name(POLICY_LOCK_PERIOD)));
+    TRY(err_wrap(e ? e : archive_change_policy(to, entries),
                  "pass on the source's policy, which the destination's settings can override"));
     log_info("%s begins with the policy of its source", archive_location(to));
     return NULL;
