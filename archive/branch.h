@@ -44,3 +44,4 @@ MUST_USE err *branch_record_remove(store *main, const char *name);
 
 void branch_record_free(branch_record *branch);
 void branch_records_free(branch_records *branches);
+#define AUTO_BRANCH_RECORDS __attribute__((cleanup(branch_records_free)))

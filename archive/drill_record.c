@@ -71,7 +71,7 @@ err *drill_record_get(archive *a, drill_record *out)
     err *e = load(a, out);
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
-    log_and_free(LOG_WARNING, err_wrap(e, "ignoring " RECORD_KEY));
+    log_and_free(LOG_WARNING, err_wrap(store_name_object(a->store, RECORD_KEY, e), "ignoring a record"));
     return NULL;
 }
 

@@ -32,7 +32,8 @@ err *predecessor_get(archive *a, predecessor *out)
         e = predecessor_decode(document, out);
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
-    log_and_free(LOG_WARNING, err_wrap(e, "ignoring " RECORD_KEY));
+    log_and_free(LOG_WARNING,
+                 err_wrap(store_name_object(a->main->store, RECORD_KEY, e), "ignoring a record"));
     return NULL;
 }
 
@@ -65,17 +66,16 @@ char *predecessor_describe(const predecessor *p)
 
 void predecessor_advise(archive *a, buf *advice)
 {
-    predecessor p;
+    AUTO_PREDECESSOR predecessor p = {0};
     log_and_free(LOG_DEBUG, predecessor_get(a, &p));
-    AUTO_FREE char *name = p.location ? predecessor_describe(&p) : NULL;
-    AUTO_FREE char *word = p.location ? text_shell_word(p.location) : NULL;
-    if (p.location)
-        buf_printf(
-            advice,
-            "\n    this archive began at %s, after an upgrade; earlier states are in %s: restore them with "
-            "--archive %s",
-            format_when(p.recorded).text, name, word);
-    predecessor_free(&p);
+    if (!p.location)
+        return;
+    AUTO_FREE char *name = predecessor_describe(&p), *word = text_shell_word(p.location);
+    buf_printf(
+        advice,
+        "\n    this archive began at %s, after an upgrade; earlier states are in %s: restore them with "
+        "--archive %s",
+        format_when(p.recorded).text, name, word);
 }
 
 void predecessor_free(predecessor *p)

@@ -27,3 +27,4 @@ char *predecessor_describe(const predecessor *p);
 /* Appends a line of advice on where earlier states are, if the archive knows. */
 void predecessor_advise(archive *a, buf *advice);
 void predecessor_free(predecessor *p);
+#define AUTO_PREDECESSOR __attribute__((cleanup(predecessor_free)))

@@ -11,6 +11,8 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
+/* -1, 0 or 1, as qsort wants it. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)

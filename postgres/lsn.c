@@ -24,13 +24,12 @@ err *parse_lsn(const char *text, lsn *out)
 
 int lsn_compare(const void *a, const void *b)
 {
-    return (*(const lsn *)a > *(const lsn *)b) - (*(const lsn *)a < *(const lsn *)b);
+    return COMPARE(*(const lsn *)a, *(const lsn *)b);
 }
 
 int timeline_id_compare(const void *a, const void *b)
 {
-    timeline_id left = *(const timeline_id *)a, right = *(const timeline_id *)b;
-    return (left > right) - (left < right);
+    return COMPARE(*(const timeline_id *)a, *(const timeline_id *)b);
 }
 
 bool segment_size_is_valid(uint64_t size)

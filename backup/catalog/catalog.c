@@ -6,8 +6,6 @@
 #include "backup/format/layout.h"
 #include "base/log.h"
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 err *catalog_metadata(archive *a, const char *name, json_t **out)
 {
     AUTO_FREE char *key = backup_key(name, METADATA_OBJECT);

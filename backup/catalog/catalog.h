@@ -33,6 +33,7 @@ MUST_USE err *catalog_load_with_findings(archive *a, catalog *out, finding_list 
 MUST_USE err *catalog_check_one_cluster(const catalog *backups);
 void catalog_sort(catalog *backups);
 void catalog_free(catalog *backups);
+#define AUTO_CATALOG __attribute__((cleanup(catalog_free)))
 
 /* NULL if no backup has this name. */
 const backup_info *catalog_find(const catalog *backups, const char *name);

@@ -148,14 +148,11 @@ static err *judge(const lineage *model, succession *out)
         return NULL;
     if (model->detail == TIMELINES_WITH_WAL)
         return succession_judge(model->archive, &model->tree, out);
-    timeline_tree tree = {0};
-    err *e = timeline_tree_load(model->archive, TIMELINES_WITH_WAL, &tree);
+    AUTO_TIMELINE_TREE timeline_tree tree = {0};
+    TRY(timeline_tree_load(model->archive, TIMELINES_WITH_WAL, &tree));
     VEC_EACH (t, &model->tree.timelines)
         timeline_tree_add(&tree, t->id);
-    if (!e)
-        e = succession_judge(model->archive, &tree, out);
-    timeline_tree_free(&tree);
-    return e;
+    return succession_judge(model->archive, &tree, out);
 }
 
 err *lineage_timeline_after(const lineage *model, const backup_info *backup, const timeline **out)

@@ -33,7 +33,7 @@ static int compare_ids(const void *a, const void *b)
     const relation_name *left = a, *right = b;
     uint64_t x = (uint64_t)left->database << 32 | left->node,
              y = (uint64_t)right->database << 32 | right->node;
-    return (x > y) - (x < y);
+    return COMPARE(x, y);
 }
 
 void relation_names_sort(relation_names *names)

@@ -37,3 +37,4 @@ MUST_USE err *tar_backup_read_control(tar_backup *tars, control *out);
 /* Reads the parts in parallel, once. `bar` may be NULL. */
 MUST_USE err *tar_backup_read(tar_backup *tars, const file_visitor *visitor, progress *bar);
 void tar_backup_free(tar_backup *tars);
+#define AUTO_TAR_BACKUP __attribute__((cleanup(tar_backup_free)))

@@ -20,11 +20,9 @@ static const char *describe(const char *folder)
         {BACKUP_FOLDER, "an archive"},
         {WAL_FOLDER, "an archive"},
     };
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
-        AUTO_FREE char *path = path_join(folder, signs[i].sign);
-        if (file_exists(path))
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (dir_has(folder, signs[i].sign))
             return signs[i].kind;
-    }
     return NULL;
 }
 

@@ -92,11 +92,9 @@ static void say_table(const json_t *rows, const arguments *given)
 static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
-    backup_listing backups = {0};
-    err *e = catalog_list(call->archive, given->detail, &backups);
+    AUTO_BACKUP_LISTING backup_listing backups = {0};
+    TRY(catalog_list(call->archive, given->detail, &backups));
     AUTO_JSON json_t *rows = as_json(&backups);
-    backup_listing_free(&backups);
-    TRY(e);
     if (call->json)
         say_json(json_incref(rows), given->pretty ? 4 : 0);
     else if (json_array_size(rows) > 0)

@@ -27,21 +27,20 @@ static err *run(invocation *call)
 {
     archive *main = archive_main(call->archive);
     cluster_identity owner;
-    branch_records branches = {0};
+    AUTO_BRANCH_RECORDS branch_records branches = {0};
     TRY(archive_owner(main, &owner));
-    err *e = branch_records_list(archive_store(main), &branches);
-    if (!e && call->json) {
+    TRY(branch_records_list(archive_store(main), &branches));
+    if (call->json) {
         json_t *rows = json_array();
         VEC_EACH (branch, &branches)
             json_array_append_new(rows, json_branch(branch));
         say_json(rows, 0);
-    } else if (!e && branches.count > 0) {
+    } else if (branches.count > 0) {
         say_table(&branches);
-    } else if (!e) {
+    } else {
         log_info("%s has no branches", archive_location(main));
     }
-    branch_records_free(&branches);
-    return e;
+    return NULL;
 }
 
 const command branch_list_command = {

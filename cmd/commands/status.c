@@ -167,7 +167,7 @@ static err *run(invocation *call)
     if (given->prometheus && call->json)
         return err_new(ERR_INVALID, "--prometheus and --json exclude each other");
 
-    archive_status status = {0};
+    AUTO_STATUS archive_status status = {0};
     archive_health health;
     request.ignores_server = !has_limit && !given->prometheus;
     err *e = health_judge(call->archive, &request, &status, &health);
@@ -176,7 +176,6 @@ static err *run(invocation *call)
     if (!e && has_limit)
         fail_if_unhealthy(call, &health.conditions);
     conditions_free(&health.conditions);
-    status_free(&status);
     return e;
 }
 

@@ -73,7 +73,7 @@ static void say_result(const verify_result *result, bool quick, double seconds)
 static err *run(invocation *call)
 {
     const verify_request *request = call->arguments;
-    verify_result result;
+    AUTO_VERIFY_RESULT verify_result result = {0};
     err *e = archive_verify(call->archive, request, &result);
     double seconds = clock_elapsed() - call->started;
     if (!e && call->json)
@@ -82,7 +82,6 @@ static err *run(invocation *call)
         say_result(&result, request->quick, seconds);
     if (result.damage.count > 0)
         call->exit_code = EXIT_DAMAGED;
-    verify_result_free(&result);
     return e;
 }
 

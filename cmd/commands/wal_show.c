@@ -99,17 +99,13 @@ static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
     AUTO_JSON json_t *rows = json_array();
-    backup_listing backups = {0};
-    lineage model;
-    err *e = segments_load(call->archive, &model);
-    if (!e && !given->without_backups)
-        e = catalog_list(call->archive, true, &backups);
+    AUTO_BACKUP_LISTING backup_listing backups = {0};
+    AUTO_LINEAGE lineage model = {0};
+    TRY(segments_load(call->archive, &model));
+    TRY(given->without_backups ? NULL : catalog_list(call->archive, true, &backups));
     VEC_EACH (t, &model.tree.timelines)
-        if (!e && t->runs.count > 0)
+        if (t->runs.count > 0)
             json_array_append_new(rows, describe(t, model.tree.segment_size, &backups));
-    backup_listing_free(&backups);
-    lineage_free(&model);
-    TRY(e);
     if (call->json || given->detailed_json)
         say_json(json_incref(rows), 0);
     else

@@ -125,14 +125,10 @@ static err *run(invocation *call)
     wal_head head = {given->timeline};
     TRY(given->position ? parse_lsn(given->position, &head.position)
                         : segments_ask_server(values->data_directory, &values->connection, &head));
-    lineage model;
-    err *e = segments_load(call->archive, &model);
-    if (!e)
-        e = gap_evidence_find_deleted(call->archive, &model.tree);
-    if (!e)
-        e = report(call, &model, head);
-    lineage_free(&model);
-    return e;
+    AUTO_LINEAGE lineage model = {0};
+    TRY(segments_load(call->archive, &model));
+    TRY(gap_evidence_find_deleted(call->archive, &model.tree));
+    return report(call, &model, head);
 }
 
 const command wal_verify_command = {

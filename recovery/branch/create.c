@@ -56,12 +56,9 @@ static err *write_record(archive *branch, archive *parent, const recovery_plan *
                          const backup_chain *members)
 {
     AUTO_STRINGS strings marked = {0};
-    branch_records others = {0};
-    err *e = branch_records_list(archive_store(archive_main(branch)), &others);
-    if (!e)
-        e = list_own_marks(members, &others, &marked);
-    branch_records_free(&others);
-    TRY(e);
+    AUTO_BRANCH_RECORDS branch_records others = {0};
+    TRY(branch_records_list(archive_store(archive_main(branch)), &others));
+    TRY(list_own_marks(members, &others, &marked));
     branch_record record = {.name = (char *)archive_branch_name(branch),
                             .parent = (char *)archive_branch_name(parent),
                             .backup = plan->backup->name,
@@ -73,7 +70,7 @@ static err *write_record(archive *branch, archive *parent, const recovery_plan *
     VEC_EACH (span, &plan->timeline->history)
         VEC_PUSH(&record.inherited,
                  (history_span){span->timeline, MIN(span->begin, plan->end), MIN(span->end, plan->end)});
-    e = branch_record_create(archive_store(archive_main(branch)), &record);
+    err *e = branch_record_create(archive_store(archive_main(branch)), &record);
     history_free(&record.inherited);
     return e;
 }

@@ -45,13 +45,12 @@ static err *release_backups(archive *main, const branch_records *all, const bran
     if (deleted->marked.count == 0)
         return NULL;
     archive *home = deleted->backup_home ? archive_open_branch(main, deleted->backup_home) : main;
-    catalog backups = {0};
+    AUTO_CATALOG catalog backups = {0};
     err *e = catalog_load(home, &backups);
     VEC_EACH (name, &deleted->marked)
         VEC_EACH (member, &backups)
             if (!e && text_equal(member->name, *name))
                 e = release_member(&backups, member, all, deleted);
-    catalog_free(&backups);
     if (home != main)
         archive_close(home);
     return e;
@@ -108,12 +107,11 @@ err *branch_delete(archive *main, const branch_deletion *request, deletion_total
 {
     *out = (deletion_totals){0};
     TRY(branch_check_name(request->name));
-    branch_records all = {0};
+    AUTO_BRANCH_RECORDS branch_records all = {0};
     archive *branch = archive_open_branch(main, request->name);
     err *e = branch_records_list(archive_store(main), &all);
     if (!e)
         e = delete_from(branch, &all, request, out);
     archive_close(branch);
-    branch_records_free(&all);
     return err_wrap(e, "delete branch %s", request->name);
 }

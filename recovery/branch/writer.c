@@ -24,30 +24,26 @@ err *branch_note_writer(archive *a, const char *data_directory)
 
 static bool runs_branch(const archive *branch, const char *data_directory)
 {
-    server_role role;
+    AUTO_ROLE server_role role = {0};
     bool has_role = err_succeeded(role_read(data_directory, &role));
-    bool runs = server_is_running(data_directory) &&
-                (!has_role || text_equal(role.branch, archive_branch_name(branch)));
-    role_free(&role);
-    return runs;
+    return server_is_running(data_directory) &&
+           (!has_role || text_equal(role.branch, archive_branch_name(branch)));
 }
 
 /* The noted directory may have been moved. NULL if no server of the branch can be seen on this host. */
 static char *find_moved_server(const archive *branch)
 {
     AUTO_STRINGS strings servers = {0};
-    char *found = NULL;
     server_processes_list_directories(&servers);
     VEC_EACH (server, &servers) {
-        server_role role;
+        AUTO_ROLE server_role role = {0};
         err_free(role_read(*server, &role));
-        if (!found && !role.is_copy && text_equal(role.branch, archive_branch_name(branch)) &&
+        if (!role.is_copy && text_equal(role.branch, archive_branch_name(branch)) &&
             text_equal(role.archive, archive_location(archive_main(branch))) &&
             server_runs_as_primary(*server))
-            found = str_copy(*server);
-        role_free(&role);
+            return str_copy(*server);
     }
-    return found;
+    return NULL;
 }
 
 /* `*writer` stays NULL if none is noted. */

@@ -324,9 +324,8 @@ err *recovery_config_preview(const recovery_setup *setup, conf_reader source)
     future_files future = {setup->data_directory, source};
     conf_reader files = future_files_reader(&future);
     AUTO_STRINGS strings said_later = {0};
-    server_config config;
+    AUTO_SERVER_CONFIG server_config config = {0};
     err *e = compose(setup, &files, &said_later, &config);
-    server_config_free(&config);
     return err_first(future.failure, e);
 }
 
@@ -345,13 +344,10 @@ err *recovery_config_write(const recovery_setup *setup, strings *notes)
 {
     host_fit *fit = setup->fit;
     bool is_first_sight = fit->sees_only_some;
-    server_config config;
+    AUTO_SERVER_CONFIG server_config config = {0};
     fit->sees_only_some = false;
-    err *e = compose(setup, &conf_local_files, notes, &config);
-    if (!e)
-        e = save(setup, &config, notes);
-    server_config_free(&config);
-    TRY(e);
+    TRY(compose(setup, &conf_local_files, notes, &config));
+    TRY(save(setup, &config, notes));
     if (is_first_sight)
         host_findings_log(&fit->findings);
     bool may_be_corrected = new_server_is_started_by_us(setup->server) || fit->wanted.kept.count > 0;
@@ -370,10 +366,7 @@ err *recovery_config_late_refusal(const recovery_setup *setup)
 
 err *recovery_config_raise_limits(const char *data_directory, const server_limits *limits)
 {
-    server_config config;
-    err *e = server_config_open(data_directory, &config);
-    if (!e && raise_limits(&config, limits))
-        e = server_config_save(&config);
-    server_config_free(&config);
-    return e;
+    AUTO_SERVER_CONFIG server_config config = {0};
+    TRY(server_config_open(data_directory, &config));
+    return raise_limits(&config, limits) ? server_config_save(&config) : NULL;
 }

@@ -83,16 +83,13 @@ static err *forget_settings(const char *data_directory, buf *automatic)
 
 static err *forget_secrets(const char *data_directory, const buf *automatic)
 {
-    server_role role;
-    err *e = role_read(data_directory, &role);
-    bool is_copy = role.is_copy;
-    role_free(&role);
-    TRY(e);
+    AUTO_ROLE server_role role = {0};
+    TRY(role_read(data_directory, &role));
     TRY(remove_file(data_directory, BOOTSTRAP_SETTINGS_FILE));
     TRY(corrections_forget(data_directory));
     if (!strstr(buf_text(automatic), PRIMARY_PASSWORD_FILE))
         TRY(remove_file(data_directory, PRIMARY_PASSWORD_FILE));
-    if (is_copy && !strstr(buf_text(automatic), RESTORED_SETTINGS_FILE))
+    if (role.is_copy && !strstr(buf_text(automatic), RESTORED_SETTINGS_FILE))
         TRY(remove_file(data_directory, RESTORED_SETTINGS_FILE));
     return dir_sync(data_directory);
 }

@@ -112,11 +112,10 @@ static err *check_still_disposable(discarder *d)
     TRY(read_mark(d));
     if (!dir_has(d->root, CONTROL_PATH) && (dir_has(d->root, RESTORING_FILE) || !dir_has(d->root, ROLE_FILE)))
         return NULL;
-    server_role role;
+    AUTO_ROLE server_role role = {0};
     err *e = role_read(d->root, &role);
     if (!e)
         e = check_role(d, &role);
-    role_free(&role);
     return err_is(e, ERR_CONFLICT) ? discard_advise_other_path(e) : e;
 }
 

@@ -37,6 +37,7 @@ static void snapshot_free(snapshot *s)
     conf_settings_free(&s->file_hashes);
     conf_settings_free(&s->file_paths);
 }
+#define AUTO_SNAPSHOT __attribute__((cleanup(snapshot_free)))
 
 /* Debian's rules lie outside, and a restore takes them there from the top of the data directory. */
 static void add_file_hash(const char *data_directory, const char *path, snapshot *s)
@@ -73,16 +74,14 @@ static void add_named_files(const char *data_directory, const host_setting *row,
 
 static err *take_snapshot(const char *data_directory, snapshot *out)
 {
-    server_config config;
+    AUTO_SERVER_CONFIG server_config config = {0};
     AUTO_BUF buf flat = {0};
-    err *e = server_config_open(data_directory, &config);
-    if (!e)
-        e = err_ignore(ERR_NOT_FOUND, server_config_flatten(&config, &flat));
-    server_config_free(&config);
+    TRY(server_config_open(data_directory, &config));
+    TRY(err_ignore(ERR_NOT_FOUND, server_config_flatten(&config, &flat)));
     conf_parse(&flat, &out->settings);
     for (const host_setting *row = host_settings; row->name; row++)
         add_named_files(data_directory, row, out);
-    return e;
+    return NULL;
 }
 
 static void put_entry(buf *record, char kind, const char *name, const char *bytes, size_t length)
@@ -201,7 +200,7 @@ err *corrections_load(const char *data_directory, bool is_standby, corrections *
                                 dir_has(data_directory, "standby.signal")))
         return NULL;
     TRY(conf_local_files.read(NULL, path, &record));
-    snapshot written = {0}, now = {0};
+    AUTO_SNAPSHOT snapshot written = {0}, now = {0};
     err *e =
         decode(&record, is_standby, out, &written) ? NULL : err_new(ERR_INVALID, "\"%s\" is damaged", path);
     /* In an unfinished directory it is a restore that has changed the files. */
@@ -210,8 +209,6 @@ err *corrections_load(const char *data_directory, bool is_standby, corrections *
         e = take_snapshot(data_directory, &now);
     if (!e && is_watched)
         e = keep_edits(is_standby, &written, &now, out);
-    snapshot_free(&written);
-    snapshot_free(&now);
     return err_hint(err_wrap(e, "keep the corrections of the last attempt"),
                     "remove \"%s\" to start from the backup's configuration", path);
 }
@@ -234,12 +231,9 @@ err *corrections_secure(const corrections *c, const char *data_directory)
 
 err *corrections_watch(const corrections *c, const char *data_directory)
 {
-    snapshot written = {0};
-    err *e = take_snapshot(data_directory, &written);
-    if (!e)
-        e = save(c, &written, data_directory);
-    snapshot_free(&written);
-    return e;
+    AUTO_SNAPSHOT snapshot written = {0};
+    TRY(take_snapshot(data_directory, &written));
+    return save(c, &written, data_directory);
 }
 
 err *corrections_forget(const char *data_directory)

@@ -85,11 +85,7 @@ void inspection_report(inspection *in, host_problem problem, const char *format,
 {
     if (is_left_wrong_already(in, problem.setting))
         return;
-    va_list arguments;
-    va_start(arguments, format);
-    host_finding finding = {outcome_of(in, &problem), str_copy(problem.setting),
-                            str_vformat(format, arguments)};
-    va_end(arguments);
+    host_finding finding = {outcome_of(in, &problem), str_copy(problem.setting), STR_OF_ARGUMENTS(format)};
     if (finding.outcome == HOST_REPAIRED) {
         finding.new_value = str_copy(problem.repair);
         finding.remedy = str_copy(problem.aftermath);

@@ -126,14 +126,10 @@ static err *relocate(server_config *config, bool replace_existing)
 
 err *server_config_relocate(const char *data_directory)
 {
-    server_config config;
-    err *e = load_automatic(&conf_local_files, data_directory, &config);
-    if (!e)
-        e = relocate(&config, false);
-    if (!e)
-        e = commit(&config);
-    server_config_free(&config);
-    return e;
+    AUTO_SERVER_CONFIG server_config config = {0};
+    TRY(load_automatic(&conf_local_files, data_directory, &config));
+    TRY(relocate(&config, false));
+    return commit(&config);
 }
 
 /* A Debian cluster runs on its own main file once that is in place, and where the backup brings none. */

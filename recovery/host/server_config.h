@@ -50,3 +50,4 @@ void server_config_put_file(server_config *config, const char *name, const buf *
 
 MUST_USE err *server_config_save(server_config *config);
 void server_config_free(server_config *config);
+#define AUTO_SERVER_CONFIG __attribute__((cleanup(server_config_free)))

@@ -3,8 +3,8 @@
  *
  * First we ask whether the old primary is alive, and let the standby catch up. Then we take the next term,
  * which stops synchronous receivers from acknowledging, and catch up again with what arrived meanwhile. Only
- * then is the server told to promote. --force skips the catching up, and goes without a term if the store
- * cannot be reached. See wal/writer/claim.h.
+ * then is the server told to promote. --force skips the catching up, and goes without a term if the archive
+ * cannot be reached or is not this server's. See wal/writer/claim.h.
  */
 #include "recovery/promote/contest.h"
 

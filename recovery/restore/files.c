@@ -171,7 +171,7 @@ static err *fetch(const lineage *model, const backup_info *backup, const destina
 
 err *backup_fetch(archive *a, const char *name, const destination_request *request, fetch_result *out)
 {
-    lineage model;
+    AUTO_LINEAGE lineage model = {0};
     const backup_info *backup = NULL;
     *out = (fetch_result){0};
     err *e = lineage_load(a, TIMELINES_ONLY, &model);
@@ -181,6 +181,5 @@ err *backup_fetch(archive *a, const char *name, const destination_request *reque
         out->backup = backup_info_copy(backup);
         e = fetch(&model, backup, request, &out->totals);
     }
-    lineage_free(&model);
     return err_wrap(e, "fetch backup %s", name);
 }

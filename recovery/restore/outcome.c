@@ -20,12 +20,11 @@ static err *account_for_recovery(restore_run *run, const history *promoted)
     if (reached > ending->last_commit && reached <= planned)
         return NULL;
     /* A copy has also replayed what was archived meanwhile. */
-    timeline_tree now;
+    AUTO_TIMELINE_TREE timeline_tree now = {0};
     err *e = timeline_tree_load(run->planned.source, TIMELINES_WITH_WAL, &now);
     if (!e)
         e = replay_ending(&(wal_path){run->planned.source, &now, &run->planned.plan.timeline->history},
                           reached, &run->result->ending);
-    timeline_tree_free(&now);
     log_and_free(LOG_WARNING, err_wrap(e, "find the last commit"));
     return NULL;
 }

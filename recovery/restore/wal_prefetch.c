@@ -69,7 +69,7 @@ static err *fetch_segment(void *context, size_t index, void *sightings)
     if (source.usable_until != start + size)
         return NULL;
     AUTO_FREE char *path = path_join(p->folder, segment_name(source.timeline, start, size).text);
-    staged_file file;
+    AUTO_STAGED staged_file file = STAGED_NONE;
     TRY(staged_open(p->folder, &file));
     tee t = {{.fd = file.fd, .name = path}, wal_reader_new(&(wal_visitor){note_parameters, seen, KIB})};
     err *e = replay_segment(p->path->archive, source, start, size, (sink){write_and_read, &t});
@@ -81,7 +81,6 @@ static err *fetch_segment(void *context, size_t index, void *sightings)
     if (!e)
         e = staged_commit(&file, path, STAGED_REPLACE | STAGED_DURABLE);
     wal_reader_free(t.reader);
-    staged_close(&file);
     if (!seen->is_damaged)
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "fetch WAL ahead"));

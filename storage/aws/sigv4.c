@@ -39,7 +39,7 @@ static int compare_names(const void *a, const void *b)
     const char *left = *(char *const *)a, *right = *(char *const *)b;
     size_t left_length = strcspn(left, ":"), right_length = strcspn(right, ":");
     int order = memcmp(left, right, MIN(left_length, right_length));
-    return order != 0 ? order : (left_length > right_length) - (left_length < right_length);
+    return order != 0 ? order : COMPARE(left_length, right_length);
 }
 
 static char *hash_canonical_request(const sigv4_request *request, const strings *headers, buf *names)

@@ -96,14 +96,13 @@ static err *look_for_gaps(wal_copier *c, bool is_final, bool *may_fill)
  */
 static err *pass_on_lost_heads(const wal_copier *c)
 {
-    timeline_tree source;
+    AUTO_TIMELINE_TREE timeline_tree source = {0};
     err *e = timeline_tree_load(c->pair.from, TIMELINES_WITH_WAL, &source);
     if (!e)
         e = gap_evidence_find_deleted(c->pair.from, &source);
     VEC_EACH (t, &source.timelines)
         if (!e && t->deleted_until && !wal_ranges_hold(&source.expired, t->id, t->deleted_until - 1))
             e = wal_mark_store(c->pair.to, MARK_WHOLE, t->id, t->deleted_until, source.segment_size);
-    timeline_tree_free(&source);
     return err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, e));
 }
 
@@ -167,55 +166,45 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
 /* A restore from the copy must also be able to say where the states from before a major upgrade are. */
 static err *copy_predecessor(const copy_pair *pair)
 {
-    predecessor original, present = {0};
-    err *e = predecessor_get(pair->from, &original);
-    if (!e && original.location)
-        e = predecessor_get(pair->to, &present);
-    if (!e && original.location && !present.location)
-        e = predecessor_put(pair->to, &original);
-    predecessor_free(&original);
-    predecessor_free(&present);
-    return e;
+    AUTO_PREDECESSOR predecessor original = {0}, present = {0};
+    TRY(predecessor_get(pair->from, &original));
+    TRY(original.location ? predecessor_get(pair->to, &present) : NULL);
+    return original.location && !present.location ? predecessor_put(pair->to, &original) : NULL;
 }
 
 static int compare_by_age(const void *a, const void *b)
 {
-    instant left = ((const branch_record *)a)->created, right = ((const branch_record *)b)->created;
-    return (left > right) - (left < right);
+    return COMPARE(((const branch_record *)a)->created, ((const branch_record *)b)->created);
 }
 
 /* A branch's record is listed first and copied last, so that what it inherits is there before it. */
 static err *copy_everything(wal_copier *c, const copy_request *request, bool whole)
 {
     AUTO_LISTING store_listing sentinels = {0};
-    branch_records branches = {0};
+    AUTO_BRANCH_RECORDS branch_records branches = {0};
     if (whole) {
         TRY(archive_claim_as_copy(c->pair.to, c->pair.from));
         TRY(copy_first_policy(c->pair.from, c->pair.to));
         TRY(copy_predecessor(&c->pair));
     }
-    err *e = whole && !c->scope ? branch_records_list(archive_store(c->pair.from), &branches) : NULL;
+    TRY(whole && !c->scope ? branch_records_list(archive_store(c->pair.from), &branches) : NULL);
     VEC_SORT(&branches, compare_by_age);
-    if (!e)
-        e = backups_list_sentinels(c->pair.from, &sentinels);
-    if (!e)
-        e = wal_copy(c, whole);
+    TRY(backups_list_sentinels(c->pair.from, &sentinels));
+    TRY(wal_copy(c, whole));
 
     /* A large backup must not hold the WAL up. */
     task_group group;
     timer meanwhile = {0};
     group_begin(&group);
-    if (!e && c->follows)
+    if (c->follows)
         timer_start(&meanwhile, &group, request->interval, keep_wal_current, c);
-    if (!e)
-        e = backups_copy(c, &sentinels, whole);
+    err *e = backups_copy(c, &sentinels, whole);
     if (!e && whole)
         e = check_continuity(c);
     VEC_EACH (branch, &branches)
         e = e ? e : copy_branch(c, branch);
     group_fail(&group, e);
     timer_stop(&meanwhile);
-    branch_records_free(&branches);
     return group_end(&group, NULL);
 }
 

@@ -251,7 +251,7 @@ static void add_all(wal_ranges *set, const wal_ranges *others)
 static err *amend_record(wal_copier *c, const wal_ranges *intended, const wal_ranges *present, bool write,
                          bool *stale)
 {
-    expiry_record record;
+    AUTO_EXPIRY_RECORD expiry_record record = {0};
     AUTO_WAL_RANGES wal_ranges absent = {0};
     err *e = expiry_record_get(c->pair.to, &record);
     add_all(&absent, intended);
@@ -268,14 +268,13 @@ static err *amend_record(wal_copier *c, const wal_ranges *intended, const wal_ra
     *stale = !wal_ranges_equal(&c->expired, &record.wal);
     if (!e && write)
         e = expiry_record_put(c->pair.to, &(expiry_record){c->expired, record.removing});
-    expiry_record_free(&record);
     return e;
 }
 
 /* A gap that the source has on purpose must not look like a loss in the copy. */
 static err *copy_expiry_record(wal_copier *c, const wal_ranges *present)
 {
-    expiry_record original;
+    AUTO_EXPIRY_RECORD expiry_record original = {0};
     bool stale = false;
     lease *right = NULL;
     err *e = expiry_record_get(c->pair.from, &original);
@@ -292,7 +291,6 @@ static err *copy_expiry_record(wal_copier *c, const wal_ranges *present)
     if (right)
         e = err_first(e, lease_release(right));
     lease_free(right);
-    expiry_record_free(&original);
     return e;
 }
 

@@ -52,15 +52,12 @@ static err *pick_target(const archive_status *status, recovery_goal *goal)
 
 static err *survey(const drill *d)
 {
-    archive_status status = {0};
+    AUTO_STATUS archive_status status = {0};
     archive_health health;
-    err *e = health_load(d->archive, &d->request->production, &status, &health);
-    if (!e && !isinf(health.lag_seconds))
+    TRY(health_load(d->archive, &d->request->production, &status, &health));
+    if (!isinf(health.lag_seconds))
         d->record->seconds_at_risk = health.lag_seconds;
-    if (!e && d->request->random_target)
-        e = pick_target(&status, &d->request->restore->goal);
-    status_free(&status);
-    return e;
+    return d->request->random_target ? pick_target(&status, &d->request->restore->goal) : NULL;
 }
 
 /* What fails here says nothing about the archive, and so is not recorded. */

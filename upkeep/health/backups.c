@@ -100,14 +100,6 @@ static void examine_stored_wal(const examination *x)
                     NULL, err_new(ERR_CORRUPT, "%s", end->problem));
 }
 
-static bool is_in_catalog(const catalog *backups, const char *name)
-{
-    VEC_EACH (backup, backups)
-        if (strcmp(backup->name, name) == 0)
-            return true;
-    return false;
-}
-
 /* With its sentinel unreadable, only its name says where a backup starts. */
 static bool may_follow_chosen(const examination *x, const char *name)
 {
@@ -121,15 +113,14 @@ static bool may_follow_chosen(const examination *x, const char *name)
  */
 static err *examine_sentinels(const examination *x, size_t *count)
 {
-    __attribute__((cleanup(backup_listing_free))) backup_listing listing = {0};
+    AUTO_BACKUP_LISTING backup_listing listing = {0};
     TRY(catalog_list(x->status->archive, false, &listing));
     *count = listing.count;
     VEC_EACH (listed, &listing) {
-        if (is_in_catalog(&x->status->model.backups, listed->name))
+        if (catalog_find(&x->status->model.backups, listed->name))
             continue;
-        backup_info backup = {0};
+        AUTO_BACKUP_INFO backup_info backup = {0};
         err *e = err_ignore(ERR_NOT_FOUND, catalog_get(x->status->archive, listed->name, &backup));
-        backup_info_free(&backup);
         if (!err_is(e, ERR_CORRUPT))
             TRY(e);
         else

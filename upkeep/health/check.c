@@ -92,18 +92,17 @@ static err *check_server(check_run *run)
 
 static err *read_back(const check_run *run, const char *name)
 {
-    wal_reader *reader = wal_reader_new(NULL);
-    err *e = wal_object_read(run->archive, name, wal_reader_sink(reader));
+    AUTO_WAL_READER wal_reader *reader = wal_reader_new(NULL);
+    TRY(wal_object_read(run->archive, name, wal_reader_sink(reader)));
     const char *stopped = wal_reader_extent(reader).stopped;
-    wal_reader_free(reader);
-    return e || !stopped ? e : err_new(ERR_CORRUPT, "the archived segment %s is damaged: %s", name, stopped);
+    return !stopped ? NULL : err_new(ERR_CORRUPT, "the archived segment %s is damaged: %s", name, stopped);
 }
 
 static err *is_superseded(const check_run *run, bool *superseded)
 {
     AUTO_FREE char *own = NULL;
     AUTO_SUCCESSION succession line = {0};
-    __attribute__((cleanup(timeline_tree_free))) timeline_tree tree = {0};
+    AUTO_TIMELINE_TREE timeline_tree tree = {0};
     TRY(session_value(run->server, "SELECT left(pg_walfile_name(pg_current_wal_insert_lsn()), 8)", NULL,
                       &own));
     TRY(timeline_tree_load(run->archive, TIMELINES_ONLY, &tree));
@@ -165,13 +164,12 @@ static err *check_round_trip(check_run *run)
 static err *check_health(check_run *run)
 {
     health_request request = run->request->health;
-    archive_status status = {0};
+    AUTO_STATUS archive_status status = {0};
     archive_health health;
     request.server.server = run->server;
     request.may_precede_first_backup = true;
     request.watcher_patience = *run->archived.text ? WATCHER_SECONDS : 0;
     err *e = health_judge(run->archive, &request, &status, &health);
-    status_free(&status);
     if (e) {
         conditions_free(&health.conditions);
         return e;
@@ -196,15 +194,13 @@ static err *worst_failure(const conditions *all)
 
 static err *check_branches(const check_run *run)
 {
-    branch_records branches = {0};
+    AUTO_BRANCH_RECORDS branch_records branches = {0};
     err *e = branch_records_list(archive_store(archive_main(run->archive)), &branches);
     if (branches.count > 0)
         report(run, HEALTH_WARNING, "branches",
                "there %s %zu; WAL-G's `delete` keeps a branch's backup but not the WAL up to its fork, which "
-               "only "
-               "expiry by wal-c protects",
+               "only expiry by wal-c protects",
                branches.count == 1 ? "is" : "are", branches.count);
-    branch_records_free(&branches);
     return e;
 }
 

@@ -130,8 +130,7 @@ static void walk_back(const timeline_tree *tree, const history *h, const integri
 
 static int compare_stretches(const void *a, const void *b)
 {
-    lsn left = ((const segment_stretch *)a)->range.begin, right = ((const segment_stretch *)b)->range.begin;
-    return (left > right) - (left < right);
+    return COMPARE(((const segment_stretch *)a)->range.begin, ((const segment_stretch *)b)->range.begin);
 }
 
 err *segments_check_integrity(const lineage *model, const integrity_request *request, integrity_report *out)

@@ -85,7 +85,7 @@ static err *add_branches(archive_status *parent, const branch_records *all)
 
 err *status_load(archive *a, archive_status *out)
 {
-    branch_records all = {0};
+    AUTO_BRANCH_RECORDS branch_records all = {0};
     cluster_identity owner;
     *out = (archive_status){.archive = a};
     TRY(lineage_load(a, TIMELINES_WITH_WAL, &out->model));
@@ -93,11 +93,8 @@ err *status_load(archive *a, archive_status *out)
     TRY(archive_owner(a, &owner));
     TRY(owner.segment_size ? NULL : archive_check_key(a));
     TRY(summarise(out));
-    err *e = branch_records_list(archive_store(archive_main(a)), &all);
-    if (!e)
-        e = add_branches(out, &all);
-    branch_records_free(&all);
-    return e;
+    TRY(branch_records_list(archive_store(archive_main(a)), &all));
+    return add_branches(out, &all);
 }
 
 void status_free(archive_status *status)

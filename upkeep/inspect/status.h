@@ -31,3 +31,4 @@ typedef struct archive_status {
 /* Free `out` after a failure too. */
 MUST_USE err *status_load(archive *a, archive_status *out);
 void status_free(archive_status *status);
+#define AUTO_STATUS __attribute__((cleanup(status_free)))

@@ -45,7 +45,7 @@ static int compare_ages(const void *a, const void *b)
     const stored_backup *left = a, *right = b;
     if (left->started != right->started)
         return left->started < right->started ? -1 : 1;
-    return (left->info > right->info) - (left->info < right->info);
+    return COMPARE(left->info, right->info);
 }
 
 static void connect_parents(inventory *stock)

@@ -22,42 +22,39 @@ typedef struct {
 static err *refuse_branches(const wipe *w)
 {
     const char *here = archive_branch_name(w->archive);
-    branch_records all = {0};
+    AUTO_BRANCH_RECORDS branch_records all = {0};
     /* They go with the main archive, but would outlive a branch that they read from. */
-    err *e = w->force && !here ? NULL : branch_records_list(archive_store(archive_main(w->archive)), &all);
+    TRY(w->force && !here ? NULL : branch_records_list(archive_store(archive_main(w->archive)), &all));
     VEC_EACH (branch, &all)
-        if (!e && text_equal(branch->parent, here))
-            e = err_hint(err_new(ERR_CONFLICT, "branch %s reads from it", branch->name),
-                         here ? "delete that first" : FORCE_HINT);
-    branch_records_free(&all);
-    return e;
+        if (text_equal(branch->parent, here))
+            return err_hint(err_new(ERR_CONFLICT, "branch %s reads from it", branch->name),
+                            here ? "delete that first" : FORCE_HINT);
+    return NULL;
 }
 
 static err *refuse_permanent(archive *a)
 {
-    backup_listing listing = {0};
-    err *e = catalog_list(a, true, &listing);
+    AUTO_BACKUP_LISTING backup_listing listing = {0};
+    TRY(catalog_list(a, true, &listing));
     VEC_EACH (backup, &listing)
-        if (!e && (!backup->metadata || metadata_is_permanent(backup->metadata)))
-            e = err_hint(err_new(ERR_CONFLICT, "backup %s %s permanent", backup->name,
-                                 backup->metadata ? "is" : "may be"),
-                         FORCE_HINT);
-    backup_listing_free(&listing);
-    return e;
+        if (!backup->metadata || metadata_is_permanent(backup->metadata))
+            return err_hint(err_new(ERR_CONFLICT, "backup %s %s permanent", backup->name,
+                                    backup->metadata ? "is" : "may be"),
+                            FORCE_HINT);
+    return NULL;
 }
 
 static err *refuse_jobs(archive *a)
 {
-    leased_jobs jobs = {0};
-    err *e = leases_list(a, &jobs);
+    AUTO_LEASED_JOBS leased_jobs jobs = {0};
+    TRY(leases_list(a, &jobs));
     VEC_EACH (job, &jobs)
-        if (!e && job->live && job->kind != JOB_REPLAYS_WAL)
-            e = err_hint(job->kind == JOB_WRITES
-                             ? err_new(ERR_CONFLICT, "backup %s is running", job->backup)
-                             : err_new(ERR_CONFLICT, "a restore or copy is running, in %s", job->holder),
-                         FORCE_HINT);
-    leased_jobs_free(&jobs);
-    return e;
+        if (job->live && job->kind != JOB_REPLAYS_WAL)
+            return err_hint(job->kind == JOB_WRITES
+                                ? err_new(ERR_CONFLICT, "backup %s is running", job->backup)
+                                : err_new(ERR_CONFLICT, "a restore or copy is running, in %s", job->holder),
+                            FORCE_HINT);
+    return NULL;
 }
 
 static err *find_keys(const wipe *w, const lease *own, strings *keys)

@@ -194,11 +194,10 @@ static bool is_known(const inventory *stock, const char *name)
 /* A sentinel that the model lacks is new, or else damaged. */
 static err *note_sentinel(inventory *stock, const char *name)
 {
-    backup_info backup;
+    AUTO_BACKUP_INFO backup_info backup = {0};
     err *e = catalog_get(stock->model.archive, name, &backup);
     if (!e)
         VEC_PUSH(&stock->jobs, (leased_job){str_copy(name), str_copy(backup.parent), true});
-    backup_info_free(&backup);
     if (err_is(e, ERR_CORRUPT))
         strings_add(&stock->unreadable, str_copy(name));
     return err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, e));
@@ -210,7 +209,7 @@ static err *note_sentinel(inventory *stock, const char *name)
  */
 static void forget_dead_readers(leased_jobs *jobs)
 {
-    leased_jobs dead = {0};
+    AUTO_LEASED_JOBS leased_jobs dead = {0};
     size_t kept = 0;
     VEC_EACH (job, jobs) {
         if (job->live || job->kind == JOB_WRITES)
@@ -219,14 +218,13 @@ static void forget_dead_readers(leased_jobs *jobs)
             VEC_PUSH(&dead, *job);
     }
     jobs->count = kept;
-    leased_jobs_free(&dead);
 }
 
 /* A job writes its sentinel before it gives up its lease, so looking in the other order could miss both. */
 err *inventory_refresh_users(inventory *stock)
 {
     archive *a = stock->model.archive;
-    backup_listing listing = {0};
+    AUTO_BACKUP_LISTING backup_listing listing = {0};
     forget_dead_readers(&stock->jobs);
     TRY(leases_list(a, &stock->jobs));
     err *e = catalog_list(a, false, &listing);
@@ -240,7 +238,6 @@ err *inventory_refresh_users(inventory *stock)
     VEC_EACH (listed, &listing)
         if (!e && !is_known(stock, listed->name))
             e = note_sentinel(stock, listed->name);
-    backup_listing_free(&listing);
     TRY(e);
     branch_records_free(&stock->branches);
     return branch_records_list(archive_store(archive_main(a)), &stock->branches);

@@ -74,18 +74,12 @@ static err *load(archive *a, const char *name, lineage *model)
 
 err *backup_mark(archive *a, const char *name, bool permanent, strings *affected)
 {
-    lineage model;
-    branch_records branches = {0};
+    AUTO_LINEAGE lineage model = {0};
+    AUTO_BRANCH_RECORDS branch_records branches = {0};
     const backup_info *backup = NULL;
-    err *e = load(a, name, &model);
-    if (!e)
-        e = lineage_find_backup(&model, name, &backup);
-    if (!e)
-        e = branch_records_list(archive_store(archive_main(a)), &branches);
-    if (!e)
-        e = permanent ? mark_chain(&model.backups, backup, &branches, affected)
-                      : unmark(&model.backups, backup, &branches, affected);
-    branch_records_free(&branches);
-    lineage_free(&model);
-    return e;
+    TRY(load(a, name, &model));
+    TRY(lineage_find_backup(&model, name, &backup));
+    TRY(branch_records_list(archive_store(archive_main(a)), &branches));
+    return permanent ? mark_chain(&model.backups, backup, &branches, affected)
+                     : unmark(&model.backups, backup, &branches, affected);
 }

@@ -87,13 +87,12 @@ static bool spoils_wal(const wal_findings *wal)
 
 static err *mention_if_unrecorded(const backup_info *backup)
 {
-    backup_info now;
-    err *e = catalog_get_with_findings(backup->home, backup->name, &now);
-    if (!e && !now.read_back)
+    AUTO_BACKUP_INFO backup_info now = {0};
+    TRY(catalog_get_with_findings(backup->home, backup->name, &now));
+    if (!now.read_back)
         log_info("the reading is not recorded, so the next run repeats it; that takes the right to "
                  "write " FINDINGS_FOLDER "*");
-    backup_info_free(&now);
-    return e;
+    return NULL;
 }
 
 static err *read_stand_in_back(inventory *stock, const needed_proof *proof)

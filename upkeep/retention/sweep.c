@@ -37,8 +37,7 @@ typedef VEC(uint64_t) fingerprints;
 
 static int compare_depths(const void *a, const void *b)
 {
-    unsigned left = ((const victim *)a)->depth, right = ((const victim *)b)->depth;
-    return (left < right) - (left > right);
+    return COMPARE(((const victim *)b)->depth, ((const victim *)a)->depth);
 }
 
 static void find_victims(sweeper *s)
@@ -103,7 +102,7 @@ static err *look_again(sweeper *s)
 static err *write_record(sweeper *s, bool finished)
 {
     const expiry_record *before = &s->stock->expired;
-    expiry_record record = {0};
+    AUTO_EXPIRY_RECORD expiry_record record = {0};
     plan_expired_wal(s->plan, &record.wal);
     VEC_EACH (v, &s->victims)
         if (!finished && plan_removes_backup(s->plan, v->backup))
@@ -114,7 +113,6 @@ static err *write_record(sweeper *s, bool finished)
     bool unchanged = !s->record_is_due && s->victims.count == 0 && before->removing.count == 0 &&
                      (finished || wal_ranges_equal(&record.wal, &before->wal));
     err *e = unchanged ? NULL : expiry_record_put(s->archive, &record);
-    expiry_record_free(&record);
     if (!err_is_full(e))
         return e;
     /* Until it is stored, expired WAL looks lost, which errs on the safe side. */

@@ -143,26 +143,21 @@ static err *announce_role(const archive *a, session *server)
 
 static err *take_role(archive *a, session *server, bool force, init_result *out)
 {
-    server_role role;
-    err *e = role_read(out->data_directory, &role);
-    if (!e && !force)
-        e = check_not_a_copy(a, &role);
-    if (!e && !force)
-        e = setup_check_branch(a, server);
-    if (!e && (role.is_copy || role.branch) && !archive_branch_name(a))
+    AUTO_ROLE server_role role = {0};
+    TRY(role_read(out->data_directory, &role));
+    TRY(force ? NULL : check_not_a_copy(a, &role));
+    TRY(force ? NULL : setup_check_branch(a, server));
+    if ((role.is_copy || role.branch) && !archive_branch_name(a))
         log_and_free(LOG_WARNING, err_wrap(quiet_settings_list(server, &out->quiet),
                                            "cannot list the settings that kept this copy quiet"));
-    if (!e && force && role.archive)
-        e = announce_role(a, server);
-    if (!e && force && role.archive) {
-        str_replace(&role.archive, str_copy(archive_location(archive_main(a))));
-        str_replace(&role.branch, str_copy(archive_branch_name(a)));
-        role.branch_created = archive_branch(a)->created;
-        role.is_copy = false;
-        e = role_write(out->data_directory, &role);
-    }
-    role_free(&role);
-    return e;
+    if (!force || !role.archive)
+        return NULL;
+    TRY(announce_role(a, server));
+    str_replace(&role.archive, str_copy(archive_location(archive_main(a))));
+    str_replace(&role.branch, str_copy(archive_branch_name(a)));
+    role.branch_created = archive_branch(a)->created;
+    role.is_copy = false;
+    return role_write(out->data_directory, &role);
 }
 
 static err *set_mode(session *server, const char *name, const char *unusable, const char *wanted,

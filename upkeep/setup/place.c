@@ -28,7 +28,7 @@ static err *read_archive(archive_config config, earlier_archive *out)
 {
     archive *a = NULL;
     cluster_identity owner = {0};
-    catalog backups = {0};
+    AUTO_CATALOG catalog backups = {0};
     config.store.retry_timeout = TRIAL_RETRY_SECONDS;
     out->location = str_copy(config.store.location);
     TRY(archive_open(&config, &a));
@@ -38,7 +38,6 @@ static err *read_archive(archive_config config, earlier_archive *out)
         e = catalog_load(a, &backups);
     if (!e && backups.count > 0)
         out->newest = backup_info_copy(VEC_LAST(&backups));
-    catalog_free(&backups);
     archive_close(a);
     return e;
 }

@@ -154,8 +154,7 @@ static err *advise(const debian_cluster *c, err *e)
 err *vacancy_find_stock(const debian_cluster *c, bool *is_there)
 {
     /* Without this file it is empty, an unfinished restore, or something for the restore to refuse. */
-    AUTO_FREE char *control_file = path_join(c->data_directory, CONTROL_PATH);
-    *is_there = file_exists(control_file);
+    *is_there = dir_has(c->data_directory, CONTROL_PATH);
     if (!*is_there)
         return NULL;
     const char *use = use_in_files(c);

@@ -73,7 +73,7 @@ static bool is_read_by_frames(const verifier *v, const chain_member *member)
 /* An adopted backup's index lacks the files that a restore leaves out, so the same ones are skipped here. */
 static err *check_tars(verifier *v, const chain_member *member, bool quick)
 {
-    tar_backup tars;
+    AUTO_TAR_BACKUP tar_backup tars = {0};
     err *e = tar_backup_open(member, &tars);
     tar_backup_make_target(&tars);
     tars.cluster = member->backup->has_index ? &member->index : NULL;
@@ -84,7 +84,6 @@ static err *check_tars(verifier *v, const chain_member *member, bool quick)
     } else if (!e) {
         e = tar_backup_check_size(&tars);
     }
-    tar_backup_free(&tars);
     return note_outcome(v, member, e);
 }
 
@@ -106,7 +105,7 @@ static err *check_fit(verifier *v, const chain_member *member, bool quick)
     const chain_member *parent = opened_parent(v, member);
     if (!parent || (chain_member_has_frames(member) && chain_member_has_frames(parent)))
         return NULL;
-    tar_backup newer, older = {0};
+    AUTO_TAR_BACKUP tar_backup newer = {0}, older = {0};
     err *e = tar_backup_open(member, &newer);
     if (e || (e = tar_backup_open(parent, &older))) {
         e = err_ignore(ERR_KEY, err_ignore(ERR_NOT_FOUND, err_ignore(ERR_CORRUPT, e)));
@@ -117,8 +116,6 @@ static err *check_fit(verifier *v, const chain_member *member, bool quick)
         if (!e && !quick && older.inner_entries)
             e = tar_backup_read(&older, &(file_visitor){0}, NULL);
     }
-    tar_backup_free(&newer);
-    tar_backup_free(&older);
     return note_outcome(v, member, e);
 }
 

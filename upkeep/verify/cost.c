@@ -83,7 +83,7 @@ err *cost_assess(lineage *model, const strings *damaged_backups, const wal_range
 {
     AUTO_WAL_RANGES wal_ranges lost = {0};
     AUTO_WAL_RANGES wal_ranges remaining = {0};
-    catalog before = {0};
+    AUTO_CATALOG catalog before = {0};
     *out = (damage_cost){0};
     VEC_EACH (backup, &model->backups)
         VEC_PUSH(&before, backup_info_copy(backup));
@@ -106,7 +106,6 @@ err *cost_assess(lineage *model, const strings *damaged_backups, const wal_range
     VEC_EACH (range, &lost)
         VEC_PUSH(&out->lost, (lost_window){*range});
     date_by_backups(&before, out);
-    catalog_free(&before);
 
     VEC_EACH (name, damaged_backups)
         strings_add(&out->backups, str_copy(*name));

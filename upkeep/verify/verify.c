@@ -151,13 +151,12 @@ static err *report(verification *v)
 
 static err *mention_branches(verification *v)
 {
-    branch_records all = {0};
+    AUTO_BRANCH_RECORDS branch_records all = {0};
     err *e = branch_records_list(archive_store(archive_main(v->archive)), &all);
     VEC_EACH (record, &all)
         if (text_equal(record->parent, archive_branch_name(v->archive)))
             strings_add(&v->result->unchecked,
                         str_format("what branch %s has added; use --branch %s", record->name, record->name));
-    branch_records_free(&all);
     return e;
 }
 
@@ -221,15 +220,14 @@ err *archive_verify(archive *a, const verify_request *request, verify_result *ou
 
 err *backup_validate(archive *a, const char *name)
 {
-    verify_result result;
-    err *e = archive_verify(a, &(verify_request){name, .trusts_readings = true}, &result);
-    if (!e && result.damage.count > 0)
-        e = err_hint(
-            err_new(ERR_CORRUPT, "backup %s was stored, but reads back damaged: %s: %s", name,
-                    result.damage.items[0].object, result.damage.items[0].problem),
-            "check the store; then remove it with `wal-c delete target %s --confirm` and take another", name);
-    verify_result_free(&result);
-    return e;
+    AUTO_VERIFY_RESULT verify_result result = {0};
+    TRY(archive_verify(a, &(verify_request){name, .trusts_readings = true}, &result));
+    if (result.damage.count == 0)
+        return NULL;
+    return err_hint(
+        err_new(ERR_CORRUPT, "backup %s was stored, but reads back damaged: %s: %s", name,
+                result.damage.items[0].object, result.damage.items[0].problem),
+        "check the store; then remove it with `wal-c delete target %s --confirm` and take another", name);
 }
 
 void verify_result_free(verify_result *result)

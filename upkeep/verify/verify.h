@@ -28,3 +28,4 @@ MUST_USE err *archive_verify(archive *a, const verify_request *request, verify_r
 /* ERR_CORRUPT unless the backup and its WAL read back sound, and each member of its chain does or did. */
 MUST_USE err *backup_validate(archive *a, const char *name);
 void verify_result_free(verify_result *result);
+#define AUTO_VERIFY_RESULT __attribute__((cleanup(verify_result_free)))

@@ -50,11 +50,10 @@ err *expiry_record_get(archive *a, expiry_record *out)
 
 err *expiry_record_add_wal(archive *a, wal_ranges *set)
 {
-    expiry_record record;
+    AUTO_EXPIRY_RECORD expiry_record record = {0};
     err *e = expiry_record_get(a, &record);
     VEC_EACH (range, &record.wal)
         wal_ranges_add(set, *range);
-    expiry_record_free(&record);
     return e;
 }
 

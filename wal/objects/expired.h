@@ -19,3 +19,4 @@ MUST_USE err *expiry_record_add_wal(archive *a, wal_ranges *set);
 /* Only for the holder of the expiry lease. */
 MUST_USE err *expiry_record_put(archive *a, const expiry_record *record);
 void expiry_record_free(expiry_record *record);
+#define AUTO_EXPIRY_RECORD __attribute__((cleanup(expiry_record_free)))

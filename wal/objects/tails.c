@@ -96,7 +96,7 @@ static int compare_places(const void *a, const void *b)
     const tail_object *left = a, *right = b;
     if (left->timeline != right->timeline)
         return left->timeline < right->timeline ? -1 : 1;
-    return (left->begin > right->begin) - (left->begin < right->begin);
+    return COMPARE(left->begin, right->begin);
 }
 
 static err *list(archive *a, const store_query *query, tail_list *out)

@@ -122,8 +122,7 @@ static void add_tally(tallies *work, const tally *added)
 
 static int compare_xids(const void *a, const void *b)
 {
-    uint32_t left = ((const open_transaction *)a)->xid, right = ((const open_transaction *)b)->xid;
-    return (left > right) - (left < right);
+    return COMPARE(((const open_transaction *)a)->xid, ((const open_transaction *)b)->xid);
 }
 
 static void free_transaction(void *transaction)
