@@ -72,7 +72,7 @@ static err *write_record(archive *branch, archive *parent, const recovery_plan *
                  (history_span){span->timeline, MIN(span->begin, plan->end), MIN(span->end, plan->end)});
     err *e = branch_record_create(archive_store(archive_main(branch)), &record);
     history_free(&record.inherited);
-    return e;
+    return err_is(e, ERR_CONFLICT) ? err_first(name_is_taken(branch), e) : e;
 }
 
 err *branch_create(archive *branch, const lineage *parent, const recovery_plan *plan)
