@@ -156,10 +156,11 @@ err *archive_check_owner(const archive *a, cluster_identity owner, cluster_ident
         e = err_new(ERR_INVALID, "the archive %s holds WAL segments of %s, and this cluster's have %s",
                     store_location(a->store), format_size(owner.segment_size).text,
                     format_size(cluster.segment_size).text);
-    return err_hint(e, "if another server or archive was meant, name it with -D, --cluster or --archive; in a "
-                       "server's environment, WALC_ARCHIVE outranks its settings file; "
-                       "a cluster made by initdb or pg_upgrade needs an archive of its own: run "
-                       "`wal-c init --archive NEW_PATH`, then `wal-c backup-push`");
+    return err_hint(e,
+                    "if another server or archive was meant, name it with -D, --cluster or --archive; in a "
+                    "server's environment, WALC_ARCHIVE outranks its settings file; "
+                    "a cluster made by initdb or pg_upgrade needs an archive of its own: run "
+                    "`wal-c init --archive NEW_PATH`, then `wal-c backup-push`");
 }
 
 /* A forgotten key would store plain text, and a mistyped one WAL that nobody can read. */

@@ -27,6 +27,15 @@ from support.runner import WAL_C, Runner
 from support.sandbox import Sandbox
 from support.segments import RecordedWal
 
+# CI has no time for every test under the sanitizers. These files feed the most input to the parsers.
+SANITIZED = {
+    "cli", "crafted_archives", "daemon", "discard", "foreign", "limits", "new_host", "s3_addressing", "s3_credentials",
+    "s3_faults", "s3_uploads", "saved_settings", "settings", "st", "tails", "wal_fetch", "wal_g_settings", "wal_push",
+    "worker",
+}
+# CI runs these on every store and version, and other tests only in their first setup.
+ALWAYS_REPEATED = {"archive_of_0_1", "lost_node", "wal_fetch", "wal_push"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--keep", action="store_true", help="keep each test's directory")
@@ -39,11 +48,14 @@ def pytest_sessionstart():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks each test that repeats another on a second store or an older PostgreSQL."""
+    """Adds the marks by which CI chooses."""
     first_setups = {}
     for item in sorted(items, key=setup_of):
-        if first_setups.setdefault(item.function, setup_of(item)) != setup_of(item):
-            item.add_marker(pytest.mark.plain_build)
+        topic = item.path.stem.removeprefix("test_")
+        if topic in SANITIZED:
+            item.add_marker(pytest.mark.sanitized)
+        if first_setups.setdefault(item.function, setup_of(item)) != setup_of(item) and topic not in ALWAYS_REPEATED:
+            item.add_marker(pytest.mark.repeat)
 
 
 def setup_of(item):

@@ -15,7 +15,6 @@ from support.marks import on_both_stores, on_s3
 from support.streaming import await_stored, start_receiver, streaming_primary
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.plain_build
 MARKER = "wal-c/archive.json"
 NO_WORKER = {"WALC_WORKER": "off"}
 

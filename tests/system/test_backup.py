@@ -152,7 +152,6 @@ def test_tables_may_change_between_listing_and_reading(cluster, clusters, walc, 
 
 
 @pytest.mark.parametrize("jobs", [1, 8])
-@pytest.mark.plain_build
 def test_constant_ddl_and_checkpoints_do_no_harm(cluster, clusters, walc, jobs):
     stop = threading.Event()
     rounds = []

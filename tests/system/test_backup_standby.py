@@ -10,8 +10,6 @@ from support.marks import on_all_versions, on_s3
 from support.processes import send
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.plain_build
-
 
 @pytest.fixture
 def standby(cluster, clusters):

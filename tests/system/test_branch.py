@@ -3,8 +3,6 @@
 import json
 import re
 
-import pytest
-
 from support.backups import BACKUPS, FIRST_PART, Gate, add_rows, back_up, backup_names, edit_json, lose
 from support.marks import on_all_versions, on_both_stores, on_s3
 from support.recovery import await_data, create_branch
@@ -78,7 +76,6 @@ def test_a_branch_is_written_lost_backed_up_and_branched_again(primary, clusters
 
 
 @on_all_versions
-@pytest.mark.plain_build
 def test_a_branch_forks_at_any_target(primary, clusters, walc):
     back_up(walc, add_rows(primary))
     states = [primary.fingerprint(), add_rows(primary).fingerprint()]

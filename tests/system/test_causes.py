@@ -17,8 +17,6 @@ from support.recovery import start_options
 from support.runner import Runner
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.plain_build
-
 PGBOUNCER = shutil.which("pgbouncer", path="/usr/sbin:/usr/bin:/usr/local/bin")
 
 

@@ -137,7 +137,6 @@ def test_wal_is_held_however_long_the_standby_takes_to_start(source, clusters, b
 
 
 @pytest.mark.parametrize("jobs", [1, 8])
-@pytest.mark.plain_build
 def test_files_come_and_go(source, clusters, bare_walc, workdir, jobs):
     for table in ("dropped", "shrunk", "grown", "emptied"):
         add_rows(source, table, 10000)

@@ -9,7 +9,6 @@ from support.debian import DebianHost
 from support.releases import EARLIER_WAL_C
 from support.runner import Runner
 
-pytestmark = pytest.mark.plain_build
 
 needs_0_1 = [pytest.mark.may_skip, pytest.mark.skipif(not EARLIER_WAL_C, reason="EARLIER_WAL_C names no binary")]
 

@@ -11,8 +11,6 @@ from support.marks import on_s3
 from support.processes import is_alive, run
 from support.recovery import contents, create_branch, start_options
 
-pytestmark = pytest.mark.plain_build
-
 
 @pytest.fixture
 def source(primary, walc):

@@ -82,7 +82,6 @@ def test_the_policy_is_a_setting_and_a_slip_in_it_is_refused(primary, walc, arch
     assert list(expire(saved, "--keep-window=off")) == names[1:]
 
 
-@pytest.mark.plain_build
 def test_all_that_survives_restores_across_timelines(primary, clusters, walc, archive):
     states = {}
     pinned = take(walc, primary, states, "--permanent")
@@ -280,7 +279,6 @@ def test_an_expiry_stopped_at_any_step_is_finished_by_the_next(primary, clusters
     assert archive.list() == []
 
 
-@pytest.mark.plain_build
 def test_random_histories_restore_as_promised(primary, clusters, walc, archive):
     dice = random.Random(1)
     states, ages, cluster = {}, list(range(90, 0, -10)), primary

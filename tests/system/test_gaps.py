@@ -60,7 +60,6 @@ def test_a_lost_segment_is_a_gap_however_near_the_head(primary, clusters, walc, 
     {"WALC_COMPRESSION": "lz4"}, {"WALC_COMPRESSION": "brotli"}, {"WALC_COMPRESSION": "lzma", "WALC_WORKER": "off"},
     {"WALC_COMPRESSION": "none"}, KEY, {"WALC_WORKER": "off"},
 ], ids=["lz4", "brotli", "lzma", "none", "encrypted", "no-worker"])
-@pytest.mark.plain_build
 def test_every_way_of_storing_leaves_the_record(clusters, walc, archive, settings):
     walc = walc.with_env(**settings)
     server = archiving(clusters, walc)

@@ -1,11 +1,7 @@
 """--cluster creates no cluster among another server's files."""
 
-import pytest
-
 from support.backups import back_up
 from support.debian import DebianHost
-
-pytestmark = pytest.mark.plain_build
 
 
 def test_no_cluster_is_created_in_an_empty_folder_of_another_server(primary, walc, sandbox):

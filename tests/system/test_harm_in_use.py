@@ -5,15 +5,11 @@ import signal
 import subprocess
 import time
 
-import pytest
-
 from support import processes
 from support.backups import add_rows, back_up
 from support.namespaces import in_container, needs_namespaces
 from support.recovery import contents
 from support.waiting import wait_until
-
-pytestmark = pytest.mark.plain_build
 
 PLAN = ("--delta", "--as-copy", "--dry-run")
 

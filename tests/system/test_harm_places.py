@@ -3,15 +3,11 @@
 import os
 import shutil
 
-import pytest
-
 from support.backups import add_rows, back_up
 from support.namespaces import in_container, needs_namespaces
 from support.processes import run
 from support.recovery import contents, start_options
 from support.waiting import wait_until
-
-pytestmark = pytest.mark.plain_build
 
 
 def stop_with_all_archived(cluster):

@@ -3,14 +3,10 @@
 import contextlib
 import shutil
 
-import pytest
-
 from support.backups import add_rows, back_up
 from support.marks import on_versions
 from support.recovery import await_data, await_streaming, conninfo, create_branch, start_options
 from support.waiting import wait_until
-
-pytestmark = pytest.mark.plain_build
 
 
 def is_self_contained(cluster):

@@ -270,7 +270,6 @@ def test_hooks_without_terms_are_unprotected_until_they_are_replaced(clusters, w
 
 @on_both_stores
 @pytest.mark.parametrize("sender", ["hooks", "receiver"])
-@pytest.mark.plain_build
 def test_a_busy_cluster_is_never_unhealthy(clusters, walc, store, sender):
     small = {"max_wal_size": "4MB", "min_wal_size": "2MB"}
     server = new_primary(clusters, walc, **small) if sender == "hooks" else streaming_primary(clusters, **small)

@@ -1,14 +1,10 @@
 """Health, `status` and `events` through failovers, splits, standbys and branches."""
 
-import pytest
-
 from support.backups import back_up
 from support.health import check_of, status_of, verdict
 from support.marks import on_all_versions, on_both_stores
 from support.recovery import create_branch
 from support.targets import insert, new_primary, outlast_birth
-
-pytestmark = pytest.mark.plain_build
 
 
 def put(server, n):

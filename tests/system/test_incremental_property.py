@@ -11,7 +11,6 @@ import pytest
 from support.changes import Changes
 from support.marks import on_all_versions
 
-pytestmark = pytest.mark.plain_build
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 1)))
 
 

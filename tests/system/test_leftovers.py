@@ -2,8 +2,6 @@
 
 import signal
 
-import pytest
-
 from support.archive import wal_key
 from support.backups import FIRST_PART, Gate, add_rows, back_up
 from support.marks import on_s3
@@ -12,8 +10,6 @@ from support.processes import is_alive, run
 from support.recovery import conninfo, start_options
 from support.remote import slots_of
 from support.waiting import wait_until
-
-pytestmark = pytest.mark.plain_build
 
 
 def test_a_drill_removes_a_killed_one_and_spares_one_that_runs(primary, walc, workdir):

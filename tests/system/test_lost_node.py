@@ -2,13 +2,9 @@
 
 import shutil
 
-import pytest
-
 from support.archive import unzstd
 from support.marks import on_all_versions, on_both_stores
 from support.processes import run
-
-pytestmark = pytest.mark.plain_build
 
 
 def lose(cluster):

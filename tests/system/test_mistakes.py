@@ -8,7 +8,6 @@ from soak.mistakes.sequence import Sequence
 from soak.mistakes.servers import make_template
 from support.installations import newest_installation
 
-pytestmark = pytest.mark.plain_build
 
 # Each of the last four has found a fault.
 SEEDS = [1, 4, 20, 39, 40, 64]

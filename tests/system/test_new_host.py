@@ -17,7 +17,6 @@ from support.remote import add_role, listen_with_tls, over_tls
 from support.runner import REPOSITORY
 from support.wal_g import KEY
 
-pytestmark = pytest.mark.plain_build
 
 # Reserved for documentation, so no host has it. It is only ever bound to.
 FOREIGN_ADDRESS = "192.0.2.1"

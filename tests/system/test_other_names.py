@@ -10,8 +10,6 @@ from support.ports import free_port
 from support.processes import run
 from support.recovery import start_options
 
-pytestmark = pytest.mark.plain_build
-
 OWNER = "the owner"
 
 

@@ -17,7 +17,6 @@ from support.recovery import await_data, conninfo
 from support.targets import insert, now, outlast_birth, rows
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.plain_build
 
 ARCHIVING, QUORUM = example("Archiving and standbys"), example("Failover")
 

@@ -15,8 +15,6 @@ from support.processes import send
 from support.recovery import await_data
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.plain_build
-
 FAILOVERS = int(os.environ.get("FAILOVERS", 3))
 KINDS = ["crash with a backlog", "switchover", "lost node", "power loss with a backlog", "crash"]
 REWINDING = {"bootstrap": {"dcs": {"postgresql": {"use_pg_rewind": True}}}}

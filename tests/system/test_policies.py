@@ -14,7 +14,7 @@ from support.runner import REPOSITORY
 from support.streaming import TAILS, await_stored, start_receiver
 from support.waiting import wait_until
 
-pytestmark = [on_s3, pytest.mark.plain_build]
+pytestmark = on_s3
 SECTION = re.compile(r"^### (\w+)\n[^#]*?```json\n(.*?)```", re.M | re.S)
 
 

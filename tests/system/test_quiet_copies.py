@@ -1,13 +1,9 @@
 """A copy, a branch or a promoted clone runs none of production's workers, and has its own log and memory."""
 
-import pytest
-
 from support import processes
 from support.backups import add_rows, back_up
 from support.recovery import start_options
 from support.waiting import wait_until
-
-pytestmark = pytest.mark.plain_build
 
 
 def workers_of(server):

@@ -11,7 +11,6 @@ import pytest
 from support.targets import plan
 from support.workload import SETTINGS, Workload
 
-pytestmark = pytest.mark.plain_build
 FIRST_SEED, _, LAST_SEED = os.environ.get("RECOVERY_SEEDS", "1").partition("-")
 ROUNDS = int(os.environ.get("RECOVERY_ROUNDS", len(Workload.UPHEAVALS)))
 VERSIONS = (18, 13, 15)

@@ -12,8 +12,6 @@ from support.targets import (
     insert, new_primary, now, outlast_birth, plan, position, recovered_rows, refusal, rows, suggestion,
 )
 
-pytestmark = pytest.mark.plain_build
-
 
 @pytest.fixture
 def cluster(clusters, walc):

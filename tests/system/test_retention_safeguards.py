@@ -7,8 +7,6 @@ from support.findings import first_part, flip
 from support.marks import on_s3
 from support.rivals import production, put, rows
 
-pytestmark = pytest.mark.plain_build
-
 
 @pytest.mark.parametrize("policy", ["--keep-full=1", "--keep-full=2 --keep-wal=1s", "--keep-window=1s"])
 def test_the_wal_after_a_backup_that_stays_goes_only_once_a_later_one_is_read(clusters, walc, archive, policy):

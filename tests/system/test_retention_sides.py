@@ -5,7 +5,6 @@ import pytest
 from support.backups import add_rows, back_up, backup_names, lose
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.plain_build
 FORMS = ["expire --keep-full=1", "expire --keep-daily=1 --keep-wal=1s", "delete retain FULL 1", "delete garbage"]
 
 

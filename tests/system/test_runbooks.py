@@ -14,8 +14,6 @@ from support.processes import run
 from support.recovery import await_data, await_streaming, conninfo
 from support.runner import REPOSITORY
 
-pytestmark = pytest.mark.plain_build
-
 PAGES = REPOSITORY / "docs/runbooks"
 COMMANDS = re.compile(r"^```sh\n(.*?)^```", re.M | re.S)
 

@@ -12,7 +12,6 @@ from support.hooks import Node
 from support.locks import keys_denied, through_profile
 from support.marks import on_s3
 
-pytestmark = pytest.mark.plain_build
 NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 TUNING = {"network-rate-limit": "900MB", "disk-rate-limit": "900MB", "jobs": "3", "upload-connections": "5",
           "download-connections": "5", "memory": "90MB", "log-level": "debug", "log-file": "stderr",

@@ -2,13 +2,9 @@
 
 import re
 
-import pytest
-
 from support.backups import add_rows, back_up
 from support.processes import run
 from support.recovery import contents, start_options
-
-pytestmark = pytest.mark.plain_build
 
 
 def test_no_part_of_a_server_goes_into_the_archive(primary, walc, workdir):

@@ -3,13 +3,9 @@
 import collections
 from random import Random
 
-import pytest
-
 from soak.scenario import Scenario
 from soak.weather import Weather
 from support.marks import on_s3
-
-pytestmark = pytest.mark.plain_build
 
 
 @on_s3

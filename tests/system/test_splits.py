@@ -119,7 +119,6 @@ def test_only_a_target_after_the_fork_needs_a_side(clusters, walc):
 
 @on_both_stores
 @CLOCKS
-@pytest.mark.plain_build
 def test_a_split_is_found_whatever_the_clocks_say(clusters, hosts, walc, archive, old_skew, new_skew):
     old = production(clusters, hosts("east", skew=old_skew).walc)
     stray = clusters.stray(hosts("west", skew=new_skew).walc)
@@ -130,7 +129,6 @@ def test_a_split_is_found_whatever_the_clocks_say(clusters, hosts, walc, archive
 
 @on_both_stores
 @CLOCKS
-@pytest.mark.plain_build
 def test_a_late_backlog_is_no_split_whatever_the_clocks_say(clusters, hosts, walc, old_skew, new_skew):
     east, west = hosts("east", skew=old_skew), hosts("west", skew=new_skew)
     old = production(clusters, east.walc)

@@ -9,8 +9,6 @@ from support.backups import add_rows, back_up
 from support.clusters import Clusters
 from support.installations import installations
 
-pytestmark = pytest.mark.plain_build
-
 
 @pytest.fixture
 def shared(sandbox):

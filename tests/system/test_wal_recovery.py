@@ -9,8 +9,6 @@ from support.hooks import archived_names, on_timeline
 from support.marks import on_all_versions, on_both_stores, on_versions
 from support.waiting import wait_until
 
-pytestmark = pytest.mark.plain_build
-
 
 @pytest.fixture
 def cluster(walc, clusters):
