@@ -175,7 +175,8 @@ def test_a_locale_that_only_a_database_uses(clusters, walc, postgres, workdir):
     (workdir / "locales").mkdir()
     (workdir / "rare").write_text("LC_CTYPE\nEND LC_CTYPE\n")
     run("localedef", "-c", "-i", workdir / "rare", workdir / "locales/xx_YY", expect=None)
-    old_host = walc.with_env(LOCPATH=workdir / "locales")
+    # glibc's newlocale leaks its copy of LOCPATH.
+    old_host = walc.with_env(LOCPATH=workdir / "locales", ASAN_OPTIONS=walc.env["ASAN_OPTIONS"] + ":detect_leaks=0")
     primary = clusters.new(wal_segsize=1).archive_with(old_host).start()
     for name in ("shop", "dropped"):
         primary.sql(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'SQL_ASCII' LC_COLLATE 'xx_YY' LC_CTYPE 'C'")
