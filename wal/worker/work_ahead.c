@@ -315,8 +315,9 @@ static err *mark_whole(void *task)
 static err *run_mark_task(void *task)
 {
     AUTO_FREE mark_task *v = task;
-    AUTO_FREE char *path = v->path;
-    return run_shielded(MARKING_SECONDS, mark_whole, v);
+    err *e = run_shielded(MARKING_SECONDS, mark_whole, v);
+    free(v->path);
+    return e;
 }
 
 /*
