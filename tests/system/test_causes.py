@@ -78,7 +78,11 @@ def test_a_pooler_that_shares_sessions_is_refused_before_anything_is_done(primar
     assert len(backup_names(walc)) == 1
 
 
+@pytest.mark.may_skip
 def test_under_any_limit_on_memory_a_command_works_or_names_the_limit(primary, walc, archive, workdir):
+    if b"__asan_init" in walc.binary.read_bytes():
+        pytest.skip("AddressSanitizer cannot start under ulimit -v")
+
     def limited(mebibytes, *command, expect):
         result = walc(*command, expect=expect, on=primary,
                       preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (mebibytes << 20,) * 2))
