@@ -11,6 +11,8 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#define LONGEST_LINE (64 * KIB)
+
 bool volume_is_local(const char *path)
 {
     enum { ZFS = 0x2FC12FC1, XFS = 0x58465342, JFS = 0x3153464A };
@@ -26,9 +28,24 @@ bool volume_is_local(const char *path)
     return false;
 }
 
+bool volumes_include_shared(void)
+{
+    static const char *const shared[] = {
+        "nfs",  "nfs4",   "cifs",  "smb3", "ceph", "fuse.ceph-fuse", "fuse.glusterfs", "lustre",
+        "gpfs", "beegfs", "ocfs2", "gfs2", NULL};
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return false;
+    AUTO_FREE char *line = mem_alloc(LONGEST_LINE);
+    bool found = false;
+    for (struct mntent mount; !found && getmntent_r(table, &mount, line, LONGEST_LINE);)
+        found = text_among(mount.mnt_type, shared) && hasmntopt(&mount, MNTOPT_RW);
+    endmntent(table);
+    return found;
+}
+
 void volumes_below(const char *directory, strings *mount_points)
 {
-    enum { LONGEST_LINE = 64 * KIB };
     AUTO_FREE char *resolved = realpath(directory, NULL);
     FILE *table = resolved ? setmntent("/proc/self/mounts", "re") : NULL;
     if (!table)

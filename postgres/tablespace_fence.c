@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/staged.h"
 #include "base/text.h"
+#include "base/volumes.h"
 #include "postgres/control.h"
 #include "postgres/ownership.h"
 #include "postgres/primary.h"
@@ -26,7 +27,7 @@ bool fence_has_neighbour(const char *data_directory, uint64_t system_id, bool is
             (is_disposable || !dir_has(*server, DISPOSABLE_FILE)))
             return true;
     }
-    return false;
+    return volumes_include_shared();
 }
 
 static bool reaches(const struct sockaddr *address, const struct sockaddr *own)

@@ -14,9 +14,9 @@
 #define FENCE_FILE "wal-c.fence"
 
 /*
- * Whether a running server of this cluster can be seen on this host, in another directory. A drill, a copy or
- * a branch's server shares no path with the cluster, so it counts only for a standby that is of that kind
- * too.
+ * Whether another server of this cluster may use this host's paths: one runs here in another directory, or
+ * shared storage is mounted, where a server of another host cannot be seen. A drill, a copy or a branch's
+ * server shares no path with the cluster, so it counts only for a standby that is of that kind too.
  */
 bool fence_has_neighbour(const char *data_directory, uint64_t system_id, bool is_disposable);
 /* Whether the primary, named as for --primary, has a socket or an address of this host. */

@@ -76,6 +76,18 @@ def test_a_fenced_standby_outlives_a_dropped_tablespace(primary, clusters, walc)
     wait_until(lambda: not list(standby.data.glob("pg_tblspc/*")), "the link to go with the fence")
 
 
+def test_shared_storage_fences_a_standby_that_sees_no_other_server(primary, walc, workdir):
+    back_up(walc, add_rows(primary))
+    primary.stop()
+    walc("restore", data := workdir / "standby", "--standby")
+    (data / "patroni.dynamic.json").write_text("{}")
+    for host, is_fenced in (walc, False), (walc.with_library("network_storage.c"), True):
+        host("wal-fetch", "0000000100000009000000AA", "pg_wal/RECOVERYXLOG", cwd=data, expect=74,
+             env={"WALC_WORKER": "off"})
+        assert (data / "wal-c.fence").exists() == is_fenced
+        assert bool((data / "pg_tblspc").stat().st_mode & 0o200) != is_fenced
+
+
 def test_the_primary_that_patroni_has_demoted_is_fenced(primary, clusters, walc):
     standby = clusters.standby_of(primary, restore_command=f"{walc.binary} wal-fetch %f %p")
     (standby.data / "patroni.dynamic.json").write_text("{}")
