@@ -29,6 +29,13 @@ typedef enum {
     START_BY_PATRONI, /* on this host, as soon as we return */
 } start_choice;
 
+/* When its data arrives. */
+typedef enum {
+    DATA_FIRST,   /* before it starts */
+    DATA_INSTANT, /* as it asks for it, and the rest in the background */
+    DATA_THIN,    /* only as it asks for it */
+} data_arrival;
+
 /* What a standby follows, besides the archive's whole segments. */
 typedef struct {
     const char *primary, *slot; /* either may be NULL */
@@ -43,9 +50,11 @@ typedef struct {
     new_role role;
     after_replay then;
     start_choice start;
-    const char *new_branch; /* the name of the branch to create for it, or NULL */
-    bool takes_over;        /* it becomes the writer even though that gives up archived commits */
-    bool replaces_primary;  /* it becomes the writer even though a primary is alive */
+    data_arrival data;
+    bool may_download_first; /* if the backup cannot be entered at a page, instead of being refused */
+    const char *new_branch;  /* the name of the branch to create for it, or NULL */
+    bool takes_over;         /* it becomes the writer even though that gives up archived commits */
+    bool replaces_primary;   /* it becomes the writer even though a primary is alive */
     upstream upstream;
 
     destination_request place;
@@ -115,6 +124,11 @@ static inline bool new_server_starts_here(const new_server *s)
 static inline bool new_server_is_throwaway(const new_server *s)
 {
     return s->start == START_THROWAWAY;
+}
+
+static inline bool new_server_starts_unfinished(const new_server *s)
+{
+    return s->data != DATA_FIRST;
 }
 
 static inline bool new_server_is_patronis(const new_server *s)
