@@ -177,7 +177,8 @@ err *leases_list(archive *a, leased_jobs *out)
     AUTO_LEASED_JOBS leased_jobs all = {0};
     TRY(store_list(a->store, &(store_query){.prefix = BACKUP_LEASES}, &existing));
     VEC_EACH (object, &existing)
-        TRY(lease_record_load(a, object, &all));
+        if (!text_starts_with(object->key, FILL_HOLD_PREFIX))
+            TRY(lease_record_load(a, object, &all));
     VEC_EACH (job, &all) {
         if (!job->backup)
             continue;

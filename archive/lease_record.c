@@ -12,8 +12,6 @@
 #include "base/process.h"
 #include "base/text.h"
 
-#define LONGEST_SECONDS (366 * 24 * 3600)
-
 static const char *const kind_names[] = {"writes", "reads", "reads-all", "replays-wal"};
 
 instant archive_now(archive *a)
@@ -51,7 +49,7 @@ static bool has_ended_here(const json_t *record)
            json_member_u64(record, "pid", &pid) && !process_is_alive((pid_t)pid);
 }
 
-static char *backup_in(const json_t *record, const char *member)
+char *lease_record_backup(const json_t *record, const char *member)
 {
     const char *name = json_member_text(record, member);
     return name && *backup_name_segment(name).text && !strchr(name, '/') ? str_copy(name) : NULL;
@@ -75,9 +73,10 @@ err *lease_record_load(archive *a, const store_object *listed, leased_jobs *out)
     json_member_u64(record, "seconds", &seconds);
     json_member_u64(record, "pid", &pid);
     const char *host = json_member_text(record, "host");
-    leased_job job = {backup_in(record, "backup"), backup_in(record, "reads"), .kind = kind_in(record),
-                      .key = str_copy(listed->key),
-                      .until = listed->modified + (instant)MIN(seconds, LONGEST_SECONDS) * MICROS_PER_SECOND};
+    leased_job job = {lease_record_backup(record, "backup"), lease_record_backup(record, "reads"),
+                      .kind = kind_in(record), .key = str_copy(listed->key),
+                      .until = listed->modified +
+                               (instant)MIN(seconds, LONGEST_LEASE_SECONDS) * MICROS_PER_SECOND};
     job.live = record && MAX(archive_now(a), listed->modified) < job.until && !has_ended_here(record);
     job.holder = str_format("%s on %s",
                             job.kind == JOB_REPLAYS_WAL ? "a server" : label_of("process %" PRIu64, pid).text,

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "archive/archive.h"
+#include "base/json.h"
 
 #define LEASE_FOLDER OWN_FOLDER "leases/"
 #define BACKUP_LEASES LEASE_FOLDER "backup-"
@@ -15,7 +16,10 @@
  * and any job that respects those respects these.
  */
 #define HOLD_PREFIX BACKUP_LEASES "reader-"
+/* These are no jobs, and archive/fill_hold.h reads them. */
+#define FILL_HOLD_PREFIX HOLD_PREFIX "fill-"
 #define LEASE_SECONDS 600
+#define LONGEST_LEASE_SECONDS (366 * 24 * 3600)
 
 typedef enum {
     JOB_WRITES,      /* it makes or removes the backup */
@@ -44,5 +48,7 @@ instant archive_now(archive *a);
 void lease_record_encode(const leased_job *job, unsigned seconds, buf *out);
 /* Appends nothing if the object has gone since it was listed. */
 MUST_USE err *lease_record_load(archive *a, const store_object *listed, leased_jobs *out);
+/* A copy of the member; NULL unless it can be a backup's name. */
+char *lease_record_backup(const json_t *record, const char *member);
 void leased_jobs_free(leased_jobs *jobs);
 #define AUTO_LEASED_JOBS __attribute__((cleanup(leased_jobs_free)))

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/fill_hold.h"
 #include "archive/policy.h"
 #include "backup/catalog/permanence.h"
 #include "base/log.h"
@@ -57,11 +58,22 @@ static err *refuse_jobs(archive *a)
     return NULL;
 }
 
+static err *refuse_holds(archive *a)
+{
+    AUTO_FILL_HOLDS fill_holds holds = {0};
+    TRY(fill_holds_list(a, &holds));
+    if (holds.count == 0)
+        return NULL;
+    AUTO_FREE char *holder = fill_hold_describe(holds.items);
+    return err_hint(err_new(ERR_CONFLICT, "%s reads from it", holder), FORCE_HINT);
+}
+
 static err *find_keys(const wipe *w, const lease *own, strings *keys)
 {
     TRY(refuse_branches(w));
     TRY(w->force ? NULL : refuse_permanent(w->archive));
     TRY(w->force ? NULL : refuse_jobs(w->archive));
+    TRY(w->force ? NULL : refuse_holds(w->archive));
     *w->totals = (object_totals){0};
     for (size_t i = 0; i < COUNT_OF(folders); i++) {
         AUTO_LISTING store_listing objects = {0};

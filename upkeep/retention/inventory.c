@@ -220,7 +220,10 @@ static void forget_dead_readers(leased_jobs *jobs)
     jobs->count = kept;
 }
 
-/* A job writes its sentinel before it gives up its lease, so looking in the other order could miss both. */
+/*
+ * A job writes its sentinel or its fill hold before it gives up its lease, so looking in the other order
+ * could miss both.
+ */
 err *inventory_refresh_users(inventory *stock)
 {
     archive *a = stock->model.archive;
@@ -240,7 +243,9 @@ err *inventory_refresh_users(inventory *stock)
             e = note_sentinel(stock, listed->name);
     TRY(e);
     branch_records_free(&stock->branches);
-    return branch_records_list(archive_store(archive_main(a)), &stock->branches);
+    TRY(branch_records_list(archive_store(archive_main(a)), &stock->branches));
+    fill_holds_free(&stock->holds);
+    return fill_holds_list_among(a, &stock->branches, &stock->holds);
 }
 
 err *inventory_read_mark(stored_backup *backup)
@@ -323,6 +328,7 @@ void inventory_free(inventory *stock)
     expiry_record_free(&stock->expired);
     leased_jobs_free(&stock->jobs);
     branch_records_free(&stock->branches);
+    fill_holds_free(&stock->holds);
     err_free(stock->wal_problem);
     lineage_free(&stock->model);
 }

@@ -1,6 +1,7 @@
 /* All that a decision to remove something depends on: what the archive holds, and who is using it. */
 #pragma once
 
+#include "archive/fill_hold.h"
 #include "archive/lease.h"
 #include "backup/catalog/lineage.h"
 #include "wal/objects/expired.h"
@@ -57,11 +58,12 @@ typedef struct {
 
     leased_jobs jobs; /* with the backups completed since `model` was loaded, as if they still ran */
     branch_records branches;
+    fill_holds holds;
 } inventory;
 
 /* Free `out` after a failure too. */
 MUST_USE err *inventory_load(archive *a, inventory *out);
-/* Reads again who is using the archive: adds to `jobs`, and replaces `branches`. */
+/* Reads again who is using the archive: adds to `jobs`, and replaces `branches` and `holds`. */
 MUST_USE err *inventory_refresh_users(inventory *stock);
 MUST_USE err *inventory_read_mark(stored_backup *backup);
 void inventory_free(inventory *stock);

@@ -3,7 +3,7 @@
  *
  * Deleting too much cannot be undone, so every step here only adds to what is kept, and doubt keeps more:
  * - A kept backup keeps its parents, and the WAL that makes it consistent.
- * - Permanent backups, branches and running jobs keep what they read.
+ * - Permanent backups, branches, unfinished directories and running jobs keep what they read.
  * - A folder without a sentinel may be a backup that WAL-G is still writing. It is treated as a running job
  *   until something shows that it was abandoned.
  */
@@ -23,7 +23,7 @@ const char *keep_reason_name(keep_reason reason)
     static const char *const names[KEEP_REASON_COUNT] = {
         "untouched",           "retained",    "keep-full",   "keep-window",    "keep-daily", "keep-weekly",
         "keep-monthly",        "keep-yearly", "latest",      "last-undamaged", "unverified", "permanent",
-        "unreadable-metadata", "branch",      "running-job", "parent"};
+        "unreadable-metadata", "branch",      "running-job", "held",           "parent"};
     return names[reason];
 }
 
@@ -268,6 +268,19 @@ static void hold_for_folder(retention_plan *plan, const backup_folder *folder)
             hold_for_job(plan, folder->name, backup->info->name);
 }
 
+/* NULL if the backup is another archive's, or is gone. */
+static const stored_backup *held_backup(const inventory *stock, const fill_hold *held)
+{
+    bool is_here = text_equal(held->home, archive_branch_name(stock->model.archive));
+    return is_here ? inventory_backup(stock, held->backup) : NULL;
+}
+
+/* A damaged record does not say which backup its directory reads, so it keeps them all. */
+static bool holds(const inventory *stock, const fill_hold *held, const stored_backup *backup)
+{
+    return held->backup ? backup == held_backup(stock, held) : !backup->inherited;
+}
+
 static void hold_for_users(retention_plan *plan)
 {
     const inventory *stock = plan->stock;
@@ -276,6 +289,10 @@ static void hold_for_users(retention_plan *plan)
             plan_keep(plan, backup, backup->mark == MARK_PERMANENT ? KEPT_PERMANENT : KEPT_MARK_UNKNOWN);
     VEC_EACH (branch, &stock->branches)
         hold_for_branch(plan, branch);
+    VEC_EACH (held, &stock->holds)
+        VEC_EACH (backup, &stock->backups)
+            if (holds(stock, held, backup))
+                plan_keep(plan, backup, KEPT_HELD);
     VEC_EACH (job, &stock->jobs)
         if (job->live && (job->kind == JOB_WRITES || job->kind == JOB_READS))
             hold_for_job(plan, job->backup, job->reads);
@@ -286,8 +303,15 @@ static void hold_for_users(retention_plan *plan)
             hold_for_folder(plan, folder);
 }
 
-static err *refuse_target(const char *name, unsigned reasons)
+static err *refuse_target(const inventory *stock, const char *name, unsigned reasons)
 {
+    VEC_EACH (held, &stock->holds) {
+        AUTO_FREE char *holder = fill_hold_describe(held);
+        if (holds(stock, held, inventory_backup(stock, name)))
+            return fill_hold_advise(err_new(ERR_CONFLICT, "%s %s from backup %s", holder,
+                                            held->backup ? "reads" : "may read", name),
+                                    held);
+    }
     if (reasons & 1U << KEPT_BRANCH)
         return err_hint(err_new(ERR_CONFLICT, "a branch was made from backup %s", name),
                         "`wal-c branch list` shows which; delete that first");
@@ -325,7 +349,7 @@ err *plan_close(retention_plan *plan)
     VEC_EACH (name, &plan->targets) {
         unsigned reasons = plan_reasons(plan, inventory_backup(stock, *name)) & ~(1U << KEPT_PARENT);
         if (reasons)
-            return refuse_target(*name, reasons);
+            return refuse_target(stock, *name, reasons);
     }
     return NULL;
 }

@@ -23,6 +23,7 @@ typedef enum {
     KEPT_MARK_UNKNOWN,
     KEPT_BRANCH,
     KEPT_RUNNING,
+    KEPT_HELD,
     KEPT_PARENT,
     KEEP_REASON_COUNT,
 } keep_reason;
