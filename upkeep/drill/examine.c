@@ -2,13 +2,8 @@
 
 #include <string.h>
 
-#include "base/file.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "base/text.h"
-#include "postgres/catalog_files.h"
-#include "postgres/local_server.h"
-#include "postgres/postmaster.h"
 
 #define BOOLEAN_TYPE 16
 #define FIRST_WITH_PG_AMCHECK 140000
@@ -20,74 +15,26 @@
 #define CHECK_BTREES "SELECT count(bt_index_check(c.oid, true))" FROM_VALID_INDEXES " AND a.amname = 'btree'"
 /* The server checks the header and the checksum of each page that it reads. */
 #define READ_OTHER_INDEXES "SELECT count(pg_prewarm(c.oid))" FROM_VALID_INDEXES " AND a.amname <> 'btree'"
-#define LIST_ROLLBACKS                                                                                       \
-    "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()"
 
 typedef struct {
     const drill_checks *what;
-    postmaster server;
-    char *superuser;
     session *session;
 } examiner;
 
-/* Only options given on connecting outrank those of a database or a role. pg_amcheck inherits them. */
-static void lift_restrictions(int version)
-{
-    AUTO_FREE char *options = str_format(
-        "-c role=none -c default_transaction_read_only=off -c statement_timeout=0 -c lock_timeout=0%s%s",
-        version >= 140000 ? " -c idle_session_timeout=0" : "",
-        version >= 170000 ? " -c transaction_timeout=0" : "");
-    setenv("PGOPTIONS", options, true);
-}
-
-/* The checks write, so we rely on `local_server_enter` to prove that the server is the copy. */
-static err *become_superuser(examiner *x)
-{
-    const drill_checks *what = x->what;
-    AUTO_STRINGS strings known = {0};
-    catalog_files_superusers(what->data_directory, &known);
-    connection_config config = {.user = known.count > 0 ? known.items[0] : what->user};
-    TRY(local_server_enter(what->data_directory, &config, what->database, &x->session));
-    TRY(session_value(x->session, "SELECT rolname FROM pg_roles WHERE rolsuper AND rolcanlogin ORDER BY oid",
-                      NULL, &x->superuser));
-    if (!x->superuser)
-        return err_new(ERR_INVALID, "the cluster has no superuser that can log in");
-    lift_restrictions(session_version(x->session));
-    session_close(x->session);
-    x->session = NULL;
-    return local_server_enter(what->data_directory, &(connection_config){.user = x->superuser},
-                              what->database, &x->session);
-}
-
 static err *run_pg_amcheck(const examiner *x)
 {
-    AUTO_FREE char *program = path_join(x->what->programs, "pg_amcheck");
     AUTO_FREE char *jobs = NULL;
     TRY(session_value(x->session, "SELECT least($1, (current_setting('max_connections')::int + 1) / 2)",
                       label_of("%u", x->what->jobs).text, &jobs));
-    const char *argv[] = {program,        "--all", "--heapallindexed",  "-j", jobs,         "-h",
-                          x->server.host, "-p",    x->server.port.text, "-U", x->superuser, NULL};
     AUTO_BUF buf output = {0};
-    if (!file_exists(program))
-        return err_hint(err_new(ERR_INVALID, "there is no \"%s\"", program),
-                        "install PostgreSQL's contrib package");
-    err *e = process_run(&(process_spec){argv, .merge_stderr = true}, &output);
+    err *e = scratch_run(x->what->server, "pg_amcheck", NULL,
+                         (const char *[]){"--all", "--heapallindexed", "-j", jobs, NULL}, &output);
     if (!e || err_is(e, ERR_CANCELLED) || output.length == 0)
         return err_wrap(e, "pg_amcheck");
     err_free(e);
     for (char *at = output.data; (at = strchr(at, '\n'));)
         *at = ' ';
     return err_new(ERR_CORRUPT, "pg_amcheck: %.*s", LONGEST_QUOTE, text_trim(output.data));
-}
-
-/* Nobody will finish prepared transactions, and their locks would hold the checks up for ever. */
-static err *roll_back_prepared(session *s)
-{
-    AUTO_ROWS PGresult *statements = NULL;
-    TRY(session_query(s, LIST_ROLLBACKS, NULL, &statements));
-    for (int i = 0; i < PQntuples(statements); i++)
-        TRY(session_query(s, PQgetvalue(statements, i, 0), NULL, NULL));
-    return NULL;
 }
 
 /* An extension that is there already may be too old, or in another schema. */
@@ -102,7 +49,6 @@ static err *install(session *s, const char *extension)
 /* Does what pg_amcheck does not, and prepares for it. */
 static err *check_database(session *s)
 {
-    TRY(roll_back_prepared(s));
     TRY(install(s, "amcheck"));
     TRY(install(s, "pg_prewarm"));
     TRY(session_query(s, READ_OTHER_INDEXES, NULL, NULL));
@@ -118,7 +64,7 @@ static err *check_structure(const examiner *x)
                       NULL, &databases));
     for (int i = 0; i < PQntuples(databases); i++) {
         session *s = NULL;
-        err *e = session_open_beside(x->session, PQgetvalue(databases, i, 0), &s);
+        err *e = scratch_connect(x->what->server, PQgetvalue(databases, i, 0), &s);
         if (!e)
             e = check_database(s);
         session_close(s);
@@ -146,7 +92,7 @@ static err *run_queries(const examiner *x)
     session *s = NULL;
     if (x->what->queries->count == 0)
         return NULL;
-    err *e = session_open_beside(x->session, x->what->database, &s);
+    err *e = scratch_connect(x->what->server, x->what->database, &s);
     if (!e)
         e = session_query(s, "RESET search_path", NULL, NULL);
     VEC_EACH (sql, x->what->queries)
@@ -158,14 +104,13 @@ static err *run_queries(const examiner *x)
 
 err *examine_server(const drill_checks *what)
 {
-    examiner x = {what, postmaster_of(what->data_directory)};
+    examiner x = {what};
     log_info("checking every table and index");
-    err *e = become_superuser(&x);
+    err *e = scratch_connect(what->server, NULL, &x.session);
     if (!e)
         e = check_structure(&x);
     if (!e)
         e = run_queries(&x);
     session_close(x.session);
-    free(x.superuser);
     return e;
 }

@@ -1,13 +1,10 @@
 /* Checking the server that a drill has restored. */
 #pragma once
 
-#include "base/mem.h"
-#include "postgres/session.h"
+#include "recovery/scratch/scratch.h"
 
 typedef struct {
-    const char *data_directory; /* of a running server that trusts local connections */
-    const char *programs;
-    const char *user;     /* a role to try if the files show no superuser; may be NULL */
+    scratch *server;
     const char *database; /* for the queries; NULL is the default one */
     const strings *queries;
     unsigned jobs;

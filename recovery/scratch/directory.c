@@ -1,14 +1,15 @@
 /*
- * Tells the directory of a drill that runs from that of one which was killed.
+ * Tells the scratch directory of a command that runs from that of one which was killed.
  *
- * A drill holds a lock on a file in its directory, and the kernel drops the lock however the drill ends. A
- * process id would not do: it means nothing in another container, and is reused. The file gets its name only
- * once it is locked, and is removed last, so a directory with any content always has it. Whoever gets the
- * lock may remove the directory.
+ * A command holds a lock on a file in its directory, and the kernel drops the lock however the command ends.
+ * A process id would not do: it means nothing in another container, and is reused. The file gets its name
+ * only once it is locked, and is removed last, so a directory with any content always has it. Whoever gets
+ * the lock may remove the directory.
  */
-#include "upkeep/drill/scratch.h"
+#include "recovery/scratch/directory.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -20,13 +21,15 @@
 #include "base/staged.h"
 #include "base/task.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "postgres/halt.h"
 
-#define NAME_PREFIX "wal-c-drill."
-#define LOCK_FILE "drill.lock"
+#define NAME_FORMAT "wal-c-%s.XXXXXX"
+#define NAME_PATTERN "wal-c-*.??????"
+#define LOCK_FILE "scratch.lock"
 #define DATA_FOLDER "data"
 #define STOP_SECONDS 30
-/* A drill names its lock within moments of making its directory. */
+/* A command names its lock within moments of making its directory. */
 #define LONGEST_EMPTY_SECONDS 600
 
 static err *halt(void *data_directory)
@@ -60,7 +63,7 @@ static err *remove_if_abandoned(const char *path)
         rmdir(path);
     if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) != 0)
         return NULL;
-    log_info("removing \"%s\", which a killed drill has left", path);
+    log_info("removing \"%s\", which a killed run has left", path);
     return err_ignore(ERR_NOT_FOUND, remove_locked(path, &fd));
 }
 
@@ -70,13 +73,13 @@ static void remove_abandoned(const char *parent)
     err_free(dir_list(parent, &names));
     VEC_EACH (name, &names) {
         AUTO_FREE char *path = path_join(parent, *name);
-        if (text_starts_with(*name, NAME_PREFIX))
+        if (fnmatch(NAME_PATTERN, *name, 0) == 0)
             log_and_free(LOG_WARNING,
-                         err_wrap(remove_if_abandoned(path), "remove the killed drill's \"%s\"", path));
+                         err_wrap(remove_if_abandoned(path), "remove the killed run's \"%s\"", path));
     }
 }
 
-/* Where there are no locks the file stays unnamed, and so nobody takes the drill for dead. */
+/* Where there are no locks the file stays unnamed, and so nobody takes the command for dead. */
 static err *take_lock(const char *path, int *lock_fd)
 {
     AUTO_FREE char *lock_path = path_join(path, LOCK_FILE);
@@ -87,13 +90,13 @@ static err *take_lock(const char *path, int *lock_fd)
     return *lock_fd < 0 ? err_errno("keep \"%s\" open", lock_path) : NULL;
 }
 
-err *drill_scratch_open(const char *parent, drill_scratch *out)
+err *scratch_directory_open(const char *parent, const char *command, scratch_directory *out)
 {
-    *out = (drill_scratch){.lock_fd = -1};
+    *out = (scratch_directory){.lock_fd = -1};
     if (strchr(parent, ','))
         return err_new(ERR_INVALID, "--scratch has a comma, which libpq would take for a list of sockets");
     remove_abandoned(parent);
-    AUTO_FREE char *path = path_join(parent, NAME_PREFIX "XXXXXX");
+    AUTO_FREE char *path = path_join(parent, label_of(NAME_FORMAT, command).text);
     if (!mkdtemp(path))
         return err_hint(err_errno("create a directory in \"%s\"", parent),
                         "name another place with --scratch");
@@ -105,7 +108,7 @@ err *drill_scratch_open(const char *parent, drill_scratch *out)
     return NULL;
 }
 
-err *drill_scratch_close(drill_scratch *scratch)
+err *scratch_directory_close(scratch_directory *scratch)
 {
     err *e = err_wrap(remove_locked(scratch->path, &scratch->lock_fd), "remove \"%s\"", scratch->path);
     file_close(&scratch->lock_fd);
