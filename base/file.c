@@ -148,6 +148,9 @@ err *path_remove_all(const char *path)
         return NULL;
     if (errno != EISDIR)
         return err_errno("remove \"%s\"", path);
+    /* An empty one may be closed to listing. */
+    if (rmdir(path) == 0)
+        return NULL;
     AUTO_STRINGS strings names = {0};
     TRY(dir_list(path, &names));
     /* Its owner may have made it read-only, as a standby's pg_tblspc can be. */

@@ -15,6 +15,7 @@
 #include "base/task.h"
 #include "base/text.h"
 #include "base/volumes.h"
+#include "fillmap/names.h"
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
 #include "postgres/server_processes.h"
@@ -217,15 +218,25 @@ err *ownership_refuse_running_users(const char *data_directory, const char *plac
     return NULL;
 }
 
-/* When the directory's server wrote its last byte, if it stopped in order. */
+static time_t modified_at(const char *data_directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(data_directory, name);
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_mtime : 0;
+}
+
+/*
+ * When the directory's last byte was written, if its server stopped in order. An instant restore may be
+ * filled after that. Its last step is to remove its guard from global, which leaves the time on that folder.
+ */
 static time_t stopped_at(const char *data_directory)
 {
-    AUTO_FREE char *path = path_join(data_directory, CONTROL_PATH);
     control cluster = {0};
-    struct stat status;
     err_free(control_read(data_directory, &cluster, NULL));
     bool is_clean = cluster.state == CLUSTER_SHUT_DOWN || cluster.state == CLUSTER_SHUT_DOWN_IN_RECOVERY;
-    return is_clean && stat(path, &status) == 0 ? status.st_mtime : 0;
+    if (!is_clean || dir_has(data_directory, FILL_FOLDER))
+        return 0;
+    return MAX(modified_at(data_directory, CONTROL_PATH), modified_at(data_directory, "global"));
 }
 
 /* Looks for signs of a server that /proc does not show and that wrote no owner file: open or newer files. */
@@ -239,7 +250,8 @@ static err *refuse_traces(const char *directory, time_t stopped)
         AUTO_FREE char *path = path_join(directory, *name);
         struct stat status;
         /* Relations, their folders and WAL segments have names of digits, with no dot but before a number. */
-        if (**name < '0' || **name > '9' || text_ends_with(*name, ".backup") || lstat(path, &status) != 0)
+        if (**name < '0' || **name > '9' || text_ends_with(*name, ".backup") ||
+            text_ends_with(*name, FILL_SIDE_SUFFIX) || lstat(path, &status) != 0)
             continue;
         if (S_ISDIR(status.st_mode))
             TRY(refuse_traces(path, stopped));

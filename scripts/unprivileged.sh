@@ -32,7 +32,10 @@ run_unprivileged() {
     { tar -c --exclude=./.git --exclude='./build*' --exclude=__pycache__ . || (($? == 1)); } |
         tar -x -C "$STAGE/tree"
     cp "$WAL_C" "$STAGE/bin/wal-c"
-    [[ ! -f ${WAL_C%/*}/wal-c-client ]] || cp "${WAL_C%/*}/wal-c-client" "$STAGE/bin/"
+    local companion
+    for companion in "${WAL_C%/*}"/{wal-c-client,../lib/wal-c/wal-c-fill.so,wal-c-fill.so}; do
+        [[ ! -f $companion ]] || cp "$companion" "$STAGE/bin/"
+    done
     WAL_C=$STAGE/bin/wal-c
     local variable
     for variable in WAL_G WAL_G_CLIENT {MINIO,GARAGE,SEAWEEDFS}_BINARY STORE_CONTRACT; do

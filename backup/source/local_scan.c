@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backup/source/fill_traces.h"
 #include "backup/source/local.h"
 #include "backup/source/rules.h"
 #include "base/file.h"
@@ -192,6 +193,7 @@ static err *scan_path(scan *s, const char *path, const ancestor *above)
 err *local_scan(source *s, const char *tablespace_folder)
 {
     scan state = {.source = s, .tablespace_folder = tablespace_folder};
+    TRY(fill_refuse_local(s->root));
     if (s->withheld && stat(s->withheld, &state.withheld) != 0)
         state.withheld = (struct stat){0};
     ownership_note_running(s->root);

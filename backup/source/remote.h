@@ -21,7 +21,10 @@ void remote_access_free(remote_access *access);
 /* A server behind a relay on this host counts as well. */
 bool remote_is_on_this_host(const session *s);
 
-/* Makes `s` read through `connections`, which must outlive it. Its root is the server's own path. */
+/*
+ * Makes `s` read through `connections`, which must outlive it. Its root is the server's own path. An
+ * unfinished directory is refused.
+ */
 MUST_USE err *remote_source_init(source *s, session *server, connection_pool *connections);
 /* Like `local_scan`. */
 MUST_USE err *remote_scan(source *s, const char *tablespace_folder);

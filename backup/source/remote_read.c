@@ -1,6 +1,7 @@
 /* Reading a server's files through a pool of sessions. */
 #include <string.h>
 
+#include "backup/source/fill_traces.h"
 #include "backup/source/remote.h"
 #include "base/text.h"
 #include "postgres/data_files.h"
@@ -93,5 +94,6 @@ err *remote_source_init(source *s, session *server, connection_pool *connections
     s->context = connections;
     s->readers = connection_pool_limit(connections);
     s->reader_memory = CONNECTION_MEMORY;
-    return session_required_setting(server, "data_directory", &s->root);
+    TRY(session_required_setting(server, "data_directory", &s->root));
+    return fill_refuse_remote(server, s->root);
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "backup/format/layout.h"
+#include "backup/source/fill_traces.h"
 #include "base/file.h"
 #include "base/staged.h"
 #include "postgres/control.h"
@@ -18,7 +19,7 @@ bool source_file_is_ours(const char *path)
            text_equal(path_base(path), RESTORING_FILE) || text_starts_with(path_base(path), STAGED_PREFIX) ||
            text_equal(path, BOOTSTRAP_SETTINGS_FILE) || text_equal(path, PRIMARY_PASSWORD_FILE) ||
            text_equal(path, ROLE_FILE) || text_equal(path, FENCE_FILE) || text_equal(path, DISPOSABLE_FILE) ||
-           text_equal(path, CORRECTIONS_FILE);
+           text_equal(path, CORRECTIONS_FILE) || path_is_fill_trace(path);
 }
 
 bool source_file_is_of_volume(const char *path)

@@ -1,8 +1,10 @@
 #include "backup/source/stream.h"
 
+#include "backup/source/fill_traces.h"
 #include "backup/source/rules.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "fillmap/names.h"
 #include "postgres/control.h"
 #include "postgres/data_files.h"
 
@@ -139,6 +141,8 @@ err *stream_source_next(stream_source *s, source_entry *entry)
         str_replace(&s->path, tablespace ? str_format("pg_tblspc/%u/%s", tablespace, found->name)
                                          : str_copy(found->name));
         s->left = found->size;
+        if (text_equal(s->path, FILL_FOLDER))
+            return fill_refusal(NULL);
         buf *aside = found->size <= LARGEST_LABEL_FILE ? kept_aside(s) : NULL;
         if (aside && aside->length == 0 && found->size > 0) {
             TRY(stream_source_read(s, buf_extend(aside, found->size), found->size));

@@ -16,11 +16,13 @@
 #include <unistd.h>
 
 #include "backup/format/layout.h"
+#include "backup/source/fill_traces.h"
 #include "backup/source/rules.h"
 #include "backup/unpack/stale.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
+#include "fillmap/names.h"
 #include "postgres/control.h"
 #include "postgres/ownership.h"
 #include "postgres/postmaster.h"
@@ -37,6 +39,8 @@ static err *lock_root(destination *d)
         return err_new(ERR_CONFLICT, "another restore is writing to \"%s\"", d->root);
     if (!d->reused && file_exists(control_path))
         return err_new(ERR_CONFLICT, "\"%s\" has just come into use", d->root);
+    if (!d->abandon_fill)
+        TRY(fill_refuse_local(d->root));
     return server_require_stopped(d->root);
 }
 
@@ -69,6 +73,8 @@ static err *disable_old_server(const destination *d)
     TRY(remove_inside(d, CONTROL_PATH));
     /* A rerun from another container or host could not tell that the process in this file is dead. */
     TRY(remove_inside(d, "postmaster.pid"));
+    /* The guards may go only now that nothing can start, and the filler must end before any file changes. */
+    TRY(d->abandon_fill ? d->abandon_fill(d->root) : NULL);
     TRY(drop_link(d, "pg_tblspc"));
     TRY(fence_lift(d->root));
     return stale_prepare_wal(d);
@@ -188,6 +194,11 @@ err *destination_place(destination *d, const index_entry *entry, char **path)
     if (text_equal(entry->path, "tablespace_map"))
         return NULL;
     TRY(check_stays_inside(d, entry->path));
+    /* WAL-G, run by root, gets past the guards. The files that were unfinished are missing from its backup.
+     */
+    if (text_equal(entry->path, FILL_FOLDER))
+        return err_new(ERR_CORRUPT, "the backup holds \"%s\", so it was taken of an unfinished directory",
+                       entry->path);
     if (source_file_is_of_volume(entry->path))
         return NULL;
     if (source_file_misdirects(entry->path)) {

@@ -36,6 +36,8 @@ typedef struct {
     bool reused;    /* it holds files already, which are kept where their content is right */
     bool is_fenced; /* it streams beside another server of its cluster; see postgres/tablespace_fence.h */
     strings mounts; /* below the root */
+    /* Ends an instant restore that the directory holds. Set it before opening, or such a one is refused. */
+    err *(*abandon_fill)(const char *data_directory);
 
     /* Once open. */
     int lock_fd;

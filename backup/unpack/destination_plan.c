@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "backup/format/layout.h"
+#include "backup/source/fill_traces.h"
 #include "backup/unpack/destination.h"
 #include "backup/unpack/strangers.h"
 #include "backup/unpack/tablespace_spec.h"
@@ -38,8 +39,8 @@ static err *check_reusable(const destination_request *request, const backup_info
     if (!request->delta)
         return err_hint(err_new(ERR_CONFLICT, "\"%s\" is not empty", d->root),
                         "name an empty or new directory; --delta reuses a stopped one of this cluster");
-    /* `rm -r` of a fenced standby fails at the fence and leaves only that, so the directory is free. */
-    if (fence_stands(d->root) && !dir_has(d->root, CONTROL_PATH))
+    /* A removal that failed at a standby's fence, or at an instant restore's guard, has left no server. */
+    if ((fence_stands(d->root) || directory_has_fill_traces(d->root)) && !dir_has(d->root, CONTROL_PATH))
         return NULL;
     control existing;
     TRY(err_hint(err_wrap(control_read(d->root, &existing, NULL),

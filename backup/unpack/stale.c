@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "backup/format/layout.h"
+#include "backup/source/fill_traces.h"
 #include "backup/source/rules.h"
 #include "backup/unpack/disposable_mark.h"
 #include "base/file.h"
@@ -155,6 +156,9 @@ static err *find(stale_files *stale, const char *path)
 
     AUTO_FREE char *full = path_join(d->root, path);
     struct stat status;
+    /* These go at once, since a guard cannot be listed, and an instant restore makes the same names anew. */
+    if (path_is_fill_trace(path))
+        return path_remove_all(full);
     if (lstat(full, &status) != 0)
         return err_errno("examine \"%s\"", full);
     if (S_ISLNK(status.st_mode) && text_starts_with(path, "pg_tblspc/"))

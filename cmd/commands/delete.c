@@ -73,9 +73,10 @@ static const option retain_options[] = {
 const command delete_retain_command = {
     .name = "delete retain",
     .summary = "keep the newest N backups, as WAL-G does; prefer expire",
-    .details = "Deletes the backups and WAL before the Nth newest backup that can be restored, except what "
-               "permanent backups, branches and running jobs need. `expire --keep-full N` does the same, and "
-               "has more rules.",
+    .details =
+        "Deletes the backups and WAL before the Nth newest backup that can be restored, except what "
+        "permanent backups, branches, holds and running jobs need. `expire --keep-full N` does the same, and "
+        "has more rules.",
     .example = "delete retain FULL 2 --confirm",
     .options = retain_options,
     .run = run_retain,
@@ -103,9 +104,9 @@ static const option before_options[] = {
 const command delete_before_command = {
     .name = "delete before",
     .summary = "delete the backups and WAL before a backup or a time",
-    .details =
-        "What permanent backups, branches and running jobs need stays. The time itself can no longer be "
-        "recovered to afterwards; `expire --keep-window` keeps that possible.",
+    .details = "What permanent backups, branches, holds and running jobs need stays. The time itself can no "
+               "longer be "
+               "recovered to afterwards; `expire --keep-window` keeps that possible.",
     .example = "delete before FIND_FULL base_000000010000000000000042 --confirm",
     .options = before_options,
     .run = run_before,
@@ -137,8 +138,9 @@ static const option target_options[] = {
 const command delete_target_command = {
     .name = "delete target",
     .summary = "delete one backup and those that build on it",
-    .details = "The WAL stays. It is refused if one of them is permanent, if a branch or a running job "
-               "builds on one, or if no backup that can be restored would be left.",
+    .details = "The WAL stays. It is refused if one of them is permanent, if a branch, a running job or an "
+               "unfinished directory "
+               "needs one, or if no backup that can be restored would be left.",
     .example = "delete target base_000000010000000000000042 --confirm",
     .options = target_options,
     .run = run_target,
@@ -195,7 +197,7 @@ static err *run_everything(invocation *call)
 }
 
 static const option everything_options[] = {
-    WORD("FORCE", first, "even if there are permanent backups, branches or running backups"),
+    WORD("FORCE", first, "even if there are permanent backups, branches, holds or running backups"),
     SENTINEL_TIME_OPTION(NULL),
     CONFIRM_OPTION(delete_arguments),
     {0},

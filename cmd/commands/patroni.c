@@ -1,4 +1,5 @@
 /* The commands that Patroni runs, with the arguments that it passes. */
+#include "backup/source/fill_traces.h"
 #include "cmd/commands/clone_run.h"
 #include "cmd/commands/destination_options.h"
 #include "cmd/commands/recovery_options.h"
@@ -62,8 +63,10 @@ static err *describe_node(arguments *given)
 {
     destination_request *where = &given->recovery.request.server.place;
     given->recovery.request.server.start = START_BY_PATRONI;
-    /* Without keep_data Patroni has tried to remove the directory, which a fence keeps it from finishing. */
-    where->delta |= given->keep_data || (where->directory && fence_stands(where->directory));
+    /* Without keep_data Patroni has tried to remove the directory, and fails at a fence or a guard. */
+    where->delta |=
+        given->keep_data ||
+        (where->directory && (fence_stands(where->directory) || directory_has_fill_traces(where->directory)));
     return where->directory ? NULL
                             : err_hint(err_new(ERR_INVALID, "--datadir is missing"),
                                        "Patroni passes it unless the method has no_params");

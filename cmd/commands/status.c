@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cmd/cli/output.h"
 #include "cmd/report/health_report.h"
+#include "cmd/report/hold_report.h"
 #include "cmd/report/metrics.h"
 #include "cmd/report/status_drawing.h"
 #include "cmd/report/window_report.h"
@@ -114,6 +115,7 @@ static void report_json(const arguments *given, const archive_status *status, co
 {
     json_t *document = json_status(status);
     json_object_set_new(document, "upgraded_from", predecessor_json(&status->upgraded_from));
+    json_object_set_new(document, "holds", json_holds(&status->holds));
     json_object_set_new(document, "healthy", json_boolean(conditions_pass(&health->conditions)));
     json_object_set_new(document, "conditions", json_conditions(&health->conditions));
     if (given->max_lag)
@@ -139,6 +141,8 @@ static void report(const invocation *call, const archive_status *status, const a
         report_json(given, status, health);
     } else {
         draw_status(status);
+        putchar('\n');
+        say_holds(&status->holds);
         draw_conditions(&health->conditions);
     }
 }

@@ -2,6 +2,7 @@
 
 #include "base/when.h"
 #include "cmd/cli/output.h"
+#include "cmd/report/hold_report.h"
 #include "cmd/report/window_report.h"
 #include "upkeep/retention/retention.h"
 
@@ -41,9 +42,10 @@ static json_t *json_result(const retention_result *result, bool confirm)
     VEC_EACH (folder, &result->stock.folders)
         if (plan_removes_leftover(&result->plan, folder))
             json_array_append_new(leftovers, json_text(folder->name));
-    return json_pack("{sb so so so so so so}", "deleted", confirm, "backups", backups, "leftovers", leftovers,
-                     "wal_objects", json_u64(result->wal.objects), "wal_size", json_u64(result->wal.bytes),
-                     "size", json_u64(freed_bytes(result)), "windows", json_windows(&result->windows));
+    return json_pack("{sb so so so so so so so}", "deleted", confirm, "backups", backups, "leftovers",
+                     leftovers, "wal_objects", json_u64(result->wal.objects), "wal_size",
+                     json_u64(result->wal.bytes), "size", json_u64(freed_bytes(result)), "windows",
+                     json_windows(&result->windows), "holds", json_holds(&result->stock.holds));
 }
 
 static void add_row(table *rows, const char *action, const char *name, instant finished, uint64_t bytes,
@@ -88,6 +90,7 @@ static size_t say_backups(const retention_result *result)
 static void say_result(const retention_result *result, bool confirm)
 {
     size_t removed = say_backups(result);
+    say_holds(&result->stock.holds);
     if (result->windows.count > 0)
         say("What %s be recovered:", confirm ? "can still" : "could still");
     say_windows(&result->windows);

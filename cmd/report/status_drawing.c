@@ -265,7 +265,6 @@ void draw_status(const archive_status *status)
 
 void draw_conditions(const conditions *all)
 {
-    putchar('\n');
     draw("", conditions_pass(all) ? GREEN : RED, "health: %s", conditions_pass(all) ? "ok" : "FAILED");
     for (health_state state = HEALTH_FAILED; state >= HEALTH_WARNING; state--) {
         for (condition_id id = 0; id < CONDITION_COUNT; id++) {

@@ -94,6 +94,7 @@ err *status_load(archive *a, archive_status *out)
     TRY(owner.segment_size ? NULL : archive_check_key(a));
     TRY(summarise(out));
     TRY(branch_records_list(archive_store(archive_main(a)), &all));
+    TRY(fill_holds_list_among(a, &all, &out->holds));
     return add_branches(out, &all);
 }
 
@@ -105,6 +106,7 @@ void status_free(archive_status *status)
         free(*branch);
     }
     VEC_FREE(&status->branches);
+    fill_holds_free(&status->holds);
     predecessor_free(&status->upgraded_from);
     drill_record_free(&status->last_drill);
     VEC_EACH (end, &status->unreadable)

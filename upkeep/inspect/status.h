@@ -2,6 +2,7 @@
 #pragma once
 
 #include "archive/drill_record.h"
+#include "archive/fill_hold.h"
 #include "archive/predecessor.h"
 #include "backup/catalog/gaps.h"
 #include "backup/catalog/windows.h"
@@ -20,6 +21,7 @@ typedef struct archive_status {
     recovery_windows windows; /* each on the timeline that it ends on */
     VEC(unreadable_end) unreadable;
     VEC(struct archive_status *) branches;
+    fill_holds holds; /* with those of its branches, whose own lists stay empty */
 
     /* Of what it stores itself. The times are 0 if there is nothing. */
     uint64_t wal_bytes, backup_bytes;

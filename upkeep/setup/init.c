@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backup/source/fill_traces.h"
 #include "backup/unpack/disposable_mark.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -60,7 +61,9 @@ static err *identify(session *server, const char *named, server_facts *out)
                                 out->data_directory, named),
                         "the directory's own server has port %s; check -h and -p, or PGHOST and PGPORT",
                         postmaster_of(named).port.text);
-    return check_host_and_user(out->data_directory, out->cluster);
+    TRY(check_host_and_user(out->data_directory, out->cluster));
+    /* No backup could be taken into the new archive, and its data would go on depending on the old one. */
+    return fill_refuse_local(out->data_directory);
 }
 
 err *init_identify(const init_request *request, server_facts *out)
