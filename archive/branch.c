@@ -27,9 +27,9 @@ err *branch_check_name(const char *name)
         "use up to 63 letters, digits, hyphens and underscores, that do not look like a WAL segment");
 }
 
-static char *record_key(const char *name)
+static char *record_key(const char *name, bool is_confined)
 {
-    return str_format(BRANCH_FOLDER "%s" RECORD_SUFFIX, name);
+    return str_format(BRANCH_FOLDER "%s%s", name, is_confined ? "/" CONFINED_RECORD_KEY : RECORD_SUFFIX);
 }
 
 static err *decode_span(const json_t *span, history *inherited)
@@ -55,7 +55,8 @@ static err *decode(const json_t *record, branch_record *out)
     out->parent = str_copy(json_member_text(record, "parent"));
     out->backup = str_copy(json_member_text(record, "backup"));
     out->backup_home = str_copy(json_member_text(record, "backup_home"));
-    const json_t *marked = json_object_get(record, "marked");
+    /* Its maker could mark nothing, and must not get anybody else to take a mark off. */
+    const json_t *marked = out->is_confined ? NULL : json_object_get(record, "marked");
     for (size_t i = 0; i < json_array_size(marked); i++)
         if (json_is_string(json_array_get(marked, i)))
             strings_add(&out->marked, str_copy(json_string_value(json_array_get(marked, i))));
@@ -67,46 +68,69 @@ static err *decode(const json_t *record, branch_record *out)
         TRY(branch_check_name(out->backup_home));
     for (size_t i = 0; i < json_array_size(spans); i++)
         TRY(decode_span(json_array_get(spans, i), &out->inherited));
+    const char *expires = json_member_text(record, "expires"),
+               *opens_at = json_member_text(record, "opens_at");
+    out->has_script = json_is_true(json_object_get(record, "after_start"));
+    TRY(expires ? parse_instant(expires, &out->expires) : NULL);
+    TRY(opens_at ? err_as(ERR_CORRUPT, parse_lsn(opens_at, &out->opens_at)) : NULL);
     return parse_instant(created, &out->created);
+}
+
+static err *get(store *main, const char *name, bool is_confined, branch_record *out)
+{
+    AUTO_FREE char *key = record_key(name, is_confined);
+    AUTO_JSON json_t *record = NULL;
+    *out = (branch_record){.name = str_copy(name), .is_confined = is_confined};
+    TRY(record_get(main, key, JSON_MOST_BYTES, &record));
+    return store_name_object(main, key, decode(record, out));
 }
 
 err *branch_record_get(store *main, const char *name, branch_record *out)
 {
-    AUTO_FREE char *key = record_key(name);
-    AUTO_JSON json_t *record = NULL;
-    *out = (branch_record){.name = str_copy(name)};
-    TRY(record_get(main, key, JSON_MOST_BYTES, &record));
-    return store_name_object(main, key, decode(record, out));
+    err *e = get(main, name, false, out);
+    if (!err_is(e, ERR_NOT_FOUND))
+        return e;
+    err_free(e);
+    branch_record_free(out);
+    return get(main, name, true, out);
+}
+
+static err *add_listed(store *main, const store_listing *listing, const char *key, branch_records *out)
+{
+    const char *file = key + strlen(BRANCH_FOLDER);
+    bool is_folder = text_ends_with(file, "/");
+    if (!is_folder && !text_ends_with(file, RECORD_SUFFIX))
+        return NULL;
+    AUTO_FREE char *name = str_copy_n(file, strlen(file) - strlen(is_folder ? "/" : RECORD_SUFFIX));
+    AUTO_FREE char *beside = record_key(name, false);
+    if (is_folder && store_listing_find(listing, beside))
+        return NULL;
+    if (!err_succeeded(branch_check_name(name))) {
+        if (!is_folder)
+            log_warning("ignoring %s/%s, which no branch can be named after", store_location(main), key);
+        return NULL;
+    }
+    branch_record branch;
+    err *e = get(main, name, is_folder, &branch);
+    if (e)
+        branch_record_free(&branch);
+    else
+        VEC_PUSH(out, branch);
+    return err_ignore(ERR_NOT_FOUND, e);
 }
 
 err *branch_records_list(store *main, branch_records *out)
 {
     AUTO_LISTING store_listing listing = {0};
     TRY(store_list(main, &(store_query){.prefix = BRANCH_FOLDER, .shallow = true}, &listing));
-    VEC_EACH (object, &listing) {
-        const char *file = object->key + strlen(BRANCH_FOLDER);
-        if (!text_ends_with(file, RECORD_SUFFIX))
-            continue;
-        AUTO_FREE char *name = str_copy_n(file, strlen(file) - strlen(RECORD_SUFFIX));
-        branch_record branch;
-        if (!err_succeeded(branch_check_name(name))) {
-            log_warning("ignoring %s/%s, which no branch can be named after", store_location(main),
-                        object->key);
-            continue;
-        }
-        err *e = branch_record_get(main, name, &branch);
-        if (e)
-            branch_record_free(&branch);
-        else
-            VEC_PUSH(out, branch);
-        TRY(err_ignore(ERR_NOT_FOUND, e));
-    }
+    VEC_EACH (object, &listing)
+        TRY(add_listed(main, &listing, object->key, out));
     return NULL;
 }
 
 static err *put(store *main, const branch_record *branch, bool replace)
 {
-    AUTO_FREE char *key = record_key(branch->name);
+    AUTO_FREE char *key = record_key(branch->name, branch->is_confined);
     json_t *spans = json_array(), *marked = json_array();
     VEC_EACH (name, &branch->marked)
         json_array_append_new(marked, json_text(*name));
@@ -117,12 +141,26 @@ static err *put(store *main, const branch_record *branch, bool replace)
         "{si so so so so so ss}", "format", RECORD_FORMAT, "parent", json_text(branch->parent), "inherits",
         spans, "backup", json_text(branch->backup), "backup_home", json_text(branch->backup_home), "marked",
         marked, "created", format_instant(branch->created).text);
+    if (branch->expires)
+        json_object_set_new(record, "expires", json_string(format_instant(branch->expires).text));
+    if (branch->has_script)
+        json_object_set_new(record, "after_start", json_true());
+    if (branch->opens_at)
+        json_object_set_new(record, "opens_at", json_string(format_lsn(branch->opens_at).text));
     return (replace ? record_replace : record_create)(main, key, record, RECORD_INDENTED);
 }
 
+/* Two makers of one name may write in different places. Each looks after writing, so at most one stays. */
 err *branch_record_create(store *main, const branch_record *branch)
 {
-    return put(main, branch, false);
+    AUTO_FREE char *other_place = record_key(branch->name, !branch->is_confined);
+    bool is_taken = false;
+    TRY(put(main, branch, false));
+    TRY(store_exists(main, other_place, &is_taken));
+    if (!is_taken)
+        return NULL;
+    TRY(branch_record_remove(main, branch));
+    return err_new(ERR_CONFLICT, "%s/%s exists", store_location(main), other_place);
 }
 
 err *branch_record_replace(store *main, const branch_record *branch)
@@ -130,9 +168,9 @@ err *branch_record_replace(store *main, const branch_record *branch)
     return put(main, branch, true);
 }
 
-err *branch_record_remove(store *main, const char *name)
+err *branch_record_remove(store *main, const branch_record *branch)
 {
-    AUTO_FREE char *key = record_key(name);
+    AUTO_FREE char *key = record_key(branch->name, branch->is_confined);
     return store_remove_one(main, key);
 }
 

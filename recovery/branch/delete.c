@@ -64,7 +64,7 @@ static err *make_room_and_release(archive *branch, const branch_records *all, co
                                   err *full)
 {
     err_free(full);
-    TRY(branch_record_remove(archive_store(archive_main(branch)), record->name));
+    TRY(branch_record_remove(archive_store(archive_main(branch)), record));
     TRY(branch_clear_objects(branch));
     log_and_free(LOG_WARNING,
                  err_hint(release_backups(archive_main(branch), all, record),
@@ -97,7 +97,7 @@ static err *delete_from(archive *branch, const branch_records *all, const branch
         if (err_is_full(e))
             e = make_room_and_release(branch, all, record, e);
         TRY(e);
-        TRY(branch_record_remove(archive_store(archive_main(branch)), request->name));
+        TRY(branch_record_remove(archive_store(archive_main(branch)), record));
     }
     log_and_free(LOG_WARNING, store_abort_uploads(archive_store(branch), ""));
     return branch_clear_objects(branch);
