@@ -72,35 +72,44 @@ static err *read_listed(void *a, size_t index, void *items)
     return presence_read(a, p->timeline, p);
 }
 
-static void add_unless_replaced(const term_book *book, timeline_id timeline, timeline_id also,
-                                presences *list)
-{
-    VEC_EACH (p, list)
-        if (p->timeline == timeline)
-            return;
-    if (timeline == also || !term_book_replacement(book, timeline))
-        VEC_PUSH(list, (presence){timeline});
-}
-
-err *presences_find_running(archive *a, const term_book *book, timeline_id also, presences *out)
+err *presences_load(archive *a, presences *out)
 {
     AUTO_LISTING store_listing listing = {0};
-    AUTO_PRESENCES presences all = {0};
     TRY(store_list(a->store, &(store_query){.prefix = PRESENCE_PREFIX}, &listing));
     VEC_EACH (object, &listing) {
         timeline_id timeline = (timeline_id)strtoul(object->key + strlen(PRESENCE_PREFIX), NULL, 10);
         if (text_equal(object->key, presence_key(timeline).text))
-            add_unless_replaced(book, timeline, also, &all);
+            VEC_PUSH(out, (presence){timeline});
     }
+    return run_for_each(a->engine->size.download_connections, out->items, out->count, read_listed, a);
+}
+
+static void add_unless_replaced(const term_book *book, timeline_id also, const presence *p, presences *out)
+{
+    if (p->timeline == also || !term_book_replacement(book, p->timeline))
+        VEC_PUSH(out, (presence){p->timeline, server_place_copy(&p->server), true, .nonce = p->nonce});
+}
+
+void presences_select_running(const presences *all, const term_book *book, timeline_id also, presences *out)
+{
     /* The latest term may be so new that its watcher has not written yet. */
     const term *latest = book->terms.count ? VEC_LAST(&book->terms) : NULL;
-    timeline_id expected = latest && latest->is_watched ? latest->timeline : 0;
-    if (expected)
-        add_unless_replaced(book, expected, also, &all);
-    TRY(run_for_each(a->engine->size.download_connections, all.items, all.count, read_listed, a));
-    VEC_EACH (p, &all)
-        if (p->is_running || (p->timeline == expected && !p->nonce))
-            VEC_PUSH(out, (presence){p->timeline, server_place_copy(&p->server), true, .nonce = p->nonce});
+    timeline_id unwritten = latest && latest->is_watched ? latest->timeline : 0;
+    VEC_EACH (p, all) {
+        if (p->is_running)
+            add_unless_replaced(book, also, p, out);
+        if (p->timeline == unwritten && p->nonce)
+            unwritten = 0;
+    }
+    if (unwritten)
+        add_unless_replaced(book, also, &(presence){unwritten}, out);
+}
+
+err *presences_find_running(archive *a, const term_book *book, timeline_id also, presences *out)
+{
+    AUTO_PRESENCES presences all = {0};
+    TRY(presences_load(a, &all));
+    presences_select_running(&all, book, also, out);
     return NULL;
 }
 

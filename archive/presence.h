@@ -33,6 +33,9 @@ MUST_USE err *presence_read(archive *a, timeline_id timeline, presence *out);
  * replaced, other than that of timeline `also`.
  */
 MUST_USE err *presences_find_running(archive *a, const term_book *book, timeline_id also, presences *out);
+/* The same in two steps, of which the first needs no terms. Free `out` after a failure too. */
+MUST_USE err *presences_load(archive *a, presences *out);
+void presences_select_running(const presences *all, const term_book *book, timeline_id also, presences *out);
 /* Changes when any of them starts, stops or answers. */
 uint64_t presences_digest(const presences *list);
 void presences_free(presences *list);

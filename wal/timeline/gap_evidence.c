@@ -177,11 +177,19 @@ err *gap_evidence_read(archive *a, timeline_tree *tree)
     return e;
 }
 
+/* Two searches for a loss at one timeline's end. They run side by side, so each has its own result. */
+typedef struct {
+    const inquirer *by;
+    const timeline *timeline;
+    lsn reported_until, marked_until;
+} head_search;
+
 /* A timeline with no segment left has been expired as a whole, perhaps by WAL-G, which records nothing. */
-static err *find_reported_on(void *context, size_t index, void *timelines)
+static err *find_reported(void *argument)
 {
-    const inquirer *by = context;
-    timeline *t = (timeline *)timelines + index;
+    head_search *search = argument;
+    const inquirer *by = search->by;
+    const timeline *t = search->timeline;
     if (archive_inherits(by->archive, t->id) || t->runs.count == 0)
         return NULL;
     presence primary;
@@ -194,14 +202,14 @@ static err *find_reported_on(void *context, size_t index, void *timelines)
         e = wal_object_exists(by->archive, segment_name(t->id, until - 1, by->segment_size).text,
                               &has_arrived);
     if (!e && !has_arrived)
-        t->deleted_until = MAX(t->deleted_until, until);
+        search->reported_until = until;
     return e;
 }
 
-static err *find_deleted_on(void *context, size_t index, void *timelines)
+static err *find_delete_markers(head_search *search)
 {
-    const inquirer *by = context;
-    timeline *t = (timeline *)timelines + index;
+    const inquirer *by = search->by;
+    const timeline *t = search->timeline;
     lsn head = t->runs.count > 0 ? VEC_LAST(&t->runs)->end
                                  : segment_start(VEC_LAST(&t->history)->begin, by->segment_size);
     AUTO_FREE char *prefix = str_format(WAL_FOLDER "%08X", t->id);
@@ -223,18 +231,26 @@ static err *find_deleted_on(void *context, size_t index, void *timelines)
             continue;
         lsn start = wal_name_start(&object.name, by->segment_size);
         if (start != LSN_NEVER && start >= head && marker->modified >= since)
-            t->deleted_until = MAX(t->deleted_until, start + by->segment_size);
+            search->marked_until = MAX(search->marked_until, start + by->segment_size);
     }
     return NULL;
 }
 
-static err *find_lost_head(void *context, size_t index, void *timelines)
+static err *find_marked(void *search)
 {
-    TRY(find_reported_on(context, index, timelines));
-    err *e = find_deleted_on(context, index, timelines);
+    err *e = find_delete_markers(search);
     if (!err_is(e, ERR_DENIED))
         return e;
     log_and_free(LOG_DEBUG, err_wrap(e, "not looking for deleted segments"));
+    return NULL;
+}
+
+static err *find_lost_head(void *by, size_t index, void *timelines)
+{
+    timeline *t = (timeline *)timelines + index;
+    head_search search = {by, t};
+    TRY(RUN_TOGETHER(&search, find_reported, find_marked));
+    t->deleted_until = MAX(t->deleted_until, MAX(search.reported_until, search.marked_until));
     return NULL;
 }
 

@@ -50,10 +50,10 @@ static err *refuse_rivals(const term_book *book, const claim *c)
     return NULL;
 }
 
-static err *ask(archive *a, const term_book *book, claim *c)
+static err *ask(archive *a, const term_book *book, const presences *all, claim *c)
 {
     AUTO_PRESENCES presences running = {0}, alive = {0};
-    TRY(presences_find_running(a, book, c->followed, &running));
+    presences_select_running(all, book, c->followed, &running);
     if (c->has_asked && presences_digest(&running) == c->silent)
         return NULL;
     if (running.count > 0)
@@ -81,6 +81,7 @@ typedef struct {
     claim *claim;
     bool checks_new_wal, is_about_to_take;
     term_book book;
+    presences primaries;
     err *new_wal;
 } opposition_check;
 
@@ -95,15 +96,33 @@ static err *probe_store(void *argument)
     return NULL;
 }
 
+static bool must_ask(const claim *c)
+{
+    return !c->replaces && !c->is_taken;
+}
+
+static err *load_terms(void *argument)
+{
+    opposition_check *s = argument;
+    return term_book_load(s->archive, &s->book);
+}
+
+static err *load_primaries(void *argument)
+{
+    opposition_check *s = argument;
+    return presences_load(s->archive, &s->primaries);
+}
+
+/* A term whose primary is too new to be among the presences is asked about all the same. */
 static err *check_terms_and_ask(void *argument)
 {
     opposition_check *s = argument;
     claim *c = s->claim;
-    TRY(term_book_load(s->archive, &s->book));
+    TRY(RUN_TOGETHER(s, load_terms, must_ask(c) ? load_primaries : NULL));
     VEC_EACH (t, &s->book.terms)
         c->is_taken |= t->token == c->token;
     TRY(refuse_rivals(&s->book, c));
-    return c->replaces || c->is_taken ? NULL : ask(s->archive, &s->book, c);
+    return must_ask(c) ? ask(s->archive, &s->book, &s->primaries, c) : NULL;
 }
 
 static err *check_new_wal(void *argument)
@@ -129,6 +148,7 @@ static err *check_unopposed(archive *a, claim *c, bool takes, term_book *book)
     opposition_check s = {a, c, !c->replaces && !(c->is_taken && c->silent), takes && !c->is_taken};
     err *e = RUN_TOGETHER(&s, check_terms_and_ask, check_new_wal, probe_store);
     *book = s.book;
+    presences_free(&s.primaries);
     if (err_is(s.new_wal, ERR_CONFLICT))
         s.new_wal = err_hint(s.new_wal, ALIVE_HINT "; a restore must then be run again, with --delta");
     return err_first(e, s.new_wal);
