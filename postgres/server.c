@@ -88,12 +88,16 @@ static err *run_pg_ctl(const managed_server *s, const char *action, const char *
     /* pg_ctl puts its arguments into a shell command inside double quotes, so paths go as variables. */
     AUTO_FREE char *directory = str_format("PGDATA=%s", s->data_directory);
     AUTO_FREE char *log = str_format("PG_LOG_FILE=%s", s->log_path);
+    /* Unless it is told which program to start, pg_ctl first runs that once more to ask for its version. */
+    AUTO_FREE char *program = str_format("PG_PROGRAM=%s/postgres", s->programs);
     VEC_PUSH(&environment, directory);
     VEC_PUSH(&environment, log);
+    VEC_PUSH(&environment, program);
     VEC_PUSH(&environment, NULL);
 
     AUTO_FREE char *pg_ctl = path_join(s->programs, "pg_ctl");
-    const char *argv[] = {pg_ctl, action, "-s", "-t", "10000000", "-l", "$PG_LOG_FILE", option, value, NULL};
+    const char *argv[] = {pg_ctl,         action, "-s",          "-t",   "10000000", "-l",
+                          "$PG_LOG_FILE", "-p",   "$PG_PROGRAM", option, value,      NULL};
     AUTO_BUF buf output = {0};
     err *e = process_run(
         &(process_spec){.argv = argv, .environment = environment.items, .merge_stderr = true}, &output);

@@ -35,6 +35,7 @@ err *recovery_setup_write_role(const recovery_setup *setup, const destination *d
                                               .branch = a ? (char *)archive_branch_name(a) : NULL,
                                               .branch_created = a ? archive_branch(a)->created : 0,
                                               .is_copy = new_server_is_copy(setup->server),
+                                              .planned_end = plan->end,
                                               .beside_source = setup->beside_source,
                                               .replay_from = plan->backup->start,
                                               .replay_until = stops ? plan->end : LSN_NEVER,

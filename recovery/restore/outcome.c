@@ -40,13 +40,26 @@ static err *explain_lost_contest(const restore_run *run, err *e)
     return err_is(refusal, ERR_CONFLICT) ? err_first(refusal, e) : err_first(e, refusal);
 }
 
+/* The last commit is needed only to judge the recovery, so the server does not wait for the search. */
+static err *recover_and_find_last_commit(restore_run *run, const start_job *job, history *promoted)
+{
+    task_group search;
+    pool *thread = pool_new(1, 0);
+    group_begin(&search);
+    if (!run->result->ending.searched_from)
+        pool_submit(thread, &search, restore_find_last_commit, run);
+    err *e = group_end(&search, start_and_recover(job, promoted));
+    pool_free(thread);
+    return e;
+}
+
 err *restore_start(restore_run *run)
 {
     restore_result *result = run->result;
     start_job job = {&run->setup, run->planned.model.tree.segment_size, run->programs, &run->files.skipped};
     AUTO_HISTORY history promoted = {0};
     double started = clock_elapsed();
-    TRY(explain_lost_contest(run, start_and_recover(&job, &promoted)));
+    TRY(explain_lost_contest(run, recover_and_find_last_commit(run, &job, &promoted)));
     TRY(corrections_forget(result->directory));
     result->replay_seconds = clock_elapsed() - started;
     result->port = postmaster_of(result->directory).port;

@@ -22,8 +22,10 @@
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "recovery/start/new_timeline.h"
+#include "wal/hooks/quick_promotion.h"
 
-#define POLL_SECONDS 0.02
+#define QUICKEST_POLL_SECONDS 0.002
+#define SLOWEST_POLL_SECONDS 0.02
 #define PROGRESS_SECONDS 0.2
 #define STOP_SECONDS 30
 #define FEWEST_FREE_SEGMENTS 2
@@ -93,7 +95,7 @@ static err *await_arrival(starter *s)
     control cluster = {0};
     bool arrived = false;
     err *e = NULL;
-    for (double shown = 0; !e && !meets_higher_limits(s, &cluster);) {
+    for (double began = clock_elapsed(), shown = 0; !e && !meets_higher_limits(s, &cluster);) {
         if ((e = has_arrived(s, &cluster, &arrived)) || arrived)
             break;
         if (clock_elapsed() - shown > PROGRESS_SECONDS) {
@@ -102,7 +104,8 @@ static err *await_arrival(starter *s)
             shown = clock_elapsed();
         }
         e = server_is_running(s->process.data_directory)
-                ? cancel_sleep(POLL_SECONDS)
+                ? cancel_sleep(
+                      CLAMP((clock_elapsed() - began) / 200, QUICKEST_POLL_SECONDS, SLOWEST_POLL_SECONDS))
                 : err_new(ERR_SYSTEM, "the server stopped during recovery");
     }
     progress_end(bar);
@@ -114,15 +117,31 @@ static err *stop_if_running(void *server)
     return server_is_running(((managed_server *)server)->data_directory) ? server_stop(server) : NULL;
 }
 
+/*
+ * Only where every moment counts. Until the checkpoint, a crash replays all the WAL again, which would fail
+ * on the files of skipped databases.
+ */
+static bool promotes_quickly(const starter *s)
+{
+    return new_server_starts_unfinished(s->server) && !new_server_stays_in_recovery(s->server) &&
+           s->job->setup->hooks != HOOKS_NONE && s->job->skipped->count == 0;
+}
+
+static err *start_and_await(starter *s, const char *options)
+{
+    err *e = server_start(&s->process, options);
+    return e ? e : server_explain(&s->process, await_arrival(s));
+}
+
 static err *recover(starter *s)
 {
     /* Given here as well as in the file, a setting does not count as awaiting a restart once the file is
      * gone. */
     AUTO_FREE char *options = recovery_config_options(s->job->setup);
+    if (promotes_quickly(s))
+        str_replace(&options, str_format("%s -c " QUICK_PROMOTION_SETTING, options));
     for (;;) {
-        err *e = server_start(&s->process, options);
-        if (!e)
-            e = server_explain(&s->process, await_arrival(s));
+        err *e = start_and_await(s, options);
         control cluster = {0};
         if (err_is(e, ERR_CANCELLED) || !meets_higher_limits(s, &cluster))
             return e ? e : server_forget_options(&s->process);
@@ -255,6 +274,9 @@ static err *stop_after_failure(starter *s, err *e)
 static err *start(starter *s, history *promoted)
 {
     err *e = stop_after_failure(s, recover(s));
+    /* Whoever mends the recovery may restart it as a standby, or with another restore_command. */
+    if (e && promotes_quickly(s))
+        err_free(server_forget_options(&s->process));
     if (e && new_server_is_throwaway(s->server))
         return e;
     AUTO_FREE char *again = server_command(s->process.data_directory, "start");
@@ -264,10 +286,13 @@ static err *start(starter *s, history *promoted)
         return advise_after_failure(s, e);
     if (e || new_server_stays_in_recovery(s->server))
         return e;
+    TRY(promotes_quickly(s) ? quick_promotion_forget(s->process.data_directory) : NULL);
     TRY(new_timeline_history(s->process.data_directory, promoted));
     TRY(drop_skipped_databases(s));
     if (new_server_is_copy(s->server))
         return NULL;
+    if (new_server_starts_unfinished(s->server))
+        log_info("the server takes writes; waiting until its new timeline is archived");
     e = secure_timeline(s, promoted);
     if (e)
         log_info("its recovery is complete; once it can archive, start it with: %s", again);

@@ -11,6 +11,7 @@
 #include "postgres/control.h"
 #include "postgres/pg_wal.h"
 #include "wal/hooks/missing_file.h"
+#include "wal/hooks/served_again.h"
 #include "wal/hooks/unreplayable.h"
 
 #define RECORDING_SECONDS 5
@@ -50,7 +51,7 @@ static err *copy_into_place(int fd, const fetch_request *request)
     return deliver(&copy, request);
 }
 
-err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *segment)
+static err *install(archive *a, const fetch_request *request, staged_file *segment)
 {
     wal_name name;
     if (wal_name_parse(request->name, &name) && name.kind == WAL_SEGMENT) {
@@ -68,6 +69,13 @@ err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *se
         return e;
     err_free(e);
     return copy_into_place(segment->fd, request);
+}
+
+err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *segment)
+{
+    TRY(install(a, request, segment));
+    served_again_allow(request->destination);
+    return NULL;
 }
 
 err *wal_fetch_prefetched(archive *a, const fetch_request *request)
@@ -110,24 +118,86 @@ static err *record_damage(void *argument)
     return is_known ? NULL : finding_put(route.holder, &found);
 }
 
-static err *download(archive *a, const fetch_request *request, staged_file *file, bool *found)
-{
-    sink out = file_writer_sink(&(file_writer){.fd = file->fd, .name = request->destination});
-    err *e = wal_object_read_in(a, request->name, archive_likely_codec(a), out);
-    *found = !e;
-    if (err_is(e, ERR_CORRUPT))
-        log_and_free(LOG_DEBUG,
-                     err_wrap(run_shielded(RECORDING_SECONDS, record_damage, &(damaged_fetch){a, request, e}),
-                              "record the damage"));
-    if (!err_is(e, ERR_NOT_FOUND))
-        return e;
-    err_free(e);
+/*
+ * One request's download. To prove a file absent takes a read, the archive's owner and listings. None of them
+ * depends on another's answer, so they are made together, as far as absence is likely. Each keeps its own
+ * error, so that the one reported does not depend on which came first.
+ */
+typedef struct {
+    archive *archive;
+    const fetch_request *request;
+    control local;
+    sink out;
+    missing_file *missing;
+    bool is_whole_object;
+    err *of_read, *of_owner, *of_listing;
+} fetch_attempt;
 
+/* ERR_ENOUGH if the read has settled the matter, either way. */
+static err *read_object(void *argument)
+{
+    fetch_attempt *f = argument;
+    err *e = wal_object_read_in(f->archive, f->request->name, archive_likely_codec(f->archive), f->out);
+    f->is_whole_object = !e;
+    f->of_read = err_ignore(ERR_NOT_FOUND, e);
+    return f->is_whole_object || f->of_read ? err_new(ERR_ENOUGH, "the object is not missing") : NULL;
+}
+
+static err *check_owner(void *argument)
+{
+    fetch_attempt *f = argument;
     cluster_identity owner;
-    control local = local_cluster(request);
-    TRY(archive_owner(a, &owner));
-    TRY(check_cluster(a, owner, &local));
-    return missing_file_resolve(a, request, &local, out, found);
+    err *e = archive_owner(f->archive, &owner);
+    f->of_owner = e ? e : check_cluster(f->archive, owner, &f->local);
+    return f->of_owner ? err_new(ERR_ENOUGH, "the listings are of no use") : NULL;
+}
+
+static err *list_around(void *argument)
+{
+    fetch_attempt *f = argument;
+    f->of_listing = missing_file_list(f->missing);
+    return NULL;
+}
+
+static err *look_around(void *argument)
+{
+    return err_ignore(ERR_ENOUGH, RUN_TOGETHER(argument, check_owner, list_around));
+}
+
+static err *read_or_look_around(fetch_attempt *f)
+{
+    if (missing_file_is_expected(f->request, &f->local))
+        return RUN_TOGETHER(f, read_object, look_around);
+    TRY(read_object(f));
+    return look_around(f);
+}
+
+static err *download(fetch_attempt *f, bool *found)
+{
+    err *e = err_ignore(ERR_ENOUGH, read_or_look_around(f));
+    e = err_first(e, err_first(f->of_owner, f->of_listing));
+    *found = f->is_whole_object;
+    if (!f->is_whole_object && !f->of_read)
+        return e ? e : missing_file_resolve(f->missing, found);
+    err_free(e);
+    if (err_is(f->of_read, ERR_CORRUPT))
+        log_and_free(LOG_DEBUG, err_wrap(run_shielded(RECORDING_SECONDS, record_damage,
+                                                      &(damaged_fetch){f->archive, f->request, f->of_read}),
+                                         "record the damage"));
+    return f->of_read;
+}
+
+static err *download_and_install(archive *a, const fetch_request *request, staged_file *file, bool *found)
+{
+    file_writer writer = {.fd = file->fd, .name = request->destination};
+    fetch_attempt f = {a, request, local_cluster(request), file_writer_sink(&writer)};
+    f.missing = missing_file_new(a, request, &f.local, f.out);
+    err *e = download(&f, found);
+    missing_file_free(f.missing);
+    if (e || !*found)
+        return e;
+    /* What was built from tails or other files may be longer the next time. */
+    return f.is_whole_object ? wal_fetch_install(a, request, file) : install(a, request, file);
 }
 
 /* A server that leaves timeline 1 asks for that timeline's history, which no server writes. */
@@ -146,10 +216,14 @@ err *wal_fetch(archive *a, const fetch_request *request, bool *found)
         return NULL;
     err *e = staged_open(directory, &file);
     if (!e)
-        e = download(a, request, &file, found);
-    if (!e && *found)
-        e = wal_fetch_install(a, request, &file);
+        e = download_and_install(a, request, &file, found);
     return err_wrap(e, "fetch %s", request->name);
+}
+
+bool fetch_expects_absence(const fetch_request *request)
+{
+    control local = local_cluster(request);
+    return missing_file_is_expected(request, &local);
 }
 
 bool fetch_follows_tail(const fetch_request *request)

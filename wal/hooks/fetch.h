@@ -19,6 +19,8 @@ typedef struct {
     void *context;
 } fetch_request;
 
+/* Whether the archive held no such object when `restore` planned this recovery. */
+bool fetch_expects_absence(const fetch_request *request);
 /* Whether even a standby gets tails, by the request or by FOLLOW_TAIL_FILE. */
 bool fetch_follows_tail(const fetch_request *request);
 
@@ -28,7 +30,7 @@ bool fetch_follows_tail(const fetch_request *request);
  */
 MUST_USE err *wal_fetch(archive *a, const fetch_request *request, bool *found);
 
-/* Checks a segment that was downloaded elsewhere, and puts it at the destination. */
+/* Checks a whole segment that was downloaded elsewhere, and puts it at the destination. */
 MUST_USE err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *segment);
 
 /* Installs the segment if `restore` has fetched it already. ERR_NOT_FOUND if it has not. */

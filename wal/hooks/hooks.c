@@ -8,7 +8,9 @@
 #include "postgres/postmaster.h"
 #include "postgres/tablespace_fence.h"
 #include "wal/hooks/promotion_gate.h"
+#include "wal/hooks/quick_promotion.h"
 #include "wal/hooks/replay_hold.h"
+#include "wal/hooks/served_again.h"
 #include "wal/hooks/standby_retry.h"
 #include "wal/hooks/streamed_backlog.h"
 #include "wal/hooks/tablespace_guard.h"
@@ -118,6 +120,8 @@ static err *fetch_through_worker(const worker_config *config, archive *a, const 
 static err *fetch(const worker_config *config, const fetch_request *request, bool *found)
 {
     archive *a = NULL;
+    if ((*found = served_again(request->name, request->destination)))
+        return NULL;
     TRY(archive_open(config->archive, &a));
     /* Only recovery reads forward; pg_rewind names its destinations differently and reads backward. */
     wal_name name;
@@ -126,7 +130,7 @@ static err *fetch(const worker_config *config, const fetch_request *request, boo
     *found = for_recovery && !missed;
     log_and_free(LOG_DEBUG, err_ignore(ERR_NOT_FOUND, missed));
     if (!*found && for_recovery && config->archive->engine.download_connections != 1 &&
-        worker_takes(config, request->name))
+        worker_takes(config, request->name) && !fetch_expects_absence(request))
         *found = succeeded(fetch_through_worker(config, a, request));
     err *e = *found ? NULL : wal_fetch(a, request, found);
     archive_close(a);
@@ -138,6 +142,8 @@ err *hook_fetch(const worker_config *config, const fetch_request *request, bool 
     *found = false;
     bool is_absent = false;
     err *e = standby_refuse_fallback(config, request, &is_absent);
+    if (!e)
+        e = quick_promotion_request(request->destination);
     if (!e)
         e = promotion_gate_before_fetch(config, request);
     if (!e && !is_absent)

@@ -41,7 +41,7 @@
 
 typedef enum { LOCAL_NONE, LOCAL_UNFINISHED, LOCAL_WHOLE } local_state;
 
-typedef struct {
+struct missing_file {
     archive *archive;
     const fetch_request *request;
     const control *local;
@@ -56,7 +56,7 @@ typedef struct {
     tail_list tails;  /* of this segment and later ones */
     sink out;
     bool found;
-} missing_file;
+};
 
 /*
  * Opens a segment that the server has streamed, or an operator has put, into pg_wal. -1 if it is absent or
@@ -89,8 +89,9 @@ static err *examine_pg_wal(missing_file *m)
 /* Lists only the tails that go beyond pg_wal, so a standby that follows tails reads just the newest. */
 static err *find_tails(missing_file *m)
 {
-    cluster_identity owner;
-    TRY(archive_owner(m->archive, &owner));
+    /* The caller compares the server's segment size with the archive's, so we need not wait for that. */
+    cluster_identity owner = {.segment_size = m->local->segment_size};
+    TRY(owner.segment_size ? NULL : archive_owner(m->archive, &owner));
     lsn start = owner.segment_size ? wal_name_start(&m->name, owner.segment_size) : LSN_NEVER;
     if (start == LSN_NEVER || m->in_pg_wal == LOCAL_WHOLE)
         return NULL;
@@ -174,12 +175,17 @@ static err *gather_evidence(const missing_file *m, timeline_tree *tree, lsn star
     return may_be_deleted ? gap_evidence_find_deleted(m->archive, tree) : NULL;
 }
 
+static err *list_following(missing_file *m)
+{
+    m->following.count = m->marks.count = 0;
+    return wal_objects_list_with_marks(m->archive, m->request->name, OBJECTS_LOOKED_AT, &m->following,
+                                       &m->marks);
+}
+
 /* The listing shows the file if it has arrived since the first read, or is stored in another codec. */
 static err *serve_if_listed(missing_file *m)
 {
     const char *name = m->request->name;
-    m->following.count = m->marks.count = 0;
-    TRY(wal_objects_list_with_marks(m->archive, name, OBJECTS_LOOKED_AT, &m->following, &m->marks));
     VEC_EACH (object, &m->following)
         if ((m->found = text_equal(object->text.text, name)))
             return wal_object_read_in(m->archive, name, object->codec, m->out);
@@ -199,8 +205,10 @@ static err *refuse_gap(missing_file *m, timeline_tree *tree, lsn start)
     wal_reach reach = {timeline_held_until(t, start, size), timeline_resumes(t, start + size)};
     if (timeline_known_end(t) <= reach.end)
         return NULL;
-    if (t->evidence.count > 0 && t->evidence.items[0].has_arrived)
+    if (t->evidence.count > 0 && t->evidence.items[0].has_arrived) {
+        TRY(list_following(m));
         TRY(serve_if_listed(m));
+    }
     if (m->found)
         return NULL;
     reach.kind = m->request->accept_gap ? GAP_NONE : gap_judge(tree, t, reach.end, NULL).kind;
@@ -407,13 +415,55 @@ static err *serve_if_inherited(missing_file *m)
     return err_ignore(ERR_NOT_FOUND, e);
 }
 
-static err *resolve(missing_file *m)
+missing_file *missing_file_new(archive *a, const fetch_request *request, const control *local, sink out)
 {
+    missing_file *m = NEW(missing_file);
+    *m = (missing_file){.archive = a, .request = request, .local = local, .out = out};
+    m->is_standby = wal_file_is_of_standby(request->destination);
+    m->takes_tails = !m->is_standby || fetch_follows_tail(request);
+    wal_name_parse(request->name, &m->name);
+    return m;
+}
+
+void missing_file_free(missing_file *m)
+{
+    wal_objects_free(&m->following);
+    VEC_FREE(&m->marks);
+    tail_list_free(&m->tails);
+    free(m);
+}
+
+bool missing_file_is_expected(const fetch_request *request, const control *local)
+{
+    wal_name name;
+    uint32_t size = local->segment_size;
+    if (!size || !wal_name_parse(request->name, &name) || wal_file_is_of_standby(request->destination))
+        return false;
+    AUTO_FREE char *data_directory = wal_file_data_directory(request->destination);
+    AUTO_ROLE server_role role = {0};
+    err_free(role_read(data_directory, &role));
+    if (!role.planned_end || !dir_has(data_directory, "recovery.signal"))
+        return false;
+    if (name.kind == WAL_TIMELINE_HISTORY)
+        return name.timeline > local->timeline;
+    /* A target may lie anywhere in the WAL. */
+    return role.replay_until == LSN_NEVER &&
+           wal_name_start(&name, size) == segment_start(role.planned_end, size);
+}
+
+err *missing_file_list(missing_file *m)
+{
+    TRY(archive_load_branch(m->archive));
     if (m->name.kind == WAL_SEGMENT)
         TRY(examine_pg_wal(m));
     /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
     if (m->name.kind == WAL_SEGMENT && m->takes_tails)
         TRY(find_tails(m));
+    return archive_inherits(m->archive, m->name.timeline) ? NULL : list_following(m);
+}
+
+static err *resolve(missing_file *m)
+{
     TRY(archive_inherits(m->archive, m->name.timeline) ? serve_if_inherited(m) : serve_if_listed(m));
     if (m->found)
         return NULL;
@@ -422,17 +472,9 @@ static err *resolve(missing_file *m)
     return m->name.kind == WAL_TIMELINE_HISTORY ? resolve_history(m) : NULL;
 }
 
-err *missing_file_resolve(archive *a, const fetch_request *request, const control *local, sink out,
-                          bool *found)
+err *missing_file_resolve(missing_file *m, bool *found)
 {
-    missing_file m = {.archive = a, .request = request, .local = local, .out = out};
-    m.is_standby = wal_file_is_of_standby(request->destination);
-    m.takes_tails = !m.is_standby || fetch_follows_tail(request);
-    wal_name_parse(request->name, &m.name);
-    err *e = resolve(&m);
-    wal_objects_free(&m.following);
-    VEC_FREE(&m.marks);
-    tail_list_free(&m.tails);
-    *found = m.found && !e;
+    err *e = resolve(m);
+    *found = m->found && !e;
     return e;
 }

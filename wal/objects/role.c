@@ -25,6 +25,7 @@ err *role_read(const char *data_directory, server_role *out)
     out->beside_source = json_is_true(json_object_get(role, "beside_source"));
     json_member_u64(role, "replay_from", &out->replay_from);
     json_member_u64(role, "replay_until", &out->replay_until);
+    json_member_u64(role, "planned_end", &out->planned_end);
     uint64_t created = 0;
     json_member_u64(role, "branch_created", &created);
     out->branch_created = (instant)created;
@@ -54,6 +55,7 @@ err *role_write(const char *data_directory, const server_role *role)
                   "replay_from", json_u64(role->replay_from), "replay_until", json_u64(role->replay_until),
                   "tablespace_folder", json_text(role->tablespace_folder), "tablespaces", tablespaces);
     json_object_set_new(document, "branch_created", json_u64((uint64_t)role->branch_created));
+    json_object_set_new(document, "planned_end", json_u64(role->planned_end));
     AUTO_FREE char *path = path_join(data_directory, ROLE_FILE);
     AUTO_BUF buf text = {0};
     record_print(document, RECORD_INDENTED_WITH_NEWLINE, &text);

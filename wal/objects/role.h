@@ -17,6 +17,7 @@ typedef struct {
     char *branch;           /* NULL for the main archive */
     instant branch_created; /* tells it from a later branch of the same name; 0 if unknown */
     bool is_copy;
+    lsn planned_end; /* where the WAL ended that the restore planned to replay; only a hint */
     /* For tablespaces that WAL creates. */
     bool beside_source; /* it was restored on the host that the backup came from */
     lsn replay_from, replay_until;
