@@ -14,7 +14,8 @@
 
 struct chain_lookup {
     const chain *members;
-    chain_part ***parts; /* by member and number; NULL until loaded */
+    const chain_outline *outline; /* may be NULL */
+    chain_part ***parts;          /* by member and number; NULL until loaded */
     frame_cache *cache;
 };
 
@@ -25,15 +26,20 @@ typedef VEC(part_place) part_places;
 
 err *chain_lookup_new(const chain *members, chain_lookup **out)
 {
+    return chain_lookup_with_outline(members, NULL, out);
+}
+
+err *chain_lookup_with_outline(const chain *members, const chain_outline *outline, chain_lookup **out)
+{
     *out = NULL;
     VEC_EACH (member, members)
         if (!chain_member_has_frames(member) ||
-            (member->backup->unsorted && member->index.parts.count > MOST_UNSORTED_PARTS))
+            (!outline && member->backup->unsorted && member->index.parts.count > MOST_UNSORTED_PARTS))
             return NULL;
     frame_cache *cache = NULL;
     TRY(frame_cache_new(archive_engine(members->items[0].backup->home), CACHED_FRAMES, &cache));
     *out = NEW(chain_lookup);
-    **out = (chain_lookup){members, mem_zeroed(members->count, sizeof(chain_part **)), cache};
+    **out = (chain_lookup){members, outline, mem_zeroed(members->count, sizeof(chain_part **)), cache};
     for (size_t i = 0; i < members->count; i++)
         (*out)->parts[i] = mem_zeroed(members->items[i].index.parts.count + 1, sizeof(chain_part *));
     return NULL;
@@ -45,8 +51,12 @@ static bool is_folder(const char *path)
 }
 
 /* Whether the part may hold the path or, if that is a folder's, anything in it. */
-static bool may_hold(const chain_member *member, size_t number, const char *path)
+static bool may_hold(const chain_lookup *l, const chain_member *member, size_t number, const char *path)
 {
+    if (l->outline && member == l->members->items) {
+        const outline_file *file = chain_outline_find(l->outline, path);
+        return file && file->part == number;
+    }
     const index_part *part = &member->index.parts.items[number];
     if (!part_holds_data(part->name) || member->backup->unsorted)
         return part_holds_data(part->name);
@@ -78,7 +88,7 @@ static err *load_parts(chain_lookup *l, const char *const *paths)
         const chain_member *member = &l->members->items[i];
         for (size_t number = 0; number < member->index.parts.count; number++)
             for (const char *const *path = paths; *path && !l->parts[i][number]; path++)
-                if (may_hold(member, number, *path)) {
+                if (may_hold(l, member, number, *path)) {
                     l->parts[i][number] = chain_part_open(member, number, i > 0, loaders, &group);
                     VEC_PUSH(&opened, (part_place){i, number});
                 }
@@ -106,21 +116,51 @@ static err *seek(void *lookup, size_t member, const char *path, chain_layer *fou
     return NULL;
 }
 
+static err *lacks(const char *path)
+{
+    return err_new(ERR_NOT_FOUND, "the backup has no \"%s\"", path);
+}
+
+static err *is_no_small_file(const char *path)
+{
+    return err_new(ERR_INVALID, "\"%s\" in the backup is not a small file", path);
+}
+
+static bool outline_lacks_content(const chain_lookup *l, const char *path)
+{
+    const outline_file *file = chain_outline_find(l->outline, path);
+    return file && !file->content && file->size > 0;
+}
+
+static err *read_from_outline(const chain_outline *outline, const char *path, buf *content)
+{
+    const outline_file *file = chain_outline_find(outline, path);
+    if (!file)
+        return lacks(path);
+    if (file->is_directory)
+        return is_no_small_file(path);
+    if (file->content)
+        buf_append(content, file->content, file->size);
+    return NULL;
+}
+
 /* Free `file` after a failure too. */
 static err *find_file(chain_lookup *l, const char *path, chain_file *file)
 {
     chain_layer newest;
     TRY(seek(l, 0, path, &newest));
     if (!newest.entry)
-        return err_new(ERR_NOT_FOUND, "the backup has no \"%s\"", path);
+        return lacks(path);
     if (newest.entry->kind == ENTRY_DIRECTORY || newest.entry->size > LARGEST_READ_FILE)
-        return err_new(ERR_INVALID, "\"%s\" in the backup is not a small file", path);
+        return is_no_small_file(path);
     return chain_file_resolve(file, newest, l->members, seek, l);
 }
 
 static err *read_file(void *lookup, const char *path, buf *content)
 {
     chain_lookup *l = lookup;
+    if (l->outline && !outline_lacks_content(l, path))
+        return read_from_outline(l->outline, path, content);
     chain_file file = {0};
     size_t before = content->length;
     err *e = find_file(l, path, &file);
@@ -134,9 +174,23 @@ static err *read_file(void *lookup, const char *path, buf *content)
     return e;
 }
 
-/* `folder` ends with a slash, and its parts are loaded. */
+static void add_outlined_files_in(const chain_outline *outline, const char *folder, strings *names)
+{
+    for (size_t at = chain_outline_seek(outline, folder);
+         at < outline->files.count && text_starts_with(outline->files.items[at].path, folder); at++) {
+        const outline_file *file = &outline->files.items[at];
+        if (!file->is_directory && !strchr(file->path + strlen(folder), '/'))
+            strings_add(names, str_copy(file->path + strlen(folder)));
+    }
+}
+
+/* `folder` ends with a slash. Without an outline, its parts are loaded. */
 static void add_files_in(const chain_lookup *l, const char *folder, strings *names)
 {
+    if (l->outline) {
+        add_outlined_files_in(l->outline, folder, names);
+        return;
+    }
     for (size_t number = 0; number < l->members->items[0].index.parts.count; number++) {
         const chain_part *part = l->parts[0][number];
         for (size_t i = 0; part && i < part->index.entries.count; i++) {
@@ -152,12 +206,16 @@ static void add_files_in(const chain_lookup *l, const char *folder, strings *nam
 static err *list_files(void *lookup, const char *directory, strings *names)
 {
     AUTO_FREE char *folder = str_format("%s%s", directory, *directory ? "/" : "");
-    TRY(load_parts(lookup, (const char *[]){directory, folder, NULL}));
-    chain_layer found;
-    TRY(seek(lookup, 0, directory, &found));
-    add_files_in(lookup, folder, names);
-    return found.entry || names->count > 0 ? NULL
-                                           : err_new(ERR_NOT_FOUND, "the backup has no \"%s\"", folder);
+    chain_lookup *l = lookup;
+    chain_layer found = {0};
+    if (!l->outline) {
+        TRY(load_parts(l, (const char *[]){directory, folder, NULL}));
+        TRY(seek(l, 0, directory, &found));
+    }
+    add_files_in(l, folder, names);
+    bool exists =
+        found.entry || names->count > 0 || (l->outline && chain_outline_find(l->outline, directory));
+    return exists ? NULL : lacks(folder);
 }
 
 conf_reader chain_lookup_reader(chain_lookup *lookup)
@@ -185,13 +243,31 @@ static void expand_folders(const chain_lookup *l, const char *const *paths, stri
     }
 }
 
+/* Leaves in `wanted` the files that must come from the parts, and loads the indexes of those. */
+static err *prepare_for(chain_lookup *l, const char *const *paths, strings *wanted)
+{
+    if (!l->outline) {
+        TRY(load_parts(l, paths));
+        expand_folders(l, paths, wanted);
+        return NULL;
+    }
+    AUTO_STRINGS strings all = {0};
+    expand_folders(l, paths, &all);
+    VEC_EACH (path, &all)
+        if (outline_lacks_content(l, *path))
+            strings_add(wanted, str_copy(*path));
+    /* The list must end with NULL. */
+    VEC_PUSH(wanted, NULL);
+    wanted->count--;
+    return load_parts(l, (const char *const *)wanted->items);
+}
+
 /* A file that cannot be found is skipped here; the later read of it reports the error. */
 err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths)
 {
     AUTO_STRINGS strings wanted = {0};
     VEC(chain_file) files = {0};
-    TRY(load_parts(lookup, paths));
-    expand_folders(lookup, paths, &wanted);
+    TRY(prepare_for(lookup, paths, &wanted));
     for (size_t i = 0; i < wanted.count && files.count < LOADERS; i++) {
         chain_file file = {0};
         if (!err_succeeded(find_file(lookup, wanted.items[i], &file)) || !file.entry ||

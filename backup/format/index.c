@@ -6,22 +6,22 @@
  */
 #include "backup/format/index.h"
 
+#include "backup/format/sealed.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "base/wire.h"
 
 #define ROOT_MAGIC "WALCROOT"
 #define PART_MAGIC "WALCPART"
 /* Of databases, tablespaces or slots. */
 #define MOST_ITEMS 1000000
 
-static void put_opening(buf *out, const char *magic)
+void index_put_opening(buf *out, const char *magic)
 {
     buf_puts(out, magic);
     wire_put(out, INDEX_FORMAT, 4);
 }
 
-static err *open_wire(const buf *bytes, const char *magic, wire *in)
+err *index_open_wire(const buf *bytes, const char *magic, wire *in)
 {
     *in = (wire){.at = (const uint8_t *)buf_text(bytes), .left = bytes->length};
     const uint8_t *found = wire_take(in, strlen(magic));
@@ -33,9 +33,14 @@ static err *open_wire(const buf *bytes, const char *magic, wire *in)
     return NULL;
 }
 
-static err *close_wire(const wire *in)
+err *index_close_wire(const wire *in)
 {
     return in->failed || in->left > 0 ? err_new(ERR_CORRUPT, "the index contradicts itself") : NULL;
+}
+
+bool index_allows_entry(const char *path, bool is_directory, uint64_t size)
+{
+    return (*path ? path_is_plain(path) : is_directory) && size <= (is_directory ? 0 : LARGEST_FILE);
 }
 
 static bool is_plain_name(const char *name)
@@ -52,7 +57,7 @@ void part_index_add_frame(part_index *index, size_t stored_size, size_t size)
 
 void part_index_encode(const part_index *index, buf *out)
 {
-    put_opening(out, PART_MAGIC);
+    index_put_opening(out, PART_MAGIC);
     wire_put(out, index->is_encrypted, 1);
     buf_append(out, index->cipher.bytes, index->is_encrypted ? sizeof index->cipher : 0);
     wire_put(out, index->frames.count, 4);
@@ -132,10 +137,9 @@ static size_t decode_entries(wire *in, part_index *out)
             decode_blocks(in, &entry);
         VEC_PUSH(&out->entries, entry);
         uint64_t stored = index_entry_stored_bytes(&entry);
-        in->failed |= kind > ENTRY_UNCHANGED ||
-                      (*entry.path ? !path_is_plain(entry.path) : kind != ENTRY_DIRECTORY) ||
-                      entry.size > (kind == ENTRY_DIRECTORY ? 0 : LARGEST_FILE) || entry.offset < position ||
-                      entry.offset > stream_size || stored > stream_size - entry.offset;
+        in->failed |=
+            kind > ENTRY_UNCHANGED || !index_allows_entry(entry.path, kind == ENTRY_DIRECTORY, entry.size) ||
+            entry.offset < position || entry.offset > stream_size || stored > stream_size - entry.offset;
         position = entry.offset + stored;
         hash_count += index_entry_pages(&entry);
         for (; frame < out->frames.count && out->frames.items[frame].offset < position; frame++) {
@@ -150,7 +154,7 @@ err *part_index_decode(const buf *bytes, part_index *out)
 {
     wire in;
     *out = (part_index){0};
-    TRY(open_wire(bytes, PART_MAGIC, &in));
+    TRY(index_open_wire(bytes, PART_MAGIC, &in));
     decode_frames(&in, out);
     size_t count = decode_entries(&in, out), size = count * sizeof(uint64_t);
     const uint8_t *hashes = wire_take(&in, size);
@@ -158,7 +162,7 @@ err *part_index_decode(const buf *bytes, part_index *out)
         out->hashes.items = memcpy(mem_alloc(size), hashes, size);
         out->hashes.count = out->hashes.capacity = count;
     }
-    return close_wire(&in);
+    return index_close_wire(&in);
 }
 
 void part_index_free(part_index *index)
@@ -198,7 +202,7 @@ void index_items_free(index_items *items)
 
 void backup_index_encode(const backup_index *index, buf *out)
 {
-    put_opening(out, ROOT_MAGIC);
+    index_put_opening(out, ROOT_MAGIC);
     wire_put(out, index->seed, 8);
     wire_put(out, index->parent.size, 8);
     wire_put(out, index->parent.hash, 8);
@@ -226,7 +230,7 @@ err *backup_index_decode(const buf *bytes, backup_index *out)
 {
     wire in;
     *out = (backup_index){0};
-    TRY(open_wire(bytes, ROOT_MAGIC, &in));
+    TRY(index_open_wire(bytes, ROOT_MAGIC, &in));
     out->seed = wire_get(&in, 8);
     out->parent.size = wire_get(&in, 8);
     out->parent.hash = wire_get(&in, 8);
@@ -253,7 +257,7 @@ err *backup_index_decode(const buf *bytes, backup_index *out)
         VEC_PUSH(&out->parts, part);
         in.failed |= !is_plain_name(part.name);
     }
-    return close_wire(&in);
+    return index_close_wire(&in);
 }
 
 static void duplicate_items(const index_items *from, index_items *to)

@@ -3,8 +3,8 @@
  */
 #include <limits.h>
 
-#include "backup/format/index.h"
 #include "backup/format/layout.h"
+#include "backup/format/sealed.h"
 #include "base/hash.h"
 #include "storage/upload.h"
 
@@ -21,7 +21,7 @@ static uint64_t part_limit(uint64_t file_bytes)
     return MIN((uint64_t)PART_ENTRIES * (PATH_MAX + 128) + file_bytes / HASHED_PAGE * 28, PART_LIMIT);
 }
 
-static index_seal seal_of(const buf *bytes)
+index_seal index_seal_of(const buf *bytes)
 {
     return (index_seal){bytes->length, hash64(bytes->data, bytes->length, 0)};
 }
@@ -31,7 +31,7 @@ err *index_object_pack(const archive *a, const char *key, const buf *bytes, inde
     uint64_t limit = text_ends_with(key, "/" ROOT_OBJECT ZSTD_EXTENSION) ? ROOT_LIMIT : PART_LIMIT;
     if (bytes->length > limit)
         return err_new(ERR_INVALID, "%s would exceed the limit of %s", key, format_size(limit).text);
-    *seal = seal_of(bytes);
+    *seal = index_seal_of(bytes);
     return wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, archive_keys(a)}, bytes->data,
                       bytes->length, stored);
 }
@@ -49,12 +49,12 @@ static err *unseal(const archive *a, buf *packed, index_seal seal, buf *bytes)
 {
     TRY(unwrap_cipher(archive_own_form(a), packed));
     TRY(frame_unpack(LONE_ZSTD_FRAME, packed->data, packed->length, buf_extend(bytes, seal.size), seal.size));
-    if (seal_of(bytes).hash != seal.hash)
+    if (index_seal_of(bytes).hash != seal.hash)
         return err_new(ERR_CORRUPT, "it is not the one that this backup wrote");
     return NULL;
 }
 
-static err *get_object(archive *a, const char *key, index_seal seal, uint64_t limit, buf *bytes)
+err *index_object_get(archive *a, const char *key, index_seal seal, uint64_t limit, buf *bytes)
 {
     AUTO_BUF buf packed = {0};
     if (seal.size > limit)
@@ -70,7 +70,7 @@ err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_i
 {
     AUTO_FREE char *key = index_key(backup, NULL);
     AUTO_BUF buf bytes = {0};
-    TRY(get_object(a, key, seal, ROOT_LIMIT, &bytes));
+    TRY(index_object_get(a, key, seal, ROOT_LIMIT, &bytes));
     return store_name_object(archive_store(a), key, backup_index_decode(&bytes, out));
 }
 
@@ -78,7 +78,7 @@ err *part_index_load(archive *a, const char *backup, const index_part *part, par
 {
     AUTO_FREE char *key = index_key(backup, part->name);
     AUTO_BUF buf bytes = {0};
-    TRY(get_object(a, key, part->seal, part_limit(part->file_bytes), &bytes));
+    TRY(index_object_get(a, key, part->seal, part_limit(part->file_bytes), &bytes));
     return store_name_object(archive_store(a), key, part_index_decode(&bytes, out));
 }
 
@@ -89,6 +89,6 @@ err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, 
     collector bounded = {&bytes, UNSEALED_LIMIT};
     TRY(store_get(archive_store(a), key, UNSEALED_LIMIT, &packed));
     err *e = unwrap_bytes(archive_own_form(a), &packed, collector_sink(&bounded));
-    part->seal = seal_of(&bytes);
+    part->seal = index_seal_of(&bytes);
     return store_name_object(archive_store(a), key, e ? e : part_index_decode(&bytes, out));
 }

@@ -15,6 +15,11 @@
 /* Says that the finished parts of this unfinished backup may be taken over. */
 #define RESUME_OBJECT INDEX_FOLDER "resume"
 #define ROOT_OBJECT "root"
+#define RELATION_NAMES_OBJECT "relations"
+/* The three objects of a backup's outline. */
+#define FILE_NAMES_OBJECT "files"
+#define STARTUP_PACK_OBJECT "startup"
+#define HOT_LIST_OBJECT "hot"
 #define DATA_PART_PREFIX "part_"
 #define LABEL_PART "backup_label"
 #define CONTROL_PART "pg_control"
@@ -74,4 +79,17 @@ static inline char *part_key(const char *backup, const char *part, codec c)
 static inline char *index_key(const char *backup, const char *part)
 {
     return str_format(BACKUP_FOLDER "%s/" INDEX_FOLDER "%s.zst", backup, part ? part : ROOT_OBJECT);
+}
+
+static inline bool key_is_of_outline(const char *key)
+{
+    return text_ends_with(key, "/" INDEX_FOLDER FILE_NAMES_OBJECT ".zst") ||
+           text_ends_with(key, "/" INDEX_FOLDER STARTUP_PACK_OBJECT ".zst") ||
+           text_ends_with(key, "/" INDEX_FOLDER HOT_LIST_OBJECT ".zst");
+}
+
+/* Whether this object lies among those of the index, although every restore can do without it. */
+static inline bool key_is_accessory(const char *key)
+{
+    return key_is_of_outline(key) || text_ends_with(key, "/" INDEX_FOLDER RELATION_NAMES_OBJECT ".zst");
 }

@@ -3,7 +3,6 @@
 #include "backup/format/layout.h"
 #include "base/wire.h"
 
-#define OBJECT_NAME "relations"
 #define MAGIC "WALCRELS"
 #define OBJECT_LIMIT (64 * MIB)
 #define MOST_NAMES 1000000
@@ -21,7 +20,7 @@ err *relation_names_put(archive *a, const char *backup, const relation_names *na
         buf_putc(&bytes, relation->kind);
         wire_put_text(&bytes, relation->name);
     }
-    AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
+    AUTO_FREE char *key = index_key(backup, RELATION_NAMES_OBJECT);
     AUTO_BUF buf stored = {0};
     TRY(wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, archive_keys(a)}, bytes.data, bytes.length,
                    &stored));
@@ -60,7 +59,7 @@ static err *decode(const buf *bytes, relation_names *names)
 
 err *relation_names_load(archive *a, const char *backup, relation_names *names)
 {
-    AUTO_FREE char *key = index_key(backup, OBJECT_NAME);
+    AUTO_FREE char *key = index_key(backup, RELATION_NAMES_OBJECT);
     AUTO_BUF buf bytes = {0};
     AUTO_BUF buf stored = {0};
     err *e = store_get(archive_store(a), key, OBJECT_LIMIT, &stored);

@@ -68,13 +68,34 @@ static json_t *tablespace_spec(const backup_info *backup, const index_items *tab
     return spec;
 }
 
+static void encode_seal(json_t *own, const char *object, index_seal seal)
+{
+    if (seal.size == 0)
+        return;
+    json_object_set_new(own, label_of("%sSize", object).text, json_u64(seal.size));
+    /* As text, so that a tool which rounds large numbers cannot spoil it. */
+    json_object_set_new(own, label_of("%sHash", object).text, json_sprintf("%016" PRIx64, seal.hash));
+}
+
+static bool decode_seal(const json_t *own, const char *object, index_seal *seal)
+{
+    const char *hash = json_member_text(own, label_of("%sHash", object).text);
+    if (!hash || !json_member_u64(own, label_of("%sSize", object).text, &seal->size))
+        return false;
+    seal->hash = strtoull(hash, NULL, 16);
+    return true;
+}
+
 static json_t *own_fields(const backup_info *backup)
 {
     json_t *own = json_object();
     json_object_set_new(own, "Format", json_integer(INDEX_FORMAT));
-    json_object_set_new(own, "IndexSize", json_u64(backup->index.size));
-    /* As text, so that a tool which rounds large numbers cannot spoil it. */
-    json_object_set_new(own, "IndexHash", json_sprintf("%016" PRIx64, backup->index.hash));
+    encode_seal(own, "Index", backup->index);
+    encode_seal(own, "List", backup->outline.list);
+    encode_seal(own, "Pack", backup->outline.pack);
+    if (backup->outline.pack_base > 0)
+        json_object_set_new(own, "PackBase", json_u64(backup->outline.pack_base));
+    encode_seal(own, "Hot", backup->outline.hot);
     json_object_set_new(own, "FinishTimeline", json_u64(backup->finish_timeline));
     json_object_set_new(own, "FromStandby", json_boolean(backup->from_standby));
     if (backup->unarchived)
@@ -137,15 +158,18 @@ void metadata_encode(const backup_info *backup, buf *out)
 
 static err *decode_own_fields(const json_t *own, backup_info *backup)
 {
-    uint64_t format = 0, finish_timeline = 0;
-    const char *hash = json_member_text(own, "IndexHash");
+    uint64_t format = 0, finish_timeline = 0, pack_base = 0;
     if (json_member_u64(own, "Format", &format) && format > INDEX_FORMAT)
         return err_hint(err_new(ERR_INVALID, "it has format %" PRIu64, format), "upgrade wal-c");
-    if (!hash || !json_member_u64(own, "IndexSize", &backup->index.size) ||
+    if (!decode_seal(own, "Index", &backup->index) ||
         !json_member_u64(own, "FinishTimeline", &finish_timeline) || backup->finish_time == 0)
         return err_new(ERR_CORRUPT, "a field is missing");
     backup->has_index = true;
-    backup->index.hash = strtoull(hash, NULL, 16);
+    decode_seal(own, "List", &backup->outline.list);
+    decode_seal(own, "Pack", &backup->outline.pack);
+    decode_seal(own, "Hot", &backup->outline.hot);
+    json_member_u64(own, "PackBase", &pack_base);
+    backup->outline.pack_base = (unsigned)MIN(pack_base, INT32_MAX);
     backup->finish_timeline = (timeline_id)finish_timeline;
     backup->from_standby = json_is_true(json_object_get(own, "FromStandby"));
     backup->unarchived = json_is_true(json_object_get(own, "Unarchived"));

@@ -5,6 +5,12 @@
 #include "base/json.h"
 #include "postgres/lsn.h"
 
+/* Of a backup's list of files, start-up pack and hot list. An object that it lacks has a seal of zeros. */
+typedef struct {
+    index_seal list, pack, hot;
+    unsigned pack_base; /* how many members back in the chain the pack's base is; 0 if it has none */
+} outline_seals;
+
 typedef struct {
     archive *home; /* that holds it; set by the catalog */
     char *name;
@@ -28,6 +34,7 @@ typedef struct {
     bool is_foreign; /* WAL-G wrote it */
     bool has_index;  /* a foreign one can be adopted; without it, the rest is unset */
     index_seal index;
+    outline_seals outline;
     bool from_standby; /* true where it is unknown */
     bool unarchived;   /* it brought its own WAL, from a server that does not archive */
     bool unsorted;     /* its files' order or spelling, as in a BASE_BACKUP stream, rules out incrementals */

@@ -126,6 +126,7 @@ static err *examine(finder *f, source_entry *entry, const chain_file *old, file_
     bool paged = takes_increments(entry, &relation), same_size = entry->size == old->entry->size;
     if (!paged && !same_size)
         return NULL;
+    pack_draft_inherit(f->search->pack, old);
     size_t pages = divide_up(entry->size, HASHED_PAGE);
     size_t shared = same_size ? pages : MIN(pages, old->entry->size / HASHED_PAGE);
     change->kind = same_size ? ENTRY_UNCHANGED : ENTRY_INCREMENT;

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "backup/chain/chain.h"
+#include "backup/push/pack_draft.h"
 #include "backup/source/page_check.h"
 #include "postgres/page_map.h"
 
@@ -29,6 +29,7 @@ typedef struct {
     const page_map *map; /* NULL compares every page with the parent's hash */
     const page_checker *checker;
     uint32_t pages_per_file;
+    pack_draft *pack; /* is told of each file that the parent has */
 } change_search;
 
 /* Marks the entries that it finds gone. Free `out` after a failure too. */

@@ -58,19 +58,22 @@ err *manifest_put(archive *a, task_group *group, backup_info *backup, const back
     return upload_end(u, write_file_list(files, changes, upload_sink(u)));
 }
 
-err *manifest_check_parts(archive *a, const char *backup, const backup_index *index)
+err *manifest_check_parts(archive *a, const backup_info *backup, const backup_index *index)
 {
-    AUTO_FREE char *folder = backup_key(backup, "");
+    AUTO_FREE char *folder = backup_key(backup->name, "");
     AUTO_LISTING store_listing stored = {0};
-    /* Each part has an index object, and then there are the root, the names and two metadata files. */
+    /* Each part has an index object, and then there are the root, the names, two metadata files and the
+     * outline. */
     size_t written = 2 * index->parts.count + 4;
+    written += (size_t)(backup->outline.list.size > 0) + (backup->outline.pack.size > 0) +
+               (backup->outline.hot.size > 0);
     TRY(store_list(archive_store(a), &(store_query){.prefix = folder}, &stored));
     if (stored.count != written)
         return err_hint(
             err_new(ERR_CORRUPT, "%s holds %zu objects instead of %zu", folder, stored.count, written),
             "something else has changed that folder; take the backup again");
     VEC_EACH (part, &index->parts) {
-        AUTO_FREE char *key = part_key(backup, part->name, index->codec);
+        AUTO_FREE char *key = part_key(backup->name, part->name, index->codec);
         const store_object *found = store_listing_find(&stored, key);
         if (!found || found->size != part->stored_size)
             return err_new(ERR_CORRUPT, "%s is not stored as it was written", key);

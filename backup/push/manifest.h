@@ -11,4 +11,4 @@
 MUST_USE err *manifest_put(archive *a, task_group *group, backup_info *backup, const backup_index *index,
                            const source *files, const change_list *changes);
 /* ERR_CORRUPT unless the folder holds just what this backup wrote. WAL-G unpacks all it finds. */
-MUST_USE err *manifest_check_parts(archive *a, const char *backup, const backup_index *index);
+MUST_USE err *manifest_check_parts(archive *a, const backup_info *backup, const backup_index *index);

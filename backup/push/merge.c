@@ -3,6 +3,7 @@
 #include "backup/catalog/lineage.h"
 #include "backup/catalog/readings.h"
 #include "backup/chain/as_source.h"
+#include "backup/chain/outline.h"
 #include "backup/push/chain_lock.h"
 #include "backup/push/manifest.h"
 #include "backup/push/packer.h"
@@ -16,6 +17,7 @@ typedef struct {
     unfinished_backup unfinished;
     chain members;
     tar_chain tars;
+    outline_draft *outline;
 } merger;
 
 static err *copy_names(const unfinished_backup *u, const backup_info *from)
@@ -25,11 +27,23 @@ static err *copy_names(const unfinished_backup *u, const backup_info *from)
     return relation_names_put(u->archive, u->backup->name, &names);
 }
 
-static err *pack_sections(unfinished_backup *u, chain_source *content)
+static err *put_outline(const unfinished_backup *u, outline_draft *outline)
 {
+    AUTO_HOT_RANGES hot_ranges hot = {0};
+    TRY(chain_hot_ranges_load(u->builds_on, &hot));
+    return outline_draft_put(outline, &hot);
+}
+
+static err *pack_sections(merger *m, chain_source *content)
+{
+    unfinished_backup *u = &m->unfinished;
+    m->outline = outline_draft_new(&(outline_job){u->archive, &u->group, u->backup, &u->index});
+    VEC_EACH (section, &content->sections)
+        outline_draft_expect(m->outline, &section->files);
     source *data = &content->sections.items[0].files;
-    packer_job job = {
-        u->archive, &u->group, u->backup, &u->index, NULL, progress_start("merging", data->size), PART_BYTES};
+    packer_job job = {u->archive, &u->group, u->backup,
+                      &u->index,  NULL,      progress_start("merging", data->size),
+                      PART_BYTES, m->outline};
     err *e = NULL;
     VEC_EACH (section, &content->sections)
         if (!e)
@@ -40,6 +54,7 @@ static err *pack_sections(unfinished_backup *u, chain_source *content)
         if (entry->vanished)
             return err_new(ERR_SYSTEM, "\"%s\" has vanished from \"%s\"", entry->path, data->root);
     TRY(manifest_put(u->archive, &u->group, u->backup, &u->index, data, NULL));
+    TRY(put_outline(u, m->outline));
     return copy_names(u, u->builds_on->items[0].backup);
 }
 
@@ -48,7 +63,7 @@ static err *store_spooled(merger *m)
     spool unpacked;
     err *e = spool_open(&m->tars, m->request->scratch, &unpacked);
     if (!e)
-        e = pack_sections(&m->unfinished, &unpacked.content);
+        e = pack_sections(m, &unpacked.content);
     spool_close(&unpacked);
     return e;
 }
@@ -61,7 +76,7 @@ static err *store_everything(void *argument)
     chain_source content;
     err *e = chain_source_open(&m->members, &m->unfinished.group, &content);
     if (!e)
-        e = pack_sections(&m->unfinished, &content);
+        e = pack_sections(m, &content);
     chain_source_close(&content);
     return e;
 }
@@ -146,6 +161,7 @@ static err *merge(archive *a, const merge_request *request, merge_result *out)
         e = merge_chain(&m, out);
     e = reading_blame(&model.backups, member, e);
     unfinished_end(&m.unfinished);
+    outline_draft_free(m.outline);
     tar_chain_free(&m.tars);
     chain_free(&m.members);
     return e;

@@ -203,6 +203,7 @@ static err *add_streamed(packer *p, source *listed)
             return NULL;
         entry.path = str_copy(entry.path);
         source_add(listed, entry);
+        pack_draft_offer(outline_draft_pack(p->job->outline), entry.path, entry.size);
         TRY(add_whole(p, &entry, NULL));
     }
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "backup/push/changes.h"
+#include "backup/push/outline_draft.h"
 #include "backup/source/stream.h"
 #include "base/progress.h"
 
@@ -16,8 +17,9 @@ typedef struct {
     backup_info *backup; /* gives the name, and gains the sizes */
     backup_index *index; /* gives the seed, and gains the parts */
     page_checker *checker;
-    progress *progress;  /* may be NULL */
-    uint64_t part_size;  /* at most PART_BYTES */
+    progress *progress; /* may be NULL */
+    uint64_t part_size; /* at most PART_BYTES */
+    outline_draft *outline;
     size_t numbers_used; /* the highest part number that an earlier attempt took */
     bool resumable;      /* each part's index is then stored only after the part */
 } packer_job;

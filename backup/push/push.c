@@ -7,7 +7,8 @@
  *    claimed with a lease (unfinished_backup.h).
  * 3. List the files. For an incremental, find the changed pages (method.h, changes.h). Keep what an
  *    interrupted backup has stored (resume.h), and pack the rest (packer.h).
- * 4. Stop the backup on the server. Store the label, pg_control and the index's root (manifest.h).
+ * 4. Stop the backup on the server. Store the label, pg_control, the index's root (manifest.h) and the
+ *    outline (outline_draft.h).
  * 5. Wait for the backup's WAL (wal_wait.h) or stream it (own_wal.h), and extend the locks (chain_lock.h).
  * 6. Write the sentinel.
  */
@@ -42,6 +43,7 @@ typedef struct {
     origin origin;
     unfinished_backup unfinished;
     page_checker *checker;
+    outline_draft *outline;
     strings interrupted;   /* the names of earlier backups that have no sentinel */
     own_wal *wal;          /* NULL if the archiver brings it */
     history final_history; /* the server's, at the end */
@@ -264,9 +266,10 @@ static err *find_changes(backup_run *run)
     str_replace(&run->result->reason, str_copy(run->method.reason));
     log_info("building on %s by %s: %s", run->backup->parent, backup_method_name(run->result->method),
              run->method.reason);
-    return changes_find(
-        &(change_search){&run->parent, run->method.map, run->checker, run->origin.cluster.pages_per_file},
-        &run->origin.files, &run->changes);
+    return changes_find(&(change_search){&run->parent, run->method.map, run->checker,
+                                         run->origin.cluster.pages_per_file,
+                                         outline_draft_pack(run->outline)},
+                        &run->origin.files, &run->changes);
 }
 
 static err *resume(backup_run *run, packer_job *job)
@@ -295,6 +298,8 @@ static err *pack_data(backup_run *run, packer_job *job)
     stream_source *stream = run->origin.kind == ORIGIN_STREAM ? &run->origin.stream : NULL;
     uint64_t size = stream ? stream->backup.size : run->origin.files.size;
     log_info("backing up %s as %s", format_size(size).text, run->backup->name);
+    outline_draft_expect(run->outline, &run->origin.files);
+    outline_draft_watch_cache(run->outline, &run->origin.files);
     if (run->backup->parent)
         TRY(find_changes(run));
     TRY(resume(run, job));
@@ -309,7 +314,7 @@ static err *pack_data(backup_run *run, packer_job *job)
     VEC_EACH (entry, &run->origin.files.entries)
         run->result->file_count += !entry->vanished && !entry->is_directory;
     run->result->bytes_read = run->changes.bytes_read + run->backup->held_size;
-    return e;
+    return e ? e : pack_draft_complete(outline_draft_pack(run->outline), stream ? NULL : &run->origin.files);
 }
 
 static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
@@ -329,6 +334,8 @@ static err *stop_and_pack_last_files(backup_run *run, const packer_job *job)
     source_add_virtual(&labels, "backup_label", &run->origin.mode.label);
     source_add_virtual(&labels, "tablespace_map", &run->origin.mode.tablespace_map);
     source_add_virtual(&control_file, CONTROL_PATH, &control_bytes);
+    outline_draft_expect(run->outline, &labels);
+    outline_draft_expect(run->outline, &control_file);
     err *e = pack_source(job, &labels, NULL, LABEL_PART);
     if (!e)
         e = pack_source(job, &control_file, NULL, CONTROL_PART);
@@ -357,6 +364,15 @@ static err *ask_for_summaries(backup_run *run)
     return method_ask_server(&run->method, run->origin.server);
 }
 
+/* A stream tells the size of a relation's files only at its end. The usual one is good enough for a hint. */
+static void begin_outline(backup_run *run)
+{
+    uint32_t pages_per_file = run->origin.cluster.pages_per_file;
+    run->outline = outline_draft_new(&(outline_job){
+        run->archive, &run->unfinished.group, run->backup, &run->unfinished.index,
+        run->backup->parent ? &run->parent : NULL, pages_per_file ? pages_per_file : GIB / HASHED_PAGE});
+}
+
 static err *store_everything(backup_run *run)
 {
     backup_info *backup = run->backup;
@@ -366,10 +382,14 @@ static err *store_everything(backup_run *run)
     if (backup->parent)
         TRY(ask_for_summaries(run));
     run->checker = page_checker_new(&run->origin.cluster, backup->start);
-    packer_job job = {
-        run->archive, group,
-        backup,       &run->unfinished.index,
-        run->checker, .part_size = run->request->part_size ? run->request->part_size : PART_BYTES};
+    begin_outline(run);
+    packer_job job = {run->archive,
+                      group,
+                      backup,
+                      &run->unfinished.index,
+                      run->checker,
+                      .part_size = run->request->part_size ? run->request->part_size : PART_BYTES,
+                      .outline = run->outline};
     timer watch;
     timer_start(&watch, group, WATCH_SECONDS, watch_server, run);
     err *e = pack_data(run, &job);
@@ -378,6 +398,7 @@ static err *store_everything(backup_run *run)
     TRY(stop_and_pack_last_files(run, &job));
     TRY(manifest_put(run->archive, group, backup, &run->unfinished.index, &run->origin.files,
                      changes_of(run)));
+    TRY(outline_draft_put(run->outline, NULL));
 
     TRY(archive_histories(run, &run->final_history));
     if (run->wal)
@@ -438,6 +459,7 @@ err *backup_push(archive *a, const backup_request *request, backup_result *out)
     /* Disconnecting ends a backup that is still running on the server. */
     origin_free(&run.origin);
     unfinished_end(&run.unfinished);
+    outline_draft_free(run.outline);
     page_checker_free(run.checker);
     changes_free(&run.changes);
     method_free(&run.method);

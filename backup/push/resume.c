@@ -92,6 +92,7 @@ static void flag_entries(entry_run run, bool resumed)
 static void note_equal(interrupted *l, found_part part, const part_index *index)
 {
     flag_entries(part.entries, true);
+    outline_draft_add_part(l->request->job->outline, index, part.summary.seal);
     part.summary.name = str_copy(part.summary.name);
     part.summary.first_path = str_copy(index->entries.items[0].path);
     VEC_EACH (entry, &index->entries) {

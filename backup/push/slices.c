@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backup/format/layout.h"
+#include "backup/format/sealed.h"
 #include "backup/format/tar.h"
 #include "base/hash.h"
 #include "base/machine.h"
@@ -24,6 +25,7 @@ typedef struct {
     uint64_t file_offset;
     size_t at, length; /* in the slice */
     bool closes_file;
+    size_t entry; /* in the part's index */
 } span;
 
 typedef struct {
@@ -131,11 +133,22 @@ static err *add_receipt(const packer_job *job, open_part *done, const char *key,
     return NULL;
 }
 
+static void note_part(const packer_job *job, part_index *index, const buf *encoded)
+{
+    size_t hashes = 0;
+    VEC_EACH (entry, &index->entries) {
+        entry->first_hash = hashes;
+        hashes += index_entry_pages(entry);
+    }
+    outline_draft_add_part(job->outline, index, index_seal_of(encoded));
+}
+
 static err *close_part(const packer_job *job, open_part *done)
 {
     AUTO_BUF buf encoded = {0};
     AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
     part_index_encode(&done->index, &encoded);
+    note_part(job, &done->index, &encoded);
     part_index_free(&done->index);
     bool as_receipt = job->resumable && part_holds_data(done->summary.name);
     if (as_receipt)
@@ -172,6 +185,9 @@ static err *send_slice(slice_ring *r, slice *s)
     if (s->frame_count == 0)
         TRY(part_upload_bytes(s->part->upload, s->bytes, s->length));
     VEC_EACH (done, &s->spans) {
+        const index_entry *entry = &s->part->index.entries.items[done->entry];
+        outline_draft_add_bytes(job->outline, entry->path, entry->size, done->file_offset,
+                                s->bytes + done->at, done->length);
         if (job->progress)
             progress_add(job->progress, done->length);
         job->backup->held_size += done->length;
@@ -243,7 +259,8 @@ void slice_ring_keep_open(slice_ring *r, source_file *file)
 
 uint8_t *slice_ring_add_span(slice_ring *r, source_file *file, uint64_t offset, size_t length, bool last)
 {
-    VEC_PUSH(&r->filling->spans, (span){file, offset, r->filling->length, length, last});
+    VEC_PUSH(&r->filling->spans, (span){file, offset, r->filling->length, length, last,
+                                        r->filling->part->index.entries.count - 1});
     return slice_ring_extend(r, length);
 }
 

@@ -33,7 +33,7 @@ size_t slice_ring_room(const slice_ring *r);
 uint8_t *slice_ring_extend(slice_ring *r, size_t length);
 /* Takes over a file, which is closed once its last span is sent. Files come in the order of their spans. */
 void slice_ring_keep_open(slice_ring *r, source_file *file);
-/* Adds some of a file. If `file` is NULL, the caller fills it in. */
+/* Adds some of the file that the part lists last. If `file` is NULL, the caller fills it in. */
 uint8_t *slice_ring_add_span(slice_ring *r, source_file *file, uint64_t offset, size_t length, bool last);
 void slice_ring_end_part(slice_ring *r);
 /* Sends the full slices first, unless the job has failed. */

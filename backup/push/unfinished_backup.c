@@ -69,7 +69,7 @@ static err *check_lease(void *unfinished)
 static err *check_parts(void *unfinished)
 {
     const unfinished_backup *u = unfinished;
-    return manifest_check_parts(u->archive, u->backup->name, &u->index);
+    return manifest_check_parts(u->archive, u->backup, &u->index);
 }
 
 static err *complete(unfinished_backup *u)

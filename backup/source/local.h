@@ -3,7 +3,14 @@
 
 #include "backup/source/source.h"
 
-/* An open file stays readable if it is removed or replaced. Reading leaves the page cache as it was. */
+/* Is told, on any thread, how many bytes of each larger read were in the page cache before it. */
+typedef struct {
+    void (*see)(void *context, const char *path, uint64_t offset, size_t length, size_t cached);
+    void *context;
+} cache_watcher;
+
+/* An open file stays readable if it is removed or replaced. Reading leaves the page cache as it was. The
+ * source's `context` is a cache_watcher, or NULL. */
 extern const source_driver local_driver;
 
 /*

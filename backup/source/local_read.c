@@ -53,6 +53,16 @@ static void drop_newly_cached(int fd, uint64_t offset, const unsigned char *cach
     }
 }
 
+static void tell_watcher(const source_file *file, uint64_t offset, size_t length, const unsigned char *cached,
+                         size_t page_size)
+{
+    const cache_watcher *watcher = file->source->context;
+    size_t bytes = 0;
+    for (size_t at = 0; at < length; at += page_size)
+        bytes += cached[at / page_size] & 1 ? MIN(length - at, page_size) : 0;
+    watcher->see(watcher->context, file->entry->path, offset, length, bytes);
+}
+
 static err *read_local(const source_file *file, uint64_t offset, void *into, size_t length)
 {
     size_t page_size = (size_t)sysconf(_SC_PAGESIZE), got = 0;
@@ -60,6 +70,8 @@ static err *read_local(const source_file *file, uint64_t offset, void *into, siz
         length >= SMALLEST_TRACKED_READ ? cached_pages(file->fd, offset, length, page_size) : NULL;
     TRY(file_read_at(file->fd, file->full_path, into, length, offset, &got));
     memset((char *)into + got, 0, length - got);
+    if (cached && file->source->context)
+        tell_watcher(file, offset, length, cached, page_size);
     if (cached)
         drop_newly_cached(file->fd, offset, cached, divide_up(length, page_size), page_size);
     return NULL;

@@ -67,7 +67,7 @@ static err *check_from_frames(backup_reading *reading)
 err *restore_preview_backup(restore_preview *preview, const chain *members)
 {
     backup_reading reading = {preview};
-    TRY(chain_lookup_new(members, &reading.lookup));
+    TRY(chain_lookup_with_outline(members, preview->outline, &reading.lookup));
     err *e = reading.lookup ? check_from_frames(&reading) : NULL;
     bool is_done = reading.lookup && !e;
     preview->downloaded = chain_lookup_free(reading.lookup);

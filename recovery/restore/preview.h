@@ -1,7 +1,7 @@
 /* Checking a server's configuration against this host while its files are still in the backup. */
 #pragma once
 
-#include "backup/chain/chain.h"
+#include "backup/chain/outline.h"
 #include "recovery/configure/recovery_config.h"
 
 typedef struct {
@@ -10,6 +10,8 @@ typedef struct {
     recovery_setup real;
     new_server real_server;
     host_fit real_fit;
+    const chain_outline
+        *outline;        /* the caller may set it after `restore_preview_begin`, to spare the parts */
     uint64_t downloaded; /* of the backup's parts */
 } restore_preview;
 

@@ -13,6 +13,7 @@ import pytest
 from support.archive import unzstd
 from support.backups import BACKUPS, FIRST_PART, Gate, add_rows, back_up, edit_json, lose, sentinel_key
 from support.marks import on_both_stores, on_s3
+from support.outlines import Outline
 from support.ports import free_port
 from support.waiting import wait_until
 
@@ -132,6 +133,7 @@ def test_any_damage_to_any_object_is_named(cluster, walc, archive, target):
     other, name = back_up(walc, cluster), back_up(walc, add_rows(cluster))
     cluster.destroy()
     archive.delete(f"{BACKUPS}{name}/index/relations.zst")  # No restore needs it.
+    Outline(archive, name).remove()
     keys = [key for key in archive.list(f"{BACKUPS}{name}/") if key.endswith(".zst")]
     assert len(keys) == 7
     for key in keys:

@@ -121,8 +121,7 @@ static bool is_checkable(const char *key, const content_rules *rules)
     wal_name name;
     if (rules->member)
         return strstr(key, "/" PARTS_FOLDER) ||
-               (strstr(key, "/" INDEX_FOLDER) && text_ends_with(key, ".zst") &&
-                !text_ends_with(key, "/relations.zst"));
+               (strstr(key, "/" INDEX_FOLDER) && text_ends_with(key, ".zst") && !key_is_accessory(key));
     if (content_wal_name(key, &name))
         return name.kind != WAL_BACKUP_HISTORY;
     return text_starts_with(key, OWN_FOLDER) && codec_of_key(key) != CODEC_NONE;

@@ -80,7 +80,7 @@ static void check_sizes(folder *f)
         const char *file = object->key + strlen(f->prefix);
         size += text_starts_with(file, PARTS_FOLDER) ? object->size : 0;
         parts += text_starts_with(file, PARTS_FOLDER);
-        indexes += text_starts_with(file, INDEX_FOLDER) && !text_ends_with(file, "/relations.zst");
+        indexes += text_starts_with(file, INDEX_FOLDER) && !key_is_accessory(object->key);
     }
     if (parts == 0 || (backup->has_index && size < backup->stored_size) ||
         (!backup->is_foreign && indexes <= parts)) {

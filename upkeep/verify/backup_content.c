@@ -6,6 +6,7 @@
 #include "backup/chain/frame_feed.h"
 #include "backup/tar_stream/tar_backup.h"
 #include "base/text.h"
+#include "upkeep/verify/outline_check.h"
 
 /* So that no part waits for its index. */
 #define PARTS_AHEAD 8
@@ -185,6 +186,25 @@ static err *read_all(verifier *v)
     return e;
 }
 
+static bool has_finding(const backup_damages *list, const backup_info *backup)
+{
+    VEC_EACH (found, list)
+        if (text_equal(found->backup, backup->name))
+            return true;
+    return false;
+}
+
+static err *check_outline(void *context, size_t number, void *members)
+{
+    verifier *v = context;
+    const chain_member *member = (chain_member *)members + number;
+    pthread_mutex_lock(&v->lock);
+    bool is_settled = has_finding(&v->findings->damage, member->backup) ||
+                      has_finding(&v->findings->needs_key, member->backup);
+    pthread_mutex_unlock(&v->lock);
+    return is_settled ? NULL : note_outcome(v, member, outline_check(v->backups, member));
+}
+
 static int compare_damage(const void *a, const void *b)
 {
     const backup_damage *left = a, *right = b;
@@ -206,9 +226,8 @@ static err *record(void *context, size_t number, void *chosen)
             reading_found_damage(backup, found->problem);
         return NULL;
     }
-    VEC_EACH (found, &v->findings->needs_key)
-        if (text_equal(found->backup, backup->name))
-            return NULL;
+    if (has_finding(&v->findings->needs_key, backup))
+        return NULL;
     if (!v->quick)
         reading_found_sound(backup);
     return cancel_check();
@@ -234,6 +253,9 @@ err *verify_backups(const catalog *backups, const backup_chain *chosen, bool qui
     for (size_t i = 0; i < v.members.count && !e; i++)
         if (is_open[i])
             e = check_fit(&v, &v.members.items[i], quick);
+    if (!e && !quick)
+        e = run_for_each(outline_checks_at_once(v.engine), v.members.items, v.members.count, check_outline,
+                         &v);
     chain_free(&v.members);
     VEC_SORT(&out->damage, compare_damage);
     return e ? e : run_for_each(v.engine->size.upload_connections, chosen->items, chosen->count, record, &v);
