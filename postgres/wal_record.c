@@ -1,12 +1,13 @@
 #include "postgres/wal_record.h"
 
+#include "postgres/page.h"
 #include "postgres/timestamp.h"
 
 enum { ID_LAST_BLOCK = 32, ID_TOP_XID = 252, ID_ORIGIN = 253, ID_DATA_LONG = 254, ID_DATA_SHORT = 255 };
-enum { BLOCK_FORK = 0x0F, BLOCK_HAS_IMAGE = 0x10, BLOCK_SAME_RELATION = 0x80 };
-enum { IMAGE_HAS_HOLE = 1, IMAGE_COMPRESSED_BEFORE_15 = 0x02, IMAGE_COMPRESSED = 0x1C };
+enum { BLOCK_FORK = 0x0F, BLOCK_HAS_IMAGE = 0x10, BLOCK_WILL_INIT = 0x40, BLOCK_SAME_RELATION = 0x80 };
+enum { IMAGE_HAS_HOLE = 1, HAS_PGLZ_BEFORE_15 = 0x02, HAS_PGLZ = 0x04, HAS_LZ4 = 0x08, HAS_ZSTD = 0x10 };
 
-enum { XLOG = 0, XACT = 1, SMGR = 2, DBASE = 4, TBLSPC = 5, STANDBY = 8, HEAP = 10 };
+enum { XLOG = 0, XACT = 1, SMGR = 2, DBASE = 4, TBLSPC = 5, RELMAP = 7, STANDBY = 8, HEAP = 10 };
 enum {
     XLOG_SHUTDOWN = 0x00,
     XLOG_CHECKPOINT = 0x10,
@@ -39,10 +40,9 @@ enum {
 };
 enum { SMGR_CREATE = 0x10, SMGR_TRUNCATE = 0x20, TRUNCATE_MAIN_FORK = 1 };
 enum { DBASE_COPY = 0x00, DBASE_DROP_BEFORE_15 = 0x10, DBASE_CREATE_SINCE_15 = 0x10, DBASE_DROP = 0x20 };
-enum { TBLSPC_CREATE = 0x00, STANDBY_RUNNING = 0x10 };
+enum { TBLSPC_CREATE = 0x00, RELMAP_UPDATE = 0x00, STANDBY_RUNNING = 0x10 };
 
-/* The page magic of the versions that changed something we read. */
-enum { MAGIC_15 = 0xD110, MAGIC_18 = 0xD118 };
+enum { MAGIC_14 = 0xD10D, MAGIC_15 = 0xD110, MAGIC_16 = 0xD113, MAGIC_17 = 0xD116, MAGIC_18 = 0xD118 };
 
 #define CHECKPOINT_TIME_OFFSET 64
 
@@ -101,7 +101,7 @@ bool wal_record_transaction_end(const wal_record *record, transaction_end *out)
     if (in.failed)
         return false;
     uint64_t flags = record->info & XACT_HAS_FLAGS ? wire_get(&in, 4) : 0;
-    wire_take(&in, flags & HAS_DATABASE ? 8 : 0);
+    out->database = flags & HAS_DATABASE ? (uint32_t)wire_get(&in, 8) : 0;
     out->subtransactions = get_list(&in, flags & HAS_SUBTRANSACTIONS, 4);
     out->dropped = get_list(&in, flags & HAS_RELATIONS, sizeof(relation_id));
     get_list(&in, flags & HAS_STATISTICS, record->magic >= MAGIC_18 ? 16 : 12);
@@ -109,6 +109,11 @@ bool wal_record_transaction_end(const wal_record *record, transaction_end *out)
     if (flags & HAS_PREPARED_XID)
         out->xid = (uint32_t)wire_get(&in, 4);
     return true;
+}
+
+relation_id wal_record_next_dropped(wire *dropped)
+{
+    return get_relation(dropped);
 }
 
 bool wal_record_restore_point(const wal_record *record, instant *time, char *name)
@@ -157,56 +162,102 @@ bool wal_record_running_transactions(const wal_record *record, uint32_t *next, u
     return !in.failed;
 }
 
-/* Reads the rest of a block's header, and returns the length of its payload. */
-static uint64_t get_block(wire *in, uint16_t magic, const block_reference *previous, block_reference *out)
+int wal_record_server_version(const wal_record *record)
 {
-    uint64_t flags = wire_get(in, 1), payload = wire_get(in, 2);
-    if (flags & BLOCK_HAS_IMAGE) {
-        payload += wire_get(in, 2);
-        wire_take(in, 2);
-        uint64_t image = wire_get(in, 1);
-        uint64_t compressed = magic >= MAGIC_15 ? IMAGE_COMPRESSED : IMAGE_COMPRESSED_BEFORE_15;
-        wire_take(in, (image & IMAGE_HAS_HOLE) && (image & compressed) ? 2 : 0);
-    }
+    static const uint16_t since_14[] = {MAGIC_14, MAGIC_15, MAGIC_16, MAGIC_17, MAGIC_18};
+    int version = 13;
+    for (size_t i = 0; i < COUNT_OF(since_14); i++)
+        version += record->magic >= since_14[i];
+    return version;
+}
+
+static void get_image_header(wire *in, uint16_t magic, block_contents *out)
+{
+    out->image.left = wire_get(in, 2);
+    out->hole_offset = wire_get(in, 2);
+    uint64_t flags = wire_get(in, 1);
+    if (magic < MAGIC_15)
+        out->compression = flags & HAS_PGLZ_BEFORE_15 ? IMAGE_PGLZ : IMAGE_PLAIN;
+    else if (flags & (HAS_PGLZ | HAS_LZ4 | HAS_ZSTD))
+        out->compression = flags & HAS_PGLZ ? IMAGE_PGLZ : flags & HAS_LZ4 ? IMAGE_LZ4 : IMAGE_ZSTD;
+    if (out->compression == IMAGE_PLAIN)
+        out->hole_length = PG_PAGE_SIZE - MIN(out->image.left, PG_PAGE_SIZE);
+    else if (flags & IMAGE_HAS_HOLE)
+        out->hole_length = wire_get(in, 2);
+}
+
+/* Reads the rest of a block's header. Its wires get only their lengths. */
+static void get_block(wire *in, uint16_t magic, const block_contents *previous, block_contents *out)
+{
+    uint64_t flags = wire_get(in, 1);
+    *out = (block_contents){.starts_anew = flags & BLOCK_WILL_INIT, .data.left = wire_get(in, 2)};
+    if (flags & BLOCK_HAS_IMAGE)
+        get_image_header(in, magic, out);
     bool same = flags & BLOCK_SAME_RELATION;
     in->failed |= same && !previous;
-    out->relation = same && previous ? previous->relation : get_relation(in);
-    out->fork = flags & BLOCK_FORK;
-    out->block = (uint32_t)wire_get(in, 4);
-    return payload;
+    out->at.relation = same && previous ? previous->at.relation : get_relation(in);
+    out->at.fork = flags & BLOCK_FORK;
+    out->at.block = (uint32_t)wire_get(in, 4);
+}
+
+/* Leaves `in` at the first payload. The wires of `out` get only their lengths. */
+static bool get_headers(const wal_record *record, wire *in, record_contents *out)
+{
+    *in = (wire){.at = record->body, .left = record->body_kept};
+    uint64_t unkept = record->body_length - record->body_kept, payload = 0;
+    out->count = 0;
+    out->main = (wire){0};
+    while (!in->failed && in->left + unkept > payload) {
+        uint64_t id = wire_get(in, 1);
+        if (id == ID_DATA_SHORT || id == ID_DATA_LONG) {
+            payload += out->main.left = wire_get(in, id == ID_DATA_SHORT ? 1 : 4);
+            break;
+        }
+        if (id == ID_ORIGIN || id == ID_TOP_XID) {
+            wire_take(in, id == ID_ORIGIN ? 2 : 4);
+            continue;
+        }
+        if (id > ID_LAST_BLOCK || out->count == WAL_RECORD_MAX_BLOCKS)
+            return false;
+        block_contents *block = &out->blocks[out->count++];
+        get_block(in, record->magic, block > out->blocks ? block - 1 : NULL, block);
+        block->id = (uint8_t)id;
+        payload += block->image.left + block->data.left;
+    }
+    return !in->failed && in->left + unkept == payload;
 }
 
 bool wal_record_blocks(const wal_record *record, block_reference *out, size_t *count)
 {
-    wire in = {.at = record->body, .left = record->body_kept};
-    uint64_t unkept = record->body_length - record->body_kept, payload = 0;
-    *count = 0;
-    while (!in.failed && in.left + unkept > payload) {
-        uint64_t id = wire_get(&in, 1);
-        if (id == ID_DATA_SHORT || id == ID_DATA_LONG) {
-            payload += wire_get(&in, id == ID_DATA_SHORT ? 1 : 4);
-            break;
-        }
-        if (id == ID_ORIGIN || id == ID_TOP_XID) {
-            wire_take(&in, id == ID_ORIGIN ? 2 : 4);
-            continue;
-        }
-        if (id > ID_LAST_BLOCK || *count == WAL_RECORD_MAX_BLOCKS)
-            return false;
-        payload += get_block(&in, record->magic, *count ? &out[*count - 1] : NULL, &out[*count]);
-        ++*count;
+    wire in;
+    record_contents contents;
+    bool is_known = get_headers(record, &in, &contents);
+    for (*count = 0; is_known && *count < contents.count; ++*count)
+        out[*count] = contents.blocks[*count].at;
+    return is_known;
+}
+
+bool wal_record_contents(const wal_record *record, record_contents *out)
+{
+    wire in;
+    if (!get_headers(record, &in, out))
+        return false;
+    for (block_contents *block = out->blocks; block < out->blocks + out->count; block++) {
+        block->image.at = wire_take(&in, block->image.left);
+        block->data.at = wire_take(&in, block->data.left);
     }
-    return !in.failed && in.left + unkept == payload;
+    out->main.at = wire_take(&in, out->main.left);
+    return !in.failed;
 }
 
 static bool first_block_relation(const wal_record *record, relation_id *relation)
 {
     wire in = {.at = record->body, .left = record->body_kept};
-    block_reference first;
+    block_contents first;
     if (wire_get(&in, 1) > ID_LAST_BLOCK)
         return false;
     get_block(&in, record->magic, NULL, &first);
-    *relation = first.relation;
+    *relation = first.at.relation;
     return !in.failed;
 }
 
@@ -269,6 +320,27 @@ bool wal_record_creates_database(const wal_record *record, uint32_t *database)
     bool is_creation = is(record, DBASE, DBASE_COPY) ||
                        (record->magic >= MAGIC_15 && is(record, DBASE, DBASE_CREATE_SINCE_15));
     return is_creation && get_database(record, database);
+}
+
+bool wal_record_copies_database(const wal_record *record, uint32_t *database, uint32_t *template)
+{
+    if (!is(record, DBASE, DBASE_COPY))
+        return false;
+    wire in = main_data(record);
+    /* Each is followed by its tablespace. */
+    *database = (uint32_t)wire_get(&in, 8);
+    *template = (uint32_t)wire_get(&in, 8);
+    return !in.failed;
+}
+
+bool wal_record_maps_catalogs(const wal_record *record, uint32_t *database, wire *map)
+{
+    if (!is(record, RELMAP, RELMAP_UPDATE))
+        return false;
+    *map = main_data(record);
+    *database = (uint32_t)wire_get(map, 4);
+    wire_take(map, 8);
+    return !map->failed;
 }
 
 bool wal_record_drops_database(const wal_record *record, uint32_t *database)

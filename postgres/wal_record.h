@@ -25,6 +25,30 @@ typedef struct {
 /* Takes records of any kind. False if the layout is unknown; `out` needs room for WAL_RECORD_MAX_BLOCKS. */
 bool wal_record_blocks(const wal_record *record, block_reference *out, size_t *count);
 
+typedef enum { IMAGE_PLAIN, IMAGE_PGLZ, IMAGE_LZ4, IMAGE_ZSTD } image_compression;
+
+/* What a record holds for one block. The wires point into the record's body, and are empty if unused. */
+typedef struct {
+    block_reference at;
+    uint8_t id;       /* whose meaning the kind of record gives */
+    bool starts_anew; /* the page is empty before this record */
+    wire data;
+    wire image; /* of the page after the change, without its hole */
+    image_compression compression;
+    size_t hole_offset, hole_length;
+} block_contents;
+
+typedef struct {
+    block_contents blocks[WAL_RECORD_MAX_BLOCKS];
+    size_t count;
+    wire main;
+} record_contents;
+/* Takes records of any kind. False if the layout is unknown, or if the body was not kept whole. */
+bool wal_record_contents(const wal_record *record, record_contents *out);
+
+/* The major version of the server that wrote it. */
+int wal_record_server_version(const wal_record *record);
+
 /* Where replay goes on after the record: the next segment, if it is a switch. */
 lsn wal_record_next(const wal_record *record, uint32_t segment_size);
 
@@ -32,10 +56,13 @@ typedef struct {
     bool committed;
     uint32_t xid; /* for a prepared transaction, the one that was prepared */
     instant time;
+    uint32_t database;    /* 0 unless the record names it, as a commit after DDL does */
     wire subtransactions; /* 32-bit xids */
     wire dropped;         /* relation_ids */
 } transaction_end;
 bool wal_record_transaction_end(const wal_record *record, transaction_end *out);
+/* Takes the next of `dropped`, which must not be empty. */
+relation_id wal_record_next_dropped(wire *dropped);
 
 /* `name` needs room for RESTORE_POINT_NAME_SIZE bytes. */
 #define RESTORE_POINT_NAME_SIZE 64
@@ -60,6 +87,10 @@ bool wal_record_creates_main_fork(const wal_record *record, relation_id *relatio
 bool wal_record_truncates(const wal_record *record, relation_id *relation, uint32_t *blocks);
 /* Also when a database moves to another tablespace. */
 bool wal_record_creates_database(const wal_record *record, uint32_t *database);
+/* The same, for a copy that the WAL does not hold: replay takes the files of the template. */
+bool wal_record_copies_database(const wal_record *record, uint32_t *database, uint32_t *template);
+/* A new pg_filenode.map, as `map`. The shared catalogs' is that of database 0. */
+bool wal_record_maps_catalogs(const wal_record *record, uint32_t *database, wire *map);
 /* Replaying this removes the database's files, before its transaction commits. */
 bool wal_record_drops_database(const wal_record *record, uint32_t *database);
 

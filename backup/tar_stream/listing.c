@@ -102,12 +102,25 @@ static err *read_file(wire *in, const char *name, void *context)
     return NULL;
 }
 
+/* Whether a list of paths has pg_class, pg_namespace, pg_inherits, pg_database or a map of their files. */
+static bool lists_catalogs(wire paths)
+{
+    static const char *const endings[] = {"/1259\"", "/2615\"", "/2611\"", "/1262\"", "/pg_filenode.map\""};
+    size_t length = measure_next(&paths).length;
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (memmem(paths.at, MIN(length, paths.left), endings[i], strlen(endings[i])))
+            return true;
+    return false;
+}
+
 static err *read_part(wire *in, const char *name, void *context)
 {
     backup_contents *out = context;
     wire entries = *in;
     if (take_mark(&entries, '[') && !take_mark(&entries, ']'))
         strings_add(&out->parts, str_copy(name));
+    if (lists_catalogs(*in))
+        strings_add(&out->parts_with_catalogs, str_copy(name));
     return skip_value(in);
 }
 
@@ -308,6 +321,7 @@ void contents_free(backup_contents *contents)
     }
     VEC_FREE(&contents->files);
     strings_free(&contents->parts);
+    strings_free(&contents->parts_with_catalogs);
     index_items_free(&contents->tablespaces);
     index_items_free(&contents->inner_tablespaces);
     index_items_free(&contents->databases);

@@ -23,8 +23,9 @@ typedef struct {
 typedef struct {
     /* By path. Empty if the backup has no list; then all that its parts hold counts. */
     VEC(described_file) files;
-    bool has_leading_slashes; /* as the deltas that build on it must spell its names */
-    strings parts;            /* that it names; there may be more */
+    bool has_leading_slashes;    /* as the deltas that build on it must spell its names */
+    strings parts;               /* that it names; there may be more */
+    strings parts_with_catalogs; /* those of them that hold the names of tables */
     index_items tablespaces, databases;
     index_items inner_tablespaces; /* those inside the data directory, with their paths in it */
     relation_names names;          /* not sorted */

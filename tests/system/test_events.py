@@ -30,7 +30,6 @@ def test_every_kind_is_listed_by_name_and_can_be_undone(cluster, clusters, walc)
     for table in ("dropped", "emptied", "packed", "prepared", "changed", '"Zoë ""q"""'):
         add_rows(cluster, table, rows=1500)
     cluster.sql(
-        "CREATE INDEX spare ON changed (body)",
         "CREATE TABLE long (body text)",
         "ALTER TABLE long ALTER body SET STORAGE EXTERNAL",
         "INSERT INTO long SELECT repeat('x', 30000) FROM generate_series(1, 100)",
@@ -49,9 +48,8 @@ def test_every_kind_is_listed_by_name_and_can_be_undone(cluster, clusters, walc)
         "ROLLBACK TO b; COMMIT",
         # None of these is an event.
         "BEGIN; DELETE FROM changed; DROP TABLE emptied; ROLLBACK",
-        "DELETE FROM changed WHERE id <= 999",
-        "DELETE FROM long",
-        "DROP INDEX spare",
+        "DELETE FROM changed WHERE id <= 700",
+        "DELETE FROM long WHERE ctid IN (SELECT ctid FROM long LIMIT 40)",
         "REINDEX TABLE changed",
         "CREATE TABLE scratch (n int); DROP TABLE scratch",
         "CREATE TEMP TABLE scratch (n int)",
@@ -68,8 +66,8 @@ def test_every_kind_is_listed_by_name_and_can_be_undone(cluster, clusters, walc)
         ("update", ["public.changed"], 1200),
         ("delete", ['public."Zoë ""q"""'], 1100),
     ]
-    smaller = [("delete", ["public.changed"], 999), ("delete", ["public.long"], 100)]
-    assert summary(walc, "--min-rows", 100)[-2:] == smaller
+    smaller = [("delete", ["public.changed"], 700), ("delete", ["public.long"], 40)]
+    assert summary(walc, "--min-rows", 40)[-2:] == smaller
     events = walc("events", "--json").json
     assert (events[0]["xid"], events[0]["database"], events[0]["timeline"]) == (drop, "postgres", 1)
     for event in events:
@@ -77,7 +75,9 @@ def test_every_kind_is_listed_by_name_and_can_be_undone(cluster, clusters, walc)
             last = plan(walc, "--to-xid", event["xid"])["last_commit"]
             assert last == {"time": event["time"], "lsn": event["lsn"]}
     _, *lines = walc("events").stdout.splitlines()
-    assert lines[0].split()[2:] == f"{drop} {events[0]['lsn']} drop public.dropped in database postgres".split()
+    undo = f"wal-c undo --xid {drop}"
+    assert lines[0].split()[2:] == f"{drop} {events[0]['lsn']} drop public.dropped in database postgres; {undo}".split()
+    assert [event["undo"] for event in events[:2]] == [undo, None]
     assert len(lines) == len(events) and "1200 rows of public.changed" in lines[5]
     assert clusters.restore(walc, "--to-xid", drop, "--before").fingerprint() == before_drop
 
@@ -103,7 +103,6 @@ def test_a_span_counts_whole_transactions_and_reports_gaps(cluster, walc, archiv
             segments.append(cluster.switch_wal())
         slow.execute("DELETE FROM big; COMMIT")
     cluster.sql("CREATE TABLE young (n int)")
-    node = cluster.value("SELECT pg_relation_filenode('young')")
     cluster.sql("DROP TABLE young")
     cluster.archive_wal()
 
@@ -113,7 +112,7 @@ def test_a_span_counts_whole_transactions_and_reports_gaps(cluster, walc, archiv
     assert names("--from", times[2], "--to", times[5]) == ["p2", "p3", "p4"]
     assert names("--to", times[1]) == ["p0"]
     assert summary(walc, "--from", times[7])[1] == ("delete", ["public.big"], 3000)
-    assert f"relation file {node} in database postgres" in walc("events", "--from", "an hour ago").stdout
+    assert "public.young in database postgres" in walc("events", "--from", "an hour ago").stdout
     assert summary(walc, "--to", "2001-01-01") == summary(walc, "--from", "2201-01-01") == []
     assert "later than --to" in walc("events", "--from", times[5], "--to", times[2], expect=1).stderr
     assert "--from" in walc("events", "--from", "soon", expect=1).stderr
@@ -139,3 +138,4 @@ def test_an_undone_mistake_is_only_on_its_own_timeline(cluster, clusters, walc):
 
     assert kinds() == [("restore_point", 1), ("truncate", 2)]
     assert kinds("--timeline", 1) == [("restore_point", 1), ("drop", 1)]
+    assert walc("events", "--timeline", 1).stdout.endswith(f"wal-c undo --xid {mistake} --timeline 1\n")

@@ -56,6 +56,7 @@ def test_every_link_restores_and_the_cluster_goes_on(clusters, walc, archive, li
     assert walc("verify", "--json").json["backups"] == 5
     dropped = [event["tables"] for event in walc("events", "--json").json if event["kind"] == "drop"]
     assert "public.table_0" in dropped[0]
+    assert all(name.startswith("public.") for names in dropped for name in names)
     for link in links[:3]:
         assert contents(restore_link(clusters, walc, link["name"])) == link["contents"]
     branch = create_branch(walc, clusters, "side", "--backup", links[3]["name"], "--to-consistent")

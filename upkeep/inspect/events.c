@@ -1,102 +1,99 @@
 #include "upkeep/inspect/events.h"
 
-#include <string.h>
-
 #include "backup/catalog/windows.h"
-#include "backup/format/relation_names.h"
-#include "backup/tar_stream/listing.h"
 #include "base/log.h"
 #include "base/when.h"
+#include "upkeep/inspect/event_backup.h"
+#include "upkeep/inspect/event_filter.h"
 #include "wal/read/search.h"
 #include "wal/writer/succession.h"
 
 #define DEFAULT_SPAN (86400 * MICROS_PER_SECOND)
 /* Bounds what a session that sits idle in a transaction adds to the WAL that is read. */
 #define LONGEST_LOOK_BACK GIB
+#define LONG_LEAD_IN GIB
 
 typedef struct {
     const event_listing *request;
     lineage model;
     wal_path path;
     instant from, to;
-    /* Of the backups just before and after the last event, since a relation may be in either. */
-    const backup_info *named_by[2];
-    relation_names names;
+    event_filter filter;
+    event_backup *backup; /* of the stretch that is being read */
 } lister;
 
-static err *load_names(lister *l, lsn position)
+static err *take_failure(event_backup *backup)
 {
-    const backup_info *around[2] = {0};
-    VEC_EACH (backup, &l->model.backups) {
-        if (backup_lies_on(backup, l->path.history) && (backup->start <= position || !around[1]))
-            around[backup->start > position] = backup;
-    }
-    if (around[0] == l->named_by[0] && around[1] == l->named_by[1])
-        return NULL;
-    relation_names_free(&l->names);
-    for (size_t i = 0; i < COUNT_OF(around); i++) {
-        l->named_by[i] = around[i];
-        err *e = around[i] ? contents_load_names(around[i], &l->names) : NULL;
-        if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_KEY))
-            TRY(e);
-        else
-            log_and_free(LOG_WARNING, e);
-    }
-    return NULL;
+    err *e = backup->failure;
+    backup->failure = NULL;
+    return e;
 }
 
-/* False if all that it touched are known to be indexes or sequences, which hold no rows. */
-static bool add_names(const lister *l, named_event *named)
-{
-    bool only_indexes = named->event->relations.count > 0;
-    VEC_EACH (relation, &named->event->relations) {
-        const relation_name *database = relation_names_find(&l->names, relation->database, 0);
-        const relation_name *known = relation_names_find(&l->names, relation->database, relation->node);
-        if (database && !named->database)
-            named->database = database->name;
-        only_indexes &= known && (known->kind == 'i' || known->kind == 'S');
-        if (known && strchr("rmt", known->kind) && !strings_contain(&named->tables, known->name))
-            strings_add(&named->tables, str_copy(known->name));
-    }
-    return !only_indexes;
-}
-
-/* TOAST chunks look like rows in the WAL, and an UPDATE deletes them, so they must not be counted. */
-static uint64_t toast_rows(const lister *l, const wal_event *event)
-{
-    uint64_t rows = 0;
-    for (size_t i = 0; event->rows_of && i < event->relations.count; i++) {
-        const relation_id *relation = &event->relations.items[i];
-        const relation_name *known = relation_names_find(&l->names, relation->database, relation->node);
-        rows += known && known->kind == 't' ? event->rows_of[i] : 0;
-    }
-    return rows;
-}
-
-static err *report(void *context, const wal_event *found)
+static err *report(void *context, const wal_event *event)
 {
     lister *l = context;
-    if (found->time < l->from || found->time > l->to)
-        return NULL;
-    TRY(load_names(l, found->position));
-    wal_event event = *found;
-    event.rows -= toast_rows(l, found);
-    if (event.rows_of && event.rows < l->request->min_rows)
-        return NULL;
-    named_event named = {.event = &event};
+    timeline_id id = 0;
+    TRY(take_failure(l->backup));
     VEC_EACH (span, l->path.history)
-        named.timeline = span->begin <= event.position ? span->timeline : named.timeline;
-    if (add_names(l, &named))
-        l->request->report(l->request->context, &named);
-    strings_free(&named.tables);
+        id = span->begin <= event->position ? span->timeline : id;
+    if (event_filter_passes(&l->filter, event))
+        l->request->report(l->request->context, event, id);
     return NULL;
 }
 
-static err *scan_stretch(lister *l, lsn from, lsn until)
+/*
+ * Names are exact from the end of a backup on, for as long as the WAL is unbroken. So the best backup is the
+ * last in this stretch that ended before the span, and then the first that ended later. One from outside the
+ * stretch still knows most tables.
+ */
+static const backup_info *choose_backup(const lister *l, lsn from, lsn first, lsn until)
+{
+    const backup_info *chosen = NULL;
+    VEC_EACH (backup, &l->model.backups) {
+        bool is_before_span =
+            backup->finish <= first || (backup->finish_time <= l->from && backup->start < until);
+        bool is_first_inside = chosen && chosen->start < from && backup->start < until;
+        if (backup_lies_on(backup, l->path.history) &&
+            (!chosen || catalog_damaged_member(&l->model.backups, chosen) ||
+             ((is_before_span || is_first_inside) && !catalog_damaged_member(&l->model.backups, backup))))
+            chosen = backup;
+    }
+    return chosen;
+}
+
+/* `from` is where the unbroken WAL begins. */
+static err *scan_with_names(lister *l, lsn from, lsn first, lsn until)
+{
+    const backup_info *chosen = choose_backup(l, from, first, until);
+    if (chosen && chosen->start >= from && chosen->start < first && !l->request->is_quick) {
+        if (first - chosen->start >= LONG_LEAD_IN)
+            log_info(
+                "reading the %s of WAL since backup %s first, for the names of tables; --quick skips that",
+                format_size(first - chosen->start).text, chosen->name);
+        first = segment_start(chosen->start, l->model.tree.segment_size);
+    }
+    AUTO_EVENT_BACKUP event_backup backup = {0};
+    TRY(event_backup_open(&l->model.backups, chosen, chosen && chosen->start >= first, &backup));
+    l->backup = &backup;
+    err *e = events_scan(
+        &l->path, first, until, &backup.source,
+        &(event_search){l->from, l->to, l->request->min_rows, l->request->with_harmless, report, l});
+    l->backup = NULL;
+    return err_first(e, take_failure(&backup));
+}
+
+static err *scan_stretch(lister *l, lsn from, lsn until, bool is_last)
 {
     uint32_t size = l->model.tree.segment_size;
     lsn first = from, last = until;
     TRY(wal_bisect(&l->path, from, until, wal_probe_time, &l->from, &first));
+    /* A stretch that ends before the span is not worth reading from its backup on. */
+    if (!is_last && first + size >= until) {
+        wal_ending ending;
+        TRY(replay_ending(&l->path, until, &ending));
+        if (ending.latest_time && ending.latest_time < l->from)
+            return NULL;
+    }
     /* Commits can be slightly out of order, and what lies between two of them has no time to go by. */
     first -= first > from ? size : 0;
     if (l->request->to) {
@@ -106,7 +103,7 @@ static err *scan_stretch(lister *l, lsn from, lsn until)
             TRY(replay_first_time(&l->path, last, &next));
     }
     TRY(wal_find_open_transactions(&l->path, first - MIN(first - from, LONGEST_LOOK_BACK), first, &first));
-    return events_scan(&l->path, first, MIN(last, until), &(event_search){l->request->min_rows, report, l});
+    return scan_with_names(l, from, first, MIN(last, until));
 }
 
 static err *choose_span(lister *l, lsn head)
@@ -153,7 +150,7 @@ static err *list(lister *l)
     TRY(choose_span(l, reach.head));
     for (lsn from = reach.end > 0 ? 0 : reach.resumes;; from = reach.resumes) {
         reach = timeline_reach(tree, &t->history, from);
-        TRY(scan_stretch(l, from, reach.end));
+        TRY(scan_stretch(l, from, reach.end, !reach.resumes));
         if (!reach.resumes)
             return NULL;
         log_warning("the archive lacks the WAL from %s to %s", format_lsn(reach.end).text,
@@ -163,11 +160,11 @@ static err *list(lister *l)
 
 err *events_list(archive *a, const event_listing *request)
 {
-    lister l = {.request = request};
+    lister l = {.request = request, .filter = {&request->tables, request->database}};
     err *e = lineage_load(a, TIMELINES_WITH_WAL, &l.model);
     if (!e)
         e = list(&l);
-    relation_names_free(&l.names);
+    event_filter_end(&l.filter);
     lineage_free(&l.model);
     return e;
 }

@@ -113,9 +113,10 @@ err *wal_scan_run(const wal_path *path, lsn from, lsn until, const wal_scan *sca
     lsn low = segment_start(from, size), high = round_up(until, size), total = high - low;
     AUTO_FREE chunk *chunks = mem_zeroed(width, sizeof(chunk));
     progress *bar = progress_start(scan->activity, total);
+    lsn largest = scan->largest_chunk ? scan->largest_chunk : LARGEST_CHUNK_SEGMENTS;
     err *e = NULL;
     /* Chunks start small, so that what lies near the start is found early. */
-    for (lsn segments = 1; low < high && !e; segments = MIN(2 * segments, LARGEST_CHUNK_SEGMENTS)) {
+    for (lsn segments = 1; low < high && !e; segments = MIN(2 * segments, largest)) {
         size_t count = 0;
         for (; count < width && low < high; count++) {
             lsn length = MIN(segments * size, high - low), start = scan->backward ? high - length : low;

@@ -28,6 +28,7 @@ unsigned wal_scan_width(const archive *a);
 typedef struct {
     const char *activity; /* for the progress bar */
     bool backward;
+    unsigned largest_chunk; /* in segments; 0 is LARGEST_CHUNK_SEGMENTS */
     size_t state_size;
     void *context;
     /* On any thread. It must not change `context`. */
