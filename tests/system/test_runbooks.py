@@ -81,7 +81,7 @@ def test_undo_a_mistake(primary, clusters, walc, runbook, workdir):
 
     page = runbook("undo-a-mistake", **primary.connection_env, PGDATABASE="shop", COPY=workdir / "copy")
     events = page.run("1. Find the transaction")
-    (page.env["XID"],) = re.findall(r"(?m) (\d+) +\S+ +drop +.*\bpublic\.orders\b.* in database shop$", events)
+    (page.env["XID"],) = re.findall(r"(?m) (\d+) +\S+ +drop +.*\bpublic\.orders\b.* in database shop;", events)
     page.run("2. Restore a copy to just before it", "3. Put the table back", "4. Remove the copy")
     assert primary.fingerprint() == expected and not (workdir / "copy").exists()
     assert primary.value("INSERT INTO orders DEFAULT VALUES RETURNING id", db="shop") > 500
