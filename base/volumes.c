@@ -28,37 +28,57 @@ bool volume_is_local(const char *path)
     return false;
 }
 
-bool volumes_include_shared(void)
+/* Stops at the first mount for which `visit` returns true, and says whether there was one. */
+static bool find_mount(bool (*visit)(void *context, const struct mntent *mount), void *context)
 {
-    static const char *const shared[] = {
-        "nfs",  "nfs4",   "cifs",  "smb3", "ceph", "fuse.ceph-fuse", "fuse.glusterfs", "lustre",
-        "gpfs", "beegfs", "ocfs2", "gfs2", NULL};
     FILE *table = setmntent("/proc/self/mounts", "re");
     if (!table)
         return false;
     AUTO_FREE char *line = mem_alloc(LONGEST_LINE);
     bool found = false;
     for (struct mntent mount; !found && getmntent_r(table, &mount, line, LONGEST_LINE);)
-        found = text_among(mount.mnt_type, shared) && hasmntopt(&mount, MNTOPT_RW);
+        found = visit(context, &mount);
     endmntent(table);
     return found;
+}
+
+static bool is_shared(void *unused, const struct mntent *mount)
+{
+    (void)unused;
+    static const char *const shared[] = {
+        "nfs",  "nfs4",   "cifs",  "smb3", "ceph", "fuse.ceph-fuse", "fuse.glusterfs", "lustre",
+        "gpfs", "beegfs", "ocfs2", "gfs2", NULL};
+    return text_among(mount->mnt_type, shared) && hasmntopt(mount, MNTOPT_RW);
+}
+
+bool volumes_include_shared(void)
+{
+    return find_mount(is_shared, NULL);
+}
+
+typedef struct {
+    const char *prefix;
+    strings *mount_points;
+} mount_search;
+
+static bool add_if_below(void *context, const struct mntent *mount)
+{
+    const mount_search *search = context;
+    if (!text_starts_with(mount->mnt_dir, search->prefix) || !file_exists(mount->mnt_dir))
+        return false;
+    const char *relative = mount->mnt_dir + strlen(search->prefix);
+    if (!strings_contain(search->mount_points, relative))
+        strings_add(search->mount_points, str_copy(relative));
+    return false;
 }
 
 void volumes_below(const char *directory, strings *mount_points)
 {
     AUTO_FREE char *resolved = realpath(directory, NULL);
-    FILE *table = resolved ? setmntent("/proc/self/mounts", "re") : NULL;
-    if (!table)
+    if (!resolved)
         return;
     AUTO_FREE char *prefix = str_format("%s/", resolved);
-    AUTO_FREE char *line = mem_alloc(LONGEST_LINE);
-    for (struct mntent mount; getmntent_r(table, &mount, line, LONGEST_LINE);) {
-        if (!text_starts_with(mount.mnt_dir, prefix) || !file_exists(mount.mnt_dir))
-            continue;
-        if (!strings_contain(mount_points, mount.mnt_dir + strlen(prefix)))
-            strings_add(mount_points, str_copy(mount.mnt_dir + strlen(prefix)));
-    }
-    endmntent(table);
+    find_mount(add_if_below, &(mount_search){prefix, mount_points});
     strings_sort(mount_points);
 }
 
