@@ -14,25 +14,60 @@
 #define LEAST_BUFFERS (128 * MIB)
 #define MOST_BUFFERS (4 * GIB)
 
-/* Tables cannot be read without these libraries, so their own settings hold their jobs back. */
+/* Every setting that keeps a server quiet. The first two come with its role, from recovery_config.c. */
 static const struct {
-    const char *library, *setting, *value;
-} job_switches[] = {
-    {"timescaledb", "timescaledb.max_background_workers", "0"},
-    {"citus", "citus.recover_2pc_interval", "-1"},
-    {"citus", "citus.defer_shard_delete_interval", "-1"},
-    {"citus", "citus.background_task_queue_interval", "-1"},
-    {"citus", "citus.distributed_deadlock_detection_factor", "-1"},
+    const char *name;
+    const char *value;   /* NULL where it depends on the host or on production's value */
+    const char *library; /* whose jobs it holds back, since tables cannot be read without that library */
+    unsigned divisor;    /* for an amount of memory, which is capped at this fraction of the shared buffers */
+} quiet_settings[] = {
+    {"synchronous_standby_names", ""},
+    {"max_logical_replication_workers", "0"},
+    {"max_worker_processes", "0"},
+    {PRELOADED},
+    {"timescaledb.max_background_workers", "0", "timescaledb"},
+    {"citus.recover_2pc_interval", "-1", "citus"},
+    {"citus.defer_shard_delete_interval", "-1", "citus"},
+    {"citus.background_task_queue_interval", "-1", "citus"},
+    {"citus.distributed_deadlock_detection_factor", "-1", "citus"},
+    {"log_directory", "log"},
+    {"log_filename"},
+    {"log_destination", "stderr"},
+    {"shared_buffers", .divisor = 1},
+    {"maintenance_work_mem", .divisor = 2},
+    {"autovacuum_work_mem", .divisor = 2},
+    {"work_mem", .divisor = 4},
+    {"wal_buffers", .divisor = 8},
+    {"min_dynamic_shared_memory", .divisor = 8},
+    {"huge_pages", "off"},
 };
+
+bool quiet_config_may_have_written(const char *name, const char *value, bool has_worker_slots)
+{
+    /* Workers are stopped in one of two ways, so with no slots the list of libraries is production's. */
+    if (text_equal(name, PRELOADED))
+        return has_worker_slots;
+    for (size_t i = 0; i < COUNT_OF(quiet_settings); i++)
+        if (text_equal(name, quiet_settings[i].name))
+            return !quiet_settings[i].value || text_equal(value, quiet_settings[i].value);
+    return false;
+}
+
+static void quieten(server_config *config, const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(quiet_settings); i++)
+        if (text_equal(name, quiet_settings[i].name))
+            server_config_adjust(config, name, quiet_settings[i].value);
+}
 
 static bool switch_jobs_off(server_config *config, const char *library)
 {
     AUTO_FREE char *name = str_copy_n(path_base(library), strcspn(path_base(library), "."));
     bool has_switch = false;
-    for (size_t i = 0; i < COUNT_OF(job_switches); i++) {
-        if (!text_equal(name, job_switches[i].library))
+    for (size_t i = 0; i < COUNT_OF(quiet_settings); i++) {
+        if (!text_equal(name, quiet_settings[i].library))
             continue;
-        server_config_adjust(config, job_switches[i].setting, job_switches[i].value);
+        server_config_adjust(config, quiet_settings[i].name, quiet_settings[i].value);
         has_switch = true;
     }
     return has_switch;
@@ -73,7 +108,7 @@ static void stop_workers(server_config *config, host_fit *fit, bool keeps_slots)
             strings_add(replays_wal ? &running : &stopped, str_copy(*library));
     }
     if (!keeps_slots && stopped.count > 0)
-        server_config_adjust(config, "max_worker_processes", "0");
+        quieten(config, "max_worker_processes");
     AUTO_FREE char *rest = conf_join_list(&kept);
     if (kept.count < libraries.count)
         server_config_adjust(config, PRELOADED, rest);
@@ -95,11 +130,11 @@ static void keep_log_inside(server_config *config)
     AUTO_FREE char *file = server_config_current(config, "log_filename");
     AUTO_FREE char *destinations = server_config_current(config, "log_destination");
     if (*directory == '/' || strstr(directory, ".."))
-        server_config_adjust(config, "log_directory", "log");
+        quieten(config, "log_directory");
     if (strstr(file, ".."))
         server_config_adjust(config, "log_filename", path_base(file));
     if (strcasestr(destinations, "syslog"))
-        server_config_adjust(config, "log_destination", "stderr");
+        quieten(config, "log_destination");
 }
 
 static void cap(server_config *config, const char *name, uint64_t most, strings *lowered)
@@ -116,14 +151,11 @@ static void share_memory(server_config *config)
 {
     uint64_t buffers = CLAMP(machine_memory() / 16, LEAST_BUFFERS, MOST_BUFFERS);
     AUTO_STRINGS strings lowered = {0};
-    cap(config, "shared_buffers", buffers, &lowered);
-    cap(config, "maintenance_work_mem", buffers / 2, &lowered);
-    cap(config, "autovacuum_work_mem", buffers / 2, &lowered);
-    cap(config, "work_mem", buffers / 4, &lowered);
-    cap(config, "wal_buffers", buffers / 8, &lowered);
-    cap(config, "min_dynamic_shared_memory", buffers / 8, &lowered);
+    for (size_t i = 0; i < COUNT_OF(quiet_settings); i++)
+        if (quiet_settings[i].divisor)
+            cap(config, quiet_settings[i].name, buffers / quiet_settings[i].divisor, &lowered);
     /* The host's free huge pages may be those that production needs for its next start. */
-    server_config_adjust(config, "huge_pages", "off");
+    quieten(config, "huge_pages");
     note_list(config, "production's memory: %s", &lowered);
 }
 

@@ -14,3 +14,5 @@
  * recovery cannot. Each change is added to the configuration's notes.
  */
 void quiet_config_apply(server_config *config, host_fit *fit, bool keeps_worker_slots);
+/* Whether this line of a server's postgresql.auto.conf can be one that was written to keep it quiet. */
+bool quiet_config_may_have_written(const char *name, const char *value, bool has_worker_slots);
