@@ -92,8 +92,15 @@ static err *open_files(const catalog *backups, event_backup *b)
         chain_free(&b->members);
         return e;
     }
+    VEC_EACH (member, &b->members)
+        if (!chain_member_has_frames(member))
+            return gathered_files_load(&b->members, &b->gathered);
     TRY(chain_lookup_new(&b->members, &b->lookup));
-    return b->lookup ? NULL : gathered_files_load(&b->members, &b->gathered);
+    if (b->lookup)
+        return NULL;
+    /* In a large backup that came as one stream, only the outline says which part holds a file. */
+    TRY(chain_outline_load(&b->members, &b->outline));
+    return chain_lookup_with_outline(&b->members, &b->outline, &b->lookup);
 }
 
 err *event_backup_open(const catalog *backups, const backup_info *backup, bool is_followed, event_backup *out)
@@ -115,6 +122,7 @@ void event_backup_free(event_backup *b)
     catalog_source_free(&b->source);
     err_free(b->failure);
     chain_lookup_free(b->lookup);
+    chain_outline_free(&b->outline);
     gathered_files_free(&b->gathered);
     chain_free(&b->members);
     relation_names_free(&b->names);

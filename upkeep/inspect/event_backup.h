@@ -16,6 +16,7 @@ typedef struct {
 
     const backup_info *backup;
     chain members;
+    chain_outline outline; /* if the lookup needs it */
     chain_lookup *lookup;
     gathered_files gathered; /* if there is no `lookup` */
     relation_names names;

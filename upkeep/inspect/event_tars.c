@@ -130,7 +130,7 @@ static err *gather(const tar_chain *c, gathered_files *out)
     VEC_EACH (tars, &c->members)
         VEC_EACH (part, &tars->parts)
             download += is_read(c, tars, part) ? part->size : 0;
-    if (download > LONGEST_DOWNLOAD || c->members.count == 0)
+    if (download > LONGEST_DOWNLOAD)
         return err_new(ERR_INVALID, "finding them would take too long a download");
     progress *bar = progress_start("reading the catalogs", download);
     err *e = read_members(c, &(gathering){out}, bar);
