@@ -9,6 +9,7 @@ import tarfile
 from support.archive import unzstd
 from support.backups import PAGE, add_rows, back_up, edit_json, sentinel_key
 from support.indexes import Root, listed, part_summary, text, xxh3, zstd
+from support.outlines import Outline, list_section
 
 MIB, GIB = 1 << 20, 1 << 30
 FIRST_FILE = 900_000_000
@@ -48,8 +49,17 @@ def _add_part(root, files):
     return len(stored)
 
 
-def _inflate(archive, backup, paths):
-    root = Root(archive, backup)
+def _name_part(root, entry):
+    """The root's item for a part of one file, of which neither the part nor its index is stored."""
+    name = f"part_{len(root.data_parts) + 1:03}"
+    seal = entry.size // PAGE * 8, xxh3(name.encode())
+    root.data_parts.append(part_summary(name, entry.name.strip("/"), entry.size // 3, entry.size, *seal))
+    return entry.size // 3
+
+
+def _inflate(archive, backup, paths, stores_parts=True):
+    root, outline = Root(archive, backup), Outline(archive, backup)
+    [listed_data, *listed_last], packed = outline.sections(), outline.packed()
     original = archive.get(f"{root.folder}tar_partitions/part_001.tar.zst")
     with tarfile.open(fileobj=io.BytesIO(unzstd(original))) as tar:
         real = [(entry, tar.extractfile(entry).read() if entry.isfile() else b"", 1) for entry in tar]
@@ -58,9 +68,14 @@ def _inflate(archive, backup, paths):
     for path in paths:
         entry = tarfile.TarInfo(f"/{path}")
         entry.size, entry.mode = GIB, 0o600
-        added += _add_part(root, [(entry, zeros, GIB // MIB)])
+        added += _add_part(root, [(entry, zeros, GIB // MIB)]) if stores_parts else _name_part(root, entry)
     added += _add_part(root, [file for file in real if file[0].name > f"/{paths[-1]}"])
     root.seal()
+    sections = [[entry for entry in listed_data if entry[0] < paths[0]], *([(path, 0, 0o600, GIB)] for path in paths),
+                [entry for entry in listed_data if entry[0] > paths[-1]], *listed_last]
+    outline.put("files", b"".join(map(list_section, sections)))
+    outline.put_packed(packed)
+    outline.remove("hot")
 
     def enlarge(sentinel):
         sentinel["CompressedSize"] += added
@@ -70,12 +85,16 @@ def _inflate(archive, backup, paths):
     edit_json(archive, sentinel_key(backup), enlarge)
 
 
-def index(trial):
+def _back_up_small_cluster(trial):
+    """Return it, its backup, and the paths of the files that are to be added."""
     cluster = add_rows(trial.new_cluster().archive_with(trial.walc).start())
     cluster.sql("CREATE DATABASE large")
     folder = f"base/{cluster.value('SELECT max(oid) FROM pg_database')}"
-    full = back_up(trial.walc, cluster)
-    paths = [f"{folder}/{FIRST_FILE + number}" for number in range(trial.size)]
+    return cluster, back_up(trial.walc, cluster), [f"{folder}/{FIRST_FILE + number}" for number in range(trial.size)]
+
+
+def index(trial):
+    cluster, full, paths = _back_up_small_cluster(trial)
     _inflate(trial.archive, full, paths)
     for path in paths:
         (cluster.data / path).touch(0o600)
