@@ -7,11 +7,13 @@ import tempfile
 import pytest
 
 from support.archive import DirectoryArchive
-from support.backups import PAGE, add_rows, back_up, file_of
+from support.backups import PAGE, add_rows, back_up, file_of, lose
 from support.findings import flip, known_damage
 from support.marks import on_all_versions
 from support.outlines import Outline, list_section
+from support.releases import EARLIER_WAL_C
 from support.remote import add_role, advised_grants, listen_with_tls, over_tls
+from support.runner import Runner
 from support.sandbox import DISK
 
 MIB = 1 << 20
@@ -171,6 +173,19 @@ def test_verify_and_copy_judge_an_outline(primary, walc, archive, workdir):
         for key, content in sound.items():
             archive.put(key, content)
     assert "WARNING" not in walc("verify").stderr
+
+
+@pytest.mark.may_skip
+@pytest.mark.skipif(not EARLIER_WAL_C, reason="EARLIER_WAL_C names no binary")
+def test_0_1_builds_on_verifies_copies_and_restores_backups_with_outlines(primary, clusters, walc, workdir):
+    earlier = Runner(walc.env, walc.cwd, EARLIER_WAL_C)
+    for taker in (walc, earlier, walc):
+        newest = back_up(taker, add_rows(primary), "--incremental=scan")
+    expected = lose(primary)
+    assert "_D_" in newest and earlier("verify", "--json").json["backups"] == 3
+    earlier("copy", "--to", workdir / "copy")
+    assert "WARNING" not in walc.using(DirectoryArchive(workdir / "copy"))("verify").stderr
+    assert clusters.restore(earlier).fingerprint() == expected
 
 
 def test_buffered_pages_are_hotter_than_changed_ones(primary, walc, archive):
