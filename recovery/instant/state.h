@@ -14,7 +14,9 @@ typedef struct {
     double waited_seconds;     /* in all its processes together */
     char problem[512];         /* what stops the filler at present; "" if nothing does */
     bool problem_is_permanent; /* the backup is damaged or gone */
+    double idle_seconds;       /* since a running filler was started, or last wrote a page */
     label backup;
+    uint64_t hold_id;
 } fill_status;
 
 /* Cheap. True from the moment that the directory is laid out until the last trace of the fill has gone. */
@@ -23,6 +25,7 @@ bool directory_is_unfinished(const char *data_directory);
 MUST_USE err *fill_status_read(const char *data_directory, fill_status *out);
 /*
  * For a stopped directory that is about to be removed or overwritten, and can never start afterwards. Ends
- * its filler, gives up its hold on the backup, and removes its state and guards. A whole one is left alone.
+ * its filler, gives up its hold on the backup if the archive can be reached, and removes its pg_control, its
+ * state and its guards. A whole one is left alone.
  */
 MUST_USE err *fill_abandon(const char *data_directory);

@@ -1,0 +1,359 @@
+#include "fillmap/file.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+
+#include "fillmap/placeholder.h"
+#include "fillmap/requests.h"
+
+/* Pages arrive out of order, which would scatter a large file over the disk. */
+#define SMALLEST_RESERVED_FILE MIB
+
+static _Atomic uint64_t *live_bits(const fill_map *map, size_t file)
+{
+    return map->live_words + map->entries[file].first_word;
+}
+
+static _Atomic uint64_t *durable_bits(const fill_map *map, size_t file)
+{
+    return map->durable_words + map->entries[file].first_word;
+}
+
+/* The first bit from `at` that has this value; `end` if there is none before that. */
+static uint64_t find_bit(const _Atomic uint64_t *bits, uint64_t at, uint64_t end, bool value)
+{
+    for (; at < end; at = at / 64 * 64 + 64) {
+        uint64_t rest = (value ? bits[at / 64] : ~bits[at / 64]) >> at % 64;
+        if (rest)
+            return MIN(at + __builtin_ctzll(rest), end);
+    }
+    return end;
+}
+
+static void mark(fill_map *map, size_t file, uint64_t at, uint64_t end)
+{
+    for (uint64_t count; at < end; at += count) {
+        count = MIN(end - at, 64 - at % 64);
+        live_bits(map, file)[at / 64] |= UINT64_MAX >> (64 - count) << at % 64;
+    }
+    map->records[file].changes++;
+}
+
+bool fill_file_next_missing(const fill_map *map, size_t file, uint64_t *page, uint64_t end)
+{
+    bool is_open = map->records[file].state == FILE_OPEN;
+    end = MIN(end, fill_file_pages(map, file));
+    *page = find_bit((is_open ? live_bits : durable_bits)(map, file), *page, end, false);
+    return *page < end;
+}
+
+uint64_t fill_file_missing_pages(const fill_map *map, size_t file)
+{
+    const _Atomic uint64_t *bits = durable_bits(map, file);
+    uint64_t pages = fill_file_pages(map, file), set = 0;
+    for (uint64_t i = 0; i <= pages / 64; i++)
+        set += __builtin_popcountll(bits[i]);
+    return pages - (set - (bits[pages / 64] >> pages % 64 & 1));
+}
+
+bool fill_file_is_complete(const fill_map *map, size_t file)
+{
+    uint64_t end = fill_file_pages(map, file) + 1;
+    return find_bit(durable_bits(map, file), 0, end, false) == end;
+}
+
+/* Whether its side file was ever synced. Until then, what a power cut has left of that means nothing. */
+static bool was_begun(const fill_map *map, size_t file)
+{
+    uint64_t end = fill_file_pages(map, file) + 1;
+    return find_bit(durable_bits(map, file), 0, end, true) < end;
+}
+
+typedef struct {
+    char text[PATH_MAX + sizeof FILL_SIDE_SUFFIX];
+} file_name;
+
+static file_name side_name(const fill_map *map, size_t file)
+{
+    file_name name;
+    snprintf(name.text, sizeof name.text, "%s" FILL_SIDE_SUFFIX, fill_map_name(map, file));
+    return name;
+}
+
+static int open_side(const fill_map *map, size_t file, int flags, int *fd)
+{
+    *fd = openat(map->root, side_name(map, file).text, flags | O_NOFOLLOW, 0600);
+    return *fd >= 0 ? 0 : errno == ENOENT ? FILL_FILE_GONE : errno;
+}
+
+static int open_folder(const fill_map *map, size_t file, int *fd)
+{
+    file_name name = side_name(map, file);
+    char *slash = strrchr(name.text, '/');
+    if (slash)
+        *slash = '\0';
+    *fd = openat(map->root, slash ? name.text : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return *fd >= 0 ? 0 : errno;
+}
+
+static int create_side(fill_map *map, size_t file)
+{
+    const fill_entry *entry = &map->entries[file];
+    int fd, error = open_side(map, file, O_WRONLY | O_CREAT | O_CLOEXEC, &fd);
+    if (error)
+        return error;
+    if (fchmod(fd, entry->mode | 0600) != 0 || ftruncate(fd, (off_t)entry->size) != 0)
+        error = errno;
+    /* A failure is ignored, since a lack of space shows again when writing. */
+    if (!error && !fill_map_has(map, FILL_THIN) && entry->size >= SMALLEST_RESERVED_FILE)
+        fallocate(fd, 0, 0, (off_t)entry->size);
+    close(fd);
+    return error;
+}
+
+/* Brings the live state in line with the disk, after a power cut or after a holder of the lock has died. */
+static int catch_up(fill_map *map, size_t file)
+{
+    fill_record *record = &map->records[file];
+    if (!is_placeholder(map->root, fill_map_name(map, file))) {
+        if (!fill_file_is_complete(map, file))
+            return FILL_FILE_GONE;
+        record->state = FILE_RELEASED;
+        return 0;
+    }
+    if (record->state == FILE_UNSEEN) {
+        int error = was_begun(map, file) ? 0 : create_side(map, file);
+        if (error)
+            return error;
+        for (uint64_t i = 0; i < fill_entry_words(&map->entries[file]); i++)
+            live_bits(map, file)[i] = durable_bits(map, file)[i];
+    }
+    struct stat status;
+    if (fstatat(map->root, side_name(map, file).text, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        return errno == ENOENT ? FILL_FILE_GONE : errno;
+    uint64_t pages = fill_file_pages(map, file);
+    mark(map, file, MIN(divide_up(status.st_size, FILL_PAGE), pages), pages + 1);
+    record->state = FILE_OPEN;
+    return 0;
+}
+
+static int unlock(fill_map *map, size_t file, int result)
+{
+    pthread_mutex_unlock(&map->records[file].lock);
+    return result;
+}
+
+/* On success the file is open or released, and locked. */
+static int lock(fill_map *map, size_t file)
+{
+    fill_record *record = &map->records[file];
+    int error = pthread_mutex_lock(&record->lock);
+    bool was_interrupted = error == EOWNERDEAD;
+    if (was_interrupted)
+        error = pthread_mutex_consistent(&record->lock);
+    if (error)
+        return error;
+    if (map->live->sync_failure)
+        return unlock(map, file, EIO);
+    if (record->state == FILE_UNSEEN || (was_interrupted && record->state == FILE_OPEN))
+        error = catch_up(map, file);
+    return error ? unlock(map, file, error) : 0;
+}
+
+static bool is_released(const fill_map *map, size_t file)
+{
+    return map->records[file].state == FILE_RELEASED;
+}
+
+int fill_file_prepare(fill_map *map, size_t file)
+{
+    int error = lock(map, file);
+    return error ? error : unlock(map, file, 0);
+}
+
+int fill_file_open(fill_map *map, size_t file, int flags, int *fd)
+{
+    int error = lock(map, file);
+    if (error)
+        return error;
+    flags &= ~O_CREAT;
+    if (!is_released(map, file))
+        return unlock(map, file, open_side(map, file, flags, fd));
+    *fd = openat(map->root, fill_map_name(map, file), flags);
+    return unlock(map, file, *fd >= 0 ? 0 : errno);
+}
+
+int fill_file_status(fill_map *map, size_t file, struct stat *status)
+{
+    if (map->records[file].state == FILE_UNSEEN && !was_begun(map, file)) {
+        status->st_mode = S_IFREG | map->entries[file].mode | 0600;
+        status->st_size = (off_t)map->entries[file].size;
+        status->st_nlink = 1;
+        return 0;
+    }
+    int fd, error = fill_file_open(map, file, O_PATH | O_CLOEXEC, &fd);
+    if (error)
+        return error;
+    error = fstat(fd, status) == 0 ? 0 : errno;
+    close(fd);
+    return error;
+}
+
+static int supply_missing(fill_map *map, size_t file, int fd, uint64_t first, const uint8_t *pages,
+                          uint64_t end)
+{
+    for (uint64_t page = first; fill_file_next_missing(map, file, &page, end);) {
+        uint64_t count = find_bit(live_bits(map, file), page, end, true) - page;
+        ssize_t written =
+            pwrite(fd, pages + (page - first) * FILL_PAGE, count * FILL_PAGE, (off_t)(page * FILL_PAGE));
+        if (written < FILL_PAGE)
+            return written < 0 ? errno : ENOSPC;
+        mark(map, file, page, page + written / FILL_PAGE);
+    }
+    return 0;
+}
+
+int fill_file_supply(fill_map *map, size_t file, uint64_t first, const uint8_t *pages, size_t count)
+{
+    int fd = -1, error = lock(map, file);
+    if (error)
+        return error;
+    if (fill_file_next_missing(map, file, &(uint64_t){first}, first + count)) {
+        error = open_side(map, file, O_WRONLY | O_CLOEXEC, &fd);
+        error = error ? error : supply_missing(map, file, fd, first, pages, first + count);
+    }
+    unlock(map, file, 0);
+    fill_announce(map, file);
+    if (fd < 0)
+        return error;
+    /* Starting write-back early leaves little for the sync. */
+    if (count * FILL_PAGE >= MIB / 4)
+        sync_file_range(fd, (off_t)(first * FILL_PAGE), (off_t)(count * FILL_PAGE), SYNC_FILE_RANGE_WRITE);
+    close(fd);
+    return error;
+}
+
+ssize_t fill_file_write(fill_map *map, size_t file, int fd, const struct iovec *pieces, int count, off_t at)
+{
+    int error = lock(map, file);
+    if (error)
+        return errno = error, -1;
+    ssize_t written = pwritev(fd, pieces, count, at);
+    error = errno;
+    if (written > 0) {
+        uint64_t end = (uint64_t)(at + written) / FILL_PAGE;
+        mark(map, file, at / FILL_PAGE, MIN(end, fill_file_pages(map, file)));
+        /* A short write must not count the start of a page that the filler will overwrite. */
+        if ((at + written) % FILL_PAGE != 0 && fill_file_next_missing(map, file, &(uint64_t){end}, end + 1))
+            written = (off_t)(end * FILL_PAGE) > at ? (off_t)(end * FILL_PAGE) - at : -1;
+        error = ENOSPC;
+    }
+    unlock(map, file, 0);
+    if (written < 0)
+        errno = error;
+    return written;
+}
+
+int fill_file_truncate(fill_map *map, size_t file, int fd, off_t length)
+{
+    int error = lock(map, file);
+    if (error)
+        return error;
+    if (ftruncate(fd, length) != 0)
+        return unlock(map, file, errno);
+    if (is_released(map, file))
+        return unlock(map, file, 0);
+    mark(map, file, divide_up(length, FILL_PAGE), fill_file_pages(map, file));
+    unlock(map, file, 0);
+    fill_announce(map, file);
+    error = fill_file_store(map, file);
+    return error ? error : fill_map_sync(map);
+}
+
+static int rename_into_place(fill_map *map, size_t file)
+{
+    int error = lock(map, file);
+    if (error || is_released(map, file))
+        return error ? error : unlock(map, file, 0);
+    const char *name = fill_map_name(map, file);
+    if (!is_placeholder(map->root, name))
+        return unlock(map, file, FILL_FILE_GONE);
+    if (renameat(map->root, side_name(map, file).text, map->root, name) != 0)
+        return unlock(map, file, errno);
+    map->records[file].state = FILE_RELEASED;
+    return unlock(map, file, 0);
+}
+
+int fill_file_discard(fill_map *map, size_t file)
+{
+    int fd, error = fill_file_open(map, file, O_WRONLY | O_CLOEXEC, &fd);
+    if (error)
+        return error;
+    error = fill_file_truncate(map, file, fd, 0);
+    close(fd);
+    return error ? error : rename_into_place(map, file);
+}
+
+int fill_file_release(fill_map *map, size_t file)
+{
+    int folder, error = open_folder(map, file, &folder);
+    if (error)
+        return is_released(map, file) ? 0 : error;
+    bool is_listed = flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    error = is_listed ? EAGAIN : rename_into_place(map, file);
+    /* Closing would not be enough if another thread has just forked. */
+    flock(folder, LOCK_UN);
+    close(folder);
+    return error;
+}
+
+bool fill_file_has_unstored_bits(const fill_map *map, size_t file)
+{
+    const fill_record *record = &map->records[file];
+    return record->state == FILE_OPEN && record->stored != record->changes;
+}
+
+static int sync_and_close(fill_map *map, int fd)
+{
+    int error = fill_map_note_sync(map, fsync(fd) == 0 ? 0 : errno);
+    close(fd);
+    return error;
+}
+
+static int sync_side(fill_map *map, size_t file)
+{
+    int fd, error = fill_file_open(map, file, O_RDONLY | O_CLOEXEC, &fd);
+    error = error ? error : sync_and_close(map, fd);
+    if (!error && !was_begun(map, file)) {
+        error = open_folder(map, file, &fd);
+        error = error ? error : sync_and_close(map, fd);
+    }
+    return error ? error : map->live->sync_failure;
+}
+
+int fill_file_store(fill_map *map, size_t file)
+{
+    fill_record *record = &map->records[file];
+    if (!fill_file_has_unstored_bits(map, file))
+        return map->live->sync_failure;
+    uint64_t changes = record->changes, words = fill_entry_words(&map->entries[file]);
+    uint64_t *copy = malloc(words * sizeof *copy);
+    if (!copy)
+        return ENOMEM;
+    for (uint64_t i = 0; i < words; i++)
+        copy[i] = live_bits(map, file)[i];
+    int error = sync_side(map, file);
+    /* Bits are only added, so a slower store of an older copy takes none away. */
+    for (uint64_t i = 0; !error && i < words; i++)
+        if (copy[i] & ~durable_bits(map, file)[i])
+            durable_bits(map, file)[i] |= copy[i];
+    free(copy);
+    for (uint64_t stored = record->stored; !error && stored < changes;)
+        if (atomic_compare_exchange_weak(&record->stored, &stored, changes))
+            break;
+    /* The server may have removed it meanwhile, having stored all its bits. */
+    return error == ENOENT && is_released(map, file) ? 0 : error;
+}

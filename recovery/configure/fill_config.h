@@ -1,0 +1,14 @@
+/* The settings with which a server runs on an unfinished directory. They go when that is whole. */
+#pragma once
+
+#include "recovery/host/server_config.h"
+#include "recovery/plan/new_server.h"
+
+/* Where the library is. ERR_INVALID if it is not installed. */
+MUST_USE err *fill_config_find_library(char **path);
+/* Adds the library to those that the server loads, and holds back what would download a thin copy. */
+MUST_USE err *fill_config_apply(server_config *config, const new_server *server);
+/* Puts back each setting that nobody has changed since, and takes the library out in any case. */
+MUST_USE err *fill_config_undo(const char *data_directory);
+/* True, too, if the configuration cannot be read. */
+bool fill_config_loads_library(const char *data_directory);

@@ -1,0 +1,140 @@
+#include "recovery/instant/complete.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/process.h"
+#include "base/progress.h"
+#include "base/staged.h"
+#include "base/text.h"
+#include "postgres/control.h"
+#include "postgres/postmaster.h"
+#include "recovery/instant/filler.h"
+#include "recovery/instant/settle.h"
+#include "recovery/instant/state.h"
+#include "recovery/instant/supply.h"
+
+#define POLL_SECONDS 0.05
+#define COUNT_SECONDS 0.5
+
+static uint64_t missing_bytes(const fill_map *map)
+{
+    uint64_t pages = 0;
+    for (size_t file = 0; file < map->header->file_count; file++)
+        pages += fill_file_missing_pages(map, file);
+    return pages * FILL_PAGE;
+}
+
+/* A thin copy's tablespaces are inside it, unless they were given a place, which then goes unchecked. */
+static err *end_thinness(const fill_order *order, fill_directory *d, uint64_t missing)
+{
+    uint64_t room = 0;
+    if (!fill_map_has(&d->map, FILL_THIN))
+        return NULL;
+    if (!order->ignore_space && machine_free_space(d->path, &room) && room < missing)
+        return err_hint(err_new(ERR_INVALID, "the rest of the backup needs %s, and only %s are free",
+                                format_size(missing).text, format_size(room).text),
+                        "make room; if its tablespaces have room of their own, or the file system compresses, "
+                        "--ignore-space goes ahead");
+    d->map.header->flags &= ~FILL_THIN;
+    return fill_map_error(d, fill_map_sync(&d->map));
+}
+
+static err *check_problem(const fill_directory *d, char **shown)
+{
+    fill_live live;
+    fill_map_peek(&d->map, &live);
+    if (fill_map_has(&d->map, FILL_ABANDONED))
+        return err_new(ERR_CONFLICT, "the directory is being removed or overwritten");
+    if (*live.problem && (live.problem_is_permanent || live.sync_failure))
+        return err_new(ERR_CORRUPT, "%s", live.problem);
+    if (*live.problem && !text_equal(live.problem, *shown)) {
+        log_warning("waiting, because: %s", live.problem);
+        str_replace(shown, str_copy(live.problem));
+    }
+    return NULL;
+}
+
+static err *await_end(fill_directory *d, uint64_t missing, progress *bar)
+{
+    AUTO_FREE char *shown = NULL, *map = path_join(d->path, FILL_MAP_FILE);
+    for (double count_at = 0; file_exists(map);) {
+        TRY(check_problem(d, &shown));
+        if (clock_elapsed() >= count_at) {
+            TRY(fill_map_role_is_taken(&d->map, FILL_ROLE_FILLER) ? NULL : filler_spawn(d->path));
+            progress_set(bar, missing - missing_bytes(&d->map));
+            count_at = clock_elapsed() + COUNT_SECONDS;
+        }
+        TRY(cancel_sleep(POLL_SECONDS));
+    }
+    if (!fill_map_has(&d->map, FILL_WHOLE))
+        return err_new(ERR_CONFLICT, "the directory has been removed or overwritten");
+    while (fill_map_role_is_taken(&d->map, FILL_ROLE_FILLER))
+        TRY(cancel_sleep(POLL_SECONDS));
+    return fill_state_remove(d->path);
+}
+
+static err *adopt(const char *data_directory)
+{
+    AUTO_FILL_DIRECTORY fill_directory d = {0};
+    TRY(fill_directory_open(data_directory, true, &d));
+    if (!fill_map_is_copy(&d.map))
+        return NULL;
+    TRY(server_require_stopped(data_directory));
+    /* The original may still exist, and each gives up its own hold. */
+    AUTO_FILL_SOURCE fill_source source = {0};
+    TRY(fill_source_load(data_directory, &source));
+    source.hold_id = fill_hold_id_of(data_directory);
+    TRY(fill_source_save(&source, data_directory));
+    return fill_map_error(&d, fill_map_adopt(&d.map));
+}
+
+/* If the program that made the directory is gone, the server could start no filler once we have left. */
+static err *note_program(const char *data_directory)
+{
+    AUTO_FREE char *path = path_join(data_directory, FILL_PROGRAM_FILE), *own = process_own_path();
+    AUTO_BUF buf noted = {0};
+    bool is_there = err_succeeded(file_read_all(path, &noted)) && file_exists(buf_text(&noted));
+    return is_there ? NULL : err_ignore(ERR_NOT_FOUND, file_replace(path, own, strlen(own)));
+}
+
+/* The map is the first of the state to go, after the guards. */
+static err *check_without_map(const char *data_directory)
+{
+    if (dir_has(data_directory, FILL_SERVER_GUARD) || dir_has(data_directory, FILL_WALKER_GUARD))
+        return err_hint(err_new(ERR_CORRUPT, "it is unfinished, and " FILL_MAP_FILE " has been removed"),
+                        "nothing can tell which pages are there; save its pg_wal, and restore it again");
+    return directory_is_unfinished(data_directory) ? fill_state_remove(data_directory) : NULL;
+}
+
+static err *complete(const fill_order *order, uint64_t *fetched)
+{
+    const char *path = order->data_directory;
+    AUTO_FILL_DIRECTORY fill_directory d = {0};
+    if (!dir_has(path, CONTROL_PATH))
+        return err_hint(err_new(ERR_INVALID, "it has no " CONTROL_PATH),
+                        "name a data directory; a restore that was interrupted is resumed by running it again");
+    err *e = order->was_moved ? adopt(path) : NULL;
+    e = e ? e : fill_directory_join(path, &d);
+    if (err_is(e, ERR_NOT_FOUND) && !dir_has(path, FILL_MAP_FILE))
+        return err_first(err_ignore(ERR_NOT_FOUND, e), check_without_map(path));
+    TRY(e);
+    TRY(fill_map_error(&d, fill_map_take_role(&d.map, FILL_ROLE_CLIENT)));
+    *fetched = missing_bytes(&d.map);
+    TRY(end_thinness(order, &d, *fetched));
+    TRY(note_program(path));
+    if (!d.map.live->sync_failure)
+        fill_show_problem(&d.map, NULL, false);
+    progress *bar = progress_start("filling", *fetched);
+    e = await_end(&d, *fetched, bar);
+    progress_end(bar);
+    return e;
+}
+
+err *fill_complete(const fill_order *order, uint64_t *fetched)
+{
+    *fetched = 0;
+    return err_wrap(complete(order, fetched), "fill \"%s\"", order->data_directory);
+}
