@@ -2,6 +2,7 @@
 
 #include "archive/wal_objects.h"
 #include "backup/push/saved_config.h"
+#include "backup/source/fill_traces.h"
 #include "backup/source/local.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -46,6 +47,7 @@ static err *prepare_local(archive *a, origin *o)
     if (archive_lies_in(a, o->files.root))
         return err_new(ERR_INVALID, "the archive \"%s\" lies inside the data directory", location);
     TRY(role_check_writer(a, o->files.root));
+    TRY(fill_refuse_local(o->files.root));
     if (archive_branch_name(a))
         TRY(check_announced_role(a, o));
     o->host = process_host_name();
