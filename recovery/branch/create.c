@@ -28,9 +28,12 @@ static err *find_attempt(archive *branch, archive *parent, const recovery_plan *
     return *attempted && own.count == 0 ? NULL : name_is_taken(branch);
 }
 
-err *branch_check_new(archive *branch, archive *parent, const recovery_plan *plan, const char *data_directory)
+err *branch_check_restore(const new_server *server, archive *branch, archive *parent,
+                          const recovery_plan *plan, const char *data_directory)
 {
     bool attempted = false, has_server = false;
+    if (!server->new_branch)
+        return NULL;
     TRY(find_attempt(branch, parent, plan, &attempted));
     if (attempted)
         TRY(branch_has_other_writer(branch, data_directory, &has_server));
@@ -75,9 +78,11 @@ static err *write_record(archive *branch, archive *parent, const recovery_plan *
     return err_is(e, ERR_CONFLICT) ? err_first(name_is_taken(branch), e) : e;
 }
 
-err *branch_create(archive *branch, const lineage *parent, const recovery_plan *plan)
+err *branch_create(const new_server *server, archive *branch, const lineage *parent,
+                   const recovery_plan *plan)
 {
     bool attempted = false;
+    (void)server;
     backup_chain members = {0};
     TRY(find_attempt(branch, parent->archive, plan, &attempted));
     err *e = catalog_chain(&parent->backups, plan->backup, &members);

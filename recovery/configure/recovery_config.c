@@ -257,6 +257,8 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     if (new_server_is_standby(server))
         return become_standby(config, setup, hooks);
     write_recovery_signal(config, setup, hooks);
+    if (server->gate)
+        buf_puts(&config->automatic, buf_text(server->gate));
     return NULL;
 }
 

@@ -56,12 +56,14 @@ typedef struct {
     bool takes_over;         /* it becomes the writer even though that gives up archived commits */
     bool replaces_primary;   /* it becomes the writer even though a primary is alive */
     upstream upstream;
+    const struct branch_recipe *recipe; /* of the new branch (recovery/branch/recipe.h); may be NULL */
 
     destination_request place;
     strings only_databases; /* empty for all */
 
     config_changes changes;       /* the user's */
     const forced_setting *forced; /* the caller's, which outrank those; ends with a NULL name; may be NULL */
+    const buf *gate;              /* ends postgresql.auto.conf unchecked, to keep clients out; may be NULL */
     const buf *saved_settings;    /* a configuration file with which its hooks reach the archive */
     const strings *hidden_variables; /* would override that file, so the server must not inherit them */
 

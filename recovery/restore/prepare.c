@@ -26,12 +26,11 @@ static err *preview_configuration(void *argument)
     return e;
 }
 
-static err *check_new_branch(void *argument)
+static err *check_branch(void *argument)
 {
     const restore_run *run = argument;
-    return run->server->new_branch ? branch_check_new(run->setup.archive, run->planned.source,
-                                                      &run->planned.plan, run->setup.data_directory)
-                                   : NULL;
+    return branch_check_restore(run->server, run->setup.archive, run->planned.source, &run->planned.plan,
+                                run->setup.data_directory);
 }
 
 /*
@@ -60,7 +59,7 @@ static err *check_host(restore_run *run)
                                                   .old_directory = backup->data_directory,
                                                   .skipped = &run->files.skipped}));
     TRY(restore_preview_begin(&run->setup, &run->preview));
-    TRY(RUN_TOGETHER(run, preview_configuration, check_new_branch,
+    TRY(RUN_TOGETHER(run, preview_configuration, check_branch,
                      run->planned.request->dry_run ? restore_find_last_commit : NULL));
     TRY(host_findings_refuse_plan(&run->fit.findings, run->server->start == START_NOW));
     return check_port_of_source(run);

@@ -113,7 +113,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     TRY(open_destination(run));
     /* From here on the branch protects its backup from WAL-G's `delete`. */
     if (run->server->new_branch)
-        TRY(branch_create(run->setup.archive, &run->planned.model, &run->planned.plan));
+        TRY(branch_create(run->server, run->setup.archive, &run->planned.model, &run->planned.plan));
     TRY(download(run));
     run->result->download_seconds = clock_elapsed() - started;
     TRY(complete(run));
