@@ -14,8 +14,6 @@
 #include "recovery/restore/wal_prefetch.h"
 #include "recovery/start/standby_slot.h"
 
-#define SEGMENTS_TO_START_ON 4
-
 /* A server that pauses asks when it is promoted, and the primary may run until then. */
 static err *ask_for_primary(void *argument)
 {
@@ -49,21 +47,23 @@ static err *download_first_wal(void *argument)
     restore_run *run = argument;
     const recovery_plan *plan = &run->planned.plan;
     wal_path path = lineage_path(&run->planned.model, plan->timeline);
-    /*
-     * Replay uses one core, so it ends sooner if it starts on a few segments while the other cores fetch the
-     * rest. But a server that takes queries must be configured with the limits that the WAL shows.
-     */
+    /* A server that takes queries must be configured with the limits that the WAL shows. */
     bool hurries = new_server_is_started_by_us(run->server) && !new_server_stays_in_recovery(run->server);
-    uint64_t wanted = hurries ? SEGMENTS_TO_START_ON * (uint64_t)path.tree->segment_size : UINT64_MAX;
+    uint64_t wanted = hurries
+                          ? wal_prefetch_to_start_on(plan->backup->start, plan->end, path.tree->segment_size)
+                          : UINT64_MAX;
     /* A standby would ask for a damaged segment for ever, and never take queries. */
     lsn vital_until = new_server_is_standby(run->server) ? plan->backup->finish : 0;
     return wal_prefetch(&path, plan->backup->start, plan->end, vital_until, run->setup.data_directory,
-                        MIN(run->files.spare_space / 2, wanted), plan->goal.accept_gap, &run->setup.limits);
+                        MIN(run->files.spare_space / 2, wanted), plan->goal.accept_gap, &run->setup.limits,
+                        new_server_starts_unfinished(run->server) ? &run->named : NULL);
 }
 
 static err *download(restore_run *run)
 {
-    TRY(RUN_TOGETHER(run, download_files, download_first_wal, restore_find_last_commit, ask_for_primary));
+    /* `restore_start` finds the last commit while the server replays. */
+    TRY(RUN_TOGETHER(run, download_files, download_first_wal, ask_for_primary,
+                     new_server_is_started_by_us(run->server) ? NULL : restore_find_last_commit));
     if (!new_server_is_started_by_us(run->server))
         hold_let_go(run->files.hold);
     run->result->totals = run->files.totals;
@@ -138,6 +138,7 @@ err *restore(archive *a, const restore_request *request, plan_announcer announce
     restore_preview_free(&run.preview);
     host_fit_free(&run.fit);
     free(run.programs);
+    VEC_FREE(&run.named);
     files_free(&run.files);
     planning_free(&run.planned);
     if (run.setup.archive != a)

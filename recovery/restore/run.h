@@ -3,6 +3,7 @@
 
 #include "recovery/plan/planning.h"
 #include "recovery/restore/files.h"
+#include "recovery/restore/named_relations.h"
 #include "recovery/restore/preview.h"
 #include "recovery/restore/restore.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     restore_preview preview;
     char *programs; /* NULL unless we start the server */
     bool made_slot;
+    named_relations named; /* by the first WAL, if the server starts on unfinished files */
 } restore_run;
 
 /* Plans, checks the place, the host and the upstream, and puts the plan into the result. Changes nothing. */

@@ -10,11 +10,15 @@
 /* The default of max_wal_size, so pg_wal is sized for it. The hooks' worker takes over from there. */
 #define PREFETCH_BYTES GIB
 #define PREFETCH_THREADS 4
+#define SEGMENTS_TO_START_ON 4
+/* So few are fetched all at once, in one round trip. */
+#define SHORT_REPLAY_SEGMENTS 8
 
 typedef struct {
     const wal_path *path;
     lsn from, first;
     char *folder;
+    bool notes_relations;
 } prefetcher;
 
 typedef struct {
@@ -28,12 +32,16 @@ typedef struct {
     server_limits limits;
     lsn minimal; /* its first record from `from` on that sets wal_level = minimal, or 0 */
     bool is_damaged;
+    bool notes_relations;
+    named_relations named;
 } sighting;
 
-static err *note_parameters(void *context, const wal_record *record)
+static err *note_record(void *context, const wal_record *record)
 {
     sighting *seen = context;
     server_limits changed;
+    if (seen->notes_relations)
+        named_relations_note(&seen->named, record);
     if (wal_record_changes_limits(record, &changed))
         limits_raise(&seen->limits, &changed);
     if (wal_record_turns_minimal(record) && record->start >= seen->from && !seen->minimal)
@@ -62,6 +70,7 @@ static err *fetch_segment(void *context, size_t index, void *sightings)
     const prefetcher *p = context;
     sighting *seen = (sighting *)sightings + index;
     seen->from = p->from;
+    seen->notes_relations = p->notes_relations;
     uint32_t size = p->path->tree->segment_size;
     lsn start = p->first + index * size;
     segment_source source = timeline_segment_source(p->path->tree, p->path->history, start);
@@ -71,7 +80,8 @@ static err *fetch_segment(void *context, size_t index, void *sightings)
     AUTO_FREE char *path = path_join(p->folder, segment_name(source.timeline, start, size).text);
     AUTO_STAGED staged_file file = STAGED_NONE;
     TRY(staged_open(p->folder, &file));
-    tee t = {{.fd = file.fd, .name = path}, wal_reader_new(&(wal_visitor){note_parameters, seen, KIB})};
+    tee t = {{.fd = file.fd, .name = path},
+             wal_reader_new(&(wal_visitor){note_record, seen, WAL_RECORD_KEEP_BLOCKS})};
     err *e = replay_segment(p->path->archive, source, start, size, (sink){write_and_read, &t});
     seen->is_damaged = err_is(e, ERR_CORRUPT);
     if (seen->is_damaged)
@@ -88,16 +98,21 @@ static err *fetch_segment(void *context, size_t index, void *sightings)
 }
 
 err *wal_prefetch(const wal_path *path, lsn from, lsn until, lsn vital_until, const char *data_directory,
-                  uint64_t room, bool accept_gap, server_limits *limits)
+                  uint64_t room, bool accept_gap, server_limits *limits, named_relations *named)
 {
     uint32_t size = path->tree->segment_size;
     AUTO_FREE char *folder = str_format("%s/pg_wal/" PREFETCHED_FOLDER, data_directory);
-    prefetcher p = {path, from, segment_start(from, size), folder};
+    prefetcher p = {path, from, segment_start(from, size), folder, named != NULL};
     size_t count = MIN(divide_up(until - p.first, size), MIN(PREFETCH_BYTES, room) / size);
     AUTO_FREE sighting *seen = mem_zeroed(count, sizeof(sighting));
     err *e = count > 0 ? dir_create_all(folder) : NULL;
     if (!e)
-        e = run_for_each(PREFETCH_THREADS, seen, count, fetch_segment, &p);
+        e = run_for_each(count <= SHORT_REPLAY_SEGMENTS ? SHORT_REPLAY_SEGMENTS : PREFETCH_THREADS, seen,
+                         count, fetch_segment, &p);
+    for (size_t i = 0; named && i < count; i++) {
+        named_relations_add_all(named, &seen[i].named);
+        VEC_FREE(&seen[i].named);
+    }
     if (err_is(e, ERR_CANCELLED))
         return e;
     log_and_free(LOG_WARNING, err_wrap(e, "fetch WAL ahead"));
@@ -118,4 +133,10 @@ err *wal_prefetch(const wal_path *path, lsn from, lsn until, lsn vital_until, co
                 format_lsn(record).text);
     }
     return NULL;
+}
+
+uint64_t wal_prefetch_to_start_on(lsn from, lsn until, uint32_t segment_size)
+{
+    uint64_t all = divide_up(until - segment_start(from, segment_size), segment_size);
+    return (all <= SHORT_REPLAY_SEGMENTS ? all : SEGMENTS_TO_START_ON) * segment_size;
 }
