@@ -40,6 +40,7 @@ pkg_check_modules(LAZY REQUIRED libcurl libpq)
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
      base/*.c storage/*.c postgres/*.c archive/*.c wal/*.c backup/*.c recovery/*.c upkeep/*.c cmd/*.c)
 list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)
+include(recovery/undo/sql/embed.cmake)
 
 add_library(walc STATIC ${SOURCES})
 target_include_directories(walc PUBLIC ${PROJECT_SOURCE_DIR})
