@@ -38,7 +38,7 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcrypto libzstd jansson libxxh
 pkg_check_modules(LAZY REQUIRED libcurl libpq)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
-     base/*.c storage/*.c postgres/*.c archive/*.c wal/*.c backup/*.c recovery/*.c upkeep/*.c cmd/*.c)
+     base/*.c fillmap/*.c storage/*.c postgres/*.c archive/*.c wal/*.c backup/*.c recovery/*.c upkeep/*.c cmd/*.c)
 list(REMOVE_ITEM SOURCES ${PROJECT_SOURCE_DIR}/cmd/main.c)
 include(recovery/undo/sql/embed.cmake)
 
@@ -65,6 +65,19 @@ add_executable(wal-c-client ${CLIENT_SOURCES})
 target_include_directories(wal-c-client PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(wal-c-client PRIVATE _GNU_SOURCE WAL_C_VERSION="${PROJECT_VERSION}")
 add_dependencies(wal-c wal-c-client)
+
+# The library that PostgreSQL loads. It links nothing but libc, and so cannot have a sanitizer's run time.
+file(GLOB PRELOAD_SOURCES CONFIGURE_DEPENDS preload/*.c fillmap/*.c)
+add_library(wal-c-fill MODULE ${PRELOAD_SOURCES})
+set_target_properties(wal-c-fill PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
+target_include_directories(wal-c-fill PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(wal-c-fill PRIVATE _GNU_SOURCE _FILE_OFFSET_BITS=64 WAL_C_VERSION="${PROJECT_VERSION}")
+target_link_libraries(wal-c-fill PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+if(SANITIZE)
+    target_compile_options(wal-c-fill PRIVATE -fno-sanitize=all -fsanitize=undefined -fsanitize-undefined-trap-on-error)
+    set_target_properties(wal-c-fill PROPERTIES LINK_OPTIONS "")
+endif()
+add_dependencies(wal-c wal-c-fill)
 
 if(NOT FUZZER)
     include(packaging/install.cmake)

@@ -33,12 +33,17 @@ static uint64_t find_bit(const _Atomic uint64_t *bits, uint64_t at, uint64_t end
     return end;
 }
 
-static void mark(fill_map *map, size_t file, uint64_t at, uint64_t end)
+static void set_bits(_Atomic uint64_t *bits, uint64_t at, uint64_t end)
 {
     for (uint64_t count; at < end; at += count) {
         count = MIN(end - at, 64 - at % 64);
-        live_bits(map, file)[at / 64] |= UINT64_MAX >> (64 - count) << at % 64;
+        bits[at / 64] |= UINT64_MAX >> (64 - count) << at % 64;
     }
+}
+
+static void mark(fill_map *map, size_t file, uint64_t at, uint64_t end)
+{
+    set_bits(live_bits(map, file), at, end);
     map->records[file].changes++;
 }
 
@@ -114,6 +119,29 @@ static int create_side(fill_map *map, size_t file)
     return error;
 }
 
+static int sync_and_close(fill_map *map, int fd)
+{
+    int error = fill_map_note_sync(map, fsync(fd) == 0 ? 0 : errno);
+    close(fd);
+    return error;
+}
+
+/* Replay passes over a file that is short already, so nothing else would store these bits before it grows. */
+static int complete_truncation(fill_map *map, size_t file, uint64_t kept)
+{
+    uint64_t pages = fill_file_pages(map, file);
+    if (find_bit(durable_bits(map, file), kept, pages, false) == pages)
+        return 0;
+    int fd, error = open_side(map, file, O_RDONLY | O_CLOEXEC, &fd);
+    error = error ? error : sync_and_close(map, fd);
+    error = error ? error : open_folder(map, file, &fd);
+    error = error ? error : sync_and_close(map, fd);
+    if (error)
+        return error;
+    set_bits(durable_bits(map, file), kept, pages);
+    return fill_map_sync(map);
+}
+
 /* Brings the live state in line with the disk, after a power cut or after a holder of the lock has died. */
 static int catch_up(fill_map *map, size_t file)
 {
@@ -134,8 +162,11 @@ static int catch_up(fill_map *map, size_t file)
     struct stat status;
     if (fstatat(map->root, side_name(map, file).text, &status, AT_SYMLINK_NOFOLLOW) != 0)
         return errno == ENOENT ? FILL_FILE_GONE : errno;
-    uint64_t pages = fill_file_pages(map, file);
-    mark(map, file, MIN(divide_up(status.st_size, FILL_PAGE), pages), pages + 1);
+    uint64_t pages = fill_file_pages(map, file), kept = MIN(divide_up(status.st_size, FILL_PAGE), pages);
+    int error = complete_truncation(map, file, kept);
+    if (error)
+        return error;
+    mark(map, file, kept, pages + 1);
     record->state = FILE_OPEN;
     return 0;
 }
@@ -314,13 +345,6 @@ bool fill_file_has_unstored_bits(const fill_map *map, size_t file)
 {
     const fill_record *record = &map->records[file];
     return record->state == FILE_OPEN && record->stored != record->changes;
-}
-
-static int sync_and_close(fill_map *map, int fd)
-{
-    int error = fill_map_note_sync(map, fsync(fd) == 0 ? 0 : errno);
-    close(fd);
-    return error;
 }
 
 static int sync_side(fill_map *map, size_t file)

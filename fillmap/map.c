@@ -177,7 +177,8 @@ const char *fill_map_explain(int error)
                ? "it is damaged, so nothing can tell which pages are there; restore the directory again"
            : error == ESTALE
                ? "the directory is a copy of an unfinished one, and may lack pages that the map counts as "
-                 "there; if its server was stopped while it was copied or moved, run `wal-c fill --moved` on it"
+                 "there; if its server was stopped while it was copied or moved, run `wal-c fill --moved` on "
+                 "it"
                : strerror(error);
 }
 

@@ -62,7 +62,7 @@ typedef enum {
 } fill_file_state;
 
 typedef struct {
-    pthread_mutex_t lock; /* robust; held for changes to the file, and never across a sync or the network */
+    pthread_mutex_t lock; /* robust; held for changes to the file, and never across the network */
     _Atomic uint32_t state;
     _Atomic uint32_t arrivals;        /* a futex, for those who wait for its pages */
     _Atomic uint64_t changes, stored; /* equal while the durable bits are up to date */

@@ -8,7 +8,7 @@
 #define FILL_SETTINGS_FILE FILL_FOLDER "/settings"
 #define FILL_SOURCE_FILE FILL_FOLDER "/source.json"
 #define FILL_PROGRAM_FILE FILL_FOLDER "/program"
-#define FILL_CONFIG_FILE FILL_FOLDER "/config.json"
+#define FILL_CONFIG_FILE FILL_FOLDER "/changed.conf"
 #define FILL_LOG_FILE FILL_FOLDER "/log"
 
 /* Folders of mode 000, which stop a server that lacks the library, and programs that walk the directory. */

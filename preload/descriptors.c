@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -137,8 +138,9 @@ int descriptor_truncate(int fd, off_t length)
     size_t file;
     if (!file_of(fd, &file))
         return ftruncate(fd, length);
-    return has_page_cut_at(fd, length) ? as_system_result(fill_file_truncate(&directory_map, file, fd, length))
-                                       : -1;
+    return has_page_cut_at(fd, length)
+               ? as_system_result(fill_file_truncate(&directory_map, file, fd, length))
+               : -1;
 }
 
 /* Every write that the server has synced must have a durable bit, or a later filler would overwrite it. */
@@ -178,7 +180,8 @@ static int on_syncfs(int fd)
     return syncfs(fd) == 0 ? as_system_result(store_all_bits()) : -1;
 }
 
-/* With whole pages in the WAL, replay never reads what it announces: a later record meets the earlier image. */
+/* With whole pages in the WAL, replay never reads what it announces: a later record meets the earlier image.
+ */
 static int on_advice(int fd, off_t at, off_t length, int advice)
 {
     size_t file;
@@ -271,6 +274,23 @@ static int on_dup2(int fd, int copy)
     return result;
 }
 
+static int on_dup3(int fd, int copy, int flags)
+{
+    int result = can_let_go(fd) ? dup3(fd, copy, flags) : -1;
+    forget(result);
+    return result;
+}
+
+static int on_fcntl(int fd, int command, ...)
+{
+    va_list rest;
+    va_start(rest, command);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    return (command != F_DUPFD && command != F_DUPFD_CLOEXEC) || can_let_go(fd) ? fcntl(fd, command, argument)
+                                                                                : -1;
+}
+
 const redirection descriptor_calls[] = {
     REDIRECT("close", descriptor_close),
     REDIRECT("pread pread64", on_pread),
@@ -297,5 +317,7 @@ const redirection descriptor_calls[] = {
     REDIRECT("fdopen", on_fdopen),
     REDIRECT("dup", on_dup),
     REDIRECT("dup2", on_dup2),
+    REDIRECT("dup3", on_dup3),
+    REDIRECT("fcntl fcntl64", on_fcntl),
     {NULL},
 };

@@ -1,6 +1,8 @@
 /* The descriptors of this process that belong to unfinished files. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/common.h"
 
 /* Opens the file wherever its pages are, and returns as `open` does. */

@@ -123,7 +123,8 @@ static void redirect(const struct link_map *object, bool is_server)
     reads_pages |= redirect_table(object, DT_RELA, DT_RELASZ, is_server);
     protect(&sealed, PROT_READ);
     if (is_server && !reads_pages)
-        server_fail("this server does not read its pages through libc; run `wal-c fill` on the directory first");
+        server_fail(
+            "this server does not read its pages through libc; run `wal-c fill` on the directory first");
 }
 
 static const struct link_map *object_of(void *handle)

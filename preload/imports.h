@@ -8,7 +8,10 @@ typedef struct {
     void (*replacement)(void);
 } redirection;
 
-#define REDIRECT(names, replacement) {" " names " ", (void (*)(void))(replacement)}
+#define REDIRECT(names, replacement)                                                                         \
+    {                                                                                                        \
+        " " names " ", (void (*)(void))(replacement)                                                         \
+    }
 
 /* Each ends with a NULL. */
 extern const redirection descriptor_calls[], path_calls[];

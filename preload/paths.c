@@ -57,11 +57,12 @@ static bool met_placeholder(const char *path, size_t *file)
     return is_found;
 }
 
-/* With fsync off the server syncs nothing. Its checkpoints still rely on its writes, and end in pg_control. */
+/* With fsync off the server syncs nothing. Its checkpoints still rely on its writes, and end in pg_control.
+ */
 static int before_open(const char *path, int flags)
 {
-    bool ends_checkpoint = !server_syncs() && (flags & O_ACCMODE) != O_RDONLY &&
-                           strcmp(base_of(path), "pg_control") == 0;
+    bool ends_checkpoint =
+        !server_syncs() && (flags & O_ACCMODE) != O_RDONLY && strcmp(base_of(path), "pg_control") == 0;
     return ends_checkpoint ? as_system_result(store_all_bits()) : 0;
 }
 
@@ -166,10 +167,12 @@ static bool is_state_folder(const char *path)
     return name && name[length + strspn(name + length, "/")] == '\0';
 }
 
-/* A copy would take the setting that loads this library, and the state, into a directory that needs neither. */
+/* A copy would take the setting that loads this library, and the state, into a directory that needs neither.
+ */
 static void refuse_copies(const char *path)
 {
-    bool copies = process_sends_wal() ? strcmp(path, ".") == 0 : is_state_folder(path) && process_serves_client();
+    bool copies =
+        process_sends_wal() ? strcmp(path, ".") == 0 : is_state_folder(path) && process_serves_client();
     if (copies && access(FILL_FOLDER, F_OK) == 0)
         server_fail("this server's files are still coming from the archive, so they cannot be copied yet; "
                     "`wal-c fill` on its data directory returns when they can");

@@ -43,8 +43,9 @@ const void *server_magic(void)
     } magic = {0, 0, 100, 32, 64, 1, "PostgreSQL", "wal-c", WAL_C_VERSION};
     int major = server_major();
     if (major < FILL_OLDEST_MAJOR || major > FILL_NEWEST_MAJOR)
-        server_fail("this library knows PostgreSQL %d to %d, and not %d; run `wal-c fill` on the directory first",
-                    FILL_OLDEST_MAJOR, FILL_NEWEST_MAJOR, major);
+        server_fail(
+            "this library knows PostgreSQL %d to %d, and not %d; run `wal-c fill` on the directory first",
+            FILL_OLDEST_MAJOR, FILL_NEWEST_MAJOR, major);
     magic.version = major * 100;
     magic.length = major >= 18   ? (int)sizeof magic
                    : major >= 15 ? (int)offsetof(struct magic, name)

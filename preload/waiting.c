@@ -128,7 +128,8 @@ static int await_page(fill_request wanted, uint64_t started)
 int await_pages(size_t file, uint64_t first, uint64_t end)
 {
     fill_live *live = directory_map.live;
-    for (fill_request wanted = {file, first}; fill_file_next_missing(&directory_map, file, &wanted.page, end);) {
+    for (fill_request wanted = {file, first};
+         fill_file_next_missing(&directory_map, file, &wanted.page, end);) {
         uint64_t started = micros();
         live->waits++;
         int error = await_page(wanted, started);

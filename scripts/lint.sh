@@ -4,7 +4,7 @@
 set -euo pipefail
 source scripts/common.sh
 
-PRODUCT=(base storage postgres archive wal backup recovery upkeep cmd client)
+PRODUCT=(base fillmap storage postgres archive wal backup recovery upkeep cmd client preload)
 mapfile -t c_files < <(find "${PRODUCT[@]}" tests -name '*.[ch]')
 
 budget=()

@@ -153,8 +153,8 @@ static err *find_layer(void *context, size_t member, const char *path, chain_lay
     const part_index *index = &part->index;
     *found = (chain_layer){part};
     if (!part->member->backup->unsorted && part_holds_data(part->summary->name)) {
-        found->entry =
-            bsearch(path, index->entries.items, index->entries.count, sizeof(index_entry), compare_with_entry);
+        found->entry = bsearch(path, index->entries.items, index->entries.count, sizeof(index_entry),
+                               compare_with_entry);
         return NULL;
     }
     VEC_EACH (entry, &index->entries)

@@ -315,6 +315,7 @@ static err *pretend_vacancy(command_line *line, invocation *call, const debian_c
     AUTO_FREE char *beside = str_format("%s.planned", c->data_directory);
     log_info("cluster %s is empty, and would be stopped and moved aside", c->title);
     TRY(set(line, call, "start", "off"));
+    call->refuses_start = true;
     return set(line, call, "DIR", beside);
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     void *arguments;          /* the command's own struct */
     archive *archive;         /* open, unless the command opens it itself */
     bool names_settings_file; /* with --config or a variable */
+    bool refuses_start;       /* with --no-start, which outranks an option that implies --start */
     bool json;
     int exit_code; /* of a command that succeeds */
     double started;

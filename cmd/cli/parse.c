@@ -68,8 +68,11 @@ static err *store_own(parser *p, const option *o, const char *value)
             !text_equal(*earlier + strlen(prefix), value))
             return err_new(ERR_INVALID, "--%s is given twice, with different values", o->name);
     strings_add(&p->given, str_format("%s%s", prefix, value));
-    return err_wrap(option_store(o, value, p->call->arguments, &p->line->owned), "%s%s",
-                    o->positional ? "" : "--", o->name);
+    TRY(err_wrap(option_store(o, value, p->call->arguments, &p->line->owned), "%s%s",
+                 o->positional ? "" : "--", o->name));
+    if (text_equal(o->name, "start"))
+        p->call->refuses_start = !*(bool *)((char *)p->call->arguments + o->offset);
+    return NULL;
 }
 
 static err *take_value(parser *p, const char *flag, const char **value)

@@ -5,6 +5,7 @@ static const option options[] = {
     {"NAME", 0, OPTION_TEXT, ARGUMENT(request.server.new_branch), .positional = true, .required = true,
      .help = "letters, digits, hyphens and underscores"},
     DIRECTORY_ARGUMENT(ARGUMENT(request.server.place)),
+    INSTANT_OPTIONS,
     START_OPTIONS,
     TARGET_OPTIONS,
     DESTINATION_OPTIONS(ARGUMENT(request.server.place)),

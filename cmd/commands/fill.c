@@ -46,8 +46,8 @@ static err *pass_on_flags(const invocation *call, const char *directory)
     if (!file_exists(path))
         return NULL;
     TRY(file_read_all(path, &text));
-    TRY(fill_settings_add_flags(&call->settings, SETTINGS_ARCHIVE | SETTINGS_ENGINE | SETTINGS_KEY_PAIR, &text,
-                                &changed));
+    TRY(fill_settings_add_flags(&call->settings, SETTINGS_ARCHIVE | SETTINGS_ENGINE | SETTINGS_KEY_PAIR,
+                                &text, &changed));
     return changed ? file_replace(path, text.data, text.length) : NULL;
 }
 
@@ -68,8 +68,8 @@ static err *run(invocation *call)
     TRY(fill_complete(&order, &fetched));
     double seconds = clock_elapsed() - call->started;
     if (call->json)
-        say_json(json_pack("{so so sf}", "directory", json_text(directory), "filled", json_u64(fetched), "seconds",
-                           seconds),
+        say_json(json_pack("{so so sf}", "directory", json_text(directory), "filled", json_u64(fetched),
+                           "seconds", seconds),
                  0);
     else if (fetched > 0)
         say("%s is whole: the last %s came in %s.", directory, format_size(fetched).text,
@@ -83,9 +83,10 @@ const command fill_command = {
     .name = "fill",
     .group = "Recover",
     .summary = "wait until an instant restore or a thin copy has all its data",
-    .details = "Shows the progress, and returns when the directory is whole. It turns a thin copy into a whole "
-               "one, and works whether or not the server is running. The directory has its own settings for "
-               "reaching the archive; a setting that is given here as a flag replaces the one there.",
+    .details =
+        "Shows the progress, and returns when the directory is whole. It turns a thin copy into a whole "
+        "one, and works whether or not the server is running. The directory has its own settings for "
+        "reaching the archive; a setting that is given here as a flag replaces the one there.",
     .example = "fill /nvme/pg",
     .options = options,
     .arguments_size = sizeof(arguments),

@@ -19,6 +19,7 @@
     COMMAND(merge) \
     COMMAND(backup_mark) \
     COMMAND(restore) \
+    COMMAND(fill) \
     COMMAND(backup_fetch) \
     COMMAND(promote) \
     COMMAND(resolve) \

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/when.h"
 #include "cmd/report/recovery_report.h"
+#include "cmd/settings/fill_settings.h"
 #include "cmd/settings/saved_settings.h"
 #include "postgres/wal_record.h"
 
@@ -65,6 +66,11 @@ static const char *contradiction(const recovery_arguments *given)
         return "--follow-tail needs --standby; any other restore uses the tails by itself";
     if (server->upstream.slot && !server->upstream.primary)
         return "--slot needs --primary";
+    if (given->thin && given->instant)
+        return "--instant fetches all the data and --thin only what is read, so they exclude each other";
+    if (given->thin && !new_server_is_offshoot(server))
+        return "--thin is for a copy or a branch, so add --as-copy or a target; for the cluster, use "
+               "--instant";
     if (given->pause && !targeted)
         return "--pause needs a target, such as --to-time";
     return NULL;
@@ -80,7 +86,8 @@ static void describe_server(const invocation *call, recovery_arguments *given)
                    : (given->as_copy || lacks_some) && !given->take_over ? ROLE_COPY
                                                                          : role_of_writer(call->archive);
     server->then = given->standby ? THEN_FOLLOW : given->pause ? THEN_PAUSE : THEN_PROMOTE;
-    if (given->start)
+    server->data = given->thin ? DATA_THIN : given->instant ? DATA_INSTANT : DATA_FIRST;
+    if (given->start || (new_server_starts_unfinished(server) && !call->refuses_start))
         server->start = START_NOW;
     server->takes_over = given->take_over;
     server->connection = call->settings.values.connection;
@@ -102,13 +109,16 @@ err *with_recovery_request(invocation *call, err *(*use)(invocation *call, resto
 {
     recovery_arguments *given = call->arguments;
     restore_request *request = &given->request;
-    AUTO_BUF buf saved = {0};
+    AUTO_BUF buf saved = {0}, for_filler = {0};
     AUTO_STRINGS strings variables = {0};
     TRY(parse_target(given, &request->goal.target));
     describe_server(call, given);
     if (request->server.new_branch)
         settings_replace(&call->settings, "branch", request->server.new_branch);
     TRY(give_saved_settings(call, &request->server, &saved, &variables));
+    buf_append(&for_filler, saved.data, saved.length);
+    TRY(fill_settings_add_flags(&call->settings, SETTINGS_ENGINE, &for_filler, &(bool){false}));
+    request->server.fill_settings = &for_filler;
     return use(call, request);
 }
 

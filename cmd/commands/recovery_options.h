@@ -10,7 +10,7 @@ typedef struct {
     /* The flags that `with_recovery_request` turns into the request's target and the server's description. */
     const char *time, *position, *xid, *name;
     bool consistent;
-    bool as_copy, take_over, standby, pause, start;
+    bool as_copy, take_over, standby, pause, start, instant, thin;
 } recovery_arguments;
 
 #define ARGUMENT(field) offsetof(recovery_arguments, field)
@@ -35,6 +35,12 @@ typedef struct {
 #define PROGRAMS_OPTION \
     {"pg-bin", 0, OPTION_PATH, ARGUMENT(request.server.programs), .value = "DIR", \
      .help = "where pg_ctl is (default: search for it)"}
+
+#define INSTANT_OPTIONS \
+    {"instant", 0, OPTION_SWITCH, ARGUMENT(instant), \
+     .help = "start the server at once, and fetch its data while it runs; implies --start"}, \
+    {"thin", 0, OPTION_SWITCH, ARGUMENT(thin), \
+     .help = "the same for a copy or a branch, fetching only what is read; `wal-c fill` fetches the rest"}
 
 #define START_OPTIONS \
     {"start", 0, OPTION_SWITCH, ARGUMENT(start), .help = "start the server, and return when it is ready"}, \

@@ -3,6 +3,7 @@
 
 static const option options[] = {
     DIRECTORY_ARGUMENT(ARGUMENT(request.server.place)),
+    INSTANT_OPTIONS,
     START_OPTIONS,
     TARGET_OPTIONS,
     {"pause", 0, OPTION_SWITCH, ARGUMENT(pause),

@@ -47,6 +47,7 @@ static json_t *json_target(const recovery_target *target)
 static void report_json(const restore_request *request, const restore_result *result, double seconds)
 {
     static const char *const states[] = {"planned", "stopped", "paused", "following", "promoted"};
+    static const char *const arrivals[] = {"whole", "instant", "thin"};
     const wal_ending *ending = &result->ending;
     json_t *report =
         json_pack("{so so ss so sb ss sb}", "directory", json_text(result->directory), "backup_name",
@@ -66,6 +67,7 @@ static void report_json(const restore_request *request, const restore_result *re
     json_object_set_new(report, "not_restored", json_strings(&result->missing));
     json_object_set_new(report, "configuration", json_host_findings(&result->findings));
     json_object_set_new(report, "port", json_port(result->port));
+    json_object_set_new(report, "data", json_string(arrivals[result->data]));
     json_object_set_new(report, "files", json_u64(result->totals.files));
     json_object_set_new(report, "size", json_u64(result->totals.bytes));
     json_object_set_new(report, "downloaded", json_u64(result->totals.downloaded));
@@ -110,6 +112,19 @@ static void say_next_step(const restore_request *request, const restore_result *
             directory);
 }
 
+static void say_data_arrival(const restore_result *result)
+{
+    AUTO_FREE char *directory = text_shell_word(result->directory);
+    if (result->state == SERVER_PLANNED || result->data == DATA_FIRST)
+        return;
+    if (result->data == DATA_THIN)
+        say("It is thin: it fetches from the archive only what is read. To make it whole: wal-c fill %s",
+            directory);
+    else
+        say("Its data arrives while it runs, what it asks for first. To watch that: wal-c fill %s",
+            directory);
+}
+
 void report_recovery(const invocation *call, const restore_request *request, const restore_result *result)
 {
     double seconds = clock_elapsed() - call->started;
@@ -139,4 +154,5 @@ void report_recovery(const invocation *call, const restore_request *request, con
     if (result->state == SERVER_STOPPED && config_changes_pick_port(&request->server.changes))
         say("It will listen on port %s.", result->port.text);
     say_next_step(request, result);
+    say_data_arrival(result);
 }

@@ -1,4 +1,5 @@
-/* The settings file of an unfinished directory's filler. Unlike a server's, it keeps flags that tune one run. */
+/* The settings file of an unfinished directory's filler. Unlike a server's, it keeps flags that tune one run.
+ */
 #pragma once
 
 #include "cmd/settings/settings.h"

@@ -1,6 +1,7 @@
 #include "recovery/configure/fill_config.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -15,7 +16,8 @@
 
 err *fill_config_find_library(char **path)
 {
-    AUTO_FREE char *program = process_own_path(), *folder = path_parent(program), *prefix = path_parent(folder);
+    AUTO_FREE char *program = process_own_path(), *folder = path_parent(program),
+                   *prefix = path_parent(folder);
     *path = dir_has(folder, FILL_LIBRARY) ? path_join(folder, FILL_LIBRARY)
                                           : path_join(prefix, "lib/wal-c/" FILL_LIBRARY);
     return file_exists(*path) ? NULL

@@ -6,8 +6,11 @@
 
 /* Where the library is. ERR_INVALID if it is not installed. */
 MUST_USE err *fill_config_find_library(char **path);
-/* Adds the library to those that the server loads, and holds back what would download a thin copy. */
-MUST_USE err *fill_config_apply(server_config *config, const new_server *server);
+/*
+ * Adds the library to those that the server loads. Holds back what would download a thin copy, unless it is
+ * among the user's `wanted` settings.
+ */
+MUST_USE err *fill_config_apply(server_config *config, const new_server *server, const conf_settings *wanted);
 /* Puts back each setting that nobody has changed since, and takes the library out in any case. */
 MUST_USE err *fill_config_undo(const char *data_directory);
 /* True, too, if the configuration cannot be read. */

@@ -17,6 +17,7 @@
 #include "postgres/conf.h"
 #include "postgres/primary.h"
 #include "recovery/configure/cluster_files.h"
+#include "recovery/configure/fill_config.h"
 #include "recovery/configure/hook_commands.h"
 #include "recovery/configure/patroni_config.h"
 #include "recovery/configure/quiet_config.h"
@@ -254,6 +255,8 @@ static err *configure(server_config *config, const recovery_setup *setup, const 
     for (const forced_setting *forced = server->forced; forced && forced->name; forced++)
         server_config_set(config, forced->name, forced->value);
     TRY(host_fit_check(setup->fit, config));
+    if (new_server_starts_unfinished(server))
+        TRY(fill_config_apply(config, server, &setup->fit->wanted.settings));
     if (new_server_is_standby(server))
         return become_standby(config, setup, hooks);
     write_recovery_signal(config, setup, hooks);

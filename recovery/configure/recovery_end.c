@@ -5,15 +5,14 @@
 #include "backup/format/layout.h"
 #include "base/file.h"
 #include "base/process.h"
-#include "base/staged.h"
 #include "base/text.h"
 #include "postgres/conf.h"
 #include "postgres/tablespace_fence.h"
+#include "recovery/configure/automatic_edit.h"
 #include "recovery/host/corrections.h"
 #include "wal/objects/role.h"
 
 #define MARKER "wal_c.until_promotion"
-#define EDIT_TRIES 20
 
 void recovery_block_append(buf *automatic, const buf *settings)
 {
@@ -46,39 +45,15 @@ static err *remove_file(const char *data_directory, const char *name)
     return path_remove_all(path);
 }
 
-/*
- * ALTER SYSTEM may run meanwhile, under a lock that only the server can take. So the slow part, the sync,
- * comes first, and the file is replaced only if it still holds `old`. ERR_TRANSIENT otherwise.
- */
-static err *replace_if_unchanged(const char *path, const buf *old, const buf *edited)
-{
-    AUTO_FREE char *directory = path_parent(path);
-    AUTO_BUF buf now = {0};
-    AUTO_STAGED staged_file file = STAGED_NONE;
-    TRY(staged_open(directory, &file));
-    TRY(file_write_at(file.fd, path, edited->data, edited->length, 0));
-    TRY(file_sync(file.fd, path));
-    TRY(file_read_all(path, &now));
-    if (!text_equal(buf_text(&now), buf_text(old)))
-        return err_new(ERR_TRANSIENT, "\"%s\" keeps changing", path);
-    TRY(staged_commit(&file, path, STAGED_REPLACE));
-    return dir_sync(directory);
-}
-
 /* A target that the operator has moved with ALTER SYSTEM stands outside the block. */
-static err *forget_settings(const char *data_directory, buf *automatic)
+static void forget_settings(buf *automatic, void *unused)
 {
+    (void)unused;
     static const char *const targets[] = {"recovery_target", "recovery_target_lsn", "recovery_target_name",
                                           "recovery_target_time", "recovery_target_xid"};
-    AUTO_FREE char *path = path_join(data_directory, "postgresql.auto.conf");
-    AUTO_BUF buf old = {0};
-    TRY(file_read_all(path, &old));
-    buf_free(automatic);
-    buf_puts(automatic, buf_text(&old));
     recovery_block_remove(automatic);
     for (size_t i = 0; i < COUNT_OF(targets); i++)
         conf_remove(automatic, targets[i]);
-    return replace_if_unchanged(path, &old, automatic);
 }
 
 static err *forget_secrets(const char *data_directory, const buf *automatic)
@@ -107,12 +82,8 @@ err *recovery_end(const char *data_directory)
                         "the server runs this command by itself; `wal-c promote` ends a recovery");
     AUTO_BUF buf automatic = {0};
     TRY(fence_lift(data_directory));
-    err *e = forget_settings(data_directory, &automatic);
-    for (int tries = 1; err_is(e, ERR_TRANSIENT) && tries < EDIT_TRIES; tries++) {
-        err_free(e);
-        e = forget_settings(data_directory, &automatic);
-    }
-    return e ? e : forget_secrets(data_directory, &automatic);
+    TRY(automatic_config_edit(data_directory, forget_settings, NULL, &automatic));
+    return forget_secrets(data_directory, &automatic);
 }
 
 err *recovery_end_if_missed(const char *data_directory)

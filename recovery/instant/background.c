@@ -29,7 +29,8 @@ static err *fetch_hot_range(void *context, size_t number, void *ranges)
     size_t file;
     TRY(cancel_check());
     return fill_map_find(&p->supplier->directory->map, range->path, &file)
-               ? demand_fetch(p->on_demand, file, range->first_page, (uint64_t)range->first_page + range->pages)
+               ? demand_fetch(p->on_demand, file, range->first_page,
+                              (uint64_t)range->first_page + range->pages)
                : NULL;
 }
 
@@ -96,7 +97,8 @@ static err *choose_all(pass *p, chain_walk *walk)
         if (!fill_map_find(&d->map, found->entry->path, &file))
             continue;
         if (found->entry->size != d->map.entries[file].size)
-            return err_new(ERR_CORRUPT, "the backup gives two different sizes for \"%s\"", found->entry->path);
+            return err_new(ERR_CORRUPT, "the backup gives two different sizes for \"%s\"",
+                           found->entry->path);
         if (fill_file_next_missing(&d->map, file, &(uint64_t){0}, UINT64_MAX))
             choose_pages(p, found);
     }

@@ -34,10 +34,11 @@ static err *end_thinness(const fill_order *order, fill_directory *d, uint64_t mi
     if (!fill_map_has(&d->map, FILL_THIN))
         return NULL;
     if (!order->ignore_space && machine_free_space(d->path, &room) && room < missing)
-        return err_hint(err_new(ERR_INVALID, "the rest of the backup needs %s, and only %s are free",
-                                format_size(missing).text, format_size(room).text),
-                        "make room; if its tablespaces have room of their own, or the file system compresses, "
-                        "--ignore-space goes ahead");
+        return err_hint(
+            err_new(ERR_INVALID, "the rest of the backup needs %s, and only %s are free",
+                    format_size(missing).text, format_size(room).text),
+            "make room; if its tablespaces have room of their own, or the file system compresses, "
+            "--ignore-space goes ahead");
     d->map.header->flags &= ~FILL_THIN;
     return fill_map_error(d, fill_map_sync(&d->map));
 }
@@ -114,8 +115,9 @@ static err *complete(const fill_order *order, uint64_t *fetched)
     const char *path = order->data_directory;
     AUTO_FILL_DIRECTORY fill_directory d = {0};
     if (!dir_has(path, CONTROL_PATH))
-        return err_hint(err_new(ERR_INVALID, "it has no " CONTROL_PATH),
-                        "name a data directory; a restore that was interrupted is resumed by running it again");
+        return err_hint(
+            err_new(ERR_INVALID, "it has no " CONTROL_PATH),
+            "name a data directory; a restore that was interrupted is resumed by running it again");
     err *e = order->was_moved ? adopt(path) : NULL;
     e = e ? e : fill_directory_join(path, &d);
     if (err_is(e, ERR_NOT_FOUND) && !dir_has(path, FILL_MAP_FILE))

@@ -114,7 +114,8 @@ static err *fetch_page(demand *d, size_t file, const chain_file *found, uint64_t
 {
     page_origin origin = found->origins[page];
     const chain_layer *layer = &found->layers.items[origin.layer];
-    size_t frame = index_find_frame(&layer->part->index, layer->entry->offset + (uint64_t)origin.slot * FILL_PAGE);
+    size_t frame =
+        index_find_frame(&layer->part->index, layer->entry->offset + (uint64_t)origin.slot * FILL_PAGE);
     frame_place_in_chain place = {layer->part->summary, frame};
     claim_frame(d, place);
     err *e = is_missing(d, file, page) ? fetch_frame(d, file, found, layer->part, frame) : NULL;

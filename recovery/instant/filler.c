@@ -58,10 +58,12 @@ static err *fill_in_background(void *argument)
     double until = clock_elapsed() + HEAD_START_SECONDS;
     /* So that the first request need not wait for it. */
     err_free(supplier_open(&f->supplier));
-    while (fill_map_has(&f->directory.map, FILL_THIN) || (restore_is_starting_server(f) && clock_elapsed() < until))
+    while (fill_map_has(&f->directory.map, FILL_THIN) ||
+           (restore_is_starting_server(f) && clock_elapsed() < until))
         TRY(cancel_sleep(POLL_SECONDS));
     /* On Linux this holds for one thread and those that it starts. */
-    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, (id_t)gettid()) + BACKGROUND_NICENESS);
+    setpriority(PRIO_PROCESS, (id_t)gettid(),
+                getpriority(PRIO_PROCESS, (id_t)gettid()) + BACKGROUND_NICENESS);
     while (!background_fill(&f->supplier, f->on_demand))
         TRY(await_next_try(f));
     f->has_all_pages = true;
@@ -115,8 +117,9 @@ static err *watch(const filler *f)
         if (now.tv_sec != f->settings_time.tv_sec || now.tv_nsec != f->settings_time.tv_nsec)
             return err_new(ERR_CHANGED, "the settings have changed");
         if (map->live->sync_failure)
-            return err_hint(err_wrap(fill_map_error(&f->directory, map->live->sync_failure), "a sync has failed"),
-                            "mend the disk, and restart the server");
+            return err_hint(
+                err_wrap(fill_map_error(&f->directory, map->live->sync_failure), "a sync has failed"),
+                "mend the disk, and restart the server");
         TRY(cancel_sleep(POLL_SECONDS));
     }
     return NULL;
@@ -243,8 +246,8 @@ static void run_child(const supervision *job)
 }
 
 /*
- * The filler is a child of this small process, which replaces it if it dies. A postmaster that is PID 1 adopts
- * only this one, and so never takes the filler's death for a crash.
+ * The filler is a child of this small process, which replaces it if it dies. A postmaster that is PID 1
+ * adopts only this one, and so never takes the filler's death for a crash.
  */
 static void supervise(void *argument)
 {
@@ -276,6 +279,6 @@ err *filler_spawn(const char *data_directory)
 {
     AUTO_FREE char *program = process_own_path();
     AUTO_BUF buf output = {0};
-    return process_run(&(process_spec){(const char *[]){program, "fill", "--background", data_directory, NULL}},
-                       &output);
+    return process_run(
+        &(process_spec){(const char *[]){program, "fill", "--background", data_directory, NULL}}, &output);
 }

@@ -49,7 +49,8 @@ static void write_file(const first_file *first, const reading *from, output_set 
                        task_group *group)
 {
     const outline_file *file = first->file;
-    output *out = output_new(outputs, first->path, file->size, file->mode, first->is_wanted ? 0 : OUTPUT_HOLLOW);
+    output *out =
+        output_new(outputs, first->path, file->size, file->mode, first->is_wanted ? 0 : OUTPUT_HOLLOW);
     if (first->is_wanted && file->content)
         group_fail(group, output_write(out, file->content, file->size, 0));
     for (uint64_t at = 0; first->is_wanted && !file->content && at < file->size; at += PIECE) {

@@ -29,17 +29,18 @@ err *lay_out_check(const chain *members)
     const backup_info *newest = members->items[0].backup;
     int major = newest->server_version / 10000;
     if (major < FILL_OLDEST_MAJOR || major > FILL_NEWEST_MAJOR)
-        return err_hint(err_new(ERR_INVALID, "only PostgreSQL %d to %d can start before its data is there, not %d",
+        return err_hint(err_new(ERR_INVALID,
+                                "only PostgreSQL %d to %d can start before its data is there, not %d",
                                 FILL_OLDEST_MAJOR, FILL_NEWEST_MAJOR, major),
                         "leave out --instant and --thin");
     VEC_EACH (member, members)
         if (!chain_member_has_frames(member))
-            return err_hint(err_new(ERR_INVALID, "backup %s %s, so it cannot be entered at a page",
-                                    member->backup->name,
-                                    member->backup->is_foreign ? "was written by WAL-G" : "is one lzma stream"),
-                            "leave out --instant and --thin, or first make a backup that can: `wal-c merge %s "
-                            "--compression zstd`",
-                            newest->name);
+            return err_hint(
+                err_new(ERR_INVALID, "backup %s %s, so it cannot be entered at a page", member->backup->name,
+                        member->backup->is_foreign ? "was written by WAL-G" : "is one lzma stream"),
+                "leave out --instant and --thin, or first make a backup that can: `wal-c merge %s "
+                "--compression zstd`",
+                newest->name);
     return NULL;
 }
 
@@ -117,7 +118,8 @@ static err *write_map(const layout *l)
     AUTO_STAGED staged_file file = STAGED_NONE;
     AUTO_FILL_DIRECTORY fill_directory d = {0};
     TRY(staged_open(folder, &file));
-    errno = posix_fallocate(file.fd, 0, (off_t)(entries.length - names.length + header.names_size + header.word_count * 8));
+    errno = posix_fallocate(
+        file.fd, 0, (off_t)(entries.length - names.length + header.names_size + header.word_count * 8));
     if (errno)
         return err_errno("create \"%s\"", path);
     TRY(file_write_at(file.fd, path, entries.data, entries.length, 0));

@@ -4,17 +4,18 @@
 
 #include "archive/fill_hold.h"
 #include "base/file.h"
+#include "base/hash.h"
+#include "base/process.h"
 #include "base/staged.h"
 #include "base/text.h"
 #include "fillmap/names.h"
-#include "base/hash.h"
-#include "base/process.h"
 #include "postgres/ownership.h"
 
 uint64_t fill_hold_id_of(const char *data_directory)
 {
     AUTO_FREE char *host = process_host_name();
-    AUTO_FREE char *place = str_format("%s %s %s", host, data_directory, directory_identity(data_directory).text);
+    AUTO_FREE char *place =
+        str_format("%s %s %s", host, data_directory, directory_identity(data_directory).text);
     return hash64(place, strlen(place), 0);
 }
 
@@ -95,7 +96,8 @@ static void holders_close(holders *h)
 err *fill_source_hold(const fill_source *source, archive *main, const char *data_directory, bool is_thin)
 {
     holders h = holders_open(source, main);
-    err *e = fill_hold_put(h.through, h.home, source->members.items[0], source->hold_id, data_directory, is_thin);
+    err *e =
+        fill_hold_put(h.through, h.home, source->members.items[0], source->hold_id, data_directory, is_thin);
     holders_close(&h);
     return e;
 }
@@ -116,7 +118,8 @@ typedef struct {
 static err *load_member(void *context, size_t number, void *backups)
 {
     const member_loading *loading = context;
-    return catalog_get(loading->home, loading->source->members.items[number], (backup_info *)backups + number);
+    return catalog_get(loading->home, loading->source->members.items[number],
+                       (backup_info *)backups + number);
 }
 
 err *fill_source_open(const fill_source *source, archive *main, opened_source *out)
@@ -130,7 +133,8 @@ err *fill_source_open(const fill_source *source, archive *main, opened_source *o
     catalog_sort(&out->backups);
     const backup_info *newest = catalog_find(&out->backups, source->members.items[0]);
     if (!newest || newest->index.hash != source->index_hash)
-        return err_new(ERR_NOT_FOUND, "backup %s is another than the one that this directory was restored from",
+        return err_new(ERR_NOT_FOUND,
+                       "backup %s is another than the one that this directory was restored from",
                        source->members.items[0]);
     return chain_open(&out->backups, newest, &out->members);
 }

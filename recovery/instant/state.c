@@ -69,17 +69,20 @@ static err *end_filler(const char *data_directory, fill_directory *d)
     return NULL;
 }
 
-/* Only the directory's own settings are sure to reach its archive, and only the command line can read them. */
+/* Only the directory's own settings are sure to reach its archive, and only the command line can read them.
+ */
 static void give_up_hold(const char *data_directory, const fill_directory *d)
 {
     AUTO_FILL_SOURCE fill_source source = {0};
     /* The hold of a copy is the original's. */
-    if (!err_succeeded(fill_source_load(data_directory, &source)) || (d->map.header && fill_map_is_copy(&d->map)))
+    if (!err_succeeded(fill_source_load(data_directory, &source)) ||
+        (d->map.header && fill_map_is_copy(&d->map)))
         return;
     AUTO_FREE char *program = process_own_path();
     AUTO_BUF buf output = {0};
     const char *words[] = {program, "fill", "--give-up", data_directory, NULL};
-    if (!err_succeeded(process_run(&(process_spec){words, .merge_stderr = true, .timeout = LET_GO_SECONDS}, &output)))
+    if (!err_succeeded(
+            process_run(&(process_spec){words, .merge_stderr = true, .timeout = LET_GO_SECONDS}, &output)))
         log_warning("the archive still keeps backup %s for this directory; `wal-c delete hold %s` ends that",
                     source.members.items[0], fill_hold_name(source.hold_id).text);
 }
@@ -87,7 +90,8 @@ static void give_up_hold(const char *data_directory, const fill_directory *d)
 static err *abandon(void *directory)
 {
     const char *data_directory = directory;
-    AUTO_FREE char *control_path = path_join(data_directory, CONTROL_PATH), *folder = path_parent(control_path);
+    AUTO_FREE char *control_path = path_join(data_directory, CONTROL_PATH),
+                   *folder = path_parent(control_path);
     AUTO_FILL_DIRECTORY fill_directory d = {0};
     TRY(end_filler(data_directory, &d));
     TRY(path_remove_all(control_path));

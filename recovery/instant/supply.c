@@ -100,16 +100,18 @@ static bool is_permanent(const supplier *s, const err *e)
 {
     bool is_there = false;
     return err_is(e, ERR_CORRUPT) ||
-           (err_is(e, ERR_NOT_FOUND) && err_succeeded(archive_is_established(s->archive, &is_there)) && is_there);
+           (err_is(e, ERR_NOT_FOUND) && err_succeeded(archive_is_established(s->archive, &is_there)) &&
+            is_there);
 }
 
 static err *add_advice(const supplier *s, err *e, bool permanent)
 {
     if (permanent)
-        return err_hint(e,
-                        "if a second archive has backup %s, give it with `wal-c fill DIR --archive`; otherwise "
-                        "restore from another backup",
-                        s->source->members.items[0]);
+        return err_hint(
+            e,
+            "if a second archive has backup %s, give it with `wal-c fill DIR --archive`; otherwise "
+            "restore from another backup",
+            s->source->members.items[0]);
     return err_is(e, ERR_DENIED) || err_is(e, ERR_KEY)
                ? err_wrap(e, "correct " FILL_SETTINGS_FILE " in the data directory")
                : e;

@@ -65,6 +65,7 @@ typedef struct {
     const forced_setting *forced; /* the caller's, which outrank those; ends with a NULL name; may be NULL */
     const buf *gate;              /* ends postgresql.auto.conf unchecked, to keep clients out; may be NULL */
     const buf *saved_settings;    /* a configuration file with which its hooks reach the archive */
+    const buf *fill_settings;     /* the same for its filler, where that differs; may be NULL */
     const strings *hidden_variables; /* would override that file, so the server must not inherit them */
 
     /* For starting it. */

@@ -10,12 +10,13 @@
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "recovery/host/server_config.h"
+#include "recovery/instant/state.h"
 #include "wal/objects/role.h"
 
 /* What a reused directory holds, and what skipped databases take, is not known yet, so those go unchecked. */
-static err *check_space(const destination_request *request, file_restore *files)
+err *files_check_space(const destination_request *request, bool is_thin, file_restore *files)
 {
-    uint64_t needed = files->backup->size, room = 0;
+    uint64_t needed = is_thin ? 0 : files->backup->size, room = 0;
     bool known = destination_free_space(&files->destination, &room);
     files->spare_space = !known ? UINT64_MAX : room - MIN(room, needed);
     if (!known || room >= needed || request->ignore_space || files->destination.reused ||
@@ -95,14 +96,14 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
     out->index = &out->chain.items[0].index;
     TRY(selection_make(out->index, only_databases, &out->skipped));
     TRY(destination_plan(request, backup, out->index, &out->destination));
-    TRY(check_outside_archive(archive_directory(archive_main(backup->home)), &out->destination));
-    return check_space(request, out);
+    return check_outside_archive(archive_directory(archive_main(backup->home)), &out->destination);
 }
 
 err *files_open(archive *source, file_restore *files)
 {
     destination *d = &files->destination;
     files->hold = hold_begin(source, files->backup->home, files->backup->name, JOB_READS);
+    d->abandon_fill = fill_abandon;
     TRY(destination_open(d));
     log_info("restoring backup %s (%s) into \"%s\"%s", files->backup->name,
              format_size(files->backup->size).text, d->root,
@@ -142,8 +143,24 @@ err *files_write(file_restore *files)
     return err_hint(e, "the directory cannot start as it is; the same command again resumes the restore");
 }
 
+err *files_load_outline(file_restore *files)
+{
+    return explain(files, chain_outline_load(&files->chain, &files->outline));
+}
+
+err *files_lay_out(file_restore *files, lay_out_job job)
+{
+    job.files = (unpack_job){&files->chain, &files->destination, &files->skipped};
+    job.outline = &files->outline;
+    err *e = lay_out(&job, &files->totals);
+    chain_outline_free(&files->outline);
+    return err_hint(e ? explain(files, e) : settle(files),
+                    "the directory cannot start as it is; the same command again resumes the restore");
+}
+
 void files_free(file_restore *files)
 {
+    chain_outline_free(&files->outline);
     hold_end(files->hold);
     VEC_FREE(&files->skipped);
     tar_chain_free(&files->tars);
@@ -156,6 +173,8 @@ static err *fetch(const lineage *model, const backup_info *backup, const destina
 {
     file_restore files;
     err *e = files_plan(&model->backups, backup, request, &(strings){0}, &files);
+    if (!e)
+        e = files_check_space(request, false, &files);
     if (!e)
         e = files_open(model->archive, &files);
     if (!e)

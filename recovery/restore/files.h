@@ -4,6 +4,7 @@
 #include "archive/hold.h"
 #include "backup/unpack/selection.h"
 #include "backup/unpack/unpack_tars.h"
+#include "recovery/instant/lay_out.h"
 
 typedef struct {
     const catalog *backups;
@@ -11,6 +12,7 @@ typedef struct {
     hold *hold;        /* on the backup and the WAL after it */
     bool replays_next; /* the caller needs the hold for the WAL, and lets go of it itself */
     chain chain;
+    chain_outline outline; /* only for a server that starts before its data is there */
     tar_chain tars;
     const backup_index *index; /* the backup's own */
     skipped_databases skipped;
@@ -23,6 +25,8 @@ typedef struct {
 MUST_USE err *files_plan(const catalog *backups, const backup_info *backup,
                          const destination_request *request, const strings *only_databases,
                          file_restore *out);
+MUST_USE err *files_check_space(const destination_request *request, bool is_thin, file_restore *files);
+MUST_USE err *files_load_outline(file_restore *files);
 /*
  * From here until `destination_commit`, no server can start in the directory. Until the files are freed,
  * expiry spares the backup and the WAL that follows it in `source`.
@@ -30,6 +34,8 @@ MUST_USE err *files_plan(const catalog *backups, const backup_info *backup,
 MUST_USE err *files_open(archive *source, file_restore *files);
 /* Writes all but pg_control, which `destination_commit` adds. */
 MUST_USE err *files_write(file_restore *files);
+/* In its place, for a server that starts before its data is there. It completes `job` from the files. */
+MUST_USE err *files_lay_out(file_restore *files, lay_out_job job);
 void files_free(file_restore *files);
 
 typedef struct {

@@ -6,6 +6,7 @@
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "recovery/branch/create.h"
+#include "recovery/configure/fill_config.h"
 #include "recovery/restore/run.h"
 
 err *restore_find_last_commit(void *argument)
@@ -21,6 +22,10 @@ static err *preview_configuration(void *argument)
 {
     restore_run *run = argument;
     double started = clock_elapsed();
+    if (new_server_starts_unfinished(run->server)) {
+        TRY(files_load_outline(&run->files));
+        run->preview.outline = &run->files.outline;
+    }
     err *e = restore_preview_backup(&run->preview, &run->files.chain);
     log_debug("checking the configuration took %.3f s", clock_elapsed() - started);
     return e;
@@ -94,12 +99,28 @@ static void report_plan(restore_run *run)
     result->backup = backup_info_copy(plan->backup);
     result->followed = result->timeline = plan->timeline->id;
     result->end = plan->end;
+    result->data = run->server->data;
     result->segment_count = divide_up(plan->end - segment_start(plan->backup->start, size), size);
     if (!new_server_is_copy(run->server)) {
         result->branch = str_copy(archive_branch_name(run->setup.archive));
         result->writes_to = str_copy(archive_location(run->setup.archive));
     }
     note_what_is_missing(run);
+}
+
+static err *check_data_arrival(const restore_run *run)
+{
+    AUTO_FREE char *library = NULL;
+    if (!new_server_starts_unfinished(run->server))
+        return NULL;
+    err *e = lay_out_check(&run->files.chain);
+    e = e ? e : fill_config_find_library(&library);
+    if (!e || !run->server->may_download_first)
+        return e;
+    log_warning("downloading the whole backup first: %s", err_message(e));
+    err_free(e);
+    run->server->data = DATA_FIRST;
+    return NULL;
 }
 
 err *restore_prepare(restore_run *run)
@@ -112,6 +133,8 @@ err *restore_prepare(restore_run *run)
     where.keeps_inside = new_server_is_offshoot(server);
     where.primary = server->upstream.primary;
     TRY(files_plan(&run->planned.model.backups, backup, &where, &server->only_databases, &run->files));
+    TRY(check_data_arrival(run));
+    TRY(files_check_space(&where, server->data == DATA_THIN, &run->files));
     if (new_server_is_started_by_us(server))
         TRY(server_find_programs(backup->server_version / 10000, server->programs, &run->programs));
     archive *source = run->planned.source;

@@ -10,6 +10,7 @@
 #include "backup/unpack/disposable_mark.h"
 #include "recovery/branch/create.h"
 #include "recovery/branch/writer.h"
+#include "recovery/instant/replay_hints.h"
 #include "recovery/restore/run.h"
 #include "recovery/restore/wal_prefetch.h"
 #include "recovery/start/standby_slot.h"
@@ -37,9 +38,18 @@ static err *open_destination(restore_run *run)
     return mark_if_disposable(run);
 }
 
-static err *download_files(void *run)
+static err *download_files(void *argument)
 {
-    return files_write(&((restore_run *)run)->files);
+    restore_run *run = argument;
+    const new_server *server = run->server;
+    if (!new_server_starts_unfinished(server))
+        return files_write(&run->files);
+    return files_lay_out(
+        &run->files,
+        (lay_out_job){.through = run->setup.archive,
+                      .settings = server->fill_settings ? server->fill_settings : server->saved_settings,
+                      .is_thin = server->data == DATA_THIN,
+                      .needs_hold = !new_server_is_copy(server)});
 }
 
 static err *download_first_wal(void *argument)
@@ -101,6 +111,19 @@ static err *complete(restore_run *run)
     return err_first(e, refusal);
 }
 
+/* The server starts the filler, which finds these requests waiting, and lets replay go first while we stay.
+ */
+static err *prepare_filler(restore_run *run)
+{
+    fill_map *map = &run->unfinished.map;
+    TRY(fill_directory_join(run->setup.data_directory, &run->unfinished));
+    VEC_EACH (named, &run->named) {
+        hint_maps_of_block(map, named->relation, run->files.index->tablespace_folder, named->lowest_block);
+        hint_maps_of_block(map, named->relation, run->files.index->tablespace_folder, named->highest_block);
+    }
+    return fill_map_error(&run->unfinished, fill_map_take_role(map, FILL_ROLE_STARTER));
+}
+
 static err *run_restore(restore_run *run, plan_announcer announce)
 {
     double started = clock_elapsed();
@@ -120,14 +143,17 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     run->result->state = SERVER_STOPPED;
     TRY(recovery_config_late_refusal(&run->setup));
     TRY(standby_slot_make(&run->server->upstream, &run->made_slot));
-    return new_server_is_started_by_us(run->server) ? restore_start(run) : NULL;
+    if (!new_server_is_started_by_us(run->server))
+        return NULL;
+    TRY(new_server_starts_unfinished(run->server) ? prepare_filler(run) : NULL);
+    return restore_start(run);
 }
 
 err *restore(archive *a, const restore_request *request, plan_announcer announce, restore_result *out)
 {
     *out = (restore_result){0};
-    restore_run run = {
-        .server = &request->server, .result = out, .planned = {a, request}, .setup.archive = a};
+    new_server server = request->server;
+    restore_run run = {.server = &server, .result = out, .planned = {a, request}, .setup.archive = a};
     err *e = run_restore(&run, announce);
     if (e && run.made_slot)
         standby_slot_undo(&request->server.upstream);
@@ -138,6 +164,7 @@ err *restore(archive *a, const restore_request *request, plan_announcer announce
     restore_preview_free(&run.preview);
     host_fit_free(&run.fit);
     free(run.programs);
+    fill_directory_close(&run.unfinished);
     VEC_FREE(&run.named);
     files_free(&run.files);
     planning_free(&run.planned);

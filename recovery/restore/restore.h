@@ -20,6 +20,7 @@ typedef struct restore_result {
     timeline_id followed;
     lsn end;
     uint64_t segment_count;
+    data_arrival data;
     char *branch;           /* that it writes to, if any */
     char *writes_to;        /* the archive's location; NULL for a copy */
     wal_ending ending;      /* what was or will be replayed last */

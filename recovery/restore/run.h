@@ -1,6 +1,7 @@
 /* One restore while it runs, and the steps that restore.c does not hold itself. Private to this folder. */
 #pragma once
 
+#include "recovery/instant/directory.h"
 #include "recovery/plan/planning.h"
 #include "recovery/restore/files.h"
 #include "recovery/restore/named_relations.h"
@@ -8,14 +9,15 @@
 #include "recovery/restore/restore.h"
 
 typedef struct {
-    const new_server *server;
+    new_server *server; /* the request's, but for `data`, which is what the backup allows */
     restore_result *result;
     planning planned;
     file_restore files;
     recovery_setup setup; /* its archive is the source, or the new branch of it */
     host_fit fit;
     restore_preview preview;
-    char *programs; /* NULL unless we start the server */
+    char *programs;            /* NULL unless we start the server */
+    fill_directory unfinished; /* open while we start a server that needs a filler */
     bool made_slot;
     named_relations named; /* by the first WAL, if the server starts on unfinished files */
 } restore_run;

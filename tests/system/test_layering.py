@@ -11,14 +11,16 @@ from support.runner import REPOSITORY
 
 BELOW = {
     "client": {"wal"},
-    "cmd": {"upkeep", "recovery", "backup", "wal", "archive", "postgres", "storage", "base"},
-    "upkeep": {"recovery", "backup", "wal", "archive", "postgres", "storage", "base"},
-    "recovery": {"backup", "wal", "archive", "postgres", "storage", "base"},
-    "backup": {"wal", "archive", "postgres", "storage", "base"},
-    "wal": {"archive", "postgres", "storage", "base"},
-    "archive": {"postgres", "storage", "base"},
-    "postgres": {"base"},
+    "preload": {"fillmap", "base"},
+    "cmd": {"upkeep", "recovery", "backup", "wal", "archive", "postgres", "storage", "fillmap", "base"},
+    "upkeep": {"recovery", "backup", "wal", "archive", "postgres", "storage", "fillmap", "base"},
+    "recovery": {"backup", "wal", "archive", "postgres", "storage", "fillmap", "base"},
+    "backup": {"wal", "archive", "postgres", "storage", "fillmap", "base"},
+    "wal": {"archive", "postgres", "storage", "fillmap", "base"},
+    "archive": {"postgres", "storage", "fillmap", "base"},
+    "postgres": {"fillmap", "base"},
     "storage": {"base"},
+    "fillmap": {"base"},
     "base": set(),
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
