@@ -14,6 +14,7 @@
 #include "fillmap/placeholder.h"
 #include "preload/descriptors.h"
 #include "preload/imports.h"
+#include "preload/own_setting.h"
 #include "preload/server.h"
 #include "preload/waiting.h"
 
@@ -81,6 +82,8 @@ static int on_open(const char *path, int flags, ...)
 static FILE *on_fopen(const char *path, const char *mode)
 {
     size_t file;
+    if (strcmp(base_of(path), "postgresql.auto.conf") == 0)
+        forget_own_setting();
     FILE *stream = fopen(path, mode);
     if (stream || !met_placeholder(path, &file))
         return stream;

@@ -124,6 +124,11 @@ bool process_serves_client(void)
     return IsUnderPostmaster && is_main_thread() && IsTransactionState();
 }
 
+bool process_may_change_settings(void)
+{
+    return is_main_thread() && !IsTransactionState();
+}
+
 bool process_may_fail(bool reads_relation)
 {
     /* From 18 on a relation is read inside a critical section, and an error is raised only after that. */

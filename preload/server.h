@@ -16,7 +16,7 @@ _Noreturn void server_fail(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* NULL if this version has no such setting. */
 const char *server_setting(const char *name);
-/* Until the server stops. Only while the postmaster loads its libraries. */
+/* In this process and its later children, until the server stops. */
 void server_force_setting(const char *name, const char *value);
 
 bool server_is_upgrading(void);
@@ -27,6 +27,7 @@ bool server_logs_whole_pages(void);
 bool process_replays(void);
 bool process_sends_wal(void);
 bool process_serves_client(void);
+bool process_may_change_settings(void);
 /* Whether an error would now only end the process's work, and not the whole server. */
 bool process_may_fail(bool reads_relation);
 /* Whether its statement has been cancelled, or its session told to end. */

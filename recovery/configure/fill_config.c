@@ -36,7 +36,7 @@ static bool other_libraries(const char *value, strings *others)
     return others->count != all.count;
 }
 
-/* The record has the lines that postgresql.auto.conf had before and has now, which keeps any bytes intact. */
+/* The record has the value that postgresql.auto.conf had before, if any, and the one that it has now. */
 static void set_for_fill(server_config *config, const char *name, const char *value, buf *record)
 {
     AUTO_FREE char *before = conf_value(&config->automatic, name);
@@ -58,10 +58,10 @@ err *fill_config_apply(server_config *config, const new_server *server, const co
     AUTO_STRINGS strings names = {0};
     AUTO_BUF buf record = {0};
     TRY(fill_config_find_library(&library));
-    /* It comes first, so that no other library can meet a placeholder. */
     strings_add(&names, str_copy(library));
-    other_libraries(value, &names);
-    str_replace(&value, conf_join_list(&names));
+    AUTO_FREE char *own = conf_join_list(&names);
+    /* It comes first, so that no other library can meet a placeholder. The rest keeps its spelling. */
+    str_replace(&value, str_format("%s%s%s", own, *value ? "," : "", value));
     set_for_fill(config, LIBRARIES, value, &record);
     if (server->data == DATA_THIN) {
         hold_back(config, "autovacuum", wanted, &record);
@@ -104,7 +104,7 @@ err *fill_config_undo(const char *data_directory)
     TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &record)));
     conf_parse(&record, &changed);
     TRY(err_ignore(ERR_NOT_FOUND, automatic_config_edit(data_directory, put_back, &changed, &automatic)));
-    /* Without need there is no reload, since it marks the libraries as awaiting a restart. */
+    /* A reload also applies what the user has edited, so there is none without need. */
     pid_t server = conf_settings_find(&changed, "autovacuum") ? postmaster_pid_here(data_directory) : 0;
     if (server)
         kill(server, SIGHUP);
