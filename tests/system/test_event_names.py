@@ -6,9 +6,11 @@ from random import Random
 import pytest
 
 from support.archive import wal_key
-from support.backups import back_up
+from support.backups import BACKUPS, back_up
 from support.marks import on_all_versions
+from support.releases import RECORDED_BY_0_1
 from support.targets import new_primary, now
+from support.wal_g import load_recorded
 
 PRICES = "CREATE TABLE {} AS SELECT n AS id, n AS price FROM generate_series(1, 40) n"
 
@@ -271,3 +273,24 @@ def test_a_table_without_a_name_is_listed_by_its_number(cluster, walc, archive):
     [event] = walc("events", "--json").json
     assert event["relations"][0] == {"name": None, "parent": None, "oid": None, "file": node, "rows": 40}
     assert "their names are unknown" in walc("events", "--table", "lost").stderr
+
+
+def test_a_backup_whose_catalogs_are_gone_still_gives_its_list_of_names(cluster, walc, archive):
+    cluster.sql("CREATE SCHEMA shop", PRICES.format("shop.prices"))
+    name = back_up(walc, cluster)
+    since = now(cluster)
+    cluster.sql("UPDATE shop.prices SET price = 0", "ALTER TABLE shop.prices DROP price")
+    cluster.archive_wal()
+    for key in archive.list(f"{BACKUPS}{name}/tar_partitions/part_"):
+        archive.delete(key)
+    options = ("--from", since, "--database", "postgres", "--table", "shop.prices")
+    assert told(walc, *options) == [("update", "shop.prices"), ("drop_column", "shop.prices.price")]
+    assert walc("events", *options).stderr.count("cannot be read") == 1
+
+
+def test_the_catalogs_of_a_backup_by_0_1_are_read(walc, archive):
+    load_recorded(archive, RECORDED_BY_0_1)
+    walc = walc.with_env(WALC_LIBSODIUM_KEY="the key of the archive that 0.1 wrote")
+    events = walc("events", "--json", "--min-rows", 1, "--table", "t").json
+    assert [(event["tables"], event["rows"]) for event in events] == [(["public.t"], 28), (["public.t"], 36)]
+    assert all(event["relations"][0]["oid"] for event in events)
