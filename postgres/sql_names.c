@@ -112,13 +112,15 @@ bool sql_name_means_table(const char *typed, const char *database, const char *s
     AUTO_DOTTED_NAME dotted_name actual = dotted_name_parse(spelled);
     const char *last_first[] = {actual.parts[actual.count - 1].text,
                                 actual.count > 1 ? actual.parts[actual.count - 2].text : NULL, database};
+    /* The table's own name may have dots or quotes in it. */
+    if (part_means(typed, false, last_first[0]))
+        return true;
     bool matches = true;
     for (size_t i = 0; i < sought.count; i++) {
         const char *name = last_first[sought.count - 1 - i];
         matches &= !name || part_means(sought.parts[i].text, sought.parts[i].is_quoted, name);
     }
-    /* The table's own name may have dots or quotes in it. */
-    return matches || part_means(typed, false, last_first[0]);
+    return matches;
 }
 
 bool sql_name_means_database(const char *typed, const char *database)

@@ -127,9 +127,9 @@ static err *read_members(const tar_chain *c, gathering *g, progress *bar)
 static err *gather(const tar_chain *c, gathered_files *out)
 {
     uint64_t download = 0;
-    VEC_EACH (tars, &c->members)
-        VEC_EACH (part, &tars->parts)
-            download += is_read(c, tars, part) ? part->size : 0;
+    for (size_t i = 0; i < c->members.count; i++)
+        VEC_EACH (part, &c->members.items[i].parts)
+            download += is_read(c, &c->members.items[i], part) ? part->size : 0;
     if (download > LONGEST_DOWNLOAD)
         return err_new(ERR_INVALID, "finding them would take too long a download");
     progress *bar = progress_start("reading the catalogs", download);
