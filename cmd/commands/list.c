@@ -21,6 +21,7 @@
     COMMAND(restore) \
     COMMAND(fill) \
     COMMAND(backup_fetch) \
+    COMMAND(undo) \
     COMMAND(promote) \
     COMMAND(resolve) \
     COMMAND(clone) \
