@@ -15,6 +15,8 @@ BY_VERSION=(
     clone.py::test_clones_under_load_follow_their_source
     clone.py::test_delta_moves_only_what_differs
     drill.py::test_it_passes_beside_its_source_and_then_finds_a_damaged_index
+    event_names.py::test_ddl_is_told_as_it_was_typed
+    event_names.py::test_random_ddl_is_named_as_the_server_names_it
     events.py::test_every_kind_is_listed_by_name_and_can_be_undone
     expire.py::test_older_backups_keep_only_their_own_wal
     incremental_property.py

@@ -145,25 +145,24 @@ static err *read_from_outline(const chain_outline *outline, const char *path, bu
 }
 
 /* Free `file` after a failure too. */
-static err *find_file(chain_lookup *l, const char *path, chain_file *file)
+static err *find_file(chain_lookup *l, const char *path, size_t largest, chain_file *file)
 {
     chain_layer newest;
     TRY(seek(l, 0, path, &newest));
     if (!newest.entry)
         return lacks(path);
-    if (newest.entry->kind == ENTRY_DIRECTORY || newest.entry->size > LARGEST_READ_FILE)
+    if (newest.entry->kind == ENTRY_DIRECTORY || newest.entry->size > largest)
         return is_no_small_file(path);
     return chain_file_resolve(file, newest, l->members, seek, l);
 }
 
-static err *read_file(void *lookup, const char *path, buf *content)
+err *chain_lookup_read(chain_lookup *l, const char *path, size_t largest, buf *content)
 {
-    chain_lookup *l = lookup;
     if (l->outline && !outline_lacks_content(l, path))
         return read_from_outline(l->outline, path, content);
     chain_file file = {0};
     size_t before = content->length;
-    err *e = find_file(l, path, &file);
+    err *e = find_file(l, path, largest, &file);
     if (!e && file.entry && file.entry->size > 0) {
         e = frame_cache_read_file(l->cache, &file, 0, buf_extend(content, file.entry->size),
                                   file.entry->size);
@@ -172,6 +171,11 @@ static err *read_file(void *lookup, const char *path, buf *content)
     }
     chain_file_free(&file);
     return e;
+}
+
+static err *read_file(void *lookup, const char *path, buf *content)
+{
+    return chain_lookup_read(lookup, path, LARGEST_READ_FILE, content);
 }
 
 static void add_outlined_files_in(const chain_outline *outline, const char *folder, strings *names)
@@ -270,8 +274,7 @@ err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths)
     TRY(prepare_for(lookup, paths, &wanted));
     for (size_t i = 0; i < wanted.count && files.count < LOADERS; i++) {
         chain_file file = {0};
-        if (!err_succeeded(find_file(lookup, wanted.items[i], &file)) || !file.entry ||
-            file.entry->size > MIB)
+        if (!err_succeeded(find_file(lookup, wanted.items[i], MIB, &file)) || !file.entry)
             chain_file_free(&file);
         else
             VEC_PUSH(&files, file);

@@ -16,6 +16,8 @@ MUST_USE err *chain_lookup_with_outline(const chain *members, const chain_outlin
  * ends with a slash stands for the files in that directory. The list ends with NULL.
  */
 MUST_USE err *chain_lookup_expect(chain_lookup *lookup, const char *const *paths);
+/* Appends the file to `content`. ERR_INVALID if it is a directory, or has more than `largest` bytes. */
+MUST_USE err *chain_lookup_read(chain_lookup *l, const char *path, size_t largest, buf *content);
 /* Its paths are relative to the data directory. One thread uses it at a time. */
 conf_reader chain_lookup_reader(chain_lookup *lookup);
 /* Returns the bytes that it has downloaded of the parts. Accepts NULL. */

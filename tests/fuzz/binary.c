@@ -15,6 +15,7 @@
 #include "postgres/wal_record.h"
 #include "tests/fuzz/target.h"
 #include "wal/daemon/request.h"
+#include "wal/read/ddl_events.h"
 
 #define WAL_MAGIC 0xD118U
 #define WAL_PAGE 8192
@@ -72,6 +73,61 @@ static void record_seed(unsigned number, buf *out)
     wire_put(out, 0x80 | number << 8 | WAL_MAGIC << 16, 4);
     wire_put(out, 0xFF | 80 << 8, 2);
     memset(buf_extend(out, 80), 1, 80);
+}
+
+static bool read_no_file(void *unused, uint32_t database, const char *name, size_t largest, buf *out)
+{
+    (void)unused, (void)database, (void)name, (void)largest, (void)out;
+    return false;
+}
+
+static const char *note_no_name(void *unused, uint32_t database, uint32_t node, char *kind)
+{
+    (void)unused, (void)database, (void)node;
+    *kind = 'r';
+    return NULL;
+}
+
+/* The records of one transaction, each after its kind and its length, and then the events of its commit. */
+static void parse_catalog_records(buf *input)
+{
+    catalog_source source = {read_no_file, .noted_name = note_no_name, .start = UINT64_MAX};
+    catalog_follower follower = {&source, 18};
+    committed_transaction t = {{true, 1000}, .catalogs = &follower};
+    wal_events events = {0};
+    for (wire in = {(const uint8_t *)buf_text(input), input->length}; in.left > 4;) {
+        wal_record record = {WAL_MAGIC, .start = ++t.position, .xid = t.end.xid};
+        record.info = (uint8_t)wire_get(&in, 1);
+        record.resource_manager = (uint8_t)wire_get(&in, 1);
+        size_t length = wire_get(&in, 2);
+        record.body_kept = record.body_length = (uint32_t)MIN(length, in.left);
+        AUTO_FREE uint8_t *body = mem_alloc(record.body_kept);
+        record.body = memcpy(body, wire_take(&in, record.body_kept), record.body_kept);
+        follower_apply(&follower, &record);
+    }
+    follower_end(&follower, &t.end, &t.changes);
+    ddl_events_add(&t, true, &events);
+    follower_commit(&follower, &t.end, &t.changes);
+    events_free(&events);
+    VEC_FREE(&t.changes);
+    follower_free(&follower);
+}
+
+/* An insert into pg_class, whose row comes by itself or in a compressed image of its page. */
+static void catalog_records_seed(unsigned number, buf *out)
+{
+    enum { ROW = 140, HEADERS = 22, IMAGE_HEADER = 5, MAIN = 3, HEAP = 10 };
+    if (number > 1)
+        return;
+    wire_put(out, HEAP << 8 | (HEADERS + number * IMAGE_HEADER + ROW + MAIN) << 16, 4);
+    wire_put(out, number ? 0x10 << 8 : 0x20 << 8 | ROW << 16, 4);
+    wire_put(out, ROW | UINT64_C(0x04) << 32, number * IMAGE_HEADER);
+    wire_put(out, id_pair(5, 1663), 8);
+    wire_put(out, PG_CLASS, 8);
+    wire_put(out, 0xFF | MAIN << 8, 2);
+    wire_put(out, UINT64_C(24) << 32, 6);
+    memset(buf_extend(out, ROW - 6), 'r', ROW - 6);
+    wire_put(out, 1, MAIN);
 }
 
 static void parse_segment(buf *input)
@@ -270,6 +326,7 @@ static void daemon_seed(unsigned number, buf *out)
 }
 
 const fuzz_target binary_targets[] = {{"wal-record", parse_record, record_seed},
+                                      {"catalog-records", parse_catalog_records, catalog_records_seed},
                                       {"wal-segment", parse_segment, segment_seed},
                                       {"tar", parse_tar, tar_seed},
                                       {"index", parse_index, index_seed},

@@ -22,7 +22,7 @@ static err *warn_of_damage(event_backup *b, err *e)
     return NULL;
 }
 
-static bool read_file(void *context, const char *path, buf *out)
+static bool read_file(void *context, const char *path, size_t largest, buf *out)
 {
     event_backup *b = context;
     if (!b->lookup || b->failure) {
@@ -31,8 +31,7 @@ static bool read_file(void *context, const char *path, buf *out)
             buf_append(out, content->data, content->length);
         return content != NULL;
     }
-    conf_reader reader = chain_lookup_reader(b->lookup);
-    err *e = reader.read(reader.context, path, out);
+    err *e = chain_lookup_read(b->lookup, path, largest, out);
     if (!e)
         return true;
     /* The second is a file that is too large. */
@@ -52,26 +51,26 @@ static void expect_catalogs(event_backup *b, const char *folder)
     err_free(chain_lookup_expect(b->lookup, (const char *const *)paths.items));
 }
 
-static bool read_in_folder(event_backup *b, const char *folder, const char *name, buf *out)
+static bool read_in_folder(event_backup *b, const char *folder, const char *name, size_t largest, buf *out)
 {
     AUTO_FREE char *path = str_format("%s/%s", folder, name);
     if (b->lookup && !b->failure && text_equal(name, CATALOG_MAP_NAME))
         expect_catalogs(b, folder);
-    return read_file(b, path, out);
+    return read_file(b, path, largest, out);
 }
 
-static bool read_in_database(void *context, uint32_t database, const char *name, buf *out)
+static bool read_in_database(void *context, uint32_t database, const char *name, size_t largest, buf *out)
 {
     event_backup *b = context;
     if (b->members.count == 0)
         return false;
-    if (read_in_folder(b, database ? label_of("base/%u", database).text : "global", name, out))
+    if (read_in_folder(b, database ? label_of("base/%u", database).text : "global", name, largest, out))
         return true;
     const backup_index *cluster = &b->members.items[0].index;
     VEC_EACH (tablespace, &cluster->tablespaces) {
         AUTO_FREE char *folder =
             str_format("pg_tblspc/%u/%s/%u", tablespace->oid, cluster->tablespace_folder, database);
-        if (read_in_folder(b, folder, name, out))
+        if (read_in_folder(b, folder, name, largest, out))
             return true;
     }
     return false;

@@ -64,7 +64,7 @@ static bool load_catalog(catalog_follower *f, known_database *d, system_catalog 
 {
     AUTO_BUF buf pages = {0};
     heap_row found;
-    if (!catalog_source_read_node(f->source, d->oid, known_database_catalog_node(d, catalog), &pages))
+    if (!catalog_source_read_catalog(f->source, d->oid, known_database_catalog_node(d, catalog), &pages))
         return false;
     for (size_t cursor = 0; heap_next_row(&pages, &cursor, &found);) {
         catalog_row row = parse(f, catalog, row_head_of(&found));
@@ -93,7 +93,7 @@ known_database *follower_database(catalog_follower *f, uint32_t oid)
         return d;
     d = empty_database(f, oid);
     AUTO_BUF buf map = {0};
-    if (!f->source->read_in_database(f->source->context, oid, CATALOG_MAP_NAME, &map))
+    if (!f->source->read_in_database(f->source->context, oid, CATALOG_MAP_NAME, PG_PAGE_SIZE, &map))
         return d;
     take_map(f, d, &map);
     d->is_from_backup = oid == 0 ? load_catalog(f, d, PG_DATABASE)
@@ -152,7 +152,7 @@ static row_head old_row(catalog_follower *f, known_database *d, const heap_chang
         !id_map_find(&d->completed_nodes, node)) {
         AUTO_BUF buf file = {0};
         ID_MAP_ENSURE(&d->completed_nodes, node, bool);
-        if (catalog_source_read_node(f->source, d->in_backup, node, &file))
+        if (catalog_source_read_catalog(f->source, d->in_backup, node, &file))
             catalog_pages_complete(&d->pages, node, &file);
     }
     return catalog_pages_get(&d->pages, node, change->old);

@@ -6,9 +6,10 @@
 #include "postgres/lsn.h"
 
 typedef struct {
-    /* Both return false if the backup cannot give the file. Database 0 is the folder "global". */
-    bool (*read_in_database)(void *context, uint32_t database, const char *name, buf *out);
-    bool (*read)(void *context, const char *path, buf *out);
+    /* Both return false if the backup lacks the file, or has a larger one. Database 0 is the folder "global".
+     */
+    bool (*read_in_database)(void *context, uint32_t database, const char *name, size_t largest, buf *out);
+    bool (*read)(void *context, const char *path, size_t largest, buf *out);
     /* What the backup noted of a file, or for node 0 of a database; NULL if nothing. `kind` is a relkind. */
     const char *(*noted_name)(void *context, uint32_t database, uint32_t node, char *kind);
     void *context;
@@ -22,7 +23,7 @@ typedef enum { FATE_RUNNING, FATE_COMMITTED, FATE_ABORTED } transaction_fate;
 
 /* At the time of the backup. Where that has no commit log, a transaction is taken to have committed. */
 transaction_fate catalog_source_fate(catalog_source *source, uint32_t xid);
-bool catalog_source_read_node(const catalog_source *source, uint32_t database, uint32_t node, buf *pages);
+bool catalog_source_read_catalog(const catalog_source *source, uint32_t database, uint32_t node, buf *pages);
 /* False if the table is too large to read, or is not there. */
 bool catalog_source_count_rows(catalog_source *source, uint32_t database, uint32_t node, int64_t *rows);
 void catalog_source_free(catalog_source *source);
