@@ -16,7 +16,7 @@
 #include "postgres/primary.h"
 #include "postgres/server_processes.h"
 
-bool fence_has_neighbour(const char *data_directory, uint64_t system_id, bool is_disposable)
+bool fence_paths_may_be_shared(const char *data_directory, uint64_t system_id, bool is_disposable)
 {
     AUTO_STRINGS strings servers = {0};
     server_processes_list_directories(&servers);

@@ -18,7 +18,7 @@
  * shared storage is mounted, where a server of another host cannot be seen. A drill, a copy or a branch's
  * server shares no path with the cluster, so it counts only for a standby that is of that kind too.
  */
-bool fence_has_neighbour(const char *data_directory, uint64_t system_id, bool is_disposable);
+bool fence_paths_may_be_shared(const char *data_directory, uint64_t system_id, bool is_disposable);
 /* Whether the primary, named as for --primary, has a socket or an address of this host. */
 bool fence_primary_is_here(const char *primary);
 /* ERR_INVALID for the releases whose replay empties the primary's folder before it meets the fence. */

@@ -280,7 +280,7 @@ static err *plan_fence(const destination_request *request, const backup_info *ba
 {
     d->is_fenced =
         request->primary && (fence_primary_is_here(request->primary) || sees_source_tablespace(index, d) ||
-                             fence_has_neighbour(d->root, backup->system_id, request->keeps_inside));
+                             fence_paths_may_be_shared(d->root, backup->system_id, request->keeps_inside));
     return d->is_fenced ? fence_check_version(backup->server_version) : NULL;
 }
 

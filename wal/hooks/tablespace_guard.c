@@ -224,7 +224,7 @@ static bool has_come_to_need_fence(const char *data_directory)
     if (!dir_has(data_directory, "patroni.dynamic.json"))
         return false;
     err_free(control_read(data_directory, &cluster, NULL));
-    return cluster.system_id && fence_has_neighbour(data_directory, cluster.system_id, false);
+    return cluster.system_id && fence_paths_may_be_shared(data_directory, cluster.system_id, false);
 }
 
 static err *guard_in_pg_wal(const char *data_directory, const char *name, guard_reading *seen)
