@@ -74,8 +74,9 @@ static err *fill_in_background(void *argument)
 static err *renew_hold(void *argument)
 {
     filler *f = argument;
-    while (restore_is_starting_server(f))
-        TRY(cancel_sleep(SETTLE_SECONDS));
+    /* The restore has only just written it. */
+    if (restore_is_starting_server(f))
+        TRY(cancel_sleep(RENEW_HOLD_SECONDS));
     for (;;) {
         err *e = fill_source_hold(&f->source, f->supplier.archive, f->directory.path,
                                   fill_map_has(&f->directory.map, FILL_THIN));
