@@ -1,10 +1,9 @@
 /*
- * Getting into a scratch server, with sessions and with PostgreSQL's client programs.
- *
- * Nobody tells us its roles, so we find a superuser in its files. Its databases and roles may impose
+ * Nobody tells us the server's roles, so we find a superuser in its files. Its databases and roles may impose
  * timeouts, a read-only mode or another role, and only options that are given on connecting outrank those.
  */
-#include <fcntl.h>
+#include "recovery/scratch/access.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -13,11 +12,20 @@
 #include "base/text.h"
 #include "postgres/catalog_files.h"
 #include "postgres/local_server.h"
-#include "recovery/scratch/state.h"
+#include "postgres/server.h"
 
-#define LONGEST_QUOTE 600
 #define LIST_ROLLBACKS                                                                                       \
     "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()"
+
+void way_in_forget_variables(void)
+{
+    AUTO_STRINGS strings names = {0};
+    for (char **assignment = environ; *assignment; assignment++)
+        strings_add(&names, str_copy_n(*assignment, strcspn(*assignment, "=")));
+    VEC_EACH (name, &names)
+        if (session_reads_variable(*name))
+            unsetenv(*name);
+}
 
 static char *unrestricting_options(int version)
 {
@@ -33,24 +41,40 @@ static char *value_in(const connection_config *config, const char *keyword)
                                                           : NULL;
 }
 
-err *scratch_find_way_in(scratch *s, const connection_config *hint)
+char *way_in_database_of(const connection_config *config)
 {
+    return session_is_connection_string(config->database) ? value_in(config, "dbname")
+                                                          : str_copy(config->database);
+}
+
+static err *learn_from(session *first, const char *programs, way_in *out)
+{
+    bool in_recovery = false;
+    out->options = unrestricting_options(session_version(first));
+    out->any_database = str_copy(PQdb(session_connection(first)));
+    TRY(server_find_programs(session_version(first) / 10000, programs, &out->programs));
+    TRY(session_in_recovery(first, &in_recovery));
+    out->is_writable = !in_recovery;
+    TRY(session_value(first, "SELECT rolname FROM pg_roles WHERE rolsuper AND rolcanlogin ORDER BY oid", NULL,
+                      &out->superuser));
+    return out->superuser ? NULL : err_new(ERR_INVALID, "the cluster has no superuser that can log in");
+}
+
+err *way_in_find(const char *data_directory, const connection_config *hint, const char *programs, way_in *out)
+{
+    *out = (way_in){postmaster_of(data_directory)};
     AUTO_FREE char *user = hint->user ? str_copy(hint->user) : value_in(hint, "user");
-    AUTO_FREE char *database =
-        session_is_connection_string(hint->database) ? value_in(hint, "dbname") : str_copy(hint->database);
+    AUTO_FREE char *database = way_in_database_of(hint);
     AUTO_STRINGS strings known = {0};
     session *first = NULL;
-    catalog_files_superusers(s->directory.data, &known);
+    catalog_files_superusers(data_directory, &known);
     /* Callers write, so we rely on `local_server_enter` to prove that the server is the copy. */
-    TRY(local_server_enter(s->directory.data,
+    TRY(local_server_enter(data_directory,
                            &(connection_config){.user = known.count > 0 ? known.items[0] : user}, database,
                            &first));
-    s->options = unrestricting_options(session_version(first));
-    s->any_database = str_copy(PQdb(session_connection(first)));
-    err *e = session_value(first, "SELECT rolname FROM pg_roles WHERE rolsuper AND rolcanlogin ORDER BY oid",
-                           NULL, &s->superuser);
+    err *e = learn_from(first, programs, out);
     session_close(first);
-    return e || s->superuser ? e : err_new(ERR_INVALID, "the cluster has no superuser that can log in");
+    return e;
 }
 
 static void append_keyword(buf *string, const char *keyword, const char *value)
@@ -64,16 +88,16 @@ static void append_keyword(buf *string, const char *keyword, const char *value)
     buf_puts(string, "' ");
 }
 
-static err *log_in(const scratch *s, const char *database, session **out)
+static err *log_in(const way_in *way, const char *database, session **out)
 {
     AUTO_BUF buf string = {0};
     append_keyword(&string, "dbname", database);
-    append_keyword(&string, "options", s->options);
-    return session_open(&(connection_config){string.data, s->server.host, s->server.port.text, s->superuser},
-                        out);
+    append_keyword(&string, "options", way->options);
+    return session_open(
+        &(connection_config){string.data, way->server.host, way->server.port.text, way->superuser}, out);
 }
 
-static err *open_database(const scratch *s, session *other, const char *database)
+static err *open_database(const way_in *way, session *other, const char *database)
 {
     AUTO_FREE char *statement = NULL;
     AUTO_FREE char *existing = NULL;
@@ -83,7 +107,7 @@ static err *open_database(const scratch *s, session *other, const char *database
         "datname) END FROM pg_database WHERE datname::text = $1 AND datconnlimit <> -2",
         database, &statement));
     if (statement)
-        return *statement && s->is_promoted ? session_query(other, statement, NULL, NULL) : NULL;
+        return *statement && way->is_writable ? session_query(other, statement, NULL, NULL) : NULL;
     TRY(session_value(other,
                       "SELECT string_agg(quote_ident(datname), ', ' ORDER BY datname) FROM pg_database "
                       "WHERE NOT datistemplate",
@@ -93,13 +117,13 @@ static err *open_database(const scratch *s, session *other, const char *database
 }
 
 /* libpq gives no code for a refusal, so we ask from another database whether this one is closed or absent. */
-static err *log_in_after_refusal(const scratch *s, const char *database, session **out)
+static err *log_in_after_refusal(const way_in *way, const char *database, session **out)
 {
     session *other = NULL;
-    TRY(log_in(s, s->any_database, &other));
-    err *e = open_database(s, other, database);
+    TRY(log_in(way, way->any_database, &other));
+    err *e = open_database(way, other, database);
     session_close(other);
-    return e ? e : log_in(s, database, out);
+    return e ? e : log_in(way, database, out);
 }
 
 static err *roll_back_prepared(session *s)
@@ -111,15 +135,15 @@ static err *roll_back_prepared(session *s)
     return NULL;
 }
 
-err *scratch_connect(scratch *s, const char *database, session **out)
+err *way_in_connect(const way_in *way, const char *database, session **out)
 {
     session *opened = NULL;
-    err *e = log_in(s, database ? database : s->any_database, &opened);
+    err *e = log_in(way, database ? database : way->any_database, &opened);
     if (database && err_is(e, ERR_TRANSIENT)) {
         err_free(e);
-        e = log_in_after_refusal(s, database, &opened);
+        e = log_in_after_refusal(way, database, &opened);
     }
-    if (!e && s->is_promoted)
+    if (!e && way->is_writable)
         e = roll_back_prepared(opened);
     if (e)
         session_close(opened);
@@ -129,70 +153,41 @@ err *scratch_connect(scratch *s, const char *database, session **out)
 }
 
 /* The database goes as a variable, which libpq never takes for a connection string. */
-static void list_environment(const scratch *s, const char *database, strings *environment)
+static void list_environment(const way_in *way, const char *database, strings *environment)
 {
-    strings_add(environment, str_format("PGHOST=%s", s->server.host));
-    strings_add(environment, str_format("PGPORT=%s", s->server.port.text));
-    strings_add(environment, str_format("PGUSER=%s", s->superuser));
-    strings_add(environment, str_format("PGDATABASE=%s", database ? database : s->any_database));
-    strings_add(environment, str_format("PGOPTIONS=%s", s->options));
+    strings_add(environment, str_format("PGHOST=%s", way->server.host));
+    strings_add(environment, str_format("PGPORT=%s", way->server.port.text));
+    strings_add(environment, str_format("PGUSER=%s", way->superuser));
+    strings_add(environment, str_format("PGDATABASE=%s", database ? database : way->any_database));
+    strings_add(environment, str_format("PGOPTIONS=%s", way->options));
     for (char **assignment = environ; *assignment; assignment++)
         strings_add(environment, str_copy(*assignment));
     strings_add(environment, NULL);
 }
 
-static err *run_program(scratch *s, const char *program, const char *database, const char *first_argument,
-                        const char *const *arguments, buf *output)
+err *way_in_run(const way_in *way, const char *program, const char *database, const char *const *arguments,
+                buf *output)
 {
     AUTO_STRINGS strings argv = {0};
     AUTO_STRINGS strings environment = {0};
-    strings_add(&argv, path_join(s->programs, program));
+    strings_add(&argv, path_join(way->programs, program));
     if (!file_exists(argv.items[0]))
         return err_hint(err_new(ERR_INVALID, "there is no \"%s\"", argv.items[0]),
                         "install PostgreSQL's client and contrib packages");
-    if (first_argument)
-        strings_add(&argv, str_copy(first_argument));
     for (; *arguments; arguments++)
         strings_add(&argv, str_copy(*arguments));
     strings_add(&argv, NULL);
-    list_environment(s, database, &environment);
+    list_environment(way, database, &environment);
     return process_run(&(process_spec){(const char *const *)argv.items,
                                        (const char *const *)environment.items, .merge_stderr = true},
                        output);
 }
 
-err *scratch_run(scratch *s, const char *program, const char *database, const char *const *arguments,
-                 buf *output)
+void way_in_free(way_in *way)
 {
-    return run_program(s, program, database, NULL, arguments, output);
-}
-
-/* pg_dump writes to a file, because its custom format can note where each table is only if it can seek. */
-err *scratch_dump(scratch *s, const char *database, const char *const *arguments, sink out)
-{
-    AUTO_FREE char *path = path_join(s->directory.path, "dump");
-    AUTO_FREE char *option = str_format("--file=%s", path);
-    AUTO_BUF buf complaint = {0};
-    AUTO_CLOSE int fd = -1;
-    session *opening = NULL;
-    TRY(scratch_connect(s, database, &opening));
-    session_close(opening);
-    err *e = run_program(s, "pg_dump", database, option, arguments, &complaint);
-    if (e && !err_is(e, ERR_CANCELLED) && complaint.length > 0)
-        e = err_first(err_new(ERR_SYSTEM, "%.*s", LONGEST_QUOTE, text_trim(complaint.data)), e);
-    if (!e)
-        e = file_open(path, O_RDONLY, &fd);
-    unlink(path);
-    return e ? e : file_stream(fd, path, 0, UINT64_MAX, out);
-}
-
-void scratch_append_pattern(buf *pattern, const char *name)
-{
-    buf_putc(pattern, '"');
-    for (; *name; name++) {
-        if (*name == '"')
-            buf_putc(pattern, '"');
-        buf_putc(pattern, *name);
-    }
-    buf_putc(pattern, '"');
+    free(way->programs);
+    free(way->superuser);
+    free(way->options);
+    free(way->any_database);
+    *way = (way_in){0};
 }

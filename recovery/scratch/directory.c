@@ -93,13 +93,10 @@ static err *take_lock(const char *path, int *lock_fd)
 err *scratch_directory_open(const char *parent, const char *command, scratch_directory *out)
 {
     *out = (scratch_directory){.lock_fd = -1};
-    if (strchr(parent, ','))
-        return err_new(ERR_INVALID, "--scratch has a comma, which libpq would take for a list of sockets");
     remove_abandoned(parent);
     AUTO_FREE char *path = path_join(parent, label_of(NAME_FORMAT, command).text);
     if (!mkdtemp(path))
-        return err_hint(err_errno("create a directory in \"%s\"", parent),
-                        "name another place with --scratch");
+        return err_errno("create a directory in \"%s\"", parent);
     err *e = take_lock(path, &out->lock_fd);
     if (e)
         return err_first(e, path_remove_all(path));

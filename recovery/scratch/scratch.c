@@ -1,36 +1,37 @@
 /* Making a scratch server, isolating it, and removing it. */
+#include "recovery/scratch/scratch.h"
+
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
+#include "base/text.h"
 #include "postgres/conf_values.h"
-#include "postgres/server.h"
-#include "recovery/scratch/state.h"
+#include "recovery/scratch/access.h"
+#include "recovery/scratch/directory.h"
 
 #define ACCESS_RULE "local all all trust\n"
+#define LONGEST_QUOTE 600
+
+struct scratch {
+    scratch_directory directory;
+    way_in way; /* set once the server runs */
+};
 
 typedef VEC(forced_setting) forced_settings;
-
-/* The PG* variables describe production. They would lead us there, or demand what the copy lacks. */
-static void forget_connection_variables(void)
-{
-    AUTO_STRINGS strings names = {0};
-    for (char **assignment = environ; *assignment; assignment++)
-        strings_add(&names, str_copy_n(*assignment, strcspn(*assignment, "=")));
-    VEC_EACH (name, &names)
-        if (session_reads_variable(*name))
-            unsetenv(*name);
-}
 
 err *scratch_open(const char *parent, const char *command, scratch **out)
 {
     scratch_directory directory;
-    TRY(scratch_directory_open(parent, command, &directory));
+    if (strchr(parent, ','))
+        return err_new(ERR_INVALID, "--scratch has a comma, which libpq would take for a list of sockets");
+    TRY(err_hint(scratch_directory_open(parent, command, &directory), "name another place with --scratch"));
     *out = NEW(scratch);
     (*out)->directory = directory;
-    forget_connection_variables();
+    way_in_forget_variables();
     return NULL;
 }
 
@@ -39,10 +40,7 @@ err *scratch_close(scratch *s, err *outcome)
     if (!s)
         return outcome;
     err *left = scratch_directory_close(&s->directory);
-    free(s->programs);
-    free(s->superuser);
-    free(s->options);
-    free(s->any_database);
+    way_in_free(&s->way);
     free(s);
     if (!outcome)
         return left;
@@ -116,12 +114,52 @@ err *scratch_start(scratch *s, archive *a, const restore_request *wanted, scratc
     server->forced = isolation.items;
     err *e = restore(a, &request, announce ? announce : announce_nothing, out);
     VEC_FREE(&isolation);
-    TRY(e);
+    return e ? e : way_in_find(s->directory.data, &server->connection, server->programs, &s->way);
+}
 
-    s->server = postmaster_of(s->directory.data);
-    s->is_promoted = out->state == SERVER_PROMOTED;
-    TRY(server_find_programs(out->backup.server_version / 10000, server->programs, &s->programs));
-    return scratch_find_way_in(s, &server->connection);
+err *scratch_connect(scratch *s, const char *database, session **out)
+{
+    return way_in_connect(&s->way, database, out);
+}
+
+err *scratch_run(scratch *s, const char *program, const char *database, const char *const *arguments,
+                 buf *output)
+{
+    return way_in_run(&s->way, program, database, arguments, output);
+}
+
+/* pg_dump writes to a file, because its custom format can note where each table is only if it can seek. */
+err *scratch_dump(scratch *s, const char *database, const char *const *arguments, sink out)
+{
+    AUTO_FREE char *path = path_join(s->directory.path, "dump");
+    AUTO_STRINGS strings all = {0};
+    AUTO_BUF buf complaint = {0};
+    AUTO_CLOSE int fd = -1;
+    session *opening = NULL;
+    TRY(scratch_connect(s, database, &opening));
+    session_close(opening);
+    strings_add(&all, str_format("--file=%s", path));
+    for (; *arguments; arguments++)
+        strings_add(&all, str_copy(*arguments));
+    strings_add(&all, NULL);
+    err *e = scratch_run(s, "pg_dump", database, (const char *const *)all.items, &complaint);
+    if (e && !err_is(e, ERR_CANCELLED) && complaint.length > 0)
+        e = err_first(err_new(ERR_SYSTEM, "%.*s", LONGEST_QUOTE, text_trim(complaint.data)), e);
+    if (!e)
+        e = file_open(path, O_RDONLY, &fd);
+    unlink(path);
+    return e ? e : file_stream(fd, path, 0, UINT64_MAX, out);
+}
+
+void scratch_append_pattern(buf *pattern, const char *name)
+{
+    buf_putc(pattern, '"');
+    for (; *name; name++) {
+        if (*name == '"')
+            buf_putc(pattern, '"');
+        buf_putc(pattern, *name);
+    }
+    buf_putc(pattern, '"');
 }
 
 uint64_t scratch_downloaded(const scratch *s)

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "recovery/scratch/access.h"
 #include "upkeep/drill/examine.h"
 
 typedef struct {
@@ -60,9 +61,7 @@ static err *prepare(const drill *d)
 
 static err *examine(const drill *d)
 {
-    const char *given = d->request->restore->server.connection.database;
-    AUTO_FREE char *database =
-        session_is_connection_string(given) ? session_string_value(given, "dbname") : str_copy(given);
+    AUTO_FREE char *database = way_in_database_of(&d->request->restore->server.connection);
     double started = clock_elapsed();
     err *e = examine_server(
         &(drill_checks){d->scratch, database, d->request->checks, archive_engine(d->archive)->size.jobs});
