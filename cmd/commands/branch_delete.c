@@ -7,7 +7,7 @@ static const option options[] = {
      .help = "the branch"},
     {"confirm", 0, OPTION_SWITCH, offsetof(branch_deletion, confirm), .help = "really delete it"},
     {"force", 0, OPTION_SWITCH, offsetof(branch_deletion, force),
-     .help = "even if its server may be running"},
+     .help = "even if its server may be running, or a thin copy reads from it"},
     {0},
 };
 
@@ -32,7 +32,8 @@ const command branch_delete_command = {
     .group = "Branch",
     .summary = "delete a branch's WAL and backups",
     .details = "Removes all that the branch has stored, and nothing of its parent's. It is refused while the "
-               "branch has children or is still being written. The server's own directory is left alone.",
+               "branch has children, is still being written, or is read by an unfinished directory. The "
+               "server's own directory is left alone.",
     .example = "branch delete staging --confirm",
     .options = options,
     .arguments_size = sizeof(branch_deletion),

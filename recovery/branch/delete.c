@@ -1,21 +1,60 @@
 #include "recovery/branch/delete.h"
 
+#include "archive/fill_hold.h"
 #include "backup/catalog/permanence.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "recovery/branch/recipe.h"
 #include "recovery/branch/writer.h"
 
-err *branch_clear_objects(archive *branch)
+/* Sentinels go first, so that no backup stays listed without its data. */
+static err *clear_all_but(archive *branch, const char *const *spared)
 {
     AUTO_LISTING store_listing objects = {0};
-    AUTO_STRINGS strings keys = {0};
+    AUTO_STRINGS strings sentinels = {0}, keys = {0};
     TRY(store_list(archive_store(branch), &(store_query){.prefix = ""}, &objects));
     VEC_EACH (object, &objects)
-        strings_add(&keys, str_copy(object->key));
+        if (!text_among(object->key, spared))
+            strings_add(text_ends_with(object->key, SENTINEL_SUFFIX) ? &sentinels : &keys,
+                        str_copy(object->key));
+    TRY(sentinels.count > 0 ? store_remove(archive_store(branch), &sentinels) : NULL);
     return store_remove(archive_store(branch), &keys);
 }
 
-static err *refuse_children(const branch_records *all, const char *name)
+err *branch_clear_objects(archive *branch)
+{
+    return clear_all_but(branch, (const char *const[]){CONFINED_RECORD_KEY, NULL});
+}
+
+err *branch_clear_history(archive *branch)
+{
+    log_and_free(LOG_WARNING, store_abort_uploads(archive_store(branch), ""));
+    return clear_all_but(branch, (const char *const[]){CONFINED_RECORD_KEY, RECIPE_KEY, WRITER_KEY, NULL});
+}
+
+err *branch_refuse_holds(archive *branch, const branch_records *all, const server_place *excused)
+{
+    AUTO_FILL_HOLDS fill_holds holds = {0};
+    TRY(fill_holds_list_among(branch, all, &holds));
+    VEC_EACH (held, &holds) {
+        if (excused && server_place_equal(&held->place, excused))
+            continue;
+        AUTO_FREE char *holder = fill_hold_describe(held);
+        return fill_hold_advise(err_new(ERR_CONFLICT, "%s reads from it", holder), held);
+    }
+    return NULL;
+}
+
+err *branch_give_up_holds(archive *branch, const branch_records *all)
+{
+    AUTO_FILL_HOLDS fill_holds holds = {0};
+    TRY(fill_holds_list_among(branch, all, &holds));
+    VEC_EACH (held, &holds)
+        log_and_free(LOG_WARNING, fill_hold_give_up(branch, held));
+    return NULL;
+}
+
+err *branch_refuse_children(const branch_records *all, const char *name)
 {
     AUTO_STRINGS strings children = {0};
     VEC_EACH (other, all)
@@ -40,7 +79,7 @@ static err *release_member(const catalog *backups, const backup_info *member, co
                     "take the permanent mark off backup %s", member->name);
 }
 
-static err *release_backups(archive *main, const branch_records *all, const branch_record *deleted)
+err *branch_release_marks(archive *main, const branch_records *all, const branch_record *deleted)
 {
     if (deleted->marked.count == 0)
         return NULL;
@@ -67,7 +106,7 @@ static err *make_room_and_release(archive *branch, const branch_records *all, co
     TRY(branch_record_remove(archive_store(archive_main(branch)), record));
     TRY(branch_clear_objects(branch));
     log_and_free(LOG_WARNING,
-                 err_hint(release_backups(archive_main(branch), all, record),
+                 err_hint(branch_release_marks(archive_main(branch), all, record),
                           "once there is room, run `wal-c backup-mark --impermanent %s`", record->backup));
     return NULL;
 }
@@ -83,17 +122,22 @@ static err *delete_from(archive *branch, const branch_records *all, const branch
     if (!record && objects.count == 0)
         return err_hint(err_new(ERR_INVALID, "there is no such branch"),
                         "`wal-c branch list` shows the branches");
+    if (record && request->created && request->created != record->created)
+        return err_new(ERR_CONFLICT, "it has been made anew meanwhile");
     out->objects = objects.count;
     VEC_EACH (object, &objects)
         out->bytes += object->size;
-    TRY(refuse_children(all, request->name));
-    if (record && !request->force)
+    TRY(branch_refuse_children(all, request->name));
+    if (record && !request->force) {
         TRY(branch_refuse_if_written(branch, &objects));
+        TRY(branch_refuse_holds(branch, all, NULL));
+    }
     if (!request->confirm)
         return NULL;
     if (record) {
+        TRY(branch_give_up_holds(branch, all));
         /* Only the record knows of the mark, so a rerun could not take it off later. */
-        err *e = release_backups(archive_main(branch), all, record);
+        err *e = branch_release_marks(archive_main(branch), all, record);
         if (err_is_full(e))
             e = make_room_and_release(branch, all, record, e);
         TRY(e);
