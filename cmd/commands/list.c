@@ -22,12 +22,14 @@
     COMMAND(fill) \
     COMMAND(backup_fetch) \
     COMMAND(undo) \
+    COMMAND(extract) \
     COMMAND(promote) \
     COMMAND(resolve) \
     COMMAND(clone) \
     COMMAND(discard) \
     COMMAND(branch_create) \
     COMMAND(branch_list) \
+    COMMAND(branch_reset) \
     COMMAND(branch_delete) \
     COMMAND(patroni_restore) \
     COMMAND(patroni_clone) \

@@ -105,14 +105,23 @@ static void say_result(const retention_result *result, bool confirm)
         format_size(result->leftovers.bytes).text, confirm ? "" : " Add --confirm to do it.");
 }
 
-err *retention_run_and_report(invocation *call, root_chooser choose, const void *request, bool confirm)
+err *retention_run_and_report_with(invocation *call, root_chooser choose, const void *request, bool confirm,
+                                   json_t *members)
 {
     retention_result result;
     err *e = retention_run(call->archive, choose, request, confirm, &result);
-    if (!e && call->json)
-        say_json(json_result(&result, confirm), 0);
-    else if (!e)
+    if (!e && call->json) {
+        json_t *document = json_result(&result, confirm);
+        json_object_update(document, members);
+        say_json(document, 0);
+    } else if (!e) {
         say_result(&result, confirm);
+    }
     retention_result_free(&result);
     return e;
+}
+
+err *retention_run_and_report(invocation *call, root_chooser choose, const void *request, bool confirm)
+{
+    return retention_run_and_report_with(call, choose, request, confirm, NULL);
 }

@@ -136,7 +136,7 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
     bool is_new = err_is(e, ERR_NOT_FOUND), is_another = !e && copied.created != branch->created;
     AUTO_FREE char *marked = strings_join(&branch->marked, " ");
     AUTO_FREE char *marked_in_copy = e ? NULL : strings_join(&copied.marked, " ");
-    bool remarked = !e && !text_equal(marked, marked_in_copy);
+    bool has_changed = !e && (!text_equal(marked, marked_in_copy) || copied.opens_at != branch->opens_at);
     branch_record_free(&copied);
     TRY(err_ignore(ERR_NOT_FOUND, e));
     if (is_another) {
@@ -153,7 +153,7 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
     e = copy_content(&c);
     if (!e && is_new)
         e = err_ignore(ERR_CONFLICT, branch_record_create(archive_store(to), branch));
-    if (!e && remarked)
+    if (!e && has_changed)
         e = branch_record_replace(archive_store(to), branch);
     if (!e)
         e = check_continuity(&c);

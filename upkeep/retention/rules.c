@@ -44,8 +44,12 @@ err *retention_rules_load(archive *a, retention_policy *out)
     TRY(retention_rules_parse(&of_host, out));
     AUTO_POLICY policy_in_force policy = {0};
     TRY(err_wrap(archive_policy_afresh(a, &policy), "nothing is deleted"));
-    TRY(retention_rules_parse(&policy, out));
-    if (!policy_is_empty(out))
+    return retention_rules_parse(&policy, out);
+}
+
+err *retention_rules_require(const retention_policy *rules)
+{
+    if (!policy_is_empty(rules))
         return NULL;
     return err_hint(err_new(ERR_INVALID, "no policy says what to keep"),
                     "give --keep-full 2 or --keep-window 14d, say, or store such a rule with `wal-c policy`");

@@ -14,6 +14,7 @@
 #include "postgres/pg_wal.h"
 #include "postgres/postmaster.h"
 #include "wal/objects/role.h"
+#include "wal/writer/branch_end.h"
 #include "wal/writer/holder.h"
 #include "wal/writer/watcher_lock.h"
 
@@ -87,6 +88,7 @@ typedef struct {
     holder holder;
     uint32_t segment_size;
     bool was_replaced; /* by another watcher */
+    bool branch_has_ended;
 } watch;
 
 static void note_progress(watch *w)
@@ -101,6 +103,14 @@ static err *prepare_answer(void *argument)
     watch *w = argument;
     note_progress(w);
     return check_membership(w->holder.archive, w->watcher->data_directory);
+}
+
+static err *stop_if_branch_has_ended(void *argument)
+{
+    watch *w = argument;
+    return w->branch_has_ended
+               ? NULL
+               : branch_end_stop_server(w->holder.archive, w->watcher->data_directory, &w->branch_has_ended);
 }
 
 /* In a container, every run has the same pid. */
@@ -164,6 +174,7 @@ static err *watch_run(watcher *own, bool *was_replaced)
         own->becoming ? own->becoming : MAX(cluster.timeline, pg_wal_newest_history(own->data_directory));
     watch w = {own, holder_for(a, own->data_directory, timeline), cluster.segment_size};
     w.holder.prove_alive = prepare_answer;
+    w.holder.tend = stop_if_branch_has_ended;
     w.holder.context = &w;
     w.holder.has_term = own->becoming != 0;
     own->becoming = 0;
@@ -171,7 +182,8 @@ static err *watch_run(watcher *own, bool *was_replaced)
     err *e = holder_during(&w.holder, await_end, &w);
     *was_replaced = w.was_replaced;
     note_progress(&w);
-    if (!w.was_replaced && (w.holder.primary.is_running || w.holder.has_term) && has_stopped(own))
+    if (!w.was_replaced && !w.branch_has_ended && (w.holder.primary.is_running || w.holder.has_term) &&
+        has_stopped(own))
         log_and_free(LOG_WARNING, err_wrap(holder_give_up(&w.holder), "give the term up"));
     server_place_free(&w.holder.primary.server);
     archive_close(a);
