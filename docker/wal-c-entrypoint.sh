@@ -146,7 +146,8 @@ keep_backing_up() {
     local pause=$RETRY_SECONDS
     export PGUSER=${PGUSER:-$POSTGRES_USER} PGPASSWORD=${PGPASSWORD:-$POSTGRES_PASSWORD}
     while :; do
-        until is_running_as_primary; do sleep 1; done
+        # An instant restore cannot be backed up until it is whole.
+        until is_running_as_primary && [[ ! -e $PGDATA/wal-c.fill ]]; do sleep 1; done
         if back_up_if_due; then
             pause=$RETRY_SECONDS
             sleep "$BACKUP_CHECK_SECONDS"

@@ -15,6 +15,8 @@ add_custom_command(
 add_custom_target(generated-files ALL DEPENDS ${GENERATED}/wal-c.fish)
 
 install(TARGETS wal-c wal-c-client)
+# wal-c looks for it in ../lib/wal-c from its own file, whatever the distribution calls its libraries' folder.
+install(TARGETS wal-c-fill LIBRARY DESTINATION lib/wal-c)
 install(DIRECTORY ${GENERATED}/man/ DESTINATION ${CMAKE_INSTALL_MANDIR})
 install(FILES packaging/wal-c-client.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION ${CMAKE_INSTALL_DOCDIR})

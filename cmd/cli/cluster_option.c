@@ -209,7 +209,8 @@ static err *load_for_cluster(command_line *line, invocation *call, const debian_
     setting_forget(s, "pgdata");
     TRY(makes_server(line) ? NULL : settings_choose_flag(s, setting_named("pgdata"), c->data_directory));
     TRY(settings_load(s, &(settings_search){named ? named : found, c->data_directory,
-                                            search->may_be_new || (found && !file_exists(found))}));
+                                            search->may_be_new || (found && !file_exists(found)),
+                                            search->tries_fill}));
     /* A command that makes a server connects to its source, if to anything. */
     if (!makes_server(line))
         address_cluster(s, c);
@@ -291,7 +292,7 @@ err *cluster_option_name_directory(command_line *line, invocation *call, cluster
 err *cluster_option_load(command_line *line, invocation *call, cluster_choice *out)
 {
     const command *c = line->command;
-    settings_search search = {line->config_file, NULL, c->creates_settings};
+    settings_search search = {line->config_file, NULL, c->creates_settings, c->tries_fill_settings};
     AUTO_FREE char *file = NULL;
     TRY(choose_cluster(line, call, out));
     TRY(leave_root(line, call, out, &search, &file));

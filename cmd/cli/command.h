@@ -36,6 +36,9 @@ typedef struct {
     bool opens_archive_itself;
     bool archive_is_optional; /* `archive` is then NULL if none is named */
     bool creates_settings;
+    /* It only reads, so the settings of an unfinished copy may lead it to the archive of that copy's source.
+     */
+    bool tries_fill_settings;
     bool tries_the_store;  /* it reports a failing store soon, and does not wait for it */
     bool ignores_settings; /* reads none, so no mistake in one can stop it, and has no archive */
     /* The data directory whose saved settings apply; may be NULL, or return NULL. */

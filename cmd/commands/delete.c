@@ -1,11 +1,14 @@
-/* WAL-G's `delete`. Each form takes an optional modifier, in capitals, before its argument. */
+/* WAL-G's `delete`, whose forms take an optional modifier in capitals before their argument, and `delete
+ * hold`. */
 #include <limits.h>
 #include <strings.h>
 
 #include "cmd/cli/output.h"
+#include "cmd/report/hold_report.h"
 #include "cmd/report/retention_report.h"
 #include "upkeep/retention/everything.h"
 #include "upkeep/retention/forms.h"
+#include "upkeep/retention/holds.h"
 
 typedef struct {
     const char *first, *second;
@@ -210,5 +213,42 @@ const command delete_everything_command = {
     .example = "delete everything --confirm",
     .options = everything_options,
     .run = run_everything,
+    DELETE_COMMAND,
+};
+
+static err *run_hold(invocation *call)
+{
+    const delete_arguments *arguments = call->arguments;
+    AUTO_FILL_HOLDS fill_holds found = {0};
+    TRY(delete_hold(call->archive, arguments->first, arguments->confirm, &found));
+    const fill_hold *held = found.items;
+    AUTO_FREE char *holder = fill_hold_describe(held);
+    if (call->json)
+        say_json(json_pack("{sb so}", "deleted", arguments->confirm, "hold", json_hold(held)), 0);
+    else
+        say("%s the hold of %s, last seen %s, on %s.%s", arguments->confirm ? "Gave up" : "Would give up",
+            holder, format_instant_as(held->last_seen, "%F %T+00").text,
+            held->backup ? held->backup : "every backup",
+            arguments->confirm ? "" : " Add --confirm to do it.");
+    return NULL;
+}
+
+static const option hold_options[] = {
+    {"ID", 0, OPTION_TEXT, AT(first), .positional = true, .required = true,
+     .help = "the hold, as `status` and `expire` show it"},
+    CONFIRM_OPTION(delete_arguments),
+    {0},
+};
+
+const command delete_hold_command = {
+    .name = "delete hold",
+    .summary = "stop keeping a backup for an unfinished directory that is gone",
+    .details =
+        "An instant restore or a thin copy holds its backup until it is whole or discarded. Use this for one "
+        "that was lost or removed by hand. If the directory still exists, the next expiry may delete the "
+        "pages that it lacks.",
+    .example = "delete hold 5f0c29d1e7a3b846 --confirm",
+    .options = hold_options,
+    .run = run_hold,
     DELETE_COMMAND,
 };

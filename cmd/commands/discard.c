@@ -49,7 +49,8 @@ const command discard_command = {
     .details =
         "Stops the server and removes its data directory, tablespaces and WAL directory. A branch's last "
         "WAL is archived first. It refuses the cluster, a standby, a copy that has since been set up to "
-        "archive, and any directory that wal-c did not make. It needs no archive.",
+        "archive, and any directory that wal-c did not make. It needs no archive, but tries to give up the "
+        "hold of a thin copy.",
     .example = "discard /nvme/copy",
     .options = options,
     .arguments_size = sizeof(discard_request),

@@ -2,11 +2,13 @@
 
 #include "base/log.h"
 #include "cmd/cli/output.h"
+#include "cmd/report/fill_report.h"
 #include "cmd/report/health_report.h"
 #include "cmd/report/hold_report.h"
 #include "cmd/report/metrics.h"
 #include "cmd/report/status_drawing.h"
 #include "cmd/report/window_report.h"
+#include "upkeep/setup/probe.h"
 #include "upkeep/verify/continuity.h"
 
 typedef struct {
@@ -115,6 +117,7 @@ static void report_json(const arguments *given, const archive_status *status, co
 {
     json_t *document = json_status(status);
     json_object_set_new(document, "upgraded_from", predecessor_json(&status->upgraded_from));
+    json_object_set_new(document, "fill", json_fill(&health->fill));
     json_object_set_new(document, "holds", json_holds(&status->holds));
     json_object_set_new(document, "healthy", json_boolean(conditions_pass(&health->conditions)));
     json_object_set_new(document, "conditions", json_conditions(&health->conditions));
@@ -136,6 +139,7 @@ static void report(const invocation *call, const archive_status *status, const a
         metrics_page page = {&text, &call->settings.values.archive};
         metric_of_verdict(&page, conditions_pass(&health->conditions));
         metrics_of_health(&page, health);
+        metrics_of_fill(&page, &health->fill);
         fputs(buf_text(&text), stdout);
     } else if (call->json) {
         report_json(given, status, health);
@@ -145,6 +149,37 @@ static void report(const invocation *call, const archive_status *status, const a
         say_holds(&status->holds);
         draw_conditions(&health->conditions);
     }
+}
+
+/* All that can be said while the archive cannot be read. */
+static void report_fill_alone(const invocation *call, const fill_view *fill, const conditions *all)
+{
+    const arguments *given = call->arguments;
+    if (given->prometheus) {
+        AUTO_BUF buf text = {0};
+        metrics_page page = {&text, &call->settings.values.archive};
+        metric_of_verdict(&page, false);
+        metrics_of_conditions(&page, all);
+        metrics_of_fill(&page, fill);
+        fputs(buf_text(&text), stdout);
+    } else if (call->json) {
+        say_json(json_pack("{so sb so}", "fill", json_fill(fill), "healthy", false, "conditions",
+                           json_conditions(all)),
+                 0);
+    } else {
+        draw_problems(all);
+    }
+    fflush(stdout);
+}
+
+/* Whoever asks about a fill may be doing so because the store is down, and must not wait long to hear it. */
+static err *open_archive(invocation *call, const fill_view *fill)
+{
+    archive_config *config = &call->settings.values.archive;
+    if (fill->is_unfinished && !settings_is_given(&call->settings, "retry-timeout"))
+        config->store.retry_timeout = TRIAL_RETRY_SECONDS;
+    cancel_on_signals();
+    return archive_open(config, &call->archive);
 }
 
 static err *parse_limit(const char *flag, const char *text, double *seconds)
@@ -171,12 +206,23 @@ static err *run(invocation *call)
     if (given->prometheus && call->json)
         return err_new(ERR_INVALID, "--prometheus and --json exclude each other");
 
+    fill_view fill;
+    __attribute__((cleanup(conditions_free))) conditions of_fill = {0};
+    fill_view_judge(request.server.data_directory, &fill, &of_fill);
+    if (!given->prometheus && !call->json)
+        say_fill(&fill);
+    fflush(stdout);
+
     AUTO_STATUS archive_status status = {0};
-    archive_health health;
+    archive_health health = {0};
     request.ignores_server = !has_limit && !given->prometheus;
-    err *e = health_judge(call->archive, &request, &status, &health);
+    err *e = open_archive(call, &fill);
+    if (!e)
+        e = health_judge(call->archive, &request, &status, &health);
     if (!e)
         report(call, &status, &health);
+    else if (fill.is_unfinished)
+        report_fill_alone(call, &fill, &of_fill);
     if (!e && has_limit)
         fail_if_unhealthy(call, &health.conditions);
     conditions_free(&health.conditions);
@@ -192,11 +238,14 @@ const command status_command = {
         "can be recovered, the age of the newest backup and WAL, the space used, and the conditions of "
         "its health. With a limit it exits with 2 if any condition has failed. It needs no server. With "
         "a limit or --prometheus it asks one, if one is named, since only that tells a quiet cluster "
-        "from a stalled archive.",
+        "from a stalled archive. With -D it first shows how far an instant restore or a thin copy has got, "
+        "even if the archive cannot be read.",
     .example = "status",
     .options = options,
     .arguments_size = sizeof(arguments),
     .settings = SETTINGS_CONNECTION,
     .has_json = true,
+    .opens_archive_itself = true,
+    .tries_fill_settings = true,
     .run = run,
 };

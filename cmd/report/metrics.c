@@ -51,7 +51,7 @@ void metric_of_verdict(metrics_page *page, bool is_healthy)
     metric(page, "healthy", is_healthy, "Whether the archive can be read, and no condition has failed.");
 }
 
-static void metrics_of_conditions(metrics_page *page, const conditions *all)
+void metrics_of_conditions(metrics_page *page, const conditions *all)
 {
     describe(page, "condition",
              "0 if it holds, 1 for a warning, 2 if it has failed; `wal-c status` says why.");
@@ -85,6 +85,26 @@ void metrics_of_health(metrics_page *page, const archive_health *health)
     metric(page, "archive_gaps", (double)health->gaps,
            "Stretches of WAL that are lost or cannot be replayed.");
     metric(page, "archive_stored_bytes", (double)health->stored_bytes, "Size of the backups and WAL.");
+    metric(page, "archive_holds", (double)health->holds, "Unfinished directories that hold a backup.");
+}
+
+void metrics_of_fill(metrics_page *page, const fill_view *fill)
+{
+    const fill_status *status = &fill->status;
+    if (fill->directory)
+        metric(page, "fill_unfinished", fill->is_unfinished,
+               "Whether the data directory is an instant restore or a thin copy that is not whole yet.");
+    if (!fill->is_known)
+        return;
+    metric(page, "fill_thin", status->is_thin, "Whether it fetches only the pages that are read.");
+    metric(page, "fill_running", status->has_filler, "Whether a filler is running.");
+    metric(page, "fill_blocked", *status->problem != 0, "Whether pages cannot be fetched at present.");
+    metric(page, "fill_size_bytes", (double)status->bytes, "Size of the files that are filled.");
+    metric(page, "fill_missing_bytes", (double)status->missing_bytes, "How much of that is still missing.");
+    metric(page, "fill_downloaded_bytes_total", (double)status->downloaded,
+           "What the filler has downloaded.");
+    metric(page, "fill_waits_total", (double)status->waits, "How often the server has waited for a page.");
+    metric(page, "fill_wait_seconds_total", status->waited_seconds, "How long its processes have waited.");
 }
 
 typedef struct {
@@ -100,6 +120,14 @@ static void write_page(void *context, buf *out)
     health_reading reading = health_watch_read(x->watch);
     retry_totals requests = retry_totals_so_far();
     x->job->describe(&page, x->call->arguments);
+    /* The fill is read afresh, since it matters most while the archive cannot be. */
+    fill_view fill;
+    conditions fresh = {0};
+    fill_view_judge(x->call->settings.values.data_directory, &fill, &fresh);
+    conditions_free(&fresh);
+    health_state *state = &reading.health.conditions.items[CONDITION_FILL].state;
+    *state = MAX(*state, fresh.items[CONDITION_FILL].state);
+    metrics_of_fill(&page, &fill);
     metric(&page, "store_retries_total", (double)requests.repeated,
            "Requests to the store that were repeated.");
     metric(&page, "store_failures_total", (double)requests.given_up, "Requests that ran out of retries.");
@@ -109,6 +137,8 @@ static void write_page(void *context, buf *out)
     }
     if (reading.health.measured)
         metrics_of_health(&page, &reading.health);
+    else if (fill.is_unfinished)
+        metrics_of_conditions(&page, &reading.health.conditions);
 }
 
 err *metrics_serve_during(invocation *call, const metered_job *job)

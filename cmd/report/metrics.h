@@ -12,7 +12,10 @@ typedef struct {
 /* The name gets the prefix "wal_c_". One that ends in "_total" is a counter, and any other a gauge. */
 void metric(metrics_page *page, const char *name, double value, const char *help);
 void metric_of_verdict(metrics_page *page, bool is_healthy);
-/* The conditions and the figures. */
+/* Nothing unless a directory is named. */
+void metrics_of_fill(metrics_page *page, const fill_view *fill);
+void metrics_of_conditions(metrics_page *page, const conditions *all);
+/* The conditions and the archive's figures. */
 void metrics_of_health(metrics_page *page, const archive_health *health);
 
 #define METRICS_OPTION(offset)                                                                               \

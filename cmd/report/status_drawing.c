@@ -263,9 +263,8 @@ void draw_status(const archive_status *status)
     draw_children((node){status, NULL}, "", !archive_branch_name(status->archive));
 }
 
-void draw_conditions(const conditions *all)
+void draw_problems(const conditions *all)
 {
-    draw("", conditions_pass(all) ? GREEN : RED, "health: %s", conditions_pass(all) ? "ok" : "FAILED");
     for (health_state state = HEALTH_FAILED; state >= HEALTH_WARNING; state--) {
         for (condition_id id = 0; id < CONDITION_COUNT; id++) {
             const condition *c = &all->items[id];
@@ -276,4 +275,10 @@ void draw_conditions(const conditions *all)
             draw("                    ", PLAIN, "%s", c->advice);
         }
     }
+}
+
+void draw_conditions(const conditions *all)
+{
+    draw("", conditions_pass(all) ? GREEN : RED, "health: %s", conditions_pass(all) ? "ok" : "FAILED");
+    draw_problems(all);
 }

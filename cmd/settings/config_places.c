@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "cmd/settings/wal_g.h"
+#include "fillmap/names.h"
 #include "upkeep/setup/settings_file.h"
 
 #define SYSTEM_FILE "/etc/wal-c.conf"
@@ -55,6 +56,11 @@ char *config_search_file(const settings_search *search)
     /* `init` does not start from what a restore has left, which may name a branch that is being given up. */
     if (own && (!search->may_be_new || settings_file_is_signed(own)))
         return path_absolute(own);
+    /* A copy loses that file when it is promoted, but reads from its archive until it is whole. */
+    if (search->data_directory && search->tries_fill && dir_has(search->data_directory, FILL_SETTINGS_FILE)) {
+        AUTO_FREE char *of_fill = path_join(search->data_directory, FILL_SETTINGS_FILE);
+        return path_absolute(of_fill);
+    }
     if (called_as_wal_g()) {
         /* WAL-G asks the user database, which `su` and `sudo` cannot mislead by keeping HOME. */
         const struct passwd *user = getpwuid(getuid());

@@ -92,6 +92,7 @@ typedef struct {
     const char *file;           /* from --config; NULL searches the usual places */
     const char *data_directory; /* one more such place; may be NULL */
     bool may_be_new;
+    bool tries_fill; /* the settings by which an unfinished directory reaches its archive will do */
 } settings_search;
 
 /* After the flags: reads the environment and the file, and fills in `values`. */

@@ -23,6 +23,7 @@
 #include "recovery/clone/slot.h"
 #include "recovery/clone/stream_copy.h"
 #include "recovery/clone/wal_files.h"
+#include "recovery/instant/state.h"
 
 #define MOST_CONNECTIONS 64
 #define WATCH_SECONDS 1.0
@@ -129,6 +130,7 @@ static err *open_destination(clone_run *run, const index_items *tablespaces, uin
     where.primary = new_server_is_standby(run->server) ? run->setup.conninfo : NULL;
     TRY(destination_plan(&where, &run->backup, &layout, d));
     TRY(check_space(run, size));
+    d->abandon_fill = fill_abandon;
     TRY(destination_open(d));
     run->opened = true;
     TRY(mark_if_disposable(run));

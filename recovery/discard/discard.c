@@ -9,6 +9,9 @@
  * The order of removal lets an interrupted discard be repeated. The places outside go first, since only the
  * directory's links lead to them. Then go pg_control and the role, without which it is no server any more and
  * its mark is proof enough. The mark goes last.
+ *
+ * An unfinished directory loses pg_control before all of that. Its filler must end before any file is
+ * removed, and that takes its guards away too.
  */
 #include "recovery/discard/discard.h"
 
@@ -35,6 +38,7 @@
 #include "postgres/server.h"
 #include "postgres/service.h"
 #include "recovery/discard/advice.h"
+#include "recovery/instant/state.h"
 #include "wal/objects/role.h"
 
 #define ARCHIVER_PATIENCE_SECONDS 120
@@ -227,6 +231,7 @@ static err *remove_everything(const discarder *d)
     AUTO_FREE char *control_path = path_join(d->root, CONTROL_PATH);
     AUTO_FREE char *role = path_join(d->root, ROLE_FILE);
     err *e = NULL;
+    TRY(fill_abandon(d->root));
     VEC_EACH (place, &d->result->places) {
         AUTO_FREE char *location = path_parent(*place);
         TRY(cancel_check());

@@ -12,7 +12,7 @@ as_postgres=(setpriv --reuid=postgres --regid=postgres --init-groups
     env -i HOME=/var/lib/postgresql PATH=/usr/local/bin:/usr/bin:/bin)
 
 sql() {
-    "${as_postgres[@]}" psql -XAtq -v ON_ERROR_STOP=1 -h /run/postgresql -p 5432 -c "$1"
+    "${as_postgres[@]}" psql -XAtq -v ON_ERROR_STOP=1 -h /run/postgresql -p "${2:-5432}" -c "$1"
 }
 
 await() {
@@ -75,5 +75,12 @@ rm -r "$data" "/etc/postgresql/$major" /var/lib/postgresql/.config
 "${as_postgres[@]}" "${settings[@]}" "$program" restore /var/lib/postgresql/new --start
 after=$(sql 'SELECT count(*), sum(hashtext(t::text)) FROM t')
 [[ $after == "$before" && $after == 100000\|* ]]
+
+# The server must find the library that was installed with this program.
+thin=/var/lib/postgresql/thin
+"${as_postgres[@]}" "${settings[@]}" "$program" restore "$thin" --thin --as-copy --listen-port 5433
+test -d "$thin/wal-c.fill"
+[[ $(sql 'SELECT count(*), sum(hashtext(t::text)) FROM t' 5433) == "$before" ]]
+"${as_postgres[@]}" "$program" discard "$thin"
 set +x
 echo 'Every row is back.'

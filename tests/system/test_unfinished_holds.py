@@ -7,10 +7,10 @@ import time
 import pytest
 
 from support.archive import wal_key
-from support.backups import LEASES, add_rows, back_up, backup_names
+from support.backups import add_rows, back_up, backup_names
 from support.recovery import create_branch
+from support.unfinished import HOLDS
 
-HOLDS = f"{LEASES}backup-reader-fill-"
 NAME = "00ab00ab00ab00ab"
 YEAR = 366 * 24 * 3600
 

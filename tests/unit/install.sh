@@ -11,6 +11,7 @@ cd "$scratch/moved"
 
 bin/wal-c --version
 bin/wal-c-client --version
+test -f lib/wal-c/wal-c-fill.so
 # The server's user is not the one who installs.
 [[ -z $(find bin share lib ! -perm -o=r) ]]
 

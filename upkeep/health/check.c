@@ -167,6 +167,7 @@ static err *check_health(check_run *run)
     AUTO_STATUS archive_status status = {0};
     archive_health health;
     request.server.server = run->server;
+    request.server.data_directory = run->data_directory;
     request.may_precede_first_backup = true;
     request.watcher_patience = *run->archived.text ? WATCHER_SECONDS : 0;
     err *e = health_judge(run->archive, &request, &status, &health);

@@ -16,6 +16,7 @@ const char *condition_name(condition_id id)
         [CONDITION_SLOT] = "slot",
         [CONDITION_RETENTION] = "retention",
         [CONDITION_PROTECTION] = "protection",
+        [CONDITION_FILL] = "fill",
         [CONDITION_LAG] = "lag",
         [CONDITION_BACKUP_AGE] = "backup_age",
     };

@@ -13,6 +13,7 @@ typedef enum {
     CONDITION_SLOT,
     CONDITION_RETENTION,
     CONDITION_PROTECTION,
+    CONDITION_FILL,
     /* These two are judged only against a limit that the user gives. */
     CONDITION_LAG,
     CONDITION_BACKUP_AGE,

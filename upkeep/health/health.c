@@ -71,6 +71,7 @@ err *health_judge(archive *a, const health_request *request, archive_status *sta
     TRY(examine_backups(&x));
     TRY(examine_slots(&x));
     examine_retention(a, &x);
+    examine_fill(&x);
     TRY(examine_wal(&x));
     return cancel_check();
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "upkeep/health/conditions.h"
+#include "upkeep/health/fill.h"
 #include "upkeep/health/server_view.h"
 #include "upkeep/inspect/status.h"
 
@@ -25,7 +26,8 @@ typedef struct {
     instant measured;
     instant last_backup;            /* the end of the newest that can be restored */
     instant window_from, window_to; /* the latest stretch to which it can be recovered */
-    uint64_t gaps, stored_bytes;
+    uint64_t gaps, stored_bytes, holds;
+    fill_view fill; /* of the named data directory */
 
     bool has_server, reached_server;
     uint64_t lag_bytes; /* if the server was reached */
