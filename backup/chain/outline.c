@@ -136,10 +136,10 @@ static err *add_contents(const startup_packs *packs, chain_outline *outline)
         TRY(startup_packs_read(packs, packed, next));
         next += packed->size;
     }
+    next = outline->contents;
     VEC_EACH (packed, &packs->own.files) {
-        outline->files.items[chain_outline_seek(outline, packed->path)].content =
-            outline->contents + outline->downloaded;
-        outline->downloaded += packed->size;
+        outline->files.items[chain_outline_seek(outline, packed->path)].content = next;
+        next += packed->size;
     }
     return NULL;
 }
@@ -151,6 +151,7 @@ err *chain_outline_load(const chain *members, chain_outline *out)
     err *e = RUN_TOGETHER(&l, list_files, load_packs);
     if (!e) {
         VEC_SORT(&out->files, compare_paths);
+        out->downloaded = l.packs.own.stored_size + l.packs.base.stored_size;
         e = go_on_without_pack(add_contents(&l.packs, out));
     }
     startup_packs_free(&l.packs);

@@ -23,8 +23,8 @@ typedef struct {
 
 typedef struct {
     VEC(outline_file) files; /* sorted by path, with the label and pg_control */
-    uint64_t downloaded;     /* the bytes of the files that came with their content */
-    uint8_t *contents;       /* which they point into */
+    uint64_t downloaded;     /* the stored bytes of the packs */
+    uint8_t *contents;       /* which the files' contents point into */
 } chain_outline;
 
 /* Every member must have frames. Free `out` after a failure too. */

@@ -56,6 +56,12 @@ static err *unseal(const archive *a, buf *packed, index_seal seal, buf *bytes)
 
 err *index_object_get(archive *a, const char *key, index_seal seal, uint64_t limit, buf *bytes)
 {
+    return index_object_get_counting(a, key, seal, limit, bytes, &(uint64_t){0});
+}
+
+err *index_object_get_counting(archive *a, const char *key, index_seal seal, uint64_t limit, buf *bytes,
+                               uint64_t *stored_size)
+{
     AUTO_BUF buf packed = {0};
     if (seal.size > limit)
         return err_about(err_new(ERR_CORRUPT, "%s/%s is said to hold %s, and the limit is %s",
@@ -63,6 +69,7 @@ err *index_object_get(archive *a, const char *key, index_seal seal, uint64_t lim
                                  format_size(limit).text),
                          key);
     TRY(store_get(archive_store(a), key, envelope_bound(seal.size), &packed));
+    *stored_size = packed.length;
     return store_name_object(archive_store(a), key, unseal(a, &packed, seal, bytes));
 }
 

@@ -17,6 +17,8 @@ index_seal index_seal_of(const buf *bytes);
 /* Fetches an object into the empty `bytes`, and checks it against its seal. `limit` bounds the seal's size.
  */
 MUST_USE err *index_object_get(archive *a, const char *key, index_seal seal, uint64_t limit, buf *bytes);
+MUST_USE err *index_object_get_counting(archive *a, const char *key, index_seal seal, uint64_t limit,
+                                        buf *bytes, uint64_t *stored_size);
 
 /* The objects of the outline name the root that they were made for, so they cannot outlive a change of it. */
 static inline void outline_put_opening(buf *out, const char *magic, index_seal root)

@@ -105,7 +105,8 @@ static err *load_pack(void *unused, size_t number, void *requests)
     const pack_request *request = (pack_request *)requests + number;
     const backup_info *backup = request->backup;
     AUTO_FREE char *key = index_key(backup->name, STARTUP_PACK_OBJECT);
-    TRY(index_object_get(backup->home, key, backup->outline.pack, OBJECT_LIMIT, &request->pack->bytes));
+    TRY(index_object_get_counting(backup->home, key, backup->outline.pack, OBJECT_LIMIT,
+                                  &request->pack->bytes, &request->pack->stored_size));
     err *e = startup_pack_decode(backup->index, request->pack);
     if (!e && request->stands_alone)
         e = check_leaves_out_nothing(request->pack);

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     buf bytes;
     VEC(packed_file) files; /* sorted by path; they point into `bytes` */
+    uint64_t stored_size;   /* of its object, if it was loaded */
 } startup_pack;
 
 /* A backup's own pack and its base. Either is empty if there is none. */

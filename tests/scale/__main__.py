@@ -40,6 +40,7 @@ CASES = [
     Case("chain", large_archives.chain, "links", 5, 50, 256 * KIB),
     Case("data", large_clusters.data, "GiB", 1, 15, KIB, room=None),
     Case("index", large_index.index, "GiB", 1024, 10240, 17 * KIB),
+    Case("thin", large_index.thin, "GiB", 1024, 10240, KIB),
 ]
 
 

@@ -10,9 +10,11 @@ from support.archive import unzstd
 from support.backups import PAGE, add_rows, back_up, edit_json, sentinel_key
 from support.indexes import Root, listed, part_summary, text, xxh3, zstd
 from support.outlines import Outline, list_section
+from support.ports import free_port
 
 MIB, GIB = 1 << 20, 1 << 30
 FIRST_FILE = 900_000_000
+LAYOUT_SECONDS = 5
 
 
 @functools.lru_cache(4)
@@ -115,3 +117,25 @@ def index(trial):
     trial.measure("restore of the small database", "restore", restored, "--only-database=postgres")
     assert all((restored / path).stat().st_size == GIB for path in paths)
     assert trial.start_restored(restored).sql("SELECT * FROM t ORDER BY id") == expected
+
+
+def thin(trial):
+    """Of the added files, only the list and the root know. Reading their parts or indexes would fail."""
+    cluster, full, paths = _back_up_small_cluster(trial)
+    _inflate(trial.archive, full, paths, stores_parts=False)
+    add_rows(cluster).archive_wal()
+    expected = cluster.sql("SELECT * FROM t ORDER BY id")
+    cluster.stop()
+
+    restored = trial.path / "restored"
+    options = "--thin", "--as-copy", "--pg-bin", cluster.postgres.bin, "--listen-port", free_port()
+    trial.measure("planning", "restore", restored, "--dry-run", *options)
+    laid_out = trial.measure("restore --instant --no-start", "restore", trial.path / "stopped", "--instant",
+                             "--no-start", "--ignore-space", *options[1:])
+    assert laid_out["data"] == "instant" and laid_out["seconds"] < LAYOUT_SECONDS, laid_out
+    trial.measure("restore --thin", "restore", restored, *options)
+    server = trial.clusters.adopt(restored, trial.walc.env)
+    assert server.sql("SELECT * FROM t ORDER BY id") == expected
+    assert all((restored / path).is_symlink() for path in paths)
+    assert server.value(f"SELECT size FROM pg_stat_file('{paths[-1]}')") == GIB
+    add_rows(server)

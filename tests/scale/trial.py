@@ -1,5 +1,7 @@
 """One case at one size: its directory, archive and clusters, and what its commands took."""
 
+import time
+
 from bench.measure import Usage
 from bench.report import progress
 from support.archive import DirectoryArchive
@@ -29,9 +31,10 @@ class Trial:
 
     def measure(self, step, *arguments, budget_mib=BUDGET_MIB, **options):
         """Run wal-c, and return its JSON."""
+        started = time.monotonic()
         result, cpu, peak_mib = run_counted(self.walc, *arguments, "--json", f"--memory={budget_mib}MiB", **options)
         self.usage[step], self.budget_mib[step] = Usage(cpu=cpu, peak_mib=peak_mib), budget_mib
-        progress(f"  {step}: {cpu:.2f} s of CPU, {peak_mib:.0f} MiB")
+        progress(f"  {step}: {cpu:.2f} s of CPU, {peak_mib:.0f} MiB, {time.monotonic() - started:.2f} s in all")
         return result.json
 
     def start_restored(self, data):

@@ -7,9 +7,10 @@ import tempfile
 import pytest
 
 from support.archive import DirectoryArchive
-from support.backups import PAGE, add_rows, back_up, file_of, lose
+from support.backups import PAGE, add_rows, back_up, edit_json, file_of, lose, sentinel_key
+from support.fault_proxy import FaultProxy
 from support.findings import flip, known_damage
-from support.marks import on_all_versions
+from support.marks import on_all_versions, on_s3
 from support.outlines import Outline, list_section
 from support.releases import EARLIER_WAL_C
 from support.remote import add_role, advised_grants, listen_with_tls, over_tls
@@ -173,6 +174,73 @@ def test_verify_and_copy_judge_an_outline(primary, walc, archive, workdir):
         for key, content in sound.items():
             archive.put(key, content)
     assert "WARNING" not in walc("verify").stderr
+
+
+def lay_out(walc, target):
+    """Return what the restore said, and the content of each file that it wrote whole."""
+    result = walc("restore", target, "--thin", "--as-copy", "--no-start")
+    whole = {path: (target / path).read_bytes() for path in ALWAYS_PACKED - {"postgresql.conf"}
+             if not (target / path).is_symlink()}
+    return result.stderr, whole
+
+
+@on_s3
+def test_laying_out_an_encrypted_chain_reads_no_part_and_no_index_of_one(clusters, walc, archive, workdir):
+    walc = walc.with_env(WALC_LIBSODIUM_KEY="a key of at least 25 characters")
+    primary = clusters.new("primary", wal_segsize=1, autovacuum=False).archive_with(walc).start()
+    (primary.data / "conf.d").mkdir()
+    (primary.data / "conf.d/tuning.conf").write_text("work_mem = 7MB\n")
+    with open(primary.data / "postgresql.conf", "a") as settings:
+        settings.write("include_dir = 'conf.d'\n")
+    names = [back_up(walc, add_rows(primary), "--incremental=scan", "--part-size=2MB") for _ in range(4)]
+    expected = lose(primary)
+    assert b"WALC" not in archive.get(Outline(archive, names[0]).key("startup"))
+    with FaultProxy(archive.minio) as proxy:
+        said, whole = lay_out(walc.using(archive.via(proxy.endpoint)), workdir / "laid out")
+        assert len(whole) == len(ALWAYS_PACKED) - 1 and "only after the download" not in said
+        assert proxy.count("GET", "tar_partitions|index/(part_|backup_label|pg_control)") == 0
+        assert [proxy.count("GET", f"{name}/index/(files|startup)") for name in names] == [1, 0, 0, 2]
+    server = clusters.restore(walc, "--thin", "--as-copy")
+    assert server.fingerprint() == expected and server.value("SHOW work_mem") == "7MB"
+
+
+def test_a_restore_does_without_a_missing_damaged_or_crafted_outline(primary, clusters, walc, archive, workdir):
+    full, newest = (back_up(walc, add_rows(primary), "--incremental=scan") for _ in range(2))
+    expected = lose(primary)
+    sound = {key: archive.get(key) for key in archive.list("basebackups_005/")}
+    said, whole = lay_out(walc, workdir / "sound")
+    assert "takes longer" not in said
+    outline = Outline(archive, newest)
+    sections, packed = outline.sections(), outline.packed()
+
+    def claim(**fields):
+        edit_json(archive, sentinel_key(newest), lambda sentinel: sentinel["WalC"].update(fields))
+
+    def add_entry(path):
+        outline.put("files", b"".join(map(list_section, [sections[0] + [(path, 0, 0o600, 0)], *sections[1:]])))
+
+    harms = [lambda: archive.delete(outline.key("files")), lambda: flip(archive, outline.key("files")),
+             lambda: archive.delete(outline.key("startup")),
+             lambda: flip(archive, Outline(archive, full).key("startup")),
+             lambda: archive.put(outline.key("files"), sound[Outline(archive, full).key("files")]),
+             lambda: claim(ListSize=1 << 40), lambda: claim(PackSize=1 << 40), lambda: claim(PackBase=2),
+             lambda: claim(PackBase=0), lambda: add_entry("../outside"),
+             lambda: outline.put_packed({**packed, "../outside": b"planted"}),
+             lambda: outline.put_packed({**packed, "global/pg_control": b"short"})]
+    for number, harm in enumerate(harms):
+        harm()
+        said, written = lay_out(walc, workdir / f"harmed{number}")
+        assert "takes longer" in said and "global/pg_control" in written and written.items() <= whole.items(), number
+        for key, content in sound.items():
+            archive.put(key, content)
+    assert not (workdir / "outside").exists() and not known_damage(archive)
+
+    archive.delete(outline.key("files"))
+    for name in ("startup", "hot"):
+        flip(archive, outline.key(name))
+    server = clusters.restore(walc, "--instant", "--as-copy")
+    walc("fill", server.data)
+    assert server.fingerprint() == expected
 
 
 @pytest.mark.may_skip
