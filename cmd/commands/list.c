@@ -47,6 +47,7 @@
     COMMAND(delete_before) \
     COMMAND(delete_target) \
     COMMAND(delete_garbage) \
+    COMMAND(delete_hold) \
     COMMAND(delete_everything) \
     COMMAND(st_ls) \
     COMMAND(st_cat) \
