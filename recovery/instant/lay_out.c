@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "backup/catalog/permanence.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -166,7 +167,9 @@ static err *hold_chain(void *argument)
     err *e = fill_source_hold(&l->source, archive_main(l->job->through), l->root, l->job->is_thin);
     if (!err_is(e, ERR_DENIED) && !err_is_full(e))
         return e;
-    if (l->job->files.chain->items[0].backup->permanent)
+    const backup_info *backup = l->job->files.chain->items[0].backup;
+    bool is_permanent = false;
+    if (err_succeeded(backup_is_permanent(backup->home, backup->name, &is_permanent)) && is_permanent)
         return err_ignore_if(true, e);
     if (l->job->needs_hold)
         return err_wrap(e, "an expiry could remove the backup that this server would run on");
