@@ -25,6 +25,20 @@ typedef struct {
     VEC(const outline_file *) lazy;
 } layout;
 
+/* A merged backup is named after its first segment, so a full one cannot be merged into another. */
+static err *refuse_without_frames(const backup_info *member, const backup_info *newest)
+{
+    err *e = err_new(ERR_INVALID, "backup %s %s, so it cannot be entered at a page", member->name,
+                     member->is_foreign ? "was written by WAL-G" : "is one lzma stream");
+    if (!newest->parent)
+        return err_hint(e, "leave out --instant and --thin; only a chain can be merged into a backup that "
+                           "allows them, and any new backup of wal-c's does, unless it is in lzma");
+    return err_hint(e,
+                    "leave out --instant and --thin, or first make a backup that can: `wal-c merge %s "
+                    "--compression zstd`",
+                    newest->name);
+}
+
 err *lay_out_check(const chain *members)
 {
     const backup_info *newest = members->items[0].backup;
@@ -36,12 +50,7 @@ err *lay_out_check(const chain *members)
                         "leave out --instant and --thin");
     VEC_EACH (member, members)
         if (!chain_member_has_frames(member))
-            return err_hint(
-                err_new(ERR_INVALID, "backup %s %s, so it cannot be entered at a page", member->backup->name,
-                        member->backup->is_foreign ? "was written by WAL-G" : "is one lzma stream"),
-                "leave out --instant and --thin, or first make a backup that can: `wal-c merge %s "
-                "--compression zstd`",
-                newest->name);
+            return refuse_without_frames(member->backup, newest);
     return NULL;
 }
 
