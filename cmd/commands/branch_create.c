@@ -33,6 +33,12 @@ static err *run(invocation *call)
     AUTO_FREE char *database = way_in_database_of(&call->settings.values.connection);
     AUTO_RECIPE branch_recipe recipe = {.database = database};
     TRY(read_recipe_options(given, &recipe));
+    if (given->recovery.thin && given->recovery.instant)
+        return err_new(
+            ERR_INVALID,
+            "--instant fetches all the data and --thin only what is read, so they exclude each other");
+    if (recipe.script_name && call->refuses_start)
+        return err_new(ERR_INVALID, "--after-start starts the server, so it excludes --no-start");
     given->recovery.start |= recipe.script_name != NULL;
     return with_recovery_request(call, create);
 }

@@ -73,6 +73,8 @@ static err *run(invocation *call)
     given->branch.recovery.start = true;
     request->server.may_download_first = true;
     err *e = branch_reset_begin(archive_main(call->archive), &given->reset, &recipe, request);
+    given->branch.recovery.thin = request->server.data == DATA_THIN;
+    given->branch.recovery.instant = request->server.data == DATA_INSTANT;
     if (!e)
         e = with_recovery_request(call, reset);
     e = err_wrap(e, "reset branch %s", request->server.new_branch);

@@ -6,14 +6,10 @@
 #include "recovery/extract/rows.h"
 
 #include <inttypes.h>
-#include <poll.h>
-#include <string.h>
 
 #include "base/hash.h"
-#include "base/task.h"
-#include "base/text.h"
+#include "postgres/session_copy.h"
 
-#define POLL_MILLISECONDS 50
 #define LONGEST_NAME 63
 
 /* The newline ends a comment in the condition. Only one statement is ever sent at a time. */
@@ -30,53 +26,15 @@ static err *check_condition(session *s, const chosen_table *table, const char *w
     return where ? err_wrap(session_query(s, explain, NULL, NULL), "--where") : NULL;
 }
 
-static err *finish_command(session *s)
-{
-    err *failure = NULL;
-    for (;;) {
-        AUTO_ROWS PGresult *result = NULL;
-        err *e = session_next_result(s, 0, &result);
-        if (e || !result || PQresultStatus(result) == PGRES_COPY_OUT)
-            return err_first(failure, e);
-        failure = err_first(failure, session_result_error(result));
-    }
-}
-
-/* The server sends each line by itself. */
-static err *receive_lines(session *s, sink out, int64_t *lines)
-{
-    PGconn *connection = session_connection(s);
-    for (;;) {
-        char *line = NULL;
-        int length = PQgetCopyData(connection, &line, true);
-        TRY(length < -1 ? session_broken(s) : NULL);
-        if (length == -1)
-            return NULL;
-        if (length > 0) {
-            err *e = sink_write(out, line, (size_t)length);
-            PQfreemem(line);
-            TRY(e);
-            ++*lines;
-            continue;
-        }
-        TRY(cancel_check());
-        poll(&(struct pollfd){PQsocket(connection), POLLIN}, 1, POLL_MILLISECONDS);
-        TRY(PQconsumeInput(connection) ? NULL : session_broken(s));
-    }
-}
-
 err *rows_write_csv(session *s, const chosen_table *table, const char *where, sink out, int64_t *rows)
 {
     AUTO_FREE char *select = select_from(table, where);
     AUTO_FREE char *copy = str_format("COPY (%s) TO STDOUT (FORMAT csv, HEADER)", select);
-    int64_t lines = 0;
+    uint64_t lines = 0;
     TRY(check_condition(s, table, where));
-    if (!PQsendQueryParams(session_connection(s), copy, 0, NULL, NULL, NULL, NULL, 0))
-        return session_broken(s);
-    TRY(finish_command(s));
-    TRY(receive_lines(s, out, &lines));
-    *rows += lines - 1;
-    return finish_command(s);
+    TRY(session_copy_out(s, copy, out, &lines));
+    *rows += (int64_t)lines - 1;
+    return NULL;
 }
 
 static err *run(session *s, const char *format, ...) PRINTF_LIKE(2, 3);

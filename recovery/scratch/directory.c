@@ -23,6 +23,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "postgres/halt.h"
+#include "recovery/instant/state.h"
 
 #define NAME_FORMAT "wal-c-%s.XXXXXX"
 #define NAME_PATTERN "wal-c-*.??????"
@@ -42,6 +43,7 @@ static err *remove_locked(const char *path, int *lock_fd)
     AUTO_FREE char *data = path_join(path, DATA_FOLDER);
     AUTO_STRINGS strings names = {0};
     TRY(run_shielded(STOP_SECONDS, halt, data));
+    TRY(fill_abandon(data));
     TRY(dir_list(path, &names));
     VEC_EACH (name, &names) {
         AUTO_FREE char *child = path_join(path, *name);

@@ -10,6 +10,7 @@
 #include "base/staged.h"
 #include "base/text.h"
 #include "postgres/conf_values.h"
+#include "recovery/instant/state.h"
 #include "recovery/scratch/access.h"
 #include "recovery/scratch/directory.h"
 
@@ -164,6 +165,6 @@ void scratch_append_pattern(buf *pattern, const char *name)
 
 uint64_t scratch_downloaded(const scratch *s)
 {
-    (void)s;
-    return 0;
+    fill_status status;
+    return err_succeeded(fill_status_read(s->directory.data, &status)) ? status.downloaded : 0;
 }

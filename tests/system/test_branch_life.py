@@ -77,7 +77,7 @@ def test_no_client_gets_in_until_the_script_has_succeeded(primary, clusters, wal
             assert "has not succeeded" in walc(*words, workdir / "other", "--branch", "dev", expect=1).stderr
 
     hanging = script(f"ALTER SYSTEM SET work_mem = '5MB';\n\\! touch {signs}\nSELECT pg_sleep(999);\n")
-    job = walc.start("branch", "create", "dev", data, "--after-start", hanging, *options)
+    job = walc.start("branch", "create", "dev", data, "--thin", "--after-start", hanging, *options)
     wait_until(signs.exists, "the script")
     server = clusters.attach(data, walc.env)
     server.socket_dir = primary.socket_dir
@@ -106,7 +106,7 @@ def test_no_client_gets_in_until_the_script_has_succeeded(primary, clusters, wal
     (workdir / "mask.sql").unlink()
     server.sql("INSERT INTO people VALUES ('mine')")
     walc(*reset)
-    assert emails(server) == {"masked"}
+    assert emails(server) == {"masked"} and (data / "wal-c.fill").exists()
     server.kill()
     early = walc("restore", workdir / "other", "--branch", "dev", "--to-name", "fork", expect=1)
     assert "before the --after-start script" in early.stderr
@@ -165,7 +165,7 @@ def test_expire_ends_the_branches_that_are_past_their_time(primary, clusters, wa
     old = back_up(walc, add_rows(primary))
     for ttl in ("8", "0s", "soon"):
         assert "--ttl" in walc("branch", "create", "x", workdir / "x", "--ttl", ttl, expect=1).stderr
-    here = create_branch(walc, clusters, "here", "--ttl", "8h")
+    here = create_branch(walc, clusters, "here", "--thin", "--ttl", "8h")
     far = create_branch(walc, clusters, "far", "--ttl", "1s")
     walc("branch", "create", "child", workdir / "child", "--branch", "here", "--ttl", "8h")
     walc("branch", "create", "liar", workdir / "liar", "--ttl", "1s")
@@ -204,12 +204,10 @@ def test_a_branch_needs_to_write_only_below_its_own_prefix(primary, clusters, wa
         assert "WARNING" not in runner(*words, **how).stderr
 
     assert "branches/alice2/*" in alice("branch", "create", "alice2", workdir / "other", expect=1).stderr
-    options = ["--after-start", script(MASK), "--pg-bin", primary.postgres.bin, "--listen-port", "auto"]
+    options = ["--thin", "--after-start", script(MASK), "--pg-bin", primary.postgres.bin, "--listen-port", "auto"]
     quietly(alice, "branch", "create", "alice", workdir / "alice", *options)
     server = clusters.adopt(workdir / "alice", alice.env)
     assert "already" in walc("branch", "create", "alice", workdir / "other", expect=1).stderr
-    quietly(on_branch, "backup-push", server.data, on=server)
-    quietly(on_branch, "check", on=server)
 
     newest = back_up(walc, add_rows(primary))
     walc("expire", "--keep-full=1", "--confirm")
@@ -217,9 +215,14 @@ def test_a_branch_needs_to_write_only_below_its_own_prefix(primary, clusters, wa
     walc("copy", "--to", second := workdir / "second")
     assert "alice" in walc("branch", "list", "--archive", second).stdout
     quietly(alice, "branch", "reset", "alice", "--confirm")
-    expected = lose(add_rows(server, "own"))
+    expected = add_rows(server, "own").fingerprint()
+    server.stop()
+    assert "thin copy" in alice("branch", "delete", "alice", "--confirm", expect=1).stderr
+    quietly(alice, "discard", server.data)
     server = clusters.restore(on_branch)
     assert server.fingerprint() == expected and emails(server) == {"masked"}
+    quietly(on_branch, "backup-push", server.data, on=server)
+    quietly(on_branch, "check", on=server)
     quietly(alice, "discard", server.data)
     quietly(alice, "branch", "delete", "alice", "--confirm")
     assert archive.list(BRANCHES) == []

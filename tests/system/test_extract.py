@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from support.backups import back_up
-from support.marks import on_versions
+from support.backups import BACKUPS, LEASES, back_up
+from support.marks import on_s3, on_versions
 from support.waiting import wait_until
 
 ODD = 'Odd "T\'a.b/*\n;le'
@@ -117,6 +117,20 @@ def test_schemas_and_csv(shop, workdir):
     assert shop.extract("--table", ODD, "--format", "csv", "--output", "-").stdout == '"a,b"\né\n'
     shop.extract("--table", ODD, "--table", "sales.log", "--output", workdir / "odd.sql")
     assert (workdir / "odd.sql").read_text("latin1").count("CREATE TABLE") == 2
+
+
+@on_s3
+def test_it_downloads_only_what_it_reads_and_gives_up_its_hold(primary, walc, archive, workdir):
+    primary.sql("CREATE TABLE bulk (id int PRIMARY KEY, noise bytea)", "ALTER TABLE bulk ALTER noise SET STORAGE PLAIN",
+                "INSERT INTO bulk SELECT i, (SELECT string_agg(sha512((i * 100 + j)::text::bytea), '') "
+                "FROM generate_series(1, 100) j) FROM generate_series(1, 5000) i")
+    back_up(walc, primary)
+    words = ["--table", "bulk", "--where", "id = 777", "--output", workdir / "one.csv", "--to-consistent", "--json"]
+    result = walc("extract", *words, "--scratch", workdir, "--pg-bin", primary.postgres.bin).json
+    noise = primary.value("SELECT noise::text FROM bulk WHERE id = 777")
+    assert (workdir / "one.csv").read_text() == f"id,noise\n777,{noise}\n"
+    assert 0 < result["downloaded"] < sum(archive.sizes(BACKUPS).values()) / 2
+    assert archive.list(LEASES) == []
 
 
 def test_a_mistake_or_a_signal_leaves_no_file(shop, workdir):
