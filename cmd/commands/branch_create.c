@@ -39,6 +39,7 @@ static err *run(invocation *call)
             "--instant fetches all the data and --thin only what is read, so they exclude each other");
     if (recipe.script_name && call->refuses_start)
         return err_new(ERR_INVALID, "--after-start starts the server, so it excludes --no-start");
+    given->recovery.request.server.may_download_first = given->recovery.thin;
     given->recovery.start |= recipe.script_name != NULL;
     return with_recovery_request(call, create);
 }

@@ -190,6 +190,16 @@ def test_expire_ends_the_branches_that_are_past_their_time(primary, clusters, wa
     assert branches(walc) == {} and backup_names(walc) == [new]
 
 
+def test_a_backup_that_cannot_be_thin_is_restored_whole(primary, walc, workdir, clusters):
+    back_up(walc, add_rows(primary), "--compression", "lzma", "--compression-level", "1")
+    programs = ["--pg-bin", primary.postgres.bin]
+    made = walc("branch", "create", "dev", workdir / "dev", "--thin", "--listen-port", "auto", *programs)
+    assert clusters.adopt(workdir / "dev", walc.env).fingerprint() == primary.fingerprint()
+    extracted = walc("extract", "--table", "t", "--format", "csv", "--output", "-", "--scratch", workdir, *programs)
+    assert extracted.stdout.count("\n") == 1001
+    assert "downloading the whole backup" in made.stderr and "downloading the whole backup" in extracted.stderr
+
+
 @on_s3
 def test_a_branch_needs_to_write_only_below_its_own_prefix(primary, clusters, walc, archive, workdir, script):
     [text] = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/branches.md").read_text(), re.S)
