@@ -2,7 +2,6 @@
 
 import re
 
-import psycopg2
 import pytest
 
 from support.backups import add_rows, back_up, backup_names, lose
@@ -66,33 +65,20 @@ def test_lost_node(sandbox, walc, runbook, workdir):
     assert len(backup_names(walc)) == 3
 
 
-def test_undo_a_mistake(primary, clusters, walc, runbook, workdir):
-    primary.sql("CREATE DATABASE shop", "CREATE DATABASE other")
-    for table in ("orders", "orders_old", "customers"):
-        primary.sql(f"CREATE TABLE {table} (id serial PRIMARY KEY, item text)", db="shop")
-    primary.sql("CREATE TABLE orders ()", db="other")
+def test_undo_a_mistake(primary, walc, runbook):
+    primary.sql("CREATE DATABASE shop")
+    add_order = "INSERT INTO orders (item) VALUES ('pen') RETURNING id"
+    primary.sql("CREATE TABLE orders (id serial PRIMARY KEY, item text)", *[add_order] * 9, db="shop")
     back_up(walc, primary)
-    primary.sql("INSERT INTO orders (item) SELECT md5(n::text) FROM generate_series(1, 500) n", db="shop")
-    orders = primary.fingerprint()["shop", "orders"]
-    primary.sql("DROP TABLE orders", "DROP TABLE orders_old", db="shop")
-    primary.sql("INSERT INTO customers DEFAULT VALUES", db="shop")
-    primary.sql("DROP TABLE orders", db="other")
-    expected = {**primary.fingerprint(), ("shop", "orders"): orders}
+    primary.sql("DELETE FROM orders WHERE id > 1", add_order, db="shop")
+    primary.archive_wal()
 
-    page = runbook("undo-a-mistake", **primary.connection_env, PGDATABASE="shop", COPY=workdir / "copy")
+    page = runbook("undo-a-mistake", **primary.connection_env, PGDATABASE="shop")
+    assert "".join(page.left.values()).count("\n") == 3
     events = page.run("1. Find the transaction")
-    (page.env["XID"],) = re.findall(r"(?m) (\d+) +\S+ +drop +.*\bpublic\.orders\b.* in database shop;", events)
-    page.run("2. Restore a copy to just before it", "3. Put the table back", "4. Remove the copy")
-    assert primary.fingerprint() == expected and not (workdir / "copy").exists()
-    assert primary.value("INSERT INTO orders DEFAULT VALUES RETURNING id", db="shop") > 500
-
-    # Why the page warns against --pause.
-    drops = [event for event in walc("events", "--json").json if event["kind"] == "drop"]
-    paused = clusters.restore(walc, "--to-xid", drops[0]["xid"], "--before", "--pause")
-    with pytest.raises(psycopg2.errors.LockNotAvailable):
-        paused.sql("SET lock_timeout = '50ms'", "TABLE orders", db="shop")
-    walc("promote", paused.data)
-    assert paused.fingerprint()["shop", "orders"] == orders
+    (page.env["XID"],) = re.findall(r"(?m) delete .*\bpublic\.orders\b.* wal-c undo --xid (\d+)$", events)
+    assert "public.orders: inserts 8 deleted rows" in page.run("2. Write the script", "3. Read it, and run it")
+    assert primary.sql("SELECT id FROM orders ORDER BY id", db="shop") == [(n,) for n in range(1, 11)]
 
 
 def test_add_a_replica(primary, clusters, walc, runbook, workdir):
