@@ -20,17 +20,22 @@
     "CASE attgenerated WHEN '' THEN '' ELSE format(' GENERATED ALWAYS AS (%%s) %%s', pg_get_expr(adbin, adrelid), " \
     "CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END " \
     "FROM " DROPPED "WHERE attinhcount = 0 ORDER BY attgenerated <> '', attnum"
+/* The parent's default also reaches the partitions that have been made since. */
 #define SET_OPTIONS \
+    "SELECT format('ALTER TABLE %%s ALTER COLUMN %%I %%s', relation, attname, " \
+    "coalesce('SET DEFAULT ' || pg_get_expr(adbin, adrelid), 'DROP DEFAULT')) FROM " DROPPED \
+    "WHERE attgenerated = '' AND (adbin IS NOT NULL OR attinhcount > 0) UNION ALL " \
     "SELECT format('ALTER TABLE ONLY %%s ALTER COLUMN %%I SET %%s', relation, attname, setting) FROM " DROPPED \
     ", unnest(ARRAY[" \
-    "CASE attgenerated WHEN '' THEN 'DEFAULT ' || pg_get_expr(adbin, adrelid) END, " \
     "CASE WHEN attstattarget >= 0 THEN 'STATISTICS ' || attstattarget END, " \
     "'STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' " \
     "WHEN 'm' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END, " \
     "'COMPRESSION ' || CASE to_jsonb(a) ->> 'attcompression' WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END, " \
-    "'(' || array_to_string(attoptions, ', ') || ')']) AS setting WHERE setting IS NOT NULL ORDER BY attnum"
+    "'(' || array_to_string(attoptions, ', ') || ')']) AS setting WHERE setting IS NOT NULL"
 /* pg_dump lists a check that is not valid by itself. Since PostgreSQL 18, NOT NULL has a name. */
 #define CONSTRAIN \
+    "SELECT format('CALL pg_temp.undo_fill_others(%%L, %%L)', relation, array_agg(attname)) FROM " DROPPED \
+    "WHERE attinhcount = 0 AND attgenerated = '' GROUP BY relation UNION ALL " \
     "SELECT format('ALTER TABLE %%s ADD CONSTRAINT %%I %%s', conrelid::regclass, conname, pg_get_constraintdef(oid)) " \
     "FROM pg_constraint WHERE conrelid = %1$u AND conkey && '%2$s' AND contype = 'c' AND convalidated AND conislocal " \
     "UNION ALL SELECT format('CALL pg_temp.undo_require(%%L, %%L, %%L)', relation, attname, " \

@@ -118,8 +118,8 @@ SHOP = """
     CREATE TABLE tickets (id serial PRIMARY KEY, body text);
     CREATE TABLE remade (id int PRIMARY KEY);
     CREATE TABLE prices (id int PRIMARY KEY, kept text, cents int NOT NULL DEFAULT 7 CHECK (cents > 0),
-        label text COLLATE "C", euros int GENERATED ALWAYS AS (cents / 100) STORED) PARTITION BY HASH (id);
-    CREATE TABLE prices_0 PARTITION OF prices FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        label text COLLATE "C", euros int GENERATED ALWAYS AS (cents / 100) STORED) PARTITION BY RANGE (id);
+    CREATE TABLE prices_0 PARTITION OF prices FOR VALUES FROM (0) TO (10);
     ALTER TABLE prices ALTER label SET STORAGE EXTERNAL, ALTER label SET STATISTICS 5;
     CREATE INDEX ON prices (label);
     CREATE VIEW labels AS SELECT label FROM prices;
@@ -157,11 +157,12 @@ def test_what_was_dropped_or_truncated_comes_back(primary, walc):
         "DELETE FROM prices WHERE id = 1; UPDATE prices SET kept = 'x', cents = 1 WHERE id = 2;"
         "ALTER TABLE prices DROP cents CASCADE, DROP label CASCADE",
     )
-    primary.sql("INSERT INTO prices VALUES (6, 'later')")
+    primary.sql("CREATE TABLE newer PARTITION OF prices DEFAULT", "INSERT INTO prices VALUES (6, 'later'), (10, 'later')")
     result = write_script(walc, primary, xid)
     assert "brings back table public.orders_old with 9 rows" in result.script.read_text().partition("\\set")[0]
     assert "has 1 rows with newer keys" in run_script(primary, result.script)
-    assert primary.sql("DELETE FROM prices WHERE id = 6 RETURNING *") == [(6, "later", 7, None, 0)]
+    assert primary.sql("DELETE FROM prices WHERE id > 5 RETURNING *") == [(n, "later", 7, None, 0) for n in (6, 10)]
+    primary.sql("DROP TABLE newer")
     assert_state(primary, expected)
     assert primary.value("SELECT nextval('orders_id_seq') > 20 AND nextval('tickets_id_seq') > 50")
 

@@ -47,6 +47,8 @@ BEGIN
                    'AND ($2::numeric - last_value) * seqincrement >= 0', target) USING target, reached;
 END $$;
 
+CREATE TEMP TABLE undo_filled (relation regclass) ON COMMIT DROP;
+
 -- Gives columns that were just added again their saved values, by key. Newer rows get the columns' defaults.
 CREATE OR REPLACE PROCEDURE pg_temp.undo_fill(target regclass, saved regclass, key_size integer)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -75,6 +77,24 @@ BEGIN
     CALL pg_temp.undo_write(format('UPDATE ONLY %s t SET %s WHERE NOT EXISTS (SELECT FROM %s s WHERE %s)', target,
                                    pg_temp.undo_list('%I = DEFAULT', columns), saved, key.condition));
     CALL pg_temp.undo_release();
+    INSERT INTO undo_filled VALUES (target);
+END $$;
+
+-- Gives such columns their defaults where no values were saved, as in a partition that has been made since.
+CREATE OR REPLACE PROCEDURE pg_temp.undo_fill_others(parent regclass, columns name[])
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target regclass;
+BEGIN
+    FOR target IN WITH RECURSIVE family (id) AS (
+                      SELECT parent::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id)
+                  SELECT id FROM family JOIN pg_class ON oid = id
+                  WHERE relkind = 'r' AND id NOT IN (SELECT relation FROM undo_filled) LOOP
+        RAISE WARNING 'no values were saved for %, so its rows get defaults', target;
+        CALL pg_temp.undo_take(target);
+        CALL pg_temp.undo_write(format('UPDATE ONLY %s SET %s', target, pg_temp.undo_list('%I = DEFAULT', columns)));
+        CALL pg_temp.undo_release();
+    END LOOP;
 END $$;
 
 -- Makes such a column NOT NULL again, unless a newer row has no value for it.
