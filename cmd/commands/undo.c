@@ -1,27 +1,28 @@
 #include "recovery/undo/undo.h"
 
-#include <sys/stat.h>
+#include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
-#include "base/staged.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "cmd/cli/output.h"
 #include "cmd/commands/recovery_options.h"
+#include "recovery/extract/output.h"
 
 #define LINES_SHOWN 20
 
 typedef struct {
     recovery_arguments recovery; /* first, for the shared options */
     const char *output, *scratch;
-    bool skip_conflicts;
+    bool overwrite, skip_conflicts;
 } arguments;
 
 static const option options[] = {
     {"xid", 0, OPTION_TEXT, ARGUMENT(xid), .value = "N", .required = true,
      .help = "the transaction, as `events` lists it"},
-    {"output", 'o', OPTION_PATH, offsetof(arguments, output), .value = "FILE",
-     .help = "where the script goes (default: standard output)"},
+    {"output", 0, OPTION_TEXT, offsetof(arguments, output), .value = "FILE",
+     .help = "a new file, or - for the standard output (default: that, but undo-N.sql on a terminal)"},
+    {"overwrite", 0, OPTION_SWITCH, offsetof(arguments, overwrite), .help = "replace the file if it exists"},
     {"skip-conflicts", 0, OPTION_SWITCH, offsetof(arguments, skip_conflicts),
      .help = "make the script leave out rows that have changed since, instead of stopping"},
     {"timeline", 0, OPTION_NUMBER, ARGUMENT(request.goal.timeline), .value = "N", .min = 1,
@@ -35,25 +36,37 @@ static const option options[] = {
     {0},
 };
 
-static err *write_to_stdout(void *unused, const void *data, size_t length)
+/* NULL for the standard output. A terminal is no place for a script, and `events` suggests no --output. */
+static char *choose_path(const invocation *call, uint32_t xid)
 {
-    (void)unused;
-    return fwrite(data, 1, length, stdout) == length && fflush(stdout) == 0 ? NULL
-                                                                            : err_errno("write the script");
+    const char *given = ((const arguments *)call->arguments)->output;
+    if (given)
+        return text_equal(given, "-") ? NULL : str_copy(given);
+    return call->json || isatty(STDOUT_FILENO) ? str_format("undo-%u.sql", xid) : NULL;
 }
 
-/* Half a script must never stand under the name. */
-static err *write_to_file(archive *a, const undo_request *request, const char *path, undo_summary *summary)
+static err *write_script(invocation *call, const restore_request *restore, const char *path,
+                         undo_summary *summary)
 {
-    AUTO_STAGED staged_file file = STAGED_NONE;
-    AUTO_FREE char *directory = path_parent(path);
-    struct stat present;
-    if (lstat(path, &present) == 0 && !S_ISREG(present.st_mode))
-        return err_hint(err_new(ERR_INVALID, "--output: \"%s\" is not a regular file", path),
-                        "without --output, the script goes to standard output");
-    TRY(err_wrap(staged_open(directory, &file), "--output"));
-    TRY(undo_write(a, request, file_writer_sink(&(file_writer){file.fd, path}), summary));
-    return staged_commit(&file, path, STAGED_REPLACE | STAGED_DURABLE);
+    const arguments *given = call->arguments;
+    undo_request request = {restore, given->scratch, given->skip_conflicts};
+    AUTO_FREE char *absolute = path ? path_absolute(path) : NULL;
+    extract_output output;
+    err *e = output_open(absolute, false, given->overwrite, &output);
+    if (!e)
+        e = undo_write(call->archive, &request, output_sink(&output), summary);
+    if (!e)
+        e = output_commit(&output);
+    output_close(&output);
+    return e;
+}
+
+static json_t *as_json(const undo_summary *summary, const char *path)
+{
+    return json_pack("{so sI so so so so so so}", "output", json_text(path), "xid", (json_int_t)summary->xid,
+                     "time", json_time(summary->time), "database", json_text(summary->database), "undone",
+                     json_strings(&summary->undone), "not_undone", json_strings(&summary->not_undone),
+                     "notes", json_strings(&summary->notes), "downloaded", json_u64(summary->downloaded));
 }
 
 static void say_summary(const undo_summary *summary, const char *path)
@@ -74,13 +87,15 @@ static void say_summary(const undo_summary *summary, const char *path)
 
 static err *undo(invocation *call, restore_request *restore)
 {
-    const arguments *given = call->arguments;
-    undo_request request = {restore, given->scratch, given->skip_conflicts};
+    AUTO_FREE char *path = choose_path(call, restore->goal.target.xid);
     undo_summary summary = {0};
-    err *e = given->output ? write_to_file(call->archive, &request, given->output, &summary)
-                           : undo_write(call->archive, &request, (sink){write_to_stdout}, &summary);
-    if (!e && given->output)
-        say_summary(&summary, given->output);
+    if (call->json && !path)
+        return err_new(ERR_INVALID, "--json and --output - would both use the standard output");
+    err *e = write_script(call, restore, path, &summary);
+    if (!e && call->json)
+        say_json(as_json(&summary, path), 0);
+    else if (!e && path)
+        say_summary(&summary, path);
     VEC_EACH (note, &summary.notes)
         log_warning("%s", *note);
     VEC_EACH (part, &summary.not_undone)
@@ -117,5 +132,6 @@ const command undo_command = {
     .options = options,
     .arguments_size = sizeof(arguments),
     .settings = SETTINGS_ENGINE,
+    .has_json = true,
     .run = run,
 };

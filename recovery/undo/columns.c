@@ -11,39 +11,42 @@
 
 /* clang-format off */
 #define DROPPED \
-    "(SELECT *, attrelid::regclass AS relation FROM pg_attribute WHERE attrelid = %1$u AND attnum = ANY ('%2$s')) a " \
-    "JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) "
+    "(SELECT *, attrelid::regclass AS relation FROM pg_attribute WHERE attrelid = %1$u " \
+    "AND attnum = ANY ('%2$s')) a JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, " \
+    "adnum) = (attrelid, attnum) "
 /* A partition or a child table gets the column from its parent. */
 #define ADD_COLUMNS \
-    "SELECT format('ALTER TABLE %%s ADD COLUMN %%I %%s', relation, attname, format_type(atttypid, atttypmod)) || " \
-    "CASE WHEN attcollation <> typcollation THEN ' COLLATE ' || attcollation::regcollation ELSE '' END || " \
-    "CASE attgenerated WHEN '' THEN '' ELSE format(' GENERATED ALWAYS AS (%%s) %%s', pg_get_expr(adbin, adrelid), " \
-    "CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END " \
+    "SELECT format('ALTER TABLE %%s ADD COLUMN %%I %%s', relation, attname, format_type(atttypid, " \
+    "atttypmod)) || CASE WHEN attcollation <> typcollation THEN ' COLLATE ' || attcollation::regcollation " \
+    "ELSE '' END || CASE attgenerated WHEN '' THEN '' ELSE format(' GENERATED ALWAYS AS (%%s) %%s', " \
+    "pg_get_expr(adbin, adrelid), CASE attgenerated WHEN 's' THEN 'STORED' ELSE 'VIRTUAL' END) END " \
     "FROM " DROPPED "WHERE attinhcount = 0 ORDER BY attgenerated <> '', attnum"
-/* The parent's default also reaches the partitions that have been made since. */
+/* A partitioned table's default also reaches the partitions that have been made since. */
 #define SET_OPTIONS \
-    "SELECT format('ALTER TABLE %%s ALTER COLUMN %%I %%s', relation, attname, " \
-    "coalesce('SET DEFAULT ' || pg_get_expr(adbin, adrelid), 'DROP DEFAULT')) FROM " DROPPED \
-    "WHERE attgenerated = '' AND (adbin IS NOT NULL OR attinhcount > 0) UNION ALL " \
-    "SELECT format('ALTER TABLE ONLY %%s ALTER COLUMN %%I SET %%s', relation, attname, setting) FROM " DROPPED \
-    ", unnest(ARRAY[" \
-    "CASE WHEN attstattarget >= 0 THEN 'STATISTICS ' || attstattarget END, " \
-    "'STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' " \
-    "WHEN 'm' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END, " \
-    "'COMPRESSION ' || CASE to_jsonb(a) ->> 'attcompression' WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END, " \
+    "SELECT format('ALTER TABLE %%s %%s ALTER COLUMN %%I %%s', " \
+    "(SELECT 'ONLY' FROM pg_class WHERE oid = attrelid AND relkind <> 'p'), relation, attname, " \
+    "coalesce('SET DEFAULT ' || pg_get_expr(adbin, adrelid), 'DROP DEFAULT')) " \
+    "FROM " DROPPED "WHERE attgenerated = '' AND (adbin IS NOT NULL OR attinhcount > 0) UNION ALL " \
+    "SELECT format('ALTER TABLE ONLY %%s ALTER COLUMN %%I SET %%s', relation, attname, setting) " \
+    "FROM " DROPPED ", unnest(ARRAY[CASE WHEN attstattarget >= 0 THEN 'STATISTICS ' || attstattarget END, " \
+    "'STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN " \
+    "'m' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END, 'COMPRESSION ' || " \
+    "CASE to_jsonb(a) ->> 'attcompression' WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END, " \
     "'(' || array_to_string(attoptions, ', ') || ')']) AS setting WHERE setting IS NOT NULL"
 /* pg_dump lists a check that is not valid by itself. Since PostgreSQL 18, NOT NULL has a name. */
 #define CONSTRAIN \
-    "SELECT format('CALL pg_temp.undo_fill_others(%%L, %%L)', relation, array_agg(attname)) FROM " DROPPED \
-    "WHERE attinhcount = 0 AND attgenerated = '' GROUP BY relation UNION ALL " \
-    "SELECT format('ALTER TABLE %%s ADD CONSTRAINT %%I %%s', conrelid::regclass, conname, pg_get_constraintdef(oid)) " \
-    "FROM pg_constraint WHERE conrelid = %1$u AND conkey && '%2$s' AND contype = 'c' AND convalidated AND conislocal " \
-    "UNION ALL SELECT format('CALL pg_temp.undo_require(%%L, %%L, %%L)', relation, attname, " \
+    "SELECT format('CALL pg_temp.undo_fill_others(%%L, %%L)', relation, array_agg(attname)) " \
+    "FROM " DROPPED "WHERE attinhcount = 0 AND attgenerated = '' GROUP BY relation UNION ALL " \
+    "SELECT format('ALTER TABLE %%s ADD CONSTRAINT %%I %%s', conrelid::regclass, conname, " \
+    "pg_get_constraintdef(oid)) FROM pg_constraint WHERE conrelid = %1$u AND conkey && '%2$s' " \
+    "AND contype = 'c' AND convalidated AND conislocal UNION ALL " \
+    "SELECT format('CALL pg_temp.undo_require(%%L, %%L, %%L)', relation, attname, " \
     "format('ALTER TABLE %%s ', relation) || coalesce('ADD CONSTRAINT ' || quote_ident(conname) || ' ' || " \
-    "pg_get_constraintdef(k.oid), format('ALTER COLUMN %%I SET NOT NULL', attname))) FROM " DROPPED \
-    "LEFT JOIN pg_constraint k ON conrelid = attrelid AND contype = 'n' AND conkey = ARRAY[attnum] " \
-    "WHERE attnotnull AND coalesce(conislocal AND convalidated, NOT EXISTS (SELECT FROM pg_inherits " \
-    "JOIN pg_attribute p ON p.attrelid = inhparent WHERE inhrelid = a.attrelid AND p.attname = a.attname AND p.attnotnull))"
+    "pg_get_constraintdef(k.oid), format('ALTER COLUMN %%I SET NOT NULL', attname))) " \
+    "FROM " DROPPED "LEFT JOIN pg_constraint k ON conrelid = attrelid AND contype = 'n' " \
+    "AND conkey = ARRAY[attnum] WHERE attnotnull AND coalesce(conislocal AND convalidated, " \
+    "NOT EXISTS (SELECT FROM pg_inherits JOIN pg_attribute p ON p.attrelid = inhparent " \
+    "WHERE inhrelid = a.attrelid AND p.attname = a.attname AND p.attnotnull))"
 #define DROP_COLUMNS \
     "SELECT format('ALTER TABLE %%s DROP COLUMN IF EXISTS %%I CASCADE', relation, attname) FROM " DROPPED \
     "WHERE attinhcount = 0"

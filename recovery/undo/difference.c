@@ -17,11 +17,12 @@
 #define DIGEST_EXTENSIONS \
     "SELECT extname, extversion || ' ' || (SELECT coalesce(sum(hashtext(concat_ws(' ', classid, objid, " \
     "(SELECT xmin FROM pg_proc WHERE oid = objid AND classid = 'pg_proc'::regclass), " \
-    "(SELECT sum(xmin::text::int8) FROM pg_rewrite WHERE ev_class = objid AND classid = 'pg_class'::regclass), " \
-    "(SELECT string_agg(concat_ws(' ', attname, atttypid), ' ' ORDER BY attnum) FROM pg_attribute " \
-    "WHERE attrelid = objid AND classid = 'pg_class'::regclass)))), 0) FROM pg_depend " \
-    "WHERE refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND deptype = 'e'), " \
-    "nullif(extversion, default_version) FROM pg_extension e LEFT JOIN pg_available_extensions ON name = extname"
+    "(SELECT sum(xmin::text::int8) FROM pg_rewrite WHERE ev_class = objid " \
+    "AND classid = 'pg_class'::regclass), (SELECT string_agg(concat_ws(' ', attname, atttypid), ' ' " \
+    "ORDER BY attnum) FROM pg_attribute WHERE attrelid = objid AND classid = 'pg_class'::regclass)))), 0) " \
+    "FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND deptype = 'e'), " \
+    "nullif(extversion, default_version) FROM pg_extension e " \
+    "LEFT JOIN pg_available_extensions ON name = extname"
 #define SEQUENCE_PROGRESS \
     "SELECT last_value * sign(seqincrement::numeric) FROM %s, pg_sequence WHERE seqrelid = %u"
 /* clang-format on */

@@ -4,17 +4,16 @@
 
 /* clang-format off */
 #define LIST_RELATIONS \
-    "SELECT c.oid::regclass::text COLLATE \"C\", c.oid, r.oid, relkind, " \
-    "coalesce(nullif(reltablespace, 0), (SELECT dattablespace FROM pg_database WHERE datname = current_database())), " \
-    "relfilenode, relpersistence = 'p', " \
-    "(SELECT amhandler = 'heap_tableam_handler'::regproc FROM pg_am WHERE oid = relam), relispopulated, " \
-    "r.oid::regclass, (SELECT inhparent::regclass FROM pg_inherits WHERE inhrelid = c.oid AND relispartition), " \
-    "pg_get_expr(relpartbound, c.oid), " \
-    "attnum, quote_ident(attname), format_type(atttypid, atttypmod), attgenerated <> '' " \
+    "SELECT c.oid::regclass::text COLLATE \"C\", c.oid, r.oid, relkind, coalesce(nullif(reltablespace, 0), " \
+    "(SELECT dattablespace FROM pg_database WHERE datname = current_database())), relfilenode, " \
+    "relpersistence = 'p', (SELECT amhandler = 'heap_tableam_handler'::regproc FROM pg_am " \
+    "WHERE oid = relam), relispopulated, r.oid::regclass, (SELECT inhparent::regclass FROM pg_inherits " \
+    "WHERE inhrelid = c.oid AND relispartition), pg_get_expr(relpartbound, c.oid), attnum, " \
+    "quote_ident(attname), format_type(atttypid, atttypmod), attgenerated <> '' " \
     "FROM pg_class c CROSS JOIN LATERAL (SELECT coalesce(pg_partition_root(c.oid)::oid, c.oid) AS oid) r " \
-    "LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND relkind IN ('r', 'p') " \
-    "WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'm', 'v', 'f', 'S', 'I') AND relpersistence <> 't' " \
-    "AND ($1 = '' OR c.oid = ANY (nullif($1, '')::oid[])) ORDER BY 1, attnum"
+    "LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND relkind IN ('r', " \
+    "'p') WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'm', 'v', 'f', 'S', 'I') " \
+    "AND relpersistence <> 't' AND ($1 = '' OR c.oid = ANY (nullif($1, '')::oid[])) ORDER BY 1, attnum"
 /* clang-format on */
 enum { NAME, OID, ROOT_OID, KIND, TABLESPACE, NODE, LOGGED, HEAP, POPULATED, ROOT, PARENT, BOUND };
 enum { COLUMN_NUMBER = BOUND + 1, COLUMN_NAME, COLUMN_TYPE, COLUMN_GENERATED };

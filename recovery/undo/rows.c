@@ -24,8 +24,8 @@
 #define NEXT_STEP "FROM steps s WHERE s.old_table = v.relation AND s.old = v.place"
 static const char *const find_old_versions[] = {
     "ANALYZE steps",
-    "CREATE TEMP TABLE versions AS SELECT n AS change, old_table AS relation, old AS place, false AS is_update "
-    "FROM steps s WHERE old IS NOT NULL AND " IS_FIRST_STEP " ORDER BY 2, 3",
+    "CREATE TEMP TABLE versions AS SELECT n AS change, old_table AS relation, old AS place, "
+    "false AS is_update FROM steps s WHERE old IS NOT NULL AND " IS_FIRST_STEP " ORDER BY 2, 3",
     "CREATE INDEX ON versions (relation, place)",
     "SET enable_seqscan = off",
     NULL};
@@ -42,10 +42,11 @@ static const char *const find_new_versions[] = {
     NULL};
 #define COUNT_VERSIONS "SELECT count(*), count(*) FILTER (WHERE is_update) FROM versions WHERE relation = $1"
 #define FETCH_VERSIONS \
-    "SELECT v.change, r.* FROM pg_temp.versions v, " \
-    "LATERAL (SELECT %s FROM ONLY %s t WHERE t.ctid = v.place OFFSET 0) r WHERE v.relation = %u ORDER BY v.place"
+    "SELECT v.change, r.* FROM pg_temp.versions v, LATERAL (SELECT %s FROM ONLY %s t " \
+    "WHERE t.ctid = v.place OFFSET 0) r WHERE v.relation = %u ORDER BY v.place"
 #define DIGEST_ROWS \
-    "SELECT sum(('x' || encode(substr(sha256(textsend(ROW(%s)::text)), 1, 8), 'hex'))::bit(64)::int8) FROM ONLY %s"
+    "SELECT sum(('x' || encode(substr(sha256(textsend(ROW(%s)::text)), 1, 8), 'hex'))::bit(64)::int8) " \
+    "FROM ONLY %s"
 /* clang-format on */
 
 /* A step between two tables. An OID of 0 stands for no row. */

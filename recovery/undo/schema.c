@@ -21,9 +21,10 @@
 /* clang-format off */
 /* pg_dump takes the schema "public" for granted, and gives only how it differs from a new database's. */
 #define CREATE_PUBLIC \
-    "SELECT format(E'CREATE SCHEMA public AUTHORIZATION %s;\\nCOMMENT ON SCHEMA public IS %L;\\n', nspowner::regrole, " \
-    "obj_description(oid, 'pg_namespace')) || coalesce((SELECT string_agg(format(E'GRANT %s ON SCHEMA public TO %s;\\n', " \
-    "privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END), '') FROM aclexplode(nspacl)), '') " \
+    "SELECT format(E'CREATE SCHEMA public AUTHORIZATION %s;\\nCOMMENT ON SCHEMA public IS %L;\\n', " \
+    "nspowner::regrole, obj_description(oid, 'pg_namespace')) || coalesce((SELECT " \
+    "string_agg(format(E'GRANT %s ON SCHEMA public TO %s;\\n', privilege_type, " \
+    "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END), '') FROM aclexplode(nspacl)), '') " \
     "FROM pg_namespace WHERE nspname = 'public'"
 /* clang-format on */
 

@@ -22,6 +22,7 @@ typedef struct {
     uint32_t sought;
     fate fate;
     bool saw_beginning;
+    bool is_guess;                               /* that it began after the place where the scan does */
     id_map database_droppers, extension_writers; /* sets of xids */
 } scan;
 
@@ -72,11 +73,20 @@ static err *note_steps(scan *s, const wal_record *record)
     return spill_if_large(&s->t->steps);
 }
 
+/* The lists of running transactions can lie many segments apart, but any younger xid is a verdict too. */
+static probe_verdict probe_assignment(const void *xid, const wal_record *record)
+{
+    bool is_later = record->xid != 0 && !xid_precedes(record->xid, *(const uint32_t *)xid);
+    return is_later ? PROBE_AFTER : wal_probe_xid(xid, record);
+}
+
 static err *note_record(void *context, const wal_record *record)
 {
     scan *s = context;
     transaction_end ended;
     uint32_t next = 0, oldest = 0, database = 0;
+    if (s->is_guess && !s->saw_beginning && probe_assignment(&s->sought, record) == PROBE_AFTER)
+        return replay_enough();
     if (wal_record_transaction_end(record, &ended))
         return note_end(s, record, &ended);
     if (wal_record_running_transactions(record, &next, &oldest)) {
@@ -100,7 +110,8 @@ static err *scan_stretch(const wal_path *path, wal_run stretch, const char *dire
     TRY(spill_open(directory, &s->t->steps));
     s->fate = FATE_UNKNOWN;
     s->saw_beginning = false;
-    TRY(wal_bisect(path, stretch.begin, stretch.end, wal_probe_xid, &s->sought, &start));
+    s->t->commit = 0;
+    TRY(wal_bisect(path, stretch.begin, stretch.end, probe_assignment, &s->sought, &start));
     TRY(replay_records(path, start, stretch.end, &(wal_visitor){note_record, s, WAL_RECORD_KEEP}));
     if (s->fate != FATE_COMMITTED || s->t->xid == s->sought)
         return NULL;
@@ -138,10 +149,23 @@ static err *choose_timeline(const lineage *model, timeline_id id, const timeline
                            "`wal-c status` draws the timelines");
 }
 
-/* Goes through the unbroken stretches from the newest back, for as long as the xid can be older. */
+/*
+ * Most mistakes are newer than the newest backup, so we look there first. Then we go through the unbroken
+ * stretches from the newest back, for as long as the xid can be older.
+ */
 static err *scan_timeline(const lineage *model, const timeline *on, const char *directory, scan *s)
 {
     wal_path path = lineage_path(model, on);
+    const backup_info *newest = lineage_newest_backup(model, &on->history, LSN_NEVER);
+    lsn end = newest ? timeline_reach(&model->tree, &on->history, newest->start).end : 0;
+    s->is_guess = true;
+    if (newest && end > newest->start)
+        TRY(scan_stretch(&path, (wal_run){newest->start, end}, directory, s));
+    if (s->saw_beginning)
+        return judge(s);
+    s->is_guess = false;
+    s->t->commit = 0;
+
     VEC(wal_run) stretches = {0};
     wal_reach reach = timeline_reach(&model->tree, &on->history, 0);
     if (reach.end > 0)

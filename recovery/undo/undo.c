@@ -18,13 +18,15 @@
 /* clang-format off */
 #define IDENTIFY_FILES \
     "SELECT c.oid, relname, relkind = 't', c.oid < 16384, relisshared FROM unnest($1::int8[]) AS file " \
-    "LEFT JOIN pg_class c ON c.oid = pg_filenode_relation(((file >> 32) & 4294967295)::oid, (file & 4294967295)::oid)"
+    "LEFT JOIN pg_class c ON c.oid = pg_filenode_relation(((file >> 32) & 4294967295)::oid, " \
+    "(file & 4294967295)::oid)"
 /* The second column says whether a foreign key carries changes to it from one of the changed tables. */
 #define LIST_UNSEEN_TABLES \
     "SELECT c.oid::regclass, EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f' " \
-    "AND confrelid = ANY ($1::oid[]) AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))) " \
-    "FROM pg_class c LEFT JOIN pg_am m ON m.oid = relam WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 't' " \
-    "AND (relpersistence = 'u' OR amhandler <> 'heap_tableam_handler'::regproc) ORDER BY c.oid::regclass::text"
+    "AND confrelid = ANY ($1::oid[]) AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', " \
+    "'d'))) FROM pg_class c LEFT JOIN pg_am m ON m.oid = relam WHERE relkind = 'f' OR relkind = 'r' " \
+    "AND relpersistence <> 't' AND (relpersistence = 'u' OR amhandler <> 'heap_tableam_handler'::regproc) " \
+    "ORDER BY c.oid::regclass::text"
 /* clang-format on */
 enum { FILE_OID, FILE_NAME, FILE_IS_TOAST, FILE_IS_CATALOG, FILE_IS_SHARED };
 #define UNSEEN_TABLES_NAMED 10
@@ -151,6 +153,8 @@ static err *write_script(undoer *u, const undo_request *request, sink out)
     if (u->changes_catalog)
         TRY(copies_start(&u->copies, true, true));
     TRY(u->changes_catalog ? schema_undo(&u->copies, &u->script) : undo_only_rows(u));
+    summary->downloaded =
+        scratch_downloaded(u->copies.before.server) + scratch_downloaded(u->copies.after.server);
     if (summary->undone.count > 0)
         return script_finish(&u->script, copies_any(&u->copies), request->skips_conflicts, out);
     return summary->not_undone.count > 0

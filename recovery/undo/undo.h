@@ -13,6 +13,7 @@ typedef struct {
     uint32_t xid; /* that of the whole transaction, if a subtransaction was named */
     instant time;
     char *database;
+    uint64_t downloaded; /* by the copies, once they ran */
     /* Lines of text: what the script does, what it cannot do, and what its reader should know. */
     strings undone, not_undone, notes;
 } undo_summary;

@@ -4,8 +4,9 @@ import collections
 import io
 import itertools
 
+TOASTED = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 200) n)"
 VALUES = {
-    "text": ["''", r"E'a\tb\\N\n\\.\n''\"'", "'Zoë'", "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 200) n)"],
+    "text": ["''", r"E'a\tb\\N\n\\.\n''\"'", "'Zoë'", TOASTED],
     "float8": ["0.1::float8 + 0.2", "'-0'", "'NaN'", "1e-320", "1 / 3::float8"],
     "numeric": ["1.0", "1.00", "'NaN'"],
     "json": ["'{\"a\": 1,  \"a\": 2}'", "'null'"],
@@ -44,7 +45,8 @@ class Table:
         for n in range(3 * self.is_partitioned):
             yield f"CREATE TABLE {self.name}_{n} PARTITION OF {self.name} FOR VALUES WITH (MODULUS 3, REMAINDER {n})"
         if random.random() < 0.4:
-            yield f"CREATE TRIGGER a AFTER INSERT OR UPDATE OR DELETE ON {self.name} FOR EACH ROW EXECUTE FUNCTION audit()"
+            yield (f"CREATE TRIGGER a AFTER INSERT OR UPDATE OR DELETE ON {self.name} "
+                   "FOR EACH ROW EXECUTE FUNCTION audit()")
             yield f"ALTER TABLE {self.name} ENABLE {random.choice(['', 'ALWAYS'])} TRIGGER a"
 
 

@@ -35,7 +35,8 @@ def state_of(cluster, db="postgres"):
     """The lines of the database's schema, and a line for the rows of each table."""
     dump = cluster.tool("pg_dump", "--schema-only", "--encoding=UTF8", db).stdout
     # pg_dump shows the grants on "public" by how they differ from initdb's, and a new "public" has none of those.
-    schema = [line for line in dump.splitlines() if not re.match(r"$|--|\\(un)?restrict|\w+ \w+ ON SCHEMA public", line)]
+    ignored = re.compile(r"$|--|\\(un)?restrict|\w+ \w+ ON SCHEMA public")
+    schema = [line for line in dump.splitlines() if not ignored.match(line)]
     public = cluster.value("SELECT nspacl::text FROM pg_namespace WHERE nspname = 'public'", db=db)
     return schema + [public] + sorted(map(str, cluster.fingerprint().items()))
 

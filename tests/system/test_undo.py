@@ -2,10 +2,9 @@
 
 import threading
 
-import pytest
-
-from support.backups import add_rows, back_up
-from support.marks import on_all_versions, on_versions
+from support.backups import BACKUPS, add_rows, back_up
+from support.fault_proxy import FaultProxy
+from support.marks import on_all_versions, on_s3, on_versions
 from support.undoing import assert_state, commit, run_script, session, state_of, undo_arguments, write_script
 from support.usage import run_counted
 from support.waiting import wait_until
@@ -48,8 +47,8 @@ def test_later_work_stops_the_script_or_is_left_alone(primary, walc):
     primary.sql("ALTER TABLE owners RENAME post TO mail")
     assert primary.fingerprint() == before
 
-    skipped = [line.partition("skipped: public.")[2] for line in run_script(primary, script, "skip_conflicts").splitlines()]
-    assert sorted(skipped) == [
+    warnings = run_script(primary, script, "skip_conflicts").splitlines()
+    assert sorted(line.partition("skipped: public.")[2] for line in warnings) == [
         "late (id)=(101) has been changed or deleted since",
         "owners (id)=(1) collides with a newer row in owners_mail_key",
         "owners (id)=(5) has been changed or deleted since",
@@ -58,7 +57,7 @@ def test_later_work_stops_the_script_or_is_left_alone(primary, walc):
         "pets (id)=(4) refers through pets_owner_fkey to a row of public.owners that is gone",
         "wide (id)=(1) has a value in a column that has been added since",
     ]
-    assert primary.sql("TABLE owners ORDER BY id") == [(2, "m2"), (3, "m3"), (5, "later"), (6, "m6"), (7, None), (9, "m1")]
+    assert dict(primary.sql("TABLE owners")) == {2: "m2", 3: "m3", 5: "later", 6: "m6", 7: None, 9: "m1"}
     assert primary.sql("SELECT id FROM pets ORDER BY id") == [(2,), (3,), (5,), (6,), (7,)]
     assert primary.sql("TABLE visits ORDER BY id") == [(2, None), (101, "later")]
     assert primary.sql("TABLE wide") == [(1, "later")]
@@ -117,6 +116,10 @@ SHOP = """
     CREATE TABLE logs_2a PARTITION OF logs_2 DEFAULT;
     CREATE TABLE tickets (id serial PRIMARY KEY, body text);
     CREATE TABLE remade (id int PRIMARY KEY);
+    CREATE TABLE base (id int PRIMARY KEY, tag int DEFAULT 1);
+    CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (base);
+    CREATE TABLE keeper (tag int DEFAULT 2) INHERITS (base);
+    INSERT INTO base VALUES (1, 7); INSERT INTO heir VALUES (1, 8); INSERT INTO keeper VALUES (1, 9);
     CREATE TABLE prices (id int PRIMARY KEY, kept text, cents int NOT NULL DEFAULT 7 CHECK (cents > 0),
         label text COLLATE "C", euros int GENERATED ALWAYS AS (cents / 100) STORED) PARTITION BY RANGE (id);
     CREATE TABLE prices_0 PARTITION OF prices FOR VALUES FROM (0) TO (10);
@@ -139,7 +142,8 @@ SHOP = """
     GRANT SELECT ON totals, orders_old TO clerk; GRANT SELECT (label) ON prices TO clerk;
     COMMENT ON TABLE orders IS 'all of them'; COMMENT ON COLUMN prices.cents IS 'gross';
     ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO stranger;
-    ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO stranger; ALTER DEFAULT PRIVILEGES GRANT ALL ON TYPES TO stranger"""
+    ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO stranger;
+    ALTER DEFAULT PRIVILEGES GRANT ALL ON TYPES TO stranger"""
 
 
 @on_all_versions
@@ -155,9 +159,10 @@ def test_what_was_dropped_or_truncated_comes_back(primary, walc):
         "TRUNCATE tickets RESTART IDENTITY; INSERT INTO tickets (body) VALUES ('b'), ('other');"
         "DROP TABLE remade; CREATE TABLE remade (id int PRIMARY KEY); REVOKE ALL ON remade FROM stranger;"
         "DELETE FROM prices WHERE id = 1; UPDATE prices SET kept = 'x', cents = 1 WHERE id = 2;"
-        "ALTER TABLE prices DROP cents CASCADE, DROP label CASCADE",
+        "ALTER TABLE prices DROP cents CASCADE, DROP label CASCADE; ALTER TABLE base DROP tag",
     )
-    primary.sql("CREATE TABLE newer PARTITION OF prices DEFAULT", "INSERT INTO prices VALUES (6, 'later'), (10, 'later')")
+    primary.sql("CREATE TABLE newer PARTITION OF prices DEFAULT")
+    primary.sql("INSERT INTO prices VALUES (6, 'later'), (10, 'later')")
     result = write_script(walc, primary, xid)
     assert "brings back table public.orders_old with 9 rows" in result.script.read_text().partition("\\set")[0]
     assert "has 1 rows with newer keys" in run_script(primary, result.script)
@@ -198,7 +203,8 @@ def test_what_it_cannot_reverse_is_named(primary, walc):
         "REFRESH MATERIALIZED VIEW counted; SELECT lo_unlink(77777); CREATE ROLE added; CREATE TABLE made ()",
     )
     primary.sql("INSERT INTO strict VALUES (2)")
-    result = write_script(walc, primary, xid, expect=1)
+    result = write_script(walc, primary, xid, "--json", expect=1)
+    assert "public.plain: inserts 3 deleted rows" in result.json["undone"]
     for part in (
         "rows of public.retyped", "change to table public.retyped", "other changes to table public.widened",
         "values of b in public.keyless", "rows of public.spare", "cascade did to public.cache", "large objects",
@@ -223,7 +229,7 @@ def test_a_transaction_that_cannot_be_undone_gets_no_script(primary, walc):
         cursor.execute("ROLLBACK")
     empty = commit(primary, "SELECT")
     primary.sql("DROP DATABASE spare")
-    reasons = {aborted: "rolled back", empty: "no change", empty + 1: "databases", empty + 9: "wal-c check", "x": "--xid"}
+    reasons = {aborted: "rolled back", empty: "no change", empty + 1: "databases", empty + 9: "check", "x": "--xid"}
     for xid, reason in reasons.items():
         result = write_script(walc, primary, xid, expect=1)
         assert reason in result.stderr and not result.script.exists()
@@ -247,7 +253,8 @@ def test_a_withdrawn_insert_and_a_subtransaction_s_xid(primary, walc):
     """The index's expression holds the insert up, after it has found no conflict and written its row."""
     primary.sql(
         "CREATE FUNCTION held(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN "
-        "IF current_setting('application_name') = 'held' THEN PERFORM pg_advisory_xact_lock(1); END IF; RETURN $1; END $$",
+        "IF current_setting('application_name') = 'held' THEN PERFORM pg_advisory_xact_lock(1); END IF;"
+        "RETURN $1; END $$",
         "CREATE TABLE t (id int, n int); CREATE INDEX ON t (held(id)); ALTER TABLE t ADD PRIMARY KEY (id)",
     )
     back_up(walc, primary)
@@ -269,14 +276,25 @@ def test_a_withdrawn_insert_and_a_subtransaction_s_xid(primary, walc):
     assert primary.sql("TABLE t") == [(1, 5)]
 
 
-@pytest.mark.parametrize("rows", [300_000])
-def test_many_rows_need_no_more_memory_than_few(primary, walc, rows):
-    primary.sql(f"CREATE TABLE t AS SELECT n, repeat('x', 100) FROM generate_series(1, {rows}) n")
+@on_s3
+def test_few_rows_need_little_of_the_backup_and_many_little_memory(primary, walc, archive):
+    text = "(SELECT string_agg(md5(n || ' ' || k), '') FROM generate_series(1, 3) k) || repeat('x', 300)"
+    primary.sql(f"CREATE TABLE t AS SELECT n, {text} FROM generate_series(1, 150000) n")
     back_up(walc, primary)
-    xid = commit(primary, "DELETE FROM t")
-    primary.archive_wal()
-    script = walc.cwd / "undo.sql"
-    result, _, peak = run_counted(walc, *undo_arguments(walc, primary, xid), "-o", script, "--memory=32MB")
-    assert f"inserts {rows} deleted rows" in result.stdout and "after the commit" not in result.stderr
-    print(peak)
-    assert script.stat().st_size > 32 << 20
+    few, many = commit(primary, "DELETE FROM t WHERE n % 150 = 0"), commit(primary, "DELETE FROM t")
+    sizes = []
+
+    def weigh(request):
+        response = request.forward()
+        sizes.append(len(response.body))
+        return response
+
+    with FaultProxy(archive.minio) as proxy:
+        proxy.on("GET", "tar_partitions/", weigh)
+        result = write_script(walc.using(archive.via(proxy.endpoint)), primary, few)
+    assert "inserts 1000 deleted rows" in result.stdout and "after the commit" not in result.stderr
+    # It reads a few frames of the catalogs, whatever the cluster's size.
+    assert sum(sizes) < 3 << 20 and sum(archive.sizes(BACKUPS).values()) > 9 << 20
+
+    result, _, peak_mib = run_counted(walc, *undo_arguments(walc, primary, many), "--memory=32MB")
+    assert peak_mib < 48 < len(result.stdout) >> 20

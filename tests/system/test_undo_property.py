@@ -30,7 +30,7 @@ class Trial:
         other.execute("SET extra_float_digits = 3; SET lock_timeout = '5ms'")
         rows = [self.schema.insert(table, 15) for table in self.schema.tables * 2]
         for name in self.live, self.twin:
-            other.execute(";".join([f"CREATE SCHEMA {name}", f"SET search_path = {name}", *self.schema.definition, *rows]))
+            other.execute(";".join([f"CREATE SCHEMA {name}; SET search_path = {name}", *self.schema.definition, *rows]))
 
     def contents(self, name):
         return self.schema.contents(self.other, name)
@@ -94,12 +94,14 @@ class Trial:
 def test_tables_end_as_if_the_transaction_had_not_happened(clusters, walc, seed):
     seed += 1000 * clusters.postgres.major
     settings = {"autovacuum": False, "max_prepared_transactions": 1, **AWKWARD}
+    if seed % 2:
+        settings.update(wal_level="logical", wal_compression=True)
     cluster = clusters.new("primary", wal_segsize=1, **settings).archive_with(walc).start()
     with session(cluster) as mistaken, session(cluster) as other:
         trial = Trial(seed, mistaken, other)
-        # A backup can be taken while the transaction runs.
         back_up(walc, cluster)
         trial.do_other_work(10)
+        # In some trials the copies come from a backup that was taken while the transaction ran.
         xid = trial.make_mistake(lambda: back_up(walc, cluster) if seed % 3 == 1 else other.execute("CHECKPOINT"))
         trial.do_other_work(30)
         cluster.sql("VACUUM")

@@ -5,6 +5,7 @@ foreach(path ${UNDO_SQL})
     get_filename_component(name ${path} NAME_WE)
     file(READ ${path} bytes HEX)
     string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
-    file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/undo_${name}_sql.c CONTENT "const char undo_${name}_sql[] = \"${bytes}\";\n")
+    file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/undo_${name}_sql.c
+         CONTENT "const char undo_${name}_sql[] = \"${bytes}\";\n")
     list(APPEND SOURCES ${PROJECT_BINARY_DIR}/undo_${name}_sql.c)
 endforeach()

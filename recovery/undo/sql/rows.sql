@@ -57,7 +57,8 @@ BEGIN
         CALL pg_temp.undo_note(naming, x.old, format($q$
             NOT EXISTS (SELECT FROM %1$s n WHERE n."wal-c" = s."wal-c") AND EXISTS (
                 SELECT FROM ONLY %2$s t WHERE %3$s = %4$s AND age(t.xmin) BETWEEN 0 AND %5$s
-                AND NOT EXISTS (SELECT FROM %1$s n JOIN undo_places p ON p.change = n."wal-c" WHERE p.place = t.ctid))$q$,
+                AND NOT EXISTS (SELECT FROM %1$s n JOIN undo_places p ON p.change = n."wal-c"
+                                WHERE p.place = t.ctid))$q$,
             x.new, x.target, saved, present, since - 1),
             'seems to be back already, since an equal row has been written');
     END IF;
@@ -69,12 +70,14 @@ END $$;
 CREATE OR REPLACE PROCEDURE pg_temp.undo_delete(x record, condition text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    added name[] := ARRAY(SELECT unnest(pg_temp.undo_columns(x.target)) EXCEPT SELECT unnest(pg_temp.undo_columns(x.old)));
+    added name[] := ARRAY(SELECT unnest(pg_temp.undo_columns(x.target))
+                          EXCEPT SELECT unnest(pg_temp.undo_columns(x.old)));
 BEGIN
     IF added <> '{}' THEN
         CALL pg_temp.undo_note(x.label, x.new, format(
             '%s AND EXISTS (SELECT FROM undo_places p JOIN ONLY %s t ON t.ctid = p.place '
-            'WHERE p.change = s."wal-c" AND num_nonnulls(%s) > 0)', condition, x.target, pg_temp.undo_list('t.%I', added)),
+            'WHERE p.change = s."wal-c" AND num_nonnulls(%s) > 0)',
+            condition, x.target, pg_temp.undo_list('t.%I', added)),
             'has a value in a column that has been added since');
     END IF;
     EXECUTE format('DELETE FROM ONLY %s t USING %s s JOIN undo_places p ON p.change = s."wal-c" '
@@ -146,7 +149,7 @@ BEGIN
 END $$;
 
 -- The replica role checks no foreign keys, so no order of writes can fail, and no cascade can reach a later row.
--- This checks them once all is written: the rows that are back must have their parents, and those that went no children.
+-- This checks them once all is written: rows that are back must have their parents, and those that went no children.
 CREATE OR REPLACE PROCEDURE pg_temp.undo_check_references(x record)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -155,14 +158,16 @@ DECLARE
     f record;
 BEGIN
     FOR f IN SELECT k.conname, k.conrelid::regclass AS child, k.confrelid::regclass AS parent, e.*,
-                    (SELECT CASE relkind WHEN 'p' THEN '' ELSE 'ONLY' END FROM pg_class WHERE oid = conrelid) AS child_only,
-                    (SELECT CASE relkind WHEN 'p' THEN '' ELSE 'ONLY' END FROM pg_class WHERE oid = confrelid) AS parent_only,
+                    (SELECT 'ONLY' FROM pg_class WHERE oid = conrelid AND relkind <> 'p') AS child_only,
+                    (SELECT 'ONLY' FROM pg_class WHERE oid = confrelid AND relkind <> 'p') AS parent_only,
                     to_jsonb(k) ->> 'conperiod' = 'true' AS has_period
              FROM pg_constraint k, LATERAL (
                  SELECT array_agg(c.attname) AS referring, array_agg(p.attname) AS referred,
                         bool_or(c.attname <> ALL (saved) AND NOT c.atthasdef) AS stays_null,
-                        string_agg(format('t.%I %s s.%I', p.attname, pg_temp.undo_operator(op), c.attname), ' AND ') AS is_parent,
-                        string_agg(format('s.%I %s t.%I', p.attname, pg_temp.undo_operator(op), c.attname), ' AND ') AS is_child,
+                        string_agg(format('t.%I %s s.%I', p.attname, pg_temp.undo_operator(op), c.attname), ' AND ')
+                            AS is_parent,
+                        string_agg(format('s.%I %s t.%I', p.attname, pg_temp.undo_operator(op), c.attname), ' AND ')
+                            AS is_child,
                         string_agg(format('t.%I %s s.%1$I', p.attname, pg_temp.undo_operator(own)), ' AND ') AS is_same
                  FROM unnest(conkey, confkey, conpfeqop, conppeqop) AS u (child_column, parent_column, op, own)
                  JOIN pg_attribute c ON (c.attrelid, c.attnum) = (conrelid, child_column)

@@ -80,16 +80,14 @@ BEGIN
     INSERT INTO undo_filled VALUES (target);
 END $$;
 
--- Gives such columns their defaults where no values were saved, as in a partition that has been made since.
+-- Gives such columns their defaults in the partitions for which no values were saved, such as newer ones.
 CREATE OR REPLACE PROCEDURE pg_temp.undo_fill_others(parent regclass, columns name[])
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target regclass;
 BEGIN
-    FOR target IN WITH RECURSIVE family (id) AS (
-                      SELECT parent::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id)
-                  SELECT id FROM family JOIN pg_class ON oid = id
-                  WHERE relkind = 'r' AND id NOT IN (SELECT relation FROM undo_filled) LOOP
+    FOR target IN SELECT relid FROM pg_partition_tree(parent) JOIN pg_class ON oid = relid
+                  WHERE relkind = 'r' AND relid NOT IN (SELECT relation FROM undo_filled) LOOP
         RAISE WARNING 'no values were saved for %, so its rows get defaults', target;
         CALL pg_temp.undo_take(target);
         CALL pg_temp.undo_write(format('UPDATE ONLY %s SET %s', target, pg_temp.undo_list('%I = DEFAULT', columns)));
