@@ -9,8 +9,8 @@ def backed_up_source(walc, clusters):
     """`cold` lies in the tablespace at `.apart`, and `.backup` names the backup."""
     source = clusters.new("source", wal_segsize=1, autovacuum=False).start()
     source.apart = source.create_tablespace("apart")
-    source.sql("CREATE TABLE cold TABLESPACE apart AS SELECT n, repeat(md5(n::text), 32) FROM generate_series(1, 3000) n",
-               "VACUUM FREEZE cold")
+    rows = "SELECT n, repeat(md5(n::text), 32) FROM generate_series(1, 3000) n"
+    source.sql(f"CREATE TABLE cold TABLESPACE apart AS {rows}", "VACUUM FREEZE cold")
     source.cold = source.value("SELECT pg_relation_filepath('cold')")
     source.backup = back_up(walc, source.archive_with(walc))
     source.archive_wal()

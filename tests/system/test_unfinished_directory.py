@@ -9,7 +9,7 @@ import pytest
 from support.backups import add_rows, back_up, backup_names
 from support.fault_proxy import FaultProxy, error
 from support.health import states
-from support.locks import keys_for, through_profile
+from support.locks import keys_denied, keys_for, through_profile
 from support.marks import on_s3
 from support.metrics import await_metrics, parse
 from support.ports import free_port
@@ -168,7 +168,8 @@ def test_status_shows_the_fill_and_explains_a_start_without_the_library(source, 
     assert figures["fill_missing_bytes"] == status(bare_walc, copy)["fill"]["missing"] > 0
     assert figures["fill_unfinished"] == figures["archive_holds"] == 1 and figures["condition:fill"] == 0
 
-    copy.tool("pg_ctl", "start", "-w", "-D", copy.data, "-l", copy.log_path, "-o", "-c shared_preload_libraries=", expect=1)
+    without = ("-o", "-c shared_preload_libraries=")
+    copy.tool("pg_ctl", "start", "-w", "-D", copy.data, "-l", copy.log_path, *without, expect=1)
     assert "pg_replslot/wal-c.unfinished" in copy.log
     state, text = fill_condition(status(bare_walc, copy))
     assert state == "failed" and "command line" in text and "PANIC" in text
@@ -214,19 +215,29 @@ def test_the_fill_shows_while_the_store_is_down(source, clusters, walc, bare_wal
 
 
 @on_s3
-def test_holds_under_narrow_permissions(source, clusters, walc, bare_walc, archive):
+def test_holds_under_narrow_permissions(source, clusters, walc, bare_walc, archive, workdir):
     page = (REPOSITORY / "docs/security.md").read_text().replace(":::backups", f":::{archive.bucket}")
     reader = json.loads(page.split("### Reader")[1].split("```json")[1].split("```")[0])
     read_only = {**reader, "Statement": reader["Statement"][:-1]}
-    in_branch = {"Effect": "Allow", "Action": "s3:*", "Resource": f"arn:aws:s3:::{archive.bucket}/prod/wal-c/branches/team/*"}
+    team = "wal-c/branches/team/"
+    in_branch = {"Effect": "Allow", "Action": "s3:*", "Resource": f"arn:aws:s3:::{archive.bucket}/prod/{team}*"}
     create_branch(walc, clusters, "team").stop()
 
     for name, policy, options, folder in [
         ("reader", reader, [], ""),
-        ("team", {**reader, "Statement": [*read_only["Statement"], in_branch]}, ["--branch=team"], "wal-c/branches/team/"),
+        ("team", {**reader, "Statement": [*read_only["Statement"], in_branch]}, ["--branch=team"], team),
         ("read-only", read_only, [], None),
     ]:
         copy = thin_copy(through_profile(walc, keys_for(archive.minio, policy), name), clusters, source, *options)
         assert [key.partition(HOLDS)[0] for key in holds(archive)] == ([] if folder is None else [folder])
         assert len(walc("expire", "--keep-full=1", "--json").json["holds"]) == (folder is not None)
         assert "WARNING" not in bare_walc("discard", copy.data).stderr and holds(archive) == []
+
+    # Only the mark as it is now can stand in for the hold of a server that will take writes.
+    source.stop()
+    walc("branch", "delete", "team", "--confirm", "--force")
+    unable = through_profile(walc, keys_denied(archive, "s3:PutObject", "wal-c/leases/*"), "unable")
+    instant = ("restore", workdir / "instant", "--instant", "--no-start", "-T", f"{source.apart}={workdir}/moved")
+    assert "backup-mark" in unable(*instant, expect=1).stderr
+    walc("backup-mark", source.backup)
+    unable(*instant)
