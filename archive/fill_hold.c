@@ -46,7 +46,10 @@ err *fill_hold_put(archive *a, archive *home, const char *backup, uint64_t id, c
         e = record_replace(a->store, key, record, RECORD_COMPACT);
     }
     if (err_is(e, ERR_DENIED))
-        e = err_hint(e, "allow writing and deleting " HOLD_PREFIX "*, or run `wal-c backup-mark %s`", backup);
+        e = err_first(err_hint(err_new(ERR_DENIED, "%s", err_message(e)),
+                               "allow writing and deleting " HOLD_PREFIX "*, or run `wal-c backup-mark %s`",
+                               backup),
+                      e);
     return err_wrap(e, "protect backup %s from expiry", backup);
 }
 
