@@ -7,6 +7,7 @@ err *recovery_setup_begin_check(const recovery_setup *setup, host_request host)
 {
     const new_server *server = setup->server;
     host.changes = &server->changes;
+    host.has_found_programs = host.programs != NULL;
     host.programs = host.programs ? host.programs : server->programs;
     host.is_standby = new_server_is_standby(server);
     host.starts_here = new_server_starts_here(server);

@@ -28,8 +28,11 @@ void host_fit_find_programs(host_fit *fit)
     if (fit->knows_programs)
         return;
     fit->knows_programs = true;
-    log_and_free(LOG_DEBUG,
-                 server_find_programs(fit->request.major_version, fit->request.programs, &fit->programs));
+    if (fit->request.has_found_programs)
+        fit->programs = str_copy(fit->request.programs);
+    else
+        log_and_free(LOG_DEBUG,
+                     server_find_programs(fit->request.major_version, fit->request.programs, &fit->programs));
     fit->libraries = fit->programs ? library_directory(fit->programs) : NULL;
 }
 

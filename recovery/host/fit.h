@@ -24,6 +24,7 @@ typedef struct {
     const char *programs;             /* NULL searches */
     const char *old_directory;        /* of the server that the files come from; may be NULL */
     const skipped_databases *skipped; /* may be NULL */
+    bool has_found_programs;          /* `programs` is what `server_find_programs` gave */
     bool is_standby;
     bool starts_here;        /* by us or by Patroni */
     bool replaces_neighbour; /* it succeeds a server on this host, whose port and log will be free */

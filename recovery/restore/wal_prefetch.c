@@ -1,5 +1,6 @@
 #include "recovery/restore/wal_prefetch.h"
 
+#include "archive/wal_objects.h"
 #include "backup/catalog/readings.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -15,13 +16,6 @@
 #define SHORT_REPLAY_SEGMENTS 8
 
 typedef struct {
-    const wal_path *path;
-    lsn from, first;
-    char *folder;
-    bool notes_relations;
-} prefetcher;
-
-typedef struct {
     file_writer file;
     wal_reader *reader;
 } tee;
@@ -35,6 +29,15 @@ typedef struct {
     bool notes_relations;
     named_relations named;
 } sighting;
+
+typedef struct {
+    const wal_path *path;
+    lsn from, first;
+    char *folder;
+    bool notes_relations;
+    size_t count;
+    sighting *seen; /* one for each segment */
+} prefetcher;
 
 static err *note_record(void *context, const wal_record *record)
 {
@@ -97,18 +100,44 @@ static err *fetch_segment(void *context, size_t index, void *sightings)
     return NULL;
 }
 
+static err *fetch_segments(void *argument)
+{
+    prefetcher *p = argument;
+    unsigned threads = p->count <= SHORT_REPLAY_SEGMENTS ? SHORT_REPLAY_SEGMENTS : PREFETCH_THREADS;
+    return run_for_each(threads, p->seen, p->count, fetch_segment, p);
+}
+
+/* The server asks for the history of the timeline that it follows twice, before it replays anything. */
+static err *fetch_history(void *argument)
+{
+    const prefetcher *p = argument;
+    timeline_id id = history_timeline(p->path->history);
+    const timeline *followed = timeline_tree_find(p->path->tree, id);
+    if (!followed || !followed->has_history_file)
+        return NULL;
+    AUTO_FREE char *path = path_join(p->folder, history_name(id).text);
+    AUTO_BUF buf text = {0};
+    err *e = wal_object_read(p->path->archive, history_name(id).text,
+                             collector_sink(&(collector){&text, SIZE_MAX}));
+    if (!e)
+        e = file_replace(path, text.data, text.length);
+    /* The segments must be read all the same, for what they show. */
+    log_and_free(LOG_DEBUG, err_wrap(e, "fetch a history ahead"));
+    return NULL;
+}
+
 err *wal_prefetch(const wal_path *path, lsn from, lsn until, lsn vital_until, const char *data_directory,
                   uint64_t room, bool accept_gap, server_limits *limits, named_relations *named)
 {
     uint32_t size = path->tree->segment_size;
     AUTO_FREE char *folder = str_format("%s/pg_wal/" PREFETCHED_FOLDER, data_directory);
-    prefetcher p = {path, from, segment_start(from, size), folder, named != NULL};
-    size_t count = MIN(divide_up(until - p.first, size), MIN(PREFETCH_BYTES, room) / size);
+    lsn first = segment_start(from, size);
+    size_t count = MIN(divide_up(until - first, size), MIN(PREFETCH_BYTES, room) / size);
     AUTO_FREE sighting *seen = mem_zeroed(count, sizeof(sighting));
+    prefetcher p = {path, from, first, folder, named != NULL, count, seen};
     err *e = count > 0 ? dir_create_all(folder) : NULL;
-    if (!e)
-        e = run_for_each(count <= SHORT_REPLAY_SEGMENTS ? SHORT_REPLAY_SEGMENTS : PREFETCH_THREADS, seen,
-                         count, fetch_segment, &p);
+    if (!e && count > 0)
+        e = RUN_TOGETHER(&p, fetch_segments, fetch_history);
     for (size_t i = 0; named && i < count; i++) {
         named_relations_add_all(named, &seen[i].named);
         VEC_FREE(&seen[i].named);

@@ -37,11 +37,11 @@ class Together:
         return hold
 
 
-def stop_after_some_wal(sandbox, primary, walc):
+def stop_after_some_wal(sandbox, primary, walc, table="t"):
     """Returns the cluster's contents, and the name of the first segment that it never wrote."""
     walc("backup-push", primary.data, on=primary)
     for number in range(2):
-        primary.sql(f"CREATE TABLE t{number} AS SELECT generate_series(1, 1000) AS n")
+        primary.sql(f"CREATE TABLE {table}{number} AS SELECT generate_series(1, 1000) AS n")
         primary.switch_wal()
     primary.sql("INSERT INTO t0 VALUES (0)")
     contents = primary.fingerprint()
@@ -81,12 +81,26 @@ def test_the_end_of_recovery_asks_together_and_nothing_twice(sandbox, primary, c
 
 
 @on_s3
-def test_the_worker_is_not_asked_for_what_the_plan_knows_to_be_absent(sandbox, primary, clusters, archive, walc, minio):
-    contents, missing = stop_after_some_wal(sandbox, primary, walc)
+def test_a_short_replay_on_a_later_timeline_asks_only_for_its_end(sandbox, primary, clusters, archive, walc, minio):
+    stop_after_some_wal(sandbox, primary, walc)
+    contents, missing = stop_after_some_wal(sandbox, clusters.restore(walc), walc, table="u")
+    data = sandbox.path / "copy"
     with FaultProxy(minio) as proxy:
-        new = clusters.restore(walc.using(archive.via(proxy.endpoint)), "--as-copy", "--set", "recovery_prefetch=off")
-        assert new.fingerprint() == contents
-    assert proxy.count("GET", rf"wal_005/{missing}") == 1
+        while_recovering = []
+
+        def note(request):
+            if (data / "postmaster.pid").exists():
+                while_recovering.append(os.path.basename(request.path))
+
+        proxy.on("GET", r"/wal_005/[\w.]+$", note)
+        end = Together(proxy, rf"{missing}\.zst", r"00000002\.history\.zst", once=(data / "postmaster.pid").exists)
+        options = ("--as-copy", "--set", "recovery_prefetch=off")
+        copy = clusters.restore(walc.using(archive.via(proxy.endpoint)), *options, name="copy")
+        assert copy.fingerprint() == contents
+    # `restore` itself reads the last segments meanwhile, to find the last commit.
+    asked = [name for name in while_recovering if "history" in name or name >= missing]
+    assert end.have_met and sorted(asked) == ["00000002.history.zst", f"{missing}.zst", "00000003.history.zst"]
+    assert not (data / "pg_wal/wal-c.prefetched").exists()
 
 
 class Replaying(Node):

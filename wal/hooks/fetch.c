@@ -78,6 +78,19 @@ err *wal_fetch_install(archive *a, const fetch_request *request, staged_file *se
     return NULL;
 }
 
+/* The server reads the history that it follows before its first segment, and keeps it from then on. */
+static void remove_prefetched_histories(const char *folder)
+{
+    AUTO_STRINGS strings files = {0};
+    wal_name name;
+    err_free(dir_list(folder, &files));
+    VEC_EACH (file, &files) {
+        AUTO_FREE char *path = path_join(folder, *file);
+        if (wal_name_parse(*file, &name) && name.kind == WAL_TIMELINE_HISTORY)
+            unlink(path);
+    }
+}
+
 err *wal_fetch_prefetched(archive *a, const fetch_request *request)
 {
     AUTO_FREE char *folder = wal_file_beside(request->destination, PREFETCHED_FOLDER);
@@ -86,8 +99,23 @@ err *wal_fetch_prefetched(archive *a, const fetch_request *request)
     if (!e)
         e = wal_fetch_install(a, request, &segment);
     staged_close(&segment);
+    remove_prefetched_histories(folder);
     rmdir(folder);
     return e;
+}
+
+bool wal_fetch_prefetched_history(const fetch_request *request)
+{
+    wal_name name;
+    if (!wal_name_parse(request->name, &name) || name.kind != WAL_TIMELINE_HISTORY ||
+        !text_equal(path_base(request->destination), "RECOVERYHISTORY"))
+        return false;
+    AUTO_FREE char *folder = wal_file_beside(request->destination, PREFETCHED_FOLDER);
+    AUTO_FREE char *path = path_join(folder, request->name);
+    if (link(path, request->destination) != 0)
+        return false;
+    served_again_allow(request->destination);
+    return true;
 }
 
 typedef struct {

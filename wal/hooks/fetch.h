@@ -4,7 +4,7 @@
 #include "archive/archive.h"
 #include "base/staged.h"
 
-/* Inside pg_wal: segments that `restore` fetched while the files downloaded. */
+/* Inside pg_wal: the WAL that `restore` fetched while the files downloaded. */
 #define PREFETCHED_FOLDER "wal-c.prefetched"
 /* Inside pg_wal. While it exists, a standby is served as if with `follow_tail`. */
 #define FOLLOW_TAIL_FILE "wal-c.follow-tail"
@@ -35,3 +35,5 @@ MUST_USE err *wal_fetch_install(archive *a, const fetch_request *request, staged
 
 /* Installs the segment if `restore` has fetched it already. ERR_NOT_FOUND if it has not. */
 MUST_USE err *wal_fetch_prefetched(archive *a, const fetch_request *request);
+/* The same for a history file, which the server asks for more than once. False if it must be fetched. */
+bool wal_fetch_prefetched_history(const fetch_request *request);

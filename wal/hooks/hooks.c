@@ -120,7 +120,8 @@ static err *fetch_through_worker(const worker_config *config, archive *a, const 
 static err *fetch(const worker_config *config, const fetch_request *request, bool *found)
 {
     archive *a = NULL;
-    if ((*found = served_again(request->name, request->destination)))
+    *found = served_again(request->name, request->destination) || wal_fetch_prefetched_history(request);
+    if (*found)
         return NULL;
     TRY(archive_open(config->archive, &a));
     /* Only recovery reads forward; pg_rewind names its destinations differently and reads backward. */

@@ -51,9 +51,10 @@ struct missing_file {
     local_state in_pg_wal;
     lsn local_end; /* where the records of that segment in pg_wal end */
     bool is_standby;
-    bool takes_tails; /* an unfinished segment may be served */
-    tail_span wanted; /* the stretch to take from tails; zeros until they are listed */
-    tail_list tails;  /* of this segment and later ones */
+    bool takes_tails;    /* an unfinished segment may be served */
+    tail_span wanted;    /* the stretch to take from tails; zeros until they are listed */
+    tail_list tails;     /* of this segment and later ones */
+    history own_history; /* of its timeline, if that was read beside the listings */
     sink out;
     bool found;
 };
@@ -330,7 +331,7 @@ static err *resolve_with_tree(missing_file *m, timeline_tree *tree)
 }
 
 /* The tree that a segment's absence depends on: its own timeline, and any later ones. */
-static err *load_relevant_timelines(const missing_file *m, timeline_tree *tree)
+static err *load_relevant_timelines(missing_file *m, timeline_tree *tree)
 {
     bool newest = m->following.count < OBJECTS_LOOKED_AT &&
                   (m->following.count == 0 || VEC_LAST(&m->following)->name.timeline == m->name.timeline);
@@ -339,9 +340,10 @@ static err *load_relevant_timelines(const missing_file *m, timeline_tree *tree)
     if (!newest || !owner.segment_size || archive_branch_name(m->archive))
         return timeline_tree_load(m->archive, TIMELINES_ONLY, tree);
 
-    history loaded = {0};
+    history loaded = m->own_history;
+    m->own_history = (history){0};
     *tree = (timeline_tree){.segment_size = owner.segment_size};
-    if (m->name.timeline > 1)
+    if (m->name.timeline > 1 && loaded.count == 0)
         TRY(err_ignore(ERR_NOT_FOUND, wal_object_history(m->archive, m->name.timeline, &loaded)));
     if (loaded.count > 0)
         VEC_PUSH(&tree->timelines,
@@ -430,6 +432,7 @@ void missing_file_free(missing_file *m)
     wal_objects_free(&m->following);
     VEC_FREE(&m->marks);
     tail_list_free(&m->tails);
+    history_free(&m->own_history);
     free(m);
 }
 
@@ -451,15 +454,33 @@ bool missing_file_is_expected(const fetch_request *request, const control *local
            wal_name_start(&name, size) == segment_start(role.planned_end, size);
 }
 
-err *missing_file_list(missing_file *m)
+/* A failure is left for `load_relevant_timelines` to meet again, if the history is needed after all. */
+static err *read_own_history(void *argument)
 {
-    TRY(archive_load_branch(m->archive));
-    if (m->name.kind == WAL_SEGMENT)
-        TRY(examine_pg_wal(m));
+    missing_file *m = argument;
+    if (!err_succeeded(wal_object_history(m->archive, m->name.timeline, &m->own_history)))
+        history_free(&m->own_history);
+    return NULL;
+}
+
+static err *list_tails_and_following(void *argument)
+{
+    missing_file *m = argument;
     /* Tails first, so that a segment which replaces them meanwhile shows in one listing or the other. */
     if (m->name.kind == WAL_SEGMENT && m->takes_tails)
         TRY(find_tails(m));
     return archive_inherits(m->archive, m->name.timeline) ? NULL : list_following(m);
+}
+
+err *missing_file_list(missing_file *m)
+{
+    TRY(archive_load_branch(m->archive));
+    if (m->name.kind != WAL_SEGMENT)
+        return list_tails_and_following(m);
+    TRY(examine_pg_wal(m));
+    bool needs_history =
+        m->name.timeline > 1 && m->in_pg_wal != LOCAL_WHOLE && !archive_branch_name(m->archive);
+    return RUN_TOGETHER(m, list_tails_and_following, needs_history ? read_own_history : NULL);
 }
 
 static err *resolve(missing_file *m)
