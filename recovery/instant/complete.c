@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/process.h"
@@ -87,7 +88,7 @@ static err *adopt(const char *data_directory)
     /* The original may still exist, and each gives up its own hold. */
     AUTO_FILL_SOURCE fill_source source = {0};
     TRY(fill_source_load(data_directory, &source));
-    source.hold_id = fill_hold_id_of(data_directory);
+    source.hold_id = random64();
     TRY(fill_source_save(&source, data_directory));
     return fill_map_error(&d, fill_map_adopt(&d.map));
 }

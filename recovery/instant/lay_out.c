@@ -190,7 +190,7 @@ err *lay_out(const lay_out_job *job, unpack_totals *totals)
 {
     const char *root = job->files.destination->root;
     *totals = (unpack_totals){.downloaded = job->outline->downloaded};
-    layout l = {job, totals, root, fill_source_of(job->files.chain, job->through, fill_hold_id_of(root))};
+    layout l = {job, totals, root, fill_source_of(job->files.chain, job->through)};
     err *e = place_all(&l);
     if (!e)
         e = RUN_TOGETHER(&l, write_first_files, make_placeholders, write_state, hold_chain);

@@ -1,31 +1,19 @@
 #include "recovery/instant/source.h"
 
-#include <string.h>
-
 #include "archive/fill_hold.h"
 #include "base/file.h"
 #include "base/hash.h"
-#include "base/process.h"
 #include "base/staged.h"
 #include "base/text.h"
 #include "fillmap/names.h"
-#include "postgres/ownership.h"
 
-uint64_t fill_hold_id_of(const char *data_directory)
-{
-    AUTO_FREE char *host = process_host_name();
-    AUTO_FREE char *place =
-        str_format("%s %s %s", host, data_directory, directory_identity(data_directory).text);
-    return hash64(place, strlen(place), 0);
-}
-
-fill_source fill_source_of(const chain *members, const archive *through, uint64_t hold_id)
+fill_source fill_source_of(const chain *members, const archive *through)
 {
     const backup_info *newest = members->items[0].backup;
     fill_source source = {.index_hash = newest->index.hash,
                           .home = str_copy(archive_branch_name(newest->home)),
                           .branch = str_copy(archive_branch_name(through)),
-                          .hold_id = hold_id};
+                          .hold_id = random64()};
     VEC_EACH (member, members)
         strings_add(&source.members, str_copy(member->backup->name));
     return source;

@@ -11,9 +11,7 @@ typedef struct {
     uint64_t hold_id;
 } fill_source;
 
-/* It is the same for a second try in one directory, which so replaces the first one's hold. */
-uint64_t fill_hold_id_of(const char *data_directory);
-fill_source fill_source_of(const chain *members, const archive *through, uint64_t hold_id);
+fill_source fill_source_of(const chain *members, const archive *through);
 MUST_USE err *fill_source_save(const fill_source *source, const char *data_directory);
 /* Free `out` after a failure too. */
 MUST_USE err *fill_source_load(const char *data_directory, fill_source *out);

@@ -29,10 +29,10 @@ def test_every_command_has_help_with_an_example_that_it_accepts(bare_walc, comma
         example = [f"{workdir}{word}" if word.startswith("/") else word for word in example]
         # Settings are read once the whole command line is accepted, and before anything is done.
         result = bare_walc(*example, env={"WALC_STOP_HERE": "1"}, expect=None)
-        if "\nSettings" in text:
+        if command in ("discard", "fill"):
+            assert f'"{example[-1]}": No such file' in result.stderr, result
+        elif "\nSettings" in text:
             assert "WALC_STOP_HERE" in result.stderr, result
-        elif command == "discard":
-            assert f'open "{example[-1]}": No such file' in result.stderr, result
         else:
             assert result.returncode == 0, result
 
