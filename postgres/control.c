@@ -25,6 +25,7 @@ err *control_parse(const buf *bytes, control *out)
                      .state = load_u32(at + 16),
                      .checkpoint = load_u64(at + 32),
                      .timeline = load_u32(at + 48),
+                     .logs_whole_pages = at[56] != 0,
                      .min_recovery_point = load_u64(at + 136),
                      .min_recovery_timeline = load_u32(at + 144),
                      .page_size = load_u32(at + 216),

@@ -19,7 +19,8 @@ typedef struct {
     uint32_t catalog_version;
     uint32_t state; /* a cluster_state, or one that passes in moments */
     lsn checkpoint;
-    timeline_id timeline; /* of the checkpoint */
+    timeline_id timeline;  /* of the checkpoint */
+    bool logs_whole_pages; /* full_page_writes, at the checkpoint */
     lsn min_recovery_point;
     timeline_id min_recovery_timeline;
     uint32_t page_size;

@@ -28,6 +28,7 @@
 #define SLOWEST_POLL_SECONDS 0.02
 #define PROGRESS_SECONDS 0.2
 #define STOP_SECONDS 30
+#define SHORT_REPLAY_BYTES GIB
 #define FEWEST_FREE_SEGMENTS 2
 
 typedef struct {
@@ -127,6 +128,20 @@ static bool promotes_quickly(const starter *s)
            s->job->setup->hooks != HOOKS_NONE && s->job->skipped->count == 0;
 }
 
+/*
+ * A server that reads ahead asks twice for the first missing segment. That gains nothing while every page
+ * comes with the WAL, and a short replay still has it in memory when it changes again.
+ */
+static bool need_not_read_ahead(const starter *s)
+{
+    const recovery_plan *plan = s->job->setup->plan;
+    control cluster = {0};
+    err_free(control_read(s->process.data_directory, &cluster, NULL));
+    return plan->backup->server_version >= 150000 && cluster.logs_whole_pages &&
+           plan->end - plan->backup->start <= SHORT_REPLAY_BYTES &&
+           !conf_settings_find(&s->job->setup->fit->wanted.settings, "recovery_prefetch");
+}
+
 static err *start_and_await(starter *s, const char *options)
 {
     err *e = server_start(&s->process, options);
@@ -139,7 +154,8 @@ static err *recover(starter *s)
      * gone. */
     AUTO_FREE char *options = recovery_config_options(s->job->setup);
     if (promotes_quickly(s))
-        str_replace(&options, str_format("%s -c " QUICK_PROMOTION_SETTING, options));
+        str_replace(&options, str_format("%s -c " QUICK_PROMOTION_SETTING "%s", options,
+                                         need_not_read_ahead(s) ? " -c recovery_prefetch=off" : ""));
     for (;;) {
         err *e = start_and_await(s, options);
         control cluster = {0};

@@ -1,5 +1,7 @@
 """A server on unfinished files takes writes before its first checkpoint, yet never promotes short of its end."""
 
+import re
+
 from support.archive import wal_key
 from support.hooks import flipped
 from support.marks import on_all_versions
@@ -31,6 +33,7 @@ def test_it_replays_all_skips_the_checkpoint_and_survives_a_crash_before_that(sa
     for options, expected in ((["--to-name", "point"], at_point), ([], at_end)):
         server = clusters.restore(walc, "--instant", *options)
         assert REQUESTED in server.log and CHECKPOINT not in server.log
+        assert len(re.findall(r" \w{24} is not in the archive", server.log)) == (0 if options else 1)
         assert not (server.data / "promote").exists() and "delay" not in (server.data / "postmaster.opts").read_text()
         assert server.fingerprint() == expected
         server.sql("CREATE TABLE afterwards AS SELECT 1 AS n")
