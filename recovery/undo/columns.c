@@ -128,8 +128,8 @@ static err *save_values(const copies *c, const relation *table, const PGresult *
     TRY(script_add_rows(s, &c->before, query, &count));
     script_add(s, "CALL pg_temp.undo_fill(%s, 'pg_temp.%s', %s);\n", target, saved.text,
                PQgetvalue(keys, key, KEY_SIZE));
-    script_does(s, "%s: gives %" PRIu64 " rows their values of %s, by %s", table->name, count,
-                names + strlen(", "), PQgetvalue(keys, key, KEY_NAMES));
+    script_moves_rows(s, "%s: gives %" PRIu64 " rows their values of %s, by %s", table->name, count,
+                      names + strlen(", "), PQgetvalue(keys, key, KEY_NAMES));
     return NULL;
 }
 

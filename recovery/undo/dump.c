@@ -160,6 +160,8 @@ char *dump_entry_describe(const dump_entry *entry)
     AUTO_FREE char *kind = str_copy(entry->kind);
     for (char *letter = kind; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
+    if (text_equal(kind, "table attach"))
+        return str_format("attachment of partition %s.%s", entry->schema, entry->name);
     if (text_equal(kind, "acl") || text_equal(kind, "comment"))
         return str_format("%s on %s%s%s", *kind == 'a' ? "grants" : kind, entry->name,
                           *entry->schema ? " in schema " : "", entry->schema);

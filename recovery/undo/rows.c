@@ -22,24 +22,15 @@
 #define CREATE_STEPS "CREATE TEMP TABLE steps (n bigint, old_table oid, old tid, new_table oid, new tid)"
 #define IS_FIRST_STEP "NOT EXISTS (SELECT FROM steps p WHERE p.new_table = s.old_table AND p.new = s.old)"
 #define NEXT_STEP "FROM steps s WHERE s.old_table = v.relation AND s.old = v.place"
-static const char *const find_old_versions[] = {
-    "ANALYZE steps",
-    "CREATE TEMP TABLE versions AS SELECT n AS change, old_table AS relation, old AS place, "
-    "false AS is_update FROM steps s WHERE old IS NOT NULL AND " IS_FIRST_STEP " ORDER BY 2, 3",
-    "CREATE INDEX ON versions (relation, place)",
-    "SET enable_seqscan = off",
-    NULL};
-static const char *const find_new_versions[] = {
-    "CREATE INDEX ON steps (old_table, old)",
-    "ANALYZE steps",
-    "CREATE TEMP TABLE versions AS WITH RECURSIVE v (change, origin, relation, place) AS ("
-    "SELECT n, old_table, new_table, new FROM steps s WHERE " IS_FIRST_STEP " UNION ALL "
-    "SELECT change, origin, new_table, new FROM v, LATERAL (SELECT new_table, new " NEXT_STEP " OFFSET 0) s) "
-    "SELECT change, relation, place, origin = relation AS is_update FROM v "
-    "WHERE place IS NOT NULL AND NOT EXISTS (SELECT " NEXT_STEP ") ORDER BY 2, 3",
-    "CREATE INDEX ON versions (relation, place)",
-    "SET enable_seqscan = off",
-    NULL};
+#define FIND_OLD_VERSIONS \
+    "CREATE TEMP TABLE versions AS SELECT n AS change, old_table AS relation, old AS place, " \
+    "false AS is_update FROM steps s WHERE old IS NOT NULL AND " IS_FIRST_STEP " ORDER BY 2, 3"
+#define FIND_NEW_VERSIONS \
+    "CREATE TEMP TABLE versions AS WITH RECURSIVE v (change, origin, relation, place) AS (" \
+    "SELECT n, old_table, new_table, new FROM steps s WHERE " IS_FIRST_STEP " UNION ALL " \
+    "SELECT change, origin, new_table, new FROM v, LATERAL (SELECT * " NEXT_STEP " OFFSET 0) s) " \
+    "SELECT change, relation, place, origin = relation AS is_update FROM v " \
+    "WHERE place IS NOT NULL AND NOT EXISTS (SELECT " NEXT_STEP ") ORDER BY 2, 3"
 #define COUNT_VERSIONS "SELECT count(*), count(*) FILTER (WHERE is_update) FROM versions WHERE relation = $1"
 #define FETCH_VERSIONS \
     "SELECT v.change, r.* FROM pg_temp.versions v, LATERAL (SELECT %s FROM ONLY %s t " \
@@ -149,25 +140,32 @@ static bool has_versions(const changed_table *table, bool is_old)
     return table->file && (is_old ? table->file->ends_rows : table->file->makes_rows);
 }
 
+static err *join_steps(const copy *c, bool is_old, step_writer *w)
+{
+    TRY(session_query(c->session, CREATE_STEPS, NULL, NULL));
+    TRY(session_copy_in(c->session, "COPY steps FROM STDIN", write_steps, w));
+    if (!is_old)
+        TRY(session_query(c->session, "CREATE INDEX ON steps (old_table, old)", NULL, NULL));
+    TRY(session_query(c->session, "ANALYZE steps", NULL, NULL));
+    TRY(session_query(c->session, is_old ? FIND_OLD_VERSIONS : FIND_NEW_VERSIONS, NULL, NULL));
+    TRY(session_query(c->session, "CREATE INDEX ON versions (relation, place)", NULL, NULL));
+    /* A scan of a user's table would download all of it. */
+    return session_query(c->session, "SET enable_seqscan = off", NULL, NULL);
+}
+
 /* Both copies get the same steps under the same numbers, and that is what pairs old rows with new ones. */
 static err *find_versions(void *unused, size_t index, void *reader)
 {
     (void)unused;
     row_reader *r = reader;
     bool is_old = index == 0, is_needed = false;
-    const copy *c = is_old ? &r->copies->before : &r->copies->after;
     step_writer w = {.transaction = r->copies->transaction};
     VEC_EACH (table, r->tables) {
         is_needed |= has_versions(table, is_old);
         if (table->file)
             *ID_MAP_ENSURE(&w.tables, table->before->file, const relation *) = table->before;
     }
-    err *e = is_needed ? session_query(c->session, CREATE_STEPS, NULL, NULL) : NULL;
-    if (is_needed && !e)
-        e = session_copy_in(c->session, "COPY steps FROM STDIN", write_steps, &w);
-    for (const char *const *sql = is_old ? find_old_versions : find_new_versions; is_needed && !e && *sql;
-         sql++)
-        e = session_query(c->session, *sql, NULL, NULL);
+    err *e = is_needed ? join_steps(is_old ? &r->copies->before : &r->copies->after, is_old, &w) : NULL;
     r->step_counts[index] = w.count;
     id_map_free(&w.tables, NULL);
     id_map_free(&w.moving, NULL);
@@ -285,7 +283,7 @@ static err *save_table(row_reader *r, const changed_table *table)
     add_count(&parts, "deletes", after.rows - after.updates, "inserted");
     AUTO_FREE char *actions = strings_join(&parts, ", ");
     if (parts.count > 0)
-        script_does(r->script, "%s: %s", table->before->name, actions);
+        script_moves_rows(r->script, "%s: %s", table->before->name, actions);
     return NULL;
 }
 

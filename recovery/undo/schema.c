@@ -218,8 +218,8 @@ static err *load_table(restorer *r, const relation *table)
     script_add(r->script, *names ? "\nCOPY %s (%s) FROM stdin;\n" : "\nCOPY %s%s FROM stdin;\n", table->name,
                names);
     TRY(err_wrap(script_add_rows(r->script, &r->copies->before, query, &count), "read %s", table->name));
-    script_does(r->script, "brings back table %s with %" PRIu64 " row%s", table->name, count,
-                count == 1 ? "" : "s");
+    script_moves_rows(r->script, "brings back table %s with %" PRIu64 " row%s", table->name, count,
+                      count == 1 ? "" : "s");
     return NULL;
 }
 

@@ -35,6 +35,15 @@ static void add_line(strings *lines, char *owned)
     free(owned);
 }
 
+void script_moves_rows(script *s, const char *format, ...)
+{
+    strings *lines = &s->summary->undone;
+    add_line(lines, STR_OF_ARGUMENTS(format));
+    char *added = *VEC_LAST(lines), **place = lines->items + s->lines_on_rows++;
+    memmove(place + 1, place, (lines->count - s->lines_on_rows) * sizeof *place);
+    *place = added;
+}
+
 void script_does(script *s, const char *format, ...)
 {
     add_line(&s->summary->undone, STR_OF_ARGUMENTS(format));

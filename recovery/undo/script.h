@@ -7,6 +7,7 @@
 typedef struct {
     spill_file body;
     undo_summary *summary;
+    size_t lines_on_rows;              /* of the summary, which lists those first */
     bool changes_rows, changes_schema; /* which of its tools it needs */
 } script;
 
@@ -16,6 +17,7 @@ void script_add(script *s, const char *format, ...) PRINTF_LIKE(2, 3);
 MUST_USE err *script_add_rows(script *s, const copy *from, const char *query, uint64_t *count);
 
 /* These add a line to the summary. */
+void script_moves_rows(script *s, const char *format, ...) PRINTF_LIKE(2, 3);
 void script_does(script *s, const char *format, ...) PRINTF_LIKE(2, 3);
 void script_cannot(script *s, const char *format, ...) PRINTF_LIKE(2, 3);
 void script_notes(script *s, const char *format, ...) PRINTF_LIKE(2, 3);
