@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import chart, report
+from bench import chart, prepared, report
 from bench.measure import adopt_orphans
 from bench.rows import ROWS
 from bench.testbed import Bench
@@ -46,10 +46,22 @@ def parse_options():
     parser.add_argument("--segments", type=positive, default=40, help="WAL segments to push and fetch (40)")
     parser.add_argument("--keep-data", action="store_true", help="keep the generated data, and reuse it")
     parser.add_argument("--chart", metavar="FILE", help="draw the timed rows as SVG; the path must be absolute")
+    parser.add_argument("--fill-chart", metavar="FILE", help="draw the last round of fill-busy, in the same way")
+    parser.add_argument("--prepare", action="store_true",
+                        help="measure nothing, but make and keep the data, and new archives for the rows that can "
+                        "reuse theirs")
     options = parser.parse_args()
+    options.keep_data |= options.prepare
     if not any(row.run for row in options.rows):
         parser.error("those rows are filled by the run of the row before them")
     return options
+
+
+def prepare(bench, rows, tools):
+    wanted = {(data, tool.archive_name): tool
+              for row in rows for data in row.prepared_from for tool in tools if row.suits(tool)}
+    for (data, _), tool in wanted.items():
+        prepared.make(bench, getattr(bench, data), tool)
 
 
 def main():
@@ -64,6 +76,8 @@ def main():
     results, chance = {}, random.Random(1)
     with contextlib.ExitStack() as cleanup:
         bench = Bench(options, cleanup)
+        if options.prepare:
+            return prepare(bench, options.rows, tools)
         for row in options.rows:
             entrants = [tool for tool in tools if row.suits(tool)]
             for _ in range(1 if row.once else options.rounds):

@@ -16,10 +16,17 @@ FIRST_USER_OID = 16384
 MOST_WARMED = 4 << 30
 
 
+def is_users(relation_file):
+    return int(re.match(r"\d*", relation_file.name)[0] or 0) >= FIRST_USER_OID
+
+
 class Dataset:
     """Generates the data in `directory` unless it is there, and starts `cluster` on it."""
 
+    small_tables = ()  # Some (database, table), by which to check a restored server.
+
     def __init__(self, clusters, directory, orders, segments):
+        self.directory = directory
         self._wal, self._orders, self._random = directory / "wal", orders, random.Random(1)
         if not (directory / "complete").exists():
             progress(f"generating the data in {directory}")
@@ -39,10 +46,13 @@ class Dataset:
             f"{segments} segments"
         )
 
-    def _generate(self, cluster, orders, segments):
+    @staticmethod
+    def _create_orders(cluster, orders):
         script = Path(__file__).with_name("orders.sql")
         cluster.tool("psql", "-X", "-v", "ON_ERROR_STOP=1", "-v", f"rows={orders}", "-f", script)
 
+    def _generate(self, cluster, orders, segments):
+        self._create_orders(cluster, orders)
         cluster.sql("CREATE TABLE filler (LIKE orders)")
         cluster.archive_wal()
         cluster.configure(archive_command=f"cp %p {self._wal}/%f")
@@ -120,7 +130,7 @@ class Dataset:
             copy = target / source.relative_to(self.cluster.data)
             assert copy.stat().st_size == source.stat().st_size, f"{copy} has the wrong size"
             # The catalogs and pg_control do change, with each connection and checkpoint.
-            if int(re.match(r"\d*", source.name)[0] or 0) >= FIRST_USER_OID:
+            if is_users(source):
                 assert filecmp.cmp(source, copy, shallow=False), f"{copy} differs from its source"
 
     def skeleton(self, data):
@@ -135,7 +145,11 @@ class Dataset:
 class SmallFiles(Dataset):
     """One file for every 40 orders, of 8 or 16 KiB: small tables and their indexes, in ten databases."""
 
+    small_tables = (("tenant0", "t0"), ("tenant9", "t1"))
+
     def _generate(self, cluster, orders, segments):
+        # A few, for the rows that write WAL after the backup.
+        self._create_orders(cluster, 20_000)
         table = ("CREATE TABLE t{0} AS SELECT n, md5((n * {0})::text)::uuid, random() FROM generate_series(1, 100) n;"
                  "CREATE INDEX ON t{0} (n)")
         cluster.sql("CREATE DATABASE tenant0")

@@ -43,18 +43,17 @@ def _idle_cluster(bench, tool, name, streams):
 
 
 def requests(bench, tool):
-    # A run with few segments is only a smoke test.
-    share, figures = min(1, bench.options.segments / 40), []
+    seconds, figures = bench.seconds(SECONDS), []
     with contextlib.ExitStack() as stack:
         proxies = {name: stack.enter_context(_idle_cluster(bench, tool, name, streams))
                    for name, streams in (("archive_command alone", False), ("with a synchronous receiver", True))}
-        time.sleep(SETTLING_SECONDS * share)
+        time.sleep(bench.seconds(SETTLING_SECONDS))
         for proxy in proxies.values():
             proxy.clear()
-        time.sleep(SECONDS * share)
+        time.sleep(seconds)
         for name, proxy in proxies.items():
             kinds = [_kind(request) for request in proxy.seen()]
-            rates = {kind: kinds.count(kind) / (SECONDS * share) for kind in DOLLARS_A_MILLION}
+            rates = {kind: kinds.count(kind) / seconds for kind in DOLLARS_A_MILLION}
             dollars = sum(rate * MONTH / 1e6 * DOLLARS_A_MILLION[kind] for kind, rate in rates.items())
             figures += [Figure(f"{name}, {kind} a minute", rate * 60, most=0 if kind == "writes" else None)
                         for kind, rate in rates.items()]

@@ -1,16 +1,14 @@
 """What a backup costs the database: pgbench's throughput and latency while it runs, against just before."""
 
-import contextlib
 import random
-import signal
 import time
 
+from bench import pgbench
 from bench.report import Figure
 from bench.tools import TOOLS
-from support.processes import Process
 from support.sandbox import Sandbox
 
-CLIENTS, SCALE, SETTLING_SECONDS, QUIET_SECONDS, RATE = 4, 10, 3, 3, 100_000_000
+SCALE, SETTLING_SECONDS, QUIET_SECONDS, RATE = 10, 3, 3, 100_000_000
 # A tool, what its setting is called, its options and its variables.
 ENTRANTS = [
     ("wal-c", "", [], {}),
@@ -25,28 +23,6 @@ ENTRANTS = [
 _chance = random.Random(1)
 
 
-@contextlib.contextmanager
-def _pgbench(cluster, sandbox):
-    """Yield a list that is afterwards filled with each transaction's end and its latency, in seconds."""
-    transactions = []
-    command = [cluster.postgres.bin / "pgbench", "-n", "-M", "prepared", "-c", CLIENTS, "-T", 3600, "--log", "load"]
-    load = Process(command, env={**sandbox.env, **cluster.connection_env}, cwd=sandbox.path, start_new_session=True)
-    try:
-        yield transactions
-    finally:
-        # To pgbench this means that its time is up.
-        load.signal(signal.SIGALRM)
-        load.wait()
-    for log in sandbox.path.glob("pgbench_log.*"):
-        for _, _, micros, _, seconds, fraction in map(str.split, log.read_text().splitlines()):
-            transactions.append((int(seconds) + int(fraction) / 1e6, int(micros) / 1e6))
-
-
-def _rate_and_p99(transactions, start, end):
-    latencies = sorted(latency for ended, latency in transactions if start <= ended < end)
-    return len(latencies) / (end - start), latencies[len(latencies) * 99 // 100]
-
-
 def _one_backup(bench, tool, setting, options, env):
     data, name = bench.data, f"{tool.name} {setting}".strip()
     data.cluster.tool("pgbench", "--initialize", f"--scale={SCALE}", "load")
@@ -56,7 +32,7 @@ def _one_backup(bench, tool, setting, options, env):
         tool.prepare_archive(runner)
         with data.archiving_with(tool, runner), data.syncing():
             data.warm()
-            with _pgbench(data.cluster, sandbox) as transactions:
+            with pgbench.running(data.cluster, sandbox, "load") as transactions:
                 time.sleep(SETTLING_SECONDS + QUIET_SECONDS)
                 start = time.time()
                 # In a session of its own, as under cron or systemd.
@@ -64,8 +40,8 @@ def _one_backup(bench, tool, setting, options, env):
                        start_new_session=True)
                 end = time.time()
     bench.forget_archive(tool, "loaded")
-    rate_before, p99_before = _rate_and_p99(transactions, start - QUIET_SECONDS, start)
-    rate, p99 = _rate_and_p99(transactions, start, end)
+    rate_before, p99_before = pgbench.rate_and_p99(transactions, start - QUIET_SECONDS, start)
+    rate, p99 = pgbench.rate_and_p99(transactions, start, end)
     return [Figure(f"{name}, s", end - start), Figure(f"{name}, share of the throughput", rate / rate_before),
             Figure(f"{name}, seconds of work lost", (1 - rate / rate_before) * (end - start)),
             Figure(f"{name}, p99 before, ms", 1000 * p99_before), Figure(f"{name}, p99, ms", 1000 * p99)]

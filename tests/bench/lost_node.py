@@ -2,9 +2,8 @@
 
 import contextlib
 
-import psycopg2
-
 from bench.measure import measured
+from bench.node import recover_with_peer
 from bench.report import Figure
 from support.clusters import Clusters
 from support.ports import free_port
@@ -42,11 +41,6 @@ def _fill_archive(bench, tool, end):
     cluster.sql("DROP TABLE loaded", "CHECKPOINT")
 
 
-def _takes_writes(cluster):
-    with contextlib.suppress(psycopg2.OperationalError):
-        return not cluster.value("SELECT pg_is_in_recovery()")
-
-
 def rebuild(bench, tool):
     """Beside the peers, no rebuilt server archives."""
     return _restore(bench, tool, LOST, "--as-copy")
@@ -81,14 +75,11 @@ def _restore(bench, tool, end, *options):
         bench.data.warm_free_memory(times=2.5)
         with measured(bench.data.size) as usage:
             if tool.is_peer:
-                runner(*tool.restore(target))
-                (target / "recovery.signal").touch()
-                cluster = clusters.adopt(target, {**runner.env, "PGDATA": target})
-                cluster.configure(archive_mode="off", restore_command=tool.restore_command(target)).start()
+                cluster = recover_with_peer(tool, runner, clusters, target)
             else:
                 runner("restore", target, *options, "--start", "--pg-bin", postgres.bin, "--listen-port", free_port())
                 cluster = clusters.adopt(target, runner.env)
-            wait_until(lambda: _takes_writes(cluster), "recovery to end")
+            cluster.wait_for_promotion()
             usage.stop_clock()
             assert cluster.sql(SUMMARY) == _expected[tool, end], f"{tool.name} lost rows"
             cluster.stop("immediate")

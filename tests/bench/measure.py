@@ -7,7 +7,7 @@ import resource
 import signal
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from support import processes
 
@@ -22,6 +22,8 @@ class Usage:
     peak_mib: float = 0
     size: int = 0  # Of the data that was worked on.
     started: float = 0
+    # For each of wal-c's commands that ran, such as "fill", the peak of its largest process.
+    command_peak_mib: dict = field(default_factory=dict)
 
     def restart_clock(self):
         self.started = time.monotonic()
@@ -63,6 +65,7 @@ class _Descendants:
         self._seen = set(processes.all_pids())
         self.pids = set()
         self.peak_mib = 0
+        self.command_peak_mib = {}
 
     def sample(self):
         present = set(processes.all_pids())
@@ -72,8 +75,13 @@ class _Descendants:
         self._seen = present
         self.pids &= present
         # Between vfork and exec, a child shows the memory of this interpreter.
-        started = [pid for pid in self.pids if not processes.proc_file(pid, "comm").startswith("python")]
-        self.peak_mib = max(self.peak_mib, sum(map(peak_mib, started)))
+        names = {pid: processes.proc_file(pid, "comm") for pid in self.pids}
+        peaks = {pid: peak_mib(pid) for pid, name in names.items() if not name.startswith("python")}
+        self.peak_mib = max(self.peak_mib, sum(peaks.values()))
+        for pid in peaks:
+            if names[pid].startswith("wal-c"):
+                for command in processes.proc_file(pid, "cmdline").split("\0")[1:2]:
+                    self.command_peak_mib[command] = max(self.command_peak_mib.get(command, 0), peaks[pid])
 
     def end(self):
         self.sample()
@@ -107,4 +115,4 @@ def measured(size=0):
         watcher.join()
         descendants.end()
         usage.cpu = _cpu_of_children() - cpu
-        usage.peak_mib = descendants.peak_mib
+        usage.peak_mib, usage.command_peak_mib = descendants.peak_mib, descendants.command_peak_mib

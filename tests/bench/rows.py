@@ -7,7 +7,8 @@ from functools import partial
 from typing import Callable
 
 from bench import (
-    backups, clone, headroom, hooks, idle, impact, incremental, long_archive, lost_node, plan_checks, streaming,
+    backups, clone, fill, headroom, hooks, idle, impact, incremental, instant, long_archive, lost_node, plan_checks,
+    prepared, streaming, thin, undo,
 )
 from bench.backups import FAR, NEAR, Setting
 
@@ -26,6 +27,7 @@ class Row:
     once: bool = False
     has_peers: bool = True
     optional: bool = False  # Runs only if it is asked for.
+    prepared_from: tuple = ()  # The Bench's data sets whose prepared archives it uses.
 
     def suits(self, tool):
         if tool.only_rows:
@@ -39,6 +41,15 @@ def _round_trip(name, title, setting, **targets):
     run = partial(backups.round_trip, setting=setting, name=name)
     return [Row(f"{name}-backup", f"Backup, {title}", run, optional=True, **targets),
             Row(f"{name}-restore", f"Restore, {title}", None, optional=True, **targets)]
+
+
+def _prepared(name, title, run, data=("data",), **rest):
+    return Row(name, title, run, memory=0, prepared_from=data, **rest)
+
+
+def _first_commit(name, title, data="data", stage=prepared.SHORT, **rest):
+    run = partial(instant.first_commit, data_name=data, stage=stage)
+    return _prepared(name, f"Lost node to first commit{title}", run, (data,), **rest)
 
 
 ROWS = [
@@ -85,4 +96,18 @@ ROWS = [
     Row("headroom-stages", "One core", headroom.stage_rates, has_peers=False, optional=True),
     Row("headroom-serial", "Serial work", headroom.serial_work, has_peers=False, optional=True),
     Row("headroom-connections", "256 connections of 1 MB/s", headroom.many_connections, has_peers=False, optional=True),
+    # These come last, since preparing their archives moves some rows of the data.
+    _first_commit("instant-commit", "", target=10),
+    _first_commit("instant-tenth", ", a tenth of the data", data="tenth", optional=True),
+    _first_commit("instant-long", ", long replay", stage=prepared.LONG, optional=True),
+    _first_commit("instant-files", ", small files", data="small_files", optional=True),
+    _prepared("instant-growth", "First commit", instant.growth, ("data", "tenth"), has_peers=False, optional=True),
+    _prepared("fill-idle", "Fill of an idle server", fill.idle, has_peers=False),
+    _prepared("fill-busy", "Fill under pgbench", fill.busy, has_peers=False),
+    _prepared("fill-after", "pgbench after a fill", fill.afterwards, has_peers=False, optional=True),
+    _prepared("thin-query", "Point query on a thin copy", thin.point_query, has_peers=False),
+    _prepared("thin-branches", "Five thin branches", thin.branches, has_peers=False, optional=True),
+    _prepared("undo-thousand", "1,000 deleted rows at hand again", undo.thousand_rows, target=5),
+    Row("undo-download", "Undoing 1,000 rows", None, has_peers=False),
+    _prepared("undo-million", "Undoing a large DELETE", undo.million_rows, has_peers=False, optional=True),
 ]

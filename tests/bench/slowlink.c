@@ -1,7 +1,7 @@
 /*
  * A loopback TCP relay that makes a local S3 server behave like a distant one:
  * every reply waits DELAY_MS, and each connection carries at most MB_PER_S in
- * each direction. On SIGTERM it prints the replies and bytes that it carried.
+ * each direction. On SIGUSR1 it prints the replies and bytes that it carried.
  *
  *   cc -O2 -pthread slowlink.c -o slowlink
  *   slowlink LISTEN_PORT TARGET_PORT DELAY_MS MB_PER_S
@@ -101,13 +101,12 @@ static void *relay(void *client)
     return NULL;
 }
 
-static void *report_on_stop(void *signals)
+static void *report_on_signal(void *signals)
 {
-    int caught;
-    sigwait(signals, &caught);
-    printf("replies %llu up %llu down %llu\n", (unsigned long long)replies, (unsigned long long)bytes_up,
-           (unsigned long long)bytes_down);
-    exit(0);
+    for (int caught; sigwait(signals, &caught) == 0;)
+        fprintf(stderr, "replies %llu up %llu down %llu\n", (unsigned long long)replies,
+                (unsigned long long)bytes_up, (unsigned long long)bytes_down);
+    return NULL;
 }
 
 int main(int argc, char **argv)
@@ -124,14 +123,13 @@ int main(int argc, char **argv)
     if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 512))
         return perror("slowlink"), 1;
 
-    sigset_t stop;
+    sigset_t asking;
     pthread_t thread;
-    sigemptyset(&stop);
-    sigaddset(&stop, SIGTERM);
-    sigaddset(&stop, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &stop, NULL);
+    sigemptyset(&asking);
+    sigaddset(&asking, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &asking, NULL);
     signal(SIGPIPE, SIG_IGN);
-    pthread_create(&thread, NULL, report_on_stop, &stop);
+    pthread_create(&thread, NULL, report_on_signal, &asking);
     for (;;) {
         long client = accept(listener, NULL, NULL);
         if (client >= 0 && pthread_create(&thread, NULL, relay, (void *)client) == 0)

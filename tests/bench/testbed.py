@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,26 @@ from support.waiting import wait_until
 FAR_DELAY_MS, FAR_MB_PER_S = 30, 90
 
 
+class Relay:
+    """slowlink.c."""
+
+    def __init__(self, program, env, target_port, delay_ms, mb_per_s):
+        self.port = free_port()
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self._process = Process([program, self.port, target_port, delay_ms, mb_per_s], env=env)
+        wait_until(lambda: is_listening(self.port), "the relay to start")
+
+    def downloaded(self):
+        """The bytes that it has carried towards its clients so far."""
+        reports = self._process.stderr.count("\n")
+        self._process.signal(signal.SIGUSR1)
+        wait_until(lambda: self._process.stderr.count("\n") > reports, "the relay to report")
+        return int(self._process.stderr.split()[-1])
+
+    def stop(self):
+        self._process.kill()
+
+
 class Bench:
     """`cleanup` is an ExitStack that ends all this."""
 
@@ -38,8 +59,8 @@ class Bench:
         port = self.data.cluster.port
         self.server_ports = {"direct": port, "capped": self.start_relay(port, delay_ms=0)}
 
-    def _start_data(self, kind):
-        postgres, orders, segments = newest_installation(), self.options.orders, self.options.segments
+    def _start_data(self, kind, divisor=1):
+        postgres, orders, segments = newest_installation(), self.options.orders // divisor, self.options.segments
         directory = self._data_parent / f"{kind.__name__.lower()}-pg{postgres.major}-{orders}-{segments}"
         data = kind(Clusters(self._disk, postgres), directory, orders, segments)
         self._cleanup.callback(data.cluster.stop)
@@ -48,6 +69,14 @@ class Bench:
     @cached_property
     def small_files(self):
         return self._start_data(SmallFiles)
+
+    @cached_property
+    def tenth(self):
+        return self._start_data(Dataset, divisor=10)
+
+    def seconds(self, in_full):
+        """How long to keep a load up. A run with few segments is only a smoke test."""
+        return in_full * min(1, self.options.segments / 40)
 
     @cached_property
     def _secure_minio(self):
@@ -63,10 +92,10 @@ class Bench:
         return output
 
     def start_relay(self, target_port, delay_ms=FAR_DELAY_MS, mb_per_s=FAR_MB_PER_S):
-        port = free_port()
-        Process([self.compiled("slowlink.c"), port, target_port, delay_ms, mb_per_s], env=self._disk.env)
-        wait_until(lambda: is_listening(port), "the relay to start")
-        return port
+        return self.relay(target_port, delay_ms, mb_per_s).port
+
+    def relay(self, target_port, delay_ms=FAR_DELAY_MS, mb_per_s=FAR_MB_PER_S):
+        return Relay(self.compiled("slowlink.c"), self._disk.env, target_port, delay_ms, mb_per_s)
 
     def reached(self, archive, link):
         return archive.via(self.endpoints[link])
@@ -89,10 +118,14 @@ class Bench:
 
     def forget_archive(self, tool, contents):
         if old := self._archives.pop((tool, contents), None):
-            old.destroy()
-            # MinIO empties its trash only every few minutes, by when it would have filled the memory.
-            for trash in old.minio.data.glob(".minio.sys/tmp/.trash/*"):
-                shutil.rmtree(trash, ignore_errors=True)
+            self.remove_archive(old)
+
+    @staticmethod
+    def remove_archive(archive):
+        archive.destroy()
+        # MinIO empties its trash only every few minutes, by when it would have filled the memory.
+        for trash in archive.minio.data.glob(".minio.sys/tmp/.trash/*"):
+            shutil.rmtree(trash, ignore_errors=True)
 
     def new_archive(self, tool, contents, link="far"):
         self.forget_archive(tool, contents)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 
@@ -25,6 +26,11 @@ class Tool:
         """The name without the setting."""
         return self.name.rpartition("-")[0] if self.is_peer and "-" in self.name else self.name
 
+    @property
+    def archive_name(self):
+        """Settings that store the same objects share it."""
+        return self.name
+
     def version(self):
         return " ".join(run(self.binary, "--version").stdout.split()[:3])
 
@@ -37,6 +43,9 @@ class Tool:
 
     def prepare_archive(self, runner):
         pass
+
+    def settle_in(self, archive):
+        """The archive was written at another address."""
 
     def backup(self, data, for_incrementals):
         return ["backup-push", data]
@@ -75,6 +84,13 @@ class WalC(Tool):
         note.write_text("LABEL: none\n")
         (data / "global").symlink_to(self._cluster.data / "global")
         runner("wal-push", note)
+
+    def settle_in(self, archive):
+        """Otherwise wal-c would first probe the store again, which a node that replaces another does not have to."""
+        key, address = "wal-c/archive.json", f"{archive.endpoint.rpartition(':')[2]}/{archive.bucket}/"
+        marker, count = re.subn(r"(?<=:)\d+/[\w-]+/", address, archive.get(key).decode())
+        assert count == 1, marker
+        archive.put(key, marker.encode())
 
     def incremental(self, data, mode):
         return ["backup-push", data, f"--incremental={mode}"]
@@ -194,6 +210,7 @@ class Floor(Tool):
 class PgBackRest(Tool):
     binary = shutil.which("pgbackrest")
     backup_prefix = "backup/"
+    archive_name = "pgbackrest"
 
     def __init__(self, process_max):
         self.name = f"pgbackrest-{process_max}"
