@@ -123,8 +123,16 @@ show pg_ctl stop -s -D old -m immediate
 show rm -rf old home run
 mkdir -m 700 "$HOME" "$WALC_RUNTIME_DIR"
 
-say "Rebuild it from the archive."
-show wal-c restore new --archive "$archive" --start
+say "Rebuild it from the archive, without waiting for the download. The limit makes so little data take a while."
+show wal-c restore new --archive "$archive" --instant --network-rate-limit 2MB
+
+say "It answers and takes writes at once, and fetches the pages that it needs first."
+show psql -Xc "UPDATE pgbench_accounts SET abalance = abalance WHERE aid = 777777 RETURNING aid, abalance"
+
+say "The rest arrives in the background. Then nothing of the fill remains, and the server was never restarted."
+show wal-c fill new
+leftovers=$(find new -name 'wal-c.fill' -o -name '*wal-c.unfinished' -o -type l)
+[[ -z $leftovers ]] || die "the fill has left $leftovers"
 contents | tee after
 show diff before after
 say "Every transaction is back."
