@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 
+from soak import fillers
 from soak.history import History
 from soak.load import Load, create_tables
 from soak.threads import Threads
@@ -28,6 +29,8 @@ BACKUPS = {
     "incremental by WAL": ["--incremental=wal"],
     "incremental over a connection": ["--incremental"],
 }
+# The restores take these in turn. The limit makes a fill last into the events that follow.
+ARRIVALS = {"instant": ["--instant", "--network-rate-limit=1MB"], "thin": ["--thin"], "plain": ["--delta"]}
 KEEP_FULL = 5
 # They only name sockets in the sandbox. The receiver knows both.
 PRIMARY_PORTS = (5001, 5002)
@@ -45,6 +48,7 @@ class Scenario:
         self.began = time.monotonic()
         self.receiver = self.synchronous = None
         self._numbers = itertools.count(1)
+        self._arrivals = itertools.cycle(ARRIVALS)
         self._serving, self._finished = threading.Event(), threading.Event()
 
         self.primary = clusters.new("node0", port=PRIMARY_PORTS[0], **SETTINGS)
@@ -55,6 +59,7 @@ class Scenario:
         self.serve(self.primary)
         self.back_up("full", kill_after=None)
         self._backups = self.threads.start(self.keep_backing_up, random=random)
+        self.threads.start(fillers.keep_killing, clusters.sandbox, self._finished, self.note, random=random)
 
     def note(self, what, detail=""):
         self.counts[what] += 1
@@ -71,6 +76,7 @@ class Scenario:
         """All that was committed comes back, and expiry leaves nothing of the killed jobs."""
         self._finished.set()
         self._backups.join()
+        self.await_fill(self.primary)
         with self.load.ending():
             pass
         self.threads.check()
@@ -127,6 +133,7 @@ class Scenario:
 
     def back_up(self, kind, kill_after):
         life, primary = self.history.life, self.primary
+        was_filling = fillers.is_unfinished(primary)
         source = [] if "connection" in kind else [primary.data]
         job = self.walc.start("backup-push", *source, *BACKUPS[kind], "--part-size=8MB", "--json", on=primary)
         result = self.run_or_kill(job, kill_after)
@@ -136,6 +143,8 @@ class Scenario:
             self.note(f"backup: {kind}", result.json["backup_name"])
         elif result.returncode == -signal.SIGKILL and kill_after is not None:
             self.note("backup killed", kind)
+        elif result.returncode == 1 and was_filling and "wal-c fill" in result.stderr:
+            self.note("backup refused during a fill", kind)
         else:
             assert result.returncode == 1 and (self.history.life != life or not self._serving.is_set()), result
             self.note("backup lost its server", kind)
@@ -182,8 +191,18 @@ class Scenario:
     def restore(self, port, *options):
         data = self.clusters.sandbox.path / f"node{next(self._numbers)}"
         start = ["--start", "--pg-bin", self.clusters.postgres.bin, "--listen-port", port]
-        self.outlast_uploads("restore", data, *start, "--delta", *options)
+        arrival = next(self._arrivals)
+        if arrival == "thin" and port != COPY_PORT:
+            arrival = "plain"
+        self.outlast_uploads("restore", data, *start, *ARRIVALS[arrival], *options)
+        self.counts[f"restores that were {arrival}"] += 1
         return self.clusters.adopt(data, self.walc.env)
+
+    def await_fill(self, cluster):
+        if fillers.is_unfinished(cluster):
+            self.walc("fill", cluster.data)
+            assert not fillers.is_unfinished(cluster)
+            self.note("fill awaited")
 
     def outlast_uploads(self, *command):
         """A dead node's last uploads may still land, which rightly passes for a sign of life."""
@@ -219,10 +238,17 @@ class Scenario:
         self.note("restore: latest")
 
     def discard(self, copy, thoroughly):
+        if fillers.is_unfinished(copy) and (thoroughly or self.random.random() < 0.3):
+            state = copy.fingerprint()
+            self.await_fill(copy)
+            assert copy.restart().fingerprint() == state, "the fill has changed the data"
         if thoroughly:
             copy.assert_intact()
             self.note("amcheck and checksums of a restore")
-        copy.destroy()
+        if fillers.is_unfinished(copy):
+            self.walc("discard", copy.data)
+        else:
+            copy.destroy()
 
     # Failovers
 
@@ -253,6 +279,7 @@ class Scenario:
                 self.end_receiver()
             old.kill(wait_for_reaping=kind == "crash")
         history.life += 1
+        self.counts["primaries that died during a fill"] += fillers.is_unfinished(old)
         last, promised = history.head, history.last_stored()
         yield
         history.head = history.identify(self.heir)
@@ -260,7 +287,7 @@ class Scenario:
         lost = set(last.ancestry()) - set(history.head.ancestry())
         self.note(f"failover: {kind}", f"to timeline {self.heir.timeline}, leaving {len(lost)} commits behind")
         if self.heir is not old:
-            old.destroy()
+            fillers.destroy(self.clusters.sandbox, old)
         self.serve(self.heir)
 
     def crash(self):
