@@ -15,7 +15,7 @@ struct hold {
     archive *archive, *home;
     leased_job job;
     pthread_t thread;
-    bool may_be_stored;
+    bool is_spare, may_be_stored;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
@@ -65,7 +65,7 @@ static err *put_unless_over(hold *h)
 static void *keep(void *argument)
 {
     hold *h = argument;
-    log_level level = LOG_INFO;
+    log_level level = h->is_spare ? LOG_DEBUG : LOG_INFO;
     pthread_mutex_lock(&h->lock);
     for (double due = 0; !h->is_over;) {
         if (clock_elapsed() < due) {
@@ -91,12 +91,13 @@ static void hold_free(hold *h)
     free(h);
 }
 
-hold *hold_begin(archive *a, archive *home, const char *name, job_kind kind)
+static hold *begin(archive *a, archive *home, const char *name, job_kind kind, bool is_spare)
 {
     hold *h = NEW(hold);
     *h = (hold){a,
                 home,
                 {str_copy(name), .kind = kind},
+                .is_spare = is_spare,
                 .lock = PTHREAD_MUTEX_INITIALIZER,
                 .changed = PTHREAD_COND_INITIALIZER};
     h->job.key = str_format(HOLD_PREFIX "%016" PRIx64 ".json", random64());
@@ -105,6 +106,16 @@ hold *hold_begin(archive *a, archive *home, const char *name, job_kind kind)
     log_warning("going on with no protection from an expiry: cannot start a thread");
     hold_free(h);
     return NULL;
+}
+
+hold *hold_begin(archive *a, archive *home, const char *name, job_kind kind)
+{
+    return begin(a, home, name, kind, false);
+}
+
+hold *hold_begin_spare(archive *a, archive *home, const char *name, job_kind kind)
+{
+    return begin(a, home, name, kind, true);
 }
 
 void hold_let_go(hold *h)

@@ -13,6 +13,8 @@ typedef struct hold hold;
 
 /* Holds what `kind` says of `name`, in `a` and in its ancestors up to `home`, until the hold is ended. */
 hold *hold_begin(archive *a, archive *home, const char *name, job_kind kind);
+/* The same where something else keeps it too, so that a hold that cannot be written is no news. */
+hold *hold_begin_spare(archive *a, archive *home, const char *name, job_kind kind);
 /* Starts to give it up, so that ending it later need not wait. Accepts NULL. */
 void hold_let_go(hold *h);
 /* Gives it up and frees it. Accepts NULL. */

@@ -6,6 +6,7 @@
 #include "backup/catalog/readings.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
@@ -99,10 +100,18 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
     return check_outside_archive(archive_directory(archive_main(backup->home)), &out->destination);
 }
 
+static bool is_kept_by_branch(const archive *source, const file_restore *files)
+{
+    const branch_record *branch = archive_branch(source);
+    return files->forks_branch || (text_equal(branch->backup, files->backup->name) &&
+                                   text_equal(branch->backup_home, archive_branch_name(files->backup->home)));
+}
+
 err *files_open(archive *source, file_restore *files)
 {
     destination *d = &files->destination;
-    files->hold = hold_begin(source, files->backup->home, files->backup->name, JOB_READS);
+    files->hold = (is_kept_by_branch(source, files) ? hold_begin_spare : hold_begin)(
+        source, files->backup->home, files->backup->name, JOB_READS);
     d->abandon_fill = fill_abandon;
     TRY(destination_open(d));
     log_info("restoring backup %s (%s) into \"%s\"%s", files->backup->name,

@@ -11,6 +11,7 @@ typedef struct {
     const backup_info *backup;
     hold *hold;        /* on the backup and the WAL after it */
     bool replays_next; /* the caller needs the hold for the WAL, and lets go of it itself */
+    bool forks_branch; /* whose record will keep the backup */
     chain chain;
     chain_outline outline; /* only for a server that starts before its data is there */
     tar_chain tars;

@@ -34,6 +34,7 @@ static err *open_destination(restore_run *run)
     TRY(run->files.destination.reused ? ask_for_primary(run) : NULL);
     TRY(corrections_secure(&run->fit.wanted, run->setup.data_directory));
     run->files.replays_next = true;
+    run->files.forks_branch = run->server->new_branch != NULL;
     TRY(files_open(run->planned.source, &run->files));
     return mark_if_disposable(run);
 }

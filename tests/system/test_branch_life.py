@@ -211,7 +211,8 @@ def test_a_branch_needs_to_write_only_below_its_own_prefix(primary, clusters, wa
 
     def quietly(runner, *words, **how):
         __tracebackhide__ = True
-        assert "WARNING" not in runner(*words, **how).stderr
+        said = runner(*words, **how).stderr
+        assert "WARNING" not in said and "no protection" not in said
 
     assert "branches/alice2/*" in alice("branch", "create", "alice2", workdir / "other", expect=1).stderr
     options = ["--thin", "--after-start", script(MASK), "--pg-bin", primary.postgres.bin, "--listen-port", "auto"]
