@@ -16,6 +16,7 @@ typedef struct {
     settings settings;
     void *arguments;          /* the command's own struct */
     archive *archive;         /* open, unless the command opens it itself */
+    const char *config_flag;  /* the value of --config, or NULL */
     bool names_settings_file; /* with --config or a variable */
     bool refuses_start;       /* with --no-start, which outranks an option that implies --start */
     bool json;

@@ -43,6 +43,7 @@ static void show_help(const command_line *line)
 static err *run_command(command_line *line, invocation *call, cluster_choice *cluster)
 {
     const command *c = line->command;
+    call->config_flag = line->config_file;
     if (c->ignores_settings) {
         TRY(cluster_option_name_directory(line, call, cluster));
         return c->run(call);

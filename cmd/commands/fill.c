@@ -2,12 +2,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/staged.h"
 #include "base/user.h"
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
 #include "cmd/settings/fill_settings.h"
-#include "fillmap/names.h"
 #include "recovery/instant/complete.h"
 
 typedef struct {
@@ -37,18 +35,10 @@ static err *become_owner(const char *directory)
     return geteuid() == 0 && status.st_uid != 0 ? user_become(status.st_uid) : NULL;
 }
 
-/* A running filler notices the change, and starts again. */
-static err *pass_on_flags(const invocation *call, const char *directory)
+static err *change_settings(void *argument, const char *directory)
 {
-    AUTO_FREE char *path = path_join(directory, FILL_SETTINGS_FILE);
-    AUTO_BUF buf text = {0};
-    bool changed = false;
-    if (!file_exists(path))
-        return NULL;
-    TRY(file_read_all(path, &text));
-    TRY(fill_settings_add_flags(&call->settings, SETTINGS_ARCHIVE | SETTINGS_ENGINE | SETTINGS_KEY_PAIR,
-                                &text, &changed));
-    return changed ? file_replace(path, text.data, text.length) : NULL;
+    const invocation *call = argument;
+    return fill_settings_change(&call->settings, call->config_flag, directory);
 }
 
 static err *run(invocation *call)
@@ -64,7 +54,8 @@ static err *run(invocation *call)
         return filler_give_up_hold(directory, fill_settings_read);
     uint64_t fetched = 0;
     cancel_on_signals();
-    TRY(pass_on_flags(call, directory));
+    order.change_settings = change_settings;
+    order.context = call;
     TRY(fill_complete(&order, &fetched));
     double seconds = clock_elapsed() - call->started;
     if (call->json)
@@ -86,7 +77,10 @@ const command fill_command = {
     .details =
         "Shows the progress, and returns when the directory is whole. It turns a thin copy into a whole "
         "one, and works whether or not the server is running. The directory has its own settings for "
-        "reaching the archive; a setting that is given here as a flag replaces the one there.",
+        "reaching the archive. A setting that is given here as a flag, such as --archive or "
+        "--network-rate-limit, replaces the one there, and --config FILE replaces them all. If the archive "
+        "refuses the saved credentials or key, those of the environment replace them. Settings that cannot "
+        "read the backup are refused, and change nothing.",
     .example = "fill /nvme/pg",
     .options = options,
     .arguments_size = sizeof(arguments),

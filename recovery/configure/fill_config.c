@@ -1,11 +1,14 @@
 #include "recovery/configure/fill_config.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/json.h"
 #include "base/process.h"
+#include "base/staged.h"
 #include "base/text.h"
 #include "fillmap/names.h"
 #include "postgres/conf_values.h"
@@ -36,6 +39,18 @@ static bool other_libraries(const char *value, strings *others)
     return others->count != all.count;
 }
 
+/* It comes first, so that no other library can meet a placeholder. The rest keeps its spelling. */
+static err *add_library(char **list)
+{
+    AUTO_FREE char *library = NULL;
+    AUTO_STRINGS strings names = {0};
+    TRY(fill_config_find_library(&library));
+    strings_add(&names, str_copy(library));
+    AUTO_FREE char *own = conf_join_list(&names);
+    str_replace(list, str_format("%s%s%s", own, **list ? "," : "", *list));
+    return NULL;
+}
+
 /* The record has the value that postgresql.auto.conf had before, if any, and the one that it has now. */
 static void set_for_fill(server_config *config, const char *name, const char *value, buf *record)
 {
@@ -54,14 +69,9 @@ static void hold_back(server_config *config, const char *name, const conf_settin
 
 err *fill_config_apply(server_config *config, const new_server *server, const conf_settings *wanted)
 {
-    AUTO_FREE char *library = NULL, *value = server_config_current(config, LIBRARIES);
-    AUTO_STRINGS strings names = {0};
+    AUTO_FREE char *value = server_config_current(config, LIBRARIES);
     AUTO_BUF buf record = {0};
-    TRY(fill_config_find_library(&library));
-    strings_add(&names, str_copy(library));
-    AUTO_FREE char *own = conf_join_list(&names);
-    /* It comes first, so that no other library can meet a placeholder. The rest keeps its spelling. */
-    str_replace(&value, str_format("%s%s%s", own, *value ? "," : "", value));
+    TRY(add_library(&value));
     set_for_fill(config, LIBRARIES, value, &record);
     if (server->data == DATA_THIN) {
         hold_back(config, "autovacuum", wanted, &record);
@@ -114,9 +124,39 @@ err *fill_config_undo(const char *data_directory)
 bool fill_config_loads_library(const char *data_directory)
 {
     AUTO_SERVER_CONFIG server_config config = {0};
-    AUTO_STRINGS strings others = {0};
+    AUTO_STRINGS strings all = {0};
     if (!err_succeeded(server_config_open(data_directory, &config)))
         return true;
     AUTO_FREE char *value = server_config_current(&config, LIBRARIES);
-    return other_libraries(value, &others);
+    conf_split_list(value ? value : "", &all);
+    VEC_EACH (name, &all)
+        if (text_equal(path_base(*name), FILL_LIBRARY))
+            return **name != '/' || access(*name, F_OK) == 0 || errno != ENOENT;
+    return false;
+}
+
+static void set_libraries(buf *automatic, void *value)
+{
+    replace(automatic, LIBRARIES, value);
+}
+
+err *fill_config_mend_library(const char *data_directory)
+{
+    AUTO_SERVER_CONFIG server_config config = {0};
+    AUTO_STRINGS strings others = {0};
+    AUTO_BUF buf record = {0}, automatic = {0};
+    AUTO_FREE char *path = path_join(data_directory, FILL_CONFIG_FILE);
+    TRY(server_config_open(data_directory, &config));
+    TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &record)));
+    AUTO_FREE char *value = server_config_current(&config, LIBRARIES);
+    AUTO_FREE char *now = conf_value(&config.automatic, LIBRARIES), *ours = conf_value(&record, LIBRARIES);
+    other_libraries(value, &others);
+    str_replace(&value, conf_join_list(&others));
+    /* What the user has set since is what the end of the fill puts back. */
+    if (!text_equal(now, ours))
+        replace(&record, "before." LIBRARIES, now ? value : NULL);
+    TRY(add_library(&value));
+    replace(&record, LIBRARIES, value);
+    TRY(file_replace(path, record.data, record.length));
+    return automatic_config_edit(data_directory, set_libraries, value, &automatic);
 }

@@ -13,5 +13,7 @@ MUST_USE err *fill_config_find_library(char **path);
 MUST_USE err *fill_config_apply(server_config *config, const new_server *server, const conf_settings *wanted);
 /* Puts back each setting that nobody has changed since, and takes the library out in any case. */
 MUST_USE err *fill_config_undo(const char *data_directory);
-/* True, too, if the configuration cannot be read. */
+/* False, too, if the library is no longer at that path. True if the configuration cannot be read. */
 bool fill_config_loads_library(const char *data_directory);
+/* Makes the configuration load the library that belongs to this program. */
+MUST_USE err *fill_config_mend_library(const char *data_directory);

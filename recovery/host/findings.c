@@ -40,7 +40,8 @@ err *host_findings_refusal(const host_findings *findings)
 err *host_findings_refuse_plan(const host_findings *findings, bool may_omit_start)
 {
     err *e = host_findings_refusal(findings);
-    return may_omit_start ? err_hint(e, "if one of these is mistaken, run the command without --start, which "
+    return may_omit_start ? err_hint(e, "if one of these is mistaken, run the command without --start (or "
+                                        "with --no-start), which "
                                         "only warns of what this host lacks, and start the server yourself")
                           : e;
 }

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/postmaster.h"
+#include "recovery/configure/fill_config.h"
 #include "recovery/instant/filler.h"
 #include "recovery/instant/settle.h"
 #include "recovery/instant/state.h"
@@ -19,6 +20,8 @@
 
 #define POLL_SECONDS 0.05
 #define COUNT_SECONDS 0.5
+/* The filler of a server that has just stopped needs less. */
+#define LEAVE_SECONDS 3
 
 static uint64_t missing_bytes(const fill_map *map)
 {
@@ -102,6 +105,26 @@ static err *note_program(const char *data_directory)
     return is_there ? NULL : err_ignore(ERR_NOT_FOUND, file_replace(path, own, strlen(own)));
 }
 
+/*
+ * So that the server can start now, and need not wait until the directory is whole. A filler takes the
+ * library out at its end, so none may run meanwhile.
+ */
+static err *put_library_back(const char *data_directory)
+{
+    AUTO_FILL_DIRECTORY fill_directory d = {0};
+    if (fill_config_loads_library(data_directory) || server_is_running(data_directory) ||
+        !err_succeeded(fill_directory_open(data_directory, true, &d)))
+        return NULL;
+    for (double until = clock_elapsed() + LEAVE_SECONDS; fill_map_take_role(&d.map, FILL_ROLE_FILLER) != 0;)
+        if (clock_elapsed() > until || !err_succeeded(cancel_sleep(POLL_SECONDS)))
+            return NULL;
+    if (fill_map_has(&d.map, FILL_WHOLE) || fill_map_has(&d.map, FILL_ABANDONED))
+        return NULL;
+    TRY(fill_config_mend_library(data_directory));
+    log_info("shared_preload_libraries has " FILL_LIBRARY " again, so the server can be started now");
+    return NULL;
+}
+
 /* The map is the first of the state to go, after the guards. */
 static err *check_without_map(const char *data_directory)
 {
@@ -124,6 +147,10 @@ static err *complete(const fill_order *order, uint64_t *fetched)
     if (err_is(e, ERR_NOT_FOUND) && !dir_has(path, FILL_MAP_FILE))
         return err_first(err_ignore(ERR_NOT_FOUND, e), check_without_map(path));
     TRY(e);
+    e = order->change_settings ? order->change_settings(order->context, path) : NULL;
+    /* The fill may have ended meanwhile. */
+    TRY(err_ignore_if(fill_map_has(&d.map, FILL_WHOLE), e));
+    log_and_free(LOG_WARNING, err_wrap(put_library_back(path), "put " FILL_LIBRARY " back"));
     TRY(fill_map_error(&d, fill_map_take_role(&d.map, FILL_ROLE_CLIENT)));
     *fetched = missing_bytes(&d.map);
     TRY(end_thinness(order, &d, *fetched));
@@ -133,6 +160,8 @@ static err *complete(const fill_order *order, uint64_t *fetched)
     progress *bar = progress_start("filling", *fetched);
     e = await_end(&d, *fetched, bar);
     progress_end(bar);
+    if (err_is(e, ERR_CANCELLED))
+        log_info("the fill goes on whenever the server runs, and the same command resumes it");
     return e;
 }
 

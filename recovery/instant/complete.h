@@ -7,6 +7,9 @@ typedef struct {
     const char *data_directory;
     bool was_moved;    /* while its server was stopped, so a copy of the map may count as the original */
     bool ignore_space; /* for a thin copy */
+    /* Runs before anything else is changed, if the directory is unfinished. May be NULL. */
+    err *(*change_settings)(void *context, const char *data_directory);
+    void *context;
 } fill_order;
 
 /*

@@ -28,9 +28,11 @@ typedef struct {
     supplier supplier;
     demand *on_demand;
     char *settings_path;
-    struct timespec settings_time;
     atomic_bool has_all_pages;
 } filler;
+
+/* Taken before the settings are read, so that no change is missed. A process is one filler at most. */
+static struct timespec settings_time;
 
 static bool is_wanted(const fill_map *map)
 {
@@ -115,7 +117,7 @@ static err *watch(const filler *f)
     const fill_map *map = &f->directory.map;
     while (!fill_map_has(map, FILL_WHOLE) && is_wanted(map)) {
         struct timespec now = modified(f->settings_path);
-        if (now.tv_sec != f->settings_time.tv_sec || now.tv_nsec != f->settings_time.tv_nsec)
+        if (now.tv_sec != settings_time.tv_sec || now.tv_nsec != settings_time.tv_nsec)
             return err_new(ERR_CHANGED, "the settings have changed");
         if (map->live->sync_failure)
             return err_hint(
@@ -151,7 +153,7 @@ static err *work(filler *f, size_t demand_memory)
     return e;
 }
 
-static err *open_main_archive(archive_config *config, archive **out)
+err *filler_open_archive(archive_config *config, archive **out)
 {
     config->branch = NULL;
     config->store.retry_timeout = MIN(config->store.retry_timeout, STORE_RETRY_SECONDS);
@@ -166,7 +168,7 @@ static err *fill_from(filler *f, const archive_config *given)
     config.engine.memory = memory / 2;
     f->supplier = (supplier){&f->directory, &f->source, .index_memory = memory / 8,
                              .opening = PTHREAD_MUTEX_INITIALIZER, .reporting = PTHREAD_MUTEX_INITIALIZER};
-    TRY(open_main_archive(&config, &f->supplier.archive));
+    TRY(filler_open_archive(&config, &f->supplier.archive));
     err *e = fill_map_has(&f->directory.map, FILL_WHOLE) ? NULL : work(f, memory / 4);
     if (!e && fill_map_has(&f->directory.map, FILL_WHOLE))
         e = settle_clean_up(f->directory.path, &f->source, f->supplier.archive);
@@ -178,7 +180,7 @@ static err *fill_from(filler *f, const archive_config *given)
 static err *fill(const archive_config *config, const char *data_directory)
 {
     AUTO_FREE char *settings_path = path_join(data_directory, FILL_SETTINGS_FILE);
-    filler f = {.settings_path = settings_path, .settings_time = modified(settings_path)};
+    filler f = {.settings_path = settings_path};
     err *e = fill_directory_join(data_directory, &f.directory);
     if (!e) {
         f.directory.map.live->downloaded = 0;
@@ -198,7 +200,7 @@ static err *let_go(const archive_config *given, const char *data_directory)
     AUTO_FILL_SOURCE fill_source source = {0};
     archive *main = NULL;
     TRY(fill_source_load(data_directory, &source));
-    TRY(open_main_archive(&config, &main));
+    TRY(filler_open_archive(&config, &main));
     err *e = fill_source_let_go(&source, main);
     archive_close(main);
     return e;
@@ -228,13 +230,15 @@ static void show_failure(const char *data_directory, err *e)
         return;
     }
     fill_show_problem(&d.map, err_is(e, ERR_CHANGED) ? NULL : e, false);
-    log_and_free(LOG_WARNING, e);
+    log_and_free(err_is(e, ERR_CHANGED) ? LOG_INFO : LOG_WARNING, e);
 }
 
 static void run_child(const supervision *job)
 {
     pid_t child = fork();
     if (child == 0) {
+        AUTO_FREE char *settings_path = path_join(job->data_directory, FILL_SETTINGS_FILE);
+        settings_time = modified(settings_path);
         err *e = with_settings(job->data_directory, job->read_settings, fill);
         bool has_failed = e;
         if (e)

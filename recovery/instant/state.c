@@ -43,7 +43,8 @@ err *fill_status_read(const char *data_directory, fill_status *out)
     *out = (fill_status){0};
     TRY(fill_directory_open(data_directory, false, &d));
     TRY(fill_source_load(data_directory, &source));
-    out->backup = label_of("%s", source.members.items[0]);
+    snprintf(out->backup.text, sizeof out->backup.text, "%s", source.members.items[0]);
+    out->is_copy = fill_map_is_copy(&d.map);
     out->hold_id = source.hold_id;
     out->is_thin = fill_map_has(&d.map, FILL_THIN);
     out->lacks_library = !fill_map_has(&d.map, FILL_WHOLE) && !fill_config_loads_library(data_directory);

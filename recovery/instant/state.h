@@ -1,12 +1,15 @@
 /* What other commands need to know of, and do to, a directory that an instant restore has not finished. */
 #pragma once
 
+#include <limits.h>
+
 #include "base/err.h"
 #include "base/units.h"
 
 typedef struct {
     bool is_thin;
     bool has_filler;    /* one is running */
+    bool is_copy;       /* of another unfinished directory, which `problem` explains */
     bool lacks_library; /* the configuration no longer loads it, so the server cannot start */
     uint64_t bytes, missing_bytes;
     uint64_t downloaded;       /* since the filler was last started */
@@ -15,7 +18,9 @@ typedef struct {
     char problem[512];         /* what stops the filler at present; "" if nothing does */
     bool problem_is_permanent; /* the backup is damaged or gone */
     double idle_seconds;       /* since a running filler was started, or last wrote a page */
-    label backup;
+    struct {
+        char text[NAME_MAX + 1]; /* an incremental's name is too long for a label */
+    } backup;
     uint64_t hold_id;
 } fill_status;
 

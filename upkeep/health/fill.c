@@ -33,14 +33,16 @@ static err *check_library(const fill_view *fill, const char *word)
 {
     if (!fill->status.lacks_library && !was_started_without_library(fill))
         return NULL;
+    bool is_configured = fill->status.lacks_library;
     return err_hint(err_new(ERR_CONFLICT,
-                            "%s leaves " FILL_LIBRARY
-                            " out of shared_preload_libraries, so a start fails with "
-                            "a PANIC about \"" FILL_SERVER_GUARD "\"",
-                            fill->status.lacks_library ? "the configuration" : "the server's command line"),
-                    "run `wal-c fill %s`, after which it needs no library; or put the library back; do not "
-                    "remove that folder",
-                    word);
+                            "%s leaves " FILL_LIBRARY " out of shared_preload_libraries%s, so a start fails, "
+                            "perhaps with a PANIC about \"" FILL_SERVER_GUARD "\"",
+                            is_configured ? "the configuration" : "the server's command line",
+                            is_configured ? ", or names one that is gone" : ""),
+                    "run `wal-c fill %s`, after which it needs no library; %s; do not remove that folder",
+                    word,
+                    is_configured ? "if the server is stopped, that also puts the library back at once"
+                                  : "or put the library back");
 }
 
 static err *check_progress(const fill_view *fill, const char *word)
@@ -66,7 +68,12 @@ static void judge(const fill_view *fill, conditions *all)
 {
     const fill_status *status = &fill->status;
     AUTO_FREE char *word = text_shell_word(fill->directory);
-    if (status->problem_is_permanent)
+    if (status->is_copy)
+        condition_fail(
+            all, CONDITION_FILL,
+            err_hint(err_new(ERR_CONFLICT, "the server cannot start: %s", status->problem),
+                     "if its server was running, remove this copy, and make the original whole first"));
+    else if (status->problem_is_permanent)
         condition_fail(all, CONDITION_FILL,
                        err_hint(err_new(ERR_CORRUPT, "the fill cannot finish: %s", status->problem),
                                 "if backup %s has lost objects, put them back from a copy; or restore anew, "
