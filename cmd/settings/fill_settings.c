@@ -15,6 +15,7 @@
 #include "cmd/settings/setting_names.h"
 #include "fillmap/names.h"
 #include "recovery/instant/new_archive.h"
+#include "recovery/instant/state.h"
 
 typedef struct {
     VEC(const option *) added;
@@ -180,6 +181,21 @@ static bool offers_other_secrets(const settings *loaded)
     return false;
 }
 
+/*
+ * Whether the filler is stuck without a key that only our environment has. Credentials that the file leaves
+ * out are the host's, and ours might expire.
+ */
+static bool offers_missing_key(const settings *loaded, const char *data_directory)
+{
+    fill_status status;
+    for (const option *o = settings_table; o->name; o++)
+        if (o->secret && !(o->groups & (SETTINGS_KEY_PAIR | SETTINGS_CONTAINER)) &&
+            settings_text_from(loaded, o->name, FROM_ENVIRONMENT) &&
+            !settings_text_from(loaded, o->name, FROM_FILE))
+            return err_succeeded(fill_status_read(data_directory, &status)) && *status.problem;
+    return false;
+}
+
 static err *compose(change *c, const settings *given, const char *replacement, const char *path)
 {
     if (replacement) {
@@ -221,6 +237,8 @@ static err *make_change(change *c, const settings *given, const char *replacemen
         if (!err_succeeded(try_with_either_secrets(c)))
             TRY(compose(c, given, NULL, path));
     }
+    if (!c->is_rerouted && offers_missing_key(&c->old, c->data_directory))
+        c->is_rerouted = err_succeeded(try_text(c));
     if (!c->is_rerouted)
         return c->is_retuned ? save(&job) : NULL;
     export(&c->new, &c->text);

@@ -47,7 +47,8 @@ static err *add_library(char **list)
     TRY(fill_config_find_library(&library));
     strings_add(&names, str_copy(library));
     AUTO_FREE char *own = conf_join_list(&names);
-    str_replace(list, str_format("%s%s%s", own, **list ? "," : "", *list));
+    const char *rest = *list ? *list : "";
+    str_replace(list, str_format("%s%s%s", own, *rest ? "," : "", rest));
     return NULL;
 }
 

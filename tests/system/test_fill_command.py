@@ -35,6 +35,11 @@ def start_slow_fill(walc, server, *options):
     return job
 
 
+def stop_with_filler(walc, server):
+    server.stop()
+    wait_until(lambda: not walc("status", "-D", server.data, "--json").json["fill"]["filler_running"])
+
+
 def interrupt(job):
     job.signal(signal.SIGINT)
     return job.wait(128 + signal.SIGINT).stderr
@@ -76,6 +81,21 @@ def test_only_settings_that_work_are_taken_and_the_hold_follows(clusters, walc, 
     assert holds(moved) == [] and not traces(copy.data) and not (workdir / "second").exists()
 
 
+def test_a_filler_that_lacks_an_earlier_key_gets_it_from_the_environment(clusters, walc, bare_walc, workdir):
+    key, earlier = workdir / "key", "earlier".ljust(32, "x")
+    key.write_text(earlier)
+    walc = walc.with_env(WALC_LIBSODIUM_KEY_PATH=key)
+    source = backed_up_source(walc, clusters)
+    copy = thin_copy(walc, clusters, source)
+    stop_with_filler(walc, copy)
+    key.write_text("later".ljust(32, "x"))
+    stuck = bare_walc.start("fill", copy.data)
+    wait_until(lambda: "wrong key" in stuck.stderr)
+    bare_walc("fill", copy.data, env={"WALC_LIBSODIUM_READ_KEYS": earlier})
+    stuck.wait()
+    assert copy.start().fingerprint() == source.fingerprint()
+
+
 @on_s3
 def test_credentials_that_are_refused_give_way_to_those_of_the_environment(source, clusters, walc, archive):
     copy = thin_copy(walc.with_env(**keys_denied(archive, "s3:PutObject", "nothing")), clusters, source)
@@ -110,9 +130,8 @@ def test_status_knows_an_incremental_without_a_hold_and_a_copied_directory(sourc
     name = back_up(walc, add_rows(source), "--incremental")
     source.archive_wal()
     copy = thin_copy(walc, clusters, source)
-    copy.stop()
+    stop_with_filler(walc, copy)
     assert walc("status", "-D", copy.data, "--json").json["fill"]["backup_name"] == name
-    wait_until(lambda: not walc("status", "-D", copy.data, "--json").json["fill"]["filler_running"])
     archive.delete(*holds(archive))
     assert f"backup-mark {name}" in fill_advice(walc, copy)[1]
 
