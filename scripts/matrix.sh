@@ -71,7 +71,9 @@ BY_STORE=(
 on_version() {
     local tests=("${BY_VERSION[@]}")
     (($1 < 17)) || tests+=("${SINCE_17[@]}")
-    ONLY_POSTGRES=$1 "$PYTHON" -m pytest -q -n 2 -k 'not s3' "${tests[@]/#/tests/system/test_}"
+    ONLY_POSTGRES=$1 "$PYTHON" -m pytest -q -n 2 -k 'not s3' "${tests[@]/#/tests/system/test_}" || return
+    # These depend on how each version uses its files, so all of them run.
+    ONLY_POSTGRES=$1 "$PYTHON" -m pytest -q -n 2 tests/system/test_instant_*.py
 }
 
 on_store() {

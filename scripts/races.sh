@@ -27,6 +27,11 @@ TESTS=(
     restore.py::test_a_full_disk_stops_the_restore
     restore_delta.py
     verify.py
+    # The filler
+    instant_ending.py
+    instant_faults.py
+    instant_property.py
+    instant_roles.py
     # Transfers
     s3_credentials.py::test_backup_and_restore_outlive_their_keys
     s3_uploads.py
@@ -47,6 +52,8 @@ QUICK_TESTS=(
     'chains.py::test_merging_gives_an_equal_full_that_is_preferred[directory]'
     'clone.py::test_delta_moves_only_what_differs[pg18]'
     'verify.py::test_damaged_wal'
+    # The filler
+    'instant_property.py::test_random_work_during_a_slow_fill[0-pg18-s3]'
     # The worker and the daemon
     'worker.py::test_a_failure_in_the_middle_is_reported_for_that_segment_and_then_retried[s3]'
     'worker.py::test_each_segment_is_downloaded_once_and_before_it_is_asked_for[s3]'

@@ -21,6 +21,7 @@ from support.archive import DirectoryArchive, S3Archive
 from support.clusters import Clusters, Templates
 from support.hosts import Host
 from support.installations import installations, newest_installation
+from support.instant import Restorer, Seed, Valve
 from support.minio import MINIO_BINARY
 from support.other_stores import start_chosen_server
 from support.runner import WAL_C, Runner
@@ -29,9 +30,9 @@ from support.segments import RecordedWal
 
 # CI has no time for every test under the sanitizers. These files feed the most input to the parsers.
 SANITIZED = {
-    "cli", "crafted_archives", "daemon", "discard", "foreign", "limits", "new_host", "s3_addressing", "s3_credentials",
-    "s3_faults", "s3_uploads", "saved_settings", "settings", "st", "tails", "wal_fetch", "wal_g_settings", "wal_push",
-    "worker",
+    "cli", "crafted_archives", "daemon", "discard", "foreign", "instant_faults", "instant_property", "limits",
+    "new_host", "s3_addressing", "s3_credentials", "s3_faults", "s3_uploads", "saved_settings", "settings", "st",
+    "tails", "wal_fetch", "wal_g_settings", "wal_push", "worker",
 }
 # CI runs these on every store and version, and other tests only in their first setup.
 ALWAYS_REPEATED = {"archive_of_0_1", "lost_node", "wal_fetch", "wal_push"}
@@ -233,3 +234,23 @@ def east(hosts):
 @pytest.fixture
 def west(hosts):
     return hosts("west")
+
+
+@pytest.fixture(scope="session")
+def seeds(session_sandbox, templates, tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    of_the_run = own if worker_id == "master" else own.parent
+    return functools.cache(lambda postgres: Seed.shared(of_the_run, session_sandbox, postgres, templates))
+
+
+@pytest.fixture
+def instant(seeds, clusters, walc, archive):
+    """A Restorer. It has put a backup with tables large enough to be left unfinished into `archive`."""
+    return Restorer(seeds(clusters.postgres), clusters, walc, archive)
+
+
+@pytest.fixture
+def valve(walc, archive):
+    """A Valve in front of `archive`, which must be on S3."""
+    with Valve(walc, archive) as valve:
+        yield valve
