@@ -5,19 +5,27 @@
  * A process id would not do: it means nothing in another container, and is reused. The file gets its name
  * only once it is locked, and is removed last, so a directory with any content always has it. Whoever gets
  * the lock may remove the directory.
+ *
+ * A killed command's server would run on, with production's data and a hold on its backup. So a second
+ * process, the sweeper, waits for the lock. What a crash of the host leaves is removed by the next command.
  */
 #include "recovery/scratch/directory.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <signal.h>
+#include <spawn.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/staged.h"
 #include "base/task.h"
 #include "base/text.h"
@@ -30,6 +38,7 @@
 #define LOCK_FILE "scratch.lock"
 #define DATA_FOLDER "data"
 #define STOP_SECONDS 30
+#define SWEEP_TRIES 5
 /* A command names its lock within moments of making its directory. */
 #define LONGEST_EMPTY_SECONDS 600
 
@@ -107,9 +116,56 @@ err *scratch_directory_open(const char *parent, const char *command, scratch_dir
     return NULL;
 }
 
+/* It has its own session and none of our pipes, so it neither gets our signals nor keeps our reader waiting.
+ */
+void scratch_directory_start_sweeper(scratch_directory *scratch)
+{
+    AUTO_FREE char *program = process_own_path();
+    char *words[] = {program, SCRATCH_SWEEPER_WORD, scratch->path, NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+    if (posix_spawn(&scratch->sweeper, program, &actions, &attributes, words, environ) != 0)
+        scratch->sweeper = 0;
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+}
+
+/* Programs that the command had started can still be adding files for a moment, so it tries more than once.
+ */
+err *scratch_directory_sweep(const char *path)
+{
+    AUTO_FREE char *lock_path = path_join(path, LOCK_FILE);
+    if (fnmatch(NAME_PATTERN, path_base(path), 0) != 0)
+        return err_new(ERR_INVALID, "\"%s\" is no scratch directory", path);
+    AUTO_CLOSE int fd = open(lock_path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || flock(fd, LOCK_EX) != 0)
+        return err_errno("lock \"%s\"", lock_path);
+    file_close(&fd);
+    for (int tries = 1; tries < SWEEP_TRIES; tries++) {
+        if (err_succeeded(remove_if_abandoned(path)) && !file_exists(path))
+            return NULL;
+        TRY(cancel_sleep(1));
+    }
+    return remove_if_abandoned(path);
+}
+
+static void end_sweeper(scratch_directory *scratch)
+{
+    if (scratch->sweeper && kill(scratch->sweeper, SIGKILL) == 0)
+        while (waitpid(scratch->sweeper, NULL, 0) < 0 && errno == EINTR)
+            ;
+    scratch->sweeper = 0;
+}
+
 err *scratch_directory_close(scratch_directory *scratch)
 {
     err *e = err_wrap(remove_locked(scratch->path, &scratch->lock_fd), "remove \"%s\"", scratch->path);
+    end_sweeper(scratch);
     file_close(&scratch->lock_fd);
     str_replace(&scratch->path, NULL);
     str_replace(&scratch->data, NULL);

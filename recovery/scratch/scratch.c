@@ -1,6 +1,7 @@
 /* Making a scratch server, isolating it, and removing it. */
 #include "recovery/scratch/scratch.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -30,16 +31,31 @@ err *scratch_open(const char *parent, const char *command, scratch **out)
     if (strchr(parent, ','))
         return err_new(ERR_INVALID, "--scratch has a comma, which libpq would take for a list of sockets");
     TRY(err_hint(scratch_directory_open(parent, command, &directory), "name another place with --scratch"));
+    scratch_directory_start_sweeper(&directory);
     *out = NEW(scratch);
     (*out)->directory = directory;
     way_in_forget_variables();
     return NULL;
 }
 
+/* A restore's advice would be to resume, but the directory is about to go. The server gives us only text. */
+static err *explain_full_disk(const scratch *s, err *e)
+{
+    const char *message = e ? err_message(e) : "";
+    bool is_full = strstr(message, strerror(ENOSPC)) || strstr(message, strerror(EDQUOT));
+    if (!is_full || (err_system_code(e) && !strstr(message, s->directory.path)))
+        return e;
+    AUTO_FREE char *parent = path_parent(s->directory.path);
+    return err_first(err_hint(err_as_full(err_new(ERR_SYSTEM, "%s", message)),
+                              "make room in \"%s\", or name a larger place with --scratch", parent),
+                     e);
+}
+
 err *scratch_close(scratch *s, err *outcome)
 {
     if (!s)
         return outcome;
+    outcome = explain_full_disk(s, outcome);
     err *left = scratch_directory_close(&s->directory);
     way_in_free(&s->way);
     free(s);

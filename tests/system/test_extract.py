@@ -144,6 +144,8 @@ def test_a_mistake_or_a_signal_leaves_no_file(shop, workdir):
         (["--table", "ordres"], 'no database has a table "ordres"'),
         (["--table", "orders", "--database", "host=shop"], 'no database "host=shop"'),
         (["--table", "cache"], "unlogged"),
+        # The server's words stand in for a full disk.
+        (["--table", "orders", "--where", "id = 'No space left on device'"], "larger place with --scratch"),
         (["--table", "names"], "is a view"),
         (["--table", "totals"], "--as NAME"),
         (["--table", "orders", "--where", "true); DROP TABLE log; SELECT (1"], "--where: cannot insert multiple"),
@@ -160,7 +162,9 @@ def test_a_mistake_or_a_signal_leaves_no_file(shop, workdir):
         wait_until(lambda: "reading from" in job.stderr)
         job.signal(ending)
         job.wait(expect=None)
-        assert len(list(shop.scratch.iterdir())) == (ending == signal.SIGKILL)
+        if ending == signal.SIGKILL:
+            wait_until(lambda: not list(shop.scratch.iterdir()), "the sweeper")
+        assert not list(shop.scratch.iterdir())
     assert list(out.iterdir()) == [kept] and kept.read_text() == "mine"
     shop.extract("--table", "totals", "--output", kept, "--overwrite")
     assert kept.read_text() == "count\n60\n" and kept.stat().st_mode & 0o077 == 0

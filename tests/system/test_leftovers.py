@@ -6,7 +6,7 @@ from support.archive import wal_key
 from support.backups import FIRST_PART, Gate, add_rows, back_up
 from support.marks import on_s3
 from support.ports import free_port
-from support.processes import is_alive, run
+from support.processes import children_of, is_alive, proc_file, run, send
 from support.recovery import conninfo, start_options
 from support.remote import slots_of
 from support.waiting import wait_until
@@ -28,6 +28,14 @@ def test_a_drill_removes_a_killed_one_and_spares_one_that_runs(primary, walc, wo
 
     running, kept, kept_server = hanging_drill()
     killed, abandoned, abandoned_server = hanging_drill()
+    killed.signal(signal.SIGKILL)
+    killed.wait(expect=None)
+    wait_until(lambda: not abandoned.exists(), "the sweeper")
+    assert not is_alive(abandoned_server)
+
+    killed, abandoned, abandoned_server = hanging_drill()
+    [sweeper] = [pid for pid in children_of(killed.pid) if "--sweep-scratch" in str(proc_file(pid, "cmdline"))]
+    send(sweeper, signal.SIGKILL)
     killed.signal(signal.SIGKILL)
     killed.wait(expect=None)
     assert is_alive(abandoned_server)
