@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/staged.h"
 #include "base/text.h"
+#include "postgres/control.h"
 #include "postgres/halt.h"
 #include "postgres/server.h"
 #include "recovery/branch/writer.h"
@@ -67,7 +68,9 @@ static err *run_psql(const opening *o)
     AUTO_BUF buf output = {0};
     TRY(dir_create_all(folder));
     TRY(file_replace(path, recipe->script.data, recipe->script.length));
-    log_info("running %s; no client can connect until it has succeeded", recipe->script_name);
+    log_info("running %s in database \"%s\"%s; no client can connect until it has succeeded",
+             recipe->script_name, recipe->database ? recipe->database : o->way.any_database,
+             recipe->database ? "" : " (-d names another)");
     const char *arguments[] = {"--no-psqlrc",
                                "--quiet",
                                "--set=ON_ERROR_STOP=1",
@@ -195,6 +198,23 @@ static err *make_behind_gate(opening *o, archive *parent, const restore_request 
     return open_to_clients(o, out);
 }
 
+/* Repeating the command is the first thing that one tries after its script has failed. */
+static err *refuse_own_directory(archive *main, const new_server *server)
+{
+    branch_record record = {0};
+    bool is_own = !server->recipe->resets && server->place.directory &&
+                  dir_has(server->place.directory, CONTROL_PATH) &&
+                  err_succeeded(branch_record_get(archive_store(main), server->new_branch, &record)) &&
+                  record.has_script && branch_owns_directory(main, &record, server->place.directory);
+    branch_record_free(&record);
+    if (!is_own)
+        return NULL;
+    return err_hint(err_new(ERR_CONFLICT, "branch %s exists already, in \"%s\"", server->new_branch,
+                            server->place.directory),
+                    "`wal-c branch reset %s --after-start FILE --confirm` throws it away and makes it again",
+                    server->new_branch);
+}
+
 err *branch_server_make(archive *parent, const restore_request *request, plan_announcer announce,
                         restore_result *out)
 {
@@ -203,6 +223,7 @@ err *branch_server_make(archive *parent, const restore_request *request, plan_an
         return restore(parent, request, announce, out);
     *out = (restore_result){0};
     TRY(restore_request_check(request));
+    TRY(refuse_own_directory(archive_main(parent), server));
     opening o = {server, archive_open_branch(archive_main(parent), server->new_branch)};
     err *e = make_behind_gate(&o, parent, request, announce, out);
     gate_free(&o.gate);

@@ -6,6 +6,7 @@
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
 #include "recovery/branch/create.h"
+#include "recovery/branch/recipe.h"
 #include "recovery/configure/fill_config.h"
 #include "recovery/restore/run.h"
 
@@ -66,7 +67,8 @@ static err *check_host(restore_run *run)
     TRY(restore_preview_begin(&run->setup, &run->preview));
     TRY(RUN_TOGETHER(run, preview_configuration, check_branch,
                      run->planned.request->dry_run ? restore_find_last_commit : NULL));
-    TRY(host_findings_refuse_plan(&run->fit.findings, run->server->start == START_NOW));
+    bool must_start = run->server->gate || (run->server->recipe && run->server->recipe->resets);
+    TRY(host_findings_refuse_plan(&run->fit.findings, run->server->start == START_NOW && !must_start));
     return check_port_of_source(run);
 }
 
