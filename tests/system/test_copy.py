@@ -22,8 +22,8 @@ def small(walc, clusters):
 
 
 def stored(archive):
-    """All but what describes the store, a job, or a branch's server."""
-    local = ("archive.json", "-probe", "writer.json", "recipe.zst")
+    """All but what describes the store, a job, or where a branch's server is."""
+    local = ("archive.json", "-probe", "writer.json")
     return {
         key: archive.get(key) for key in archive.list()
         if not key.endswith(local) and not re.search(r"/leases/|/findings/|/terms/(?!\d+\.json)", key)

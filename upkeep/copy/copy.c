@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timer.h"
+#include "recovery/branch/recipe.h"
 #include "upkeep/copy/backups.h"
 #include "upkeep/copy/first_policy.h"
 #include "upkeep/verify/continuity.h"
@@ -127,6 +128,29 @@ static err *copy_content(wal_copier *c)
     return backups_copy(c, &sentinels, true);
 }
 
+/* A reset stores the recipe after the record, so an earlier pass may have taken the old one. */
+static err *copy_recipe(const wal_copier *c)
+{
+    AUTO_LISTING store_listing original = {0};
+    AUTO_COPY_ITEMS copy_items items = {0};
+    bool is_there = false;
+    stored_relation relation = STORED_DIFFERENT;
+    TRY(store_list(archive_store(c->pair.from), &(store_query){.prefix = RECIPE_KEY}, &original));
+    const store_object *recipe = store_listing_find(&original, RECIPE_KEY);
+    if (!recipe)
+        return NULL;
+    TRY(store_exists(archive_store(c->pair.to), RECIPE_KEY, &is_there));
+    TRY(is_there ? copy_compare(&c->pair, RECIPE_KEY, &relation) : NULL);
+    if (relation == STORED_EQUAL)
+        return NULL;
+    VEC_PUSH(&items, (copy_item){recipe, .replaces = is_there});
+    TRY(copy_objects(&c->pair, &c->rules, &items, 1, NULL));
+    if (content_is_bad(&items.items->verdict))
+        copy_note_problem(&c->pair, str_format("a branch's recipe is damaged in the source: %s",
+                                               items.items->verdict.problem));
+    return NULL;
+}
+
 /* Its record, which makes it exist, comes after its content. */
 static err *copy_branch(const wal_copier *main, const branch_record *branch)
 {
@@ -151,6 +175,8 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
         main->follows,
         PTHREAD_MUTEX_INITIALIZER};
     e = copy_content(&c);
+    if (!e)
+        e = copy_recipe(&c);
     if (!e && is_new)
         e = err_ignore(ERR_CONFLICT, branch_record_create(archive_store(to), branch));
     if (!e && has_changed)
