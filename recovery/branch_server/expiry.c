@@ -3,10 +3,12 @@
  * first. Elsewhere its watcher sees the branch go, and stops it (wal/writer/branch_end.h).
  *
  * The time is the branch's own, so it never costs anybody else's data: a child branch that has time left, or
- * another unfinished directory that reads through the branch, keeps it.
+ * another unfinished directory that reads through the branch, keeps it. So does a backup of the branch that
+ * somebody has marked as permanent, since no expiry may delete one.
  */
 #include "recovery/branch_server/expiry.h"
 
+#include "backup/catalog/permanence.h"
 #include "base/file.h"
 #include "base/task.h"
 #include "base/text.h"
@@ -26,6 +28,16 @@ static bool has_ended(const branch_expiry *expiry, const char *name)
     return false;
 }
 
+static err *refuse_permanent_backups(archive *branch)
+{
+    AUTO_BACKUP_LISTING backup_listing backups = {0};
+    TRY(catalog_list(branch, true, &backups));
+    VEC_EACH (backup, &backups)
+        if (metadata_is_permanent(backup->metadata))
+            return err_new(ERR_CONFLICT, "its backup %s is permanent", backup->name);
+    return NULL;
+}
+
 static err *refuse_other_users(archive *main, const branch_records *all, const branch_expiry *so_far,
                                const char *name, const branch_writer *writer)
 {
@@ -39,6 +51,8 @@ static err *refuse_other_users(archive *main, const branch_records *all, const b
     bool is_taken_over = writer->state == WRITER_GONE && file_exists(writer->place.data_directory);
     if (!e)
         e = branch_refuse_holds(branch, &staying, is_taken_over ? NULL : &writer->place);
+    if (!e)
+        e = refuse_permanent_backups(branch);
     archive_close(branch);
     VEC_FREE(&staying);
     return e;
