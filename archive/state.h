@@ -35,6 +35,10 @@ struct archive {
         double known_until;
     } policy;
 
+    /* See `wal_object_keep`. */
+    label kept_name;
+    int kept_fd;
+
     pthread_mutex_t lock; /* guards what was last learned of the owner, below */
     cluster_identity owner;
     bool exists;      /* it has a marker, a backup or WAL */

@@ -13,6 +13,7 @@
 
 #include "archive/policy.h"
 #include "archive/state.h"
+#include "base/file.h"
 #include "base/text.h"
 
 #define LISTING_PAGE 1000
@@ -210,7 +211,22 @@ static err *read_routed(archive *a, const char *name, codec c, bool looks_furthe
 
 err *wal_object_read(archive *a, const char *name, sink out)
 {
+    if (*name && text_equal(name, a->kept_name.text))
+        return file_stream(a->kept_fd, name, 0, UINT64_MAX, out);
     return read_routed(a, name, a->likely_codec, true, out);
+}
+
+err *wal_object_keep(archive *a, const char *name, int fd)
+{
+    TRY(wal_object_read(a, name, file_writer_sink(&(file_writer){.fd = fd, .name = name})));
+    a->kept_name = label_of("%s", name);
+    a->kept_fd = fd;
+    return NULL;
+}
+
+void wal_object_forget(archive *a)
+{
+    a->kept_name = (label){0};
 }
 
 err *wal_object_read_in(archive *a, const char *name, codec c, sink out)

@@ -54,6 +54,12 @@ char *wal_object_key(const char *name, codec c);
 MUST_USE err *wal_object_read(archive *a, const char *name, sink out);
 /* The same in one codec only, which spares the listing that proves absence. */
 MUST_USE err *wal_object_read_in(archive *a, const char *name, codec c, sink out);
+/*
+ * Downloads a file into the empty `fd`, from which `wal_object_read` serves it until `wal_object_forget`. No
+ * other thread may be using the archive during either call.
+ */
+MUST_USE err *wal_object_keep(archive *a, const char *name, int fd);
+void wal_object_forget(archive *a);
 /* Of one of the archive's own segments. Stops reading once it has the header. */
 MUST_USE err *wal_object_header(archive *a, const wal_object *object, segment_header *out);
 MUST_USE err *wal_object_history(archive *a, timeline_id timeline, history *out);

@@ -5,6 +5,7 @@
  */
 #include "recovery/undo/copies.h"
 
+#include "archive/wal_objects.h"
 #include "base/log.h"
 #include "base/task.h"
 
@@ -58,10 +59,21 @@ static err *start(void *context, size_t index, void *items)
     return e ? e : enter_database(c, all->transaction->database);
 }
 
+/* Each copy reads the commit's segment to plan, to replay, and to judge its recovery. */
+static err *keep_segment(copies *c)
+{
+    const char *name = c->transaction->segment.text;
+    if (!*name || c->segment.fd >= 0)
+        return NULL;
+    TRY(staged_open(scratch_path(c->before.server), &c->segment));
+    return wal_object_keep(c->archive, name, c->segment.fd);
+}
+
 err *copies_start(copies *c, bool before, bool after)
 {
     copy *wanted[2];
     unsigned count = 0;
+    TRY(keep_segment(c));
     if (before && !c->before.session)
         wanted[count++] = &c->before;
     if (after && !c->after.session)
@@ -78,6 +90,8 @@ static err *close_copy(copy *c, err *outcome)
 
 err *copies_close(copies *c, err *outcome)
 {
+    wal_object_forget(c->archive);
+    staged_close(&c->segment);
     return close_copy(&c->after, close_copy(&c->before, outcome));
 }
 

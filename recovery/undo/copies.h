@@ -15,6 +15,7 @@ typedef struct {
     const restore_request *wanted;
     const transaction *transaction;
     copy before, after;
+    staged_file segment; /* that of the commit */
 } copies;
 
 /* Makes their directories in `parent`. Close `c` after a failure too. */

@@ -23,6 +23,10 @@
     "FROM pg_depend WHERE refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND deptype = 'e'), " \
     "nullif(extversion, default_version) FROM pg_extension e " \
     "LEFT JOIN pg_available_extensions ON name = extname"
+/* Nor does it show the triggers that enforce constraints, which DISABLE TRIGGER ALL switches off. */
+#define LIST_UNENFORCED \
+    "SELECT tgrelid::regclass, string_agg(tgname || tgenabled::text, ' ' ORDER BY tgname) FROM pg_trigger " \
+    "WHERE tgisinternal AND tgconstraint <> 0 AND tgenabled <> 'O' GROUP BY tgrelid"
 #define SEQUENCE_PROGRESS \
     "SELECT last_value * sign(seqincrement::numeric) FROM %s, pg_sequence WHERE seqrelid = %u"
 /* clang-format on */
@@ -142,6 +146,30 @@ static void name_tables_without_entries(const difference *d, script *s)
     id_map_free(&dumped, NULL);
 }
 
+/* The second field of the row whose first is `name`; NULL if there is none. */
+static const char *value_named(const PGresult *rows, const char *name)
+{
+    for (int i = 0; i < PQntuples(rows); i++)
+        if (text_equal(name, PQgetvalue(rows, i, 0)))
+            return PQgetvalue(rows, i, 1);
+    return NULL;
+}
+
+static err *compare_enforcement(const copies *c, script *s)
+{
+    AUTO_ROWS PGresult *before = NULL;
+    AUTO_ROWS PGresult *after = NULL;
+    TRY(session_query(c->before.session, LIST_UNENFORCED, NULL, &before));
+    TRY(session_query(c->after.session, LIST_UNENFORCED, NULL, &after));
+    for (int i = 0; i < PQntuples(before); i++)
+        if (!text_equal(PQgetvalue(before, i, 1), value_named(after, PQgetvalue(before, i, 0))))
+            script_cannot(s, "the change to which constraints of %s are disabled", PQgetvalue(before, i, 0));
+    for (int i = 0; i < PQntuples(after); i++)
+        if (!value_named(before, PQgetvalue(after, i, 0)))
+            script_cannot(s, "the disabling of the constraints of %s", PQgetvalue(after, i, 0));
+    return NULL;
+}
+
 static err *compare_extensions(const copies *c, script *s)
 {
     AUTO_ROWS PGresult *before = NULL;
@@ -149,10 +177,7 @@ static err *compare_extensions(const copies *c, script *s)
     TRY(session_query(c->before.session, DIGEST_EXTENSIONS, NULL, &before));
     TRY(session_query(c->after.session, DIGEST_EXTENSIONS, NULL, &after));
     for (int i = 0; i < PQntuples(before); i++) {
-        const char *name = PQgetvalue(before, i, EXTENSION_NAME), *later = NULL;
-        for (int j = 0; j < PQntuples(after); j++)
-            if (text_equal(name, PQgetvalue(after, j, EXTENSION_NAME)))
-                later = PQgetvalue(after, j, EXTENSION_DIGEST);
+        const char *name = PQgetvalue(before, i, EXTENSION_NAME), *later = value_named(after, name);
         if (later && !text_equal(later, PQgetvalue(before, i, EXTENSION_DIGEST)))
             script_cannot(s, "the change to extension %s", name);
         else if (!later && !PQgetisnull(before, i, EXTENSION_ODD_VERSION))
@@ -213,6 +238,7 @@ err *difference_find(copies *c, script *s, difference *out)
     compare_entries(out, s);
     name_tables_without_entries(out, s);
     TRY(compare_extensions(c, s));
+    TRY(compare_enforcement(c, s));
     return sift_sequences(c, out, s);
 }
 

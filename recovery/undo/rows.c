@@ -294,7 +294,11 @@ err *rows_undo(copies *c, const changed_tables *tables, script *s)
     r.last_change = MAX(r.step_counts[0], r.step_counts[1]);
     VEC_EACH (table, tables)
         TRY(err_wrap(save_table(&r, table), "read %s", table->before->name));
-    if (s->changes_rows)
-        script_add(s, "\nCALL pg_temp.undo_rows();\n");
+    if (!s->changes_rows)
+        return NULL;
+    script_add(s, "\nCOPY pg_temp.undo_xids FROM stdin;\n");
+    VEC_EACH (xid, &c->transaction->xids)
+        script_add(s, "%u\n", *xid);
+    script_add(s, "\\.\nCALL pg_temp.undo_rows();\n");
     return NULL;
 }

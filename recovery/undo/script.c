@@ -106,9 +106,11 @@ static void add_summary(const undo_summary *summary, bool skips_conflicts, buf *
                                : "names the rows and changes nothing, unless run with -v skip_conflicts=on");
 }
 
+/* The user's variable is only read, since it would outlast the script and decide for the next one. */
 static void add_variable(buf *out, const char *name, bool value)
 {
-    buf_printf(out, "\\if :{?%s} \\else \\set %s %s \\\\ \\endif\n", name, name, value ? "on" : "off");
+    buf_printf(out, "\\set undo_%s %s\n", name, value ? "on" : "off");
+    buf_printf(out, "\\if :{?%s} \\set undo_%s :%s \\\\ \\endif\n", name, name, name);
 }
 
 err *script_finish(const script *s, const copy *any, bool skips_conflicts, sink out)
@@ -118,9 +120,10 @@ err *script_finish(const script *s, const copy *any, bool skips_conflicts, sink 
     AUTO_FREE char *database = sql_literal(any->database);
     TRY(session_query(any->session, ASK_IDENTITY, NULL, &identity));
     add_summary(s->summary, skips_conflicts, &head);
-    buf_printf(&head, "\\set ON_ERROR_STOP on\n\\set QUIET on\n\\set SHOW_CONTEXT never\n\\set undo_xid %u\n",
-               s->summary->xid);
+    buf_puts(&head, "\\set ON_ERROR_STOP on\n\\set ON_ERROR_ROLLBACK off\n");
+    buf_printf(&head, "\\set QUIET on\n\\set SHOW_CONTEXT never\n\\set undo_xid %u\n", s->summary->xid);
     add_variable(&head, "skip_conflicts", skips_conflicts);
+    add_variable(&head, "equal_rows", false);
     add_variable(&head, "partial", false);
     buf_printf(&head, "SET client_encoding = '%s';\nBEGIN ISOLATION LEVEL READ COMMITTED;\n",
                PQgetvalue(identity, 0, 1));
@@ -128,7 +131,7 @@ err *script_finish(const script *s, const copy *any, bool skips_conflicts, sink 
     buf_printf(&head, "\n%s%s%s\n-- The changes\nCALL pg_temp.undo_check_server(%s, %s, %s);\n",
                undo_common_sql, s->changes_rows ? undo_rows_sql : "",
                s->changes_schema ? undo_schema_sql : "", PQgetvalue(identity, 0, 0), database,
-               s->summary->not_undone.count ? ":'partial'" : "true");
+               s->summary->not_undone.count ? ":'undo_partial'" : "true");
     TRY(sink_write(out, head.data, head.length));
     TRY(spill_read(&s->body, out));
     static const char tail[] = "\nCOMMIT;\n\\echo The undo of transaction :undo_xid has committed.\n";

@@ -113,7 +113,13 @@ static err *scan_stretch(const wal_path *path, wal_run stretch, const char *dire
     s->t->commit = 0;
     TRY(wal_bisect(path, stretch.begin, stretch.end, probe_assignment, &s->sought, &start));
     TRY(replay_records(path, start, stretch.end, &(wal_visitor){note_record, s, WAL_RECORD_KEEP}));
-    if (s->fate != FATE_COMMITTED || s->t->xid == s->sought)
+    if (s->fate != FATE_COMMITTED)
+        return NULL;
+    lsn last = segment_start(s->t->commit, path->tree->segment_size);
+    segment_source source = timeline_segment_source(path->tree, path->history, last);
+    if (!source.tails && !source.partial)
+        s->t->segment = segment_name(source.timeline, last, path->tree->segment_size);
+    if (s->t->xid == s->sought)
         return NULL;
     s->sought = s->t->xid;
     return scan_stretch(path, stretch, directory, s);

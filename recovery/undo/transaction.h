@@ -23,7 +23,8 @@ typedef struct {
 typedef struct {
     uint32_t xid; /* that of its top level */
     timeline_id timeline;
-    lsn commit; /* where the record starts */
+    lsn commit;    /* where the record starts */
+    label segment; /* that holds that place; empty unless the archive has it as a whole file */
     instant time;
     uint32_t database; /* 0 if it changed only what all databases share */
     id_map files;      /* of changed_file, by `id_pair(tablespace, node)` */

@@ -51,6 +51,8 @@ static void note_catalog(undoer *u, const char *name, bool is_shared)
         return;
     if (text_starts_with(name, "pg_largeobject"))
         script_cannot(&u->script, "the changes to large objects, in %s", name);
+    else if (text_equal(name, "pg_subscription_rel"))
+        script_cannot(&u->script, "the changes to which tables its subscriptions replicate, in %s", name);
     else if (is_shared)
         script_cannot(&u->script, "the changes to %s, which belongs to the whole cluster", name);
     else
@@ -167,7 +169,7 @@ err *undo_write(archive *a, const undo_request *request, sink out, undo_summary 
 {
     *summary = (undo_summary){0};
     undoer u = {.transaction = TRANSACTION_NONE, .script = {SPILL_NONE, summary}};
-    u.copies = (copies){a, request->restore, &u.transaction};
+    u.copies = (copies){a, request->restore, &u.transaction, .segment = STAGED_NONE};
     err *e = write_script(&u, request, out);
     spill_close(&u.script.body);
     transaction_free(&u.transaction);

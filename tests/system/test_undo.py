@@ -63,6 +63,31 @@ def test_later_work_stops_the_script_or_is_left_alone(primary, walc):
     assert primary.sql("TABLE wide") == [(1, "later")]
 
 
+def test_without_a_key_only_the_transaction_s_own_rows_are_taken(primary, walc):
+    primary.sql("CREATE TABLE loaded (n int); INSERT INTO loaded VALUES (1), (2), (3)")
+    back_up(walc, primary)
+    in_subtransaction = "DO $$ BEGIN UPDATE loaded SET n = 2 WHERE n = 3; EXCEPTION WHEN others THEN END $$"
+    xid = commit(primary, f"INSERT INTO loaded VALUES (1); {in_subtransaction}")
+    script = write_script(walc, primary, xid).script
+    primary.sql("INSERT INTO loaded VALUES (1), (2)")
+    others = primary.sql("SELECT ctid, n FROM loaded WHERE ctid NOT IN ('(0,4)', '(0,5)')")
+    run_script(primary, script)
+    undone = primary.sql("SELECT ctid, n FROM loaded")
+    assert set(others) < set(undone) and sorted(n for _, n in undone) == [1, 1, 2, 2, 3]
+    assert run_script(primary, script, stops=True).count("another transaction wrote") == 2
+
+    # One script's default does not become the next one's.
+    strict = script.rename(walc.cwd / "strict.sql")
+    skipping = write_script(walc, primary, xid, "--skip-conflicts").script
+    both = primary.tool("psql", "-X", "-d", "postgres", "-f", skipping, "-f", strict, expect=3)
+    assert both.stderr.count("skipped:") == 2 and primary.sql("SELECT ctid, n FROM loaded") == undone
+
+    # Even on request, no row is taken that is older than the transaction.
+    run_script(primary, strict, "equal_rows")
+    run_script(primary, strict, "equal_rows", stops=True)
+    assert primary.sql("SELECT n FROM loaded ORDER BY n") == [(1,), (2,), (3,), (3,)]
+
+
 def test_names_and_values_stay_text_and_nothing_fires(primary, walc):
     db = "sh'op \\ $$"
     primary.sql(f"CREATE DATABASE \"{db}\" TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'", "CREATE ROLE keeper")
@@ -226,6 +251,20 @@ def test_rarer_constraints_and_objects(primary, walc):
     assert primary.value("INSERT INTO numbered VALUES ('c', 1) RETURNING s > 2 AND i > 2")
 
 
+@on_s3
+def test_a_backup_that_cannot_be_thin_is_restored_whole(primary, walc, archive):
+    back_up(walc, add_rows(primary, rows=3), "--compression", "lzma", "--compression-level", "1")
+    expected = primary.fingerprint()
+    xid, segment = commit(primary, "UPDATE t SET body = 'x'"), primary.archive_wal()
+    with FaultProxy(archive.minio) as proxy:
+        result = write_script(walc.using(archive.via(proxy.endpoint)), primary, xid)
+    # The search may read the commit's segment twice, and the two copies share one download of it.
+    assert 1 <= sum(request.matches("GET", f"/wal_005/{segment}") for request in proxy.requests) <= 3
+    assert "downloading the whole backup" in result.stderr and list(walc.cwd.glob("wal-c-undo*")) == []
+    run_script(primary, result.script)
+    assert primary.fingerprint() == expected
+
+
 def test_a_transaction_from_before_a_failover(primary, walc, clusters):
     back_up(walc, add_rows(primary, rows=3))
     expected = primary.fingerprint()
@@ -245,6 +284,9 @@ def test_what_it_cannot_reverse_is_named(primary, walc):
         "CREATE MATERIALIZED VIEW counted AS SELECT count(*) FROM plain",
         "CREATE TABLE strict (id int PRIMARY KEY, must int NOT NULL); INSERT INTO strict VALUES (1, 1)",
         "SELECT lo_from_bytea(77777, 'x')",
+        "CREATE TABLE unchecked (id int REFERENCES strict); CREATE TABLE subscribed (id int)",
+        "CREATE SUBSCRIPTION feed CONNECTION 'host=/nowhere' PUBLICATION p WITH (connect = false)",
+        "INSERT INTO pg_subscription_rel SELECT oid, 'subscribed'::regclass, 'r', '0/1' FROM pg_subscription",
     )
     back_up(walc, primary)
     plain = primary.fingerprint()["postgres", "plain"]
@@ -252,7 +294,8 @@ def test_what_it_cannot_reverse_is_named(primary, walc):
         primary,
         "DELETE FROM plain; ALTER TABLE retyped ALTER body TYPE char(1) USING 'x'; DROP TABLE spare;"
         "ALTER TABLE widened DROP body, ADD extra int; ALTER TABLE keyless DROP b; ALTER TABLE strict DROP must;"
-        "REFRESH MATERIALIZED VIEW counted; SELECT lo_unlink(77777); CREATE ROLE added; CREATE TABLE made ()",
+        "REFRESH MATERIALIZED VIEW counted; SELECT lo_unlink(77777); CREATE ROLE added; CREATE TABLE made ();"
+        "ALTER TABLE unchecked DISABLE TRIGGER ALL; DROP TABLE subscribed",
     )
     primary.sql("INSERT INTO strict VALUES (2)")
     result = write_script(walc, primary, xid, "--json", expect=1)
@@ -261,6 +304,7 @@ def test_what_it_cannot_reverse_is_named(primary, walc):
         "rows of public.retyped", "change to table public.retyped", "other changes to table public.widened",
         "values of b in public.keyless", "rows of public.spare", "cascade did to public.cache", "large objects",
         "refresh of materialized view public.counted", "pg_authid", "creation of table public.made",
+        "constraints of public.unchecked", "subscriptions replicate",
     ):
         assert part in result.stderr and part in result.script.read_text().partition("It does this")[0]
     assert "only a part" in run_script(primary, result.script, stops=True)

@@ -83,10 +83,9 @@ class Trial:
         return table, row[1:].split(",")[0]
 
     def shift_slot(self, table, key, by):
-        self.other.execute(f"BEGIN; SET LOCAL session_replication_role = replica; CREATE TEMP TABLE audited AS TABLE "
-                           f"{self.live}.audit; UPDATE {self.live}.{table} SET slot = slot + {by} WHERE id = {key}; "
-                           f"DELETE FROM {self.live}.audit; INSERT INTO {self.live}.audit TABLE audited; "
-                           "DROP TABLE audited; COMMIT")
+        self.other.execute(f"BEGIN; SET LOCAL session_replication_role = replica; "
+                           f"UPDATE {self.live}.{table} SET slot = slot + {by} WHERE id = {key}; "
+                           f"DELETE FROM {self.live}.audit WHERE age(xmin) = 0; COMMIT")
 
 
 @on_versions(13, 18)

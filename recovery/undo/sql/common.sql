@@ -9,7 +9,8 @@ SET LOCAL check_function_bodies = off;
 SET LOCAL jit = off;
 SET CONSTRAINTS ALL IMMEDIATE;
 
-CREATE TEMP TABLE undo_run ON COMMIT DROP AS SELECT :'skip_conflicts'::boolean AS skips, :'undo_xid'::xid AS xid;
+CREATE TEMP TABLE undo_run ON COMMIT DROP AS SELECT :'undo_xid'::xid AS xid, :'undo_skip_conflicts'::boolean AS skips,
+    :'undo_equal_rows'::boolean AS takes_equal_rows;
 CREATE TEMP TABLE undo_afterwards (statement text) ON COMMIT DROP;
 
 CREATE OR REPLACE PROCEDURE pg_temp.undo_check_server(cluster bigint, database text, may_run boolean)

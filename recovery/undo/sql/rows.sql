@@ -3,7 +3,8 @@
 -- the transaction left it is in a table undo_new_N. An inserted row has only the second, and a deleted one the first.
 CREATE TEMP TABLE undo_tables (
     target regclass, root regclass, old regclass, new regclass, is_whole boolean, label text) ON COMMIT DROP;
-CREATE TEMP TABLE undo_places (change bigint PRIMARY KEY, place tid) ON COMMIT DROP;
+CREATE TEMP TABLE undo_xids (xid xid) ON COMMIT DROP; -- of the transaction and its subtransactions
+CREATE TEMP TABLE undo_places (change bigint PRIMARY KEY, place tid, is_own boolean DEFAULT true) ON COMMIT DROP;
 CREATE TEMP TABLE undo_conflicts (change bigint, description text, is_fresh boolean DEFAULT true) ON COMMIT DROP;
 
 -- Notes as conflicts the saved rows s that meet the condition.
@@ -29,7 +30,8 @@ BEGIN
                                          pg_temp.undo_image('s', pg_temp.undo_columns(x.new))) ELSE '"wal-c"' END);
 END $$;
 
--- Finds where the rows that the transaction left are now. Without a key, any equal row will do, but each only once.
+-- Finds where the rows that the transaction left are now. Without a key, only its xmin tells such a row from an equal
+-- one of somebody else's. A newer one may be the same row written again, so it can be taken on request.
 CREATE OR REPLACE PROCEDURE pg_temp.undo_find(x record)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -48,11 +50,18 @@ BEGIN
                        x.new, x.target, key.condition, saved, present);
     ELSE
         EXECUTE format($q$
-            INSERT INTO undo_places SELECT change, place
+            INSERT INTO undo_places SELECT change, place, is_own
             FROM (SELECT s."wal-c" AS change, %3$s AS image, row_number() OVER (PARTITION BY %3$s) FROM %1$s s) s
-            JOIN (SELECT t.ctid AS place, %4$s AS image, row_number() OVER (PARTITION BY %4$s) FROM ONLY %2$s t
-                  WHERE %4$s IN (SELECT %3$s FROM %1$s s)) t USING (image, row_number)$q$,
-            x.new, x.target, saved, present);
+            JOIN (SELECT t.ctid AS place, %4$s AS image, own.xid IS NOT NULL AS is_own,
+                         row_number() OVER (PARTITION BY %4$s ORDER BY own.xid IS NULL)
+                  FROM ONLY %2$s t LEFT JOIN undo_xids own ON own.xid = t.xmin
+                  WHERE age(t.xmin) BETWEEN 0 AND %5$s AND %4$s IN (SELECT %3$s FROM %1$s s)) t
+            USING (image, row_number)$q$,
+            x.new, x.target, saved, present, since);
+        IF NOT (SELECT takes_equal_rows FROM undo_run) THEN
+            CALL pg_temp.undo_note(naming, x.new, 's."wal-c" IN (SELECT change FROM undo_places WHERE NOT is_own)',
+                'is gone, but another transaction wrote an equal row, which psql -v equal_rows=on would take for it');
+        END IF;
         -- No key would refuse a row that somebody has put back already, perhaps with this very script.
         CALL pg_temp.undo_note(naming, x.old, format($q$
             NOT EXISTS (SELECT FROM %1$s n WHERE n."wal-c" = s."wal-c") AND EXISTS (
@@ -226,6 +235,7 @@ DECLARE
     x record;
     fresh undo_conflicts[];
 BEGIN
+    ANALYZE undo_xids;
     FOR x IN SELECT * FROM undo_tables LOOP
         EXECUTE format('ANALYZE %s ("wal-c"), %s ("wal-c")', x.old, x.new);
         CALL pg_temp.undo_drop_unchanged(x);
