@@ -341,6 +341,19 @@ static err *parse_words(parser *p)
     return e;
 }
 
+static err *require_flags(const parser *p)
+{
+    for (const option *o = own_options(p); o->name; o++) {
+        AUTO_FREE char *prefix = str_format("%s=", o->name);
+        bool is_missing = o->required && !o->positional;
+        VEC_EACH (given, &p->given)
+            is_missing &= !text_starts_with(*given, prefix);
+        if (is_missing)
+            return err_new(ERR_INVALID, "--%s is missing", o->name);
+    }
+    return NULL;
+}
+
 err *parse_command_line(int argc, char **argv, command_line *line, invocation *call)
 {
     parser p = {.words = argv, .count = argc, .at = 1, .line = line, .call = call};
@@ -352,6 +365,8 @@ err *parse_command_line(int argc, char **argv, command_line *line, invocation *c
         if (o->fallback)
             e = err_first(e, option_store(o, o->fallback, call->arguments, &line->owned));
     e = err_first(e, parse_words(&p));
+    if (!e && !line->wants_help && !line->wants_version)
+        e = require_flags(&p);
     strings_free(&p.given);
 
     const option *missing = positional_from(p.next_positional);

@@ -9,7 +9,7 @@
 #include "cmd/settings/saved_settings.h"
 #include "postgres/wal_record.h"
 
-static err *parse_xid(const char *text, uint32_t *xid)
+err *parse_xid(const char *text, uint32_t *xid)
 {
     uint64_t full = 0;
     TRY(parse_number(text, &full));

@@ -50,6 +50,7 @@ typedef struct {
     {"dry-run", 0, OPTION_SWITCH, ARGUMENT(request.dry_run), .help = "prove and print the plan, and change nothing"}
 /* clang-format on */
 
+MUST_USE err *parse_xid(const char *text, uint32_t *xid);
 /* Gives the server the settings for its hooks, which it borrows from `saved` and `hidden_variables`. */
 MUST_USE err *give_saved_settings(invocation *call, new_server *server, buf *saved,
                                   strings *hidden_variables);

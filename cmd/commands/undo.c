@@ -112,10 +112,10 @@ static err *undo(invocation *call, restore_request *restore)
 
 static err *run(invocation *call)
 {
-    uint64_t xid = 0;
+    uint32_t xid = 0;
     AUTO_FREE char *given = str_copy(((recovery_arguments *)call->arguments)->xid);
     /* The shared options would blame --to-xid. */
-    TRY(err_wrap(parse_number(text_trim(given), &xid), "--xid"));
+    TRY(err_wrap(parse_xid(text_trim(given), &xid), "--xid"));
     return with_recovery_request(call, undo);
 }
 
