@@ -14,6 +14,7 @@
 extern const char undo_common_sql[], undo_rows_sql[], undo_schema_sql[];
 
 #define ASK_IDENTITY "SELECT system_identifier, current_setting('server_encoding') FROM pg_control_system()"
+#define FROM_HEX "SELECT convert_from(decode($1, 'hex'), getdatabaseencoding())"
 
 void script_add(script *s, const char *format, ...)
 {
@@ -113,6 +114,27 @@ static void add_variable(buf *out, const char *name, bool value)
     buf_printf(out, "\\if :{?%s} \\set undo_%s :%s \\\\ \\endif\n", name, name, name);
 }
 
+static void convert_lines(const copy *any, strings *lines)
+{
+    VEC_EACH (line, lines) {
+        AUTO_BUF buf hex = {0};
+        char *converted = NULL;
+        text_append_hex(&hex, *line, strlen(*line));
+        if (err_succeeded(session_value(any->session, FROM_HEX, buf_text(&hex), &converted)) && converted)
+            str_replace(line, converted);
+    }
+}
+
+/* Names come in the database's encoding, which the script needs. The terminal and JSON need UTF-8. */
+static void convert_summary(const copy *any, undo_summary *summary)
+{
+    if (!err_succeeded(session_query(any->session, "SET client_encoding = 'UTF8'", NULL, NULL)))
+        return;
+    convert_lines(any, &summary->undone);
+    convert_lines(any, &summary->not_undone);
+    convert_lines(any, &summary->notes);
+}
+
 err *script_finish(const script *s, const copy *any, bool skips_conflicts, sink out)
 {
     AUTO_BUF buf head = {0};
@@ -134,6 +156,8 @@ err *script_finish(const script *s, const copy *any, bool skips_conflicts, sink 
                s->summary->not_undone.count ? ":'undo_partial'" : "true");
     TRY(sink_write(out, head.data, head.length));
     TRY(spill_read(&s->body, out));
+    if (!text_equal(PQgetvalue(identity, 0, 1), "UTF8"))
+        convert_summary(any, s->summary);
     static const char tail[] = "\nCOMMIT;\n\\echo The undo of transaction :undo_xid has committed.\n";
     return sink_write(out, tail, sizeof tail - 1);
 }

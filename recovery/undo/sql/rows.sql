@@ -205,6 +205,24 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Whether none of the rows that the transaction left is there, and all the old ones are.
+CREATE OR REPLACE FUNCTION pg_temp.undo_is_done() RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    x record;
+    columns name[];
+    is_done boolean := NOT EXISTS (SELECT FROM undo_places);
+BEGIN
+    FOR x IN SELECT * FROM undo_tables LOOP
+        EXIT WHEN NOT is_done;
+        columns := pg_temp.undo_columns(x.old);
+        EXECUTE format('SELECT count(*) = 0 FROM %s s WHERE NOT EXISTS (SELECT FROM ONLY %s t WHERE %s AND %s = %s)',
+                       x.old, x.target, coalesce((pg_temp.undo_key(x.target, columns)).condition, 'true'),
+                       pg_temp.undo_image('s', columns), pg_temp.undo_image('t', columns)) INTO is_done;
+    END LOOP;
+    RETURN is_done;
+END $$;
+
 -- Stops at the conflicts that have been noted, or else gives up the changes that they are about.
 CREATE OR REPLACE PROCEDURE pg_temp.undo_settle()
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -217,7 +235,9 @@ BEGIN
     ELSIF NOT (SELECT skips FROM undo_run) THEN
         RAISE E'nothing was undone, because later work is in the way:\n%', array_to_string(first[1:20], E'\n')
             || CASE WHEN cardinality(first) > 20 THEN E'\nand more' ELSE '' END
-            USING HINT = 'psql -v skip_conflicts=on leaves such rows as they are, and undoes the rest.';
+            USING HINT = CASE WHEN pg_temp.undo_is_done()
+                THEN 'All the rows are already as they were before the transaction. Has this script run before?'
+                ELSE 'psql -v skip_conflicts=on leaves such rows as they are, and undoes the rest.' END;
     END IF;
     FOR x IN SELECT unnest(ARRAY[old, new]) AS saved FROM undo_tables LOOP
         EXECUTE format('DELETE FROM %s WHERE "wal-c" IN (SELECT change FROM undo_conflicts WHERE is_fresh)', x.saved);
