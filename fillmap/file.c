@@ -44,7 +44,6 @@ static void set_bits(_Atomic uint64_t *bits, uint64_t at, uint64_t end)
 static void mark(fill_map *map, size_t file, uint64_t at, uint64_t end)
 {
     set_bits(live_bits(map, file), at, end);
-    map->records[file].changes++;
 }
 
 bool fill_file_next_missing(const fill_map *map, size_t file, uint64_t *page, uint64_t end)
@@ -142,12 +141,37 @@ static int complete_truncation(fill_map *map, size_t file, uint64_t kept)
     return fill_map_sync(map);
 }
 
+/* Whether it is in a tablespace that still has its link, but not the folder that it always has below that. */
+static bool is_unmounted(const fill_map *map, size_t file)
+{
+    const char *name = fill_map_name(map, file);
+    int link_end = 0, folder_end = 0;
+    sscanf(name, "pg_tblspc/%*[^/]%n/%*[^/]%n", &link_end, &folder_end);
+    file_name path = side_name(map, file);
+    path.text[folder_end] = '\0';
+    if (folder_end == 0 || faccessat(map->root, path.text, F_OK, 0) == 0)
+        return false;
+    path.text[link_end] = '\0';
+    return fstatat(map->root, path.text, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* After a failed sync the cache can have bits that the disk lacks. Setting them again has them written. */
+static void load_bits(fill_map *map, size_t file)
+{
+    for (uint64_t i = 0; i < fill_entry_words(&map->entries[file]); i++) {
+        uint64_t word = durable_bits(map, file)[i];
+        live_bits(map, file)[i] = word;
+        if (word)
+            durable_bits(map, file)[i] |= word;
+    }
+}
+
 /* Brings the live state in line with the disk, after a power cut or after a holder of the lock has died. */
 static int catch_up(fill_map *map, size_t file)
 {
     fill_record *record = &map->records[file];
     if (!is_placeholder(map->root, fill_map_name(map, file))) {
-        if (!fill_file_is_complete(map, file))
+        if (!fill_file_is_complete(map, file) || is_unmounted(map, file))
             return FILL_FILE_GONE;
         record->state = FILE_RELEASED;
         return 0;
@@ -156,8 +180,7 @@ static int catch_up(fill_map *map, size_t file)
         int error = was_begun(map, file) ? 0 : create_side(map, file);
         if (error)
             return error;
-        for (uint64_t i = 0; i < fill_entry_words(&map->entries[file]); i++)
-            live_bits(map, file)[i] = durable_bits(map, file)[i];
+        load_bits(map, file);
     }
     struct stat status;
     if (fstatat(map->root, side_name(map, file).text, &status, AT_SYMLINK_NOFOLLOW) != 0)
@@ -182,21 +205,31 @@ static int lock(fill_map *map, size_t file)
 {
     fill_record *record = &map->records[file];
     int error = pthread_mutex_lock(&record->lock);
-    bool was_interrupted = error == EOWNERDEAD;
-    if (was_interrupted)
+    if (error == EOWNERDEAD) {
+        record->was_interrupted = true;
         error = pthread_mutex_consistent(&record->lock);
+    }
     if (error)
         return error;
     if (map->live->sync_failure)
         return unlock(map, file, EIO);
-    if (record->state == FILE_UNSEEN || (was_interrupted && record->state == FILE_OPEN))
+    if (record->state == FILE_UNSEEN || (record->was_interrupted && record->state == FILE_OPEN))
         error = catch_up(map, file);
-    return error ? unlock(map, file, error) : 0;
+    if (error)
+        return unlock(map, file, error);
+    record->was_interrupted = false;
+    return 0;
 }
 
 static bool is_released(const fill_map *map, size_t file)
 {
     return map->records[file].state == FILE_RELEASED;
+}
+
+/* Whether nothing that its side file may hold counts. */
+static bool is_untouched(const fill_map *map, size_t file)
+{
+    return map->records[file].state == FILE_UNSEEN && !was_begun(map, file);
 }
 
 int fill_file_prepare(fill_map *map, size_t file)
@@ -219,7 +252,7 @@ int fill_file_open(fill_map *map, size_t file, int flags, int *fd)
 
 int fill_file_status(fill_map *map, size_t file, struct stat *status)
 {
-    if (map->records[file].state == FILE_UNSEEN && !was_begun(map, file)) {
+    if (is_untouched(map, file)) {
         status->st_mode = S_IFREG | map->entries[file].mode | 0600;
         status->st_size = (off_t)map->entries[file].size;
         status->st_nlink = 1;
@@ -288,6 +321,12 @@ ssize_t fill_file_write(fill_map *map, size_t file, int fd, const struct iovec *
     return written;
 }
 
+static int store_durably(fill_map *map, size_t file)
+{
+    int error = fill_file_store(map, file);
+    return error ? error : fill_map_sync(map);
+}
+
 int fill_file_truncate(fill_map *map, size_t file, int fd, off_t length)
 {
     int error = lock(map, file);
@@ -300,8 +339,7 @@ int fill_file_truncate(fill_map *map, size_t file, int fd, off_t length)
     mark(map, file, divide_up(length, FILL_PAGE), fill_file_pages(map, file));
     unlock(map, file, 0);
     fill_announce(map, file);
-    error = fill_file_store(map, file);
-    return error ? error : fill_map_sync(map);
+    return store_durably(map, file);
 }
 
 static int rename_into_place(fill_map *map, size_t file)
@@ -323,7 +361,8 @@ int fill_file_discard(fill_map *map, size_t file)
     int fd, error = fill_file_open(map, file, O_WRONLY | O_CLOEXEC, &fd);
     if (error)
         return error;
-    error = fill_file_truncate(map, file, fd, 0);
+    bool lacks_pages = fill_file_next_missing(map, file, &(uint64_t){0}, UINT64_MAX);
+    error = lacks_pages ? fill_file_truncate(map, file, fd, 0) : store_durably(map, file);
     close(fd);
     return error ? error : rename_into_place(map, file);
 }
@@ -341,10 +380,17 @@ int fill_file_release(fill_map *map, size_t file)
     return error;
 }
 
+/* A count of changes would not do: the server relies on a bit as soon as it is set, and so before the count.
+ */
 bool fill_file_has_unstored_bits(const fill_map *map, size_t file)
 {
-    const fill_record *record = &map->records[file];
-    return record->state == FILE_OPEN && record->stored != record->changes;
+    if (map->records[file].state != FILE_OPEN)
+        return false;
+    const _Atomic uint64_t *live = live_bits(map, file), *durable = durable_bits(map, file);
+    for (uint64_t i = 0, words = fill_entry_words(&map->entries[file]); i < words; i++)
+        if (live[i] & ~durable[i])
+            return true;
+    return false;
 }
 
 static int sync_side(fill_map *map, size_t file)
@@ -355,15 +401,23 @@ static int sync_side(fill_map *map, size_t file)
         error = open_folder(map, file, &fd);
         error = error ? error : sync_and_close(map, fd);
     }
-    return error ? error : map->live->sync_failure;
+    /* The server may have removed it meanwhile, having stored all its bits. */
+    return error && !(error == ENOENT && is_released(map, file)) ? error : map->live->sync_failure;
+}
+
+int fill_file_sync(fill_map *map, size_t file)
+{
+    if (is_untouched(map, file))
+        return 0;
+    int error = fill_file_prepare(map, file);
+    return error || is_released(map, file) ? error : sync_side(map, file);
 }
 
 int fill_file_store(fill_map *map, size_t file)
 {
-    fill_record *record = &map->records[file];
     if (!fill_file_has_unstored_bits(map, file))
         return map->live->sync_failure;
-    uint64_t changes = record->changes, words = fill_entry_words(&map->entries[file]);
+    uint64_t words = fill_entry_words(&map->entries[file]);
     uint64_t *copy = malloc(words * sizeof *copy);
     if (!copy)
         return ENOMEM;
@@ -375,9 +429,5 @@ int fill_file_store(fill_map *map, size_t file)
         if (copy[i] & ~durable_bits(map, file)[i])
             durable_bits(map, file)[i] |= copy[i];
     free(copy);
-    for (uint64_t stored = record->stored; !error && stored < changes;)
-        if (atomic_compare_exchange_weak(&record->stored, &stored, changes))
-            break;
-    /* The server may have removed it meanwhile, having stored all its bits. */
-    return error == ENOENT && is_released(map, file) ? 0 : error;
+    return error;
 }

@@ -44,12 +44,14 @@ MUST_USE int fill_file_supply(fill_map *map, size_t file, uint64_t first, const 
 ssize_t fill_file_write(fill_map *map, size_t file, int fd, const struct iovec *pieces, int count, off_t at);
 /* A page that it cuts through must not be missing. */
 MUST_USE int fill_file_truncate(fill_map *map, size_t file, int fd, off_t length);
-/* Empties and releases the file, so that its name can be removed. */
+/* Releases the file, so that its name can be removed. If pages are missing, it first empties the file. */
 MUST_USE int fill_file_discard(fill_map *map, size_t file);
 
 bool fill_file_has_unstored_bits(const fill_map *map, size_t file);
 /* The bits are durable only after `fill_map_sync`, which can follow many of these. */
 MUST_USE int fill_file_store(fill_map *map, size_t file);
+/* Syncs its side file, even if no bit is new. One that is yet to be made, or is released, is left alone. */
+MUST_USE int fill_file_sync(fill_map *map, size_t file);
 /* Whether all its bits are stored. Once they are synced too, it can be released. */
 bool fill_file_is_complete(const fill_map *map, size_t file);
 /*

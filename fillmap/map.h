@@ -64,9 +64,9 @@ typedef enum {
 typedef struct {
     pthread_mutex_t lock; /* robust; held for changes to the file, and never across the network */
     _Atomic uint32_t state;
-    _Atomic uint32_t arrivals;        /* a futex, for those who wait for its pages */
-    _Atomic uint64_t changes, stored; /* equal while the durable bits are up to date */
-    _Atomic uint64_t refusal;         /* a count of refusals, above the page of the last one */
+    _Atomic uint32_t arrivals; /* a futex, for those who wait for its pages */
+    _Atomic uint64_t refusal;  /* a count of refusals, above the page of the last one */
+    bool was_interrupted;      /* a holder of the lock has died, and nobody has made up for it yet */
 } fill_record;
 
 #define FILL_QUEUE_SLOTS 256

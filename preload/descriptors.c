@@ -45,12 +45,14 @@ int as_system_result(int error)
     return error ? -1 : 0;
 }
 
-/* The whole file is there before it is opened in a way that would get round the bits. */
+/* The whole file is durably there before it is opened in a way that would get round the bits. */
 int descriptor_open(size_t file, int flags)
 {
     int fd = -1, error = fill_file_prepare(&directory_map, file);
-    if (!error && (flags & (O_APPEND | O_TRUNC | O_DIRECT | O_DSYNC)))
+    if (!error && (flags & (O_APPEND | O_TRUNC | O_DIRECT | O_DSYNC))) {
         error = await_pages(file, 0, UINT64_MAX);
+        error = error ? error : store_all_bits();
+    }
     error = error ? error : fill_file_open(&directory_map, file, flags, &fd);
     if (error == FILL_FILE_GONE)
         server_log("the pages of \"%s\" have been removed", fill_map_name(&directory_map, file));

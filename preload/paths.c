@@ -110,12 +110,20 @@ static int on_truncate(const char *path, off_t length)
     return as_system_result(error);
 }
 
+/*
+ * A crash can leave a discarded file empty instead of gone. Replay accepts that of a relation, but stops at a
+ * short segment of a transaction log. So such a segment is fetched first, and is then never emptied.
+ */
+static int discard(size_t file)
+{
+    int error = is_relation(file) ? 0 : await_pages(file, 0, UINT64_MAX);
+    return error ? error : fill_file_discard(&directory_map, file);
+}
+
 static int on_unlink(const char *path)
 {
     size_t file;
-    int error = is_placeholder(AT_FDCWD, path) && find_file(path, &file)
-                    ? fill_file_discard(&directory_map, file)
-                    : 0;
+    int error = is_placeholder(AT_FDCWD, path) && find_file(path, &file) ? discard(file) : 0;
     return error ? as_system_result(error) : unlink(path);
 }
 
@@ -156,12 +164,28 @@ static int on_access(const char *path, int mode)
 
 /*
  * Before it replays, the server walks "." and then "pg_tblspc" to sync every file. That would make and sync a
- * side file for each placeholder. So the walk is shown none, and the files that have changed are synced here.
+ * side file for each placeholder. So the walk is shown none, and the side files that exist are synced here.
  */
 static struct {
     bool is_under_way;
     DIR *tablespaces;
 } start_up_sync;
+
+/*
+ * Replay does not repeat a change that it finds made, such as the clearing of a bit in a visibility map. So
+ * what the crashed server has written must be synced now, also over pages whose bits are durable already.
+ */
+static void sync_side_files(void)
+{
+    int error = store_all_bits();
+    for (size_t file = 0; !error && file < directory_map.header->file_count; file++) {
+        error = fill_file_sync(&directory_map, file);
+        /* The server's own walk passes over a missing volume too. */
+        error = error == FILL_FILE_GONE ? 0 : error;
+    }
+    if (error)
+        server_fail("cannot sync the unfinished files: %s", strerror(error));
+}
 
 static bool is_state_folder(const char *path)
 {
@@ -191,9 +215,8 @@ static DIR *on_opendir(const char *path)
     }
     if (folder && strcmp(path, ".") == 0) {
         start_up_sync.is_under_way = process_replays();
-        int error = start_up_sync.is_under_way ? store_all_bits() : 0;
-        if (error)
-            server_fail("cannot sync the unfinished files: %s", strerror(error));
+        if (start_up_sync.is_under_way)
+            sync_side_files();
         return folder;
     }
     if (start_up_sync.is_under_way && strcmp(path, "pg_tblspc") == 0) {

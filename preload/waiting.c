@@ -84,8 +84,7 @@ static void log_wait(const char *what, fill_request wanted)
                fill_map_name(&directory_map, wanted.file), *problem ? problem : "the archive is slow");
 }
 
-/* The other unfinished files are the transaction logs, whose folders are pg_xact and the like. */
-static bool is_relation(size_t file)
+bool is_relation(size_t file)
 {
     const char *name = fill_map_name(&directory_map, file);
     return strncmp(name, "pg_", 3) != 0 || strncmp(name, "pg_tblspc/", 10) == 0;

@@ -6,6 +6,9 @@
 /* The map of the server's directory, joined by the postmaster. */
 extern fill_map directory_map;
 
+/* The other unfinished files are the transaction logs, whose folders are pg_xact and the like. */
+bool is_relation(size_t file);
+
 /*
  * Returns once no page from `first` up to `end` is missing. It waits out an outage of the store, and gives
  * EIO for a page that will never come, or ECANCELED if the statement is cancelled or the server stops.

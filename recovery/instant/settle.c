@@ -1,10 +1,12 @@
 #include "recovery/instant/settle.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/log.h"
+#include "fillmap/placeholder.h"
 #include "recovery/configure/fill_config.h"
 
 /* File systems commit many waiting syncs together. */
@@ -65,6 +67,10 @@ err *settle_declare_whole(fill_directory *d)
     for (size_t file = 0; file < d->map.header->file_count; file++) {
         AUTO_FREE char *path = path_join(d->path, fill_map_name(&d->map, file));
         AUTO_FREE char *folder = path_parent(path);
+        /* It was taken for dropped while it could not be seen. Without the map it would be lost. */
+        if (is_placeholder(AT_FDCWD, path))
+            return err_hint(err_new(ERR_CONFLICT, "\"%s\" was out of reach during the fill", path),
+                            "restart the server, or run `wal-c fill` again if it is stopped");
         /* The server may have dropped the database. */
         TRY(strcmp(folder, synced) != 0 ? err_ignore(ERR_NOT_FOUND, dir_sync(folder)) : NULL);
         str_replace(&synced, str_copy(folder));
