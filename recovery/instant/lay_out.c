@@ -155,10 +155,7 @@ static err *make_guard(const layout *l, const char *name)
 static err *write_state(void *argument)
 {
     const layout *l = argument;
-    AUTO_FREE char *folder = path_join(l->root, FILL_FOLDER), *program = process_own_path();
-    TRY(dir_create_all(folder));
-    TRY(put_file(l, FILL_SETTINGS_FILE, l->job->settings->data, l->job->settings->length));
-    TRY(fill_source_save(&l->source, l->root));
+    AUTO_FREE char *program = process_own_path();
     TRY(put_file(l, FILL_PROGRAM_FILE, program, strlen(program)));
     TRY(write_map(l));
     TRY(make_guard(l, FILL_SERVER_GUARD));
@@ -188,6 +185,9 @@ static err *hold_chain(void *argument)
 {
     const layout *l = argument;
     const backup_info *backup = l->job->files.chain->items[0].backup;
+    /* These come first, so that a rerun can give up the hold of a restore that was killed. */
+    TRY(put_file(l, FILL_SETTINGS_FILE, l->job->settings->data, l->job->settings->length));
+    TRY(fill_source_save(&l->source, l->root));
     err *e = fill_source_hold(&l->source, archive_main(l->job->through), l->root, l->job->is_thin);
     if (!err_is(e, ERR_DENIED) && !err_is_full(e))
         return e ? e : check_still_listed(backup);
@@ -205,7 +205,10 @@ err *lay_out(const lay_out_job *job, unpack_totals *totals)
     const char *root = job->files.destination->root;
     *totals = (unpack_totals){.downloaded = job->outline->downloaded};
     layout l = {job, totals, root, fill_source_of(job->files.chain, job->through)};
+    AUTO_FREE char *folder = path_join(root, FILL_FOLDER);
     err *e = place_all(&l);
+    if (!e)
+        e = dir_create_all(folder);
     if (!e)
         e = RUN_TOGETHER(&l, write_first_files, make_placeholders, write_state, hold_chain);
     fill_source_free(&l.source);
