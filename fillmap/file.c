@@ -87,10 +87,29 @@ static file_name side_name(const fill_map *map, size_t file)
     return name;
 }
 
+/* Whether it is in a tablespace that still has its link, but not the folder that it always has below that. */
+static bool is_unmounted(const fill_map *map, size_t file)
+{
+    const char *name = fill_map_name(map, file);
+    int link_end = 0, folder_end = 0;
+    sscanf(name, "pg_tblspc/%*[^/]%n/%*[^/]%n", &link_end, &folder_end);
+    file_name path = side_name(map, file);
+    path.text[folder_end] = '\0';
+    if (folder_end == 0 || faccessat(map->root, path.text, F_OK, 0) == 0)
+        return false;
+    path.text[link_end] = '\0';
+    return fstatat(map->root, path.text, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static int why_absent(const fill_map *map, size_t file)
+{
+    return is_unmounted(map, file) ? FILL_FILE_UNMOUNTED : FILL_FILE_GONE;
+}
+
 static int open_side(const fill_map *map, size_t file, int flags, int *fd)
 {
     *fd = openat(map->root, side_name(map, file).text, flags | O_NOFOLLOW, 0600);
-    return *fd >= 0 ? 0 : errno == ENOENT ? FILL_FILE_GONE : errno;
+    return *fd >= 0 ? 0 : errno == ENOENT ? why_absent(map, file) : errno;
 }
 
 static int open_folder(const fill_map *map, size_t file, int *fd)
@@ -141,20 +160,6 @@ static int complete_truncation(fill_map *map, size_t file, uint64_t kept)
     return fill_map_sync(map);
 }
 
-/* Whether it is in a tablespace that still has its link, but not the folder that it always has below that. */
-static bool is_unmounted(const fill_map *map, size_t file)
-{
-    const char *name = fill_map_name(map, file);
-    int link_end = 0, folder_end = 0;
-    sscanf(name, "pg_tblspc/%*[^/]%n/%*[^/]%n", &link_end, &folder_end);
-    file_name path = side_name(map, file);
-    path.text[folder_end] = '\0';
-    if (folder_end == 0 || faccessat(map->root, path.text, F_OK, 0) == 0)
-        return false;
-    path.text[link_end] = '\0';
-    return fstatat(map->root, path.text, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
 /* After a failed sync the cache can have bits that the disk lacks. Setting them again has them written. */
 static void load_bits(fill_map *map, size_t file)
 {
@@ -172,7 +177,7 @@ static int catch_up(fill_map *map, size_t file)
     fill_record *record = &map->records[file];
     if (!is_placeholder(map->root, fill_map_name(map, file))) {
         if (!fill_file_is_complete(map, file) || is_unmounted(map, file))
-            return FILL_FILE_GONE;
+            return why_absent(map, file);
         record->state = FILE_RELEASED;
         return 0;
     }
@@ -184,7 +189,7 @@ static int catch_up(fill_map *map, size_t file)
     }
     struct stat status;
     if (fstatat(map->root, side_name(map, file).text, &status, AT_SYMLINK_NOFOLLOW) != 0)
-        return errno == ENOENT ? FILL_FILE_GONE : errno;
+        return errno == ENOENT ? why_absent(map, file) : errno;
     uint64_t pages = fill_file_pages(map, file), kept = MIN(divide_up(status.st_size, FILL_PAGE), pages);
     int error = complete_truncation(map, file, kept);
     if (error)
@@ -349,7 +354,7 @@ static int rename_into_place(fill_map *map, size_t file)
         return error ? error : unlock(map, file, 0);
     const char *name = fill_map_name(map, file);
     if (!is_placeholder(map->root, name))
-        return unlock(map, file, FILL_FILE_GONE);
+        return unlock(map, file, why_absent(map, file));
     if (renameat(map->root, side_name(map, file).text, map->root, name) != 0)
         return unlock(map, file, errno);
     map->records[file].state = FILE_RELEASED;

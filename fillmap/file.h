@@ -13,6 +13,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -20,6 +21,8 @@
 
 /* The error for a file whose placeholder or side file was removed by something other than the server. */
 #define FILL_FILE_GONE EUCLEAN
+/* The error for a file whose whole tablespace is absent, which can pass. */
+#define FILL_FILE_UNMOUNTED ENOMEDIUM
 
 static inline uint64_t fill_file_pages(const fill_map *map, size_t file)
 {

@@ -180,8 +180,8 @@ static void sync_side_files(void)
     int error = store_all_bits();
     for (size_t file = 0; !error && file < directory_map.header->file_count; file++) {
         error = fill_file_sync(&directory_map, file);
-        /* The server's own walk passes over a missing volume too. */
-        error = error == FILL_FILE_GONE ? 0 : error;
+        /* The server's own walk passes over what is absent too. */
+        error = error == FILL_FILE_GONE || error == FILL_FILE_UNMOUNTED ? 0 : error;
     }
     if (error)
         server_fail("cannot sync the unfinished files: %s", strerror(error));

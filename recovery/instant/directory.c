@@ -19,8 +19,13 @@ err *fill_file_error(const fill_directory *d, size_t file, int error)
 {
     const char *name = fill_map_name(&d->map, file);
     if (error == FILL_FILE_GONE)
-        return err_hint(err_new(ERR_CONFLICT, "\"%s\" or its side file has been removed or replaced", name),
-                        "if its volume is not mounted, mount it; otherwise restore the directory again");
+        return err_hint(
+            err_with_system_code(
+                err_new(ERR_CONFLICT, "\"%s\" or its side file has been removed or replaced", name), error),
+            "put it back and run `wal-c fill`, or restore the directory again");
+    if (error == FILL_FILE_UNMOUNTED)
+        return err_hint(err_new(ERR_CONFLICT, "the tablespace of \"%s\" is absent", name),
+                        "mount its volume");
     errno = error;
     /* Whatever this host's disk says, it is no verdict on the archive. */
     return error ? err_as(ERR_SYSTEM, err_errno("fill \"%s\"", name)) : NULL;

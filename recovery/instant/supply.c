@@ -96,7 +96,7 @@ err *supplier_write(supplier *s, const page_choice *choice, size_t frame, const 
 }
 
 /* An archive that has vanished altogether is more likely unmounted or misnamed than deleted. */
-static bool is_permanent(const supplier *s, const err *e)
+static bool backup_is_lost(const supplier *s, const err *e)
 {
     bool is_there = false;
     return err_is(e, ERR_CORRUPT) ||
@@ -104,9 +104,9 @@ static bool is_permanent(const supplier *s, const err *e)
             is_there);
 }
 
-static err *add_advice(const supplier *s, err *e, bool permanent)
+static err *add_advice(const supplier *s, err *e, bool is_lost)
 {
-    if (permanent)
+    if (is_lost)
         return err_hint(
             e,
             "if a second archive has backup %s, give it with `wal-c fill DIR --archive`; otherwise "
@@ -123,15 +123,15 @@ bool supplier_report(supplier *s, err *e)
         err_free(e);
         return false;
     }
-    bool permanent = is_permanent(s, e);
+    bool is_lost = backup_is_lost(s, e), permanent = is_lost || err_system_code(e) == FILL_FILE_GONE;
     fill_map *map = &s->directory->map;
     pthread_mutex_lock(&s->reporting);
     bool is_new = !text_equal(s->logged, err_message(e));
     str_replace(&s->logged, str_copy(err_message(e)));
     pthread_mutex_unlock(&s->reporting);
-    if (permanent && is_new && s->finder)
+    if (is_lost && is_new && s->finder)
         e = reading_blame(&s->opened.backups, s->opened.members.items[0].backup, e);
-    e = add_advice(s, e, permanent);
+    e = add_advice(s, e, is_lost);
     pthread_mutex_lock(&s->reporting);
     if (permanent || !map->live->problem_is_permanent)
         fill_show_problem(map, e, permanent);

@@ -31,7 +31,8 @@ MUST_USE err *supplier_write(supplier *s, const page_choice *choice, size_t fram
 
 /*
  * Takes over `e`, and shows it to the server, `status` and the log. True if trying again cannot help, since
- * the backup is damaged or gone. A problem that can pass is shown until the next page has been written.
+ * the backup or a local file is damaged or gone. A problem that can pass is shown until the next page has
+ * been written.
  */
 bool supplier_report(supplier *s, err *e);
 /* Replaces the problem that the live state shows. NULL clears it. */

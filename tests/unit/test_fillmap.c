@@ -100,7 +100,7 @@ TEST(a_death_halfway_through_a_truncation_is_made_up_for_at_a_later_try)
         _exit(pthread_mutex_lock(&map->records[0].lock) || truncate(SIDE, FILL_PAGE));
     assert_int_equal(waitpid(child, NULL, 0), child);
     assert_int_equal(rename("disk", "away"), 0);
-    assert_int_equal(fill_file_prepare(map, 0), FILL_FILE_GONE);
+    assert_int_equal(fill_file_prepare(map, 0), FILL_FILE_UNMOUNTED);
     assert_int_equal(rename("away", "disk"), 0);
     assert_int_equal(fill_file_prepare(map, 0), 0);
     assert_false(is_missing(2));
@@ -112,7 +112,7 @@ TEST(a_file_on_an_unmounted_volume_is_not_taken_for_a_dropped_one)
     supply_and_store(PAGES);
     reboot();
     assert_int_equal(rename("disk", "away") || mkdir("disk", 0700), 0);
-    assert_int_equal(fill_file_prepare(map, 0), FILL_FILE_GONE);
+    assert_int_equal(fill_file_prepare(map, 0), FILL_FILE_UNMOUNTED);
     assert_int_equal(rename("away", "disk") || fill_file_prepare(map, 0), 0);
     assert_ok(settle_files(&directory, &all_released));
     assert_true(all_released && file_exists(NAME));
