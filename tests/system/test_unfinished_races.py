@@ -1,10 +1,13 @@
 """What others do to an unfinished directory, or to its backup, at the worst moment."""
 
 import os
+import threading
 
 from support.fault_proxy import FaultProxy
+from support.instant import FillFaults, kill_everything
 from support.marks import on_s3
 from support.unfinished import HOLDS, backed_up_source
+from support.waiting import wait_until
 
 
 @on_s3
@@ -26,3 +29,19 @@ def test_no_server_starts_on_a_backup_whose_removal_began_before_the_hold(walc, 
     assert not (workdir / "late/global/pg_control").exists()
     # Without these, nothing could give up the hold of a restore that is killed.
     assert {"settings", "source.json"} <= set(state_at_hold)
+
+
+def test_the_start_after_a_crash_syncs_side_files_that_have_no_new_bit(instant, walc):
+    """Replay does not repeat a change that it finds made, so nothing else would make that durable."""
+    faults = FillFaults(walc)
+    server = instant.thin("--set=fsync=on", walc=faults.walc)
+    server.sql("DELETE FROM ledger WHERE ctid = '(100,1)'", "CHECKPOINT")
+    kill_everything(server)
+    faults.arm("postgres", "stall")
+    start = threading.Thread(target=server.start)
+    start.start()
+    wait_until(lambda: faults.met("postgres", "stall") or not start.is_alive(), "a sync")
+    log = server.log
+    faults.disarm("postgres", "stall")
+    start.join()
+    assert faults.met("postgres", "stall") and "automatic recovery in progress" not in log
