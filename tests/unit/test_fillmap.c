@@ -135,7 +135,7 @@ TEST(a_directory_with_a_placeholder_is_never_declared_whole)
 
 TEST(a_file_that_has_all_its_pages_is_not_emptied_before_its_removal)
 {
-    struct stat status;
+    struct stat status = {0};
     assert_int_equal(fill_file_supply(map, 0, 0, pages, PAGES), 0);
     assert_int_equal(fill_file_discard(map, 0) || stat(NAME, &status), 0);
     assert_int_equal(status.st_size, sizeof pages);
