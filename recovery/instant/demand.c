@@ -5,6 +5,7 @@
  */
 #include "recovery/instant/demand.h"
 
+#include "base/throttle.h"
 #include "fillmap/requests.h"
 
 #define PAGES_PER_FRAME (MIB / FILL_PAGE)
@@ -159,6 +160,7 @@ static bool take(demand *d, fill_queue *queue, fill_request *request)
 static err *serve_needed(void *argument)
 {
     demand *d = argument;
+    throttle_make_thread_urgent();
     for (fill_request request; !cancel_requested();) {
         if (!take(d, &d->map->live->needed, &request))
             continue;
@@ -173,6 +175,7 @@ static err *serve_needed(void *argument)
 static err *serve_expected(void *argument)
 {
     demand *d = argument;
+    throttle_make_thread_urgent();
     for (fill_request request; !cancel_requested();)
         if (take(d, &d->map->live->expected, &request))
             err_free(demand_fetch(d, request.file, request.page,
