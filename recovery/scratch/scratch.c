@@ -168,17 +168,6 @@ err *scratch_dump(scratch *s, const char *database, const char *const *arguments
     return e ? e : file_stream(fd, path, 0, UINT64_MAX, out);
 }
 
-void scratch_append_pattern(buf *pattern, const char *name)
-{
-    buf_putc(pattern, '"');
-    for (; *name; name++) {
-        if (*name == '"')
-            buf_putc(pattern, '"');
-        buf_putc(pattern, *name);
-    }
-    buf_putc(pattern, '"');
-}
-
 uint64_t scratch_downloaded(const scratch *s)
 {
     fill_status status;

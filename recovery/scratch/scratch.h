@@ -52,7 +52,6 @@ MUST_USE err *scratch_run(scratch *s, const char *program, const char *database,
 MUST_USE err *scratch_dump(scratch *s, const char *database, const char *const *arguments, sink out);
 /* Appends a name so that a pattern of pg_dump matches just that name. Join a schema's and a table's by ".".
  */
-void scratch_append_pattern(buf *pattern, const char *name);
 
 /* What a thin server has downloaded since it started; 0 for another. */
 uint64_t scratch_downloaded(const scratch *s);
