@@ -6,9 +6,10 @@ import signal
 
 import psycopg2
 
-from support.backups import BACKUPS, add_rows
+from support.backups import BACKUPS, add_rows, lose
 from support.hooks import flipped
 from support.processes import Result, kill_tree
+from support.recovery import create_branch
 from support.swept_jobs import DAMAGE, FINDINGS, TERMS, Job, ServerJob, backups_among
 from support.waiting import wait_until
 
@@ -118,6 +119,44 @@ class PromoteByHand(NewPrimary):
         wait_until(lambda: faults.met or not any(status.glob("*.ready")), "the archiver")
         # The archiver tries again by itself, which `assert_done` waits for.
         return Result(0, "", self.server.log[-4000:])
+
+
+class Reset(Job):
+    """`branch reset` of a branch that has written. The faults also reach the new server's hooks."""
+
+    RECORD = "wal-c/branches/side.json"
+    arguments = ["branch", "reset", "side", "--confirm"]
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        Job.rewind(self)
+        self.server = create_branch(self.server_walc, self.clusters, "side")
+
+    def rewind(self):
+        """Each round ends with a fresh branch, which is stopped so that its hooks do not meet the next fault."""
+        add_rows(self.server, "own", rows=3).archive_wal()
+        self.server.stop()
+        wait_until(lambda: not self.server.residents("wal-c watcher"), "the watcher to leave")
+        self.old_record = self.archive.get(self.RECORD)
+
+    def attempt(self, faults):
+        result = super().attempt(faults)
+        # A hook or a server that is killed makes the command fail.
+        if self.fault == "SIGKILL" and faults.met and result.returncode == 1:
+            return Result(-signal.SIGKILL, result.stdout, result.stderr)
+        return result
+
+    def lasting_keys(self):
+        return {self.RECORD, *self.recording.objects}
+
+    def assert_done(self):
+        assert self.archive.get(self.RECORD) != self.old_record
+        assert self.server.fingerprint() == self.recording.fingerprint
+
+    def assert_recovers(self):
+        expected = lose(add_rows(self.server, "newer", rows=3))
+        assert self.clusters.restore(self.walc, "--branch", "side", "--as-copy").fingerprint() == expected
+        super().assert_recovers()
 
 
 class Contest(ServerJob):
@@ -260,4 +299,4 @@ class ChangePolicy(Job):
         assert json.loads(self.archive.get("wal-c/archive.json"))["policy"]["entries"] == {"keep-full": "2"}
 
 
-JOBS = [Claim, Promote, PromoteByHand, Contest, Resolve, Verify, FindDamage, ExpireBesideDamage, ChangePolicy]
+JOBS = [Claim, Promote, PromoteByHand, Reset, Contest, Resolve, Verify, FindDamage, ExpireBesideDamage, ChangePolicy]
