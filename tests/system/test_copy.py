@@ -35,6 +35,14 @@ def settings_file(path, archive):
     return path
 
 
+def test_a_damaged_branch_does_not_stop_the_copying_of_the_rest(small, walc, archive, new_archive):
+    name, copy = back_up(walc, small), new_archive()
+    for record in b"{", b'{"format": 999}':
+        archive.put("wal-c/branches/dev/branch.json", record)
+        assert "not all branches are copied" in walc("copy", "--to", copy.url, expect=3).stderr
+        assert backup_names(walc.using(copy)) == [name]
+
+
 @on_both_stores
 def test_the_copy_alone_restores_chains_and_branches(small, clusters, walc, archive, new_archive):
     (small.data / "ballast").write_bytes(os.urandom(18 << 20))

@@ -203,6 +203,33 @@ static int compare_by_age(const void *a, const void *b)
     return COMPARE(((const branch_record *)a)->created, ((const branch_record *)b)->created);
 }
 
+/* Somebody who may write only to a branch must not be able to stop the copying of the main archive. */
+static err *note_bad_branch(const wal_copier *c, err *e)
+{
+    if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_INVALID) && !err_is(e, ERR_KEY))
+        return e;
+    copy_note_problem(&c->pair, str_format("not all branches are copied: %s", err_message(e)));
+    err_free(e);
+    return NULL;
+}
+
+/* Lists none unless it can list all, since a child must not arrive without its parent. */
+static err *list_branches(const wal_copier *c, branch_records *out)
+{
+    err *e = branch_records_list(archive_store(c->pair.from), out);
+    if (e)
+        branch_records_free(out);
+    VEC_SORT(out, compare_by_age);
+    return note_bad_branch(c, e);
+}
+
+static err *copy_branches(const wal_copier *c, const branch_records *branches)
+{
+    VEC_EACH (branch, branches)
+        TRY(copy_branch(c, branch));
+    return NULL;
+}
+
 /* A branch's record is listed first and copied last, so that what it inherits is there before it. */
 static err *copy_everything(wal_copier *c, const copy_request *request, bool whole)
 {
@@ -213,8 +240,7 @@ static err *copy_everything(wal_copier *c, const copy_request *request, bool who
         TRY(copy_first_policy(c->pair.from, c->pair.to));
         TRY(copy_predecessor(&c->pair));
     }
-    TRY(whole && !c->scope ? branch_records_list(archive_store(c->pair.from), &branches) : NULL);
-    VEC_SORT(&branches, compare_by_age);
+    TRY(whole && !c->scope ? list_branches(c, &branches) : NULL);
     TRY(backups_list_sentinels(c->pair.from, &sentinels));
     TRY(wal_copy(c, whole));
 
@@ -227,8 +253,8 @@ static err *copy_everything(wal_copier *c, const copy_request *request, bool who
     err *e = backups_copy(c, &sentinels, whole);
     if (!e && whole)
         e = check_continuity(c);
-    VEC_EACH (branch, &branches)
-        e = e ? e : copy_branch(c, branch);
+    if (!e)
+        e = note_bad_branch(c, copy_branches(c, &branches));
     group_fail(&group, e);
     timer_stop(&meanwhile);
     return group_end(&group, NULL);
