@@ -275,8 +275,9 @@ static err *save_table(row_reader *r, const changed_table *table)
     TRY(save_rows(r, table, true, old.text, &before));
     TRY(save_rows(r, table, false, new.text, &after));
     script_add(r->script,
-               "INSERT INTO pg_temp.undo_tables VALUES (%s, %s, 'pg_temp.%s', 'pg_temp.%s', %s);\n", name,
-               root, old.text, new.text, table->file ? "false" : "true");
+               "INSERT INTO pg_temp.undo_tables VALUES (%s, %s, 'pg_temp.%s', 'pg_temp.%s', %s, %s);\n", name,
+               root, old.text, new.text, table->file ? "false" : "true",
+               !table->file && table->before->file == table->after->file ? "true" : "false");
     r->script->changes_rows = true;
     add_count(&parts, "inserts", before.rows - after.updates, "deleted");
     add_count(&parts, "sets back", after.updates, "updated");

@@ -222,6 +222,7 @@ RARITIES = """
     CREATE TABLE grouped (id int PRIMARY KEY, v int);
     CREATE VIEW by_key AS SELECT id, v FROM grouped GROUP BY id;
     CREATE MATERIALIZED VIEW kept_by_key AS SELECT id, v FROM grouped GROUP BY id; CREATE INDEX ON kept_by_key (id);
+    CREATE TABLE blanked (a int, b int); INSERT INTO blanked VALUES (1, 2), (1, NULL);
     CREATE STATISTICS paired ON id, v FROM grouped;
     CREATE PUBLICATION published FOR TABLE grouped;
     INSERT INTO rooms VALUES ('a', '[1,2)'), ('b', '[2,3)'); INSERT INTO keys VALUES ('A');
@@ -244,6 +245,7 @@ def test_rarer_constraints_and_objects(primary, walc):
         "DO $$ BEGIN FOR i IN 1..300 LOOP BEGIN UPDATE counter SET n = i; EXCEPTION WHEN others THEN END;"
         "END LOOP; END $$;"
         "DROP TABLE part_1, grouped CASCADE; ALTER TABLE numbered DROP x CASCADE, DROP s, DROP i;"
+        "ALTER TABLE blanked DROP b, ADD b int;"
         "DELETE FROM packed WHERE id < 3; CLUSTER packed; CREATE TEMP TABLE passing AS SELECT 1",
     )
     assert run_script(primary, write_script(walc, primary, xid).script) == ""

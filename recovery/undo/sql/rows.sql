@@ -1,8 +1,10 @@
 
 -- Each change to a row has a number, in the column "wal-c". The row as it was is in a table undo_old_N, and the row as
 -- the transaction left it is in a table undo_new_N. An inserted row has only the second, and a deleted one the first.
+-- A column that is dropped and added again changes a table's rows without writing them, so they keep their xmin.
 CREATE TEMP TABLE undo_tables (
-    target regclass, root regclass, old regclass, new regclass, is_whole boolean, label text) ON COMMIT DROP;
+    target regclass, root regclass, old regclass, new regclass, is_whole boolean, keeps_xmin boolean, label text)
+    ON COMMIT DROP;
 CREATE TEMP TABLE undo_xids (xid xid) ON COMMIT DROP; -- of the transaction and its subtransactions
 CREATE TEMP TABLE undo_places (change bigint PRIMARY KEY, place tid, is_own boolean DEFAULT true) ON COMMIT DROP;
 CREATE TEMP TABLE undo_conflicts (change bigint, description text, is_fresh boolean DEFAULT true) ON COMMIT DROP;
@@ -52,12 +54,12 @@ BEGIN
         EXECUTE format($q$
             INSERT INTO undo_places SELECT change, place, is_own
             FROM (SELECT s."wal-c" AS change, %3$s AS image, row_number() OVER (PARTITION BY %3$s) FROM %1$s s) s
-            JOIN (SELECT t.ctid AS place, %4$s AS image, own.xid IS NOT NULL AS is_own,
+            JOIN (SELECT t.ctid AS place, %4$s AS image, own.xid IS NOT NULL OR %6$L AS is_own,
                          row_number() OVER (PARTITION BY %4$s ORDER BY own.xid IS NULL)
                   FROM ONLY %2$s t LEFT JOIN undo_xids own ON own.xid = t.xmin
-                  WHERE age(t.xmin) BETWEEN 0 AND %5$s AND %4$s IN (SELECT %3$s FROM %1$s s)) t
+                  WHERE (age(t.xmin) BETWEEN 0 AND %5$s OR %6$L) AND %4$s IN (SELECT %3$s FROM %1$s s)) t
             USING (image, row_number)$q$,
-            x.new, x.target, saved, present, since);
+            x.new, x.target, saved, present, since, x.keeps_xmin);
         IF NOT (SELECT takes_equal_rows FROM undo_run) THEN
             CALL pg_temp.undo_note(naming, x.new, 's."wal-c" IN (SELECT change FROM undo_places WHERE NOT is_own)',
                 'is gone, but another transaction wrote an equal row, which psql -v equal_rows=on would take for it');
