@@ -50,8 +50,6 @@ MUST_USE err *scratch_run(scratch *s, const char *program, const char *database,
                           buf *output);
 /* Streams what pg_dump writes with these arguments. Its complaint becomes the error's message. */
 MUST_USE err *scratch_dump(scratch *s, const char *database, const char *const *arguments, sink out);
-/* Appends a name so that a pattern of pg_dump matches just that name. Join a schema's and a table's by ".".
- */
 
 /* What a thin server has downloaded since it started; 0 for another. */
 uint64_t scratch_downloaded(const scratch *s);
