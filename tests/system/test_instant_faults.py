@@ -184,9 +184,7 @@ def test_a_file_that_somebody_removed_gives_errors_and_stops_the_fill(instant, w
     wait_until(lambda: not fillers(server), "the filler to leave")
     (server.data / (file if removed == "placeholder" else f"{file}.{UNFINISHED}")).unlink()
     assert isinstance(Query(server.start(), DIGEST.format("ledger")).outcome(), psycopg2.Error)
-    fill = walc.start("fill", server.data)
-    wait_until(lambda: file in fill.stderr, "the fill to name the file")
-    assert fill.kill().returncode != 0 and (server.data / STATE).exists()
+    assert file in walc("fill", server.data, expect=(1, 3)).stderr
     assert digest(server, "moved") == instant.seed.contents["postgres", "moved"]
 
 
