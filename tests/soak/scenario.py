@@ -30,7 +30,7 @@ BACKUPS = {
     "incremental over a connection": ["--incremental"],
 }
 # The restores take these in turn. The limit makes a fill last into the events that follow.
-ARRIVALS = {"instant": ["--instant", "--network-rate-limit=1MB"], "thin": ["--thin"], "plain": ["--delta"]}
+ARRIVALS = {"instant": ["--instant", "--network-rate-limit=4MB"], "thin": ["--thin"], "plain": ["--delta"]}
 KEEP_FULL = 5
 # They only name sockets in the sandbox. The receiver knows both.
 PRIMARY_PORTS = (5001, 5002)
