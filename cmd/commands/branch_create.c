@@ -32,8 +32,9 @@ static err *run(invocation *call)
     branch_arguments *given = call->arguments;
     AUTO_FREE char *database = way_in_database_of(&call->settings.values.connection);
     /* The settings leave this variable to libpq, which never sees it on the way to the branch. */
-    if (!database && getenv("PGDATABASE") && *getenv("PGDATABASE"))
-        database = str_copy(getenv("PGDATABASE"));
+    const char *variable = getenv("PGDATABASE");
+    if (!database && variable && *variable)
+        database = str_copy(variable);
     AUTO_RECIPE branch_recipe recipe = {.database = database};
     TRY(read_recipe_options(given, &recipe));
     if (given->recovery.thin && given->recovery.instant)

@@ -20,6 +20,9 @@
 #define STORE_RETRY_SECONDS 3
 /* Replay and its WAL go first, but a long replay must not leave the network idle. */
 #define HEAD_START_SECONDS 10
+/* The first queries miss the top of every index, one page after another, so they go first too. */
+#define FIRST_QUERIES_SECONDS 2
+#define QUIET_SECONDS 0.25
 #define BACKGROUND_NICENESS 5
 
 typedef struct {
@@ -54,15 +57,29 @@ static err *await_next_try(const filler *f)
     return NULL;
 }
 
+static err *let_first_queries_pass(const filler *f)
+{
+    const fill_live *live = f->directory.map.live;
+    double until = clock_elapsed() + FIRST_QUERIES_SECONDS;
+    uint64_t waits = 0;
+    do {
+        waits = live->waits;
+        TRY(cancel_sleep(QUIET_SECONDS));
+    } while (live->waits != waits && clock_elapsed() < until);
+    return NULL;
+}
+
 static err *fill_in_background(void *argument)
 {
     filler *f = argument;
     double until = clock_elapsed() + HEAD_START_SECONDS;
+    bool follows_restore = restore_is_starting_server(f);
     /* So that the first request need not wait for it. */
     err_free(supplier_open(&f->supplier));
     while (fill_map_has(&f->directory.map, FILL_THIN) ||
            (restore_is_starting_server(f) && clock_elapsed() < until))
         TRY(cancel_sleep(POLL_SECONDS));
+    TRY(follows_restore ? let_first_queries_pass(f) : NULL);
     /* On Linux this holds for one thread and those that it starts. */
     setpriority(PRIO_PROCESS, (id_t)gettid(),
                 getpriority(PRIO_PROCESS, (id_t)gettid()) + BACKGROUND_NICENESS);
