@@ -8,11 +8,10 @@
 
 /* Any other file that a configuration names costs up to two more round trips. */
 /* clang-format off */
-static const char saved_files[] = SAVED_CONFIG_FOLDER "/";
 static const char *const usual_files[] = {
     MAIN_CONFIG_FILE, AUTOMATIC_CONFIG_FILE, "postgresql.base.conf", "pg_hba.conf", "pg_ident.conf",
-    "server.crt", "server.key", "conf.d", "conf.d/", SAVED_CONFIG_FOLDER, saved_files,
-    SHARED_CATALOG_MAP, "global/1262", NULL};
+    "server.crt", "server.key", "conf.d", "conf.d/", SAVED_CONFIG_FOLDER, (SAVED_CONFIG_FOLDER "/"),
+    (SHARED_CATALOG_MAP), "global/1262", NULL};
 /* clang-format on */
 
 typedef struct {
