@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include "backup/catalog/permanence.h"
-#include "backup/format/layout.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -168,19 +167,6 @@ static err *write_first_files(void *argument)
     return first_files_write(l->job->files.chain, &l->first, &l->totals->downloaded);
 }
 
-/*
- * An expiry removes a sentinel, then looks for holds, and only then removes the data. So one that has missed
- * our hold has already removed the sentinel. A plain restore would notice in its download; this one must
- * look.
- */
-static err *check_still_listed(const backup_info *backup)
-{
-    AUTO_FREE char *key = sentinel_key(backup->name);
-    bool exists = false;
-    TRY(store_exists(archive_store(backup->home), key, &exists));
-    return exists ? NULL : err_new(ERR_CONFLICT, "backup %s has just been deleted", backup->name);
-}
-
 static err *hold_chain(void *argument)
 {
     const layout *l = argument;
@@ -189,8 +175,9 @@ static err *hold_chain(void *argument)
     TRY(put_file(l, FILL_SETTINGS_FILE, l->job->settings->data, l->job->settings->length));
     TRY(fill_source_save(&l->source, l->root));
     err *e = fill_source_hold(&l->source, archive_main(l->job->through), l->root, l->job->is_thin);
+    /* An expiry removes a sentinel before it looks for holds, so one that has missed ours shows there. */
     if (!err_is(e, ERR_DENIED) && !err_is_full(e))
-        return e ? e : check_still_listed(backup);
+        return e ? e : chain_check_sentinels(l->job->files.chain);
     bool is_permanent = false;
     if (err_succeeded(backup_is_permanent(backup->home, backup->name, &is_permanent)) && is_permanent)
         return err_ignore_if(true, e);
