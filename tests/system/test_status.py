@@ -33,7 +33,7 @@ def test_a_gap_splits_the_window_and_each_end_is_exact(clusters, walc, archive):
     [timeline] = status["timelines"]
     assert timeline["gaps"] == [{"first_segment": segments[1], "last_segment": segments[2], "segments": 2}]
     assert status["wal_size"] == sum(archive.sizes("wal_005/").values())
-    assert 0.9 < status["backup_size"] / sum(archive.sizes(BACKUPS).values()) <= 1
+    assert status["backup_size"] == sum(size for key, size in archive.sizes(BACKUPS).items() if ".tar." in key)
     assert status["newest_backup_time"] == timeline["backups"][1]["finish_time"]
     assert len(timeline["windows"]) == 2
     for window, backup in zip(timeline["windows"], (first, second)):

@@ -203,7 +203,7 @@ def test_the_fill_shows_while_the_store_is_down(source, clusters, walc, bare_wal
         assert parse(quickly("status", "-D", copy.data, "--prometheus", expect=1).stdout)["fill_running"] == 1
 
         daemon = quickly.start("daemon", "-D", copy.data, "--metrics", port := free_port())
-        wait_until(lambda: "metrics are on" in daemon.stderr, "the daemon")
+        wait_until(lambda: "metrics are on" in daemon.stderr or not daemon.running and daemon.wait(), "the daemon")
         query = copy._start_tool("psql", "-XAtc", "SELECT count(*) FROM cold", "postgres", "postgres")
         assert await_metrics(port, lambda figures: figures["fill_blocked"])["condition:fill"] >= 1
         assert "queries wait" in fill_condition(status(quickly, copy, expect=1))[1]
