@@ -36,6 +36,11 @@ SANITIZED = {
 }
 # CI runs these on every store and version, and other tests only in their first setup.
 ALWAYS_REPEATED = {"archive_of_0_1", "lost_node", "wal_fetch", "wal_push"}
+# Of these slow tests, CI runs only the first case.
+FIRST_CASE_ONLY = {
+    "test_chains_restore_merge_and_verify", "test_tables_end_as_if_the_transaction_had_not_happened",
+    "test_a_backup_with_no_configuration_or_a_folded_one", "test_a_kill_at_any_moment_loses_no_acknowledged_commit",
+}
 
 
 def pytest_addoption(parser):
@@ -50,12 +55,14 @@ def pytest_sessionstart():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Adds the marks by which CI chooses."""
-    first_setups = {}
+    first_setups, first_cases = {}, {}
     for item in sorted(items, key=setup_of):
         topic = item.path.stem.removeprefix("test_")
         if topic in SANITIZED:
             item.add_marker(pytest.mark.sanitized)
         if first_setups.setdefault(item.function, setup_of(item)) != setup_of(item) and topic not in ALWAYS_REPEATED:
+            item.add_marker(pytest.mark.repeat)
+        if item.originalname in FIRST_CASE_ONLY and first_cases.setdefault(item.function, item) is not item:
             item.add_marker(pytest.mark.repeat)
 
 

@@ -202,7 +202,8 @@ def test_the_fill_shows_while_the_store_is_down(source, clusters, walc, bare_wal
         assert "is a thin copy" in quickly("status", "-D", copy.data, expect=1).stdout
         assert parse(quickly("status", "-D", copy.data, "--prometheus", expect=1).stdout)["fill_running"] == 1
 
-        daemon = quickly.start("daemon", "-D", copy.data, "--metrics", port := free_port())
+        daemon = quickly.start("daemon", "-D", copy.data, "--config", copy.data / "wal-c.fill/settings",
+                               "--metrics", port := free_port())
         wait_until(lambda: "metrics are on" in daemon.stderr or not daemon.running and daemon.wait(), "the daemon")
         query = copy._start_tool("psql", "-XAtc", "SELECT count(*) FROM cold", "postgres", "postgres")
         assert await_metrics(port, lambda figures: figures["fill_blocked"])["condition:fill"] >= 1
