@@ -250,18 +250,23 @@ static void show_failure(const char *data_directory, err *e)
     log_and_free(err_is(e, ERR_CHANGED) ? LOG_INFO : LOG_WARNING, e);
 }
 
+/* Returns the exit code. */
+static int be_filler(const supervision *job)
+{
+    AUTO_FREE char *settings_path = path_join(job->data_directory, FILL_SETTINGS_FILE);
+    settings_time = modified(settings_path);
+    err *e = with_settings(job->data_directory, job->read_settings, fill);
+    if (!e)
+        return EXIT_SUCCESS;
+    show_failure(job->data_directory, e);
+    return EXIT_FAILURE;
+}
+
 static void run_child(const supervision *job)
 {
     pid_t child = fork();
-    if (child == 0) {
-        AUTO_FREE char *settings_path = path_join(job->data_directory, FILL_SETTINGS_FILE);
-        settings_time = modified(settings_path);
-        err *e = with_settings(job->data_directory, job->read_settings, fill);
-        bool has_failed = e;
-        if (e)
-            show_failure(job->data_directory, e);
-        exit(has_failed);
-    }
+    if (child == 0)
+        exit(be_filler(job));
     for (bool is_told = false; child > 0 && waitpid(child, NULL, WNOHANG) == 0; usleep(POLL_SECONDS * 1e6))
         if (cancel_requested() && !is_told)
             is_told = kill(child, SIGTERM) == 0;
