@@ -1,7 +1,6 @@
 /* Checks on keys and tokens, wherever they came from. */
 #include <string.h>
 
-#include "base/file.h"
 #include "base/text.h"
 #include "storage/aws/sources.h"
 
@@ -30,15 +29,4 @@ err *credentials_fill(credentials *out, const char *source, const char *key_id, 
     if (!expiry || !*expiry)
         return NULL;
     return err_wrap(parse_instant(expiry, &out->expires), "the expiry of the credentials from %s", source);
-}
-
-err *credentials_read_token(const char *path, char **out)
-{
-    AUTO_BUF buf content = {0};
-    TRY(err_as(ERR_INVALID, file_read_all(path, &content)));
-    const char *token = content.data ? text_trim(content.data) : "";
-    if (!*token)
-        return err_new(ERR_INVALID, "the token file \"%s\" is empty", path);
-    *out = str_copy(token);
-    return NULL;
 }

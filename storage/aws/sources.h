@@ -39,5 +39,3 @@ MUST_USE err *process_credentials(const char *command, credentials *out);
 /* Copies the keys, which must be complete and fit for a header. `token` and `expiry` may be NULL. */
 MUST_USE err *credentials_fill(credentials *out, const char *source, const char *key_id, const char *secret,
                                const char *token, const char *expiry);
-/* The content of a file that holds one token. The string is the caller's. */
-MUST_USE err *credentials_read_token(const char *path, char **out);

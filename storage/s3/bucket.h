@@ -5,7 +5,7 @@
 
 #include "storage/aws/address.h"
 #include "storage/aws/credentials.h"
-#include "storage/s3/clock_bounds.h"
+#include "storage/cloud/clock_bounds.h"
 #include "storage/store_impl.h"
 
 typedef enum { CRC_UNTRIED, CRC_VERIFIED, CRC_UNSUPPORTED } crc_support;

@@ -1,4 +1,4 @@
-#include "storage/s3/clock_bounds.h"
+#include "storage/cloud/clock_bounds.h"
 
 /* A server may format its Date a little before it sends it. */
 #define DATE_AGE (MICROS_PER_SECOND / 4)
