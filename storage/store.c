@@ -16,7 +16,7 @@
 /* Smaller transfers, such as a lease's renewal, must not queue behind a backup's uploads. */
 #define SMALLEST_LIMITED (4 * KIB)
 
-static err *about(err *e, const char *action, const store *s, const char *key)
+err *store_about(err *e, const char *action, const store *s, const char *key)
 {
     return err_about(err_wrap(e, "%s %s/%s", action, s->location, key), key);
 }
@@ -24,39 +24,6 @@ static err *about(err *e, const char *action, const store *s, const char *key)
 err *store_name_object(const store *s, const char *key, err *e)
 {
     return text_equal(err_object(e), key) ? e : err_about(err_wrap(e, "%s/%s", s->location, key), key);
-}
-
-const char *store_config_directory(const store_config *config)
-{
-    return *config->location == '/' ? config->location : NULL;
-}
-
-bool store_config_uses_aws(const store_config *config)
-{
-    return config->location && text_starts_with(config->location, "s3://");
-}
-
-bool store_configs_share_service(const store_config *a, const store_config *b)
-{
-    return text_equal(a->s3.endpoint, b->s3.endpoint) && text_equal(a->s3.region, b->s3.region);
-}
-
-err *store_open(const store_config *config, store **out)
-{
-    const char *location = config->location;
-    if (text_starts_with(location, "s3://"))
-        TRY(s3_store_open(config, out));
-    else if (store_config_directory(config))
-        TRY(file_store_open(config, out));
-    else
-        return err_new(ERR_INVALID, "\"%s\" is neither s3://bucket/path nor an absolute directory", location);
-    size_t length = strlen(location);
-    while (length > 1 && location[length - 1] == '/')
-        length--;
-    (*out)->location = str_copy_n(location, length);
-    (*out)->own_rate = THROTTLE(config->rate_limit);
-    (*out)->rate = &(*out)->own_rate;
-    return NULL;
 }
 
 void store_close(store *s)
@@ -110,20 +77,22 @@ static err *pay_for_write(store *s, const struct iovec *buffers, size_t count)
     return length < SMALLEST_LIMITED ? NULL : throttle_pay(s->rate, length);
 }
 
-static err *read_version(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
-                         uint64_t *object_size)
+err *store_read_once(store *s, const char *key, const char *version, uint64_t offset, uint64_t length,
+                     sink out, uint64_t *object_size)
 {
     uint64_t unwanted = 0;
     limited_read limited = {s->rate, out};
     if (s->rate->bytes_per_second > 0)
         out = (sink){pass_within_rate, &limited};
-    return about(s->ops->read(s, key, offset, length, out, object_size ? object_size : &unwanted), "read", s,
-                 key);
+    uint64_t *size = object_size ? object_size : &unwanted;
+    err *e = version ? s->ops->versions->read(s, key, version, offset, length, out, size)
+                     : s->ops->read(s, key, offset, length, out, size);
+    return store_about(e, "read", s, key);
 }
 
 err *store_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
 {
-    err *e = read_version(s, key, offset, length, out, object_size);
+    err *e = store_read_once(s, key, NULL, offset, length, out, object_size);
     return err_is(e, ERR_CHANGED) ? err_as(ERR_TRANSIENT, e) : e;
 }
 
@@ -147,7 +116,8 @@ err *store_get(store *s, const char *key, size_t limit, buf *out)
     whole_read whole = {{out, limit}};
     size_t before = out->length;
     for (int version = 1;; version++) {
-        err *e = read_version(s, key, 0, STORE_TO_END, (sink){collect_unless_too_large, &whole}, &whole.size);
+        err *e = store_read_once(s, key, NULL, 0, STORE_TO_END, (sink){collect_unless_too_large, &whole},
+                                 &whole.size);
         if (!err_is(e, ERR_CHANGED))
             return e;
         if (version == MOST_VERSIONS)
@@ -171,7 +141,7 @@ err *store_get_fresh(store *s, const char *key, size_t limit, buf *out)
 
 err *store_exists(store *s, const char *key, bool *exists)
 {
-    return about(s->ops->exists(s, key, exists), "look for", s, key);
+    return store_about(s->ops->exists(s, key, exists), "look for", s, key);
 }
 
 static err *refuse_existing(store *s, const char *key)
@@ -190,7 +160,7 @@ err *store_create(store *s, const char *key, const struct iovec *buffers, size_t
 {
     TRY(pay_for_write(s, buffers, count));
     err *e = look_before_writing(s, key);
-    return about(e ? e : s->ops->write(s, key, buffers, count, false), "write", s, key);
+    return store_about(e ? e : s->ops->write(s, key, buffers, count, false), "write", s, key);
 }
 
 err *store_create_bytes(store *s, const char *key, const void *data, size_t length)
@@ -201,24 +171,26 @@ err *store_create_bytes(store *s, const char *key, const void *data, size_t leng
 err *store_create_unique(store *s, const char *key, const struct iovec *buffers, size_t count)
 {
     TRY(pay_for_write(s, buffers, count));
-    return about(s->ops->write(s, key, buffers, count, !s->conditional_writes_trusted), "write", s, key);
+    return store_about(s->ops->write(s, key, buffers, count, !s->conditional_writes_trusted), "write", s,
+                       key);
 }
 
 err *store_replace(store *s, const char *key, const void *data, size_t length)
 {
-    return about(s->ops->write(s, key, &(struct iovec){(void *)data, length}, 1, true), "write", s, key);
+    return store_about(s->ops->write(s, key, &(struct iovec){(void *)data, length}, 1, true), "write", s,
+                       key);
 }
 
 err *store_replace_buffers(store *s, const char *key, const struct iovec *buffers, size_t count)
 {
     TRY(pay_for_write(s, buffers, count));
-    return about(s->ops->write(s, key, buffers, count, true), "write", s, key);
+    return store_about(s->ops->write(s, key, buffers, count, true), "write", s, key);
 }
 
 err *store_copy(store *s, const char *from, const char *to)
 {
     err *e = look_before_writing(s, to);
-    return about(e ? e : s->ops->copy(s, from, to), "copy", s, from);
+    return store_about(e ? e : s->ops->copy(s, from, to), "copy", s, from);
 }
 
 err *store_probe_conditional_writes(store *s, const char *key, bool *honoured)
@@ -229,7 +201,7 @@ err *store_probe_conditional_writes(store *s, const char *key, bool *honoured)
     for (int attempt = 0; attempt < 2 && !*honoured; attempt++) {
         err *e = s->ops->write(s, key, &buffer, 1, false);
         *honoured = err_is(e, ERR_CONFLICT);
-        TRY(about(err_ignore(ERR_CONFLICT, e), "write", s, key));
+        TRY(store_about(err_ignore(ERR_CONFLICT, e), "write", s, key));
     }
     return NULL;
 }
@@ -258,17 +230,17 @@ const store_abilities *store_abilities_of(const store *s)
 err *store_read_lock(store *s, const char *key, object_lock *out)
 {
     *out = (object_lock){0};
-    return about(s->ops->read_lock(s, key, out), "read the lock of", s, key);
+    return store_about(s->ops->read_lock(s, key, out), "read the lock of", s, key);
 }
 
 err *store_extend_lock(store *s, const char *key, object_lock wanted)
 {
-    return about(s->ops->extend_lock(s, key, wanted), "extend the lock of", s, key);
+    return store_about(s->ops->extend_lock(s, key, wanted), "extend the lock of", s, key);
 }
 
 err *multipart_begin(store *s, const char *key, size_t piece_size, multipart **out)
 {
-    TRY(about(s->ops->multipart_begin(s, key, piece_size, out), "start writing", s, key));
+    TRY(store_about(s->ops->multipart_begin(s, key, piece_size, out), "start writing", s, key));
     (*out)->store = s;
     (*out)->key = str_copy(key);
     return NULL;
@@ -285,7 +257,7 @@ err *multipart_send(multipart *m, unsigned number, const struct iovec *buffers, 
     err *e = number < m->store->abilities.most_pieces
                  ? m->store->ops->multipart_send(m, number, buffers, count)
                  : err_new(ERR_INVALID, "it needs more than %u pieces", m->store->abilities.most_pieces);
-    return about(e, "write", m->store, m->key);
+    return store_about(e, "write", m->store, m->key);
 }
 
 /* Some stores, such as older Ceph, refuse to overwrite with a whole object but not with one made of pieces.
@@ -296,13 +268,13 @@ err *multipart_commit(multipart *m, unsigned piece_count)
     if (!e)
         e = m->store->ops->multipart_commit(m, piece_count);
     m->committed = !e;
-    return about(e, "finish writing", m->store, m->key);
+    return store_about(e, "finish writing", m->store, m->key);
 }
 
 static err *abort_upload(void *upload)
 {
     multipart *m = upload;
-    return about(m->store->ops->multipart_abort(m), "abandon the upload of", m->store, m->key);
+    return store_about(m->store->ops->multipart_abort(m), "abandon the upload of", m->store, m->key);
 }
 
 void multipart_free(multipart *m)
@@ -317,7 +289,7 @@ void multipart_free(multipart *m)
 
 err *store_abort_uploads(store *s, const char *prefix)
 {
-    return about(s->ops->abort_uploads(s, prefix), "abandon unfinished uploads under", s, prefix);
+    return store_about(s->ops->abort_uploads(s, prefix), "abandon unfinished uploads under", s, prefix);
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -330,26 +302,12 @@ err *store_list(store *s, const store_query *query, store_listing *out)
     err *e = s->ops->list(s, query, out);
     if (e) {
         store_listing_free(out);
-        return about(e, "list", s, query->prefix);
+        return store_about(e, "list", s, query->prefix);
     }
     VEC_SORT(out, compare_keys);
     while (query->limit > 0 && out->count > query->limit)
         free(out->items[--out->count].key);
     return NULL;
-}
-
-err *store_list_deleted(store *s, const store_query *query, store_listing *out)
-{
-    err *e = s->ops->list_deleted ? s->ops->list_deleted(s, query, out) : NULL;
-    if (e)
-        store_listing_free(out);
-    VEC_SORT(out, compare_keys);
-    return about(e, "list the versions of", s, query->prefix);
-}
-
-bool store_has_met_deleted(const store *s)
-{
-    return s->ops->has_met_deleted && s->ops->has_met_deleted(s);
 }
 
 const store_object *store_listing_find(const store_listing *listing, const char *key)

@@ -19,6 +19,11 @@ typedef struct store store;
 
 /* Checks the configuration and makes no request. `config` must outlive the store. */
 MUST_USE err *store_open(const store_config *config, store **out);
+/*
+ * Brings an address as people type it to the form that `store_open` takes. `*out` is the caller's, and is
+ * NULL if the text is a path. ERR_INVALID for a kind of store that is not known.
+ */
+MUST_USE err *store_normalise_url(const char *text, char **out);
 /* The path, if the configuration names a directory on this host; otherwise NULL. It opens nothing. */
 const char *store_config_directory(const store_config *config);
 /* Whether the store that it names, if any, is reached with AWS's credentials. */
@@ -169,13 +174,6 @@ typedef struct {
 
 /* Fills the empty `out` in byte order. A listing that cannot be completed is an error, never short. */
 MUST_USE err *store_list(store *s, const store_query *query, store_listing *out);
-/*
- * The same for the keys whose current version is a delete marker, with the marker's time. `query` may have no
- * limit and is never shallow. A store that keeps no versions, or cannot list them, has none.
- */
-MUST_USE err *store_list_deleted(store *s, const store_query *query, store_listing *out);
-/* Whether the store has answered a read by saying that the key is deleted, rather than just absent. */
-bool store_has_met_deleted(const store *s);
 /* NULL if it has no such key. */
 const store_object *store_listing_find(const store_listing *listing, const char *key);
 void store_listing_free(store_listing *listing);

@@ -7,7 +7,25 @@
 #include <stdatomic.h>
 
 #include "base/throttle.h"
-#include "storage/store.h"
+#include "storage/versions.h"
+
+/* The contracts are those of storage/versions.h. */
+typedef struct {
+    /*
+     * In any order, but of a key's entries with one time the newer comes first. A store that has no delete
+     * markers makes one up for each key that has versions and no current one.
+     */
+    err *(*list)(store *s, const store_query *query, store_versions *out);
+    err *(*read)(store *s, const char *key, const char *id, uint64_t offset, uint64_t length, sink out,
+                 uint64_t *object_size);
+    /* Copies a version over its key, inside the store. ERR_INVALID if it cannot, as for a large one. May be
+     * NULL. */
+    err *(*revive)(store *s, const store_version *version);
+    err *(*remove)(store *s, const store_version *version);
+    err *(*read_protection)(store *s, store_protection *out);
+    /* NULL if the store's replies never tell. */
+    bool (*has_met_deleted)(const store *s);
+} version_ops;
 
 typedef struct {
     err *(*read)(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
@@ -25,9 +43,7 @@ typedef struct {
     err *(*abort_uploads)(store *s, const char *prefix);
     /* May come unsorted or exceed the limit, as long as the first `limit` keys are among the results. */
     err *(*list)(store *s, const store_query *query, store_listing *out);
-    /* These two are NULL if the store keeps no versions. */
-    err *(*list_deleted)(store *s, const store_query *query, store_listing *out);
-    bool (*has_met_deleted)(const store *s);
+    const version_ops *versions; /* NULL if this kind of store keeps none */
     err *(*remove)(store *s, const strings *keys);
     /* These two are NULL if the store has no locks. */
     err *(*read_lock)(store *s, const char *key, object_lock *out);
@@ -63,3 +79,9 @@ struct multipart {
 
 MUST_USE err *file_store_open(const store_config *config, store **out);
 MUST_USE err *s3_store_open(const store_config *config, store **out);
+
+/* For the wrappers. */
+MUST_USE err *store_about(err *e, const char *action, const store *s, const char *key);
+/* `version` is NULL for the current one. ERR_CHANGED if the object was replaced during the read. */
+MUST_USE err *store_read_once(store *s, const char *key, const char *version, uint64_t offset,
+                              uint64_t length, sink out, uint64_t *object_size);

@@ -127,25 +127,55 @@ static err *view_abort_uploads(store *s, const char *prefix)
     return inner_of(s)->ops->abort_uploads(inner_of(s), mapped);
 }
 
-static err *list_inner(store *s, err *(*list)(store *, const store_query *, store_listing *),
-                       const store_query *query, store_listing *out)
+static err *view_list(store *s, const store_query *query, store_listing *out)
 {
     AUTO_FREE char *prefix = inner_key(s, query->prefix);
     AUTO_FREE char *after = query->start_after ? inner_key(s, query->start_after) : NULL;
-    TRY(list(inner_of(s), &(store_query){prefix, after, query->limit, query->shallow}, out));
+    TRY(inner_of(s)->ops->list(inner_of(s), &(store_query){prefix, after, query->limit, query->shallow},
+                               out));
     VEC_EACH (object, out)
         str_replace(&object->key, outer_key(s, object->key));
     return NULL;
 }
 
-static err *view_list(store *s, const store_query *query, store_listing *out)
+static err *view_list_versions(store *s, const store_query *query, store_versions *out)
 {
-    return list_inner(s, inner_of(s)->ops->list, query, out);
+    const version_ops *inner = inner_of(s)->ops->versions;
+    AUTO_FREE char *prefix = inner_key(s, query->prefix);
+    AUTO_FREE char *after = query->start_after ? inner_key(s, query->start_after) : NULL;
+    TRY(inner ? inner->list(inner_of(s), &(store_query){prefix, after}, out) : NULL);
+    VEC_EACH (version, out)
+        str_replace(&version->key, outer_key(s, version->key));
+    return NULL;
 }
 
-static err *view_list_deleted(store *s, const store_query *query, store_listing *out)
+static err *view_read_version(store *s, const char *key, const char *id, uint64_t offset, uint64_t length,
+                              sink out, uint64_t *object_size)
 {
-    return inner_of(s)->ops->list_deleted ? list_inner(s, inner_of(s)->ops->list_deleted, query, out) : NULL;
+    AUTO_FREE char *mapped = inner_key(s, key);
+    return inner_of(s)->ops->versions->read(inner_of(s), mapped, id, offset, length, out, object_size);
+}
+
+static err *on_inner_version(store *s, err *(*action)(store *, const store_version *), store_version version)
+{
+    AUTO_FREE char *mapped = inner_key(s, version.key);
+    version.key = mapped;
+    return action(inner_of(s), &version);
+}
+
+static err *view_revive(store *s, const store_version *version)
+{
+    return on_inner_version(s, store_revive_version, *version);
+}
+
+static err *view_remove_version(store *s, const store_version *version)
+{
+    return on_inner_version(s, inner_of(s)->ops->versions->remove, *version);
+}
+
+static err *view_read_protection(store *s, store_protection *out)
+{
+    return store_read_protection(inner_of(s), out);
 }
 
 static bool view_has_met_deleted(const store *s)
@@ -196,6 +226,15 @@ static void view_close(store *s)
     free(s);
 }
 
+static const version_ops version_operations = {
+    .list = view_list_versions,
+    .read = view_read_version,
+    .revive = view_revive,
+    .remove = view_remove_version,
+    .read_protection = view_read_protection,
+    .has_met_deleted = view_has_met_deleted,
+};
+
 static const store_ops operations = {
     .read = view_read,
     .exists = view_exists,
@@ -208,8 +247,7 @@ static const store_ops operations = {
     .multipart_free = upload_free,
     .abort_uploads = view_abort_uploads,
     .list = view_list,
-    .list_deleted = view_list_deleted,
-    .has_met_deleted = view_has_met_deleted,
+    .versions = &version_operations,
     .remove = view_remove,
     .read_lock = view_read_lock,
     .extend_lock = view_extend_lock,

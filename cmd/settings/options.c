@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "storage/store.h"
 
 /* No shell has expanded "~" in a file, or after "=". */
 static char *absolute(const char *path)
@@ -19,22 +20,13 @@ static char *absolute(const char *path)
 
 static err *normalise_location(const char *text, char **out)
 {
-    const char *scheme_end = strstr(text, "://");
-    if (strncasecmp(text, "s3://", 5) == 0) {
-        size_t length = strlen(text);
-        while (length > 5 && text[length - 1] == '/')
-            length--;
-        *out = str_format("s3://%.*s", (int)length - 5, text + 5);
-    } else if (text_starts_with(text, "file://")) {
+    if (text_starts_with(text, "file://")) {
         *out = absolute(text + (text_starts_with(text, "file://localhost/") ? 16 : 7));
-    } else if (scheme_end || strncasecmp(text, "s3:", 3) == 0) {
-        return err_hint(
-            err_new(ERR_INVALID, "\"%.*s\" is not a kind of archive that wal-c knows",
-                    (int)strcspn(text, ":") + 1, text),
-            "write s3://bucket/path or a directory; the address of an S3 server goes in --s3-endpoint");
-    } else {
-        *out = absolute(text);
+        return NULL;
     }
+    TRY(store_normalise_url(text, out));
+    if (!*out)
+        *out = absolute(text);
     return NULL;
 }
 

@@ -1,4 +1,4 @@
-/* Every setting, declared once. */
+/* Every setting, declared once: the general ones here, and the others in rows/. */
 #include "cmd/settings/settings.h"
 
 #define AT(field) .offset = offsetof(settings_values, field)
@@ -14,8 +14,6 @@ const option settings_table[] = {
      .help = "work on this branch of the archive"},
     {"storage-prefix", 0, OPTION_TEXT, AT(storage_prefix), .value = "PATH",
      .help = "a further path below the archive's address", .aliases = "WALG_STORAGE_PREFIX"},
-    {"target-storage", 0, OPTION_CHOICE, AT(target_storage), .value = "default|all", .groups = SETTINGS_ONE_RUN,
-     .aliases = "WALG_TARGET_STORAGE"},
     {"log-file", 0, OPTION_TEXT, AT(log_file), .value = "FILE", .groups = SETTINGS_TUNING,
      .help = "append the log here; errors still go to stderr too", .aliases = "WALG_LOG_DESTINATION"},
     {"log-level", 0, OPTION_CHOICE, AT(log_level), .value = "debug|info|warning|error|devel|normal|warn",
@@ -66,17 +64,6 @@ const option settings_table[] = {
      .help = "of zstd; higher is much slower, and on table data hardly smaller"},
     {"likely-compression", 0, OPTION_CHOICE, AT(archive.likely_compression), .value = "zstd|lz4|brotli|lzma|none",
      .help = "the format that wal-fetch tries first; init and restore save the policy's"},
-
-    {"libsodium-key", 0, OPTION_TEXT, AT(archive.encryption.key), .secret = true, .verbatim = true,
-     .help = "encrypts WAL, backups and their indexes", .aliases = "WALG_LIBSODIUM_KEY"},
-    {"libsodium-key-path", 0, OPTION_PATH, AT(archive.encryption.key_path), .value = "FILE",
-     .groups = SETTINGS_CONTENT, .help = "the same from a file", .aliases = "WALG_LIBSODIUM_KEY_PATH"},
-    {"libsodium-key-transform", 0, OPTION_CHOICE, AT(archive.encryption.transform), .value = "none|hex|base64",
-     .fallback = "none", .help = "how keys are written", .aliases = "WALG_LIBSODIUM_KEY_TRANSFORM"},
-    {"libsodium-read-keys", 0, OPTION_TEXT, AT(archive.encryption.read_keys), .secret = true,
-     .help = "earlier keys, only for reading, separated by commas"},
-    {"libsodium-read-keys-path", 0, OPTION_PATH, AT(archive.encryption.read_keys_path), .value = "FILE",
-     .groups = SETTINGS_CONTENT, .help = "the same from a file, one a line"},
 
     {"delta-max-steps", 0, OPTION_NUMBER, AT(delta_max_steps), .value = "N",
      .groups = SETTINGS_INCREMENTAL | SETTINGS_POLICY,
@@ -137,66 +124,14 @@ const option settings_table[] = {
      .help = "holds up to 256MB of prefetched WAL (default: beside the data directory)",
      .aliases = "WALG_PREFETCH_DIR"},
 
-    {"s3-endpoint", 0, OPTION_TEXT, STORE(s3.endpoint), .value = "URL", .groups = SETTINGS_ARCHIVE,
-     .help = "an S3 server other than AWS", .aliases = "AWS_ENDPOINT AWS_ENDPOINT_URL_S3 AWS_ENDPOINT_URL"},
-    {"s3-region", 0, OPTION_TEXT, STORE(s3.region), .value = "NAME", .help = "(default: ask the bucket)",
-     .aliases = "AWS_REGION AWS_DEFAULT_REGION"},
-    {"s3-path-style", 0, OPTION_TEXT, STORE(s3.path_style), .value = "on|off",
-     .help = "put the bucket in the path (default: on for other servers than AWS)",
-     .aliases = "AWS_S3_FORCE_PATH_STYLE"},
-    {"s3-ca-file", 0, OPTION_PATH, STORE(s3.ca_file), .value = "FILE", .groups = SETTINGS_CONTENT,
-     .help = "the certificates to trust", .aliases = "WALG_S3_CA_CERT_FILE AWS_CA_BUNDLE"},
-    {"s3-sse", 0, OPTION_TEXT, STORE(s3.sse), .value = "KIND", .groups = SETTINGS_POLICY,
-     .help = "server-side encryption: AES256, aws:kms, aws:kms:dsse or off", .aliases = "WALG_S3_SSE"},
-    {"s3-sse-kms-key", 0, OPTION_TEXT, STORE(s3.sse_kms_key), .value = "ID", .groups = SETTINGS_POLICY,
-     .help = "the key for aws:kms", .aliases = "WALG_S3_SSE_KMS_ID"},
-    {"s3-sse-customer-key", 0, OPTION_TEXT, STORE(s3.sse_customer_key), .secret = true,
-     .help = "your own key for AES256 (SSE-C): 32 bytes, or those in base64", .aliases = "WALG_S3_SSE_C"},
-    {"s3-retention-period", 0, OPTION_TEXT, STORE(s3.retention_period), .value = "TIME",
-     .groups = SETTINGS_POLICY, .help = "lock each new object for this long (Object Lock); -1 is none",
-     .aliases = "WALG_S3_RETENTION_PERIOD"},
-    {"s3-retention-mode", 0, OPTION_CHOICE, STORE(s3.retention_mode), .value = "governance|compliance",
-     .groups = SETTINGS_POLICY, .help = "the kind of that lock (default governance)",
-     .aliases = "WALG_S3_RETENTION_MODE"},
-    {"s3-storage-class", 0, OPTION_TEXT, STORE(s3.storage_class), .value = "CLASS", .groups = SETTINGS_POLICY,
-     .help = "such as STANDARD_IA", .aliases = "WALG_S3_STORAGE_CLASS"},
-
-    {"aws-access-key-id", 0, OPTION_TEXT, AWS(access_key_id), .secret = true, .groups = SETTINGS_KEY_PAIR,
-     .help = "a static key", .aliases = "AWS_ACCESS_KEY_ID AWS_ACCESS_KEY"},
-    {"aws-secret-access-key", 0, OPTION_TEXT, AWS(secret_access_key), .secret = true,
-     .groups = SETTINGS_KEY_PAIR, .help = "its secret", .aliases = "AWS_SECRET_ACCESS_KEY AWS_SECRET_KEY"},
-    {"aws-session-token", 0, OPTION_TEXT, AWS(session_token), .secret = true, .groups = SETTINGS_KEY_PAIR,
-     .help = "its token, if it is temporary", .aliases = "AWS_SESSION_TOKEN"},
-    {"aws-profile", 0, OPTION_TEXT, AWS(profile), .value = "NAME", .help = "a profile in the two files below",
-     .aliases = "AWS_PROFILE AWS_DEFAULT_PROFILE"},
-    {"aws-credentials-file", 0, OPTION_PATH, AWS(shared_credentials_file), .value = "FILE",
-     .groups = SETTINGS_CONTENT, .help = "(default ~/.aws/credentials)", .aliases = "AWS_SHARED_CREDENTIALS_FILE"},
-    {"aws-config-file", 0, OPTION_PATH, AWS(config_file), .value = "FILE", .groups = SETTINGS_CONTENT,
-     .help = "(default ~/.aws/config)", .aliases = "AWS_CONFIG_FILE"},
-    {"aws-role-arn", 0, OPTION_TEXT, AWS(role_arn), .value = "ARN", .help = "a role to assume",
-     .aliases = "AWS_ROLE_ARN"},
-    {"aws-role-session-name", 0, OPTION_TEXT, AWS(role_session_name), .value = "NAME",
-     .help = "the name of that role's session", .aliases = "AWS_ROLE_SESSION_NAME"},
-    {"aws-web-identity-token-file", 0, OPTION_PATH, AWS(web_identity_token_file), .value = "FILE",
-     .groups = SETTINGS_CONTENT, .help = "the token with which to assume it", .aliases = "AWS_WEB_IDENTITY_TOKEN_FILE"},
-    {"aws-sts-endpoint", 0, OPTION_TEXT, AWS(sts_endpoint), .value = "URL", .help = "where to assume it",
-     .aliases = "AWS_ENDPOINT_URL_STS"},
-    {"aws-container-relative-uri", 0, OPTION_TEXT, AWS(container_credentials_relative_uri), .secret = true,
-     .groups = SETTINGS_CONTAINER, .help = "a container's credentials, on ECS",
-     .aliases = "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"},
-    {"aws-container-full-uri", 0, OPTION_TEXT, AWS(container_credentials_full_uri), .value = "URL",
-     .groups = SETTINGS_CONTAINER, .help = "a container's credentials, elsewhere",
-     .aliases = "AWS_CONTAINER_CREDENTIALS_FULL_URI"},
-    {"aws-container-token", 0, OPTION_TEXT, AWS(container_authorization_token), .secret = true,
-     .groups = SETTINGS_CONTAINER, .help = "authorises asking for them",
-     .aliases = "AWS_CONTAINER_AUTHORIZATION_TOKEN"},
-    {"aws-container-token-file", 0, OPTION_PATH, AWS(container_authorization_token_file), .value = "FILE",
-     .groups = SETTINGS_CONTENT | SETTINGS_CONTAINER, .help = "the same from a file",
-     .aliases = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"},
-    {"aws-metadata-endpoint", 0, OPTION_TEXT, AWS(ec2_metadata_service_endpoint), .value = "URL",
-     .help = "the instance metadata service", .aliases = "AWS_EC2_METADATA_SERVICE_ENDPOINT"},
-    {"aws-metadata-disabled", 0, OPTION_SWITCH, AWS(ec2_metadata_disabled), .help = "never ask that service",
-     .aliases = "AWS_EC2_METADATA_DISABLED"},
+#include "cmd/settings/rows/azure.inc"
+#include "cmd/settings/rows/encryption.inc"
+#include "cmd/settings/rows/failover_storages.inc"
+#include "cmd/settings/rows/google.inc"
+#include "cmd/settings/rows/mirrors.inc"
+#include "cmd/settings/rows/s3.inc"
+#include "cmd/settings/rows/ssh.inc"
+#include "cmd/settings/rows/wal_g.inc"
     {0},
 };
 /* clang-format on */

@@ -47,8 +47,12 @@ err *s3_multipart_abort(multipart *m);
 void s3_multipart_free(multipart *m);
 err *s3_abort_uploads(store *s, const char *prefix);
 err *s3_list(store *s, const store_query *query, store_listing *out);
-err *s3_list_deleted(store *s, const store_query *query, store_listing *out);
-bool s3_has_met_deleted(const store *s);
+extern const version_ops s3_version_ops;
+err *s3_read_protection(store *s, store_protection *out);
+/* `query` is encoded, and chooses a version of the object that is read or copied. It may be NULL. */
+err *s3_read_with_query(store *s, const char *key, const char *query, uint64_t offset, uint64_t length,
+                        sink out, uint64_t *object_size);
+err *s3_copy_with_query(store *s, const char *from, const char *query, const char *to);
 err *s3_remove(store *s, const strings *keys);
 err *s3_read_lock(store *s, const char *key, object_lock *out);
 err *s3_extend_lock(store *s, const char *key, object_lock wanted);

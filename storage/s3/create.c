@@ -147,13 +147,15 @@ err *s3_write(store *s, const char *key, const struct iovec *buffers, size_t cou
 }
 
 /* Unconditional: few stores take a condition on a copy, and a refusal would switch it off for all writes. */
-err *s3_copy(store *s, const char *from, const char *to)
+err *s3_copy_with_query(store *s, const char *from, const char *query, const char *to)
 {
     s3_bucket *bucket = (s3_bucket *)s;
     AUTO_CALL s3_call call = call_new(bucket, "PUT", to);
     AUTO_FREE char *path = str_format("/%s/%s%s", bucket->name, bucket->prefix, from);
     AUTO_BUF buf source = {0};
     url_encode(&source, path, true);
+    if (query)
+        buf_printf(&source, "?%s", query);
     call.result = "CopyObjectResult";
     label token;
     TRY(create_describe_object(&call, &token));
@@ -162,4 +164,9 @@ err *s3_copy(store *s, const char *from, const char *to)
     VEC_EACH (header, &bucket->key_headers)
         strings_add(&call.headers, str_format("x-amz-copy-source-%s", *header + strlen("x-amz-")));
     return call_run(&call);
+}
+
+err *s3_copy(store *s, const char *from, const char *to)
+{
+    return s3_copy_with_query(s, from, NULL, to);
 }

@@ -176,7 +176,8 @@ static err *attempt(download *d)
     return e;
 }
 
-err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
+err *s3_read_with_query(store *s, const char *key, const char *query, uint64_t offset, uint64_t length,
+                        sink out, uint64_t *object_size)
 {
     offset = MIN(offset, INT64_MAX);
     download d = {.call = call_new((s3_bucket *)s, "GET", key),
@@ -184,6 +185,7 @@ err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink o
                   .object_size = object_size,
                   .position = offset,
                   .end = offset + MIN(length, STORE_TO_END - offset)};
+    d.call.query = query;
     d.call.stream = (sink){receive, &d};
     err *e = NULL;
     do
@@ -192,6 +194,11 @@ err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink o
     call_free(&d.call);
     free(d.etag);
     return err_first(d.final, e);
+}
+
+err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
+{
+    return s3_read_with_query(s, key, NULL, offset, length, out, object_size);
 }
 
 /*

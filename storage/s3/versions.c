@@ -1,33 +1,41 @@
-/* What a versioned bucket remembers of the keys that were deleted. */
+/* What a versioned bucket remembers of objects that were overwritten or deleted. */
 #include <string.h>
 
 #include "base/text.h"
-#include "storage/s3/call.h"
+#include "base/units.h"
+#include "storage/s3/create.h"
 
 /* Of 1,000 versions each. */
-#define MAX_PAGES 10000
+#define MAX_PAGES 100000
+#define LARGEST_COPY (5 * GIB)
 
 typedef struct {
     s3_bucket *bucket;
     const store_query *query;
-    store_listing *out;
+    store_versions *out;
     char *key_marker, *version_marker; /* where the next page starts, or NULL */
 } version_lister;
 
-static err *take_marker(const version_lister *l, const xml *entry, bool encoded)
+static err *take_version(const version_lister *l, const xml *entry, bool encoded)
 {
     AUTO_FREE char *whole = str_copy(xml_text(entry, "Key"));
     const char *modified = xml_text(entry, "LastModified");
     if (!whole || (encoded && !url_decode(whole)) || !text_starts_with(whole, l->bucket->prefix))
         return err_new(ERR_SYSTEM, "an entry has no readable key");
     const char *key = whole + strlen(l->bucket->prefix);
-    if (!text_equal(xml_text(entry, "IsLatest"), "true") || !text_starts_with(key, l->query->prefix) ||
+    if (!text_starts_with(key, l->query->prefix) ||
         (l->query->start_after && strcmp(key, l->query->start_after) <= 0))
         return NULL;
-    store_object object = {0};
-    TRY(err_as(ERR_SYSTEM, parse_instant(modified ? modified : "", &object.modified)));
-    object.key = str_copy(key);
-    VEC_PUSH(l->out, object);
+    const char *id = xml_text(entry, "VersionId"), *size = xml_text(entry, "Size");
+    store_version version = {.is_deletion = text_equal(entry->name, "DeleteMarker"),
+                             .is_current = text_equal(xml_text(entry, "IsLatest"), "true")};
+    TRY(err_as(ERR_SYSTEM, parse_instant(modified ? modified : "", &version.modified)));
+    if (!version.is_deletion)
+        TRY(err_as(ERR_SYSTEM, parse_number(size ? size : "", &version.size)));
+    version.key = str_copy(key);
+    /* What was written before versioning was turned on has this id. */
+    version.id = str_copy(id && *id ? id : "null");
+    VEC_PUSH(l->out, version);
     return NULL;
 }
 
@@ -61,8 +69,9 @@ static err *take_page(version_lister *l, bool *more)
     }
     TRY(e);
     bool encoded = text_equal(xml_text(page, "EncodingType"), "url");
-    for (const xml *entry = xml_child(page, "DeleteMarker"); entry; entry = xml_next(entry))
-        TRY(take_marker(l, entry, encoded));
+    for (const xml *entry = page->first_child; entry; entry = entry->next)
+        if (text_equal(entry->name, "Version") || text_equal(entry->name, "DeleteMarker"))
+            TRY(take_version(l, entry, encoded));
 
     *more = text_equal(xml_text(page, "IsTruncated"), "true");
     str_replace(&l->key_marker, str_copy(xml_text(page, "NextKeyMarker")));
@@ -72,7 +81,7 @@ static err *take_page(version_lister *l, bool *more)
     return NULL;
 }
 
-err *s3_list_deleted(store *s, const store_query *query, store_listing *out)
+static err *list_versions(store *s, const store_query *query, store_versions *out)
 {
     version_lister l = {(s3_bucket *)s, query, out};
     l.key_marker = query->start_after ? str_format("%s%s", l.bucket->prefix, query->start_after) : NULL;
@@ -85,7 +94,51 @@ err *s3_list_deleted(store *s, const store_query *query, store_listing *out)
     return e;
 }
 
-bool s3_has_met_deleted(const store *s)
+static char *version_query(const char *id)
+{
+    buf query = {0};
+    url_add_parameter(&query, "versionId", id);
+    return buf_take(&query);
+}
+
+static err *read_version(store *s, const char *key, const char *id, uint64_t offset, uint64_t length,
+                         sink out, uint64_t *object_size)
+{
+    AUTO_FREE char *query = version_query(id);
+    return s3_read_with_query(s, key, query, offset, length, out, object_size);
+}
+
+static err *revive(store *s, const store_version *version)
+{
+    if (version->size > LARGEST_COPY)
+        return err_new(ERR_INVALID, "it is too large to copy");
+    AUTO_FREE char *query = version_query(version->id);
+    return s3_copy_with_query(s, version->key, query, version->key);
+}
+
+static err *remove_version(store *s, const store_version *version)
+{
+    AUTO_FREE char *query = version_query(version->id);
+    AUTO_CALL s3_call call = call_new((s3_bucket *)s, "DELETE", version->key);
+    call.query = query;
+    err *e = call_run(&call);
+    /* MinIO refuses a locked version with 400, where AWS says 403. */
+    if (call_refused_with(&call, 400, "InvalidRequest"))
+        return err_as(ERR_DENIED, e);
+    return err_ignore_if(
+        call_refused_with(&call, 404, "NoSuchKey") || call_refused_with(&call, 404, "NoSuchVersion"), e);
+}
+
+static bool has_met_deleted(const store *s)
 {
     return ((const s3_bucket *)s)->has_met_deleted;
 }
+
+const version_ops s3_version_ops = {
+    .list = list_versions,
+    .read = read_version,
+    .revive = revive,
+    .remove = remove_version,
+    .read_protection = s3_read_protection,
+    .has_met_deleted = has_met_deleted,
+};

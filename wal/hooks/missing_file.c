@@ -18,6 +18,7 @@
  * unless it can be rebuilt from a descendant's or the server will not follow it.
  */
 #include "wal/hooks/missing_file.h"
+#include "storage/versions.h"
 
 #include <fcntl.h>
 

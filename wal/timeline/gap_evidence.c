@@ -9,6 +9,7 @@
  * last reported, or in a versioned bucket's delete markers.
  */
 #include "wal/timeline/gap_evidence.h"
+#include "storage/versions.h"
 
 #include "archive/presence.h"
 #include "base/log.h"

@@ -1,0 +1,11 @@
+/* The settings of client-side encryption. */
+{"libsodium-key", 0, OPTION_TEXT, AT(archive.encryption.key), .secret = true, .verbatim = true,
+ .help = "encrypts WAL, backups and their indexes", .aliases = "WALG_LIBSODIUM_KEY"},
+{"libsodium-key-path", 0, OPTION_PATH, AT(archive.encryption.key_path), .value = "FILE",
+ .groups = SETTINGS_CONTENT, .help = "the same from a file", .aliases = "WALG_LIBSODIUM_KEY_PATH"},
+{"libsodium-key-transform", 0, OPTION_CHOICE, AT(archive.encryption.transform), .value = "none|hex|base64",
+ .fallback = "none", .help = "how keys are written", .aliases = "WALG_LIBSODIUM_KEY_TRANSFORM"},
+{"libsodium-read-keys", 0, OPTION_TEXT, AT(archive.encryption.read_keys), .secret = true,
+ .help = "earlier keys, only for reading, separated by commas"},
+{"libsodium-read-keys-path", 0, OPTION_PATH, AT(archive.encryption.read_keys_path), .value = "FILE",
+ .groups = SETTINGS_CONTENT, .help = "the same from a file, one a line"},

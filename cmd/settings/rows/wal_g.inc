@@ -1,0 +1,1 @@
+/* The settings of what else WAL-G's callers expect. */
