@@ -2,11 +2,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "storage/aws/sigv4.h"
+#include "storage/aws/service.h"
 #include "storage/aws/sources.h"
 #include "storage/http/xml.h"
-
-#define TOLERATED_SKEW (240 * MICROS_PER_SECOND)
 
 typedef struct {
     const char *action;
@@ -30,29 +28,23 @@ static void build_form(const sts_request *request, buf *form)
         url_add_parameter(form, "WebIdentityToken", request->web_token);
 }
 
-static err *post(const lookup *l, const sts_request *request, instant now, http_reply *reply)
+static err *post(const lookup *l, const sts_request *request, http_reply *reply)
 {
     AUTO_URL url endpoint = l->aws->sts_endpoint ? (url){0} : aws_endpoint("sts", l->region);
     if (l->aws->sts_endpoint)
         TRY(aws_parse_endpoint(l->aws->sts_endpoint, &endpoint));
     AUTO_BUF buf form = {0};
     build_form(request, &form);
-    AUTO_STRINGS strings headers = {0};
-    strings_add(&headers, str_copy("content-type:application/x-www-form-urlencoded"));
-    if (request->caller) {
-        AUTO_FREE char *hash = sigv4_hash(form.data, form.length);
-        sigv4_sign(&(sigv4_request){"POST", &endpoint, NULL, hash, "sts", l->region, now}, request->caller,
-                   &headers);
-    }
-    AUTO_FREE char *target = url_text(&endpoint, NULL);
-    return http_send(l->http,
-                     &(http_request){.method = "POST",
-                                     .url = target,
-                                     .headers = &headers,
-                                     .body = &(struct iovec){form.data, form.length},
-                                     .body_count = 1,
-                                     .stall_timeout = l->stall_timeout},
-                     reply);
+    return aws_post(l->http,
+                    &(aws_request){.endpoint = &endpoint,
+                                   .service = "sts",
+                                   .region = l->region,
+                                   .keys = request->caller,
+                                   .content_type = "application/x-www-form-urlencoded",
+                                   .body = &form,
+                                   .clock_offset = l->clock_offset,
+                                   .stall_timeout = l->stall_timeout},
+                    reply);
 }
 
 static bool quotes_a_secret(const sts_request *request, const char *message)
@@ -80,12 +72,7 @@ static err *explain(const sts_request *request, int status, const xml *document)
 static err *ask(const lookup *l, const sts_request *request, credentials *out)
 {
     AUTO_HTTP_REPLY http_reply reply = {0};
-    instant ours = clock_now() + l->clock_offset, theirs = 0;
-    TRY(post(l, request, ours, &reply));
-    if (reply.status / 100 == 4 && http_date(&reply, &theirs) && llabs(theirs - ours) > TOLERATED_SKEW) {
-        http_reply_free(&reply);
-        TRY(post(l, request, theirs, &reply));
-    }
+    TRY(post(l, request, &reply));
     AUTO_XML xml *document = NULL;
     err_free(xml_parse(&reply.body, &document));
     const xml *keys =
