@@ -5,29 +5,20 @@
 
 #include "storage/aws/address.h"
 #include "storage/aws/credentials.h"
-#include "storage/cloud/clock_bounds.h"
-#include "storage/store_impl.h"
+#include "storage/cloud/cloud_store.h"
 
 typedef enum { CRC_UNTRIED, CRC_VERIFIED, CRC_UNSUPPORTED } crc_support;
 
 typedef struct {
-    store base;
+    cloud_store cloud;
 
     /* Fixed once open. */
-    const store_config *config;
-    char *name;
-    char *prefix; /* empty, or ends in "/" */
     url endpoint; /* has no host for AWS, where the region decides */
     bool path_style;
-    strings key_headers; /* the customer's key, for each request that reads or writes an object */
-    http_client *http;
-    credential_cache *credentials;
 
     /* Learned from replies. */
     pthread_mutex_t region_lock;
-    label region;                 /* empty until the first request */
-    _Atomic instant clock_offset; /* the store's clock less ours */
-    clock_bounds dates;           /* the same, more finely, from every reply */
+    label region; /* empty until the first request */
     _Atomic crc_support crc;
     atomic_bool conditions_rejected;
     atomic_bool trust_withdrawn; /* conditions were rejected although they had been trusted */
@@ -37,7 +28,6 @@ typedef struct {
 } s3_bucket;
 
 err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size);
-err *s3_exists(store *s, const char *key, bool *exists);
 err *s3_write(store *s, const char *key, const struct iovec *buffers, size_t count, bool overwrite);
 err *s3_copy(store *s, const char *from, const char *to);
 err *s3_multipart_begin(store *s, const char *key, size_t piece_size, multipart **out);
@@ -68,14 +58,11 @@ static inline label s3_lock_date(instant until)
     return format_instant_as(until + MICROS_PER_SECOND - 1, "%FT%TZ");
 }
 
-typedef struct {
-    bool exists;
-    uint64_t size;
-    label writer; /* the token of the write that made it; empty if it has none */
-} s3_object;
-
 #define S3_WRITER_HEADER "x-amz-meta-walc-writer"
 #define S3_SSE_HEADER "x-amz-server-side-encryption"
 #define S3_LOCK_MODE_HEADER "x-amz-object-lock-mode"
 
-MUST_USE err *s3_inspect(s3_bucket *bucket, const char *key, s3_object *out);
+/* The parts of the dialect. */
+err *s3_attempt(cloud_call *call);
+err *s3_inspect(cloud_store *cloud, const char *key, cloud_object *out);
+err *s3_proves_absence(const cloud_call *call, bool *absent);

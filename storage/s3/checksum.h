@@ -8,13 +8,11 @@
 
 #define CHECKSUM_CRC_HEADER "x-amz-checksum-crc32c"
 
-/* Of at most 33 bytes. */
-label checksum_base64(const void *data, size_t length);
 /* Sets Content-MD5 for the call's body. */
-MUST_USE err *checksum_set_md5(s3_call *call);
+MUST_USE err *checksum_set_md5(cloud_call *call);
 /* Sets the body's CRC if `with_crc`, and its MD5 unless that makes it needless. `crc` is "" if not sent. */
-MUST_USE err *checksum_set(s3_call *call, bool with_crc, label *crc);
+MUST_USE err *checksum_set(cloud_call *call, bool with_crc, label *crc);
 /* Replaces the CRC by MD5, and empties `crc`. */
-MUST_USE err *checksum_drop_crc(s3_call *call, label *crc);
+MUST_USE err *checksum_drop_crc(cloud_call *call, label *crc);
 /* Learns from the successful reply to a request that carried `crc`. ERR_CORRUPT if the store has another. */
-MUST_USE err *checksum_learn(const s3_call *call, const label *crc);
+MUST_USE err *checksum_learn(const cloud_call *call, const label *crc);

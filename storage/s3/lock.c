@@ -14,23 +14,23 @@
 #define LOCK_QUERY "retention="
 
 /* A request about the lock must not carry a customer's key. */
-static s3_call lock_call(store *s, const char *method, const char *key)
+static cloud_call lock_call(store *s, const char *method, const char *key)
 {
-    s3_call call = call_new((s3_bucket *)s, method, key);
+    cloud_call call = s3_call_new((s3_bucket *)s, method, key);
     strings_free(&call.headers);
     call.query = LOCK_QUERY;
     return call;
 }
 
-static err *as_absent_key(const s3_call *call, err *e)
+static err *as_absent_key(const cloud_call *call, err *e)
 {
-    return call_refused_with(call, 404, "NoSuchKey") ? err_as(ERR_NOT_FOUND, e) : e;
+    return cloud_refused_with(call, 404, "NoSuchKey") ? err_as(ERR_NOT_FOUND, e) : e;
 }
 
 err *s3_read_lock(store *s, const char *key, object_lock *out)
 {
-    AUTO_CALL s3_call call = lock_call(s, "GET", key);
-    err *e = call_run(&call);
+    AUTO_CLOUD_CALL cloud_call call = lock_call(s, "GET", key);
+    err *e = cloud_run(&call);
     bool is_lock = !e && call.document && text_equal(call.document->name, "Retention");
     bool is_unlocked = text_equal(call.code, "NoSuchObjectLockConfiguration");
     if (is_lock || is_unlocked || text_equal(call.code, "AccessDenied"))
@@ -48,7 +48,7 @@ err *s3_read_lock(store *s, const char *key, object_lock *out)
 static err *require_locks(s3_bucket *bucket, const char *key)
 {
     if (!bucket->knows_locks)
-        TRY(err_ignore(ERR_DENIED, s3_read_lock(&bucket->base, key, &(object_lock){0})));
+        TRY(err_ignore(ERR_DENIED, s3_read_lock(&bucket->cloud.base, key, &(object_lock){0})));
     return bucket->knows_locks ? NULL : err_new(ERR_INVALID, "the bucket does not offer Object Lock");
 }
 
@@ -59,11 +59,11 @@ static err *put_lock(store *s, const char *key, object_lock lock, bool *refused)
     xml_append_element(&body, "Mode", s3_lock_mode(lock.is_compliance));
     xml_append_element(&body, "RetainUntilDate", s3_lock_date(lock.until).text);
     buf_puts(&body, "</Retention>");
-    AUTO_CALL s3_call call = lock_call(s, "PUT", key);
-    call_set_xml_body(&call, &body);
+    AUTO_CLOUD_CALL cloud_call call = lock_call(s, "PUT", key);
+    cloud_set_body(&call, XML_TYPE, &body);
     TRY(checksum_set_md5(&call));
-    err *e = call_run(&call);
-    *refused = call_refused_with(&call, 400, NULL) || call_refused_with(&call, 403, NULL);
+    err *e = cloud_run(&call);
+    *refused = cloud_refused_with(&call, 400, NULL) || cloud_refused_with(&call, 403, NULL);
     return as_absent_key(&call, e);
 }
 

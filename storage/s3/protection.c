@@ -7,21 +7,21 @@
 
 /* Leaves `answer` unknown if the credentials may not ask. A store that lacks the setting has it turned off.
  */
-static err *ask(s3_call *call, const char *query, const char *result, bucket_answer *answer)
+static err *ask(cloud_call *call, const char *query, const char *result, bucket_answer *answer)
 {
     call->query = query;
     call->result = result;
-    err *e = call_run(call);
+    err *e = cloud_run(call);
     if (!e) {
         *answer = BUCKET_YES;
         return NULL;
     }
-    bool is_unset = call_refused_with(call, 404, NULL) && !text_equal(call->code, "NoSuchBucket");
-    bool is_lacking = call_may_be_unsupported(call) || call_refused_with(call, 405, NULL) ||
+    bool is_unset = cloud_refused_with(call, 404, NULL) && !text_equal(call->code, "NoSuchBucket");
+    bool is_lacking = call_may_be_unsupported(call) || cloud_refused_with(call, 405, NULL) ||
                       (call->document && text_equal(call->document->name, "ListBucketResult"));
     if (is_unset || is_lacking)
         *answer = BUCKET_NO;
-    return err_ignore_if(is_unset || is_lacking || call_refused_with(call, 403, NULL), e);
+    return err_ignore_if(is_unset || is_lacking || cloud_refused_with(call, 403, NULL), e);
 }
 
 static double days_in(const xml *parent, const char *name)
@@ -34,7 +34,7 @@ static double days_in(const xml *parent, const char *name)
 
 static err *read_versioning(s3_bucket *bucket, store_protection *out)
 {
-    AUTO_CALL s3_call call = call_new(bucket, "GET", NULL);
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new(bucket, "GET", NULL);
     TRY(ask(&call, "versioning=", "VersioningConfiguration", &out->keeps_versions));
     if (out->keeps_versions == BUCKET_YES && !text_equal(xml_text(call.document, "Status"), "Enabled"))
         out->keeps_versions = BUCKET_NO;
@@ -43,7 +43,7 @@ static err *read_versioning(s3_bucket *bucket, store_protection *out)
 
 static err *read_lock(s3_bucket *bucket, store_protection *out)
 {
-    AUTO_CALL s3_call call = call_new(bucket, "GET", NULL);
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new(bucket, "GET", NULL);
     TRY(ask(&call, "object-lock=", "ObjectLockConfiguration", &out->can_lock));
     if (out->can_lock != BUCKET_YES)
         return NULL;
@@ -61,12 +61,13 @@ static bool rule_applies(const s3_bucket *bucket, const xml *rule)
     const xml *filter = xml_child(rule, "Filter"), *both = xml_child(filter, "And");
     const char *prefix = xml_text(both ? both : filter ? filter : rule, "Prefix");
     return text_equal(xml_text(rule, "Status"), "Enabled") &&
-           (!prefix || text_starts_with(bucket->prefix, prefix) || text_starts_with(prefix, bucket->prefix));
+           (!prefix || text_starts_with(bucket->cloud.prefix, prefix) ||
+            text_starts_with(prefix, bucket->cloud.prefix));
 }
 
 static err *read_lifecycle(s3_bucket *bucket, store_protection *out)
 {
-    AUTO_CALL s3_call call = call_new(bucket, "GET", NULL);
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new(bucket, "GET", NULL);
     TRY(ask(&call, "lifecycle=", "LifecycleConfiguration", &out->ends_versions));
     if (out->ends_versions != BUCKET_YES)
         return NULL;

@@ -45,32 +45,21 @@ const char *refusal_code(const xml *error)
     return text_starts_with(message, "Forbidden: Invalid signature") ? "SignatureDoesNotMatch" : code;
 }
 
-bool refusal_is_expiry(const s3_call *call)
+bool refusal_is_expiry(const cloud_call *call)
 {
     static const char *const codes[] = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired",
                                         NULL};
     return call->code && text_among(call->code, codes);
 }
 
-bool refusal_blames_credentials(const s3_call *call)
+bool refusal_blames_credentials(const cloud_call *call)
 {
     static const char *const codes[] = {"InvalidToken",       "InvalidTokenId",        "InvalidSecurity",
                                         "InvalidAccessKeyId", "SignatureDoesNotMatch", NULL};
     return refusal_is_expiry(call) || (call->code && text_among(call->code, codes));
 }
 
-static err *describe(const s3_call *call, const credentials *used)
-{
-    const char *message = xml_text(call->document, "Message");
-    bool quotable = message && *message && !strstr(message, used->secret) &&
-                    !(used->token && strstr(message, used->token));
-    if (!call->code)
-        return err_new(ERR_SYSTEM, "the server answered HTTP %d", call->reply.status);
-    return err_new(ERR_SYSTEM, "%.80s (HTTP %d)%s%.300s", call->code, call->reply.status,
-                   quotable ? ": " : "", quotable ? message : "");
-}
-
-static err *advise_on_credentials(err *e, const s3_call *call, const credentials *used)
+static err *advise_on_credentials(err *e, const cloud_call *call, const credentials *used)
 {
     if (refusal_is_expiry(call))
         return err_hint(e, "the credentials from %s have expired and no fresh ones came: renew them",
@@ -84,7 +73,7 @@ static err *advise_on_credentials(err *e, const s3_call *call, const credentials
     return err_hint(e, "check the session token from %s", used->source);
 }
 
-static bool has_sent(const s3_call *call, const char *header)
+static bool has_sent(const cloud_call *call, const char *header)
 {
     VEC_EACH (sent, &call->headers)
         if (text_starts_with(*sent, header))
@@ -92,7 +81,7 @@ static bool has_sent(const s3_call *call, const char *header)
     return false;
 }
 
-static const char *needed_permission(const s3_call *call)
+static const char *needed_permission(const cloud_call *call)
 {
     const char *query = call->query ? call->query : "";
     if (text_equal(query, "retention="))
@@ -110,10 +99,10 @@ static const char *needed_permission(const s3_call *call)
     return "s3:PutObject, and any encryption that the bucket's policy demands";
 }
 
-err *refusal_explain(const s3_call *call, const credentials *used)
+err *refusal_explain(const cloud_call *call, const credentials *used)
 {
     int status = call->reply.status;
-    err *e = describe(call, used);
+    err *e = cloud_describe_refusal(call, xml_text(call->document, "Message"), used);
     if (refusal_blames_credentials(call))
         return advise_on_credentials(err_as(ERR_DENIED, e), call, used);
     if (call->code && text_among(call->code, (const char *const[]){"QuotaExceeded",

@@ -6,8 +6,8 @@
 /* The code of an <Error> as AWS would give it, or NULL. It lives as long as `error`. */
 const char *refusal_code(const xml *error);
 /* The call's latest reply as an error, which is ERR_TRANSIENT if repeating may help. It quotes no secret. */
-MUST_USE err *refusal_explain(const s3_call *call, const credentials *used);
+MUST_USE err *refusal_explain(const cloud_call *call, const credentials *used);
 /* Whether other credentials might be accepted. */
-bool refusal_blames_credentials(const s3_call *call);
+bool refusal_blames_credentials(const cloud_call *call);
 /* Whether the credentials were good once. */
-bool refusal_is_expiry(const s3_call *call);
+bool refusal_is_expiry(const cloud_call *call);

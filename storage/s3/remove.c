@@ -8,9 +8,9 @@
 
 static err *remove_one(s3_bucket *bucket, const char *key)
 {
-    AUTO_CALL s3_call call = call_new(bucket, "DELETE", key);
-    err *e = call_run(&call);
-    return err_wrap(err_ignore_if(call_refused_with(&call, 404, "NoSuchKey"), e), "\"%s\"", key);
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new(bucket, "DELETE", key);
+    err *e = cloud_run(&call);
+    return err_wrap(err_ignore_if(cloud_refused_with(&call, 404, "NoSuchKey"), e), "\"%s\"", key);
 }
 
 static void collect_gone(const s3_bucket *bucket, const xml *result, strings *gone)
@@ -18,8 +18,8 @@ static void collect_gone(const s3_bucket *bucket, const xml *result, strings *go
     for (const xml *entry = result->first_child; entry; entry = entry->next) {
         const char *key = xml_text(entry, "Key");
         bool is_gone = text_equal(entry->name, "Deleted") || text_equal(xml_text(entry, "Code"), "NoSuchKey");
-        if (is_gone && key && text_starts_with(key, bucket->prefix))
-            strings_add(gone, str_copy(key + strlen(bucket->prefix)));
+        if (is_gone && key && text_starts_with(key, bucket->cloud.prefix))
+            strings_add(gone, str_copy(key + strlen(bucket->cloud.prefix)));
     }
 }
 
@@ -29,24 +29,24 @@ static err *remove_batch(s3_bucket *bucket, char *const *keys, size_t count, str
     AUTO_BUF buf body = {0};
     buf_puts(&body, "<Delete xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
     for (size_t i = 0; i < count; i++) {
-        AUTO_FREE char *whole = str_format("%s%s", bucket->prefix, keys[i]);
+        AUTO_FREE char *whole = str_format("%s%s", bucket->cloud.prefix, keys[i]);
         buf_puts(&body, "<Object>");
         xml_append_element(&body, "Key", whole);
         buf_puts(&body, "</Object>");
     }
     buf_puts(&body, "</Delete>");
 
-    AUTO_CALL s3_call call = call_new(bucket, "POST", NULL);
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new(bucket, "POST", NULL);
     call.query = "delete=";
     call.result = "DeleteResult";
-    call_set_xml_body(&call, &body);
+    cloud_set_body(&call, XML_TYPE, &body);
     TRY(checksum_set_md5(&call));
-    err *e = call_run(&call);
+    err *e = cloud_run(&call);
     if (!e)
         collect_gone(bucket, call.document, gone);
-    else if (call_may_be_unsupported(&call) || call_refused_with(&call, 405, NULL))
+    else if (call_may_be_unsupported(&call) || cloud_refused_with(&call, 405, NULL))
         bucket->batch_delete_rejected = true;
-    else if (!call_refused_with(&call, 400, "MalformedXML")) /* XML cannot spell every key */
+    else if (!cloud_refused_with(&call, 400, "MalformedXML")) /* XML cannot spell every key */
         return e;
     err_free(e);
     return NULL;

@@ -1,39 +1,22 @@
 /* Opening the S3 store. It only checks settings, because a hook often opens a store that it never uses. */
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <openssl/evp.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "storage/cloud/encoding.h"
 #include "storage/s3/bucket.h"
 #include "storage/s3/checksum.h"
 
 #define CUSTOMER_KEY_LENGTH 32
 #define CUSTOMER_HEADER "x-amz-server-side-encryption-customer-"
 
-static err *parse_location(s3_bucket *bucket, const char *location)
-{
-    const char *name = location + strlen("s3://");
-    size_t name_length = strspn(name, TEXT_ALPHANUMERIC "-._");
-    const char *path = name + name_length;
-    if (!isalnum((unsigned char)*name) || (*path && *path != '/'))
-        return err_hint(err_new(ERR_INVALID, "the archive does not start with s3:// and a bucket's name"),
-                        "write s3://bucket/path; a server's address goes in AWS_ENDPOINT");
-    path += strspn(path, "/");
-    int length = (int)strlen(path);
-    while (length > 0 && path[length - 1] == '/')
-        length--;
-    bucket->name = str_copy_n(name, name_length);
-    bucket->prefix = str_format("%.*s%s", length, path, length > 0 ? "/" : "");
-
-    AUTO_FREE char *as_utf8 = text_as_utf8(path);
-    bool printable = text_equal(as_utf8, path);
-    for (const char *at = path; *at; at++)
-        printable &= !iscntrl((unsigned char)*at);
-    if (!printable)
-        return err_new(ERR_INVALID, "the path in \"%s\" has control characters or is not UTF-8", location);
-    return NULL;
-}
+static const cloud_dialect dialect = {.scheme = "s3://",
+                                      .attempt = s3_attempt,
+                                      .inspect = s3_inspect,
+                                      .proves_absence = s3_proves_absence,
+                                      .version_header = "etag",
+                                      .matching_header = "if-match"};
 
 static bool is_ip_address(const char *host)
 {
@@ -48,7 +31,7 @@ static err *choose_addressing(s3_bucket *bucket, const s3_config *config)
         return err_new(ERR_INVALID, "\"%s\" is not a region such as us-east-1", config->region);
     if (config->endpoint)
         TRY(aws_parse_endpoint(config->endpoint, &bucket->endpoint));
-    bucket->path_style = config->endpoint || !aws_bucket_fits_host(bucket->name);
+    bucket->path_style = config->endpoint || !aws_bucket_fits_host(bucket->cloud.name);
     if (config->path_style)
         TRY(err_wrap(parse_switch(config->path_style, &bucket->path_style), "path style"));
     /* No name can be put in front of an address. */
@@ -64,9 +47,8 @@ static err *add_key_headers(strings *headers, const unsigned char *key)
     if (!EVP_Digest(key, CUSTOMER_KEY_LENGTH, md5, &length, EVP_md5(), NULL))
         return err_new(ERR_SYSTEM, "OpenSSL cannot compute MD5, which a customer key needs");
     strings_add(headers, str_copy(CUSTOMER_HEADER "algorithm:AES256"));
-    strings_add(headers,
-                str_format(CUSTOMER_HEADER "key:%s", checksum_base64(key, CUSTOMER_KEY_LENGTH).text));
-    strings_add(headers, str_format(CUSTOMER_HEADER "key-md5:%s", checksum_base64(md5, length).text));
+    strings_add(headers, str_format(CUSTOMER_HEADER "key:%s", base64_label(key, CUSTOMER_KEY_LENGTH).text));
+    strings_add(headers, str_format(CUSTOMER_HEADER "key-md5:%s", base64_label(md5, length).text));
     return NULL;
 }
 
@@ -87,12 +69,13 @@ static err *choose_customer_key(s3_bucket *bucket, const s3_config *config)
         key = decoded;
     else if (strlen(text) != CUSTOMER_KEY_LENGTH)
         return err_new(ERR_INVALID, "the customer key is neither 32 bytes nor 32 bytes in base64");
-    return add_key_headers(&bucket->key_headers, key);
+    return add_key_headers(&bucket->cloud.key_headers, key);
 }
 
 static err *configure(s3_bucket *bucket, const store_config *config)
 {
-    TRY(parse_location(bucket, config->location));
+    TRY(cloud_store_init(&bucket->cloud, &dialect, config,
+                         "write s3://bucket/path; a server's address goes in AWS_ENDPOINT"));
     TRY(choose_addressing(bucket, &config->s3));
     TRY(choose_customer_key(bucket, &config->s3));
     AUTO_OBJECT_RULES object_rules only_checked = {0};
@@ -102,24 +85,15 @@ static err *configure(s3_bucket *bucket, const store_config *config)
 static void s3_close(store *s)
 {
     s3_bucket *bucket = (s3_bucket *)s;
-    credential_cache_free(bucket->credentials);
-    http_client_free(bucket->http);
+    cloud_store_free(&bucket->cloud);
     pthread_mutex_destroy(&bucket->region_lock);
-    strings_free(&bucket->key_headers);
     url_free(&bucket->endpoint);
-    free(bucket->prefix);
-    free(bucket->name);
     free(bucket);
-}
-
-static store_clock s3_read_clock(store *s)
-{
-    return clock_bounds_read(&((s3_bucket *)s)->dates);
 }
 
 static const store_ops operations = {
     .read = s3_read,
-    .exists = s3_exists,
+    .exists = cloud_exists,
     .write = s3_write,
     .copy = s3_copy,
     .multipart_begin = s3_multipart_begin,
@@ -133,30 +107,28 @@ static const store_ops operations = {
     .remove = s3_remove,
     .read_lock = s3_read_lock,
     .extend_lock = s3_extend_lock,
-    .read_clock = s3_read_clock,
+    .read_clock = cloud_read_clock,
     .close = s3_close,
 };
 
 err *s3_store_open(const store_config *config, store **out)
 {
     s3_bucket *bucket = NEW(s3_bucket);
-    *bucket = (s3_bucket){.base.ops = &operations,
-                          .base.abilities = {.has_locks = true,
-                                             .shows_only_durable = true,
-                                             .smallest_piece = 5 * MIB,
-                                             .most_pieces = 10000},
-                          .config = config,
-                          .region_lock = PTHREAD_MUTEX_INITIALIZER,
-                          .dates.lock = PTHREAD_MUTEX_INITIALIZER};
+    *bucket = (s3_bucket){.cloud.base = {.ops = &operations,
+                                         .abilities = {.has_locks = true,
+                                                       .shows_only_durable = true,
+                                                       .smallest_piece = 5 * MIB,
+                                                       .most_pieces = 10000}},
+                          .region_lock = PTHREAD_MUTEX_INITIALIZER};
     err *e = configure(bucket, config);
     if (e) {
-        s3_close(&bucket->base);
+        s3_close(&bucket->cloud.base);
         return e;
     }
-    bucket->http = aws_client_new(config->s3.ca_file);
-    bucket->credentials = credential_cache_new(config);
+    bucket->cloud.http = aws_client_new(config->s3.ca_file);
+    bucket->cloud.credentials = credential_cache_new(config);
     AUTO_FREE char *server = bucket->endpoint.host ? url_text(&bucket->endpoint, NULL) : str_copy("aws");
-    bucket->base.identity = str_format("%s/%s/%s", server, bucket->name, bucket->prefix);
-    *out = &bucket->base;
+    bucket->cloud.base.identity = str_format("%s/%s/%s", server, bucket->cloud.name, bucket->cloud.prefix);
+    *out = &bucket->cloud.base;
     return NULL;
 }

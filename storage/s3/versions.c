@@ -20,9 +20,9 @@ static err *take_version(const version_lister *l, const xml *entry, bool encoded
 {
     AUTO_FREE char *whole = str_copy(xml_text(entry, "Key"));
     const char *modified = xml_text(entry, "LastModified");
-    if (!whole || (encoded && !url_decode(whole)) || !text_starts_with(whole, l->bucket->prefix))
+    if (!whole || (encoded && !url_decode(whole)) || !text_starts_with(whole, l->bucket->cloud.prefix))
         return err_new(ERR_SYSTEM, "an entry has no readable key");
-    const char *key = whole + strlen(l->bucket->prefix);
+    const char *key = whole + strlen(l->bucket->cloud.prefix);
     if (!text_starts_with(key, l->query->prefix) ||
         (l->query->start_after && strcmp(key, l->query->start_after) <= 0))
         return NULL;
@@ -41,7 +41,7 @@ static err *take_version(const version_lister *l, const xml *entry, bool encoded
 
 static void build_query(const version_lister *l, buf *out)
 {
-    AUTO_FREE char *prefix = str_format("%s%s", l->bucket->prefix, l->query->prefix);
+    AUTO_FREE char *prefix = str_format("%s%s", l->bucket->cloud.prefix, l->query->prefix);
     url_add_parameter(out, "encoding-type", "url");
     if (l->key_marker)
         url_add_parameter(out, "key-marker", l->key_marker);
@@ -55,14 +55,14 @@ static err *take_page(version_lister *l, bool *more)
 {
     AUTO_BUF buf query = {0};
     build_query(l, &query);
-    AUTO_CALL s3_call call = call_new(l->bucket, "GET", NULL);
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new(l->bucket, "GET", NULL);
     call.query = query.data;
     call.result = "ListVersionsResult";
     *more = false;
-    err *e = call_run(&call);
+    err *e = cloud_run(&call);
     const xml *page = call.document;
     /* A store that does not know the request may answer with a plain listing. */
-    if (e && (call_may_be_unsupported(&call) || call_refused_with(&call, 405, NULL) ||
+    if (e && (call_may_be_unsupported(&call) || cloud_refused_with(&call, 405, NULL) ||
               (page && text_equal(page->name, "ListBucketResult")))) {
         err_free(e);
         return NULL;
@@ -84,7 +84,7 @@ static err *take_page(version_lister *l, bool *more)
 static err *list_versions(store *s, const store_query *query, store_versions *out)
 {
     version_lister l = {(s3_bucket *)s, query, out};
-    l.key_marker = query->start_after ? str_format("%s%s", l.bucket->prefix, query->start_after) : NULL;
+    l.key_marker = query->start_after ? str_format("%s%s", l.bucket->cloud.prefix, query->start_after) : NULL;
     err *e = NULL;
     bool more = true;
     for (int pages = 0; more && !e; pages++)
@@ -119,14 +119,14 @@ static err *revive(store *s, const store_version *version)
 static err *remove_version(store *s, const store_version *version)
 {
     AUTO_FREE char *query = version_query(version->id);
-    AUTO_CALL s3_call call = call_new((s3_bucket *)s, "DELETE", version->key);
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new((s3_bucket *)s, "DELETE", version->key);
     call.query = query;
-    err *e = call_run(&call);
+    err *e = cloud_run(&call);
     /* MinIO refuses a locked version with 400, where AWS says 403. */
-    if (call_refused_with(&call, 400, "InvalidRequest"))
+    if (cloud_refused_with(&call, 400, "InvalidRequest"))
         return err_as(ERR_DENIED, e);
     return err_ignore_if(
-        call_refused_with(&call, 404, "NoSuchKey") || call_refused_with(&call, 404, "NoSuchVersion"), e);
+        cloud_refused_with(&call, 404, "NoSuchKey") || cloud_refused_with(&call, 404, "NoSuchVersion"), e);
 }
 
 static bool has_met_deleted(const store *s)
