@@ -29,7 +29,8 @@ typedef struct {
     const char *likely_compression; /* the codec that readers try first; NULL is `compression` */
     host_policy policy;
     keyring_config encryption;
-    const char *branch; /* NULL or empty for the main archive */
+    const char *branch;       /* NULL or empty for the main archive */
+    const char *wal_metadata; /* see wal/objects/wal_metadata.h; may be NULL */
 } archive_config;
 
 /* In an archive that only WAL-G has written, a member that cannot be learned is 0. */
