@@ -13,6 +13,14 @@ char *wal_file_data_directory(const char *path)
     return path_parent(wal_directory);
 }
 
+char *wal_destination_data_directory(const char *destination)
+{
+    AUTO_FREE char *absolute = path_absolute(destination);
+    AUTO_FREE char *folder = path_parent(absolute);
+    bool is_elsewhere = !text_equal(path_base(folder), "pg_wal") && dir_has(".", "global/pg_control");
+    return is_elsewhere ? path_absolute(".") : path_parent(folder);
+}
+
 bool wal_file_is_ready(const char *path)
 {
     AUTO_FREE char *directory = path_parent(path);
@@ -22,7 +30,7 @@ bool wal_file_is_ready(const char *path)
 
 bool wal_file_is_of_standby(const char *path)
 {
-    AUTO_FREE char *data_directory = wal_file_data_directory(path);
+    AUTO_FREE char *data_directory = wal_destination_data_directory(path);
     return dir_has(data_directory, "standby.signal");
 }
 

@@ -6,6 +6,11 @@
 
 /* The caller frees it. By text alone, since pg_wal is often a link. */
 char *wal_file_data_directory(const char *path);
+/*
+ * The same for the destination of a fetch. A wrapper may name one elsewhere and move the file itself; the
+ * server is then the one in the working directory, where restore_command runs.
+ */
+char *wal_destination_data_directory(const char *destination);
 /* Whether the server has marked the file as ready for archiving. */
 bool wal_file_is_ready(const char *path);
 /* Whether the file's server is a standby. */

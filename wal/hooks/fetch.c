@@ -19,7 +19,7 @@
 /* The destination's cluster, or zeros if it lies in no data directory. */
 static control local_cluster(const fetch_request *request)
 {
-    AUTO_FREE char *data_directory = wal_file_data_directory(request->destination);
+    AUTO_FREE char *data_directory = wal_destination_data_directory(request->destination);
     control cluster = {0};
     err_free(control_read(data_directory, &cluster, NULL));
     return cluster;
