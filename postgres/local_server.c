@@ -20,6 +20,30 @@ bool local_server_is_named(const connection_config *config)
            getenv("PGHOST") || getenv("PGHOSTADDR") || getenv("PGPORT") || getenv("PGSERVICE");
 }
 
+static bool has_socket(const char *directory, const postmaster *running)
+{
+    return *directory == '/' && dir_has(directory, label_of(".s.PGSQL.%s", running->port.text).text);
+}
+
+connection_config local_server_address(const postmaster *running, const connection_config *config)
+{
+    static const char *const loopback[] = {"localhost", "127.0.0.1", "::1", NULL};
+    const char *host = config->host ? config->host : getenv("PGHOST");
+    const char *port = config->port ? config->port : getenv("PGPORT");
+    bool is_socket = !host || !*host || (*host == '/' && !strchr(host, ','));
+    connection_config chosen = *config;
+    if (running->pid == 0 || session_is_connection_string(config->database) || getenv("PGHOSTADDR") ||
+        getenv("PGSERVICE") || !(is_socket || text_among(host, loopback)) ||
+        (port && *port && !text_equal(port, running->port.text)))
+        return chosen;
+    chosen.port = running->port.text;
+    bool is_elsewhere =
+        is_socket && !(host && has_socket(host, running)) && has_socket(running->host, running);
+    if (is_elsewhere || !local_server_is_named(config))
+        chosen.host = running->host;
+    return chosen;
+}
+
 /* Takes over `refusal`, and replaces its hint with one that names the directory's owner and superuser. */
 static err *advise_login(err *refusal, const char *data_directory, const strings *superusers)
 {
@@ -69,11 +93,7 @@ err *local_server_open(const char *data_directory, const connection_config *conf
     if (running.started_at == 0 && strchr(data_directory, '\n'))
         return err_hint(err_new(ERR_INVALID, "the newline in the directory's name garbles postmaster.pid"),
                         "rename the directory, or name none and back up through a connection");
-    connection_config chosen = *config;
-    if (!local_server_is_named(config)) {
-        chosen.host = running.host;
-        chosen.port = running.port.text;
-    }
+    connection_config chosen = local_server_address(&running, config);
     return local_server_log_in(data_directory, &chosen, out);
 }
 

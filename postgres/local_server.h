@@ -2,10 +2,16 @@
 #pragma once
 
 #include "postgres/control.h"
+#include "postgres/postmaster.h"
 #include "postgres/session.h"
 
 /* Whether `config` or libpq's variables name a server. */
 bool local_server_is_named(const connection_config *config);
+/*
+ * `config`, with what it leaves open of the address taken from `running`, which must outlive the result. A
+ * socket directory that lacks the server's socket is replaced too. Another host's address is left as it is.
+ */
+connection_config local_server_address(const postmaster *running, const connection_config *config);
 /*
  * Like `session_open`. If nothing names a role and the system user's fails, the directory's superusers are
  * tried.

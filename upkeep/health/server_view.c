@@ -18,15 +18,10 @@ bool watched_server_is_named(const watched_server *server)
 /* The second connection goes to the address that the first reached, so that both see one server. */
 static err *connect_to_named(const watched_server *server, server_view *view)
 {
-    connection_config config = server->connection;
-    postmaster running;
-    if (!local_server_is_named(&config)) {
-        running = postmaster_of(server->data_directory);
-        if (running.pid == 0)
-            return err_new(ERR_TRANSIENT, "none is running in \"%s\"", server->data_directory);
-        config.host = running.host;
-        config.port = running.port.text;
-    }
+    postmaster running = server->data_directory ? postmaster_of(server->data_directory) : (postmaster){0};
+    if (running.pid == 0 && !local_server_is_named(&server->connection))
+        return err_new(ERR_TRANSIENT, "none is running in \"%s\"", server->data_directory);
+    connection_config config = local_server_address(&running, &server->connection);
     config.wants_primary |= session_names_several_hosts(&config);
     view->owns_sql = true;
     err *refusal = replication_open(&config, &view->walsender);
