@@ -177,6 +177,8 @@ err *safeguard_plan(retention_plan *plan, needed_proof *next)
 {
     const inventory *stock = plan->stock;
     *next = (needed_proof){0};
+    if (plan->leaves_none)
+        return NULL;
     if (stock->wal_problem)
         return guard_without_timelines(plan, next);
     VEC_EACH (id, &stock->kept_timelines)
