@@ -166,7 +166,7 @@ err *archive_check_owner(const archive *a, cluster_identity owner, cluster_ident
 /* A forgotten key would store plain text, and a mistyped one WAL that nobody can read. */
 static err *check_key(const archive *a)
 {
-    if (!a->lacks_key && (a->key_id == 0 || keyring_find(a->form.keys, a->key_id)))
+    if (!a->lacks_key && (a->key_id == 0 || keyring_find(a->form.keys, CIPHER_LIBSODIUM, a->key_id)))
         return NULL;
     return err_wrap(keyring_refusal(a->form.keys, a->lacks_key), "the archive %s", store_location(a->store));
 }

@@ -11,7 +11,6 @@
 
 #include "base/mem.h"
 
-#define OPENING_SIZE (CIPHER_HEADER_SIZE + CIPHER_STORED_CHUNK)
 /* The size of a tar header, which is enough for a reader to tell content from noise. */
 #define TELLING_BYTES 512
 
@@ -25,7 +24,8 @@ wrapper *wrapper_new(envelope form, uint64_t length, sink out)
 {
     const cipher_key *key = keyring_writer(form.keys);
     wrapper *w = NEW(wrapper);
-    w->encryptor = key ? encryptor_new(key, out) : NULL;
+    if (key)
+        w->encryptor = form.is_index ? encryptor_for_index(key, out) : encryptor_new(key, out);
     w->compressed = key ? encryptor_sink(w->encryptor) : out;
     w->encoder = encoder_new(form.codec, form.level, length, w->compressed);
     return w;
@@ -34,6 +34,11 @@ wrapper *wrapper_new(envelope form, uint64_t length, sink out)
 encoder *wrapper_encoder(wrapper *w)
 {
     return w->encoder;
+}
+
+encryptor *wrapper_encryptor(wrapper *w)
+{
+    return w->encryptor;
 }
 
 sink wrapper_sink(wrapper *w)
@@ -73,6 +78,7 @@ struct unwrapper {
     envelope form;
     buf opening;
     bool is_open;
+    err *refusal;         /* why it could not be opened */
     decryptor *decryptor; /* NULL if it is not encrypted */
     decoder *decoder;
     sink out;
@@ -99,7 +105,7 @@ unwrapper *unwrapper_new(envelope form, sink out)
 
 static bool may_be_encrypted(const buf *opening)
 {
-    return opening->length >= cipher_stored_size(0);
+    return opening->length >= CIPHER_SMALLEST_OBJECT;
 }
 
 /*
@@ -116,33 +122,36 @@ static err *explain(const unwrapper *u, err *e)
 
 static err *forward(unwrapper *u, const void *data, size_t length)
 {
+    if (u->refusal)
+        return key_failure_copy(u->refusal);
     return explain(
         u, sink_write(u->decryptor ? decryptor_sink(u->decryptor) : decoder_sink(u->decoder), data, length));
 }
 
-static err *refuse_unknown(envelope form, const buf *opening)
+/* `*out` is NULL for an object that is taken to be plain. */
+static err *choose_decryptor(envelope form, const buf *opening, sink plain, decryptor **out)
 {
-    return may_be_encrypted(opening) && !codec_recognises(form.codec, opening->data, opening->length)
-               ? keyring_refusal(form.keys, true)
-               : NULL;
+    bool may_be_plain = codec_recognises(form.codec, opening->data, opening->length);
+    TRY(decryptor_open(
+        &(cipher_opening){form.keys, opening, may_be_plain && codec_has_magic(form.codec), form.is_index},
+        plain, out));
+    return *out || may_be_plain || !may_be_encrypted(opening) ? NULL : keyring_refusal(form.keys, true);
 }
 
 static err *open_envelope(unwrapper *u)
 {
     u->is_open = true;
-    u->decryptor = decryptor_new(u->form.keys, &u->opening, decoder_sink(u->decoder));
-    if (!u->decryptor)
-        TRY(refuse_unknown(u->form, &u->opening));
+    u->refusal = choose_decryptor(u->form, &u->opening, decoder_sink(u->decoder), &u->decryptor);
     return forward(u, buf_text(&u->opening), u->opening.length);
 }
 
 static err *unwrap_next(void *context, const void *data, size_t length)
 {
     unwrapper *u = context;
-    size_t held = u->is_open ? 0 : MIN(length, OPENING_SIZE - u->opening.length);
+    size_t held = u->is_open ? 0 : MIN(length, CIPHER_OPENING_SIZE - u->opening.length);
     if (held > 0) {
         buf_append(&u->opening, data, held);
-        if (u->opening.length == OPENING_SIZE)
+        if (u->opening.length == CIPHER_OPENING_SIZE)
             TRY(open_envelope(u));
     }
     return length > held ? forward(u, (const char *)data + held, length - held) : NULL;
@@ -157,6 +166,8 @@ err *unwrapper_finish(unwrapper *u)
 {
     if (!u->is_open)
         TRY(open_envelope(u));
+    if (u->refusal)
+        return key_failure_copy(u->refusal);
     if (u->decryptor)
         TRY(decryptor_finish(u->decryptor));
     return explain(u, decoder_finish(u->decoder));
@@ -172,6 +183,7 @@ void unwrapper_free(unwrapper *u)
     if (!u)
         return;
     buf_free(&u->opening);
+    err_free(u->refusal);
     decryptor_free(u->decryptor);
     decoder_free(u->decoder);
     free(u);
@@ -191,9 +203,10 @@ err *unwrap_cipher(envelope form, buf *stored)
 {
     AUTO_BUF buf plain = {0};
     collector into = {&plain, SIZE_MAX};
-    decryptor *d = decryptor_new(form.keys, stored, collector_sink(&into));
+    decryptor *d = NULL;
+    TRY(choose_decryptor(form, stored, collector_sink(&into), &d));
     if (!d)
-        return refuse_unknown(form, stored);
+        return NULL;
     err *e = sink_write(decryptor_sink(d), stored->data, stored->length);
     if (!e)
         e = decryptor_finish(d);

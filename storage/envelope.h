@@ -8,6 +8,7 @@ typedef struct {
     codec codec;
     int level;
     const keyring *keys;
+    bool is_index; /* it holds names and hashes but no data, so the local key opens it too */
 } envelope;
 
 /* `length` is as for an encoder. */
@@ -15,6 +16,8 @@ typedef struct wrapper wrapper;
 wrapper *wrapper_new(envelope form, uint64_t length, sink out);
 encoder *wrapper_encoder(wrapper *w);
 sink wrapper_sink(wrapper *w);
+/* NULL without a key. */
+encryptor *wrapper_encryptor(wrapper *w);
 /* `trailer` follows the compressed stream, inside the encryption. It may be NULL. */
 MUST_USE err *wrapper_finish(wrapper *w, const buf *trailer);
 /* Accepts NULL. */
@@ -40,7 +43,7 @@ MUST_USE err *unwrap_bytes(envelope form, const buf *stored, sink out);
 /* The most that `length` bytes take as one zstd frame, with a short trailer and encrypted. */
 static inline size_t envelope_bound(size_t length)
 {
-    return length + length / 64 + KIB;
+    return length + length / 64 + CIPHER_HEADER_LIMIT + KIB;
 }
 /* Takes off only the encryption, if there is any. */
 MUST_USE err *unwrap_cipher(envelope form, buf *stored);

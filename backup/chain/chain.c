@@ -234,14 +234,6 @@ static cipher_span compressed_span(const chain_part *part, size_t first, size_t 
                                                           frames[first].stored_offset};
 }
 
-/* We decrypt with the header from the index. WAL-G uses the one in the part, so that must be intact too. */
-static err *check_header(const chain_part *part, const uint8_t *stored)
-{
-    return memcmp(stored, part->index.cipher.bytes, CIPHER_HEADER_SIZE) == 0
-               ? NULL
-               : err_new(ERR_CORRUPT, "the encrypted data has a damaged header");
-}
-
 /*
  * Rounded up, because freed blocks of slightly different sizes cannot be reused, which can double the heap.
  */
@@ -253,25 +245,17 @@ size_t chain_download_memory(size_t length)
 err *chain_part_download(const chain_part *part, size_t first, size_t end, uint8_t **packed)
 {
     const archive *home = part->member->backup->home;
-    uint64_t size = part->summary->stored_size;
-    cipher_span wanted = compressed_span(part, first, end);
-    cipher_span stored = part->index.is_encrypted ? cipher_stored_span(wanted, size) : wanted;
-    size_t header = part->index.is_encrypted && first == 0 ? CIPHER_HEADER_SIZE : 0;
-    size_t length = header + (end == part->index.frames.count ? size - stored.offset : stored.length);
-    *packed = mem_alloc(chain_download_memory(length));
-    TRY(download_range(archive_store(home), part->key, size, stored.offset - header, length, *packed));
-    if (!part->index.is_encrypted)
-        return NULL;
-    const cipher_key *key = keyring_find(archive_keys(home), part->member->index.key_id);
-    if (!key)
-        return err_about(err_wrap(keyring_refusal(archive_keys(home), false), "%s", part->key), part->key);
-    if (header) {
-        TRY(chain_part_blame(part, first, check_header(part, *packed)));
-        memmove(*packed, *packed + header, length - header);
-    }
-    return chain_part_blame(part, first,
-                            cipher_open_span(key, &part->index.cipher, part->index.frames.items[first].nonce,
-                                             wanted, *packed, length - header));
+    const part_index *index = &part->index;
+    cipher_excerpt wanted = {&index->cipher, part->member->index.key_id,
+                             compressed_span(part, 0, index->frames.count).length,
+                             compressed_span(part, first, end), index->frames.items[first].nonce};
+    cipher_span stored = index->is_encrypted ? cipher_stored_span(&wanted) : wanted.plain;
+    *packed = mem_alloc(chain_download_memory(stored.length));
+    TRY(download_range(archive_store(home), part->key, part->summary->stored_size, stored.offset,
+                       stored.length, *packed));
+    err *e = index->is_encrypted ? cipher_open_span(archive_keys(home), &wanted, *packed) : NULL;
+    return err_is(e, ERR_KEY) ? err_about(err_wrap(e, "%s", part->key), part->key)
+                              : chain_part_blame(part, first, e);
 }
 
 err *chain_part_unpack(const chain_part *part, size_t number, const uint8_t *packed, uint8_t *into)

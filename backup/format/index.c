@@ -14,6 +14,8 @@
 #define PART_MAGIC "WALCPART"
 /* Of databases, tablespaces or slots. */
 #define MOST_ITEMS 1000000
+/* The headers of the other ciphers are stored with their lengths. */
+#define LIBSODIUM_HEADER_SIZE 24
 
 void index_put_opening(buf *out, const char *magic)
 {
@@ -55,11 +57,20 @@ void part_index_add_frame(part_index *index, size_t stored_size, size_t size)
                                            last.stored_offset + last.stored_size, last.offset + last.size});
 }
 
+static void encode_cipher(const part_index *index, buf *out)
+{
+    wire_put(out, index->is_encrypted ? index->cipher.kind : 0, 1);
+    if (!index->is_encrypted)
+        return;
+    if (index->cipher.kind != CIPHER_LIBSODIUM)
+        wire_put(out, index->cipher.length, 4);
+    buf_append(out, index->cipher.bytes, index->cipher.length);
+}
+
 void part_index_encode(const part_index *index, buf *out)
 {
     index_put_opening(out, PART_MAGIC);
-    wire_put(out, index->is_encrypted, 1);
-    buf_append(out, index->cipher.bytes, index->is_encrypted ? sizeof index->cipher : 0);
+    encode_cipher(index, out);
     wire_put(out, index->frames.count, 4);
     VEC_EACH (frame, &index->frames) {
         wire_put(out, frame->stored_size, 4);
@@ -88,12 +99,23 @@ static uint64_t get_count(wire *in, uint64_t most)
     return count;
 }
 
+static void decode_cipher(wire *in, part_index *out)
+{
+    cipher_kind kind = (cipher_kind)wire_get(in, 1);
+    if (kind == 0)
+        return;
+    uint64_t length = kind == CIPHER_LIBSODIUM ? LIBSODIUM_HEADER_SIZE : get_count(in, CIPHER_HEADER_LIMIT);
+    in->failed |= !cipher_can_be_entered(kind);
+    const uint8_t *header = wire_take(in, length);
+    if (!header)
+        return;
+    out->is_encrypted = true;
+    out->cipher.kind = kind;
+    memcpy(out->cipher.bytes, header, out->cipher.length = length);
+}
+
 static void decode_frames(wire *in, part_index *out)
 {
-    out->is_encrypted = wire_get(in, 1);
-    const uint8_t *header = out->is_encrypted ? wire_take(in, sizeof out->cipher) : NULL;
-    if (header)
-        memcpy(out->cipher.bytes, header, sizeof out->cipher);
     /* Nearly every frame holds a page, whose hash follows. */
     for (uint64_t count = get_count(in, in->left / 16 + 2 * (size_t)PART_ENTRIES); count > 0 && !in->failed;
          count--) {
@@ -155,6 +177,7 @@ err *part_index_decode(const buf *bytes, part_index *out)
     wire in;
     *out = (part_index){0};
     TRY(index_open_wire(bytes, PART_MAGIC, &in));
+    decode_cipher(&in, out);
     decode_frames(&in, out);
     size_t count = decode_entries(&in, out), size = count * sizeof(uint64_t);
     const uint8_t *hashes = wire_take(&in, size);

@@ -39,7 +39,7 @@ bool part_index_has_size(const part_index *index, uint64_t stored_size)
 {
     const index_frame *last = index->frames.count ? VEC_LAST(&index->frames) : NULL;
     uint64_t size = last ? last->stored_offset + last->stored_size : 0;
-    return last && stored_size == (index->is_encrypted ? cipher_stored_size(size) : size);
+    return last && stored_size == (index->is_encrypted ? cipher_stored_size(&index->cipher, size) : size);
 }
 
 size_t index_find_frame(const part_index *index, uint64_t offset)

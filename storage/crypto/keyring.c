@@ -31,7 +31,7 @@ static err *decode(const char *text, const char *transform, cipher_key *key)
 
 static err *add_key(keyring *ring, const char *text, const char *transform)
 {
-    cipher_key key = {{0}};
+    cipher_key key = {CIPHER_LIBSODIUM};
     uint8_t id[crypto_generichash_BYTES_MIN];
     if (sodium_init() < 0)
         return err_new(ERR_SYSTEM, "libsodium cannot start");
@@ -107,10 +107,10 @@ uint64_t keyring_writer_id(const keyring *ring)
     return ring->writes ? ring->keys.items[0].id : 0;
 }
 
-const cipher_key *keyring_find(const keyring *ring, uint64_t id)
+const cipher_key *keyring_find(const keyring *ring, cipher_kind kind, uint64_t id)
 {
     VEC_EACH (key, &ring->keys)
-        if (key->id == id)
+        if (key->kind == kind && key->id == id)
             return key;
     return NULL;
 }
@@ -124,4 +124,13 @@ err *keyring_refusal(const keyring *ring, bool may_be_damage)
     return err_hint(err_new(ERR_KEY, "wrong key: it is encrypted with another%s", doubt),
                     "check the key and WALG_LIBSODIUM_KEY_TRANSFORM; after a change of key, give the earlier "
                     "ones in WALC_LIBSODIUM_READ_KEYS");
+}
+
+err *key_failure_copy(const err *e)
+{
+    err_kind kind = ERR_INVALID;
+    while (!err_is(e, kind))
+        kind++;
+    err *copy = err_with_system_code(err_new(kind, "%s", err_message(e)), err_system_code(e));
+    return err_advice(e) ? err_hint(copy, "%s", err_advice(e)) : copy;
 }

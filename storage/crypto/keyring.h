@@ -6,15 +6,27 @@
 
 /* Any of them may be NULL. */
 typedef struct {
-    const char *key, *key_path;
+    const char *key, *key_path; /* libsodium's */
     const char *transform;      /* "none", "hex" or "base64" */
     const char *read_keys;      /* separated by white space or commas */
     const char *read_keys_path; /* one a line */
+    const char *pgp_key, *pgp_key_path, *pgp_passphrase;
+    const char *pgp_read_keys_path, *pgp_read_keys_passphrase;
+    const char *local_key_path;
+    const char *kms_key, *kms_region, *kms_endpoint;
+    bool kms_reads;
 } keyring_config;
 
+/* The numbers are stored. */
+typedef enum { CIPHER_LIBSODIUM = 1, CIPHER_OPENPGP = 2, CIPHER_KMS = 3, CIPHER_KINDS } cipher_kind;
+
+/* A libsodium key, or all the keys of another kind. */
 typedef struct {
+    cipher_kind kind;
     uint8_t bytes[32];
     uint64_t id; /* names the key without revealing it; never 0 */
+    struct pgp_keys *pgp;
+    struct kms *kms;
 } cipher_key;
 
 /* All zeros has no key. */
@@ -32,6 +44,9 @@ const cipher_key *keyring_writer(const keyring *ring);
 /* 0 likewise. */
 uint64_t keyring_writer_id(const keyring *ring);
 /* NULL if it has none with this id. */
-const cipher_key *keyring_find(const keyring *ring, uint64_t id);
+const cipher_key *keyring_find(const keyring *ring, cipher_kind kind, uint64_t id);
 /* ERR_KEY, for something encrypted that none of the keys opens. */
 MUST_USE err *keyring_refusal(const keyring *ring, bool may_be_damage);
+
+/* For a failure that is reported more than once. */
+MUST_USE err *key_failure_copy(const err *e);

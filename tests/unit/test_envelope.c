@@ -2,6 +2,8 @@
 #include "storage/envelope.h"
 #include "tests/unit/helpers.h"
 
+#define CIPHER_CHUNK 8192
+#define CHUNK_OVERHEAD 17
 #define KEY "a key of at least twenty-five characters"
 
 static keyring ring_of(const char *key)
@@ -62,10 +64,11 @@ TEST(streams_read_back_and_cuts_are_noticed)
             assert_ok(unwrap_in_pieces(form, &stored, &back, &seed));
             assert_same(&plain, &back);
             if (c == CODEC_NONE && i % 2)
-                assert_int_equal(stored.length, cipher_stored_size(plain.length));
+                assert_int_equal(stored.length,
+                                 cipher_stored_size(&(cipher_header){CIPHER_LIBSODIUM, 24}, plain.length));
             if (plain.length < 2 * CIPHER_CHUNK || (c == CODEC_NONE && i % 2 == 0))
                 continue;
-            buf_truncate(&stored, stored.length - (i % 2 ? CIPHER_STORED_CHUNK - CIPHER_CHUNK : 1));
+            buf_truncate(&stored, stored.length - (i % 2 ? CHUNK_OVERHEAD : 1));
             err *e = unwrap_in_pieces(form, &stored, &back, &seed);
             assert_true(err_is(e, ERR_CORRUPT) || err_is(e, ERR_KEY));
             err_free(e);
@@ -120,15 +123,18 @@ static void check_frames(codec c, const keyring *ring, uint64_t seed)
     assert_ok(unwrap_in_pieces((envelope){c, 1, ring}, &stored, &back, &seed));
     assert_same(&plain, &back);
 
+    const noted_frame *last = &frames[COUNT_OF(frames) - 1];
     for (const noted_frame *f = frames + COUNT_OF(frames); f-- > frames;) {
-        cipher_span span = cipher_stored_span(f->packed, stored.length);
+        cipher_excerpt excerpt = {&header, keyring_writer_id(ring), last->packed.offset + last->packed.length,
+                                  f->packed, f->nonce};
+        cipher_span span = cipher_stored_span(&excerpt);
         AUTO_FREE uint8_t *bytes = memcpy(mem_alloc(span.length), stored.data + span.offset, span.length);
-        assert_ok(cipher_open_span(keyring_writer(ring), &header, f->nonce, f->packed, bytes, span.length));
+        assert_ok(cipher_open_span(ring, &excerpt, bytes));
         assert_ok(frame_unpack(f->place, bytes, f->packed.length, back.data, f->length));
         assert_memory_equal(back.data, plain.data + f->place.offset, f->length);
         memcpy(bytes, stored.data + span.offset, span.length);
-        assert_fails(ERR_CORRUPT, cipher_open_span(keyring_writer(ring), &header, f->nonce + 1, f->packed,
-                                                   bytes, span.length));
+        excerpt.nonce++;
+        assert_fails(ERR_CORRUPT, cipher_open_span(ring, &excerpt, bytes));
     }
 }
 
