@@ -79,6 +79,8 @@ struct multipart {
 
 MUST_USE err *file_store_open(const store_config *config, store **out);
 MUST_USE err *s3_store_open(const store_config *config, store **out);
+MUST_USE err *gcs_store_open(const store_config *config, store **out);
+MUST_USE err *azure_store_open(const store_config *config, store **out);
 
 /* For the wrappers. */
 MUST_USE err *store_about(err *e, const char *action, const store *s, const char *key);

@@ -8,8 +8,9 @@
 /* clang-format off */
 const option settings_table[] = {
     {"archive", 0, OPTION_LOCATION, STORE(location), .value = "URL", .groups = SETTINGS_ARCHIVE,
-     .help = "s3://bucket/path, or a directory",
-     .aliases = "WALG_S3_PREFIX WALE_S3_PREFIX WALG_FILE_PREFIX WALE_FILE_PREFIX"},
+     .help = "s3://bucket/path, gs://bucket/path, azure://container/path, or a directory",
+     .aliases = "WALG_S3_PREFIX WALE_S3_PREFIX WALG_FILE_PREFIX WALE_FILE_PREFIX "
+                "WALG_GS_PREFIX WALE_GS_PREFIX WALG_AZ_PREFIX WALE_AZ_PREFIX"},
     {"branch", 0, OPTION_TEXT, AT(archive.branch), .value = "NAME", .groups = SETTINGS_ARCHIVE,
      .help = "work on this branch of the archive"},
     {"storage-prefix", 0, OPTION_TEXT, AT(storage_prefix), .value = "PATH",

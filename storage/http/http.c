@@ -207,6 +207,10 @@ static void log_exchange(const exchange *x, const err *e, double seconds)
     const char *target = x->request->url;
     /* The query of a local credential service may be what authorises us. */
     int shown = (int)strcspn(target, x->request->direct ? "?" : "");
+    /* So may the signature of an Azure SAS. */
+    const char *signature = strstr(target, "sig=");
+    if (signature)
+        shown = MIN(shown, (int)(signature - target));
     log_debug("%s %.*s: %s (%ju bytes out, %ju in, %.0f ms)", x->request->method, shown, target,
               e ? err_message(e) : label_of("%d", x->reply->status).text, (uintmax_t)x->reply->sent,
               (uintmax_t)x->received, seconds * 1000);

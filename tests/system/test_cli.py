@@ -34,7 +34,7 @@ def test_help_and_version(bare_walc):
     ("backup-push --checkpoint slow", "fast|spread"),
     ("backup-push -h /no/such/socket", "connect to PostgreSQL"),
     ("backup-push .", "name the server's data directory"),
-    ("backup-list --archive gs://bucket", "s3://bucket/path"),
+    ("backup-list --archive swift://bucket", "s3://bucket/path"),
     ("backup-list --archive s3:/bucket", "s3://bucket/path"),
     ("help nonsense", "no help"),
 ])

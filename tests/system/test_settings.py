@@ -66,7 +66,7 @@ def test_a_connection_string_beats_the_saved_address(cluster, walc, config):
     ("WALE_GPG_KEY_ID", "hunter2", "encryption"),
     ("WALG_ENVELOPE_PGP_KEY", "hunter2", "encryption"),
     ("YC_CSE_KMS_KEY_ID", "hunter2", "encryption"),
-    ("WALG_GS_PREFIX", "gs://bucket", "kind of store"),
+    ("WALG_SWIFT_PREFIX", "swift://bucket", "kind of store"),
     ("WALG_COMPRESSION_METHOD", "lz5", "not one of"),
     ("WALC_MEMORY", "48", "less than the minimum"),
     ("WALC_JOBS", "many", "WALC_JOBS"),
