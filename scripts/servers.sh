@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Finding PostgreSQL and S3 servers, and fetching from conda-forge what the distribution lacks.
+# Finding PostgreSQL and S3 servers, and fetching from conda-forge or Debian what the distribution lacks.
 
 # Root's home is closed to the user that runs the servers.
 if ((EUID == 0)); then
@@ -22,6 +22,57 @@ conda_install() (
     rm -rf "$prefix"
     "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "$2" >&2 &&
         touch "$prefix/.complete"
+)
+
+# conda-forge has no later PostgreSQL. Debian's unstable and experimental suites have the next one early.
+NEWEST_ON_CONDA_FORGE=18
+# What such a server needs in newer versions than a stable Debian has.
+UNSTABLE_LIBRARIES=(libc6 libstdc++6 libgcc-s1 libldap2 libsasl2-2 liburing2 libxml2-16 libssl3t64 libnuma1)
+
+# unstable_apt FOLDER PROGRAM ARGUMENT...: runs apt with FOLDER for its sources and state, so the machine's stay as they are.
+unstable_apt() {
+    "$2" -qq -o "Dir::Etc::SourceList=$1/sources.list" -o "Dir::Etc::SourceParts=$1/none" \
+        -o "Dir::State::Lists=$1/lists" -o "Dir::State::Status=$1/status" -o "Dir::Cache=$1" \
+        -o Acquire::Languages=none "${@:3}"
+}
+
+# unstable_unpack MAJOR PREFIX: unpacks a server with its own libc, and makes its programs use that.
+unstable_unpack() {
+    local major=$1 prefix=$2 state=$2/apt mirror icu release file loader libraries
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
+    [[ -n $mirror ]] || die "apt knows no Debian mirror; PostgreSQL $major needs Debian and \`apt-get update\`, or PG_BINDIRS"
+    mkdir -p "$state"/{none,lists/partial} && cd "$state" && touch status || return
+    printf "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] %s %s main\n" \
+        "$mirror" sid "$mirror" experimental >sources.list
+    unstable_apt "$state" apt-get update || return
+    icu=$(unstable_apt "$state" apt-cache depends "postgresql-$major" | grep -o -m 1 'libicu[0-9]*') || return
+    release=$(unstable_apt "$state" apt-cache show --no-all-versions "postgresql-$major" | sed -n 's/^Version: //p')
+    unstable_apt "$state" apt-get download "postgresql-$major" "postgresql-client-$major" "$icu" \
+        "libpq5=$release" "${UNSTABLE_LIBRARIES[@]}" || return
+    for file in *.deb; do
+        dpkg-deb -x "$file" "$prefix" || return
+    done
+    loader=$(find "$prefix/usr/lib" -type f -name 'ld-linux*') libraries=${loader%/*}
+    for file in "$prefix/usr/lib/postgresql/$major"/bin/*; do
+        [[ $(head -c 4 "$file") != *ELF ]] ||
+            patchelf --set-interpreter "$loader" --force-rpath --set-rpath "$libraries" "$file" || return
+    done
+    rm -rf "$state"
+}
+
+# unstable_install MAJOR: makes sure of $DEV_CACHE/postgresql-MAJOR, or fails if it cannot be had.
+unstable_install() (
+    local prefix=$DEV_CACHE/postgresql-$1
+    [[ -e $prefix/.complete ]] && return
+    install_packages patchelf || return 1
+
+    umask 022
+    mkdir -p "$DEV_CACHE" && exec 9>"$DEV_CACHE/.lock" && flock 9 || return 1
+    [[ -e $prefix/.complete ]] && return
+    note "installing PostgreSQL $1 from Debian's unstable and experimental suites into $prefix"
+    rm -rf "$prefix"
+    unstable_unpack "$1" "$prefix" >&2 && touch "$prefix/.complete"
 )
 
 left_out() {
@@ -47,7 +98,10 @@ find_servers() {
         done
         for major; do
             [[ ! -x /usr/lib/postgresql/$major/bin/postgres ]] || continue
-            if conda_install "postgresql-$major" "postgresql=$major"; then
+            if ((major > NEWEST_ON_CONDA_FORGE)); then
+                unstable_install "$major" || die "could not get PostgreSQL $major; set PG_BINDIRS to where it is"
+                PG_BINDIRS+=:$DEV_CACHE/postgresql-$major/usr/lib/postgresql/$major/bin
+            elif conda_install "postgresql-$major" "postgresql=$major"; then
                 PG_BINDIRS+=:$DEV_CACHE/postgresql-$major/bin
             else
                 left_out "PostgreSQL $major"
