@@ -24,9 +24,6 @@
 /* Covers both files and how they are used, since wal-c may be upgraded during a fill. */
 #define FILL_MAP_VERSION 1
 #define FILL_MAP_MAGIC "WALCFILL"
-/* The versions of PostgreSQL whose use of files the library has been checked against. */
-#define FILL_OLDEST_MAJOR 13
-#define FILL_NEWEST_MAJOR 18
 
 enum {
     FILL_THIN = 1,      /* nothing is fetched unasked */

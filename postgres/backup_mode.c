@@ -5,12 +5,13 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "postgres/server_files.h"
+#include "postgres/versions.h"
 
 #define CLOCK_SQL "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 
 static bool has_new_names(const session *server)
 {
-    return session_version(server) >= 150000;
+    return version_has(session_version(server), PG_HAS_BACKUP_START);
 }
 
 static err *with_grant_hint(err *e, const session *server)

@@ -4,12 +4,18 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/versions.h"
 
 #define DATA_CORRUPTED "XX001"
 
+static bool server_has(const base_backup *b, pg_feature feature)
+{
+    return version_has(session_version(replication_session(b->walsender)), feature);
+}
+
 static bool has_one_stream(const base_backup *b)
 {
-    return session_version(replication_session(b->walsender)) >= 150000;
+    return server_has(b, PG_SENDS_BACKUP_AS_ONE_STREAM);
 }
 
 /*
@@ -18,12 +24,12 @@ static bool has_one_stream(const base_backup *b)
  */
 static bool sends_map(const base_backup *b)
 {
-    return session_version(replication_session(b->walsender)) >= 160000;
+    return server_has(b, PG_SENDS_MAP_WITH_TABLESPACES);
 }
 
 static void add_to_map(base_backup *b, const base_backup_part *part)
 {
-    const char *escaped = session_version(replication_session(b->walsender)) >= 140000 ? "\n\r\\" : "\n\r";
+    const char *escaped = server_has(b, PG_ESCAPES_BACKSLASH_IN_MAP) ? "\n\r\\" : "\n\r";
     buf *map = &b->mode->tablespace_map;
     buf_printf(map, "%u ", part->oid);
     for (const char *at = part->location; *at; at++)

@@ -7,6 +7,7 @@
 #include "base/id_map.h"
 #include "base/text.h"
 #include "base/wire.h"
+#include "postgres/versions.h"
 
 #define ABSENT (-1)
 #define REWRITE_PREFIX "pg_temp_"
@@ -48,10 +49,9 @@ bool system_catalog_is_read(uint32_t oid)
     return layout_of(oid) != NULL;
 }
 
-static void parse_relation(int server_version, const uint8_t *head, catalog_row *row)
+static void parse_relation(int major, const uint8_t *head, catalog_row *row)
 {
-    /* relallfrozen came with 18. */
-    const uint8_t *toast = head + (server_version >= 18 ? 112 : 108);
+    const uint8_t *toast = head + (major_has(major, PG_HAS_ALL_FROZEN_COUNT) ? 112 : 108);
     row->node = load_u32(head + 88);
     row->tablespace = load_u32(head + 92);
     memcpy(&row->estimated_rows, head + 100, sizeof row->estimated_rows);
@@ -61,23 +61,23 @@ static void parse_relation(int server_version, const uint8_t *head, catalog_row 
     row->kind = (char)toast[7];
 }
 
-static void parse_particulars(int server_version, const uint8_t *head, catalog_row *row)
+static void parse_particulars(int major, const uint8_t *head, catalog_row *row)
 {
     switch (row->catalog) {
     case PG_CLASS:
-        parse_relation(server_version, head, row);
+        parse_relation(major, head, row);
         break;
     case PG_ATTRIBUTE:
-        row->oid = load_u16(head + (server_version >= 16 ? 74 : 78));
+        row->oid = load_u16(head + (major_has(major, PG_HAS_SHORT_STATISTICS_TARGET) ? 74 : 78));
         row->is_implied = row->oid > INT16_MAX; /* system columns have negative numbers */
         row->is_dropped = load_u32(head + 68) == 0;
         break;
     case PG_TYPE: /* those of relations, multiranges and arrays */
         row->is_implied = head[79] == 'c' || head[79] == 'm' || (head[79] == 'b' && head[80] == 'A');
         break;
-    case PG_CONSTRAINT: /* conenforced and the constraints for NOT NULL came with 18 */
-        row->table = server_version >= 18 ? load_u32(head + 80) : row->table;
-        row->is_implied = head[72] == 'n';
+    case PG_CONSTRAINT:
+        row->table = major_has(major, PG_HAS_ENFORCED_CONSTRAINTS) ? load_u32(head + 80) : row->table;
+        row->is_implied = head[72] == 'n'; /* NOT NULL, which has a row since 18 */
         break;
     case PG_TRIGGER:
         row->is_implied = head[83];
@@ -96,7 +96,7 @@ static void parse_particulars(int server_version, const uint8_t *head, catalog_r
     }
 }
 
-catalog_row catalog_row_parse(system_catalog catalog, int server_version, const uint8_t *head)
+catalog_row catalog_row_parse(system_catalog catalog, int major, const uint8_t *head)
 {
     const layout *at = layout_of(catalog);
     catalog_row row = {.catalog = catalog,
@@ -105,7 +105,7 @@ catalog_row catalog_row_parse(system_catalog catalog, int server_version, const 
                        .table = at->table_at == ABSENT ? 0 : load_u32(head + at->table_at)};
     if (at->name_at != ABSENT)
         memcpy(row.name, head + at->name_at, SQL_NAME_SIZE - 1);
-    parse_particulars(server_version, head, &row);
+    parse_particulars(major, head, &row);
     return row;
 }
 

@@ -51,7 +51,7 @@ typedef struct {
 } catalog_row;
 
 /* `head` has CATALOG_ROW_HEAD bytes, which may be anything. */
-catalog_row catalog_row_parse(system_catalog catalog, int server_version, const uint8_t *head);
+catalog_row catalog_row_parse(system_catalog catalog, int major, const uint8_t *head);
 /* The same for every version of one object's row, and unique within its catalog and database. */
 uint64_t catalog_row_key(const catalog_row *row);
 /* What SQL calls such an object, as in DROP; NULL for a row that is no object by itself. */

@@ -20,7 +20,8 @@
 #define NAME_ENDS BLANKS "\n,#"
 
 const char *const conf_location_settings[] = {
-    "data_directory", "hba_file", "ident_file", "external_pid_file", "stats_temp_directory", NULL};
+    "data_directory",       "hba_file", "ident_file", "hosts_file", "external_pid_file",
+    "stats_temp_directory", NULL};
 
 /* clang-format off */
 const char *const conf_recovery_settings[] = {

@@ -4,21 +4,23 @@
 #include "base/file.h"
 #include "base/task.h"
 #include "base/wire.h"
+#include "postgres/version_check.h"
+#include "postgres/versions.h"
 
 #define READ_ATTEMPTS 50
+#define VERSION_AT 8
 
-/* The offsets are those of PostgreSQL's ControlFileData on a 64-bit machine. */
 err *control_parse(const buf *bytes, control *out)
 {
-    if (bytes->length < 296)
-        return err_new(ERR_CORRUPT, "it has only %zu bytes", bytes->length);
     const char *at = bytes->data;
-    uint32_t version = load_u32(at + 8);
-    if (version != 1300 && version != 1700 && version != 1800)
-        return err_new(ERR_INVALID, "its format is %u, and wal-c knows those of PostgreSQL 13 to 18",
-                       version);
-    size_t crc_offset = version == 1800 ? 292 : 288;
-    if (crc32c(0, at, crc_offset) != load_u32(at + crc_offset))
+    const control_layout *layout = NULL;
+    if (bytes->length >= VERSION_AT + sizeof(uint32_t)) {
+        TRY(version_check_control(load_u32(at + VERSION_AT)));
+        layout = control_layout_of(load_u32(at + VERSION_AT));
+    }
+    if (!layout || bytes->length < layout->crc + sizeof(uint32_t))
+        return err_new(ERR_CORRUPT, "it has only %zu bytes", bytes->length);
+    if (crc32c(0, at, layout->crc) != load_u32(at + layout->crc))
         return err_new(ERR_CORRUPT, "it fails its checksum");
     *out = (control){.system_id = load_u64(at),
                      .catalog_version = load_u32(at + 12),
@@ -26,13 +28,13 @@ err *control_parse(const buf *bytes, control *out)
                      .checkpoint = load_u64(at + 32),
                      .timeline = load_u32(at + 48),
                      .logs_whole_pages = at[56] != 0,
-                     .min_recovery_point = load_u64(at + 136),
-                     .min_recovery_timeline = load_u32(at + 144),
-                     .page_size = load_u32(at + 216),
-                     .pages_per_file = load_u32(at + 220),
-                     .segment_size = load_u32(at + 228),
-                     .has_checksums = load_u32(at + 252) != 0};
-    memcpy(&out->limits, at + 180, sizeof out->limits);
+                     .min_recovery_point = load_u64(at + layout->min_recovery_point),
+                     .min_recovery_timeline = load_u32(at + layout->min_recovery_point + sizeof(lsn)),
+                     .page_size = load_u32(at + layout->page_size),
+                     .pages_per_file = load_u32(at + layout->page_size + sizeof(uint32_t)),
+                     .segment_size = load_u32(at + layout->segment_size),
+                     .has_checksums = load_u32(at + layout->checksums) != 0};
+    memcpy(&out->limits, at + layout->limits, sizeof out->limits);
     return segment_size_is_valid(out->segment_size) ? NULL
                                                     : err_new(ERR_CORRUPT, "its segment size is impossible");
 }

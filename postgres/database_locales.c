@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/wire.h"
 #include "postgres/heap_rows.h"
+#include "postgres/versions.h"
 
 #define DATABASE_CATALOG_OID 1262
 #define MOST_DATABASES 10000
@@ -38,11 +39,11 @@ static char *take_text(const heap_row *row, size_t column, size_t *at)
 
 static void read_text_columns(const heap_row *row, int major_version, database_locale *database)
 {
-    size_t at = TEXT_COLUMNS_AT, column = major_version >= 17 ? 12 : 11;
+    size_t at = TEXT_COLUMNS_AT, column = major_has(major_version, PG_HAS_LOGIN_TRIGGERS) ? 12 : 11;
     database->collation = take_text(row, column++, &at);
     database->character_type = take_text(row, column++, &at);
     /* The locale of another provider, and since 16 its rules. */
-    for (int skipped = major_version >= 16 ? 2 : 1; skipped > 0; skipped--)
+    for (int skipped = major_has(major_version, PG_HAS_ICU_RULES) ? 2 : 1; skipped > 0; skipped--)
         free(take_text(row, column++, &at));
     if (row->data[AFTER_ENCODING] == PROVIDER_LIBC)
         database->library_version = take_text(row, column, &at);
@@ -58,7 +59,7 @@ static void database_free(database_locale *database)
 
 static void add_database(const heap_row *row, int major_version, database_locales *out)
 {
-    bool is_old = major_version < 15;
+    bool is_old = !major_has(major_version, PG_HAS_LOCALES_AS_TEXT);
     if (row->length <= (is_old ? OLD_CONNECTABLE_AT : TEXT_COLUMNS_AT) ||
         !row->data[is_old ? OLD_CONNECTABLE_AT : CONNECTABLE_AT])
         return;

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "postgres/control.h"
+#include "postgres/version_check.h"
 
 char *wal_file_data_directory(const char *path)
 {
@@ -37,6 +38,15 @@ bool wal_file_is_of_standby(const char *path)
 bool wal_file_is_for_replay(const char *destination)
 {
     return text_equal(path_base(destination), "RECOVERYXLOG");
+}
+
+err *wal_file_check_version(const char *path, uint16_t magic)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(path);
+    control cluster;
+    TRY(version_check_wal(magic));
+    err *e = control_read(data_directory, &cluster, NULL);
+    return err_ignore_if(!err_is(e, ERR_INVALID), e);
 }
 
 char *wal_file_beside(const char *path, const char *name)

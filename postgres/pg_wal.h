@@ -17,6 +17,11 @@ bool wal_file_is_ready(const char *path);
 bool wal_file_is_of_standby(const char *path);
 /* Whether recovery will replay a segment that restore_command puts there. pg_rewind uses other names. */
 bool wal_file_is_for_replay(const char *destination);
+/*
+ * Whether we know the version of a segment that opens with `magic`, and of the pg_control around it, if there
+ * is one. Archiving a history file needs that pg_control, so its format must not come as a surprise later.
+ */
+MUST_USE err *wal_file_check_version(const char *path, uint16_t magic);
 /* The path of `name` in the same directory. The caller frees it. */
 char *wal_file_beside(const char *path, const char *name);
 

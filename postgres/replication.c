@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "base/wire.h"
 #include "postgres/timestamp.h"
+#include "postgres/versions.h"
 
 #define SILENCE_LIMIT 60.0
 #define PING_AFTER 15.0
@@ -225,8 +226,9 @@ static err *read_slot_by_sql(replication *r, const char *slot, PGresult **rows)
 err *replication_read_slot(replication *r, const char *slot, slot_state *out)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    TRY(session_version(r->session) >= 150000 ? ask_about_slot(r, "READ", slot, "", 3, &rows)
-                                              : read_slot_by_sql(r, slot, &rows));
+    TRY(version_has(session_version(r->session), PG_HAS_READ_SLOT)
+            ? ask_about_slot(r, "READ", slot, "", 3, &rows)
+            : read_slot_by_sql(r, slot, &rows));
     if (PQntuples(rows) == 0 || PQgetisnull(rows, 0, 0))
         return err_new(ERR_NOT_FOUND, "the replication slot \"%s\" does not exist", slot);
     if (!text_equal(PQgetvalue(rows, 0, 0), "physical"))

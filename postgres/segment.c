@@ -18,7 +18,7 @@ err *segment_header_parse(const uint8_t *bytes, size_t length, segment_header *o
         return err_new(ERR_CORRUPT, "not a WAL segment: it has only %zu bytes", length);
     *out = (segment_header){wal_page_header_parse(bytes), load_u64(bytes + 24), load_u32(bytes + 32),
                             load_u32(bytes + 36)};
-    /* The low byte counts format revisions, none of which since 9.5 has changed what we read. */
+    /* The low byte counts format revisions, none of which since 9.5 has changed this header. */
     if (out->page.magic >> 8 != 0xD1 || !(out->page.flags & WAL_PAGE_LONG_HEADER))
         return err_new(ERR_CORRUPT, "not a WAL segment: its magic number is %04X", out->page.magic);
     uint32_t page = out->page_size;

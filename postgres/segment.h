@@ -9,7 +9,7 @@
 #define USUAL_WAL_PAGE_SIZE (8 * KIB)
 #define LARGEST_WAL_PAGE_SIZE (64 * KIB)
 
-enum { WAL_PAGE_CONTINUES = 1, WAL_PAGE_LONG_HEADER = 2, WAL_PAGE_OVERWRITES = 8, WAL_PAGE_KNOWN_FLAGS = 15 };
+enum { WAL_PAGE_CONTINUES = 1, WAL_PAGE_LONG_HEADER = 2 }; /* the other flags depend on the version */
 
 typedef struct {
     uint16_t magic;

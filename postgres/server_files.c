@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/wire.h"
+#include "postgres/versions.h"
 
 #define SILENCE_LIMIT 120.0
 #define LARGEST_WHOLE_FILE (64 * MIB)
@@ -40,7 +41,7 @@ err *server_files_missing_grants(session *s, char **statements)
     AUTO_FREE char *functions =
         str_format("pg_ls_dir(text, boolean, boolean);pg_stat_file(text, boolean);"
                    "pg_read_binary_file(text, bigint, bigint, boolean);%s",
-                   session_version(s) >= 150000
+                   version_has(session_version(s), PG_HAS_BACKUP_START)
                        ? "pg_backup_start(text, boolean);pg_backup_stop(boolean)"
                        : "pg_start_backup(text, boolean, boolean);pg_stop_backup(boolean, boolean)");
     TRY(session_value(s, GRANTS_SQL, functions, statements));

@@ -10,6 +10,8 @@
 #include "base/task.h"
 #include "base/text.h"
 #include "postgres/connect.h"
+#include "postgres/version_check.h"
+#include "postgres/versions.h"
 
 #define USUAL_DATABASE "postgres"
 /* A failure that took longer is the network's, and not an answer about the database. */
@@ -88,7 +90,8 @@ static connect_attempt *attempt_for(const session_spec *spec)
         connect_attempt_set(a, "password", spec->beside->password);
     }
     /* A replication connection cannot lift this timeout later, and only a known version will accept it. */
-    if (spec->replication && spec->beside && spec->beside->version >= 140000) {
+    if (spec->replication && spec->beside &&
+        version_has(spec->beside->version, PG_HAS_IDLE_SESSION_TIMEOUT)) {
         AUTO_FREE char *options = str_format("%s -c idle_session_timeout=0", spec->beside->options);
         connect_attempt_set(a, "options", options);
     }
@@ -192,9 +195,7 @@ static err *prepare(session *s, const session_spec *spec)
                 ? "name a role with -U, or run this as the server's user, which is usually postgres: "
                   "sudo -u postgres wal-c ..."
                 : "name the server with -h, -p, -U and -d, or with PGHOST, PGPORT, PGUSER and PGDATABASE");
-    int major = session_version(s) / 10000;
-    if (major < 13 || major > 18)
-        return err_new(ERR_INVALID, "the server is PostgreSQL %d, and wal-c supports 13 to 18", major);
+    TRY(version_check_major(major_of(session_version(s))));
     PQsetNoticeProcessor(s->connection, log_notice, NULL);
     return spec->replication ? NULL : set_up(s, spec);
 }

@@ -25,7 +25,7 @@ bool session_reads_variable(const char *name);
 typedef struct session session;
 
 /*
- * Refuses servers outside 13 to 18 and poolers that share a session among clients, and lifts the timeouts
+ * Refuses servers of unknown versions and poolers that share a session among clients, and lifts the timeouts
  * that would end a long job. If no database is named it takes "postgres", or another where that cannot be
  * used.
  */

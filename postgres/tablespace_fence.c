@@ -15,6 +15,7 @@
 #include "postgres/ownership.h"
 #include "postgres/primary.h"
 #include "postgres/server_processes.h"
+#include "postgres/versions.h"
 
 bool fence_paths_may_be_shared(const char *data_directory, uint64_t system_id, bool is_disposable)
 {
@@ -81,13 +82,16 @@ bool fence_primary_is_here(const char *primary)
 
 err *fence_check_version(int server_version)
 {
-    if (server_version / 10000 != 13 || server_version % 10000 >= 5)
+    int major = major_of(server_version), minor = minor_of(server_version);
+    int since = pg_version_of_major(major)->fence_since;
+    if (!major_is_known(major) || minor >= since)
         return NULL;
     return err_hint(err_new(ERR_INVALID,
-                            "a standby of PostgreSQL 13.%d that streams beside its primary would erase the "
+                            "a standby of PostgreSQL %d.%d that streams beside its primary would erase the "
                             "primary's files when it replays CREATE TABLESPACE",
-                            server_version % 10000),
-                    "update to 13.5 or later and take a new backup, or restore a standby without --primary");
+                            major, minor),
+                    "update to %d.%d or later and take a new backup, or restore a standby without --primary",
+                    major, since);
 }
 
 /* pg_rewind removes the file and leaves the mode, and a hook that is killed can leave the opposite. */

@@ -10,6 +10,7 @@
 
 #include "base/crc32c.h"
 #include "base/wire.h"
+#include "postgres/versions.h"
 
 #define RECORD_ALIGNMENT 8
 #define RECORD_MAX_LENGTH GIB
@@ -21,6 +22,7 @@ struct wal_reader {
     buf carry;            /* a page that came in pieces */
     lsn page;             /* the address of the next page */
     timeline_id timeline; /* of the last page */
+    unsigned overwrite_flag;
     wal_extent extent;
     lsn previous;        /* the start of the last record; 0 if unknown */
     lsn resume_at;       /* after a switch record, the start of the next segment */
@@ -151,11 +153,11 @@ static void check_page_header(wal_reader *r, const uint8_t *page, bool opens_seg
         stop(r, header.magic == 0 ? "only zeros follow" : "a page header is damaged");
     } else if (header.address != r->page) {
         stop(r, "a page is left over from an older segment");
-    } else if (header.flags & ~WAL_PAGE_KNOWN_FLAGS || header.timeline < r->timeline) {
+    } else if (header.flags >= 2 * r->overwrite_flag || header.timeline < r->timeline) {
         stop(r, "a page header is damaged");
     } else if (continues && r->page == r->first.page.address && header.continued_length > 0) {
         join_first_page(r, page, header.continued_length);
-    } else if (!continues && (header.flags & WAL_PAGE_OVERWRITES)) {
+    } else if (!continues && (header.flags & r->overwrite_flag)) {
         /* The server crashed while writing the record, and went on from here. */
         r->missing = 0;
         r->header_length = 0;
@@ -190,6 +192,7 @@ static err *read_page(wal_reader *r, const uint8_t *page)
 void wal_reader_start_at(wal_reader *r, const segment_header *like, lsn page)
 {
     r->first = *like;
+    r->overwrite_flag = pg_version_of_wal(like->page.magic)->overwrite_flag;
     r->first.page.address = r->page = r->extent.sound_until = page;
 }
 

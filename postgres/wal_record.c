@@ -2,6 +2,7 @@
 
 #include "postgres/page.h"
 #include "postgres/timestamp.h"
+#include "postgres/versions.h"
 
 enum { ID_LAST_BLOCK = 32, ID_TOP_XID = 252, ID_ORIGIN = 253, ID_DATA_LONG = 254, ID_DATA_SHORT = 255 };
 enum { BLOCK_FORK = 0x0F, BLOCK_HAS_IMAGE = 0x10, BLOCK_WILL_INIT = 0x40, BLOCK_SAME_RELATION = 0x80 };
@@ -41,10 +42,6 @@ enum {
 enum { SMGR_CREATE = 0x10, SMGR_TRUNCATE = 0x20, TRUNCATE_MAIN_FORK = 1 };
 enum { DBASE_COPY = 0x00, DBASE_DROP_BEFORE_15 = 0x10, DBASE_CREATE_SINCE_15 = 0x10, DBASE_DROP = 0x20 };
 enum { TBLSPC_CREATE = 0x00, RELMAP_UPDATE = 0x00, STANDBY_RUNNING = 0x10 };
-
-enum { MAGIC_14 = 0xD10D, MAGIC_15 = 0xD110, MAGIC_16 = 0xD113, MAGIC_17 = 0xD116, MAGIC_18 = 0xD118 };
-
-#define CHECKPOINT_TIME_OFFSET 64
 
 static bool is(const wal_record *record, unsigned manager, unsigned operation)
 {
@@ -104,7 +101,7 @@ bool wal_record_transaction_end(const wal_record *record, transaction_end *out)
     out->database = flags & HAS_DATABASE ? (uint32_t)wire_get(&in, 8) : 0;
     out->subtransactions = get_list(&in, flags & HAS_SUBTRANSACTIONS, 4);
     out->dropped = get_list(&in, flags & HAS_RELATIONS, sizeof(relation_id));
-    get_list(&in, flags & HAS_STATISTICS, record->magic >= MAGIC_18 ? 16 : 12);
+    get_list(&in, flags & HAS_STATISTICS, wal_has(record->magic, PG_HAS_WIDE_STATISTICS_KEYS) ? 16 : 12);
     get_list(&in, flags & HAS_INVALIDATIONS, 16);
     if (flags & HAS_PREPARED_XID)
         out->xid = (uint32_t)wire_get(&in, 4);
@@ -141,7 +138,7 @@ bool wal_record_time(const wal_record *record, instant *time)
         return false;
     wire in = main_data(record);
     if (is(record, XLOG, XLOG_SHUTDOWN) || is(record, XLOG, XLOG_CHECKPOINT)) {
-        wire_take(&in, CHECKPOINT_TIME_OFFSET);
+        wire_take(&in, pg_version_of_wal(record->magic)->checkpoint_time_at);
         *time = (instant)(wire_get(&in, 8) * MICROS_PER_SECOND);
     } else if (is(record, XLOG, XLOG_RESTORE_POINT) || is(record, XLOG, XLOG_END_OF_RECOVERY)) {
         *time = get_time(&in);
@@ -164,11 +161,7 @@ bool wal_record_running_transactions(const wal_record *record, uint32_t *next, u
 
 int wal_record_server_version(const wal_record *record)
 {
-    static const uint16_t since_14[] = {MAGIC_14, MAGIC_15, MAGIC_16, MAGIC_17, MAGIC_18};
-    int version = 13;
-    for (size_t i = 0; i < COUNT_OF(since_14); i++)
-        version += record->magic >= since_14[i];
-    return version;
+    return pg_version_of_wal(record->magic)->major;
 }
 
 static void get_image_header(wire *in, uint16_t magic, block_contents *out)
@@ -176,7 +169,7 @@ static void get_image_header(wire *in, uint16_t magic, block_contents *out)
     out->image.left = wire_get(in, 2);
     out->hole_offset = wire_get(in, 2);
     uint64_t flags = wire_get(in, 1);
-    if (magic < MAGIC_15)
+    if (!wal_has(magic, PG_HAS_IMAGE_CODECS))
         out->compression = flags & HAS_PGLZ_BEFORE_15 ? IMAGE_PGLZ : IMAGE_PLAIN;
     else if (flags & (HAS_PGLZ | HAS_LZ4 | HAS_ZSTD))
         out->compression = flags & HAS_PGLZ ? IMAGE_PGLZ : flags & HAS_LZ4 ? IMAGE_LZ4 : IMAGE_ZSTD;
@@ -317,8 +310,8 @@ static bool get_database(const wal_record *record, uint32_t *database)
 
 bool wal_record_creates_database(const wal_record *record, uint32_t *database)
 {
-    bool is_creation = is(record, DBASE, DBASE_COPY) ||
-                       (record->magic >= MAGIC_15 && is(record, DBASE, DBASE_CREATE_SINCE_15));
+    bool is_creation = is(record, DBASE, DBASE_COPY) || (wal_has(record->magic, PG_LOGS_DATABASE_CREATION) &&
+                                                         is(record, DBASE, DBASE_CREATE_SINCE_15));
     return is_creation && get_database(record, database);
 }
 
@@ -345,7 +338,8 @@ bool wal_record_maps_catalogs(const wal_record *record, uint32_t *database, wire
 
 bool wal_record_drops_database(const wal_record *record, uint32_t *database)
 {
-    return is(record, DBASE, record->magic >= MAGIC_15 ? DBASE_DROP : DBASE_DROP_BEFORE_15) &&
+    return is(record, DBASE,
+              wal_has(record->magic, PG_LOGS_DATABASE_CREATION) ? DBASE_DROP : DBASE_DROP_BEFORE_15) &&
            get_database(record, database);
 }
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "fillmap/map.h"
+#include "postgres/versions.h"
 
 /* The server exports these, with the same types in every version that the library accepts. */
 extern bool IsBinaryUpgrade, IsUnderPostmaster, am_walsender, enableFsync, fullPageWrites;
@@ -30,7 +31,7 @@ int server_major(void)
 {
     static int major;
     if (!major)
-        major = (int)(strtol(server_setting("server_version_num"), NULL, 10) / 10000);
+        major = major_of((int)strtol(server_setting("server_version_num"), NULL, 10));
     return major;
 }
 
@@ -42,14 +43,14 @@ const void *server_magic(void)
         const char *name, *release; /* from 18 on */
     } magic = {0, 0, 100, 32, 64, 1, "PostgreSQL", "wal-c", WAL_C_VERSION};
     int major = server_major();
-    if (major < FILL_OLDEST_MAJOR || major > FILL_NEWEST_MAJOR)
+    if (!major_is_known(major))
         server_fail(
             "this library knows PostgreSQL %d to %d, and not %d; run `wal-c fill` on the directory first",
-            FILL_OLDEST_MAJOR, FILL_NEWEST_MAJOR, major);
+            PG_OLDEST_MAJOR, PG_NEWEST_MAJOR, major);
     magic.version = major * 100;
-    magic.length = major >= 18   ? (int)sizeof magic
-                   : major >= 15 ? (int)offsetof(struct magic, name)
-                                 : (int)offsetof(struct magic, vendor);
+    magic.length = major_has(major, PG_HAS_NAME_IN_MAGIC)     ? (int)sizeof magic
+                   : major_has(major, PG_HAS_VENDOR_IN_MAGIC) ? (int)offsetof(struct magic, name)
+                                                              : (int)offsetof(struct magic, vendor);
     return &magic;
 }
 
@@ -79,7 +80,7 @@ void server_log(const char *format, ...)
 
 void server_fail(const char *format, ...)
 {
-    int level_error = server_major() >= 14 ? 21 : 20;
+    int level_error = major_has(server_major(), PG_HAS_CLIENT_ONLY_WARNINGS) ? 21 : 20;
     REPORT(level_error, format);
     abort();
 }
@@ -132,7 +133,8 @@ bool process_may_change_settings(void)
 bool process_may_fail(bool reads_relation)
 {
     /* From 18 on a relation is read inside a critical section, and an error is raised only after that. */
-    return CritSectionCount <= (reads_relation && server_major() >= 18 ? 1U : 0U);
+    return CritSectionCount <=
+           (reads_relation && major_has(server_major(), PG_READS_IN_CRITICAL_SECTION) ? 1U : 0U);
 }
 
 /* Once a commit has begun, an error could no longer undo it. */

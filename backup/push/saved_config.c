@@ -7,15 +7,18 @@
 #include "base/log.h"
 #include "postgres/conf_tree.h"
 #include "postgres/server_files.h"
+#include "postgres/versions.h"
 
 typedef struct {
     const char *setting, *file;
     bool has_name_lists;
+    bool is_optional; /* most servers do without it */
 } config_file;
 
 static const config_file config_files[] = {{"config_file", "postgresql.conf"},
                                            {"hba_file", "pg_hba.conf", true},
                                            {"ident_file", "pg_ident.conf", true}};
+static const config_file hosts_file = {"hosts_file", "pg_hosts.conf", true, true};
 
 /* Whether a copy of the data directory, wherever it is put, finds all of this configuration in itself. */
 static bool is_self_contained(bool is_local, const buf *flat, const strings *sources, const char *here,
@@ -80,6 +83,7 @@ static err *save(session *server, const conf_reader *from, const config_file *co
     bool incomplete = err_is(e, ERR_NOT_FOUND);
     if (e && !incomplete)
         return e;
+    e = err_ignore_if(config->is_optional && sources.count == 0, e);
     /* The data matters more, and the server itself runs on without these files. */
     log_and_free(LOG_WARNING, err_wrap(e, "the backup will lack part of %s", config->file));
     if (sources.count == 0 ||
@@ -104,7 +108,9 @@ static err *save_all(session *server, const conf_reader *from, source *files)
     TRY(session_required_setting(server, "data_directory", &server_root));
     for (size_t i = 0; i < COUNT_OF(config_files); i++)
         TRY(save(server, from, &config_files[i], server_root, files));
-    return NULL;
+    return version_has(session_version(server), PG_HAS_HOSTS_FILE)
+               ? save(server, from, &hosts_file, server_root, files)
+               : NULL;
 }
 
 err *saved_config_add(session *server, source *files)

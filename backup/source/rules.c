@@ -32,7 +32,8 @@ bool source_file_misdirects(const char *path)
 {
     static const char *const of_one_run[] = {"standby.signal", "recovery.signal", "promote",
                                              "postmaster.pid", "postmaster.opts", NULL};
-    static const char *const saved[] = {"postgresql.conf", "pg_hba.conf", "pg_ident.conf", NULL};
+    static const char *const saved[] = {"postgresql.conf", "pg_hba.conf", "pg_ident.conf", "pg_hosts.conf",
+                                        NULL};
     if (text_starts_with(path, SAVED_CONFIG_FOLDER "/"))
         return !text_among(path + strlen(SAVED_CONFIG_FOLDER "/"), saved);
     return text_among(path, of_one_run) ||

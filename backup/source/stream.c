@@ -7,6 +7,7 @@
 #include "fillmap/names.h"
 #include "postgres/control.h"
 #include "postgres/data_files.h"
+#include "postgres/versions.h"
 
 #define LARGEST_LABEL_FILE (16 * MIB)
 
@@ -16,8 +17,7 @@
  */
 static char *tablespace_folder_of(int major)
 {
-    static const unsigned catalogs[] = {202007201, 202107181, 202209061, 202307071, 202406281, 202506291};
-    return str_format("PG_%d_%u", major, catalogs[CLAMP(major, 13, 18) - 13]);
+    return str_format("PG_%d_%u", major, pg_version_of_major(major)->catalog_version);
 }
 
 err *stream_source_start(replication *walsender, bool fast, backup_mode *mode, stream_source *out)

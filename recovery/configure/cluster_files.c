@@ -13,9 +13,11 @@
 #include "base/text.h"
 #include "postgres/conf_tree.h"
 #include "postgres/debian.h"
+#include "postgres/versions.h"
 #include "recovery/host/server_config.h"
 
 #define KEPT_PREFIX "replaced-"
+#define HOSTS_FILE "pg_hosts.conf"
 #define DROP_IN_FOLDER "conf.d"
 #define DISABLED_MARK "# disabled by wal-c: "
 
@@ -215,6 +217,7 @@ static void fit_to_cluster(conf_tree *tree, const debian_cluster *c, const buf *
     set(tree, "data_directory", c->data_directory);
     set_file_location(tree, c, "hba_file", "pg_hba.conf");
     set_file_location(tree, c, "ident_file", "pg_ident.conf");
+    set_file_location(tree, c, "hosts_file", HOSTS_FILE);
     set_as_host_has(tree, c, "external_pid_file");
     set_as_host_has(tree, c, "stats_temp_directory");
     if (!cluster_name || is_debians_title(cluster_name))
@@ -277,6 +280,8 @@ static err *install(const debian_cluster *c, strings *notes)
     AUTO_BUF buf folded = {0};
     AUTO_BUF buf automatic = {0};
     AUTO_FREE char *automatic_file = path_join(c->data_directory, AUTOMATIC_CONFIG_FILE);
+    if (major_has(c->version, PG_HAS_HOSTS_FILE))
+        TRY(add_to_tree(&tree, c->data_directory, HOSTS_FILE, &folded));
     for (size_t i = 0; i < COUNT_OF(server_files); i++) {
         TRY(add_to_tree(&tree, c->data_directory, server_files[i], &folded));
         if (!conf_tree_find(&tree, server_files[i]))

@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "postgres/conf_values.h"
+#include "postgres/hosts_file.h"
 #include "postgres/libraries.h"
 #include "recovery/host/inspection.h"
 
@@ -43,8 +44,54 @@ static void report_missing(inspection *in, const host_setting *row, const char *
                       "\"%s\" is missing, or this user cannot read it", path);
 }
 
+/* Appends the file with all that it includes. After a failure, `rules` has what could be read. */
+static err *read_rules(const inspection *in, const char *setting, buf *rules)
+{
+    conf_reader files = conf_overlay_reader(&in->config->files);
+    AUTO_FREE char *path = inspection_path(in, inspection_value(in, setting));
+    AUTO_FREE char *directory = path_parent(path);
+    if (in->fit->sees_only_some && !inspection_is_users(in, setting))
+        return NULL;
+    err *e = conf_flatten_from(&files, path, rules, NULL);
+    return err_first(e, conf_inline_name_lists(&files, rules, directory));
+}
+
+/* The files that pg_hosts.conf names, if it is in force. They then replace the three that settings name. */
+static void list_host_certificates(const inspection *in, strings *files)
+{
+    AUTO_BUF buf rules = {0};
+    if (conf_is_on(inspection_value(in, "ssl")) && conf_is_on(inspection_value(in, "ssl_sni")))
+        err_free(read_rules(in, "hosts_file", &rules));
+    hosts_file_list_files(buf_text(&rules), files);
+}
+
+static bool is_replaced_by_hosts_file(const inspection *in, const char *setting)
+{
+    static const char *const replaced[] = {"ssl_cert_file", "ssl_key_file", "ssl_ca_file", NULL};
+    AUTO_STRINGS strings files = {0};
+    if (text_among(setting, replaced))
+        list_host_certificates(in, &files);
+    return files.count > 0;
+}
+
+void check_host_certificates(inspection *in, const host_setting *row, const char *value)
+{
+    AUTO_STRINGS strings files = {0};
+    list_host_certificates(in, &files);
+    VEC_EACH (file, &files)
+        if (!is_readable(in, *file))
+            inspection_report(
+                in,
+                (host_problem){row->name,
+                               .remedy =
+                                   "put it there, or name other certificates with --set hosts_file=PATH"},
+                "\"%s\" names \"%s\", which is missing, or this user cannot read it", value, *file);
+}
+
 void check_readable_file(inspection *in, const host_setting *row, const char *value)
 {
+    if (is_replaced_by_hosts_file(in, row->name))
+        return;
     follow_data_directory(in, row->name);
     if (*value && !is_readable(in, inspection_value(in, row->name)))
         report_missing(in, row, value);
@@ -52,6 +99,8 @@ void check_readable_file(inspection *in, const host_setting *row, const char *va
 
 void check_private_key(inspection *in, const host_setting *row, const char *value)
 {
+    if (is_replaced_by_hosts_file(in, row->name))
+        return;
     check_readable_file(in, row, value);
     AUTO_FREE char *path = inspection_path(in, inspection_value(in, row->name));
     AUTO_FREE char *inside = conf_path_inside(in->config->data_directory, path);
@@ -81,18 +130,6 @@ void check_keytab(inspection *in, const host_setting *row, const char *value)
     bool is_another_kind = path == value && *value != '/' && strchr(value, ':');
     if (*path && !is_another_kind && !is_readable(in, path))
         report_missing(in, row, path);
-}
-
-/* Appends the file with all that it includes. After a failure, `rules` has what could be read. */
-static err *read_rules(const inspection *in, const char *setting, buf *rules)
-{
-    conf_reader files = conf_overlay_reader(&in->config->files);
-    AUTO_FREE char *path = inspection_path(in, inspection_value(in, setting));
-    AUTO_FREE char *directory = path_parent(path);
-    if (in->fit->sees_only_some && !inspection_is_users(in, setting))
-        return NULL;
-    err *e = conf_flatten_from(&files, path, rules, NULL);
-    return err_first(e, conf_inline_name_lists(&files, rules, directory));
 }
 
 static bool has_rules(const inspection *in, const char *kind)
@@ -132,6 +169,8 @@ static const char *harm_without_tls(const inspection *in)
 void check_tls(inspection *in, const host_setting *row, const char *value)
 {
     static const char *const identity[] = {"ssl_cert_file", "ssl_key_file"};
+    if (is_replaced_by_hosts_file(in, identity[0]))
+        return;
     for (size_t i = 0; i < COUNT_OF(identity) && conf_is_on(value); i++) {
         follow_data_directory(in, identity[i]);
         const char *path = inspection_value(in, identity[i]);

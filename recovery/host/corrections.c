@@ -57,7 +57,8 @@ static void add_file_hash(const char *data_directory, const char *path, snapshot
 
 static void add_named_files(const char *data_directory, const host_setting *row, snapshot *s)
 {
-    bool has_includes = row->check == check_access_rules || row->check == check_name_maps;
+    bool has_includes = row->check == check_access_rules || row->check == check_name_maps ||
+                        row->check == check_host_certificates;
     const conf_setting *setting = conf_settings_find(&s->settings, row->name);
     const char *name = setting ? setting->value : row->usual;
     if (!name || !(has_includes || row->check == check_readable_file || row->check == check_private_key))

@@ -44,7 +44,7 @@ MUST_USE err *ask_server_program(inspection *in, const buf *flat);
 setting_check check_socket_directories, check_socket_group, check_addresses, check_port, check_standby_slots;
 /* access.c */
 setting_check check_tls, check_readable_file, check_private_key, check_readable_directory, check_keytab,
-    check_access_rules, check_name_maps;
+    check_access_rules, check_name_maps, check_host_certificates;
 /* outputs.c */
 setting_check check_log_directory, check_pid_file, check_writable_directory;
 /* Why the server could not create files in the directory; NULL if it could. */

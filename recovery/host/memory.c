@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/machine.h"
 #include "postgres/conf_values.h"
+#include "postgres/versions.h"
 #include "recovery/host/inspection.h"
 
 #define FIXED_AREAS (8 * MIB)
@@ -34,7 +35,8 @@ static uint64_t for_connections(const inspection *in)
 {
     uint64_t processes = count(in, "max_connections", 100) + count(in, "max_prepared_transactions", 0) +
                          count(in, "max_worker_processes", 8) + count(in, "max_wal_senders", 10);
-    return processes * (PER_CONNECTION + PER_LOCK * count(in, "max_locks_per_transaction", 64));
+    uint32_t usual_locks = pg_version_of_major(in->fit->request.major_version)->usual_locks;
+    return processes * (PER_CONNECTION + PER_LOCK * count(in, "max_locks_per_transaction", usual_locks));
 }
 
 static uint64_t shared_memory(const inspection *in)

@@ -1,5 +1,5 @@
 /*
- * Every setting of PostgreSQL 13 to 18 that takes text, and every other one that depends on the host.
+ * Every setting of PostgreSQL 13 to 19 that takes text, and every other one that depends on the host.
  *
  * A test fails when a real server has a text setting that is neither here nor among conf_recovery_settings.
  * Whatever a row says, the server's own program also judges each name and value. That alone covers time zones
@@ -46,6 +46,7 @@ const host_setting host_settings[] = {
     {"ssl_crl_dir", check_readable_directory, .needs = "ssl"},
     {"ssl_dh_params_file", check_readable_file, .needs = "ssl"},
     {"ssl_passphrase_command", check_program, .needs = "ssl"},
+    {"hosts_file", check_host_certificates, .usual = "pg_hosts.conf", .needs = "ssl_sni"},
     {"krb_server_keyfile", check_keytab, .is_minor = true},
     {"hba_file", check_access_rules, .usual = "pg_hba.conf"},
     {"ident_file", check_name_maps, .usual = "pg_ident.conf", .is_minor = true},
@@ -139,6 +140,7 @@ const host_setting host_settings[] = {
     {"log_connections"},
     {"log_filename"},
     {"log_line_prefix"},
+    {"log_min_messages"},
     {"output_plugin_libraries"}, /* permits them, and loads none */
     {"postgres_fdw.application_name"},
     {"restrict_nonsystem_relation_kind"},

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "fillmap/placeholder.h"
 #include "postgres/data_files.h"
+#include "postgres/versions.h"
 #include "recovery/instant/directory.h"
 #include "recovery/instant/first_files.h"
 #include "recovery/instant/source.h"
@@ -42,11 +43,11 @@ static err *refuse_without_frames(const backup_info *member, const backup_info *
 err *lay_out_check(const chain *members)
 {
     const backup_info *newest = members->items[0].backup;
-    int major = newest->server_version / 10000;
-    if (major < FILL_OLDEST_MAJOR || major > FILL_NEWEST_MAJOR)
+    int major = major_of(newest->server_version);
+    if (!major_is_known(major))
         return err_hint(err_new(ERR_INVALID,
                                 "only PostgreSQL %d to %d can start before its data is there, not %d",
-                                FILL_OLDEST_MAJOR, FILL_NEWEST_MAJOR, major),
+                                PG_OLDEST_MAJOR, PG_NEWEST_MAJOR, major),
                         "leave out --instant and --thin");
     VEC_EACH (member, members)
         if (!chain_member_has_frames(member))

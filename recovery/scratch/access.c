@@ -13,6 +13,7 @@
 #include "postgres/catalog_files.h"
 #include "postgres/local_server.h"
 #include "postgres/server.h"
+#include "postgres/versions.h"
 
 #define LIST_ROLLBACKS                                                                                       \
     "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts WHERE database = current_database()"
@@ -30,9 +31,10 @@ void way_in_forget_variables(void)
 static char *unrestricting_options(int version)
 {
     return str_format("-c role=none -c default_transaction_read_only=off -c statement_timeout=0 "
-                      "-c lock_timeout=0 -c idle_in_transaction_session_timeout=0%s%s",
-                      version >= 140000 ? " -c idle_session_timeout=0" : "",
-                      version >= 170000 ? " -c transaction_timeout=0 -c event_triggers=off" : "");
+                      "-c lock_timeout=0 -c idle_in_transaction_session_timeout=0%s%s%s",
+                      version_has(version, PG_HAS_IDLE_SESSION_TIMEOUT) ? " -c idle_session_timeout=0" : "",
+                      version_has(version, PG_HAS_TRANSACTION_TIMEOUT) ? " -c transaction_timeout=0" : "",
+                      version_has(version, PG_HAS_EVENT_TRIGGERS_SETTING) ? " -c event_triggers=off" : "");
 }
 
 static char *value_in(const connection_config *config, const char *keyword)

@@ -21,6 +21,7 @@
 #include "postgres/local_server.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
+#include "postgres/versions.h"
 #include "recovery/start/new_timeline.h"
 #include "wal/hooks/quick_promotion.h"
 
@@ -137,7 +138,7 @@ static bool need_not_read_ahead(const starter *s)
     const recovery_plan *plan = s->job->setup->plan;
     control cluster = {0};
     err_free(control_read(s->process.data_directory, &cluster, NULL));
-    return plan->backup->server_version >= 150000 && cluster.logs_whole_pages &&
+    return version_has(plan->backup->server_version, PG_HAS_RECOVERY_PREFETCH) && cluster.logs_whole_pages &&
            plan->end - plan->backup->start <= SHORT_REPLAY_BYTES &&
            !conf_settings_find(&s->job->setup->fit->wanted.settings, "recovery_prefetch");
 }

@@ -12,6 +12,7 @@
 #include "postgres/control.h"
 #include "postgres/database_locales.h"
 #include "postgres/heap_rows.h"
+#include "postgres/versions.h"
 #include "postgres/wal_record.h"
 #include "tests/fuzz/target.h"
 #include "wal/daemon/request.h"
@@ -265,8 +266,9 @@ static void index_seed(unsigned number, buf *out)
 static void parse_control(buf *input)
 {
     control cluster;
-    if (input->length >= 296) {
-        size_t at = load_u32(input->data + 8) == 1800 ? 292 : 288;
+    const control_layout *layout = input->length >= 12 ? control_layout_of(load_u32(input->data + 8)) : NULL;
+    if (layout && input->length >= layout->crc + sizeof(uint32_t)) {
+        size_t at = layout->crc;
         uint32_t crc = crc32c(0, input->data, at);
         memcpy(input->data + at, &crc, sizeof crc);
     }
@@ -290,7 +292,7 @@ static void parse_databases(buf *input)
         memset(buf_extend(input, padding), 0, padding);
     AUTO_STRINGS strings superusers = {0};
     catalog_files_parse_superusers(input, &superusers);
-    for (int version = 13; version <= 18; version++) {
+    for (int version = PG_OLDEST_MAJOR; version <= PG_NEWEST_MAJOR; version++) {
         database_locales databases = {0};
         database_locales_parse(input, version, &databases);
         database_locales_free(&databases);

@@ -8,6 +8,7 @@
 #include "postgres/conf_tree.h"
 #include "postgres/conf_values.h"
 #include "postgres/history.h"
+#include "postgres/hosts_file.h"
 #include "storage/http/xml.h"
 #include "tests/fuzz/target.h"
 
@@ -132,7 +133,18 @@ static void unfold_configuration(buf *input)
         require(path_is_plain(*directory));
 }
 
-const fuzz_target text_targets[] = {{"conf_tree", unfold_configuration, tree_seeds},
+SEEDS(hosts_seeds, "a, b \"c \"\"d\" \\\n key ca command on # comment\n* crt key\n")
+
+static void parse_hosts_file(buf *input)
+{
+    AUTO_STRINGS strings files = {0};
+    hosts_file_list_files(buf_text(input), &files);
+    VEC_EACH (file, &files)
+        require(**file && !strchr(*file, '\n'));
+}
+
+const fuzz_target text_targets[] = {{"hosts_file", parse_hosts_file, hosts_seeds},
+                                    {"conf_tree", unfold_configuration, tree_seeds},
                                     {"sentinel", parse_sentinel, sentinel_seeds},
                                     {"history", parse_history, history_seeds},
                                     {"settings", parse_settings, settings_seeds},

@@ -35,3 +35,18 @@ def installations():
 
 def newest_installation():
     return installations()[max(installations())]
+
+
+def altered_server(postgres, folder, old, new):
+    """An installation like this one, but for some bytes of its server."""
+    # Debian's server looks for its shared files in a folder four levels up.
+    root = postgres.bin.parents[3 if postgres.bin.match("lib/postgresql/*/bin") else 0]
+    programs = folder / postgres.bin.relative_to(root)
+    programs.mkdir(parents=True)
+    for entry in {*postgres.bin.parent.iterdir(), root / "share", postgres.bin / "pg_ctl"} - {postgres.bin}:
+        (folder / entry.relative_to(root)).symlink_to(entry)
+    program = (postgres.bin / "postgres").read_bytes()
+    assert old in program and len(old) == len(new)
+    (programs / "postgres").write_bytes(program.replace(old, new))
+    (programs / "postgres").chmod(0o700)
+    return Installation(postgres.major, programs)

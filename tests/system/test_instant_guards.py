@@ -4,7 +4,7 @@ import os
 import shutil
 import struct
 
-from support.installations import Installation
+from support.installations import altered_server
 from support.instant import LIBRARY, STATE, UNFINISHED, copy_directory, digest, fillers, finish, install, kill_fillers
 from support.marks import on_all_versions
 from support.ports import free_port
@@ -70,19 +70,6 @@ def test_pg_upgrade_is_refused(instant, clusters, workdir):
     server.tool("pg_upgrade", *places, "-p", free_port(), "-P", free_port(), expect=1)
     assert any("wal-c fill" in log.read_text() for log in workdir.rglob("pg_upgrade_server.log"))
     instant.assert_ends_as(server.start())
-
-
-def altered_server(postgres, folder, old, new):
-    """An installation like this one, but for some bytes of its server."""
-    (folder / "bin").mkdir(parents=True)
-    for entry in [*postgres.bin.parent.iterdir(), postgres.bin / "pg_ctl"]:
-        if entry != postgres.bin:
-            (folder / entry.relative_to(postgres.bin.parent)).symlink_to(entry)
-    program = (postgres.bin / "postgres").read_bytes()
-    assert old in program and len(old) == len(new)
-    (folder / "bin/postgres").write_bytes(program.replace(old, new))
-    (folder / "bin/postgres").chmod(0o700)
-    return Installation(postgres.major, folder / "bin")
 
 
 def test_a_server_with_an_unknown_file_call_is_refused(instant, postgres, workdir):

@@ -22,6 +22,7 @@ typedef struct {
     buf bytes;
     entries records;
     uint64_t seed;
+    uint16_t magic; /* 0 for that of PostgreSQL 18 */
 } synthetic;
 
 static void synthetic_free(synthetic *wal)
@@ -42,7 +43,7 @@ static void open_page(synthetic *wal, unsigned flags, size_t continued)
     buf *out = &wal->bytes;
     lsn address = ORIGIN + out->length;
     bool first = address % SEGMENT == 0;
-    wire_put(out, 0xD118, 2);
+    wire_put(out, wal->magic ? wal->magic : 0xD118, 2);
     wire_put(out, flags | (first ? WAL_PAGE_LONG_HEADER : 0), 2);
     wire_put(out, 1, 4);
     wire_put(out, address, 8);
@@ -174,17 +175,23 @@ TEST(a_record_or_switch_may_start_in_the_last_bytes_of_a_segment)
 
 TEST(a_record_torn_by_a_crash_is_dropped_only_where_the_page_says_so)
 {
+    /* Before 19, flag 4 only says that page images may be removed. */
+    static const struct {
+        uint16_t magic, flags;
+        bool says_so;
+    } cases[] = {{0xD106, 8, true},  {0xD118, 0}, {0xD118, 4},       {0xD118, 8, true},
+                 {0xD118, 12, true}, {0xD122, 0}, {0xD122, 4, true}, {0xD122, 8}};
     for (size_t room = 8; room <= 40; room += 16) {
-        for (unsigned flags = 0; flags <= WAL_PAGE_OVERWRITES; flags += WAL_PAGE_OVERWRITES) {
-            AUTO_SYNTHETIC synthetic wal = {.seed = room};
+        for (size_t i = 0; i < COUNT_OF(cases); i++) {
+            AUTO_SYNTHETIC synthetic wal = {.seed = room, .magic = cases[i].magic};
             fill_first_segment(&wal, room);
             add_data(&wal, 500);
             wal.records.count--;
             buf_truncate(&wal.bytes, SEGMENT);
-            open_page(&wal, flags, 0);
+            open_page(&wal, cases[i].flags, 0);
             add_data(&wal, 20);
             add_switch(&wal);
-            if (flags)
+            if (cases[i].says_so)
                 assert_reads_from_every_segment(&wal);
             else
                 assert_int_equal(read_from(&wal, 0).sound_until, ORIGIN + SEGMENT - room);

@@ -3,7 +3,7 @@
 
 #include "postgres/wal_record.h"
 
-enum { PG13 = 0xD106, PG15 = 0xD110, PG18 = 0xD118 };
+enum { PG13 = 0xD106, PG15 = 0xD110, PG18 = 0xD118, PG19 = 0xD122 };
 enum { XLOG = 0, XACT = 1, DBASE = 4, TBLSPC = 5, STANDBY = 8, HEAP = 10 };
 
 #define YEAR_2000 (INT64_C(946684800) * MICROS_PER_SECOND)
@@ -149,10 +149,13 @@ TEST(a_checkpoint_has_seconds_since_1970_and_a_switch_skips_its_segments_rest)
     begin_main_data(&body);
     memset(buf_extend(&body, 64), 0xEE, 64);
     wire_put(&body, 1800000000, 8);
+    wire_put(&body, 1900000000, 8);
     wal_record checkpoint = record_of(PG18, XLOG, 0x10, &body), next = record_of(PG18, XLOG, 0x40, &body);
     checkpoint.end = next.end = MIB + 64;
     instant time = 0;
     assert_true(wal_record_time(&checkpoint, &time) && time == 1800000000 * MICROS_PER_SECOND);
+    checkpoint.magic = PG19;
+    assert_true(wal_record_time(&checkpoint, &time) && time == 1900000000 * MICROS_PER_SECOND);
     assert_false(wal_record_time(&next, &time));
     assert_int_equal(wal_record_next(&checkpoint, MIB), MIB + 64);
     assert_int_equal(wal_record_next(&next, MIB), 2 * MIB);

@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/versions.h"
 
 #define BOOLEAN_TYPE 16
-#define FIRST_WITH_PG_AMCHECK 140000
 #define LONGEST_QUOTE 400
 
 #define FROM_VALID_INDEXES                                                                                   \
@@ -52,7 +52,7 @@ static err *check_database(session *s)
     TRY(install(s, "amcheck"));
     TRY(install(s, "pg_prewarm"));
     TRY(session_query(s, READ_OTHER_INDEXES, NULL, NULL));
-    if (session_version(s) >= FIRST_WITH_PG_AMCHECK)
+    if (version_has(session_version(s), PG_HAS_AMCHECK))
         return NULL;
     return err_wrap(session_query(s, CHECK_BTREES, NULL, NULL), "amcheck");
 }
@@ -70,7 +70,7 @@ static err *check_structure(const examiner *x)
         session_close(s);
         TRY(err_wrap(e, "check database \"%s\"", PQgetvalue(databases, i, 0)));
     }
-    return session_version(x->session) >= FIRST_WITH_PG_AMCHECK ? run_pg_amcheck(x) : NULL;
+    return version_has(session_version(x->session), PG_HAS_AMCHECK) ? run_pg_amcheck(x) : NULL;
 }
 
 static err *run_query(session *s, const char *sql)

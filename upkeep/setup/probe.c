@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/local_server.h"
+#include "postgres/version_check.h"
 #include "wal/objects/role.h"
 
 err *setup_connect(const char *data_directory, const connection_config *config, session **out)
@@ -18,9 +19,11 @@ err *setup_connect(const char *data_directory, const connection_config *config, 
 err *setup_identify(session *server, cluster_identity *out)
 {
     AUTO_ROWS PGresult *rows = NULL;
-    TRY(session_query(
-        server, "SELECT system_identifier, bytes_per_wal_segment FROM pg_control_system(), pg_control_init()",
-        NULL, &rows));
+    TRY(session_query(server,
+                      "SELECT system_identifier, bytes_per_wal_segment, pg_control_version "
+                      "FROM pg_control_system(), pg_control_init()",
+                      NULL, &rows));
+    TRY(version_check_control((uint32_t)strtoul(PQgetvalue(rows, 0, 2), NULL, 10)));
     /* The identifier is unsigned but comes as a bigint, which strtoull wraps back. */
     *out = (cluster_identity){strtoull(PQgetvalue(rows, 0, 0), NULL, 10),
                               (uint32_t)strtoul(PQgetvalue(rows, 0, 1), NULL, 10)};

@@ -15,6 +15,7 @@
 #include "postgres/ownership.h"
 #include "postgres/pg_wal.h"
 #include "postgres/tablespace_fence.h"
+#include "postgres/versions.h"
 #include "postgres/wal_patch.h"
 #include "postgres/wal_record.h"
 #include "wal/blanked_records.h"
@@ -283,6 +284,6 @@ char *tablespace_guard_command(void)
 
 bool tablespaces_can_be_in_place(int server_version)
 {
-    return !(server_version >= 130000 && server_version < 130008) &&
-           !(server_version >= 140000 && server_version < 140005);
+    int major = major_of(server_version);
+    return !major_is_known(major) || minor_of(server_version) >= pg_version_of_major(major)->in_place_since;
 }

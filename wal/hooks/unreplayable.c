@@ -6,11 +6,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/pg_wal.h"
+#include "postgres/versions.h"
 #include "postgres/wal_record.h"
 #include "wal/timeline/gap_evidence.h"
-
-/* Of the WAL pages of PostgreSQL 14. */
-#define FIRST_MAGIC_THAT_STOPS 0xD10D
 
 static err *cut_off(int fd, const char *name, const segment_header *header, lsn record)
 {
@@ -28,7 +26,8 @@ err *unreplayable_guard(archive *a, const fetch_request *request, int fd, const 
     wal_name name;
     if (!wal_file_is_for_replay(request->destination) || !wal_name_parse(request->name, &name))
         return NULL;
-    if (!reading->was_read && (request->accept_gap || header->page.magic < FIRST_MAGIC_THAT_STOPS)) {
+    if (!reading->was_read &&
+        (request->accept_gap || !wal_has(header->page.magic, PG_STOPS_AT_MINIMAL_WAL))) {
         AUTO_WAL_READER wal_reader *reader = wal_reader_new_finding_minimal(&record);
         TRY(file_stream(fd, request->name, 0, UINT64_MAX, wal_reader_sink(reader)));
     }

@@ -9,6 +9,7 @@
 #include "wal/read/transactions.h"
 
 #include "postgres/page_image.h"
+#include "postgres/version_check.h"
 #include "wal/read/search.h"
 
 /* Short transactions take about as much memory here as they do of the WAL, so chunks are small. */
@@ -118,6 +119,7 @@ static err *note_record(const void *context, void *state, const wal_record *reco
     transaction_end ended;
     char name[RESTORE_POINT_NAME_SIZE];
     if (!found->first) {
+        TRY(version_check_wal(record->magic));
         found->first = record->start;
         found->server_version = wal_record_server_version(record);
         found->catalogs_noticed = catalogs->noticed.count;
