@@ -23,14 +23,6 @@
 /* The filler of a server that has just stopped needs less. */
 #define LEAVE_SECONDS 3
 
-static uint64_t missing_bytes(const fill_map *map)
-{
-    uint64_t pages = 0;
-    for (size_t file = 0; file < map->header->file_count; file++)
-        pages += fill_file_missing_pages(map, file);
-    return pages * FILL_PAGE;
-}
-
 /* A thin copy's tablespaces are inside it, unless they were given a place, which then goes unchecked. */
 static err *end_thinness(const fill_order *order, fill_directory *d, uint64_t missing)
 {
@@ -69,7 +61,7 @@ static err *await_end(fill_directory *d, uint64_t missing, progress *bar)
         TRY(check_problem(d, &shown));
         if (clock_elapsed() >= count_at) {
             TRY(fill_map_role_is_taken(&d->map, FILL_ROLE_FILLER) ? NULL : filler_spawn(d->path));
-            progress_set(bar, missing - missing_bytes(&d->map));
+            progress_set(bar, missing - fill_directory_missing_bytes(d));
             count_at = clock_elapsed() + COUNT_SECONDS;
         }
         TRY(cancel_sleep(POLL_SECONDS));
@@ -115,10 +107,8 @@ static err *put_library_back(const char *data_directory)
     if (fill_config_loads_library(data_directory) || server_is_running(data_directory) ||
         !err_succeeded(fill_directory_open(data_directory, true, &d)))
         return NULL;
-    for (double until = clock_elapsed() + LEAVE_SECONDS; fill_map_take_role(&d.map, FILL_ROLE_FILLER) != 0;)
-        if (clock_elapsed() > until || !err_succeeded(cancel_sleep(POLL_SECONDS)))
-            return NULL;
-    if (fill_map_has(&d.map, FILL_WHOLE) || fill_map_has(&d.map, FILL_ABANDONED))
+    if (!err_succeeded(fill_directory_displace_filler(&d, LEAVE_SECONDS)) ||
+        fill_map_has(&d.map, FILL_WHOLE) || fill_map_has(&d.map, FILL_ABANDONED))
         return NULL;
     TRY(fill_config_mend_library(data_directory));
     log_info("shared_preload_libraries has " FILL_LIBRARY " again, so the server can be started now");
@@ -152,7 +142,7 @@ static err *complete(const fill_order *order, uint64_t *fetched)
     TRY(err_ignore_if(fill_map_has(&d.map, FILL_WHOLE), e));
     log_and_free(LOG_WARNING, err_wrap(put_library_back(path), "put " FILL_LIBRARY " back"));
     TRY(fill_map_error(&d, fill_map_take_role(&d.map, FILL_ROLE_CLIENT)));
-    *fetched = missing_bytes(&d.map);
+    *fetched = fill_directory_missing_bytes(&d);
     TRY(end_thinness(order, &d, *fetched));
     TRY(note_program(path));
     if (!d.map.live->sync_failure)

@@ -4,7 +4,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
+#include "base/task.h"
+
+#define ROLE_POLL_SECONDS 0.02
 
 err *fill_map_error(const fill_directory *d, int error)
 {
@@ -76,4 +80,22 @@ err *fill_state_remove(const char *data_directory)
     TRY(path_remove_all(map));
     TRY(path_remove_all(folder));
     return dir_sync(data_directory);
+}
+
+uint64_t fill_directory_missing_bytes(const fill_directory *d)
+{
+    uint64_t pages = 0;
+    for (size_t file = 0; file < d->map.header->file_count; file++)
+        pages += fill_file_missing_pages(&d->map, file);
+    return pages * FILL_PAGE;
+}
+
+err *fill_directory_displace_filler(fill_directory *d, double seconds)
+{
+    for (double until = clock_elapsed() + seconds; fill_map_take_role(&d->map, FILL_ROLE_FILLER) != 0;) {
+        if (clock_elapsed() > until)
+            return err_new(ERR_CONFLICT, "the filler of \"%s\" does not stop", d->path);
+        TRY(cancel_sleep(ROLE_POLL_SECONDS));
+    }
+    return NULL;
 }

@@ -16,6 +16,11 @@ MUST_USE err *fill_directory_join(const char *path, fill_directory *out);
 void fill_directory_close(fill_directory *d);
 #define AUTO_FILL_DIRECTORY __attribute__((cleanup(fill_directory_close)))
 
+/* Of the pages that are not yet durable here. */
+uint64_t fill_directory_missing_bytes(const fill_directory *d);
+/* Waits for the filler to leave, and takes its role, so that no other starts until `d` is closed. */
+MUST_USE err *fill_directory_displace_filler(fill_directory *d, double seconds);
+
 /* These turn the result of a function of fillmap/ into an error. 0 gives NULL. */
 MUST_USE err *fill_map_error(const fill_directory *d, int error);
 MUST_USE err *fill_file_error(const fill_directory *d, size_t file, int error);

@@ -13,7 +13,6 @@
 #include "recovery/instant/directory.h"
 #include "recovery/instant/source.h"
 
-#define POLL_SECONDS 0.02
 #define STOP_SECONDS 60
 #define LET_GO_SECONDS 20
 
@@ -48,10 +47,9 @@ err *fill_status_read(const char *data_directory, fill_status *out)
     out->hold_id = source.hold_id;
     out->is_thin = fill_map_has(&d.map, FILL_THIN);
     out->lacks_library = !fill_map_has(&d.map, FILL_WHOLE) && !fill_config_loads_library(data_directory);
-    for (size_t file = 0; file < d.map.header->file_count; file++) {
+    for (size_t file = 0; file < d.map.header->file_count; file++)
         out->bytes += d.map.entries[file].size;
-        out->missing_bytes += fill_file_missing_pages(&d.map, file) * FILL_PAGE;
-    }
+    out->missing_bytes = fill_directory_missing_bytes(&d);
     read_live_state(&d.map, out);
     return NULL;
 }
@@ -62,12 +60,7 @@ static err *end_filler(const char *data_directory, fill_directory *d)
     if (!err_succeeded(fill_directory_open(data_directory, true, d)))
         return NULL;
     d->map.header->flags |= FILL_ABANDONED;
-    for (double until = clock_elapsed() + STOP_SECONDS; fill_map_take_role(&d->map, FILL_ROLE_FILLER) != 0;) {
-        if (clock_elapsed() > until)
-            return err_new(ERR_CONFLICT, "the filler of \"%s\" does not stop", data_directory);
-        TRY(cancel_sleep(POLL_SECONDS));
-    }
-    return NULL;
+    return fill_directory_displace_filler(d, STOP_SECONDS);
 }
 
 /* Only the directory's own settings are sure to reach its archive, and only the command line can read them.
