@@ -1,6 +1,6 @@
 # The official PostgreSQL image with wal-c. From the top of the source tree:
 #   docker build -f docker/Dockerfile -t postgres-wal-c .
-# BASE is any of that image's Debian variants, from 13 to 18.
+# BASE is any of that image's Debian variants, from 13 to 19.
 ARG BASE=postgres:18-bookworm
 
 # On the same base, so that the package is built against the libraries that it will find.

@@ -4,7 +4,7 @@ set(CPACK_PACKAGE_CONTACT "The wal-c developers" CACHE STRING "The maintainer th
 set(CPACK_PACKAGE_DESCRIPTION
     "It archives WAL, takes full and incremental backups, rebuilds lost nodes and
 replicas, recovers to a point in time, and branches from any LSN. It serves
-PostgreSQL 13 to 18, and writes WAL-G's archive layout.")
+PostgreSQL 13 to 19, and writes WAL-G's archive layout.")
 set(CPACK_PACKAGE_FILE_NAME wal-c-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_STRIP_FILES ON)
 

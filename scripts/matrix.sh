@@ -21,6 +21,7 @@ BY_VERSION=(
     expire.py::test_older_backups_keep_only_their_own_wal
     incremental_property.py
     lost_node.py::test_a_node_is_lost_and_rebuilt_twice
+    new_host.py::test_every_text_setting_is_classified
     receive.py::test_a_commit_in_the_open_segment_outlives_the_node
     receive.py::test_it_outlasts_restarts_and_follows_a_promotion
     recovery_targets.py::test_every_target_with_and_without_before
@@ -33,6 +34,7 @@ BY_VERSION=(
     wal_recovery.py::test_wal_that_goes_on_after_a_record_torn_by_a_crash_is_archived
 )
 SINCE_17=(incremental.py::test_summaries_serve_only_if_they_cover_everything)
+SINCE_19=(postgres_19.py)
 
 # Of these, the cases on S3 run, with the newest PostgreSQL.
 BY_STORE=(
@@ -71,6 +73,7 @@ BY_STORE=(
 on_version() {
     local tests=("${BY_VERSION[@]}")
     (($1 < 17)) || tests+=("${SINCE_17[@]}")
+    (($1 < 19)) || tests+=("${SINCE_19[@]}")
     ONLY_POSTGRES=$1 "$PYTHON" -m pytest -q -n 2 -k 'not s3' "${tests[@]/#/tests/system/test_}" || return
     # These depend on how each version uses its files, so all of them run.
     ONLY_POSTGRES=$1 "$PYTHON" -m pytest -q -n 2 tests/system/test_instant_*.py

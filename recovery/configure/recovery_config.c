@@ -16,6 +16,7 @@
 #include "base/when.h"
 #include "postgres/conf.h"
 #include "postgres/primary.h"
+#include "postgres/versions.h"
 #include "recovery/configure/cluster_files.h"
 #include "recovery/configure/fill_config.h"
 #include "recovery/configure/hook_commands.h"
@@ -145,7 +146,7 @@ static void list_recovery_settings(const recovery_setup *setup, recovery_setting
     else
         return;
     /* The server would read ahead past the target, and take wal-fetch's refusal of the gap for a failure. */
-    if (plan->gap_follows && plan->backup->server_version >= 150000)
+    if (plan->gap_follows && version_has(plan->backup->server_version, PG_HAS_RECOVERY_PREFETCH))
         VEC_PUSH(list, (recovery_setting){"recovery_prefetch", label_of("off")});
     bool inclusive = !(plan->stops_by_time && plan->goal.target.before);
     VEC_PUSH(list, (recovery_setting){"recovery_target_inclusive", label_of(inclusive ? "on" : "off")});

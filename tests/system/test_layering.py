@@ -11,7 +11,7 @@ from support.runner import REPOSITORY
 
 BELOW = {
     "client": {"wal"},
-    "preload": {"fillmap", "base"},
+    "preload": {"postgres", "fillmap", "base"},
     "cmd": {"upkeep", "recovery", "backup", "wal", "archive", "postgres", "storage", "fillmap", "base"},
     "upkeep": {"recovery", "backup", "wal", "archive", "postgres", "storage", "fillmap", "base"},
     "recovery": {"backup", "wal", "archive", "postgres", "storage", "fillmap", "base"},

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "postgres/local_server.h"
 #include "postgres/postmaster.h"
+#include "postgres/versions.h"
 #include "upkeep/setup/probe.h"
 #include "wal/objects/role.h"
 
@@ -46,7 +47,8 @@ static err *identify_by_replication(server_view *view)
     if (view->sql)
         return session_in_recovery(view->sql, &view->is_standby);
     /* PostgreSQL 13 has nothing better. A primary that is read-only by default passes for a standby. */
-    bool knows_standby = session_version(replication_session(view->walsender)) >= 140000;
+    bool knows_standby =
+        version_has(session_version(replication_session(view->walsender)), PG_HAS_IN_HOT_STANDBY);
     TRY(replication_show(view->walsender, knows_standby ? "in_hot_standby" : "transaction_read_only",
                          &read_only));
     view->is_standby = text_equal(read_only, "on");

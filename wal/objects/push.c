@@ -260,6 +260,7 @@ static bool timeline_ends_here(const push *p)
 static err *store_segment(push *p)
 {
     TRY(segment_file_check(p->fd, p->path, &p->name, &p->header));
+    TRY(wal_file_check_version(p->path, p->header.page.magic));
     TRY(blanked_records_undo_own(p->path, &p->fd));
     TRY(archive_claim(p->archive, (cluster_identity){p->header.system_id, p->header.segment_size}));
     if (p->mode == PUSH_CONFIRM)

@@ -3,6 +3,7 @@
 #include "archive/wal_objects.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "postgres/versions.h"
 #include "wal/objects/role.h"
 
 #define APPLICATION_NAME "wal_c"
@@ -16,7 +17,8 @@ err *sender_connect(const connection_config *connection, bool wants_primary, wal
     TRY(replication_open(&config, &out->walsender));
     TRY(replication_identify(out->walsender, &out->identity));
     /* PostgreSQL 13 has nothing better. A primary that is read-only by default passes for a standby. */
-    bool knows_standby = session_version(replication_session(out->walsender)) >= 140000;
+    bool knows_standby =
+        version_has(session_version(replication_session(out->walsender)), PG_HAS_IN_HOT_STANDBY);
     TRY(replication_show(out->walsender, knows_standby ? "in_hot_standby" : "transaction_read_only",
                          &read_only));
     out->is_primary = text_equal(read_only, "off");
@@ -120,7 +122,7 @@ err *sender_hold_wal(wal_sender *s, const char *slot)
 {
     slot_state state;
     /* Asking spares the server's log an error at every connection. Before 15 that would take SQL. */
-    if (session_version(replication_session(s->walsender)) >= 150000) {
+    if (version_has(session_version(replication_session(s->walsender)), PG_HAS_READ_SLOT)) {
         err *e = replication_read_slot(s->walsender, slot, &state);
         if (!err_is(e, ERR_NOT_FOUND))
             return e;
