@@ -1,7 +1,12 @@
 #include "backup/push/own_wal.h"
 
+#include <fcntl.h>
+
 #include "archive/wal_objects.h"
+#include "base/file.h"
+#include "postgres/wal_record.h"
 #include "postgres/wal_stream.h"
+#include "wal/blanked_records.h"
 #include "wal/objects/tails.h"
 #include "wal/receive/open_segment.h"
 
@@ -125,4 +130,59 @@ void own_wal_close(own_wal *w)
     drop_segment(w);
     buf_free(&w->tail_bytes);
     free(w);
+}
+
+static err *take_from_file(void *context, const void *data, size_t length)
+{
+    own_wal *w = context;
+    if (w->tail_bytes.length + length > TAIL_MAX_LENGTH)
+        TRY(store_tail(w, w->tail_bytes.length));
+    buf_append(&w->tail_bytes, data, length);
+    return NULL;
+}
+
+/* Whole records never change, so those that the first reading finds sound are what the second stores. */
+err *own_wal_copy_open_segment(archive *a, const char *data_directory, timeline_id timeline, lsn start,
+                               uint32_t segment_size, lsn needed, bool *is_stored)
+{
+    AUTO_FREE char *path =
+        str_format("%s/pg_wal/%s", data_directory, segment_name(timeline, start, segment_size).text);
+    AUTO_CLOSE int fd = -1;
+    AUTO_WAL_READER wal_reader *reader = wal_reader_new(NULL);
+    /* A standby that is fed from the archive may have removed it, or never have had it under this name. */
+    TRY(err_ignore(ERR_NOT_FOUND, file_open(path, O_RDONLY, &fd)));
+    if (fd < 0)
+        return NULL;
+    TRY(blanked_records_undo_own(path, &fd));
+    TRY(file_stream(fd, path, 0, UINT64_MAX, wal_reader_sink(reader)));
+    wal_extent extent = wal_reader_extent(reader);
+    if (!extent.stopped || extent.sound_until < needed || extent.sound_until >= start + segment_size)
+        return NULL;
+    own_wal w = {a, .tail = {timeline, start}};
+    err *e = file_stream(fd, path, 0, extent.sound_until - start, (sink){take_from_file, &w});
+    if (!e)
+        e = store_tail(&w, w.tail_bytes.length);
+    buf_free(&w.tail_bytes);
+    *is_stored = !e;
+    return e;
+}
+
+err *own_wal_stream_open_segment(archive *a, const session *server, timeline_id timeline, lsn start,
+                                 bool *is_stored)
+{
+    own_wal *w = NULL;
+    if (!server)
+        return NULL;
+    TRY(own_wal_open(a, server, NULL, true, &w));
+    const server_identity *now = wal_stream_identity(w->stream);
+    bool is_open = now->timeline == timeline && segment_start(now->flushed, now->segment_size) == start;
+    task_group group;
+    group_begin(&group);
+    if (is_open)
+        own_wal_start(w, timeline, start, &group);
+    err *e = is_open ? own_wal_finish(w, timeline, now->flushed, true) : NULL;
+    own_wal_close(w);
+    TRY(group_end(&group, e));
+    *is_stored = is_open;
+    return NULL;
 }

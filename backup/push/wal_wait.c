@@ -1,6 +1,7 @@
 #include "backup/push/wal_wait.h"
 
 #include "archive/wal_objects.h"
+#include "backup/push/own_wal.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -15,6 +16,7 @@ typedef struct {
     lsn next, until;
     char *archived_count;
     double progressed_at, handed_over_at;
+    bool has_tried_tails;
 } waiter;
 
 static label next_name(const waiter *w)
@@ -115,7 +117,26 @@ static const char *standby_advice(const waiter *w)
                : "";
 }
 
-static err *explain(const waiter *w)
+/* Only a standby's last segment can be open. If this fails, the archiver may still bring it. */
+static bool brings_open_segment(waiter *w)
+{
+    const wal_wait *wait = w->wait;
+    if (!wait->is_standby || w->has_tried_tails || w->next + wait->segment_size < w->until)
+        return false;
+    w->has_tried_tails = true;
+    bool is_stored = false;
+    timeline_id timeline = history_segment_owner(wait->history, w->next, wait->segment_size);
+    err *e = wait->data_directory
+                 ? own_wal_copy_open_segment(wait->archive, wait->data_directory, timeline, w->next,
+                                             wait->segment_size, w->until, &is_stored)
+                 : own_wal_stream_open_segment(wait->archive, wait->server ? wait->server : wait->walsender,
+                                               timeline, w->next, &is_stored);
+    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "store the unfinished segment %s",
+                                       next_name(w).text));
+    return is_stored;
+}
+
+static err *explain(const waiter *w, double waited)
 {
     const char *location = archive_location(w->wait->archive);
     if (w->handed_over_at > 0)
@@ -130,11 +151,11 @@ static err *explain(const waiter *w)
                                "WHERE last_failed_time > coalesce(last_archived_time, '-infinity')",
                                NULL, &failure));
     err *e = err_new(ERR_TRANSIENT, "WAL segment %s did not reach %s within %s", next_name(w).text, location,
-                     format_duration(w->wait->timeout).text);
+                     format_duration(waited).text);
     if (failure)
         return err_hint(e, "archive_command is failing on %s; the server's log says why", failure);
-    return err_hint(e, "check that archive_command writes to this archive, or raise --wal-timeout%s",
-                    standby_advice(w));
+    return err_hint(e, "check that archive_command writes to this archive, or raise %s%s",
+                    waited == w->wait->limit ? "--stop-backup-timeout" : "--wal-timeout", standby_advice(w));
 }
 
 static err *poll_until_done(waiter *w)
@@ -142,7 +163,7 @@ static err *poll_until_done(waiter *w)
     double started = clock_elapsed(), noticed = 0;
     for (;;) {
         TRY(advance(w));
-        if (w->next >= w->until)
+        if (w->next >= w->until || brings_open_segment(w))
             return NULL;
         double now = clock_elapsed();
         if (w->handed_over_at == 0 && handed_over(w))
@@ -151,7 +172,9 @@ static err *poll_until_done(waiter *w)
             note_backlog_progress(w);
         if (now - w->progressed_at > w->wait->timeout ||
             (w->handed_over_at > 0 && now - w->handed_over_at > GRACE_SECONDS))
-            return explain(w);
+            return explain(w, w->wait->timeout);
+        if (w->wait->limit > 0 && now - started > w->wait->limit)
+            return explain(w, w->wait->limit);
         if (now - started > NOTICE_SECONDS && (noticed == 0 || now - noticed > 60)) {
             log_info("waiting for WAL segment %s to be archived%s", next_name(w).text, standby_advice(w));
             noticed = now;

@@ -47,6 +47,11 @@ typedef struct {
     err *(*run)(invocation *call);
     /* The exit code of any failure, usage included; may be NULL. Gets whichever arguments were understood. */
     int (*failure_code)(const void *arguments);
+    /*
+     * Asked after any failure, also one of usage or of the settings; may be NULL. If it returns true, the
+     * whole command is run again after a pause.
+     */
+    bool (*is_repeated)(const invocation *call);
 } command;
 
 /* NULL-terminated. */

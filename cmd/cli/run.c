@@ -5,12 +5,15 @@
 
 #include "base/log.h"
 #include "base/process.h"
+#include "base/statsd.h"
 #include "base/text.h"
 #include "cmd/cli/cluster_option.h"
 #include "cmd/cli/help.h"
 #include "cmd/cli/parse.h"
 #include "cmd/settings/wal_g.h"
 #include "upkeep/setup/probe.h"
+
+#define LONGEST_PAUSE_SECONDS 30
 
 static err *open_archive(const command *c, invocation *call)
 {
@@ -99,14 +102,10 @@ static int failure_code(const command *c, const invocation *call)
     return c && c->failure_code ? c->failure_code(call->arguments) : EXIT_FAILED;
 }
 
-int command_main(int argc, char **argv)
+static int run_once(int argc, char **argv, bool *is_repeated)
 {
     command_line line = {0};
     invocation call = {.started = clock_elapsed()};
-    mem_setup();
-    /* Both are better seen as a failed write, which is reported and cleaned up after. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
     settings_init(&call.settings);
 
     err *e = parse_command_line(argc, argv, &line, &call);
@@ -117,7 +116,10 @@ int command_main(int argc, char **argv)
     if (!e && (fflush(stdout) != 0 || ferror(stdout)))
         e = err_errno("write the result");
     int code = e ? failure_code(line.command, &call) : call.exit_code;
+    *is_repeated = e && !cancel_signal() && line.command && line.command->is_repeated &&
+                   line.command->is_repeated(&call);
     log_and_free(LOG_ERROR, add_general_hint(e));
+    statsd_send();
 
     archive_close(call.archive);
     if (line.command)
@@ -126,4 +128,21 @@ int command_main(int argc, char **argv)
     settings_free(&call.settings);
     strings_free(&line.owned);
     return code;
+}
+
+int command_main(int argc, char **argv)
+{
+    mem_setup();
+    /* Both are better seen as a failed write, which is reported and cleaned up after. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    for (unsigned pause = 1;; pause = MIN(2 * pause, LONGEST_PAUSE_SECONDS)) {
+        bool is_repeated = false;
+        int code = run_once(argc, argv, &is_repeated);
+        if (!is_repeated)
+            return code;
+        log_warning("trying again in %us", pause);
+        if (!err_succeeded(cancel_sleep(pause)))
+            return 128 + cancel_signal();
+    }
 }

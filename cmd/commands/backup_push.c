@@ -3,9 +3,11 @@
 #include "backup/catalog/user_data.h"
 #include "backup/push/push.h"
 #include "base/log.h"
+#include "base/statsd.h"
 #include "base/text.h"
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
+#include "cmd/settings/wal_g.h"
 #include "upkeep/verify/verify.h"
 
 typedef struct {
@@ -81,12 +83,27 @@ static void say_result(const invocation *call, const backup_result *result)
             format_duration(seconds).text, format_size((uint64_t)((double)backup->size / seconds)).text);
 }
 
+/* What WAL-G's callers and dashboards take from a backup. StackGres reads the name from this line. */
+static void report_as_wal_g(archive *a, const backup_result *result)
+{
+    AUTO_FREE char *folder = str_format(BACKUP_FOLDER "%s", result->backup.name);
+    AUTO_LISTING store_listing objects = {0};
+    if (result->unchanged)
+        return;
+    if (called_as_wal_g())
+        log_info("Wrote backup with name %s to storage default", result->backup.name);
+    if (statsd_is_on())
+        log_and_free(LOG_WARNING, store_list(archive_store(a), &(store_query){.prefix = folder}, &objects));
+    statsd_count_uploads(objects.count);
+}
+
 static err *read_wishes(arguments *given, const settings_values *values)
 {
     backup_wishes *wishes = &given->request.wishes;
     /* WAL-G cannot build an incremental without its list of files, so that flag means a full backup. */
     bool full = given->full || given->without_files_metadata;
     bool has_parent = wishes->parent_name || wishes->parent_user_data;
+    full |= values->always_full && !given->incremental && !has_parent;
     if (full && (given->incremental || has_parent))
         return err_new(ERR_INVALID, "%s contradicts %s",
                        given->without_files_metadata ? "--without-files-metadata" : "--full",
@@ -120,6 +137,10 @@ static err *run(invocation *call)
 
     backup_result result;
     err *e = backup_push(call->archive, request, &result);
+    if (e)
+        statsd_count_failed_upload();
+    else
+        report_as_wal_g(call->archive, &result);
     if (!e && given->validate)
         e = backup_validate(call->archive, result.backup.name);
     if (!e)

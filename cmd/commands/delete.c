@@ -6,6 +6,7 @@
 #include "cmd/cli/output.h"
 #include "cmd/report/hold_report.h"
 #include "cmd/report/retention_report.h"
+#include "cmd/settings/wal_g.h"
 #include "upkeep/retention/everything.h"
 #include "upkeep/retention/forms.h"
 #include "upkeep/retention/holds.h"
@@ -116,16 +117,34 @@ const command delete_before_command = {
     DELETE_COMMAND,
 };
 
+/* Callers take WAL-G's sentence to mean that the job is done, so the store itself must have said so. */
+static err *say_absence_as_wal_g(archive *a, const char *name, err *e)
+{
+    if (!called_as_wal_g() || !name || is_word(name, "LATEST") ||
+        !(err_is(e, ERR_NOT_FOUND) || err_is(e, ERR_INVALID)))
+        return e;
+    AUTO_FREE char *key = str_format(BACKUP_FOLDER "%s" SENTINEL_SUFFIX, name);
+    err *look = store_read(archive_store(a), key, 0, 1, trimmer_sink(&(trimmer){0}), NULL);
+    if (err_is(look, ERR_NOT_FOUND))
+        e = err_first(err_new(ERR_NOT_FOUND, "Backup '%s' does not exist.", name), e);
+    err_free(look);
+    return e;
+}
+
 static err *run_target(invocation *call)
 {
     const delete_arguments *arguments = call->arguments;
-    target_request request = {.user_data = arguments->user_data};
+    /* CloudNativePG cannot finish deleting a Backup object, and so its namespace, while the backup stays. */
+    target_request request = {.user_data = arguments->user_data,
+                              .may_leave_none = called_as_wal_g() && called_by_cloudnative_pg()};
     delete_modifier modifier = MODIFIER_NONE;
     TRY(split_words(arguments, false, &modifier, &request.name));
     if (!request.name == !request.user_data)
         return err_new(ERR_INVALID, "give either a backup's name or --target-user-data");
     request.whole_chain = modifier == MODIFIER_FIND_FULL;
-    return retention_run_and_report(call, delete_target_choose, &request, arguments->confirm);
+    return say_absence_as_wal_g(
+        call->archive, request.name,
+        retention_run_and_report(call, delete_target_choose, &request, arguments->confirm));
 }
 
 static const option target_options[] = {

@@ -1,12 +1,16 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/cli/command.h"
+#include "cmd/settings/wal_g.h"
 #include "postgres/pg_wal.h"
-#include "wal/hooks/hooks.h"
+#include "wal/hooks/spilo_paths.h"
+#include "wal/hooks/standby_retry.h"
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(fetch_request, name), .positional = true, .required = true,
@@ -24,7 +28,7 @@ static err *run(invocation *call)
 {
     const fetch_request *request = call->arguments;
     bool found = false;
-    TRY(hook_fetch(&call->settings.values.worker, request, &found));
+    TRY(hook_fetch_for_spilo(&call->settings.values.worker, request, &found));
     if (!found) {
         log_info("%s is not in the archive", request->name);
         call->exit_code = EXIT_ABSENT;
@@ -44,11 +48,48 @@ static const char *data_directory(const void *arguments)
     return directory;
 }
 
-static int failure_code(const void *arguments)
+/* The usual one stands in if the command line could not be understood. */
+static const char *destination_of(const void *arguments)
 {
     const char *destination = ((const fetch_request *)arguments)->destination;
-    return wal_file_is_of_standby(destination ? destination : "pg_wal/RECOVERYXLOG") ? EXIT_FAILED
-                                                                                     : EXIT_STOP_RECOVERY;
+    return destination ? destination : "pg_wal/RECOVERYXLOG";
+}
+
+static int failure_code(const void *arguments)
+{
+    return wal_file_is_of_standby(destination_of(arguments)) ? EXIT_FAILED : EXIT_STOP_RECOVERY;
+}
+
+/* The settings may be what has failed, so this goes by as much of them as was read. */
+static const char *failure_setting(const settings *s)
+{
+    const setting_choice *choice = setting_choice_of(s, "fetch-failure");
+    const char *variable = getenv("WALC_FETCH_FAILURE");
+    return choice->text ? choice->text : variable ? variable : "auto";
+}
+
+/*
+ * A caller that hides our exit code makes the server take any failure for the end of the archive. The only
+ * way to keep it from promoting is then not to return. A standby asks again by itself and pg_rewind gives up,
+ * so neither is held.
+ */
+static bool is_repeated(const invocation *call)
+{
+    const char *destination = destination_of(call->arguments), *wish = failure_setting(&call->settings);
+    bool is_of_recovery = text_starts_with(path_base(destination), "RECOVERY");
+    bool waits = strcasecmp(wish, "wait") == 0
+                     ? !fetch_is_for_rewind(destination)
+                     : strcasecmp(wish, "exit") != 0 && is_of_recovery && called_by_cloudnative_pg();
+    if (!waits || wal_file_is_of_standby(destination))
+        return false;
+    /* The plugin shows what we print only once we have ended. Its own output is the container's log. */
+    label callers_log = label_of("/proc/%d/fd/2", (int)getppid());
+    if (called_by_cloudnative_pg() && !call->settings.values.log_file && access(callers_log.text, W_OK) == 0)
+        log_set_file(callers_log.text);
+    log_line(LOG_ERROR,
+             "the recovery is held, since the server would take a failed fetch for the end of the archive "
+             "and promote; mend the following, or stop the server, but do not end this process");
+    return true;
 }
 
 const command wal_fetch_command = {
@@ -57,7 +98,8 @@ const command wal_fetch_command = {
     .summary = "fetch a WAL file; for restore_command",
     .details = "Exits with 74 only if the archive exists and the file is proven absent. Any other failure "
                "exits with 200, so that the server stops instead of promoting with data missing; on a "
-               "standby, which tries again by itself, with 1.",
+               "standby, which tries again by itself, with 1. Where the caller hides exit codes from the "
+               "server, as CloudNativePG does, it keeps trying instead.",
     .example = "wal-fetch %f %p",
     .options = options,
     .arguments_size = sizeof(fetch_request),
@@ -66,4 +108,5 @@ const command wal_fetch_command = {
     .data_directory = data_directory,
     .run = run,
     .failure_code = failure_code,
+    .is_repeated = is_repeated,
 };

@@ -5,41 +5,47 @@
 
 #include "base/mem.h"
 
-/* The lists hold shell patterns, separated by spaces, that match with or without WALG_ or WALE_ in front. */
+/*
+ * The lists hold shell patterns, separated by spaces, that match with or without WALG_ or WALE_ in front.
+ * They are consulted only for a name that has no row in the table of settings.
+ */
 
 /* Without these the archive is as complete and as private. */
 static const char harmless[] =
     /* They tune how WAL-G works inside. */
-    "ALIVE_CHECK_INTERVAL AWS_DUAL_STACK BACKUP_DOWNLOAD_MAX_RETRY DAEMON_WAL_UPLOAD_TIMEOUT DIRECT_IO* "
+    "ALIVE_CHECK_INTERVAL BACKUP_DOWNLOAD_MAX_RETRY DAEMON_WAL_UPLOAD_TIMEOUT DIRECT_IO* "
     "DISABLE_PARTIAL_RESTORE DOWNLOAD_FILE_RETRIES ENVELOPE_CACHE_EXPIRATION FAILOVER_STORAGES_* "
     "FORCE_WAL_DELTA GODEBUG GOMAXPROCS PG_BLOCK_SIZE PG_READY_RENAME PG_WAL_PAGE_SIZE PG_WAL_SIZE "
     "PREVENT_WAL_OVERWRITE S3_DELETE_BATCH_SIZE S3_DISABLE_100_CONTINUE S3_ENABLE_VERSIONING "
     "S3_ENDPOINT_PORT "
     "S3_ENDPOINT_PROTOCOL S3_LOG_LEVEL S3_MAX_PART_SIZE S3_MAX_RETRIES S3_M??_THROTTLING_RETRY_DELAY "
-    "S3_RANGE_* S3_SKIP_VALIDATION S3_USE_LIST_OBJECTS_V1 SERIALIZER_TYPE SKIP_REDUNDANT_TARS "
-    "STOP_BACKUP_TIMEOUT STORE_ALL_CORRUPT_BLOCKS TAR_DISABLE_FSYNC TAR_SIZE_THRESHOLD "
+    "S3_RANGE_* S3_SKIP_VALIDATION SERIALIZER_TYPE SKIP_REDUNDANT_TARS "
+    "STREAM_* STORE_ALL_CORRUPT_BLOCKS TAR_DISABLE_FSYNC TAR_SIZE_THRESHOLD "
     "TOTAL_BG_UPLOADED_LIMIT "
-    "UPLOAD_QUEUE UPLOAD_WAL_METADATA USE_*_COMPOSER USE_REVERSE_UNPACK USE_WAL_DELTA VERIFY_PAGE_CHECKSUMS "
-    "WITHOUT_FILES_METADATA ZSTD_LEVEL "
+    "UPLOAD_QUEUE USE_*_COMPOSER USE_REVERSE_UNPACK USE_WAL_DELTA VERIFY_PAGE_CHECKSUMS "
     /* Its own monitoring. */
-    "HTTP_EXPOSE_* HTTP_LISTEN PROFILE_* STATSD_* "
-    /* They mean nothing without the prefix of another cloud. */
-    "AZURE_* GOOGLE_APPLICATION_CREDENTIALS OS_* OSS_* SSH_* "
+    "HTTP_EXPOSE_* HTTP_LISTEN PROFILE_* "
+    /* They tune its clients for Azure and Google. */
+    "AZURE_BUFFER_SIZE AZURE_MAX_BUFFERS AZURE_TRY_TIMEOUT GCS_CONTEXT_TIMEOUT GCS_MAX_CHUNK_SIZE "
+    "GCS_MAX_RETRIES "
+    /* They mean nothing without the prefix of a store that is refused. */
+    "OS_* OSS_* SSH_* "
     /* Other programs keep them in the same place; most are Spilo's. */
-    "AWS_DEFAULT_OUTPUT BACKUP_COMPRESSION_METHOD BACKUP_FROM_REPLICA BUCKET_SCOPE_* DISABLE_S3_SSE "
+    "AWS_DEFAULT_OUTPUT BACKUP_COMPRESSION_METHOD BACKUP_FROM_REPLICA BUCKET_SCOPE_* "
+    "RECEIVE_BULKMETADATA_PATH DISABLE_S3_SSE "
     "PGBACKREST_STANZA";
 
 static const struct {
     const char *patterns, *complaint, *hint;
 } refusals[] = {
-    {"GS_PREFIX AZ_PREFIX WABS_PREFIX SWIFT_PREFIX SSH_PREFIX OSS_PREFIX",
-     "names a kind of store that wal-c does not have",
-     "an archive is in S3, a server compatible with it, or a directory"},
+    {"WABS_PREFIX SWIFT_PREFIX SSH_PREFIX OSS_PREFIX", "names a kind of store that wal-c does not have",
+     "`wal-c help settings` lists the kinds that it has, under --archive"},
     {"*PGP* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
      "nothing was written unencrypted; `wal-c help settings` lists the kinds that it has"},
     {"FAILOVER_STORAGES", "names further stores, in which wal-c would not look for WAL or backups",
      "move what they hold to the main store with WAL-G's `st transfer`, and remove the setting"},
-    {"S3_ENDPOINT_SOURCE S3_REQUEST_ADDITIONAL_HEADERS S3_USE_YC_SESSION_TOKEN",
+    {"S3_ENDPOINT_SOURCE S3_REQUEST_ADDITIONAL_HEADERS S3_USE_YC_SESSION_TOKEN S3_USE_LIST_OBJECTS_V1 "
+     "AWS_DUAL_STACK",
      "asks for a way of reaching S3 that wal-c does not have",
      "remove it if the store can be reached without"},
 };

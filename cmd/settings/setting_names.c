@@ -27,20 +27,24 @@ static bool is_wal_gs(const char *variable)
     return text_starts_with(variable, "WALG_") || text_starts_with(variable, "WALE_");
 }
 
-/* WAL-G takes a setting of its S3 store bare, or after WALG_ or WALE_. NULL for any other name. */
+/* WAL-G takes a setting of a store bare, or after WALG_ or WALE_. NULL for any other name. */
 static const char *bare_store_name(const char *variable)
 {
+    static const char *const stores[] = {"S3_", "AWS_", "GCS_", "AZURE_", "SSH_"};
     const char *bare = variable + (is_wal_gs(variable) ? strlen("WALG_") : 0);
-    bool of_store = (text_starts_with(bare, "S3_") && !text_equal(bare, "S3_PREFIX")) ||
-                    text_starts_with(bare, "AWS_") || text_equal(bare, "UPLOAD_CONCURRENCY");
-    return of_store ? bare : NULL;
+    for (size_t i = 0; i < COUNT_OF(stores); i++)
+        if (text_starts_with(bare, stores[i]))
+            return text_equal(bare + strlen(stores[i]), "PREFIX") ? NULL : bare;
+    return text_equal(bare, "UPLOAD_CONCURRENCY") ? bare : NULL;
 }
 
 /* The variables of AWS and libpq are often set for other programs, so they give way quietly, in order. */
 static bool is_alias(const option *o, const char *variable, unsigned *rank)
 {
-    AUTO_FREE char *aliases = str_copy(o->aliases);
     const char *bare = bare_store_name(variable);
+    if (!o->aliases || !strstr(o->aliases, bare ? bare : variable))
+        return false;
+    AUTO_FREE char *aliases = str_copy(o->aliases);
     unsigned position = 0;
     for (char *rest = aliases, *alias; (alias = strsep(&rest, " ")); position++) {
         if (text_equal(alias, variable)) {
@@ -75,6 +79,31 @@ const option *setting_by_name(const char *name, unsigned *rank)
             return o;
     }
     return aliased;
+}
+
+const option *setting_by_variable(const char *variable, unsigned *rank)
+{
+    static const char *const prefixes[] = {"WALC_", "WALG_", "WALE_", "AWS_", "PG"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (text_starts_with(variable, prefixes[i]))
+            return setting_by_name(variable, rank);
+    /* The bare UPLOAD_CONCURRENCY says nothing of whose it is. */
+    if (strpbrk(variable, TEXT_LOWER) || text_equal(variable, "UPLOAD_CONCURRENCY"))
+        return NULL;
+    return setting_by_alias(variable, rank);
+}
+
+bool setting_variable_is_ours(const char *variable)
+{
+    if (text_starts_with(variable, "WALC_") || text_starts_with(variable, "WALG_") ||
+        text_starts_with(variable, "WALE_GPG") || text_starts_with(variable, "WALE_S3_SSE") ||
+        (text_starts_with(variable, "WALE_") && text_ends_with(variable, "_PREFIX")))
+        return true;
+    /* WAL-G reads these too. The last two turn encryption on. */
+    bool is_read = text_starts_with(variable, "WALE_") || bare_store_name(variable) ||
+                   text_equal(variable, "YC_CSE_KMS_KEY_ID") ||
+                   (text_equal(variable, "GPG_KEY_ID") && called_as_wal_g());
+    return is_read && !err_succeeded(foreign_setting_refuse(variable, variable));
 }
 
 char *setting_libpq_variable(const char *name)
@@ -113,7 +142,8 @@ static char *closest_name(const char *name)
 /* A typing error in one of these would have data stored in the clear. */
 static bool is_about_encryption(const char *name)
 {
-    return name && (strcasestr(name, "libso") || strcasestr(name, "_sse") || strcasestr(name, "-sse"));
+    return name && (strcasestr(name, "libso") || strcasestr(name, "encrypt") || strcasestr(name, "_sse") ||
+                    strcasestr(name, "-sse"));
 }
 
 err *setting_refuse_unknown(const char *name, setting_source source)

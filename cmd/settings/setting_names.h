@@ -20,3 +20,7 @@ bool setting_is_foreign(const char *name);
 
 /* For a name that is no setting: NULL if ignoring it is harmless, and otherwise why it is refused. */
 MUST_USE err *setting_refuse_unknown(const char *name, setting_source source);
+/* The setting that a variable of the environment gives; NULL for the variables of other programs. */
+const option *setting_by_variable(const char *variable, unsigned *rank);
+/* For a variable that gives no setting: whether it was meant to, so that it cannot just be passed over. */
+bool setting_variable_is_ours(const char *variable);

@@ -14,6 +14,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/statsd.h"
 #include "cmd/settings/config_file.h"
 #include "cmd/settings/config_places.h"
 #include "cmd/settings/setting_names.h"
@@ -130,43 +131,19 @@ err *settings_choose_wal_g_flag(settings *s, const char *name, const char *text)
     return setenv(variable, text, true) != 0 ? err_errno("set %s", variable) : NULL;
 }
 
-static bool is_meant_for_us(const char *variable)
-{
-    static const char *const endings[] = {"_PREFIX", "GPG_KEY_ID"};
-    for (size_t i = 0; i < COUNT_OF(endings) && text_starts_with(variable, "WALE_"); i++)
-        if (text_ends_with(variable, endings[i]))
-            return true;
-    /* These have no prefix, and turn encryption on. */
-    if (text_equal(variable, "YC_CSE_KMS_KEY_ID") ||
-        (text_equal(variable, "GPG_KEY_ID") && called_as_wal_g()))
-        return true;
-    return text_starts_with(variable, "WALC_") || text_starts_with(variable, "WALG_") ||
-           text_starts_with(variable, "WALE_GPG") || text_starts_with(variable, "WALE_S3_SSE");
-}
-
-/* NULL for the variables of other programs. */
-static const option *setting_of_variable(const char *name, unsigned *rank)
-{
-    static const char *const prefixes[] = {"WALC_", "WALG_", "WALE_", "AWS_", "PG"};
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-        if (text_starts_with(name, prefixes[i]))
-            return setting_by_name(name, rank);
-    return text_starts_with(name, "S3_") ? setting_by_alias(name, rank) : NULL;
-}
-
 static err *read_variable(settings *s, const char *assignment)
 {
     AUTO_FREE char *name = str_copy_n(assignment, strcspn(assignment, "="));
     AUTO_FREE char *copy = str_copy(assignment + MIN(strlen(name) + 1, strlen(assignment)));
     unsigned rank = 0;
-    const option *o = setting_of_variable(name, &rank);
+    const option *o = setting_by_variable(name, &rank);
     const char *value = o && o->verbatim ? copy : text_trim(copy);
     if (!*value || text_among(name, config_variables))
         return NULL;
     if (o)
         return choose(s, o, value,
                       (setting_choice){.source = FROM_ENVIRONMENT, .rank = rank, .origin = name});
-    return is_meant_for_us(name) ? setting_refuse_unknown(name, FROM_ENVIRONMENT) : NULL;
+    return setting_variable_is_ours(name) ? setting_refuse_unknown(name, FROM_ENVIRONMENT) : NULL;
 }
 
 static err *read_environment(settings *s)
@@ -201,6 +178,10 @@ static err *read_file_line(void *context, const char *key, const char *value, un
         return NULL;
     if (!o && !variable)
         return setting_refuse_unknown(key, FROM_FILE);
+    if (!value && o == setting_named("statsd-tags")) {
+        log_warning("%s is ignored; give it as JSON in quotes", key);
+        return NULL;
+    }
     if (!value)
         return err_hint(err_new(ERR_INVALID, "%s is a list or a mapping, not one value", key),
                         "put it in quotes");
@@ -314,6 +295,47 @@ static err *apply_storage_prefix(settings *s)
     return NULL;
 }
 
+/*
+ * Many of WAL-G's settings files give PGHOST as the socket's own path, and work because WAL-G then tries
+ * localhost:5432. We take the directory and the port from that path instead.
+ */
+static err *split_socket_path(settings *s)
+{
+    static const char socket_name[] = "/.s.PGSQL.";
+    setting_choice *host = setting_choice_of(s, "host"), *port = setting_choice_of(s, "port");
+    char *name = host->text && *host->text == '/' ? strstr(host->text, socket_name) : NULL;
+    const char *number = name ? name + strlen(socket_name) : "";
+    if (!text_consists_of(number, TEXT_DIGITS))
+        return NULL;
+    *name = '\0';
+    bool gives_port = !port->text || port->source <= host->source;
+    if (gives_port) {
+        forget(port);
+        *port = (setting_choice){str_copy(number), host->source, host->rank, str_copy(host->origin)};
+    }
+    bool is_left_to_libpq = host->rank > 0;
+    if (is_left_to_libpq &&
+        (setenv("PGHOST", host->text, true) || (gives_port && setenv("PGPORT", number, true))))
+        return err_errno("set PGHOST");
+    return NULL;
+}
+
+static void apply_zstd_level(settings *s)
+{
+    setting_choice *named = setting_choice_of(s, "zstd-level"),
+                   *level = setting_choice_of(s, "compression-level");
+    if (named->text && (!level->text || level->source < named->source)) {
+        const char *number = text_equal(named->text, "fastest")   ? "1"
+                             : text_equal(named->text, "default") ? "3"
+                             : text_equal(named->text, "better")  ? "7"
+                                                                  : "11";
+        forget(level);
+        *level = (setting_choice){str_copy(number), named->source, named->rank, str_copy(named->origin)};
+        str_replace(&s->offered[level - s->chosen][level->source], str_copy(number));
+    }
+    forget(named);
+}
+
 static void apply_logging(const settings_values *values)
 {
     const char *name = values->log_level;
@@ -358,6 +380,8 @@ static err *fill_values(settings *s)
     unmix_key_pair(s);
     yield_to_connection_string(s);
     TRY(apply_storage_prefix(s));
+    TRY(split_socket_path(s));
+    apply_zstd_level(s);
     for (const option *o = settings_table; o->name; o++) {
         const setting_choice *choice = &s->chosen[o - settings_table];
         const char *text = choice->text ? choice->text : o->fallback;
@@ -390,6 +414,7 @@ err *settings_load(settings *s, const settings_search *search)
     TRY(read_file(s, &widened));
     TRY(fill_values(s));
     apply_logging(&s->values);
+    statsd_configure(s->values.statsd_address, s->values.statsd_tags);
     return NULL;
 }
 
@@ -470,9 +495,9 @@ void settings_variables_in_use(strings *names)
     for (char **assignment = environ; *assignment; assignment++) {
         AUTO_FREE char *name = str_copy_n(*assignment, strcspn(*assignment, "="));
         unsigned rank = 0;
-        const option *o = setting_of_variable(name, &rank);
+        const option *o = setting_by_variable(name, &rank);
         /* A container's credentials are saved for no server that lasts, so it must inherit them. */
-        if (o ? !(o->groups & SETTINGS_CONTAINER) : is_meant_for_us(name))
+        if (o ? !(o->groups & SETTINGS_CONTAINER) : setting_variable_is_ours(name))
             strings_add(names, str_copy(name));
     }
 }

@@ -46,6 +46,11 @@ typedef struct {
     double wal_timeout;
     const char *user_data, *delta_from_name, *delta_from_user_data, *fetch_user_data;
     unsigned max_delayed_wals;
+    const char *fetch_failure;
+    double stop_backup_timeout;
+    bool always_full;
+    const char *zstd_level; /* has become the compression level by now */
+    const char *statsd_address, *statsd_tags;
     /*
      * Only checked here: commands take these from the policy in force, through `archive.policy`. `expire`
      * parses the periods, so that a mistake in one cannot stop the hooks.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 
@@ -12,4 +13,10 @@
 static inline bool called_as_wal_g(void)
 {
     return text_starts_with(program_invocation_short_name, "wal-g");
+}
+
+/* CloudNativePG and its plugin for WAL-G set this for all that they run, and users cannot change it. */
+static inline bool called_by_cloudnative_pg(void)
+{
+    return text_equal(getenv("PGHOST"), "/controller/run");
 }

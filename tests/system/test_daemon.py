@@ -228,3 +228,20 @@ def test_wal_g_client_is_served(start_daemon, bare_walc, node, wal, path):
     assert node.fetched.read_bytes() == wal.read(wal.names[0])
     client(path, "wal-fetch", wal.names[1], TARGET, expect=74)
     client(path, "wal-push", "absent", expect=1)
+
+
+def test_the_archive_module_cuts_or_pads_every_name_to_24_bytes(start_daemon, node, wal, archive, path):
+    start_daemon()
+    first, second = wal.names[:2]
+    status = node.pg_wal / "archive_status"
+    status.mkdir(exist_ok=True)
+    (node.pg_wal / second).rename(node.pg_wal / f"{second}.partial")
+    node.write(f"{first}.00000028.backup", b"START WAL LOCATION: 0/100028\n")
+    node.write("00000002.history", b"1\t0/300000\tno recovery target specified\n")
+    names = [first, f"{first}.00000028.backup", f"{second}.partial", "00000002.history"]
+    for name in names:
+        (status / f"{name}.ready").touch()
+        sent = (name.encode() + b"\0rubbish")[:24]
+        assert exchange(path, message(b"C", b"CHECK"), message(b"F", sent)) == b"OO"
+        assert wal_key(name) in archive
+        (status / f"{name}.ready").rename(status / f"{name}.done")

@@ -11,6 +11,7 @@ import pytest
 from support.archive import wal_key
 from support.backups import back_up
 from support.fault_proxy import FaultProxy
+from support.hooks import Node
 from support.marks import on_s3
 from support.waiting import wait_until
 
@@ -98,7 +99,7 @@ def test_called_as_wal_g_it_bears_with_what_wal_g_does(bare_as_wal_g, workdir):
     assert given(bare_as_wal_g, "--config=a.env", WALG_VERSION="v3") == {"archive": "s3://new"}
     assert "MINE" in bare_as_wal_g("check", "--settings", "--config=a.env").stderr
     assert given(bare_as_wal_g, WALG_FILE_PREFIX="/a", WALG_S3_PREFIX="s3://b") == {"archive": "s3://b"}
-    for name in "WALG_S3_SEE WALG_LIBSODUIM_KEY WALG_PGP_KEY WALG_CSE_KMS_ID WALG_AZ_PREFIX WALE_GS_PREFIX".split():
+    for name in "WALG_S3_SEE WALG_LIBSODUIM_KEY WALG_PGP_KEY WALG_CSE_KMS_ID WALG_OSS_PREFIX WALE_SWIFT_PREFIX".split():
         stderr = bare_as_wal_g("backup-list", env={"WALG_FILE_PREFIX": workdir, name: "x"}, expect=1).stderr
         assert name in stderr
 
@@ -162,3 +163,50 @@ def test_minus_one_locks_nothing(walc, archive, wal):
     with FaultProxy(archive.minio) as proxy:
         walc.using(archive.via(proxy.endpoint))("wal-push", wal.path(wal.names[0]), env={"S3_RETENTION_PERIOD": "-1"})
         assert wal_key(wal.names[0]) in archive and "x-amz-object-lock-mode" not in proxy.seen("PUT")[-1].headers
+
+
+def test_no_spelling_of_a_stores_setting_is_passed_over(bare_as_wal_g, workdir):
+    """Each either shows among the settings in force or is refused, however it is given."""
+    def outcome(*options, **env):
+        result = bare_as_wal_g("check", "--settings", "--archive=s3://bucket", *options, env=env, expect=(0, 1))
+        return result.stdout + result.stderr.partition("ERROR")[2]
+
+    for bare, value in {
+        "S3_REQUEST_ADDITIONAL_HEADERS": "a:b", "S3_ENDPOINT_SOURCE": "http://127.0.0.1:1", "AWS_DUAL_STACK": "true",
+        "S3_USE_YC_SESSION_TOKEN": "true", "S3_USE_LIST_OBJECTS_V1": "true", "S3_STORAGE_CLASS": "COLD",
+    }.items():
+        for name in (bare, f"WALG_{bare}", f"WALE_{bare}"):
+            flag = "--" + name.lower().replace("_", "-")
+            (workdir / "walg.json").write_text(json.dumps({name: value}))
+            assert name in outcome(**{name: value}) and name in outcome("--config=walg.json")
+            assert flag[2:] in outcome(flag, value)
+
+
+def test_names_for_levels_and_sockets_are_translated(bare_as_wal_g):
+    assert given(bare_as_wal_g, WALG_ZSTD_LEVEL="better", WALG_FILE_PREFIX="/a") == {
+        "archive": "/a", "compression-level": "7"}
+    socket = {"WALG_FILE_PREFIX": "/a", "PGHOST": "/run/pg/.s.PGSQL.5433", "PGPORT": "5432"}
+    assert given(bare_as_wal_g, **socket) == {"archive": "/a", "host": "/run/pg", "port": "5433"}
+    assert given(bare_as_wal_g, "--port=1", **socket)["port"] == "1"
+
+
+@pytest.mark.parametrize("mode", ["INDIVIDUAL", "BULK"])
+def test_the_times_of_wal_files_are_stored_beside_them(as_wal_g, walc, archive, record_wal, mode):
+    wal = record_wal(16, 1)
+    tool = as_wal_g.with_env(WALG_UPLOAD_WAL_METADATA=mode)
+    node = Node(tool, wal)
+    series = wal.names[:next(i for i, name in enumerate(wal.names) if name.endswith("F")) + 1]
+    for name in series:
+        os.utime(node.pg_wal / name, (0, 1_700_000_000.5))
+    for name in series:
+        tool("wal-push", f"pg_wal/{name}", cwd=node.data)
+        if name == series[0]:
+            (node.pg_wal / name).unlink()
+    note = {"created_time": "2023-11-14T22:13:20.5Z", "date_fmt": "%Y-%m-%dT%H:%M:%S.%fZ"}
+    if mode == "INDIVIDUAL":
+        assert [json.loads(archive.get(f"wal_005/{name}.json")) for name in series] == [{name: note} for name in series]
+    else:
+        notes = json.loads(archive.get(f"wal_005/{series[0][:-1]}.json"))
+        assert list(notes) == series and [notes[name] == note for name in series] == [False] + [True] * len(series[1:])
+    [timeline] = tool("wal-show", "--detailed-json").json
+    assert timeline["status"] == "OK" and timeline["start_segment"] == series[0]

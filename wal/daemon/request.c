@@ -9,6 +9,7 @@
 #include "base/mem.h"
 #include "base/task.h"
 #include "base/text.h"
+#include "postgres/lsn.h"
 
 #define TICK_MILLISECONDS 100
 
@@ -81,6 +82,9 @@ err *daemon_request_read(int connection, daemon_request *out)
     if (got < length)
         return malformed("it is cut short");
     out->type = (char)head[0];
+    /* The walg_archive module always sends a segment's length, so rubbish follows a shorter name's end. */
+    if (out->type == DAEMON_PUSH && length == SEGMENT_NAME_LENGTH)
+        length = strnlen((const char *)body, length);
     if (out->type == DAEMON_PUSH)
         return take_text(body, length, &out->name);
     return out->type == DAEMON_FETCH ? parse_fetch(body, length, out) : NULL;

@@ -8,8 +8,10 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
+#include "postgres/pg_wal.h"
 #include "wal/daemon/request.h"
-#include "wal/hooks/hooks.h"
+#include "wal/hooks/counted_push.h"
 
 #define TICK_MILLISECONDS 100
 
@@ -58,13 +60,43 @@ static char *resolve(const daemon_host *host, const char *path)
     return *path == '/' ? str_copy(path) : path_join(host->data_directory, path);
 }
 
+static err *push_file(const daemon_host *host, const char *path)
+{
+    TRY(hook_push_counted(&host->hooks, path));
+    host->counters->pushes++;
+    return NULL;
+}
+
+/* Adds the paths of the files that wait for the archiver, and whose names continue this segment's. */
+static err *find_longer_names(const char *segment_path, strings *paths)
+{
+    AUTO_FREE char *folder = wal_file_beside(segment_path, "archive_status");
+    AUTO_STRINGS strings marks = {0};
+    TRY(err_ignore(ERR_NOT_FOUND, dir_list(folder, &marks)));
+    VEC_EACH (mark, &marks) {
+        if (!text_starts_with(*mark, path_base(segment_path)) || !text_ends_with(*mark, ".ready"))
+            continue;
+        *strrchr(*mark, '.') = '\0';
+        strings_add(paths, wal_file_beside(segment_path, *mark));
+    }
+    return NULL;
+}
+
+/*
+ * WAL-G's walg_archive module cuts every name to a segment's length, so a .backup or .partial file arrives
+ * under its segment's name. The server offers files in the order of their names. So if that segment is not
+ * waiting itself, those that it stands for are pushed, and the segment too if it is there.
+ */
 static err *push(const daemon_host *host, const daemon_request *request)
 {
     AUTO_FREE char *relative = str_format("%s%s", strchr(request->name, '/') ? "" : "pg_wal/", request->name);
     AUTO_FREE char *path = resolve(host, relative);
-    TRY(hook_push(&host->hooks, path));
-    host->counters->pushes++;
-    return NULL;
+    AUTO_STRINGS strings meant = {0};
+    if (strlen(request->name) == SEGMENT_NAME_LENGTH && !wal_file_is_ready(path))
+        TRY(find_longer_names(path, &meant));
+    VEC_EACH (longer, &meant)
+        TRY(push_file(host, *longer));
+    return meant.count == 0 || file_exists(path) ? push_file(host, path) : NULL;
 }
 
 /*

@@ -8,7 +8,8 @@
  * 2. It is whole in the server's pg_wal: "absent", since the server looks there next.
  * 3. Its tails (wal/objects/tails.h) cover all of it: they are served.
  * 4. wal/timeline/gaps.h finds it lost or expired, or a later timeline that the server means to follow needs
- *    it: recovery stops, unless --accept-gap was given.
+ *    it: recovery stops, unless --accept-gap was given or the WAL of the permanent backup that the server
+ *    was started from ends here (wal/hooks/kept_backup.h).
  * 5. Its tails hold more than pg_wal does: they are served, to a standby only if it follows tails.
  * 6. It is a timeline's first segment and pg_wal lacks it: the parent's WAL is served up to the fork.
  * 7. Otherwise it is absent.
@@ -26,6 +27,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "postgres/pg_wal.h"
+#include "wal/hooks/kept_backup.h"
 #include "wal/objects/expired.h"
 #include "wal/objects/role.h"
 #include "wal/objects/tail_assembly.h"
@@ -60,13 +62,20 @@ struct missing_file {
     bool found;
 };
 
+static char *path_in_pg_wal(const missing_file *m, const char *name)
+{
+    AUTO_FREE char *data_directory = wal_destination_data_directory(m->request->destination);
+    return dir_has(data_directory, "pg_wal") ? str_format("%s/pg_wal/%s", data_directory, name)
+                                             : wal_file_beside(m->request->destination, name);
+}
+
 /*
  * Opens a segment that the server has streamed, or an operator has put, into pg_wal. -1 if it is absent or
  * has another segment's header, as a recycled file does.
  */
 static int open_in_pg_wal(const missing_file *m, const char *name)
 {
-    AUTO_FREE char *path = wal_file_beside(m->request->destination, name);
+    AUTO_FREE char *path = path_in_pg_wal(m, name);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     wal_name parsed;
     segment_header header;
@@ -154,7 +163,7 @@ static void add_listed_wal(const missing_file *m, timeline_tree *tree, lsn start
 /* Whether `restore` has planned this recovery, and so chosen its timeline and its end. `end` may be NULL. */
 static bool is_planned_recovery(const missing_file *m, lsn *end)
 {
-    AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
+    AUTO_FREE char *data_directory = wal_destination_data_directory(m->request->destination);
     AUTO_ROLE server_role role = {0};
     err_free(role_read(data_directory, &role));
     if (end)
@@ -240,7 +249,7 @@ static err *refuse_unreachable_descendant(const missing_file *m, const history *
         return NULL;
     /* The server fetches the history of each timeline that it means to follow. */
     timeline_id id = history_timeline(descendant);
-    AUTO_FREE char *fetched = wal_file_beside(m->request->destination, history_name(id).text);
+    AUTO_FREE char *fetched = path_in_pg_wal(m, history_name(id).text);
     AUTO_WAL_OBJECTS wal_objects first = {0};
     AUTO_TAILS tail_list tails = {0};
     if (!file_exists(fetched))
@@ -352,6 +361,22 @@ static err *load_relevant_timelines(missing_file *m, timeline_tree *tree)
     return NULL;
 }
 
+/* Takes over the `gap`. `restore` has chosen its own end, and a standby would never get further. */
+static err *excuse_after_permanent_backup(const missing_file *m, uint32_t size, err *gap)
+{
+    AUTO_FREE char *data_directory = wal_destination_data_directory(m->request->destination);
+    AUTO_FREE char *backup = NULL;
+    if (!err_is(gap, ERR_CORRUPT) || err_object(gap) || m->is_standby || is_planned_recovery(m, NULL))
+        return gap;
+    log_and_free(LOG_WARNING,
+                 kept_backup_ending_at(m->archive, data_directory, &m->name, size, &m->following, &backup));
+    if (backup)
+        log_warning("recovery ends with the permanent backup %s, since the WAL after it has been deleted; "
+                    "later commits are only in newer backups",
+                    backup);
+    return err_ignore_if(backup != NULL, gap);
+}
+
 static err *resolve_segment(missing_file *m)
 {
     if (m->in_pg_wal == LOCAL_WHOLE)
@@ -361,7 +386,7 @@ static err *resolve_segment(missing_file *m)
         TRY(find_tails(m));
     AUTO_TIMELINE_TREE timeline_tree tree = {0};
     TRY(load_relevant_timelines(m, &tree));
-    return resolve_with_tree(m, &tree);
+    return excuse_after_permanent_backup(m, tree.segment_size, resolve_with_tree(m, &tree));
 }
 
 static err *serve_inferred_history(missing_file *m, const history *h)

@@ -6,22 +6,29 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "postgres/lsn.h"
 #include "postgres/pg_wal.h"
 #include "wal/worker/protocol.h"
 
 #define ABSENT_SIGN '-'
 
+bool fetch_is_for_rewind(const char *destination)
+{
+    AUTO_FREE char *folder = path_parent(destination);
+    return text_equal(path_base(folder), "pg_wal") && !text_starts_with(path_base(destination), "RECOVERY");
+}
+
 /* The file that names the failed segment. Stays NULL unless a standby asks for a segment. */
 static err *find_note(const worker_config *config, const fetch_request *request, wal_name *name, char **path)
 {
     if (!wal_name_parse(request->name, name) || name->kind != WAL_SEGMENT ||
-        !wal_file_is_of_standby(request->destination))
+        !wal_file_is_of_standby(request->destination) || fetch_is_for_rewind(request->destination))
         return NULL;
     AUTO_FREE char *directory = NULL;
-    AUTO_FREE char *destination = path_absolute(request->destination);
+    AUTO_FREE char *server = wal_destination_data_directory(request->destination);
     TRY(worker_private_directory(config, &directory));
-    *path = str_format("%s/%016" PRIx64 ".failed", directory, hash64(destination, strlen(destination), 0));
+    *path = str_format("%s/%016" PRIx64 ".failed", directory, hash64(server, strlen(server), 0));
     return NULL;
 }
 

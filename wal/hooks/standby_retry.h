@@ -17,3 +17,6 @@
 MUST_USE err *standby_refuse_fallback(const worker_config *config, const fetch_request *request,
                                       bool *is_absent);
 void standby_note_outcome(const worker_config *config, const fetch_request *request, bool failed, bool found);
+
+/* Whether the file goes into pg_wal under its own name, as for pg_rewind, so that no server waits for it. */
+bool fetch_is_for_rewind(const char *destination);
