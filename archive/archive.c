@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/mirrors.h"
 #include "archive/policy.h"
 #include "archive/state.h"
 #include "base/path.h"
@@ -39,6 +40,7 @@ err *archive_open_on(engine *shared, const archive_config *config, archive **out
                       .owns_engine = !shared,
                       .keys = keys,
                       .main = main,
+                      .mirrors.lock = PTHREAD_MUTEX_INITIALIZER,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
     policy_attach(main);
     bool has_hint = config->likely_compression && !config->policy.own[POLICY_COMPRESSION];
@@ -52,6 +54,7 @@ void archive_close(archive *a)
 {
     if (!a)
         return;
+    mirrors_close(a);
     if (a->parent != a->main)
         archive_close(a->parent);
     if (a->owns_engine)
@@ -63,6 +66,7 @@ void archive_close(archive *a)
     keyring_free(&a->keys);
     branch_record_free(&a->branch);
     free(a->branch_name);
+    free(a->mirrors.own_config);
     free(a);
 }
 

@@ -21,7 +21,31 @@
 /* The 24 digits in a backup's name; empty if it has none. */
 label backup_name_segment(const char *name);
 
+typedef struct archive_config archive_config;
+
+/* Reads a mirror's settings file. `*loaded` holds the strings of `out`, and is to be freed after a failure
+ * too. */
 typedef struct {
+    err *(*read)(const char *file, const archive_config *first, archive_config *out, void **loaded);
+    void (*free)(void *loaded);
+} mirror_file_reader;
+
+/* One of WAL-G's failover storages. */
+typedef struct {
+    const char *name;
+    const archive_config *config;
+} failover_storage;
+
+/* What archive/mirrors.h needs. The mirrors themselves are an entry of the policy. */
+typedef struct {
+    const mirror_file_reader *reader;
+    const char *runtime_directory; /* for archive/outages.h; NULL is /tmp */
+    const failover_storage *failover;
+    size_t failover_count;
+    bool is_alone; /* it is opened without its mirrors and failover storages */
+} mirror_settings;
+
+struct archive_config {
     store_config store;
     engine_config engine;
     const char *compression; /* a codec's name; NULL is zstd */
@@ -31,7 +55,8 @@ typedef struct {
     keyring_config encryption;
     const char *branch;       /* NULL or empty for the main archive */
     const char *wal_metadata; /* see wal/objects/wal_metadata.h; may be NULL */
-} archive_config;
+    mirror_settings mirrors;
+};
 
 /* In an archive that only WAL-G has written, a member that cannot be learned is 0. */
 typedef struct {

@@ -244,7 +244,7 @@ json_t *policy_to_pass_on(const json_t *record, const archive_config *from, cons
     AUTO_POLICY policy_in_force wanted = policy_resolve(&to->policy, json_incref((json_t *)record));
     EACH_POLICY_ENTRY (entry) {
         const char *name = policy_entry_name(entry), *own = to->policy.own[entry];
-        if (!wanted.text[entry])
+        if (!wanted.text[entry] || policy_entry_is_about_mirrors(entry))
             json_object_del(entries, name);
         else if (own && policy_has_a_say(record, entry) && policy_can_hold(to, entry))
             json_object_set_new(entries, name, json_text(own));

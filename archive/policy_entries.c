@@ -34,6 +34,8 @@ static const char *const names[POLICY_ENTRY_COUNT] = {
     [POLICY_COMPRESSION_LEVEL] = "compression-level",
     [POLICY_DELTA_MAX_STEPS] = "delta-max-steps",
     [POLICY_DELTA_ORIGIN] = "delta-origin",
+    [POLICY_MIRRORS] = "mirrors",
+    [POLICY_MIRROR_ADDRESSES] = "mirror-addresses",
 };
 
 const char *policy_entry_name(policy_entry entry)
@@ -65,6 +67,11 @@ static bool is_rule_for_backups(policy_entry entry)
 static bool is_about_sse(policy_entry entry)
 {
     return entry == POLICY_SSE || entry == POLICY_SSE_KMS_KEY;
+}
+
+bool policy_entry_is_about_mirrors(policy_entry entry)
+{
+    return entry == POLICY_MIRRORS || entry == POLICY_MIRROR_ADDRESSES;
 }
 
 bool policy_entries_belong_together(policy_entry a, policy_entry b)
@@ -111,6 +118,9 @@ static bool host_limits_backups(const host_policy *host)
 
 bool policy_outranks_fallback(const json_t *record, policy_entry matter)
 {
+    /* Otherwise a mirror that was taken out of the policy would come back. */
+    if (policy_entry_is_about_mirrors(matter))
+        return record != NULL;
     EACH_POLICY_ENTRY (entry)
         if (is_rule_for_backups(matter) && is_rule_for_backups(entry) &&
             rule_is_on(policy_stored_text(record, entry)))

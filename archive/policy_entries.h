@@ -21,6 +21,8 @@ typedef enum {
     POLICY_COMPRESSION_LEVEL,
     POLICY_DELTA_MAX_STEPS,
     POLICY_DELTA_ORIGIN,
+    POLICY_MIRRORS,
+    POLICY_MIRROR_ADDRESSES, /* of those that are named by a settings file, which a new node may lack */
     POLICY_ENTRY_COUNT,
 } policy_entry;
 
@@ -30,6 +32,8 @@ typedef enum {
 /* An entry has the name of the setting that outranks it. */
 const char *policy_entry_name(policy_entry entry);
 bool policy_entry_named(const char *name, policy_entry *out);
+/* These describe one archive, and are passed on to no other. */
+bool policy_entry_is_about_mirrors(policy_entry entry);
 /* Whether the two make sense only together, as the retention rules do. */
 bool policy_entries_belong_together(policy_entry a, policy_entry b);
 
@@ -60,7 +64,8 @@ const char *policy_stored_text(const json_t *record, policy_entry entry);
 bool policy_has_a_say(const json_t *record, policy_entry matter);
 /*
  * Whether the record overrides a host's fallback for this entry. That is as above, except that the archive's
- * rule for keeping backups does not override a fallback for a different such rule.
+ * rule for keeping backups does not override a fallback for a different such rule. Any record
+ * overrides a fallback for the mirrors.
  */
 bool policy_outranks_fallback(const json_t *record, policy_entry matter);
 /* Leaves `out` alone if the entry is not set. */

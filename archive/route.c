@@ -15,6 +15,7 @@ archive *archive_open_branch(archive *main, const char *name)
                    .likely_codec = main->likely_codec,
                    .main = main,
                    .branch_name = str_copy(name),
+                   .mirrors.lock = PTHREAD_MUTEX_INITIALIZER,
                    .lock = PTHREAD_MUTEX_INITIALIZER};
     return a;
 }

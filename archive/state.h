@@ -35,6 +35,17 @@ struct archive {
         double known_until;
     } policy;
 
+    /* See archive/mirrors.c. */
+    struct {
+        pthread_mutex_t lock; /* guards `met` */
+        VEC(struct mirror *) met;
+        struct mirror *opened_as;     /* NULL unless it is another archive's mirror */
+        archive_config *own_config;   /* see `archive_open_apart` */
+        _Atomic uint64_t noted_after; /* one more than the version of the policy whose list is in the note */
+        _Atomic double has_record_until;
+        _Atomic instant since;
+    } mirrors;
+
     /* See `wal_object_keep`. */
     label kept_name;
     int kept_fd;

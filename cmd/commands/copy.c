@@ -1,8 +1,6 @@
 #include <inttypes.h>
-#include <string.h>
-#include <sys/stat.h>
 
-#include "base/text.h"
+#include "archive/mirror_list.h"
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
 #include "upkeep/copy/copy.h"
@@ -33,17 +31,10 @@ static const option options[] = {
 /* `file` holds the strings of `out` if the place is a settings file. */
 static err *resolve(const char *place, const settings_values *own, settings *file, archive_config *out)
 {
-    static const char *const like_files[] = {".conf", ".json", ".yaml", ".yml", ".env", NULL};
-    struct stat status;
     *out = own->archive;
     if (!place)
         return NULL;
-    /* A mistyped file's name must not start an archive in a directory of that name. */
-    const char *extension = strrchr(place, '.');
-    bool is_file =
-        *place == '/' && (stat(place, &status) == 0 ? !S_ISDIR(status.st_mode)
-                                                    : extension && text_among(extension, like_files));
-    if (!is_file) {
+    if (!place_is_settings_file(place)) {
         out->store.location = place;
         return NULL;
     }

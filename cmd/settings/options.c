@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cmd/settings/other_archives.h"
 #include "storage/store.h"
 
 /* No shell has expanded "~" in a file, or after "=". */
@@ -48,6 +49,8 @@ static err *store_text(const option *o, const char *text, const char **field, st
         return err_new(ERR_INVALID, "it is empty; is a shell variable not set?");
     if (o->type == OPTION_LOCATION)
         TRY(normalise_location(text, &value));
+    else if (o->type == OPTION_MIRRORS)
+        TRY(mirrors_normalise(text, &value));
     else if (o->type == OPTION_CHOICE)
         TRY(normalise_choice(o, text, &value));
     else

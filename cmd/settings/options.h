@@ -13,6 +13,7 @@ typedef enum {
     OPTION_TEXT,     /* const char * */
     OPTION_PATH,     /* const char *, made absolute */
     OPTION_LOCATION, /* const char *, a store's URL or absolute path */
+    OPTION_MIRRORS,  /* const char *, a list of those or of settings files */
     OPTION_CHOICE,   /* const char *, one of the words in `value`, in lower case */
     OPTION_NUMBER,   /* unsigned */
     OPTION_SIZE,     /* uint64_t */

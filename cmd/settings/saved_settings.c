@@ -71,6 +71,16 @@ static void save_policy_entry(const saving *how, policy_entry entry, buf *out)
     const archive_config *config = &how->settings->values.archive;
     const char *name = policy_entry_name(entry), *own = config->policy.own[entry];
     bool is_stored = policy_has_a_say(how->record, entry);
+    if (policy_entry_is_about_mirrors(entry)) {
+        /* They are needed just when the policy cannot be read, so they are saved though it holds them. */
+        const char *stored = policy_stored_text(how->record, entry);
+        const char *known = how->record ? stored : config->policy.fallback[entry];
+        if (own && !text_equal(own, stored))
+            config_file_append(out, name, own);
+        else if (known)
+            config_file_append(out, label_of(FALLBACK_PREFIX "%s", name).text, known);
+        return;
+    }
     if (own && (!how->knows_policy || !policy_can_hold(config, entry) ||
                 (is_stored && !archive_agrees(how, entry)))) {
         config_file_append(out, name, own);

@@ -17,6 +17,7 @@
 #include "base/statsd.h"
 #include "cmd/settings/config_file.h"
 #include "cmd/settings/config_places.h"
+#include "cmd/settings/other_archives.h"
 #include "cmd/settings/setting_names.h"
 #include "cmd/settings/wal_g.h"
 
@@ -397,6 +398,7 @@ static err *fill_values(settings *s)
     }
     fill_host_policy(s, &fingerprint);
     add_usual_aws_files(s);
+    mirrors_attach_settings(s);
     s->values.worker.files = &s->content_files;
     s->values.worker.archive = &s->values.archive;
     s->values.worker.settings_hash = hash64(fingerprint.data, fingerprint.length, 0);

@@ -59,6 +59,7 @@ typedef struct {
     const char *keep_window, *keep_wal;
     unsigned delta_max_steps;
     const char *delta_origin;
+    const char *mirrors, *mirror_addresses;
 } settings_values;
 
 /* In a file, before the name of a policy's entry: the value counts only while the archive has none. */

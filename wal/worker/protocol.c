@@ -11,21 +11,11 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/private_directory.h"
 
 err *worker_private_directory(const worker_config *config, char **path)
 {
-    const char *shared = config->runtime_directory ? config->runtime_directory : "/tmp";
-    AUTO_FREE char *own = str_format("%s/wal-c-%u", shared, (unsigned)geteuid());
-    struct stat status;
-    if (lstat(own, &status) != 0) {
-        TRY(dir_create_all(own));
-        if (lstat(own, &status) != 0)
-            return err_errno("examine \"%s\"", own);
-    }
-    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077))
-        return err_new(ERR_DENIED, "\"%s\" is not a directory private to this user", own);
-    *path = str_copy(own);
-    return NULL;
+    return private_directory(config->runtime_directory, path);
 }
 
 err *worker_socket_path(const worker_config *config, const char *wal_directory, char **path)
