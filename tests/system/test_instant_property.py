@@ -101,5 +101,10 @@ def test_the_same_with_the_library_under_the_sanitizers(instant, valve, walc):
         pytest.skip("wal-c has a runtime of its own, and inherits the server's")
     sanitized = build_mutant(walc, [], ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"])
     runtime = processes.run("gcc", "-print-file-name=libasan.so").stdout.strip()
+    # Left alone, ASan starts at the first malloc. With Debian's libraries that comes inside bindtextdomain, whose lock
+    # the start then spoils, and the server hangs. An empty sanitized library that is initialised first avoids that.
+    starter = walc.cwd / "start-asan.so"
+    (source := starter.with_suffix(".c")).write_text("int unused;\n")
+    processes.run("gcc", "-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst", "-o", starter, source)
     options = walc.env["ASAN_OPTIONS"] + ":detect_leaks=0:detect_stack_use_after_return=0"
-    play(instant, valve, sanitized.with_env(LD_PRELOAD=runtime, ASAN_OPTIONS=options), FIRST_SEED)
+    play(instant, valve, sanitized.with_env(LD_PRELOAD=f"{runtime} {starter}", ASAN_OPTIONS=options), FIRST_SEED)
