@@ -29,7 +29,7 @@ NEWEST_ON_CONDA_FORGE=18
 # What such a server needs in newer versions than a stable Debian has.
 UNSTABLE_LIBRARIES=(libc6 libstdc++6 libgcc-s1 libldap2 libsasl2-2 liburing2 libxml2-16 libssl3t64 libnuma1)
 
-# unstable_apt FOLDER PROGRAM ARGUMENT...: runs apt with FOLDER for its sources and state, so the machine's stay as they are.
+# unstable_apt FOLDER PROGRAM ARGUMENT...: runs apt on FOLDER's sources and state, not on the machine's.
 unstable_apt() {
     "$2" -qq -o "Dir::Etc::SourceList=$1/sources.list" -o "Dir::Etc::SourceParts=$1/none" \
         -o "Dir::State::Lists=$1/lists" -o "Dir::State::Status=$1/status" -o "Dir::Cache=$1" \
@@ -41,7 +41,8 @@ unstable_unpack() {
     local major=$1 prefix=$2 state=$2/apt mirror icu release file loader libraries
     # shellcheck disable=SC2016
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
-    [[ -n $mirror ]] || die "apt knows no Debian mirror; PostgreSQL $major needs Debian and \`apt-get update\`, or PG_BINDIRS"
+    [[ -n $mirror ]] ||
+        die "apt knows no Debian mirror; PostgreSQL $major needs Debian and \`apt-get update\`, or PG_BINDIRS"
     mkdir -p "$state"/{none,lists/partial} && cd "$state" && touch status || return
     printf "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] %s %s main\n" \
         "$mirror" sid "$mirror" experimental >sources.list

@@ -125,6 +125,7 @@ const host_setting host_settings[] = {
 
     /* Text that means the same on every host. */
     {"application_name"},
+    {"auto_explain.log_extension_options"},
     {"backtrace_functions"},
     {"basebackup_to_shell.required_role"},
     {"bonjour_name"},

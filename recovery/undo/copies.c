@@ -13,16 +13,19 @@
     "('DateStyle', 'ISO'), ('IntervalStyle', 'postgres'), ('extra_float_digits', '3'), "                     \
     "('bytea_output', 'hex'), ('xmloption', 'content'), ('array_nulls', 'on'), "                             \
     "('quote_all_identifiers', 'off'), ('escape_string_warning', 'off')"
+/* PostgreSQL 19 has no escape_string_warning. */
+#define THAT_EXIST " WHERE current_setting(name, true) IS NOT NULL"
 #define PREPARE_SESSION                                                                                      \
     "SELECT count(set_config(name, value, false)) FROM (VALUES " TEXT_FORMATS ", ('jit', 'off'), "           \
     "('row_security', 'off'), ('temp_file_limit', '-1'), ('temp_tablespaces', ''), ('work_mem', '8MB'), "    \
     "('enable_tidscan', 'on'), ('enable_nestloop', 'on'), ('max_parallel_workers_per_gather', '0'), "        \
-    "('default_table_access_method', 'heap')) AS settings (name, value)"
+    "('default_table_access_method', 'heap')) AS settings (name, value)" THAT_EXIST
 /* pg_dump leaves the last two as the database has them, so we do too. */
 #define LIST_TEXT_SETTINGS                                                                                   \
     "SELECT string_agg(format(E'SET LOCAL %s = %L;\\n', name, value), '') FROM (VALUES " TEXT_FORMATS ", "   \
     "('lc_monetary', current_setting('lc_monetary')), "                                                      \
-    "('standard_conforming_strings', current_setting('standard_conforming_strings'))) AS s (name, value)"
+    "('standard_conforming_strings', current_setting('standard_conforming_strings'))) AS s (name, "          \
+    "value)" THAT_EXIST
 
 err *copies_open(const char *parent, copies *c)
 {

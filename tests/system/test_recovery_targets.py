@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 
@@ -47,6 +48,7 @@ def test_every_target_with_and_without_before(cluster, clusters, walc):
     cluster.sql("SELECT pg_create_restore_point('it''s twice')")
     second = insert(cluster, 2)
     point_end = cluster.value("SELECT pg_create_restore_point('it''s twice')")
+    point_end = re.sub("/0+", "/", point_end)  # PostgreSQL 19 pads an LSN with zeros.
     cluster.switch_wal()
     with contextlib.closing(cluster.connect()) as connection, connection.cursor() as cursor:
         cursor.execute("BEGIN; INSERT INTO t VALUES (-1) RETURNING txid_current()")

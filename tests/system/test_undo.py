@@ -105,7 +105,8 @@ def test_names_and_values_stay_text_and_nothing_fires(primary, walc):
         f"CREATE RULE always AS ON INSERT TO {ODD}.{ODD} DO INSTEAD INSERT INTO fired VALUES (1)",
         f"ALTER TABLE {ODD}.{ODD} ENABLE ALWAYS RULE always, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
         f"ALTER TABLE {ODD}.{ODD} OWNER TO keeper; ALTER TABLE {ODD}.gone OWNER TO keeper",
-        f"ALTER DATABASE \"{db}\" SET standard_conforming_strings = off",
+        # PostgreSQL 19 allows only "on".
+        f"ALTER DATABASE \"{db}\" SET standard_conforming_strings = {primary.postgres.major >= 19}",
         f"ALTER DATABASE \"{db}\" SET xmloption = document",
         db=db,
     )

@@ -282,6 +282,7 @@ static void join_versions(catalog_changes *changes)
         if (last && compare_objects(last, change) == 0) {
             last->exists = change->exists;
             last->after = change->after;
+            last->last_position = change->position;
         } else {
             changes->items[count++] = *change;
         }

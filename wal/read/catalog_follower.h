@@ -9,6 +9,7 @@ typedef struct {
     lsn position; /* 0 for a row that the backup showed to be uncommitted */
     bool existed, exists;
     catalog_row before, after; /* the first and the last version; the same if there was only one */
+    lsn last_position;         /* of the last version; 0 if there was only one */
 } catalog_change;
 typedef VEC(catalog_change) catalog_changes;
 

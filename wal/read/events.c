@@ -20,12 +20,15 @@ static bool is_new(const committed_transaction *t, const tally *done)
     return change && !change->existed;
 }
 
-/* Whether it made the table and dropped it again. */
+/*
+ * Whether it made the table and dropped it again. A rewrite does that too, but first hands the file to the
+ * real table. Until then, a change to the file is REPACK CONCURRENTLY repeating another transaction's.
+ */
 static bool is_scratch(const committed_transaction *t, const tally *done)
 {
     VEC_EACH (change, &t->changes)
         if (!change->existed && !change->exists && change->before.node == done->file.node)
-            return !catalog_row_rewritten_table(&change->before);
+            return !catalog_row_rewritten_table(&change->before) || done->last_change < change->last_position;
     return false;
 }
 

@@ -53,12 +53,13 @@ static tally *tally_for(chunk_findings *found, uint32_t xid, relation_id file)
     return VEC_LAST(&found->work);
 }
 
-static void count_change(tally *t, heap_change *change)
+static void count_change(tally *t, heap_change *change, lsn position)
 {
     bool is_update = change->action == HEAP_UPDATES || change->action == HEAP_MOVES_AWAY;
     t->growth += (int64_t)change->new_count - (change->action != HEAP_INSERTS);
     if (is_update || change->action == HEAP_DELETES) {
         *(is_update ? &t->updated : &t->deleted) += 1;
+        t->last_change = position;
         t->repeats +=
             change->old.block == t->last_written.block && change->old.place == t->last_written.place;
         t->farthest = (row_address){MAX(t->farthest.block, change->old.block),
@@ -92,7 +93,7 @@ static void note_pages(chunk_findings *found, const wal_record *record, const re
             tally_for(found, record->xid, b->at.relation)->growth += copied_rows(b);
     }
     if (record->xid && heap_change_parse(record, contents, &change))
-        count_change(tally_for(found, record->xid, change.relation), &change);
+        count_change(tally_for(found, record->xid, change.relation), &change, record->start);
 }
 
 static const record_contents *heap_contents(const wal_record *record, record_contents *room)
@@ -190,6 +191,7 @@ static void join_tallies(tallies *work)
         sum->deleted += t->deleted;
         sum->updated += t->updated;
         sum->repeats += t->repeats;
+        sum->last_change = MAX(sum->last_change, t->last_change);
         sum->growth += t->growth;
         sum->farthest = (row_address){MAX(sum->farthest.block, t->farthest.block),
                                       MAX(sum->farthest.place, t->farthest.place)};

@@ -11,6 +11,7 @@ typedef struct {
     uint64_t deleted, updated;
     uint64_t repeats; /* changes to the row that it had just written */
     int64_t growth;   /* in rows */
+    lsn last_change;  /* the record that last deleted or updated a row */
     row_address last_written;
     row_address farthest; /* the highest block and the highest place of the rows that it changed */
     bool created, drops_database;
