@@ -73,16 +73,20 @@ static err *prepare(backup_run *run)
 {
     const origin *o = &run->origin;
     TRY(origin_open(run->archive, &run->request->origin, &run->origin));
-    if (!o->is_standby && !o->archives && !run->request->with_wal)
+    bool would_lack_wal = !o->is_standby && !o->archives && !run->request->with_wal;
+    if (would_lack_wal && !run->request->with_wal_if_unarchived)
         return err_hint(
             err_new(ERR_INVALID, "archive_mode is off, and a backup cannot be restored without its WAL"),
             "run `wal-c init`, then restart the server; or add --with-wal");
+    if (would_lack_wal)
+        log_warning("archive_mode is off, so the backup brings its own WAL, and restores nothing later");
     TRY(choice_check_origin(&run->choice, o));
     TRY(RUN_TOGETHER(run, claim_archive, list_unfinished));
     TRY(choice_apply_policy(&run->choice, run->archive, o, &run->result->reason));
     const session *server = o->server ? o->server : replication_session(o->access.walsender);
-    return run->request->with_wal ? own_wal_open(run->archive, server, o->server, o->archives, &run->wal)
-                                  : NULL;
+    return run->request->with_wal || would_lack_wal
+               ? own_wal_open(run->archive, server, o->server, o->archives, &run->wal)
+               : NULL;
 }
 
 /* A timeline whose history file is gone counts as having no ancestors. */
@@ -406,7 +410,9 @@ static err *store_everything(backup_run *run)
     const origin *o = &run->origin;
     return wal_wait_for(&(wal_wait){run->archive, o->server, o->kind == ORIGIN_LOCAL ? o->files.root : NULL,
                                     backup->from_standby, &run->final_history, o->cluster.segment_size,
-                                    run->request->wal_timeout, o->kind == ORIGIN_SQL ? &o->files : NULL},
+                                    run->request->wal_timeout, o->kind == ORIGIN_SQL ? &o->files : NULL,
+                                    run->request->wal_limit,
+                                    o->server ? NULL : replication_session(o->access.walsender)},
                         backup->start, backup->finish);
 }
 

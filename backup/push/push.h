@@ -7,12 +7,14 @@
 typedef struct {
     origin_request origin;
     double wal_timeout; /* seconds */
+    double wal_limit;   /* seconds, however the archiver progresses; 0 is none */
     bool permanent;
     const json_t *user_data; /* may be NULL */
     bool spread_checkpoint;
     uint64_t part_size; /* 0 for the largest */
     bool no_resume;
-    bool with_wal; /* stream the WAL that it needs instead of waiting for the archiver */
+    bool with_wal;               /* stream the WAL that it needs instead of waiting for the archiver */
+    bool with_wal_if_unarchived; /* the same, but only from a primary whose archive_mode is off */
     backup_wishes wishes;
 } backup_request;
 

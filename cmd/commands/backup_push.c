@@ -127,6 +127,10 @@ static err *run(invocation *call)
     from->settings_path = call->settings.file;
     from->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
+    request->with_wal_if_unarchived = called_as_wal_g();
+    request->wal_limit = call->settings.values.stop_backup_timeout;
+    if (request->wal_limit > 0 && !settings_is_given(&call->settings, "wal-timeout"))
+        request->wal_timeout = request->wal_limit;
     if (request->part_size > PART_BYTES)
         return err_new(ERR_INVALID, "--part-size can be at most 1GB");
     request->spread_checkpoint = text_equal(given->checkpoint, "spread");

@@ -3,7 +3,7 @@
 #include "cmd/cli/command.h"
 #include "postgres/pg_wal.h"
 #include "recovery/configure/recovery_end.h"
-#include "wal/hooks/hooks.h"
+#include "wal/hooks/counted_push.h"
 
 typedef struct {
     const char *path;
@@ -23,7 +23,7 @@ static err *run(invocation *call)
         AUTO_FREE char *data_directory = wal_file_data_directory(path);
         log_and_free(LOG_WARNING, recovery_end_if_missed(data_directory));
     }
-    return hook_push(&call->settings.values.worker, path);
+    return hook_push_counted(&call->settings.values.worker, path);
 }
 
 const command wal_push_command = {

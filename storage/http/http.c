@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/statsd.h"
 #include "base/task.h"
 #include "base/text.h"
 #include "storage/http/connection.h"
@@ -235,6 +236,8 @@ static err *exchange_once(http_client *client, const http_request *request, http
 
     e = err_first(x.failure, e ? e : explain(config, result, x.detail));
     log_exchange(&x, e, clock_elapsed() - started);
+    if (!request->direct)
+        statsd_count_reply(reply->status, reply->sent, x.received);
     return e;
 }
 

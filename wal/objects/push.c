@@ -31,6 +31,7 @@
 #include "wal/objects/compare.h"
 #include "wal/objects/role.h"
 #include "wal/objects/stamp.h"
+#include "wal/objects/wal_metadata.h"
 
 typedef struct {
     archive *archive;
@@ -331,8 +332,10 @@ static err *push_opened(push *p)
     AUTO_FREE char *data_directory = wal_file_data_directory(p->path);
     TRY(role_check_writer(p->archive, data_directory));
     TRY(archive_load_branch(p->archive));
-    if (!archive_inherits(p->archive, p->name.timeline))
-        return wal_name_holds_records(&p->name) ? push_segment(p) : push_text_file(p);
+    if (!archive_inherits(p->archive, p->name.timeline)) {
+        TRY(wal_name_holds_records(&p->name) ? push_segment(p) : push_text_file(p));
+        return wal_metadata_store(p->archive, p->path);
+    }
     /* The parent has what the other kinds of file say, up to the fork. */
     if (p->name.kind != WAL_SEGMENT)
         return NULL;

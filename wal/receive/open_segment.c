@@ -5,6 +5,7 @@
 #include "archive/policy.h"
 #include "archive/wal_objects.h"
 #include "postgres/wal_digest.h"
+#include "wal/objects/wal_metadata.h"
 
 /*
  * The level for catching up. At the usual one, a thread compresses only about as fast as a backend writes
@@ -129,6 +130,7 @@ static err *store_segment(const open_segment *segment)
 err *open_segment_store(const open_segment *segment)
 {
     TRY(store_segment(segment));
+    TRY(wal_metadata_store(segment->archive, segment->name.text));
     return segment->minimal ? wal_mark_store(segment->archive, MARK_MINIMAL, segment->timeline,
                                              segment->minimal, segment->cluster.segment_size)
                             : NULL;

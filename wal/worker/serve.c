@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/statsd.h"
 #include "wal/worker/work_ahead.h"
 
 #define TICK_MILLISECONDS 100
@@ -91,6 +92,7 @@ void worker_take(worker *w, int connection)
 bool worker_tend(worker *w)
 {
     work_ahead_expire(w->work);
+    statsd_send_news();
     return w->active > 0;
 }
 
