@@ -136,7 +136,7 @@ static err *run_target(invocation *call)
     const delete_arguments *arguments = call->arguments;
     /* CloudNativePG cannot finish deleting a Backup object, and so its namespace, while the backup stays. */
     target_request request = {.user_data = arguments->user_data,
-                              .may_leave_none = called_as_wal_g() && called_by_cloudnative_pg()};
+                              .may_take_newest = called_as_wal_g() && called_by_cloudnative_pg()};
     delete_modifier modifier = MODIFIER_NONE;
     TRY(split_words(arguments, false, &modifier, &request.name));
     if (!request.name == !request.user_data)

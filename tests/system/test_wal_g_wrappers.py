@@ -10,7 +10,7 @@ import shutil
 import pytest
 
 from support.archive import wal_key
-from support.backups import back_up, backup_names, sentinel_key
+from support.backups import back_up, backup_names, edit_json, sentinel_key
 from support.fault_proxy import FaultProxy, error
 from support.hooks import Node, fill_archive
 from support.marks import on_s3
@@ -107,7 +107,7 @@ def test_stackgres_reads_the_name_and_cloudnative_pg_deletes_every_backup(server
     archive.delete(f"basebackups_005/{names[1]}/tar_partitions/part_001.tar.zst")
     assert "does not exist" not in plugin("delete", "target", names[0], "--confirm", expect=1).stderr
     plugin("delete", "target", names[1], "--confirm")
-    as_wal_g("delete", "target", names[0], "--confirm", expect=1)
+    assert "no backup that can be restored" in as_wal_g("delete", "target", names[0], "--confirm", expect=1).stderr
     plugin("delete", "target", names[0], "--confirm")
     server.destroy()
     plugin("delete", "garbage", "--confirm")
@@ -115,6 +115,28 @@ def test_stackgres_reads_the_name_and_cloudnative_pg_deletes_every_backup(server
     for _ in ("with WAL left", "with nothing left"):
         assert f"Backup '{names[0]}' does not exist." in plugin("delete", "target", names[0], "--confirm", expect=1).stderr
         plugin("delete", "everything", "FORCE", "--confirm")
+
+
+def test_stackgres_expires_its_entries_for_volume_snapshots(server, as_wal_g, archive):
+    """Such an entry is a sentinel and its metadata, with no parts."""
+    server.sql("CREATE TABLE numbers (n int)")
+    names = [back_up(as_wal_g, server) for _ in range(3)]
+    for name in names[1:]:
+        for key in archive.list(f"basebackups_005/{name}/"):
+            if not key.endswith("/metadata.json"):
+                archive.delete(key)
+        edit_json(archive, f"basebackups_005/{name}/metadata.json", lambda it: it.update(user_data="volume-snapshot"))
+        sentinel = json.loads(archive.get(sentinel_key(name)))
+        wal_gs = "LSN FinishLSN PgVersion SystemIdentifier UncompressedSize CompressedSize StartTime FinishTime".split()
+        archive.put(sentinel_key(name), json.dumps({member: sentinel[member] for member in wal_gs}).encode())
+
+    # No snapshot can be read back, so it does not replace the last backup that has files here.
+    as_wal_g("delete", "before", names[2], "--confirm")
+    assert names[0] in backup_names(as_wal_g)
+    as_wal_g("st", "rm", sentinel_key(names[0]))
+    as_wal_g("delete", "before", names[2], "--confirm")
+    assert backup_names(as_wal_g) == names[2:]
+    assert [wal_key(name[5:]) in archive for name in names] == [False, False, True]
 
 
 def test_spilo_asks_its_older_path_after_any_failure(clusters, bare_as_wal_g, workdir):

@@ -73,7 +73,7 @@ static const char *find_flaw(const inventory *stock, const stored_backup *backup
 {
     if (backup->unreadable)
         return "its sentinel is damaged";
-    if (!has_its_objects(backup))
+    if (!has_its_objects(backup) && !backup->is_snapshot)
         return "some of its objects are missing";
     for (const stored_backup *member = backup; member->info->parent; member = member->parent)
         if (!member->parent || member->parent->unreadable || !has_its_objects(member->parent))

@@ -18,7 +18,7 @@ MUST_USE err *delete_before_choose(retention_plan *plan, const void *boundary);
 typedef struct {
     const char *name, *user_data; /* one of the two */
     bool whole_chain;             /* all that shares its full backup, not only its descendants */
-    bool may_leave_none;          /* the archive's very last backups may go too */
+    bool may_take_newest;         /* the newest backup may go even if no other can take its place */
 } target_request;
 
 MUST_USE err *delete_target_choose(retention_plan *plan, const void *target);

@@ -277,6 +277,8 @@ static err *load_metadata(void *unused, size_t index, void *backups)
     TRY(backup->inherited ? NULL : inventory_read_mark(backup));
     read_time(backup->metadata, "start_time", &backup->started);
     read_time(backup->metadata, "finish_time", &backup->finished);
+    backup->is_snapshot = backup->folder && backup->folder->part_bytes == 0 && !backup->info->has_index &&
+                          text_equal(json_member_text(backup->metadata, "user_data"), "volume-snapshot");
     return NULL;
 }
 

@@ -30,6 +30,7 @@ typedef struct stored_backup {
     bool failed_reading;         /* this run has met damage in reading it back */
     bool lacks_key;              /* this run has tried to read it back, and lacks the key */
     instant started, finished; /* never before those of a backup that precedes it in the WAL; 0 if unknown */
+    bool is_snapshot; /* StackGres's entry for a snapshot of a volume: its files lie outside the archive */
     permanence_mark mark;
     json_t *metadata; /* NULL if there is none */
 } stored_backup;

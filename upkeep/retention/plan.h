@@ -37,9 +37,9 @@ typedef struct retention_plan {
     unsigned *reasons; /* for each backup, a bit for each keep_reason */
     wal_ranges needed_wal;
     bool expires_wal, clears_leftovers;
-    lsn boundary;     /* the start of the oldest backup whose later WAL stays; 0 if there is none */
-    strings targets;  /* the backups that must go, or the plan fails */
-    bool leaves_none; /* on purpose, so no backup has to stand in for the targets */
+    lsn boundary;         /* the start of the oldest backup whose later WAL stays; 0 if there is none */
+    strings targets;      /* the backups that must go, or the plan fails */
+    bool gives_up_newest; /* on purpose, so no backup has to stand in for the targets */
 } retention_plan;
 
 retention_plan plan_new(const inventory *stock, instant now);

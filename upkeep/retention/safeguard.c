@@ -28,13 +28,20 @@ static bool loses_its_wal(const retention_plan *plan, const way_back *way, const
            !timeline_reach(&plan->stock->model.tree, h, backup->info->start).gap;
 }
 
+/* A backup that has its files here comes before any snapshot, and otherwise the newer one does. */
+static bool matters_more(const stored_backup *backup, const stored_backup *other)
+{
+    return backup->is_snapshot != other->is_snapshot ? other->is_snapshot
+                                                     : backup->info->start >= other->info->start;
+}
+
 static const stored_backup *newest_removed(const retention_plan *plan, const way_back *way)
 {
     const stored_backup *newest = NULL;
     VEC_EACH (backup, &plan->stock->backups)
         if (!backup->flaw && is_on(way, backup) &&
             (plan_removes_backup(plan, backup) || loses_its_wal(plan, way, backup)) &&
-            (!newest || backup->info->start >= newest->info->start))
+            (!newest || matters_more(backup, newest)))
             newest = backup;
     return newest;
 }
@@ -44,6 +51,9 @@ static bool can_stand_in(const retention_plan *plan, const way_back *way, const 
     const lineage *model = &plan->stock->model;
     lsn start = backup->info->start, other = way->removed->info->start;
     if (backup->flaw || backup->failed_reading || plan_removes_backup(plan, backup) || !is_on(way, backup))
+        return false;
+    /* Nothing here can read a snapshot back, so one replaces only another. */
+    if (backup->is_snapshot && !way->removed->is_snapshot)
         return false;
     if (!way->timeline)
         return true;
@@ -101,6 +111,8 @@ static bool is_proven(const inventory *stock, const needed_proof *proof)
 {
     backup_chain members = {0};
     AUTO_WAL_RANGES wal_ranges wal = {0};
+    if (proof->stand_in->is_snapshot)
+        return true;
     if (!member_was_read(proof->stand_in))
         return false;
     safeguard_unread(stock, proof, &members, &wal);
@@ -177,7 +189,7 @@ err *safeguard_plan(retention_plan *plan, needed_proof *next)
 {
     const inventory *stock = plan->stock;
     *next = (needed_proof){0};
-    if (plan->leaves_none)
+    if (plan->gives_up_newest)
         return NULL;
     if (stock->wal_problem)
         return guard_without_timelines(plan, next);

@@ -66,8 +66,9 @@ err *delete_target_choose(retention_plan *plan, const void *target)
     AUTO_FREE char *name = NULL;
     TRY(find_name(plan->stock, request, &name));
     TRY(choose_targets(plan, name, request->whole_chain));
-    plan->leaves_none = request->may_leave_none && plan->targets.count == plan->stock->backups.count;
-    if (!plan->leaves_none && plan_newest_backup(plan, NULL, INT64_MAX, false) &&
+    plan->gives_up_newest = request->may_take_newest && plan->targets.count > 0 &&
+                            strings_contain(&plan->targets, VEC_LAST(&plan->stock->backups)->info->name);
+    if (!plan->gives_up_newest && plan_newest_backup(plan, NULL, INT64_MAX, false) &&
         !plan_newest_backup(plan, NULL, INT64_MAX, true))
         return err_hint(
             err_new(ERR_CONFLICT, "without %s the archive would have no backup that can be restored", name),
