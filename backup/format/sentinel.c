@@ -197,6 +197,15 @@ static void decode_parent(const json_t *sentinel, backup_info *backup)
     backup->depth = (unsigned)CLAMP(depth, 1, INT32_MAX);
 }
 
+err *backup_check_span(const backup_info *backup)
+{
+    if (backup->finish < backup->start || backup->finish > LSN_NEVER - LONGEST_BACKUP_WAL)
+        return err_new(ERR_CORRUPT, "it does not say where the backup starts and ends");
+    if (backup->finish - backup->start > LONGEST_BACKUP_WAL)
+        return err_new(ERR_CORRUPT, "it says that the backup spans more than 64 TiB of WAL");
+    return NULL;
+}
+
 err *sentinel_decode(const buf *text, backup_info *backup)
 {
     AUTO_JSON json_t *sentinel = NULL;
@@ -206,11 +215,9 @@ err *sentinel_decode(const buf *text, backup_info *backup)
     if (!wal_name_parse(backup_name_segment(backup->name).text, &first))
         return err_new(ERR_CORRUPT, "its name holds no WAL segment");
     if (!json_member_u64(sentinel, "LSN", &backup->start) ||
-        !json_member_u64(sentinel, "FinishLSN", &backup->finish) || backup->finish < backup->start ||
-        backup->finish > LSN_NEVER - LONGEST_BACKUP_WAL)
+        !json_member_u64(sentinel, "FinishLSN", &backup->finish))
         return err_new(ERR_CORRUPT, "it does not say where the backup starts and ends");
-    if (backup->finish - backup->start > LONGEST_BACKUP_WAL)
-        return err_new(ERR_CORRUPT, "it says that the backup spans more than 64 TiB of WAL");
+    TRY(backup_check_span(backup));
     backup->timeline = backup->finish_timeline = first.timeline;
     TRY(decode_instant(sentinel, "StartTime", &backup->start_time));
     TRY(decode_instant(sentinel, "FinishTime", &backup->finish_time));

@@ -31,7 +31,7 @@ typedef struct {
     lsn parent_start;
     unsigned depth; /* the incrementals in its chain, itself included */
 
-    bool is_foreign; /* WAL-G wrote it */
+    bool is_foreign; /* WAL-G or WAL-E wrote it */
     bool has_index;  /* a foreign one can be adopted; without it, the rest is unset */
     index_seal index;
     outline_seals outline;
@@ -59,6 +59,9 @@ void backup_info_free(backup_info *backup);
 
 /* Of a backup that starts in this segment. `parent` is NULL for a full one. The caller frees it. */
 char *backup_name(label segment, const char *parent);
+
+/* ERR_CORRUPT unless its start and finish can be those of a backup. */
+MUST_USE err *backup_check_span(const backup_info *backup);
 
 void sentinel_encode(const backup_info *backup, const index_items *tablespaces, buf *out);
 /* Sets all but the name, which it needs. */

@@ -10,6 +10,7 @@
 
 #include "backup/format/layout.h"
 #include "backup/format/tar_reader.h"
+#include "base/path.h"
 #include "base/wire.h"
 
 #define LIST_LIMIT (2 * GIB - 1)
@@ -196,7 +197,9 @@ static err *read_tablespaces(const json_t *spec, backup_contents *out)
 {
     size_t i = 0;
     json_t *listed = NULL;
-    const char *root = json_member_text(spec, "base_prefix");
+    /* WAL-E ends its paths with a slash. */
+    const char *prefix = json_member_text(spec, "base_prefix");
+    AUTO_FREE char *root = prefix && *prefix == '/' ? path_absolute(prefix) : NULL;
     json_array_foreach (json_object_get(spec, "tablespaces"), i, listed) {
         const char *oid = json_is_string(listed) ? json_string_value(listed) : "";
         const char *location = json_member_text(json_object_get(spec, oid), "loc");
@@ -204,7 +207,8 @@ static err *read_tablespaces(const json_t *spec, backup_contents *out)
         err_free(parse_number(oid, &number));
         if (number == 0 || number > UINT32_MAX || !location || *location != '/')
             return err_new(ERR_CORRUPT, "it has no valid location for tablespace \"%s\"", oid);
-        VEC_PUSH(&out->tablespaces, (index_item){(uint32_t)number, str_copy(location)});
+        VEC_PUSH(&out->tablespaces, (index_item){(uint32_t)number, path_absolute(location)});
+        location = VEC_LAST(&out->tablespaces)->text;
         if (root && text_starts_with(location, root) && location[strlen(root)] == '/')
             VEC_PUSH(&out->inner_tablespaces,
                      (index_item){(uint32_t)number, str_copy(location + strlen(root) + 1)});

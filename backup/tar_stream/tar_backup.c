@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backup/format/layout.h"
+#include "backup/format/wal_e.h"
 #include "backup/source/rules.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -19,6 +20,11 @@ static int compare_sizes(const void *a, const void *b)
 {
     const stored_part *left = a, *right = b;
     return left->size == right->size ? strcmp(left->key, right->key) : left->size < right->size ? 1 : -1;
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    return strcmp(((const stored_part *)a)->key, ((const stored_part *)b)->key);
 }
 
 static err *list_parts(void *argument)
@@ -68,15 +74,31 @@ err *tar_backup_check_size(const tar_backup *tars)
                    backup->name, tars->stored_size, backup->stored_size);
 }
 
+/* WAL-E numbers its parts from 0. Whether the last one is there shows only once all have been read. */
+static err *require_numbered_parts(const tar_backup *tars)
+{
+    for (size_t number = 0; number < MAX(tars->parts.count, 1); number++) {
+        label name = label_of("part_%08zu.tar.lzo", number);
+        if (number == tars->parts.count || !text_equal(path_base(tars->parts.items[number].key), name.text)) {
+            AUTO_FREE char *key =
+                str_format(BACKUP_FOLDER "%s/" PARTS_FOLDER "%s", tars->member->backup->name, name.text);
+            return chain_member_lacks(tars->member, key);
+        }
+    }
+    return NULL;
+}
+
 err *tar_backup_open(const chain_member *member, tar_backup *out)
 {
-    *out = (tar_backup){member};
+    *out = (tar_backup){member, .is_of_wal_e = backup_is_of_wal_e(member->backup->name)};
     TRY(RUN_TOGETHER(out, list_parts, load_contents));
-    VEC_SORT(&out->parts, compare_sizes);
+    VEC_SORT(&out->parts, out->is_of_wal_e ? compare_keys : compare_sizes);
     if (member->backup->is_foreign && out->contents.inner_tablespaces.count > 0)
         out->inner_entries = json_object();
     VEC_EACH (part, &out->parts)
         out->stored_size += part->size;
+    if (out->is_of_wal_e)
+        return require_numbered_parts(out);
     VEC_EACH (name, &out->contents.parts)
         TRY(require_part(out, *name));
     TRY(require_part(out, CONTROL_PART ".tar"));
@@ -137,6 +159,7 @@ static bool is_harmful(const tar_backup *tars, tar_entry_type type, const char *
 
 /*
  * For a tablespace inside the data directory, WAL-G names the files by that path, and not through pg_tblspc.
+ * WAL-E stores them under both names.
  */
 static bool move_to_inner_tablespace(const tar_backup *tars, streamed_file *file)
 {
@@ -181,12 +204,22 @@ static err *admit_special(tar_backup *tars, const stored_part *part, const strea
     /*
      * A label whose name has a leading slash lay in the data directory, left by somebody's exclusive backup.
      */
-    *taken = tars->is_target && (is_control ? is_control_part(part) : !file->had_leading_slash);
+    *taken = tars->is_target &&
+             (is_control ? tars->is_of_wal_e || is_control_part(part) : !file->had_leading_slash);
     atomic_bool *seen = is_control                         ? &tars->has_control
                         : text_equal(path, "backup_label") ? &tars->has_label
                                                            : NULL;
     return *taken && seen && atomic_exchange(seen, true) ? err_new(ERR_CORRUPT, "\"%s\" comes twice", path)
                                                          : NULL;
+}
+
+static void count_entry(tar_backup *tars, const stored_part *part, uint64_t size)
+{
+    tars->file_bytes += size;
+    if (part == VEC_LAST(&tars->parts)) {
+        tars->last_part_bytes += size;
+        tars->last_part_entries++;
+    }
 }
 
 static err *admit(void *context, const stored_part *part, tar_entry_type type, streamed_file *file,
@@ -196,9 +229,11 @@ static err *admit(void *context, const stored_part *part, tar_entry_type type, s
     described_file *listed = contents_find(&tars->contents, file->path);
     bool repeats = listed && atomic_exchange(&listed->was_seen, true) && !listed->has_namesakes;
     file->is_newest = !listed || listed->is_newest;
+    count_entry(tars, part, file->size);
     if (type == ENTRY_IS_FILE && (text_equal(file->path, CONTROL_PATH) || path_is_label(file->path)))
         return admit_special(tars, part, file, taken);
-    if (tars->inner_entries && move_to_inner_tablespace(tars, file) && is_second_copy(tars, listed, file)) {
+    if (tars->inner_entries && move_to_inner_tablespace(tars, file) &&
+        (tars->is_of_wal_e || is_second_copy(tars, listed, file))) {
         *taken = false;
         return NULL;
     }
@@ -250,14 +285,19 @@ err *tar_backup_read(tar_backup *tars, const file_visitor *visitor, progress *ba
     TRY(run_for_each(
         at_once, tars->parts.items, tars->parts.count, read_one,
         &(part_reading){tars->member, NULL, admit, tars, visitor, bar, NULL, tars->contents.files.count}));
+    if (tars->is_of_wal_e)
+        TRY(wal_e_check_last_part(
+            tars->member->backup,
+            (wal_e_reading){tars->file_bytes, tars->last_part_bytes, tars->last_part_entries}));
     return check_complete(tars);
 }
 
-static err *admit_control(void *unused, const stored_part *part, tar_entry_type type, streamed_file *file,
+static err *admit_control(void *kept, const stored_part *part, tar_entry_type type, streamed_file *file,
                           bool *taken)
 {
-    (void)unused;
     (void)part;
+    if (kept && ((const buf *)kept)->length > 0)
+        return err_new(ERR_ENOUGH, "pg_control has been read");
     *taken = type == ENTRY_IS_FILE && text_equal(file->path, CONTROL_PATH) && file->size <= CONTROL_LIMIT;
     return NULL;
 }
@@ -280,6 +320,12 @@ err *tar_backup_read_control(tar_backup *tars, control *out)
 {
     AUTO_BUF buf bytes = {0};
     file_visitor keeper = {.open = open_control, .write = keep_control, .context = &bytes};
+    /* WAL-E walks the folders in any order, but most of a cluster is in one, so "global" is near an end. */
+    for (size_t i = 0; tars->is_of_wal_e && i < tars->parts.count && bytes.length == 0; i++) {
+        const stored_part *part = &tars->parts.items[i % 2 ? tars->parts.count - 1 - i / 2 : i / 2];
+        TRY(err_ignore(ERR_ENOUGH, part_read(&(part_reading){tars->member, part, admit_control, &bytes,
+                                                             &keeper, NULL, &tars->key_id})));
+    }
     VEC_EACH (part, &tars->parts)
         if (is_control_part(part))
             TRY(part_read(

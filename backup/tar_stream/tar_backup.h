@@ -1,6 +1,6 @@
 /*
  * Reads one backup as WAL-G does: by its list of files, and each part from its start. This serves WAL-G's
- * backups, and ours in a codec without frames.
+ * and WAL-E's backups, and ours in a codec without frames.
  *
  * Unlike WAL-G, it fails if a listed part or a wanted file is missing. It also leaves out files that would
  * mislead the restored server. In a chain, the newest member is the target, and each member tells its parent
@@ -15,7 +15,7 @@
 typedef struct {
     const chain_member *member;
     backup_contents contents;
-    VEC(stored_part) parts; /* largest first */
+    VEC(stored_part) parts; /* largest first, unless they are WAL-E's */
     uint64_t stored_size;
     /* Whether its directories, label and pg_control count; then all its files are wanted too. */
     bool is_target;
@@ -24,6 +24,11 @@ typedef struct {
     atomic_bool has_label, has_control;
     /* The set of entries met in tablespaces inside the data directory; NULL if it has no such tablespace. */
     json_t *inner_entries;
+
+    /* Of a backup of WAL-E's, whose parts are in the order of their numbers. */
+    bool is_of_wal_e;
+    _Atomic uint64_t file_bytes;
+    uint64_t last_part_bytes, last_part_entries;
 } tar_backup;
 
 /* Reads the lists. Free `out` after a failure too. */

@@ -9,8 +9,6 @@
 /* Brotli would take up to its window of 16 MiB, but yields what it has when the input runs out. */
 #define MOST_INPUT_AT_ONCE MIB
 
-static const codec_driver lzo_driver = {"lzo", ".lzo", "\x89LZO", 4};
-
 static const codec_driver *const drivers[CODEC_COUNT] = {
     [CODEC_ZSTD] = &zstd_driver, [CODEC_LZ4] = &lz4_driver,    [CODEC_BROTLI] = &brotli_driver,
     [CODEC_LZMA] = &lzma_driver, [CODEC_NONE] = &plain_driver, [CODEC_GZIP] = &gzip_driver,
@@ -157,9 +155,6 @@ static err *decode(decoder *d, codec_step step)
 static err *decoder_write(void *context, const void *data, size_t length)
 {
     decoder *d = context;
-    if (!d->driver->decode)
-        return err_hint(err_new(ERR_INVALID, "wal-c cannot read %s", d->driver->name),
-                        "fetch it with the program that wrote it");
     for (size_t at = 0; at < length; at += MOST_INPUT_AT_ONCE)
         TRY(decode(d, (codec_step){(const uint8_t *)data + at, MIN(length - at, MOST_INPUT_AT_ONCE)}));
     return NULL;

@@ -11,7 +11,7 @@ typedef enum {
     CODEC_LZMA = 3,
     CODEC_NONE = 4,
     CODEC_GZIP = 5, /* only read */
-    CODEC_LZO = 6,  /* only recognised */
+    CODEC_LZO = 6,  /* only read */
     CODEC_COUNT,
 } codec;
 

@@ -45,7 +45,8 @@ typedef struct {
                    size_t *length);
 } codec_driver;
 
-extern const codec_driver zstd_driver, lz4_driver, brotli_driver, lzma_driver, gzip_driver, plain_driver;
+extern const codec_driver zstd_driver, lz4_driver, brotli_driver, lzma_driver, gzip_driver, lzo_driver,
+    plain_driver;
 
 static inline void codec_step_advance(codec_step *step, size_t read, size_t written)
 {
