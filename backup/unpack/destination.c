@@ -199,7 +199,8 @@ err *destination_place(destination *d, const index_entry *entry, char **path)
     if (text_equal(entry->path, FILL_FOLDER))
         return err_new(ERR_CORRUPT, "the backup holds \"%s\", so it was taken of an unfinished directory",
                        entry->path);
-    if (source_file_is_of_volume(entry->path))
+    if (source_file_is_of_volume(entry->path) ||
+        (entry->kind != ENTRY_DIRECTORY && !partial_wants(d->partial, entry->path)))
         return NULL;
     if (source_file_misdirects(entry->path)) {
         log_warning("leaving out \"%s\", which no backup should hold", entry->path);
@@ -278,6 +279,9 @@ err *destination_commit(destination *d)
     AUTO_FREE char *control_path = path_join(d->root, CONTROL_PATH);
     AUTO_FREE char *control_directory = path_parent(control_path);
     control parsed;
+    TRY(partial_announce(d->partial, d->root));
+    if (!partial_wants(d->partial, CONTROL_PATH))
+        return NULL;
     TRY(destination_control(d, &parsed));
     if (d->is_fenced) {
         TRY(fence_raise(d->root));
@@ -307,6 +311,7 @@ void destination_free(destination *d)
     strings_free(&d->mounts);
     strings_free(&d->directories);
     stale_files_free(d->stale);
+    partial_free(d->partial);
     file_close(&d->lock_fd);
     free(d->wal_directory);
     str_replace(&d->root, NULL);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backup/format/sentinel.h"
+#include "backup/unpack/partial.h"
 #include "postgres/control.h"
 
 typedef struct {
@@ -18,6 +19,8 @@ typedef struct {
     bool keeps_inside;   /* a copy or a branch: a tablespace that is given no place goes into the directory */
     const char *primary; /* that the server will stream from; may be NULL */
     bool replays_wal;    /* which may create tablespaces that the backup does not have */
+    bool shares_with_archive; /* a tablespace may lie beside the folders of an archive that is a directory */
+    partial_request only;
 } destination_request;
 
 typedef struct {
@@ -36,6 +39,7 @@ typedef struct {
     bool reused;    /* it holds files already, which are kept where their content is right */
     bool is_fenced; /* it streams beside another server of its cluster; see postgres/tablespace_fence.h */
     strings mounts; /* below the root */
+    partial_fetch *partial; /* NULL if it gets every file */
     /* Ends an instant restore that the directory holds. Set it before opening, or such a one is refused. */
     err *(*abandon_fill)(const char *data_directory);
 
@@ -60,6 +64,6 @@ MUST_USE err *destination_prune(destination *d);
 MUST_USE err *destination_settle(destination *d);
 /* The pg_control that has been written but is not in place yet. */
 MUST_USE err *destination_control(const destination *d, control *out);
-/* Puts pg_control in place. */
+/* Puts pg_control in place, unless a mask has left it out. */
 MUST_USE err *destination_commit(destination *d);
 void destination_free(destination *d);

@@ -34,6 +34,10 @@ static bool is_unfinished(const char *directory)
 static err *check_reusable(const destination_request *request, const backup_info *backup,
                            const destination *d)
 {
+    /* Reusing a directory removes all that the fetch does not bring. */
+    if (request->only.mask)
+        return err_hint(err_new(ERR_CONFLICT, "\"%s\" is not empty", d->root),
+                        "--mask needs an empty or new directory");
     if (is_unfinished(d->root))
         return NULL;
     if (!request->delta)
@@ -289,6 +293,7 @@ err *destination_plan(const destination_request *request, const backup_info *bac
 {
     *out = (destination){.root = path_absolute(request->directory), .lock_fd = -1};
     TRY(check_root(request, backup, out));
+    TRY(partial_plan(&request->only, backup, index, &out->partial));
     TRY(plan_tablespaces(request, backup, index, out));
     TRY(plan_wal_directory(request, out));
     return plan_fence(request, backup, index, out);

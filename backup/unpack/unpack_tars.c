@@ -11,6 +11,7 @@ typedef struct {
 
     pthread_mutex_t lock; /* guards the rest, and placing */
     json_t *directories;  /* a set of those placed */
+    json_t *left_out;     /* a set of the files that were given no place */
     unpack_totals *totals;
 } unpacker;
 
@@ -45,10 +46,14 @@ static err *place_file(unpacker *u, const streamed_file *file, char **path)
 {
     AUTO_FREE char *parent = directory_of(file->path);
     TRY(ensure_directory(u, parent, file->mode & 040 ? 0750 : 0700));
-    if (!file->is_increment)
-        return u->job->place(u->job->context,
-                             &(index_entry){(char *)file->path, ENTRY_WHOLE, file->mode, file->size}, path);
-    *path = path_join(u->job->root, file->path);
+    if (file->is_increment) {
+        *path = json_object_get(u->left_out, file->path) ? NULL : path_join(u->job->root, file->path);
+        return NULL;
+    }
+    TRY(u->job->place(u->job->context,
+                      &(index_entry){(char *)file->path, ENTRY_WHOLE, file->mode, file->size}, path));
+    if (!*path)
+        json_object_set_new_nocheck(u->left_out, file->path, json_true());
     return NULL;
 }
 
@@ -100,7 +105,8 @@ static err *apply_member(unpacker *u, tar_backup *member, progress *bar)
 err *unpack_tars(const tar_unpack_job *job, unpack_totals *totals)
 {
     *totals = (unpack_totals){.downloaded = tar_chain_stored_size(job->chain)};
-    unpacker u = {job, .lock = PTHREAD_MUTEX_INITIALIZER, .directories = json_object(), .totals = totals};
+    unpacker u = {job, .lock = PTHREAD_MUTEX_INITIALIZER, .directories = json_object(),
+                  .left_out = json_object(), .totals = totals};
     progress *bar = progress_start("restoring", totals->downloaded);
     err *e = NULL;
     for (size_t i = job->chain->members.count; i-- > 0 && !e;)
@@ -110,5 +116,6 @@ err *unpack_tars(const tar_unpack_job *job, unpack_totals *totals)
     if (!e)
         e = ensure_directory(&u, "pg_wal/archive_status", 0700);
     json_decref(u.directories);
+    json_decref(u.left_out);
     return e;
 }

@@ -9,7 +9,7 @@ typedef struct {
     const char *root;
     /*
      * As `destination_place`, and called once for each path, after its directory, by one thread at a time.
-     * Increments go to the same path below `root`.
+     * Increments go to the same path below `root`, unless the file was given no place.
      */
     err *(*place)(void *context, const index_entry *entry, char **path);
     void *context;
