@@ -4,16 +4,16 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
+#include "cmd/commands/st_target.h"
 #include "upkeep/setup/probe.h"
 #include "wal/objects/raw_objects.h"
 
 typedef struct {
-    const char *first, *second;
+    const char *first, *second, *target, *version;
     strings keys;
     object_layers layers;
-    bool recursive, force, from_stdin;
+    bool recursive, force, from_stdin, is_pattern, all_versions;
 } st_arguments;
 
 #define AT(field) offsetof(st_arguments, field)
@@ -21,6 +21,18 @@ typedef struct {
     {                                                                                                        \
         "KEY", 0, OPTION_TEXT, AT(first), .positional = true, .required = true,                              \
                                           .help = "the object, relative to the archive"                      \
+    }
+/* clang-format off */
+#define TARGET_OPTION \
+    {"target", 't', OPTION_TEXT, AT(target), .value = "NAME", .fallback = "default", \
+     .help = "a mirror, a failover storage, default for the archive itself, or all"}
+#define GLOB_OPTION {"glob", 'g', OPTION_SWITCH, AT(is_pattern), .help = "take *, ? and [...] as a shell does"}
+/* clang-format on */
+/* Defines a command's `run`, which calls `each` for the storages that --target names. */
+#define ON_STORAGES(run, each)                                                                               \
+    static err *run(invocation *call)                                                                        \
+    {                                                                                                        \
+        return st_on_storages(call, ((const st_arguments *)call->arguments)->target, each);                  \
     }
 #define ST_COMMAND .group = "Objects", .arguments_size = sizeof(st_arguments)
 
@@ -34,30 +46,90 @@ static label format_as_go(instant when)
     return label_of("%.*s +0000 UTC", (int)strcspn(text.text, "Z"), text.text);
 }
 
-static err *run_ls(invocation *call)
+static table table_of_objects(bool has_versions)
 {
-    static const char *const headings[] = {"type", "size", "last modified", "name"};
-    const st_arguments *given = call->arguments;
-    AUTO_LISTING store_listing objects = {0};
-    TRY(objects_list(call->archive, given->first, given->recursive, &objects));
-    table t = {.columns = COUNT_OF(headings)};
-    for (size_t i = 0; i < COUNT_OF(headings); i++)
+    static const char *const headings[] = {"type", "size", "last modified", "name", "version", "state"};
+    table t = {.columns = has_versions ? 6 : 4};
+    for (size_t i = 0; i < t.columns; i++)
         table_add(&t, "%s", headings[i]);
-    VEC_EACH (object, &objects) {
-        bool is_folder = text_ends_with(object->key, "/");
-        table_add(&t, "%s", is_folder ? "dir" : "obj");
-        table_add(&t, "%" PRIu64, object->size);
-        table_add(&t, "%s",
-                  is_folder ? "0001-01-01 00:00:00 +0000 UTC" : format_as_go(object->modified).text);
-        table_add(&t, "%s", object->key);
+    return t;
+}
+
+static void add_object(table *t, const store_object *object)
+{
+    bool is_folder = text_ends_with(object->key, "/");
+    table_add(t, "%s", is_folder ? "dir" : "obj");
+    table_add(t, "%" PRIu64, object->size);
+    table_add(t, "%s", is_folder ? "0001-01-01 00:00:00 +0000 UTC" : format_as_go(object->modified).text);
+    table_add(t, "%s", object->key);
+}
+
+static void say_objects(const store_listing *objects)
+{
+    table t = table_of_objects(false);
+    VEC_EACH (object, objects)
+        add_object(&t, object);
+    table_say(&t);
+}
+
+/* The folders come from `objects`. */
+static void say_versions(const store_listing *objects, const store_versions *versions)
+{
+    table t = table_of_objects(true);
+    VEC_EACH (object, objects) {
+        if (!text_ends_with(object->key, "/"))
+            continue;
+        add_object(&t, object);
+        table_add(&t, "%s", "");
+        table_add(&t, "%s", "");
+    }
+    VEC_EACH (version, versions) {
+        add_object(&t, &(store_object){version->key, version->size, version->modified});
+        table_add(&t, "%s", version->id ? version->id : "");
+        table_add(&t, "%s%s%s", version->is_current ? "LATEST" : "",
+                  version->is_current && version->is_deletion ? " " : "",
+                  version->is_deletion ? "DELETE" : "");
     }
     table_say(&t);
+}
+
+static err *list_folder(archive *a, const st_arguments *given, const char *folder)
+{
+    AUTO_LISTING store_listing objects = {0};
+    AUTO_VERSIONS store_versions versions = {0};
+    TRY(objects_list(a, folder, given->recursive, &objects));
+    TRY(given->all_versions ? objects_list_versions(a, folder, given->recursive, &versions) : NULL);
+    if (versions.count > 0)
+        say_versions(&objects, &versions);
+    else
+        say_objects(&objects);
     return NULL;
 }
+
+static err *list(archive *a, const void *arguments)
+{
+    const st_arguments *given = arguments;
+    AUTO_STRINGS strings folders = {0};
+    if (!given->is_pattern || !given->first || text_equal(given->first, "/"))
+        return list_folder(a, given, given->first);
+    AUTO_FREE char *pattern = str_format("%s/", given->first);
+    TRY(objects_match(a, pattern, &folders));
+    VEC_EACH (folder, &folders) {
+        say("%s:", *folder);
+        TRY(list_folder(a, given, *folder));
+        putchar('\n');
+    }
+    return NULL;
+}
+ON_STORAGES(run_ls, list)
 
 static const option ls_options[] = {
     {"FOLDER", 0, OPTION_TEXT, AT(first), .positional = true, .help = "(default: the archive itself)"},
     {"recursive", 'r', OPTION_SWITCH, AT(recursive), .help = "list the objects at any depth"},
+    {"all-versions", 0, OPTION_SWITCH, AT(all_versions),
+     .help = "also list old versions and deletions, in a versioned bucket"},
+    GLOB_OPTION,
+    TARGET_OPTION,
     {0},
 };
 
@@ -71,22 +143,60 @@ const command st_ls_command = {
     ST_COMMAND,
 };
 
+static err *describe(archive *a, const void *arguments)
+{
+    AUTO_LISTING store_listing alone = {0};
+    TRY(object_stat(a, ((const st_arguments *)arguments)->first, &alone));
+    say_objects(&alone);
+    return NULL;
+}
+ON_STORAGES(run_stat, describe)
+
+static const option stat_options[] = {KEY_ARGUMENT, TARGET_OPTION, {0}};
+
+const command st_stat_command = {
+    .name = "st stat",
+    .summary = "show one object's size and time",
+    .details = "Prints the object as `st ls` does, and fails if there is none.",
+    .example = "st stat wal_005/00000002.history.zst",
+    .options = stat_options,
+    .run = run_stat,
+    ST_COMMAND,
+};
+
+/* The key as it was typed, or with --glob all that match it. */
+static err *named_keys(archive *a, const st_arguments *given, strings *keys)
+{
+    if (given->is_pattern)
+        return objects_match(a, given->first, keys);
+    strings_add(keys, str_copy(given->first));
+    return NULL;
+}
+
 static err *write_stdout(void *unused, const void *data, size_t length)
 {
     (void)unused;
     return fwrite(data, 1, length, stdout) == length ? NULL : err_errno("write the result");
 }
 
-static err *run_cat(invocation *call)
+static err *print(archive *a, const void *arguments)
 {
-    const st_arguments *given = call->arguments;
-    return object_read(call->archive, given->first, given->layers, (sink){write_stdout, NULL});
+    const st_arguments *given = arguments;
+    AUTO_STRINGS strings keys = {0};
+    TRY(named_keys(a, given, &keys));
+    VEC_EACH (key, &keys)
+        if (!given->is_pattern || !text_ends_with(*key, "/"))
+            TRY(object_read(a, *key, given->layers, (sink){write_stdout, NULL}));
+    return NULL;
 }
+ON_STORAGES(run_cat, print)
 
 static const option cat_options[] = {
     KEY_ARGUMENT,
     {"decrypt", 0, OPTION_SWITCH, AT(layers.cipher), .help = "decrypt it, if it is encrypted"},
     {"decompress", 0, OPTION_SWITCH, AT(layers.codec), .help = "decompress it, by its extension"},
+    GLOB_OPTION,
+    TARGET_OPTION,
     {0},
 };
 
@@ -103,7 +213,9 @@ const command st_cat_command = {
 static err *run_get(invocation *call)
 {
     const st_arguments *given = call->arguments;
-    return object_get(call->archive, given->first, given->layers, given->second);
+    archive *a = NULL;
+    TRY(st_open_storage(call->archive, given->target, &a));
+    return object_get(a, given->first, given->layers, given->second);
 }
 
 static const option get_options[] = {
@@ -114,6 +226,8 @@ static const option get_options[] = {
      .help = "decrypt it, if it is encrypted"},
     {"decompress", 0, OPTION_SWITCH, AT(layers.codec), .fallback = "on",
      .help = "decompress it, by its extension"},
+    {"target", 't', OPTION_TEXT, AT(target), .value = "NAME", .fallback = "default",
+     .help = "a mirror, a failover storage, or default for the archive itself"},
     {0},
 };
 
@@ -127,14 +241,17 @@ const command st_get_command = {
     ST_COMMAND,
 };
 
-static err *run_put(invocation *call)
+static err *put(archive *a, const void *arguments)
 {
-    const st_arguments *given = call->arguments;
+    const st_arguments *given = arguments;
     if (given->from_stdin == (given->second != NULL))
         return err_new(ERR_INVALID, "give either a file and a key, or --read-stdin and a key");
-    return object_put(call->archive, given->from_stdin ? NULL : given->first,
+    if (given->from_stdin && text_equal(given->target, EVERY_STORAGE))
+        return err_new(ERR_INVALID, "the standard input can be read only once, so name one --target");
+    return object_put(a, given->from_stdin ? NULL : given->first,
                       given->from_stdin ? given->first : given->second, given->layers, given->force);
 }
+ON_STORAGES(run_put, put)
 
 static const option put_options[] = {
     {"FILE", 0, OPTION_TEXT, AT(first), .positional = true, .required = true,
@@ -145,6 +262,7 @@ static const option put_options[] = {
     {"encrypt", 0, OPTION_SWITCH, AT(layers.cipher), .fallback = "on",
      .help = "encrypt it, if there is a key"},
     {"compress", 0, OPTION_SWITCH, AT(layers.codec), .fallback = "on", .help = "compress it"},
+    TARGET_OPTION,
     {0},
 };
 
@@ -158,15 +276,38 @@ const command st_put_command = {
     ST_COMMAND,
 };
 
-static err *run_rm(invocation *call)
+static err *remove_named(archive *a, const void *arguments)
 {
-    size_t count = 0;
-    TRY(objects_remove(call->archive, ((const st_arguments *)call->arguments)->first, &count));
-    log_info("removed %zu object(s)", count);
+    const st_arguments *given = arguments;
+    AUTO_STRINGS strings keys = {0};
+    bool is_for_good = given->all_versions || given->version;
+    size_t total = 0;
+    if (given->version && (given->all_versions || given->is_pattern))
+        return err_new(ERR_INVALID, "--version-id cannot go with --all-versions or --glob");
+    TRY(named_keys(a, given, &keys));
+    if (given->is_pattern && strings_contain(&keys, WAL_FOLDER) && strings_contain(&keys, BACKUP_FOLDER))
+        return err_hint(err_new(ERR_INVALID, "\"%s\" matches all of the WAL and the backups", given->first),
+                        "`wal-c delete everything` empties an archive");
+    VEC_EACH (key, &keys) {
+        size_t count = 0;
+        TRY(is_for_good ? objects_remove_versions(a, *key, given->version, &count)
+                        : objects_remove(a, *key, &count));
+        total += count;
+    }
+    log_info("removed %zu %s(s)", total, is_for_good ? "version" : "object");
     return NULL;
 }
+ON_STORAGES(run_rm, remove_named)
 
-static const option rm_options[] = {KEY_ARGUMENT, {0}};
+static const option rm_options[] = {
+    KEY_ARGUMENT,
+    {"all-versions", 0, OPTION_SWITCH, AT(all_versions),
+     .help = "remove every version too, so that nothing can bring it back"},
+    {"version-id", 0, OPTION_TEXT, AT(version), .value = "ID", .help = "remove only this version, for good"},
+    GLOB_OPTION,
+    TARGET_OPTION,
+    {0},
+};
 
 const command st_rm_command = {
     .name = "st rm",
@@ -178,15 +319,17 @@ const command st_rm_command = {
     ST_COMMAND,
 };
 
-static err *run_check_read(invocation *call)
+static err *check_read(archive *a, const void *arguments)
 {
-    TRY(objects_check_read(call->archive, &((const st_arguments *)call->arguments)->keys));
+    TRY(objects_check_read(a, &((const st_arguments *)arguments)->keys));
     log_info("Read check OK");
     return NULL;
 }
+ON_STORAGES(run_check_read, check_read)
 
 static const option check_read_options[] = {
     {"KEY...", 0, OPTION_LIST, AT(keys), .positional = true, .help = "objects that must exist"},
+    TARGET_OPTION,
     {0},
 };
 
@@ -200,21 +343,23 @@ const command st_check_read_command = {
     ST_COMMAND,
 };
 
-static err *run_check_write(invocation *call)
+static err *check_write(archive *a, const void *unused)
 {
-    TRY(setup_probe_store(call->archive));
+    (void)unused;
+    TRY(setup_probe_store(a));
     log_info("Write check OK");
     return NULL;
 }
+ON_STORAGES(run_check_write, check_write)
 
-static const option no_options[] = {{0}};
+static const option check_write_options[] = {TARGET_OPTION, {0}};
 
 const command st_check_write_command = {
     .name = "st check write",
     .summary = "check that the store can be written; prefer check",
     .details = "Writes, reads, lists and removes a small object.",
     .example = "st check write",
-    .options = no_options,
+    .options = check_write_options,
     .run = run_check_write,
     ST_COMMAND,
 };

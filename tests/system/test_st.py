@@ -1,5 +1,6 @@
 """The `st` commands, which reach objects by key."""
 
+import json
 import os
 import resource
 import signal
@@ -109,3 +110,62 @@ def test_a_key_encrypts_what_is_put(walc, archive, wal, workdir):
     keyed("wal-push", wal.path(wal.names[0]))
     assert "no key is set" in walc("st", "put", "file", "forgotten", expect=1).stderr
     assert "forgotten.zst" not in archive
+
+
+@on_both_stores
+def test_patterns_match_step_by_step(walc, archive):
+    for key in ["a/x1", "a/x2", "a/y", "a/xs/deep", "b/x1", "top", "wal_005/w", "basebackups_005/b"]:
+        archive.put(key, key.encode() + b" ")
+    assert walc("st", "cat", "-g", "?/x*").stdout == "a/x1 a/x2 b/x1 "
+    lines = walc("st", "ls", "-g", "[ab]").stdout.splitlines()
+    assert [line.split()[-1] for line in lines if line] == ["a/:", "name", "xs/", "x1", "x2", "y", "b/:", "name", "x1"]
+    [_, line] = walc("st", "stat", "/a/x1").stdout.splitlines()
+    assert line.split()[:2] + line.split()[6:] == ["obj", "5", "a/x1"]
+    for words, complaint in [("stat a", "no object"), ("stat a/x", "no object"), ("rm -g c*", "nothing in"),
+                             ("rm -g *", "delete everything"), ("rm a/*", "no object"), ("ls -t absent", "no storage")]:
+        assert complaint in walc("st", *words.split(), expect=1).stderr
+    walc("st", "rm", "--glob", "a/x*")
+    assert archive.list() == ["a/y", "b/x1", "basebackups_005/b", "top", "wal_005/w"]
+
+
+@on_s3
+def test_versions_are_listed_and_removed_only_when_asked(walc, archive):
+    def versions():
+        lines = walc("st", "ls", "-r", "--all-versions").stdout.splitlines()[1:]
+        return [(words[6], words[7], " ".join(words[8:])) for words in map(str.split, lines)]
+
+    versioning = b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"
+    archive.minio.request("PUT", f"/{archive.bucket}", {"versioning": ""}, versioning)
+    for key, content in [("d/x", b"old"), ("d/x", b"new"), ("d/x2", b""), ("d2", b"")]:
+        archive.put(key, content)
+    walc("st", "rm", "d/x")
+    deletion, new, old, *others = versions()
+    assert [deletion[2], new[2], old[2]] == ["LATEST DELETE", "", ""] and len(others) == 2
+    assert "no version" in walc("st", "rm", "d/x2", "--version-id", new[1], expect=1).stderr
+    for version in [deletion, new]:
+        walc("st", "rm", "d/x", "--version-id", version[1])
+    assert archive.get("d/x") == b"old"
+    walc("st", "rm", "d/x", "--all-versions")
+    assert versions() == others
+    walc("st", "rm", "d", "--all-versions")
+    assert versions() == others[1:]
+
+
+def test_copying_objects_changes_their_key_and_replaces_nothing(bare_walc, new_archive, workdir):
+    old, new = new_archive(), new_archive()
+    for name, archive in [("old", old), ("new", new)]:
+        settings = {**archive.wal_g_env, "WALG_LIBSODIUM_KEY": name * 11}
+        (workdir / f"{name}.json").write_text(json.dumps(settings))
+    (workdir / "text").write_text("some text")
+    for key in ["dumps/a", "dumps/b", "other"]:
+        bare_walc("st", "put", "--config=old.json", "text", key)
+    copy = ["st", "copy", "--from=old.json", "--to=new.json"]
+    for _ in range(2):
+        bare_walc(*copy, "-p", "dum", "-d", "-e")
+    assert new.list() == ["dumps/a.zst", "dumps/b.zst"]
+    assert bare_walc("st", "cat", "--config=new.json", "--decrypt", "--decompress", "dumps/a.zst").stdout == "some text"
+    assert "different content" in bare_walc(*copy, expect=1).stderr and "other.zst" not in new
+    bare_walc(*copy, "-p", "other")
+    assert new.get("other.zst") == old.get("other.zst")
+    old.put("basebackups_005/x", b"")
+    assert "useless" in bare_walc(*copy, "-d", "-e", expect=1).stderr

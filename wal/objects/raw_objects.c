@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,8 +18,7 @@
 /* The size assumed for a pipe: what an upload in pieces of the usual size can hold. */
 #define UNKNOWN_SIZE (64 * GIB)
 
-/* Drops empty and "." steps. The result is empty for the archive itself, which only a listing may name. */
-static err *clean_key(const char *typed, bool may_be_root, char **out)
+err *object_key_clean(const char *typed, bool may_be_root, char **out)
 {
     AUTO_FREE char *copy = str_copy(typed ? typed : "");
     AUTO_STRINGS strings steps = {0};
@@ -44,7 +44,7 @@ static int folders_first(const void *a, const void *b)
 err *objects_list(archive *a, const char *folder, bool recursive, store_listing *out)
 {
     AUTO_FREE char *key = NULL;
-    TRY(clean_key(folder, true, &key));
+    TRY(object_key_clean(folder, true, &key));
     AUTO_FREE char *prefix = str_format("%s%s", key, *key ? "/" : "");
     TRY(store_list(archive_store(a), &(store_query){.prefix = prefix, .shallow = !recursive}, out));
     VEC_EACH (object, out)
@@ -53,13 +53,84 @@ err *objects_list(archive *a, const char *folder, bool recursive, store_listing 
     return NULL;
 }
 
-/* A directory of the file store is no object, so this goes by a listing. */
-static err *is_object(archive *a, const char *key, bool *exists)
+err *objects_list_versions(archive *a, const char *folder, bool recursive, store_versions *out)
 {
-    AUTO_LISTING store_listing first = {0};
-    TRY(store_list(archive_store(a), &(store_query){.prefix = key, .limit = 1}, &first));
-    *exists = first.count > 0 && text_equal(first.items[0].key, key);
+    AUTO_FREE char *key = NULL;
+    AUTO_VERSIONS store_versions all = {0};
+    TRY(object_key_clean(folder, true, &key));
+    AUTO_FREE char *prefix = str_format("%s%s", key, *key ? "/" : "");
+    TRY(store_list_versions(archive_store(a), &(store_query){.prefix = prefix}, &all));
+    VEC_EACH (version, &all) {
+        const char *rest = version->key + strlen(prefix);
+        if (!recursive && strchr(rest, '/'))
+            continue;
+        VEC_PUSH(out, *version);
+        VEC_LAST(out)->key = str_copy(rest);
+        VEC_LAST(out)->id = str_copy(version->id);
+    }
     return NULL;
+}
+
+/* A directory of the file store is no object, so this goes by a listing. Leaves `out` empty if it is absent.
+ */
+static err *list_alone(archive *a, const char *key, store_listing *out)
+{
+    TRY(store_list(archive_store(a), &(store_query){.prefix = key, .limit = 1}, out));
+    bool exists = out->count > 0 && text_equal(out->items[0].key, key);
+    while (out->count > exists)
+        free(out->items[--out->count].key);
+    return NULL;
+}
+
+err *object_stat(archive *a, const char *typed, store_listing *out)
+{
+    AUTO_FREE char *key = NULL;
+    TRY(object_key_clean(typed, false, &key));
+    TRY(list_alone(a, key, out));
+    return out->count > 0 ? NULL
+                          : err_new(ERR_NOT_FOUND, "%s has no object \"%s\"", archive_location(a), key);
+}
+
+err *objects_named(archive *a, const char *typed, store_listing *out)
+{
+    AUTO_FREE char *key = NULL;
+    TRY(object_key_clean(typed, true, &key));
+    AUTO_FREE char *folder = str_format("%s%s", key, *key ? "/" : "");
+    if (*key && !text_ends_with(typed, "/"))
+        TRY(list_alone(a, key, out));
+    return out->count > 0 ? NULL : store_list(archive_store(a), &(store_query){.prefix = folder}, out);
+}
+
+/* `pattern` is what remains to be matched below `folder`. */
+static err *match_below(archive *a, const char *folder, const char *pattern, bool only_folders, strings *out)
+{
+    AUTO_LISTING store_listing objects = {0};
+    AUTO_FREE char *step = str_copy_n(pattern, strcspn(pattern, "/"));
+    const char *rest = strchr(pattern, '/');
+    AUTO_FREE char *prefix = str_format("%s%.*s", folder, (int)strcspn(step, "*?[\\"), step);
+    TRY(store_list(archive_store(a), &(store_query){.prefix = prefix, .shallow = true}, &objects));
+    VEC_EACH (object, &objects) {
+        const char *inside = object->key + strlen(folder);
+        AUTO_FREE char *name = str_copy_n(inside, strcspn(inside, "/"));
+        bool is_folder = text_ends_with(object->key, "/");
+        if (fnmatch(step, name, 0) != 0)
+            continue;
+        if (rest && is_folder)
+            TRY(match_below(a, object->key, rest + 1, only_folders, out));
+        else if (!rest && (is_folder || !only_folders))
+            strings_add(out, str_copy(object->key));
+    }
+    return NULL;
+}
+
+err *objects_match(archive *a, const char *typed, strings *out)
+{
+    AUTO_FREE char *pattern = NULL;
+    TRY(object_key_clean(typed, false, &pattern));
+    TRY(match_below(a, "", pattern, text_ends_with(typed, "/"), out));
+    return out->count > 0
+               ? NULL
+               : err_new(ERR_NOT_FOUND, "nothing in %s matches \"%s\"", archive_location(a), typed);
 }
 
 err *objects_check_read(archive *a, const strings *keys)
@@ -70,7 +141,7 @@ err *objects_check_read(archive *a, const strings *keys)
     VEC_EACH (typed, keys) {
         AUTO_FREE char *key = NULL;
         bool exists = false;
-        TRY(clean_key(*typed, false, &key));
+        TRY(object_key_clean(*typed, false, &key));
         TRY(store_exists(archive_store(a), key, &exists));
         if (!exists)
             strings_add(&missing, str_copy(key));
@@ -89,10 +160,36 @@ static envelope form_of(const archive *a, object_layers layers, codec c)
 err *object_read(archive *a, const char *typed, object_layers layers, sink out)
 {
     AUTO_FREE char *key = NULL;
-    TRY(clean_key(typed, false, &key));
+    TRY(object_key_clean(typed, false, &key));
     if (!layers.cipher && !layers.codec)
         return download_object(archive_engine(a), archive_store(a), key, out);
     return archive_read(a, key, form_of(a, layers, codec_of_key(key)), out);
+}
+
+static err *add_to_hash(void *h, const void *data, size_t length)
+{
+    hasher_add(h, data, length);
+    return NULL;
+}
+
+err *object_digest(archive *a, const char *key, object_layers layers, digest *out)
+{
+    hasher *h = hasher_new();
+    err *e = object_read(a, key, layers, (sink){add_to_hash, h});
+    *out = hasher_finish(h);
+    return e;
+}
+
+err *object_equals_file(archive *a, const char *key, const char *path, bool *is_equal)
+{
+    AUTO_CLOSE int fd = -1;
+    digest stored;
+    TRY(object_digest(a, key, (object_layers){true, true}, &stored));
+    TRY(file_open(path, O_RDONLY, &fd));
+    hasher *h = hasher_new();
+    err *e = file_stream(fd, path, 0, UINT64_MAX, (sink){add_to_hash, h});
+    *is_equal = digest_equal(hasher_finish(h), stored);
+    return e;
 }
 
 err *object_get(archive *a, const char *key, object_layers layers, const char *destination)
@@ -149,7 +246,7 @@ err *object_put(archive *a, const char *path, const char *typed, object_layers l
     TRY(layers.codec ? archive_policy(a, &policy) : NULL);
     envelope form = form_of(a, layers, archive_form_now(a).codec);
     AUTO_FREE char *stem = NULL;
-    TRY(clean_key(typed, false, &stem));
+    TRY(object_key_clean(typed, false, &stem));
     AUTO_FREE char *key = str_format("%s%s", stem, codec_extension(form.codec));
     AUTO_FREE char *name = path ? str_format("\"%s\"", path) : str_copy("the standard input");
     AUTO_CLOSE int fd = -1;
@@ -167,23 +264,49 @@ err *object_put(archive *a, const char *path, const char *typed, object_layers l
     return NULL;
 }
 
+static err *key_to_remove(const char *typed, char **key)
+{
+    return err_hint(object_key_clean(typed, false, key), "`wal-c delete everything` empties an archive");
+}
+
 err *objects_remove(archive *a, const char *typed, size_t *count)
 {
     AUTO_FREE char *key = NULL;
-    bool alone = false;
-    TRY(err_hint(clean_key(typed, false, &key), "`wal-c delete everything` empties an archive"));
-    TRY(is_object(a, key, &alone));
-    AUTO_FREE char *folder = str_format("%s/", key);
     AUTO_LISTING store_listing objects = {0};
     AUTO_STRINGS strings keys = {0};
-    if (alone && !text_ends_with(typed, "/"))
-        strings_add(&keys, str_copy(key));
-    else
-        TRY(store_list(archive_store(a), &(store_query){.prefix = folder}, &objects));
+    TRY(key_to_remove(typed, &key));
+    TRY(objects_named(a, typed, &objects));
     VEC_EACH (object, &objects)
         strings_add(&keys, str_copy(object->key));
     *count = keys.count;
     if (keys.count == 0)
         return err_new(ERR_NOT_FOUND, "%s has no object or folder \"%s\"", archive_location(a), key);
     return store_remove(archive_store(a), &keys);
+}
+
+err *objects_remove_versions(archive *a, const char *typed, const char *id, size_t *count)
+{
+    AUTO_FREE char *key = NULL;
+    AUTO_VERSIONS store_versions versions = {0};
+    TRY(key_to_remove(typed, &key));
+    TRY(store_list_versions(archive_store(a), &(store_query){.prefix = key}, &versions));
+    bool is_alone =
+        id || (versions.count > 0 && text_equal(versions.items[0].key, key) && !text_ends_with(typed, "/"));
+    *count = 0;
+    /* Oldest first, so that an interruption cannot make an old version the current one. */
+    for (size_t i = versions.count; i-- > 0;) {
+        const store_version *version = &versions.items[i];
+        if (!version->id || version->key[strlen(key)] != (is_alone ? '\0' : '/') ||
+            (id && !text_equal(version->id, id)))
+            continue;
+        TRY(store_remove_version(archive_store(a), version));
+        ++*count;
+    }
+    if (*count > 0)
+        return NULL;
+    if (!id)
+        return objects_remove(a, typed, count);
+    return err_hint(
+        err_new(ERR_NOT_FOUND, "%s has no version \"%s\" of \"%s\"", archive_location(a), id, key),
+        "`wal-c st ls --all-versions` lists them");
 }
