@@ -280,13 +280,8 @@ static char *commands_with(const char *words)
 
 static err *unknown_command(const parser *p, const char *words, const char *family)
 {
-    static const char *const of_wal_g[] = {"catchup-push",
-                                           "catchup-fetch",
-                                           "catchup-list",
-                                           "catchup-send",
-                                           "catchup-receive",
-                                           "wal-restore",
-                                           NULL};
+    static const char *const of_wal_g[] = {"catchup-push", "catchup-fetch",   "catchup-list",
+                                           "catchup-send", "catchup-receive", NULL};
     AUTO_FREE char *closest = NULL;
     for (const command *const *c = commands; *c; c++)
         suggest(words, (*c)->name, &closest);

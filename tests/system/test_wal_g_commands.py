@@ -1,0 +1,85 @@
+"""WAL-G's lesser commands: wal-restore, wal-prefetch and flags, and its wal-push of any file."""
+
+from support.backups import add_rows, back_up
+from support.marks import on_versions
+
+
+@on_versions(18)
+def test_wal_restore_gives_a_rewound_server_the_wal_that_its_source_has_removed(primary, clusters, walc, archive):
+    primary.configure(wal_keep_size="64MB")
+    standby = clusters.standby_of(add_rows(primary), wal_keep_size=0)
+    assert "both servers" in walc("wal-restore", primary.data, standby.data, expect=1).stderr
+    primary.stop()
+    standby.promote()
+    names = [add_rows(standby).archive_wal() for _ in range(3)]
+    expected = standby.fingerprint()
+    standby.sql("CHECKPOINT")
+    standby.stop()
+    primary.configure(archive_mode="off").start()
+    add_rows(primary, "diverged").stop()
+    assert not any((standby.data / "pg_wal" / name).exists() for name in names)
+
+    key = f"wal_005/{names[1]}.zst"
+    sound = archive.get(key)
+    archive.delete(key)
+    assert names[1] in walc("wal-restore", primary.data, standby.data, expect=1).stderr
+    archive.put(key, sound)
+    assert "Put 1 segment" in walc("wal-restore", primary.data, standby.data).stdout
+    primary.tool("pg_rewind", "-D", primary.data, f"--source-pgdata={standby.data}", "--no-sync")
+    assert primary.move_to_free_port().configure(archive_mode="off").start().fingerprint() == expected
+
+    stranger = clusters.new(own_identity=True)
+    assert "one cluster" in walc("wal-restore", stranger.data, standby.data, expect=1).stderr
+
+
+@on_versions(18)
+def test_called_as_wal_g_a_tablespace_may_lie_beside_the_archives_folders(primary, as_wal_g, walc, archive):
+    space = primary.create_tablespace("space")
+    back_up(walc, add_rows(primary, options="TABLESPACE space"))
+    for fetcher, place in [(walc, "space"), (as_wal_g, "wal_005/space"), (as_wal_g, "wal-c"), (as_wal_g, "")]:
+        failure = fetcher("backup-fetch", "data", "LATEST", f"-T{space}={archive.path}/{place}", expect=1)
+        assert "lies inside the archive" in failure.stderr
+    assert "shares" in as_wal_g("backup-fetch", "data", "LATEST", f"-T{space}={archive.path}/space").stderr
+    files = archive.list("space/")
+    primary.stop()
+    as_wal_g("delete", "everything", "FORCE", "--confirm")
+    assert files and archive.list("space/") == files
+
+
+def test_wal_fetch_takes_what_wal_prefetch_has_brought(walc, archive, wal, workdir):
+    walc = walc.with_env(WALC_WORKER="off")
+    for path in wal.lay_out(workdir / "source")[:4]:
+        walc("wal-push", path)
+    (workdir / "data/pg_wal").mkdir(parents=True)
+    destination = workdir / "data/pg_wal/RECOVERYXLOG"
+    assert "fetched 3" in walc("wal-prefetch", wal.names[0], destination).stderr
+    for name in wal.names[1:4]:
+        archive.delete(f"wal_005/{name}.zst")
+        walc("wal-fetch", name, destination)
+        assert destination.read_bytes() == wal.read(name)
+        destination.unlink()
+    assert not list(destination.parent.iterdir())
+    assert "not the name" in walc("wal-prefetch", "00000002.history", destination, expect=1).stderr
+
+
+def test_flags_lists_the_settings(bare_walc):
+    assert "--archive" in bare_walc("flags").stdout == bare_walc("help", "settings").stdout
+
+
+def test_called_as_wal_g_it_takes_other_files_and_never_overwrites_them(as_wal_g, walc, archive, wal, workdir):
+    as_wal_g("wal-push", wal.path(wal.names[0]), env={"WALC_WORKER": "off"})
+    for name in ["notes", "notes.history", wal.names[0] + "7"]:
+        (file := workdir / name).write_text("first")
+        assert "not the name" in walc("wal-push", file, expect=1).stderr
+        for method in ["lz4", "zstd"]:
+            assert "not checked" in as_wal_g("wal-push", file, env={"WALG_COMPRESSION_METHOD": method}).stderr
+        file.write_text("second")
+        assert "other content" in as_wal_g("wal-push", file, expect=1).stderr
+        as_wal_g("wal-fetch", name, f"{file}-back")
+        assert (workdir / f"{name}-back").read_text() == "first"
+    as_wal_g("wal-fetch", "absent", "back", expect=74)
+    as_wal_g("wal-fetch", "absent", "pg_wal/RECOVERYXLOG", expect=200)
+    for name in [wal.names[1] + ".gz", "00000002.history.zst"]:
+        (workdir / name).write_text("it would pass for WAL")
+        assert "no other file may have it" in as_wal_g("wal-push", name, expect=1).stderr
+    assert len(archive.list("wal_005/")) == 4
