@@ -41,6 +41,9 @@ static int failure_code(const arguments *given)
         return EXIT_FAILED;
     snprintf(signal_file, PATH_MAX, "%s",
              in_data_directory("", given->destination ? given->destination : "pg_wal/RECOVERYXLOG"));
+    /* A wrapper may name a destination elsewhere. The server is then the one in the working directory. */
+    if (!strstr(signal_file, "/pg_wal/") && access("global/pg_control", F_OK) == 0)
+        return access("standby.signal", F_OK) == 0 ? EXIT_FAILED : EXIT_STOP_RECOVERY;
     /* Finds the data directory from the text of the path, since pg_wal is often a symbolic link. */
     char *end = signal_file;
     for (int levels = 0; levels < 2 && end; levels++)

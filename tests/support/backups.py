@@ -79,12 +79,22 @@ def back_up(walc, cluster, *options, **how):
 
 
 def back_up_standby(walc, standby, primary, *options):
-    """A standby cannot finish the segment that its backup ends in, so the primary is made to."""
+    """The primary is made to finish the segment that the backup ends in, so that the archive has it whole."""
     job = walc.start("backup-push", standby.data, "--json", *options, on=standby)
     sessions = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'wal-c' AND query LIKE '%spcmapfile%'"
     wait_until(lambda: not job.running or standby.sql(sessions + " AND state = 'idle'"), "the backup's stop")
     primary.archive_wal()
     return job.wait().json
+
+
+def fail_standby_backup(walc, standby, primary, *options):
+    """Return what a backup says whose WAL the primary has finished but does not archive."""
+    command = primary.value("SHOW archive_command")
+    primary.configure(archive_command="").switch_wal()
+    standby.catch_up_with(primary)
+    stderr = walc("backup-push", standby.data, "--wal-timeout=0.3s", *options, on=standby, expect=1).stderr
+    primary.configure(archive_command=command).archive_wal()
+    return stderr
 
 
 def backup_names(walc):

@@ -4,8 +4,10 @@ import signal
 
 import pytest
 
-from support.backups import (BACKUPS, LEASES, BackupGate, add_rows, back_up, back_up_standby, backup_names,
-                             edit_json, file_of, lose)
+from support.backups import (
+    BACKUPS, LEASES, BackupGate, add_rows, back_up, back_up_standby, backup_names, edit_json, fail_standby_backup,
+    file_of, lose,
+)
 from support.marks import on_all_versions, on_s3
 from support.processes import send
 from support.waiting import wait_until
@@ -40,10 +42,9 @@ def test_a_standby_under_load_restores_as_a_primary(cluster, clusters, walc):
     restored.assert_intact()
 
 
-def test_a_standby_of_an_idle_primary_waits_for_its_wal(cluster, clusters, walc, archive, standby):
+def test_a_standby_waits_for_the_segments_that_its_primary_has_finished(cluster, clusters, walc, archive, standby):
     new_start_point(add_rows(cluster), standby)
-    stderr = walc("backup-push", standby.data, "--wal-timeout=0.5s", on=standby, expect=1).stderr
-    assert "pg_switch_wal() on its primary" in stderr
+    assert "did not reach" in fail_standby_backup(walc, standby, cluster)
     assert archive.list(BACKUPS) == []
 
     expected = cluster.fingerprint()

@@ -108,6 +108,9 @@ def test_exit_codes_are_those_of_the_hooks(start_daemon, client, node, wal, arch
     assert third in client("wal-push", third, expect=1).stderr
     archive.put(wal_key(first), b"damaged")
     assert first in client("wal-fetch", first, TARGET, expect=200).stderr
+    (node.data / "standby.signal").touch()
+    client("wal-fetch", first, node.data.parent / first, expect=1)
+    (node.data / "standby.signal").unlink()
     for mistake in (["wal-fetch", first], ["wal-fetsh", first, TARGET], ["wal-fetch", first, TARGET, "-timeout"]):
         assert "Usage" in client(*mistake, expect=200).stderr
     assert "duration" in client("wal-push", first, "-timeout", "soon", expect=1).stderr

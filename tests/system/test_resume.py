@@ -6,8 +6,10 @@ import os
 import pytest
 
 from support.archive import DirectoryArchive
-from support.backups import (BACKUPS, LEASES, Gate, add_rows, back_up, back_up_standby, backup_names, edit_json,
-                             file_of, lose, overwrite)
+from support.backups import (
+    BACKUPS, LEASES, Gate, add_rows, back_up, back_up_standby, backup_names, edit_json, fail_standby_backup, file_of,
+    lose, overwrite,
+)
 from support.fault_proxy import FaultProxy, error
 from support.marks import on_both_stores, on_s3
 from support.waiting import wait_until
@@ -144,7 +146,7 @@ def test_an_incremental_resumes_an_incremental(cluster, clusters, walc, archive)
 def test_a_standby_resumes_under_the_same_name(cluster, clusters, walc, archive):
     standby = clusters.standby_of(cluster)
     move_start_point(standby, cluster)
-    walc("backup-push", standby.data, SMALL_PARTS, "--wal-timeout=0.3s", on=standby, expect=1)
+    fail_standby_backup(walc, standby, cluster, SMALL_PARTS)
     [name] = folders(archive)
     cluster.sql("DELETE FROM hot WHERE id = 9")
     standby.catch_up_with(cluster)
@@ -197,7 +199,7 @@ def test_a_running_backup_is_left_alone_and_a_store_need_not_copy(cluster, walc,
 def test_a_job_that_pauses_while_it_resumes_spares_its_successor(cluster, clusters, walc, archive, in_place):
     standby = clusters.standby_of(cluster)
     move_start_point(standby, cluster)
-    walc("backup-push", standby.data, SMALL_PARTS, "--wal-timeout=0.3s", on=standby, expect=1)
+    fail_standby_backup(walc, standby, cluster, SMALL_PARTS)
     if not in_place:
         cluster.archive_wal()
         move_start_point(standby, cluster)
