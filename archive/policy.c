@@ -15,10 +15,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/lease_record.h"
 #include "archive/marker.h"
 #include "archive/record.h"
 #include "archive/state.h"
+#include "archive/terms.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/text.h"
 
 /*
@@ -153,17 +156,41 @@ err *archive_object_rules(archive *a, object_rules *out)
                     "correct it with `wal-c policy`");
 }
 
+/*
+ * The storage class is for what takes room: WAL segments, the parts of backups, and objects that users put
+ * there. Everything else is small and is read by every job, so it must not be cold. The probe of `check` has
+ * the class too, so that it fails if the store lacks that class or cannot read from it.
+ */
+static void fit_rules_to_object(const char *key, object_rules *rules)
+{
+    const char *name = path_base(key), *folder_end = name > key ? name - 1 : key;
+    AUTO_FREE char *folder = str_format("/%.*s/", (int)(folder_end - key), key);
+    bool is_in_wal = text_ends_with(folder, "/" WAL_FOLDER),
+         is_history = is_in_wal && strstr(name, ".history");
+    bool is_ours = is_in_wal || text_starts_with(key, BACKUP_FOLDER) || text_starts_with(key, OWN_FOLDER);
+    bool is_segment = is_in_wal && !is_history && !strstr(name, ".backup") && !strstr(name, ".whole") &&
+                      !strstr(name, ".minimal");
+    bool is_probe = text_starts_with(key, OWN_FOLDER "check-");
+    /* Metadata escapes server-side encryption, so nothing that holds rows is a record. */
+    rules->is_record = is_history || strstr(folder, "/" TERMS_FOLDER) || strstr(folder, "/" LEASE_FOLDER) ||
+                       (is_ours && text_ends_with(name, ".json"));
+    if (is_ours && !is_segment && !is_probe && !text_ends_with(folder, "/tar_partitions/"))
+        str_replace(&rules->storage_class, NULL);
+}
+
 static err *rules_for_object(void *context, const char *key, object_rules *out)
 {
     archive *main = context;
     err *e = archive_object_rules(main, out);
-    if (!is_short_lived(key) || err_is(e, ERR_CANCELLED))
+    if (e && (!is_short_lived(key) || err_is(e, ERR_CANCELLED)))
         return e;
     if (e) {
         log_and_free(LOG_DEBUG, e);
         TRY(object_rules_parse(&main->config->store.s3, out));
     }
-    out->locked_seconds = 0;
+    if (is_short_lived(key))
+        out->locked_seconds = 0;
+    fit_rules_to_object(key, out);
     return NULL;
 }
 

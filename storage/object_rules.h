@@ -10,6 +10,7 @@ typedef struct {
     char *storage_class;
     double locked_seconds; /* 0 asks for no lock */
     bool is_compliance;
+    bool is_record; /* it must stay readable in a cold storage class, if it is small enough for that */
 } object_rules;
 
 /* From the members of `config` that concern new objects. ERR_INVALID, with `out` empty, for a bad one. */

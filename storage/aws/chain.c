@@ -6,6 +6,9 @@
 #include "storage/aws/sources.h"
 
 #define MAX_ROLE_DEPTH 8
+#define NO_CREDENTIALS_HINT                                                                                  \
+    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; PostgreSQL runs wal-c with its own "   \
+    "environment and home directory, not yours"
 
 static err *from_settings(const lookup *l, credentials *out)
 {
@@ -29,21 +32,16 @@ static err *from_section(const profile *p, const profile_section *section, crede
                             NULL);
 }
 
-static err *from_profile_keys(const profile *p, credentials *out)
+static err *from_profile_keys(const lookup *l, const profile *p, credentials *out)
 {
+    TRY(sso_credentials(l, p, out));
+    if (out->key_id)
+        return NULL;
     TRY(from_section(p, &p->credentials, out));
     const char *command = profile_get(p, "credential_process");
     if (!out->key_id && command)
         return err_wrap(process_credentials(command, out), "credential_process of profile \"%s\"", p->name);
-    if (!out->key_id)
-        TRY(from_section(p, &p->config, out));
-    if (!out->key_id && (profile_get(p, "sso_session") || profile_get(p, "sso_start_url")))
-        return err_hint(
-            err_new(ERR_INVALID, "profile \"%s\" signs in with SSO, which wal-c does not support", p->name),
-            "archiving runs unattended: use a role or keys, or another profile with "
-            "\"credential_process = aws configure export-credentials --profile %s\"",
-            p->name);
-    return NULL;
+    return out->key_id ? NULL : from_section(p, &p->config, out);
 }
 
 static err *load(const lookup *l, const char *name, profile *out)
@@ -79,7 +77,7 @@ static err *from_source_profile(const lookup *l, const char *name, unsigned dept
     TRY(load(l, name, &p));
     if (profile_get(&p, "role_arn") && !profile_get(&p, "aws_access_key_id"))
         return assume_profile_role(l, &p, depth + 1, out);
-    return from_profile_keys(&p, out);
+    return from_profile_keys(l, &p, out);
 }
 
 static err *assume_profile_role(const lookup *l, const profile *p, unsigned depth, credentials *out)
@@ -131,12 +129,21 @@ static err *from_profile(const lookup *l, credentials *out)
 {
     AUTO_PROFILE profile p = {0};
     TRY(load(l, NULL, &p));
-    return from_profile_keys(&p, out);
+    return from_profile_keys(l, &p, out);
+}
+
+/* Off EC2 this is what people without credentials meet, so its failure must tell them that at once. */
+static err *from_instance(const lookup *l, credentials *out)
+{
+    err *e = instance_credentials(l, out);
+    if (l->source > 0 || !err_is(e, ERR_TRANSIENT))
+        return e;
+    return err_hint(err_wrap(e, "no AWS credentials in the settings, a profile or a container"),
+                    NO_CREDENTIALS_HINT);
 }
 
 static err *(*const sources[])(const lookup *, credentials *) = {
-    from_settings, from_profile_role,     from_web_identity,
-    from_profile,  container_credentials, instance_credentials,
+    from_settings, from_profile_role, from_web_identity, from_profile, container_credentials, from_instance,
 };
 
 static err *ask_every_source(lookup *l, credentials *out)
@@ -150,8 +157,7 @@ static err *ask_every_source(lookup *l, credentials *out)
     }
     return err_hint(err_new(ERR_INVALID,
                             "no AWS credentials in the settings, a profile, a container or an instance role"),
-                    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; PostgreSQL runs wal-c "
-                    "with its own environment and home directory, not yours");
+                    NO_CREDENTIALS_HINT);
 }
 
 /* A source that worked before and is malformed now is most likely a file that is being rewritten. */
@@ -163,8 +169,20 @@ static err *ask_same_source(const lookup *l, credentials *out)
     return err_wrap(err_is(e, ERR_INVALID) ? err_as(ERR_TRANSIENT, e) : e, "renew the credentials");
 }
 
+static err *ask_host(const lookup *l, credentials *out)
+{
+    TRY(container_credentials(l, out));
+    TRY(out->source ? NULL : instance_credentials(l, out));
+    if (out->token)
+        return NULL;
+    return err_hint(err_new(ERR_INVALID, "S3_USE_YC_SESSION_TOKEN is set, but this host gave no token"),
+                    "give the machine a service account, and do not set AWS_EC2_METADATA_DISABLED");
+}
+
 err *chain_find(lookup *l, credentials *out)
 {
+    if (l->token_will_do)
+        return ask_host(l, out);
     role r = configured_role(l->aws);
     /* Without a web identity, the role is assumed with whatever the chain finds, as in WAL-G. */
     bool assumes = r.arn && !l->aws->web_identity_token_file;

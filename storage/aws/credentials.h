@@ -5,3 +5,6 @@
 #include "storage/store_config.h"
 
 credential_cache *credential_cache_new(const store_config *config);
+/* Only from the container's or the instance's service, and perhaps a token without keys, as on Yandex Cloud.
+ */
+credential_cache *credential_cache_of_host(const store_config *config);

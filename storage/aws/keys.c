@@ -30,3 +30,8 @@ err *credentials_fill(credentials *out, const char *source, const char *key_id, 
         return NULL;
     return err_wrap(parse_instant(expiry, &out->expires), "the expiry of the credentials from %s", source);
 }
+
+err *credentials_await_token(const char *path, char **out)
+{
+    return err_as(ERR_TRANSIENT, credentials_read_token(path, out));
+}

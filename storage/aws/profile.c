@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/units.h"
 
 static char *unquote(char *text)
 {
@@ -18,14 +19,14 @@ static char *unquote(char *text)
     return text + 1;
 }
 
-static bool heading_names(char *heading, const char *name, bool is_config)
+static bool heading_names(char *heading, const char *kind, const char *name)
 {
     heading[strcspn(heading, "]")] = '\0';
     heading = text_trim(heading + 1);
-    size_t word = strlen("profile");
-    if (is_config && text_starts_with(heading, "profile") && isspace((unsigned char)heading[word]))
-        return text_equal(unquote(text_trim(heading + word)), name);
-    return text_equal(heading, name) && (!is_config || text_equal(name, "default"));
+    if (kind && text_starts_with(heading, kind) && isspace((unsigned char)heading[strlen(kind)]))
+        return text_equal(unquote(text_trim(heading + strlen(kind))), name);
+    return text_equal(heading, name) &&
+           (!kind || (text_equal(kind, "profile") && text_equal(name, "default")));
 }
 
 /* A comment follows white space, since keys may hold "#" and ";". */
@@ -40,28 +41,34 @@ static char *without_comment(char *value)
     return text_trim(value);
 }
 
-void profile_parse(char *text, const char *name, bool is_config, profile_section *out)
+void profile_parse(char *text, const char *kind, const char *name, profile_section *out)
 {
     if (text_starts_with(text, BYTE_ORDER_MARK))
         text += strlen(BYTE_ORDER_MARK);
     bool wanted = false;
     /* Lines indented under a setting with no value, such as "s3 =", are that setting's, not the profile's. */
     size_t nested_beyond = SIZE_MAX;
+    const char *parent = NULL;
     for (char *line; (line = text_next_line(&text));) {
         size_t indent = strspn(line, " \t");
         line = text_trim(line);
         char *equals = strchr(line, '=');
         if (*line == '[') {
-            wanted = heading_names(line, name, is_config);
+            wanted = heading_names(line, kind, name);
             out->found |= wanted;
             nested_beyond = SIZE_MAX;
-        } else if (wanted && equals && *line != '#' && *line != ';' && indent <= nested_beyond) {
+        } else if (wanted && equals && *line != '#' && *line != ';') {
             *equals = '\0';
             const char *setting = text_trim(line);
             bool is_command = strcasecmp(setting, "credential_process") == 0;
             const char *value = is_command ? text_trim(equals + 1) : unquote(without_comment(equals + 1));
-            nested_beyond = *value ? SIZE_MAX : indent;
-            strings_add(&out->names, str_copy(setting));
+            bool is_nested = indent > nested_beyond;
+            if (!is_nested) {
+                nested_beyond = *value ? SIZE_MAX : indent;
+                parent = setting;
+            }
+            strings_add(&out->names,
+                        is_nested ? str_format("%.100s.%s", parent, setting) : str_copy(setting));
             strings_add(&out->values, str_copy(value));
         }
     }
@@ -75,9 +82,9 @@ const char *profile_section_get(const profile_section *section, const char *sett
     return NULL;
 }
 
-static err *load_section(const char *configured, bool is_config, const char *name, profile_section *out)
+static err *load_section(const char *configured, const char *kind, const char *name, profile_section *out)
 {
-    const char *given = configured ? configured : is_config ? "~/.aws/config" : "~/.aws/credentials";
+    const char *given = configured ? configured : kind ? "~/.aws/config" : "~/.aws/credentials";
     AUTO_FREE char *home = text_starts_with(given, "~/") ? process_home() : NULL;
     AUTO_FREE char *path = home ? path_join(home, given + 2) : str_copy(given);
     AUTO_BUF buf text = {0};
@@ -88,15 +95,27 @@ static err *load_section(const char *configured, bool is_config, const char *nam
         return NULL;
     }
     if (!e && text.data)
-        profile_parse(text.data, name, is_config, out);
+        profile_parse(text.data, kind, name, out);
     return err_as(ERR_INVALID, e);
+}
+
+err *profile_section_load(const aws_config *aws, const char *kind, const char *name, profile_section *out)
+{
+    TRY(load_section(aws->config_file, kind, name, out));
+    return out->found ? NULL : err_new(ERR_INVALID, "AWS's config file has no section [%s %s]", kind, name);
+}
+
+void profile_section_free(profile_section *section)
+{
+    strings_free(&section->names);
+    strings_free(&section->values);
 }
 
 err *profile_load(const aws_config *aws, const char *name, profile *out)
 {
     out->name = str_copy(name ? name : aws->profile ? aws->profile : "default");
-    TRY(load_section(aws->shared_credentials_file, false, out->name, &out->credentials));
-    return load_section(aws->config_file, true, out->name, &out->config);
+    TRY(load_section(aws->shared_credentials_file, NULL, out->name, &out->credentials));
+    return load_section(aws->config_file, "profile", out->name, &out->config);
 }
 
 const char *profile_get(const profile *p, const char *setting)
@@ -105,19 +124,23 @@ const char *profile_get(const profile *p, const char *setting)
     return value ? value : profile_section_get(&p->config, setting);
 }
 
+err *profile_switch(const profile *p, const char *configured, const char *setting, bool *out)
+{
+    const char *text = configured ? configured : profile_get(p, setting);
+    return text ? err_wrap(parse_switch(text, out), "AWS's setting %s", setting) : NULL;
+}
+
 void profile_free(profile *p)
 {
-    strings_free(&p->credentials.names);
-    strings_free(&p->credentials.values);
-    strings_free(&p->config.names);
-    strings_free(&p->config.values);
+    profile_section_free(&p->credentials);
+    profile_section_free(&p->config);
     free(p->name);
     *p = (profile){0};
 }
 
-char *profile_region(const aws_config *aws)
+char *profile_setting(const aws_config *aws, const char *setting)
 {
     AUTO_PROFILE profile p = {0};
     log_and_free(LOG_DEBUG, profile_load(aws, NULL, &p));
-    return str_copy(profile_get(&p, "region"));
+    return str_copy(profile_get(&p, setting));
 }

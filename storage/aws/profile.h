@@ -16,17 +16,29 @@ typedef struct {
     profile_section credentials, config;
 } profile;
 
-/* Adds the settings of profile `name` in `text`, which it cuts up. A config file says "[profile name]". */
-void profile_parse(char *text, const char *name, bool is_config, profile_section *out);
+/*
+ * Adds the settings of one section of `text`, which it cuts up. A config file has headings such as "[profile
+ * name]", whose first word is the `kind`; for a credentials file that is NULL. A setting that is indented
+ * under another is named as in "s3.addressing_style".
+ */
+void profile_parse(char *text, const char *kind, const char *name, profile_section *out);
 /* NULL if the setting is missing or empty. */
 const char *profile_section_get(const profile_section *section, const char *setting);
+/* A section of the config file that a profile refers to, such as a "services" one. It must exist. */
+MUST_USE err *profile_section_load(const aws_config *aws, const char *kind, const char *name,
+                                   profile_section *out);
+void profile_section_free(profile_section *section);
+#define AUTO_PROFILE_SECTION __attribute__((cleanup(profile_section_free)))
 
 /* Reads both files, either of which may be absent. A NULL `name` is the configured or the default profile. */
 MUST_USE err *profile_load(const aws_config *aws, const char *name, profile *out);
 /* From the credentials file, or else the config file. */
 const char *profile_get(const profile *p, const char *setting);
+/* `configured` unless it is NULL, and otherwise the profile's `setting`. If both are missing, `*out` stays.
+ */
+MUST_USE err *profile_switch(const profile *p, const char *configured, const char *setting, bool *out);
 void profile_free(profile *p);
 #define AUTO_PROFILE __attribute__((cleanup(profile_free)))
 
-/* The configured profile's region, or NULL. The string is the caller's. */
-char *profile_region(const aws_config *aws);
+/* One setting of the configured profile, or NULL. The string is the caller's. */
+char *profile_setting(const aws_config *aws, const char *setting);

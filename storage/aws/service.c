@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "storage/aws/profile.h"
+#include "storage/aws/route.h"
 #include "storage/aws/sigv4.h"
 #include "storage/http/retry.h"
 
@@ -84,22 +84,17 @@ bool aws_refusal_may_pass(int status, const char *code)
 err *aws_service_open(const store_config *config, const char *name, const char *endpoint, const char *region,
                       aws_service **out)
 {
-    AUTO_FREE char *of_profile = profile_region(&config->s3.aws);
-    const char *chosen = region              ? region
-                         : config->s3.region ? config->s3.region
-                         : of_profile        ? of_profile
-                                             : "us-east-1";
+    AUTO_ROUTE aws_route route = {0};
+    TRY(aws_route_find(&config->s3, name, endpoint, &route));
+    const char *chosen = region ? region : route.region.text;
     if (!aws_is_region(chosen))
         return err_new(ERR_INVALID, "\"%s\" is not a region such as us-east-1", chosen);
-    url address = endpoint ? (url){0} : aws_endpoint(name, chosen);
-    if (endpoint)
-        TRY(aws_parse_endpoint(endpoint, &address));
     *out = NEW(aws_service);
     **out = (aws_service){config,
                           name,
                           label_of("%s", chosen),
-                          address,
-                          aws_client_new(config->s3.ca_file),
+                          aws_route_endpoint(&route, chosen),
+                          aws_client_new(&config->s3, NO_NODES),
                           credential_cache_new(config)};
     return NULL;
 }

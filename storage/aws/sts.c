@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "storage/aws/route.h"
 #include "storage/aws/service.h"
 #include "storage/aws/sources.h"
 #include "storage/http/xml.h"
@@ -30,9 +31,8 @@ static void build_form(const sts_request *request, buf *form)
 
 static err *post(const lookup *l, const sts_request *request, http_reply *reply)
 {
-    AUTO_URL url endpoint = l->aws->sts_endpoint ? (url){0} : aws_endpoint("sts", l->region);
-    if (l->aws->sts_endpoint)
-        TRY(aws_parse_endpoint(l->aws->sts_endpoint, &endpoint));
+    AUTO_URL url endpoint = {0};
+    TRY(aws_find_endpoint(l->config, "sts", l->aws->sts_endpoint, l->region, &endpoint));
     AUTO_BUF buf form = {0};
     build_form(request, &form);
     return aws_post(l->http,
@@ -55,18 +55,22 @@ static bool quotes_a_secret(const sts_request *request, const char *message)
 
 static err *explain(const sts_request *request, int status, const xml *document)
 {
-    static const char *const passing[] = {"Throttling", "RequestLimitExceeded", "IDPCommunicationError",
-                                          NULL};
+    /* STS says that a good token is invalid when it cannot fetch the issuer's keys. */
+    static const char *const passing[] = {"IDPCommunicationError", "InvalidIdentityToken", NULL};
     const xml *error = xml_child(document, "Error");
     const char *code = xml_text(error, "Code"), *message = xml_text(error, "Message");
-    bool may_pass = http_status_may_pass(status) || status == 200 || (code && text_among(code, passing));
+    bool stays_expired =
+        code && text_starts_with(code, "ExpiredToken") && request->caller && !request->caller->renewable;
+    bool may_pass =
+        !stays_expired && (aws_refusal_may_pass(status, code) || (code && text_among(code, passing)));
     bool quotable = message && !quotes_a_secret(request, message);
     err *e =
         err_new(may_pass ? ERR_TRANSIENT : ERR_DENIED, "STS answered %.80s (HTTP %d)%s%.300s",
                 code ? code : "without credentials", status, quotable ? ": " : "", quotable ? message : "");
-    return may_pass ? e
-                    : err_hint(e, "check the role's trust policy, and the %s that it is assumed with",
-                               request->caller ? "keys" : "web identity token");
+    return http_status_may_pass(status)
+               ? e
+               : err_hint(e, "check the role's trust policy, and the %s that it is assumed with",
+                          request->caller ? "keys" : "web identity token");
 }
 
 static err *ask(const lookup *l, const sts_request *request, credentials *out)
@@ -92,7 +96,7 @@ err *sts_assume_role(const lookup *l, const role *r, const credentials *caller, 
 err *sts_web_identity(const lookup *l, const role *r, const char *token_file, credentials *out)
 {
     AUTO_FREE char *token = NULL;
-    err *e = credentials_read_token(token_file, &token);
+    err *e = credentials_await_token(token_file, &token);
     if (!e)
         e = ask(l, &(sts_request){"AssumeRoleWithWebIdentity", r, NULL, token}, out);
     return err_wrap(e, "assume role %s with a web identity", r->arn);

@@ -6,7 +6,8 @@
 #include "base/text.h"
 
 #define LARGE_BODY (64 * KIB)
-/* With backoff, this waits some five seconds for whatever rotates the credentials. */
+/* Of credentials that the store calls wrong. Those that have expired are renewed for as long as retries last.
+ */
 #define MAX_RENEWALS 7
 
 cloud_call cloud_call_new(cloud_store *cloud, const char *method, const char *key)
@@ -118,7 +119,7 @@ err *cloud_credentials(const cloud_call *call, const char *region, const credent
 bool cloud_renew_credentials(cloud_call *call, const char *region, const credentials *used, bool have_expired,
                              err **outcome)
 {
-    if (!used->renewable || call->renewals++ >= MAX_RENEWALS)
+    if (!used->renewable || (call->renewals++ >= MAX_RENEWALS && !have_expired))
         return false;
     AUTO_CREDENTIALS credentials fresh = {0};
     err *e = cloud_credentials(call, region, used, &fresh);

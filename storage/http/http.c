@@ -119,7 +119,6 @@ static void set_options(exchange *x, struct curl_slist *headers)
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)text_equal(request->method, "HEAD"));
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->reconnect);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, x->detail);
     curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, take_header);
     curl_easy_setopt(easy, CURLOPT_HEADERDATA, x);
@@ -217,21 +216,32 @@ static void log_exchange(const exchange *x, const err *e, double seconds)
               (uintmax_t)x->received, seconds * 1000);
 }
 
-static err *exchange_once(http_client *client, const http_request *request, http_reply *reply, bool *again)
+/* `*every_address` lets it go to an address that failed lately, and is set when there proves to be no other.
+ */
+static err *exchange_once(http_client *client, const http_request *request, http_reply *reply,
+                          bool *every_address, bool *again)
 {
     exchange x = {.request = request, .reply = reply};
     double started = clock_elapsed();
-    TRY(connection_take(client, text_starts_with(request->url, "https:"), &x.connection));
+    TRY(connection_take(client, text_starts_with(request->url, "https:"),
+                        request->reconnect || *every_address, &x.connection));
+    connection *c = x.connection;
+    c->tries_every_address = *every_address;
     struct curl_slist *headers = header_list(request);
     set_options(&x, headers);
 
     CURLcode result = CURLE_OK;
     err *e = drive(&x, &result);
-    curl_multi_remove_handle(x.connection->multi, x.connection->easy);
-    *again = (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) &&
-             connection_widen_trust(client, x.connection);
-    const http_config *config = x.connection->config;
-    connection_return(client, x.connection);
+    if (err_is(e, ERR_TRANSIENT))
+        connection_avoid_peers(c);
+    curl_multi_remove_handle(c->multi, c->easy);
+    if (result == CURLE_COULDNT_CONNECT && c->has_passed_over)
+        *again = *every_address = true;
+    if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE)
+        *again = connection_widen_trust(c);
+    const http_config *config = c->config;
+    bool has_failed = !x.failure && (err_is(e, ERR_TRANSIENT) || result != CURLE_OK);
+    (has_failed ? connection_discard : connection_return)(c);
     curl_slist_free_all(headers);
 
     e = err_first(x.failure, e ? e : explain(config, result, x.detail));
@@ -243,9 +253,9 @@ static err *exchange_once(http_client *client, const http_request *request, http
 
 err *http_send(http_client *client, const http_request *request, http_reply *reply)
 {
-    for (;;) {
+    for (bool every_address = false;;) {
         bool again = false;
-        err *e = exchange_once(client, request, reply, &again);
+        err *e = exchange_once(client, request, reply, &every_address, &again);
         if (!again)
             return e;
         err_free(e);

@@ -10,11 +10,20 @@
 /* Any number of threads may share a client. */
 typedef struct http_client http_client;
 
-/* Strings are borrowed. The last two go into hints, since each kind of store has its own settings. */
+/* Names the "host:port" to which a new connection goes, whatever its URL says, or leaves `*node` NULL. */
+typedef struct {
+    err *(*choose)(void *context, char **node); /* may be NULL */
+    void *context;
+} node_chooser;
+#define NO_NODES ((node_chooser){0})
+
+/* `ca_file` is copied. The other strings are borrowed, and go into hints, since each store has its settings.
+ */
 typedef struct {
     const char *ca_file;    /* NULL trusts the system's authorities */
     const char *ca_setting; /* the name of the setting for `ca_file` */
     const char *unknown_host_hint;
+    node_chooser nodes;
 } http_config;
 
 /* Touches neither libcurl nor OpenSSL. */

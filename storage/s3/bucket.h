@@ -3,9 +3,10 @@
 
 #include <pthread.h>
 
-#include "storage/aws/address.h"
 #include "storage/aws/credentials.h"
+#include "storage/aws/route.h"
 #include "storage/cloud/cloud_store.h"
+#include "storage/s3/nodes.h"
 
 typedef enum { CRC_UNTRIED, CRC_VERIFIED, CRC_UNSUPPORTED } crc_support;
 
@@ -13,14 +14,19 @@ typedef struct {
     cloud_store cloud;
 
     /* Fixed once open. */
-    url endpoint; /* has no host for AWS, where the region decides */
+    aws_route route;
     bool path_style;
+    strings extra_headers;
+    node_source *nodes; /* may be NULL */
 
     /* Learned from replies. */
     pthread_mutex_t region_lock;
-    label region; /* empty until the first request */
+    label region;
     _Atomic crc_support crc;
     atomic_bool conditions_rejected;
+    atomic_bool piece_conditions_rejected; /* at the end of a multipart upload */
+    atomic_bool keeps_piece_conditions;    /* it is a product that is known to */
+    atomic_bool lists_by_marker;
     atomic_bool trust_withdrawn; /* conditions were rejected although they had been trusted */
     atomic_bool batch_delete_rejected;
     atomic_bool has_met_deleted;
@@ -35,6 +41,7 @@ err *s3_multipart_send(multipart *m, unsigned number, const struct iovec *buffer
 err *s3_multipart_commit(multipart *m, unsigned piece_count);
 err *s3_multipart_abort(multipart *m);
 void s3_multipart_free(multipart *m);
+err *s3_probe_pieces(store *s, const char *key, const struct iovec *content, bool *refused);
 err *s3_abort_uploads(store *s, const char *prefix);
 err *s3_list(store *s, const store_query *query, store_listing *out);
 extern const version_ops s3_version_ops;
@@ -59,6 +66,7 @@ static inline label s3_lock_date(instant until)
 }
 
 #define S3_WRITER_HEADER "x-amz-meta-walc-writer"
+#define S3_SPARE_COPY_HEADER "x-amz-meta-walc-copy"
 #define S3_SSE_HEADER "x-amz-server-side-encryption"
 #define S3_LOCK_MODE_HEADER "x-amz-object-lock-mode"
 

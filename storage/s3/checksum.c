@@ -1,25 +1,12 @@
 #include "storage/s3/checksum.h"
 
-#include <openssl/evp.h>
-
 #include "base/text.h"
 #include "storage/cloud/encoding.h"
+#include "storage/cloud/md5.h"
 
 err *checksum_set_md5(cloud_call *call)
 {
-    unsigned char md5[EVP_MAX_MD_SIZE];
-    unsigned length = 0;
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool ok = context && EVP_DigestInit_ex(context, EVP_md5(), NULL);
-    for (size_t i = 0; ok && i < call->body_count; i++)
-        ok = EVP_DigestUpdate(context, call->body[i].iov_base, call->body[i].iov_len);
-    ok = ok && EVP_DigestFinal_ex(context, md5, &length);
-    EVP_MD_CTX_free(context);
-    if (!ok)
-        return err_hint(
-            err_new(ERR_SYSTEM, "OpenSSL cannot compute MD5, with which the store checks uploads"),
-            "check whether OpenSSL's configuration forbids MD5");
-    cloud_set_header(call, "content-md5", base64_label(md5, length).text);
+    cloud_set_header(call, "content-md5", md5_label(call->body, call->body_count).text);
     return NULL;
 }
 

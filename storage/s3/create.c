@@ -11,13 +11,18 @@
 
 #include "base/text.h"
 #include "storage/cloud/creation.h"
+#include "storage/cloud/spare_copy.h"
 #include "storage/s3/checksum.h"
+
+/* S3 allows 2 KB for the names and values of all metadata. */
+#define LONGEST_SPARE_COPY 1900
 
 typedef struct {
     cloud_creation base;
-    label *crc;
+    label *crc; /* NULL at the end of a multipart upload */
     /* A refusal does not say which header caused it, so the store's lack is recorded only after a success. */
     bool dropped_crc, dropped_condition;
+    bool dropped_spare_copy;
 } creation;
 
 err *create_describe_object(cloud_call *call, label *token)
@@ -29,6 +34,10 @@ err *create_describe_object(cloud_call *call, label *token)
     cloud_set_header(call, S3_SSE_HEADER, rules.sse);
     cloud_set_header(call, S3_SSE_HEADER "-aws-kms-key-id", rules.kms_key);
     cloud_set_header(call, "x-amz-storage-class", rules.storage_class);
+    if (rules.is_record && call->body_count > 0) {
+        AUTO_FREE char *copy = spare_copy_make(call->body, call->body_count, LONGEST_SPARE_COPY);
+        cloud_set_header(call, S3_SPARE_COPY_HEADER, copy);
+    }
     if (rules.locked_seconds <= 0)
         return NULL;
     instant now = cloud_now(call->cloud);
@@ -52,7 +61,9 @@ static err *drop_condition(creation *c)
 static void remember_what_helped(const creation *c)
 {
     s3_bucket *bucket = bucket_of(c->base.call);
-    if (c->dropped_condition) {
+    if (c->dropped_condition && !c->crc) {
+        bucket->piece_conditions_rejected = true;
+    } else if (c->dropped_condition) {
         /* In this order, so that a thread which skipped its look still finds one of the two flags set. */
         if (bucket->cloud.base.conditional_writes_trusted)
             bucket->trust_withdrawn = true;
@@ -77,6 +88,21 @@ static err *react(cloud_creation *base, err **refusal)
         remember_what_helped(c);
         return c->crc ? checksum_learn(call, c->crc) : NULL;
     }
+    if (!c->crc && cloud_refused_with(call, 409, NULL) && !text_equal(call->code, "OperationAborted")) {
+        /* Another request for the key overlapped this upload, which S3 will therefore never finish. */
+        TRY(creation_look(base));
+        return base->done
+                   ? NULL
+                   : err_hint(err_new(ERR_CHANGED, "another request for this object spoiled the upload"),
+                              "run the command again");
+    }
+    if (text_equal(call->code, "MetadataTooLarge") && !c->dropped_spare_copy) {
+        c->dropped_spare_copy = true;
+        cloud_set_header(call, S3_SPARE_COPY_HEADER, NULL);
+        err_free(*refusal);
+        *refusal = NULL;
+        return NULL;
+    }
     if (cloud_refused_with(call, 412, NULL) || cloud_refused_with(call, 409, NULL)) {
         *refusal = err_as(ERR_TRANSIENT, *refusal);
         return base->conditional ? creation_look(base) : NULL;
@@ -98,7 +124,8 @@ err *create_run(cloud_call *call, const label *token, label *crc, bool overwrite
 {
     creation c = {.base = {.call = call, .token = token, .conditional = !overwrite}, .crc = crc};
     cloud_set_header(call, "if-none-match", overwrite ? NULL : "*");
-    if (!overwrite && bucket_of(call)->conditions_rejected)
+    const s3_bucket *bucket = bucket_of(call);
+    if (!overwrite && (bucket->conditions_rejected || (!crc && bucket->piece_conditions_rejected)))
         TRY(drop_condition(&c));
     return creation_run(&c.base, react);
 }

@@ -1,9 +1,31 @@
-/* The pages of ListObjectsV2. */
+/*
+ * The pages of ListObjectsV2, or of the first version of that request, which continues after a key instead of
+ * from a token. A store that knows only the first ignores what is new in the second, and its answer shows
+ * that.
+ */
+#include <string.h>
+
 #include "base/text.h"
 #include "storage/cloud/listing.h"
 #include "storage/s3/call.h"
 
 #define PAGE_SIZE 1000
+
+static void build_marker_query(const cloud_lister *l, buf *out)
+{
+    const store_query *query = l->query;
+    AUTO_FREE char *start = query->start_after ? cloud_whole_key(l->cloud, query->start_after) : NULL;
+    /* The first page may have been asked for in the second version, and so have ignored the start. */
+    const char *token = l->cursor.token,
+               *marker = token && (!start || strcmp(token, start) > 0) ? token : start;
+    if (query->shallow)
+        url_add_parameter(out, "delimiter", "/");
+    url_add_parameter(out, "encoding-type", "url");
+    if (marker)
+        url_add_parameter(out, "marker", marker);
+    url_add_parameter(out, "max-keys", label_of("%zu", lister_page_size(l, PAGE_SIZE)).text);
+    lister_add_key(l, out, "prefix", query->prefix);
+}
 
 static void build_query(const cloud_lister *l, buf *out)
 {
@@ -50,10 +72,24 @@ static err *take_entries(cloud_lister *l, const xml *page, bool are_folders)
     return NULL;
 }
 
+/* Without a delimiter, S3 leaves it to the client to take the last key. The string is the caller's. */
+static char *next_marker(const xml *page)
+{
+    const char *named = xml_text(page, "NextMarker");
+    if (named && *named)
+        return key_in(page, page, "NextMarker");
+    const xml *last = xml_child(page, "Contents");
+    while (xml_next(last))
+        last = xml_next(last);
+    return key_in(page, last, "Key");
+}
+
 static err *take_page(cloud_lister *l)
 {
     AUTO_BUF buf query = {0};
-    build_query(l, &query);
+    s3_bucket *bucket = (s3_bucket *)l->cloud;
+    bool by_marker = bucket->lists_by_marker;
+    (by_marker ? build_marker_query : build_query)(l, &query);
     AUTO_CLOUD_CALL cloud_call call = cloud_call_new(l->cloud, "GET", NULL);
     call.query = query.data;
     call.result = "ListBucketResult";
@@ -61,7 +97,14 @@ static err *take_page(cloud_lister *l)
     TRY(take_entries(l, call.document, false));
     TRY(take_entries(l, call.document, true));
     bool is_last = text_equal(xml_text(call.document, "IsTruncated"), "false");
-    return lister_end_page(l, is_last, xml_text(call.document, "NextContinuationToken"));
+    const char *token = xml_text(call.document, "NextContinuationToken");
+    bool is_first_version = !token && !l->cursor.token && xml_child(call.document, "Marker") &&
+                            !xml_child(call.document, "KeyCount");
+    if (!by_marker && !is_first_version)
+        return lister_end_page(l, is_last, token);
+    bucket->lists_by_marker = true;
+    AUTO_FREE char *marker = next_marker(call.document);
+    return lister_end_page(l, is_last, marker);
 }
 
 err *s3_list(store *s, const store_query *query, store_listing *out)

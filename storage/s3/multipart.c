@@ -1,6 +1,7 @@
 /* Multipart uploads, and clearing away those that were never finished. S3 calls a piece a "part". */
 #include <string.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "storage/cloud/pieces.h"
 #include "storage/s3/checksum.h"
@@ -105,6 +106,18 @@ static err *list_pieces(const s3_upload *upload, unsigned count, buf *out)
     return NULL;
 }
 
+/* `body` and `query` must outlive the call. */
+static err *prepare_commit(cloud_call *call, const s3_upload *upload, unsigned piece_count, buf *body,
+                           buf *query)
+{
+    TRY(list_pieces(upload, piece_count, body));
+    url_add_parameter(query, "uploadId", upload->id);
+    call->query = query->data;
+    call->result = "CompleteMultipartUploadResult";
+    cloud_set_body(call, XML_TYPE, body);
+    return NULL;
+}
+
 err *s3_multipart_commit(multipart *m, unsigned piece_count)
 {
     s3_upload *upload = (s3_upload *)m;
@@ -114,13 +127,39 @@ err *s3_multipart_commit(multipart *m, unsigned piece_count)
         piece_count = 1;
     }
     AUTO_BUF buf body = {0}, query = {0};
-    TRY(list_pieces(upload, piece_count, &body));
-    url_add_parameter(&query, "uploadId", upload->id);
     AUTO_CLOUD_CALL cloud_call call = s3_call_new((s3_bucket *)m->store, "POST", m->key);
-    call.query = query.data;
-    call.result = "CompleteMultipartUploadResult";
-    cloud_set_body(&call, XML_TYPE, &body);
+    TRY(prepare_commit(&call, upload, piece_count, &body, &query));
     return create_run(&call, &upload->token, NULL, m->replaces);
+}
+
+static err *try_to_overwrite(multipart *m, const struct iovec *content, bool *refused)
+{
+    AUTO_BUF buf body = {0}, query = {0};
+    AUTO_CLOUD_CALL cloud_call call = s3_call_new((s3_bucket *)m->store, "POST", m->key);
+    TRY(s3_multipart_send(m, 0, content, 1));
+    TRY(prepare_commit(&call, (s3_upload *)m, 1, &body, &query));
+    cloud_set_header(&call, "if-none-match", "*");
+    err *e = cloud_run(&call);
+    m->committed = !e;
+    *refused = cloud_refused_with(&call, 412, NULL);
+    return err_ignore_if(call.refused && !err_is(e, ERR_TRANSIENT), e);
+}
+
+/* Some stores, such as older Ceph, keep the condition on a whole object and not on one made of pieces. */
+err *s3_probe_pieces(store *s, const char *key, const struct iovec *content, bool *refused)
+{
+    *refused = ((s3_bucket *)s)->keeps_piece_conditions;
+    if (*refused)
+        return NULL;
+    multipart *m = NULL;
+    err *e = multipart_begin(s, key, s->abilities.smallest_piece, &m);
+    if (!e)
+        e = try_to_overwrite(m, content, refused);
+    multipart_free(m);
+    if (err_is(e, ERR_TRANSIENT) || err_is(e, ERR_CANCELLED))
+        return e;
+    log_and_free(LOG_DEBUG, e);
+    return NULL;
 }
 
 static err *abort_upload(s3_bucket *bucket, const char *key, const char *id)

@@ -16,10 +16,8 @@ static const struct {
     {"InvalidBucketName", ERR_INVALID, "check the bucket's name in s3://bucket/path"},
     {"PermanentRedirect", ERR_INVALID, CHECK_ENDPOINT},
     {"AuthorizationHeaderMalformed", ERR_INVALID, "set AWS_REGION to the bucket's region"},
+    {"IllegalLocationConstraintException", ERR_INVALID, "set AWS_REGION to the bucket's region"},
     {"InvalidStorageClass", ERR_INVALID, "this store lacks the storage class in WALG_S3_STORAGE_CLASS"},
-    {"InvalidObjectState", ERR_DENIED,
-     "the object is in Glacier or another archive tier: restore it there first, and check the bucket's "
-     "lifecycle rules"},
     {"NoSuchUpload", ERR_SYSTEM,
      "another process or a lifecycle rule abandoned the upload; run the command again"},
     {"RequestTimeTooSkewed", ERR_TRANSIENT, "set this machine's clock"},
@@ -30,6 +28,9 @@ static const struct {
     {"IncompleteBody", ERR_TRANSIENT, CHECK_NETWORK},
     {"RequestTimeout", ERR_TRANSIENT, NULL},
     {"SlowDown", ERR_TRANSIENT, "the store is limiting requests: use fewer connections"},
+    {"InternalError", ERR_TRANSIENT, NULL},
+    {"Throttling", ERR_TRANSIENT, NULL},
+    {"RequestThrottled", ERR_TRANSIENT, NULL},
     {"ThrottlingException", ERR_TRANSIENT, NULL},
     {"KMS.ThrottlingException", ERR_TRANSIENT, NULL},
 };
@@ -99,14 +100,64 @@ static const char *needed_permission(const cloud_call *call)
     return "s3:PutObject, and any encryption that the bucket's policy demands";
 }
 
+bool refusal_is_cold(const cloud_call *call)
+{
+    return call->refused && call->key && text_equal(call->code, "InvalidObjectState");
+}
+
+static void add_option(buf *command, const char *option, const char *value)
+{
+    AUTO_FREE char *word = text_shell_word(value);
+    buf_printf(command, " --%s %s", option, word);
+}
+
+static err *advise_on_thawing(err *e, const cloud_call *call)
+{
+    if (has_sent(call, "x-amz-copy-source:"))
+        return err_hint(
+            e, "the object is in cold storage; thaw it with `aws s3api restore-object`, and then try again");
+    const url *endpoint = &bucket_of(call)->route.endpoint;
+    AUTO_FREE char *key = cloud_whole_key(call->cloud, call->key);
+    AUTO_FREE char *server = endpoint->host ? url_text(endpoint, NULL) : NULL;
+    AUTO_FREE char *version = call->query && text_starts_with(call->query, "versionId=")
+                                  ? str_copy(strchr(call->query, '=') + 1)
+                                  : NULL;
+    AUTO_BUF buf command = {0};
+    if (server)
+        add_option(&command, "endpoint-url", server);
+    add_option(&command, "bucket", call->cloud->name);
+    add_option(&command, "key", key);
+    if (version && url_decode(version))
+        add_option(&command, "version-id", version);
+    /* Intelligent-Tiering moves the object back for good, and refuses a number of days. */
+    bool is_tiered = text_equal(xml_text(call->document, "StorageClass"), "INTELLIGENT_TIERING");
+    add_option(&command, "restore-request", is_tiered ? "{}" : "Days=7");
+    return err_hint(e,
+                    "the object is in cold storage; thaw it with `aws s3api restore-object%s`, which can "
+                    "take hours, and then "
+                    "try again; a restore needs its backup's whole folder and all later WAL thawed, so check "
+                    "s3-storage-class and the bucket's lifecycle rules",
+                    command.data);
+}
+
+static bool is_over_quota(const cloud_call *call)
+{
+    static const char *const codes[] = {"QuotaExceeded", "XMinioAdminBucketQuotaExceeded", NULL};
+    const char *message = xml_text(call->document, "Message");
+    /* B2 tells a full account from missing rights only in words. */
+    return (call->code && text_among(call->code, codes)) ||
+           (message && strstr(message, "storage cap exceeded"));
+}
+
 err *refusal_explain(const cloud_call *call, const credentials *used)
 {
     int status = call->reply.status;
     err *e = cloud_describe_refusal(call, xml_text(call->document, "Message"), used);
     if (refusal_blames_credentials(call))
         return advise_on_credentials(err_as(ERR_DENIED, e), call, used);
-    if (call->code && text_among(call->code, (const char *const[]){"QuotaExceeded",
-                                                                   "XMinioAdminBucketQuotaExceeded", NULL}))
+    if (refusal_is_cold(call))
+        return advise_on_thawing(err_as(ERR_DENIED, e), call);
+    if (is_over_quota(call))
         return err_hint(err_as_full(e), "the bucket has reached its quota");
     if (status == 507 || text_equal(call->code, "XMinioStorageFull"))
         return err_hint(err_as_full(e), "the store is out of space");

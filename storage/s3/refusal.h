@@ -11,3 +11,5 @@ MUST_USE err *refusal_explain(const cloud_call *call, const credentials *used);
 bool refusal_blames_credentials(const cloud_call *call);
 /* Whether the credentials were good once. */
 bool refusal_is_expiry(const cloud_call *call);
+/* Whether the object is in a storage class that must be thawed before it is read. */
+bool refusal_is_cold(const cloud_call *call);

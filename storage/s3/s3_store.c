@@ -1,12 +1,13 @@
-/* Opening the S3 store. It only checks settings, because a hook often opens a store that it never uses. */
+/* Opening the S3 store. It makes no request, because a hook often opens a store that it never uses. */
 #include <arpa/inet.h>
 #include <openssl/evp.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "storage/cloud/encoding.h"
+#include "storage/cloud/md5.h"
 #include "storage/s3/bucket.h"
-#include "storage/s3/checksum.h"
+#include "storage/s3/extra_headers.h"
 
 #define CUSTOMER_KEY_LENGTH 32
 #define CUSTOMER_HEADER "x-amz-server-side-encryption-customer-"
@@ -25,31 +26,49 @@ static bool is_ip_address(const char *host)
     return *host == '[' || inet_pton(AF_INET, without_port, &address) == 1;
 }
 
-static err *choose_addressing(s3_bucket *bucket, const s3_config *config)
+/* Amazon gives the names of buckets that are no ordinary ones an ending of their own. */
+static err *refuse_special_bucket(const s3_bucket *bucket)
 {
-    if (config->region && !aws_is_region(config->region))
-        return err_new(ERR_INVALID, "\"%s\" is not a region such as us-east-1", config->region);
-    if (config->endpoint)
-        TRY(aws_parse_endpoint(config->endpoint, &bucket->endpoint));
-    bucket->path_style = config->endpoint || !aws_bucket_fits_host(bucket->cloud.name);
-    if (config->path_style)
-        TRY(err_wrap(parse_switch(config->path_style, &bucket->path_style), "path style"));
-    /* No name can be put in front of an address. */
-    if (bucket->endpoint.host && is_ip_address(bucket->endpoint.host))
-        bucket->path_style = true;
+    const char *name = bucket->cloud.name;
+    if (text_ends_with(name, "--x-s3") || text_ends_with(name, "--xa-s3"))
+        return err_hint(
+            err_new(ERR_INVALID,
+                    "\"%s\" is a directory bucket, whose listings are in no order, so wal-c could not "
+                    "tell where the WAL ends",
+                    name),
+            "use a general purpose bucket");
+    if (!bucket->route.endpoint.host && (text_ends_with(name, ".mrap") || text_ends_with(name, "--op-s3")))
+        return err_hint(
+            err_new(ERR_INVALID,
+                    "\"%s\" is an access point for several regions or for Outposts, which wal-c cannot "
+                    "sign for",
+                    name),
+            "use a general purpose bucket");
     return NULL;
 }
 
-static err *add_key_headers(strings *headers, const unsigned char *key)
+static err *choose_addressing(s3_bucket *bucket, const s3_config *config)
 {
-    unsigned char md5[EVP_MAX_MD_SIZE];
-    unsigned length = 0;
-    if (!EVP_Digest(key, CUSTOMER_KEY_LENGTH, md5, &length, EVP_md5(), NULL))
-        return err_new(ERR_SYSTEM, "OpenSSL cannot compute MD5, which a customer key needs");
+    aws_route *route = &bucket->route;
+    bool prefers_path = route->addressing == ADDRESSING_AUTO ? route->endpoint.host != NULL
+                                                             : route->addressing == ADDRESSING_PATH;
+    bucket->path_style = prefers_path || !aws_bucket_fits_host(bucket->cloud.name);
+    if (config->path_style)
+        TRY(err_wrap(parse_switch(config->path_style, &bucket->path_style), "path style"));
+    /* No name can be put in front of an address. */
+    if (route->endpoint.host && is_ip_address(route->endpoint.host))
+        bucket->path_style = true;
+    /* The accelerated host takes no bucket in the path. */
+    route->variant.accelerated &= !bucket->path_style;
+    return NULL;
+}
+
+static void add_key_headers(strings *headers, const unsigned char *key)
+{
     strings_add(headers, str_copy(CUSTOMER_HEADER "algorithm:AES256"));
     strings_add(headers, str_format(CUSTOMER_HEADER "key:%s", base64_label(key, CUSTOMER_KEY_LENGTH).text));
-    strings_add(headers, str_format(CUSTOMER_HEADER "key-md5:%s", base64_label(md5, length).text));
-    return NULL;
+    strings_add(headers, str_format(CUSTOMER_HEADER "key-md5:%s",
+                                    md5_label(&(struct iovec){(void *)key, CUSTOMER_KEY_LENGTH}, 1).text));
 }
 
 static err *choose_customer_key(s3_bucket *bucket, const s3_config *config)
@@ -63,20 +82,27 @@ static err *choose_customer_key(s3_bucket *bucket, const s3_config *config)
         return err_hint(
             err_new(ERR_INVALID, "a customer key is set, but server-side encryption is not AES256"),
             "set WALG_S3_SSE=AES256, or remove WALG_S3_SSE_C");
-    if (bucket->endpoint.host && !bucket->endpoint.tls)
+    if (bucket->route.endpoint.host && !bucket->route.endpoint.tls)
         return err_new(ERR_INVALID, "the customer key would go to an http endpoint in the clear");
     if (strlen(text) == 44 && strcspn(text, "=") == 43 && EVP_DecodeBlock(decoded, key, 44) > 0)
         key = decoded;
     else if (strlen(text) != CUSTOMER_KEY_LENGTH)
         return err_new(ERR_INVALID, "the customer key is neither 32 bytes nor 32 bytes in base64");
-    return add_key_headers(&bucket->cloud.key_headers, key);
+    add_key_headers(&bucket->cloud.key_headers, key);
+    return NULL;
 }
 
 static err *configure(s3_bucket *bucket, const store_config *config)
 {
     TRY(cloud_store_init(&bucket->cloud, &dialect, config,
                          "write s3://bucket/path; a server's address goes in AWS_ENDPOINT"));
+    TRY(aws_route_find(&config->s3, "s3", config->s3.aws.s3_endpoint, &bucket->route));
+    TRY(refuse_special_bucket(bucket));
     TRY(choose_addressing(bucket, &config->s3));
+    TRY(node_source_open(config, &bucket->route.endpoint, &bucket->nodes));
+    if (config->s3.extra_headers)
+        TRY(err_wrap(extra_headers_parse(config->s3.extra_headers, &bucket->extra_headers),
+                     "S3_REQUEST_ADDITIONAL_HEADERS"));
     TRY(choose_customer_key(bucket, &config->s3));
     AUTO_OBJECT_RULES object_rules only_checked = {0};
     return object_rules_parse(&config->s3, &only_checked);
@@ -87,7 +113,9 @@ static void s3_close(store *s)
     s3_bucket *bucket = (s3_bucket *)s;
     cloud_store_free(&bucket->cloud);
     pthread_mutex_destroy(&bucket->region_lock);
-    url_free(&bucket->endpoint);
+    node_source_free(bucket->nodes);
+    strings_free(&bucket->extra_headers);
+    aws_route_free(&bucket->route);
     free(bucket);
 }
 
@@ -125,9 +153,13 @@ err *s3_store_open(const store_config *config, store **out)
         s3_close(&bucket->cloud.base);
         return e;
     }
-    bucket->cloud.http = aws_client_new(config->s3.ca_file);
-    bucket->cloud.credentials = credential_cache_new(config);
-    AUTO_FREE char *server = bucket->endpoint.host ? url_text(&bucket->endpoint, NULL) : str_copy("aws");
+    bucket->region = bucket->route.region;
+    bucket->lists_by_marker = config->s3.lists_by_marker;
+    bucket->cloud.http = aws_client_new(&config->s3, node_source_chooser(bucket->nodes));
+    bucket->cloud.credentials =
+        config->s3.sends_yandex_token ? credential_cache_of_host(config) : credential_cache_new(config);
+    const url *endpoint = &bucket->route.endpoint;
+    AUTO_FREE char *server = endpoint->host ? url_text(endpoint, NULL) : str_copy("aws");
     bucket->cloud.base.identity = str_format("%s/%s/%s", server, bucket->cloud.name, bucket->cloud.prefix);
     *out = &bucket->cloud.base;
     return NULL;

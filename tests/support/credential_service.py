@@ -19,6 +19,10 @@ _ROLES = "/latest/meta-data/iam/security-credentials/"
 _TOKEN_LIFETIME = "x-aws-ec2-metadata-token-ttl-seconds"
 
 
+def _json(document):
+    return Response(200, json.dumps(document).encode())
+
+
 @dataclass
 class Keys:
     key_id: str
@@ -50,7 +54,10 @@ class Keys:
 
 
 class CredentialService(LoopbackServer):
-    """STS, a container's agent and IMDSv2 in one. `token` is the web identity and the container's token."""
+    """STS, a container's agent, EC2's metadata service and SSO in one.
+
+    `token` is the web identity and the container's token.
+    """
 
     def __init__(self, lifetime=3600):
         self.lifetime = lifetime
@@ -63,6 +70,13 @@ class CredentialService(LoopbackServer):
         self.refused = []
         # While above 0, each request uses up one and gets a 503.
         self.outages = 0
+        # Responses, each of which stands in for one answer.
+        self.mishaps = []
+        # If set, the Response to each request for a metadata session; the service then needs none.
+        self.instead_of_session = None
+        self.gives_keys = True
+        # What an SSO login must hold. A renewal replaces both.
+        self.access_token, self.refresh_token = secrets.token_hex(16), secrets.token_hex(16)
         self._session = secrets.token_hex(16)
         super().__init__()
 
@@ -82,6 +96,10 @@ class CredentialService(LoopbackServer):
         return {"AWS_EC2_METADATA_SERVICE_ENDPOINT": self.endpoint, "AWS_EC2_METADATA_DISABLED": "false"}
 
     @property
+    def sso_env(self):
+        return {"AWS_ENDPOINT_URL_SSO": self.endpoint, "AWS_ENDPOINT_URL_SSO_OIDC": self.endpoint}
+
+    @property
     def origins(self):
         """Where the credentials came from that reached the store."""
         return {keys.origin for keys in self.passed}
@@ -89,7 +107,8 @@ class CredentialService(LoopbackServer):
     @property
     def secrets(self):
         """All that must never be logged."""
-        return [self.token, self._session] + [x for k in self.issued.values() for x in (k.secret, k.token)]
+        own = [self.token, self._session, self.access_token, self.refresh_token]
+        return own + [x for k in self.issued.values() for x in (k.secret, k.token)]
 
     def issue(self, origin="given"):
         key_id, secret, token = "ASIA" + secrets.token_hex(8), secrets.token_hex(20), secrets.token_hex(200)
@@ -126,18 +145,39 @@ class CredentialService(LoopbackServer):
         if self.outages > 0:
             self.outages -= 1
             return Response(503)
+        if self.mishaps:
+            return self.mishaps.pop(0)
+        if route == ("GET", "/federation/credentials"):
+            return self._give_role_of_login(request)
+        if route == ("POST", "/token"):
+            return self._renew_login(json.loads(request.body))
         if route == ("POST", "/"):
             return self._assume_role(request)
         if route == ("GET", "/container") and request.headers.get("authorization") == self.token:
             return Response(200, json.dumps(self.issue("container").fields("Token")).encode())
         if route == ("PUT", "/latest/api/token") and _TOKEN_LIFETIME in request.headers:
-            return Response(200, self._session.encode())
-        if request.headers.get("x-aws-ec2-metadata-token") == self._session:
+            return self.instead_of_session or Response(200, self._session.encode())
+        if request.headers.get("x-aws-ec2-metadata-token") == self._session or self.instead_of_session:
             if route == ("GET", _ROLES):
                 return Response(200, b"database-role\n")
             if route == ("GET", f"{_ROLES}database-role"):
-                return Response(200, json.dumps(self.issue("instance").fields("Token")).encode())
+                fields = self.issue("instance").fields("Token")
+                return _json({name: text for name, text in fields.items() if self.gives_keys or "Key" not in name})
         return Response(401)
+
+    def _give_role_of_login(self, request):
+        if request.headers.get("x-amz-sso_bearer_token") != self.access_token:
+            return Response(401, b"{}", {"x-amzn-errortype": "UnauthorizedException:http://internal"})
+        keys = self.issue(f"{request.query['account_id']}/{request.query['role_name']}")
+        fields = {"accessKeyId": keys.key_id, "secretAccessKey": keys.secret, "sessionToken": keys.token}
+        return _json({"roleCredentials": {**fields, "expiration": int(keys.expires * 1000)}})
+
+    def _renew_login(self, form):
+        client = {"clientId": "client", "clientSecret": self.token}
+        if form != {"grantType": "refresh_token", "refreshToken": self.refresh_token, **client}:
+            return Response(400, b'{"error": "invalid_grant"}', {"x-amzn-errortype": "InvalidGrantException"})
+        self.access_token, self.refresh_token = secrets.token_hex(16), secrets.token_hex(16)
+        return _json({"accessToken": self.access_token, "refreshToken": self.refresh_token, "expiresIn": 3600})
 
     def _assume_role(self, request):
         form = dict(parse_qsl(request.body.decode()))

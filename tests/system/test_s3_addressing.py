@@ -80,6 +80,20 @@ def test_the_region_is_the_profile_s_or_is_asked_for_once(walc, proxy, sandbox):
     assert redirects() == 0 and proxy.requests[0].status != 301
 
 
+@pytest.mark.parametrize("status, code", [(301, "PermanentRedirect"), (400, "IllegalLocationConstraintException")])
+def test_the_bucket_is_asked_for_a_region_that_a_refusal_does_not_name(walc, proxy, archive, status, code):
+    def live_in_milan(request):
+        if request.credential[2] == "eu-south-1":
+            return request.forward(resign=True)
+        asks_bucket = request.method == "HEAD" and request.path == f"/{archive.bucket}"
+        return Response(status, error_body(code), {"x-amz-bucket-region": "eu-south-1" if asks_bucket else None})
+
+    proxy.on("HEAD", f"^/{archive.bucket}$", lambda _: Response(503), times=1)
+    proxy.on(None, None, live_in_milan)
+    walc("check", "--store-only")
+    assert proxy.count("HEAD", f"^/{archive.bucket}$") == 2
+
+
 @pytest.mark.parametrize(
     "env, advice",
     [

@@ -1,12 +1,13 @@
 """Every source of credentials, and their renewal in the middle of a job."""
 
+import hashlib
 import json
 
 import pytest
 
 from support import fault_proxy as faults
 from support.credential_service import NO_KEYS, CredentialService
-from support.fault_proxy import FaultProxy
+from support.fault_proxy import FaultProxy, Response
 from support.marks import on_s3
 from support.streaming import await_stored, start_receiver, streaming_primary
 
@@ -132,7 +133,8 @@ def test_roles_of_profiles_chain(check, service, workdir, base, first_caller):
     [
         ("[profile other]", 'no AWS profile "prod"'),
         ("[profile prod]", "no AWS credentials"),
-        ("[profile prod]\nsso_session = work", "SSO"),
+        ("[profile prod]\nsso_session = work\nsso_role_name = r", "no section [sso-session work]"),
+        ("[profile prod]\nsso_role_name = r", "needs all of"),
         ("[profile prod]\nrole_arn = r", "source_profile or credential_source"),
         ("[profile prod]\nrole_arn = r\nsource_profile = prod", "loop"),
         ("[profile prod]\ncredential_process = exit 3", "status 3"),
@@ -143,13 +145,14 @@ def test_roles_of_profiles_chain(check, service, workdir, base, first_caller):
 def test_a_profile_that_cannot_work_is_explained(keyless, proxy, aws, wal, workdir, profile, words):
     replace(aws / "config", profile)
     # A missing file of credentials must not look like a missing segment.
-    result = keyless("wal-fetch", wal.names[0], workdir / "x", env={"AWS_PROFILE": "prod"}, expect=200)
+    env = {"AWS_PROFILE": "prod", "WALC_RETRY_TIMEOUT": "100ms"}
+    result = keyless("wal-fetch", wal.names[0], workdir / "x", env=env, expect=200)
     assert words in result.stderr and proxy.requests == []
 
 
 def test_a_refused_token_is_explained(check, service, workdir):
     token_file = replace(workdir / "token", service.issue().token)
-    said = check(FAILURE, AWS_WEB_IDENTITY_TOKEN_FILE=token_file, AWS_ROLE_ARN=ROLE)
+    said = check(FAILURE, AWS_WEB_IDENTITY_TOKEN_FILE=token_file, AWS_ROLE_ARN=ROLE, WALC_RETRY_TIMEOUT="100ms")
     assert "InvalidIdentityToken" in said and "trust policy" in said
 
 
@@ -158,6 +161,129 @@ def test_an_outage_of_the_service_is_outlasted(check, service, source):
     service.outages = 2
     check(**getattr(service, source))
     assert service.outages == 0
+
+
+def sts_error(code):
+    return Response(400, f"<ErrorResponse><Error><Code>{code}</Code></Error></ErrorResponse>".encode())
+
+
+MISHAPS = {
+    "instance is silent": ("instance", [Response(fault="stall")] * 2),
+    "instance hangs up": ("instance", [Response(fault="reset")] * 2),
+    "instance has no role": ("instance", [Response(200, b"session"), Response(404)]),
+    "instance cannot assume": ("instance", [Response(200, b"session"), Response(200, b"role"), Response(200, b"{}")]),
+    "agent has restarted": ("container", [Response(400), Response(401), Response(200, b"{}")]),
+    "sts doubts the token": ("sts", [sts_error("InvalidIdentityToken"), sts_error("ExpiredTokenException")]),
+    "sso is throttled": ("sso", [Response(429), Response(200, b"{}")]),
+    "program fails": ("process", []),
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_a_passing_failure_does_not_fail_a_fetch(keyless, walc, proxy, service, aws, wal, workdir, mishap):
+    source, mishaps = MISHAPS[mishap]
+    name = wal.names[0]
+    walc("wal-push", wal.path(name), env={"WALC_WORKER": "off"})
+    proxy.on(None, None, service.gate)
+    output = replace(workdir / "output", process_output(service.issue()))
+    once = f"cd {workdir}; test -e tried && exec cat {output}; touch tried; exit 1"
+    replace(aws / "config", f"{SSO_PROFILES}[profile process]\ncredential_process = {once}\n")
+    log_in(aws, service, "work")
+    env = {
+        "instance": service.instance_env,
+        "container": service.container_env,
+        "sts": {"AWS_WEB_IDENTITY_TOKEN_FILE": replace(workdir / "token", service.token), "AWS_ROLE_ARN": ROLE},
+        "sso": {"AWS_PROFILE": "session", **service.sso_env},
+        "process": {"AWS_PROFILE": "process"},
+    }[source]
+    service.mishaps = list(mishaps)
+    assert "retrying" in keyless("wal-fetch", name, workdir / "fetched", env=env).stderr
+    assert (workdir / "fetched").read_bytes() == wal.read(name) and service.mishaps == []
+
+
+@pytest.mark.thorough
+def test_a_service_that_hands_out_expired_keys_for_a_while_is_outlasted(check, service, proxy):
+    def expire_ten_times(_):
+        if len(service.refused) < 10:
+            service.revoke_all()
+            service.lifetime = -1 if len(service.refused) < 9 else 3600
+
+    proxy.on(None, None, expire_ten_times)
+    check(**service.instance_env, WALC_RETRY_TIMEOUT="90s")
+    assert len(service.refused) == 10
+
+
+@pytest.mark.parametrize("answer", [Response(fault="stall"), Response(403), Response(405)], ids=["hops", "403", "405"])
+def test_the_instance_is_asked_without_a_session_if_it_gives_none(check, service, answer):
+    service.instead_of_session = answer
+    env = {**service.instance_env, "WALC_RETRY_TIMEOUT": "0"}
+    said = check(FAILURE, **env, AWS_EC2_METADATA_V1_DISABLED="true")
+    assert "no AWS credentials" in said and "set AWS_ACCESS_KEY_ID" in said and service.count("GET") == 0
+    check(**service.instance_env)
+    assert service.origins == {"instance"}
+
+
+START_URL = "https://sso.test/start"
+SSO_PROFILES = f"""
+[profile legacy]
+sso_start_url = {START_URL}
+sso_region = eu-west-1
+sso_account_id = 123
+sso_role_name = Backup+Admin
+[profile session]
+sso_session = work
+sso_account_id = 123
+sso_role_name = Backup+Admin
+[profile chained]
+role_arn = outer
+source_profile = session
+[sso-session work]
+sso_start_url = {START_URL}
+sso_region = eu-west-1
+"""
+PAST, FUTURE = "2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z"
+
+
+def log_in(aws, service, name, **changes):
+    """Leave a login as `aws sso login` does, and return its path."""
+    (aws / "sso/cache").mkdir(parents=True, exist_ok=True)
+    login = {
+        "startUrl": START_URL, "accessToken": service.access_token, "expiresAt": FUTURE,
+        "refreshToken": service.refresh_token, "clientId": "client", "clientSecret": service.token,
+        "registrationExpiresAt": FUTURE,
+    }
+    path = aws / "sso/cache" / f"{hashlib.sha1(name.encode()).hexdigest()}.json"
+    return replace(path, json.dumps(login | changes))
+
+
+@pytest.mark.parametrize(
+    "profile, name, origin",
+    [("legacy", START_URL, "123/Backup+Admin"), ("session", "work", "123/Backup+Admin"), ("chained", "work", "outer")],
+)
+def test_a_cached_sso_login_is_used(check, service, aws, profile, name, origin):
+    replace(aws / "config", SSO_PROFILES)
+    env = {"AWS_PROFILE": profile, **service.sso_env}
+    assert "aws sso login --profile" in check(FAILURE, **env)
+    log_in(aws, service, name, accessToken="signed-out")
+    assert "aws sso login --profile" in check(FAILURE, **env)
+    log_in(aws, service, name, expiresAt=PAST, refreshToken="retired")
+    assert "aws sso login --profile" in check(FAILURE, **env)
+    log_in(aws, service, name, expiresAt=FUTURE.replace("Z", "UTC"))
+    check(**env)
+    assert service.origins == {origin}
+
+
+def test_an_sso_session_is_renewed_once_and_saved(keyless, proxy, service, aws):
+    replace(aws / "config", SSO_PROFILES)
+    path = log_in(aws, service, "work", expiresAt=PAST)
+    proxy.on(None, None, service.gate)
+    env = {"AWS_PROFILE": "session", **service.sso_env}
+    for job in [keyless.start("check", "--store-only", env=env) for _ in range(3)]:
+        result = job.wait(0)
+        assert not any(secret in result.stdout + result.stderr for secret in service.secrets)
+    saved = json.loads(path.read_text())
+    assert (saved["accessToken"], saved["refreshToken"]) == (service.access_token, service.refresh_token)
+    assert (saved["startUrl"], path.stat().st_mode & 0o777, service.count("POST", "/token")) == (START_URL, 0o600, 1)
 
 
 @pytest.mark.parametrize("source", ["file", "process", "web identity", "container"])
@@ -196,7 +322,7 @@ def test_credentials_that_stay_expired_end_the_job(check, service, aws, renewabl
     keys = service.issue()
     service.revoke_all()
     replace(aws / "credentials", "[default]\n" + keys.ini)
-    said = check(FAILURE, **({} if renewable else keys.env), WALC_RETRY_TIMEOUT="1h")
+    said = check(FAILURE, **({} if renewable else keys.env), WALC_RETRY_TIMEOUT="1s" if renewable else "1h")
     assert "have expired" in said and len(service.refused) < 20
 
 

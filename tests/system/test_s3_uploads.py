@@ -151,7 +151,7 @@ def test_a_store_with_only_the_plain_subset(walc, proxy, push, large_segment, ar
         faults.respond(200, b" \n" * 100 + error_body("InternalError")),
         faults.respond(200, b"<CompleteMultipartUploadResult><Bucket>"),
         faults.respond(200),
-        error(409, "ConditionalRequestConflict"),
+        error(409, "OperationAborted"),
     ],
     ids=["200-with-error", "200-cut-off", "200-empty", "409"],
 )
@@ -167,6 +167,16 @@ def test_a_completion_whose_reply_was_lost_is_recognised(proxy, push, then):
     rule = proxy.on("POST", COMPLETE, then)
     push()
     assert rule.hits == 1 and proxy.count("GET", r"/wal_005/\w+\.zst$") == 0
+
+
+def test_an_upload_that_met_a_conflict_is_begun_again(proxy, push):
+    def spoil_the_first_upload(request):
+        if request.query["uploadId"] == proxy.seen("POST", COMPLETE)[0].query["uploadId"]:
+            return Response(409, error_body("ConditionalRequestConflict"))
+
+    proxy.on("POST", COMPLETE, spoil_the_first_upload)
+    push()
+    assert [request.status for request in proxy.seen("POST", COMPLETE)] == [409, 200]
 
 
 def test_an_upload_that_vanished_is_no_success(proxy, push):
@@ -219,7 +229,8 @@ def test_encryption_and_class_are_asked_for_on_new_objects_only(proxy, push, arc
 
     def check_and_strip(request):
         creates = request.matches("POST", BEGIN) or (request.method == "PUT" and not request.query)
-        if settings_of(request) != (wanted if creates else {}) or not request.is_signed_with(secret):
+        due = {name: text for name, text in wanted.items() if "wal_005" in request.path or "class" not in name}
+        if settings_of(request) != (due if creates else {}) or not request.is_signed_with(secret):
             return Response(403, error_body("AccessDenied"))
         request.headers = {name: text for name, text in request.headers.items() if name not in wanted}
         return request.forward(resign=True)

@@ -22,7 +22,7 @@ static void reads_files_as_editors_save_them(void **state)
                   "credential_process = \"/my tools/keys\" --tag ' #1'\r\n"
                   "aws_access_key_id = \"new\"";
     AUTO_PROFILE profile p = {0};
-    profile_parse(text, "prod", false, &p.credentials);
+    profile_parse(text, NULL, "prod", &p.credentials);
     assert_string_equal(profile_get(&p, "aws_access_key_id"), "new");
     assert_string_equal(profile_get(&p, "aws_secret_access_key"), "a#b;c=");
     assert_string_equal(profile_get(&p, "credential_process"), "\"/my tools/keys\" --tag ' #1'");
@@ -38,7 +38,7 @@ static void assert_region(const char *name, const char *expected)
                   "[prod]\nregion = not-a-profile\n"
                   "[sso-session prod]\nregion = nor-this\n";
     AUTO_PROFILE profile p = {0};
-    profile_parse(text, name, true, &p.config);
+    profile_parse(text, "profile", name, &p.config);
     assert_int_equal(p.config.found, expected != NULL);
     if (expected)
         assert_string_equal(profile_get(&p, "region"), expected);

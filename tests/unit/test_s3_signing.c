@@ -44,7 +44,7 @@ static void signs_odd_keys_tokens_and_names_that_start_alike(void **state)
 static void signs_a_query_to_a_virtual_host(void **state)
 {
     (void)state;
-    AUTO_URL url endpoint = aws_endpoint("s3", "us-east-1");
+    AUTO_URL url endpoint = aws_endpoint("s3", "us-east-1", (aws_variant){0});
     AUTO_URL url bucket = aws_object_url(&endpoint, "bkt", false, NULL);
     AUTO_FREE char *text = url_text(&bucket, "prefix=p%2F&uploads=");
     assert_string_equal(text, "https://bkt.s3.us-east-1.amazonaws.com/?prefix=p%2F&uploads=");
@@ -61,7 +61,7 @@ static void signs_a_form_for_sts(void **state)
 {
     (void)state;
     static const char form[] = "Action=AssumeRole";
-    AUTO_URL url endpoint = aws_endpoint("sts", "cn-north-1");
+    AUTO_URL url endpoint = aws_endpoint("sts", "cn-north-1", (aws_variant){0});
     AUTO_FREE char *hash = sigv4_hash(form, sizeof form - 1);
     AUTO_STRINGS strings headers = {0};
     strings_add(&headers, str_copy("content-type:application/x-www-form-urlencoded"));
