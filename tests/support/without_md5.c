@@ -1,5 +1,5 @@
 /* Preloaded, it makes OpenSSL refuse MD5, as on a host in FIPS mode. */
-#define _GNU_SOURCE 1
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <openssl/evp.h>
 

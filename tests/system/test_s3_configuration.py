@@ -106,8 +106,11 @@ def test_a_profile_gives_the_endpoint_its_authority_and_the_addressing(unrouted,
 def test_sts_follows_the_shared_configuration(unrouted, proxy, configure, by):
     with CredentialService() as service:
         proxy.on(None, None, service.gate)
-        configure(f"[default]\nservices = own\n[services own]\nsts =\n  endpoint_url = {service.endpoint}\n" * (by == "section"))
-        env = {"AWS_ENDPOINT_URL_S3": proxy.endpoint, "AWS_ENDPOINT_URL": service.endpoint if by == "variable" else None}
+        env = {"AWS_ENDPOINT_URL_S3": proxy.endpoint}
+        if by == "section":
+            configure(f"[default]\nservices = own\n[services own]\nsts =\n  endpoint_url = {service.endpoint}\n")
+        else:
+            env["AWS_ENDPOINT_URL"] = service.endpoint
         unrouted("check", "--store-only", env={**env, **service.issue().env, "AWS_ROLE_ARN": "role"})
         assert service.origins == {"role"}
 
@@ -136,7 +139,8 @@ def test_nodes_are_reached_past_the_endpoint(walc, proxy, minio):
     with FaultProxy(minio) as node, Answering(200, b"127.0.0.1\n") as source:
         walc = walc.with_env(S3_ENDPOINT_SOURCE=f"{source.endpoint}/node?zone=a", S3_ENDPOINT_PORT=node.port)
         walc("check", "--store-only")
-        assert proxy.requests == [] and {request.headers["host"] for request in node.requests} == {f"127.0.0.1:{proxy.port}"}
+        assert proxy.requests == []
+        assert {request.headers["host"] for request in node.requests} == {f"127.0.0.1:{proxy.port}"}
         node.clear()
         source.response = Response(503)
         assert "using the endpoint itself" in walc("check", "--store-only").stderr
