@@ -86,6 +86,14 @@ static err *choose(settings *s, const option *o, const char *text, setting_choic
     return NULL;
 }
 
+static err *ignore_or_refuse(settings *s, const char *name, setting_source source)
+{
+    TRY(setting_refuse_unknown(name, source));
+    if (setting_is_foreign(name) && !strings_contain(&s->ignored, name))
+        strings_add(&s->ignored, str_copy(name));
+    return NULL;
+}
+
 /* The hint names the variable of `o`, or `variable` if `o` is NULL. */
 static err *refuse_secret_flag(const char *flag, const option *o, const char *variable)
 {
@@ -128,7 +136,7 @@ err *settings_choose_wal_g_flag(settings *s, const char *name, const char *text)
     if (o)
         return choose(s, o, text, (setting_choice){.source = FROM_FLAG, .origin = flag});
     if (!variable)
-        return setting_refuse_unknown(name, FROM_FLAG);
+        return ignore_or_refuse(s, name, FROM_FLAG);
     return setenv(variable, text, true) != 0 ? err_errno("set %s", variable) : NULL;
 }
 
@@ -144,7 +152,7 @@ static err *read_variable(settings *s, const char *assignment)
     if (o)
         return choose(s, o, value,
                       (setting_choice){.source = FROM_ENVIRONMENT, .rank = rank, .origin = name});
-    return setting_variable_is_ours(name) ? setting_refuse_unknown(name, FROM_ENVIRONMENT) : NULL;
+    return setting_variable_is_ours(name) ? ignore_or_refuse(s, name, FROM_ENVIRONMENT) : NULL;
 }
 
 static err *read_environment(settings *s)
@@ -178,7 +186,7 @@ static err *read_file_line(void *context, const char *key, const char *value, un
     if (value && !*value)
         return NULL;
     if (!o && !variable)
-        return setting_refuse_unknown(key, FROM_FILE);
+        return ignore_or_refuse(s, key, FROM_FILE);
     if (!value && o == setting_named("statsd-tags")) {
         log_warning("%s is ignored; give it as JSON in quotes", key);
         return NULL;
@@ -447,6 +455,7 @@ void settings_free(settings *s)
     free(s->file_location);
     buf_free(&s->passed_on);
     strings_free(&s->content_files);
+    strings_free(&s->ignored);
     strings_free(&s->owned);
 }
 

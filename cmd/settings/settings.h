@@ -84,6 +84,7 @@ typedef struct {
     char *file_location;             /* the archive that this file names; NULL if none */
     buf passed_on;                   /* the lines of that file that set other variables of libpq */
     strings content_files;           /* what `values.worker.files` points to */
+    strings ignored;                 /* the names given that only tune WAL-G */
     strings owned;
 } settings;
 

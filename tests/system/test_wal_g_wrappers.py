@@ -190,13 +190,14 @@ def test_supabase_fetches_into_a_folder_of_its_own(node, as_wal_g, archive, wal,
     assert "goes on past their fork" in fetch(wal.names[3], 1)
 
 
-@pytest.mark.parametrize("way", ["directory", "connections"])
+@pytest.mark.parametrize("way", ["directory", "connections", pytest.param("stream", marks=pytest.mark.thorough)])
 def test_a_standby_of_a_quiet_primary_is_backed_up_at_once(server, clusters, as_wal_g, walc, archive, way):
-    server.sql("CREATE TABLE numbers (n int)")
+    server.sql("CREATE TABLE numbers (n int)", "CREATE ROLE plain LOGIN REPLICATION")
     standby = clusters.standby_of(server)
     server.sql("INSERT INTO numbers VALUES (1)", "CHECKPOINT")
     standby.catch_up_with(server)
-    as_wal_g("backup-push", *[standby.data] * (way == "directory"), "--wal-timeout=1s", on=standby)
+    as_wal_g("backup-push", *{"directory": [standby.data], "stream": ["-U", "plain"]}.get(way, []),
+             "--wal-timeout=1s", on=standby)
     assert wal_key(server.value("SELECT pg_walfile_name(pg_current_wal_lsn())")) not in archive
     walc("verify")
     command = f"{as_wal_g.binary} wal-fetch %f %p"
