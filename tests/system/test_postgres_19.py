@@ -41,7 +41,8 @@ def test_repack_is_a_rewrite_and_what_it_copies_is_no_event(primary, walc, clust
     events = walc("events", "--json").json
     assert [(event["kind"], *event["tables"]) for event in events] == [
         (kind, "public.t") for kind in ("rewrite", "delete", "rewrite", "update")]
-    for xid in (after, events[2]["xid"], during):
+    assert "nothing to undo" in write_script(walc, primary, events[2]["xid"], expect=1).stderr
+    for xid in (after, during):
         run_script(primary, write_script(walc, primary, xid).script)
     assert_state(primary, expected)
     primary.archive_wal()
