@@ -4,6 +4,7 @@
 
 #include "backup/format/file_list.h"
 #include "base/log.h"
+#include "base/sorted_paths.h"
 #include "base/text.h"
 
 /* While it is decoded, a part's index is held as it was stored, as it was sealed, and as structures. */
@@ -104,15 +105,7 @@ static int compare_paths(const void *a, const void *b)
 
 size_t chain_outline_seek(const chain_outline *outline, const char *path)
 {
-    size_t low = 0, high = outline->files.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (strcmp(outline->files.items[middle].path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return VEC_SEEK_PATH(&outline->files, path);
 }
 
 const outline_file *chain_outline_find(const chain_outline *outline, const char *path)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/path.h"
+#include "base/sorted_paths.h"
 #include "base/text.h"
 #include "postgres/data_files.h"
 
@@ -32,22 +33,9 @@ static bool is_template(const pack_choice *choice, uint32_t database)
 }
 
 /* The first file whose path is not before this one. */
-static size_t place_of(const pack_choice *choice, const char *path)
-{
-    size_t low = 0, high = choice->files.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (strcmp(choice->files.items[middle].path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 chosen_file *pack_choice_find(const pack_choice *choice, const char *path)
 {
-    size_t at = place_of(choice, path);
+    size_t at = VEC_SEEK_PATH(&choice->files, path);
     chosen_file *file = at < choice->files.count ? &choice->files.items[at] : NULL;
     return file && !file->is_dropped && text_equal(file->path, path) ? file : NULL;
 }
@@ -66,7 +54,7 @@ static bool is_newer_segment(const char *path, uint64_t size, const chosen_file 
 static bool supersede_segment(pack_choice *choice, const char *path, uint64_t size)
 {
     AUTO_FREE char *folder = str_copy_n(path, (size_t)(path_base(path) - path));
-    for (size_t at = place_of(choice, folder);
+    for (size_t at = VEC_SEEK_PATH(&choice->files, folder);
          at < choice->files.count && text_starts_with(choice->files.items[at].path, folder); at++) {
         chosen_file *other = &choice->files.items[at];
         if (other->need == NEEDED_IF_NEWEST && !other->is_dropped)
@@ -87,7 +75,7 @@ void pack_choice_offer(pack_choice *choice, const char *path, uint64_t size)
     /* A large file of this kind is a stray one, which must not crowd out the catalogs. */
     if (need == NEEDED_TO_START && size > FULL_SEGMENT)
         need = NEEDED_TO_BE_THERE;
-    size_t at = place_of(choice, path);
+    size_t at = VEC_SEEK_PATH(&choice->files, path);
     VEC_PUSH(&choice->files, (chosen_file){0});
     chosen_file *file = &choice->files.items[at];
     memmove(file + 1, file, (choice->files.count - 1 - at) * sizeof *file);
