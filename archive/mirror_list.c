@@ -7,7 +7,6 @@
 #include "base/text.h"
 
 #define NAME_CHARACTERS TEXT_ALPHANUMERIC "_-"
-#define LONGEST_NAME 63
 
 static const char *settings_extension(const char *place)
 {
@@ -26,7 +25,7 @@ bool place_is_settings_file(const char *place)
 
 static bool can_be_name(const char *name)
 {
-    return text_consists_of(name, NAME_CHARACTERS) && strlen(name) <= LONGEST_NAME &&
+    return text_consists_of(name, NAME_CHARACTERS) && strlen(name) <= LONGEST_MIRROR_NAME &&
            !text_equal(name, FIRST_ARCHIVE_NAME) && !text_equal(name, "all");
 }
 
@@ -51,14 +50,14 @@ static err *add_place(const char *item, named_places *out)
         return err_hint(
             err_new(ERR_INVALID, "\"%s\" cannot name a mirror", name),
             "use up to %d letters, digits, hyphens and underscores, but not \"default\" or \"all\"",
-            LONGEST_NAME);
+            LONGEST_MIRROR_NAME);
     if (out->count == MOST_MIRRORS)
         return err_new(ERR_INVALID, "there can be at most %d mirrors", MOST_MIRRORS);
     VEC_EACH (earlier, out)
         if (text_equal(earlier->name, name) || text_equal(earlier->place, place))
             return err_new(ERR_INVALID, "mirror number %zu has the name or the place of %s", out->count + 1,
                            earlier->name);
-    VEC_PUSH(out, (named_place){str_copy(name), str_copy(place), is_named});
+    VEC_PUSH(out, (named_place){str_copy(name), str_copy(place)});
     return NULL;
 }
 
@@ -75,8 +74,11 @@ err *named_places_parse(const char *text, named_places *out)
 char *named_places_text(const named_places *places)
 {
     AUTO_STRINGS strings items = {0};
-    VEC_EACH (p, places)
-        strings_add(&items, p->is_named ? str_format("%s=%s", p->name, p->place) : str_copy(p->place));
+    VEC_EACH (p, places) {
+        AUTO_FREE char *usual = usual_name(p->place, &(named_places){places->items, items.count});
+        strings_add(&items,
+                    text_equal(usual, p->name) ? str_copy(p->place) : str_format("%s=%s", p->name, p->place));
+    }
     return items.count ? strings_join(&items, ",") : str_copy(NO_MIRRORS);
 }
 

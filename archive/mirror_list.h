@@ -5,6 +5,7 @@
 #include "base/mem.h"
 
 #define MOST_MIRRORS 8
+#define LONGEST_MIRROR_NAME 63
 /* As the whole text, it says that there are none, whatever another source says. */
 #define NO_MIRRORS "none"
 /* What WAL-G calls the first archive. No mirror can have this name. */
@@ -13,13 +14,12 @@
 typedef struct {
     char *name;  /* as given; else a settings file's name without its extension, or "mirror" and a number */
     char *place; /* an address, or the path of a settings file */
-    bool is_named;
 } named_place;
 typedef VEC(named_place) named_places;
 
 /* `text` may be NULL. Free `out` after a failure too. */
 MUST_USE err *named_places_parse(const char *text, named_places *out);
-/* The text that parses back to them. The caller frees it. */
+/* The shortest text that parses back to them. The caller frees it. */
 char *named_places_text(const named_places *places);
 /* NULL if none has this name. */
 const named_place *named_places_find(const named_places *places, const char *name);

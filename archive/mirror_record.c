@@ -33,7 +33,7 @@ err *mirror_require_record(archive *a)
     if (!first)
         return err_hint(
             err_new(ERR_INVALID, "%s is not set up as a mirror", archive_location(a->main)),
-            "if its disk is not mounted, mount it; otherwise run `wal-c copy --mirrors --set-up`");
+            "if its disk is not mounted, mount it; otherwise set it up with `wal-c policy --mirrors`");
     a->main->mirrors.has_record_until = clock_elapsed() + OWNER_FRESH_SECONDS;
     return NULL;
 }

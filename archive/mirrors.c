@@ -10,6 +10,7 @@
  */
 #include "archive/mirrors.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "archive/outages.h"
@@ -21,6 +22,8 @@
 #include "base/text.h"
 
 #define LIST_NOTE "mirrors"
+/* Each comparison lists both archives. */
+#define SECONDS_BETWEEN_COMPARISONS 600
 
 struct mirror {
     archive *first;
@@ -284,7 +287,27 @@ err *archive_open_apart(const archive *a, uint64_t memory, double retry_timeout,
 
 archive *archive_first(const archive *a)
 {
-    return a->mirrors.opened_as ? a->mirrors.opened_as->first : (archive *)a;
+    const mirror *m = a->mirrors.opened_as ? a->mirrors.opened_as : a->main->mirrors.opened_as;
+    return m ? m->first : (archive *)a;
+}
+
+bool archive_is_mirror(const archive *a)
+{
+    return a->main->mirrors.opened_as && !archive_is_failover(a);
+}
+
+bool archive_is_failover(const archive *a)
+{
+    return a->main->mirrors.opened_as && a->main->mirrors.opened_as->failover;
+}
+
+bool mirrors_are_due(archive *first)
+{
+    mirror_set mirrors;
+    err_free(archive_mirrors_known(first, &mirrors));
+    bool has_mirror = mirrors.count > 0 && !mirror_is_failover(mirrors.items[0]);
+    return archive_has_note(first, DIFFERENCE_NOTE, INFINITY) ||
+           (has_mirror && !archive_has_note(first, COMPARISON_NOTE, SECONDS_BETWEEN_COMPARISONS));
 }
 
 const char *archive_mirror_name(const archive *a)

@@ -49,8 +49,14 @@ MUST_USE err *archive_open_apart(const archive *a, uint64_t memory, double retry
 
 /* The archive whose `mirror_open` gave this one; otherwise `a` itself. */
 archive *archive_first(const archive *a);
+/* Which kind of archive `mirror_open` gave, if it gave this one. */
+bool archive_is_mirror(const archive *a);
+bool archive_is_failover(const archive *a);
 /* The mirror's name, or FIRST_ARCHIVE_NAME. */
 const char *archive_mirror_name(const archive *a);
+
+/* Whether this host should compare the archive with its mirrors now. It makes no request. */
+bool mirrors_are_due(archive *first);
 
 /* For `archive_close`. */
 void mirrors_close(archive *a);

@@ -18,6 +18,8 @@ void archive_note_answer(const archive *a);
 /* Says that this archive and its mirrors may differ, for whoever catches them up. */
 void archive_note_difference(const archive *first);
 #define DIFFERENCE_NOTE "differs"
+/* Says when they were last found to be level. */
+#define COMPARISON_NOTE "compared"
 
 /* Makes the note, or renews its time. */
 void archive_touch_note(const archive *a, const char *kind);

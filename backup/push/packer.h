@@ -7,6 +7,7 @@
 #pragma once
 
 #include "backup/push/changes.h"
+#include "backup/push/followers.h"
 #include "backup/push/outline_draft.h"
 #include "backup/source/stream.h"
 #include "base/progress.h"
@@ -20,8 +21,9 @@ typedef struct {
     progress *progress; /* may be NULL */
     uint64_t part_size; /* at most PART_BYTES */
     outline_draft *outline;
-    size_t numbers_used; /* the highest part number that an earlier attempt took */
-    bool resumable;      /* each part's index is then stored only after the part */
+    size_t numbers_used;  /* the highest part number that an earlier attempt took */
+    bool resumable;       /* each part's index is then stored only after the part */
+    followers *followers; /* may be NULL */
 } packer_job;
 
 /*

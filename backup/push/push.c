@@ -10,7 +10,7 @@
  * 4. Stop the backup on the server. Store the label, pg_control, the index's root (manifest.h) and the
  *    outline (outline_draft.h).
  * 5. Wait for the backup's WAL (wal_wait.h) or stream it (own_wal.h), and extend the locks (chain_lock.h).
- * 6. Write the sentinel.
+ * 6. Write the sentinel. Then the mirrors that have followed write theirs (followers.h).
  */
 #include "backup/push/push.h"
 
@@ -44,6 +44,7 @@ typedef struct {
     unfinished_backup unfinished;
     page_checker *checker;
     outline_draft *outline;
+    followers *followers;
     strings interrupted;   /* the names of earlier backups that have no sentinel */
     own_wal *wal;          /* NULL if the archiver brings it */
     history final_history; /* the server's, at the end */
@@ -113,6 +114,19 @@ static err *give_up_unlockable_parent(backup_run *run)
     return NULL;
 }
 
+/* Otherwise a mirror would get no further backup until the chain ends. */
+static void give_up_unshared_parent(backup_run *run)
+{
+    const backup_sharing *sharing = &run->request->sharing;
+    for (size_t i = 0; i < sharing->others.count && run->parent.count > 0 && !run->choice.parent.name; i++) {
+        char *objection = sharing->object_to_parent(sharing->others.items[i], run->parent.items[0].backup);
+        if (objection) {
+            chain_free(&run->parent);
+            str_replace(&run->result->reason, objection);
+        }
+    }
+}
+
 static err *choose_parent(backup_run *run)
 {
     backup_info *backup = run->backup;
@@ -121,6 +135,7 @@ static err *choose_parent(backup_run *run)
     TRY(parent_choose(&run->earlier, &run->choice.parent,
                       &(parent_needs){&run->origin.cluster, &run->history, backup->start}, &run->parent,
                       &run->result->reason));
+    give_up_unshared_parent(run);
     TRY(give_up_unlockable_parent(run));
     const backup_info *parent = run->parent.count ? run->parent.items[0].backup : NULL;
     str_replace(&backup->parent, parent ? str_copy(parent->name) : NULL);
@@ -377,6 +392,32 @@ static void begin_outline(backup_run *run)
         run->backup->parent ? &run->parent : NULL, pages_per_file ? pages_per_file : GIB / HASHED_PAGE});
 }
 
+static err *await_wal(const backup_run *run)
+{
+    const backup_info *backup = run->backup;
+    const origin *o = &run->origin;
+    return wal_wait_for(&(wal_wait){run->archive, o->server, o->kind == ORIGIN_LOCAL ? o->files.root : NULL,
+                                    backup->from_standby, &run->final_history, o->cluster.segment_size,
+                                    run->request->wal_timeout, o->kind == ORIGIN_SQL ? &o->files : NULL,
+                                    run->request->wal_limit,
+                                    o->server ? NULL : replication_session(o->access.walsender)},
+                        backup->start, backup->finish);
+}
+
+/* The server's host may be passing this archive by, and storing its WAL only in the others. */
+static err *await_wal_in_any(const backup_run *run)
+{
+    const backup_sharing *sharing = &run->request->sharing;
+    err *e = await_wal(run);
+    if (sharing->others.count == 0 ||
+        (!err_is(e, ERR_INVALID) && (!err_is(e, ERR_TRANSIENT) || run->request->wal_limit > 0)))
+        return e;
+    log_and_free(LOG_DEBUG, e);
+    for (size_t i = 0; i < sharing->others.count; i++)
+        log_and_free(LOG_WARNING, sharing->share_wal(run->archive, sharing->others.items[i]));
+    return await_wal(run);
+}
+
 static err *store_everything(backup_run *run)
 {
     backup_info *backup = run->backup;
@@ -393,7 +434,8 @@ static err *store_everything(backup_run *run)
                       &run->unfinished.index,
                       run->checker,
                       .part_size = run->request->part_size ? run->request->part_size : PART_BYTES,
-                      .outline = run->outline};
+                      .outline = run->outline,
+                      .followers = run->followers};
     timer watch;
     timer_start(&watch, group, WATCH_SECONDS, watch_server, run);
     err *e = pack_data(run, &job);
@@ -407,13 +449,7 @@ static err *store_everything(backup_run *run)
     TRY(archive_histories(run, &run->final_history));
     if (run->wal)
         return own_wal_finish(run->wal, backup->finish_timeline, backup->finish, backup->from_standby);
-    const origin *o = &run->origin;
-    return wal_wait_for(&(wal_wait){run->archive, o->server, o->kind == ORIGIN_LOCAL ? o->files.root : NULL,
-                                    backup->from_standby, &run->final_history, o->cluster.segment_size,
-                                    run->request->wal_timeout, o->kind == ORIGIN_SQL ? &o->files : NULL,
-                                    run->request->wal_limit,
-                                    o->server ? NULL : replication_session(o->access.walsender)},
-                        backup->start, backup->finish);
+    return await_wal_in_any(run);
 }
 
 static err *write_backup(void *argument)
@@ -438,7 +474,13 @@ static err *take_backup(backup_run *run)
     TRY(claim_name(run));
     if (run->result->unchanged)
         return NULL;
+    const control *cluster = &run->origin.cluster;
+    run->followers =
+        followers_begin(run->archive, &run->request->sharing, run->backup,
+                        run->parent.count ? run->parent.items[0].backup : NULL, &run->final_history,
+                        (cluster_identity){cluster->system_id, cluster->segment_size});
     err *e = unfinished_write(&run->unfinished, write_backup, run);
+    run->result->followers = followers_end(run->followers, e ? NULL : &run->unfinished.index);
     TRY(run->parent.count ? reading_blame(&run->earlier, run->parent.items[0].backup, e) : e);
     /* WAL-G's `delete` goes by each backup's own mark. */
     for (size_t i = 0; i < run->parent.count && run->request->permanent; i++)

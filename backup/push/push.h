@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backup/push/choice.h"
+#include "backup/push/followers.h"
 
 /* With only `origin` and `wal_timeout` set, this asks for a backup by the archive's policy. */
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     bool with_wal;               /* stream the WAL that it needs instead of waiting for the archiver */
     bool with_wal_if_unarchived; /* the same, but only from a primary whose archive_mode is off */
     backup_wishes wishes;
+    backup_sharing sharing;
 } backup_request;
 
 typedef struct {
@@ -27,6 +29,7 @@ typedef struct {
     backup_method method;   /* the one taken, never BACKUP_AUTO */
     char *reason;           /* for taking it; NULL if a full backup was asked for */
     err *lock_failure;      /* why Object Lock does not cover all that the backup needs; usually NULL */
+    size_t followers;       /* how many of the other archives have it too */
 } backup_result;
 
 /*

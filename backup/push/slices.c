@@ -172,8 +172,8 @@ static err *send_slice(slice_ring *r, slice *s)
     TRY(cancel_check());
     if (s->opens_part) {
         AUTO_FREE char *key = part_key(job->backup->name, s->part->summary.name, job->index->codec);
-        s->part->upload =
-            part_upload_new(job->archive, job->group, key, s->part->size_bound, &s->part->index);
+        s->part->upload = part_upload_new(job->archive, job->followers, job->group, key, s->part->size_bound,
+                                          &s->part->index);
     }
     VEC_EACH (hash, &s->hashes)
         VEC_PUSH(&s->part->index.hashes, *hash);

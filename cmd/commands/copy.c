@@ -1,14 +1,16 @@
 #include <inttypes.h>
 
-#include "archive/mirror_list.h"
+#include "archive/mirrors.h"
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
 #include "upkeep/copy/copy.h"
+#include "upkeep/mirror/catch_up.h"
 
 #define SHORTEST_INTERVAL 0.1
 
 typedef struct {
     const char *from, *to;
+    bool catches_up;
     copy_request request;
 } arguments;
 
@@ -17,6 +19,8 @@ static const option options[] = {
      .help = "the source, or a settings file that names it (default: the usual archive)"},
     {"to", 't', OPTION_LOCATION, offsetof(arguments, to), .value = "URL|FILE",
      .help = "the destination; a settings file can give it an endpoint and credentials of its own"},
+    {"catch-up", 0, OPTION_SWITCH, offsetof(arguments, catches_up),
+     .help = "in place of --to: give the archive and its mirrors what each lacks, now"},
     {"backup-name", 'b', OPTION_TEXT, offsetof(arguments, request.backup), .value = "NAME",
      .help = "only this backup or LATEST, those that it builds on, and the WAL that makes them consistent"},
     {"with-history", 'w', OPTION_SWITCH, offsetof(arguments, request.with_later_wal),
@@ -62,7 +66,8 @@ static void say_totals(const invocation *call, const copy_totals *totals)
         return;
     }
     say("Copied %" PRIu64 " backup(s) and %" PRIu64 " WAL file(s) to %s: %s in %s.", backups, files,
-        request->to.store.location, format_size(bytes).text, format_duration(seconds).text);
+        request->to.store.location ? request->to.store.location : "the archives that lacked them",
+        format_size(bytes).text, format_duration(seconds).text);
     if (mended > 0)
         say("Replaced %" PRIu64 " damaged object(s) there.", mended);
     if (unchecked > 0)
@@ -97,9 +102,35 @@ static err *copy_between(invocation *call, settings *source, settings *destinati
     return e;
 }
 
+static err *catch_up(invocation *call)
+{
+    const arguments *given = call->arguments;
+    mirror_set mirrors;
+    if (given->from || given->to || given->request.backup || given->request.follow)
+        return err_new(ERR_INVALID, "--catch-up takes none of --from, --to, --backup-name and --follow");
+    if (!call->settings.values.archive.store.location)
+        return err_hint(err_new(ERR_INVALID, "no archive is named"), "give --archive");
+    cancel_on_signals();
+    TRY(archive_open(&call->settings.values.archive, &call->archive));
+    TRY(archive_mirrors(call->archive, &mirrors));
+    if (mirrors.count == 0)
+        return err_hint(err_new(ERR_INVALID, "%s has no mirrors", archive_location(call->archive)),
+                        "name some with `wal-c policy --mirrors`");
+    copy_totals totals = COPY_TOTALS_NONE;
+    err *e = mirrors_catch_up(call->archive, &totals);
+    if (!e)
+        say_totals(call, &totals);
+    if (!e && totals.problems.count > 0)
+        call->exit_code = EXIT_DAMAGED;
+    copy_totals_free(&totals);
+    return e;
+}
+
 static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
+    if (given->catches_up)
+        return catch_up(call);
     if (!given->to)
         return err_new(ERR_INVALID, "--to is missing");
     if (given->request.follow && given->request.backup)

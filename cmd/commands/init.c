@@ -7,6 +7,8 @@
 #include "postgres/debian.h"
 #include "postgres/postmaster.h"
 #include "postgres/server.h"
+#include "upkeep/mirror/release.h"
+#include "upkeep/mirror/set_up.h"
 #include "upkeep/setup/place.h"
 #include "upkeep/setup/settings_file.h"
 
@@ -119,10 +121,15 @@ static err *make_settings(void *context, buf *out)
     const init_request *request = &((const arguments *)job->call->arguments)->request;
     const char *upgraded = request->upgraded_from->location;
     const char *earlier = upgraded ? upgraded : request->previous_location;
+    archive *a = job->call->archive;
+    bool has_say = !archive_branch_name(a);
+    TRY(has_say ? mirrors_prepare(a, job->server->data_directory) : NULL);
+    TRY(has_say && settings_text_from(&job->call->settings, "mirrors", FROM_FLAG) ? mirrors_release_others(a)
+                                                                                  : NULL);
     TRY(saved_settings_for_init(&job->call->settings, job->call->archive, job->server->data_directory,
                                 request->unrelated ? NULL : earlier, out));
     settings_file_sign(out, job->server->data_directory, job->server->cluster.system_id);
-    return NULL;
+    return has_say ? mirrors_confirm(a) : NULL;
 }
 
 static err *load_other_settings(void *other, const char *file, const archive_config **out)

@@ -2,6 +2,7 @@
 
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
+#include "upkeep/mirror/backup.h"
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(merge_request, name), .positional = true, .required = true,
@@ -37,6 +38,8 @@ static err *run(invocation *call)
 {
     merge_result result;
     err *e = backup_merge(call->archive, call->arguments, &result);
+    if (!e && result.member_count > 1)
+        mirrors_pass_on(call->archive);
     if (!e)
         say_result(call, &result);
     merge_result_free(&result);

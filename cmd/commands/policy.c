@@ -1,6 +1,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/report/policy_report.h"
+#include "upkeep/mirror/release.h"
+#include "upkeep/mirror/set_up.h"
 
 typedef struct {
     strings unset;
@@ -33,6 +35,18 @@ static err *add_removal(archive *a, const char *name, json_t *changes)
                    : err_hint(e, "`wal-c policy` shows its entries");
 }
 
+/* The list in force is the new one for the length of this command, as a flag's is. */
+static err *change_with_mirrors(invocation *call, const json_t *changes)
+{
+    const char **own = &call->settings.values.archive.policy.own[POLICY_MIRRORS];
+    if (json_is_null(json_object_get(changes, policy_entry_name(POLICY_MIRRORS))))
+        *own = NO_MIRRORS;
+    TRY(mirrors_prepare(call->archive, call->settings.values.data_directory));
+    TRY(mirrors_release_others(call->archive));
+    TRY(policy_apply_changes(call->archive, changes));
+    return mirrors_confirm(call->archive);
+}
+
 static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
@@ -46,7 +60,9 @@ static err *run(invocation *call)
         TRY(add_removal(a, *name, changes));
     if (json_object_size(changes) == 0)
         return report_policy(call);
-    TRY(policy_apply_changes(a, changes));
+    bool changes_mirrors =
+        json_object_get(changes, policy_entry_name(POLICY_MIRRORS)) && !archive_branch_name(a);
+    TRY(changes_mirrors ? change_with_mirrors(call, changes) : policy_apply_changes(a, changes));
     log_info("running servers follow the change within %d seconds", OWNER_FRESH_SECONDS);
     return report_policy(call);
 }
@@ -57,7 +73,8 @@ const command policy_command = {
     .summary = "show or change the retention, locks and formats that the archive holds",
     .details = "The policy is stored in the archive, so every host follows it, also one that is rebuilt from "
                "nothing. Without options this shows each value in force and where it comes from. Flags for "
-               "retention, locks, storage, compression and incrementals are stored. A host's own variable or "
+               "retention, locks, storage, compression, incrementals and mirrors are stored. A host's own "
+               "variable or "
                "settings file outranks the archive.",
     .example = "policy --keep-window 14d --s3-retention-period 14d",
     .options = options,

@@ -6,6 +6,7 @@
 #include "cmd/report/health_report.h"
 #include "cmd/report/hold_report.h"
 #include "cmd/report/metrics.h"
+#include "cmd/report/mirror_report.h"
 #include "cmd/report/status_drawing.h"
 #include "cmd/report/window_report.h"
 #include "upkeep/setup/probe.h"
@@ -119,6 +120,7 @@ static void report_json(const arguments *given, const archive_status *status, co
     json_object_set_new(document, "upgraded_from", predecessor_json(&status->upgraded_from));
     json_object_set_new(document, "fill", json_fill(&health->fill));
     json_object_set_new(document, "holds", json_holds(&status->holds));
+    json_object_set_new(document, "mirrors", json_mirrors(&health->mirrors));
     json_object_set_new(document, "healthy", json_boolean(conditions_pass(&health->conditions)));
     json_object_set_new(document, "conditions", json_conditions(&health->conditions));
     if (given->max_lag)
@@ -147,6 +149,7 @@ static void report(const invocation *call, const archive_status *status, const a
         draw_status(status);
         putchar('\n');
         say_holds(&status->holds);
+        say_mirrors(&health->mirrors);
         draw_conditions(&health->conditions);
     }
 }

@@ -3,6 +3,7 @@
 #include "cmd/cli/command.h"
 #include "postgres/pg_wal.h"
 #include "recovery/configure/recovery_end.h"
+#include "upkeep/mirror/keeper.h"
 #include "wal/hooks/counted_push.h"
 
 typedef struct {
@@ -23,6 +24,7 @@ static err *run(invocation *call)
         AUTO_FREE char *data_directory = wal_file_data_directory(path);
         log_and_free(LOG_WARNING, recovery_end_if_missed(data_directory));
     }
+    call->settings.values.worker.start_keeper = keeper_start;
     return hook_push_counted(&call->settings.values.worker, path);
 }
 

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "cmd/report/metrics.h"
+#include "upkeep/mirror/keeper.h"
 #include "wal/receive/receive.h"
 
 #define SHORTEST_INTERVAL 0.01
@@ -64,10 +65,16 @@ static void describe(metrics_page *page, const void *given)
     metric(page, "receiver_gaps_total", (double)c->gaps, "Times that it went on past lost WAL.");
 }
 
-static err *receive(invocation *call)
+static err *stream(void *argument)
 {
+    invocation *call = argument;
     arguments *given = call->arguments;
     return wal_receive(call->archive, &given->request, &given->counters);
+}
+
+static err *receive(invocation *call)
+{
+    return keeper_during(&call->settings.values.archive, stream, call);
 }
 
 static err *run(invocation *call)

@@ -28,22 +28,23 @@ static void describe(metrics_page *page, const char *name, const char *help)
                text_ends_with(name, "_total") ? "counter" : "gauge");
 }
 
-/* `of_condition` may be NULL. */
-static void sample(metrics_page *page, const char *name, const char *of_condition, double value)
+/* `label_name` is that of a further label, or NULL. */
+static void sample(metrics_page *page, const char *name, const char *label_name, const char *text,
+                   double value)
 {
     buf_printf(page->text, "wal_c_%s", name);
     append_label(page->text, "{archive", page->archive->store.location);
     if (page->archive->branch && *page->archive->branch)
         append_label(page->text, ",branch", page->archive->branch);
-    if (of_condition)
-        append_label(page->text, ",condition", of_condition);
+    if (label_name)
+        append_label(page->text, label_of(",%s", label_name).text, text);
     buf_printf(page->text, "} %s\n", isinf(value) ? "+Inf" : label_of("%.16g", value).text);
 }
 
 void metric(metrics_page *page, const char *name, double value, const char *help)
 {
     describe(page, name, help);
-    sample(page, name, NULL, value);
+    sample(page, name, NULL, NULL, value);
 }
 
 void metric_of_verdict(metrics_page *page, bool is_healthy)
@@ -57,12 +58,34 @@ void metrics_of_conditions(metrics_page *page, const conditions *all)
              "0 if it holds, 1 for a warning, 2 if it has failed; `wal-c status` says why.");
     for (condition_id id = 0; id < CONDITION_COUNT; id++)
         if (all->items[id].state != HEALTH_UNKNOWN)
-            sample(page, "condition", condition_name(id), all->items[id].state - HEALTH_OK);
+            sample(page, "condition", "condition", condition_name(id), all->items[id].state - HEALTH_OK);
 }
 
 static double seconds_of(instant when)
 {
     return (double)when / MICROS_PER_SECOND;
+}
+
+static void metrics_of_mirrors(metrics_page *page, const mirror_healths *mirrors)
+{
+    static const struct {
+        const char *name, *help;
+    } figures[] = {
+        {"mirror_up", "Whether the mirror could be compared with the archive."},
+        {"mirror_lag_seconds",
+         "Age of the oldest WAL or backup that the mirror lacks; while it is down, the most it can be."},
+        {"mirror_lag_bytes", "Stored size of the WAL that the mirror lacks."},
+        {"mirror_lag_backups", "Backups that the mirror lacks."},
+        {"mirror_lead_seconds", "Age of the oldest WAL or backup that the mirror has and the archive lacks."},
+    };
+    for (size_t i = 0; i < COUNT_OF(figures) && mirrors->count > 0; i++) {
+        describe(page, figures[i].name, figures[i].help);
+        for (const mirror_health *m = mirrors->items; m < mirrors->items + mirrors->count; m++) {
+            double values[] = {m->is_reached, m->behind.seconds, (double)m->behind.bytes,
+                               (double)m->behind.backups, m->ahead.seconds};
+            sample(page, figures[i].name, "mirror", m->name, values[i]);
+        }
+    }
 }
 
 void metrics_of_health(metrics_page *page, const archive_health *health)
@@ -86,6 +109,7 @@ void metrics_of_health(metrics_page *page, const archive_health *health)
            "Stretches of WAL that are lost or cannot be replayed.");
     metric(page, "archive_stored_bytes", (double)health->stored_bytes, "Size of the backups and WAL.");
     metric(page, "archive_holds", (double)health->holds, "Unfinished directories that hold a backup.");
+    metrics_of_mirrors(page, &health->mirrors);
 }
 
 void metrics_of_fill(metrics_page *page, const fill_view *fill)

@@ -105,23 +105,24 @@ static void say_result(const retention_result *result, bool confirm)
         format_size(result->leftovers.bytes).text, confirm ? "" : " Add --confirm to do it.");
 }
 
-err *retention_run_and_report_with(invocation *call, root_chooser choose, const void *request, bool confirm,
-                                   json_t *members)
+err *retention_run_and_describe(archive *a, root_chooser choose, const void *request, bool confirm,
+                                json_t *document)
 {
     retention_result result;
-    err *e = retention_run(call->archive, choose, request, confirm, &result);
-    if (!e && call->json) {
-        json_t *document = json_result(&result, confirm);
-        json_object_update(document, members);
-        say_json(document, 0);
-    } else if (!e) {
+    err *e = retention_run(a, choose, request, confirm, &result);
+    if (!e && document)
+        json_object_update_new(document, json_result(&result, confirm));
+    else if (!e)
         say_result(&result, confirm);
-    }
     retention_result_free(&result);
     return e;
 }
 
 err *retention_run_and_report(invocation *call, root_chooser choose, const void *request, bool confirm)
 {
-    return retention_run_and_report_with(call, choose, request, confirm, NULL);
+    AUTO_JSON json_t *document = call->json ? json_object() : NULL;
+    TRY(retention_run_and_describe(call->archive, choose, request, confirm, document));
+    if (document)
+        say_json(json_incref(document), 0);
+    return NULL;
 }

@@ -13,6 +13,6 @@
 /* Plans, deletes if `confirm` is set, and prints what goes and what stays. */
 MUST_USE err *retention_run_and_report(invocation *call, root_chooser choose, const void *request,
                                        bool confirm);
-/* The same, adding the members of this object to the JSON. */
-MUST_USE err *retention_run_and_report_with(invocation *call, root_chooser choose, const void *request,
-                                            bool confirm, json_t *members);
+/* The same for any archive. With a `document` it adds its members to that, and prints nothing. */
+MUST_USE err *retention_run_and_describe(archive *a, root_chooser choose, const void *request, bool confirm,
+                                         json_t *document);

@@ -8,6 +8,7 @@
 typedef struct {
     uint32_t segment_size;
     bool lacks_key;             /* then no content is checked */
+    bool changes_key;           /* a copy is decrypted, and encrypted with the destination's key */
     const chain_member *member; /* for a backup's objects; its index is loaded if it has frames */
 } content_rules;
 

@@ -12,8 +12,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/timer.h"
-#include "recovery/branch/recipe.h"
 #include "upkeep/copy/backups.h"
+#include "upkeep/copy/branch.h"
 #include "upkeep/copy/first_policy.h"
 #include "upkeep/verify/continuity.h"
 #include "wal/timeline/gap_evidence.h"
@@ -128,29 +128,6 @@ static err *copy_content(wal_copier *c)
     return backups_copy(c, &sentinels, true);
 }
 
-/* A reset stores the recipe after the record, so an earlier pass may have taken the old one. */
-static err *copy_recipe(const wal_copier *c)
-{
-    AUTO_LISTING store_listing original = {0};
-    AUTO_COPY_ITEMS copy_items items = {0};
-    bool is_there = false;
-    stored_relation relation = STORED_DIFFERENT;
-    TRY(store_list(archive_store(c->pair.from), &(store_query){.prefix = RECIPE_KEY}, &original));
-    const store_object *recipe = store_listing_find(&original, RECIPE_KEY);
-    if (!recipe)
-        return NULL;
-    TRY(store_exists(archive_store(c->pair.to), RECIPE_KEY, &is_there));
-    TRY(is_there ? copy_compare(&c->pair, RECIPE_KEY, &relation) : NULL);
-    if (relation == STORED_EQUAL)
-        return NULL;
-    VEC_PUSH(&items, (copy_item){recipe, .replaces = is_there});
-    TRY(copy_objects(&c->pair, &c->rules, &items, 1, NULL));
-    if (content_is_bad(&items.items->verdict))
-        copy_note_problem(&c->pair, str_format("a branch's recipe is damaged in the source: %s",
-                                               items.items->verdict.problem));
-    return NULL;
-}
-
 /* Its record, which makes it exist, comes after its content. */
 static err *copy_branch(const wal_copier *main, const branch_record *branch)
 {
@@ -158,9 +135,7 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
     branch_record copied;
     err *e = branch_record_get(archive_store(to), branch->name, &copied);
     bool is_new = err_is(e, ERR_NOT_FOUND), is_another = !e && copied.created != branch->created;
-    AUTO_FREE char *marked = strings_join(&branch->marked, " ");
-    AUTO_FREE char *marked_in_copy = e ? NULL : strings_join(&copied.marked, " ");
-    bool has_changed = !e && (!text_equal(marked, marked_in_copy) || copied.opens_at != branch->opens_at);
+    bool has_changed = !e && branch_record_has_changed(&copied, branch);
     branch_record_free(&copied);
     TRY(err_ignore(ERR_NOT_FOUND, e));
     if (is_another) {
@@ -176,7 +151,7 @@ static err *copy_branch(const wal_copier *main, const branch_record *branch)
         PTHREAD_MUTEX_INITIALIZER};
     e = copy_content(&c);
     if (!e)
-        e = copy_recipe(&c);
+        e = branch_copy_recipe(&c.pair, &c.rules);
     if (!e && is_new)
         e = err_ignore(ERR_CONFLICT, branch_record_create(archive_store(to), branch));
     if (!e && has_changed)
@@ -306,6 +281,7 @@ err *archive_copy(const copy_request *request, copy_totals *totals)
     from.engine.memory = to.engine.memory = engine_sized(from.engine).memory / 2;
     /* Whatever is read from the copy came from the source. */
     to.encryption = from.encryption;
+    from.mirrors.is_alone = to.mirrors.is_alone = true;
     wal_copier c = {.pair.totals = totals, .follows = request->follow, .lock = PTHREAD_MUTEX_INITIALIZER};
     err *e = archive_open(&from, &c.pair.from);
     if (!e)

@@ -126,6 +126,8 @@ typedef struct {
     progress *bar;
     upload *upload;
     latch *previous, done;
+    sink out; /* the upload, or the way to it through another key */
+    uint64_t taken;
 } transfer;
 
 static err *pass_on(void *context, const void *data, size_t length)
@@ -133,7 +135,8 @@ static err *pass_on(void *context, const void *data, size_t length)
     transfer *t = context;
     if (t->bar)
         progress_add(t->bar, length);
-    return sink_write(upload_sink(t->upload), data, length);
+    t->taken += length;
+    return sink_write(t->out, data, length);
 }
 
 /* ERR_ENOUGH if it is damaged. */
@@ -146,10 +149,31 @@ static err *read_checked(transfer *t)
     TRY(e);
     if (t->item->replaces ? content_is_bad(&t->item->verdict) : t->item->verdict.state == CONTENT_DAMAGED)
         return err_new(ERR_ENOUGH, "it is damaged");
-    if (upload_size(t->upload) != object->size)
+    if (t->rules->changes_key && t->item->verdict.state == CONTENT_NEEDS_KEY)
+        return err_new(ERR_ENOUGH, "it cannot be decrypted");
+    if (t->taken != object->size)
         return err_new(ERR_TRANSIENT, "%s/%s has changed since it was listed", archive_location(from),
                        object->key);
     return NULL;
+}
+
+/* The codec "none" takes the encryption off, and puts it on, around bytes that stay compressed. */
+static err *read_into_upload(transfer *t)
+{
+    t->out = upload_sink(t->upload);
+    if (!t->rules->changes_key)
+        return read_checked(t);
+    wrapper *sealed = wrapper_new(archive_form_in(t->pair->to, CODEC_NONE), ANY_LENGTH, t->out);
+    unwrapper *opened = unwrapper_new(archive_form_in(t->pair->from, CODEC_NONE), wrapper_sink(sealed));
+    t->out = unwrapper_sink(opened);
+    err *e = read_checked(t);
+    if (!e)
+        e = unwrapper_finish(opened);
+    if (!e)
+        e = wrapper_finish(sealed, NULL);
+    unwrapper_free(opened);
+    wrapper_free(sealed);
+    return e;
 }
 
 static void count(const transfer *t)
@@ -174,16 +198,16 @@ static err *move_bytes(transfer *t)
     t->upload = upload_new(archive_engine(to), archive_store(to), &group, key, item->object->size);
     if (item->replaces)
         upload_allow_replacing(t->upload);
-    err *e = group_end(&group, upload_end(t->upload, read_checked(t)));
+    err *e = group_end(&group, upload_end(t->upload, read_into_upload(t)));
     item->stored = !e;
     if (!e)
         count(t);
     if (!err_is(e, ERR_CONFLICT))
         return err_ignore(item->vanished ? ERR_NOT_FOUND : ERR_ENOUGH, e);
     /* Another copy, or a server, was first. */
-    stored_relation relation;
+    stored_relation relation = STORED_EQUAL;
     err_free(e);
-    TRY(copy_compare(t->pair, key, &relation));
+    TRY(t->pair->has_live_writer ? NULL : copy_compare(t->pair, key, &relation));
     item->stored = relation == STORED_EQUAL;
     return item->stored ? NULL : copy_differs(t->pair, key);
 }

@@ -25,6 +25,7 @@ void copy_totals_free(copy_totals *totals);
 typedef struct {
     archive *from, *to;
     copy_totals *totals;
+    bool has_live_writer; /* a server stores the same WAL in `to`, in other bytes, and may be first */
 } copy_pair;
 
 /* Takes over the text, and logs it unless it has been noted before. */

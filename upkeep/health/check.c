@@ -7,6 +7,8 @@
  */
 #include "upkeep/health/check.h"
 
+#include "archive/fan_out.h"
+#include "archive/wal_objects.h"
 #include "backup/push/wal_wait.h"
 #include "base/file.h"
 #include "base/machine.h"
@@ -52,6 +54,33 @@ static err *check_store(check_run *run)
 {
     TRY(setup_probe_store(run->archive));
     report(run, HEALTH_OK, "store", "%s can be written, read and listed", archive_location(run->archive));
+    return NULL;
+}
+
+static err *try_mirror(const check_run *run, mirror *m)
+{
+    archive *other = NULL;
+    TRY(mirror_reach(m, &other));
+    TRY(setup_probe_store(other));
+    TRY(run->server ? archive_claim_afresh(archive_main(other), run->cluster) : archive_check_key(other));
+    report(run, HEALTH_OK, "mirror", "%s, which is %s, can be written, read and listed", mirror_name(m),
+           archive_location(other));
+    bool has_it = true;
+    TRY(*run->archived.text ? wal_object_exists(other, run->archived.text, &has_it) : NULL);
+    if (!has_it)
+        report(run, HEALTH_WARNING, "mirror",
+               "%s has not got %s yet; the server's log says why it is passed by", mirror_name(m),
+               run->archived.text);
+    return NULL;
+}
+
+static err *check_mirrors(const check_run *run)
+{
+    mirror_set mirrors;
+    TRY(archive_mirrors(run->archive, &mirrors));
+    for (size_t i = 0; i < mirrors.count; i++)
+        if (!mirror_is_failover(mirrors.items[i]))
+            TRY(err_wrap(try_mirror(run, mirrors.items[i]), "the mirror %s", mirror_name(mirrors.items[i])));
     return NULL;
 }
 
@@ -322,8 +351,10 @@ static err *run_checks(check_run *run)
     TRY(archive_load_branch(run->archive));
     TRY(check_store(run));
     TRY(check_format(run));
-    if (run->request->store_only)
-        return check_lock(run);
+    if (run->request->store_only) {
+        TRY(check_lock(run));
+        return check_mirrors(run);
+    }
     TRY(check_server(run));
     err *trip = check_round_trip(run);
     TRY(err_is(trip, ERR_CANCELLED) ? trip : err_first(trip, check_health(run)));
@@ -334,6 +365,8 @@ static err *run_checks(check_run *run)
     err *e = check_policy(run);
     if (!e)
         e = check_lock(run);
+    if (!e)
+        e = check_mirrors(run);
     return err_first(worst_failure(&run->result->conditions), e);
 }
 

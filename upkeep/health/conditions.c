@@ -17,6 +17,7 @@ const char *condition_name(condition_id id)
         [CONDITION_RETENTION] = "retention",
         [CONDITION_PROTECTION] = "protection",
         [CONDITION_FILL] = "fill",
+        [CONDITION_MIRRORS] = "mirrors",
         [CONDITION_LAG] = "lag",
         [CONDITION_BACKUP_AGE] = "backup_age",
     };

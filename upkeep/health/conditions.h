@@ -14,6 +14,7 @@ typedef enum {
     CONDITION_RETENTION,
     CONDITION_PROTECTION,
     CONDITION_FILL,
+    CONDITION_MIRRORS,
     /* These two are judged only against a limit that the user gives. */
     CONDITION_LAG,
     CONDITION_BACKUP_AGE,

@@ -30,11 +30,13 @@ MUST_USE err *examine_writer(examination *x);
 MUST_USE err *examine_backups(const examination *x);
 /* slot. */
 MUST_USE err *examine_slots(const examination *x);
+/* mirrors. */
+MUST_USE err *examine_mirrors(archive *a, const examination *x);
 /* fill. */
 void examine_fill(const examination *x);
 /* Whether the WAL seems broken at a segment that has arrived since the listing, which is then outdated. */
 MUST_USE err *examination_is_outdated(const examination *x, bool *outdated);
-/* wal and lag. It uses up the server's replication connection, so it comes last. */
+/* wal and lag. It uses up the server's replication connection, so it comes after all that need the server. */
 MUST_USE err *examine_wal(const examination *x);
 
 static inline double examination_age(const examination *x, instant when)

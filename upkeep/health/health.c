@@ -73,6 +73,7 @@ err *health_judge(archive *a, const health_request *request, archive_status *sta
     examine_retention(a, &x);
     examine_fill(&x);
     TRY(examine_wal(&x));
+    TRY(examine_mirrors(a, &x));
     return cancel_check();
 }
 

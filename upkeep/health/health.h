@@ -6,6 +6,7 @@
 
 #include "upkeep/health/conditions.h"
 #include "upkeep/health/fill.h"
+#include "upkeep/health/mirrors.h"
 #include "upkeep/health/server_view.h"
 #include "upkeep/inspect/status.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     instant window_from, window_to; /* the latest stretch to which it can be recovered */
     uint64_t gaps, stored_bytes, holds;
     fill_view fill; /* of the named data directory */
+    mirror_healths mirrors;
 
     bool has_server, reached_server;
     uint64_t lag_bytes; /* if the server was reached */

@@ -331,6 +331,7 @@ void inventory_free(inventory *stock)
     leased_jobs_free(&stock->jobs);
     branch_records_free(&stock->branches);
     fill_holds_free(&stock->holds);
+    peer_records_free(&stock->peers);
     err_free(stock->wal_problem);
     lineage_free(&stock->model);
 }

@@ -4,6 +4,7 @@
 #include "archive/fill_hold.h"
 #include "archive/lease.h"
 #include "backup/catalog/lineage.h"
+#include "upkeep/mirror/owed.h"
 #include "wal/objects/expired.h"
 #include "wal/writer/succession.h"
 
@@ -60,6 +61,7 @@ typedef struct {
     leased_jobs jobs; /* with the backups completed since `model` was loaded, as if they still ran */
     branch_records branches;
     fill_holds holds;
+    peer_records peers; /* of its mirrors, or of the archive whose mirror it is */
 } inventory;
 
 /* Free `out` after a failure too. */

@@ -2,8 +2,11 @@
 
 #include <strings.h>
 
+#include "archive/fan_out.h"
 #include "backup/catalog/lineage.h"
 #include "backup/catalog/permanence.h"
+#include "backup/format/layout.h"
+#include "base/log.h"
 #include "base/text.h"
 
 static bool is_made_from(const branch_record *branch, const backup_info *backup)
@@ -72,7 +75,7 @@ static err *load(archive *a, const char *name, lineage *model)
                : catalog_load(a, &model->backups);
 }
 
-err *backup_mark(archive *a, const char *name, bool permanent, strings *affected)
+static err *mark_in(archive *a, const char *name, bool permanent, strings *affected)
 {
     AUTO_LINEAGE lineage model = {0};
     AUTO_BRANCH_RECORDS branch_records branches = {0};
@@ -82,4 +85,35 @@ err *backup_mark(archive *a, const char *name, bool permanent, strings *affected
     TRY(branch_records_list(archive_store(archive_main(a)), &branches));
     return permanent ? mark_chain(&model.backups, backup, &branches, affected)
                      : unmark(&model.backups, backup, &branches, affected);
+}
+
+static err *mark_in_mirror(mirror *m, const char *name, bool permanent)
+{
+    AUTO_FREE char *key = sentinel_key(name);
+    AUTO_STRINGS strings affected = {0};
+    archive *other = NULL;
+    bool is_there = false;
+    TRY(mirror_reach(m, &other));
+    TRY(store_exists(archive_store(other), key, &is_there));
+    return is_there ? mark_in(other, name, permanent, &affected) : NULL;
+}
+
+/* Catching up passes a mark on, but never the taking off of one, which may have been set in the mirror. */
+err *backup_mark(archive *a, const char *name, bool permanent, strings *affected)
+{
+    mirror_set mirrors;
+    err *failure = NULL;
+    TRY(mark_in(a, name, permanent, affected));
+    TRY(archive_mirrors(a, &mirrors));
+    for (size_t i = 0; i < mirrors.count; i++) {
+        mirror *m = mirrors.items[i];
+        err *e = mirror_is_failover(m) ? NULL : mark_in_mirror(m, *VEC_LAST(affected), permanent);
+        if (e && permanent)
+            log_and_free(LOG_WARNING,
+                         err_wrap(e, "the mirror %s gets the mark when it is caught up", mirror_name(m)));
+        else
+            failure = err_first(failure, err_wrap(e, "the mark is off in %s, but not in the mirror %s",
+                                                  archive_location(a), mirror_name(m)));
+    }
+    return err_hint(failure, "run the same command again when the mirror is back");
 }

@@ -4,6 +4,7 @@
  * Deleting too much cannot be undone, so every step here only adds to what is kept, and doubt keeps more:
  * - A kept backup keeps its parents, and the WAL that makes it consistent.
  * - Permanent backups, branches, unfinished directories and running jobs keep what they read.
+ * - What a mirror has not caught up with stays, unless the user has named that very backup.
  * - A folder without a sentinel may be a backup that WAL-G is still writing. It is treated as a running job
  *   until something shows that it was abandoned.
  */
@@ -21,9 +22,9 @@
 const char *keep_reason_name(keep_reason reason)
 {
     static const char *const names[KEEP_REASON_COUNT] = {
-        "untouched",           "retained",    "keep-full",   "keep-window",    "keep-daily", "keep-weekly",
-        "keep-monthly",        "keep-yearly", "latest",      "last-undamaged", "unverified", "permanent",
-        "unreadable-metadata", "branch",      "running-job", "held",           "parent"};
+        "untouched",           "retained",    "keep-full",   "keep-window",    "keep-daily",   "keep-weekly",
+        "keep-monthly",        "keep-yearly", "latest",      "last-undamaged", "unverified",   "permanent",
+        "unreadable-metadata", "branch",      "running-job", "held",           "not-mirrored", "parent"};
     return names[reason];
 }
 
@@ -303,6 +304,17 @@ static void hold_for_users(retention_plan *plan)
             hold_for_folder(plan, folder);
 }
 
+static void hold_for_peers(retention_plan *plan)
+{
+    const inventory *stock = plan->stock;
+    VEC_EACH (backup, &stock->backups)
+        if (!backup->inherited && !strings_contain(&plan->targets, backup->info->name) &&
+            owed_backup(&stock->peers, backup->info->name))
+            plan_keep(plan, backup, KEPT_MIRROR);
+    VEC_EACH (t, &stock->model.tree.timelines)
+        owed_add_wal(&stock->peers, t->id, &plan->needed_wal);
+}
+
 static err *refuse_target(const inventory *stock, const char *name, unsigned reasons)
 {
     VEC_EACH (held, &stock->holds) {
@@ -337,6 +349,7 @@ err *plan_close(retention_plan *plan)
 {
     const inventory *stock = plan->stock;
     hold_for_users(plan);
+    hold_for_peers(plan);
     VEC_EACH (backup, &stock->backups)
         for (const stored_backup *member = backup->parent;
              member && plan_reasons(plan, backup) && !(plan_reasons(plan, member) & 1U << KEPT_PARENT);

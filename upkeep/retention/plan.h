@@ -24,6 +24,7 @@ typedef enum {
     KEPT_BRANCH,
     KEPT_RUNNING,
     KEPT_HELD,
+    KEPT_MIRROR,
     KEPT_PARENT,
     KEEP_REASON_COUNT,
 } keep_reason;

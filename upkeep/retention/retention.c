@@ -145,6 +145,7 @@ static err *make_plan(const retention_job *job)
 {
     retention_result *result = job->result;
     TRY(inventory_load(job->archive, &result->stock));
+    TRY(owed_find(job->archive, job->confirm, &result->stock.peers));
     err *e = settle_plan(job);
     warn_of_damage(&result->stock);
     if (!e)

@@ -1,5 +1,6 @@
 #include "wal/hooks/hooks.h"
 
+#include "archive/outages.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -70,14 +71,17 @@ static void note_success(const worker_config *config, archive *a, const char *pa
         return;
     bool is_promotion = name.kind == WAL_TIMELINE_HISTORY && server_runs_as_primary(data_directory) &&
                         name.timeline == pg_wal_newest_history(data_directory);
+    /* Nothing here may wait for a first archive that is down. */
+    bool first_has_it = outcome->holders.count > 0 ? outcome->holders.items[0] == a : !archive_is_down(a);
+    archive *holder = outcome->holders.count > 0 ? outcome->holders.items[0] : a;
     /* This comes first, since the checkpoint after a promotion removes the segments that were streamed. */
     if (is_promotion)
-        log_and_free(LOG_WARNING, streamed_backlog_offer(a, data_directory, name.timeline));
-    if (is_promotion && outcome->created)
+        log_and_free(LOG_WARNING, streamed_backlog_offer(holder, data_directory, name.timeline));
+    if (is_promotion && outcome->created && first_has_it)
         log_and_free(LOG_WARNING,
                      watcher_note_promotion(config, a, data_directory, name.timeline,
                                             promotion_gate_was_unclaimed(data_directory, name.timeline)));
-    if (name.kind == WAL_SEGMENT)
+    if (name.kind == WAL_SEGMENT && first_has_it)
         log_and_free(LOG_WARNING, known_archives_add(a, data_directory));
 }
 
@@ -95,10 +99,13 @@ err *hook_push(const worker_config *config, const char *path)
     if (!worker_takes(config, path_base(path)) || !succeeded(push_through_worker(config, path)))
         e = wal_push(a, path, PUSH_OFFERED, &outcome);
     if (!e) {
-        wal_push_mark_whole(a, path, &outcome);
+        wal_push_mark_whole(path, &outcome);
         note_success(config, a, path, &outcome);
     }
+    bool needs_keeper = !e && config->start_keeper && mirrors_are_due(a);
     archive_close(a);
+    if (needs_keeper)
+        config->start_keeper(config, data_directory);
     if (!e)
         replay_hold_drop(config, path);
     const char *name = path_base(path);

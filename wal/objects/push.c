@@ -374,27 +374,60 @@ static err *open_and_push(push *p)
     return push_opened(p);
 }
 
-void wal_push_mark_whole(archive *a, const char *path, const push_outcome *outcome)
+void wal_push_mark_whole(const char *path, const push_outcome *outcome)
 {
     segment_header header = {.page.address = outcome->unmarked_start, .segment_size = outcome->segment_size};
     wal_name name;
     if (!outcome->unmarked_start || !wal_name_parse(path_base(path), &name) ||
         stamp_of_file(path, &header).whole_until != outcome->unmarked_start)
         return;
-    log_and_free(LOG_WARNING, err_wrap(wal_mark_store(a, MARK_WHOLE, name.timeline, outcome->unmarked_start,
-                                                      outcome->segment_size),
-                                       "record that the archive is whole up to %s", path_base(path)));
+    for (size_t i = 0; i < outcome->unmarked.count; i++)
+        log_and_free(LOG_WARNING,
+                     err_wrap(wal_mark_store(outcome->unmarked.items[i], MARK_WHOLE, name.timeline,
+                                             outcome->unmarked_start, outcome->segment_size),
+                              "record that the archive is whole up to %s", path_base(path)));
+}
+
+typedef struct {
+    archive *first;
+    const char *path;
+    push_mode mode;
+    pthread_mutex_t lock;
+    push_outcome outcome; /* under `lock` */
+} shared_push;
+
+static err *push_into(void *context, archive *a)
+{
+    shared_push *shared = context;
+    /* That another writer has stored it in the first archive says nothing of a mirror. */
+    push_mode mode = shared->mode == PUSH_CONFIRM && a != shared->first ? PUSH_AHEAD : shared->mode;
+    push p = {.archive = a, .path = shared->path, .mode = mode, .fd = -1};
+    err *e = open_and_push(&p);
+    file_close(&p.fd);
+    TRY(e);
+    lsn start = p.header.page.address;
+    bool stamp_says_whole = stamp_fits(p.form.codec) && p.stamp.whole_until == start;
+    push_outcome *outcome = &shared->outcome;
+    pthread_mutex_lock(&shared->lock);
+    outcome->content = p.content;
+    outcome->created |= p.created;
+    outcome->segment_size = p.header.segment_size;
+    if (p.created && p.name.kind == WAL_SEGMENT && !stamp_says_whole) {
+        outcome->unmarked_start = start;
+        outcome->unmarked.items[outcome->unmarked.count++] = a;
+    }
+    pthread_mutex_unlock(&shared->lock);
+    return NULL;
 }
 
 err *wal_push(archive *a, const char *path, push_mode mode, push_outcome *outcome)
 {
-    push p = {.archive = a, .path = path, .mode = mode, .fd = -1};
-    err *e = open_and_push(&p);
-    file_close(&p.fd);
-    lsn start = p.header.page.address;
-    bool stamp_says_whole = stamp_fits(p.form.codec) && p.stamp.whole_until == start;
-    bool needs_mark = p.created && p.name.kind == WAL_SEGMENT && !stamp_says_whole;
+    shared_push shared = {a, path, mode, PTHREAD_MUTEX_INITIALIZER};
+    struct stat status = {0};
+    stat(path, &status);
+    err *e = fan_out(a, &(shared_write){push_into, &shared, (uint64_t)status.st_size, true},
+                     &shared.outcome.holders);
     if (outcome)
-        *outcome = (push_outcome){p.content, p.created, needs_mark ? start : 0, p.header.segment_size};
+        *outcome = shared.outcome;
     return err_wrap(e, "archive \"%s\"", path);
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/mirrors.h"
 #include "archive/record.h"
 #include "base/file.h"
 #include "base/staged.h"
@@ -90,7 +91,7 @@ static err *check_same_branch(archive *a, const server_role *role)
 
 static err *check_role(archive *a, const server_role *role)
 {
-    AUTO_FREE char *location = text_as_utf8(archive_location(archive_main(a)));
+    AUTO_FREE char *location = text_as_utf8(archive_location(archive_main(archive_first(a))));
     if (!role->archive || !same_archive(role->archive, location))
         return NULL;
     if (role->is_copy)
@@ -117,8 +118,9 @@ err *role_check_writer(archive *a, const char *data_directory)
 char *role_setting(const archive *a, bool is_copy)
 {
     buf text = {0};
-    AUTO_JSON json_t *role = json_pack("{so so sb}", "archive", json_text(archive_location(archive_main(a))),
-                                       "branch", json_text(archive_branch_name(a)), "copy", is_copy);
+    AUTO_JSON json_t *role =
+        json_pack("{so so sb}", "archive", json_text(archive_location(archive_main(archive_first(a)))),
+                  "branch", json_text(archive_branch_name(a)), "copy", is_copy);
     if (is_copy || archive_branch_name(a))
         json_print(role, 0, &text);
     return buf_take(&text);

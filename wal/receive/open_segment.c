@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/fan_out.h"
 #include "archive/policy.h"
 #include "archive/wal_objects.h"
 #include "postgres/wal_digest.h"
@@ -20,6 +21,7 @@ struct open_segment {
     timeline_id timeline;
     lsn start;
     codec codec;
+    bool is_plain;     /* not encrypted yet, since the archives have different keys */
     wal_digest *check; /* this and the next are freed at the last byte */
     wrapper *wrapper;
     digest content;
@@ -41,6 +43,9 @@ open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id
 {
     envelope form = archive_form_now(a);
     form.level = in_haste && form.level == CODEC_DEFAULT_LEVEL ? HASTY_LEVEL : form.level;
+    static const keyring no_keys;
+    bool is_plain = mirrors_have_other_keys(a);
+    form.keys = is_plain ? &no_keys : form.keys;
     open_segment *segment = NEW(open_segment);
     *segment =
         (open_segment){.archive = a,
@@ -49,6 +54,7 @@ open_segment *open_segment_new(archive *a, cluster_identity cluster, timeline_id
                        .timeline = timeline,
                        .start = start,
                        .codec = form.codec,
+                       .is_plain = is_plain,
                        .check = wal_digest_new(start),
                        .wrapper = wrapper_new(form, cluster.segment_size, (sink){keep_block, segment})};
     encoder_use_threads(wrapper_encoder(segment->wrapper), archive_engine(a)->size.jobs);
@@ -105,35 +111,58 @@ err *open_segment_disagreement(const archive *a, const char *segment)
                     "that should not, or give it an archive of its own");
 }
 
-static err *compare_with_archived(const open_segment *segment)
+static err *compare_with_archived(const open_segment *segment, archive *a)
 {
     wal_digest *archived = wal_digest_new(segment->start);
-    err *e = wal_object_read(segment->archive, segment->name.text, wal_digest_sink(archived));
+    err *e = wal_object_read(a, segment->name.text, wal_digest_sink(archived));
     bool equal = digest_equal(wal_digest_finish(archived), segment->content);
     TRY(err_wrap(e, "compare %s with the archived copy", segment->name.text));
-    return equal ? NULL : open_segment_disagreement(segment->archive, segment->name.text);
+    return equal ? NULL : open_segment_disagreement(a, segment->name.text);
 }
 
-static err *store_segment(const open_segment *segment)
+static err *create_object(const open_segment *segment, archive *a, const char *key)
+{
+    if (!segment->is_plain && !archives_share_key(segment->archive, a))
+        return err_new(ERR_TRANSIENT, "%s was encrypted before this mirror was known", segment->name.text);
+    if (!segment->is_plain || !keyring_writer(archive_keys(a)))
+        return store_create(archive_store(a), key, segment->blocks.items, segment->blocks.count);
+    AUTO_BUF buf sealed = {0};
+    collector into = {&sealed, SIZE_MAX};
+    wrapper *w = wrapper_new(archive_form_in(a, CODEC_NONE), segment->size, collector_sink(&into));
+    err *e = NULL;
+    VEC_EACH (block, &segment->blocks)
+        e = e ? e : sink_write(wrapper_sink(w), block->iov_base, block->iov_len);
+    if (!e)
+        e = wrapper_finish(w, NULL);
+    wrapper_free(w);
+    return e ? e : store_create_bytes(archive_store(a), key, sealed.data, sealed.length);
+}
+
+static err *store_segment(const open_segment *segment, archive *a)
 {
     AUTO_FREE char *key = wal_object_key(segment->name.text, segment->codec);
-    TRY(archive_claim(segment->archive, segment->cluster));
-    err *e = wal_object_check_other_codecs(segment->archive, segment->name.text, segment->codec);
+    TRY(archive_claim(a, segment->cluster));
+    err *e = wal_object_check_other_codecs(a, segment->name.text, segment->codec);
     if (!e)
-        e = store_create(archive_store(segment->archive), key, segment->blocks.items, segment->blocks.count);
+        e = create_object(segment, a, key);
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);
-    return compare_with_archived(segment);
+    return compare_with_archived(segment, a);
+}
+
+err *open_segment_store_in(const open_segment *segment, archive *a)
+{
+    TRY(store_segment(segment, a));
+    TRY(wal_metadata_store(a, segment->name.text));
+    return segment->minimal ? wal_mark_store(a, MARK_MINIMAL, segment->timeline, segment->minimal,
+                                             segment->cluster.segment_size)
+                            : NULL;
 }
 
 err *open_segment_store(const open_segment *segment)
 {
-    TRY(store_segment(segment));
-    TRY(wal_metadata_store(segment->archive, segment->name.text));
-    return segment->minimal ? wal_mark_store(segment->archive, MARK_MINIMAL, segment->timeline,
-                                             segment->minimal, segment->cluster.segment_size)
-                            : NULL;
+    return open_segment_store_in(segment, segment->archive);
 }
 
 void open_segment_free(open_segment *segment)

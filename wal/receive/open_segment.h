@@ -17,6 +17,8 @@ MUST_USE err *open_segment_finish(open_segment *segment, const wal_stamp *stamp)
 size_t open_segment_size(const open_segment *segment);
 /* Succeeds once the archive has this WAL, from any writer. Other WAL under its name is ERR_CONFLICT. */
 MUST_USE err *open_segment_store(const open_segment *segment);
+/* The same in its archive or in one of that archive's mirrors. */
+MUST_USE err *open_segment_store_in(const open_segment *segment, archive *a);
 /* Accepts NULL. */
 void open_segment_free(open_segment *segment);
 

@@ -7,6 +7,7 @@
  */
 #include "wal/receive/receive.h"
 
+#include "archive/outages.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "wal/receive/stream.h"
@@ -86,7 +87,8 @@ static err *prove_primary_alive(void *argument)
 static err *reopen_fence(void *argument)
 {
     receiver *r = argument;
-    return r->fence.is_closed ? primary_fence_check(&r->fence) : NULL;
+    return r->fence.is_closed && !archive_is_down(r->archive) ? primary_fence_check(&r->fence, r->archive)
+                                                              : NULL;
 }
 
 static err *stream_for_primary(receiver *r)
@@ -101,18 +103,82 @@ static err *stream_for_primary(receiver *r)
     return e;
 }
 
+/* Takes over `e`, and returns it unless the receiver can go on without that archive. */
+static err *excuse(const receiver *r, archive *a, err *e)
+{
+    bool is_refusal = a == r->archive ? !fan_out_is_outage(a, e) : err_is(e, ERR_CONFLICT);
+    if (!e || is_refusal || err_is(e, ERR_CANCELLED))
+        return e;
+    archive_note_outage(a);
+    archive_note_difference(r->archive);
+    log_and_free(LOG_WARNING, err_wrap(e, "going on without %s", archive_location(a)));
+    return NULL;
+}
+
+/* Leaves in `serving` those that have admitted the server. The last is never excused. */
+static err *admit_everywhere(receiver *r, archive_set *serving)
+{
+    archive_set admitting = {0};
+    for (size_t i = 0; i < serving->count; i++) {
+        archive *a = serving->items[i];
+        err *e = sender_admit(&r->sender, a, r->request.slot);
+        if (!e)
+            admitting.items[admitting.count++] = a;
+        TRY(admitting.count == 0 && i + 1 == serving->count ? e : excuse(r, a, e));
+    }
+    *serving = admitting;
+    return NULL;
+}
+
+/*
+ * Whatever one archive holds counts as stored, so the stream goes on from the first that has no gap at its
+ * head. A gap in all that answer may be no loss while another is down, so then the receiver waits.
+ */
+static err *find_resume_point(receiver *r, const archive_set *serving, bool is_all, archive **chosen)
+{
+    resume_request strict = {r->resume.removed_below};
+    for (size_t i = 0; i < serving->count && (serving->count > 1 || !is_all); i++) {
+        *chosen = serving->items[i];
+        err *e = resume_find(*chosen, &r->sender, &strict, &r->point);
+        if (!err_is(e, ERR_CORRUPT))
+            return e;
+        if (i + 1 == serving->count && !is_all && !r->resume.accept_gap)
+            return err_as(ERR_TRANSIENT, err_wrap(e, "waiting for the archives that are down"));
+        archive_note_difference(r->archive);
+        log_and_free(LOG_DEBUG, e);
+    }
+    *chosen = serving->items[0];
+    return resume_find(*chosen, &r->sender, &r->resume, &r->point);
+}
+
+/* The first check covers what earlier receivers stored, and so must succeed in the archive that has that. */
+static err *raise_fence(receiver *r, const archive_set *serving, archive *chosen)
+{
+    primary_fence_reset(&r->fence, r->sender.identity.timeline);
+    for (size_t i = 0; i < serving->count; i++) {
+        err *e = primary_fence_check(&r->fence, serving->items[i]);
+        TRY(serving->items[i] == chosen ? e : excuse(r, serving->items[i], e));
+    }
+    return NULL;
+}
+
 /* Success means that another connection should follow at once. */
 static err *run_connection(receiver *r)
 {
     resume_point *point = &r->point;
+    archive_set serving;
+    archive *chosen = NULL;
+    bool is_all = false;
     TRY(sender_connect(&r->request.connection, r->request.synchronous, &r->sender));
     r->has_connected = true;
-    TRY(sender_admit(&r->sender, r->archive, r->request.slot));
+    TRY(archives_in_service(r->archive, &serving, &is_all));
+    size_t answering = serving.count;
+    TRY(admit_everywhere(r, &serving));
     TRY(sender_hold_wal(&r->sender, r->request.slot));
     r->made_slot |= r->sender.made_slot;
-    TRY(resume_find(r->archive, &r->sender, &r->resume, point));
+    TRY(find_resume_point(r, &serving, is_all && serving.count == answering, &chosen));
     r->counters->gaps += point->after_gap;
-    TRY(commits_may_wait(r) ? primary_fence_begin(r->archive, r->sender.identity.timeline, &r->fence) : NULL);
+    TRY(commits_may_wait(r) ? raise_fence(r, &serving, chosen) : NULL);
     TRY(sender_start(&r->sender, r->request.slot, point->timeline, point->from));
     return r->sender.is_primary ? stream_for_primary(r) : stream_once(r);
 }
@@ -181,6 +247,7 @@ err *wal_receive(archive *a, const receive_request *request, receive_counters *c
         log_info("stopping; the slot \"%s\" keeps WAL on the server until it is read again or dropped",
                  request->slot);
     sender_close(&r.sender);
+    primary_fence_free(&r.fence);
     free(r.last_warning);
     return e;
 }

@@ -93,7 +93,7 @@ static err *admit_history(wal_sender *s, archive *a)
     AUTO_BUF buf text = {0};
     TRY(refuse_unmarked_copy(s, a));
     TRY(replication_history(s->walsender, timeline, &text));
-    TRY(history_parse(timeline, &text, &s->history));
+    TRY(s->history.count > 0 ? NULL : history_parse(timeline, &text, &s->history));
     TRY(wal_object_store_history(a, timeline, &text));
     return store_ancestors(s, a);
 }
@@ -108,7 +108,9 @@ err *sender_admit(wal_sender *s, archive *a, const char *slot)
         return err_hint(err_new(ERR_INVALID, "the server's timeline %u belongs to the parent of branch %s",
                                 timeline, archive_branch_name(a)),
                         "stream from the branch's own server, or leave out --branch");
-    return timeline > 1 ? admit_history(s, a) : history_parse(timeline, &(buf){0}, &s->history);
+    if (timeline > 1)
+        return admit_history(s, a);
+    return s->history.count > 0 ? NULL : history_parse(timeline, &(buf){0}, &s->history);
 }
 
 server_place sender_place(const wal_sender *s)

@@ -5,6 +5,8 @@
  * is hedged: it is sent again, and the first attempt to succeed cancels the others. Uploads end in any order,
  * and the position moves only over those that leave no hole. A segment's tails are removed only when the
  * segment is stored and none of them can still be written.
+ *
+ * An upload goes to the archive and its mirrors (archive/fan_out.h), and the fence is checked in each.
  */
 #include "wal/receive/shipper.h"
 
@@ -33,11 +35,13 @@ typedef struct {
     open_segment *segment; /* NULL for a tail */
     bool has_tails;
     buf packed;
+    buf wal, trailer; /* of a tail, if a mirror has another key and so cannot take `packed` */
     double hedge_at;
     unsigned submitted;
 
     /* Under the shipper's lock. */
     bool done;
+    archive_set holders;
     unsigned begun, ended;
     task_group *running[MAX_ATTEMPTS];
 } job;
@@ -51,7 +55,8 @@ struct shipper {
     lsn newest;   /* the start of the segment that the last upload lies in */
     lsn recorded; /* stamps and marks say that the archive is whole up to here */
     pthread_mutex_t lock;
-    double latency; /* under `lock` */
+    double latency;      /* under `lock` */
+    archive_set holders; /* of the last upload; under `lock` */
 };
 
 shipper *shipper_new(const shipper_config *config)
@@ -78,18 +83,48 @@ static bool is_worth_retrying(const receive_counters *counters, const err *e)
            (counters->bytes > 0 && (err_is(e, ERR_DENIED) || err_is(e, ERR_SYSTEM)));
 }
 
+static err *store_tail(const job *j, archive *a)
+{
+    AUTO_BUF buf packed = {0};
+    if (archives_share_key(j->owner->config.archive, a))
+        return tail_store(a, &j->span, &j->packed);
+    if (j->wal.length == 0)
+        return err_new(ERR_TRANSIENT, "a tail was encrypted before this mirror was known");
+    TRY(tail_pack(a, &j->span, j->wal.data, &j->trailer, &packed));
+    return tail_store(a, &j->span, &packed);
+}
+
+typedef struct {
+    const job *job;
+    atomic_bool first_has_it; /* so that only the fence's check is repeated */
+} shipment;
+
+static err *store_and_look(void *context, archive *a)
+{
+    shipment *sent = context;
+    const job *j = sent->job;
+    const shipper_config *config = &j->owner->config;
+    if (a != config->archive || !sent->first_has_it) {
+        /* A mirror that was down when the stream began has not been checked for its cluster and key. */
+        TRY(a != config->archive
+                ? archive_claim(a, (cluster_identity){config->system_id, config->segment_size})
+                : NULL);
+        TRY(j->segment ? open_segment_store_in(j->segment, a) : store_tail(j, a));
+    }
+    if (a == config->archive)
+        sent->first_has_it = true;
+    return config->fence ? primary_fence_check(config->fence, a) : NULL;
+}
+
 /* If the server dies meanwhile, this may be the last copy of the WAL, so an outage never makes us drop it. */
-static err *upload(const job *j)
+static err *upload(const job *j, archive_set *holders)
 {
     const shipper_config *config = &j->owner->config;
-    for (bool is_stored = false;;) {
+    shipment sent = {j};
+    for (;;) {
         TRY(cancel_check());
-        err *e = is_stored    ? NULL
-                 : j->segment ? open_segment_store(j->segment)
-                              : tail_store(config->archive, &j->span, &j->packed);
-        is_stored = !e;
-        if (is_stored && config->fence)
-            e = primary_fence_check(config->fence);
+        err *e = fan_out(config->archive,
+                         &(shared_write){store_and_look, &sent, size_of(j), j->segment != NULL}, holders);
         if (!is_worth_retrying(config->counters, e))
             return e;
         config->counters->store_failures++;
@@ -108,9 +143,10 @@ static void cancel_attempts(job *j)
 }
 
 /* Needs the lock. */
-static void note_success(job *j, double seconds)
+static void note_success(job *j, double seconds, const archive_set *holders)
 {
     shipper *s = j->owner;
+    s->holders = j->holders = *holders;
     receive_counters *counters = s->config.counters;
     *(j->segment ? &counters->segments : &counters->tails) += 1;
     counters->bytes += size_of(j);
@@ -132,12 +168,13 @@ static err *attempt(void *task)
     pthread_mutex_unlock(&s->lock);
 
     double began = clock_elapsed();
-    err *e = needed ? upload(j) : NULL;
+    archive_set holders = {0};
+    err *e = needed ? upload(j, &holders) : NULL;
 
     pthread_mutex_lock(&s->lock);
     j->running[number] = NULL;
     if (!e && !j->done)
-        note_success(j, clock_elapsed() - began);
+        note_success(j, clock_elapsed() - began, &holders);
     bool settled = j->done;
     j->ended++;
     pthread_mutex_unlock(&s->lock);
@@ -183,6 +220,10 @@ err *shipper_add_tail(shipper *s, lsn begin, lsn end, const void *wal, instant a
     AUTO_BUF buf trailer = {0};
     stamp_append(&stamp, CODEC_ZSTD, &trailer);
     TRY(tail_pack(s->config.archive, &tail.span, wal, &trailer, &tail.packed));
+    if (mirrors_have_other_keys(s->config.archive)) {
+        buf_append(&tail.wal, wal, end - begin);
+        buf_append(&tail.trailer, trailer.data, trailer.length);
+    }
     add(s, tail);
     return NULL;
 }
@@ -205,30 +246,37 @@ static err *store_mark(void *task)
 {
     AUTO_FREE job *j = task;
     const shipper_config *config = &j->owner->config;
-    err *e =
-        wal_mark_store(config->archive, MARK_WHOLE, config->timeline, j->span.begin, config->segment_size);
-    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "record that the archive is whole"));
+    for (size_t i = 0; i < j->holders.count; i++) {
+        err *e = wal_mark_store(j->holders.items[i], MARK_WHOLE, config->timeline, j->span.begin,
+                                config->segment_size);
+        log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "record that the archive is whole"));
+    }
     return NULL;
 }
 
+/* Needs the lock. */
 static void mark_whole(shipper *s, lsn whole)
 {
     job *j = NEW(job);
-    *j = (job){.owner = s, .span.begin = whole};
+    *j = (job){.owner = s, .span.begin = whole, .holders = s->holders};
     s->recorded = MAX(s->recorded, whole);
     pool_submit(s->threads, &s->group, store_mark, j);
 }
 
-/* A listing also finds what hedges, earlier runs and other receivers wrote. */
+/* Only where the segment is. A listing also finds what hedges, earlier runs and other receivers wrote. */
 static err *remove_tails(void *task)
 {
     AUTO_FREE job *j = task;
     const shipper_config *config = &j->owner->config;
-    AUTO_TAILS tail_list tails = {0};
-    err *e = tails_list_after(config->archive, config->timeline, j->span.begin, &tails);
-    if (!e)
-        e = tails_remove(config->archive, &tails, config->timeline, j->span.begin, config->segment_size);
-    log_and_free(LOG_WARNING, err_wrap(err_ignore(ERR_CANCELLED, e), "remove the tails of a whole segment"));
+    for (size_t i = 0; i < j->holders.count; i++) {
+        AUTO_TAILS tail_list tails = {0};
+        err *e = tails_list_after(j->holders.items[i], config->timeline, j->span.begin, &tails);
+        if (!e)
+            e = tails_remove(j->holders.items[i], &tails, config->timeline, j->span.begin,
+                             config->segment_size);
+        log_and_free(LOG_WARNING,
+                     err_wrap(err_ignore(ERR_CANCELLED, e), "remove the tails of a whole segment"));
+    }
     return NULL;
 }
 
@@ -236,6 +284,8 @@ static void retire(shipper *s, job *j)
 {
     open_segment_free(j->segment);
     buf_free(&j->packed);
+    buf_free(&j->wal);
+    buf_free(&j->trailer);
     if (j->done && j->has_tails)
         pool_submit(s->threads, &s->group, remove_tails, j);
     else
@@ -260,7 +310,7 @@ static void account_for(shipper *s, job *j, shipper_state *state)
         s->config.counters->hedges++;
         submit(s, j);
     }
-    state->bytes += size_of(j);
+    state->bytes += size_of(j) + j->wal.length;
     if (j->span.end > s->stored && !state->unstored_since)
         state->unstored_since = j->arrived;
     if (j->done)
@@ -275,8 +325,11 @@ shipper_state shipper_poll(shipper *s)
 {
     pthread_mutex_lock(&s->lock);
     advance(s);
-    shipper_state state = {
-        .stored = s->stored, .oldest_segment = LSN_NEVER, .latency = s->latency, .poll_by = INFINITY};
+    shipper_state state = {.stored = s->stored,
+                           .oldest_segment = LSN_NEVER,
+                           .latency = s->latency,
+                           .poll_by = INFINITY,
+                           .holders = s->holders};
     size_t kept = 0;
     lsn last_tail = 0; /* the end of the last one that may still be written */
     VEC_EACH (slot, &s->jobs) {

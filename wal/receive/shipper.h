@@ -18,6 +18,7 @@ typedef struct {
     void (*wake)(void *context); /* called on any thread when `shipper_poll` has news */
     void *context;
     primary_fence *fence; /* checked after each upload; may be NULL */
+    uint64_t system_id;
 } shipper_config;
 
 typedef struct shipper shipper;
@@ -42,6 +43,7 @@ typedef struct {
     unsigned tails;         /* on their way */
     double latency;         /* of a typical tail, in seconds */
     double poll_by;         /* on the clock of `clock_elapsed` */
+    archive_set holders;    /* of the last upload that has ended */
 } shipper_state;
 
 /* Takes note of finished uploads, and hedges slow ones. */

@@ -267,7 +267,10 @@ static err *pump(stream *s, err **lost)
 static err *mark_end(void *argument)
 {
     const stream *s = argument;
-    return wal_mark_store(s->archive, MARK_WHOLE, s->point->timeline, s->uploads.stored, s->size);
+    archive_set holders = s->uploads.holders.count > 0 ? s->uploads.holders : (archive_set){{s->archive}, 1};
+    for (size_t i = 0; i < holders.count; i++)
+        TRY(wal_mark_store(holders.items[i], MARK_WHOLE, s->point->timeline, s->uploads.stored, s->size));
+    return NULL;
 }
 
 static void wake(void *walsender)
@@ -294,8 +297,8 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
                 .recent_from = point->stored,
                 .cut = point->stored,
                 .cut_at = -INFINITY};
-    s.shipper = shipper_new(
-        &(shipper_config){a, point->timeline, size, point->stored, counters, wake, sender->walsender, fence});
+    s.shipper = shipper_new(&(shipper_config){a, point->timeline, size, point->stored, counters, wake,
+                                              sender->walsender, fence, sender->identity.system_id});
     counters->timeline = point->timeline;
     counters->streaming = true;
     err *e = shipper_end(s.shipper, pump(&s, &out->lost));

@@ -7,7 +7,7 @@
 
 #include "archive/archive.h"
 
-typedef struct {
+typedef struct worker_config {
     const archive_config *archive;
     uint64_t settings_hash; /* hooks use only a worker whose settings are theirs */
     const strings *files;   /* of keys, credentials and certificates, whose contents count as settings */
@@ -18,6 +18,8 @@ typedef struct {
     /* For hooks that run in the worker's own process: connects to it. Otherwise NULL. */
     err *(*reach)(void *context, int *connection);
     void *reach_context;
+    /* Has the mirrors caught up. It may fork, and is NULL where something else sees to that. */
+    void (*start_keeper)(const struct worker_config *config, const char *data_directory);
 } worker_config;
 
 /* `settings_hash`, mixed with what `files` hold now. A resident process is outdated once this changes. */

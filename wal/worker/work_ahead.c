@@ -300,7 +300,6 @@ void work_ahead_wait(work_ahead *work, worker_job *job, double seconds, worker_r
 }
 
 typedef struct {
-    archive *archive;
     char *path;
     push_outcome pushed;
 } mark_task;
@@ -308,7 +307,7 @@ typedef struct {
 static err *mark_whole(void *task)
 {
     const mark_task *v = task;
-    wal_push_mark_whole(v->archive, v->path, &v->pushed);
+    wal_push_mark_whole(v->path, &v->pushed);
     return NULL;
 }
 
@@ -335,7 +334,7 @@ static void start_mark_task(work_ahead *work, const worker_job *job)
     if (follower && follower->mode == PUSH_AHEAD && stamp_fits(archive_form_now(work->archive).codec))
         return;
     mark_task *v = NEW(mark_task);
-    *v = (mark_task){work->archive, path_join(job->wal_directory, job->name.text), job->pushed};
+    *v = (mark_task){path_join(job->wal_directory, job->name.text), job->pushed};
     pool_submit(work->followers, work->group, run_mark_task, v);
 }
 
