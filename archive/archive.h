@@ -12,6 +12,7 @@
 #define SENTINEL_SUFFIX "_backup_stop_sentinel.json"
 /* No key in here may hold 24 upper-case hex digits in a row, or WAL-G's `delete` takes it for old WAL. */
 #define OWN_FOLDER "wal-c/"
+#define TAIL_FOLDER OWN_FOLDER "tails/"
 
 /* Old WAL-G sentinels list every file. */
 #define SENTINEL_LIMIT (256 * MIB)
@@ -42,6 +43,9 @@ typedef struct {
     const char *runtime_directory; /* for archive/outages.h; NULL is /tmp */
     const failover_storage *failover;
     size_t failover_count;
+    const char *failover_text; /* the setting that describes them */
+    const char *without;       /* the names of the archives that need not answer (archive/united.h) */
+    double read_patience;      /* seconds after which a failing read goes on from another archive */
     bool is_alone; /* it is opened without its mirrors and failover storages */
 } mirror_settings;
 

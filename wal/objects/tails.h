@@ -7,7 +7,6 @@
 
 #include "archive/archive.h"
 
-#define TAIL_FOLDER OWN_FOLDER "tails/"
 /* Of the WAL in one tail. Readers rely on it. */
 #define TAIL_MAX_LENGTH (16 * MIB)
 /* What a tail ends with. */
