@@ -8,25 +8,31 @@
 
 #define PROBE_KEY OWN_FOLDER "conditional-write-probe"
 #define FORMAT_VERSION 1
+#define MEMBER_KEYS "member_key_ids"
 #define EARLIER_KEYS "earlier_key_ids"
 /* The member that names the store which passed the probe, or is null. */
 #define PROBED_STORE "conditional_writes_on"
 
-static void decode_earlier_keys(const json_t *list, earlier_keys *out)
+/* Returns how many there are. */
+static size_t decode_ids(const json_t *list, uint64_t *ids, size_t most)
 {
-    for (size_t i = 0; i < MIN(json_array_size(list), COUNT_OF(out->ids)); i++) {
+    size_t count = 0;
+    for (size_t i = 0; i < MIN(json_array_size(list), most); i++) {
         const char *id = json_string_value(json_array_get(list, i));
         if (id)
-            out->ids[out->count++] = strtoull(id, NULL, 16);
+            ids[count++] = strtoull(id, NULL, 16);
     }
+    return count;
 }
 
-static json_t *encode_earlier_keys(const earlier_keys *keys)
+static void encode_ids(json_t *document, const char *name, const uint64_t *ids, size_t count)
 {
+    if (count == 0)
+        return;
     json_t *list = json_array();
-    for (size_t i = 0; i < keys->count; i++)
-        json_array_append_new(list, json_sprintf("%016" PRIx64, keys->ids[i]));
-    return list;
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_sprintf("%016" PRIx64, ids[i]));
+    json_object_set_new(document, name, list);
 }
 
 static err *decode(store *s, const json_t *document, archive_marker *out)
@@ -41,7 +47,10 @@ static err *decode(store *s, const json_t *document, archive_marker *out)
         return err_new(ERR_CORRUPT, "a field is missing or impossible");
     const char *key_id = json_member_text(document, "key_id");
     *out = (archive_marker){{system_id, (uint32_t)segment_size}, key_id ? strtoull(key_id, NULL, 16) : 0};
-    decode_earlier_keys(json_object_get(document, EARLIER_KEYS), &out->earlier);
+    out->earlier.count =
+        decode_ids(json_object_get(document, EARLIER_KEYS), out->earlier.ids, COUNT_OF(out->earlier.ids));
+    out->members.count =
+        decode_ids(json_object_get(document, MEMBER_KEYS), out->members.ids, COUNT_OF(out->members.ids));
     out->policy = json_incref(json_object_get(document, MARKER_POLICY));
     /* The bucket may have been copied to another kind of store since the probe. */
     if (text_equal(json_member_text(document, PROBED_STORE), store_identity(s)))
@@ -82,8 +91,8 @@ err *marker_write(store *s, const archive_marker *marker, bool replace)
                                            (json_int_t)marker->owner.segment_size, PROBED_STORE);
     if (marker->key_id)
         json_object_set_new(document, "key_id", json_sprintf("%016" PRIx64, marker->key_id));
-    if (marker->earlier.count > 0)
-        json_object_set_new(document, EARLIER_KEYS, encode_earlier_keys(&marker->earlier));
+    encode_ids(document, MEMBER_KEYS, marker->members.ids, marker->members.count);
+    encode_ids(document, EARLIER_KEYS, marker->earlier.ids, marker->earlier.count);
     if (marker->policy)
         json_object_set(document, MARKER_POLICY, marker->policy);
     return probe_and_store(s, document, replace);

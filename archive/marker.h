@@ -3,6 +3,7 @@
 
 #include "archive/record.h"
 #include "archive/state.h"
+#include "storage/crypto/key_ids.h"
 
 #define MARKER_KEY OWN_FOLDER "archive.json"
 #define MARKER_LIMIT MIB
@@ -12,7 +13,8 @@ typedef struct {
     cluster_identity owner;
     uint64_t key_id; /* of the key that the archive is written with; 0 if none */
     earlier_keys earlier;
-    json_t *policy; /* a copy of it, or NULL; after reading, it is the caller's */
+    json_t *policy;  /* a copy of it, or NULL; after reading, it is the caller's */
+    key_ids members; /* the OpenPGP keys that `key_id` stands for, if they are several */
 } archive_marker;
 
 /*

@@ -49,7 +49,11 @@ static err *infer_from_wal(archive *a, const char *from)
             continue;
         segment_header header;
         err *e = wal_object_header(a, object, &header);
-        a->lacks_key = e && (a->lacks_key || err_is(e, ERR_KEY));
+        /* WAL-G on a host with only the public key has written these, and we have the same key. */
+        bool is_ours = key_failure_is_for_public_key(e);
+        a->lacks_key = e && !is_ours && (a->lacks_key || err_is(e, ERR_KEY));
+        if (is_ours)
+            return err_ignore(ERR_KEY, e);
         if (!e) {
             a->owner = (cluster_identity){header.system_id, header.segment_size};
             break;
@@ -163,12 +167,27 @@ err *archive_check_owner(const archive *a, cluster_identity owner, cluster_ident
                     "`wal-c init --archive NEW_PATH`, then `wal-c backup-push`");
 }
 
+/* Where the archive is encrypted to several OpenPGP keys, any one of them is enough. */
+static err *holds_a_member(const archive *a, bool *holds)
+{
+    archive_marker marker;
+    TRY(err_ignore(ERR_NOT_FOUND, marker_read(a->store, &marker)));
+    json_decref(marker.policy);
+    for (size_t i = 0; i < marker.members.count && !*holds; i++)
+        TRY(keyring_holds(a->form.keys, marker.members.ids[i], holds));
+    return NULL;
+}
+
 /* A forgotten key would store plain text, and a mistyped one WAL that nobody can read. */
 static err *check_key(const archive *a)
 {
-    if (!a->lacks_key && (a->key_id == 0 || keyring_find(a->form.keys, CIPHER_LIBSODIUM, a->key_id)))
+    bool holds = a->key_id == 0 && !a->lacks_key;
+    TRY(a->key_id ? keyring_holds(a->form.keys, a->key_id, &holds) : NULL);
+    TRY(!holds && key_id_kind(a->key_id) == CIPHER_OPENPGP ? holds_a_member(a, &holds) : NULL);
+    if (holds)
         return NULL;
-    return err_wrap(keyring_refusal(a->form.keys, a->lacks_key), "the archive %s", store_location(a->store));
+    return err_wrap(a->key_id ? keyring_lacks(a->form.keys, a->key_id) : keyring_refusal(a->form.keys, true),
+                    "the archive %s", store_location(a->store));
 }
 
 err *archive_check_key(archive *a)
@@ -211,7 +230,9 @@ static void warn_of_earlier_key(archive *a)
 
 static err *claim(archive *a, cluster_identity cluster, bool may_go_back)
 {
-    uint64_t key_id = keyring_writer_id(a->form.keys);
+    uint64_t key_id = 0;
+    key_ids members;
+    TRY(keyring_prepare_writer(a->form.keys, &key_id, &members));
     /* Read the marker again before changing the key that it records. */
     if (a->claimed && a->key_id != key_id && !has_given_up(a, key_id))
         a->owner_fresh_until = 0;
@@ -228,7 +249,8 @@ static err *claim(archive *a, cluster_identity cluster, bool may_go_back)
         warn_of_earlier_key(a);
         return NULL;
     }
-    archive_marker wanted = {a->claimed ? a->owner : cluster, key_id, keys_before(a, key_id)};
+    archive_marker wanted = {a->claimed ? a->owner : cluster, key_id, keys_before(a, key_id),
+                             .members = members};
     AUTO_JSON json_t *policy = NULL;
     TRY(policy_for_new_marker(a, &policy));
     wanted.policy = policy;

@@ -1,7 +1,7 @@
 /*
  * Neither an object's key nor its metadata says whether it is encrypted. So a reader holds back the first
- * chunk and tries each key on it. If none opens it, it is decoded as plain data, unless it lacks its codec's
- * magic number.
+ * bytes and tries each cipher on them. If none knows them, it is decoded as plain data, unless it lacks its
+ * codec's magic number.
  *
  * A wrong key must be reported as ERR_KEY and not as damage, which would be recorded in the archive. In a
  * codec with no magic number, a failure within the first TELLING_BYTES of content is therefore blamed on the
@@ -10,6 +10,8 @@
 #include "storage/envelope.h"
 
 #include "base/mem.h"
+#include "storage/crypto/key_ids.h"
+#include "storage/crypto/note.h"
 
 /* The size of a tar header, which is enough for a reader to tell content from noise. */
 #define TELLING_BYTES 512
@@ -49,8 +51,11 @@ sink wrapper_sink(wrapper *w)
 err *wrapper_finish(wrapper *w, const buf *trailer)
 {
     TRY(encoder_finish(w->encoder));
-    if (trailer && trailer->length > 0)
+    if (trailer && trailer->length > 0) {
         TRY(sink_write(w->compressed, trailer->data, trailer->length));
+        if (encryptor_note(w->encryptor))
+            buf_append(&encryptor_note(w->encryptor)->text, trailer->data, trailer->length);
+    }
     return w->encryptor ? encryptor_finish(w->encryptor) : NULL;
 }
 
@@ -78,6 +83,7 @@ struct unwrapper {
     envelope form;
     buf opening;
     bool is_open;
+    err *doubt;           /* why it could not be opened, if it is encrypted after all */
     err *refusal;         /* why it could not be opened */
     decryptor *decryptor; /* NULL if it is not encrypted */
     decoder *decoder;
@@ -117,7 +123,7 @@ static err *explain(const unwrapper *u, err *e)
         codec_has_magic(u->form.codec) || !may_be_encrypted(&u->opening))
         return e;
     err_free(e);
-    return keyring_refusal(u->form.keys, true);
+    return u->doubt ? key_failure_copy(u->doubt) : keyring_refusal(u->form.keys, true);
 }
 
 static err *forward(unwrapper *u, const void *data, size_t length)
@@ -142,6 +148,11 @@ static err *open_envelope(unwrapper *u)
 {
     u->is_open = true;
     u->refusal = choose_decryptor(u->form, &u->opening, decoder_sink(u->decoder), &u->decryptor);
+    if (err_is(u->refusal, ERR_KEY) && !key_failure_is_certain(u->refusal) &&
+        !codec_has_magic(u->form.codec)) {
+        u->doubt = u->refusal;
+        u->refusal = NULL;
+    }
     return forward(u, buf_text(&u->opening), u->opening.length);
 }
 
@@ -184,6 +195,7 @@ void unwrapper_free(unwrapper *u)
         return;
     buf_free(&u->opening);
     err_free(u->refusal);
+    err_free(u->doubt);
     decryptor_free(u->decryptor);
     decoder_free(u->decoder);
     free(u);

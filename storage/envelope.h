@@ -18,7 +18,7 @@ encoder *wrapper_encoder(wrapper *w);
 sink wrapper_sink(wrapper *w);
 /* NULL without a key. */
 encryptor *wrapper_encryptor(wrapper *w);
-/* `trailer` follows the compressed stream, inside the encryption. It may be NULL. */
+/* `trailer`, which may be NULL, follows the compressed stream. It is no secret: a note repeats it. */
 MUST_USE err *wrapper_finish(wrapper *w, const buf *trailer);
 /* Accepts NULL. */
 void wrapper_free(wrapper *w);

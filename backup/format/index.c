@@ -62,8 +62,10 @@ static void encode_cipher(const part_index *index, buf *out)
     wire_put(out, index->is_encrypted ? index->cipher.kind : 0, 1);
     if (!index->is_encrypted)
         return;
-    if (index->cipher.kind != CIPHER_LIBSODIUM)
+    if (index->cipher.kind != CIPHER_LIBSODIUM) {
+        wire_put(out, index->cipher.ending, 8);
         wire_put(out, index->cipher.length, 4);
+    }
     buf_append(out, index->cipher.bytes, index->cipher.length);
 }
 
@@ -104,6 +106,7 @@ static void decode_cipher(wire *in, part_index *out)
     cipher_kind kind = (cipher_kind)wire_get(in, 1);
     if (kind == 0)
         return;
+    out->cipher.ending = kind == CIPHER_LIBSODIUM ? 0 : wire_get(in, 8);
     uint64_t length = kind == CIPHER_LIBSODIUM ? LIBSODIUM_HEADER_SIZE : get_count(in, CIPHER_HEADER_LIMIT);
     in->failed |= !cipher_can_be_entered(kind);
     const uint8_t *header = wire_take(in, length);

@@ -26,14 +26,20 @@ index_seal index_seal_of(const buf *bytes)
     return (index_seal){bytes->length, hash64(bytes->data, bytes->length, 0)};
 }
 
+/* The start-up pack holds pages, and so is closed to the local key. */
+static envelope form_of(const archive *a, const char *key)
+{
+    return (envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, archive_keys(a),
+                      .is_index = !text_ends_with(key, "/" STARTUP_PACK_OBJECT ZSTD_EXTENSION)};
+}
+
 err *index_object_pack(const archive *a, const char *key, const buf *bytes, index_seal *seal, buf *stored)
 {
     uint64_t limit = text_ends_with(key, "/" ROOT_OBJECT ZSTD_EXTENSION) ? ROOT_LIMIT : PART_LIMIT;
     if (bytes->length > limit)
         return err_new(ERR_INVALID, "%s would exceed the limit of %s", key, format_size(limit).text);
     *seal = index_seal_of(bytes);
-    return wrap_bytes((envelope){CODEC_ZSTD, CODEC_DEFAULT_LEVEL, archive_keys(a)}, bytes->data,
-                      bytes->length, stored);
+    return wrap_bytes(form_of(a, key), bytes->data, bytes->length, stored);
 }
 
 err *index_object_put(archive *a, task_group *group, const char *key, const buf *bytes, index_seal *seal)
@@ -45,9 +51,9 @@ err *index_object_put(archive *a, task_group *group, const char *key, const buf 
     return upload_end(u, upload_give(u, buf_take(&stored), length));
 }
 
-static err *unseal(const archive *a, buf *packed, index_seal seal, buf *bytes)
+static err *unseal(envelope form, buf *packed, index_seal seal, buf *bytes)
 {
-    TRY(unwrap_cipher(archive_own_form(a), packed));
+    TRY(unwrap_cipher(form, packed));
     TRY(frame_unpack(LONE_ZSTD_FRAME, packed->data, packed->length, buf_extend(bytes, seal.size), seal.size));
     if (index_seal_of(bytes).hash != seal.hash)
         return err_new(ERR_CORRUPT, "it is not the one that this backup wrote");
@@ -70,7 +76,7 @@ err *index_object_get_counting(archive *a, const char *key, index_seal seal, uin
                          key);
     TRY(store_get(archive_store(a), key, envelope_bound(seal.size), &packed));
     *stored_size = packed.length;
-    return store_name_object(archive_store(a), key, unseal(a, &packed, seal, bytes));
+    return store_name_object(archive_store(a), key, unseal(form_of(a, key), &packed, seal, bytes));
 }
 
 err *backup_index_load(archive *a, const char *backup, index_seal seal, backup_index *out)
@@ -95,7 +101,7 @@ err *part_index_load_unsealed(archive *a, const char *backup, index_part *part, 
     AUTO_BUF buf packed = {0}, bytes = {0};
     collector bounded = {&bytes, UNSEALED_LIMIT};
     TRY(store_get(archive_store(a), key, UNSEALED_LIMIT, &packed));
-    err *e = unwrap_bytes(archive_own_form(a), &packed, collector_sink(&bounded));
+    err *e = unwrap_bytes(form_of(a, key), &packed, collector_sink(&bounded));
     part->seal = index_seal_of(&bytes);
     return store_name_object(archive_store(a), key, e ? e : part_index_decode(&bytes, out));
 }

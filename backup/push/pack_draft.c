@@ -6,6 +6,7 @@
 #include "backup/push/pack_choice.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "storage/crypto/key_ids.h"
 
 /* The pack lies outside the budget, so it is held to this fraction of a small one. */
 #define MEMORY_DIVISOR 8
@@ -26,7 +27,7 @@ static err *load_parents_packs(void *draft)
     err *e = chain_packs_load(d->parent, &d->packs);
     if (e)
         startup_packs_free(&d->packs);
-    log_and_free(err_is(e, ERR_CANCELLED) ? LOG_DEBUG : LOG_WARNING,
+    log_and_free(err_is(e, ERR_CANCELLED) || key_failure_is_for_public_key(e) ? LOG_DEBUG : LOG_WARNING,
                  err_wrap(e, "not building on the parent's start-up pack"));
     return NULL;
 }

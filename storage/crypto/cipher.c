@@ -1,7 +1,8 @@
 #include "storage/crypto/driver.h"
 
 /* Readers try them in this order. */
-static const cipher_driver *const drivers[CIPHER_KINDS] = {[CIPHER_LIBSODIUM] = &libsodium_driver};
+static const cipher_driver *const drivers[CIPHER_KINDS] = {
+    [CIPHER_LIBSODIUM] = &libsodium_driver, [CIPHER_OPENPGP] = &openpgp_driver, [CIPHER_KMS] = &kms_driver};
 
 const char *cipher_name(cipher_kind kind)
 {
@@ -71,7 +72,7 @@ err *decryptor_open(const cipher_opening *opening, sink plain, decryptor **out)
 {
     *out = NULL;
     for (cipher_kind kind = CIPHER_LIBSODIUM; kind < CIPHER_KINDS && !*out; kind++) {
-        TRY(drivers[kind] ? drivers[kind]->open(opening, out) : NULL);
+        TRY(drivers[kind]->open(opening, out));
         if (*out) {
             (*out)->kind = kind;
             (*out)->out = plain;
@@ -110,7 +111,7 @@ void decryptor_free(decryptor *d)
 
 bool cipher_can_be_entered(cipher_kind kind)
 {
-    return kind >= CIPHER_LIBSODIUM && kind < CIPHER_KINDS && drivers[kind] && drivers[kind]->open_span;
+    return kind >= CIPHER_LIBSODIUM && kind < CIPHER_KINDS && drivers[kind]->open_span;
 }
 
 cipher_header encryptor_header(const encryptor *e)

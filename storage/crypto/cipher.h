@@ -59,6 +59,7 @@ typedef struct {
     cipher_kind kind;
     size_t length;
     uint8_t bytes[CIPHER_HEADER_LIMIT];
+    uint64_t ending; /* once it is finished, a hash of those of its last bytes that entering cannot prove */
 } cipher_header;
 
 cipher_header encryptor_header(const encryptor *e);

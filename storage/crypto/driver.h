@@ -41,7 +41,7 @@ typedef struct {
     err *(*open_span)(const keyring *ring, const cipher_excerpt *excerpt, uint8_t *body, size_t length);
 } cipher_driver;
 
-extern const cipher_driver libsodium_driver;
+extern const cipher_driver libsodium_driver, openpgp_driver, kms_driver;
 
 static inline err *cipher_cut_short(void)
 {

@@ -5,6 +5,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/wire.h"
+#include "storage/crypto/kms.h"
+#include "storage/crypto/pgp_keys.h"
 
 /* WAL-G's minimum. */
 #define SHORTEST_PLAIN_KEY 25
@@ -29,17 +31,21 @@ static err *decode(const char *text, const char *transform, cipher_key *key)
                                               : NULL;
 }
 
+static err *start_libsodium(void)
+{
+    return sodium_init() < 0 ? err_new(ERR_SYSTEM, "libsodium cannot start") : NULL;
+}
+
 static err *add_key(keyring *ring, const char *text, const char *transform)
 {
     cipher_key key = {CIPHER_LIBSODIUM};
     uint8_t id[crypto_generichash_BYTES_MIN];
-    if (sodium_init() < 0)
-        return err_new(ERR_SYSTEM, "libsodium cannot start");
+    TRY(start_libsodium());
     TRY(err_hint(decode(text, transform, &key),
                  "`openssl rand -hex 32` makes a key, for WALG_LIBSODIUM_KEY_TRANSFORM=hex"));
     crypto_generichash(id, sizeof id, (const uint8_t *)ID_CONTEXT, strlen(ID_CONTEXT), key.bytes,
                        sizeof key.bytes);
-    key.id = load_u64(id) | 1;
+    key.id = key_id_of_kind(CIPHER_LIBSODIUM, load_u64(id));
     VEC_PUSH(&ring->keys, key);
     return NULL;
 }
@@ -64,23 +70,27 @@ static err *add_read_keys(keyring *ring, char *list, const char *separators, con
     return NULL;
 }
 
+err *key_file_read(const char *path, buf *content)
+{
+    return err_as(ERR_INVALID, err_wrap(file_read_all(path, content), "read the key file"));
+}
+
 static err *read_key_file(const char *path, char **text)
 {
     buf content = {0};
-    err *e = file_read_all(path, &content);
+    err *e = key_file_read(path, &content);
     *text = buf_take(&content);
-    return err_as(ERR_INVALID, err_wrap(e, "read the key file"));
+    return e;
 }
 
-err *keyring_load(const keyring_config *config, keyring *out)
+static err *load_libsodium(const keyring_config *config, keyring *out)
 {
     AUTO_FREE char *from_file = NULL;
     AUTO_FREE char *listed = str_copy(config->read_keys);
     AUTO_FREE char *listed_in_file = NULL;
-    *out = (keyring){.writes = config->key || config->key_path};
     if (config->key_path && !config->key)
         TRY(read_key_file(config->key_path, &from_file));
-    if (out->writes)
+    if (config->key || config->key_path)
         TRY(err_wrap(add_key(out, config->key ? config->key : text_trim(from_file), config->transform),
                      "the libsodium key"));
     if (config->read_keys_path)
@@ -90,21 +100,45 @@ err *keyring_load(const keyring_config *config, keyring *out)
                     config->read_keys_path ? config->read_keys_path : "");
 }
 
+/* In WAL-G's order. The keys of the kinds that lose only read. */
+static cipher_kind kind_to_write(const keyring_config *config)
+{
+    return config->pgp_key || config->pgp_key_path ? CIPHER_OPENPGP
+           : config->kms_key                       ? CIPHER_KMS
+           : config->key || config->key_path       ? CIPHER_LIBSODIUM
+                                                   : 0;
+}
+
+err *keyring_load(const keyring_config *config, keyring *out)
+{
+    *out = (keyring){.writes = kind_to_write(config)};
+    TRY(load_libsodium(config, out));
+    kms *client = kms_new(config);
+    if (client)
+        VEC_PUSH(&out->keys, (cipher_key){CIPHER_KMS, .kms = client});
+    pgp_keys *pgp = NULL;
+    err *e = pgp_keys_open(config, &pgp);
+    if (pgp)
+        VEC_PUSH(&out->keys, (cipher_key){CIPHER_OPENPGP, .pgp = pgp});
+    return e || out->keys.count == 0 ? e : start_libsodium();
+}
+
 void keyring_free(keyring *ring)
 {
-    VEC_EACH (key, &ring->keys)
+    VEC_EACH (key, &ring->keys) {
+        pgp_keys_free(key->pgp);
+        kms_free(key->kms);
         sodium_memzero(key, sizeof *key);
+    }
     VEC_FREE(&ring->keys);
 }
 
 const cipher_key *keyring_writer(const keyring *ring)
 {
-    return ring->writes ? ring->keys.items : NULL;
-}
-
-uint64_t keyring_writer_id(const keyring *ring)
-{
-    return ring->writes ? ring->keys.items[0].id : 0;
+    VEC_EACH (key, &ring->keys)
+        if (key->kind == ring->writes)
+            return key;
+    return NULL;
 }
 
 const cipher_key *keyring_find(const keyring *ring, cipher_kind kind, uint64_t id)
@@ -120,7 +154,7 @@ err *keyring_refusal(const keyring *ring, bool may_be_damage)
     const char *doubt = may_be_damage ? " (or its first bytes are damaged)" : "";
     if (ring->keys.count == 0)
         return err_hint(err_new(ERR_KEY, "it is encrypted, and no key is set%s", doubt),
-                        "set WALG_LIBSODIUM_KEY or WALG_LIBSODIUM_KEY_PATH; wal-c cannot read OpenPGP");
+                        "set WALG_LIBSODIUM_KEY or WALG_LIBSODIUM_KEY_PATH, or the OpenPGP or KMS key");
     return err_hint(err_new(ERR_KEY, "wrong key: it is encrypted with another%s", doubt),
                     "check the key and WALG_LIBSODIUM_KEY_TRANSFORM; after a change of key, give the earlier "
                     "ones in WALC_LIBSODIUM_READ_KEYS");

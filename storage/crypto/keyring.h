@@ -1,7 +1,7 @@
 /* The keys of client-side encryption: one to write with, and any number that only read. */
 #pragma once
 
-#include "base/err.h"
+#include "base/buf.h"
 #include "base/mem.h"
 
 /* Any of them may be NULL. */
@@ -12,6 +12,7 @@ typedef struct {
     const char *read_keys_path; /* one a line */
     const char *pgp_key, *pgp_key_path, *pgp_passphrase;
     const char *pgp_read_keys_path, *pgp_read_keys_passphrase;
+    const char *gpg_key_id; /* only refused, unless an OpenPGP key outranks it */
     const char *local_key_path;
     const char *kms_key, *kms_region, *kms_endpoint;
     bool kms_reads;
@@ -24,7 +25,7 @@ typedef enum { CIPHER_LIBSODIUM = 1, CIPHER_OPENPGP = 2, CIPHER_KMS = 3, CIPHER_
 typedef struct {
     cipher_kind kind;
     uint8_t bytes[32];
-    uint64_t id; /* names the key without revealing it; never 0 */
+    uint64_t id; /* names the key without revealing it; 0 for the other kinds */
     struct pgp_keys *pgp;
     struct kms *kms;
 } cipher_key;
@@ -32,7 +33,7 @@ typedef struct {
 /* All zeros has no key. */
 typedef struct {
     VEC(cipher_key) keys;
-    bool writes; /* with the first */
+    cipher_kind writes; /* with the first key of this kind; 0 if with none */
 } keyring;
 
 /* No error quotes a key. Free `out` after a failure too. */
@@ -41,7 +42,7 @@ void keyring_free(keyring *ring);
 
 /* NULL if what is written stays unencrypted. */
 const cipher_key *keyring_writer(const keyring *ring);
-/* 0 likewise. */
+/* 0 likewise. It may have to load the key, or ask KMS; see storage/crypto/key_ids.h. */
 uint64_t keyring_writer_id(const keyring *ring);
 /* NULL if it has none with this id. */
 const cipher_key *keyring_find(const keyring *ring, cipher_kind kind, uint64_t id);
@@ -50,3 +51,5 @@ MUST_USE err *keyring_refusal(const keyring *ring, bool may_be_damage);
 
 /* For a failure that is reported more than once. */
 MUST_USE err *key_failure_copy(const err *e);
+/* A missing file is ERR_INVALID, so that nobody takes it for a missing object. */
+MUST_USE err *key_file_read(const char *path, buf *content);

@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "archive/wal_notes.h"
 #include "archive/wal_objects.h"
 #include "base/file.h"
+#include "postgres/wal_digest.h"
 #include "postgres/wal_record.h"
 #include "wal/blanked_records.h"
 
@@ -64,6 +66,61 @@ static err *compare_unblanked(archive *a, const char *name, int fd, const char *
     return conclude(&c, out);
 }
 
+static err *hash_bytes(void *hash, const void *data, size_t length)
+{
+    hasher_add(hash, data, length);
+    return NULL;
+}
+
+/* As a note has it. Zeros for a segment whose records are not sound. */
+static err *digest_file(const wal_name *name, int fd, const char *path, digest *out)
+{
+    if (name->kind != WAL_SEGMENT) {
+        hasher *h = hasher_new();
+        err *e = file_stream(fd, path, 0, UINT64_MAX, (sink){hash_bytes, h});
+        *out = hasher_finish(h);
+        return e;
+    }
+    segment_header header;
+    TRY(segment_file_check(fd, path, name, &header));
+    wal_digest *d = wal_digest_new(header.page.address);
+    err *e = file_stream(fd, path, 0, UINT64_MAX, wal_digest_sink(d));
+    digest content = wal_digest_finish(d);
+    *out = e ? (digest){0} : content;
+    return err_ignore(ERR_CORRUPT, e);
+}
+
+err *wal_compare_prepare(wrapper *w, const wal_name *name, int fd, const char *path)
+{
+    cipher_note *note = encryptor_note(wrapper_encryptor(w));
+    if (!note || name->kind != WAL_TIMELINE_HISTORY)
+        return note ? digest_file(name, fd, path, &note->content) : NULL;
+    AUTO_BUF buf text = {0};
+    TRY(file_stream(fd, path, 0, UINT64_MAX, collector_sink(&(collector){&text, HISTORY_FILE_LIMIT})));
+    return wal_note_set_history(w, name->timeline, &text);
+}
+
+/* Without a note we cannot know, and must not report success. */
+static err *compare_with_note(archive *a, const char *name, int fd, const char *path, err *refusal,
+                              wal_comparison *out)
+{
+    wal_name parsed;
+    digest theirs, ours;
+    err *e = wal_note_read_digest(a, name, refusal, &theirs);
+    if (key_failure_is_for_public_key(e)) {
+        err_free(e);
+        return err_hint(
+            err_new(ERR_KEY, "it was stored by another program, and this host has only the public key"),
+            "run this push once with the secret key; or, if no other server writes this archive, "
+            "remove the archived copy with `wal-c st rm`, so that this one is stored");
+    }
+    TRY(e);
+    wal_name_parse(name, &parsed);
+    TRY(digest_file(&parsed, fd, path, &ours));
+    out->identical = digest_equal(ours, theirs);
+    return NULL;
+}
+
 err *wal_compare(archive *a, const char *name, int fd, const char *path, wal_comparison *out)
 {
     wal_name parsed;
@@ -73,7 +130,10 @@ err *wal_compare(archive *a, const char *name, int fd, const char *path, wal_com
     AUTO_WAL_READER wal_reader *reader = holds_records ? wal_reader_new(&visitor) : NULL;
     comparer c = {.fd = fd, .path = path, .reader = reader};
     *out = (wal_comparison){0};
-    TRY(wal_object_read(a, name, (sink){compare_bytes, &c}));
+    err *e = wal_object_read(a, name, (sink){compare_bytes, &c});
+    if (key_failure_is_for_public_key(e))
+        return compare_with_note(a, name, fd, path, e, out);
+    TRY(e);
     if (reader)
         out->archived_extent = wal_reader_extent(reader);
     return c.differs && creates_tablespace ? compare_unblanked(a, name, fd, path, out) : conclude(&c, out);

@@ -1,0 +1,23 @@
+/* Data keys that AWS KMS wraps. Threads may share a client. */
+#pragma once
+
+#include "storage/crypto/key_ids.h"
+#include "storage/crypto/primitives.h"
+
+/* WAL-G takes every wrapped key to have this size. */
+#define KMS_BLOB_SIZE 184
+
+typedef struct kms kms;
+
+/* NULL if KMS is not set. */
+kms *kms_new(const keyring_config *config);
+/* Makes no request. */
+MUST_USE err *kms_connect(kms *client, const store_config *config);
+void kms_free(kms *client);
+
+/* The key that this process encrypts with, and its wrapped form. Only the first success costs a request. */
+MUST_USE err *kms_own_key(kms *client, data_key *key, uint8_t *blob);
+/* An outage is ERR_TRANSIENT, and a refusal ERR_KEY. It is never ERR_NOT_FOUND or ERR_CORRUPT. */
+MUST_USE err *kms_unwrap(kms *client, const uint8_t *blob, data_key *out);
+/* For tests that have no service: takes this as its own key, as though KMS had wrapped and unwrapped it. */
+void kms_assume_key(kms *client, const data_key *key, const uint8_t *blob);
