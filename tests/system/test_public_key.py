@@ -1,0 +1,139 @@
+"""A node that has only the public OpenPGP key, and so cannot read its own archive."""
+
+import shutil
+
+import pytest
+
+from support.archive import wal_key
+from support.backups import BACKUPS, add_rows, back_up, backup_names, lose
+from support.findings import flip, known_damage, known_sound
+from support.health import check_of, status_of
+from support.hooks import Node, history_line, record_starts, zstd
+from support.pgp import gnupg_in
+from support.streaming import await_stored, start_receiver, streaming_primary
+from support.wal_g import KEY
+from support.waiting import wait_until
+
+
+@pytest.fixture
+def gpg(session_sandbox):
+    return gnupg_in(session_sandbox)
+
+
+@pytest.fixture
+def blind(walc, gpg):
+    return walc.with_env(**gpg.key().public_env)
+
+
+@pytest.fixture
+def reader(walc, gpg):
+    return walc.with_env(**gpg.key().env)
+
+
+def store_as_wal_g_would(gpg, archive, workdir, name, content):
+    (plain := workdir / "plain").write_bytes(zstd(content))
+    gpg("--output", workdir / "encrypted", "--recipient", gpg.key().fingerprint, "--encrypt", plain)
+    archive.put(wal_key(name), (workdir / "encrypted").read_bytes())
+
+
+def test_a_repeated_push_succeeds_and_other_content_is_refused(gpg, blind, reader, wal, archive, workdir):
+    node = Node(blind.with_env(WALC_WORKER="off"), wal)
+    first, second, third = wal.names[:3]
+    store_as_wal_g_would(gpg, archive, workdir, first, wal.read(first))
+    node.push(second)
+    sound = archive.get(wal_key(second))
+    node.push(second)
+    # A standby's copy may have leftovers after the last record.
+    node.push(second, wal.read(second)[:-8] + b"leftover")
+    assert "secret key" in node.push(first, expect=1).stderr
+    node.push(first, env=gpg.key().env)
+
+    history = "00000002.history"
+    node.push(history, b"1\t0/3000000\tat restore point \"hunter2\"\n")
+    node.push(history)
+    assert b"hunter2" not in archive.get(wal_key(history))
+    assert "different content" in node.push(history, history_line(1, 0x4000000), expect=1).stderr
+
+    archive.put(wal_key(third), sound)
+    assert "different content" in node.push(third, expect=1).stderr
+    flip(archive, wal_key(second))
+    assert "damaged" in node.push(second, expect=1).stderr
+
+    # A shorter or longer copy of an unfinished segment is kept beside the first.
+    name, content = wal.names[4], wal.read(wal.names[4])
+    for cut in (2, 2, 3):
+        node.push(name + ".partial", content[:record_starts(content)[cut]].ljust(len(content), b"\0"))
+    assert len(archive.list("wal-c/partial/")) == 1
+
+
+def test_it_backs_up_fails_over_and_expires(clusters, walc, blind, reader, archive, workdir):
+    (local := workdir / "local.key").write_text("0123456789abcdef" * 4)
+    old = add_rows(clusters.new(wal_segsize=1, autovacuum=False).archive_with(walc.with_env(**KEY)).start())
+    back_up(walc.with_env(**KEY), old)
+    old.archive_wal()
+    blind, reader = blind.with_env(**KEY), reader.with_env(**KEY)
+    old.archive_with(blind).archive_wal()
+    back_up(blind, old)
+    taken = blind("backup-push", "--incremental", "--json", on=old).json
+    assert taken["method"] == "full" and "public" in taken["reason"]
+    assert "cannot read its archive" in blind("check", on=old).stdout
+    assert "public" in blind("verify", expect=1).stderr
+
+    new = clusters.standby_of(old)
+    old.stop()
+    blind("promote", new.data, on=new)
+    add_rows(new).archive_wal()
+    assert archive.list("wal-c/terms/") and not check_of(blind, new).failed
+
+    blind = blind.with_env(WALC_LOCAL_KEY_PATH=local)
+    first = back_up(blind, new)
+    taken = blind("backup-push", "--incremental", "--json", on=add_rows(new))
+    assert "_D_" in taken.json["backup_name"] and "WARNING" not in taken.stderr
+    second = back_up(blind, add_rows(new))
+    last = back_up(blind, add_rows(new), "--incremental")
+    assert "public" in blind("backup-fetch", workdir / "files", last, expect=1).stderr
+    assert "public" in blind("st", "cat", "--decrypt", f"{BACKUPS}{last}/index/startup.zst", expect=1).stderr
+    # Nothing can be read back here, so two chains stay.
+    blind("expire", "--keep-full", "1", "--confirm")
+    assert {first, second, last} <= set(backup_names(blind)) and len(backup_names(blind)) <= 4
+    assert not status_of(blind, new).failed and not known_damage(archive) and not known_sound(archive)
+
+    expected = lose(new)
+    reader("verify")
+    assert clusters.restore(reader, "--instant", "--as-copy").fingerprint() == expected
+
+
+def test_wal_gs_history_files_are_summarised(gpg, blind, reader, wal, archive, workdir):
+    blind("wal-push", wal.path(wal.names[0]), env={"WALC_WORKER": "off"})
+    store_as_wal_g_would(gpg, archive, workdir, "00000002.history", history_line(1, 0x4000000))
+    assert "check --store-only" in blind("wal-show", expect=1).stderr
+    reader("check", "--store-only")
+    assert blind("wal-show").stdout == reader("wal-show").stdout
+
+
+def test_the_receiver_resumes_and_refuses_another_server(clusters, blind, reader, archive):
+    primary = streaming_primary(clusters)
+    twin = primary.data.with_name("twin")
+    receiver = start_receiver(blind, primary, "--synchronous")
+    back_up(blind, primary, "--with-wal")
+    for between_segments in (True, False):
+        add_rows(primary, rows=10)
+        if between_segments:
+            name = primary.switch_wal()
+            wait_until(lambda: wal_key(name) in archive)
+        await_stored(primary, receiver)
+        receiver.kill()
+        receiver = start_receiver(blind, primary, "--synchronous")
+        assert "WARNING" not in receiver.stderr
+
+    primary.stop()
+    receiver.kill()
+    shutil.copytree(primary.data, twin)
+    receiver = start_receiver(blind, primary.start(), "--synchronous")
+    await_stored(add_rows(primary, rows=10), receiver)
+    expected = primary.fingerprint()
+    receiver.kill()
+    primary.destroy()
+    other = add_rows(clusters.adopt(twin).start(), rows=500)
+    assert "different content" in blind("wal-receive", "--slot", "wal_c", on=other, expect=1).stderr
+    assert clusters.restore(reader, "--as-copy").fingerprint() == expected
