@@ -12,6 +12,8 @@ typedef struct {
 
 static const store_kind kinds[] = {
     {"s3", "s3://bucket/path", s3_store_open},
+    {"gs", "gs://bucket/path", gcs_store_open},
+    {"azure", "azure://container/path", azure_store_open},
 };
 
 /* By what precedes the colon, in any case. */
@@ -66,7 +68,7 @@ bool store_config_uses_aws(const store_config *config)
 bool store_configs_share_service(const store_config *a, const store_config *b)
 {
     return kind_of(a->location) == kind_of(b->location) && text_equal(a->s3.endpoint, b->s3.endpoint) &&
-           text_equal(a->s3.region, b->s3.region);
+           text_equal(a->s3.region, b->s3.region) && text_equal(a->azure.account, b->azure.account);
 }
 
 err *store_open(const store_config *config, store **out)

@@ -26,6 +26,24 @@ err *page_cursor_advance(page_cursor *cursor, const char *token, bool page_was_e
     return NULL;
 }
 
+err *listing_key_of(const cloud_store *cloud, const store_query *query, const char *whole_key,
+                    const char **key)
+{
+    *key = "";
+    if (!whole_key)
+        return listing_incomplete("an entry has no readable key");
+    if (!text_starts_with(whole_key, cloud->prefix) ||
+        !text_starts_with(whole_key + strlen(cloud->prefix), query->prefix))
+        return listing_incomplete("the store listed a key outside the prefix");
+    *key = whole_key + strlen(cloud->prefix);
+    return NULL;
+}
+
+bool listing_wants(const store_query *query, const char *key)
+{
+    return !query->start_after || strcmp(key, query->start_after) > 0;
+}
+
 size_t lister_page_size(const cloud_lister *l, size_t most)
 {
     bool exact = l->query->limit > 0 && l->skipped.count == 0;
@@ -51,13 +69,8 @@ static bool was_listed(const cloud_lister *l, const char *key)
 
 err *lister_take(cloud_lister *l, listed_entry entry)
 {
-    const char *prefix = l->cloud->prefix;
-    if (!entry.whole_key)
-        return listing_incomplete("an entry has no readable key");
-    if (!text_starts_with(entry.whole_key, prefix) ||
-        !text_starts_with(entry.whole_key + strlen(prefix), l->query->prefix))
-        return listing_incomplete("the store listed a key outside the prefix");
-    const char *key = entry.whole_key + strlen(prefix);
+    const char *key = NULL;
+    TRY(listing_key_of(l->cloud, l->query, entry.whole_key, &key));
     if (entry.is_first && was_listed(l, key))
         return listing_incomplete("the store repeats itself instead of continuing");
 
@@ -67,7 +80,7 @@ err *lister_take(cloud_lister *l, listed_entry entry)
     l->seen++;
     if (!l->greatest || strcmp(key, l->greatest) > 0)
         l->greatest = object.key;
-    if (is_marker || (l->query->start_after && strcmp(key, l->query->start_after) <= 0))
+    if (is_marker || entry.is_hidden || !listing_wants(l->query, key))
         strings_add(&l->skipped, object.key);
     else
         VEC_PUSH(l->out, object);

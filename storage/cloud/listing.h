@@ -13,6 +13,11 @@ typedef struct {
  */
 MUST_USE err *page_cursor_advance(page_cursor *cursor, const char *token, bool page_was_empty);
 MUST_USE err *listing_incomplete(const char *reason);
+/* Points `*key` past the store's prefix. ERR_SYSTEM if `whole_key` is NULL, or is not under the query's. */
+MUST_USE err *listing_key_of(const cloud_store *cloud, const store_query *query, const char *whole_key,
+                             const char **key);
+/* Whether the key lies beyond the query's start. */
+bool listing_wants(const store_query *query, const char *key);
 
 typedef struct {
     cloud_store *cloud;
@@ -28,7 +33,8 @@ typedef struct {
 typedef struct {
     const char *whole_key; /* with the store's prefix; NULL if the entry has none */
     bool is_folder;
-    bool is_first; /* of its kind on the page, which shows whether the store went on or started over */
+    bool is_hidden; /* the store's own, and no result */
+    bool is_first;  /* of its kind on the page, which shows whether the store went on or started over */
     uint64_t size;
     instant modified;
 } listed_entry;

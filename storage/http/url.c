@@ -1,5 +1,6 @@
 #include "storage/http/url.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
@@ -88,6 +89,15 @@ char *url_text(const url *u, const char *query)
 {
     return str_format("%s://%s%s%s%s", u->tls ? "https" : "http", u->host, u->path, query ? "?" : "",
                       query ? query : "");
+}
+
+bool url_is_private(const url *u)
+{
+    AUTO_FREE char *name =
+        str_copy_n(u->host, *u->host == '[' ? strcspn(u->host, "]") + 1 : strcspn(u->host, ":"));
+    struct in_addr address;
+    return u->tls || text_equal(name, "localhost") || text_equal(name, "[::1]") ||
+           (inet_pton(AF_INET, name, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
 void url_free(url *u)

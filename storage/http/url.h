@@ -20,5 +20,7 @@ typedef struct {
 MUST_USE err *url_parse_endpoint(const char *text, url *out);
 /* `query` is encoded already, and may be NULL. The string is the caller's. */
 char *url_text(const url *u, const char *query);
+/* Whether what is sent there stays private: by TLS, or because it never leaves this host. */
+bool url_is_private(const url *u);
 void url_free(url *u);
 #define AUTO_URL __attribute__((cleanup(url_free)))
