@@ -1,20 +1,35 @@
-"""What ./dev matrix asks of each S3 server besides its share of the system tests."""
+"""What ./dev matrix asks of each server besides its share of the system tests."""
 
+import contextlib
 import os
 
 import pytest
 
+from support.azure import AzureServer
+from support.cloud_server import CloudServer
 from support.hooks import Node, fill_archive
 from support.marks import on_s3
 from support.minio import certificate
+from support.other_stores import azure_in_memory
 from support.processes import run
 
 pytestmark = on_s3
 
 
 def test_the_store_keeps_its_contract(minio, archive, sandbox):
-    env = {**sandbox.env, **archive.aws_env, "TMPDIR": sandbox.path, "CONTRACT_BUCKET": archive.bucket}
+    env = {**sandbox.env, **archive.env, "TMPDIR": sandbox.path, "CONTRACT_SERVER": 1}
     run(os.environ["STORE_CONTRACT"], env={**env, **minio.quirks})
+
+
+@pytest.mark.may_skip
+def test_a_versioned_bucket_keeps_the_contract_of_versions(sandbox, minio):
+    if not isinstance(minio, CloudServer):
+        pytest.skip("the tests of undelete cover S3's versions")
+    # Azurite keeps no versions.
+    with azure_in_memory() if isinstance(minio, AzureServer) else contextlib.nullcontext(minio) as server:
+        archive = server.new_archive(versioned=True)
+        env = {**sandbox.env, **archive.env, "TMPDIR": sandbox.path, "CONTRACT_SERVER": 1, "CONTRACT_VERSIONS": 1}
+        run(os.environ["STORE_CONTRACT"], "versions_*", env=env)
 
 
 @pytest.mark.parametrize("mistake", ["unknown issuer", "another certificate", "another name"])

@@ -1,6 +1,6 @@
 """An archive as a test sees it: the settings that name it, and its objects by key.
 
-Both kinds have `url`, `env`, `list(prefix)`, `sizes(prefix)`, `get(key)`, `put(key, data)`, `delete(key)`
+All kinds have `url`, `env`, `list(prefix)`, `sizes(prefix)`, `get(key)`, `put(key, data)`, `delete(key)`
 and `key in archive`. Keys are relative to the archive, as in "wal_005/00000002.history.zst".
 """
 
@@ -82,6 +82,10 @@ class S3Archive(Archive):
         rerouted = copy.copy(self)
         rerouted.endpoint = endpoint
         return rerouted
+
+    @property
+    def endpoint_setting(self):
+        return "AWS_ENDPOINT", self.endpoint
 
     @property
     def aws_env(self):

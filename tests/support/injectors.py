@@ -37,6 +37,7 @@ class StoreFaults(Faults, FaultProxy):
     def __init__(self, walc, archive):
         super().__init__(archive.minio)
         self.walc = walc
+        self._setting, self._address = archive.via(self.endpoint).endpoint_setting
 
     def arm(self, kind, point):
         failure = error(500, "InternalError")
@@ -50,7 +51,7 @@ class StoreFaults(Faults, FaultProxy):
 
         lasts = "lasting" in kind
         self.met = None
-        self.variables = {"AWS_ENDPOINT": self.endpoint, "WALC_RETRY_TIMEOUT": "1ms" if lasts else None}
+        self.variables = {self._setting: self._address, "WALC_RETRY_TIMEOUT": "1ms" if lasts else None}
         self.clear()
         self._rule = self.on(None, None, strike, nth=point, times=None if lasts else 1)
 
@@ -63,7 +64,7 @@ class StoreFaults(Faults, FaultProxy):
         def kill(request):
             """The store carries the request out. To die before that is to die after the one before."""
             request.forward()
-            for pid in processes.named(processes.started_with(f"AWS_ENDPOINT={self.endpoint}\0"), name):
+            for pid in processes.named(processes.started_with(f"{self._setting}={self._address}\0"), name):
                 processes.send(pid, signal.SIGKILL)
             return reset()(request)
 

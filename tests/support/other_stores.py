@@ -1,10 +1,18 @@
-"""The S3 servers that can stand in for plain MinIO, and the choice among them by S3_SERVER."""
+"""The servers that can stand in for plain MinIO, and the choice among them by S3_SERVER.
+
+The tests of the "s3" store run on the chosen one, whatever its kind. A server has `new_archive()`, `stop()` and the
+`quirks` of test_store_contract.c. One that speaks HTTP also has `connect()`, for a FaultProxy.
+"""
 
 import functools
 import json
 import os
 from pathlib import Path
 
+from support.azure import AzureServer, new_key, start_azurite
+from support.azure_memory import AzureMemory
+from support.google import GoogleServer, start_fake_gcs_server
+from support.google_memory import GoogleMemory
 from support.minio import Minio
 from support.ports import free_port
 from support.processes import run
@@ -85,6 +93,28 @@ class SeaweedFs(S3Server):
             Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
+def azure_in_memory(_sandbox=None):
+    key = new_key()
+    return AzureServer(AzureMemory(key), key)
+
+
+def gcs_in_memory(_sandbox=None):
+    return GoogleServer(GoogleMemory())
+
+
+# Each is called with a Sandbox.
+SERVERS = {
+    "minio": Minio,
+    "minio-tls": functools.partial(Minio, tls=True),
+    "garage": Garage,
+    "seaweedfs": SeaweedFs,
+    "azure": start_azurite,
+    "azure-in-memory": azure_in_memory,
+    "gcs": start_fake_gcs_server,
+    "gcs-in-memory": gcs_in_memory,
+}
+CHOSEN_SERVER = os.environ.get("S3_SERVER", "minio")
+
+
 def start_chosen_server(sandbox):
-    kinds = {"minio": Minio, "minio-tls": functools.partial(Minio, tls=True), "garage": Garage, "seaweedfs": SeaweedFs}
-    return kinds[os.environ.get("S3_SERVER", "minio")](sandbox)
+    return SERVERS[CHOSEN_SERVER](sandbox)

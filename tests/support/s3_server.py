@@ -8,6 +8,7 @@ import ssl
 import time
 from urllib.parse import quote
 
+from support.archive import S3Archive
 from support.ports import free_port
 from support.processes import Process
 from support.waiting import wait_until
@@ -47,6 +48,9 @@ class S3Server:
 
     def _answers(self):
         return self.request("GET", "/", expect=None)[0] == 200
+
+    def new_archive(self):
+        return S3Archive(self)
 
     def stop(self):
         self._process.kill()

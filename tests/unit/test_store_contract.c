@@ -1,17 +1,20 @@
 /*
- * What storage/store.h promises of any store. This checks a directory, or the bucket that CONTRACT_BUCKET and
- * AWS's variables name. A server may be known to ignore conditions (CONTRACT_OVERWRITES), or to be inexact
- * where a listing starts or stops among folders (CONTRACT_ONLY_FLAT).
+ * What storage/store.h promises of any store. This checks a directory, or the bucket that the usual
+ * variables name, if CONTRACT_SERVER is set. A server may be known to ignore conditions
+ * (CONTRACT_OVERWRITES), or to be inexact where a listing starts or stops among folders (CONTRACT_ONLY_FLAT).
+ * It may take pieces of any size (CONTRACT_TINY_PIECES), and keep versions (CONTRACT_VERSIONS).
  */
 #include "tests/unit/helpers.h"
 
 #include "base/task.h"
 #include "base/text.h"
-#include "storage/store.h"
+#include "cmd/settings/settings.h"
+#include "storage/versions.h"
 
 static void *scratch;
 static store_config config;
-static label location;
+static settings of_server;
+static char *location;
 
 /* A test's `*state` is an empty store. */
 static int open_store(void **state)
@@ -19,18 +22,11 @@ static int open_store(void **state)
     if (make_scratch(&scratch))
         return -1;
     config = (store_config){.location = scratch};
-    if (getenv("CONTRACT_BUCKET")) {
-        location = label_of("s3://%s%s", getenv("CONTRACT_BUCKET"), strrchr(scratch, '/'));
-        assert_non_null(getenv("AWS_ENDPOINT"));
-        config = (store_config){location.text,
-                                30,
-                                30,
-                                {.endpoint = getenv("AWS_ENDPOINT"),
-                                 .region = getenv("AWS_REGION"),
-                                 .ca_file = getenv("WALG_S3_CA_CERT_FILE"),
-                                 .aws = {.access_key_id = getenv("AWS_ACCESS_KEY_ID"),
-                                         .secret_access_key = getenv("AWS_SECRET_ACCESS_KEY"),
-                                         .ec2_metadata_disabled = true}}};
+    if (getenv("CONTRACT_SERVER")) {
+        settings_init(&of_server);
+        assert_ok(settings_load(&of_server, &(settings_search){0}));
+        config = of_server.values.archive.store;
+        config.location = location = str_format("%s%s", config.location, strrchr(scratch, '/'));
     }
     store *s = NULL;
     assert_ok(store_open(&config, &s));
@@ -41,6 +37,9 @@ static int open_store(void **state)
 static int close_store(void **state)
 {
     store_close(*state);
+    if (location)
+        settings_free(&of_server);
+    str_replace(&location, NULL);
     return remove_scratch(&scratch);
 }
 #define store_test(name) cmocka_unit_test_setup_teardown(name, open_store, close_store)
@@ -60,6 +59,7 @@ TEST(objects_are_created_once_read_by_range_and_removed)
     assert_fails(ERR_CONFLICT, store_create_bytes(s, "a/b/c", "other", 5));
     assert_owned_equal(read_range(s, "a/b/c", 2, 3), "234");
     assert_owned_equal(read_range(s, "a/b/c", 8, STORE_TO_END), "89");
+    assert_owned_equal(read_range(s, "a/b/c", 10, 5), "");
     assert_owned_equal(read_range(s, "a/b/c", 11, 5), "");
     assert_fails(ERR_CORRUPT, store_get(s, "a/b/c", 9, &got));
     assert_ok(store_replace(s, "a/b/c", "new", 3));
@@ -142,7 +142,7 @@ TEST(more_keys_than_a_page_holds_are_listed_and_removed)
     store *s = *state;
     AUTO_STRINGS strings keys = {0};
     /* A directory has no pages, and syncs each file. */
-    int count = getenv("CONTRACT_BUCKET") ? 1010 : 10;
+    int count = getenv("CONTRACT_SERVER") ? 1010 : 10;
     /* Like a backup's folder and its sentinel, whose order some stores reverse. */
     for (int i = 0; i < count; i++)
         strings_add(&keys, str_format("%04d%s", i / 2, i % 2 ? "/file" : ".json"));
@@ -190,14 +190,102 @@ TEST(parts_become_an_object_at_the_commit_unless_another_came_first)
     assert_memory_equal(got.data, content.data, content.length);
 }
 
-int main(void)
+TEST(any_name_and_an_empty_object_are_kept_copied_and_removed)
 {
+    store *s = *state;
+    AUTO_STRINGS strings keys = {0};
+    strings_add(&keys, str_copy("odd/a b+c%2F&d=?#<\xC3\xA9>"));
+    strings_add(&keys, str_copy("odd/copy +%"));
+    strings_add(&keys, str_copy("odd/empty"));
+    assert_ok(store_create_bytes(s, keys.items[0], "odd", 3));
+    assert_ok(store_copy(s, keys.items[0], keys.items[1]));
+    assert_ok(store_create_bytes(s, keys.items[2], "", 0));
+    assert_owned_equal(read_range(s, keys.items[1], 0, STORE_TO_END), "odd");
+    assert_owned_equal(read_range(s, keys.items[2], 0, STORE_TO_END), "");
+    assert_owned_equal(read_range(s, keys.items[2], 0, 5), "");
+    assert_owned_equal(list(s, (store_query){.prefix = "odd/"}),
+                       "odd/a b+c%2F&d=?#<\xC3\xA9> odd/copy +% odd/empty ");
+    assert_ok(store_remove(s, &keys));
+    assert_owned_equal(list(s, (store_query){.prefix = ""}), "");
+}
+
+/* Google joins 32 objects at a time, so the largest of these takes three levels. */
+TEST(any_number_of_pieces_are_joined_in_order)
+{
+    static const unsigned counts[] = {0, 1, 32, 33, 1025};
+    store *s = *state;
+    for (size_t i = 0; getenv("CONTRACT_TINY_PIECES") && i < COUNT_OF(counts); i++) {
+        AUTO_BUF buf expected = {0};
+        multipart *m = NULL;
+        label key = label_of("of-%u", counts[i]);
+        assert_ok(multipart_begin(s, key.text, 4, &m));
+        for (unsigned number = 0; number < counts[i]; number++) {
+            label piece = label_of("%04u", number);
+            buf_puts(&expected, piece.text);
+            assert_ok(multipart_send(m, number, &(struct iovec){piece.text, 4}, 1));
+        }
+        assert_ok(multipart_commit(m, counts[i]));
+        multipart_free(m);
+        assert_owned_equal(read_range(s, key.text, 0, STORE_TO_END), buf_text(&expected));
+    }
+}
+
+/* Each key's contents, newest first, with "-" for the deletion that ended it. */
+static char *contents_by_age(store *s, store_versions *versions)
+{
+    buf text = {0};
+    store_versions_free(versions);
+    assert_ok(store_list_versions(s, &(store_query){.prefix = "v/", .start_after = "v/a"}, versions));
+    VEC_EACH (version, versions) {
+        if (version->is_current)
+            buf_printf(&text, "%s%s:", text.length ? " " : "", version->key);
+        if (!version->is_deletion)
+            assert_ok(
+                store_read_version(s, version, 0, STORE_TO_END, collector_sink(&(collector){&text, MIB})));
+        else if (version->is_current)
+            buf_putc(&text, '-');
+    }
+    return buf_take(&text);
+}
+
+TEST(versions_are_listed_read_revived_and_removed)
+{
+    store *s = *state;
+    AUTO_VERSIONS store_versions versions = {0};
+    if (!getenv("CONTRACT_VERSIONS"))
+        return;
+    for (const char *step = "a0b1c3b2c4"; *step; step += 2)
+        assert_ok(store_replace(s, label_of("v/%c", step[0]).text, step + 1, 1));
+    assert_ok(store_remove_one(s, "v/c"));
+    assert_owned_equal(contents_by_age(s, &versions), "v/b:21 v/c:-43");
+    store_protection protection;
+    assert_ok(store_read_protection(s, &protection));
+    assert_int_equal(protection.keeps_versions, BUCKET_YES);
+
+    assert_ok(store_revive_version(s, VEC_LAST(&versions)));
+    assert_owned_equal(read_range(s, "v/c", 0, STORE_TO_END), "3");
+    for (int repeat = 0; repeat < 2; repeat++)
+        assert_ok(store_remove_version(s, &versions.items[1]));
+    assert_fails(ERR_NOT_FOUND, store_read_version(s, &versions.items[1], 0, 1, trimmer_sink(&(trimmer){0})));
+    assert_owned_equal(contents_by_age(s, &versions), "v/b:2 v/c:343");
+    assert_ok(store_remove_version(s, &versions.items[0]));
+    assert_owned_equal(contents_by_age(s, &versions), "v/c:343");
+}
+
+/* An argument is a pattern for the tests to run. */
+int main(int argc, char **argv)
+{
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         store_test(objects_are_created_once_read_by_range_and_removed),
         store_test(one_of_many_racing_writers_wins),
         store_test(listings_are_in_byte_order_from_any_start_with_any_limit),
         store_test(more_keys_than_a_page_holds_are_listed_and_removed),
         store_test(parts_become_an_object_at_the_commit_unless_another_came_first),
+        store_test(any_name_and_an_empty_object_are_kept_copied_and_removed),
+        store_test(any_number_of_pieces_are_joined_in_order),
+        store_test(versions_are_listed_read_revived_and_removed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
