@@ -113,7 +113,8 @@ err *azure_attempt(cloud_call *call)
         bool was_misdated = cloud_refused_with(call, 403, NULL) && !call->clock_corrected &&
                             llabs(offset - call->cloud->clock_offset) > SUSPECT_SKEW;
         if (!((was_misdated || blames_clock(call)) && cloud_adopt_clock(call)) &&
-            !(blames_token(call) && cloud_renew_credentials(call, NULL, &who, true, &e)))
+            !(blames_token(call) &&
+              cloud_renew_credentials(call, NULL, &who, who.expires <= cloud_now(call->cloud), &e)))
             return e;
         err_free(e);
     }

@@ -73,7 +73,8 @@ err *gcs_attempt(cloud_call *call)
         TRY(cloud_credentials(call, NULL, NULL, &who));
         TRY(send_authorised(call, &who));
         err *e = read_reply(call, &who);
-        if (!cloud_refused_with(call, 401, NULL) || !cloud_renew_credentials(call, NULL, &who, true, &e))
+        if (!cloud_refused_with(call, 401, NULL) ||
+            !cloud_renew_credentials(call, NULL, &who, who.expires <= cloud_now(call->cloud), &e))
             return e;
         err_free(e);
     }

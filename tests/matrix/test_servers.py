@@ -22,7 +22,7 @@ def test_the_store_keeps_its_contract(minio, archive, sandbox):
 
 
 @pytest.mark.may_skip
-def test_a_versioned_bucket_keeps_the_contract_of_versions(sandbox, minio):
+def test_a_versioned_bucket_keeps_the_contract_of_versions(sandbox, minio, store):
     if not isinstance(minio, CloudServer):
         pytest.skip("the tests of undelete cover S3's versions")
     # Azurite keeps no versions.

@@ -64,7 +64,7 @@ class Emulator:
             assert self._process.running, f"{command[0]} did not start:\n{self._process.stderr}"
             return is_listening(port)
 
-        wait_until(listens, "the emulator to start")
+        wait_until(listens, "the emulator to start", timeout=240)
 
     def answer(self, request):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)) as upstream:
