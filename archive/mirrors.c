@@ -5,13 +5,14 @@
  * process that reads the list leaves it in a note for the others on this host, and `init` and `restore` save
  * it as a fallback.
  *
- * The list can change while a resident process runs. A mirror that leaves it stays open until the first
- * archive is closed, since another thread may be using it.
+ * The list and the settings files can change while a resident process runs. A mirror that is outdated stays
+ * open until the first archive is closed, since another thread may be using it.
  */
 #include "archive/mirrors.h"
 
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "archive/outages.h"
 #include "archive/policy.h"
@@ -31,6 +32,7 @@ struct mirror {
     char *address;                  /* that its settings file named when the policy was stored; may be NULL */
     const archive_config *failover; /* NULL for a mirror proper */
     mirror *of_main;                /* for a branch's, that of the main archive; else NULL */
+    instant edited; /* its settings file's time; a file that has changed gives another mirror */
 
     pthread_mutex_t lock; /* guards all below */
     archive *opened;
@@ -108,7 +110,8 @@ static mirror *find_or_add(mirror wanted)
     pthread_mutex_lock(&a->mirrors.lock);
     VEC_EACH (m, &a->mirrors.met)
         if (text_equal((*m)->name, wanted.name) && text_equal((*m)->place, wanted.place) &&
-            text_equal((*m)->address, wanted.address) && (*m)->failover == wanted.failover)
+            text_equal((*m)->address, wanted.address) && (*m)->failover == wanted.failover &&
+            (*m)->edited == wanted.edited)
             found = *m;
     if (found) {
         free(wanted.name);
@@ -127,9 +130,13 @@ static mirror *find_or_add(mirror wanted)
 static void add(archive *a, const char *name, const char *place, const char *address,
                 const archive_config *failover, mirror_set *out)
 {
-    mirror *m = find_or_add((mirror){a->main, str_copy(name), str_copy(place), str_copy(address), failover});
+    struct stat file;
+    bool is_file = *place == '/' && stat(place, &file) == 0 && S_ISREG(file.st_mode);
+    instant edited = is_file ? file.st_mtim.tv_sec * MICROS_PER_SECOND + file.st_mtim.tv_nsec / 1000 : 0;
+    mirror *m = find_or_add(
+        (mirror){a->main, str_copy(name), str_copy(place), str_copy(address), failover, NULL, edited});
     if (a != a->main)
-        m = find_or_add((mirror){a, str_copy(name), str_copy(place), str_copy(address), failover, m});
+        m = find_or_add((mirror){a, str_copy(name), str_copy(place), str_copy(address), failover, m, edited});
     out->items[out->count++] = m;
 }
 

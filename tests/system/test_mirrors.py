@@ -144,7 +144,7 @@ def test_a_silent_store_is_waited_for_once(minio, bare_walc, workdir, wal, reque
         assert "going on without" in walc("wal-push", wal.path(wal.names[2])).stderr
         for path in map(wal.path, wal.names[3:6]):
             assert walc("wal-push", path).stderr == ""
-        assert not any(proxy.count(None, path.name) for path in map(wal.path, wal.names[3:6])) and len(segments(directory)) == 6
+        assert not any(proxy.count(None, name) for name in wal.names[3:6]) and len(segments(directory)) == 6
         proxy.clear()
         walc("copy", "--catch-up")
         assert segments(bucket) == segments(directory)
@@ -221,6 +221,7 @@ def test_each_expires_by_its_own_policy_and_keeps_what_the_other_lacks(primary, 
     assert "has been deleted from" in taken["reason"] and taken["backup_name"] in backups(mirror)
 
 
+@pytest.mark.thorough
 def test_a_branch_is_mirrored_and_deleted_from_both(primary, clusters, walc, archive, mirror, sandbox):
     begin(walc, primary)
     put(primary, 1)

@@ -31,7 +31,8 @@ def is_level(walc):
 @pytest.mark.parametrize("key", [KEY, pytest.param(OTHER_KEY, marks=pytest.mark.thorough)], ids=["one key", "two"])
 def test_commits_go_on_through_either_outage_and_end_up_in_both(clusters, walc, archive, workdir, key):
     walc, mirror = walc.with_env(WALG_LIBSODIUM_KEY=KEY), new_mirror(workdir)
-    primary, receiver = synchronous_primary(clusters, walc, settings_file(workdir, "dr", mirror, WALG_LIBSODIUM_KEY=key))
+    file = settings_file(workdir, "dr", mirror, WALG_LIBSODIUM_KEY=key)
+    primary, receiver = synchronous_primary(clusters, walc, file)
     acknowledged = set()
 
     def commit_some():

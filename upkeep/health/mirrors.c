@@ -66,8 +66,6 @@ static err *examine_mirror(archive *first, mirror *m, const examination *x, mirr
     archive *other = NULL;
     snprintf(out->name, sizeof out->name, "%s", mirror_name(m));
     err *e = mirror_reach(m, &other);
-    if (!e)
-        e = archive_check_key(other);
     if (e || (e = archive_difference_find(first, other, &d)))
         return judge_unreached(first, x, out, e);
     out->is_reached = true;

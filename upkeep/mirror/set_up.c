@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "upkeep/copy/terms.h"
 
 #define OTHER_PLACE_HINT                                                                                     \
     "give the mirror a place of its own with --mirrors, or do without it with --mirrors none"
@@ -197,6 +198,17 @@ static err *give_policy(archive *first, archive *a)
     return json_object_size(changes) > 0 ? archive_change_policy(a, changes) : NULL;
 }
 
+/* Otherwise a primary that has been replaced could have commits acknowledged by the new mirror. */
+static err *give_terms(archive *first, archive *a)
+{
+    AUTO_LISTING store_listing terms = {0};
+    copy_totals totals = COPY_TOTALS_NONE;
+    TRY(terms_list_lasting(first, &terms));
+    err *e = terms_copy(&(copy_pair){first, a, &totals}, &terms);
+    copy_totals_free(&totals);
+    return e;
+}
+
 static err *confirm(archive *first, mirror *m)
 {
     archive *a = NULL;
@@ -206,6 +218,7 @@ static err *confirm(archive *first, mirror *m)
     TRY(archive_mirror_of(a, &recorded));
     if (text_equal(recorded, archive_location(first)))
         return NULL;
+    TRY(give_terms(first, a));
     TRY(mirror_record_put(a));
     archive_note_difference(first);
     log_info("%s is a mirror of %s now", archive_location(a), archive_location(first));
