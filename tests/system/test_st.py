@@ -8,8 +8,9 @@ import signal
 import pytest
 
 from support.archive import unzstd
+from support.backups import add_rows, back_up, backup_names
 from support.fault_proxy import FaultProxy, error
-from support.marks import on_both_stores, on_s3
+from support.marks import on_both_stores, on_s3, on_versions
 
 
 def names(walc, *arguments):
@@ -169,3 +170,45 @@ def test_copying_objects_changes_their_key_and_replaces_nothing(bare_walc, new_a
     assert new.get("other.zst") == old.get("other.zst")
     old.put("basebackups_005/x", b"")
     assert "useless" in bare_walc(*copy, "-d", "-e", expect=1).stderr
+
+
+@on_versions(18)
+def test_a_transfer_loses_neither_wal_nor_a_backup(primary, clusters, walc, archive, new_archive, wal):
+    full, incremental = back_up(walc, add_rows(primary)), back_up(walc, add_rows(primary), "--incremental")
+    last = f"wal_005/{add_rows(primary).archive_wal()}.zst"
+    expected = primary.fingerprint()
+    primary.stop()
+    spare, foreign = new_archive(), new_archive()
+    spare.put("dumps/x", b"old")
+    walc.using(foreign)("wal-push", wal.path(wal.names[0]), env={"WALC_WORKER": "off"})
+    (alias := archive.path.with_name("alias")).symlink_to(archive.path)
+    mirrored = walc.with_env(WALC_MIRRORS=f"spare={spare.url},foreign={foreign.url}")
+
+    def transfer(*words, to="spare", **how):
+        return mirrored("st", "transfer", *words, "--source=default", f"--target={to}", **how).stderr
+
+    before = archive.sizes()
+    assert "another cluster" in transfer("pg-wals", to="foreign", expect=1)
+    assert "both" in transfer("pg-wals", "-o", to="default", expect=1)
+    transfer("pg-wals", "-o", expect=1, env={"WALC_MIRRORS": f"spare={alias}"})
+    assert "by itself" in transfer("files", "basebackups_005", expect=1)
+    spare.put(last, archive.get(archive.list("wal_005/")[0]))
+    transfer("pg-wals", "--overwrite", expect=1)
+    assert archive.sizes() == before and spare.list("wal_005/") == [last]
+    spare.delete(last)
+
+    assert "also stays" in transfer("backups", "--max-backups=1")
+    assert backup_names(walc) == [full, incremental] and backup_names(walc.using(spare)) == [full]
+    transfer("backups", incremental)
+    assert backup_names(walc) == [full]
+    transfer("backups", "--overwrite", "--fail-fast")
+    transfer("pg-wals", "--preserve", "--max-files=2")
+    transfer("pg-wals", "--overwrite")
+    assert archive.list("wal_005/") == archive.list("basebackups_005/") == []
+    assert clusters.restore(walc.using(spare), "--as-copy").fingerprint() == expected
+
+    archive.put("dumps/x", b"new")
+    transfer("files", "dumps")
+    assert mirrored("st", "cat", "dumps/x", "--target=all", expect=1).stdout == "newold"
+    transfer("files", "dumps", "-o")
+    assert spare.get("dumps/x") == b"new" and "dumps/x" not in archive
