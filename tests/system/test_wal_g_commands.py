@@ -5,18 +5,22 @@ from support.marks import on_versions
 
 
 @on_versions(18)
-def test_wal_restore_gives_a_rewound_server_the_wal_that_its_source_has_removed(primary, clusters, walc, archive):
-    primary.configure(wal_keep_size="64MB")
-    standby = clusters.standby_of(add_rows(primary), wal_keep_size=0)
+def test_wal_restore_brings_back_the_wal_that_a_rewind_needs(primary, clusters, walc, archive):
+    standby = clusters.standby_of(add_rows(primary))
     assert "both servers" in walc("wal-restore", primary.data, standby.data, expect=1).stderr
-    primary.stop()
+    for _ in range(2):
+        add_rows(primary).archive_wal()
+    standby.catch_up_with(primary)
     standby.promote()
     names = [add_rows(standby).archive_wal() for _ in range(3)]
     expected = standby.fingerprint()
     standby.sql("CHECKPOINT")
     standby.stop()
-    primary.configure(archive_mode="off").start()
-    add_rows(primary, "diverged").stop()
+    names.append(add_rows(primary, "diverged").archive_wal())
+    primary.stop()
+    for name in (primary.data / "pg_wal").glob("0" * 7 + "1" + "?" * 16):
+        if name.name <= names[-1]:
+            name.unlink()
     assert not any((standby.data / "pg_wal" / name).exists() for name in names)
 
     key = f"wal_005/{names[1]}.zst"

@@ -10,8 +10,8 @@ void segment_outcome_free(segment_outcome *outcome);
 #define AUTO_SEGMENT_OUTCOME __attribute__((cleanup(segment_outcome_free)))
 
 /*
- * For pg_rewind, which copies the source's WAL to the target: gives the source's pg_wal the segments that it
- * lacks between the point where the two diverged and its last checkpoint.
+ * Gives two diverged servers the segments that a rewind needs and that they have removed. pg_rewind reads the
+ * target's WAL from the last checkpoint that both have, and then replaces it by the source's.
  */
 MUST_USE err *segments_restore(archive *a, const char *target, const char *source, segment_outcome *out);
 
