@@ -2,7 +2,6 @@
  * The sources on this machine that answer in JSON: a program, a container's agent, and EC2's metadata
  * service.
  */
-#include <arpa/inet.h>
 #include <string.h>
 #include <strings.h>
 
@@ -80,14 +79,11 @@ static err *fetch(const lookup *l, const char *target, const char *header, const
     return expiry ? err_as(ERR_TRANSIENT, parse_instant(expiry, &out->expires)) : NULL;
 }
 
-static bool is_local(const char *host)
+static bool is_agent(const char *host)
 {
-    static const char *const names[] = {"localhost",      "[::1]",          CONTAINER_HOST,
-                                        "169.254.170.23", "[fd00:ec2::23]", NULL};
+    static const char *const names[] = {CONTAINER_HOST, "169.254.170.23", "[fd00:ec2::23]", NULL};
     AUTO_FREE char *name = str_copy_n(host, *host == '[' ? strcspn(host, "]") + 1 : strcspn(host, ":"));
-    struct in_addr address;
-    return text_among(name, names) ||
-           (inet_pton(AF_INET, name, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
+    return text_among(name, names);
 }
 
 err *container_url(const aws_config *aws, char **out)
@@ -110,7 +106,7 @@ err *container_url(const aws_config *aws, char **out)
     AUTO_FREE char *origin = str_copy_n(full, (size_t)(host - full) + strcspn(host, "/?"));
     AUTO_URL url parsed = {0};
     TRY(err_wrap(aws_parse_endpoint(origin, &parsed), "AWS_CONTAINER_CREDENTIALS_FULL_URI"));
-    if (!parsed.tls && !is_local(parsed.host))
+    if (!url_is_private(&parsed) && !is_agent(parsed.host))
         return err_new(ERR_INVALID,
                        "AWS_CONTAINER_CREDENTIALS_FULL_URI must use https, since %s is not local",
                        parsed.host);
