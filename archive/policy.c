@@ -194,6 +194,11 @@ static err *rules_for_object(void *context, const char *key, object_rules *out)
     return NULL;
 }
 
+void archive_follow_policy_of(archive *a, archive *other)
+{
+    store_follow_rules(a->main->store, rules_for_object, other->main);
+}
+
 void policy_attach(archive *main)
 {
     main->policy.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

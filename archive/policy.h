@@ -34,6 +34,8 @@ bool policy_can_hold(const archive_config *config, policy_entry entry);
  */
 json_t *policy_to_pass_on(const json_t *record, const archive_config *from, const archive_config *to);
 
+/* Makes `a` keep its new objects as the policy of `other`, which must outlive it, asks. */
+void archive_follow_policy_of(archive *a, archive *other);
 /* For `archive_open`: makes the store obey the policy. */
 void policy_attach(archive *main);
 /* For the reader of the marker, who hands over its MARKER_POLICY, or NULL if it has none. */

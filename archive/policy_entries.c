@@ -25,6 +25,7 @@ static const char *const names[POLICY_ENTRY_COUNT] = {
     [POLICY_KEEP_MONTHLY] = "keep-monthly",
     [POLICY_KEEP_YEARLY] = "keep-yearly",
     [POLICY_KEEP_WAL] = "keep-wal",
+    [POLICY_FREE_DELETED_AFTER] = "free-deleted-after",
     [POLICY_LOCK_PERIOD] = "s3-retention-period",
     [POLICY_LOCK_MODE] = "s3-retention-mode",
     [POLICY_STORAGE_CLASS] = "s3-storage-class",

@@ -107,6 +107,11 @@ err *err_as_full(err *e)
     return e;
 }
 
+err_kind err_kind_of(const err *e)
+{
+    return e ? e->kind : 0;
+}
+
 bool err_is_full(const err *e)
 {
     return e && e->is_full;

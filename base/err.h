@@ -44,6 +44,8 @@ MUST_USE err *err_ignore_if(bool condition, err *e);
 bool err_succeeded(err *e);
 
 bool err_is(const err *e, err_kind kind);
+/* 0 for NULL. */
+err_kind err_kind_of(const err *e);
 /* Whether a write failed for lack of space or quota. An error of any kind may have this mark. */
 bool err_is_full(const err *e);
 MUST_USE err *err_as_full(err *e);

@@ -6,6 +6,7 @@ BUILD_PACKAGES=(gcc libc6-dev make ninja-build cmake pkg-config libcurl4-openssl
     zlib1g-dev libyaml-dev libcmocka-dev)
 SERVER_PACKAGES=(postgresql)
 TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd openssl time)
+SSH_PACKAGES=(openssh-client libwrap0 libnss-wrapper)
 SHELL_PACKAGES=(zsh fish man-db)
 FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr pgbouncer)
 DISK_PACKAGES=(e2fsprogs xfsprogs mount)

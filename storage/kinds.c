@@ -14,6 +14,7 @@ static const store_kind kinds[] = {
     {"s3", "s3://bucket/path", s3_store_open},
     {"gs", "gs://bucket/path", gcs_store_open},
     {"azure", "azure://container/path", azure_store_open},
+    {"ssh", "ssh://host/path", sftp_store_open},
 };
 
 /* By what precedes the colon, in any case. */
@@ -87,5 +88,5 @@ err *store_open(const store_config *config, store **out)
     (*out)->location = str_copy_n(location, length);
     (*out)->own_rate = THROTTLE(config->rate_limit);
     (*out)->rate = &(*out)->own_rate;
-    return NULL;
+    return config->as_of ? store_turn_back(out, config->as_of) : NULL;
 }

@@ -78,6 +78,7 @@ struct multipart {
 };
 
 MUST_USE err *file_store_open(const store_config *config, store **out);
+MUST_USE err *sftp_store_open(const store_config *config, store **out);
 MUST_USE err *s3_store_open(const store_config *config, store **out);
 MUST_USE err *gcs_store_open(const store_config *config, store **out);
 MUST_USE err *azure_store_open(const store_config *config, store **out);
@@ -87,3 +88,7 @@ MUST_USE err *store_about(err *e, const char *action, const store *s, const char
 /* `version` is NULL for the current one. ERR_CHANGED if the object was replaced during the read. */
 MUST_USE err *store_read_once(store *s, const char *key, const char *version, uint64_t offset,
                               uint64_t length, sink out, uint64_t *object_size);
+/* `store_list_versions`, for a store that wraps another and so must not name it in errors. */
+MUST_USE err *store_collect_versions(store *s, const store_query *query, store_versions *out);
+/* Replaces `*s` with a store that owns it, and shows what it held at that time. A failure closes it. */
+MUST_USE err *store_turn_back(store **s, instant when);

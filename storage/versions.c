@@ -20,13 +20,18 @@ static int compare_versions(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-err *store_list_versions(store *s, const store_query *query, store_versions *out)
+bool store_may_keep_versions(const store *s)
+{
+    return s->ops->versions;
+}
+
+err *store_collect_versions(store *s, const store_query *query, store_versions *out)
 {
     store_versions listed = {0};
     err *e = s->ops->versions ? s->ops->versions->list(s, query, &listed) : NULL;
     if (e) {
         store_versions_free(&listed);
-        return store_about(e, "list the versions of", s, query->prefix);
+        return e;
     }
     VEC(store_version *) order = {0};
     VEC_EACH (version, &listed)
@@ -37,6 +42,11 @@ err *store_list_versions(store *s, const store_query *query, store_versions *out
     VEC_FREE(&order);
     VEC_FREE(&listed);
     return NULL;
+}
+
+err *store_list_versions(store *s, const store_query *query, store_versions *out)
+{
+    return store_about(store_collect_versions(s, query, out), "list the versions of", s, query->prefix);
 }
 
 void store_versions_free(store_versions *versions)

@@ -13,8 +13,17 @@ typedef struct {
 } store_version;
 typedef VEC(store_version) store_versions;
 
+/* A deletion whose time is not told counts as later than any time. */
+static inline bool store_version_is_by(const store_version *version, instant when)
+{
+    return version->modified && version->modified <= when;
+}
+
+/* Whether this kind of store can. It makes no request. */
+bool store_may_keep_versions(const store *s);
+
 /*
- * Fills the empty `out` in byte order of the keys, and each key's versions newest first. `query` has no limit
+ * Appends to `out`, in byte order of the keys, and each key's versions newest first. `query` has no limit
  * and is not shallow. A store that keeps no versions lists none, or only the current ones.
  */
 MUST_USE err *store_list_versions(store *s, const store_query *query, store_versions *out);

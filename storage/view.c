@@ -12,6 +12,7 @@
 
 typedef struct {
     store base;
+    store_ops operations;
     store *inner;
     char *folder;
 } view;
@@ -140,10 +141,9 @@ static err *view_list(store *s, const store_query *query, store_listing *out)
 
 static err *view_list_versions(store *s, const store_query *query, store_versions *out)
 {
-    const version_ops *inner = inner_of(s)->ops->versions;
     AUTO_FREE char *prefix = inner_key(s, query->prefix);
     AUTO_FREE char *after = query->start_after ? inner_key(s, query->start_after) : NULL;
-    TRY(inner ? inner->list(inner_of(s), &(store_query){prefix, after}, out) : NULL);
+    TRY(inner_of(s)->ops->versions->list(inner_of(s), &(store_query){prefix, after}, out));
     VEC_EACH (version, out)
         str_replace(&version->key, outer_key(s, version->key));
     return NULL;
@@ -247,7 +247,6 @@ static const store_ops operations = {
     .multipart_free = upload_free,
     .abort_uploads = view_abort_uploads,
     .list = view_list,
-    .versions = &version_operations,
     .remove = view_remove,
     .read_lock = view_read_lock,
     .extend_lock = view_extend_lock,
@@ -262,7 +261,9 @@ store *store_open_view(store *inner, const char *folder)
     view *v = NEW(view);
     v->inner = inner;
     v->folder = str_format("%s/", folder);
-    v->base.ops = &operations;
+    v->operations = operations;
+    v->operations.versions = inner->ops->versions ? &version_operations : NULL;
+    v->base.ops = &v->operations;
     v->base.rate = inner->rate;
     v->base.abilities = inner->abilities;
     v->base.identity = str_format("%s/%s", inner->identity, folder);

@@ -26,6 +26,7 @@ from support.minio import MINIO_BINARY
 from support.other_stores import start_chosen_server
 from support.runner import WAL_C, Runner
 from support.sandbox import Sandbox
+from support.sftp import SSHD_BINARY, SftpArchive, SshServer
 from support.segments import RecordedWal
 
 # CI has no time for every test under the sanitizers. These files feed the most input to the parsers.
@@ -108,6 +109,15 @@ def minio(session_sandbox):
 
 
 @pytest.fixture(scope="session")
+def ssh_server(session_sandbox):
+    if not SSHD_BINARY:
+        pytest.skip("OpenSSH's server is not installed")
+    server = SshServer(session_sandbox)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
 def record_wal(session_sandbox):
     """record_wal(count, wal_segsize) gives a RecordedWal. Other arguments give another cluster's."""
     clusters = Clusters(session_sandbox, newest_installation())
@@ -151,6 +161,9 @@ def new_archive(request, store, workdir):
     if store == "directory":
         numbers = itertools.count(1)
         return lambda: DirectoryArchive(workdir / f"archive{next(numbers)}")
+    if store == "sftp":
+        numbers, server = itertools.count(1), request.getfixturevalue("ssh_server")
+        return lambda: SftpArchive(server, workdir / f"archive{next(numbers)}")
     minio = request.getfixturevalue("minio")
 
     def new_bucket():

@@ -20,7 +20,8 @@ typedef struct {
     bool names_settings_file; /* with --config or a variable */
     bool refuses_start;       /* with --no-start, which outranks an option that implies --start */
     bool json;
-    int exit_code; /* of a command that succeeds */
+    bool found_no_backup; /* in a command for which that is no failure */
+    int exit_code;        /* of a command that succeeds */
     double started;
 } invocation;
 

@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/statsd.h"
 #include "base/text.h"
+#include "cmd/cli/as_of_option.h"
 #include "cmd/cli/cluster_option.h"
 #include "cmd/cli/help.h"
 #include "cmd/cli/parse.h"
@@ -52,6 +53,7 @@ static err *run_command(command_line *line, invocation *call, cluster_choice *cl
         return c->run(call);
     }
     TRY(cluster_option_load(line, call, cluster));
+    TRY(as_of_option_apply(c, call));
     if ((c->settings & SETTINGS_NICE) && call->settings.values.nice)
         log_and_free(LOG_WARNING, process_become_idle());
     if (c->tries_the_store && !settings_is_given(&call->settings, "retry-timeout"))
@@ -118,7 +120,9 @@ static int run_once(int argc, char **argv, bool *is_repeated)
     int code = e ? failure_code(line.command, &call) : call.exit_code;
     *is_repeated = e && !cancel_signal() && line.command && line.command->is_repeated &&
                    line.command->is_repeated(&call);
+    err_kind failure = err_kind_of(e);
     log_and_free(LOG_ERROR, add_general_hint(e));
+    as_of_option_suggest(line.command, &call, failure);
     statsd_send();
 
     archive_close(call.archive);

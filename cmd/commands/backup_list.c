@@ -95,6 +95,7 @@ static err *run(invocation *call)
     AUTO_BACKUP_LISTING backup_listing backups = {0};
     TRY(catalog_list(call->archive, given->detail, &backups));
     AUTO_JSON json_t *rows = as_json(&backups);
+    call->found_no_backup = backups.count == 0;
     if (call->json)
         say_json(json_incref(rows), given->pretty ? 4 : 0);
     else if (json_array_size(rows) > 0)

@@ -87,6 +87,8 @@ static err *copy_between(invocation *call, settings *source, settings *destinati
     copy_request *request = &given->request;
     TRY(resolve(given->from, &call->settings.values, source, &request->from));
     TRY(resolve(given->to, &call->settings.values, destination, &request->to));
+    request->from.store.as_of = call->settings.values.archive.store.as_of;
+    request->to.store.as_of = 0;
     if (!request->from.store.location)
         return err_hint(err_new(ERR_INVALID, "no source is named"), "give --from or --archive");
     if ((request->from.branch && *request->from.branch) || (request->to.branch && *request->to.branch))

@@ -23,6 +23,7 @@
     COMMAND(backup_fetch) \
     COMMAND(undo) \
     COMMAND(extract) \
+    COMMAND(undelete) \
     COMMAND(promote) \
     COMMAND(resolve) \
     COMMAND(clone) \

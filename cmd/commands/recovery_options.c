@@ -81,7 +81,8 @@ static const char *contradiction(const recovery_arguments *given)
 static void describe_server(const invocation *call, recovery_arguments *given)
 {
     new_server *server = &given->request.server;
-    bool lacks_some = given->request.goal.target.kind != TARGET_NONE || server->only_databases.count > 0;
+    bool lacks_some = given->request.goal.target.kind != TARGET_NONE || server->only_databases.count > 0 ||
+                      call->settings.values.as_of;
     server->role = server->new_branch                                    ? ROLE_BRANCH
                    : (given->as_copy || lacks_some) && !given->take_over ? ROLE_COPY
                                                                          : role_of_writer(call->archive);
@@ -112,6 +113,11 @@ err *with_recovery_request(invocation *call, err *(*use)(invocation *call, resto
     AUTO_BUF buf saved = {0}, for_filler = {0};
     AUTO_STRINGS strings variables = {0};
     TRY(parse_target(given, &request->goal.target));
+    if (call->settings.values.as_of &&
+        (given->take_over || request->server.replaces_primary || given->standby))
+        return err_hint(
+            err_new(ERR_INVALID, "with --as-of, a restore makes a copy, which neither archives nor follows"),
+            "put the archive back with `wal-c undelete --as-of TIME`, and then restore without --as-of");
     describe_server(call, given);
     if (request->server.new_branch)
         settings_replace(&call->settings, "branch", request->server.new_branch);

@@ -40,6 +40,7 @@ typedef struct {
     const char *cluster;        /* Debian's name for it, which has been applied by now */
     const char *storage_prefix; /* is part of the archive's location by now */
     const char *target_storage;
+    const char *as_of; /* as it was given; the store has the time */
     const char *log_level, *log_file;
     bool turbo, nice;
     const char *slot;
@@ -56,7 +57,7 @@ typedef struct {
      * parses the periods, so that a mistake in one cannot stop the hooks.
      */
     retention_policy retention;
-    const char *keep_window, *keep_wal;
+    const char *keep_window, *keep_wal, *free_deleted_after;
     unsigned delta_max_steps;
     const char *delta_origin;
     const char *mirrors, *mirror_addresses;

@@ -8,11 +8,13 @@
 /* clang-format off */
 const option settings_table[] = {
     {"archive", 0, OPTION_LOCATION, STORE(location), .value = "URL", .groups = SETTINGS_ARCHIVE,
-     .help = "s3://bucket/path, gs://bucket/path, azure://container/path, or a directory",
+     .help = "s3://bucket/path, gs://bucket/path, azure://container/path, ssh://host/path, or a directory",
      .aliases = "WALG_S3_PREFIX WALE_S3_PREFIX WALG_FILE_PREFIX WALE_FILE_PREFIX "
-                "WALG_GS_PREFIX WALE_GS_PREFIX WALG_AZ_PREFIX WALE_AZ_PREFIX"},
+                "WALG_GS_PREFIX WALE_GS_PREFIX WALG_AZ_PREFIX WALE_AZ_PREFIX WALG_SSH_PREFIX WALE_SSH_PREFIX"},
     {"branch", 0, OPTION_TEXT, AT(archive.branch), .value = "NAME", .groups = SETTINGS_ARCHIVE,
      .help = "work on this branch of the archive"},
+    {"as-of", 0, OPTION_TEXT, AT(as_of), .value = "TIME", .groups = SETTINGS_ARCHIVE,
+     .help = "read a versioned bucket as it was then; for commands that only read"},
     {"storage-prefix", 0, OPTION_TEXT, AT(storage_prefix), .value = "PATH",
      .help = "a further path below the archive's address", .aliases = "WALG_STORAGE_PREFIX"},
     {"log-file", 0, OPTION_TEXT, AT(log_file), .value = "FILE", .groups = SETTINGS_TUNING,
@@ -110,6 +112,9 @@ const option settings_table[] = {
      .groups = SETTINGS_RETENTION | SETTINGS_POLICY, .help = "keep the last backup of each of N years"},
     {"keep-wal", 0, OPTION_TEXT, AT(keep_wal), .value = "PERIOD", .groups = SETTINGS_RETENTION | SETTINGS_POLICY,
      .help = "older backups keep only the WAL that makes them consistent"},
+    {"free-deleted-after", 0, OPTION_TEXT, AT(free_deleted_after), .value = "PERIOD",
+     .groups = SETTINGS_RETENTION | SETTINGS_POLICY, .aliases = "WALG_S3_ENABLE_VERSIONING",
+     .help = "when a versioned bucket loses what has expired (default 30d, unless a lifecycle rule says)"},
 
     {"slot", 0, OPTION_TEXT, AT(slot), .value = "NAME", .groups = SETTINGS_RECEIVER,
      .help = "wal-receive's slot, created if need be (default wal_c; walg with WALG_*_PREFIX)",

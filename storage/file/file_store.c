@@ -189,19 +189,13 @@ static err *remove_object(store *s, const char *key)
     return unlink(path) == 0 ? NULL : err_ignore(ERR_NOT_FOUND, err_errno("remove \"%s\"", path));
 }
 
-static bool share_folder(const char *key, const char *other)
-{
-    ptrdiff_t length = path_base(key) - key;
-    return path_base(other) - other == length && memcmp(key, other, (size_t)length) == 0;
-}
-
 /* Neighbouring keys of one folder share a sync. */
 static err *file_store_remove(store *s, const strings *keys)
 {
     VEC_EACH (key, keys) {
         TRY(cancel_check());
         TRY(remove_object(s, *key));
-        if (key < VEC_LAST(keys) && share_folder(key[0], key[1]))
+        if (key < VEC_LAST(keys) && folder_is_shared(key[0], key[1]))
             continue;
         AUTO_FREE char *path = folder_path_of(s, *key);
         AUTO_FREE char *directory = path_parent(path);

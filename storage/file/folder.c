@@ -46,3 +46,9 @@ err *folder_check_may_change(store *s, const char *key)
     return err_hint(err_new(ERR_DENIED, "\"%s\" lies behind a link that leads out of the archive", path),
                     "remove the link, or put what it leads to in its place");
 }
+
+bool folder_is_shared(const char *key, const char *other)
+{
+    ptrdiff_t length = path_base(key) - key;
+    return path_base(other) - other == length && memcmp(key, other, (size_t)length) == 0;
+}

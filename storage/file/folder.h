@@ -10,6 +10,7 @@ typedef struct {
 
 /* The caller frees it. */
 char *folder_path_of(store *s, const char *key);
+bool folder_is_shared(const char *key, const char *other);
 MUST_USE err *folder_check_key(const char *key);
 MUST_USE err *folder_check_may_change(store *s, const char *key);
 MUST_USE err *folder_require_parent(store *s);

@@ -86,6 +86,10 @@ static err *read_lifecycle(s3_bucket *bucket, store_protection *out)
 err *s3_read_protection(store *s, store_protection *out)
 {
     TRY(read_versioning((s3_bucket *)s, out));
+    if (out->keeps_versions == BUCKET_NO) {
+        out->can_lock = out->ends_versions = BUCKET_NO;
+        return NULL;
+    }
     TRY(read_lock((s3_bucket *)s, out));
     return read_lifecycle((s3_bucket *)s, out);
 }

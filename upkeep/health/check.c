@@ -18,6 +18,7 @@
 #include "upkeep/health/policy_check.h"
 #include "upkeep/setup/policy_changes.h"
 #include "upkeep/setup/probe.h"
+#include "upkeep/versions/stolen_key.h"
 #include "wal/objects/role.h"
 
 /* The first push starts the watcher, which may take a moment to announce itself. */
@@ -345,12 +346,26 @@ static err *check_lock(const check_run *run)
     return NULL;
 }
 
+static void check_theft(const check_run *run)
+{
+    theft_verdict verdict = {0};
+    if (!store_may_keep_versions(archive_store(run->archive)))
+        return;
+    warn(run, "theft", judge_stolen_key(run->archive, &verdict));
+    if (verdict.finding)
+        run->request->report(run->request->context,
+                             verdict.survives == BUCKET_YES ? HEALTH_OK : HEALTH_WARNING, "theft",
+                             verdict.finding, verdict.advice);
+    free(verdict.finding);
+}
+
 static err *run_checks(check_run *run)
 {
     double timeout = 0;
     TRY(archive_load_branch(run->archive));
     TRY(check_store(run));
     TRY(check_format(run));
+    check_theft(run);
     if (run->request->store_only) {
         TRY(check_lock(run));
         return check_mirrors(run);

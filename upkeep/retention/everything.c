@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "upkeep/retention/sweep.h"
+#include "upkeep/versions/freeing.h"
 
 #define FORCE_HINT "`wal-c delete everything FORCE` deletes it regardless"
 
@@ -119,5 +120,8 @@ err *delete_everything(archive *a, bool force, bool confirm, object_totals *out)
     AUTO_STRINGS strings keys = {0};
     TRY(archive_load_branch(a));
     TRY(err_wrap(find_keys(&w, NULL, &keys), "nothing is deleted"));
-    return confirm && keys.count > 0 ? sweep_exclusively(a, remove_all, &w) : NULL;
+    TRY(confirm && keys.count > 0 ? sweep_exclusively(a, remove_all, &w) : NULL);
+    if (confirm)
+        free_all_versions(a);
+    return NULL;
 }

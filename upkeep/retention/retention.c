@@ -13,6 +13,7 @@
 #include "upkeep/retention/safeguard.h"
 #include "upkeep/retention/sweep.h"
 #include "upkeep/verify/read_back.h"
+#include "upkeep/versions/freeing.h"
 
 typedef struct {
     archive *archive;
@@ -158,7 +159,9 @@ static err *plan_and_sweep(void *context, const lease *own)
     (void)own;
     const retention_job *job = context;
     TRY(make_plan(job));
-    return err_hint(sweep(&job->result->stock, &job->result->plan), "run it again to finish the job");
+    TRY(err_hint(sweep(&job->result->stock, &job->result->plan), "run it again to finish the job"));
+    free_expired_versions(job->archive);
+    return NULL;
 }
 
 static void add_folder(object_totals *totals, const backup_folder *folder)

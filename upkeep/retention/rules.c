@@ -1,6 +1,7 @@
 #include "upkeep/retention/rules.h"
 
 #include "base/text.h"
+#include "upkeep/versions/freeing.h"
 
 static err *parse_rule(const policy_in_force *policy, policy_entry entry, double *seconds)
 {
@@ -28,6 +29,7 @@ err *retention_rules_parse(const policy_in_force *policy, retention_policy *out)
 {
     *out = (retention_policy){0};
     TRY(refuse_unknown_rules(policy->record));
+    TRY(freeing_delay_parse(policy, &(double){0}));
     TRY(policy_number(policy, POLICY_KEEP_FULL, &out->full));
     TRY(policy_number(policy, POLICY_KEEP_DAILY, &out->daily));
     TRY(policy_number(policy, POLICY_KEEP_WEEKLY, &out->weekly));
