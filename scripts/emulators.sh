@@ -24,7 +24,8 @@ find_azurite() {
             npm install --ignore-scripts --no-audit --no-fund --prefix "$prefix" "azurite@$AZURITE_RELEASE" ||
             die "could not install Azurite; set AZURITE_SCRIPT to its azurite-blob, and AZURITE_NODE to Node.js"
     fi
-    export AZURITE_NODE=${AZURITE_NODE:-$node/node} AZURITE_SCRIPT=${AZURITE_SCRIPT:-$prefix/node_modules/.bin/azurite-blob}
+    export AZURITE_NODE=${AZURITE_NODE:-$node/node}
+    export AZURITE_SCRIPT=${AZURITE_SCRIPT:-$prefix/node_modules/.bin/azurite-blob}
 }
 
 # Exports FAKE_GCS_BINARY.

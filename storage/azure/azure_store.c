@@ -6,7 +6,7 @@
 #include "storage/azure/container.h"
 #include "storage/azure/login.h"
 #include "storage/cloud/encoding.h"
-#include "storage/cloud/read.h"
+#include "storage/cloud/spare_copy.h"
 
 static err *choose_endpoint(azure_container *container, const azure_config *settings)
 {
@@ -50,11 +50,22 @@ static err *proves_absence(const cloud_call *call, bool *absent)
     return NULL;
 }
 
+static bool is_cold(const cloud_call *call)
+{
+    return cloud_refused_with(call, 409, "BlobArchived") ||
+           cloud_refused_with(call, 409, "BlobBeingRehydrated");
+}
+
+err *azure_download(cloud_call *call, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
+{
+    return spare_copy_read(call, AZURE_SPARE_COPY_HEADER, is_cold, offset, length, out, object_size);
+}
+
 static err *azure_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out,
                        uint64_t *object_size)
 {
     AUTO_CLOUD_CALL cloud_call call = cloud_call_new((cloud_store *)s, "GET", key);
-    return cloud_read(&call, offset, length, out, object_size);
+    return azure_download(&call, offset, length, out, object_size);
 }
 
 static err *azure_copy(store *s, const char *from, const char *to)

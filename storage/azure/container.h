@@ -7,6 +7,7 @@
 #define AZURE_API_VERSION "2021-12-02"
 /* A name of metadata cannot have a hyphen. */
 #define AZURE_WRITER_HEADER "x-ms-meta-walc_writer"
+#define AZURE_SPARE_COPY_HEADER "x-ms-meta-walc_content"
 
 typedef struct {
     cloud_store cloud;
@@ -36,6 +37,9 @@ void azure_authorise(const azure_container *container, const credentials *who, c
 /* The call's latest reply as an error, which is ERR_TRANSIENT if repeating may help. */
 MUST_USE err *azure_explain(const cloud_call *call, const credentials *used);
 MUST_USE err *azure_refuse_hierarchy(void);
+/* Runs a GET of a blob, as `cloud_read` does. */
+MUST_USE err *azure_download(cloud_call *call, uint64_t offset, uint64_t length, sink out,
+                             uint64_t *object_size);
 
 err *azure_write(store *s, const char *key, const struct iovec *buffers, size_t count, bool overwrite);
 /* `version` is NULL for the current one. */

@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "storage/azure/container.h"
 #include "storage/cloud/listing.h"
-#include "storage/cloud/read.h"
 
 #define SAMPLE_SIZE 200
 
@@ -93,7 +92,7 @@ static err *read_version(store *s, const char *key, const char *id, uint64_t off
 {
     AUTO_BUF buf query = {0};
     AUTO_CLOUD_CALL cloud_call call = version_call(s, "GET", key, id, &query);
-    err *e = cloud_read(&call, offset, length, out, object_size);
+    err *e = azure_download(&call, offset, length, out, object_size);
     return cloud_refused_with(&call, 412, NULL) ? err_as(ERR_CHANGED, e) : e;
 }
 

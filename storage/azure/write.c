@@ -15,8 +15,11 @@
 #include "storage/cloud/creation.h"
 #include "storage/cloud/encoding.h"
 #include "storage/cloud/pieces.h"
+#include "storage/cloud/spare_copy.h"
 
 #define COPY_POLL_SECONDS 0.5
+/* Azure allows 8 KB for the names and values of all metadata. */
+#define LONGEST_SPARE_COPY 7000
 
 typedef struct {
     multipart base;
@@ -39,13 +42,17 @@ static err *require_flat_namespace(azure_container *container)
     return NULL;
 }
 
-static err *set_tier(cloud_call *call)
+static err *follow_rules(cloud_call *call)
 {
     static const struct {
         const char *class, *tier;
     } tiers[] = {{"HOT", "Hot"}, {"COOL", "Cool"}, {"COLD", "Cold"}};
     AUTO_OBJECT_RULES object_rules rules = {0};
     TRY(cloud_rules_for(call->cloud, call->key, &rules));
+    if (rules.is_record && call->body_count > 0 && !call->query) {
+        AUTO_FREE char *copy = spare_copy_make(call->body, call->body_count, LONGEST_SPARE_COPY);
+        cloud_set_header(call, AZURE_SPARE_COPY_HEADER, copy);
+    }
     /* STANDARD is what the other clouds call their default. */
     if (!rules.storage_class || text_equal(rules.storage_class, "STANDARD"))
         return NULL;
@@ -64,7 +71,7 @@ static err *describe_blob(cloud_call *call, const label *token)
 {
     TRY(require_flat_namespace((azure_container *)call->cloud));
     cloud_set_header(call, AZURE_WRITER_HEADER, token->text);
-    return set_tier(call);
+    return follow_rules(call);
 }
 
 static void set_checksum(cloud_call *call)
@@ -116,7 +123,7 @@ err *azure_multipart_begin(store *s, const char *key, size_t piece_size, multipa
 {
     /* A tier that will be refused should not cost an upload first. */
     AUTO_CLOUD_CALL cloud_call only_checked = cloud_call_new((cloud_store *)s, "PUT", key);
-    TRY(set_tier(&only_checked));
+    TRY(follow_rules(&only_checked));
     azure_upload *upload = NEW(azure_upload);
     *upload = (azure_upload){.token = creation_new_token(), .pieces = SENT_PIECES(piece_size)};
     *out = &upload->base;

@@ -46,8 +46,8 @@ class Container:
         self.blobs, self.blocks = {}, {}
 
     def find(self, name, version=None):
-        fitting = (blob for blob in self.blobs.get(name, []) if (blob.version == version if version else blob.is_current))
-        return next(fitting, None)
+        blobs = self.blobs.get(name, [])
+        return next((blob for blob in blobs if (blob.version == version if version else blob.is_current)), None)
 
     def retire(self, name):
         if current := self.find(name):
@@ -138,7 +138,9 @@ class AzureMemory:
             return Response(200)
         if operation == "blocklist":
             blocks = [container.blocks.get(name, {}).get(entry.text) for entry in ElementTree.fromstring(request.body)]
-            return refusal(400, "InvalidBlockList") if None in blocks else container.store(request, name, b"".join(blocks))
+            if None in blocks:
+                return refusal(400, "InvalidBlockList")
+            return container.store(request, name, b"".join(blocks))
         if address := request.headers.get("x-ms-copy-source"):
             source = Request(None, "GET", address, {}, b"")
             blob = container.find(source.path.split("/", 5)[5], source.query.get("versionid"))

@@ -77,7 +77,8 @@ class GoogleArchive(CloudArchive):
         return {**self.env, "WALC_ARCHIVE": None, "WALG_GS_PREFIX": self.url}
 
     def _all_sizes(self, prefix):
-        page = json.loads(self._ask("GET", f"/storage/v1/b/{self.bucket}/o", {"prefix": f"{self.prefix}/{prefix}"}).body)
+        query = {"prefix": f"{self.prefix}/{prefix}"}
+        page = json.loads(self._ask("GET", f"/storage/v1/b/{self.bucket}/o", query).body)
         return {item["name"][len(self.prefix) + 1:]: int(item["size"]) for item in page.get("items") or []}
 
     def sizes(self, prefix=""):
@@ -134,7 +135,8 @@ class GoogleServer(CloudServer):
             reply = self.backend.answer(request)
         if reply.status == 404:
             return self._not_found(request, bucket, name)
-        if request.query.get("alt") == "media" and self._key_hashes.get((bucket, name)) != request.headers.get(KEY_HASH):
+        has_key = self._key_hashes.get((bucket, name)) == request.headers.get(KEY_HASH)
+        if request.query.get("alt") == "media" and not has_key:
             return Response(400, b"The target object is encrypted by a customer-supplied encryption key.")
         if reply.status == 200 and "fields" in request.query:
             return as_json(_only_fields(json.loads(reply.body), request.query["fields"]))
@@ -154,7 +156,7 @@ class GoogleServer(CloudServer):
         whole = json.loads(reply.body)
         entries = [((item["name"], int(item["generation"])), "items", item) for item in whole.get("items") or []]
         entries += [((folder, 0), "prefixes", folder) for folder in whole.get("prefixes") or []]
-        start = tuple(json.loads(bytes.fromhex(request.query["pageToken"]))) if "pageToken" in request.query else ("", 0)
+        start = tuple(json.loads(bytes.fromhex(request.query.get("pageToken", "")) or "[]"))
         entries = sorted((entry for entry in entries if entry[0] >= start), key=lambda entry: entry[0])
         size = min(int(request.query.get("maxResults", self.page_size)), self.page_size)
         page = {"kind": "storage#objects"}

@@ -138,8 +138,9 @@ class LoginService(LoopbackServer):
     def _is_signed(self, assertion):
         signed, _, signature = assertion.rpartition(".")
         header, claims = (json.loads(_decode(part)) for part in signed.split("."))
-        (self._directory / "signature").write_bytes(_decode(signature))
-        verify = ["openssl", "dgst", "-sha256", "-prverify", self._key_file, "-signature", self._directory / "signature"]
+        stored = self._directory / "signature"
+        stored.write_bytes(_decode(signature))
+        verify = ["openssl", "dgst", "-sha256", "-prverify", self._key_file, "-signature", stored]
         return (run(*verify, self._write("signed", signed), expect=None).returncode == 0 and "=" not in assertion
                 and header == {"alg": "RS256", "typ": "JWT", "kid": "k1"}
                 and (claims["iss"], claims["scope"], claims["aud"]) == ("a@b", STORAGE, f"{self.endpoint}/token")

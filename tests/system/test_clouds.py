@@ -154,7 +154,8 @@ def test_a_listing_is_whole_or_an_error_and_deleting_takes_batches(walc, archive
 
 @on_both
 def test_what_a_batch_leaves_is_deleted_alone(walc, archive, proxy):
-    for action in (respond(400), respond(200, b"--r\r\nContent-ID: 0\r\n\r\nHTTP/1.1 500 No\r\n", {"x-ms-request-id": 1})):
+    partial = b"--r\r\nContent-ID: 0\r\n\r\nHTTP/1.1 500 No\r\n"
+    for action in (respond(400), respond(200, partial, {"x-ms-request-id": 1})):
         archive.put("folder/a", b"a")
         archive.put("folder/b", b"b")
         proxy.clear()
