@@ -68,8 +68,8 @@ bool store_config_uses_aws(const store_config *config)
 
 bool store_configs_share_service(const store_config *a, const store_config *b)
 {
-    return kind_of(a->location) == kind_of(b->location) && text_equal(a->s3.endpoint, b->s3.endpoint) &&
-           text_equal(a->s3.region, b->s3.region) && text_equal(a->azure.account, b->azure.account);
+    return kind_of(a->location) == kind_of(b->location) && text_equal(a->azure.account, b->azure.account) &&
+           (!store_config_uses_aws(a) || s3_configs_share_service(&a->s3, &b->s3));
 }
 
 err *store_open(const store_config *config, store **out)

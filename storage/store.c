@@ -203,6 +203,12 @@ err *store_probe_conditional_writes(store *s, const char *key, bool *honoured)
         *honoured = err_is(e, ERR_CONFLICT);
         TRY(store_about(err_ignore(ERR_CONFLICT, e), "write", s, key));
     }
+    if (*honoured && s->ops->probe_pieces)
+        TRY(store_about(s->ops->probe_pieces(s, key, &buffer, honoured), "write", s, key));
+    if (!*honoured)
+        log_warning("%s cannot refuse an overwrite, so two writers that store one name at the same moment "
+                    "can both succeed; stop an old primary before you promote another",
+                    s->location);
     return NULL;
 }
 

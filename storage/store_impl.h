@@ -40,6 +40,8 @@ typedef struct {
     /* Called, shielded from cancellation, for an upload that was not committed. */
     err *(*multipart_abort)(multipart *m);
     void (*multipart_free)(multipart *m);
+    /* Tries to overwrite `key` with pieces. NULL if a store that refuses a whole object refuses that too. */
+    err *(*probe_pieces)(store *s, const char *key, const struct iovec *content, bool *refused);
     err *(*abort_uploads)(store *s, const char *prefix);
     /* May come unsorted or exceed the limit, as long as the first `limit` keys are among the results. */
     err *(*list)(store *s, const store_query *query, store_listing *out);
@@ -80,6 +82,8 @@ struct multipart {
 MUST_USE err *file_store_open(const store_config *config, store **out);
 MUST_USE err *sftp_store_open(const store_config *config, store **out);
 MUST_USE err *s3_store_open(const store_config *config, store **out);
+/* Whether both lead to the same S3 server and region. False if either is unusable. */
+bool s3_configs_share_service(const s3_config *a, const s3_config *b);
 MUST_USE err *gcs_store_open(const store_config *config, store **out);
 MUST_USE err *azure_store_open(const store_config *config, store **out);
 

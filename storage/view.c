@@ -235,6 +235,14 @@ static const version_ops version_operations = {
     .has_met_deleted = view_has_met_deleted,
 };
 
+static err *view_probe_pieces(store *s, const char *key, const struct iovec *content, bool *refused)
+{
+    AUTO_FREE char *mapped = inner_key(s, key);
+    store *inner = inner_of(s);
+    *refused = true;
+    return inner->ops->probe_pieces ? inner->ops->probe_pieces(inner, mapped, content, refused) : NULL;
+}
+
 static const store_ops operations = {
     .read = view_read,
     .exists = view_exists,
@@ -245,6 +253,7 @@ static const store_ops operations = {
     .multipart_commit = upload_commit,
     .multipart_abort = upload_abort,
     .multipart_free = upload_free,
+    .probe_pieces = view_probe_pieces,
     .abort_uploads = view_abort_uploads,
     .list = view_list,
     .remove = view_remove,

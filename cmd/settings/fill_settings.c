@@ -243,8 +243,7 @@ static err *make_change(change *c, const settings *given, const char *replacemen
         return c->is_retuned ? save(&job) : NULL;
     export(&c->new, &c->text);
     const store_config *from = &c->old.values.archive.store, *to = &c->new.values.archive.store;
-    if (c->knows_old && text_equal(from->location, to->location) &&
-        text_equal(from->s3.endpoint, to->s3.endpoint))
+    if (c->knows_old && text_equal(from->location, to->location) && store_configs_share_service(from, to))
         return save(&job);
     return new_archive_switch(c->knows_old ? &c->old.values.archive : NULL, &c->new.values.archive,
                               c->data_directory, save, &job);

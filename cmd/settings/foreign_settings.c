@@ -17,8 +17,7 @@ static const char harmless[] =
     "DISABLE_PARTIAL_RESTORE DOWNLOAD_FILE_RETRIES ENVELOPE_CACHE_EXPIRATION FAILOVER_STORAGES_* "
     "FORCE_WAL_DELTA GODEBUG GOMAXPROCS PG_BLOCK_SIZE PG_READY_RENAME PG_WAL_PAGE_SIZE PG_WAL_SIZE "
     "PREVENT_WAL_OVERWRITE S3_DELETE_BATCH_SIZE S3_DISABLE_100_CONTINUE S3_ENABLE_VERSIONING "
-    "S3_ENDPOINT_PORT "
-    "S3_ENDPOINT_PROTOCOL S3_LOG_LEVEL S3_MAX_PART_SIZE S3_MAX_RETRIES S3_M??_THROTTLING_RETRY_DELAY "
+    "S3_LOG_LEVEL S3_MAX_PART_SIZE S3_MAX_RETRIES S3_M??_THROTTLING_RETRY_DELAY "
     "S3_RANGE_* S3_SKIP_VALIDATION SERIALIZER_TYPE SKIP_REDUNDANT_TARS "
     "STREAM_* STORE_ALL_CORRUPT_BLOCKS TAR_DISABLE_FSYNC TAR_SIZE_THRESHOLD "
     "TOTAL_BG_UPLOADED_LIMIT "
@@ -44,10 +43,6 @@ static const struct {
      "nothing was written unencrypted; `wal-c help settings` lists the kinds that it has"},
     {"FAILOVER_STORAGES", "names further stores, in which wal-c would not look for WAL or backups",
      "move what they hold to the main store with WAL-G's `st transfer`, and remove the setting"},
-    {"S3_ENDPOINT_SOURCE S3_REQUEST_ADDITIONAL_HEADERS S3_USE_YC_SESSION_TOKEN S3_USE_LIST_OBJECTS_V1 "
-     "AWS_DUAL_STACK",
-     "asks for a way of reaching S3 that wal-c does not have",
-     "remove it if the store can be reached without"},
 };
 
 static bool matches(const char *variable, const char *patterns)

@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/statsd.h"
+#include "cmd/settings/aws_endpoints.h"
 #include "cmd/settings/config_file.h"
 #include "cmd/settings/config_places.h"
 #include "cmd/settings/other_archives.h"
@@ -387,6 +388,7 @@ static err *fill_values(settings *s)
 {
     AUTO_BUF buf fingerprint = {0};
     unmix_key_pair(s);
+    settings_rank_aws_endpoints(s);
     yield_to_connection_string(s);
     TRY(apply_storage_prefix(s));
     TRY(split_socket_path(s));

@@ -106,13 +106,3 @@ err *aws_find_endpoint(const s3_config *config, const char *service, const char 
     *out = aws_route_endpoint(&route, region);
     return NULL;
 }
-
-bool aws_configs_share_s3(const s3_config *a, const s3_config *b)
-{
-    AUTO_ROUTE aws_route one = {0}, other = {0};
-    return err_succeeded(aws_route_find(a, "s3", a->aws.s3_endpoint, &one)) &&
-           err_succeeded(aws_route_find(b, "s3", b->aws.s3_endpoint, &other)) &&
-           text_equal(one.endpoint.host, other.endpoint.host) &&
-           text_equal(one.endpoint.path, other.endpoint.path) &&
-           text_equal(one.region.text, other.region.text);
-}

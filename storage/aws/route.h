@@ -33,5 +33,3 @@ void aws_route_free(aws_route *route);
 /* Both steps, for a single request. */
 MUST_USE err *aws_find_endpoint(const s3_config *config, const char *service, const char *variable,
                                 const char *region, url *out);
-/* Whether both lead to the same S3 server and region. False if either is unusable. */
-bool aws_configs_share_s3(const s3_config *a, const s3_config *b);

@@ -129,6 +129,7 @@ static const store_ops operations = {
     .multipart_commit = s3_multipart_commit,
     .multipart_abort = s3_multipart_abort,
     .multipart_free = s3_multipart_free,
+    .probe_pieces = s3_probe_pieces,
     .abort_uploads = s3_abort_uploads,
     .list = s3_list,
     .versions = &s3_version_ops,
@@ -163,4 +164,14 @@ err *s3_store_open(const store_config *config, store **out)
     bucket->cloud.base.identity = str_format("%s/%s/%s", server, bucket->cloud.name, bucket->cloud.prefix);
     *out = &bucket->cloud.base;
     return NULL;
+}
+
+bool s3_configs_share_service(const s3_config *a, const s3_config *b)
+{
+    AUTO_ROUTE aws_route one = {0}, other = {0};
+    return err_succeeded(aws_route_find(a, "s3", a->aws.s3_endpoint, &one)) &&
+           err_succeeded(aws_route_find(b, "s3", b->aws.s3_endpoint, &other)) &&
+           text_equal(one.endpoint.host, other.endpoint.host) &&
+           text_equal(one.endpoint.path, other.endpoint.path) &&
+           text_equal(one.region.text, other.region.text);
 }

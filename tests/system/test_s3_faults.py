@@ -151,7 +151,7 @@ def test_requests_are_signed_with_the_store_s_time(proxy, push):
     "fault, advice",
     [
         (error(403, "AccessDenied"), "s3:ListBucket"),
-        (error(403, "InvalidObjectState"), "Glacier"),
+        (error(403, "InvalidObjectState"), "restore-object"),
         (error(404, "NoSuchBucket"), "bucket's name"),
         (faults.respond(404, b"<html>Not found</html>"), "endpoint"),
         (faults.respond(302, headers={"location": "/elsewhere"}), "endpoint"),

@@ -168,7 +168,8 @@ def test_minus_one_locks_nothing(walc, archive, wal):
 def test_no_spelling_of_a_stores_setting_is_passed_over(bare_as_wal_g, workdir):
     """Each either shows among the settings in force or is refused, however it is given."""
     def outcome(*options, **env):
-        result = bare_as_wal_g("check", "--settings", "--archive=s3://bucket", *options, env=env, expect=(0, 1))
+        where = ["--archive=s3://bucket", "--s3-endpoint=http://127.0.0.1:1"]
+        result = bare_as_wal_g("check", "--settings", *where, *options, env=env, expect=(0, 1))
         return result.stdout + result.stderr.partition("ERROR")[2]
 
     for bare, value in {

@@ -33,6 +33,8 @@
 #include "wal/objects/stamp.h"
 #include "wal/objects/wal_metadata.h"
 
+#define MOST_UPLOADS 3
+
 typedef struct {
     archive *archive;
     const char *path;
@@ -144,9 +146,17 @@ static err *store_as(push *p, const char *key, envelope form)
 {
     p->key = key;
     p->form = form;
-    group_begin(&p->group);
-    pool_submit(archive_engine(p->archive)->cpu, &p->group, compress, p);
-    TRY(group_end(&p->group, NULL));
+    /* A store may refuse to finish an upload that another request for the key has overlapped. */
+    for (int upload_count = 1;; upload_count++) {
+        group_begin(&p->group);
+        pool_submit(archive_engine(p->archive)->cpu, &p->group, compress, p);
+        err *e = group_end(&p->group, NULL);
+        if (!e)
+            break;
+        if (!err_is(e, ERR_CHANGED) || upload_count == MOST_UPLOADS)
+            return err_is(e, ERR_CHANGED) ? err_as(ERR_TRANSIENT, e) : e;
+        log_and_free(LOG_WARNING, err_wrap(e, "starting again"));
+    }
     /* An earlier attempt that was killed may have left the pieces of its upload behind. */
     if (p->was_multipart)
         log_and_free(LOG_DEBUG, store_abort_uploads(archive_store(p->archive), key));
