@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "cmd/settings/config_file.h"
 #include "postgres/service.h"
+#include "storage/aws/credentials.h"
 #include "upkeep/setup/probe.h"
 
 typedef struct {
@@ -135,6 +136,8 @@ static err *try_lasting_credentials(const saving *how, bool *differ)
         *differ |= !text_equal(text, choice_for(how->settings, o)->text);
         *(const char **)((char *)&values + o->offset) = text;
     }
+    if (credentials_need_login(&values.archive.store.s3.aws))
+        return err_new(ERR_INVALID, "its AWS profile rests on an SSO login, which ends");
     if (!*differ)
         return NULL;
     store *s = NULL;

@@ -191,3 +191,19 @@ err *chain_find(lookup *l, credentials *out)
     TRY(l->source > 0 ? ask_same_source(l, found) : ask_every_source(l, found));
     return assumes ? sts_assume_role(l, &r, &caller, out) : NULL;
 }
+
+static bool profile_needs_login(const aws_config *aws, const char *name, unsigned depth)
+{
+    AUTO_PROFILE profile p = {0};
+    if (depth > MAX_ROLE_DEPTH || !err_succeeded(profile_load(aws, name, &p)))
+        return false;
+    const char *parent = profile_get(&p, "source_profile");
+    if (profile_get(&p, "role_arn") && (depth == 0 || !profile_get(&p, "aws_access_key_id")))
+        return parent && profile_needs_login(aws, parent, depth + 1);
+    return profile_get(&p, "sso_role_name") && (depth > 0 || !aws->web_identity_token_file);
+}
+
+bool credentials_need_login(const aws_config *aws)
+{
+    return !aws->access_key_id && profile_needs_login(aws, NULL, 0);
+}

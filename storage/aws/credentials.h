@@ -8,3 +8,5 @@ credential_cache *credential_cache_new(const store_config *config);
 /* Only from the container's or the instance's service, and perhaps a token without keys, as on Yandex Cloud.
  */
 credential_cache *credential_cache_of_host(const store_config *config);
+/* Whether they would come from an SSO login, which only a person can prolong. It makes no request. */
+bool credentials_need_login(const aws_config *aws);

@@ -283,9 +283,11 @@ err *connection_take(http_client *client, bool tls, bool fresh, connection **out
     connection *c = NULL;
     while ((c = take_idle(client)) && leads_to_avoided_peer(c))
         connection_discard(c);
-    if (c && fresh)
+    if (c && fresh) {
         connection_discard(c);
-    if (!c || fresh)
+        c = NULL;
+    }
+    if (!c)
         TRY(connection_new(client, &c));
     c->tries_every_address = c->has_passed_over = false;
     set_shared_options(c);

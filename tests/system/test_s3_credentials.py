@@ -273,6 +273,16 @@ def test_a_cached_sso_login_is_used(check, service, aws, profile, name, origin):
     assert service.origins == {origin}
 
 
+def test_a_server_is_not_left_to_depend_on_an_sso_login(keyless, proxy, service, aws, clusters):
+    replace(aws / "config", SSO_PROFILES)
+    log_in(aws, service, "work")
+    proxy.on(None, None, service.gate)
+    server = clusters.new(wal_segsize=1, archive_mode="on").start()
+    for profile in ("session", "chained"):
+        said = keyless("init", on=server, env={"AWS_PROFILE": profile, **service.sso_env}, expect=FAILURE).stderr
+        assert "SSO login, which ends" in said
+
+
 def test_an_sso_session_is_renewed_once_and_saved(keyless, proxy, service, aws):
     replace(aws / "config", SSO_PROFILES)
     path = log_in(aws, service, "work", expiresAt=PAST)
