@@ -86,8 +86,12 @@ on_store() {
     [[ $1 != garage ]] || chosen+=' and not (racing_histories or overtaken_in_flight or write_whose_reply_was_lost)'
     # It makes a missing bucket at the first write.
     [[ $1 != seaweedfs ]] || chosen+=' and not (a_mistake_is_named and bucket)'
-    S3_SERVER=$1 ONLY_POSTGRES=18 "$PYTHON" -m pytest -q -n 2 -k "$chosen" tests/matrix \
-        "${BY_STORE[@]/#/tests/system/test_}"
+    local tests=("${BY_STORE[@]}")
+    if [[ $1 == azure || $1 == gcs ]]; then
+        chosen="(s3 or requests or (test_clouds and $1)) and not (test_s3_ or wrong_certificate)"
+        tests+=(fault_sweeps.py clouds.py)
+    fi
+    S3_SERVER=$1 ONLY_POSTGRES=18 "$PYTHON" -m pytest -q -n 2 -k "$chosen" tests/matrix "${tests[@]/#/tests/system/test_}"
 }
 
 # A server that is missing must not pass for one that works.

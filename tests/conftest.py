@@ -17,7 +17,7 @@ import os
 
 import pytest
 
-from support.archive import DirectoryArchive, S3Archive
+from support.archive import DirectoryArchive
 from support.clusters import Clusters, Templates
 from support.hosts import Host
 from support.installations import installations, newest_installation
@@ -100,7 +100,7 @@ def templates(session_sandbox):
 
 @pytest.fixture(scope="session")
 def minio(session_sandbox):
-    """The S3Server: MinIO, unless S3_SERVER names a stand-in."""
+    """The server of the "s3" store: MinIO, unless S3_SERVER names a stand-in, which may be of another kind."""
     if not MINIO_BINARY:
         pytest.skip("MinIO is not installed")
     server = start_chosen_server(session_sandbox)
@@ -167,7 +167,7 @@ def new_archive(request, store, workdir):
     minio = request.getfixturevalue("minio")
 
     def new_bucket():
-        archive = S3Archive(minio)
+        archive = minio.new_archive()
         request.addfinalizer(archive.destroy)
         return archive
 
