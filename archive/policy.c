@@ -139,7 +139,8 @@ static bool is_short_lived(const char *key)
 {
     static const char *const places[] = {OWN_FOLDER "leases/",      OWN_FOLDER "findings/",
                                          OWN_FOLDER "terms/",       OWN_FOLDER "last-drill.json",
-                                         OWN_FOLDER "expired.json", OWN_FOLDER "conditional-write-probe"};
+                                         OWN_FOLDER "expired.json", OWN_FOLDER "conditional-write-probe",
+                                         OWN_FOLDER "mirrors/"};
     for (size_t i = 0; i < COUNT_OF(places); i++)
         if (strstr(key, places[i]))
             return true;

@@ -8,6 +8,7 @@
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
 #include "cmd/settings/wal_g.h"
+#include "upkeep/mirror/backup.h"
 #include "upkeep/verify/verify.h"
 
 typedef struct {
@@ -140,13 +141,13 @@ static err *run(invocation *call)
     request->user_data = user_data;
 
     backup_result result;
-    err *e = backup_push(call->archive, request, &result);
+    err *e = mirrors_take_backup(call->archive, request, &result);
     if (e)
         statsd_count_failed_upload();
     else
-        report_as_wal_g(call->archive, &result);
+        report_as_wal_g(result.backup.home, &result);
     if (!e && given->validate)
-        e = backup_validate(call->archive, result.backup.name);
+        e = backup_validate(result.backup.home, result.backup.name);
     if (!e)
         say_result(call, &result);
     if (!e && request->permanent && !result.backup.permanent)

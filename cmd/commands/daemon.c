@@ -1,5 +1,6 @@
 #include "wal/daemon/daemon.h"
 #include "cmd/report/metrics.h"
+#include "upkeep/mirror/keeper.h"
 
 typedef struct {
     const char *socket, *metrics;
@@ -22,12 +23,18 @@ static void describe(metrics_page *page, const void *given)
     metric(page, "daemon_failures_total", (double)counters->failures, "Requests on the socket that failed.");
 }
 
-static err *serve(invocation *call)
+static err *serve_hooks(void *argument)
 {
+    invocation *call = argument;
     arguments *given = call->arguments;
     const settings_values *values = &call->settings.values;
     return daemon_run(&(daemon_config){&values->worker, given->socket, values->data_directory},
                       &given->counters);
+}
+
+static err *serve(invocation *call)
+{
+    return keeper_during(&call->settings.values.archive, serve_hooks, call);
 }
 
 static err *run(invocation *call)

@@ -3,31 +3,18 @@
 #include "archive/record.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "wal/objects/range_json.h"
 
 #define RECORD_KEY OWN_FOLDER "expired.json"
 #define RECORD_FORMAT 1
-
-static err *decode_range(const json_t *item, wal_ranges *wal)
-{
-    uint64_t timeline = 0;
-    const char *from = json_member_text(item, "from"), *until = json_member_text(item, "until");
-    if (!from || !until || !json_member_u64(item, "timeline", &timeline) || timeline > UINT32_MAX)
-        return err_new(ERR_CORRUPT, "a field is missing");
-    wal_range range = {.timeline = (timeline_id)timeline};
-    TRY(err_as(ERR_CORRUPT, parse_lsn(from, &range.begin)));
-    TRY(err_as(ERR_CORRUPT, parse_lsn(until, &range.end)));
-    wal_ranges_add(wal, range);
-    return NULL;
-}
 
 static err *decode(const json_t *record, expiry_record *out)
 {
     uint64_t format = 0;
     if (json_member_u64(record, "format", &format) && format > RECORD_FORMAT)
         return err_hint(err_new(ERR_INVALID, "it has a newer format"), "upgrade wal-c");
-    const json_t *wal = json_object_get(record, "wal"), *removing = json_object_get(record, "removing");
-    for (size_t i = 0; i < json_array_size(wal); i++)
-        TRY(decode_range(json_array_get(wal, i), &out->wal));
+    const json_t *removing = json_object_get(record, "removing");
+    TRY(wal_ranges_from_json(json_object_get(record, "wal"), &out->wal));
     for (size_t i = 0; i < json_array_size(removing); i++)
         if (json_is_string(json_array_get(removing, i)))
             strings_add(&out->removing, str_copy(json_string_value(json_array_get(removing, i))));
@@ -59,11 +46,7 @@ err *expiry_record_add_wal(archive *a, wal_ranges *set)
 
 err *expiry_record_put(archive *a, const expiry_record *record)
 {
-    json_t *wal = json_array(), *removing = json_array();
-    VEC_EACH (range, &record->wal)
-        json_array_append_new(wal,
-                              json_pack("{sI ss ss}", "timeline", (json_int_t)range->timeline, "from",
-                                        format_lsn(range->begin).text, "until", format_lsn(range->end).text));
+    json_t *wal = wal_ranges_to_json(&record->wal), *removing = json_array();
     VEC_EACH (name, &record->removing)
         json_array_append_new(removing, json_text(*name));
     AUTO_JSON json_t *document =
