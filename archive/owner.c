@@ -45,7 +45,7 @@ static err *infer_from_wal(archive *a, const char *from)
     TRY(wal_objects_list(a, from, INFERENCE_OBJECTS, &some));
     a->exists |= some.count > 0;
     VEC_EACH (object, &some) {
-        if (object->name.kind != WAL_SEGMENT || object->codec == CODEC_LZO)
+        if (object->name.kind != WAL_SEGMENT)
             continue;
         segment_header header;
         err *e = wal_object_header(a, object, &header);
@@ -58,6 +58,8 @@ static err *infer_from_wal(archive *a, const char *from)
             a->owner = (cluster_identity){header.system_id, header.segment_size};
             break;
         }
+        /* This host may lack the library for WAL-E's segments. */
+        e = err_ignore_if(object->codec == CODEC_LZO && err_is(e, ERR_INVALID), e);
         TRY(err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, e)));
     }
     return NULL;

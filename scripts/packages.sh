@@ -3,9 +3,10 @@
 
 BUILD_PACKAGES=(gcc libc6-dev make ninja-build cmake pkg-config libcurl4-openssl-dev libssl-dev libpq-dev libzstd-dev
     libjansson-dev libxxhash-dev libexpat1-dev libsodium-dev liblz4-dev libbrotli-dev liblzma-dev
-    zlib1g-dev libyaml-dev libcmocka-dev)
+    zlib1g-dev libyaml-dev librnp-dev libcmocka-dev)
 SERVER_PACKAGES=(postgresql)
-TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd openssl time)
+TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-pytest-timeout python3-psycopg2 zstd lzop openssl time
+    gnupg)
 SSH_PACKAGES=(openssh-client libwrap0 libnss-wrapper)
 SHELL_PACKAGES=(zsh fish man-db)
 FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr pgbouncer)

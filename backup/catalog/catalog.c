@@ -4,6 +4,7 @@
 
 #include "archive/record.h"
 #include "backup/format/layout.h"
+#include "backup/format/wal_e.h"
 #include "base/log.h"
 
 err *catalog_metadata(archive *a, const char *name, json_t **out)
@@ -93,7 +94,8 @@ err *catalog_get(archive *a, const char *name, backup_info *out)
     AUTO_BUF buf text = {0};
     *out = (backup_info){.home = a, .name = str_copy(name)};
     TRY(store_get(archive_store(a), key, SENTINEL_LIMIT, &text));
-    TRY(store_name_object(archive_store(a), key, sentinel_decode(&text, out)));
+    err *e = backup_is_of_wal_e(name) ? wal_e_describe(&text, out) : sentinel_decode(&text, out);
+    TRY(store_name_object(archive_store(a), key, e));
     return out->is_foreign ? complete_foreign(out) : NULL;
 }
 
