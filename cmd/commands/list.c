@@ -10,6 +10,7 @@
     COMMAND(check) \
     COMMAND(wal_push) \
     COMMAND(wal_fetch) \
+    COMMAND(wal_prefetch) \
     COMMAND(recovery_end) \
     COMMAND(place_tablespaces) \
     COMMAND(wal_receive) \
@@ -21,6 +22,7 @@
     COMMAND(restore) \
     COMMAND(fill) \
     COMMAND(backup_fetch) \
+    COMMAND(wal_restore) \
     COMMAND(undo) \
     COMMAND(extract) \
     COMMAND(undelete) \
@@ -41,6 +43,7 @@
     COMMAND(drill) \
     COMMAND(wal_show) \
     COMMAND(wal_verify) \
+    COMMAND(flags) \
     COMMAND(policy) \
     COMMAND(expire) \
     COMMAND(copy) \
@@ -51,10 +54,15 @@
     COMMAND(delete_hold) \
     COMMAND(delete_everything) \
     COMMAND(st_ls) \
+    COMMAND(st_stat) \
     COMMAND(st_cat) \
     COMMAND(st_get) \
     COMMAND(st_put) \
     COMMAND(st_rm) \
+    COMMAND(st_copy) \
+    COMMAND(st_transfer_backups) \
+    COMMAND(st_transfer_wal) \
+    COMMAND(st_transfer_files) \
     COMMAND(st_check_read) \
     COMMAND(st_check_write) \
     COMMAND(completion) \

@@ -11,6 +11,7 @@
 #include "postgres/pg_wal.h"
 #include "wal/hooks/spilo_paths.h"
 #include "wal/hooks/standby_retry.h"
+#include "wal/objects/other_files.h"
 
 static const option options[] = {
     {"NAME", 0, OPTION_TEXT, offsetof(fetch_request, name), .positional = true, .required = true,
@@ -28,7 +29,10 @@ static err *run(invocation *call)
 {
     const fetch_request *request = call->arguments;
     bool found = false;
-    TRY(hook_fetch_for_spilo(&call->settings.values.worker, request, &found));
+    if (called_as_wal_g() && other_file_is_asked_for(request->name, request->destination))
+        TRY(other_file_fetch(&call->settings.values.archive, request->name, request->destination, &found));
+    else
+        TRY(hook_fetch_for_spilo(&call->settings.values.worker, request, &found));
     if (!found) {
         log_info("%s is not in the archive", request->name);
         call->exit_code = EXIT_ABSENT;

@@ -1,10 +1,12 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/cli/command.h"
+#include "cmd/settings/wal_g.h"
 #include "postgres/pg_wal.h"
 #include "recovery/configure/recovery_end.h"
 #include "upkeep/mirror/keeper.h"
 #include "wal/hooks/counted_push.h"
+#include "wal/objects/other_files.h"
 
 typedef struct {
     const char *path;
@@ -19,6 +21,8 @@ static const option options[] = {
 static err *run(invocation *call)
 {
     const char *path = ((arguments *)call->arguments)->path;
+    if (called_as_wal_g() && wal_file_is_other(path))
+        return other_file_push(&call->settings.values.archive, path);
     /* It is the first file that a promoted server offers. */
     if (text_ends_with(path, ".history")) {
         AUTO_FREE char *data_directory = wal_file_data_directory(path);

@@ -4,6 +4,7 @@
 #include "cmd/cli/output.h"
 #include "cmd/report/hold_report.h"
 #include "cmd/report/window_report.h"
+#include "cmd/settings/wal_g.h"
 #include "upkeep/retention/retention.h"
 
 static void list_reasons(const retention_plan *plan, const stored_backup *backup, strings *out)
@@ -98,6 +99,10 @@ static void say_result(const retention_result *result, bool confirm)
         say("There is nothing to delete.");
         return;
     }
+    /* WAL-G logs each key, and scripts look for these folders among them. */
+    if (called_as_wal_g())
+        say("Folders affected:%s%s", result->wal.objects > 0 ? " " WAL_FOLDER : "",
+            removed + result->leftovers.objects > 0 ? " " BACKUP_FOLDER : "");
     say("%s %s: %zu backup%s (%s), %zu WAL file%s (%s) and leftovers (%s).%s",
         confirm ? "Freed" : "Would free", format_size(freed_bytes(result)).text, removed,
         removed == 1 ? "" : "s", format_size(result->backups.bytes).text, result->wal.objects,

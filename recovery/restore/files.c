@@ -21,7 +21,7 @@ err *files_check_space(const destination_request *request, bool is_thin, file_re
     bool known = destination_free_space(&files->destination, &room);
     files->spare_space = !known ? UINT64_MAX : room - MIN(room, needed);
     if (!known || room >= needed || request->ignore_space || files->destination.reused ||
-        files->skipped.count > 0)
+        files->destination.partial || files->skipped.count > 0)
         return NULL;
     return err_hint(err_new(ERR_INVALID, "the backup needs %s, and only %s are free",
                             format_size(needed).text, format_size(room).text),
@@ -40,15 +40,32 @@ static err *explain(const file_restore *files, err *e)
                        "name an older one from `wal-c backup-list`");
 }
 
+/* wal-c deletes only within these folders, whatever else the archive's directory holds. */
+static bool lies_beside_archive(const char *place, const char *location)
+{
+    static const char *const folders[] = {WAL_FOLDER, BACKUP_FOLDER, OWN_FOLDER, "catchup_005/"};
+    bool is_beside = location && path_is_within(place, location);
+    for (size_t i = 0; i < COUNT_OF(folders) && is_beside; i++) {
+        AUTO_FREE char *folder = path_join(location, folders[i]);
+        is_beside = !path_is_within(place, folder) && !path_is_within(folder, place);
+    }
+    if (is_beside)
+        log_warning("\"%s\" shares the directory \"%s\" with the archive, so one loss can take both", place,
+                    location);
+    return is_beside;
+}
+
 /* Deleting from the archive would remove the server's files, and removing the server the archive's. */
-static err *check_outside_archive(const char *location, const destination *d)
+static err *check_outside_archive(const char *location, const destination_request *request,
+                                  const destination *d)
 {
     AUTO_STRINGS strings places = {0};
     strings_add(&places, str_copy(d->root));
     if (d->wal_directory)
         strings_add(&places, str_copy(d->wal_directory));
     VEC_EACH (tablespace, &d->tablespaces)
-        strings_add(&places, str_copy(tablespace->location));
+        if (!request->shares_with_archive || !lies_beside_archive(tablespace->location, location))
+            strings_add(&places, str_copy(tablespace->location));
     VEC_EACH (place, &places)
         if (location && path_is_within(*place, location))
             return err_hint(err_new(ERR_INVALID, "\"%s\" lies inside the archive \"%s\"", *place, location),
@@ -97,7 +114,7 @@ err *files_plan(const catalog *backups, const backup_info *backup, const destina
     out->index = &out->chain.items[0].index;
     TRY(selection_make(out->index, only_databases, &out->skipped));
     TRY(destination_plan(request, backup, out->index, &out->destination));
-    return check_outside_archive(archive_directory(archive_main(backup->home)), &out->destination);
+    return check_outside_archive(archive_directory(archive_main(backup->home)), request, &out->destination);
 }
 
 static bool is_kept_by_branch(const archive *source, const file_restore *files)
@@ -134,7 +151,8 @@ static err *settle(void *files)
 static err *note_clean_reading(void *argument)
 {
     const file_restore *files = argument;
-    if (!files->destination.reused && files->skipped.count == 0 && !files->backup->read_back)
+    if (!files->destination.reused && !files->destination.partial && files->skipped.count == 0 &&
+        !files->backup->read_back)
         reading_found_sound(files->backup);
     return NULL;
 }
