@@ -83,6 +83,9 @@ err *pg_wal_wake_archiver(const char *data_directory)
     AUTO_FREE char *file = str_format("%s/pg_wal/%s.00000000.backup", data_directory, segment.text);
     AUTO_FREE char *ready = str_format("%s/pg_wal/archive_status/%s.ready", data_directory, path_base(file));
     AUTO_CLOSE int fd = -1, mark = -1;
+    /* Somebody is removing the directory, and a new file would make that fail. */
+    if (!dir_has(data_directory, "pg_wal/archive_status"))
+        return NULL;
     TRY(file_open(file, O_WRONLY | O_CREAT, &fd));
     TRY(file_write_at(fd, file, text, sizeof text - 1, 0));
     return file_open(ready, O_WRONLY | O_CREAT, &mark);
