@@ -15,9 +15,8 @@
 #define LIBRARY "liblzo2.so.2"
 #define MAGIC "\x89LZO\0\r\n\x1A\n"
 #define MAGIC_LENGTH (sizeof MAGIC - 1)
-/* lzop neither writes nor reads larger blocks. */
+/* lzop neither writes nor reads larger blocks. One must fit into the output of a step. */
 #define LARGEST_BLOCK (256 * KIB)
-_Static_assert(LARGEST_BLOCK <= CODEC_OUTPUT, "a block is decoded in one step");
 /* The header has had its present form since lzop 0.94, of 1997. */
 #define OLDEST_VERSION 0x0940
 #define LAST_LZO1X_METHOD 3
@@ -100,7 +99,9 @@ static err *take_header(lzop_reader *r, wire *in)
 static err *require_library(void)
 {
     static atomic_bool is_loaded;
-    if (is_loaded || (is_loaded = dlopen(LIBRARY, RTLD_NOW | RTLD_NODELETE) != NULL))
+    if (!is_loaded)
+        is_loaded = dlopen(LIBRARY, RTLD_NOW | RTLD_NODELETE) != NULL;
+    if (is_loaded)
         return NULL;
     return err_hint(err_new(ERR_INVALID, "reading lzo needs " LIBRARY ": %s", dlerror()),
                     "install it; the package is liblzo2-2 on Debian and lzo on Red Hat");
@@ -128,7 +129,7 @@ static bool checksum_holds(const lzop_reader *r, uint32_t flag, size_t *at, cons
     return checksum(flag & (CONTENT_HAS_CRC | PACKED_HAS_CRC), data, length) == number_at(&r->unit, *at - 4);
 }
 
-static err *take_block(lzop_reader *r, wire *in, uint8_t *into, size_t *written)
+static err *take_block(lzop_reader *r, wire *in, uint8_t *into, size_t room, size_t *written)
 {
     if (!gather(r, in, 4))
         return NULL;
@@ -141,7 +142,7 @@ static err *take_block(lzop_reader *r, wire *in, uint8_t *into, size_t *written)
     if (!gather(r, in, at))
         return NULL;
     size_t packed_length = number_at(&r->unit, 4);
-    if (length > LARGEST_BLOCK || packed_length == 0 || packed_length > length)
+    if (length > MIN(LARGEST_BLOCK, room) || packed_length == 0 || packed_length > length)
         return damaged();
     uint32_t of_packed = packed_length < length ? PACKED_HAS_ADLER | PACKED_HAS_CRC : 0;
     size_t sums = (size_t)__builtin_popcount(r->flags & (CONTENT_HAS_ADLER | CONTENT_HAS_CRC | of_packed));
@@ -164,7 +165,7 @@ static err *decode(void *state, codec_step *step)
     lzop_reader *r = state;
     wire in = {step->in, step->in_left};
     size_t written = 0;
-    TRY(r->is_in_file ? take_block(r, &in, step->out, &written) : take_header(r, &in));
+    TRY(r->is_in_file ? take_block(r, &in, step->out, step->out_left, &written) : take_header(r, &in));
     codec_step_advance(step, step->in_left - in.left, written);
     step->ended = !r->is_in_file && r->unit.length == 0;
     return NULL;

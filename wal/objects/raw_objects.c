@@ -18,19 +18,19 @@
 /* The size assumed for a pipe: what an upload in pieces of the usual size can hold. */
 #define UNKNOWN_SIZE (64 * GIB)
 
-err *object_key_clean(const char *typed, bool may_be_root, char **out)
+/* Drops empty and "." steps. The result is empty for the archive itself. Free it after a failure too. */
+static err *clean_key(const char *typed, bool may_be_root, char **out)
 {
     AUTO_FREE char *copy = str_copy(typed ? typed : "");
     AUTO_STRINGS strings steps = {0};
-    for (char *rest = copy, *step; (step = strsep(&rest, "/"));) {
-        if (text_equal(step, ".."))
-            return err_new(ERR_INVALID, "\"%s\" has \"..\" in it", typed);
+    for (char *rest = copy, *step; (step = strsep(&rest, "/"));)
         if (*step && !text_equal(step, "."))
             strings_add(&steps, str_copy(step));
-    }
+    *out = strings_join(&steps, "/");
+    if (strings_contain(&steps, ".."))
+        return err_new(ERR_INVALID, "\"%s\" has \"..\" in it", typed);
     if (steps.count == 0 && !may_be_root)
         return err_new(ERR_INVALID, "\"%s\" names the whole archive, not something in it", typed);
-    *out = strings_join(&steps, "/");
     return NULL;
 }
 
@@ -44,7 +44,7 @@ static int folders_first(const void *a, const void *b)
 err *objects_list(archive *a, const char *folder, bool recursive, store_listing *out)
 {
     AUTO_FREE char *key = NULL;
-    TRY(object_key_clean(folder, true, &key));
+    TRY(clean_key(folder, true, &key));
     AUTO_FREE char *prefix = str_format("%s%s", key, *key ? "/" : "");
     TRY(store_list(archive_store(a), &(store_query){.prefix = prefix, .shallow = !recursive}, out));
     VEC_EACH (object, out)
@@ -57,7 +57,7 @@ err *objects_list_versions(archive *a, const char *folder, bool recursive, store
 {
     AUTO_FREE char *key = NULL;
     AUTO_VERSIONS store_versions all = {0};
-    TRY(object_key_clean(folder, true, &key));
+    TRY(clean_key(folder, true, &key));
     AUTO_FREE char *prefix = str_format("%s%s", key, *key ? "/" : "");
     TRY(store_list_versions(archive_store(a), &(store_query){.prefix = prefix}, &all));
     VEC_EACH (version, &all) {
@@ -85,7 +85,7 @@ static err *list_alone(archive *a, const char *key, store_listing *out)
 err *object_stat(archive *a, const char *typed, store_listing *out)
 {
     AUTO_FREE char *key = NULL;
-    TRY(object_key_clean(typed, false, &key));
+    TRY(clean_key(typed, false, &key));
     TRY(list_alone(a, key, out));
     return out->count > 0 ? NULL
                           : err_new(ERR_NOT_FOUND, "%s has no object \"%s\"", archive_location(a), key);
@@ -94,7 +94,7 @@ err *object_stat(archive *a, const char *typed, store_listing *out)
 err *objects_named(archive *a, const char *typed, store_listing *out)
 {
     AUTO_FREE char *key = NULL;
-    TRY(object_key_clean(typed, true, &key));
+    TRY(clean_key(typed, true, &key));
     AUTO_FREE char *folder = str_format("%s%s", key, *key ? "/" : "");
     if (*key && !text_ends_with(typed, "/"))
         TRY(list_alone(a, key, out));
@@ -126,7 +126,7 @@ static err *match_below(archive *a, const char *folder, const char *pattern, boo
 err *objects_match(archive *a, const char *typed, strings *out)
 {
     AUTO_FREE char *pattern = NULL;
-    TRY(object_key_clean(typed, false, &pattern));
+    TRY(clean_key(typed, false, &pattern));
     TRY(match_below(a, "", pattern, text_ends_with(typed, "/"), out));
     return out->count > 0
                ? NULL
@@ -141,7 +141,7 @@ err *objects_check_read(archive *a, const strings *keys)
     VEC_EACH (typed, keys) {
         AUTO_FREE char *key = NULL;
         bool exists = false;
-        TRY(object_key_clean(*typed, false, &key));
+        TRY(clean_key(*typed, false, &key));
         TRY(store_exists(archive_store(a), key, &exists));
         if (!exists)
             strings_add(&missing, str_copy(key));
@@ -160,7 +160,7 @@ static envelope form_of(const archive *a, object_layers layers, codec c)
 err *object_read(archive *a, const char *typed, object_layers layers, sink out)
 {
     AUTO_FREE char *key = NULL;
-    TRY(object_key_clean(typed, false, &key));
+    TRY(clean_key(typed, false, &key));
     if (!layers.cipher && !layers.codec)
         return download_object(archive_engine(a), archive_store(a), key, out);
     return archive_read(a, key, form_of(a, layers, codec_of_key(key)), out);
@@ -246,7 +246,7 @@ err *object_put(archive *a, const char *path, const char *typed, object_layers l
     TRY(layers.codec ? archive_policy(a, &policy) : NULL);
     envelope form = form_of(a, layers, archive_form_now(a).codec);
     AUTO_FREE char *stem = NULL;
-    TRY(object_key_clean(typed, false, &stem));
+    TRY(clean_key(typed, false, &stem));
     AUTO_FREE char *key = str_format("%s%s", stem, codec_extension(form.codec));
     AUTO_FREE char *name = path ? str_format("\"%s\"", path) : str_copy("the standard input");
     AUTO_CLOSE int fd = -1;
@@ -266,7 +266,7 @@ err *object_put(archive *a, const char *path, const char *typed, object_layers l
 
 static err *key_to_remove(const char *typed, char **key)
 {
-    return err_hint(object_key_clean(typed, false, key), "`wal-c delete everything` empties an archive");
+    return err_hint(clean_key(typed, false, key), "`wal-c delete everything` empties an archive");
 }
 
 err *objects_remove(archive *a, const char *typed, size_t *count)

@@ -5,9 +5,6 @@
 #include "base/hash.h"
 #include "storage/versions.h"
 
-/* Drops empty and "." steps. The result is empty for the archive itself, if that may be named. */
-MUST_USE err *object_key_clean(const char *typed, bool may_be_root, char **out);
-
 /* Keys come relative to `folder`, which may be NULL; folders come first. */
 MUST_USE err *objects_list(archive *a, const char *folder, bool recursive, store_listing *out);
 /* Every version of the objects in the folder, at any depth if `recursive`, with keys relative to it. */
