@@ -1,4 +1,5 @@
 #include "upkeep/health/check.h"
+#include "base/log.h"
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
 #include "cmd/report/health_report.h"
@@ -41,6 +42,9 @@ static void show_settings(const invocation *call)
         table_say(&shown);
         say("\nThe archive's policy outranks the defaults. `wal-c policy` shows it.");
     }
+    AUTO_FREE char *ignored = strings_join(&s->ignored, ", ");
+    if (s->ignored.count > 0)
+        log_info("these only tune WAL-G, and are ignored: %s", ignored);
     json_decref(rows);
     strings_free(&shown.cells);
 }
