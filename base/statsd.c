@@ -152,7 +152,7 @@ static err *deliver(const strings *datagrams)
     struct addrinfo *found = NULL;
     int code =
         getaddrinfo(*host ? host : NULL, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
-    if (code != 0)
+    if (code != 0 || !found)
         return err_new(ERR_TRANSIENT, "%s", gai_strerror(code));
     /* No reply tells us where the server listens. WAL-G takes a name's IPv4 address if it has one. */
     const struct addrinfo *chosen = found;

@@ -315,7 +315,7 @@ static err *split_socket_path(settings *s)
     setting_choice *host = setting_choice_of(s, "host"), *port = setting_choice_of(s, "port");
     char *name = host->text && *host->text == '/' ? strstr(host->text, socket_name) : NULL;
     const char *number = name ? name + strlen(socket_name) : "";
-    if (!text_consists_of(number, TEXT_DIGITS))
+    if (!name || !text_consists_of(number, TEXT_DIGITS))
         return NULL;
     *name = '\0';
     bool gives_port = !port->text || port->source <= host->source;

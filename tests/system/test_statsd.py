@@ -57,7 +57,8 @@ def test_pushes_are_counted_with_the_requests_of_their_worker(as_wal_g, wal, arc
 
 
 def test_a_backup_counts_its_objects_and_no_mistake_fails_it(primary, walc, archive, statsd, workdir):
-    (workdir / "walg.yaml").write_text(f"WALG_STATSD_ADDRESS: {statsd.address}\nWALG_STATSD_EXTRA_TAGS:\n  role: main\n")
+    (workdir / "walg.yaml").write_text(
+        f"WALG_STATSD_ADDRESS: {statsd.address}\nWALG_STATSD_EXTRA_TAGS:\n  role: main\n")
     name = back_up(walc, primary, "--config", "walg.yaml")
     assert statsd.sums()[UPLOADED + ",role=main", "c"] == len(archive.list(f"basebackups_005/{name}"))
     stderr = walc("backup-list", "--statsd-address", "no-port", "--statsd-tags", "role=main").stderr

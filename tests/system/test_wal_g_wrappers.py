@@ -79,7 +79,8 @@ def test_only_a_recovery_behind_such_a_caller_is_held(node, as_wal_g, archive, w
         return as_wal_g.start("wal-fetch", name, destination, cwd=node.data, env={"WALC_LOG_FILE": "stderr", **env})
 
     archive.put(wal_key(wal.names[1]), b"damaged")
-    held = [fetch(**IN_CLOUDNATIVE_PG), fetch(WALC_FETCH_FAILURE="wait"), fetch(workdir / "a", WALC_FETCH_FAILURE="WAIT"),
+    held = [fetch(**IN_CLOUDNATIVE_PG), fetch(WALC_FETCH_FAILURE="wait"),
+            fetch(workdir / "a", WALC_FETCH_FAILURE="WAIT"),
             fetch("pg_wal/RECOVERYHISTORY", "00000002.history", WALG_COMPRESSION_METHOD="rar", **IN_CLOUDNATIVE_PG)]
     for job in held:
         wait_until(lambda: "ERROR" in job.stderr or not job.running)
@@ -113,7 +114,8 @@ def test_stackgres_reads_the_name_and_cloudnative_pg_deletes_every_backup(server
     plugin("delete", "garbage", "--confirm")
     assert plugin("backup-list", "--detail", "--json").json == [] and sentinel_key(names[0]) not in archive
     for _ in ("with WAL left", "with nothing left"):
-        assert f"Backup '{names[0]}' does not exist." in plugin("delete", "target", names[0], "--confirm", expect=1).stderr
+        stderr = plugin("delete", "target", names[0], "--confirm", expect=1).stderr
+        assert f"Backup '{names[0]}' does not exist." in stderr
         plugin("delete", "everything", "FORCE", "--confirm")
 
 
