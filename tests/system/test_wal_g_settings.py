@@ -183,6 +183,21 @@ def test_no_spelling_of_a_stores_setting_is_passed_over(bare_as_wal_g, workdir):
             assert flag[2:] in outcome(flag, value)
 
 
+def test_no_setting_of_what_is_stored_where_or_who_is_told_is_ignored(bare_as_wal_g):
+    def check(name):
+        return bare_as_wal_g("check", "--settings", "--archive=/a", env={name: "7"}, expect=(0, 1))
+
+    for name in """
+        WALG_UPLOAD_WAL_METADATA WALG_STOP_BACKUP_TIMEOUT WALG_STATSD_ADDRESS WALG_STATSD_EXTRA_TAGS WALG_ZSTD_LEVEL
+        WALG_WITHOUT_FILES_METADATA WALG_TARGET_STORAGE WALG_FAILOVER_STORAGES WALG_SWIFT_PREFIX WALE_OSS_PREFIX
+        WALG_PGP_KEY WALG_ENVELOPE_PGP_KEY WALG_CSE_KMS_ID YC_CSE_KMS_KEY_ID GPG_KEY_ID WALE_GPG_KEY_ID S3_SSE_C
+        S3_RETENTION_MODE GCS_ENCRYPTION_KEY WALE_GCS_NORMALIZE_PREFIX AZURE_ENDPOINT_SUFFIX AZURE_ENVIRONMENT_NAME
+    """.split():
+        result = check(name)
+        assert result.returncode == 1 or name in result.stdout, name
+    assert "are ignored: WALG_USE_WAL_DELTA" in check("WALG_USE_WAL_DELTA").stderr
+
+
 def test_names_for_levels_and_sockets_are_translated(bare_as_wal_g):
     assert given(bare_as_wal_g, WALG_ZSTD_LEVEL="better", WALG_FILE_PREFIX="/a") == {
         "archive": "/a", "compression-level": "7"}
