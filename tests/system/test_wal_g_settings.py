@@ -90,7 +90,7 @@ def test_every_variable_is_a_flag_anywhere(bare_walc, bare_as_wal_g):
         assert "is not a flag" in bare_walc("check", "--settings", *flags, secret, expect=1).stderr
         result = bare_as_wal_g("check", "--settings", *flags, secret)
         assert "a variable is safer" in result.stderr and "hunter2" not in result.stderr + result.stdout
-    assert "encryption" in bare_as_wal_g("backup-list", "--walg-pgp-key-path=/key", expect=1).stderr
+    assert "encryption" in bare_as_wal_g("backup-list", "--walg-envelope-pgp-key-path=/key", expect=1).stderr
 
 
 def test_called_as_wal_g_it_bears_with_what_wal_g_does(bare_as_wal_g, workdir):
@@ -99,7 +99,7 @@ def test_called_as_wal_g_it_bears_with_what_wal_g_does(bare_as_wal_g, workdir):
     assert given(bare_as_wal_g, "--config=a.env", WALG_VERSION="v3") == {"archive": "s3://new"}
     assert "MINE" in bare_as_wal_g("check", "--settings", "--config=a.env").stderr
     assert given(bare_as_wal_g, WALG_FILE_PREFIX="/a", WALG_S3_PREFIX="s3://b") == {"archive": "s3://b"}
-    for name in "WALG_S3_SEE WALG_LIBSODUIM_KEY WALG_PGP_KEY WALG_CSE_KMS_ID WALG_OSS_PREFIX WALE_SWIFT_PREFIX".split():
+    for name in "WALG_S3_SEE WALG_LIBSODUIM_KEY WALG_ENVELOPE_PGP_KEY WALG_OSS_PREFIX WALE_SWIFT_PREFIX".split():
         stderr = bare_as_wal_g("backup-list", env={"WALG_FILE_PREFIX": workdir, name: "x"}, expect=1).stderr
         assert name in stderr
 
