@@ -22,7 +22,7 @@ FILES = {
                   '"AWS_S3_FORCE_PATH_STYLE":true,"PGHOST":"/run/pg","AWS_REGION":null}',
     "edited.json": '\ufeff// prod\r\n{\r\n\t"walg_s3_prefix": "s3://bucket/prod/",  \r\n'
                    '\t/* "PGPORT": 1, */ "walg_delta_max_steps": "6", # six\r\n"pgsslmode": "disable",'
-                   '"WALG_STATSD_EXTRA_TAGS": {"a": "b"}, "AWS_S3_FORCE_PATH_STYLE": "true", "PGHOST": "/run/pg",}',
+                   '"HTTP_LISTEN": {"a": "b"}, "AWS_S3_FORCE_PATH_STYLE": "true", "PGHOST": "/run/pg",}',
     "no-extension": '{"WALE_S3_PREFIX": "s3://bucket/prod", "WALG_DELTA_MAX_STEPS": 6.0,'
                     '"WALG_AWS_S3_FORCE_PATH_STYLE": true, "PGHOST": "/run/pg"}',
     "edited.yaml": '\ufeff---\r\n# prod\r\nWALG_S3_PREFIX: "s3://bucket/prod"  \r\nwalg_delta_max_steps: 6 # six\r\n'
