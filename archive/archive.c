@@ -7,6 +7,7 @@
 #include "archive/state.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "storage/crypto/key_ids.h"
 #include "storage/download.h"
 
 label backup_name_segment(const char *name)
@@ -29,7 +30,7 @@ err *archive_open_on(engine *shared, const archive_config *config, archive **out
         TRY(branch_check_name(config->branch));
     keyring keys;
     err *e = keyring_load(&config->encryption, &keys);
-    if (e || (e = store_open(&config->store, &s))) {
+    if (e || (e = keyring_connect(&keys, &config->store)) || (e = store_open(&config->store, &s))) {
         keyring_free(&keys);
         return e;
     }
@@ -64,6 +65,7 @@ void archive_close(archive *a)
         archive_close(a->main);
     json_decref(a->policy.record);
     keyring_free(&a->keys);
+    err_free(a->lacks_key);
     branch_record_free(&a->branch);
     free(a->branch_name);
     free(a->mirrors.own_config);

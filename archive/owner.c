@@ -49,11 +49,10 @@ static err *infer_from_wal(archive *a, const char *from)
             continue;
         segment_header header;
         err *e = wal_object_header(a, object, &header);
-        /* WAL-G on a host with only the public key has written these, and we have the same key. */
-        bool is_ours = key_failure_is_for_public_key(e);
-        a->lacks_key = e && !is_ours && (a->lacks_key || err_is(e, ERR_KEY));
-        if (is_ours)
-            return err_ignore(ERR_KEY, e);
+        if (!e || err_is(e, ERR_KEY)) {
+            err_free(a->lacks_key);
+            a->lacks_key = e ? key_failure_copy(e) : NULL;
+        }
         if (!e) {
             a->owner = (cluster_identity){header.system_id, header.segment_size};
             break;
@@ -102,7 +101,9 @@ static err *learn_owner(archive *a)
     if (a->exists && clock_elapsed() < a->owner_fresh_until)
         return NULL;
     a->owner = (cluster_identity){0};
-    a->exists = a->claimed = a->has_backups = a->lacks_key = false;
+    a->exists = a->claimed = a->has_backups = false;
+    err_free(a->lacks_key);
+    a->lacks_key = NULL;
     a->key_id = 0;
     a->earlier.count = 0;
     a->owner_fresh_until = 0;
@@ -183,13 +184,14 @@ static err *holds_a_member(const archive *a, bool *holds)
 /* A forgotten key would store plain text, and a mistyped one WAL that nobody can read. */
 static err *check_key(const archive *a)
 {
-    bool holds = a->key_id == 0 && !a->lacks_key;
+    bool holds = a->key_id == 0;
+    if (a->lacks_key && !a->claimed)
+        return key_failure_copy(a->lacks_key);
     TRY(a->key_id ? keyring_holds(a->form.keys, a->key_id, &holds) : NULL);
     TRY(!holds && key_id_kind(a->key_id) == CIPHER_OPENPGP ? holds_a_member(a, &holds) : NULL);
     if (holds)
         return NULL;
-    return err_wrap(a->key_id ? keyring_lacks(a->form.keys, a->key_id) : keyring_refusal(a->form.keys, true),
-                    "the archive %s", store_location(a->store));
+    return err_wrap(keyring_lacks(a->form.keys, a->key_id), "the archive %s", store_location(a->store));
 }
 
 err *archive_check_key(archive *a)
@@ -244,7 +246,8 @@ static err *claim(archive *a, cluster_identity cluster, bool may_go_back)
         return archive_vanished(a);
     }
     TRY(archive_check_owner(a, a->owner, cluster));
-    TRY(check_key(a));
+    /* WAL-G's objects name their OpenPGP key, so its public half is enough to go on from them. */
+    TRY(key_failure_is_for_public_key(a->lacks_key) && !a->claimed ? NULL : check_key(a));
     if (a->claimed && a->key_id == key_id)
         return NULL;
     if (has_given_up(a, key_id) && !may_go_back) {

@@ -59,6 +59,6 @@ struct archive {
     uint64_t key_id;  /* of the key that the archive is written with; 0 if none or unknown */
     earlier_keys earlier;
     bool warned_of_key;
-    bool lacks_key; /* for the WAL of an archive that is not claimed yet */
+    err *lacks_key; /* why the WAL of an archive that is not claimed yet cannot be read; NULL if it can */
     double owner_fresh_until;
 };

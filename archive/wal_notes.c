@@ -1,13 +1,9 @@
 #include "archive/wal_notes.h"
 
-#include <string.h>
-
-#include "archive/record.h"
 #include "archive/wal_objects.h"
 #include "storage/download.h"
 
-#define SUMMARY_FOLDER OWN_FOLDER "histories/"
-#define SUMMARY_MEMBER "history"
+#define COPIES_FOLDER OWN_FOLDER "histories/"
 
 digest wal_note_digest(const void *content, size_t length)
 {
@@ -29,33 +25,19 @@ void wal_note_set_bytes(wrapper *w, const void *content, size_t length)
         wal_note_set_content(w, wal_note_digest(content, length));
 }
 
-/* A history file for the timeline of span `own`. The reasons are left out, since they name restore points. */
-static void summarise(const history *h, size_t own, buf *out)
-{
-    buf_puts(out, "# Without the reasons.\n");
-    for (size_t i = 0; i < own; i++)
-        buf_printf(out, "%u\t%s\t-\n", h->items[i].timeline, format_lsn(h->items[i].end).text);
-}
-
-err *wal_note_set_history(wrapper *w, timeline_id timeline, const buf *text)
+void wal_note_set_history(wrapper *w, const buf *text)
 {
     cipher_note *note = encryptor_note(wrapper_encryptor(w));
-    AUTO_HISTORY history h = {0};
-    if (!note)
-        return NULL;
-    TRY(history_parse(timeline, text, &h));
-    note->content = wal_note_digest(buf_text(text), text->length);
-    summarise(&h, h.count - 1, &note->text);
-    return NULL;
+    if (note)
+        buf_append(&note->text, buf_text(text), text->length);
 }
 
-err *wal_note_wrap_history(envelope form, timeline_id timeline, const buf *text, buf *out)
+err *wal_note_wrap_history(envelope form, const buf *text, buf *out)
 {
     collector into = {out, SIZE_MAX};
     wrapper *w = wrapper_new(form, text->length, collector_sink(&into));
-    err *e = wal_note_set_history(w, timeline, text);
-    if (!e)
-        e = sink_write(wrapper_sink(w), buf_text(text), text->length);
+    wal_note_set_history(w, text);
+    err *e = sink_write(wrapper_sink(w), buf_text(text), text->length);
     if (!e)
         e = wrapper_finish(w, NULL);
     wrapper_free(w);
@@ -114,74 +96,34 @@ err *wal_note_read_digest(archive *a, const char *name, err *refusal, digest *ou
     return NULL;
 }
 
-static label summary_key(timeline_id timeline)
+static label copy_key(timeline_id timeline)
 {
-    return label_of(SUMMARY_FOLDER "%08X.json", timeline);
+    return label_of(COPIES_FOLDER "%s", history_name(timeline).text);
 }
 
-/* Leaves `text` empty if there is none. */
-static err *get_summary(archive *a, timeline_id timeline, buf *text)
-{
-    AUTO_JSON json_t *record = NULL;
-    while (archive_inherits(a, timeline))
-        a = archive_parent(a);
-    TRY(err_ignore(ERR_NOT_FOUND, record_get(archive_store(a), summary_key(timeline).text, MIB, &record)));
-    if (json_member_text(record, SUMMARY_MEMBER))
-        buf_puts(text, json_member_text(record, SUMMARY_MEMBER));
-    return NULL;
-}
-
-static err *put_summary(archive *a, const history *h, size_t own)
-{
-    AUTO_BUF buf text = {0}, stored = {0};
-    timeline_id timeline = h->items[own].timeline;
-    TRY(get_summary(a, timeline, &stored));
-    if (stored.length > 0 || archive_inherits(a, timeline))
-        return NULL;
-    summarise(h, own, &text);
-    AUTO_JSON json_t *record = json_pack("{ss}", SUMMARY_MEMBER, text.data);
-    return err_ignore(ERR_CONFLICT,
-                      record_create(archive_store(a), summary_key(timeline).text, record, RECORD_COMPACT));
-}
-
-err *wal_note_read_history(archive *a, timeline_id timeline, err *refusal, history *out)
+err *wal_note_read_history(archive *a, const char *key, timeline_id timeline, err *refusal, sink out)
 {
     AUTO_NOTE cipher_note note = {0};
     if (!key_failure_is_for_public_key(refusal))
         return refusal;
-    AUTO_FREE char *problem = str_copy(err_message(refusal));
-    TRY(err_ignore(ERR_KEY, read_for_file(a, history_name(timeline).text, refusal, &note)));
-    TRY(note.text.length == 0 ? get_summary(a, timeline, &note.text) : NULL);
+    err_free(refusal);
+    TRY(read_note(a, key, &note, &(bool){false}));
+    if (note.text.length == 0)
+        TRY(err_ignore(ERR_NOT_FOUND,
+                       store_get(archive_store(a), copy_key(timeline).text, HISTORY_FILE_LIMIT, &note.text)));
     if (note.text.length > 0)
-        return history_parse(timeline, &note.text, out);
-    return key_failure_as_for_public_key(err_hint(
-        err_new(ERR_KEY, "%s", problem),
-        "run `wal-c check --store-only` once on a host with the secret key; it stores what the others "
-        "need to know of the history files that WAL-G wrote"));
+        return sink_write(out, note.text.data, note.text.length);
+    err *e = err_new(ERR_KEY, "%s/%s was stored by another program, and this host has only the public key",
+                     archive_location(a), key);
+    return key_failure_as_for_public_key(
+        err_about(err_hint(e, "run `wal-c check --store-only` once on a host with the secret key"), key));
 }
 
-err *wal_note_compare_history(archive *a, timeline_id timeline, const buf *text, err *refusal, bool *is_equal)
+err *wal_note_copy_history(archive *a, timeline_id timeline, const buf *text)
 {
-    AUTO_NOTE cipher_note note = {0};
-    AUTO_HISTORY history h = {0};
-    AUTO_BUF buf ours = {0}, stored = {0};
-    if (!refusal)
-        return NULL;
-    err *e = read_for_file(a, history_name(timeline).text, refusal, &note);
-    *is_equal = digest_equal(note.content, wal_note_digest(buf_text(text), text->length));
-    if (!key_failure_is_for_public_key(e))
-        return e;
-    err_free(e);
-    TRY(history_parse(timeline, text, &h));
-    TRY(get_summary(a, timeline, &stored));
-    summarise(&h, h.count - 1, &ours);
-    *is_equal = stored.length == 0 || strcmp(stored.data, ours.data) == 0;
-    for (size_t own = 1; own < h.count && stored.length == 0; own++)
-        TRY(put_summary(a, &h, own));
-    return NULL;
-}
-
-err *wal_note_summarise_history(archive *a, const history *h)
-{
-    return put_summary(a, h, h->count - 1);
+    bool exists = false;
+    TRY(store_exists(archive_store(a), copy_key(timeline).text, &exists));
+    return exists ? NULL
+                  : err_ignore(ERR_CONFLICT, store_create_bytes(archive_store(a), copy_key(timeline).text,
+                                                                text->data, text->length));
 }

@@ -13,6 +13,7 @@
 
 #include "archive/policy.h"
 #include "archive/state.h"
+#include "archive/wal_notes.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -159,7 +160,10 @@ static err *inspect(void *context, const void *data, size_t length)
 static err *read_stored(archive *a, const char *name, codec c, inspection *seen)
 {
     AUTO_FREE char *key = wal_object_key(name, c);
-    TRY(archive_read(a, key, archive_form_in(a, c), (sink){inspect, seen}));
+    err *e = archive_read(a, key, archive_form_in(a, c), (sink){inspect, seen});
+    if (seen->name.kind == WAL_TIMELINE_HISTORY)
+        e = wal_note_read_history(a, key, seen->name.timeline, e, (sink){inspect, seen});
+    TRY(e);
     if (!wal_name_holds_records(&seen->name) || seen->length == seen->limit)
         return NULL;
     return err_wrap(err_new(ERR_CORRUPT, "it holds only %" PRIu64 " bytes of a segment", seen->length),
@@ -276,10 +280,16 @@ err *wal_object_history(archive *a, timeline_id timeline, history *out)
     return history_parse(timeline, &text, out);
 }
 
-static err *compare_history(archive *a, const char *name, const buf *text)
+static err *compare_history(archive *a, timeline_id timeline, const char *name, const buf *text)
 {
     AUTO_BUF buf archived = {0};
-    TRY(wal_object_read(a, name, collector_sink(&(collector){&archived, HISTORY_FILE_LIMIT})));
+    err *e = wal_object_read(a, name, collector_sink(&(collector){&archived, HISTORY_FILE_LIMIT}));
+    /* We cannot read what WAL-G stored, so the server's own file is the best that we have. */
+    if (key_failure_is_for_public_key(e)) {
+        err_free(e);
+        return wal_note_copy_history(a, timeline, text);
+    }
+    TRY(e);
     if (archived.length == text->length && memcmp(buf_text(&archived), buf_text(text), text->length) == 0)
         return NULL;
     return err_hint(err_new(ERR_CONFLICT, "%s already holds %s with different content, which was kept",
@@ -290,17 +300,17 @@ static err *compare_history(archive *a, const char *name, const buf *text)
 err *wal_object_store_history(archive *a, timeline_id timeline, const buf *text)
 {
     label name = history_name(timeline);
-    err *e = compare_history(a, name.text, text);
+    err *e = compare_history(a, timeline, name.text, text);
     if (!err_is(e, ERR_NOT_FOUND))
         return e;
     err_free(e);
     envelope form = archive_form_now(a);
     AUTO_FREE char *key = wal_object_key(name.text, form.codec);
     AUTO_BUF buf stored = {0};
-    TRY(wrap_bytes(form, buf_text(text), text->length, &stored));
+    TRY(wal_note_wrap_history(form, text, &stored));
     e = store_create_bytes(a->store, key, stored.data, stored.length);
     if (!err_is(e, ERR_CONFLICT))
         return e;
     err_free(e);
-    return compare_history(a, name.text, text);
+    return compare_history(a, timeline, name.text, text);
 }

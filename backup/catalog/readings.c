@@ -3,6 +3,7 @@
 #include "archive/wal_objects.h"
 #include "backup/format/layout.h"
 #include "base/log.h"
+#include "storage/crypto/key_ids.h"
 
 /* A store that serves reads and takes no writes must not hold a reader up for long. */
 #define DAMAGE_SECONDS 15
@@ -78,10 +79,19 @@ static neighbour try_segment(archive *a, timeline_id id, lsn start, uint32_t siz
     return opened ? NEIGHBOUR_OPENS : absent ? NEIGHBOUR_ABSENT : NEIGHBOUR_UNREADABLE;
 }
 
+/* OpenPGP and KMS can say so for certain. */
+static bool names_another_key(archive *a, const char *name)
+{
+    err *e = wal_object_read(a, name, (sink){stop_at_first_bytes, &(bool){false}});
+    bool is_certain = key_failure_is_certain(e);
+    err_free(e);
+    return is_certain;
+}
+
 bool reading_has_key_for_wal(archive *a, wal_range segment)
 {
     uint32_t size = (uint32_t)(segment.end - segment.begin);
-    if (size == 0)
+    if (size == 0 || names_another_key(a, segment_name(segment.timeline, segment.begin, size).text))
         return false;
     neighbour before = try_segment(a, segment.timeline, segment.begin - size, size),
               after = try_segment(a, segment.timeline, segment.end, size);

@@ -1,5 +1,7 @@
 #include "backup/catalog/windows.h"
 
+#include "storage/crypto/key_ids.h"
+
 void lineage_windows(const lineage *model, const timeline *t, const backup_info *only, recovery_windows *out)
 {
     size_t first = out->count;
@@ -37,8 +39,17 @@ static err *find_time(void *model, size_t index, void *windows)
     recovery_window *window = (recovery_window *)windows + index;
     wal_path path = lineage_path(model, window->timeline);
     wal_ending ending;
-    TRY(replay_ending(&path, window->reach.end, &ending));
-    TRY(replay_complete_until(&path, window->reach.end, &ending, &window->complete_until));
+    err *e = replay_ending(&path, window->reach.end, &ending);
+    bool is_unread = key_failure_is_for_public_key(e);
+    TRY(err_ignore_if(is_unread, e));
+    if (is_unread)
+        ending = (wal_ending){.end = segment_start(window->reach.end - 1, path.tree->segment_size)};
+    e = replay_complete_until(&path, window->reach.end, &ending, &window->complete_until);
+    TRY(err_ignore_if(key_failure_is_for_public_key(e), e));
+    /* With only the public key, WAL that no stamp dates counts from when it was stored. */
+    if (is_unread && window->reach.end == timeline_extent(window->timeline).end &&
+        (!window->complete_until || window->reach.end % path.tree->segment_size != 0))
+        window->complete_until = window->timeline->last_stored;
     window->last_position = MAX(ending.end, window->first->finish);
     window->complete_until = MAX(window->complete_until, backup_complete_until(window->last));
     return NULL;

@@ -8,6 +8,7 @@ struct part_upload {
     part_index *index;
     encryptor *encryptor; /* for frames, if there is a key */
     wrapper *wrapper;     /* for a codec without frames */
+    bool is_sealed;
 };
 
 static err *send_bytes(void *context, const void *data, size_t length)
@@ -69,6 +70,16 @@ err *part_upload_bytes(part_upload *p, const void *data, size_t length)
     return sink_write(wrapper_sink(p->wrapper), data, length);
 }
 
+err *part_upload_seal(part_upload *p)
+{
+    if (!p->encryptor || p->is_sealed)
+        return NULL;
+    p->is_sealed = true;
+    TRY(encryptor_finish(p->encryptor));
+    p->index->cipher = encryptor_header(p->encryptor);
+    return NULL;
+}
+
 void part_upload_add_receipt(part_upload *p, const char *key, buf *content)
 {
     upload_add_receipt(p->upload, key, content);
@@ -78,8 +89,8 @@ err *part_upload_end(part_upload *p, err *outcome, uint64_t *stored_size)
 {
     if (!outcome && p->wrapper)
         outcome = wrapper_finish(p->wrapper, NULL);
-    if (!outcome && p->encryptor)
-        outcome = encryptor_finish(p->encryptor);
+    if (!outcome)
+        outcome = part_upload_seal(p);
     shared_part_end(p->shared, !outcome);
     *stored_size = upload_size(p->upload);
     outcome = upload_end(p->upload, outcome);

@@ -16,6 +16,8 @@ part_upload *part_upload_of_packed(archive *a, task_group *group, const char *ke
 MUST_USE err *part_upload_frame(part_upload *p, void *block, size_t stored_size, size_t size);
 /* For a codec that has no frames: compresses on this thread. */
 MUST_USE err *part_upload_bytes(part_upload *p, const void *data, size_t length);
+/* After the last frame, and before the index is encoded, which notes how the encrypted part ends. */
+MUST_USE err *part_upload_seal(part_upload *p);
 /* As `upload_add_receipt`. */
 void part_upload_add_receipt(part_upload *p, const char *key, buf *content);
 /* As `upload_end`. */

@@ -147,6 +147,7 @@ static err *close_part(const packer_job *job, open_part *done)
 {
     AUTO_BUF buf encoded = {0};
     AUTO_FREE char *key = index_key(job->backup->name, done->summary.name);
+    TRY(part_upload_seal(done->upload));
     part_index_encode(&done->index, &encoded);
     note_part(job, &done->index, &encoded);
     part_index_free(&done->index);

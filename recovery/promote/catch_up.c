@@ -7,6 +7,7 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "recovery/start/new_timeline.h"
+#include "storage/crypto/key_ids.h"
 #include "wal/hooks/fetch.h"
 #include "wal/objects/push.h"
 #include "wal/timeline/gap_evidence.h"
@@ -95,6 +96,22 @@ static err *refuse_held_timeline(const promotion *p, const history *h)
         "run ALTER SYSTEM SET recovery_target_timeline = '%u', restart it, and promote it again", wanted);
 }
 
+/* With only the public key it can fetch no segment, so it must have received all that the archive has. */
+static err *check_received(const promotion *p, lsn until, const history *h)
+{
+    lsn position = 0;
+    TRY(ask_position(p->server, "SELECT greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())",
+                     &position));
+    if (has_reached(p, position, &(wal_ending){.last_record = until - 1}, h))
+        return NULL;
+    return err_hint(
+        err_new(
+            ERR_KEY,
+            "the archive has WAL up to %s that it has not received, and this host has only the public key",
+            format_lsn(until).text),
+        "give the server and this command the secret key; " FORCE_HINT);
+}
+
 err *catch_up(promotion *p)
 {
     if (!p->followed)
@@ -119,7 +136,12 @@ err *catch_up(promotion *p)
     wal_ending ending;
     /* A replica that has run past a fork is beyond the end of that timeline's WAL, without having seen it. */
     lsn head = timeline_extent(followed).end ? timeline_extent(followed).end : reach.end;
-    TRY(err_hint(replay_ending(&path, MIN(reach.end, head), &ending), FORCE_HINT));
+    err *e = replay_ending(&path, MIN(reach.end, head), &ending);
+    if (key_failure_is_for_public_key(e)) {
+        err_free(e);
+        return check_received(p, MIN(reach.end, head), h);
+    }
+    TRY(err_hint(e, FORCE_HINT));
     if (!ending.last_record)
         return NULL;
     TRY(apply_delay_lift(p->server, &p->delay));

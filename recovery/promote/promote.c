@@ -8,6 +8,7 @@
 #include "recovery/branch/writer.h"
 #include "recovery/promote/contest.h"
 #include "recovery/start/new_timeline.h"
+#include "storage/crypto/key_ids.h"
 
 #define POLL_SECONDS 0.05
 
@@ -44,7 +45,9 @@ static err *review_archive(promotion *p, const history *promoted)
         log_warning("no backup has unbroken WAL up to the new timeline, so the archive cannot restore this "
                     "server: run `wal-c backup-push` now");
     wal_ending ending;
-    TRY(replay_ending(&(wal_path){p->archive, &p->model.tree, &known}, result->fork, &ending));
+    err *e = replay_ending(&(wal_path){p->archive, &p->model.tree, &known}, result->fork, &ending);
+    if (e)
+        return err_ignore_if(key_failure_is_for_public_key(e), e);
     if (ending.last_commit) {
         result->last_commit = ending.commit_time;
         result->last_commit_lsn = ending.last_commit;

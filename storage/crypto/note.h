@@ -10,7 +10,7 @@
 #include "base/hash.h"
 #include "storage/crypto/cipher.h"
 
-/* Enough for a history of 2,000 timelines. */
+/* Enough for a history of 1,000 timelines. */
 #define NOTE_TEXT_LIMIT (64 * KIB)
 
 typedef struct {

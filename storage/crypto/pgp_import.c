@@ -65,7 +65,8 @@ static err *load(const pgp_source *source, rnp_ffi_t *ffi)
         return NULL;
     return err_hint(
         err_new(ERR_INVALID, "it is no OpenPGP key of version 4 (%s)", RNP(result_to_string)(result)),
-        "give what `gpg --export --armor` or `gpg --export-secret-keys --armor` writes");
+        "WALG_PGP_KEY, or the key file, must hold what `gpg --armor --export` or `gpg --armor "
+        "--export-secret-keys` writes");
 }
 
 static bool is(rnp_result_t (*question)(rnp_key_handle_t, bool *), rnp_key_handle_t handle)

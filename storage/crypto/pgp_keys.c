@@ -66,8 +66,8 @@ err *pgp_keys_open(const keyring_config *config, pgp_keys **out)
     *out = NULL;
     if (!writes && config->gpg_key_id)
         return err_hint(
-            err_new(ERR_INVALID,
-                    "WALG_GPG_KEY_ID asks for encryption with GnuPG's keyring, which wal-c does not open"),
+            err_new(ERR_INVALID, "WALG_GPG_KEY_ID or WALE_GPG_KEY_ID asks for encryption with GnuPG's "
+                                 "keyring, which wal-c does not open"),
             "nothing was written unencrypted; export the key with `gpg --armor --export-secret-keys`, "
             "or only its public half with `--export`, and set WALG_PGP_KEY_PATH");
     if (!writes && !config->pgp_read_keys_path)

@@ -28,8 +28,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc;
     (void)argv;
-    const fuzz_target *tables[] = {aws_targets,    binary_targets, cloud_targets, outline_targets,
-                                   record_targets, sftp_targets,   text_targets,  wal_e_targets};
+    const fuzz_target *tables[] = {aws_targets,   binary_targets,  cipher_targets,
+                                   cloud_targets, outline_targets, record_targets,
+                                   sftp_targets,  text_targets,    wal_e_targets};
     const char *name = getenv("FUZZ_TARGET"), *seeds = getenv("FUZZ_SEEDS");
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         for (const fuzz_target *target = tables[i]; target->name; target++) {

@@ -12,8 +12,8 @@ typedef struct {
 } fuzz_target;
 
 /* Each ends with a NULL name. */
-extern const fuzz_target aws_targets[], binary_targets[], cloud_targets[], outline_targets[],
-    record_targets[], sftp_targets[], text_targets[], wal_e_targets[];
+extern const fuzz_target aws_targets[], binary_targets[], cipher_targets[], cloud_targets[],
+    outline_targets[], record_targets[], sftp_targets[], text_targets[], wal_e_targets[];
 
 #define require(condition) ((condition) ? (void)0 : __builtin_trap())
 

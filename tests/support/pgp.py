@@ -54,7 +54,8 @@ class GnuPG:
                     passphrase=passphrase)
         fingerprint = made.stdout.split("KEY_CREATED P ")[1].split()[0]
         self(*options, "--quick-add-key", fingerprint, subkey, "encr", expires, passphrase=passphrase)
-        return self.export(Key(fingerprint, self.home / f"{fingerprint}.pub", self.home / f"{fingerprint}.sec", passphrase))
+        files = (self.home / f"{fingerprint}.{half}" for half in ("pub", "sec"))
+        return self.export(Key(fingerprint, *files, passphrase))
 
     def export(self, key):
         for path, what in [(key.public, "--export"), (key.secret, "--export-secret-keys")]:

@@ -2,10 +2,10 @@
 
 import pytest
 
+from support.archive import unzstd, wal_key
 from support.backups import BACKUPS, add_rows, back_up, backup_names, lose
 from support.findings import first_part, flip, known_damage
 from support.hooks import Node, zstd
-from support.archive import unzstd, wal_key
 from support.pgp import KINDS, PASSPHRASE, gnupg_in
 from support.wal_g import KEY, needs_wal_g, wal_g_for
 

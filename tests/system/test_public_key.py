@@ -49,9 +49,9 @@ def test_a_repeated_push_succeeds_and_other_content_is_refused(gpg, blind, reade
     node.push(first, env=gpg.key().env)
 
     history = "00000002.history"
-    node.push(history, b"1\t0/3000000\tat restore point \"hunter2\"\n")
+    node.push(history, history_line(1, 0x3000000))
     node.push(history)
-    assert b"hunter2" not in archive.get(wal_key(history))
+    assert node.fetch(history) == history_line(1, 0x3000000)
     assert "different content" in node.push(history, history_line(1, 0x4000000), expect=1).stderr
 
     archive.put(wal_key(third), sound)
@@ -79,9 +79,13 @@ def test_it_backs_up_fails_over_and_expires(clusters, walc, blind, reader, archi
     assert "cannot read its archive" in blind("check", on=old).stdout
     assert "public" in blind("verify", expect=1).stderr
 
-    new = clusters.standby_of(old)
+    new, behind = (clusters.standby_of(old, restore_command=f"{walc.binary} wal-fetch %f %p") for _ in range(2))
+    behind.configure(primary_conninfo="").restart()
+    add_rows(old).archive_wal()
     old.stop()
-    blind("promote", new.data, on=new)
+    assert "has not received" in blind("promote", behind.data, on=behind, expect=1).stderr
+    behind.destroy()
+    assert "WARNING" not in blind("promote", new.data, on=new).stderr
     add_rows(new).archive_wal()
     assert archive.list("wal-c/terms/") and not check_of(blind, new).failed
 
@@ -103,7 +107,7 @@ def test_it_backs_up_fails_over_and_expires(clusters, walc, blind, reader, archi
     assert clusters.restore(reader, "--instant", "--as-copy").fingerprint() == expected
 
 
-def test_wal_gs_history_files_are_summarised(gpg, blind, reader, wal, archive, workdir):
+def test_wal_gs_history_files_are_copied(gpg, blind, reader, wal, archive, workdir):
     blind("wal-push", wal.path(wal.names[0]), env={"WALC_WORKER": "off"})
     store_as_wal_g_would(gpg, archive, workdir, "00000002.history", history_line(1, 0x4000000))
     assert "check --store-only" in blind("wal-show", expect=1).stderr
@@ -137,3 +141,17 @@ def test_the_receiver_resumes_and_refuses_another_server(clusters, blind, reader
     other = add_rows(clusters.adopt(twin).start(), rows=500)
     assert "different content" in blind("wal-receive", "--slot", "wal_c", on=other, expect=1).stderr
     assert clusters.restore(reader, "--as-copy").fingerprint() == expected
+
+
+def test_an_archive_that_only_wal_g_has_written(gpg, walc, blind, wal, archive, workdir):
+    for name in wal.names[:2]:
+        store_as_wal_g_would(gpg, archive, workdir, name, wal.read(name))
+    for tool, words in [(walc, "no such key is set"), (walc.with_env(**gpg.key("rsa").public_env), "wrong key")]:
+        assert words in tool("wal-push", wal.path(wal.names[2]), expect=1).stderr
+    for command in (["status"], ["verify"], ["restore", workdir / "target"]):
+        assert "only the public" in blind(*command, expect=1).stderr
+    blind("expire", "--keep-full=1", "--confirm", expect=None)
+    assert len(archive.list()) == 2
+    blind("wal-push", wal.path(wal.names[2]))
+    blind("check", "--store-only")
+    blind("status")

@@ -8,6 +8,7 @@
 #include "upkeep/health/check.h"
 
 #include "archive/fan_out.h"
+#include "archive/wal_notes.h"
 #include "archive/wal_objects.h"
 #include "backup/push/wal_wait.h"
 #include "base/file.h"
@@ -15,6 +16,7 @@
 #include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/wal_reader.h"
+#include "upkeep/health/key_check.h"
 #include "upkeep/health/policy_check.h"
 #include "upkeep/setup/policy_changes.h"
 #include "upkeep/setup/probe.h"
@@ -123,7 +125,9 @@ static err *check_server(check_run *run)
 static err *read_back(const check_run *run, const char *name)
 {
     AUTO_WAL_READER wal_reader *reader = wal_reader_new(NULL);
-    TRY(wal_object_read(run->archive, name, wal_reader_sink(reader)));
+    err *e = wal_object_read(run->archive, name, wal_reader_sink(reader));
+    if (e)
+        return wal_note_read_digest(run->archive, name, e, &(digest){0});
     const char *stopped = wal_reader_extent(reader).stopped;
     return !stopped ? NULL : err_new(ERR_CORRUPT, "the archived segment %s is damaged: %s", name, stopped);
 }
@@ -306,8 +310,12 @@ static err *check_format(check_run *run)
     envelope form = archive_form_now(run->archive);
     if (form.codec != CODEC_ZSTD)
         report(run, HEALTH_WARNING, "codec", "with %s, %s", codec_name(form.codec), cost_of(form.codec));
-    if (keyring_writer(form.keys))
-        report(run, HEALTH_OK, "encryption", "libsodium; nothing can be restored without a copy of the key");
+    key_report keys;
+    TRY(key_check(run->archive, &keys));
+    if (keys.finding)
+        report(run, HEALTH_OK, "encryption", "%s", keys.finding);
+    warn(run, "encryption", keys.warning);
+    free(keys.finding);
     return NULL;
 }
 

@@ -5,7 +5,14 @@
 
 #define EXPIRY_NOTICE_SECONDS ((int64_t)30 * 24 * 3600)
 
-static err *summarise_histories(archive *a)
+static err *copy_history(archive *a, timeline_id id)
+{
+    AUTO_BUF buf text = {0};
+    TRY(wal_object_read(a, history_name(id).text, collector_sink(&(collector){&text, SIZE_MAX})));
+    return wal_note_copy_history(a, id, &text);
+}
+
+static err *copy_histories(archive *a)
 {
     AUTO_TIMELINE_TREE timeline_tree tree = {0};
     cluster_identity owner;
@@ -14,7 +21,7 @@ static err *summarise_histories(archive *a)
         return NULL;
     TRY(timeline_tree_load(a, TIMELINES_ONLY, &tree));
     VEC_EACH (t, &tree.timelines)
-        TRY(t->has_history_file ? wal_note_summarise_history(a, &t->history) : NULL);
+        TRY(t->has_history_file && !archive_inherits(a, t->id) ? copy_history(a, t->id) : NULL);
     return NULL;
 }
 
@@ -47,6 +54,7 @@ err *key_check(archive *a, key_report *out)
     out->warning = warn_of_expiry(can.expires);
     if (key->kind == CIPHER_OPENPGP && can.reads_own)
         out->warning =
-            err_first(out->warning, err_wrap(summarise_histories(a), "summarise the history files"));
+            err_first(out->warning, err_wrap(copy_histories(a),
+                                             "copy the history files for hosts with only the public key"));
     return NULL;
 }

@@ -9,7 +9,7 @@ typedef struct {
 } key_report;
 
 /*
- * Tries the key that the host encrypts with. A host with the secret OpenPGP key also summarises the history
+ * Tries the key that the host encrypts with. A host with the secret OpenPGP key also copies the history
  * files for those without (archive/wal_notes.h). The caller frees both members.
  */
 MUST_USE err *key_check(archive *a, key_report *out);

@@ -97,7 +97,8 @@ err *wal_compare_prepare(wrapper *w, const wal_name *name, int fd, const char *p
         return note ? digest_file(name, fd, path, &note->content) : NULL;
     AUTO_BUF buf text = {0};
     TRY(file_stream(fd, path, 0, UINT64_MAX, collector_sink(&(collector){&text, HISTORY_FILE_LIMIT})));
-    return wal_note_set_history(w, name->timeline, &text);
+    wal_note_set_history(w, &text);
+    return NULL;
 }
 
 /* Without a note we cannot know, and must not report success. */

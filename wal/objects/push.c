@@ -134,6 +134,8 @@ static err *compress(void *task)
         stamp_append(&p->stamp, p->form.codec, &trailer);
     }
     if (!e)
+        e = wal_compare_prepare(p->wrapper, &p->name, p->fd, p->path);
+    if (!e)
         e = wrapper_finish(p->wrapper, &trailer);
     p->was_multipart = upload_is_multipart(u);
     wrapper_free(p->wrapper);

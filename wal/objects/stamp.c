@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "archive/wal_notes.h"
 #include "base/crc32c.h"
 #include "base/file.h"
 #include "base/wire.h"
@@ -141,7 +142,8 @@ err *stamp_read_object(archive *a, const char *key, uint64_t size, size_t follow
     /* An encrypted object can only be read from its start. */
     TRY(archive_keys(a)->keys.count == 0
             ? store_read(archive_store(a), key, size - MIN(size, keeper.wanted), keeper.wanted, keep, NULL)
-            : archive_read(a, key, archive_form_in(a, CODEC_NONE), keep));
+            : wal_note_read_trailer(a, key, archive_read(a, key, archive_form_in(a, CODEC_NONE), keep),
+                                    &end));
     buf_truncate(&end, end.length - MIN(end.length, following));
     return err_wrap(stamp_parse(&end, out), "read %s/%s", archive_location(a), key);
 }

@@ -1,5 +1,6 @@
 #include "wal/objects/tails.h"
 
+#include "archive/wal_notes.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/wire.h"
@@ -60,6 +61,7 @@ err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const
     if (stamp)
         buf_append(&place, stamp->data, stamp->length);
     append_label(tail, &place);
+    wal_note_set_bytes(w, wal, tail->end - tail->begin);
     err *e = sink_write(wrapper_sink(w), wal, tail->end - tail->begin);
     if (!e)
         e = wrapper_finish(w, &place);

@@ -150,6 +150,16 @@ static err *estimate_offset(const comparison *c, instant *offset)
     return NULL;
 }
 
+/* When its last segment was finished; 0 if unknown, or if other WAL follows. No commit is later than that. */
+static instant last_finish(const comparison *c, lsn last_whole)
+{
+    wal_stamp stamp = {0};
+    if (last_whole && timeline_extent(c->old).end == last_whole + 1)
+        err_free(stamp_read(c->path.archive,
+                            segment_name(c->old->id, last_whole, c->path.tree->segment_size).text, &stamp));
+    return stamp.finished;
+}
+
 static err *compare_last_commit(const comparison *c, bool *overlaps)
 {
     instant offset = 0;
@@ -165,8 +175,12 @@ static err *compare_last_commit(const comparison *c, bool *overlaps)
      */
     offset = llabs(offset - c->offset) <= c->resolution ? c->offset : offset + c->resolution;
     wal_ending ending;
-    TRY(search_back(&c->path, c->old, (wal_run){c->from, LSN_NEVER}, c->start - offset - MICROS_PER_SECOND,
-                    &ending));
+    err *e = search_back(&c->path, c->old, (wal_run){c->from, LSN_NEVER},
+                         c->start - offset - MICROS_PER_SECOND, &ending);
+    /* A host with only the public key cannot read the commits, but can read the stamps. */
+    instant finished = err_is(e, ERR_KEY) ? last_finish(c, last_whole) : 0;
+    if (e)
+        return err_ignore_if(finished && finished + offset <= c->start, e);
     *overlaps = ending.last_commit && ending.commit_time + offset > c->start;
     return NULL;
 }

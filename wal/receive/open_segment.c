@@ -4,6 +4,7 @@
 
 #include "archive/fan_out.h"
 #include "archive/policy.h"
+#include "archive/wal_notes.h"
 #include "archive/wal_objects.h"
 #include "postgres/wal_digest.h"
 #include "wal/objects/wal_metadata.h"
@@ -76,20 +77,22 @@ sink open_segment_sink(open_segment *segment)
 
 static void end_input(open_segment *segment)
 {
-    if (!segment->wrapper)
+    if (!segment->check)
         return;
     segment->minimal = wal_digest_minimal(segment->check);
     segment->content = wal_digest_finish(segment->check);
-    wrapper_free(segment->wrapper);
-    segment->wrapper = NULL;
+    segment->check = NULL;
 }
 
 err *open_segment_finish(open_segment *segment, const wal_stamp *stamp)
 {
     AUTO_BUF buf trailer = {0};
     stamp_append(stamp, segment->codec, &trailer);
-    TRY(wrapper_finish(segment->wrapper, &trailer));
     end_input(segment);
+    wal_note_set_content(segment->wrapper, segment->content);
+    TRY(wrapper_finish(segment->wrapper, &trailer));
+    wrapper_free(segment->wrapper);
+    segment->wrapper = NULL;
     return NULL;
 }
 
@@ -115,7 +118,9 @@ static err *compare_with_archived(const open_segment *segment, archive *a)
 {
     wal_digest *archived = wal_digest_new(segment->start);
     err *e = wal_object_read(a, segment->name.text, wal_digest_sink(archived));
-    bool equal = digest_equal(wal_digest_finish(archived), segment->content);
+    digest theirs = wal_digest_finish(archived);
+    e = wal_note_read_digest(a, segment->name.text, e, &theirs);
+    bool equal = digest_equal(theirs, segment->content);
     TRY(err_wrap(e, "compare %s with the archived copy", segment->name.text));
     return equal ? NULL : open_segment_disagreement(a, segment->name.text);
 }
@@ -129,6 +134,7 @@ static err *create_object(const open_segment *segment, archive *a, const char *k
     AUTO_BUF buf sealed = {0};
     collector into = {&sealed, SIZE_MAX};
     wrapper *w = wrapper_new(archive_form_in(a, CODEC_NONE), segment->size, collector_sink(&into));
+    wal_note_set_content(w, segment->content);
     err *e = NULL;
     VEC_EACH (block, &segment->blocks)
         e = e ? e : sink_write(wrapper_sink(w), block->iov_base, block->iov_len);
@@ -170,6 +176,7 @@ void open_segment_free(open_segment *segment)
     if (!segment)
         return;
     end_input(segment);
+    wrapper_free(segment->wrapper);
     VEC_EACH (block, &segment->blocks)
         free(block->iov_base);
     VEC_FREE(&segment->blocks);

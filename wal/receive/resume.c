@@ -10,6 +10,7 @@
  */
 #include "wal/receive/resume.h"
 
+#include "archive/wal_notes.h"
 #include "base/log.h"
 #include "postgres/wal_digest.h"
 #include "wal/objects/expired.h"
@@ -164,8 +165,10 @@ static err *finish_segment(const survey *s, timeline_id id, lsn start)
     TRY(wal_object_exists(s->archive, segment_name(id, start, s->size).text, &whole));
     if (!whole && tails_reach(&s->tails, id, start, s->size) < start + s->size)
         return NULL;
-    if (!whole)
-        TRY(store_from_tails(s, id, start));
+    err *e = whole ? NULL : store_from_tails(s, id, start);
+    /* With only the public key, the tails stay, unless the server can send the segment again after all. */
+    if (e)
+        return err_ignore_if(key_failure_is_for_public_key(e), e);
     remove_tails(s, id, start);
     return NULL;
 }
@@ -212,7 +215,8 @@ static err *find_hole(const survey *s, lsn *hole, bool *after_gap)
 {
     lsn present = segment_start(s->sender->identity.flushed, s->size);
     for (*hole = s->first == LSN_NEVER ? present : s->first;;) {
-        while (is_whole(s, *hole) || has_expired(s, *hole))
+        while (is_whole(s, *hole) || has_expired(s, *hole) ||
+               (*hole < s->request->removed_below && reach_of(s, *hole) == *hole + s->size))
             *hole += s->size;
         if (*hole >= s->request->removed_below)
             return NULL;
@@ -233,6 +237,27 @@ static err *find_hole(const survey *s, lsn *hole, bool *after_gap)
     }
 }
 
+/* For a host with only the public key. Takes over `refusal`, as in archive/wal_notes.h. */
+static err *digest_from_note(const survey *s, resume_point *point, err *refusal)
+{
+    AUTO_NOTE cipher_note note = {0};
+    VEC_EACH (tail, &s->tails) {
+        if (is_whole(s, point->from) || tail->timeline != point->timeline || tail->end != point->stored)
+            continue;
+        AUTO_FREE char *key = tail_key(tail);
+        err *e = wal_note_read(s->archive, key, refusal, &note);
+        point->expected = note.content;
+        point->hashed_from = tail->begin;
+        return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_TRANSIENT, e) : e;
+    }
+    err *e = wal_note_read_digest(s->archive, name_of(s, point->from).text, refusal, &point->expected);
+    if (!key_failure_is_for_public_key(e))
+        return e;
+    point->from = point->stored;
+    log_and_free(LOG_WARNING, err_wrap(e, "not comparing the server's WAL with what another program stored"));
+    return NULL;
+}
+
 static err *digest_archived(const survey *s, resume_point *point)
 {
     wal_digest *d = wal_digest_new(point->from);
@@ -241,6 +266,8 @@ static err *digest_archived(const survey *s, resume_point *point)
     const tail_list *tails = is_whole(s, point->from) ? &(tail_list){0} : &s->tails;
     err *e = tails_assemble(s->archive, &span, tails, trimmer_sink(&start));
     point->expected = wal_digest_finish(d);
+    if (key_failure_is_for_public_key(e))
+        e = digest_from_note(s, point, e);
     if (!err_is(e, ERR_NOT_FOUND) || point->stored % s->size != 0)
         return e;
     /* The whole segment has gone since it was listed, so there is nothing to compare. */

@@ -16,6 +16,8 @@ typedef struct {
     /* The archive holds the WAL up to here, which lies within one segment of `from`. */
     lsn stored;
     digest expected; /* of that WAL, to be compared with the server's (postgres/wal_digest.h) */
+    /* Unless this is 0, it is a plain hash of the WAL from here on, as the last tail's note has it. */
+    lsn hashed_from;
     bool after_gap;
 } resume_point;
 

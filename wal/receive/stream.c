@@ -48,6 +48,7 @@ typedef struct {
     shipper_state uploads;
 
     wal_digest *overlap; /* of the WAL that the archive has already; NULL once it has proven equal */
+    hasher *last_tail;   /* of the overlap from `hashed_from` on */
     lsn received, server_end;
 
     /* The open segment. */
@@ -132,10 +133,15 @@ static err *take_overlap(stream *s, const uint8_t *data, size_t length)
 {
     label name = segment_name(s->point->timeline, s->received, s->size);
     TRY(err_wrap(sink_write(wal_digest_sink(s->overlap), data, length), "WAL segment %s", name.text));
+    size_t before = CLAMP(s->point->hashed_from, s->received, s->received + length) - s->received;
+    if (s->last_tail)
+        hasher_add(s->last_tail, data + before, length - before);
     if (s->received + length < s->point->stored)
         return NULL;
-    bool equal = digest_equal(wal_digest_finish(s->overlap), s->point->expected);
+    digest whole = wal_digest_finish(s->overlap);
+    bool equal = digest_equal(s->last_tail ? hasher_finish(s->last_tail) : whole, s->point->expected);
     s->overlap = NULL;
+    s->last_tail = NULL;
     return equal ? NULL : open_segment_disagreement(s->archive, name.text);
 }
 
@@ -160,7 +166,7 @@ static err *take_wal(stream *s, const stream_event *event)
     lsn until = MIN(event->position + event->length, s->overlap ? s->point->stored : end);
     const uint8_t *data = event->data + (s->received - event->position);
     size_t length = MIN(until - s->received, TAIL_MAX_LENGTH);
-    if (!s->open_segment && end > s->point->stored)
+    if (!s->open_segment && (end > s->point->stored || s->last_tail))
         s->open_segment = open_segment_new(s->archive, sender_cluster(s->sender), s->point->timeline, start,
                                            s->server_end > s->received + HASTE_DISTANCE);
     if (s->open_segment)
@@ -290,6 +296,7 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
                 .fence = fence,
                 .size = size,
                 .overlap = point->from < point->stored ? wal_digest_new(point->from) : NULL,
+                .last_tail = point->hashed_from ? hasher_new() : NULL,
                 .received = point->from,
                 .server_end = sender->identity.flushed,
                 .has_tails = true, /* a killed receiver may have left some */
@@ -307,6 +314,8 @@ err *stream_run(archive *a, const receive_request *request, const wal_sender *se
     counters->streaming = false;
     out->received = s.received;
     wal_digest_finish(s.overlap);
+    if (s.last_tail)
+        hasher_finish(s.last_tail);
     open_segment_free(s.open_segment);
     free(s.recent);
     return e;
