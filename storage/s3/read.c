@@ -1,6 +1,4 @@
 /* Reading an object, and looking at one without reading it. */
-#include "storage/cloud/read.h"
-
 #include "base/text.h"
 #include "storage/cloud/spare_copy.h"
 #include "storage/s3/call.h"
@@ -15,49 +13,12 @@ err *s3_proves_absence(const cloud_call *call, bool *absent)
     return NULL;
 }
 
-/* False if the object has no sound spare copy. A failure that may pass replaces the refusal in `*e`. */
-static bool fetch_spare_copy(const cloud_call *refused, buf *content, err **e)
-{
-    AUTO_CLOUD_CALL cloud_call call = cloud_call_new(refused->cloud, "HEAD", refused->key);
-    call.query = refused->query;
-    err *failure = cloud_run(&call);
-    uint64_t size = 0;
-    if (failure) {
-        bool may_pass = err_is(failure, ERR_TRANSIENT) || err_is(failure, ERR_CANCELLED);
-        *e = may_pass ? err_first(failure, *e) : err_first(*e, failure);
-        return false;
-    }
-    return http_header_number(&call.reply, "content-length", &size) &&
-           spare_copy_open(http_header(&call.reply, S3_SPARE_COPY_HEADER), size, content);
-}
-
-typedef struct {
-    sink out;
-    bool has_begun;
-} watched_sink;
-
-static err *pass_on(void *context, const void *data, size_t length)
-{
-    watched_sink *watched = context;
-    watched->has_begun = true;
-    return sink_write(watched->out, data, length);
-}
-
 err *s3_read_with_query(store *s, const char *key, const char *query, uint64_t offset, uint64_t length,
                         sink out, uint64_t *object_size)
 {
     AUTO_CLOUD_CALL cloud_call call = s3_call_new((s3_bucket *)s, "GET", key);
     call.query = query;
-    watched_sink watched = {out};
-    err *e = cloud_read(&call, offset, length, (sink){pass_on, &watched}, object_size);
-    AUTO_BUF buf content = {0};
-    if (!e || !refusal_is_cold(&call) || watched.has_begun || !fetch_spare_copy(&call, &content, &e))
-        return e;
-    err_free(e);
-    *object_size = content.length;
-    if (offset >= content.length || length == 0)
-        return NULL;
-    return sink_write(out, content.data + offset, MIN(length, content.length - offset));
+    return spare_copy_read(&call, S3_SPARE_COPY_HEADER, refusal_is_cold, offset, length, out, object_size);
 }
 
 err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size)
