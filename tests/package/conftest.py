@@ -73,6 +73,7 @@ def packages(request):
     if given := os.environ.get("PACKAGES"):
         return Path(given).resolve()
     workstation = request.getfixturevalue("workstation")
+    workstation.install("rpm")
     workstation.run("cd ~/wal-c; ./dev package", user="ada")
     return workstation / "home/ada/wal-c/build"
 

@@ -1,4 +1,4 @@
-"""The .deb and the tarball, on a system that has never had a compiler."""
+"""The .deb, the .rpm and the tarball, on a system that has never had a compiler."""
 
 import pytest
 
@@ -35,6 +35,24 @@ def test_the_tarball_does_the_main_job_from_any_directory(server, packages, main
                "--strip-components=1 --no-same-owner --no-overwrite-dir", mounts={"/mnt/packages": packages})
     assert (server / "opt/some where/bin/wal-c").stat().st_uid == 0
     main_job(server, "/opt/some where/bin/wal-c")
+
+
+def test_the_rpm_installs_does_the_main_job_and_leaves_nothing(server, packages, main_job):
+    """Debian's rpm knows nothing of Debian's packages, so the requirements are read and not enforced."""
+    root = server.copy(ROOTS / "rpm")
+    root.install("postgresql", "rpm")
+    root.run("dpkg --remove wal-c")
+    mounts = {"/mnt/packages": packages}
+    required = root.run("rpm -qp --requires /mnt/packages/wal-c-*.rpm", mounts=mounts).split()
+    assert {"libcurl.so.4()(64bit)", "libpq.so.5()(64bit)", "libzstd.so.1()(64bit)"} <= set(required)
+    assert root.run("rpm -qp --scripts /mnt/packages/wal-c-*.rpm", mounts=mounts) == ""
+    owned = root.run("rpm -qlp /mnt/packages/wal-c-*.rpm", mounts=mounts).split()
+    assert "/usr/lib/wal-c/wal-c-fill.so" in owned
+    assert [path for path in owned if "wal-c" not in path] == ["/usr/lib/systemd/system/postgresql@.service.d"]
+    root.run("rpm --force-debian --nodeps -i /mnt/packages/wal-c-*.rpm; rpm -V --nodeps wal-c", mounts=mounts)
+    main_job(root, "wal-c")
+    root.run("rpm --force-debian -e wal-c")
+    assert [path for path in owned if (root / path).exists()] == []
 
 
 def test_the_units_are_sound_and_nothing_enables_them(server):
