@@ -35,7 +35,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libcrypto libzstd jansson libxxhash expat
                   libsodium liblz4 libbrotlienc libbrotlidec liblzma zlib yaml-0.1)
 # These are loaded at run time (base/lazy.h).
-pkg_check_modules(LAZY REQUIRED libcurl libpq librnp)
+pkg_check_modules(LAZY REQUIRED libcurl>=7.66 libpq librnp)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
      base/*.c fillmap/*.c storage/*.c postgres/*.c archive/*.c wal/*.c backup/*.c recovery/*.c upkeep/*.c cmd/*.c)

@@ -13,6 +13,7 @@ FROM ${BASE}
 COPY --from=build /src/build/wal-c_*.deb /tmp/
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /tmp/wal-c_*.deb tini \
+        librnp0 openssh-client \
     && rm -rf /var/lib/apt/lists/* /tmp/wal-c_*.deb
 COPY docker/wal-c-entrypoint.sh /usr/local/bin/
 

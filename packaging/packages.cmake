@@ -21,7 +21,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION database)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # dpkg-shlibdeps cannot see what is loaded at run time (base/lazy.h). HTTPS to S3 needs the certificates.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4 | libcurl4t64, libpq5, ca-certificates")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4 (>= 7.66) | libcurl4t64, libpq5, ca-certificates")
 # For OpenPGP, WAL-E's archives and SFTP.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "librnp0, liblzo2-2, openssh-client")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS postgresql)
