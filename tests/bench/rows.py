@@ -7,13 +7,8 @@ from functools import partial
 from typing import Callable
 
 from bench import (
-<<<<<<< ours
-    backups, clone, encryption, fill, headroom, hooks, idle, impact, incremental, instant, long_archive, lost_node,
-    mirrors, plan_checks, prepared, streaming, thin, undo,
-=======
-    backups, clone, clouds, fill, headroom, hooks, idle, impact, incremental, instant, long_archive, lost_node, mirrors,
-    plan_checks, prepared, streaming, thin, undo,
->>>>>>> theirs
+    backups, clone, clouds, encryption, fill, headroom, hooks, idle, impact, incremental, instant, long_archive,
+    lost_node, mirrors, plan_checks, prepared, streaming, thin, undo,
 )
 from bench.backups import FAR, NEAR, Setting
 
@@ -65,12 +60,9 @@ ROWS = [
     Row("foreign", "Restore of WAL-G's backup", backups.restore_of_wal_g, has_peers=False),
     Row("encryption", "Encryption", backups.encryption, has_peers=False),
     Row("mirror", "Backup to two archives, far", mirrors.two_against_one, has_peers=False),
-<<<<<<< ours
     Row("openpgp", "Restore of WAL-G's OpenPGP backup", encryption.restore_of_wal_g, has_peers=False),
     Row("kms", "AWS KMS", encryption.kms, has_peers=False),
-=======
     Row("clouds", "Client CPU", clouds.client_cpu, has_peers=False, optional=True),
->>>>>>> theirs
     Row("stored", "Stored size", backups.stored_size, once=True),
     Row("wal-push", "Archive a backlog, far", hooks.push_backlog, target=2, floor=1.2, memory=64, needs="runs_ahead"),
     Row("wal-fetch", "Fetch in order, far", hooks.fetch_in_order, target=1.7, floor=1.2, needs="runs_ahead"),
