@@ -5,6 +5,7 @@
 
 #include "archive/record.h"
 #include "archive/state.h"
+#include "archive/united.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -143,6 +144,8 @@ void findings_free(finding_list *all)
 
 err *finding_put(archive *a, const stored_finding *f)
 {
+    if (archive_has_copies(a))
+        return NULL;
     AUTO_FREE char *key = finding_key(f);
     AUTO_FREE char *host = process_host_name();
     AUTO_FREE char *problem = f->problem ? str_format("%.*s", PROBLEM_LIMIT, f->problem) : NULL;
@@ -155,5 +158,5 @@ err *finding_put(archive *a, const stored_finding *f)
 err *finding_remove(archive *a, const stored_finding *f)
 {
     AUTO_FREE char *key = finding_key(f);
-    return store_remove_one(a->store, key);
+    return archive_has_copies(a) ? NULL : store_remove_one(a->store, key);
 }

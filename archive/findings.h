@@ -51,7 +51,10 @@ static inline bool finding_is_of_wal(const stored_finding *f)
     return f->kind == FOUND_DAMAGED_SEGMENT || f->kind == FOUND_DAMAGED_TAILS;
 }
 
-/* Replaces one with the same kind and subject. */
+/*
+ * Replaces one with the same kind and subject. A finding is about one archive's copy, so these two do nothing
+ * to an archive that is united with its mirrors. Its readers record damage in the member that has it.
+ */
 MUST_USE err *finding_put(archive *a, const stored_finding *f);
 MUST_USE err *finding_remove(archive *a, const stored_finding *f);
 /* The caller frees it. */

@@ -5,6 +5,7 @@
 
 #include "archive/record.h"
 #include "archive/state.h"
+#include "archive/united.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/when.h"
@@ -218,6 +219,50 @@ err *term_take(archive *a, term *t)
         json_object_set_new(record, "token", json_u64(t->token));
     err *e = record_create(a->store, term_key(t->number).text, record, RECORD_INDENTED_WITH_NEWLINE);
     return err_is(e, ERR_DENIED) ? err_hint(e, TERMS_POLICY_HINT) : e;
+}
+
+typedef struct {
+    archive *united;
+    label key;
+    buf text;
+} spread_term;
+
+static err *create_in_member(archive *member, void *argument)
+{
+    const spread_term *t = argument;
+    store *s = archive_member_home(t->united, member)->store;
+    AUTO_BUF buf there = {0};
+    /* The quick handle finds out whether the member answers at all. */
+    err *e = store_get_fresh(member->store, t->key.text, TERM_LIMIT, &there);
+    if (err_is(e, ERR_NOT_FOUND)) {
+        err_free(e);
+        e = store_create_bytes(s, t->key.text, t->text.data, t->text.length);
+        if (err_is(e, ERR_DENIED) || err_is_full(e)) {
+            log_and_free(LOG_WARNING,
+                         err_wrap(e, "nothing stops an earlier primary from using this archive"));
+            return NULL;
+        }
+        if (!err_is(e, ERR_CONFLICT))
+            return e;
+        err_free(e);
+        e = store_get_fresh(s, t->key.text, TERM_LIMIT, &there);
+    }
+    if (e || text_equal(buf_text(&there), buf_text(&t->text)))
+        return e;
+    return err_hint(err_new(ERR_CONFLICT, "another server has taken the same term in %s", store_location(s)),
+                    "`wal-c resolve` shows the servers");
+}
+
+err *term_spread(archive *a, uint64_t number)
+{
+    if (!archive_is_united(a))
+        return NULL;
+    spread_term t = {a, term_key(number)};
+    err *e = store_get(a->store, t.key.text, TERM_LIMIT, &t.text);
+    if (!e)
+        e = archive_each_member(a, create_in_member, &t);
+    buf_free(&t.text);
+    return e;
 }
 
 err *term_exists(archive *a, uint64_t number, bool *exists)

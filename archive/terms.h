@@ -40,7 +40,8 @@ typedef struct {
     uint64_t token; /* lets a contender recognise the terms that it took; else 0 */
     /*
      * If a recovery by hand began this timeline while another primary still answered, that primary's
-     * timeline; else 0. Such a term was no failover.
+     * timeline; else 0. Such a term was no failover. A term that was taken while an archive did not answer
+     * names the timeline that it followed, since that archive may hold later commits.
      */
     timeline_id beside;
     bool is_watched;      /* a process will answer for the server */
@@ -88,6 +89,11 @@ MUST_USE err *term_book_check_not_replaced(const term_book *book, timeline_id ti
  * Creates the term numbered `t->number`, and fills in its clock offset. ERR_CONFLICT if that number is taken.
  */
 MUST_USE err *term_take(archive *a, term *t);
+/*
+ * Creates the term in each member of a united archive that lacks it. ERR_CONFLICT if one has another term of
+ * that number.
+ */
+MUST_USE err *term_spread(archive *a, uint64_t number);
 /* One read, which no cache answers. */
 MUST_USE err *term_exists(archive *a, uint64_t number, bool *exists);
 MUST_USE err *term_book_note_split(archive *a, const term_book *book, noted_split split);

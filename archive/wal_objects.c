@@ -11,12 +11,16 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/findings.h"
 #include "archive/policy.h"
 #include "archive/state.h"
+#include "archive/united.h"
 #include "archive/wal_notes.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 
+#define RECORDING_SECONDS 5
 #define LISTING_PAGE 1000
 /* Enough for one name in every codec, and what sorts among those. */
 #define OBJECTS_PER_NAME 16
@@ -48,6 +52,13 @@ static char *key_before(const char *from)
     return last < 0 ? NULL : str_format(WAL_FOLDER "%.*s%c~", last, from, from[last] - 1);
 }
 
+/* Two members of a united archive may have one file in different codecs. */
+static bool repeats_last(const archive *a, const wal_objects *listed, const wal_object *object)
+{
+    return listed->count > 0 && archive_is_united(a) &&
+           text_equal(VEC_LAST(listed)->text.text, object->text.text);
+}
+
 err *wal_objects_list(archive *a, const char *from, size_t limit, wal_objects *out)
 {
     return wal_objects_list_with_marks(a, from, limit, out, NULL);
@@ -70,7 +81,7 @@ err *wal_objects_list_with_marks(archive *a, const char *from, size_t limit, wal
                 !archive_inherits(a, mark.segment.timeline))
                 VEC_PUSH(marks, (wal_mark){mark.kind, mark.segment, mark.offset, listed->size});
             if (out->count < wanted && wal_object_parse(listed, &object) &&
-                !archive_inherits(a, object.name.timeline))
+                !archive_inherits(a, object.name.timeline) && !repeats_last(a, out, &object))
                 VEC_PUSH(out, object);
         }
         if (page == 0 || listing.count < page)
@@ -189,6 +200,60 @@ err *wal_object_locate(archive *a, const char *name, wal_object *out, archive **
     return wal_object_find(route.holder, name, out);
 }
 
+/* `*c` is the codec to try first, and becomes the one that was read. */
+static err *read_own(archive *a, const char *name, codec *c, bool looks_further, inspection *seen)
+{
+    err *e = read_stored(a, name, *c, seen);
+    if (!err_is(e, ERR_NOT_FOUND) || !looks_further)
+        return e;
+    wal_object found = {0};
+    err_free(e);
+    TRY(wal_object_find(a, name, &found));
+    return read_stored(a, name, *c = found.codec, seen);
+}
+
+typedef struct {
+    archive *united;
+    const char *name;
+    wal_name parsed;
+    archive *member;
+    stored_finding damage;
+} united_read;
+
+/* A standby asks again every few seconds, so it is written only if it is new. */
+static err *record_damage(void *argument)
+{
+    united_read *r = argument;
+    cluster_identity owner;
+    bool is_known = false;
+    TRY(archive_owner(archive_main(r->united), &owner));
+    lsn start = owner.segment_size ? wal_name_start(&r->parsed, owner.segment_size) : LSN_NEVER;
+    if (start == LSN_NEVER)
+        return NULL;
+    r->damage.wal = (wal_range){r->parsed.timeline, start, start + owner.segment_size};
+    AUTO_FREE char *key = finding_key(&r->damage);
+    TRY(store_exists(r->member->store, key, &is_known));
+    return is_known ? NULL : finding_put(archive_member_home(r->united, r->member), &r->damage);
+}
+
+/* The caller will not learn of damage that another member makes up for, so it is recorded here. */
+static err *read_from_member(archive *member, void *argument, sink out)
+{
+    united_read *r = argument;
+    inspection seen = {r->parsed, out, .limit = HISTORY_FILE_LIMIT};
+    codec c = member->likely_codec;
+    err *e = read_own(member, r->name, &c, true, &seen);
+    if (seen.length > 0)
+        member->likely_codec = c;
+    if (!err_is(e, ERR_CORRUPT) || r->parsed.kind != WAL_SEGMENT)
+        return e;
+    AUTO_FREE char *key = wal_object_key(r->name, c);
+    r->member = member;
+    r->damage = (stored_finding){FOUND_DAMAGED_SEGMENT, .object = key, .problem = (char *)err_message(e)};
+    log_and_free(LOG_DEBUG, err_wrap(run_shielded(RECORDING_SECONDS, record_damage, r), "record the damage"));
+    return e;
+}
+
 static err *read_routed(archive *a, const char *name, codec c, bool looks_further, sink out)
 {
     inspection seen = {.out = out, .limit = HISTORY_FILE_LIMIT};
@@ -201,13 +266,10 @@ static err *read_routed(archive *a, const char *name, codec c, bool looks_furthe
         cut.kept = route.usable_until - wal_name_start(&seen.name, owner.segment_size);
         seen.out = blanker_sink(&cut);
     }
-    err *e = read_stored(route.holder, name, c, &seen);
-    if (err_is(e, ERR_NOT_FOUND) && looks_further) {
-        wal_object found = {0};
-        err_free(e);
-        TRY(wal_object_find(route.holder, name, &found));
-        e = read_stored(route.holder, name, c = found.codec, &seen);
-    }
+    if (archive_has_copies(a))
+        return archive_read_from_members(route.holder, read_from_member,
+                                         &(united_read){route.holder, name, seen.name}, seen.out);
+    err *e = read_own(route.holder, name, &c, looks_further, &seen);
     if (seen.length > 0)
         a->likely_codec = c;
     return e;

@@ -3,15 +3,40 @@
 #include <string.h>
 
 #include "archive/record.h"
+#include "archive/united.h"
+#include "backup/catalog/copies.h"
 #include "backup/format/layout.h"
 #include "backup/format/wal_e.h"
 #include "base/log.h"
 
-err *catalog_metadata(archive *a, const char *name, json_t **out)
+static err *read_metadata(archive *a, const char *name, json_t **out)
 {
     AUTO_FREE char *key = backup_key(name, METADATA_OBJECT);
     TRY(record_get(archive_store(a), key, JSON_MOST_BYTES, out));
     return json_is_object(*out) ? NULL : err_new(ERR_CORRUPT, "%s is not a JSON object", key);
+}
+
+typedef struct {
+    const char *name;
+    json_t *metadata;
+} mark_search;
+
+static err *look_for_mark(archive *member, void *argument)
+{
+    const mark_search *search = argument;
+    AUTO_JSON json_t *own = NULL;
+    TRY(err_ignore(ERR_CORRUPT, err_ignore(ERR_NOT_FOUND, read_metadata(member, search->name, &own))));
+    if (json_is_true(json_object_get(own, "is_permanent")))
+        json_object_set_new(search->metadata, "is_permanent", json_true());
+    return NULL;
+}
+
+/* A spread archive deletes all copies of a backup together, so a mark on any of them keeps it. */
+err *catalog_metadata(archive *a, const char *name, json_t **out)
+{
+    TRY(read_metadata(a, name, out));
+    bool is_spread = archive_is_united(a) && !archive_has_copies(a);
+    return is_spread ? archive_each_member(a, look_for_mark, &(mark_search){name, *out}) : NULL;
 }
 
 /* No restore needs this object, so its loss must not hide the backups. */
@@ -40,6 +65,11 @@ static int compare_listed(const void *a, const void *b)
     return order ? order : strcmp(((const listed_backup *)a)->name, ((const listed_backup *)b)->name);
 }
 
+void backup_listing_sort(backup_listing *listing)
+{
+    VEC_SORT(listing, compare_listed);
+}
+
 err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
 {
     AUTO_LISTING store_listing objects = {0};
@@ -53,7 +83,7 @@ err *catalog_list(archive *a, bool with_metadata, backup_listing *out)
     if (with_metadata)
         TRY(run_for_each(archive_engine(a)->size.download_connections, out->items, out->count, load_metadata,
                          a));
-    VEC_SORT(out, compare_listed);
+    backup_listing_sort(out);
     return NULL;
 }
 
@@ -134,8 +164,11 @@ static int compare_by_position(const void *a, const void *b)
     const backup_info *left = a, *right = b;
     if (left->start != right->start)
         return COMPARE(left->start, right->start);
-    return left->finish != right->finish ? COMPARE(left->finish, right->finish)
-                                         : COMPARE(right->depth, left->depth);
+    if (left->finish != right->finish)
+        return COMPARE(left->finish, right->finish);
+    int by_home =
+        left->home == right->home ? 0 : COMPARE(archive_rank(right->home), archive_rank(left->home));
+    return by_home ? by_home : COMPARE(right->depth, left->depth);
 }
 
 static err *load_sentinels(void *argument)
@@ -180,6 +213,11 @@ err *catalog_load_with_findings(archive *a, catalog *out, finding_list *found)
 {
     *found = (finding_list){0};
     TRY(archive_load_branch(a));
+    if (archive_has_copies(a)) {
+        TRY(copies_load(a, out, found));
+        catalog_sort(out);
+        return NULL;
+    }
     catalog_loader loader = {a, out, found,
                              .text = budget_new(engine_share(archive_engine(a), SHARE_SENTINELS))};
     err *e = RUN_TOGETHER(&loader, load_sentinels, load_findings);
@@ -226,14 +264,21 @@ void catalog_sort(catalog *backups)
 
 const backup_info *catalog_find(const catalog *backups, const char *name)
 {
-    for (size_t i = backups->count; i-- > 0;)
-        if (text_equal(backups->items[i].name, name))
-            return &backups->items[i];
-    return NULL;
+    const backup_info *preferred = NULL;
+    for (size_t i = backups->count; i-- > 0;) {
+        const backup_info *copy = &backups->items[i];
+        if (!text_equal(copy->name, name))
+            continue;
+        if (catalog_chain_is_whole(backups, copy) && !catalog_damaged_member(backups, copy))
+            return copy;
+        preferred = preferred ? preferred : copy;
+    }
+    return preferred;
 }
 
 const backup_info *catalog_parent(const catalog *backups, const backup_info *backup)
 {
+    const backup_info *found = NULL;
     size_t earlier = 0;
     for (size_t high = backup->parent ? backups->count : 0; earlier < high;) {
         size_t middle = (earlier + high) / 2;
@@ -245,10 +290,16 @@ const backup_info *catalog_parent(const catalog *backups, const backup_info *bac
     /* Search backwards from there, since the parent is nearly always one of the last few to start earlier. */
     while (earlier-- > 0) {
         const backup_info *other = &backups->items[earlier];
-        if (other->home == backup->home && text_equal(other->name, backup->parent))
+        if (!text_equal(other->name, backup->parent))
+            continue;
+        if (other->home == backup->home && !other->damage)
             return other;
+        /* WAL-G may have stored the parent in another failover storage. */
+        bool is_better = !found || (found->damage && !other->damage);
+        if (is_better && archives_share_chains(backup->home, other->home))
+            found = other;
     }
-    return NULL;
+    return found;
 }
 
 err *catalog_chain(const catalog *backups, const backup_info *backup, backup_chain *out)

@@ -6,14 +6,16 @@
 
 typedef struct {
     char *name;
-    instant modified; /* of the sentinel; for display only, since copying a bucket changes it */
-    uint64_t size;    /* of the sentinel */
-    json_t *metadata; /* metadata.json, if asked for */
+    instant modified;    /* of the sentinel; for display only, since copying a bucket changes it */
+    uint64_t size;       /* of the sentinel */
+    json_t *metadata;    /* metadata.json, if asked for */
+    const char *storage; /* the name of the archive that has it; NULL for the first */
 } listed_backup;
 typedef VEC(listed_backup) backup_listing;
 
 /* In WAL-G's order: by `modified`, or with metadata by start time. An absent archive has none. */
 MUST_USE err *catalog_list(archive *a, bool with_metadata, backup_listing *out);
+void backup_listing_sort(backup_listing *listing);
 void backup_listing_free(backup_listing *listing);
 #define AUTO_BACKUP_LISTING __attribute__((cleanup(backup_listing_free)))
 
@@ -21,7 +23,7 @@ typedef VEC(backup_info) catalog;
 
 /*
  * By start LSN, with a merged backup after the member it was made from. A backup whose sentinel is damaged is
- * left out with a warning.
+ * left out with a warning. A united archive has a backup once for each member, the preferred one last.
  */
 MUST_USE err *catalog_load(archive *a, catalog *out);
 /* The same, and hands over the findings that it has loaded. Free both after a failure too. */
@@ -35,7 +37,7 @@ void catalog_sort(catalog *backups);
 void catalog_free(catalog *backups);
 #define AUTO_CATALOG __attribute__((cleanup(catalog_free)))
 
-/* NULL if no backup has this name. */
+/* NULL if no backup has this name. Of several copies it prefers one whose chain is whole and sound. */
 const backup_info *catalog_find(const catalog *backups, const char *name);
 /* NULL for a full backup, or if the parent is gone. */
 const backup_info *catalog_parent(const catalog *backups, const backup_info *backup);

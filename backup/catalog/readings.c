@@ -1,6 +1,7 @@
 #include "backup/catalog/readings.h"
 
 #include "archive/wal_objects.h"
+#include "backup/catalog/copies.h"
 #include "backup/format/layout.h"
 #include "base/log.h"
 #include "storage/crypto/key_ids.h"
@@ -150,13 +151,6 @@ void reading_found_sound_wal(const backup_info *backup)
     put_sound(backup, FOUND_SOUND_WAL_OF_BACKUP);
 }
 
-/* Every error about stored content must carry its object's key. One about the local disk has none. */
-static bool names_object_of(const err *e, const backup_info *member)
-{
-    AUTO_FREE char *folder = backup_key(member->name, "");
-    return err_object(e) && text_starts_with(err_object(e), folder);
-}
-
 err *reading_blame(const catalog *backups, const backup_info *backup, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
@@ -168,10 +162,10 @@ err *reading_blame(const catalog *backups, const backup_info *backup, err *e)
             err_new(ERR_CONFLICT, "backup %s was deleted while it was being read", backup->name),
             "an expiry ran beside this job; run it again, on a backup that `wal-c backup-list` shows");
     }
-    for (const backup_info *member = backup; member; member = catalog_parent(backups, member))
-        if (names_object_of(e, member) && (!err_is(e, ERR_KEY) || reading_has_key_for(member)) &&
-            reading_found_damage(member, err_message(e)))
-            return err_as(ERR_CORRUPT, e);
+    const backup_info *member = copies_failed_member(backups, backup, e);
+    if (member && (!err_is(e, ERR_KEY) || reading_has_key_for(member)) &&
+        reading_found_damage(member, err_message(e)))
+        return err_as(ERR_CORRUPT, e);
     return e;
 }
 

@@ -57,7 +57,8 @@ json_t *json_listed_backup(const listed_backup *backup)
 {
     json_t *row = json_pack("{so ss ss ss}", "backup_name", json_text(backup->name), "time",
                             format_instant(backup->modified).text, "wal_file_name",
-                            backup_name_segment(backup->name).text, "storage_name", "default");
+                            backup_name_segment(backup->name).text, "storage_name",
+                            backup->storage ? backup->storage : "default");
     if (backup->metadata)
         json_object_update_missing(row, backup->metadata);
     return row;

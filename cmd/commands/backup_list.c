@@ -1,7 +1,9 @@
 #include <inttypes.h>
 
-#include "backup/catalog/catalog.h"
+#include "archive/united.h"
+#include "backup/catalog/copies.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
 
@@ -93,7 +95,10 @@ static err *run(invocation *call)
 {
     const arguments *given = call->arguments;
     AUTO_BACKUP_LISTING backup_listing backups = {0};
-    TRY(catalog_list(call->archive, given->detail, &backups));
+    const char *target = call->settings.values.target_storage;
+    TRY(copies_list(call->archive, given->detail, &backups));
+    VEC_EACH (backup, &backups)
+        backup->storage = target && !text_equal(target, EVERY_ARCHIVE) ? target : backup->storage;
     AUTO_JSON json_t *rows = as_json(&backups);
     call->found_no_backup = backups.count == 0;
     if (call->json)

@@ -7,6 +7,7 @@
  */
 #include "cmd/settings/config_file.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -122,6 +123,12 @@ static err *parse_line(const reader *r, char *line)
     if (r->earlier)
         json_object_set_new(r->earlier, key, json_string_nocheck(buf_text(&value)));
     return r->visit(r->context, key, buf_text(&value), r->line);
+}
+
+bool config_key_takes_mapping(const char *key)
+{
+    return fnmatch("*failover[_-]storages", key, FNM_CASEFOLD) == 0 ||
+           fnmatch("*statsd[_-]*tags", key, FNM_CASEFOLD) == 0;
 }
 
 static const char *skip_byte_order_mark(const char *text)

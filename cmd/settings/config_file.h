@@ -5,7 +5,7 @@
 
 #define NO_BREAK_SPACE "\u00A0"
 
-/* `value` is NULL for a list or a mapping. `line` is 0 if unknown. */
+/* `value` is NULL for a list or a mapping, but JSON for a key that takes one. `line` is 0 if unknown. */
 typedef err *(*config_visitor)(void *context, const char *key, const char *value, unsigned line);
 
 /* `key = value` lines, which also covers shell and systemd environment files. */
@@ -21,6 +21,8 @@ MUST_USE err *config_file_parse_any(const char *path, const buf *text, config_vi
 /* Whether its name says that WAL-G may read it too, so that it must not be rewritten as `key = value`. */
 bool config_file_is_wal_gs(const char *path);
 
+/* Whether its value may be a mapping. */
+bool config_key_takes_mapping(const char *key);
 /* A copy without the byte order mark, for the caller to free after a failure too. */
 MUST_USE err *config_file_plain_text(const buf *text, char **out);
 /* Refuses an unquoted value that was meant to be a quoted one. */

@@ -33,7 +33,7 @@ static void blank_out(char *text, const char *pattern, const char *kept)
 static err *visit_member(const char *key, const json_t *value, config_visitor visit, void *context)
 {
     AUTO_BUF buf text = {0};
-    if (json_is_object(value) || json_is_array(value))
+    if ((json_is_object(value) && !config_key_takes_mapping(key)) || json_is_array(value))
         return visit(context, key, NULL, 0);
     if (json_is_string(value))
         buf_puts(&text, json_string_value(value));

@@ -2,10 +2,14 @@
 #include <string.h>
 #include <yaml.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "cmd/settings/config_file.h"
 
 #define FORM_HINT "write KEY: value, with a space after the colon"
+/* An alias can make a mapping hold itself, or very many copies of another. */
+#define DEEPEST_MAPPING 4
+#define MOST_MAPPED_VALUES 10000
 
 static unsigned line_of(const yaml_node_t *node)
 {
@@ -22,14 +26,44 @@ static const char *text_of(const yaml_node_t *node)
     return node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && text_among(text, nulls) ? "" : text;
 }
 
-static err *visit_pair(const yaml_node_t *key, const yaml_node_t *value, config_visitor visit, void *context)
+/* Every scalar becomes a string. The key "<<" merges another mapping in. */
+static err *add_mapping(yaml_document_t *document, const yaml_node_t *node, unsigned depth, size_t *values,
+                        json_t *into)
+{
+    for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start; pair < node->data.mapping.pairs.top;
+         pair++) {
+        const char *name = text_of(yaml_document_get_node(document, pair->key));
+        const yaml_node_t *value = yaml_document_get_node(document, pair->value);
+        if (depth > DEEPEST_MAPPING || ++*values > MOST_MAPPED_VALUES)
+            return err_new(ERR_INVALID, "the mapping is too deep or too large");
+        if (!name || strpbrk(name, "=:") || value->type == YAML_SEQUENCE_NODE)
+            return err_hint(err_new(ERR_INVALID, "the mapping has a list or a malformed key"), FORM_HINT);
+        AUTO_JSON json_t *member = text_of(value) ? json_text(text_of(value)) : json_object();
+        TRY(text_of(value) ? NULL : add_mapping(document, value, depth + 1, values, member));
+        if (text_equal(name, "<<"))
+            json_object_update_missing(into, member);
+        else
+            json_object_set(into, name, member);
+    }
+    return NULL;
+}
+
+static err *visit_pair(yaml_document_t *document, const yaml_node_t *key, const yaml_node_t *value,
+                       config_visitor visit, void *context)
 {
     const char *name = text_of(key), *text = text_of(value);
+    AUTO_BUF buf printed = {0};
     /* "KEY=a: b" would otherwise be quoted, value and all, as an unknown key. */
     if (!name || !*name || strpbrk(name, "=: "))
         return err_hint(err_new(ERR_INVALID, "the key is not a setting's name"), FORM_HINT);
     if (text && value->data.scalar.style == YAML_PLAIN_SCALAR_STYLE)
         TRY(config_file_check_bare(text));
+    if (value->type == YAML_MAPPING_NODE && config_key_takes_mapping(name)) {
+        AUTO_JSON json_t *mapping = json_object();
+        TRY(add_mapping(document, value, 1, &(size_t){0}, mapping));
+        json_print(mapping, 0, &printed);
+        text = buf_text(&printed);
+    }
     return visit(context, name, text, line_of(key));
 }
 
@@ -44,7 +78,7 @@ static err *visit_document(yaml_document_t *document, config_visitor visit, void
     for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start; pair < root->data.mapping.pairs.top;
          pair++) {
         const yaml_node_t *key = yaml_document_get_node(document, pair->key);
-        TRY(err_wrap(visit_pair(key, yaml_document_get_node(document, pair->value), visit, context),
+        TRY(err_wrap(visit_pair(document, key, yaml_document_get_node(document, pair->value), visit, context),
                      "line %u", line_of(key)));
     }
     return NULL;

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "archive/united.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -116,11 +117,17 @@ static err *decode(const buf *text, branch_recipe *recipe, new_server *server)
     return NULL;
 }
 
+static err *read_recipe(archive *member, void *unused, sink out)
+{
+    (void)unused;
+    return archive_read(member, RECIPE_KEY, archive_own_form(member), out);
+}
+
 err *branch_recipe_load(archive *branch, branch_recipe *recipe, new_server *server)
 {
     AUTO_BUF buf text = {0};
     collector into = {&text, LARGEST_RECIPE};
-    err *e = archive_read(branch, RECIPE_KEY, archive_own_form(branch), collector_sink(&into));
+    err *e = archive_read_from_members(branch, read_recipe, NULL, collector_sink(&into));
     return e ? err_ignore(ERR_NOT_FOUND, e)
              : store_name_object(archive_store(branch), RECIPE_KEY, decode(&text, recipe, server));
 }

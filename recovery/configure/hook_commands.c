@@ -40,6 +40,8 @@ char *archive_command_for(const hook_setup *setup)
 char *restore_command_for(const hook_setup *setup, const char *options)
 {
     buf command = command_for(setup, "wal-fetch");
+    if (setup->without)
+        append_word(&command, " --without-archive ", setup->without);
     buf_printf(&command, "%s%s%s %%f %%p", setup->accept_gap ? " --accept-gap" : "", options ? " " : "",
                options ? options : "");
     return buf_take(&command);

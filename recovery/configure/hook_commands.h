@@ -12,6 +12,7 @@ typedef struct {
     const char *location; /* if not NULL, no variable in the server's environment can redirect the hooks */
     const char *branch;   /* likewise */
     bool accept_gap;
+    const char *without; /* for --without-archive; may be NULL */
 } hook_setup;
 
 char *archive_command_for(const hook_setup *setup);

@@ -173,6 +173,7 @@ static void append_restore_command(buf *settings, const recovery_setup *setup, c
     const recovery_plan *plan = setup->plan;
     bool is_standby = new_server_is_standby(server);
     hook_setup fetching = *hooks;
+    fetching.without = plan->without;
     /* A gap after the target can lose nothing, since the server refuses to stop short of a target. */
     fetching.accept_gap =
         plan->goal.accept_gap || (plan->goal.target.kind != TARGET_NONE && plan->gap_follows);

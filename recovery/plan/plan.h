@@ -10,10 +10,11 @@ typedef struct {
     recovery_goal goal;
     const backup_info *backup;
     const timeline *timeline;
-    lsn end;            /* of the WAL that will be replayed */
-    lsn last_record;    /* where the last record to replay starts, if recovery must stop there; else 0 */
-    bool stops_by_time; /* the WAL has a later commit, at which the server stops by itself */
-    bool gap_follows;   /* the archive lacks some WAL after `end` */
+    lsn end;             /* of the WAL that will be replayed */
+    lsn last_record;     /* where the last record to replay starts, if recovery must stop there; else 0 */
+    bool stops_by_time;  /* the WAL has a later commit, at which the server stops by itself */
+    bool gap_follows;    /* the archive lacks some WAL after `end` */
+    const char *without; /* the archives whose answer the recovery does not wait for; NULL if none */
 } recovery_plan;
 
 /* `on` is the timeline to follow, or 0 to pick one. The error for a target out of reach names the nearest. */

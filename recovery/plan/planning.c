@@ -1,5 +1,6 @@
 #include "recovery/plan/planning.h"
 
+#include "archive/united.h"
 #include "base/log.h"
 #include "postgres/primary.h"
 #include "recovery/plan/membership.h"
@@ -18,6 +19,12 @@ static err *load_terms(void *argument)
 {
     planning *p = argument;
     return term_book_load(p->source, &p->cluster.book);
+}
+
+static err *check_is_first(void *argument)
+{
+    planning *p = argument;
+    return claim_check_archive(p->source, &p->is_of_mirror);
 }
 
 /* Fails unless the server that a standby is to follow belongs to the archive's history. */
@@ -69,26 +76,69 @@ static err *refuse_turning_back(const planning *p)
         named->id);
 }
 
-err *planning_run(planning *p)
+/*
+ * A standby asks again, a server with a target stops at nothing less, and a rehearsal is thrown away. Any
+ * other would silently lack the commits that only a silent archive holds.
+ */
+static bool needs_every_archive(const restore_request *request)
+{
+    const new_server *server = &request->server;
+    return new_server_contends(server) ||
+           (request->goal.target.kind == TARGET_NONE && !new_server_is_standby(server) &&
+            !new_server_is_throwaway(server));
+}
+
+static void note_left_out(planning *p)
+{
+    const new_server *server = &p->request->server;
+    AUTO_FREE char *names = archive_left_out(p->source);
+    bool waits = needs_every_archive(p->request) || new_server_is_standby(server);
+    if (archive_is_united(p->source))
+        p->plan.without = waits ? archive_settings(p->source)->mirrors.without : EVERY_ARCHIVE;
+    if (new_server_contends(server))
+        claim_note_left_out(p->source, &p->claim);
+    else if (names)
+        log_warning("this plan lacks whatever only the archive %s holds", names);
+}
+
+static err *make_plan(planning *p)
 {
     const restore_request *request = p->request;
-    TRY(restore_request_check(request));
     TRY(archive_load_branch(p->source));
-    TRY(RUN_TOGETHER(p, load_model, load_terms));
+    TRY(RUN_TOGETHER(p, load_model, load_terms,
+                     new_server_contends(&request->server) ? check_is_first : NULL));
     /* WAL-G's archives record no segment size. It is read from the WAL, which takes the right key. */
     cluster_identity owner;
     TRY(archive_owner(p->source, &owner));
-    TRY(owner.segment_size ? NULL : archive_check_key(p->source));
+    TRY(owner.segment_size ? NULL : archive_check_key(archive_answering(p->source)));
     TRY(succession_judge_by_book(p->source, &p->model.tree, &p->cluster));
     TRY(recovery_plan_make(&p->model, &p->cluster, request, wanted_timeline(p), &p->plan));
     if (!new_server_contends(&request->server))
         return NULL;
     TRY(refuse_turning_back(p));
     p->claim = claim_new(&p->model.tree, &p->cluster.book, p->plan.timeline->id);
+    p->claim.lacks_first = p->is_of_mirror;
     p->claim.replaces = request->server.replaces_primary;
     if (request->goal.target.kind == TARGET_NONE)
         p->claim.take_at = segment_name(p->plan.timeline->id, p->plan.end, p->model.tree.segment_size);
     return NULL;
+}
+
+err *planning_run(planning *p)
+{
+    TRY(restore_request_check(p->request));
+    err *e = needs_every_archive(p->request) ? archive_insist(p->source) : NULL;
+    if (!e)
+        e = make_plan(p);
+    if (!e)
+        note_left_out(p);
+    archive_relax(p->source);
+    /* What the plan misses may be in an archive that has not answered. */
+    err *silence = e && !needs_every_archive(p->request) ? archive_silence(p->source) : NULL;
+    if (silence)
+        log_warning("%s", err_message(silence));
+    err_free(silence);
+    return e;
 }
 
 /* Left to itself, a standby follows the highest number, even that of a timeline which was given up. */

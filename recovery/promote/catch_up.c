@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "archive/united.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -174,7 +175,7 @@ err *catch_up_archive(promotion *p)
         if (!file_exists(path))
             continue;
         log_info("archiving %s, which the old primary did not", name.text);
-        TRY(err_hint(wal_push(p->archive, path, PUSH_OFFERED, NULL), FORCE_HINT));
+        TRY(err_hint(wal_push(archive_plain(p->archive), path, PUSH_OFFERED, NULL), FORCE_HINT));
     }
     return NULL;
 }

@@ -10,6 +10,7 @@
 
 typedef struct {
     archive *archive;
+    archive *united; /* with its mirrors, if it has any; `archive` is then this one */
     const promote_request *request;
     promote_result *result;
     session *server;

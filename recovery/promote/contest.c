@@ -8,6 +8,7 @@
  */
 #include "recovery/promote/contest.h"
 
+#include "archive/united.h"
 #include "base/log.h"
 #include "postgres/primary.h"
 #include "wal/objects/role.h"
@@ -54,9 +55,12 @@ static err *refuse_streaming(const promotion *p)
 /* A proof against another cluster's archive, or another branch, would prove nothing. */
 static err *check_archive(void *argument)
 {
-    const promotion *p = argument;
+    promotion *p = argument;
     cluster_identity owner;
-    TRY(err_hint(archive_owner(p->archive, &owner), FORCE_HINT));
+    TRY(err_hint(archive_unite(p->archive, UNITE_ALL, &p->united), FORCE_HINT));
+    p->archive = p->united ? p->united : p->archive;
+    TRY(p->request->force ? NULL : archive_insist(p->archive));
+    TRY(err_hint(archive_owner(archive_decider(p->archive), &owner), FORCE_HINT));
     TRY(archive_check_owner(p->archive, owner,
                             (cluster_identity){p->cluster.system_id, p->cluster.segment_size}));
     return p->result->archives ? role_check_writer(p->archive, p->request->data_directory) : NULL;
@@ -90,9 +94,10 @@ static err *prepare(contest *c)
     err_free(claim_load(request->data_directory, &restored));
     c->claim = claim_new(&p->model.tree, &cluster.book, p->followed);
     c->claim.replaces = request->replace_primary || restored.replaces;
+    c->claim.is_partial = restored.is_partial;
     c->claim.checks_heads = true;
     claim_free(&restored);
-    return NULL;
+    return p->result->archives ? claim_check_archive(p->archive, &c->claim.lacks_first) : NULL;
 }
 
 static err *ask_for_primary(void *argument)
@@ -126,6 +131,7 @@ static err *finish(void *argument)
     TRY(take_term(c));
     TRY(claim_save(c->promotion->request->data_directory, NULL));
     c->was_told_to_promote = true;
+    archive_relax(c->promotion->archive);
     return c->promote_server(c->promotion);
 }
 
@@ -133,7 +139,7 @@ static err *win_and_finish(contest *c)
 {
     promotion *p = c->promotion;
     TRY(take_term(c));
-    holder h = {.archive = p->archive,
+    holder h = {.archive = archive_plain(p->archive),
                 .primary = {claim_next_timeline(&c->claim), server_place_here(p->request->data_directory)},
                 .has_term = true};
     err *e = holder_during(&h, finish, c);

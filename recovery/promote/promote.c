@@ -115,5 +115,6 @@ err *promote(archive *a, const promote_request *request, promote_result *out)
     apply_delay_end(p.server, &p.delay);
     lineage_free(&p.model);
     session_close(p.server);
+    archive_close(p.united);
     return err_wrap(e, "promote \"%s\"", request->data_directory);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "backup/catalog/copies.h"
 #include "backup/catalog/lineage.h"
 #include "backup/catalog/readings.h"
 #include "base/file.h"
@@ -215,17 +216,30 @@ static err *fetch(const lineage *model, const backup_info *backup, const destina
     return e;
 }
 
-err *backup_fetch(archive *a, const char *name, const destination_request *request, fetch_result *out)
+/* Sets `*again` if the backup has failed, and another archive may do better. */
+static err *fetch_once(archive *a, const char *name, const destination_request *request, fetch_result *out,
+                       bool *again)
 {
     AUTO_LINEAGE lineage model = {0};
     const backup_info *backup = NULL;
     *out = (fetch_result){0};
-    err *e = lineage_load(a, TIMELINES_ONLY, &model);
-    if (!e)
-        e = lineage_find_backup(&model, name, &backup);
-    if (!e) {
-        out->backup = backup_info_copy(backup);
-        e = fetch(&model, backup, request, &out->totals);
+    TRY(lineage_load(a, TIMELINES_ONLY, &model));
+    TRY(lineage_find_backup(&model, name, &backup));
+    out->backup = backup_info_copy(backup);
+    err *e = fetch(&model, backup, request, &out->totals);
+    *again = e && copies_go_on(a, &model.backups, backup, e);
+    return e;
+}
+
+err *backup_fetch(archive *a, const char *name, const destination_request *request, fetch_result *out)
+{
+    bool again = false;
+    err *e = fetch_once(a, name, request, out, &again);
+    while (again) {
+        again = false;
+        err_free(e);
+        backup_info_free(&out->backup);
+        e = fetch_once(a, name, request, out, &again);
     }
     return err_wrap(e, "fetch backup %s", name);
 }

@@ -6,6 +6,7 @@
  * to succeed a primary asks whether that primary is alive: before it overwrites any file, beside the
  * download, and again after it. A standby's slot is made last, so that a failure leaves none behind.
  */
+#include "backup/catalog/copies.h"
 #include "backup/catalog/windows.h"
 #include "backup/unpack/disposable_mark.h"
 #include "recovery/branch/create.h"
@@ -139,6 +140,7 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     if (run->server->new_branch)
         TRY(branch_create(run->server, run->setup.archive, &run->planned.model, &run->planned.plan));
     TRY(download(run));
+    run->is_written = true;
     run->result->download_seconds = clock_elapsed() - started;
     TRY(complete(run));
     run->result->state = SERVER_STOPPED;
@@ -150,12 +152,16 @@ static err *run_restore(restore_run *run, plan_announcer announce)
     return restore_start(run);
 }
 
-err *restore(archive *a, const restore_request *request, plan_announcer announce, restore_result *out)
+/* Sets `*again` if the backup has failed, and another archive may do better. */
+static err *restore_once(archive *a, const restore_request *request, plan_announcer announce,
+                         restore_result *out, bool *again)
 {
     *out = (restore_result){0};
     new_server server = request->server;
     restore_run run = {.server = &server, .result = out, .planned = {a, request}, .setup.archive = a};
     err *e = run_restore(&run, announce);
+    const backup_info *backup = run.planned.plan.backup;
+    *again = e && backup && !run.is_written && copies_go_on(a, &run.planned.model.backups, backup, e);
     if (e && run.made_slot)
         standby_slot_undo(&request->server.upstream);
     if (run.fit.port && out->state <= SERVER_STOPPED)
@@ -172,6 +178,18 @@ err *restore(archive *a, const restore_request *request, plan_announcer announce
     if (run.setup.archive != a)
         archive_close(run.setup.archive);
     return err_wrap(e, "restore into \"%s\"", request->server.place.directory);
+}
+
+err *restore(archive *a, const restore_request *request, plan_announcer announce, restore_result *out)
+{
+    for (;;) {
+        bool again = false;
+        err *e = restore_once(a, request, announce, out, &again);
+        if (!again)
+            return e;
+        err_free(e);
+        restore_result_free(out);
+    }
 }
 
 void restore_result_free(restore_result *result)

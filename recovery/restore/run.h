@@ -18,6 +18,7 @@ typedef struct {
     restore_preview preview;
     char *programs;            /* NULL unless we start the server */
     fill_directory unfinished; /* open while we start a server that needs a filler */
+    bool is_written;           /* the backup has been read */
     bool made_slot;
     named_relations named; /* by the first WAL, if the server starts on unfinished files */
 } restore_run;

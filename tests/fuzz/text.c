@@ -44,7 +44,8 @@ static void parse_history(buf *input)
     err_free(e);
 }
 
-SEEDS(settings_seeds, "\xEF\xBB\xBF# note\r\nexport A='b c' # d\nkey = \"x\\n\\\"\"\nB=${A}$A\n",
+SEEDS(settings_seeds, "WALG_FAILOVER_STORAGES:\n  a: &a\n    K: v\n  b:\n    <<: *a\n",
+      "\xEF\xBB\xBF# note\r\nexport A='b c' # d\nkey = \"x\\n\\\"\"\nB=${A}$A\n",
       "{\"A\": \"b\", \"N\": 1.5, \"T\": true, \"O\": {\"a\": [null]}}",
       "A: b\nN: &x 1\nL: [*x, 'c']\nT: |\n  d\n")
 

@@ -11,6 +11,7 @@
 #include "base/process.h"
 #include "recovery/scratch/access.h"
 #include "upkeep/drill/examine.h"
+#include "archive/united.h"
 
 typedef struct {
     archive *archive;
@@ -45,7 +46,7 @@ static err *survey(const drill *d)
 {
     AUTO_STATUS archive_status status = {0};
     archive_health health;
-    TRY(health_load(d->archive, &d->request->production, &status, &health));
+    TRY(health_load(archive_answering(d->archive), &d->request->production, &status, &health));
     if (!isinf(health.lag_seconds))
         d->record->seconds_at_risk = health.lag_seconds;
     return d->request->random_target ? pick_target(&status, &d->request->restore->goal) : NULL;

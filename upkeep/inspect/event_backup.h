@@ -14,6 +14,7 @@ typedef struct {
      */
     err *failure;
 
+    const catalog *backups;
     const backup_info *backup;
     chain members;
     chain_outline outline; /* if the lookup needs it */

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "archive/findings.h"
+#include "archive/united.h"
 #include "archive/wal_objects.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -208,24 +209,96 @@ static err *download(fetch_attempt *f, bool *found)
     if (!f->is_whole_object && !f->of_read)
         return e ? e : missing_file_resolve(f->missing, found);
     err_free(e);
-    if (err_is(f->of_read, ERR_CORRUPT))
+    if (err_is(f->of_read, ERR_CORRUPT) && !archive_is_united(f->archive))
         log_and_free(LOG_DEBUG, err_wrap(run_shielded(RECORDING_SECONDS, record_damage,
                                                       &(damaged_fetch){f->archive, f->request, f->of_read}),
                                          "record the damage"));
     return f->of_read;
 }
 
-static err *download_and_install(archive *a, const fetch_request *request, staged_file *file, bool *found)
+/* What one round of downloading came to. */
+typedef struct {
+    staged_file file;
+    bool found, is_whole_object;
+} fetch_outcome;
+
+/* With `only_whole` it makes no listing, and so proves nothing absent. */
+static err *download_afresh(archive *a, const fetch_request *request, bool only_whole, fetch_outcome *out)
 {
-    file_writer writer = {.fd = file->fd, .name = request->destination};
+    AUTO_FREE char *directory = path_parent(request->destination);
+    staged_close(&out->file);
+    *out = (fetch_outcome){STAGED_NONE};
+    TRY(staged_open(directory, &out->file));
+    file_writer writer = {.fd = out->file.fd, .name = request->destination};
     fetch_attempt f = {a, request, local_cluster(request), file_writer_sink(&writer)};
+    if (only_whole) {
+        err_free(read_object(&f));
+        out->found = out->is_whole_object = f.is_whole_object;
+        return f.of_read;
+    }
     f.missing = missing_file_new(a, request, &f.local, f.out);
-    err *e = download(&f, found);
+    err *e = download(&f, &out->found);
     missing_file_free(f.missing);
-    if (e || !*found)
-        return e;
+    out->is_whole_object = f.is_whole_object;
+    return e;
+}
+
+static err *install_outcome(archive *a, const fetch_request *request, fetch_outcome *outcome)
+{
+    if (!outcome->found)
+        return NULL;
     /* What was built from tails or other files may be longer the next time. */
-    return f.is_whole_object ? wal_fetch_install(a, request, file) : install(a, request, file);
+    return (outcome->is_whole_object ? wal_fetch_install : install)(a, request, &outcome->file);
+}
+
+/*
+ * Any other answer than the whole file can end a recovery, so it needs the word of every archive. A standby
+ * asks again, so it need not wait for that, and may have the tails that are at hand.
+ */
+static err *decide_on_all(archive *united, const fetch_request *request, fetch_outcome *out)
+{
+    bool is_standby = wal_file_is_of_standby(request->destination);
+    TRY(is_standby ? NULL : archive_insist(united));
+    err *e = download_afresh(united, request, false, out);
+    return is_standby && (e || !out->found) ? err_first(archive_silence(united), e) : e;
+}
+
+static err *fetch_from_all(archive *a, archive *known, const fetch_request *request, fetch_outcome *out)
+{
+    err *e = known ? download_afresh(known, request, true, out) : NULL;
+    if (!e && known && out->found)
+        return install_outcome(known, request, out);
+    /* The file may be damaged in every archive that answered, and sound in one that did not. */
+    TRY(err_ignore(ERR_KEY, err_ignore(ERR_CORRUPT, e)));
+    archive *united = NULL;
+    TRY(archive_unite(a, UNITE_ALL, &united));
+    e = decide_on_all(united ? united : a, request, out);
+    if (!e)
+        e = install_outcome(united ? united : a, request, out);
+    archive_close(united);
+    return e;
+}
+
+/* This host may learn of the mirrors only from the marker, which it reads once the file has not come. */
+static bool turns_out_to_have_mirrors(archive *a, const err *e)
+{
+    mirror_set set = {0};
+    if (err_is(e, ERR_CORRUPT) || err_is(e, ERR_KEY))
+        err_free(archive_owner(a, &(cluster_identity){0}));
+    err_free(archive_mirrors_known(a, &set));
+    return set.count > 0 && !err_is(e, ERR_CANCELLED);
+}
+
+static err *download_and_install(archive *a, const fetch_request *request, fetch_outcome *out)
+{
+    archive *known = archive_unite_known(a);
+    err *e = known ? NULL : download_afresh(a, request, false, out);
+    if (!known && (out->is_whole_object || !turns_out_to_have_mirrors(a, e)))
+        return e ? e : install_outcome(a, request, out);
+    err_free(e);
+    e = fetch_from_all(a, known, request, out);
+    archive_close(known);
+    return e;
 }
 
 /* A server that leaves timeline 1 asks for that timeline's history, which no server writes. */
@@ -237,14 +310,10 @@ static bool cannot_exist(const fetch_request *request)
 
 err *wal_fetch(archive *a, const fetch_request *request, bool *found)
 {
-    AUTO_FREE char *directory = path_parent(request->destination);
-    AUTO_STAGED staged_file file = STAGED_NONE;
-    *found = false;
-    if (cannot_exist(request))
-        return NULL;
-    err *e = staged_open(directory, &file);
-    if (!e)
-        e = download_and_install(a, request, &file, found);
+    fetch_outcome outcome = {STAGED_NONE};
+    err *e = cannot_exist(request) ? NULL : download_and_install(a, request, &outcome);
+    *found = outcome.found;
+    staged_close(&outcome.file);
     return err_wrap(e, "fetch %s", request->name);
 }
 

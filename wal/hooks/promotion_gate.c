@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "archive/united.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
@@ -40,11 +41,33 @@ static err *gate_open(const fetch_request *request, wal_file_kind kind, gate *g)
     return err_new(ERR_NOT_FOUND, "it has been made a standby");
 }
 
+static bool knows_mirrors(archive *a)
+{
+    mirror_set set = {0};
+    err_free(archive_mirrors_known(a, &set));
+    return set.count > 0;
+}
+
+/* Taking the term reads the archive's marker, which may name mirrors that this host did not know of. */
+static err *take_everywhere(gate *g, archive *a, timeline_id next)
+{
+    archive *united = NULL;
+    TRY(knows_mirrors(a) ? NULL : claim_take(a, &g->claim, g->data_directory, next, g->config->enabled));
+    if (!knows_mirrors(a))
+        return NULL;
+    TRY(archive_unite(a, UNITE_ALL, &united));
+    err *e = united ? archive_insist(united) : NULL;
+    if (!e)
+        e = claim_take(united ? united : a, &g->claim, g->data_directory, next, g->config->enabled);
+    archive_close(united);
+    return e;
+}
+
 static err *take(gate *g, timeline_id next)
 {
     archive *a = NULL;
     TRY(archive_open(g->config->archive, &a));
-    err *e = claim_take(a, &g->claim, g->data_directory, next, g->config->enabled);
+    err *e = take_everywhere(g, a, next);
     archive_close(a);
     TRY(err_wrap(e, "refusing to promote"));
     if (!g->config->reach)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "archive/lease_record.h"
+#include "archive/united.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -56,8 +57,10 @@ static err *store_hold(void *argument)
     archive *a = NULL;
     TRY(archive_open(h->config->archive, &a));
     lease_record_encode(&(leased_job){name, .kind = JOB_REPLAYS_WAL}, h->seconds, &text);
-    err *e = name ? store_replace(archive_store(a), key, text.data, text.length)
-                  : store_remove_one(archive_store(a), key);
+    archive *united = archive_unite_known(a);
+    store *s = archive_store(united ? united : a);
+    err *e = name ? store_replace(s, key, text.data, text.length) : store_remove_one(s, key);
+    archive_close(united);
     archive_close(a);
     return e;
 }

@@ -1,6 +1,7 @@
 #include "wal/objects/expired.h"
 
 #include "archive/record.h"
+#include "archive/united.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "wal/objects/range_json.h"
@@ -35,13 +36,18 @@ err *expiry_record_get(archive *a, expiry_record *out)
     return NULL;
 }
 
-err *expiry_record_add_wal(archive *a, wal_ranges *set)
+static err *add_wal_of(archive *a, void *set)
 {
     AUTO_EXPIRY_RECORD expiry_record record = {0};
     err *e = expiry_record_get(a, &record);
     VEC_EACH (range, &record.wal)
         wal_ranges_add(set, *range);
     return e;
+}
+
+err *expiry_record_add_wal(archive *a, wal_ranges *set)
+{
+    return archive_each_member(a, add_wal_of, set);
 }
 
 err *expiry_record_put(archive *a, const expiry_record *record)

@@ -1,7 +1,10 @@
 #include "wal/objects/tails.h"
 
+#include "archive/findings.h"
+#include "archive/united.h"
 #include "archive/wal_notes.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/wire.h"
 
@@ -9,6 +12,7 @@
 #define LABEL_OPENING                                                                                        \
     "\x5C\x2A\x4D\x18\x1C\x00\x00\x00"                                                                       \
     "WALCTAIL"
+#define RECORDING_SECONDS 5
 #define KEY_FIELDS 5
 #define KEY_FIELD_WIDTH 9
 
@@ -77,7 +81,7 @@ err *tail_store(archive *a, const tail_object *tail, const buf *packed)
     return store_create_unique(archive_store(a), key, &(struct iovec){packed->data, packed->length}, 1);
 }
 
-err *tail_load(archive *a, const tail_object *tail, void *wal)
+static err *load_stored(archive *a, const tail_object *tail, void *wal)
 {
     AUTO_FREE char *key = tail_key(tail);
     AUTO_BUF buf stored = {0};
@@ -91,6 +95,84 @@ err *tail_load(archive *a, const tail_object *tail, void *wal)
             ? frame_unpack(LONE_ZSTD_FRAME, stored.data, packed_length, wal, tail->end - tail->begin)
             : err_new(ERR_CORRUPT, "it is cut short, or is not the tail that its key names");
     return err_wrap(e, "read %s/%s", archive_location(a), key);
+}
+
+typedef struct {
+    archive *united;
+    const tail_object *tail;
+    uint8_t *wal;
+} united_load;
+
+/* Each archive gets the same WAL under its own nonces, and perhaps cut at other places. */
+static err *load_from_other_tails(archive *member, const united_load *l, tail_object *read)
+{
+    AUTO_TAILS tail_list own = {0};
+    lsn reach = l->tail->begin;
+    TRY(tails_list_after(member, l->tail->timeline, reach, &own));
+    VEC_EACH (tail, &own) {
+        if (reach >= l->tail->end || tail->begin > reach || tail->end <= reach)
+            continue;
+        AUTO_FREE uint8_t *wal = mem_alloc(tail->end - tail->begin);
+        *read = *tail;
+        TRY(load_stored(member, tail, wal));
+        lsn until = MIN(tail->end, l->tail->end);
+        memcpy(l->wal + (reach - l->tail->begin), wal + (reach - tail->begin), until - reach);
+        reach = until;
+    }
+    return reach == l->tail->end ? NULL
+                                 : err_new(ERR_NOT_FOUND, "%s has no tail at %s", archive_location(member),
+                                           format_lsn(reach).text);
+}
+
+typedef struct {
+    archive *united, *member;
+    tail_object tail;
+    const err *damage;
+} damaged_tail;
+
+static err *record_damage(void *argument)
+{
+    const damaged_tail *d = argument;
+    cluster_identity owner;
+    TRY(archive_owner(archive_main(d->united), &owner));
+    AUTO_FREE char *key = tail_key(&d->tail);
+    lsn start = segment_start(d->tail.begin, MAX(owner.segment_size, 1));
+    return finding_put(archive_member_home(d->united, d->member),
+                       &(stored_finding){FOUND_DAMAGED_TAILS,
+                                         .wal = {d->tail.timeline, start, start + owner.segment_size},
+                                         .object = key, .problem = (char *)err_message(d->damage)});
+}
+
+/* `*read` is the tail that was read last. */
+static err *load_equivalent(archive *a, const united_load *l, tail_object *read)
+{
+    err *e = load_stored(a, l->tail, l->wal);
+    if (!err_is(e, ERR_NOT_FOUND))
+        return e;
+    err_free(e);
+    return load_from_other_tails(a, l, read);
+}
+
+err *tail_load_equivalent(archive *a, const tail_object *tail, void *wal)
+{
+    return load_equivalent(a, &(united_load){a, tail, wal}, &(tail_object){0});
+}
+
+static err *load_from_member(archive *member, void *argument)
+{
+    const united_load *l = argument;
+    damaged_tail d = {l->united, member, *l->tail};
+    err *e = load_equivalent(member, l, &d.tail);
+    d.damage = e;
+    if (err_is(e, ERR_CORRUPT))
+        log_and_free(LOG_DEBUG, run_shielded(RECORDING_SECONDS, record_damage, &d));
+    return e;
+}
+
+err *tail_load(archive *a, const tail_object *tail, void *wal)
+{
+    return archive_has_copies(a) ? archive_try_members(a, load_from_member, &(united_load){a, tail, wal})
+                                 : load_stored(a, tail, wal);
 }
 
 static int compare_places(const void *a, const void *b)

@@ -41,6 +41,8 @@ MUST_USE err *tail_pack(const archive *a, const tail_object *tail, const void *w
 MUST_USE err *tail_store(archive *a, const tail_object *tail, const buf *packed);
 /* Fills `wal` with the verified bytes. */
 MUST_USE err *tail_load(archive *a, const tail_object *tail, void *wal);
+/* The same for a tail of another archive's, from whichever of its own tails hold that WAL. */
+MUST_USE err *tail_load_equivalent(archive *a, const tail_object *tail, void *wal);
 
 /* These fill the empty `out`. A branch has only the tails of its own timelines. */
 MUST_USE err *tails_list_all(archive *a, tail_list *out);

@@ -1,7 +1,9 @@
 #include "wal/writer/claim.h"
 
 #include "archive/marker.h"
+#include "archive/mirror_record.h"
 #include "archive/presence.h"
+#include "archive/united.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -13,6 +15,8 @@
     "beside it"
 /* Longer than a rival takes from seeing a number free to writing it. */
 #define SETTLING_SECONDS 1
+/* More terms than the first archive can have that a mirror lacks. */
+#define TERMS_SKIPPED 1000
 
 claim claim_new(const timeline_tree *tree, const term_book *book, timeline_id followed)
 {
@@ -24,6 +28,39 @@ claim claim_new(const timeline_tree *tree, const term_book *book, timeline_id fo
 void claim_free(claim *c)
 {
     VEC_FREE(&c->heads);
+}
+
+err *claim_check_archive(archive *a, bool *is_mirror)
+{
+    AUTO_FREE char *first = NULL;
+    if (archive_decider(a) == archive_plain(a))
+        TRY(err_ignore(ERR_DENIED, archive_mirror_of(archive_main(archive_plain(a)), &first)));
+    *is_mirror = first != NULL;
+    if (!first || archive_excuses(a, FIRST_ARCHIVE_NAME))
+        return NULL;
+    return err_hint(
+        err_new(ERR_CONFLICT,
+                "%s is a mirror of %s, which may hold later commits and decides who is the primary",
+                archive_location(archive_main(a)), first),
+        "name that one with --archive; if it will not be back in time, --without-archive " FIRST_ARCHIVE_NAME
+        " goes on, leaves out the commits that only it holds, and cannot ask "
+        "whether the last primary is alive");
+}
+
+void claim_note_left_out(archive *a, claim *c)
+{
+    AUTO_FREE char *names = archive_left_out(a);
+    c->lacks_first |= archive_decider(a) != archive_plain(a);
+    if (c->is_partial || (!names && !c->lacks_first))
+        return;
+    c->is_partial = true;
+    log_warning("going without the archive %s: commits that only it holds are left out, and show as a split "
+                "once it is back",
+                names ? names : FIRST_ARCHIVE_NAME);
+    if (c->lacks_first)
+        log_warning(
+            "without the first archive, nobody can ask whether the last primary is alive, so make sure "
+            "that it is stopped");
 }
 
 timeline_id claim_next_timeline(const claim *c)
@@ -92,7 +129,7 @@ static err *probe_store(void *argument)
     cluster_identity owner;
     TRY(archive_owner(s->archive, &owner));
     if (s->is_about_to_take)
-        log_and_free(LOG_DEBUG, marker_probe_store(s->archive->main->store));
+        log_and_free(LOG_DEBUG, marker_probe_store(archive_store(archive_main(archive_decider(s->archive)))));
     return NULL;
 }
 
@@ -110,7 +147,7 @@ static err *load_terms(void *argument)
 static err *load_primaries(void *argument)
 {
     opposition_check *s = argument;
-    return presences_load(s->archive, &s->primaries);
+    return presences_load(archive_decider(s->archive), &s->primaries);
 }
 
 /* A term whose primary is too new to be among the presences is asked about all the same. */
@@ -122,7 +159,7 @@ static err *check_terms_and_ask(void *argument)
     VEC_EACH (t, &s->book.terms)
         c->is_taken |= t->token == c->token;
     TRY(refuse_rivals(&s->book, c));
-    return must_ask(c) ? ask(s->archive, &s->book, &s->primaries, c) : NULL;
+    return must_ask(c) ? ask(archive_decider(s->archive), &s->book, &s->primaries, c) : NULL;
 }
 
 static err *check_new_wal(void *argument)
@@ -176,10 +213,10 @@ static err *try_taking(archive *a, claim *c, term *wanted, bool *try_again)
         return NULL;
     wanted->number = term_book_last_number(&book) + 1;
     wanted->began = clock_now();
-    err *e = term_take(a, wanted);
+    err *e = term_take(archive_decider(a), wanted);
     *try_again = err_is(e, ERR_CONFLICT);
     /* On a store that allows overwrites, only a later reading shows who got the number. */
-    if (!e && !store_refuses_overwrites(a->store)) {
+    if (!e && !store_refuses_overwrites(archive_store(archive_decider(a)))) {
         *try_again = true;
         return cancel_sleep(SETTLING_SECONDS);
     }
@@ -190,18 +227,43 @@ static err *try_taking(archive *a, claim *c, term *wanted, bool *try_again)
     return NULL;
 }
 
+/*
+ * A first archive that was left out may hold another term of the same number, which would hide this one. So
+ * the term is taken once more, under a number that the first archive cannot have reached.
+ */
+static err *tell_other_archives(archive *a, const claim *c, term *wanted)
+{
+    AUTO_TERM_BOOK term_book book = {0};
+    size_t own = 0;
+    TRY(term_book_load(a, &book));
+    VEC_EACH (t, &book.terms) {
+        own += t->token == c->token && t->timeline == wanted->timeline;
+        TRY(t->token == c->token ? term_spread(a, t->number) : NULL);
+    }
+    if (own != 1 || !c->lacks_first)
+        return NULL;
+    wanted->number = term_book_last_number(&book) + TERMS_SKIPPED;
+    wanted->began = clock_now();
+    TRY(term_take(archive_decider(a), wanted));
+    return term_spread(a, wanted->number);
+}
+
 err *claim_take(archive *a, claim *c, const char *data_directory, timeline_id next, bool is_watched)
 {
+    claim_note_left_out(a, c);
     term wanted = {.origin = c->replaces ? TERM_REPLACED : TERM_VACANT,
                    .timeline = next,
                    .newest = claim_next_timeline(c) - 1,
                    .server = server_place_here(data_directory),
                    .token = c->token,
+                   .beside = c->is_partial ? c->followed : 0,
                    .is_watched = is_watched,
                    .heads = c->heads};
     err *e = NULL;
     for (bool try_again = true; !e && try_again;)
         e = err_first(cancel_check(), try_taking(a, c, &wanted, &try_again));
+    if (!e && (archive_is_united(a) || c->lacks_first))
+        e = err_wrap(tell_other_archives(a, c, &wanted), "take the term in every archive");
     c->is_taken |= !e;
     server_place_free(&wanted.server);
     return e;
@@ -218,10 +280,11 @@ err *claim_save(const char *data_directory, const claim *c)
     if (!c)
         return path_remove_all(path);
     AUTO_JSON json_t *record =
-        json_pack("{so so so so sb sb ss sb so sb}", "token", json_u64(c->token), "after", json_u64(c->after),
-                  "followed", json_u64(c->followed), "heads", timeline_heads_json(&c->heads), "replaces",
-                  c->replaces, "checks_heads", c->checks_heads, "take_at", c->take_at.text, "has_asked",
-                  c->has_asked, "silent", json_u64(c->silent), "is_taken", c->is_taken);
+        json_pack("{so so so so sb sb ss sb so sb sb sb}", "token", json_u64(c->token), "after",
+                  json_u64(c->after), "followed", json_u64(c->followed), "heads",
+                  timeline_heads_json(&c->heads), "replaces", c->replaces, "checks_heads", c->checks_heads,
+                  "take_at", c->take_at.text, "has_asked", c->has_asked, "silent", json_u64(c->silent),
+                  "is_taken", c->is_taken, "is_partial", c->is_partial, "lacks_first", c->lacks_first);
     AUTO_BUF buf text = {0};
     json_print(record, 2, &text);
     return file_replace(path, text.data, text.length);
@@ -242,6 +305,8 @@ static err *decode(const buf *text, claim *out)
     out->replaces = json_is_true(json_object_get(record, "replaces"));
     out->checks_heads = json_is_true(json_object_get(record, "checks_heads"));
     out->has_asked = json_is_true(json_object_get(record, "has_asked"));
+    out->is_partial = json_is_true(json_object_get(record, "is_partial"));
+    out->lacks_first = json_is_true(json_object_get(record, "lacks_first"));
     out->is_taken = json_is_true(json_object_get(record, "is_taken"));
     return timeline_heads_parse(json_object_get(record, "heads"), &out->heads);
 }

@@ -9,6 +9,10 @@
  * has come back meanwhile. So `restore` only asks, and saves the claim in pg_wal. `wal-fetch` takes the term
  * when recovery reaches the end of the WAL. The question stays in the archive all that time, so the second
  * check need not wait for an answer again.
+ *
+ * With mirrors, the archive must be a united one. The first archive decides who gets the term, which is then
+ * copied to the others before the last WAL is looked for, since a receiver may acknowledge through any of
+ * them.
  */
 #pragma once
 
@@ -24,6 +28,8 @@ typedef struct {
 
     bool replaces;     /* it replaces any live primary, and so does not ask */
     bool checks_heads; /* it fails if WAL arrives beyond `heads` */
+    bool is_partial;   /* it goes without an archive, so any commit that its server lacks is a split */
+    bool lacks_first;  /* that archive is the first */
     label take_at;     /* the segment at which the planned WAL ends; empty to wait for the promotion */
 
     bool has_asked;
@@ -33,6 +39,14 @@ typedef struct {
 
 claim claim_new(const timeline_tree *tree, const term_book *book, timeline_id followed);
 void claim_free(claim *c);
+/*
+ * Refuses a mirror that was opened by itself, unless the first archive is excused. `*is_mirror` then goes
+ * into the claim's `lacks_first`.
+ */
+MUST_USE err *claim_check_archive(archive *a, bool *is_mirror);
+/* If some member of the archive is silent, or it lacks the first, makes the claim partial, and warns of what
+ * that means. */
+void claim_note_left_out(archive *a, claim *c);
 /* The number that a promotion would get now. */
 timeline_id claim_next_timeline(const claim *c);
 

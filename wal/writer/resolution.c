@@ -1,6 +1,7 @@
 #include "wal/writer/resolution.h"
 
 #include "archive/presence.h"
+#include "archive/united.h"
 #include "base/log.h"
 #include "wal/read/overlap.h"
 #include "wal/timeline/heads.h"
@@ -84,7 +85,9 @@ static err *refuse_fencing_cluster(const resolver *r, timeline_id keep)
         return NULL;
     err *e = presence_read(r->archive, r->cluster.current, &primary);
     VEC_PUSH(&running, primary);
-    TRY(e || !primary.is_running ? e : question_ask(r->archive, AWAIT_FIRST_ANSWER, &running, &alive));
+    TRY(e || !primary.is_running
+            ? e
+            : question_ask(archive_decider(r->archive), AWAIT_FIRST_ANSWER, &running, &alive));
     if (alive.count == 0)
         return NULL;
     AUTO_FREE char *place = server_place_describe(&alive.items[0].server);
@@ -103,7 +106,9 @@ static err *record_choice(const resolver *r, timeline_id keep)
                    .server = server_place_here(NULL),
                    .began = clock_now()};
     heads_of_tree(&r->tree, &chosen.heads);
-    err *e = term_take(r->archive, &chosen);
+    err *e = term_take(archive_decider(r->archive), &chosen);
+    if (!e)
+        e = term_spread(r->archive, chosen.number);
     term_free(&chosen);
     if (!err_is(e, ERR_CONFLICT))
         return e;
@@ -115,6 +120,7 @@ static err *record_choice(const resolver *r, timeline_id keep)
 static err *run(resolver *r, timeline_id keep)
 {
     resolution *result = r->result;
+    TRY(keep ? archive_insist(r->archive) : NULL);
     TRY(timeline_tree_load(r->archive, TIMELINES_WITH_WAL, &r->tree));
     TRY(succession_judge(r->archive, &r->tree, &r->cluster));
     TRY(keep ? check_choice(r, keep) : NULL);
