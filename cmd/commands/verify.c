@@ -1,15 +1,21 @@
-#include "upkeep/verify/verify.h"
-
 #include "base/when.h"
 #include "cmd/cli/command.h"
 #include "cmd/cli/output.h"
 #include "cmd/report/window_report.h"
+#include "upkeep/repair/repair.h"
+
+typedef struct {
+    verify_request request;
+    bool repairs;
+} arguments;
 
 static const option options[] = {
-    {"NAME", 0, OPTION_TEXT, offsetof(verify_request, backup), .positional = true,
+    {"NAME", 0, OPTION_TEXT, offsetof(arguments, request.backup), .positional = true,
      .help = "only this backup, or LATEST, with its chain and the WAL that makes it consistent"},
-    {"quick", 0, OPTION_SWITCH, offsetof(verify_request, quick),
+    {"quick", 0, OPTION_SWITCH, offsetof(arguments, request.quick),
      .help = "check only that the objects are there, with their sizes"},
+    {"repair", 0, OPTION_SWITCH, offsetof(arguments, repairs),
+     .help = "replace what is damaged or missing by a good copy from a mirror, or by an older version"},
     {0},
 };
 
@@ -38,7 +44,7 @@ static label describe_point(lsn position, instant time)
     return time ? format_when(time) : label_of("LSN %s", format_lsn(position).text);
 }
 
-static void say_damage(const verify_result *result)
+static void say_damage(const verify_result *result, bool has_tried_repair)
 {
     const damage_cost *cost = &result->cost;
     say("Damaged:");
@@ -55,31 +61,49 @@ static void say_damage(const verify_result *result)
             describe_point(window->range.end, window->to_time).text);
     say(cost->remaining.count > 0 ? "What can still be recovered:" : "Nothing can be recovered.");
     say_windows(&cost->remaining);
-    say("Put the objects back if there is a copy. Otherwise take a full backup now.");
+    say("%s Otherwise take a full backup now.",
+        has_tried_repair
+            ? "No good copy was found. Put the objects back if there is one elsewhere."
+            : "Put the objects back if there is a copy; --repair looks in mirrors and older versions.");
 }
 
-static void say_result(const verify_result *result, bool quick, double seconds)
+static void say_result(const verify_result *result, const arguments *given, double seconds)
 {
     VEC_EACH (sentence, &result->unchecked)
         say("Not checked: %s.", *sentence);
     if (result->damage.count > 0)
-        say_damage(result);
+        say_damage(result, given->repairs);
     else
         say("%zu backup%s and %zu WAL file%s are %s; checked in %s.", result->backups,
             result->backups == 1 ? "" : "s", result->wal_objects, result->wal_objects == 1 ? "" : "s",
-            quick ? "all there" : "sound", format_duration(seconds).text);
+            given->request.quick ? "all there" : "sound", format_duration(seconds).text);
+}
+
+static json_t *with_mended(json_t *result, const mended_objects *mended)
+{
+    json_t *objects = json_array();
+    VEC_EACH (item, mended)
+        json_array_append_new(objects, json_pack("{so so}", "object", json_text(item->object), "from",
+                                                 json_text(item->source)));
+    json_object_set_new(result, "mended", objects);
+    return result;
 }
 
 static err *run(invocation *call)
 {
-    const verify_request *request = call->arguments;
+    const arguments *given = call->arguments;
+    const verify_request *request = &given->request;
     AUTO_VERIFY_RESULT verify_result result = {0};
-    err *e = archive_verify(call->archive, request, &result);
+    AUTO_MENDED mended_objects mended = {0};
+    err *e = given->repairs ? archive_repair(call->archive, request, &result, &mended)
+                            : archive_verify(call->archive, request, &result);
+    if (!call->json && mended.count > 0)
+        say("Mended %zu object%s.", mended.count, mended.count == 1 ? "" : "s");
     double seconds = clock_elapsed() - call->started;
     if (!e && call->json)
-        say_json(json_result(&result, request->quick, seconds), 0);
+        say_json(with_mended(json_result(&result, request->quick, seconds), &mended), 0);
     else if (!e)
-        say_result(&result, request->quick, seconds);
+        say_result(&result, given, seconds);
     if (result.damage.count > 0)
         call->exit_code = EXIT_DAMAGED;
     return e;
@@ -92,11 +116,12 @@ const command verify_command = {
     .details =
         "Checks every backup's pages against its index, every WAL record's CRC, and that each timeline "
         "is continuous. It restores nothing. Where it may write, it records what it finds for other "
-        "commands. Exits with 3 if it finds damage, and "
+        "commands. A mirror is verified by itself, with --target-storage. Exits with 3 if damage remains, "
+        "and "
         "with 1 if it cannot finish.",
     .example = "verify LATEST",
     .options = options,
-    .arguments_size = sizeof(verify_request),
+    .arguments_size = sizeof(arguments),
     .settings = SETTINGS_NICE | SETTINGS_ENGINE,
     .has_json = true,
     .run = run,

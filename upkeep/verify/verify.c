@@ -120,6 +120,7 @@ static void report_holes(verification *v)
                             : str_format("%zu segments are missing, from this one to %s%s", count,
                                          segment_name(hole->timeline, hole->end - 1, size).text, cause);
         report_wal_file(v, segment_name(hole->timeline, hole->begin, size), problem);
+        VEC_LAST(&v->result->damage)->missing = *hole;
     }
     VEC_EACH (gap, &v->holes.unreplayable)
         report_wal_file(v, segment_name(gap->range.timeline, gap->range.begin, size),

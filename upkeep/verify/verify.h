@@ -13,6 +13,7 @@ typedef struct {
     char *object; /* a backup's name, or the key of a WAL object */
     bool is_backup;
     char *problem;
+    wal_range missing; /* the segments that are missing from this one on; else zeros */
 } damage;
 
 typedef struct {
