@@ -4,7 +4,8 @@
  * same name. A segment that is sound by itself is never replaced, since nothing says which of two is the
  * right one.
  *
- * The compressed bytes are kept as they are, with the sender's stamp, and only the encryption is renewed.
+ * The compressed bytes are kept as they are, with the sender's stamp, and only another key's encryption is
+ * renewed.
  */
 #include "upkeep/repair/wal.h"
 
@@ -95,6 +96,21 @@ static err *find_key(const repair_source *from, const wal_file *file, char **key
     return NULL;
 }
 
+/* Bytes that this archive's own keys open stay as they are, with the note that a public key's host reads. */
+static err *encrypt_for(archive *a, archive *from, const char *key, const buf *packed, buf *stored)
+{
+    AUTO_BUF buf opened = {0};
+    envelope form = archive_form_in(a, codec_of_key(key));
+    TRY(store_get(archive_store(from), key, envelope_bound(packed->length) + MIB, stored));
+    buf_append(&opened, stored->data, stored->length);
+    if (stored->length != packed->length && err_succeeded(unwrap_cipher(form, &opened)) &&
+        opened.length == packed->length && memcmp(opened.data, packed->data, packed->length) == 0)
+        return NULL;
+    buf_truncate(stored, 0);
+    return repair_own_failure(
+        wrap_bytes(archive_form_in(a, CODEC_NONE), buf_text(packed), packed->length, stored));
+}
+
 static err *mend_file_from(repair *r, const repair_source *from, void *argument)
 {
     const wal_file *file = argument;
@@ -106,8 +122,7 @@ static err *mend_file_from(repair *r, const repair_source *from, void *argument)
         TRY(check_neighbour(r, file, &content, false));
         TRY(check_neighbour(r, file, &content, true));
     }
-    TRY(repair_own_failure(
-        wrap_bytes(archive_form_in(r->archive, CODEC_NONE), buf_text(&packed), packed.length, &stored)));
+    TRY(encrypt_for(r->archive, from->archive, key, &packed, &stored));
     TRY(repair_store(r, from, key, &stored));
     /* In another codec, the good copy has another key. */
     if (!file->damaged_key || text_equal(file->damaged_key, key))
