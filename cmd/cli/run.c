@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/statsd.h"
 #include "base/text.h"
+#include "cmd/cli/archive_choice.h"
 #include "cmd/cli/as_of_option.h"
 #include "cmd/cli/cluster_option.h"
 #include "cmd/cli/help.h"
@@ -44,7 +45,8 @@ static void show_help(const command_line *line)
         help_overview(stdout);
 }
 
-static err *run_command(command_line *line, invocation *call, cluster_choice *cluster)
+static err *run_command(command_line *line, invocation *call, cluster_choice *cluster,
+                        archive_choice *archives)
 {
     const command *c = line->command;
     call->config_flag = line->config_file;
@@ -58,12 +60,14 @@ static err *run_command(command_line *line, invocation *call, cluster_choice *cl
         log_and_free(LOG_WARNING, process_become_idle());
     if (c->tries_the_store && !settings_is_given(&call->settings, "retry-timeout"))
         call->settings.values.archive.store.retry_timeout = TRIAL_RETRY_SECONDS;
+    TRY(archive_choice_target(c, call, archives));
     TRY(open_archive(c, call));
+    TRY(archive_choice_unite(c, call, archives));
     TRY(cluster_option_prepare(line, call, cluster));
     return c->run(call);
 }
 
-static err *dispatch(command_line *line, invocation *call)
+static err *dispatch(command_line *line, invocation *call, archive_choice *archives)
 {
     const command *c = line->command;
     if (line->wants_version) {
@@ -80,7 +84,7 @@ static err *dispatch(command_line *line, invocation *call)
         return NULL;
     }
     cluster_choice cluster = {0};
-    err *e = run_command(line, call, &cluster);
+    err *e = run_command(line, call, &cluster, archives);
     cluster_option_end(&cluster, !e);
     return e;
 }
@@ -107,13 +111,14 @@ static int failure_code(const command *c, const invocation *call)
 static int run_once(int argc, char **argv, bool *is_repeated)
 {
     command_line line = {0};
+    archive_choice archives = {0};
     invocation call = {.started = clock_elapsed()};
     settings_init(&call.settings);
 
     err *e = parse_command_line(argc, argv, &line, &call);
     if (!e) {
         mem_set_exit_code(failure_code(line.command, &call));
-        e = dispatch(&line, &call);
+        e = dispatch(&line, &call, &archives);
     }
     if (!e && (fflush(stdout) != 0 || ferror(stdout)))
         e = err_errno("write the result");
@@ -125,7 +130,7 @@ static int run_once(int argc, char **argv, bool *is_repeated)
     as_of_option_suggest(line.command, &call, failure);
     statsd_send();
 
-    archive_close(call.archive);
+    archive_choice_end(&call, &archives);
     if (line.command)
         options_free(line.command->options, call.arguments);
     free(call.arguments);

@@ -39,8 +39,6 @@ static const struct {
      "`wal-c help settings` lists the kinds that it has, under --archive"},
     {"*PGP* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
      "nothing was written unencrypted; `wal-c help settings` lists the kinds that it has"},
-    {"FAILOVER_STORAGES", "names further stores, in which wal-c would not look for WAL or backups",
-     "move what they hold to the main store with WAL-G's `st transfer`, and remove the setting"},
 };
 
 static bool matches(const char *variable, const char *patterns)

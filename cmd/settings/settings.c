@@ -18,6 +18,7 @@
 #include "cmd/settings/aws_endpoints.h"
 #include "cmd/settings/config_file.h"
 #include "cmd/settings/config_places.h"
+#include "cmd/settings/failover_storages.h"
 #include "cmd/settings/other_archives.h"
 #include "cmd/settings/setting_names.h"
 #include "cmd/settings/wal_g.h"
@@ -414,7 +415,7 @@ static err *fill_values(settings *s)
     s->values.worker.settings_hash = hash64(fingerprint.data, fingerprint.length, 0);
     if (s->values.turbo)
         s->values.archive.engine.disk_rate_limit = s->values.archive.store.rate_limit = 0;
-    return NULL;
+    return failover_storages_attach(s);
 }
 
 err *settings_load(settings *s, const settings_search *search)

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "archive/united.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -136,6 +137,8 @@ static err *watch(const filler *f)
         struct timespec now = modified(f->settings_path);
         if (now.tv_sec != settings_time.tv_sec || now.tv_nsec != settings_time.tv_nsec)
             return err_new(ERR_CHANGED, "the settings have changed");
+        if (f->supplier.must_move)
+            return err_new(ERR_CHANGED, "going on from another archive");
         if (map->live->sync_failure)
             return err_hint(
                 err_wrap(fill_map_error(&f->directory, map->live->sync_failure), "a sync has failed"),
@@ -185,12 +188,16 @@ static err *fill_from(filler *f, const archive_config *given)
     config.engine.memory = memory / 2;
     f->supplier = (supplier){&f->directory, &f->source, .index_memory = memory / 8,
                              .opening = PTHREAD_MUTEX_INITIALIZER, .reporting = PTHREAD_MUTEX_INITIALIZER};
-    TRY(filler_open_archive(&config, &f->supplier.archive));
+    archive *first = NULL;
+    TRY(filler_open_archive(&config, &first));
+    archive *united = archive_unite_known(first);
+    f->supplier.archive = united ? united : first;
     err *e = fill_map_has(&f->directory.map, FILL_WHOLE) ? NULL : work(f, memory / 4);
     if (!e && fill_map_has(&f->directory.map, FILL_WHOLE))
         e = settle_clean_up(f->directory.path, &f->source, f->supplier.archive);
     supplier_close(&f->supplier);
-    archive_close(f->supplier.archive);
+    archive_close(united);
+    archive_close(first);
     return e;
 }
 
@@ -218,7 +225,9 @@ static err *let_go(const archive_config *given, const char *data_directory)
     archive *main = NULL;
     TRY(fill_source_load(data_directory, &source));
     TRY(filler_open_archive(&config, &main));
-    err *e = fill_source_let_go(&source, main);
+    archive *united = archive_unite_known(main);
+    err *e = fill_source_let_go(&source, united ? united : main);
+    archive_close(united);
     archive_close(main);
     return e;
 }

@@ -117,12 +117,31 @@ static err *add_advice(const supplier *s, err *e, bool is_lost)
                : e;
 }
 
+/* Takes over `e` if it returns true. The server just asks again, so it notices nothing but the wait. */
+static bool moves_on(supplier *s, err *e)
+{
+    pthread_mutex_lock(&s->reporting);
+    bool is_new =
+        !s->must_move && s->finder && fill_source_moves_on(s->directory->path, s->archive, &s->opened, e);
+    if (is_new) {
+        e = reading_blame(&s->opened.backups, s->opened.members.items[0].backup, e);
+        s->must_move = true;
+    }
+    bool moves = s->must_move;
+    pthread_mutex_unlock(&s->reporting);
+    if (moves)
+        log_and_free(is_new ? LOG_WARNING : LOG_DEBUG, e);
+    return moves;
+}
+
 bool supplier_report(supplier *s, err *e)
 {
     if (!e || err_is(e, ERR_CANCELLED)) {
         err_free(e);
         return false;
     }
+    if (moves_on(s, e))
+        return false;
     bool is_lost = backup_is_lost(s, e), permanent = is_lost || err_system_code(e) == FILL_FILE_GONE;
     fill_map *map = &s->directory->map;
     pthread_mutex_lock(&s->reporting);

@@ -17,7 +17,8 @@ typedef struct {
     _Atomic(file_finder *) finder;
 
     pthread_mutex_t reporting;
-    char *logged; /* the last problem */
+    atomic_bool must_move; /* the chain has failed, and a new filler will take another copy of it */
+    char *logged;          /* the last problem */
 } supplier;
 
 /* Opens the chain, unless that has been done. */

@@ -8,8 +8,10 @@ from support.backups import add_rows, back_up, backup_names, lose
 from support.clusters import Clusters
 from support.debian import DebianHost
 from support.installations import installations
+from support.mirroring import add_mirror, alone, new_mirror, unmounted
+from support.numbered_rows import begin, put, rows
 from support.ports import free_port
-from support.processes import run
+from support.processes import kill_tree, named, run
 from support.recovery import await_data, await_streaming, conninfo
 from support.runner import REPOSITORY
 
@@ -63,6 +65,44 @@ def test_lost_node(sandbox, walc, runbook, workdir):
         assert "This is the cluster: it archives" in page.run(title)
         assert lose(host.clusters.attach(data, walc.env)) == expected
     assert len(backup_names(walc)) == 3
+
+
+def test_lost_region(sandbox, primary, clusters, walc, archive, runbook, workdir):
+    """The mirror is down for the last commit, and then the primary and the first archive are lost."""
+    mirror = new_mirror(workdir)
+    add_mirror(walc, primary, mirror.url)
+    begin(walc, primary)
+    put(primary, 1)
+    walc("copy", "--catch-up")
+    with unmounted(mirror):
+        put(primary, 2)
+        primary.lose_node()
+        for keeper in named(sandbox.pids(), "wal-c keeper"):
+            kill_tree(keeper)
+
+    page = runbook("lost-region", PGDATA=workdir / "new", FIRST=archive.url, MIRRORS=mirror.url, MIRROR=mirror.url,
+                   SALVAGE=workdir / "salvage", OLD_TIMELINE=1, NEW_TIMELINE=2)
+    page.env.update(WALC_ARCHIVE=None)
+    with unmounted(archive):
+        for place in (["--mirrors", mirror.url], ["--archive", mirror.url]):
+            assert "--without-archive default" in walc("restore", workdir / "new", *place, expect=1).stderr
+        page.run("1. Take over")
+        new = clusters.attach(workdir / "new", walc.env)
+        put(new, 3)
+        assert rows(new) == [1, 3]
+    assert "split" in page.run("2. When the first archive is back")
+    for one in (archive, mirror):
+        assert alone(walc, one)("resolve", "--json", expect=None).json["split"]
+    page.run("3. If there is a split")
+    assert rows(clusters.attach(workdir / "salvage")) == [1, 2]
+    page.run("4. Close the split")
+    assert not walc("resolve", "--json").json["split"]
+
+    archive.destroy()
+    page.run("If the first archive is gone for good")
+    put(new, 4)
+    new.stop()
+    assert rows(clusters.restore(walc.using(mirror))) == [1, 3, 4]
 
 
 def test_undo_a_mistake(primary, walc, runbook):

@@ -53,7 +53,7 @@ def test_a_broken_file_is_refused_by_line_and_never_quoted(bare_as_wal_g, workdi
         ("a.json", '{\n"PGPASSWORD": hunter2}', "line 2"),
         ("a.json", '["hunter2"]', "not an object"),
         ("a.json", '{"WALG_S3_PREFIX": ["hunter2"]}', "not one value"),
-        ("a.json", '{"WALG_FAILOVER_STORAGES": {"hunter2": {}}}', "further stores"),
+        ("a.json", '{"WALG_FAILOVER_STORAGES": {"a": ["hunter2"]}}', "not a mapping"),
         ("a.yaml", "PGPASSWORD=hunter2\n", "not a mapping"),
         ("a.yaml", "PGHOST: x\nPGPASSWORD=hunter2: y\n", "line 2"),
         ("a.yaml", "PGHOST: x\nPGPASSWORD: 'hunter2\n", "not valid YAML"),

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "archive/united.h"
 #include "archive/wal_notes.h"
 #include "base/crc32c.h"
 #include "base/file.h"
@@ -133,7 +134,7 @@ static err *keep_end(void *context, const void *data, size_t length)
     return NULL;
 }
 
-err *stamp_read_object(archive *a, const char *key, uint64_t size, size_t following, wal_stamp *out)
+static err *read_stored(archive *a, const char *key, uint64_t size, size_t following, wal_stamp *out)
 {
     AUTO_BUF buf end = {0};
     end_keeper keeper = {&end, STAMP_SIZE + following};
@@ -148,14 +149,37 @@ err *stamp_read_object(archive *a, const char *key, uint64_t size, size_t follow
     return err_wrap(stamp_parse(&end, out), "read %s/%s", archive_location(a), key);
 }
 
+typedef struct {
+    const char *name; /* of a segment; or else the key of an object, with the next two */
+    uint64_t size;
+    size_t following;
+    wal_stamp *out;
+} stamp_request;
+
+static err *read_by_key(archive *member, void *argument)
+{
+    const stamp_request *r = argument;
+    return read_stored(member, r->name, r->size, r->following, r->out);
+}
+
+err *stamp_read_object(archive *a, const char *key, uint64_t size, size_t following, wal_stamp *out)
+{
+    return archive_try_members(a, read_by_key, &(stamp_request){key, size, following, out});
+}
+
+static err *read_by_name(archive *member, void *argument)
+{
+    const stamp_request *r = argument;
+    archive *holder = member;
+    wal_object found = {0};
+    TRY(wal_object_locate(member, r->name, &found, &holder));
+    AUTO_FREE char *key = wal_object_key(r->name, found.codec);
+    return stamp_fits(found.codec) ? read_stored(holder, key, found.size, 0, r->out) : NULL;
+}
+
 err *stamp_read(archive *a, const char *name, wal_stamp *out)
 {
-    archive *holder = a;
-    wal_object found = {0};
     *out = (wal_stamp){0};
-    err *e = wal_object_locate(a, name, &found, &holder);
-    if (e || !stamp_fits(found.codec))
-        return err_ignore(ERR_NOT_FOUND, e);
-    AUTO_FREE char *key = wal_object_key(name, found.codec);
-    return stamp_read_object(holder, key, found.size, 0, out);
+    return err_ignore(ERR_NOT_FOUND,
+                      archive_try_members(a, read_by_name, &(stamp_request){name, .out = out}));
 }

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "archive/policy.h"
+#include "archive/united.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/staged.h"
@@ -58,6 +59,7 @@ struct worker_job {
 };
 
 struct work_ahead {
+    archive *united; /* for reading; NULL if the archive has no mirrors */
     archive *archive;
     const worker_config *config;
     task_group *group;
@@ -74,6 +76,7 @@ work_ahead *work_ahead_new(archive *a, const worker_config *config, task_group *
 {
     work_ahead *work = NEW(work_ahead);
     *work = (work_ahead){.archive = a,
+                         .united = archive_unite_known(a),
                          .config = config,
                          .group = group,
                          .asked = pool_new(WORKER_HOOKS_AT_ONCE, 0),
@@ -97,6 +100,7 @@ void work_ahead_free(work_ahead *work)
     VEC_EACH (job, &work->jobs)
         job_free(*job);
     VEC_FREE(&work->jobs);
+    archive_close(work->united);
     free(work);
 }
 
@@ -129,7 +133,7 @@ static err *prefetch(const worker_job *job, int *segment_fd)
     int fd = file.fd;
     file.fd = -1;
     staged_close(&file);
-    err *e = wal_object_read(job->owner->archive, job->name.text,
+    err *e = wal_object_read(job->owner->united ? job->owner->united : job->owner->archive, job->name.text,
                              file_writer_sink(&(file_writer){.fd = fd, .name = job->name.text}));
     if (e)
         file_close(&fd);

@@ -1,3 +1,12 @@
-/* The settings of WAL-G's failover storages. */
-{"target-storage", 0, OPTION_CHOICE, AT(target_storage), .value = "default|all", .groups = SETTINGS_ONE_RUN,
+/* The settings for reading from mirrors and from WAL-G's failover storages. */
+{"without-archive", 0, OPTION_TEXT, AT(archive.mirrors.without), .value = "NAME,...", .groups = SETTINGS_ONE_RUN,
+ .help = "recover even if these archives do not answer, and leave out what only they hold; the first is \"default\""},
+{"target-storage", 0, OPTION_TEXT, AT(target_storage), .value = "NAME", .groups = SETTINGS_ONE_RUN,
+ .help = "use only this mirror or failover storage; \"default\" is the first archive",
  .aliases = "WALG_TARGET_STORAGE"},
+{"failover-timeout", 0, OPTION_DURATION, AT(archive.mirrors.read_patience), .value = "TIME", .fallback = "2s",
+ .groups = SETTINGS_TUNING, .help = "how long a failing read is repeated before it goes on from another archive",
+ .aliases = "WALG_FAILOVER_STORAGES_CHECK_TIMEOUT"},
+{"failover-storages", 0, OPTION_TEXT, AT(archive.mirrors.failover_text), .value = "JSON", .secret = true,
+ .help = "WAL-G's further stores, as a mapping from each one's name to its settings",
+ .aliases = "WALG_FAILOVER_STORAGES"},
