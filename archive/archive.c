@@ -7,7 +7,7 @@
 #include "archive/state.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "storage/crypto/key_ids.h"
+#include "storage/aws/kms_link.h"
 #include "storage/download.h"
 
 label backup_name_segment(const char *name)
@@ -30,7 +30,7 @@ err *archive_open_on(engine *shared, const archive_config *config, archive **out
         TRY(branch_check_name(config->branch));
     keyring keys;
     err *e = keyring_load(&config->encryption, &keys);
-    if (e || (e = keyring_connect(&keys, &config->store)) || (e = store_open(&config->store, &s))) {
+    if (e || (e = kms_link(&keys, &config->store)) || (e = store_open(&config->store, &s))) {
         keyring_free(&keys);
         return e;
     }

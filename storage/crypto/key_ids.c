@@ -16,12 +16,6 @@ cipher_kind key_id_kind(uint64_t id)
     return id & 1 ? CIPHER_LIBSODIUM : id & 2 ? CIPHER_OPENPGP : CIPHER_KMS;
 }
 
-err *keyring_connect(keyring *ring, const store_config *config)
-{
-    const cipher_key *key = keyring_find(ring, CIPHER_KMS, 0);
-    return key ? kms_connect(key->kms, config) : NULL;
-}
-
 err *keyring_prepare_writer(const keyring *ring, uint64_t *id, key_ids *members)
 {
     const cipher_key *key = keyring_writer(ring);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "storage/crypto/keyring.h"
-#include "storage/store_config.h"
 
 /* The most OpenPGP keys that an object is encrypted to. */
 #define MOST_RECIPIENTS 12
@@ -16,8 +15,6 @@ typedef struct {
 uint64_t key_id_of_kind(cipher_kind kind, uint64_t hash);
 cipher_kind key_id_kind(uint64_t id);
 
-/* Gives KMS its credentials. Call it once, after loading. `config` must outlive the keyring. */
-MUST_USE err *keyring_connect(keyring *ring, const store_config *config);
 /*
  * Proves that the ring can encrypt. `*id` is as from `keyring_writer_id`. If that stands for several OpenPGP
  * keys, `members` gets their own ids, and is otherwise empty.

@@ -5,16 +5,17 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "storage/aws/service.h"
-#include "storage/cloud/encoding.h"
 
 #define KEY_SIZE 32
+#define BASE64 sodium_base64_VARIANT_ORIGINAL
+/* The most that KMS returns. */
+#define LARGEST_ANSWER 6144
 
 struct kms {
     const char *key_name; /* NULL if it only reads */
     const char *endpoint;
     char *region;
-    aws_service *service;
+    kms_service aws;
     key_cache *unwrapped;
 
     pthread_mutex_t lock; /* guards the rest */
@@ -41,18 +42,27 @@ kms *kms_new(const keyring_config *config)
     return client;
 }
 
-err *kms_connect(kms *client, const store_config *config)
+const char *kms_endpoint(const kms *client)
 {
-    return err_wrap(aws_service_open(config, "kms", client->endpoint, client->region, &client->service),
-                    "KMS");
+    return client->endpoint;
+}
+
+const char *kms_region(const kms *client)
+{
+    return client->region;
+}
+
+void kms_connect(kms *client, kms_service service)
+{
+    client->aws = service;
 }
 
 void kms_free(kms *client)
 {
     if (!client)
         return;
-    if (client->service)
-        aws_service_close(client->service);
+    if (client->aws.service)
+        client->aws.close(client->aws.service);
     key_cache_free(client->unwrapped);
     free(client->region);
     sodium_memzero(client, sizeof *client);
@@ -61,9 +71,8 @@ void kms_free(kms *client)
 
 static void set_bytes(json_t *object, const char *name, const uint8_t *bytes, size_t length)
 {
-    AUTO_BUF buf text = {0};
-    base64_append(&text, bytes, length);
-    json_object_set_new(object, name, json_text(text.data));
+    char text[sodium_base64_ENCODED_LEN(KMS_BLOB_SIZE, BASE64)];
+    json_object_set_new(object, name, json_text(sodium_bin2base64(text, sizeof text, bytes, length, BASE64)));
 }
 
 /* Takes `length` bytes from the answer's member `wanted`, and the id of the key that KMS used. */
@@ -71,20 +80,21 @@ static err *call(kms *client, const char *operation, const json_t *input, const 
                  size_t length, uint64_t *id, label *code)
 {
     AUTO_JSON json_t *output = NULL;
-    AUTO_BUF buf bytes = {0};
-    if (!client->service)
+    uint8_t bytes[LARGEST_ANSWER];
+    size_t got = 0;
+    if (!client->aws.service)
         return err_new(ERR_INVALID, "it has no credentials");
-    err *e = aws_service_call(client->service, operation, input, &output, code);
+    err *e = client->aws.call(client->aws.service, operation, input, &output, code);
     /* Callers would take these to be about the object. */
     TRY(err_is(e, ERR_NOT_FOUND) || err_is(e, ERR_CORRUPT) ? err_as(ERR_TRANSIENT, e) : e);
     const char *text = json_member_text(output, wanted), *arn = json_member_text(output, "KeyId");
-    if (!text || !base64_decode(text, &bytes))
+    if (!text || sodium_base642bin(bytes, sizeof bytes, text, strlen(text), NULL, &got, NULL, BASE64) != 0)
         return err_new(ERR_TRANSIENT, "its answer has no %s", wanted);
-    if (bytes.length != length)
-        return err_new(ERR_INVALID, "its %s has %zu bytes, and WAL-G's format needs %zu", wanted,
-                       bytes.length, length);
-    memcpy(into, bytes.data, length);
-    sodium_memzero(bytes.data, length);
+    if (got != length)
+        return err_new(ERR_INVALID, "its %s has %zu bytes, and WAL-G's format needs %zu", wanted, got,
+                       length);
+    memcpy(into, bytes, length);
+    sodium_memzero(bytes, length);
     /* The replicas of a key in several regions differ only before this. */
     const char *name = !arn ? "" : strrchr(arn, '/') ? strrchr(arn, '/') : arn;
     *id = key_id_of_kind(CIPHER_KMS, hash64(name, strlen(name), 0));

@@ -1,6 +1,8 @@
 /* Data keys that AWS KMS wraps. Threads may share a client. */
 #pragma once
 
+#include "base/json.h"
+#include "base/units.h"
 #include "storage/crypto/key_ids.h"
 #include "storage/crypto/primitives.h"
 
@@ -11,8 +13,18 @@ typedef struct kms kms;
 
 /* NULL if KMS is not set. */
 kms *kms_new(const keyring_config *config);
-/* Makes no request. */
-MUST_USE err *kms_connect(kms *client, const store_config *config);
+/* Either is NULL where the settings leave it to AWS's own configuration. */
+const char *kms_endpoint(const kms *client);
+const char *kms_region(const kms *client);
+
+/* The two functions are those of storage/aws/service.h, which this folder lies below. */
+typedef struct {
+    void *service;
+    err *(*call)(void *service, const char *operation, const json_t *input, json_t **output, label *code);
+    void (*close)(void *service);
+} kms_service;
+/* Takes over the service. */
+void kms_connect(kms *client, kms_service service);
 void kms_free(kms *client);
 
 /* The key that this process encrypts with, and its wrapped form. Only the first success costs a request. */

@@ -1,6 +1,7 @@
 """A node that has only the public OpenPGP key, and so cannot read its own archive."""
 
 import shutil
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ from support.findings import flip, known_damage, known_sound
 from support.health import check_of, status_of
 from support.hooks import Node, history_line, record_starts, zstd
 from support.pgp import gnupg_in
-from support.streaming import await_stored, start_receiver, streaming_primary
+from support.streaming import await_stored, start_receiver, streaming_primary, tail_ends
 from support.wal_g import KEY
 from support.waiting import wait_until
 
@@ -155,3 +156,63 @@ def test_an_archive_that_only_wal_g_has_written(gpg, walc, blind, wal, archive, 
     blind("wal-push", wal.path(wal.names[2]))
     blind("check", "--store-only")
     blind("status")
+
+
+@pytest.mark.thorough
+def test_a_segment_that_is_whole_only_as_tails(clusters, blind, reader, archive):
+    """The receiver died before it stored the segment, and cannot put the tails together."""
+    primary = streaming_primary(clusters, wal_keep_size="16MB")
+    receiver = start_receiver(blind, primary, "--synchronous")
+    back_up(blind, primary, "--with-wal")
+    for server_has_it in (True, False):
+        primary.switch_wal()
+        await_stored(add_rows(primary, rows=1), receiver)
+        name = primary.value("SELECT pg_walfile_name(pg_current_wal_lsn())")
+        archive.put(f"{wal_key(name)}/in-the-way", b"")
+        primary.switch_wal()
+        wait_until(lambda: max(tail_ends(archive, 1)) % (1 << 20) == 0)
+        receiver.kill()
+        shutil.rmtree(archive.path / wal_key(name))
+        if not server_has_it:
+            (primary.data / "pg_wal" / name).unlink()
+        receiver = start_receiver(blind, add_rows(primary, rows=1), "--synchronous")
+        wait_until(lambda: (wal_key(name) in archive) == server_has_it)
+    expected = primary.fingerprint()
+    receiver.kill()
+    primary.destroy()
+    assert clusters.restore(reader, "--as-copy").fingerprint() == expected
+
+
+@pytest.mark.thorough
+def test_a_backlog_from_before_a_failover_is_no_split(clusters, blind, archive, workdir):
+    old = add_rows(clusters.new(wal_segsize=1, autovacuum=False).archive_with(blind).start())
+    back_up(blind, old)
+    new = clusters.standby_of(old)
+    old.archive_wal()
+    new.catch_up_with(old)
+    new.configure(primary_conninfo="").restart()
+    (gate := workdir / "closed").touch()
+    old.configure(archive_command=f"test ! -e {gate} && {blind.binary} wal-push %p").restart()
+    late = add_rows(old).switch_wal()
+    # The store's times are compared in whole seconds.
+    time.sleep(2)
+    new.promote()
+    add_rows(new).archive_wal()
+    time.sleep(2)
+    blind("wal-push", f"pg_wal/{late}", cwd=old.data)
+    old.kill()
+    assert status_of(blind, new)["split"] == "ok"
+
+
+@pytest.mark.thorough
+def test_init_and_restore_save_the_keys(gpg, clusters, walc, bare_walc, workdir):
+    key = gpg.key()
+    cluster = add_rows(clusters.new(wal_segsize=1, archive_mode="on").start())
+    walc("init", "--pgp-key-path", key.public, on=cluster)
+    back_up(bare_walc, cluster)
+    expected = lose(cluster)
+    env = {**key.env, "WALG_PGP_KEY_PATH": None, "WALG_PGP_KEY": key.secret.read_text()}
+    walc("restore", workdir / "restored", "--as-copy", env=env)
+    restored = clusters.adopt(workdir / "restored").start()
+    restored.wait_for_promotion()
+    assert restored.fingerprint() == expected
