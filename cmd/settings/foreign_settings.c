@@ -27,7 +27,7 @@ static const char harmless[] =
     "AZURE_BUFFER_SIZE AZURE_MAX_BUFFERS AZURE_TRY_TIMEOUT GCS_CONTEXT_TIMEOUT GCS_MAX_CHUNK_SIZE "
     "GCS_MAX_RETRIES "
     /* They mean nothing without the prefix of a store that is refused. */
-    "OS_* OSS_* SSH_* "
+    "OS_* OSS_* "
     /* Other programs keep them in the same place; most are Spilo's. */
     "AWS_DEFAULT_OUTPUT BACKUP_COMPRESSION_METHOD BACKUP_FROM_REPLICA BUCKET_SCOPE_* "
     "DISABLE_S3_SSE PGBACKREST_STANZA RECEIVE_BULKMETADATA_PATH";
@@ -35,7 +35,7 @@ static const char harmless[] =
 static const struct {
     const char *patterns, *complaint, *hint;
 } refusals[] = {
-    {"WABS_PREFIX SWIFT_PREFIX SSH_PREFIX OSS_PREFIX", "names a kind of store that wal-c does not have",
+    {"WABS_PREFIX SWIFT_PREFIX OSS_PREFIX", "names a kind of store that wal-c does not have",
      "`wal-c help settings` lists the kinds that it has, under --archive"},
     {"*PGP* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
      "nothing was written unencrypted; `wal-c help settings` lists the kinds that it has"},

@@ -189,10 +189,6 @@ static err *read_file_line(void *context, const char *key, const char *value, un
         return NULL;
     if (!o && !variable)
         return ignore_or_refuse(s, key, FROM_FILE);
-    if (!value && o == setting_named("statsd-tags")) {
-        log_warning("%s is ignored; give it as JSON in quotes", key);
-        return NULL;
-    }
     if (!value)
         return err_hint(err_new(ERR_INVALID, "%s is a list or a mapping, not one value", key),
                         "put it in quotes");
