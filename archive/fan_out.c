@@ -22,6 +22,7 @@ typedef struct {
     struct spreading *owner;
     archive *archive;
     standing standing;
+    bool answers; /* for `archives_in_service` */
     double began; /* 0 until then */
 
     /* Under the owner's lock. */
@@ -334,6 +335,14 @@ static bool is_in_service(archive *first, archive *a, bool has_mirror_proper)
     return false;
 }
 
+static err *probe_unless_down(void *has_mirror_proper, size_t index, void *attempts)
+{
+    attempt *at = (attempt *)attempts + index;
+    at->answers = at->standing == IN_SERVICE &&
+                  is_in_service(at->owner->first, at->archive, *(bool *)has_mirror_proper);
+    return NULL;
+}
+
 err *archives_in_service(archive *first, archive_set *out, bool *is_all)
 {
     mirror_set mirrors;
@@ -352,10 +361,15 @@ err *archives_in_service(archive *first, archive_set *out, bool *is_all)
         add_attempts(&s, &mirrors);
     for (size_t i = 0; i < mirrors.count; i++)
         proper += !mirror_is_failover(mirrors.items[i]);
-    for (standing wanted = IN_SERVICE; wanted < STANDING_COUNT; wanted++)
-        for (attempt *at = s.attempts; at < s.attempts + s.count; at++)
-            if (at->standing == wanted && (wanted == IN_SERVICE || out->count == 0) &&
-                is_in_service(first, at->archive, proper > 0))
+    TRY(s.count > 0
+            ? run_for_each((unsigned)s.count, s.attempts, s.count, probe_unless_down, &(bool){proper > 0})
+            : NULL);
+    for (attempt *at = s.attempts; at < s.attempts + s.count; at++)
+        if (at->answers)
+            out->items[out->count++] = at->archive;
+    for (standing wanted = NOTED_DOWN; wanted < STANDING_COUNT; wanted++)
+        for (attempt *at = s.attempts; at < s.attempts + s.count && out->count == 0; at++)
+            if (at->standing == wanted && is_in_service(first, at->archive, proper > 0))
                 out->items[out->count++] = at->archive;
     if (out->count == 0)
         *out = (archive_set){{first}, 1};

@@ -11,7 +11,7 @@
 /* The backup waits for a follower whose memory is full, so one that fails is given up soon. */
 #define RETRY_SECONDS 10
 #define MEMORY_DIVISOR 2
-#define COPIES_AT_ONCE 4
+#define COPIES_AT_ONCE 16
 
 typedef struct {
     followers *owner;
@@ -20,7 +20,7 @@ typedef struct {
     unfinished_backup unfinished;
     latch is_settled; /* opens once `takes_parts` is final */
     bool takes_parts; /* then its group exists until `is_released` opens */
-    latch is_released;
+    latch may_copy, is_released;
     bool is_complete;
 } follower;
 
@@ -64,7 +64,7 @@ static err *copy_the_rest(follower *f)
     TRY(store_list(archive_store(f->owner->lead), &(store_query){.prefix = folder}, &original));
     TRY(store_list(archive_store(f->archive), &(store_query){.prefix = folder}, &present));
     VEC_EACH (object, &original)
-        if (!store_listing_find(&present, object->key))
+        if (!store_listing_find(&present, object->key) && !text_ends_with(object->key, "/" RESUME_OBJECT))
             VEC_PUSH(&missing, object);
     err *e = run_for_each(COPIES_AT_ONCE, missing.items, missing.count, copy_object, f);
     VEC_FREE(&missing);
@@ -106,11 +106,14 @@ static err *take_parts_and_the_rest(void *argument)
     bool has_all = false;
     f->takes_parts = true;
     latch_open(&f->is_settled);
+    latch_wait(&f->may_copy);
+    err *e = group_wait(&f->unfinished.group);
+    if (!e && !(e = cancel_check()))
+        e = copy_the_rest(f);
     latch_wait(&f->is_released);
+    TRY(e);
     if (!all->index)
         return err_new(ERR_CANCELLED, "the backup has failed");
-    TRY(group_wait(&f->unfinished.group));
-    TRY(copy_the_rest(f));
     f->unfinished.index = *all->index;
     TRY(has_wal(f, &has_all));
     return has_all ? NULL : all->sharing->share_wal(all->lead, f->archive);
@@ -198,15 +201,23 @@ followers *followers_begin(archive *lead, const backup_sharing *sharing, backup_
     return all;
 }
 
+void followers_let_copy(followers *all)
+{
+    for (size_t i = 0; all && i < all->count; i++)
+        latch_open(&all->items[i].may_copy);
+}
+
 size_t followers_end(followers *all, const backup_index *index)
 {
     size_t complete = 0;
     if (!all)
         return 0;
     all->index = index;
+    group_fail(&all->group, index ? NULL : err_new(ERR_CANCELLED, "the backup has failed"));
+    followers_let_copy(all);
     for (size_t i = 0; i < all->count; i++)
         latch_open(&all->items[i].is_released);
-    err_free(group_end(&all->group, index ? NULL : err_new(ERR_CANCELLED, "the backup has failed")));
+    err_free(group_end(&all->group, NULL));
     pool_free(all->threads);
     for (size_t i = 0; i < all->count; i++) {
         complete += all->items[i].is_complete;

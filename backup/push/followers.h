@@ -2,9 +2,9 @@
  * The other archives that get a backup while it is being taken.
  *
  * The backup is taken into one archive, its lead. A follower gets the bytes of each part as they are sent
- * there, so the database is read, compressed and encrypted once. When the lead's backup is complete, each
- * follower copies the few small objects from it, and then checks its folder and its WAL and writes its own
- * sentinel, under its own lease.
+ * there, so the database is read, compressed and encrypted once. When the lead has stored all its objects,
+ * each follower copies the few small ones from it, and once that backup is complete checks its folder and its
+ * WAL and writes its own sentinel, under its own lease.
  *
  * A follower never fails the backup. It has its own threads and memory, and one that fails is dropped, and
  * caught up later. So is one that cannot take the same bytes, because it has another key or lacks the parent.
@@ -32,6 +32,9 @@ typedef struct followers followers;
  */
 followers *followers_begin(archive *lead, const backup_sharing *sharing, backup_info *backup,
                            const backup_info *parent, const history *h, cluster_identity cluster);
+/* May be called once all of the lead's folder is stored, so that they copy while the lead waits for its WAL.
+ */
+void followers_let_copy(followers *f);
 /* `index` is the lead's, or NULL if the backup has failed. Returns how many have the backup. */
 size_t followers_end(followers *f, const backup_index *index);
 

@@ -449,6 +449,8 @@ static err *store_everything(backup_run *run)
     TRY(archive_histories(run, &run->final_history));
     if (run->wal)
         return own_wal_finish(run->wal, backup->finish_timeline, backup->finish, backup->from_standby);
+    TRY(run->followers ? group_wait(group) : NULL);
+    followers_let_copy(run->followers);
     return await_wal_in_any(run);
 }
 
