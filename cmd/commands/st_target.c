@@ -1,5 +1,7 @@
 #include "cmd/commands/st_target.h"
 
+#include <strings.h>
+
 #include "archive/mirrors.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -13,9 +15,10 @@ err *st_open_storage(archive *first, const char *name, archive **out)
         return NULL;
     TRY(archive_mirrors(first, &others));
     for (size_t i = 0; i < others.count; i++) {
-        if (text_equal(name, mirror_name(others.items[i])))
+        const char *own = mirror_name(others.items[i]);
+        if (mirror_is_failover(others.items[i]) ? strcasecmp(name, own) == 0 : text_equal(name, own))
             return mirror_open(others.items[i], out);
-        buf_printf(&known, ", %s", mirror_name(others.items[i]));
+        buf_printf(&known, ", %s", own);
     }
     return err_hint(err_new(ERR_INVALID, "no storage is named \"%s\"", name),
                     "the names are " FIRST_ARCHIVE_NAME "%s", buf_text(&known));

@@ -50,6 +50,17 @@ def test_called_as_wal_g_a_tablespace_may_lie_beside_the_archives_folders(primar
     assert files and archive.list("space/") == files
 
 
+@on_versions(18)
+def test_only_emptying_it_as_wal_g_beside_the_server_lets_an_archive_begin_again(primary, as_wal_g, walc):
+    back_up(walc, primary)
+    everything = ["delete", "everything", "--confirm"]
+    for deleter, data in [(walc, primary.data), (as_wal_g, None)]:
+        deleter(*everything, env={"PGDATA": data})
+        assert "has vanished" in walc("backup-push", primary.data, on=primary, expect=1).stderr
+    as_wal_g(*everything, env={"PGDATA": primary.data})
+    back_up(walc, primary, "--with-wal")
+
+
 def test_wal_fetch_takes_what_wal_prefetch_has_brought(walc, archive, wal, workdir):
     walc = walc.with_env(WALC_WORKER="off")
     for path in wal.lay_out(workdir / "source")[:4]:

@@ -1,6 +1,8 @@
 #include "wal/objects/known_archives.h"
 
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/staged.h"
@@ -45,4 +47,20 @@ err *known_archives_add(const archive *a, const char *data_directory)
         buf_puts(&text, "# wal-c begins no new archive at these places, where this server has had one.\n");
     buf_puts(&text, line + text_ends_with(buf_text(&text), "\n"));
     return file_replace(path, text.data, text.length);
+}
+
+err *known_archives_forget(const archive *a, const char *data_directory)
+{
+    AUTO_FREE char *path = path_join(data_directory, ARCHIVES_FILE);
+    AUTO_FREE char *line = line_for(a);
+    AUTO_BUF buf text = {0};
+    bool is_known = false;
+    struct stat status;
+    TRY(read_list(a, path, &text, &is_known));
+    /* Replaced by another user, the file could no longer be read by the server. */
+    if (!is_known || archive_branch_name(a) || stat(path, &status) != 0 || status.st_uid != geteuid())
+        return NULL;
+    const char *at = strstr(text.data, line);
+    AUTO_FREE char *rest = str_format("%.*s\n%s", (int)(at - text.data), text.data, at + strlen(line));
+    return file_replace(path, rest, strlen(rest));
 }

@@ -13,3 +13,5 @@
 MUST_USE err *known_archives_refuse_vanished(archive *a, const char *data_directory);
 /* Does nothing unless it is a server's directory. */
 MUST_USE err *known_archives_add(const archive *a, const char *data_directory);
+/* For an archive that was emptied on purpose, which the server may then begin again. */
+MUST_USE err *known_archives_forget(const archive *a, const char *data_directory);
