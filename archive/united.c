@@ -75,7 +75,7 @@ static archive *open_main(archive *first, const mirror_set *set, unite_scope sco
     open_handles(&u->members[0], first, first->config->mirrors.read_patience);
     for (member *m = u->members; m < u->members + u->count; m++)
         if (m->patient.main && archive_is_down(m->patient.main))
-            member_fall_silent(u, m, err_new(ERR_SYSTEM, "it failed less than %d s ago", OUTAGE_SECONDS));
+            member_note_hearsay(u, m);
     u->main = archive_open_beside(first, united_store_open(u));
     return u->main;
 }
@@ -101,6 +101,7 @@ typedef struct {
     united *united;
     member *member;
     cluster_identity owner;
+    bool answered;
 } hearing;
 
 static bool has_mirror_proper(const united *u)
@@ -136,9 +137,8 @@ static err *hear_member(void *unused, size_t index, void *hearings)
 {
     (void)unused;
     hearing *h = (hearing *)hearings + index;
-    bool answered = false;
-    TRY(member_ask(h->united, h->member, NULL, hear, h, &answered));
-    if (answered)
+    TRY(h->answered ? NULL : member_ask(h->united, h->member, NULL, hear, h, &h->answered));
+    if (h->answered)
         member_note_answer(h->united, h->member);
     return NULL;
 }
@@ -151,6 +151,9 @@ static err *hear_all(united *u)
     for (size_t i = 0; i < u->count; i++)
         hearings[i] = (hearing){u, &u->members[i]};
     TRY(run_for_each((unsigned)u->count, hearings, u->count, hear_member, NULL));
+    /* A member that was passed over on hearsay gets its turn once the others have failed. */
+    for (size_t i = 0; i < u->count; i++)
+        TRY(hear_member(NULL, i, hearings));
     for (const hearing *h = hearings; h < hearings + u->count; h++) {
         if (owner.system_id && h->owner.system_id && h->owner.system_id != owner.system_id)
             return err_hint(err_new(ERR_INVALID, "the mirror %s (%s) belongs to another cluster",
@@ -243,13 +246,16 @@ err *archive_insist(archive *a)
     if (!u || u->insists)
         return NULL;
     archive *first = u->members[0].patient.main;
+    members_forget_hearsay(u);
+    TRY(hear_all(u));
     err *silence = archive_silence(a);
-    if (silence)
-        log_warning("waiting up to %s for every archive to answer; %s",
-                    format_duration(first->config->store.retry_timeout).text, err_advice(silence));
+    u->insists = true;
+    if (!silence)
+        return NULL;
+    log_warning("waiting up to %s for every archive to answer; %s",
+                format_duration(first->config->store.retry_timeout).text, err_advice(silence));
     err_free(silence);
     TRY(archive_mirrors_known(first, &before));
-    u->insists = true;
     TRY(hear_all(u));
     TRY(archive_mirrors_known(first, &after));
     return sets_equal(&before, &after)
@@ -317,7 +323,9 @@ err *archive_try_members(archive *a, member_call call, void *argument)
     if (!u)
         return call(a, argument);
     err *absent = NULL, *unusable = NULL;
-    for (size_t i = 0; i < u->count; i++) {
+    /* If none answers, there is a second round, for those that were passed over on hearsay. */
+    for (size_t turn = 0; turn < 2 * u->count && !(turn == u->count && (absent || unusable)); turn++) {
+        size_t i = turn % u->count;
         bool answered = false;
         err *e = ask(a, i, call, argument, &answered);
         if (err_is(e, ERR_NOT_FOUND)) {
@@ -370,9 +378,14 @@ err *archive_each_member(archive *a, member_call call, void *argument)
     const united *u = united_of(a);
     if (!u)
         return call(a, argument);
-    for (size_t i = 0; i < u->count; i++)
-        TRY(ask(a, i, call, argument, &(bool){false}));
-    return NULL;
+    bool any_answered = false;
+    for (int round = 0; round < 2 && !any_answered; round++)
+        for (size_t i = 0; i < u->count; i++) {
+            bool answered = false;
+            TRY(ask(a, i, call, argument, &answered));
+            any_answered |= answered;
+        }
+    return any_answered ? NULL : err_new(ERR_TRANSIENT, "none of the archives answers");
 }
 
 static member *member_of(united *u, const archive *handle)

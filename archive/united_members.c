@@ -62,7 +62,7 @@ bool failure_is_outage(const err *e)
            err_is(e, ERR_INVALID);
 }
 
-/* These two need the lock. */
+/* These four need the lock. */
 static bool is_silent(const member *m)
 {
     return clock_elapsed() < m->silent_until;
@@ -71,9 +71,43 @@ static bool is_silent(const member *m)
 static bool is_last(const united *u, const member *m)
 {
     for (const member *other = u->members; other < u->members + u->count; other++)
-        if (other != m && !is_silent(other))
+        if (other != m && (!is_silent(other) || other->is_hearsay))
             return false;
     return true;
+}
+
+static void forget_hearsay(united *u)
+{
+    for (member *m = u->members; m < u->members + u->count; m++) {
+        m->silent_until = m->is_hearsay ? 0 : m->silent_until;
+        m->is_hearsay = false;
+    }
+}
+
+static void keep_one_speaking(united *u)
+{
+    for (const member *m = u->members; m < u->members + u->count; m++)
+        if (!is_silent(m))
+            return;
+    forget_hearsay(u);
+}
+
+void members_forget_hearsay(united *u)
+{
+    pthread_mutex_lock(&u->lock);
+    forget_hearsay(u);
+    pthread_mutex_unlock(&u->lock);
+}
+
+void member_note_hearsay(united *u, member *m)
+{
+    pthread_mutex_lock(&u->lock);
+    err_free(m->failure);
+    m->failure = err_new(ERR_TRANSIENT, "it failed less than %d s ago", OUTAGE_SECONDS);
+    m->silent_until = clock_elapsed() + OUTAGE_SECONDS;
+    m->is_hearsay = true;
+    keep_one_speaking(u);
+    pthread_mutex_unlock(&u->lock);
 }
 
 err *member_silence(united *u, member *m)
@@ -92,6 +126,8 @@ bool member_fall_silent(united *u, member *m, err *e)
         err_free(m->failure);
         m->failure = err_new(ERR_TRANSIENT, "%s", err_message(e));
         m->silent_until = m->patient.main ? clock_elapsed() + OUTAGE_SECONDS : INFINITY;
+        m->is_hearsay = false;
+        keep_one_speaking(u);
     }
     pthread_mutex_unlock(&u->lock);
     /* A refusal may be of this process's credentials only. */
@@ -107,11 +143,8 @@ bool member_fall_silent(united *u, member *m, err *e)
 void member_note_answer(united *u, member *m)
 {
     pthread_mutex_lock(&u->lock);
-    bool was_silent = is_silent(m);
     m->silent_until = 0;
     pthread_mutex_unlock(&u->lock);
-    if (was_silent)
-        archive_note_answer(m->patient.main);
 }
 
 err *member_refusal(const united *u, const member *m, err *e)

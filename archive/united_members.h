@@ -21,6 +21,7 @@ typedef struct {
     /* Under the lock. */
     err *failure; /* the last; it stands for good if the member cannot be opened */
     double silent_until;
+    bool is_hearsay;         /* it is silent only because another process found it down */
     strings shared_branches; /* that it is known to have as the first archive does */
 } member;
 
@@ -61,6 +62,10 @@ MUST_USE err *member_shares_branch(united *u, member *m, const char *branch, boo
 MUST_USE err *member_silence(united *u, member *m);
 /* Takes over `e`. False, changing nothing, if no other member would be left. */
 bool member_fall_silent(united *u, member *m, err *e);
+/* Makes it silent on the word of another process, which holds only while some other member answers. */
+void member_note_hearsay(united *u, member *m);
+/* Ends every such silence. */
+void members_forget_hearsay(united *u);
 void member_note_answer(united *u, member *m);
 /* Says whose error it is, and how to go on without that member. */
 MUST_USE err *member_refusal(const united *u, const member *m, err *e);

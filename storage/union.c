@@ -6,6 +6,9 @@
 #include "base/text.h"
 #include "storage/store_impl.h"
 
+/* If no member answers, they are asked again, since the owner may then try those that it passed over. */
+#define ROUNDS 2
+
 typedef struct {
     store base;
     store *first;
@@ -50,9 +53,10 @@ static err *nobody_answered(void)
 static err *ask_in_turn(const store *s, const char *key, store_call call, void *argument)
 {
     err *absent = NULL;
-    for (size_t i = 0; i < members_of(s)->count; i++) {
+    size_t count = members_of(s)->count;
+    for (size_t turn = 0; turn < ROUNDS * count && !(turn == count && absent); turn++) {
         bool answered = false;
-        err *e = ask(s, i, key, call, argument, &answered);
+        err *e = ask(s, turn % count, key, call, argument, &answered);
         if (err_is(e, ERR_NOT_FOUND) && is_joined(s, key)) {
             absent = err_first(absent, e);
         } else if (e || answered) {
@@ -164,9 +168,13 @@ static err *union_list(store *s, const store_query *query, store_listing *out)
     bool answered = false;
     for (size_t i = 0; i < count; i++)
         listings[i].query = query;
-    err *e = run_for_each((unsigned)count, listings, count, ask_for_listing, s);
+    err *e = NULL;
+    for (int round = 0; round < ROUNDS && !e && !answered; round++) {
+        e = run_for_each((unsigned)count, listings, count, ask_for_listing, s);
+        for (size_t i = 0; i < count; i++)
+            answered |= listings[i].answered;
+    }
     for (size_t i = 0; i < count; i++) {
-        answered |= listings[i].answered;
         merge(out, &listings[i].listing);
         store_listing_free(&listings[i].listing);
     }

@@ -186,13 +186,19 @@ def test_an_outage_is_waited_for_once(history, walc, archive, mirror, workdir):
     with FaultProxy(archive.minio) as proxy:
         both = walc.using(archive.via(proxy.endpoint)).with_env(
             WALC_MIRRORS=f"west={mirror.url}", WALC_FAILOVER_TIMEOUT="200ms")
-        outage = proxy.on(None, None, reset())
+        is_down, refused = True, []
+        proxy.on(None, None, lambda request: (refused.append(request) or reset()(request)) if is_down else None)
         fetch(both, workdir, history.segments[0])
-        attempts = outage.hits
+        attempts = len(refused)
         for name in history.segments[1:]:
             fetch(both, workdir, name)
         both("backup-fetch", workdir / "data", "LATEST")
-        assert 0 < attempts == outage.hits
+        assert 0 < attempts == len(refused)
+        # What was true of it a moment ago must not stand in the way once it is the only one left.
+        is_down = False
+        with away(mirror):
+            fetch(both, workdir, history.segments[0])
+            both("backup-fetch", workdir / "again", "LATEST")
 
 
 @pytest.mark.parametrize("store", ["s3"], indirect=True)

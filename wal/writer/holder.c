@@ -1,5 +1,6 @@
 #include "wal/writer/holder.h"
 
+#include "archive/marker.h"
 #include "archive/wal_objects.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -74,6 +75,11 @@ static err *write_presence(holder *h, bool is_running)
                        !server_place_equal(&stored.server, &h->primary.server);
     server_place_free(&stored.server);
     TRY(e);
+    /* What was read of the marker may be some seconds old, and the disk unmounted since. */
+    bool is_there = stored.nonce || !h->primary.nonce;
+    TRY(is_there ? NULL : store_exists(archive_store(archive_main(h->archive)), MARKER_KEY, &is_there));
+    if (!is_there)
+        return archive_vanished(h->archive);
     h->primary.is_shared |= stored.is_shared || (stored.is_running && is_anothers);
     h->primary.archived_until = MAX(h->primary.archived_until, stored.archived_until);
     h->primary.is_running = is_running;
