@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "cmd/cli/output.h"
 #include "cmd/report/hold_report.h"
 #include "cmd/report/retention_report.h"
@@ -10,6 +11,7 @@
 #include "upkeep/retention/everything.h"
 #include "upkeep/retention/forms.h"
 #include "upkeep/retention/holds.h"
+#include "wal/objects/known_archives.h"
 
 typedef struct {
     const char *first, *second;
@@ -207,6 +209,10 @@ static err *run_everything(invocation *call)
     if (arguments->first && !is_word(arguments->first, "FORCE"))
         return err_new(ERR_INVALID, "\"%s\" is not FORCE", arguments->first);
     TRY(delete_everything(call->archive, arguments->first != NULL, arguments->confirm, &totals));
+    /* WAL-G's scripts empty an archive and go on writing to it, with no `init` between. */
+    const char *data_directory = call->settings.values.data_directory;
+    if (called_as_wal_g() && arguments->confirm && data_directory)
+        log_and_free(LOG_WARNING, known_archives_forget(call->archive, data_directory));
     if (call->json)
         say_json(json_pack("{sb so so}", "deleted", arguments->confirm, "objects", json_u64(totals.objects),
                            "size", json_u64(totals.bytes)),
