@@ -297,6 +297,10 @@ static err *ask(void *argument)
     archive *a = argument;
     bool exists = false;
     TRY(store_exists(archive_store(archive_main(a)), MARKER_KEY, &exists));
+    /* Only a read tells a new archive from a bucket that does not exist. */
+    if (!exists)
+        TRY(err_ignore(ERR_NOT_FOUND, store_read(archive_store(archive_main(a)), MARKER_KEY, 0, 1,
+                                                 trimmer_sink(&(trimmer){0}), NULL)));
     return archive_is_mirror(a) ? mirror_require_record(a) : NULL;
 }
 
