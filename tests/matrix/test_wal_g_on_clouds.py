@@ -60,6 +60,8 @@ def settings(archive, minio, workdir):
 
 
 def test_the_two_write_one_archive_in_turn(clusters, sandbox, archive, bare_walc, workdir, settings):
+    # On Google, WAL-G 3.0.9 takes a missing object for an error, and so finds WAL only in the codec it tries first.
+    settings = {**settings, "WALG_COMPRESSION_METHOD": "lz4"} if CHOSEN_SERVER == "gcs" else settings
     wal_g, walc = wal_g_for(sandbox, archive, **settings), bare_walc.with_env(**{**archive.wal_g_env, **settings})
     cluster = add_rows(clusters.new(wal_segsize=1, autovacuum=False).archive_with(wal_g).start())
     for number, tool in enumerate([wal_g, walc]):
