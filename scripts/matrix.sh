@@ -88,7 +88,11 @@ on_store() {
     [[ $1 != seaweedfs ]] || chosen+=' and not (a_mistake_is_named and bucket)'
     local tests=("${BY_STORE[@]}")
     if [[ $1 == azure || $1 == gcs ]]; then
-        chosen="(s3 or requests or (test_clouds and $1)) and not (test_s3_ or wrong_certificate)"
+        # These wait for, or count, requests that only S3 has. test_clouds.py has their like.
+        local only_s3='test_s3_ or wrong_certificate or ctrl_c or abandons_the_uploads or keeps_its_name'
+        only_s3+=' or leftovers_of_a_killed or failed_replacement or versions_are_listed or travels_in_parts'
+        [[ $1 != gcs ]] || only_s3+=' or keeps_its_objects or overtaken_in_flight'
+        chosen="(s3 or requests or (test_clouds and $1)) and not ($only_s3)"
         tests+=(fault_sweeps.py clouds.py)
     fi
     S3_SERVER=$1 ONLY_POSTGRES=18 "$PYTHON" -m pytest -q -n 2 -k "$chosen" tests/matrix "${tests[@]/#/tests/system/test_}"

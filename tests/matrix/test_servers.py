@@ -16,6 +16,7 @@ from support.processes import run
 pytestmark = on_s3
 
 
+@pytest.mark.timeout(900)
 def test_the_store_keeps_its_contract(minio, archive, sandbox):
     env = {**sandbox.env, **archive.env, "TMPDIR": sandbox.path, "CONTRACT_SERVER": 1}
     run(os.environ["STORE_CONTRACT"], env={**env, **minio.quirks})

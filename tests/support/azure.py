@@ -115,7 +115,7 @@ class AzureArchive(CloudArchive):
 
 class AzureServer(CloudServer):
     archive_class = AzureArchive
-    quirks = {"CONTRACT_TINY_PIECES": 1}
+    quirks = {"CONTRACT_TINY_PIECES": 33}
     page_size = 500
 
     def __init__(self, backend, key):

@@ -108,7 +108,7 @@ class GoogleArchive(CloudArchive):
 
 class GoogleServer(CloudServer):
     archive_class = GoogleArchive
-    quirks = {"CONTRACT_TINY_PIECES": 1}
+    quirks = {"CONTRACT_TINY_PIECES": 1025}
     page_size = 1000
 
     def __init__(self, backend):

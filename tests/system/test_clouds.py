@@ -1,6 +1,7 @@
 """What is particular to Google Cloud Storage and Azure Blob: in memory, or on the emulator that S3_SERVER names."""
 
 import base64
+import datetime
 import random
 import signal
 
@@ -8,7 +9,7 @@ import pytest
 
 from support import azure, google
 from support.archive import wal_key
-from support.backups import add_rows, lose
+from support.backups import Gate, add_rows, back_up, lose
 from support.fault_proxy import FaultProxy, Response, drop_reply, reset_mid_body, respond
 from support.hooks import Node, archived, fill_archive, flipped
 from support.other_stores import CHOSEN_SERVER, SERVERS
@@ -164,6 +165,23 @@ def test_what_a_batch_leaves_is_deleted_alone(walc, archive, proxy):
         assert not archive.list()
 
 
+@on_both
+def test_a_wiped_versioned_bucket_is_read_as_it_was_and_put_back(bare_walc, cloud, wal):
+    with SERVERS[f"{cloud}-in-memory"]() as server:
+        archive = server.new_archive(versioned=True)
+        walc = bare_walc.using(archive).with_env(WALC_WORKER="off")
+        fill_archive(walc, wal, wal.names[:2])
+        whole = {key: archive.get(key) for key in archive.list()}
+        before = datetime.datetime.now(datetime.timezone.utc).isoformat()
+        for key in whole:
+            archive.delete(key)
+        archive.put(wal_key(wal.names[0]), b"pay up")
+        node = Node(walc, wal, empty=True)
+        assert [node.fetch(name, "--as-of", before) for name in wal.names[:2]] == list(map(wal.read, wal.names[:2]))
+        walc("undelete", "--as-of", before, "--confirm")
+        assert all(archive.get(key) == whole[key] for key in map(wal_key, wal.names[:2]))
+
+
 @on_google
 def test_pieces_are_hidden_and_go_when_the_upload_is_interrupted(walc, archive, proxy, put_large):
     held = proxy.on("POST", COMMIT, lambda _: Response(fault="stall"))
@@ -173,6 +191,18 @@ def test_pieces_are_hidden_and_go_when_the_upload_is_interrupted(walc, archive, 
     upload.signal(signal.SIGINT)
     upload.wait(expect=None)
     assert not archive.unfinished_uploads() and not archive.list()
+
+
+@on_google
+@pytest.mark.thorough
+def test_the_next_backup_removes_the_pieces_of_a_killed_one(walc, archive, cluster):
+    (cluster.data / "ballast").write_bytes(LARGE * 2)
+    with Gate(walc, archive, "POST", COMMIT) as gate:
+        gate.reached_by(gate.walc.start("backup-push", cluster.data, on=cluster)).kill()
+        assert archive.unfinished_uploads()
+        (cluster.data / "ballast").unlink()
+        back_up(walc, cluster)
+        assert not archive.unfinished_uploads()
 
 
 @on_google

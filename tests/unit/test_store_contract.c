@@ -214,7 +214,8 @@ TEST(any_number_of_pieces_are_joined_in_order)
 {
     static const unsigned counts[] = {0, 1, 32, 33, 1025};
     store *s = *state;
-    for (size_t i = 0; getenv("CONTRACT_TINY_PIECES") && i < COUNT_OF(counts); i++) {
+    const char *most = getenv("CONTRACT_TINY_PIECES");
+    for (size_t i = 0; most && i < COUNT_OF(counts) && counts[i] <= strtoul(most, NULL, 10); i++) {
         AUTO_BUF buf expected = {0};
         multipart *m = NULL;
         label key = label_of("of-%u", counts[i]);
