@@ -163,7 +163,7 @@ err *reading_blame(const catalog *backups, const backup_info *backup, err *e)
             "an expiry ran beside this job; run it again, on a backup that `wal-c backup-list` shows");
     }
     const backup_info *member = copies_failed_member(backups, backup, e);
-    if (member && (!err_is(e, ERR_KEY) || reading_has_key_for(member)) &&
+    if (member && !key_failure_is_certain(e) && (!err_is(e, ERR_KEY) || reading_has_key_for(member)) &&
         reading_found_damage(member, err_message(e)))
         return err_as(ERR_CORRUPT, e);
     return e;

@@ -29,6 +29,7 @@ class Kms(LoopbackServer):
         self.names = {"alias/one": "1111", "1111": "1111", "alias/two": "2222"}
         self.wrapped = {}
         self.refusals = {}
+        self.unknown = refusal("InvalidCiphertextException")
         self.blob_size = BLOB_SIZE
         super().__init__(tls)
 
@@ -60,7 +61,7 @@ class Kms(LoopbackServer):
             self.wrapped[blob] = {"Plaintext": asked["Plaintext"], "KeyId": arn}
             return Response(200, json.dumps({"CiphertextBlob": blob, "KeyId": arn}).encode())
         known = self.wrapped.get(asked["CiphertextBlob"])
-        return Response(200, json.dumps(known).encode()) if known else refusal("InvalidCiphertextException")
+        return Response(200, json.dumps(known).encode()) if known else self.unknown
 
 
 class Tunnel(LoopbackServer):

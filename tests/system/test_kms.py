@@ -3,7 +3,7 @@
 import pytest
 
 from support.archive import wal_key
-from support.backups import add_rows, back_up, backup_names, lose
+from support.backups import BACKUPS, add_rows, back_up, backup_names, lose
 from support.findings import first_part, flip, known_damage
 from support.hooks import Node
 from support.kms import Kms, Tunnel, refusal
@@ -42,8 +42,15 @@ def test_keys_rotate_across_kinds(kms, session_sandbox, clusters, walc, archive)
     for response in (refusal("KMSInternalException", 500), refusal("AccessDeniedException")):
         kms.refusals["Decrypt"] = response
         assert "KMS" in with_pgp("verify", "--retry-timeout=0", expect=1).stderr
+    # KMS refuses the key of just one object, as it might for a resumed backup.
+    kms.refusals = {}
+    kms.unknown = refusal("AccessDeniedException")
+    lone = archive.list(f"{BACKUPS}{names[1]}/index/part_")[0]
+    sound = flip(archive, lone, 10)
+    assert "KMS refuses" in with_pgp("verify", names[1], expect=1).stderr
+    archive.put(lone, sound)
+    kms.unknown = refusal("InvalidCiphertextException")
     assert not known_damage(archive)
-    kms.refusals.clear()
     part = first_part(archive, names[1])
     for at in (10, None, archive.sizes()[part] - 1):
         sound = flip(archive, part, at)

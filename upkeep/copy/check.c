@@ -7,6 +7,7 @@
 #include "backup/format/layout.h"
 #include "base/wire.h"
 #include "postgres/wal_reader.h"
+#include "storage/crypto/key_ids.h"
 #include "storage/download.h"
 #include "wal/objects/tails.h"
 
@@ -153,7 +154,7 @@ static err *judge(archive *a, const char *key, const content_rules *rules, check
     err *e = c->refusal ? c->refusal : check_end(c);
     wal_extent extent = c->records ? wal_reader_extent(c->records) : (wal_extent){0};
     c->refusal = NULL;
-    if (err_is(e, ERR_KEY) && !has_key(a, key, rules))
+    if (key_failure_is_certain(e) || (err_is(e, ERR_KEY) && !has_key(a, key, rules)))
         out->state = CONTENT_NEEDS_KEY;
     else if (err_is(e, ERR_KEY) || err_is(e, ERR_CORRUPT) || err_is(e, ERR_NOT_FOUND))
         *out = (content_verdict){CONTENT_DAMAGED, str_format("%s/%s: %s", location, key, err_message(e))};

@@ -6,6 +6,7 @@
 #include "backup/chain/frame_feed.h"
 #include "backup/tar_stream/tar_backup.h"
 #include "base/text.h"
+#include "storage/crypto/key_ids.h"
 #include "upkeep/verify/outline_check.h"
 
 /* So that no part waits for its index. */
@@ -30,7 +31,8 @@ static err *note_outcome(verifier *v, const chain_member *member, err *e)
 {
     if (!err_is(e, ERR_CORRUPT) && !err_is(e, ERR_NOT_FOUND) && !err_is(e, ERR_KEY))
         return e;
-    bool needs_key = err_is(e, ERR_KEY) && !reading_has_key_for(member->backup);
+    bool needs_key =
+        key_failure_is_certain(e) || (err_is(e, ERR_KEY) && !reading_has_key_for(member->backup));
     pthread_mutex_lock(&v->lock);
     backup_damages_add(needs_key ? &v->findings->needs_key : &v->findings->damage, member->backup->name,
                        err_message(e));
