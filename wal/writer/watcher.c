@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "postgres/control.h"
 #include "postgres/ownership.h"
 #include "postgres/pg_wal.h"
@@ -21,6 +22,7 @@
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_ATTEMPTS 1
 /* A read that hangs on a dead connection must end in time for the next one to answer a question. */
+#define SECONDS_AFTER_KILL 0.5
 #define STALL_SECONDS 2
 
 typedef struct {
@@ -89,6 +91,7 @@ typedef struct {
     uint32_t segment_size;
     bool was_replaced; /* by another watcher */
     bool branch_has_ended;
+    bool was_killed; /* the postmaster ended without removing postmaster.pid */
 } watch;
 
 static void note_progress(watch *w)
@@ -140,7 +143,7 @@ static err *await_end(void *argument)
     AUTO_STRINGS strings places = {0};
     /* A daemon in a container of its own cannot see the process, and must go by the directory. */
     pid_t pid = postmaster_pid_here(own->data_directory);
-    /* A pidfd wakes us at once, before anyone can begin to remove the directory. Without one, we poll. */
+    /* A pidfd wakes us at once, before `pg_ctl stop` has noticed the end. Without one, we poll. */
     AUTO_CLOSE int exited = pid ? (int)syscall(SYS_pidfd_open, pid, 0) : -1;
     bool runs = is_same_run(own);
     while (runs && !cancel_requested() && !(w->was_replaced = !watcher_lock_keep(&own->lock))) {
@@ -148,9 +151,34 @@ static err *await_end(void *argument)
         runs = poll(&(struct pollfd){exited, POLLIN}, 1, TICK_MILLISECONDS) <= 0 &&
                (pid ? process_is_alive(pid) : is_same_run(own) && server_is_running(own->data_directory));
     }
-    if (!w->was_replaced)
+    w->was_killed =
+        !runs && dir_has(own->data_directory, "postmaster.pid") && !server_is_running(own->data_directory);
+    if (!w->was_replaced && !w->was_killed)
         log_and_free(LOG_DEBUG, pg_wal_wake_archiver(own->data_directory));
     return NULL;
+}
+
+/* Changes whenever a name in the data directory or in its pg_wal comes or goes. */
+static label directory_times(const char *data_directory)
+{
+    AUTO_FREE char *wal = path_join(data_directory, "pg_wal");
+    struct stat of_data = {0}, of_wal = {0};
+    if (stat(data_directory, &of_data) != 0 || stat(wal, &of_wal) != 0)
+        return (label){0};
+    return label_of("%ld %ld", of_data.st_mtim.tv_nsec, of_wal.st_mtim.tv_nsec);
+}
+
+/*
+ * Whoever kills a server does not wait for it, and may be removing its directory already. A file that
+ * appeared in pg_wal just then would make that removal fail. So we first see that the directory lies still.
+ */
+static void wake_archiver_after_kill(const watcher *own)
+{
+    label before = directory_times(own->data_directory);
+    err_free(cancel_sleep(SECONDS_AFTER_KILL));
+    if (text_equal(before.text, directory_times(own->data_directory).text) ||
+        server_is_running(own->data_directory))
+        log_and_free(LOG_DEBUG, pg_wal_wake_archiver(own->data_directory));
 }
 
 static bool has_stopped(const watcher *own)
@@ -185,6 +213,8 @@ static err *watch_run(watcher *own, bool *was_replaced)
     if (!w.was_replaced && !w.branch_has_ended && (w.holder.primary.is_running || w.holder.has_term) &&
         has_stopped(own))
         log_and_free(LOG_WARNING, err_wrap(holder_give_up(&w.holder), "give the term up"));
+    if (w.was_killed)
+        wake_archiver_after_kill(own);
     server_place_free(&w.holder.primary.server);
     archive_close(a);
     return e;
