@@ -129,6 +129,9 @@ static err *run(invocation *call)
     from->connection = call->settings.values.connection;
     request->wal_timeout = call->settings.values.wal_timeout;
     request->with_wal_if_unarchived = called_as_wal_g();
+    /* The archiver writes to a failover storage only while the first archive is down. */
+    const char *target = call->settings.values.target_storage;
+    request->with_wal |= target && !text_among(target, (const char *const[]){"default", "all", NULL});
     request->wal_limit = call->settings.values.stop_backup_timeout;
     if (request->wal_limit > 0 && !settings_is_given(&call->settings, "wal-timeout"))
         request->wal_timeout = request->wal_limit;
