@@ -266,7 +266,7 @@ err *mirror_open(mirror *m, archive **out)
     err *e = m->opened || main ? NULL : open_main(m);
     if (main && !m->opened)
         m->opened = archive_open_branch(main, m->first->branch_name);
-    if (!e && !m->opened->mirrors.opened_as)
+    if (m->opened && !m->opened->mirrors.opened_as)
         m->opened->mirrors.opened_as = m;
     *out = m->opened;
     pthread_mutex_unlock(&m->lock);

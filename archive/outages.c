@@ -37,14 +37,16 @@ bool archive_has_note(const archive *a, const char *kind, double seconds)
 {
     AUTO_FREE char *path = NULL;
     struct stat status;
-    return err_succeeded(archive_note_path(a, kind, &path)) && stat(path, &status) == 0 &&
+    err_free(archive_note_path(a, kind, &path));
+    return path && stat(path, &status) == 0 &&
            (double)llabs((long long)(time(NULL) - status.st_mtime)) < seconds;
 }
 
 void archive_drop_note(const archive *a, const char *kind)
 {
     AUTO_FREE char *path = NULL;
-    if (err_succeeded(archive_note_path(a, kind, &path)))
+    err_free(archive_note_path(a, kind, &path));
+    if (path)
         unlink(path);
 }
 

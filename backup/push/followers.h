@@ -34,12 +34,12 @@ followers *followers_begin(archive *lead, const backup_sharing *sharing, backup_
                            const backup_info *parent, const history *h, cluster_identity cluster);
 /* May be called once all of the lead's folder is stored, so that they copy while the lead waits for its WAL.
  */
-void followers_let_copy(followers *f);
+void followers_let_copy(followers *all);
 /* `index` is the lead's, or NULL if the backup has failed. Returns how many have the backup. */
-size_t followers_end(followers *f, const backup_index *index);
+size_t followers_end(followers *all, const backup_index *index);
 
 /* One part on its way to all followers. One thread feeds it. */
 typedef struct shared_part shared_part;
-shared_part *shared_part_new(followers *f, const char *key, uint64_t size_bound);
+shared_part *shared_part_new(followers *all, const char *key, uint64_t size_bound);
 void shared_part_write(shared_part *p, const void *data, size_t length);
 void shared_part_end(shared_part *p, bool is_whole);
