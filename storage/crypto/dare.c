@@ -170,7 +170,7 @@ static err *unwrap_key(const keyring *ring, const uint8_t *blob, data_key *out)
 static err *open_stream(const cipher_opening *opening, decryptor **out)
 {
     const uint8_t *bytes = (const uint8_t *)buf_text(opening->bytes);
-    data_key key;
+    data_key key = {0};
     if (opening->looks_plain || opening->bytes->length < KMS_BLOB_SIZE + HEADER_SIZE ||
         !is_header(bytes + KMS_BLOB_SIZE))
         return NULL;

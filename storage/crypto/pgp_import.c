@@ -104,7 +104,7 @@ static bool describe(rnp_key_handle_t handle, pgp_key *out)
         return false;
     sodium_hex2bin(out->fingerprint, sizeof out->fingerprint, hex, strlen(hex), NULL, NULL, NULL);
     RNP(buffer_destroy)(hex);
-    out->algorithm = packet.data[FIELDS_AT - 1];
+    out->algorithm = (uint8_t)packet.data[FIELDS_AT - 1];
     if (out->algorithm != PGP_RSA && out->algorithm != PGP_RSA_ENCRYPT_ONLY &&
         out->algorithm != PGP_ELGAMAL && out->algorithm != PGP_ECDH)
         return false;

@@ -96,7 +96,9 @@ def test_it_backs_up_fails_over_and_expires(clusters, walc, blind, reader, archi
     assert "_D_" in taken.json["backup_name"] and "WARNING" not in taken.stderr
     second = back_up(blind, add_rows(new))
     last = back_up(blind, add_rows(new), "--incremental")
-    assert "public" in blind("backup-fetch", workdir / "files", last, expect=1).stderr
+    for command in (["backup-fetch", workdir / "files", last], ["verify", last], ["events"],
+                    ["merge", last, "--scratch", workdir], ["drill", "--pg-bin", clusters.postgres.bin]):
+        assert "only the public" in blind(*command, expect=1).stderr
     assert "public" in blind("st", "cat", "--decrypt", f"{BACKUPS}{last}/index/startup.zst", expect=1).stderr
     # Nothing can be read back here, so two chains stay.
     blind("expire", "--keep-full", "1", "--confirm")
@@ -105,6 +107,8 @@ def test_it_backs_up_fails_over_and_expires(clusters, walc, blind, reader, archi
 
     expected = lose(new)
     reader("verify")
+    blind("expire", "--keep-full", "1", "--confirm")
+    assert backup_names(blind) == [second, last]
     assert clusters.restore(reader, "--instant", "--as-copy").fingerprint() == expected
 
 

@@ -6,12 +6,13 @@
 
 #include <math.h>
 
+#include "archive/united.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "recovery/scratch/access.h"
+#include "storage/crypto/key_ids.h"
 #include "upkeep/drill/examine.h"
-#include "archive/united.h"
 
 typedef struct {
     archive *archive;
@@ -106,7 +107,8 @@ err *drill_run(archive *a, const drill_request *request, plan_announcer announce
     out->finished = clock_now();
     out->failure = e ? str_copy(err_message(e)) : NULL;
     bool target_was_refused = d.names_target && !out->backup && err_is(e, ERR_INVALID);
-    if (has_begun && !err_is(e, ERR_CANCELLED) && !target_was_refused)
+    /* A host with only the public key was never meant to restore. */
+    if (has_begun && !err_is(e, ERR_CANCELLED) && !target_was_refused && !key_failure_is_for_public_key(e))
         log_and_free(LOG_WARNING, err_wrap(drill_record_put(a, out), "store the result"));
     return err_wrap(e, "drill");
 }
