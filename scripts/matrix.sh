@@ -94,6 +94,9 @@ on_store() {
         [[ $1 != gcs ]] || only_s3+=' or keeps_its_objects or overtaken_in_flight'
         chosen="(s3 or requests or (test_clouds and $1)) and not ($only_s3)"
         tests+=(fault_sweeps.py clouds.py)
+    elif [[ $1 == sftp ]]; then
+        chosen="(s3 or requests or test_sftp) and not (test_s3_ or wrong_certificate)"
+        tests+=(fault_sweeps.py sftp.py)
     fi
     S3_SERVER=$1 ONLY_POSTGRES=18 "$PYTHON" -m pytest -q -n 2 -k "$chosen" tests/matrix "${tests[@]/#/tests/system/test_}"
 }

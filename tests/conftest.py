@@ -26,8 +26,8 @@ from support.minio import MINIO_BINARY
 from support.other_stores import start_chosen_server
 from support.runner import WAL_C, Runner
 from support.sandbox import Sandbox
-from support.sftp import SSHD_BINARY, SftpArchive, SshServer
 from support.segments import RecordedWal
+from support.sftp import SSHD_BINARY, SshServer
 
 # CI has no time for every test under the sanitizers. These files feed the most input to the parsers.
 SANITIZED = {
@@ -151,7 +151,7 @@ def workdir(sandbox):
 
 @pytest.fixture
 def store(request):
-    """The kind of archive: "directory" or "s3"."""
+    """The kind of archive: "directory", "s3" or "sftp"."""
     return getattr(request, "param", "directory")
 
 
@@ -161,13 +161,10 @@ def new_archive(request, store, workdir):
     if store == "directory":
         numbers = itertools.count(1)
         return lambda: DirectoryArchive(workdir / f"archive{next(numbers)}")
-    if store == "sftp":
-        numbers, server = itertools.count(1), request.getfixturevalue("ssh_server")
-        return lambda: SftpArchive(server, workdir / f"archive{next(numbers)}")
-    minio = request.getfixturevalue("minio")
+    server = request.getfixturevalue("ssh_server" if store == "sftp" else "minio")
 
     def new_bucket():
-        archive = minio.new_archive()
+        archive = server.new_archive()
         request.addfinalizer(archive.destroy)
         return archive
 

@@ -1,4 +1,4 @@
-"""Two ways to make a job fail at its Nth step, from outside the program.
+"""Ways to make a job fail at its Nth step, from outside the program.
 
 `arm(kind, point)` sets the next fault, and `settle()` ends it. `start(*arguments)` runs wal-c into it, and so does a
 server that is given `hook(arguments)`. Steps are counted over all those processes and what they leave running.
@@ -7,8 +7,11 @@ server that is given `hook(arguments)`. Steps are counted over all those process
 
 import errno
 import shlex
+import shutil
 import signal
 import struct
+import sys
+from pathlib import Path
 
 from support import processes
 from support.fault_proxy import FaultProxy, drop_reply, error, reset
@@ -102,3 +105,34 @@ class FileFaults(Faults):
     def settle(self):
         with open(self._count, "r+b") as count:
             count.write(struct.pack("l", -(1 << 60)))
+
+
+class SshFaults(Faults):
+    """By faulty_ssh.py. Its SIGKILL hits whichever process made the request."""
+
+    KINDS = KINDS_WITH_WORKER = ["reply lost once", "denied once", "replies lost lasting", "SIGKILL"]
+    HARMLESS = KINDS[:1]
+
+    def __init__(self, walc):
+        self.walc, self._folder = walc, walc.cwd / "faulty"
+        self._folder.mkdir()
+        script = Path(__file__).with_name("faulty_ssh.py")
+        (self._folder / "ssh").write_text(f'#!/bin/sh\nexec {sys.executable} -S {script} "$@"\n')
+        (self._folder / "ssh").chmod(0o755)
+
+    def arm(self, kind, point=0, request_type=0):
+        (self._folder / "met").unlink(missing_ok=True)
+        (self._folder / "count").write_text("")
+        self.variables = {
+            "PATH": f"{self._folder}:{self.walc.env['PATH']}", "REAL_SSH": shutil.which("ssh"), "FAULT_KIND": kind,
+            "FAULT_AT": point, "FAULT_TYPE": request_type, "FAULT_COUNT": self._folder / "count",
+            "FAULT_MARK": self._folder / "met", "WALC_RETRY_TIMEOUT": "1ms" if "lasting" in kind else None,
+        }
+        return self.walc.with_env(**self.variables)
+
+    @property
+    def met(self):
+        return "a request" if (self._folder / "met").exists() else None
+
+    def settle(self):
+        (self._folder / "count").unlink()

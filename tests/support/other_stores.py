@@ -17,6 +17,7 @@ from support.minio import Minio
 from support.ports import free_port
 from support.processes import run
 from support.s3_server import S3Server
+from support.sftp import SshServer
 
 
 class Garage(S3Server):
@@ -112,6 +113,7 @@ SERVERS = {
     "azure-in-memory": azure_in_memory,
     "gcs": start_fake_gcs_server,
     "gcs-in-memory": gcs_in_memory,
+    "sftp": SshServer,
 }
 CHOSEN_SERVER = os.environ.get("S3_SERVER", "minio")
 

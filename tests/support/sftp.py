@@ -1,8 +1,7 @@
 """OpenSSH's server on loopback, and an archive that is reached through it."""
 
 import os
-import shutil
-import sys
+import tempfile
 from pathlib import Path
 
 from support.archive import DirectoryArchive
@@ -20,13 +19,14 @@ def new_key(path, kind="ed25519", passphrase=""):
 
 
 class SshServer:
+    quirks = {}
+
     def __init__(self, sandbox):
-        self.home = sandbox.path / "ssh 100%"
+        own = self.archives = Path(tempfile.mkdtemp(dir=sandbox.path))
+        self.home = own / "client 100%"
         self.home.mkdir()
         self.port, self.user = free_port(), "archivist"
         self.key, self.known_hosts = self.home / "key", self.home / "known_hosts"
-        own = sandbox.path / "sshd"
-        own.mkdir()
         self.authorized = own / "authorized"
         self.authorized.write_text(new_key(self.key))
         self.known_hosts.write_text(f"[127.0.0.1]:{self.port} {new_key(own / 'host')}")
@@ -53,6 +53,9 @@ class SshServer:
 
         wait_until(is_up, "sshd to start")
 
+    def new_archive(self):
+        return SftpArchive(self, Path(tempfile.mkdtemp(dir=self.archives)) / "prod")
+
     def stop(self):
         kill_tree(self._process.pid)
         self._process.wait(expect=None)
@@ -73,14 +76,3 @@ class SftpArchive(DirectoryArchive):
 
     def sizes(self, prefix=""):
         return {key: size for key, size in super().sizes(prefix).items() if ".tmp." not in key}
-
-
-def with_faulty_ssh(walc, fault):
-    """Return a Runner whose ssh is faulty_ssh.py, and the file that appears once the fault has struck."""
-    folder = walc.cwd / f"faulty-{fault}"
-    folder.mkdir()
-    script = Path(__file__).with_name("faulty_ssh.py")
-    (folder / "ssh").write_text(f'#!/bin/sh\nexec {sys.executable} -S {script} {fault} {folder}/struck '
-                                f'{shutil.which("ssh")} "$@"\n')
-    (folder / "ssh").chmod(0o755)
-    return walc.with_env(PATH=f"{folder}:{walc.env['PATH']}"), folder / "struck"

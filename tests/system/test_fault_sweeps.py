@@ -14,8 +14,9 @@ import sys
 import pytest
 
 from support import swept_hooks, swept_jobs, swept_records
-from support.injectors import FileFaults, StoreFaults
+from support.injectors import FileFaults, SshFaults, StoreFaults
 from support.installations import newest_installation
+from support.sftp import SftpArchive
 from support.swept_jobs import Recording
 
 JOBS = [*swept_jobs.JOBS, *swept_hooks.JOBS, *swept_records.JOBS]
@@ -39,6 +40,8 @@ def walc(walc):
 def faults(request, store, walc, archive):
     if store == "directory":
         yield FileFaults(walc)
+    elif isinstance(archive, SftpArchive):
+        yield SshFaults(walc)
     else:
         with StoreFaults(walc, archive) as proxy:
             yield proxy

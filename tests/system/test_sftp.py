@@ -6,12 +6,14 @@ import pytest
 
 from support.backups import backup_names
 from support.hooks import Node, fill_archive
+from support.injectors import SshFaults
 from support.ports import free_port
 from support.rivals import production, put, rows
-from support.sftp import new_key, with_faulty_ssh
+from support.sftp import new_key
 from support.wal_g import needs_wal_g, wal_g_for
 
 pytestmark = pytest.mark.parametrize("store", ["sftp"], indirect=True)
+READ, WRITE, RENAME = 5, 6, 18
 
 
 def test_a_lost_node_comes_back(clusters, walc, archive):
@@ -58,24 +60,28 @@ def test_the_password_reaches_ssh_and_no_log(walc, archive, workdir):
     assert "esame" not in walc("st", "check", "write", env={"SSH_PASSWORD": secret}).stderr
 
 
-@pytest.mark.parametrize("fault", ["cut-write", "cut-rename", "cut-read", "short-reads"])
+@pytest.mark.parametrize("fault", [
+    ("reply lost once", 1, WRITE), ("reply lost once", 1, RENAME), ("reply lost once", 3, READ), ("short reads",),
+], ids=["write", "rename", "read", "short-reads"])
 def test_a_transfer_outlasts_a_fault(walc, archive, workdir, fault):
     content = os.urandom(700_000)
     (workdir / "sent").write_bytes(content)
-    faulty, struck = with_faulty_ssh(walc, fault)
+    faults = SshFaults(walc)
+    faulty = faults.arm(*fault)
     faulty("st", "put", "--no-compress", workdir / "sent", "object")
     faulty("st", "get", "--no-decompress", "object", workdir / "received")
-    assert struck.exists()
+    assert faults.met
     assert archive.get("object") == (workdir / "received").read_bytes() == content
     assert archive.unfinished_uploads() == []
 
 
 def test_a_server_that_cannot_sync_is_only_read(walc, archive, wal):
     fill_archive(walc, wal, wal.names[:1])
-    node = Node(with_faulty_ssh(walc, "no-fsync")[0].with_env(WALC_WORKER="off"), wal)
+    faults = SshFaults(walc)
+    node = Node(faults.arm("no fsync").with_env(WALC_WORKER="off"), wal)
     assert "can only be read" in node.push(wal.names[1], expect=1).stderr
     assert node.fetch(wal.names[0]) == wal.read(wal.names[0])
-    assert "logging in prints nothing" in with_faulty_ssh(walc, "banner")[0]("st", "ls", expect=1).stderr
+    assert "logging in prints nothing" in faults.arm("banner")("st", "ls", expect=1).stderr
 
 
 @pytest.mark.parametrize((), [pytest.param(marks=needs_wal_g, id="real")])
