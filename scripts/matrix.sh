@@ -70,6 +70,25 @@ BY_STORE=(
     wal_sizes.py
 )
 
+# The rest of those need an HTTP proxy.
+ON_SFTP=(
+    branch.py::test_a_branch_is_written_lost_backed_up_and_branched_again
+    branch.py::test_delete_removes_only_what_nothing_needs
+    chains.py::test_merging_gives_an_equal_full_that_is_preferred
+    copy.py::test_the_copy_alone_restores_chains_and_branches
+    drill.py::test_targets_checks_and_damage
+    fault_sweeps.py
+    lost_node.py::test_a_node_is_lost_and_rebuilt_twice
+    setup.py::test_check_warns_until_there_is_a_backup_and_a_timeout
+    sftp.py
+    status.py
+    verify.py::test_damaged_backups
+    wal_fetch.py::test_the_end_of_the_archive_is_absent
+    wal_fetch.py::test_a_hole_is_the_end_only_within_the_window_of_uploads
+    wal_push.py::test_the_same_wal_is_accepted_again_and_other_wal_is_not
+    wal_push.py::test_one_of_several_racing_histories_wins
+)
+
 on_version() {
     local tests=("${BY_VERSION[@]}")
     (($1 < 17)) || tests+=("${SINCE_17[@]}")
@@ -95,8 +114,8 @@ on_store() {
         chosen="(s3 or requests or (test_clouds and $1)) and not ($only_s3)"
         tests+=(fault_sweeps.py clouds.py)
     elif [[ $1 == sftp ]]; then
-        chosen="(s3 or requests or test_sftp) and not (test_s3_ or wrong_certificate)"
-        tests+=(fault_sweeps.py sftp.py)
+        chosen='(s3 or requests or test_sftp) and not wrong_certificate'
+        tests=("${ON_SFTP[@]}")
     fi
     S3_SERVER=$1 ONLY_POSTGRES=18 "$PYTHON" -m pytest -q -n 2 -k "$chosen" tests/matrix "${tests[@]/#/tests/system/test_}"
 }

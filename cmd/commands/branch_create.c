@@ -37,10 +37,6 @@ static err *run(invocation *call)
         database = str_copy(variable);
     AUTO_RECIPE branch_recipe recipe = {.database = database};
     TRY(read_recipe_options(given, &recipe));
-    if (given->recovery.thin && given->recovery.instant)
-        return err_new(
-            ERR_INVALID,
-            "--instant fetches all the data and --thin only what is read, so they exclude each other");
     if (recipe.script_name && call->refuses_start)
         return err_new(ERR_INVALID, "--after-start starts the server, so it excludes --no-start");
     given->recovery.request.server.may_download_first = given->recovery.thin;

@@ -66,8 +66,6 @@ static const char *contradiction(const recovery_arguments *given)
         return "--follow-tail needs --standby; any other restore uses the tails by itself";
     if (server->upstream.slot && !server->upstream.primary)
         return "--slot needs --primary";
-    if (given->thin && given->instant)
-        return "--instant fetches all the data and --thin only what is read, so they exclude each other";
     if (given->thin && !new_server_is_offshoot(server))
         return "--thin is for a copy or a branch, so add --as-copy or a target; for the cluster, use "
                "--instant";
@@ -118,6 +116,10 @@ err *with_recovery_request(invocation *call, err *(*use)(invocation *call, resto
         return err_hint(
             err_new(ERR_INVALID, "with --as-of, a restore makes a copy, which neither archives nor follows"),
             "put the archive back with `wal-c undelete --as-of TIME`, and then restore without --as-of");
+    if (given->thin && given->instant)
+        return err_new(
+            ERR_INVALID,
+            "--instant fetches all the data and --thin only what is read, so they exclude each other");
     describe_server(call, given);
     if (request->server.new_branch)
         settings_replace(&call->settings, "branch", request->server.new_branch);

@@ -19,6 +19,8 @@ pytestmark = on_s3
 @pytest.mark.timeout(900)
 def test_the_store_keeps_its_contract(minio, archive, sandbox):
     env = {**sandbox.env, **archive.env, "TMPDIR": sandbox.path, "CONTRACT_SERVER": 1}
+    # The contract works in folders of the archive, whose own directory an SFTP store does not create for them.
+    archive.put("present", b"")
     run(os.environ["STORE_CONTRACT"], env={**env, **minio.quirks})
 
 

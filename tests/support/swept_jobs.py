@@ -305,7 +305,9 @@ class Resume(Backup):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.cluster.configure(archive_command="")
-        self.walc(*self.arguments, "--wal-timeout=0.1s", on=self.cluster, expect=1)
+        # The failure cancels the uploads that are still running, and over SFTP each first has to log in.
+        patience = "5s" if self.archive.url.startswith("ssh:") else "0.1s"
+        self.walc(*self.arguments, f"--wal-timeout={patience}", on=self.cluster, expect=1)
         self.leftovers = {key: self.archive.get(key) for key in set(self.archive.list(BACKUPS)) - self.before}
         self.cluster.archive_with(self.server_walc).archive_wal()
 

@@ -93,7 +93,7 @@ def test_wal_g_and_wal_c_read_each_other(clusters, walc, archive):
     expected = rows(server)
     assert rows(clusters.restore(walc, "--as-copy")) == expected
     wal_g("backup-fetch", clusters.sandbox.path / "fetched", backup_names(walc)[0])
-    fetched = clusters.attach(clusters.sandbox.path / "fetched")
+    fetched = clusters.adopt(clusters.sandbox.path / "fetched")
     server.destroy()
-    fetched.recover_with(wal_g)
+    fetched.configure(archive_mode="off").recover_with(wal_g)
     assert rows(fetched) == expected

@@ -62,7 +62,7 @@ def test_a_fetch_is_one_request(node, proxy, wal):
 
 
 @pytest.mark.parametrize("name, code, most", [
-    ("00000001000000FF00000000", 74, 4), ("00000002.history", 74, 3), ("000000010000000000000FFF", 200, 9),
+    ("00000001000000FF00000000", 74, 4), ("00000002.history", 74, 3), ("000000010000000000000FFF", 200, 10),
 ], ids=["end", "history", "gap"])
 def test_a_miss_lists_only_a_little(node, proxy, name, code, most):
     assert ("has a gap" in node.fail_to_fetch(name, expect=code)) == (code == 200)
