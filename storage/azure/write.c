@@ -90,7 +90,8 @@ static err *react(cloud_creation *c, err **refusal)
     if (c->conditional && (cloud_refused_with(call, 409, "BlobAlreadyExists") ||
                            cloud_refused_with(call, 412, "ConditionNotMet"))) {
         *refusal = err_as(ERR_TRANSIENT, *refusal);
-        return creation_look(c);
+        TRY(creation_look(c));
+        return c->done || call->query ? NULL : err_new(ERR_CHANGED, "the name is taken, but not by a blob");
     }
     /* Credentials that may only create, and a policy that forbids changes, object before the condition does.
      */
@@ -109,6 +110,16 @@ static err *create(cloud_call *call, const label *token, bool overwrite)
     return creation_run(&(cloud_creation){call, token, !overwrite}, react);
 }
 
+static err *write_as_block(store *s, const char *key, const struct iovec *buffers, size_t count)
+{
+    azure_upload upload = {.base = {s, (char *)key}, .token = creation_new_token(), .pieces = SENT_PIECES(0)};
+    err *e = azure_multipart_send(&upload.base, 0, buffers, count);
+    if (!e)
+        e = azure_multipart_commit(&upload.base, 1);
+    pieces_free(&upload.pieces);
+    return e;
+}
+
 err *azure_write(store *s, const char *key, const struct iovec *buffers, size_t count, bool overwrite)
 {
     AUTO_CLOUD_CALL cloud_call call = cloud_call_new((cloud_store *)s, "PUT", key);
@@ -116,7 +127,12 @@ err *azure_write(store *s, const char *key, const struct iovec *buffers, size_t 
     call.body_count = count;
     cloud_set_header(&call, "x-ms-blob-type", "BlockBlob");
     label token = creation_new_token();
-    return create(&call, &token, overwrite);
+    err *e = create(&call, &token, overwrite);
+    if (!err_is(e, ERR_CHANGED))
+        return e;
+    /* Azurite, at least, takes the loose blocks of a killed upload for a blob, unless blocks replace them. */
+    err_free(e);
+    return write_as_block(s, key, buffers, count);
 }
 
 err *azure_multipart_begin(store *s, const char *key, size_t piece_size, multipart **out)
