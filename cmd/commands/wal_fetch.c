@@ -64,12 +64,38 @@ static int failure_code(const void *arguments)
     return wal_file_is_of_standby(destination_of(arguments)) ? EXIT_FAILED : EXIT_STOP_RECOVERY;
 }
 
-/* The settings may be what has failed, so this goes by as much of them as was read. */
-static const char *failure_setting(const settings *s)
+/* What follows the setting's name in a file that may not parse. NULL if only comments name it. */
+static char *mention_in(const char *file)
 {
-    const setting_choice *choice = setting_choice_of(s, "fetch-failure");
-    const char *variable = getenv("WALC_FETCH_FAILURE");
-    return choice->text ? choice->text : variable ? variable : "auto";
+    static const char *const spellings[] = {"fetch-failure", "fetch_failure"};
+    AUTO_BUF buf text = {0};
+    if (!file || !err_succeeded(file_read_all(file, &text)) || !text.data)
+        return NULL;
+    for (char *cursor = text.data, *line; (line = text_next_line(&cursor));) {
+        line = text_trim(line);
+        for (size_t i = 0; i < COUNT_OF(spellings) && !strchr("#;/", *line); i++) {
+            const char *name = strcasestr(line, spellings[i]);
+            if (name)
+                return str_copy(name + strlen(spellings[i]));
+        }
+    }
+    return NULL;
+}
+
+typedef enum { WISH_NONE, WISH_AUTO, WISH_EXIT, WISH_WAIT } failure_wish;
+
+/* The settings may be what has failed. Nobody writes this one to get the default, so a garbled one waits. */
+static failure_wish wish_of(const settings *s)
+{
+    const char *text = setting_choice_of(s, "fetch-failure")->text, *variable = getenv("WALC_FETCH_FAILURE");
+    AUTO_FREE char *mention = text ? NULL : variable && *variable ? str_copy(variable) : mention_in(s->file);
+    text = text ? text : mention;
+    if (!text)
+        return WISH_NONE;
+    text += strspn(text, "\"' \t:=");
+    return strncasecmp(text, "exit", 4) == 0   ? WISH_EXIT
+           : strncasecmp(text, "auto", 4) == 0 ? WISH_AUTO
+                                               : WISH_WAIT;
 }
 
 /*
@@ -79,11 +105,14 @@ static const char *failure_setting(const settings *s)
  */
 static bool is_repeated(const invocation *call)
 {
-    const char *destination = destination_of(call->arguments), *wish = failure_setting(&call->settings);
+    /* Whoever mends the cause edits the settings file, so an attempt may find it empty or missing. */
+    static failure_wish wish = WISH_NONE;
+    failure_wish latest = wish_of(&call->settings);
+    wish = latest == WISH_NONE ? wish : latest;
+    const char *destination = destination_of(call->arguments);
     bool is_of_recovery = text_starts_with(path_base(destination), "RECOVERY");
-    bool waits = strcasecmp(wish, "wait") == 0
-                     ? !fetch_is_for_rewind(destination)
-                     : strcasecmp(wish, "exit") != 0 && is_of_recovery && called_by_cloudnative_pg();
+    bool waits = wish == WISH_WAIT ? !fetch_is_for_rewind(destination)
+                                   : wish != WISH_EXIT && is_of_recovery && called_by_cloudnative_pg();
     if (!waits || wal_file_is_of_standby(destination))
         return false;
     /* The plugin shows what we print only once we have ended. Its own output is the container's log. */

@@ -94,6 +94,33 @@ def test_only_a_recovery_behind_such_a_caller_is_held(node, as_wal_g, archive, w
     fetch(**IN_CLOUDNATIVE_PG).wait(1)
 
 
+def test_a_slip_in_the_settings_file_does_not_end_a_wait(node, as_wal_g, archive, wal, workdir):
+    def fetch(name, text):
+        (workdir / name).write_text(text)
+        return as_wal_g.start("wal-fetch", wal.names[1], "pg_wal/RECOVERYXLOG", "--config", workdir / name,
+                              cwd=node.data)
+
+    def assert_held(job, cause):
+        wait_until(lambda: re.search(f"{cause}(.|\n)*trying again", job.stderr) or not job.running)
+        assert job.running, job.stderr
+
+    archive.put(wal_key(wal.names[1]), b"damaged")
+    for name, text, cause in [("a.json", '{"A" 1, "WALC_FETCH_FAILURE": "wait"}', "not valid JSON"),
+                              ("a.env", "WALC_JOBS=many\nWALC_FETCH_FAILURE=wait\n", "WALC_JOBS"),
+                              ("b.env", "WALC_FETCH_FAILURE=wiat\n", "not one of")]:
+        job = fetch(name, text)
+        assert_held(job, cause)
+        job.kill()
+    fetch("c.env", "# WALC_FETCH_FAILURE=wait\n").wait(200)
+    fetch("c.env", "WALC_JOBS=many\nWALC_FETCH_FAILURE='exit'\n").wait(200)
+
+    job = fetch("d.env", "WALC_FETCH_FAILURE=wait\n")
+    assert_held(job, HELD)
+    (workdir / "d.env").unlink()
+    assert_held(job, "read the settings")
+    job.kill()
+
+
 def test_stackgres_reads_the_name_and_cloudnative_pg_deletes_every_backup(server, as_wal_g, archive):
     plugin = as_wal_g.with_env(**IN_CLOUDNATIVE_PG)
     names = []
