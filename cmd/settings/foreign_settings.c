@@ -37,7 +37,7 @@ static const struct {
 } refusals[] = {
     {"WABS_PREFIX SWIFT_PREFIX OSS_PREFIX", "names a kind of store that wal-c does not have",
      "`wal-c help settings` lists the kinds that it has, under --archive"},
-    {"*PGP* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
+    {"*PGP *PGP_* *PGP*KEY* *GPG* *CSE_KMS* YC_*", "asks for a kind of encryption that wal-c does not have",
      "nothing was written unencrypted; `wal-c help settings` lists the kinds that it has"},
 };
 

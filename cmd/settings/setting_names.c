@@ -142,16 +142,27 @@ static char *closest_name(const char *name)
 /* A typing error in one of these would have data stored in the clear. */
 static bool is_about_encryption(const char *name)
 {
-    return name && (strcasestr(name, "libso") || strcasestr(name, "encrypt") || strcasestr(name, "_sse") ||
-                    strcasestr(name, "-sse"));
+    /* Not "PGP" alone, with which PGPORT and PGPASSWORD begin. */
+    static const char *const signs[] = {"LIBSO", "SODIUM", "CRYPT",  "_SSE",    "PGP_",
+                                        "GPG",   "CSE_",   "KMS_ID", "KMS_KEY", "LOCAL_KEY"};
+    AUTO_FREE char *variable = as_variable("", name ? name : "");
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (strstr(variable, signs[i]))
+            return true;
+    return false;
 }
 
 err *setting_refuse_unknown(const char *name, setting_source source)
 {
     AUTO_FREE char *variable = as_variable("", name);
-    if (foreign_setting_is_known(variable))
-        return foreign_setting_refuse(variable, name);
+    err *refusal = foreign_setting_refuse(variable, name);
+    if (!refusal && foreign_setting_is_known(variable))
+        return NULL;
     AUTO_FREE char *meant = closest_name(name);
+    /* WALG_PGP_KEYPATH is a slip, not a kind of encryption that we lack. */
+    if (refusal && !is_about_encryption(meant))
+        return refusal;
+    err_free(refusal);
     err *e = err_new(ERR_INVALID, "%s is not a setting that wal-c has", name);
     e = meant ? err_hint(e, "did you mean %s?", meant) : err_hint(e, "`wal-c help settings` lists them");
     if (!called_as_wal_g() || text_starts_with(variable, "WALC_") || is_about_encryption(name) ||

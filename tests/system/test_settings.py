@@ -62,7 +62,7 @@ def test_a_connection_string_beats_the_saved_address(cluster, walc, config):
     ("WALC_S3_SEE", "AES256", "did you mean WALC_S3_SSE?"),
     ("WALG_PGP_KEY", "hunter2", "no OpenPGP key"),
     ("WALG_LIBSODUIM_KEY", "hunter2", "not a setting"),
-    ("WALG_PGP_KEYPATH", "/key", "encryption"),
+    ("WALG_PGP_KEYPATH", "/key", "did you mean WALG_PGP_KEY_PATH?"),
     ("WALE_GPG_KEY_ID", "hunter2", "encryption"),
     ("WALG_ENVELOPE_PGP_KEY", "hunter2", "encryption"),
     ("YC_CSE_KMS_KEY_ID", "hunter2", "encryption"),

@@ -99,7 +99,9 @@ def test_called_as_wal_g_it_bears_with_what_wal_g_does(bare_as_wal_g, workdir):
     assert given(bare_as_wal_g, "--config=a.env", WALG_VERSION="v3") == {"archive": "s3://new"}
     assert "MINE" in bare_as_wal_g("check", "--settings", "--config=a.env").stderr
     assert given(bare_as_wal_g, WALG_FILE_PREFIX="/a", WALG_S3_PREFIX="s3://b") == {"archive": "s3://b"}
-    for name in "WALG_S3_SEE WALG_LIBSODUIM_KEY WALG_ENVELOPE_PGP_KEY WALG_OSS_PREFIX WALE_SWIFT_PREFIX".split():
+    assert given(bare_as_wal_g, WALG_FILE_PREFIX="/a", WALG_PGPOOL_PORT="9999") == {"archive": "/a"}
+    for name in """WALG_S3_SEE WALG_LIBSODUIM_KEY WALG_PPG_KEY_PATH WALG_PGPKEY WALG_CSE_KSM_ID WALG_KMS_KEY_ID
+                   WALG_S3_KMS_ID WALG_ENVELOPE_PGP_KEY WALG_OSS_PREFIX WALE_SWIFT_PREFIX""".split():
         stderr = bare_as_wal_g("backup-list", env={"WALG_FILE_PREFIX": workdir, name: "x"}, expect=1).stderr
         assert name in stderr
 
