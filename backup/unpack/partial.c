@@ -54,7 +54,7 @@ static err *add_wish(const char *item, wishes *out)
     return NULL;
 }
 
-/* Double quotes protect commas, and are dropped. */
+/* Double quotes protect commas and the spaces after them, and are dropped. */
 static err *parse_wishes(const char *text, wishes *out)
 {
     AUTO_BUF buf item = {0};
@@ -65,6 +65,7 @@ static err *parse_wishes(const char *text, wishes *out)
         } else if (*at == ',' && !is_quoted) {
             TRY(add_wish(buf_text(&item), out));
             buf_truncate(&item, 0);
+            at += strspn(at + 1, " ");
         } else {
             buf_putc(&item, *at);
         }
@@ -142,10 +143,11 @@ static err *check_matched(const wish *w, const backup_index *index)
     if (w->has_matched)
         return NULL;
     if (w->table)
-        return err_hint(err_new(ERR_INVALID, "the backup names no table \"%s\" in a database \"%s\"",
-                                w->table, w->database),
-                        "name the whole database; for a partitioned table, name its partitions, as in "
-                        "'shop/orders_*'");
+        return err_hint(
+            err_new(ERR_INVALID, "the backup names no table \"%s\" in a database \"%s\"", w->table,
+                    w->database),
+            "check the spelling and the case, or name the whole database; for a partitioned table, "
+            "name its partitions, as in 'shop/orders_*'");
     AUTO_STRINGS strings known = {0};
     VEC_EACH (database, &index->databases)
         strings_add(&known, str_copy(database->text));
@@ -181,13 +183,8 @@ err *partial_plan(const partial_request *request, const backup_info *backup, con
         return NULL;
     partial_fetch *p = *out = NEW(partial_fetch);
     *p = (partial_fetch){has_mask ? request->mask + strspn(request->mask, "/") : NULL, backup, index};
-    TRY(request->restore_only.count > 0 ? choose_relations(&request->restore_only, p) : NULL);
-    if (!has_mask && p->left_out.count == 0) {
-        log_info("--restore-only leaves nothing out of this backup");
-        partial_free(p);
-        *out = NULL;
-    }
-    return NULL;
+    /* The result is a copy even if nothing is left out, since whoever starts it relies on that. */
+    return request->restore_only.count > 0 ? choose_relations(&request->restore_only, p) : NULL;
 }
 
 bool partial_wants(const partial_fetch *p, const char *path)
@@ -223,12 +220,13 @@ static err *configure_as_copy(const partial_fetch *p, const char *data_directory
     AUTO_FREE char *role = role_setting(archive_main(p->backup->home), true);
     AUTO_BUF buf text = {0};
     TRY(err_ignore(ERR_NOT_FOUND, file_read_all(path, &text)));
-    buf_puts(&text, "\n# Only a part of this cluster was fetched; see " PARTIAL_FILE ".\n");
+    buf_puts(&text, "\n# This copy was fetched with --restore-only.\n");
     conf_append(&text, "cluster_name", "partial restore");
     conf_append(&text, "archive_mode", "off");
     conf_append(&text, ROLE_SETTING, role);
     /* Otherwise replay stops at a record that changes a page which was left out. */
-    conf_append(&text, "ignore_invalid_pages", "on");
+    if (p->left_out.count > 0)
+        conf_append(&text, "ignore_invalid_pages", "on");
     TRY(file_replace(path, text.data, text.length));
     return role_write(data_directory,
                       &(server_role){.archive = (char *)archive_location(archive_main(p->backup->home)),
@@ -247,8 +245,15 @@ err *partial_announce(const partial_fetch *p, const char *data_directory)
                     data_directory);
         return NULL;
     }
-    TRY(list_left_out(p, data_directory));
     TRY(configure_as_copy(p, data_directory));
+    if (p->left_out.count == 0) {
+        log_warning(
+            "--restore-only has left nothing out, but \"%s\" is a copy all the same, and its server will not "
+            "archive; to bring back the cluster itself, fetch it without that option",
+            data_directory);
+        return NULL;
+    }
+    TRY(list_left_out(p, data_directory));
     log_warning("\"%s\" is not the whole cluster: " PARTIAL_FILE
                 " in it lists what is left out, and its server will not archive",
                 data_directory);

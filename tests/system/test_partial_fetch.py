@@ -1,5 +1,7 @@
 """backup-fetch --restore-only and --mask."""
 
+import shutil
+
 import psycopg2
 import pytest
 
@@ -39,7 +41,7 @@ def test_only_what_is_named_comes_back_and_never_passes_for_the_cluster(primary,
     assert not (workdir / "refused").exists()
 
     [space] = (link.resolve() for link in (primary.data / "pg_tblspc").iterdir())
-    wishes = ['--restore-only=shop/ord*,"a, b"', "--restore-only=sh*/public/Big One", f"-T{space}={workdir}/moved"]
+    wishes = ['--restore-only=shop/ord*, "a, b"', "--restore-only=sh*/public/Big One", f"-T{space}={workdir}/moved"]
     fetched = walc("backup-fetch", "part", "LATEST", "--json", *wishes)
     assert fetched.json["partial"] and "not the whole cluster" in fetched.stderr
     listed = (workdir / "part/wal-c.partial").read_text().splitlines()
@@ -59,6 +61,12 @@ def test_only_what_is_named_comes_back_and_never_passes_for_the_cluster(primary,
     assert part.value("SHOW archive_mode") == "off"
     assert "is a copy" in walc("backup-push", part.data, "--with-wal", on=part, expect=1).stderr
     assert "is a copy" in walc("wal-push", part.data / "pg_wal/00000002.history", expect=1).stderr
+
+    whole = walc("backup-fetch", "whole", "LATEST", "--json", "--restore-only=*", f"-T{space}={workdir}/all")
+    assert not whole.json["partial"] and "a copy all the same" in whole.stderr
+    assert "archive_mode = 'off'" in (workdir / "whole/postgresql.auto.conf").read_text()
+    history = shutil.copy(part.data / "pg_wal/00000002.history", workdir / "whole/pg_wal")
+    assert "is a copy" in walc("wal-push", history, expect=1).stderr
 
     table = file_of(primary, "t").relative_to(primary.data)
     masked = walc("backup-fetch", "masked", "LATEST", "--mask", f"base/*/{table.name}")
