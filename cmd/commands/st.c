@@ -276,6 +276,23 @@ const command st_put_command = {
     ST_COMMAND,
 };
 
+static bool has_key_in(const strings *keys, const char *folder)
+{
+    VEC_EACH (key, keys)
+        if (text_starts_with(*key, folder))
+            return true;
+    return false;
+}
+
+/* A pattern does so by matching the two folders, or by ending in a star within both. */
+static bool empties_archive(const char *pattern, const strings *keys)
+{
+    const char *slash = strrchr(pattern, '/');
+    if (slash && text_consists_of(slash + 1, "*"))
+        return has_key_in(keys, WAL_FOLDER) && has_key_in(keys, BACKUP_FOLDER);
+    return strings_contain(keys, WAL_FOLDER) && strings_contain(keys, BACKUP_FOLDER);
+}
+
 static err *remove_named(archive *a, const void *arguments)
 {
     const st_arguments *given = arguments;
@@ -285,7 +302,7 @@ static err *remove_named(archive *a, const void *arguments)
     if (given->version && (given->all_versions || given->is_pattern))
         return err_new(ERR_INVALID, "--version-id cannot go with --all-versions or --glob");
     TRY(named_keys(a, given, &keys));
-    if (given->is_pattern && strings_contain(&keys, WAL_FOLDER) && strings_contain(&keys, BACKUP_FOLDER))
+    if (given->is_pattern && empties_archive(given->first, &keys))
         return err_hint(err_new(ERR_INVALID, "\"%s\" matches all of the WAL and the backups", given->first),
                         "`wal-c delete everything` empties an archive");
     VEC_EACH (key, &keys) {
