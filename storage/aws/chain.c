@@ -49,7 +49,8 @@ static err *load(const lookup *l, const char *name, profile *out)
     TRY(profile_load(l->aws, name, out));
     if (out->credentials.found || out->config.found || (!name && text_equal(out->name, "default")))
         return NULL;
-    return err_hint(err_new(ERR_INVALID, "there is no AWS profile \"%s\"", out->name),
+    err *e = err_new(ERR_INVALID, "there is no AWS profile \"%s\"", out->name);
+    return err_hint(profile_explain(e, l->aws, name),
                     "check ~/.aws/credentials and ~/.aws/config of the user who runs wal-c");
 }
 
@@ -138,8 +139,8 @@ static err *from_instance(const lookup *l, credentials *out)
     err *e = instance_credentials(l, out);
     if (l->source > 0 || !err_is(e, ERR_TRANSIENT))
         return e;
-    return err_hint(err_wrap(e, "no AWS credentials in the settings, a profile or a container"),
-                    NO_CREDENTIALS_HINT);
+    e = err_wrap(e, "no AWS credentials in the settings, a profile or a container");
+    return err_hint(profile_explain(e, l->aws, NULL), NO_CREDENTIALS_HINT);
 }
 
 static err *(*const sources[])(const lookup *, credentials *) = {
@@ -155,9 +156,9 @@ static err *ask_every_source(lookup *l, credentials *out)
             return NULL;
         }
     }
-    return err_hint(err_new(ERR_INVALID,
-                            "no AWS credentials in the settings, a profile, a container or an instance role"),
-                    NO_CREDENTIALS_HINT);
+    err *e = err_new(ERR_INVALID,
+                     "no AWS credentials in the settings, a profile, a container or an instance role");
+    return err_hint(profile_explain(e, l->aws, NULL), NO_CREDENTIALS_HINT);
 }
 
 /* A source that worked before and is malformed now is most likely a file that is being rewritten. */

@@ -52,7 +52,7 @@ void profile_parse(char *text, const char *kind, const char *name, profile_secti
     for (char *line; (line = text_next_line(&text));) {
         size_t indent = strspn(line, " \t");
         line = text_trim(line);
-        char *equals = strchr(line, '=');
+        char *equals = strpbrk(line, "=:"); /* AWS's tools take either. */
         if (*line == '[') {
             wanted = heading_names(line, kind, name);
             out->found |= wanted;
@@ -82,11 +82,16 @@ const char *profile_section_get(const profile_section *section, const char *sett
     return NULL;
 }
 
+static char *file_path(const char *configured, bool is_config)
+{
+    const char *given = configured ? configured : is_config ? "~/.aws/config" : "~/.aws/credentials";
+    AUTO_FREE char *home = text_starts_with(given, "~/") ? process_home() : NULL;
+    return home ? path_join(home, given + 2) : str_copy(given);
+}
+
 static err *load_section(const char *configured, const char *kind, const char *name, profile_section *out)
 {
-    const char *given = configured ? configured : kind ? "~/.aws/config" : "~/.aws/credentials";
-    AUTO_FREE char *home = text_starts_with(given, "~/") ? process_home() : NULL;
-    AUTO_FREE char *path = home ? path_join(home, given + 2) : str_copy(given);
+    AUTO_FREE char *path = file_path(configured, kind != NULL);
     AUTO_BUF buf text = {0};
     err *e = err_ignore(ERR_NOT_FOUND, file_read_all(path, &text));
     if (e && !configured) {
@@ -111,11 +116,43 @@ void profile_section_free(profile_section *section)
     strings_free(&section->values);
 }
 
+static const char *name_or_default(const aws_config *aws, const char *name)
+{
+    return name ? name : aws->profile ? aws->profile : "default";
+}
+
 err *profile_load(const aws_config *aws, const char *name, profile *out)
 {
-    out->name = str_copy(name ? name : aws->profile ? aws->profile : "default");
+    out->name = str_copy(name_or_default(aws, name));
     TRY(load_section(aws->shared_credentials_file, NULL, out->name, &out->credentials));
     return load_section(aws->config_file, "profile", out->name, &out->config);
+}
+
+static err *explain_file(err *e, const char *configured, bool is_config, const char *name)
+{
+    AUTO_FREE char *path = file_path(configured, is_config);
+    AUTO_BUF buf text = {0};
+    AUTO_PROFILE_SECTION profile_section misnamed = {0};
+    err *unread = err_ignore(ERR_NOT_FOUND, file_read_all(path, &text));
+    if (unread) {
+        e = err_hint(e, "%s; if the profile is there, let the user who runs wal-c read that file",
+                     err_message(unread));
+        err_free(unread);
+        return e;
+    }
+    /* Each file's kind of heading is a common slip in the other. "[default]" is right in both. */
+    if (text.data && !text_equal(name, "default"))
+        profile_parse(text.data, is_config ? NULL : "profile", name, &misnamed);
+    return misnamed.found ? err_hint(e, "in \"%s\", the profile's heading must be [%s%s]", path,
+                                     is_config ? "profile " : "", name)
+                          : e;
+}
+
+err *profile_explain(err *e, const aws_config *aws, const char *name)
+{
+    name = name_or_default(aws, name);
+    return explain_file(explain_file(e, aws->shared_credentials_file, false, name), aws->config_file, true,
+                        name);
 }
 
 const char *profile_get(const profile *p, const char *setting)

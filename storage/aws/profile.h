@@ -32,6 +32,8 @@ void profile_section_free(profile_section *section);
 
 /* Reads both files, either of which may be absent. A NULL `name` is the configured or the default profile. */
 MUST_USE err *profile_load(const aws_config *aws, const char *name, profile *out);
+/* Gives a failure to find credentials a hint, if a file is unreadable or has the wrong kind of heading. */
+MUST_USE err *profile_explain(err *e, const aws_config *aws, const char *name);
 /* From the credentials file, or else the config file. */
 const char *profile_get(const profile *p, const char *setting);
 /* `configured` unless it is NULL, and otherwise the profile's `setting`. If both are missing, `*out` stays.

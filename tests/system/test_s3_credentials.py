@@ -133,6 +133,7 @@ def test_roles_of_profiles_chain(check, service, workdir, base, first_caller):
     [
         ("[profile other]", 'no AWS profile "prod"'),
         ("[profile prod]", "no AWS credentials"),
+        ("[prod]", "heading must be [profile prod]"),
         ("[profile prod]\nsso_session = work\nsso_role_name = r", "no section [sso-session work]"),
         ("[profile prod]\nsso_role_name = r", "needs all of"),
         ("[profile prod]\nrole_arn = r", "source_profile or credential_source"),
@@ -148,6 +149,13 @@ def test_a_profile_that_cannot_work_is_explained(keyless, proxy, aws, wal, workd
     env = {"AWS_PROFILE": "prod", "WALC_RETRY_TIMEOUT": "100ms"}
     result = keyless("wal-fetch", wal.names[0], workdir / "x", env=env, expect=200)
     assert words in result.stderr and proxy.requests == []
+
+
+def test_a_credentials_file_that_was_passed_over_is_named(check, aws, service):
+    keys = replace(aws / "credentials", "[profile prod]\n" + service.issue("file").ini)
+    assert "heading must be [prod]" in check(expect=FAILURE, AWS_PROFILE="prod")
+    keys.chmod(0)
+    assert f'{keys}": Permission denied' in check(expect=FAILURE)
 
 
 def test_a_refused_token_is_explained(check, service, workdir):

@@ -20,12 +20,14 @@ static void reads_files_as_editors_save_them(void **state)
                   "region = elsewhere\r\n"
                   "[prod]\r\n"
                   "credential_process = \"/my tools/keys\" --tag ' #1'\r\n"
+                  "endpoint_url: http://127.0.0.1:9000/a=b\r\n"
                   "aws_access_key_id = \"new\"";
     AUTO_PROFILE profile p = {0};
     profile_parse(text, NULL, "prod", &p.credentials);
     assert_string_equal(profile_get(&p, "aws_access_key_id"), "new");
     assert_string_equal(profile_get(&p, "aws_secret_access_key"), "a#b;c=");
     assert_string_equal(profile_get(&p, "credential_process"), "\"/my tools/keys\" --tag ' #1'");
+    assert_string_equal(profile_get(&p, "endpoint_url"), "http://127.0.0.1:9000/a=b");
     assert_null(profile_get(&p, "aws_session_token"));
     assert_null(profile_get(&p, "region"));
 }
