@@ -144,8 +144,10 @@ static err *send_to(const struct addrinfo *address, const strings *datagrams)
 static err *deliver(const strings *datagrams)
 {
     const char *colon = strrchr(server, ':');
-    if (!colon)
-        return err_new(ERR_INVALID, "the address is not HOST:PORT");
+    /* getaddrinfo() would take a larger number modulo 65536. */
+    if (!colon || strchr(server, '/') || strtoul(colon + 1, NULL, 10) > UINT16_MAX)
+        return err_hint(err_new(ERR_INVALID, "the address is not HOST:PORT"),
+                        "write it as in 127.0.0.1:8125");
     bool is_bracketed = *server == '[' && colon[-1] == ']';
     size_t brackets = is_bracketed ? 2 : 0;
     AUTO_FREE char *host = str_copy_n(server + is_bracketed, (size_t)(colon - server) - brackets);

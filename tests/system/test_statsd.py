@@ -63,3 +63,6 @@ def test_a_backup_counts_its_objects_and_no_mistake_fails_it(primary, walc, arch
     assert statsd.sums()[UPLOADED + ",role=main", "c"] == len(archive.list(f"basebackups_005/{name}"))
     stderr = walc("backup-list", "--statsd-address", "no-port", "--statsd-tags", "role=main").stderr
     assert "is not HOST:PORT" in stderr and "no JSON object" in stderr
+    host, port = statsd.address.split(":")
+    for address in (f"udp://{statsd.address}", f"{host}:{int(port) + 65536}"):
+        assert "is not HOST:PORT" in walc("backup-list", "--statsd-address", address).stderr
