@@ -64,6 +64,9 @@ err *server_find_programs(int major_version, const char *preferred, char **direc
         }
         if (found)
             buf_printf(&others, "; %s has version %d", *candidate, found);
+        else if (preferred)
+            buf_puts(&others, file_exists(preferred) ? "; it lacks pg_ctl, or a postgres that runs"
+                                                     : "; there is no such folder");
     }
     return err_hint(err_new(ERR_INVALID, "the programs of PostgreSQL %d are not in %s%s", major_version,
                             preferred ? preferred : "PATH or the usual package folders", buf_text(&others)),
@@ -116,11 +119,33 @@ char *server_log_path(const char *data_directory)
                                                        : path_join(data_directory, "log/startup.log");
 }
 
+/* The pg_ctl that a shell would find may be of another version, and would then start the wrong server. */
+static char *pg_ctl_that_starts(const char *data_directory)
+{
+    AUTO_FREE char *version_file = path_join(data_directory, "PG_VERSION");
+    AUTO_FREE char *path = str_copy(getenv("PATH"));
+    AUTO_FREE char *programs = NULL;
+    AUTO_BUF buf text = {0};
+    if (!err_succeeded(file_read_all(version_file, &text)))
+        return str_copy("pg_ctl");
+    int version = (int)strtol(buf_text(&text), NULL, 10);
+    if (!err_succeeded(server_find_programs(version, NULL, &programs)))
+        return str_format("/path/to/postgresql-%d/bin/pg_ctl", version);
+    char *rest = path, *first = strsep(&rest, ":");
+    while (first && !dir_has(first, "pg_ctl"))
+        first = strsep(&rest, ":");
+    AUTO_FREE char *pg_ctl = text_equal(first, programs) ? str_copy("pg_ctl") : path_join(programs, "pg_ctl");
+    return text_shell_word(pg_ctl);
+}
+
 static char *direct_command(const service *owner, const char *data_directory, const char *action)
 {
     AUTO_FREE char *directory = text_shell_word(data_directory);
-    return owner->cluster.version ? str_format("pg_ctlcluster %s %s", owner->cluster.title, action)
-                                  : str_format("pg_ctl %s -D %s", action, directory);
+    if (owner->cluster.version)
+        return str_format("pg_ctlcluster %s %s", owner->cluster.title, action);
+    AUTO_FREE char *pg_ctl =
+        text_equal(action, "start") ? pg_ctl_that_starts(data_directory) : str_copy("pg_ctl");
+    return str_format("%s %s -D %s", pg_ctl, action, directory);
 }
 
 char *server_command(const char *data_directory, const char *action)

@@ -40,8 +40,8 @@ def assert_cannot_start(clusters, target):
 
 @on_both_stores
 def test_a_plain_start_with_no_environment_recovers(clusters, walc, archive, expected, target):
-    report = walc("restore", target, "--listen-port", free_port()).stdout
-    assert "will archive" in report and f"pg_ctl start -D {target}" in report
+    report = walc("restore", target, "--listen-port", free_port(), env={"PATH": "/nowhere"}).stdout
+    assert "will archive" in report and f"/bin/pg_ctl start -D {target}" in report
     restored = clusters.adopt(target)
     assert target.stat().st_mode & 0o777 == 0o700
     # Only what lets the sandbox find its processes and their reports.
