@@ -12,7 +12,7 @@ SHELL_PACKAGES=(zsh fish man-db)
 FAILOVER_PACKAGES=(patroni python3-etcd python3-yaml etcd-server repmgr pgbouncer)
 DISK_PACKAGES=(e2fsprogs xfsprogs mount)
 PACKAGING_PACKAGES=(dpkg-dev file)
-PACKAGE_TEST_PACKAGES=(debootstrap git iproute2 python3-yaml podman buildah crun)
+PACKAGE_TEST_PACKAGES=(debootstrap git iproute2 python3-yaml podman buildah runc)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 LINT_PACKAGES=(clang-format clang-tidy shellcheck python3-flake8)
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from conftest import ROOTS
+from conftest import REUSE, ROOTS
 from containers import PATIENCE, SERVICES
 from roots import PATH
 from support.processes import run
@@ -14,7 +14,9 @@ from support.runner import REPOSITORY
 from support.waiting import wait_until
 
 PODMAN = ["podman", "--root", ROOTS / "podman", "--runroot", "/run/wal-c-podman", "--cgroup-manager", "cgroupfs",
-          "--events-backend", "file"]
+          "--events-backend", "file", "--runtime", "runc"]
+# Podman's defaults are higher than a restricted machine allows.
+LIMITS = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]
 ENVIRONMENT = {**SERVICES["primary"]["environment"], "WALC_S3_ENDPOINT": "http://127.0.0.1:9000"}
 CONTENTS = "SELECT count(*), sum(hashtext(t::text)) FROM t"
 STOCK_WAL_G = "printf '#!/bin/sh\\necho stock\\n' >/usr/local/bin/wal-g; chmod +x /usr/local/bin/wal-g"
@@ -23,6 +25,8 @@ STOCK_WAL_G = "printf '#!/bin/sh\\necho stock\\n' >/usr/local/bin/wal-g; chmod +
 def build(dockerfile, root, *settings):
     """Imports `root` as a base image with these settings, and builds on it. Returns the image's name."""
     name = f"localhost/wal-c-{dockerfile.lower()}"
+    if REUSE and run(*PODMAN, "image", "exists", name, expect=None).returncode == 0:
+        return name
     changes = [f"--change={setting}" for setting in settings]
     subprocess.run(f"tar -c -C {shlex.quote(str(root.path))} . | "
                    + shlex.join(map(str, [*PODMAN, "import", "--quiet", *changes, "-", f"{name}-base"])),
@@ -38,7 +42,7 @@ def podman_run(host, minio):
     """Runs a container in the network that holds only MinIO."""
     def start(*arguments, env=ENVIRONMENT):
         network = host.network.enter[1].removeprefix("--net=")
-        return run(*PODMAN, "run", "--pull=never", "--cgroups=disabled", f"--network=ns:{network}",
+        return run(*PODMAN, "run", "--pull=never", *LIMITS, f"--network=ns:{network}",
                    *(f"--env={name}={value}" for name, value in env.items()), *arguments).stdout.strip()
 
     yield start
@@ -69,7 +73,7 @@ def test_the_image_survives_the_loss_of_its_volume(official, podman_run):
 
 def test_the_plugins_image_keeps_its_user_and_entrypoint(minimal, podman_run):
     root = minimal.copy(ROOTS / "plugin")
-    root.run(f"groupadd -g 26 postgres; useradd -u 26 -g 26 postgres; {STOCK_WAL_G}")
+    root.run(f"groupadd --non-unique -g 26 postgres; useradd -u 26 -g 26 postgres; {STOCK_WAL_G}")
     image = build("cnpg.Dockerfile", root, f"ENV PATH={PATH}", "USER 26:26", 'ENTRYPOINT ["/bin/sh", "-ec"]')
     output = podman_run(image, "id -u; wal-g.stock; wal-g st check write; wal-g backup-list --json; wal-g --version")
     assert output.splitlines()[:2] == ["26", "stock"] and "[]" in output and "wal-c" in output.splitlines()[-1]
