@@ -31,6 +31,7 @@ typedef struct {
     atomic_bool batch_delete_rejected;
     atomic_bool has_met_deleted;
     atomic_bool knows_locks;
+    atomic_bool has_met_kms; /* an object is encrypted with KMS, which may be the bucket's default */
 } s3_bucket;
 
 err *s3_read(store *s, const char *key, uint64_t offset, uint64_t length, sink out, uint64_t *object_size);

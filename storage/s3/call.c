@@ -155,8 +155,11 @@ static bool correct_region(cloud_call *call, const credentials *keys, const char
     return true;
 }
 
-static void note_product(const cloud_call *call)
+static void learn_from_headers(const cloud_call *call)
 {
+    const char *encryption = http_header(&call->reply, S3_SSE_HEADER);
+    if (encryption && text_starts_with(encryption, "aws:kms"))
+        bucket_of(call)->has_met_kms = true;
     const char *server = http_header(&call->reply, "server");
     bucket_of(call)->keeps_piece_conditions = text_equal(server, "AmazonS3") || text_equal(server, "MinIO");
 }
@@ -180,7 +183,7 @@ err *s3_attempt(cloud_call *call)
         AUTO_CREDENTIALS credentials keys = {0};
         TRY(cloud_credentials(call, region.text, NULL, &keys));
         TRY(send_signed(call, &keys, region.text));
-        note_product(call);
+        learn_from_headers(call);
         err *e = read_reply(call, &keys);
         if (!call->refused || !mend(call, &keys, region.text, &e))
             return e;

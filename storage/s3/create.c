@@ -25,6 +25,19 @@ typedef struct {
     bool dropped_spare_copy;
 } creation;
 
+/*
+ * S3 does not encrypt metadata, and shows it to those whom KMS refuses the object. So where the user's own
+ * key is meant to protect an object, a spare copy would give it away.
+ */
+static bool is_under_users_key(const s3_bucket *bucket, const object_rules *rules)
+{
+    VEC_EACH (header, &bucket->extra_headers)
+        if (text_starts_with(*header, S3_SSE_HEADER))
+            return true;
+    return bucket->has_met_kms || bucket->cloud.key_headers.count > 0 ||
+           (rules->sse && text_starts_with(rules->sse, "aws:kms"));
+}
+
 err *create_describe_object(cloud_call *call, label *token)
 {
     AUTO_OBJECT_RULES object_rules rules = {0};
@@ -34,7 +47,7 @@ err *create_describe_object(cloud_call *call, label *token)
     cloud_set_header(call, S3_SSE_HEADER, rules.sse);
     cloud_set_header(call, S3_SSE_HEADER "-aws-kms-key-id", rules.kms_key);
     cloud_set_header(call, "x-amz-storage-class", rules.storage_class);
-    if (rules.is_record && call->body_count > 0) {
+    if (rules.is_record && call->body_count > 0 && !is_under_users_key(bucket_of(call), &rules)) {
         AUTO_FREE char *copy = spare_copy_make(call->body, call->body_count, LONGEST_SPARE_COPY);
         cloud_set_header(call, S3_SPARE_COPY_HEADER, copy);
     }

@@ -12,6 +12,8 @@ from urllib.parse import quote, unquote_plus
 
 from support.fault_proxy import Response, error_body
 
+SSE = "x-amz-server-side-encryption"
+
 
 def refusal(status, code, message="refused"):
     return Response(status, error_body(code, message))
@@ -160,6 +162,7 @@ class Amazon(Profile):
     server = "AmazonS3"
     keeps_create_if_absent = True
     metadata_limit = 2048
+    default_encryption = "AES256"
 
     def __init__(self):
         self.classes = {}
@@ -177,6 +180,14 @@ class Amazon(Profile):
         if request.method == "GET" and request.path in self.cold:
             detail = f"<StorageClass>{self.cold[request.path]}</StorageClass></Error>".encode()
             return Response(403, error_body("InvalidObjectState").replace(b"</Error>", detail))
+
+    def forward(self, request):
+        """The store behind the proxy has no keys, so encryption is only reported."""
+        asked = {name: request.headers.pop(name) for name in list(request.headers) if name.startswith(SSE)}
+        response = super().forward(request)
+        if "etag" in response.headers and not any("-customer-" in name for name in asked):
+            response.headers[SSE] = asked.get(SSE, self.default_encryption)
+        return response
 
     def transition(self, archive, keys, storage_class="GLACIER"):
         """As a lifecycle rule would."""

@@ -138,6 +138,13 @@ def test_a_customer_key_is_needed_to_read(walc, sandbox, workdir):
     assert (workdir / "back").read_bytes() == content
     for other in (keyless, keyed.with_env(WALG_S3_SSE_C="x" * 32)):
         other("st", "cat", "large.zst", expect=1)
+
+    # The store keeps metadata in the clear, so a record must not be repeated there.
+    (workdir / "record").write_text("{}")
+    for name, tool in [("open.json", keyless), ("closed.json", keyed)]:
+        tool("st", "put", "--no-compress", "record", f"wal-c/{name}")
+        [stored] = bucket.minio.data.rglob(f"{name}/xl.meta")
+        assert (b"walc-copy" in stored.read_bytes().lower()) == (tool is keyless)
     assert "32 bytes" in complaint(keyed, WALG_S3_SSE_C="short")
     assert "AES256" in complaint(keyless, WALG_S3_SSE_C=key)
     assert "in the clear" in complaint(walc, WALG_S3_SSE="AES256", WALG_S3_SSE_C=key)

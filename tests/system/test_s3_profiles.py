@@ -139,6 +139,25 @@ def test_only_records_are_repeated_in_metadata(walc, proxy, amazon, archive, wal
     walc("wal-push", wal.path(wal.names[1]))
 
 
+@pytest.mark.parametrize("default, settings, is_repeated", [
+    ("AES256", {"WALG_S3_SSE": "AES256"}, True),
+    ("AES256", {"WALG_S3_SSE": "aws:kms"}, False),
+    ("AES256", {"S3_REQUEST_ADDITIONAL_HEADERS": "{x-amz-server-side-encryption: 'aws:kms'}"}, False),
+    ("aws:kms", {}, False),
+])
+def test_metadata_gives_nothing_away_that_the_users_key_protects(walc, proxy, amazon, wal, workdir, default, settings,
+                                                                 is_repeated):
+    amazon.default_encryption = default
+    walc = walc.with_env(**settings)
+    (workdir / HISTORY).write_text("1\t0/F000000\tat restore point \"before the merger\"\n")
+    walc("wal-push", wal.path(wal.names[0]))
+    walc("wal-push", workdir / HISTORY)
+    walc("policy", "--keep-full=5")
+    assert proxy.seen("PUT", HISTORY)
+    repeated = [request.path for request in proxy.requests if "x-amz-meta-walc-copy" in request.headers]
+    assert bool(repeated) == is_repeated, repeated
+
+
 def test_a_store_with_little_room_for_metadata_still_takes_records(walc, amazon, archive, wal):
     amazon.metadata_limit = 100
     walc("wal-push", wal.path(wal.names[0]))
