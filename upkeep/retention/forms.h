@@ -18,7 +18,7 @@ MUST_USE err *delete_before_choose(retention_plan *plan, const void *boundary);
 typedef struct {
     const char *name, *user_data; /* one of the two */
     bool whole_chain;             /* all that shares its full backup, not only its descendants */
-    bool may_take_newest;         /* the newest backup may go even if no other can take its place */
+    bool may_take_newest;         /* if it alone is named, even though no other can take its place */
 } target_request;
 
 MUST_USE err *delete_target_choose(retention_plan *plan, const void *target);

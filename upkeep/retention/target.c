@@ -66,8 +66,9 @@ err *delete_target_choose(retention_plan *plan, const void *target)
     AUTO_FREE char *name = NULL;
     TRY(find_name(plan->stock, request, &name));
     TRY(choose_targets(plan, name, request->whole_chain));
-    plan->gives_up_newest = request->may_take_newest && plan->targets.count > 0 &&
-                            strings_contain(&plan->targets, VEC_LAST(&plan->stock->backups)->info->name);
+    /* Whoever names an older backup has not asked to lose the newest, which may build on it. */
+    plan->gives_up_newest = request->may_take_newest && plan->targets.count == 1 &&
+                            text_equal(name, VEC_LAST(&plan->stock->backups)->info->name);
     if (!plan->gives_up_newest && plan_newest_backup(plan, NULL, INT64_MAX, false) &&
         !plan_newest_backup(plan, NULL, INT64_MAX, true))
         return err_hint(
