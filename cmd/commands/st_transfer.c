@@ -157,7 +157,7 @@ static const option copy_options[] = {
      .help = "only the keys that start with this"},
     {"decrypt-source", 'd', OPTION_SWITCH, AT(copy.decrypts), .help = "decrypt them with the source's key"},
     {"encrypt-source", 'e', OPTION_SWITCH, AT(copy.encrypts),
-     .help = "encrypt them with the destination's key"},
+     .help = "encrypt them with the destination's key, in place of the source's"},
     {0},
 };
 

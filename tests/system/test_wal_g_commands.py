@@ -1,6 +1,8 @@
 """WAL-G's lesser commands: wal-restore, wal-prefetch and flags, and its wal-push of any file."""
 
-from support.backups import add_rows, back_up
+import json
+
+from support.backups import add_rows, back_up, backup_names
 from support.marks import on_versions
 
 
@@ -98,3 +100,25 @@ def test_called_as_wal_g_it_takes_other_files_and_never_overwrites_them(as_wal_g
         (workdir / name).write_text("it would pass for WAL")
         assert "no other file may have it" in as_wal_g("wal-push", name, expect=1).stderr
     assert len(archive.list("wal_005/")) == 4
+
+
+def test_cloudnative_pg_does_not_delete_the_newest_backup_by_naming_its_parent(primary, walc, as_wal_g):
+    full, incremental = back_up(walc, add_rows(primary)), back_up(walc, add_rows(primary), "--incremental")
+    plugin = as_wal_g.with_env(PGHOST="/controller/run")
+    for words in ([full], ["FIND_FULL", incremental]):
+        assert "no backup that can be restored" in plugin("delete", "target", *words, "--confirm", expect=1).stderr
+    assert backup_names(walc) == [full, incremental]
+    for name in (incremental, full):
+        plugin("delete", "target", name, "--confirm")
+    assert backup_names(walc) == []
+
+
+def test_copying_never_encrypts_wal_twice(bare_walc, new_archive, wal, workdir):
+    for name in ("old", "new"):
+        settings = {**new_archive().wal_g_env, "WALG_LIBSODIUM_KEY": name * 11}
+        (workdir / f"{name}.json").write_text(json.dumps(settings))
+    segment = wal.names[0]
+    bare_walc("wal-push", "--config=old.json", wal.path(segment), env={"WALC_WORKER": "off"})
+    bare_walc("st", "copy", "--from=old.json", "--to=new.json", "--prefix=wal_005/", "--encrypt-source")
+    bare_walc("st", "get", "--config=new.json", f"wal_005/{segment}.zst", "back")
+    assert (workdir / "back").read_bytes() == wal.read(segment)

@@ -302,6 +302,8 @@ err *transfer_backups(const transfer_request *request, const char *name, transfe
 err *transfer_copy(archive *from, archive *to, object_copy what, transfer_totals *totals)
 {
     transfer_request request = {from, to, .concurrency = COPIED_AT_ONCE};
+    /* No reader takes off two layers of encryption. */
+    what.decrypts |= what.encrypts;
     AUTO_TRANSFER transfer t = {&request, what, .totals = totals};
     TRY(refuse_same_place(&request));
     if (what.encrypts && !keyring_writer(archive_keys(to)))
