@@ -366,7 +366,9 @@ static err *excuse_after_permanent_backup(const missing_file *m, uint32_t size, 
 {
     AUTO_FREE char *data_directory = wal_destination_data_directory(m->request->destination);
     AUTO_FREE char *backup = NULL;
-    if (!err_is(gap, ERR_CORRUPT) || err_object(gap) || m->is_standby || is_planned_recovery(m, NULL))
+    /* Damage to what was being served is no hole. */
+    bool is_hole = err_is(gap, ERR_CORRUPT) && !err_object(gap) && !m->found;
+    if (!is_hole || m->is_standby || is_planned_recovery(m, NULL))
         return gap;
     log_and_free(LOG_WARNING,
                  kept_backup_ending_at(m->archive, data_directory, &m->name, size, &m->following, &backup));
