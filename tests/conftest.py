@@ -19,6 +19,7 @@ import pytest
 
 from support.archive import DirectoryArchive
 from support.clusters import Clusters, Templates
+from support.fault_proxy import FaultProxy
 from support.hosts import Host
 from support.installations import installations, newest_installation
 from support.instant import Restorer, Seed, Valve
@@ -264,6 +265,13 @@ def seeds(session_sandbox, templates, tmp_path_factory, worker_id):
 def instant(seeds, clusters, walc, archive):
     """A Restorer. It has put a backup with tables large enough to be left unfinished into `archive`."""
     return Restorer(seeds(clusters.postgres), clusters, walc, archive)
+
+
+@pytest.fixture
+def proxy(minio):
+    """A FaultProxy in front of the S3 server. `archive.via(proxy.endpoint)` goes through it."""
+    with FaultProxy(minio) as proxy:
+        yield proxy
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from support.archive import S3Archive
 from support.backups import back_up
-from support.fault_proxy import FaultProxy, error
+from support.fault_proxy import error
 from support.mirroring import (
     KEY, OTHER_KEY, add_mirror, alone, await_keepers, await_level, backups, new_mirror, restored_rows, segments,
     settings_file, unmounted,
@@ -20,12 +20,6 @@ def bucket(minio, request):
     archive = S3Archive(minio)
     request.addfinalizer(archive.destroy)
     return archive
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.mark.parametrize("failing", ["first", "mirror"])

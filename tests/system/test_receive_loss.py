@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from support.fault_proxy import FaultProxy, delay, drop_reply, error, hang, reset
+from support.fault_proxy import delay, drop_reply, error, hang, reset
 from support.marks import on_s3
 from support.streaming import TAILS, Writers, await_stored, ledger, start_receiver, streaming_primary
 from support.waiting import wait_until
@@ -19,12 +19,6 @@ ROUNDS = range(SEED, SEED + int(os.environ.get("KILL_ROUNDS", 3)))
 OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", 1.5))
 
 pytestmark = on_s3
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture

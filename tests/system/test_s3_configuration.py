@@ -23,12 +23,6 @@ class Answering(LoopbackServer):
 
 
 @pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
-
-
-@pytest.fixture
 def walc(walc, archive, proxy):
     return walc.using(archive.via(proxy.endpoint)).with_env(WALC_WORKER="off", WALC_RETRY_TIMEOUT="30")
 

@@ -7,7 +7,7 @@ import pytest
 
 from support import fault_proxy as faults
 from support.credential_service import NO_KEYS, CredentialService
-from support.fault_proxy import FaultProxy, Response
+from support.fault_proxy import Response
 from support.marks import on_s3
 from support.streaming import await_stored, start_receiver, streaming_primary
 
@@ -20,12 +20,6 @@ ROLE = "arn:aws:iam::123456789012:role/backup"
 def service():
     with CredentialService() as service:
         yield service
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture

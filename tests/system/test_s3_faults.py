@@ -9,7 +9,7 @@ import pytest
 
 from support import fault_proxy as faults
 from support.archive import unzstd, wal_key
-from support.fault_proxy import FaultProxy, Response, error, error_body
+from support.fault_proxy import Response, error, error_body
 from support.marks import on_s3
 from support.ports import free_port
 from support.waiting import wait_until
@@ -17,12 +17,6 @@ from support.waiting import wait_until
 pytestmark = on_s3
 SEGMENT = r"wal_005/\w{24}\.zst"
 LISTING = r"list-type=2"
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture

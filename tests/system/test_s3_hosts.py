@@ -7,16 +7,10 @@ import socket
 import pytest
 
 from support.archive import unzstd, wal_key
-from support.fault_proxy import FaultProxy, Response
+from support.fault_proxy import Response
 from support.marks import on_s3
 
 pytestmark = on_s3
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import pytest
 
 from support import store_profiles as profiles
 from support.archive import wal_key
-from support.fault_proxy import FaultProxy
 from support.marks import on_s3
 
 pytestmark = on_s3
@@ -16,12 +15,6 @@ HISTORY = "00000002.history"
 every_profile = pytest.mark.parametrize(
     "profile", [profiles.Amazon, profiles.R2, profiles.B2, profiles.Ceph, profiles.OldCeph, profiles.GoogleXml]
 )
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from support import fault_proxy as faults
 from support.archive import unzstd, wal_key
 from support.clusters import Clusters
-from support.fault_proxy import FaultProxy, Response, error, error_body
+from support.fault_proxy import Response, error, error_body
 from support.hooks import zstd
 from support.installations import newest_installation
 from support.marks import on_s3
@@ -18,12 +18,6 @@ pytestmark = on_s3
 BEGIN = r"wal_005/.*\?uploads"
 PART = r"partNumber="
 COMPLETE = r"\?uploadId="
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture

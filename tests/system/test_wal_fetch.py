@@ -4,7 +4,6 @@ import pytest
 
 from support import fault_proxy as faults
 from support.archive import wal_key
-from support.fault_proxy import FaultProxy
 from support.hooks import (
     LISTING, PAGE, Node, fill_archive, flipped, history_line, on_timeline, record_starts, start_of,
     zeroed_from, zstd,
@@ -24,12 +23,6 @@ def node(walc, wal):
 @pytest.fixture
 def standby(node, wal):
     return Node(node.walc, wal, "standby", empty=True, standby=True)
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 def assert_failure(node, standby, name, cause, **options):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.fault_proxy import FaultProxy, Response
+from support.fault_proxy import Response
 from support.hooks import LISTING, Node, fill_archive
 from support.marks import on_s3
 
@@ -23,12 +23,6 @@ def list_crowd(request):
     contents = "".join(f"<Contents><Key>{key}</Key>{facts}</Contents>" for key in page)
     truncated = f"<IsTruncated>{'true' if more else 'false'}</IsTruncated>"
     return Response(200, f"<ListBucketResult>{truncated}{more}{contents}</ListBucketResult>".encode())
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture

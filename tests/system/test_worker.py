@@ -10,7 +10,6 @@ import pytest
 from support import fault_proxy as faults
 from support import processes
 from support.archive import wal_key
-from support.fault_proxy import FaultProxy
 from support.hooks import (
     PAGE, SEGMENT_KEY, Node, archived, archived_names, fill_archive, flipped, on_timeline, zstd,
 )
@@ -24,12 +23,6 @@ ALONE = "going without the worker"
 @pytest.fixture
 def walc(walc):
     return walc.with_env(WALC_LOG_LEVEL="debug")
-
-
-@pytest.fixture
-def proxy(minio):
-    with FaultProxy(minio) as proxy:
-        yield proxy
 
 
 @pytest.fixture
