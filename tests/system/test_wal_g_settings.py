@@ -197,6 +197,8 @@ def test_no_setting_of_what_is_stored_where_or_who_is_told_is_ignored(bare_as_wa
     """.split():
         result = check(name)
         assert result.returncode == 1 or name in result.stdout, name
+    assert "free-deleted-after" in next(
+        line for line in check("S3_ENABLE_VERSIONING").stdout.splitlines() if "S3_ENABLE_VERSIONING" in line)
     assert "are ignored: WALG_USE_WAL_DELTA" in check("WALG_USE_WAL_DELTA").stderr
 
 
