@@ -259,6 +259,13 @@ def test_recovery_from_a_permanent_backup_ends_where_its_wal_was_deleted(server,
     restored = recovery(permanent)
     assert recovered(restored) == [1] and f"recovery ends with the permanent backup {permanent}" in restored.log
 
+    # Tails that would have filled the hole, but are damaged, are no end.
+    size = 1 << 20
+    tail = f"wal-c/tails/00000001-00000000-{(int(segments[2][16:], 16) + 1) * size:08X}-{size:08X}-00000001.zst"
+    archive.put(tail, b"damaged")
+    assert_stops(recovery(permanent), "is not the tail that its key names")
+    archive.delete(tail)
+
     # WAL-G's own `delete` leaves no record.
     archive.delete("wal-c/expired.json")
     assert recovered(recovery(permanent)) == [1]
