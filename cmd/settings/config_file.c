@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "cmd/settings/setting_names.h"
 
 #define KEY_CHARACTERS TEXT_ALPHANUMERIC "_-"
 
@@ -120,6 +121,9 @@ static err *parse_line(const reader *r, char *line)
     AUTO_FREE char *key = str_copy_n(line, length);
     AUTO_BUF buf value = {0};
     TRY(read_value(r, rest + 1, &value));
+    const char *written = rest + 1 + strspn(rest + 1, " \t\"");
+    if (value.length == 0 && *written == '$' && setting_is_about_encryption(key))
+        return err_new(ERR_INVALID, "%s is taken from a variable that is empty or not set", key);
     if (r->earlier)
         json_object_set_new(r->earlier, key, json_string_nocheck(buf_text(&value)));
     return r->visit(r->context, key, buf_text(&value), r->line);

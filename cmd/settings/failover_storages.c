@@ -161,7 +161,9 @@ err *failover_storages_attach(settings *s)
         return NULL;
     buf_puts(&text, s->values.archive.mirrors.failover_text);
     err *e = err_hint(err_as(ERR_INVALID, json_parse(&text, &entries)), FORM_HINT);
-    TRY(err_wrap(e ? e : attach(s, entries), "%s", setting_choice_of(s, "failover-storages")->origin));
+    const setting_choice *given = setting_choice_of(s, "failover-storages");
+    e = err_wrap(e ? e : attach(s, entries), "%s", given->origin);
+    TRY(given->source == FROM_FILE ? err_wrap(e, "\"%s\"", s->file) : e);
     json_print(entries, 0, &saved);
     settings_replace(s, "failover-storages", buf_text(&saved));
     return NULL;

@@ -139,8 +139,7 @@ static char *closest_name(const char *name)
     return closest;
 }
 
-/* A typing error in one of these would have data stored in the clear. */
-static bool is_about_encryption(const char *name)
+bool setting_is_about_encryption(const char *name)
 {
     /* Not "PGP" alone, with which PGPORT and PGPASSWORD begin. */
     static const char *const signs[] = {"LIBSO", "SODIUM", "CRYPT",  "_SSE",    "PGP_",
@@ -160,13 +159,13 @@ err *setting_refuse_unknown(const char *name, setting_source source)
         return NULL;
     AUTO_FREE char *meant = closest_name(name);
     /* WALG_PGP_KEYPATH is a slip, not a kind of encryption that we lack. */
-    if (refusal && !is_about_encryption(meant))
+    if (refusal && !setting_is_about_encryption(meant))
         return refusal;
     err_free(refusal);
     err *e = err_new(ERR_INVALID, "%s is not a setting that wal-c has", name);
     e = meant ? err_hint(e, "did you mean %s?", meant) : err_hint(e, "`wal-c help settings` lists them");
-    if (!called_as_wal_g() || text_starts_with(variable, "WALC_") || is_about_encryption(name) ||
-        is_about_encryption(meant))
+    if (!called_as_wal_g() || text_starts_with(variable, "WALC_") || setting_is_about_encryption(name) ||
+        setting_is_about_encryption(meant))
         return e;
     log_and_free(source == FROM_FILE || meant ? LOG_WARNING : LOG_DEBUG, err_wrap(e, "ignored"));
     return NULL;

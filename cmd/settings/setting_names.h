@@ -24,3 +24,5 @@ MUST_USE err *setting_refuse_unknown(const char *name, setting_source source);
 const option *setting_by_variable(const char *variable, unsigned *rank);
 /* For a variable that gives no setting: whether it was meant to, so that it cannot just be passed over. */
 bool setting_variable_is_ours(const char *variable);
+/* A slip in one of these, or in its name, would have data stored in the clear. Accepts NULL. */
+bool setting_is_about_encryption(const char *name);

@@ -47,11 +47,7 @@ static err *from_profile_keys(const lookup *l, const profile *p, credentials *ou
 static err *load(const lookup *l, const char *name, profile *out)
 {
     TRY(profile_load(l->aws, name, out));
-    if (out->credentials.found || out->config.found || (!name && text_equal(out->name, "default")))
-        return NULL;
-    err *e = err_new(ERR_INVALID, "there is no AWS profile \"%s\"", out->name);
-    return err_hint(profile_explain(e, l->aws, name),
-                    "check ~/.aws/credentials and ~/.aws/config of the user who runs wal-c");
+    return profile_require(l->aws, name, out);
 }
 
 static err *assume_profile_role(const lookup *l, const profile *p, unsigned depth, credentials *out);

@@ -155,6 +155,15 @@ err *profile_explain(err *e, const aws_config *aws, const char *name)
                         name);
 }
 
+err *profile_require(const aws_config *aws, const char *name, const profile *p)
+{
+    if (p->credentials.found || p->config.found || (!name && text_equal(p->name, "default")))
+        return NULL;
+    err *e = err_new(ERR_INVALID, "there is no AWS profile \"%s\"", p->name);
+    return err_hint(profile_explain(e, aws, name),
+                    "check ~/.aws/credentials and ~/.aws/config of the user who runs wal-c");
+}
+
 const char *profile_get(const profile *p, const char *setting)
 {
     const char *value = profile_section_get(&p->credentials, setting);

@@ -39,6 +39,8 @@ const char *profile_get(const profile *p, const char *setting);
 /* `configured` unless it is NULL, and otherwise the profile's `setting`. If both are missing, `*out` stays.
  */
 MUST_USE err *profile_switch(const profile *p, const char *configured, const char *setting, bool *out);
+/* ERR_INVALID if it was asked for by `name` or by the settings, and neither file has it. */
+MUST_USE err *profile_require(const aws_config *aws, const char *name, const profile *p);
 void profile_free(profile *p);
 #define AUTO_PROFILE __attribute__((cleanup(profile_free)))
 

@@ -69,7 +69,8 @@ err *aws_route_find(const s3_config *config, const char *service, const char *va
     const char *own = is_s3 ? config->endpoint : NULL;
     AUTO_PROFILE profile p = {0};
     err *unread = profile_load(&config->aws, NULL, &p);
-    /* The file that cannot be read may be the one that names another server than Amazon's. */
+    unread = unread ? unread : profile_require(&config->aws, NULL, &p);
+    /* The profile that cannot be read may be the one that names another server than Amazon's. */
     if (unread && !own && !variable && !config->aws.endpoint_url)
         return unread;
     log_and_free(LOG_DEBUG, unread);

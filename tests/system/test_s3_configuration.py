@@ -73,6 +73,11 @@ def test_endpoints_rank_as_in_aws_s_cli(unrouted, proxy, configure, workdir):
     assert endpoint_used() == "file"
 
 
+def test_a_mistyped_profile_does_not_lead_to_amazon(unrouted, proxy, configure):
+    configure(f"[profile minio]\nendpoint_url = {proxy.endpoint}\n")
+    assert 'no AWS profile "minoi"' in complaint(unrouted, AWS_PROFILE="minoi")
+
+
 def test_a_profile_gives_the_endpoint_its_authority_and_the_addressing(unrouted, minio, archive, configure, workdir):
     def serve_virtual_host(request):
         if not request.headers["host"].startswith(archive.bucket):

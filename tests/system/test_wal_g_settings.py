@@ -54,6 +54,7 @@ def test_a_broken_file_is_refused_by_line_and_never_quoted(bare_as_wal_g, workdi
         ("a.json", '["hunter2"]', "not an object"),
         ("a.json", '{"WALG_S3_PREFIX": ["hunter2"]}', "not one value"),
         ("a.json", '{"WALG_FAILOVER_STORAGES": {"a": ["hunter2"]}}', "not a mapping"),
+        ("a.env", "PGPASSWORD=hunter2\nWALG_LIBSODIUM_KEY=\"$NOT_SET\"\n", "empty or not set"),
         ("a.yaml", "PGPASSWORD=hunter2\n", "not a mapping"),
         ("a.yaml", "PGHOST: x\nPGPASSWORD=hunter2: y\n", "line 2"),
         ("a.yaml", "PGHOST: x\nPGPASSWORD: 'hunter2\n", "not valid YAML"),
