@@ -73,12 +73,12 @@ const option *setting_by_name(const char *name, unsigned *rank)
 {
     AUTO_FREE char *typed = as_variable("", name);
     const option *aliased = setting_by_alias(name, rank);
-    for (const option *o = settings_table; o->name && !aliased; o++) {
-        AUTO_FREE char *variable = setting_variable(o);
-        if (text_equal(typed, variable) || text_equal(typed, variable + strlen("WALC_")))
-            return o;
-    }
-    return aliased;
+    if (aliased)
+        return aliased;
+    char *own = typed + (text_starts_with(typed, "WALC_") ? strlen("WALC_") : 0);
+    for (char *at = own; *at; at++)
+        *at = *at == '_' ? '-' : (char)tolower((unsigned char)*at);
+    return option_named(settings_table, own);
 }
 
 const option *setting_by_variable(const char *variable, unsigned *rank)

@@ -6,9 +6,12 @@ import os
 import shutil
 
 from bench.measure import measured
+from support.archive import DirectoryArchive
+from support.processes import run
 from support.sandbox import DISK, Sandbox
 
 LONE_SEGMENTS = 10
+STARTS = 500
 
 
 def _as_hook(data):
@@ -77,6 +80,18 @@ def push_one_at_a_time(bench, tool):
     usage.wall /= len(segments) - 1
     usage.cpu, usage.size = usage.cpu / len(segments), usage.size // len(segments)
     bench.forget_archive(tool, "lone wal")
+    return usage
+
+
+def start_many_times(bench, tool):
+    """Each call offers a small file that a directory on tmpfs has already, so it does little but start."""
+    with Sandbox() as sandbox:
+        runner = tool.runner(sandbox, DirectoryArchive(sandbox.path / "archive"), bench.data.cluster)
+        tool.prepare_archive(runner)
+        note, = runner.cwd.glob("claim/pg_wal/*.backup")
+        loop = f'for _ in $(seq {STARTS}); do "$0" wal-push "$1" || exit; done'
+        with measured(STARTS * note.stat().st_size) as usage:
+            run("sh", "-c", loop, runner.binary, note, env={**runner.env, "WALC_WORKER": "off"})
     return usage
 
 

@@ -67,6 +67,8 @@ ROWS = [
     Row("wal-push", "Archive a backlog, far", hooks.push_backlog, target=2, floor=1.2, memory=64, needs="runs_ahead"),
     Row("wal-fetch", "Fetch in order, far", hooks.fetch_in_order, target=1.7, floor=1.2, needs="runs_ahead"),
     Row("wal-one", "One segment, far", hooks.push_one_at_a_time, target=1.5, memory=64),
+    Row("wal-start", f"{hooks.STARTS} hooks with nothing to move", hooks.start_many_times, needs="is_wal_c",
+        optional=True),
     Row("lost-node", "Lost node to first query, far", lost_node.rebuild, target=1.7, memory=0),
     Row("lost-node-stopped", "Cluster restored, its term given up", lost_node.replace, memory=0, needs="is_wal_c"),
     Row("lost-node-silent", "Cluster restored, its term not given up", None, memory=0, may_wait=True),

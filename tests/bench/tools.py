@@ -109,7 +109,8 @@ class EarlierWalC(WalC):
     name = "wal-c-earlier"
     binary = EARLIER_WAL_C
     is_earlier = True
-    only_rows = ("wal-push", "wal-fetch", "wal-one", "lost-node", "lost-node-stopped", "receive-latency", "idle")
+    only_rows = ("wal-push", "wal-fetch", "wal-one", "wal-start", "lost-node", "lost-node-stopped", "receive-latency",
+                 "idle")
 
 
 class EncryptingWalC(WalC):
