@@ -12,6 +12,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 #include "archive/outages.h"
@@ -190,6 +191,27 @@ err *archive_mirrors(archive *a, mirror_set *out)
     archive_note_outage(a);
     log_and_free(LOG_DEBUG, e);
     return NULL;
+}
+
+err *archive_find_mirror(archive *a, const char *name, mirror **out)
+{
+    mirror_set set = {0};
+    AUTO_BUF buf names = {0};
+    buf_puts(&names, FIRST_ARCHIVE_NAME);
+    TRY(archive_mirrors_known(a, &set));
+    for (int looks = 0; looks < 2; looks++) {
+        TRY(looks > 0 ? archive_mirrors(a, &set) : NULL);
+        for (size_t i = 0; i < set.count; i++) {
+            *out = set.items[i];
+            if (text_equal(mirror_name(*out), name) ||
+                (mirror_is_failover(*out) && strcasecmp(mirror_name(*out), name) == 0))
+                return NULL;
+        }
+    }
+    for (size_t i = 0; i < set.count; i++)
+        buf_printf(&names, ", %s", mirror_name(set.items[i]));
+    return err_hint(err_new(ERR_INVALID, "there is no archive named \"%s\"", name), "the archives are %s",
+                    names.data);
 }
 
 const char *mirror_name(const mirror *m)

@@ -30,6 +30,9 @@ MUST_USE err *archive_mirrors(archive *a, mirror_set *out);
  */
 MUST_USE err *archive_mirrors_known(archive *a, mirror_set *out);
 
+/* The one of this name, which for a failover storage is in any case. Its error lists the names. */
+MUST_USE err *archive_find_mirror(archive *a, const char *name, mirror **out);
+
 const char *mirror_name(const mirror *m);
 /* Its address or its settings file, for messages. */
 const char *mirror_place(const mirror *m);

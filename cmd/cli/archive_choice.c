@@ -27,27 +27,6 @@ static bool names_one(const char *target)
     return target && !text_equal(target, EVERY_ARCHIVE);
 }
 
-static err *find_target(archive *first, const char *name, mirror **out)
-{
-    mirror_set set = {0};
-    AUTO_BUF buf names = {0};
-    buf_puts(&names, FIRST_ARCHIVE_NAME);
-    TRY(archive_mirrors_known(first, &set));
-    for (int looks = 0; looks < 2; looks++) {
-        TRY(looks > 0 ? archive_mirrors(first, &set) : NULL);
-        for (size_t i = 0; i < set.count; i++) {
-            *out = set.items[i];
-            if (text_equal(mirror_name(*out), name) ||
-                (mirror_is_failover(*out) && strcasecmp(mirror_name(*out), name) == 0))
-                return NULL;
-        }
-    }
-    for (size_t i = 0; i < set.count; i++)
-        buf_printf(&names, ", %s", mirror_name(set.items[i]));
-    return err_hint(err_new(ERR_INVALID, "--target-storage: there is no archive named \"%s\"", name),
-                    "the archives are %s", names.data);
-}
-
 static err *refuse_partial_removal(const invocation *call)
 {
     const char *flag = settings_text_from(&call->settings, "target-storage", FROM_FLAG);
@@ -70,7 +49,7 @@ err *archive_choice_target(const command *c, invocation *call, archive_choice *c
     choice->first = values->archive;
     if (!text_equal(name, FIRST_ARCHIVE_NAME)) {
         TRY(archive_open(&choice->first, &choice->opened));
-        TRY(find_target(archive_main(choice->opened), name, &target));
+        TRY(err_wrap(archive_find_mirror(archive_main(choice->opened), name, &target), "--target-storage"));
     }
     if (removes(c) && values->archive.mirrors.failover_count > 0 && (!target || mirror_is_failover(target)))
         return refuse_partial_removal(call);
@@ -92,7 +71,7 @@ static err *choose_verified(invocation *call, archive_choice *choice, const char
     archive *opened = NULL;
     if (text_equal(name, FIRST_ARCHIVE_NAME))
         return NULL;
-    TRY(find_target(call->archive, name, &target));
+    TRY(err_wrap(archive_find_mirror(call->archive, name, &target), "--target-storage"));
     TRY(mirror_open(target, &opened));
     choice->plain = call->archive;
     choice->is_borrowed = true;

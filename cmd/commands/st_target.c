@@ -1,27 +1,17 @@
 #include "cmd/commands/st_target.h"
 
-#include <strings.h>
-
 #include "archive/mirrors.h"
 #include "base/log.h"
 #include "base/text.h"
 
 err *st_open_storage(archive *first, const char *name, archive **out)
 {
-    mirror_set others = {0};
-    AUTO_BUF buf known = {0};
+    mirror *named = NULL;
     *out = first;
     if (text_equal(name, FIRST_ARCHIVE_NAME))
         return NULL;
-    TRY(archive_mirrors(first, &others));
-    for (size_t i = 0; i < others.count; i++) {
-        const char *own = mirror_name(others.items[i]);
-        if (mirror_is_failover(others.items[i]) ? strcasecmp(name, own) == 0 : text_equal(name, own))
-            return mirror_open(others.items[i], out);
-        buf_printf(&known, ", %s", own);
-    }
-    return err_hint(err_new(ERR_INVALID, "no storage is named \"%s\"", name),
-                    "the names are " FIRST_ARCHIVE_NAME "%s", buf_text(&known));
+    TRY(archive_find_mirror(first, name, &named));
+    return mirror_open(named, out);
 }
 
 err *st_on_storages(const invocation *call, const char *name, err *(*run)(archive *a, const void *arguments))
