@@ -38,11 +38,11 @@ static char *usual_name(const char *place, const named_places *earlier)
     return will_do ? str_copy(stem) : str_format("mirror%zu", earlier->count + 1);
 }
 
-static err *add_place(const char *item, named_places *out)
+static err *add_place(char *item, named_places *out)
 {
     size_t length = strspn(item, NAME_CHARACTERS);
     bool is_named = item[length] == '=';
-    const char *place = is_named ? item + length + 1 : item;
+    const char *place = is_named ? text_trim(item + length + 1) : item;
     AUTO_FREE char *name = is_named ? str_copy_n(item, length) : usual_name(place, out);
     if (!*place)
         return err_new(ERR_INVALID, "mirror number %zu has no place", out->count + 1);
@@ -76,8 +76,10 @@ char *named_places_text(const named_places *places)
     AUTO_STRINGS strings items = {0};
     VEC_EACH (p, places) {
         AUTO_FREE char *usual = usual_name(p->place, &(named_places){places->items, items.count});
-        strings_add(&items,
-                    text_equal(usual, p->name) ? str_copy(p->place) : str_format("%s=%s", p->name, p->place));
+        /* Without its name, a place such as "a=b" or "none" would be read as something else. */
+        bool is_plain = text_equal(usual, p->name) && p->place[strspn(p->place, NAME_CHARACTERS)] != '=' &&
+                        !text_equal(p->place, NO_MIRRORS);
+        strings_add(&items, is_plain ? str_copy(p->place) : str_format("%s=%s", p->name, p->place));
     }
     return items.count ? strings_join(&items, ",") : str_copy(NO_MIRRORS);
 }

@@ -1,10 +1,12 @@
 /* The parsers of what an archive records about its writers and its WAL. */
 #include "archive/findings.h"
+#include "archive/mirror_list.h"
 #include "archive/predecessor.h"
 #include "archive/terms.h"
 #include "archive/wal_marks.h"
 #include "base/text.h"
 #include "tests/fuzz/target.h"
+#include "upkeep/mirror/settled.h"
 #include "upkeep/retention/rules.h"
 #include "wal/objects/stamp.h"
 
@@ -86,9 +88,38 @@ static void parse_predecessor(buf *input)
     predecessor_free(&p);
 }
 
+SEEDS(mirror_list_seeds, "s3://west/prod", "west=gs://west/prod, /etc/wal-c/vault.conf,/mnt/a=b", "none")
+
+/* Every host must read the same list from the text that the policy stores. */
+static void parse_mirror_list(buf *input)
+{
+    AUTO_NAMED_PLACES named_places places = {0}, again = {0};
+    if (!err_succeeded(named_places_parse(buf_text(input), &places)))
+        return;
+    AUTO_FREE char *text = named_places_text(&places);
+    require(err_succeeded(named_places_parse(text, &again)) && again.count == places.count);
+    for (size_t i = 0; i < places.count; i++)
+        require(text_equal(places.items[i].name, again.items[i].name) &&
+                text_equal(places.items[i].place, again.items[i].place));
+}
+
+SEEDS(settled_seeds, "{\"wal\":[{\"timeline\":1,\"from\":\"0/0\",\"until\":\"0/3000000\"}],"
+                     "\"backups\":[\"base_000000010000000000000002\"],\"had\":[\"base_1\",2]}")
+
+static void parse_settled(buf *input)
+{
+    AUTO_SETTLED settled_record settled = {0};
+    AUTO_JSON json_t *record = NULL;
+    err_free(json_parse(input, &record));
+    if (err_succeeded(settled_record_decode(record, &settled)))
+        require(settled_records_equal(&settled, &settled));
+}
+
 const fuzz_target record_targets[] = {{"stamp", parse_stamp, stamp_seed},
                                       {"term", parse_term, term_seeds},
                                       {"keys", parse_keys, key_seeds},
                                       {"policy", parse_policy, policy_seeds},
                                       {"predecessor", parse_predecessor, predecessor_seeds},
+                                      {"mirror_list", parse_mirror_list, mirror_list_seeds},
+                                      {"settled", parse_settled, settled_seeds},
                                       {0}};

@@ -32,6 +32,13 @@ static json_t *encode(const settled_record *record)
                      write_names(&record->backups), "had", write_names(&record->had));
 }
 
+err *settled_record_decode(const json_t *record, settled_record *out)
+{
+    read_names(json_object_get(record, "backups"), &out->backups);
+    read_names(json_object_get(record, "had"), &out->had);
+    return wal_ranges_from_json(json_object_get(record, "wal"), &out->wal);
+}
+
 err *settled_record_get(archive *a, const char *peer, settled_record *out)
 {
     AUTO_FREE char *key = key_for(peer);
@@ -39,12 +46,7 @@ err *settled_record_get(archive *a, const char *peer, settled_record *out)
     *out = (settled_record){0};
     err *e = record_get_fresh(archive_store(a), key, JSON_MOST_BYTES, &record);
     if (!e)
-        e = store_name_object(archive_store(a), key,
-                              wal_ranges_from_json(json_object_get(record, "wal"), &out->wal));
-    if (!e) {
-        read_names(json_object_get(record, "backups"), &out->backups);
-        read_names(json_object_get(record, "had"), &out->had);
-    }
+        e = store_name_object(archive_store(a), key, settled_record_decode(record, out));
     if (!err_is(e, ERR_CORRUPT))
         return err_ignore(ERR_NOT_FOUND, e);
     log_and_free(LOG_WARNING, e);

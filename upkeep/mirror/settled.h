@@ -17,6 +17,8 @@ typedef struct {
 
 /* `peer` is a mirror's name. An absent or damaged record is empty. Free `out` after a failure too. */
 MUST_USE err *settled_record_get(archive *a, const char *peer, settled_record *out);
+/* ERR_CORRUPT if it is damaged. Free `out` after a failure too. */
+MUST_USE err *settled_record_decode(const json_t *record, settled_record *out);
 MUST_USE err *settled_record_put(archive *a, const char *peer, const settled_record *record);
 bool settled_records_equal(const settled_record *a, const settled_record *b);
 void settled_record_free(settled_record *record);
