@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from support.archive import DirectoryArchive
-from support.backups import BACKUPS, add_rows, lose, sentinel_key
+from support.archive import DirectoryArchive, S3Archive
+from support.backups import BACKUPS, add_rows, back_up, lose, sentinel_key
 from support.findings import first_part
 from support.marks import on_versions
+from support.mirroring import backups, segments
 from support.runner import Runner
 from support.wal_g import KEY, WAL_G, contents, load_recorded, needs_wal_g
 
@@ -89,6 +90,8 @@ def test_a_recorded_archive_is_whole_over_three_stores(spread, stores, clusters,
     name, home = places[0]
     stores["default"].put(first_part(stores[home], name), b"left over")
     spread("verify")
+    timelines = spread("status", "--json").json["timelines"]
+    assert sum(len(t["backups"]) for t in timelines) == len(places) and not any(t["gaps"] for t in timelines)
     assert {row["status"] for row in spread("wal-show", "--detailed-json").json} == {"OK"}
     newest = places[-1][0]
     assert contents(clusters.restore(spread, "--backup", newest, "--to-consistent")) == notes[-1]["contents"]
@@ -108,11 +111,42 @@ def test_nothing_is_absent_or_deleted_while_a_storage_is_down(spread, stores, wo
     before = [stores[name].list() for name in ("default", "near")]
     assert "--without-archive far" in spread("wal-fetch", unwritten, workdir / "wal", expect=STOP_RECOVERY).stderr
     assert "far" in spread("delete", "retain", "1", "--confirm", expect=1).stderr
+    [condition] = [c for c in spread("status", "--json").json["conditions"] if c["name"] == "mirrors"]
+    assert condition["status"] == "failed"
     assert "far" not in dict(placed(spread)).values()
     stores["far"].path.chmod(0o755)
     assert "another failover storage" in spread(
         "delete", "retain", "1", "--confirm", "--target-storage", "near", expect=1).stderr
     assert [stores[name].list() for name in ("default", "near")] == before
+
+
+def test_a_server_writes_to_a_failover_storage_only_in_an_outage(spread, stores, clusters):
+    main, spare = stores["default"], stores["far"]
+    cluster = clusters.new(wal_segsize=1, autovacuum=False).archive_with(spread).start()
+    add_rows(cluster).archive_wal()
+    assert spare.list() == []
+    main.path.chmod(0)
+    missed = add_rows(cluster).archive_wal()
+    name = back_up(spread, cluster)
+    assert missed in segments(spare) and backups(spare) == [name] and stores["near"].list() == []
+    main.path.chmod(0o755)
+    checked = spread("check", on=cluster).stdout
+    assert "far, which is" in checked and "near, which is" in checked
+    expected = lose(add_rows(cluster))
+    assert clusters.restore(spread, "--as-copy").fingerprint() == expected
+
+
+@pytest.mark.thorough
+def test_a_backup_fails_over_when_the_main_bucket_is_missing(bare_walc, minio, clusters, workdir):
+    main, spare = S3Archive(minio), DirectoryArchive(workdir / "spare")
+    main.destroy()
+    main.url = main.url.replace(main.bucket, "never-made")
+    spare.path.mkdir()
+    walc = bare_walc.using(main).with_env(WALG_FAILOVER_STORAGES=json.dumps({"spare": spare.wal_g_env}))
+    cluster = clusters.new(wal_segsize=1, autovacuum=False).archive_with(walc).start()
+    assert [back_up(walc, add_rows(cluster))] == backups(spare)
+    expected = lose(add_rows(cluster))
+    assert clusters.restore(bare_walc.using(spare), "--as-copy").fingerprint() == expected
 
 
 @pytest.mark.may_skip

@@ -77,13 +77,27 @@ static err *try_mirror(const check_run *run, mirror *m)
     return NULL;
 }
 
+/* It is needed only in an outage, so nothing else would show in time that it cannot be written. */
+static err *try_failover_storage(const check_run *run, mirror *m)
+{
+    archive *other = NULL;
+    TRY(mirror_reach(m, &other));
+    TRY(setup_probe_store(other));
+    report(run, HEALTH_OK, "failover", "%s, which is %s, can be written, read and listed", mirror_name(m),
+           archive_location(other));
+    return NULL;
+}
+
 static err *check_mirrors(const check_run *run)
 {
     mirror_set mirrors;
     TRY(archive_mirrors(run->archive, &mirrors));
-    for (size_t i = 0; i < mirrors.count; i++)
-        if (!mirror_is_failover(mirrors.items[i]))
-            TRY(err_wrap(try_mirror(run, mirrors.items[i]), "the mirror %s", mirror_name(mirrors.items[i])));
+    for (size_t i = 0; i < mirrors.count; i++) {
+        mirror *m = mirrors.items[i];
+        TRY(mirror_is_failover(m)
+                ? err_wrap(try_failover_storage(run, m), "the failover storage %s", mirror_name(m))
+                : err_wrap(try_mirror(run, m), "the mirror %s", mirror_name(m)));
+    }
     return NULL;
 }
 

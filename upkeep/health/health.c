@@ -1,5 +1,6 @@
 #include "upkeep/health/examination.h"
 
+#include "archive/united.h"
 #include "upkeep/retention/rules.h"
 #include "wal/timeline/gap_evidence.h"
 
@@ -58,10 +59,9 @@ static void examine_retention(archive *a, const examination *x)
                                "`wal-c expire --confirm` daily"));
 }
 
-err *health_judge(archive *a, const health_request *request, archive_status *status, archive_health *out)
+static err *judge(archive *a, const health_request *request, archive_status *status, archive_health *out)
 {
     __attribute__((cleanup(server_view_free))) server_view view = {0};
-    *out = (archive_health){0};
     examination x = {.request = request, .status = status, .health = out, .all = &out->conditions};
     /* The server comes first, or all that it wrote while the archive was listed would count as missing. */
     TRY(ask_server(&x, &view));
@@ -75,6 +75,16 @@ err *health_judge(archive *a, const health_request *request, archive_status *sta
     TRY(examine_wal(&x));
     TRY(examine_mirrors(a, &x));
     return cancel_check();
+}
+
+err *health_judge(archive *a, const health_request *request, archive_status *status, archive_health *out)
+{
+    archive *spread = NULL;
+    *out = (archive_health){0};
+    TRY(archive_unite(a, UNITE_SPREAD, &spread));
+    err *e = judge(spread ? spread : a, request, status, out);
+    status->spread = spread;
+    return e;
 }
 
 err *health_load(archive *a, const watched_server *server, archive_status *status, archive_health *out)

@@ -42,8 +42,8 @@ typedef struct {
 } archive_health;
 
 /*
- * `status_load`, and the verdict on it. An error means that the archive could not be read. Free `status` and
- * `out->conditions` after a failure too.
+ * `status_load` with the failover storages, and the verdict on it. An error means that the archive could not
+ * be read. Free `status` and `out->conditions` after a failure too.
  */
 MUST_USE err *health_judge(archive *a, const health_request *request, archive_status *status,
                            archive_health *out);

@@ -4,6 +4,7 @@
 #include "archive/fan_out.h"
 #include "archive/lease_record.h"
 #include "archive/mirror_record.h"
+#include "archive/united.h"
 
 #include "upkeep/health/examination.h"
 #include "upkeep/mirror/difference.h"
@@ -80,6 +81,9 @@ err *examine_mirrors(archive *a, const examination *x)
 {
     mirror_healths *all = &x->health->mirrors;
     mirror_set mirrors;
+    /* A restore would stop at a failover storage that does not answer. */
+    condition_fail(x->all, CONDITION_MIRRORS, archive_silence(a));
+    a = archive_plain(a);
     err *e = archive_mirrors(a, &mirrors);
     if (err_is(e, ERR_INVALID) || err_is(e, ERR_CORRUPT)) {
         condition_fail(x->all, CONDITION_MIRRORS, e);

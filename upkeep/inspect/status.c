@@ -115,4 +115,6 @@ void status_free(archive_status *status)
     VEC_FREE(&status->windows);
     succession_free(&status->succession);
     lineage_free(&status->model);
+    archive_close(status->spread);
+    status->spread = NULL;
 }

@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct archive_status {
     archive *archive;
+    archive *spread; /* `archive`, if that was united with its failover storages for this status; else NULL */
     lineage model;
     succession succession;
     recovery_windows windows; /* each on the timeline that it ends on */
