@@ -26,15 +26,18 @@ err *archive_mirror_of(archive *a, char **first)
 
 err *mirror_require_record(archive *a)
 {
+    return clock_elapsed() < a->main->mirrors.has_record_until ? NULL : mirror_require_record_afresh(a);
+}
+
+err *mirror_require_record_afresh(archive *a)
+{
     AUTO_FREE char *first = NULL;
-    if (clock_elapsed() < a->main->mirrors.has_record_until)
-        return NULL;
     TRY(archive_mirror_of(a, &first));
+    a->main->mirrors.has_record_until = first ? clock_elapsed() + OWNER_FRESH_SECONDS : 0;
     if (!first)
         return err_hint(
             err_new(ERR_INVALID, "%s is not set up as a mirror", archive_location(a->main)),
             "if its disk is not mounted, mount it; otherwise set it up with `wal-c policy --mirrors`");
-    a->main->mirrors.has_record_until = clock_elapsed() + OWNER_FRESH_SECONDS;
     return NULL;
 }
 

@@ -20,6 +20,8 @@ MUST_USE err *archive_mirror_of(archive *a, char **first);
 
 /* ERR_INVALID if it lacks the record. A success is trusted for OWNER_FRESH_SECONDS. */
 MUST_USE err *mirror_require_record(archive *a);
+/* The same, trusting no earlier success. */
+MUST_USE err *mirror_require_record_afresh(archive *a);
 /* When it became a mirror; 0 if unknown. */
 instant mirror_since(const archive *a);
 MUST_USE err *mirror_record_put(archive *a);

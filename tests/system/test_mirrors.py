@@ -221,6 +221,22 @@ def test_each_expires_by_its_own_policy_and_keeps_what_the_other_lacks(primary, 
     assert "has been deleted from" in taken["reason"] and taken["backup_name"] in backups(mirror)
 
 
+def test_a_mirror_is_not_let_go_with_wal_that_only_it_has(walc, archive, workdir, wal):
+    walc, mirror = walc.with_env(WALC_WORKER="off"), new_mirror(workdir)
+    walc("wal-push", wal.path(wal.names[0]))
+    walc("policy", "--mirrors", mirror.url)
+    walc("copy", "--catch-up")
+    with unmounted(archive):
+        walc("wal-push", wal.path(wal.names[1]))
+    key = key_of(mirror, wal.names[1])
+    sound = mirror.get(key)
+    mirror.put(key, sound[:100])
+    assert "cannot be taken back" in walc("policy", "--mirrors", "none", expect=1).stderr and RECORD in mirror
+    mirror.put(key, sound)
+    walc("policy", "--mirrors", "none")
+    assert wal.names[1] in segments(archive) and RECORD not in mirror
+
+
 @pytest.mark.thorough
 def test_a_branch_is_mirrored_and_deleted_from_both(primary, clusters, walc, archive, mirror, sandbox):
     begin(walc, primary)

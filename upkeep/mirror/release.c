@@ -17,15 +17,19 @@ static bool is_among(const archive *a, const mirror_set *mirrors)
     return false;
 }
 
-static err *take_back_wal(archive *first, archive *leaving)
+static err *take_back_wal(archive *first, archive *leaving, bool is_last)
 {
     AUTO_ARCHIVE_DIFFERENCE archive_difference d = {0};
     copy_totals totals = COPY_TOTALS_NONE;
     TRY(archive_difference_find(first, leaving, &d));
     err *e = supply_wal(&d, 0, &totals);
-    if (!e && d.lacks[0].backups.count > 0)
+    if (!e && is_last && d.lacks[0].backups.count > 0)
         log_warning("%zu backup(s) are only in %s; `wal-c copy --from` it brings them",
                     d.lacks[0].backups.count, archive_location(leaving));
+    if (!e && totals.problems.count > 0)
+        e = err_hint(
+            err_new(ERR_CORRUPT, "WAL that only it has cannot be taken back: %s", totals.problems.items[0]),
+            "set the key that it needs; to give that WAL up, remove it from the mirror with `wal-c st rm`");
     copy_totals_free(&totals);
     return e;
 }
@@ -43,8 +47,16 @@ static err *release(archive *first, mirror *m, const mirror_set *staying)
                      "`wal-c check` shows whether the archive has a gap"));
         return cancel_check();
     }
-    TRY(take_back_wal(first, leaving));
-    return mirror_record_remove(leaving);
+    /*
+     * A writer that passes the first archive by looks for the record after it has stored (archive/fan_out.h).
+     * So whatever it has acknowledged is there by the time of the second pass.
+     */
+    TRY(take_back_wal(first, leaving, false));
+    TRY(mirror_record_remove(leaving));
+    e = take_back_wal(first, leaving, true);
+    if (e)
+        log_and_free(LOG_WARNING, mirror_record_put(leaving));
+    return e;
 }
 
 err *mirrors_release_others(archive *first)
