@@ -13,6 +13,7 @@ from support.archive import wal_key
 from support.fault_proxy import FaultProxy, delay, error
 from support.hooks import SEGMENT_KEY, Node, archived, archived_names, fill_archive, flipped
 from support.marks import on_s3
+from support.mirroring import new_mirror, segments, unmounted
 from support.runner import WAL_C_CLIENT, Runner
 from support.waiting import wait_until
 
@@ -248,3 +249,18 @@ def test_the_archive_module_cuts_or_pads_every_name_to_24_bytes(start_daemon, no
         assert exchange(path, message(b"C", b"CHECK"), message(b"F", sent)) == b"OO"
         assert wal_key(name) in archive
         (status / f"{name}.ready").rename(status / f"{name}.done")
+
+
+def test_it_writes_to_mirrors_catches_them_up_and_reads_from_them(walc, wal, archive, node, start_daemon, client):
+    mirror, (first, shared, missed) = new_mirror(walc.cwd), wal.names[:3]
+    fill_archive(walc, wal, [first])
+    walc("policy", "--mirrors", mirror.url)
+    start_daemon()
+    client("wal-push", shared)
+    wait_until(lambda: segments(mirror) >= {first, shared})
+    with unmounted(mirror):
+        client("wal-push", missed)
+    wait_until(lambda: missed in segments(mirror))
+    with unmounted(archive):
+        client("wal-fetch", missed, TARGET)
+    assert (node.data / TARGET).read_bytes() == wal.read(missed)

@@ -10,6 +10,7 @@ from support.hooks import (
     PAGE, Node, fill_archive, flipped, history_line, on_timeline, start_of, zeroed_from, zstd
 )
 from support.marks import on_both_stores, on_s3
+from support.mirroring import new_mirror
 from support.streaming import TAILS, put_tail
 
 
@@ -37,6 +38,20 @@ def segment(wal, name):
 
 def first_gap(walc):
     return walc("status", "--json").json["timelines"][0]["gaps"][0]["first_segment"]
+
+
+def test_tails_are_joined_from_all_archives_and_outlast_damage_in_one(walc, wal, archive, workdir, name, segment):
+    mirror = new_mirror(workdir)
+    fill_archive(walc, wal, wal.names[:1])
+    walc("policy", "--mirrors", mirror.url)
+    node = Node(walc, wal, empty=True)
+    put_tail(archive, name, segment, 0, 50_000)
+    [damaged] = archive.list(TAILS)
+    mirror.put(damaged, archive.get(damaged))
+    archive.put(damaged, flipped(archive.get(damaged), 1000))
+    put_tail(mirror, name, segment, 50_000, 100_000)
+    put_tail(archive, name, segment, 100_000, 150_000)
+    assert node.fetch(name) == zeroed_from(segment, 150_000)
 
 
 @on_both_stores
