@@ -7,6 +7,8 @@
  * - Those that are noted as down are tried if no other succeeds, and WAL-G's failover storages after those.
  * - A refusal is no outage. If the first archive refuses the writer or what it offers, or any archive holds
  *   something else under that name, the write fails.
+ * - A mirror may be taken out of the list at any time. So what the first archive lacks counts as stored only
+ *   in one that is still a mirror afterwards.
  */
 #pragma once
 

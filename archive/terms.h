@@ -74,6 +74,12 @@ static inline bool term_is_old_news(const term *t, timeline_id newest)
     return t->origin == TERM_OBSERVED && t->timeline <= newest;
 }
 
+/* Whether it was taken while an archive did not answer. */
+static inline bool term_is_partial(const term *t)
+{
+    return t && t->origin > TERM_OBSERVED && t->beside;
+}
+
 /* 0 if there is no term. */
 uint64_t term_book_last_number(const term_book *book);
 /* The latest resolution, or NULL. */

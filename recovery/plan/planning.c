@@ -6,11 +6,13 @@
 #include "recovery/plan/membership.h"
 #include "recovery/plan/timeline_choice.h"
 #include "wal/timeline/gap_evidence.h"
+#include "wal/timeline/namesakes.h"
 
 static err *load_model(void *argument)
 {
     planning *p = argument;
     TRY(lineage_load(p->source, TIMELINES_WITH_WAL, &p->model));
+    TRY(namesakes_refuse_among(p->source, &p->model.tree));
     bool has_target = p->request->goal.target.kind != TARGET_NONE;
     return has_target ? NULL : gap_evidence_find_deleted(p->source, &p->model.tree);
 }
@@ -24,7 +26,7 @@ static err *load_terms(void *argument)
 static err *check_is_first(void *argument)
 {
     planning *p = argument;
-    return claim_check_archive(p->source, &p->is_of_mirror);
+    return claim_check_archive(p->source, &p->claim);
 }
 
 /* Fails unless the server that a standby is to follow belongs to the archive's history. */
@@ -91,10 +93,14 @@ static bool needs_every_archive(const restore_request *request)
 static void note_left_out(planning *p)
 {
     const new_server *server = &p->request->server;
-    AUTO_FREE char *names = archive_left_out(p->source);
-    bool waits = needs_every_archive(p->request) || new_server_is_standby(server);
-    if (archive_is_united(p->source))
-        p->plan.without = waits ? archive_settings(p->source)->mirrors.without : EVERY_ARCHIVE;
+    const char *names = p->left_out = archive_left_out(p->source);
+    /* The plan counts on an archive that has answered, so a recovery that ended without it would fall short.
+     */
+    if (needs_every_archive(p->request))
+        p->plan.without = names;
+    else if (archive_is_united(p->source))
+        p->plan.without =
+            new_server_is_standby(server) ? archive_settings(p->source)->mirrors.without : EVERY_ARCHIVE;
     if (new_server_contends(server))
         claim_note_left_out(p->source, &p->claim);
     else if (names)
@@ -116,8 +122,10 @@ static err *make_plan(planning *p)
     if (!new_server_contends(&request->server))
         return NULL;
     TRY(refuse_turning_back(p));
+    claim checked = p->claim;
     p->claim = claim_new(&p->model.tree, &p->cluster.book, p->plan.timeline->id);
-    p->claim.lacks_first = p->is_of_mirror;
+    p->claim.lacks_first = checked.lacks_first;
+    p->claim.is_partial = checked.is_partial;
     p->claim.replaces = request->server.replaces_primary;
     if (request->goal.target.kind == TARGET_NONE)
         p->claim.take_at = segment_name(p->plan.timeline->id, p->plan.end, p->model.tree.segment_size);
@@ -176,6 +184,7 @@ err *planning_check_upstream(const planning *p, server_limits *limits)
 
 void planning_free(planning *p)
 {
+    free(p->left_out);
     claim_free(&p->claim);
     succession_free(&p->cluster);
     lineage_free(&p->model);

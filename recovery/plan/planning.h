@@ -15,8 +15,8 @@ typedef struct {
     lineage model;
     succession cluster;
     recovery_plan plan;
-    bool is_of_mirror; /* the source is a mirror that was opened by itself */
-    claim claim;       /* empty unless the server contends; nobody has been asked yet */
+    char *left_out; /* the names of the archives that have not answered; NULL if all have */
+    claim claim;    /* empty unless the server contends; nobody has been asked yet */
 } planning;
 
 /* Fills in all that follows `source` and `request`. Free `p` after a failure too. */

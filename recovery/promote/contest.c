@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "postgres/primary.h"
 #include "wal/objects/role.h"
+#include "wal/timeline/namesakes.h"
 #include "wal/writer/claim.h"
 #include "wal/writer/holder.h"
 
@@ -79,6 +80,7 @@ static err *prepare(contest *c)
     const promote_request *request = p->request;
     AUTO_SUCCESSION succession cluster = {0};
     TRY(load_model(p));
+    TRY(c->proves ? namesakes_refuse_among(p->archive, &p->model.tree) : NULL);
     TRY(succession_judge(p->archive, &p->model.tree, &cluster));
     if (request->timeline && !timeline_tree_find(&p->model.tree, request->timeline))
         return err_hint(err_new(ERR_INVALID, "the archive has no timeline %u", request->timeline),
@@ -97,7 +99,7 @@ static err *prepare(contest *c)
     c->claim.is_partial = restored.is_partial;
     c->claim.checks_heads = true;
     claim_free(&restored);
-    return p->result->archives ? claim_check_archive(p->archive, &c->claim.lacks_first) : NULL;
+    return p->result->archives ? claim_check_archive(p->archive, &c->claim) : NULL;
 }
 
 static err *ask_for_primary(void *argument)
@@ -130,6 +132,7 @@ static err *finish(void *argument)
     TRY(c->proves ? catch_up_archive(c->promotion) : NULL);
     TRY(take_term(c));
     TRY(claim_save(c->promotion->request->data_directory, NULL));
+    TRY(claim_skip_timelines(&c->claim, c->promotion->request->data_directory));
     c->was_told_to_promote = true;
     archive_relax(c->promotion->archive);
     return c->promote_server(c->promotion);

@@ -81,7 +81,7 @@ def test_lost_region(sandbox, primary, clusters, walc, archive, runbook, workdir
             kill_tree(keeper)
 
     page = runbook("lost-region", PGDATA=workdir / "new", FIRST=archive.url, MIRRORS=mirror.url, MIRROR=mirror.url,
-                   SALVAGE=workdir / "salvage", OLD_TIMELINE=1, NEW_TIMELINE=2)
+                   SALVAGE=workdir / "salvage", OLD_TIMELINE=1, NEW_TIMELINE=30)
     page.env.update(WALC_ARCHIVE=None)
     with unmounted(archive):
         for place in (["--mirrors", mirror.url], ["--archive", mirror.url]):

@@ -147,7 +147,8 @@ static err *renew_outages(void *argument)
     return NULL;
 }
 
-/* Both have just answered, so even after a failure they are better written to than passed by. */
+/* Both have just answered, so even after a failure they are better written to than passed by. The exception
+ * is one that holds another server's timeline under this one's number. */
 static err *bring_back_into_service(pairing *p)
 {
     AUTO_ARCHIVE_DIFFERENCE archive_difference d = {0};
@@ -157,6 +158,8 @@ static err *bring_back_into_service(pairing *p)
     timer_start(&renewal, NULL, OUTAGE_SECONDS / 3.0, renew_outages, p);
     err *e = level_wal(p->first, p->other, &d, p->totals);
     timer_stop(&renewal);
+    if (err_is(e, ERR_CONFLICT))
+        return err_first(e, renew_outages(p));
     if (!err_is(e, ERR_TRANSIENT) && !err_is(e, ERR_CANCELLED)) {
         archive_note_answer(p->first);
         archive_note_answer(p->other);

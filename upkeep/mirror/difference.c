@@ -6,8 +6,10 @@
 #include "upkeep/copy/backups.h"
 #include "wal/objects/expired.h"
 #include "wal/objects/tails.h"
+#include "wal/timeline/namesakes.h"
 
 #define PARTIAL_FOLDER OWN_FOLDER "partial/"
+#define TIMELINES_COMPARED 2
 
 static wal_range segment_at(timeline_id id, lsn position, uint32_t size)
 {
@@ -215,6 +217,22 @@ static err *learn_segment_size(archive *a, archive_difference *out)
     return NULL;
 }
 
+/* Both sides may have failed over again since, so the newest few that they share are looked at. */
+static err *refuse_namesakes(const archive_difference *d)
+{
+    const holdings *ours = &d->sides[0], *theirs = &d->sides[1];
+    for (size_t i = ours->files.count, compared = 0; i-- > 0 && compared < TIMELINES_COMPARED;) {
+        wal_name name;
+        if (!wal_name_parse(ours->files.items[i], &name) || name.kind != WAL_TIMELINE_HISTORY ||
+            !has_file(theirs, ours->files.items[i]))
+            continue;
+        compared++;
+        TRY(namesakes_refuse(ours->archive, theirs->archive, name.timeline, d->segment_size,
+                             &ours->record.wal));
+    }
+    return NULL;
+}
+
 err *archive_difference_find(archive *a, archive *b, archive_difference *out)
 {
     cluster_identity ours, theirs;
@@ -227,6 +245,7 @@ err *archive_difference_find(archive *a, archive *b, archive_difference *out)
                         "give each cluster's mirror a place of its own with `wal-c policy --mirrors`");
     TRY(load(a, archive_mirror_name(b), out->segment_size, &out->sides[0]));
     TRY(load(b, archive_mirror_name(a), out->segment_size, &out->sides[1]));
+    TRY(refuse_namesakes(out));
     TRY(find_shortfall(out, 0));
     return find_shortfall(out, 1);
 }

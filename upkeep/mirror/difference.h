@@ -39,7 +39,10 @@ typedef struct {
     uint32_t segment_size;
 } archive_difference;
 
-/* A failover storage lacks nothing, and gives only WAL. Free `out` after a failure too. */
+/*
+ * A failover storage lacks nothing, and gives only WAL. ERR_CONFLICT if the same names mean different
+ * timelines. Free `out` after a failure too.
+ */
 MUST_USE err *archive_difference_find(archive *a, archive *b, archive_difference *out);
 /* The same as far as `a` has recorded it, for a peer that cannot be asked. Only `lacks[1]` is filled. */
 MUST_USE err *archive_difference_recall(archive *a, const char *peer, archive_difference *out);

@@ -1,6 +1,7 @@
 #include "wal/hooks/fetch.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "archive/findings.h"
@@ -14,6 +15,7 @@
 #include "wal/hooks/missing_file.h"
 #include "wal/hooks/served_again.h"
 #include "wal/hooks/unreplayable.h"
+#include "wal/timeline/skipped.h"
 
 #define RECORDING_SECONDS 5
 
@@ -113,8 +115,10 @@ bool wal_fetch_prefetched_history(const fetch_request *request)
         return false;
     AUTO_FREE char *folder = wal_file_beside(request->destination, PREFETCHED_FOLDER);
     AUTO_FREE char *path = path_join(folder, request->name);
+    AUTO_FREE char *local = wal_file_beside(request->destination, request->name);
     if (link(path, request->destination) != 0)
-        return false;
+        return skipped_is_stand_in(local) &&
+               err_succeeded(file_replace(request->destination, SKIPPED_HISTORY, strlen(SKIPPED_HISTORY)));
     served_again_allow(request->destination);
     return true;
 }

@@ -35,5 +35,8 @@ MUST_USE err *wal_fetch_install(archive *a, const fetch_request *request, staged
 
 /* Installs the segment if `restore` has fetched it already. ERR_NOT_FOUND if it has not. */
 MUST_USE err *wal_fetch_prefetched(archive *a, const fetch_request *request);
-/* The same for a history file, which the server asks for more than once. False if it must be fetched. */
+/*
+ * The same for a history file, which the server asks for more than once, and for the stand-in of a skipped
+ * one. False if it must be fetched.
+ */
 bool wal_fetch_prefetched_history(const fetch_request *request);

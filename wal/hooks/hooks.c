@@ -17,6 +17,7 @@
 #include "wal/hooks/tablespace_guard.h"
 #include "wal/objects/known_archives.h"
 #include "wal/objects/push.h"
+#include "wal/timeline/skipped.h"
 #include "wal/worker/client.h"
 #include "wal/writer/watcher.h"
 
@@ -91,6 +92,8 @@ err *hook_push(const worker_config *config, const char *path)
     push_outcome outcome = {0};
     AUTO_FREE char *data_directory = wal_file_data_directory(path);
     TRY(refuse_archive_in_data_directory(config, data_directory));
+    if (skipped_is_stand_in(path))
+        return NULL;
     /* Under Patroni, this is the first that we hear of a promotion. */
     if (fence_stands(data_directory) && server_runs_as_primary(data_directory))
         log_and_free(LOG_WARNING, fence_lift(data_directory));

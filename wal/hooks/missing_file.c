@@ -16,12 +16,13 @@
  *
  * The server also asks for history files until one is absent, to find the newest timeline and a free number
  * for its own. So a missing history is an error if the archive has WAL of that timeline or a later one,
- * unless it can be rebuilt from a descendant's or the server will not follow it.
+ * unless it can be rebuilt from a descendant's, the server will not follow it, or a takeover skipped it.
  */
 #include "wal/hooks/missing_file.h"
 #include "storage/versions.h"
 
 #include <fcntl.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -34,6 +35,7 @@
 #include "wal/read/replay.h"
 #include "wal/timeline/gap_evidence.h"
 #include "wal/timeline/gaps.h"
+#include "wal/timeline/skipped.h"
 
 /* Covers the upload-ahead window with room for the backup history files among its segments. */
 #define OBJECTS_LOOKED_AT 64
@@ -409,6 +411,18 @@ static err *serve_unfollowed_history(missing_file *m)
     return sink_write(m->out, stand_in, sizeof stand_in - 1);
 }
 
+/* The server will ask for the whole run, and each answer would take all these requests again. */
+static err *serve_if_skipped(missing_file *m, const timeline_tree *tree)
+{
+    AUTO_FREE char *data_directory = wal_file_data_directory(m->request->destination);
+    timeline_id end = 0;
+    TRY(skipped_find_end(m->archive, tree, m->name.timeline, &end));
+    m->found = end > m->name.timeline;
+    if (m->found && text_equal(path_base(m->request->destination), "RECOVERYHISTORY"))
+        log_and_free(LOG_DEBUG, skipped_write(data_directory, m->name.timeline, end));
+    return m->found ? sink_write(m->out, SKIPPED_HISTORY, strlen(SKIPPED_HISTORY)) : NULL;
+}
+
 /* Answers for a history file, as the top of this file describes. */
 static err *resolve_history(missing_file *m)
 {
@@ -427,7 +441,8 @@ static err *resolve_history(missing_file *m)
     /* `restore` has proved that the histories which its plan needs are there, so this is not one of them. */
     if (inferred && is_planned_recovery(m, NULL))
         return serve_unfollowed_history(m);
-    if (m->request->accept_gap)
+    TRY(serve_if_skipped(m, &tree));
+    if (m->found || m->request->accept_gap)
         return NULL;
     return err_hint(err_new(ERR_CORRUPT, "the archive has a gap: it lacks this history but holds %s",
                             m->following.items[0].text.text),

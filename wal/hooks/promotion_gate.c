@@ -71,7 +71,8 @@ static err *take(gate *g, timeline_id next)
     archive_close(a);
     TRY(err_wrap(e, "refusing to promote"));
     if (!g->config->reach)
-        log_and_free(LOG_WARNING, watcher_ensure(g->config, g->data_directory, next, NULL));
+        log_and_free(LOG_WARNING,
+                     watcher_ensure(g->config, g->data_directory, MAX(next, g->claim.next), NULL));
     return NULL;
 }
 
@@ -122,5 +123,9 @@ err *promotion_gate_after_absent(const worker_config *config, const fetch_reques
     if (e || g.name.timeline <= g.claim.followed)
         return err_ignore(ERR_NOT_FOUND, e);
     TRY(take(&g, g.name.timeline));
-    return claim_save(g.data_directory, NULL);
+    if (g.name.timeline >= g.claim.next)
+        return claim_save(g.data_directory, NULL);
+    /* The server looks in pg_wal next, and goes on asking until it comes to the claim's number. */
+    TRY(claim_save(g.data_directory, &g.claim));
+    return claim_skip_timelines(&g.claim, g.data_directory);
 }

@@ -235,10 +235,11 @@ err *timeline_overlaps(archive *a, const timeline_tree *tree, timeline_with_term
     c.offset = successor.term->clock_offset;
     c.start = successor.term->began + c.offset;
     /*
-     * The old primary was known to be alive at the promotion, so every commit that the successor lacks
-     * counts.
+     * The old primary was known to be alive at the promotion, or its commits were out of sight, so every
+     * commit that the successor lacks counts.
      */
-    if (old->id == successor.term->beside)
+    if (old->id == successor.term->beside ||
+        (term_is_partial(successor.term) && old->id > successor.term->beside))
         c.start = 1;
     return compare(&c, overlaps);
 }

@@ -2,13 +2,16 @@
 
 #include "archive/marker.h"
 #include "archive/mirror_record.h"
+#include "archive/policy.h"
 #include "archive/presence.h"
 #include "archive/united.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/staged.h"
+#include "base/text.h"
 #include "wal/timeline/heads.h"
+#include "wal/timeline/skipped.h"
 
 #define ALIVE_HINT                                                                                           \
     "stop that server first, or give wal-c --replace-primary; `restore --as-copy` or `--standby` runs "      \
@@ -30,12 +33,62 @@ void claim_free(claim *c)
     VEC_FREE(&c->heads);
 }
 
-err *claim_check_archive(archive *a, bool *is_mirror)
+static bool reaches_place(const mirror_set *reached, const char *place)
+{
+    for (size_t i = 0; i < reached->count; i++) {
+        archive *other = NULL;
+        if (text_equal(mirror_place(reached->items[i]), place) ||
+            (err_succeeded(mirror_open(reached->items[i], &other)) &&
+             text_equal(archive_settings(other)->store.location, place)))
+            return true;
+    }
+    return false;
+}
+
+static err *excuse_or_refuse(const archive *first, const char *name, claim *c)
+{
+    if (archive_excuses(first, name)) {
+        c->is_partial = true;
+        return NULL;
+    }
+    return err_hint(
+        err_new(ERR_CONFLICT, "this host's settings leave out the archive %s, which may hold later commits",
+                name),
+        "leave out --target-storage, and any `mirrors` that differs from the archive's policy; "
+        "--without-archive " EVERY_ARCHIVE " goes on, and gives up the commits that only it holds");
+}
+
+/* A host's own list outranks the policy's, but the last primary may have gone by the policy. */
+static err *check_none_is_hidden(archive *first, claim *c)
+{
+    AUTO_POLICY policy_in_force policy = {0};
+    AUTO_NAMED_PLACES named_places places = {0}, addresses = {0};
+    const mirror_settings *settings = &archive_settings(first)->mirrors;
+    mirror_set reached;
+    if (settings->is_alone && settings->failover_count > 0)
+        TRY(excuse_or_refuse(first, settings->failover[0].name, c));
+    if (!settings->is_alone && !archive_settings(first)->policy.own[POLICY_MIRRORS])
+        return NULL;
+    TRY(archive_policy(first, &policy));
+    TRY(archive_mirrors_known(first, &reached));
+    err_free(named_places_parse(policy_stored_text(policy.record, POLICY_MIRRORS), &places));
+    err_free(named_places_parse(policy_stored_text(policy.record, POLICY_MIRROR_ADDRESSES), &addresses));
+    VEC_EACH (p, &places) {
+        const named_place *address = named_places_find(&addresses, p->name);
+        if (!reaches_place(&reached, p->place) && !(address && reaches_place(&reached, address->place)))
+            TRY(excuse_or_refuse(first, p->name, c));
+    }
+    return NULL;
+}
+
+err *claim_check_archive(archive *a, claim *c)
 {
     AUTO_FREE char *first = NULL;
-    if (archive_decider(a) == archive_plain(a))
-        TRY(err_ignore(ERR_DENIED, archive_mirror_of(archive_main(archive_plain(a)), &first)));
-    *is_mirror = first != NULL;
+    if (archive_decider(a) != archive_plain(a))
+        return NULL;
+    TRY(check_none_is_hidden(archive_main(archive_plain(a)), c));
+    TRY(err_ignore(ERR_DENIED, archive_mirror_of(archive_main(archive_plain(a)), &first)));
+    c->lacks_first = first != NULL;
     if (!first || archive_excuses(a, FIRST_ARCHIVE_NAME))
         return NULL;
     return err_hint(
@@ -47,16 +100,38 @@ err *claim_check_archive(archive *a, bool *is_mirror)
         "whether the last primary is alive");
 }
 
+static timeline_id newest_known(const claim *c)
+{
+    return MAX(c->heads.count ? VEC_LAST(&c->heads)->timeline : 1, c->followed);
+}
+
+/* A mirror that was opened by itself does not know its rank, and counts as the only one. */
+static timeline_id choose_distant_timeline(archive *a, const claim *c)
+{
+    mirror_set mirrors;
+    size_t rank = c->lacks_first;
+    err_free(archive_mirrors_known(archive_plain(a), &mirrors));
+    for (size_t i = 0; i < mirrors.count; i++)
+        rank =
+            text_equal(mirror_name(mirrors.items[i]), archive_mirror_name(archive_decider(a))) ? i + 1 : rank;
+    return skipped_next_timeline(newest_known(c), rank, 1 + MAX(mirrors.count, 1));
+}
+
 void claim_note_left_out(archive *a, claim *c)
 {
     AUTO_FREE char *names = archive_left_out(a);
     c->lacks_first |= archive_decider(a) != archive_plain(a);
-    if (c->is_partial || (!names && !c->lacks_first))
+    if (c->next || (!names && !c->lacks_first && !c->is_partial))
         return;
     c->is_partial = true;
-    log_warning("going without the archive %s: commits that only it holds are left out, and show as a split "
-                "once it is back",
-                names ? names : FIRST_ARCHIVE_NAME);
+    c->next = choose_distant_timeline(a, c);
+    log_warning("going without %s%s: commits that only it holds are left out, and show as a split once it is "
+                "back; it may know later timelines too, so the new one is number %u",
+                names || c->lacks_first ? "the archive " : "an archive",
+                names            ? names
+                : c->lacks_first ? FIRST_ARCHIVE_NAME
+                                 : "",
+                c->next);
     if (c->lacks_first)
         log_warning(
             "without the first archive, nobody can ask whether the last primary is alive, so make sure "
@@ -65,7 +140,12 @@ void claim_note_left_out(archive *a, claim *c)
 
 timeline_id claim_next_timeline(const claim *c)
 {
-    return MAX(c->heads.count ? VEC_LAST(&c->heads)->timeline : 1, c->followed) + 1;
+    return c->next ? c->next : newest_known(c) + 1;
+}
+
+err *claim_skip_timelines(const claim *c, const char *data_directory)
+{
+    return skipped_write(data_directory, newest_known(c) + 1, claim_next_timeline(c));
 }
 
 /*
@@ -75,7 +155,7 @@ timeline_id claim_next_timeline(const claim *c)
 static err *refuse_rivals(const term_book *book, const claim *c)
 {
     VEC_EACH (t, &book->terms) {
-        if (t->number <= c->after || t->token == c->token || term_is_old_news(t, claim_next_timeline(c) - 1))
+        if (t->number <= c->after || t->token == c->token || term_is_old_news(t, newest_known(c)))
             continue;
         AUTO_FREE char *place = server_place_describe(&t->server);
         return err_hint(
@@ -168,7 +248,7 @@ static err *check_new_wal(void *argument)
     const claim *c = s->claim;
     if (s->checks_new_wal)
         s->new_wal = c->checks_heads ? heads_check(s->archive, &c->heads, c->followed)
-                                     : heads_check_no_newer(s->archive, claim_next_timeline(c) - 1);
+                                     : heads_check_no_newer(s->archive, newest_known(c));
     return NULL;
 }
 
@@ -252,8 +332,8 @@ err *claim_take(archive *a, claim *c, const char *data_directory, timeline_id ne
 {
     claim_note_left_out(a, c);
     term wanted = {.origin = c->replaces ? TERM_REPLACED : TERM_VACANT,
-                   .timeline = next,
-                   .newest = claim_next_timeline(c) - 1,
+                   .timeline = MAX(next, c->next),
+                   .newest = newest_known(c),
                    .server = server_place_here(data_directory),
                    .token = c->token,
                    .beside = c->is_partial ? c->followed : 0,
@@ -285,6 +365,7 @@ err *claim_save(const char *data_directory, const claim *c)
                   timeline_heads_json(&c->heads), "replaces", c->replaces, "checks_heads", c->checks_heads,
                   "take_at", c->take_at.text, "has_asked", c->has_asked, "silent", json_u64(c->silent),
                   "is_taken", c->is_taken, "is_partial", c->is_partial, "lacks_first", c->lacks_first);
+    json_object_set_new(record, "next", json_u64(c->next));
     AUTO_BUF buf text = {0};
     json_print(record, 2, &text);
     return file_replace(path, text.data, text.length);
@@ -293,7 +374,7 @@ err *claim_save(const char *data_directory, const claim *c)
 static err *decode(const buf *text, claim *out)
 {
     AUTO_JSON json_t *record = NULL;
-    uint64_t followed = 0;
+    uint64_t followed = 0, next = 0;
     TRY(json_parse(text, &record));
     const char *take_at = json_member_text(record, "take_at");
     if (!take_at || !json_member_u64(record, "token", &out->token) ||
@@ -301,6 +382,8 @@ static err *decode(const buf *text, claim *out)
         !json_member_u64(record, "silent", &out->silent))
         return err_new(ERR_CORRUPT, "a field is missing");
     out->followed = (timeline_id)followed;
+    json_member_u64(record, "next", &next);
+    out->next = (timeline_id)next;
     out->take_at = label_of("%s", take_at);
     out->replaces = json_is_true(json_object_get(record, "replaces"));
     out->checks_heads = json_is_true(json_object_get(record, "checks_heads"));

@@ -30,6 +30,7 @@ typedef struct {
     bool checks_heads; /* it fails if WAL arrives beyond `heads` */
     bool is_partial;   /* it goes without an archive, so any commit that its server lacks is a split */
     bool lacks_first;  /* that archive is the first */
+    timeline_id next;  /* the number that a partial claim skips to (wal/timeline/skipped.h); else 0 */
     label take_at;     /* the segment at which the planned WAL ends; empty to wait for the promotion */
 
     bool has_asked;
@@ -40,23 +41,26 @@ typedef struct {
 claim claim_new(const timeline_tree *tree, const term_book *book, timeline_id followed);
 void claim_free(claim *c);
 /*
- * Refuses a mirror that was opened by itself, unless the first archive is excused. `*is_mirror` then goes
- * into the claim's `lacks_first`.
+ * Refuses an archive that was opened without all that belong to it, such as a mirror by itself, unless those
+ * are excused. It then sets the claim's `lacks_first` or `is_partial`.
  */
-MUST_USE err *claim_check_archive(archive *a, bool *is_mirror);
+MUST_USE err *claim_check_archive(archive *a, claim *c);
 /* If some member of the archive is silent, or it lacks the first, makes the claim partial, and warns of what
  * that means. */
 void claim_note_left_out(archive *a, claim *c);
 /* The number that a promotion would get now. */
 timeline_id claim_next_timeline(const claim *c);
+/* Makes the server pass over the numbers before that one. Call it only when it is about to promote. */
+MUST_USE err *claim_skip_timelines(const claim *c, const char *data_directory);
 
 /*
  * ERR_CONFLICT if a primary is alive, or if another server has become the cluster since the claim was made.
  */
 MUST_USE err *claim_ask(archive *a, claim *c);
 /*
- * Asks, and then takes a term for the timeline. Once it has one, it checks that the term is still the last.
- * If the store is full, or the credentials may not write terms, it warns and goes on.
+ * Asks, and then takes a term for the timeline, or for a later one if the claim skips it. Once it has one, it
+ * checks that the term is still the last. If the store is full, or the credentials may not write terms, it
+ * warns and goes on.
  */
 MUST_USE err *claim_take(archive *a, claim *c, const char *data_directory, timeline_id next, bool is_watched);
 

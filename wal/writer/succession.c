@@ -42,8 +42,9 @@ static void list_in_order(const timeline_tree *tree, const term_book *book, time
 }
 
 /*
- * Compares `old` with each later timeline, and stops at the first that began after its last commit. A
- * branch's inherited timelines are judged in its parent.
+ * Compares `old` with each later timeline, and stops at the first that began after its last commit. One that
+ * began without an archive may not have known of those between, so it is compared in any case. A branch's
+ * inherited timelines are judged in its parent.
  */
 static err *find_overlaps(archive *a, const timeline_tree *tree, const timeline_order *all,
                           const timeline *old, succession *s)
@@ -51,7 +52,9 @@ static err *find_overlaps(archive *a, const timeline_tree *tree, const timeline_
     const timeline_with_term *next = all->items;
     VEC_EACH (r, all)
         next = r->timeline == old ? r + 1 : next;
-    for (bool overlaps = old->ends_at == LSN_NEVER; overlaps && next < all->items + all->count; next++) {
+    for (bool overlaps = true; old->ends_at == LSN_NEVER && next < all->items + all->count; next++) {
+        if (!overlaps && !(term_is_partial(next->term) && next->term->beside <= old->id))
+            continue;
         if (!next->timeline->has_history_file && !timeline_extent(next->timeline).end)
             continue;
         TRY(timeline_overlaps(a, tree, (timeline_with_term){old, term_book_find(&s->book, old->id)}, *next,
