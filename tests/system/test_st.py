@@ -125,7 +125,7 @@ def test_patterns_match_step_by_step(walc, archive):
     for words, complaint in [("stat a", "no object"), ("stat a/x", "no object"), ("rm -g c*", "nothing in"),
                              ("rm -g *", "delete everything"), ("rm -g */*", "delete everything"),
                              ("rm -g */", "delete everything"), ("rm a/*", "no object"),
-                             ("ls -t absent", "no storage")]:
+                             ("ls -t absent", "no archive named")]:
         assert complaint in walc("st", *words.split(), expect=1).stderr
     walc("st", "rm", "--glob", "a/x*")
     assert archive.list() == ["a/y", "b/x1", "basebackups_005/b", "top", "wal_005/w"]
