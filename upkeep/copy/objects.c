@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "storage/download.h"
 #include "storage/upload.h"
+#include "wal/objects/sealer.h"
 
 void copy_totals_free(copy_totals *totals)
 {
@@ -163,16 +164,21 @@ static err *read_into_upload(transfer *t)
     t->out = upload_sink(t->upload);
     if (!t->rules->changes_key)
         return read_checked(t);
-    wrapper *sealed = wrapper_new(archive_form_in(t->pair->to, CODEC_NONE), ANY_LENGTH, t->out);
-    unwrapper *opened = unwrapper_new(archive_form_in(t->pair->from, CODEC_NONE), wrapper_sink(sealed));
+    sealer *sealed = sealer_new(archive_keys(t->pair->to), t->item->object->key, t->out);
+    unwrapper *opened = unwrapper_new(archive_form_in(t->pair->from, CODEC_NONE), sealer_sink(sealed));
     t->out = unwrapper_sink(opened);
     err *e = read_checked(t);
     if (!e)
         e = unwrapper_finish(opened);
+    /* One object that this host cannot decrypt must not hold up those that it can. */
+    if (err_is(e, ERR_KEY)) {
+        t->item->verdict.state = CONTENT_NEEDS_KEY;
+        e = err_as(ERR_ENOUGH, e);
+    }
     if (!e)
-        e = wrapper_finish(sealed, NULL);
+        e = sealer_finish(sealed);
     unwrapper_free(opened);
-    wrapper_free(sealed);
+    sealer_free(sealed);
     return e;
 }
 

@@ -59,8 +59,10 @@ static err *copy_all(const copy_pair *pair, const content_rules *rules, copy_ite
         if (content_is_bad(&item->verdict))
             copy_note_problem(pair, str_format("WAL is damaged: %s", item->verdict.problem));
         else if (!item->stored && !item->vanished)
-            copy_note_problem(pair, str_format("%s/%s needs a key that is not set",
-                                               archive_location(pair->from), item->object->key));
+            copy_note_problem(
+                pair, str_format(
+                          "%s/%s needs a key that this host lacks; run `wal-c copy --catch-up` where that is",
+                          archive_location(pair->from), item->object->key));
     }
     return NULL;
 }

@@ -9,6 +9,7 @@
  */
 #include "upkeep/repair/backup.h"
 
+#include "archive/fan_out.h"
 #include "archive/hold.h"
 #include "archive/united.h"
 #include "backup/format/layout.h"
@@ -89,8 +90,11 @@ static err *mend_from(repair *r, const repair_source *from, void *argument)
         return err_new(ERR_NOT_FOUND, "%s is another object", from->key);
     TRY(from->key || has_hash ? NULL : require_same_sentinel(m, from->archive));
     TRY(object->prove(object, from->archive));
+    /* An index that is encrypted anew would no longer open with the local key. */
+    bool is_same_form = from->key || (archives_share_key(r->archive, from->archive) &&
+                                      err_succeeded(require_same_sentinel(m, from->archive)));
     /* Only a part with an index must keep its encrypted bytes, since the index says where its frames lie. */
-    return repair_copy(r, from, object->key, !from->key && !object->part && object->prove != prove_json);
+    return repair_copy(r, from, object->key, !is_same_form && !object->part && object->prove != prove_json);
 }
 
 /* Sets `*is_sound` if it is, or has been mended. */

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "postgres/wal_reader.h"
 #include "upkeep/copy/check.h"
+#include "wal/objects/sealer.h"
 #include "wal/objects/tails.h"
 
 typedef struct {
@@ -96,7 +97,7 @@ static err *find_key(const repair_source *from, const wal_file *file, char **key
     return NULL;
 }
 
-/* Bytes that this archive's own keys open stay as they are, with the note that a public key's host reads. */
+/* Bytes that this archive's own keys open stay as they are. */
 static err *encrypt_for(archive *a, archive *from, const char *key, const buf *packed, buf *stored)
 {
     AUTO_BUF buf opened = {0};
@@ -108,7 +109,7 @@ static err *encrypt_for(archive *a, archive *from, const char *key, const buf *p
         return NULL;
     buf_truncate(stored, 0);
     return repair_own_failure(
-        wrap_bytes(archive_form_in(a, CODEC_NONE), buf_text(packed), packed->length, stored));
+        seal_bytes(archive_keys(a), key, &(struct iovec){packed->data, packed->length}, 1, stored));
 }
 
 static err *mend_file_from(repair *r, const repair_source *from, void *argument)

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "storage/download.h"
 #include "storage/upload.h"
+#include "wal/objects/sealer.h"
 
 /* The size assumed for a pipe: what an upload in pieces of the usual size can hold. */
 #define UNKNOWN_SIZE (64 * GIB)
@@ -232,11 +233,15 @@ static err *upload_input(archive *a, int fd, const char *name, const char *key, 
                            sized ? (uint64_t)status.st_size : UNKNOWN_SIZE);
     if (replace)
         upload_allow_replacing(u);
-    wrapper *w = wrapper_new(form, ANY_LENGTH, upload_sink(u));
-    err *e = stream_input(fd, name, wrapper_sink(w));
+    sealer *s = sealer_new(form.keys, key, upload_sink(u));
+    encoder *packer = encoder_new(form.codec, form.level, ANY_LENGTH, sealer_sink(s));
+    err *e = stream_input(fd, name, encoder_sink(packer));
     if (!e)
-        e = wrapper_finish(w, NULL);
-    wrapper_free(w);
+        e = encoder_finish(packer);
+    if (!e)
+        e = sealer_finish(s);
+    encoder_free(packer);
+    sealer_free(s);
     return group_end(&group, upload_end(u, e));
 }
 

@@ -117,11 +117,6 @@ err *stamp_parse(const buf *end, wal_stamp *out)
     return NULL;
 }
 
-typedef struct {
-    buf *end;
-    size_t wanted;
-} end_keeper;
-
 static err *keep_end(void *context, const void *data, size_t length)
 {
     buf *end = ((end_keeper *)context)->end;
@@ -134,11 +129,16 @@ static err *keep_end(void *context, const void *data, size_t length)
     return NULL;
 }
 
+sink end_keeper_sink(end_keeper *keeper)
+{
+    return (sink){keep_end, keeper};
+}
+
 static err *read_stored(archive *a, const char *key, uint64_t size, size_t following, wal_stamp *out)
 {
     AUTO_BUF buf end = {0};
     end_keeper keeper = {&end, STAMP_SIZE + following};
-    sink keep = {keep_end, &keeper};
+    sink keep = end_keeper_sink(&keeper);
     *out = (wal_stamp){0};
     /* An encrypted object can only be read from its start. */
     TRY(archive_keys(a)->keys.count == 0

@@ -37,6 +37,12 @@ wal_stamp stamp_of_file(const char *path, const segment_header *header);
 bool stamp_fits(codec c);
 /* Appends STAMP_SIZE bytes, or none if the codec has no room for them. */
 void stamp_append(const wal_stamp *stamp, codec c, buf *out);
+/* Keeps the last `wanted` bytes of a stream in `end`. */
+typedef struct {
+    buf *end;
+    size_t wanted;
+} end_keeper;
+sink end_keeper_sink(end_keeper *keeper);
 /* From an object's last bytes, without encryption. ERR_CORRUPT if they hold a damaged stamp. */
 MUST_USE err *stamp_parse(const buf *end, wal_stamp *out);
 

@@ -49,7 +49,7 @@ bool tail_parse_name(const char *name, tail_object *out)
 }
 
 /* The frame's checksum covers the WAL, and this ties it to its place. */
-static void append_label(const tail_object *tail, buf *out)
+void tail_append_label(const tail_object *tail, buf *out)
 {
     buf_append(out, LABEL_OPENING, sizeof LABEL_OPENING - 1);
     wire_put(out, tail->timeline, 4);
@@ -64,7 +64,7 @@ err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const
     wrapper *w = wrapper_new(archive_own_form(a), tail->end - tail->begin, collector_sink(&into));
     if (stamp)
         buf_append(&place, stamp->data, stamp->length);
-    append_label(tail, &place);
+    tail_append_label(tail, &place);
     wal_note_set_bytes(w, wal, tail->end - tail->begin);
     err *e = sink_write(wrapper_sink(w), wal, tail->end - tail->begin);
     if (!e)
@@ -88,7 +88,7 @@ static err *load_stored(archive *a, const tail_object *tail, void *wal)
     AUTO_BUF buf place = {0};
     TRY(store_get(archive_store(a), key, envelope_bound(tail->end - tail->begin), &stored));
     TRY(err_wrap(unwrap_cipher(archive_own_form(a), &stored), "read %s/%s", archive_location(a), key));
-    append_label(tail, &place);
+    tail_append_label(tail, &place);
     size_t packed_length = stored.length - place.length;
     err *e =
         stored.length > place.length && memcmp(stored.data + packed_length, place.data, place.length) == 0

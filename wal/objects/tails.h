@@ -37,6 +37,8 @@ bool tail_parse_name(const char *name, tail_object *out);
  */
 MUST_USE err *tail_pack(const archive *a, const tail_object *tail, const void *wal, const buf *stamp,
                         buf *packed);
+/* Appends the TAIL_LABEL_SIZE bytes with which its packed form ends. */
+void tail_append_label(const tail_object *tail, buf *out);
 /* Stores it in one request, under a new nonce each time. */
 MUST_USE err *tail_store(archive *a, const tail_object *tail, const buf *packed);
 /* Fills `wal` with the verified bytes. */

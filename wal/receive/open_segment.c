@@ -7,6 +7,7 @@
 #include "archive/wal_notes.h"
 #include "archive/wal_objects.h"
 #include "postgres/wal_digest.h"
+#include "wal/objects/sealer.h"
 #include "wal/objects/wal_metadata.h"
 
 /*
@@ -132,16 +133,8 @@ static err *create_object(const open_segment *segment, archive *a, const char *k
     if (!segment->is_plain || !keyring_writer(archive_keys(a)))
         return store_create(archive_store(a), key, segment->blocks.items, segment->blocks.count);
     AUTO_BUF buf sealed = {0};
-    collector into = {&sealed, SIZE_MAX};
-    wrapper *w = wrapper_new(archive_form_in(a, CODEC_NONE), segment->size, collector_sink(&into));
-    wal_note_set_content(w, segment->content);
-    err *e = NULL;
-    VEC_EACH (block, &segment->blocks)
-        e = e ? e : sink_write(wrapper_sink(w), block->iov_base, block->iov_len);
-    if (!e)
-        e = wrapper_finish(w, NULL);
-    wrapper_free(w);
-    return e ? e : store_create_bytes(archive_store(a), key, sealed.data, sealed.length);
+    TRY(seal_bytes(archive_keys(a), key, segment->blocks.items, segment->blocks.count, &sealed));
+    return store_create_bytes(archive_store(a), key, sealed.data, sealed.length);
 }
 
 static err *store_segment(const open_segment *segment, archive *a)
