@@ -102,7 +102,12 @@ static void say_result(const invocation *call, const init_place *place, const in
             ? ""
             : ", and credentials for it (a key in that file, or a role on the new node)");
     const keyring_config *keys = &call->settings.values.archive.encryption;
-    if (keys->key || keys->key_path)
+    cipher_kind kind = keyring_kind_to_write(keys);
+    if (kind == CIPHER_OPENPGP)
+        say("Nothing can be restored without the secret OpenPGP key, and its passphrase.");
+    if (kind == CIPHER_KMS)
+        say("Nothing can be restored once the KMS key %s is deleted.", keys->kms_key);
+    if (kind == CIPHER_LIBSODIUM)
         say("Nothing can be restored without the encryption key, in %s.",
             keys->key ? "that file too" : keys->key_path);
     say_policy_briefly(call->archive);

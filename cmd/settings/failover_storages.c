@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "cmd/settings/other_archives.h"
 #include "cmd/settings/setting_names.h"
 
 #define FORM_HINT "write it as {\"NAME\": {\"WALG_S3_PREFIX\": \"s3://bucket/path\"}}"
@@ -54,6 +55,11 @@ static err *read_setting(entry_reader *r, const char *key, const json_t *value)
         buf_puts(&text, json_string_value(value));
     else if (!json_is_null(value))
         json_print(value, 0, &text);
+    if (text.length > 0 && o && setting_is_key_to_write_with(o) &&
+        !keyring_kind_to_write(&r->values.archive.encryption))
+        return err_hint(
+            err_new(ERR_INVALID, "%s would encrypt nothing, since all storages use the archive's key", key),
+            "set it for the archive itself");
     if (text.length == 0 || !o || !is_of_store(o))
         return o || text.length == 0 ? NULL : setting_refuse_unknown(key, FROM_FILE);
     if (o->type == OPTION_LOCATION && r->location_key)

@@ -32,14 +32,36 @@ err *mirrors_normalise(const char *text, char **out)
     return NULL;
 }
 
-static bool file_speaks_of_keys(const settings *s)
+static const char *const keys_to_write_with[] = {
+    "libsodium-key", "libsodium-key-path", "pgp-key", "pgp-key-path", "gpg-key-id", "cse-kms-id", NULL};
+
+bool setting_is_key_to_write_with(const option *o)
 {
-    size_t start = offsetof(settings_values, archive.encryption);
-    for (const option *o = settings_table; o->name; o++)
-        if (o->offset >= start && o->offset < start + sizeof(keyring_config) &&
-            settings_text_from(s, o->name, FROM_FILE))
-            return true;
-    return false;
+    return text_among(o->name, keys_to_write_with);
+}
+
+/*
+ * A file that names no key to write with must not leave in the clear what the first archive encrypts,
+ * whatever else it says of keys. One that names such a key must get it, though the environment has the first
+ * archive's, whose kind may outrank it.
+ */
+static void choose_keys(const settings *s, const keyring_config *first, keyring_config *out)
+{
+    bool has_own = false;
+    for (const char *const *name = keys_to_write_with; *name; name++)
+        has_own |= settings_text_from(s, *name, FROM_FILE) != NULL;
+    for (const option *o = settings_table; o->name; o++) {
+        size_t at = o->offset - offsetof(settings_values, archive.encryption);
+        size_t size = o->type == OPTION_SWITCH ? sizeof(bool) : sizeof(const char *);
+        if (at >= sizeof *out)
+            continue;
+        bool is_in_file = settings_text_from(s, o->name, FROM_FILE) != NULL;
+        if (!has_own && (!is_in_file || text_equal(o->name, "libsodium-key-transform")))
+            memcpy((char *)out + at, (const char *)first + at, size);
+        if (has_own && !is_in_file &&
+            (setting_is_key_to_write_with(o) || text_equal(o->name, "local-key-path")))
+            memset((char *)out + at, 0, size);
+    }
 }
 
 static void free_settings(void *loaded)
@@ -48,7 +70,6 @@ static void free_settings(void *loaded)
     free(loaded);
 }
 
-/* A file that names no key must not leave in the clear what the first archive encrypts. */
 static err *read_mirror_settings(const char *file, const archive_config *first, archive_config *out,
                                  void **loaded)
 {
@@ -59,8 +80,7 @@ static err *read_mirror_settings(const char *file, const archive_config *first, 
     *out = s->values.archive;
     if (out->branch && *out->branch)
         return err_new(ERR_INVALID, "\"%s\" names a branch, but a mirror is a whole archive", file);
-    if (!file_speaks_of_keys(s))
-        out->encryption = first->encryption;
+    choose_keys(s, &first->encryption, &out->encryption);
     EACH_POLICY_ENTRY (entry)
         if (policy_entries_belong_together(entry, POLICY_KEEP_FULL))
             out->policy.own[entry] = settings_text_from(s, policy_entry_name(entry), FROM_FILE);

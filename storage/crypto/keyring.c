@@ -72,6 +72,10 @@ static err *add_read_keys(keyring *ring, char *list, const char *separators, con
 
 err *key_file_read(const char *path, buf *content)
 {
+    /* The usual error would quote it. */
+    if (strstr(path, "-----BEGIN"))
+        return err_hint(err_new(ERR_INVALID, "the path of a key file is a key itself"),
+                        "WALG_PGP_KEY takes the key, and WALG_PGP_KEY_PATH the name of its file");
     return err_as(ERR_INVALID, err_wrap(file_read_all(path, content), "read the key file"));
 }
 
@@ -101,7 +105,7 @@ static err *load_libsodium(const keyring_config *config, keyring *out)
 }
 
 /* In WAL-G's order. The keys of the kinds that lose only read. */
-static cipher_kind kind_to_write(const keyring_config *config)
+cipher_kind keyring_kind_to_write(const keyring_config *config)
 {
     return config->pgp_key || config->pgp_key_path ? CIPHER_OPENPGP
            : config->kms_key                       ? CIPHER_KMS
@@ -109,9 +113,24 @@ static cipher_kind kind_to_write(const keyring_config *config)
                                                    : 0;
 }
 
+/* They show that encryption was meant. A variable that is empty, as when a secret is missing, counts as not
+ * set. */
+static err *refuse_settings_without_key(const keyring_config *config)
+{
+    if (config->pgp_passphrase && !config->pgp_read_keys_path && !config->gpg_key_id)
+        return err_hint(
+            err_new(ERR_INVALID, "there is a passphrase for an OpenPGP key, and no such key is set"),
+            "set WALG_PGP_KEY_PATH or WALG_PGP_KEY; to store plain text, unset WALG_PGP_KEY_PASSPHRASE");
+    if (config->kms_region && !config->kms_reads)
+        return err_hint(err_new(ERR_INVALID, "there is a region for a key of KMS, and no such key is set"),
+                        "set WALG_CSE_KMS_ID; to store plain text, unset WALG_CSE_KMS_REGION");
+    return NULL;
+}
+
 err *keyring_load(const keyring_config *config, keyring *out)
 {
-    *out = (keyring){.writes = kind_to_write(config)};
+    *out = (keyring){.writes = keyring_kind_to_write(config)};
+    TRY(out->writes ? NULL : refuse_settings_without_key(config));
     TRY(load_libsodium(config, out));
     kms *client = kms_new(config);
     if (client)

@@ -36,6 +36,8 @@ typedef struct {
     cipher_kind writes; /* with the first key of this kind; 0 if with none */
 } keyring;
 
+/* 0 if what is written would stay unencrypted. */
+cipher_kind keyring_kind_to_write(const keyring_config *config);
 /* No error quotes a key. Free `out` after a failure too. */
 MUST_USE err *keyring_load(const keyring_config *config, keyring *out);
 void keyring_free(keyring *ring);
