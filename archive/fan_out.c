@@ -6,6 +6,7 @@
 #include "archive/mirror_record.h"
 #include "archive/outages.h"
 #include "base/log.h"
+#include "storage/crypto/key_ids.h"
 
 /* An archive gets this long, and the time that the bytes take on a slow network, before others step in. */
 #define PATIENCE_SECONDS 2
@@ -304,15 +305,26 @@ static err *ask(void *argument)
     return archive_is_mirror(a) ? mirror_require_record(a) : NULL;
 }
 
-err *archive_probe(archive *a)
+static err *probe(archive *a, err *(*question)(void *), const char *whom)
 {
     TRY(cancel_check());
-    err *e = run_shielded(PROBE_SECONDS, ask, a);
+    err *e = run_shielded(PROBE_SECONDS, question, a);
     if (!err_is(e, ERR_CANCELLED))
         return e;
     err_free(e);
     TRY(cancel_check());
-    return err_new(ERR_TRANSIENT, "%s does not answer within %d s", archive_location(a), PROBE_SECONDS);
+    return err_new(ERR_TRANSIENT, "%s does not answer within %d s", whom, PROBE_SECONDS);
+}
+
+err *archive_probe(archive *a)
+{
+    return probe(a, ask, archive_location(a));
+}
+
+/* A mirror in another region may have its key there too. */
+static err *ask_for_key(void *a)
+{
+    return keyring_prepare_writer(archive_keys(a), &(uint64_t){0}, &(key_ids){0});
 }
 
 err *mirror_reach(mirror *m, archive **out)
@@ -328,6 +340,8 @@ static bool is_in_service(archive *first, archive *a, bool has_mirror_proper)
     err *e = archive_probe(a);
     if (!e && a != first)
         e = require_same_branch(first, a);
+    if (!e && a != first && keyring_writer_needs_request(archive_keys(a)))
+        e = probe(a, ask_for_key, "its KMS");
     if (!e && a == first && has_mirror_proper)
         e = archive_is_established(a, &is_established);
     if (!e)
@@ -393,7 +407,9 @@ bool mirrors_have_other_keys(archive *first)
     err_free(archive_mirrors_known(first, &mirrors));
     for (size_t i = 0; i < mirrors.count; i++) {
         archive *other = NULL;
-        if (err_succeeded(mirror_open(mirrors.items[i], &other)) && !archives_share_key(first, other))
+        /* The receiver asks before each tail, and must not wait for the KMS of a region that is down. */
+        if (err_succeeded(mirror_open(mirrors.items[i], &other)) &&
+            (keyring_writer_needs_request(archive_keys(other)) || !archives_share_key(first, other)))
             return true;
     }
     return false;

@@ -32,6 +32,11 @@ err *keyring_prepare_writer(const keyring *ring, uint64_t *id, key_ids *members)
     return NULL;
 }
 
+bool keyring_writer_needs_request(const keyring *ring)
+{
+    return ring->writes == CIPHER_KMS && !kms_has_own_key(keyring_writer(ring)->kms);
+}
+
 uint64_t keyring_writer_id(const keyring *ring)
 {
     uint64_t id = 0;

@@ -20,6 +20,8 @@ cipher_kind key_id_kind(uint64_t id);
  * keys, `members` gets their own ids, and is otherwise empty.
  */
 MUST_USE err *keyring_prepare_writer(const keyring *ring, uint64_t *id, key_ids *members);
+/* Whether that, or `keyring_writer_id`, would have to wait for KMS. */
+bool keyring_writer_needs_request(const keyring *ring);
 /* The public half of an OpenPGP key counts, and so does any key of KMS for every other. */
 MUST_USE err *keyring_holds(const keyring *ring, uint64_t id, bool *holds);
 /* ERR_KEY for a ring that does not hold this key. */

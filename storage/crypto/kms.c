@@ -1,6 +1,7 @@
 #include "storage/crypto/kms.h"
 
 #include <sodium.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/hash.h"
@@ -17,6 +18,8 @@ struct kms {
     char *region;
     kms_service aws;
     key_cache *unwrapped;
+
+    atomic_bool has_own;
 
     pthread_mutex_t lock; /* guards the rest */
     data_key own;
@@ -121,10 +124,16 @@ err *kms_own_key(kms *client, data_key *key, uint8_t *blob)
 {
     pthread_mutex_lock(&client->lock);
     err *e = client->own.length ? NULL : make_own_key(client);
+    client->has_own = !e;
     *key = client->own;
     memcpy(blob, client->own_blob, KMS_BLOB_SIZE);
     pthread_mutex_unlock(&client->lock);
     return e;
+}
+
+bool kms_has_own_key(const kms *client)
+{
+    return client->has_own;
 }
 
 /* KMS gives one answer both for damage and for some keys of another account or region. */

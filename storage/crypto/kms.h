@@ -29,6 +29,8 @@ void kms_free(kms *client);
 
 /* The key that this process encrypts with, and its wrapped form. Only the first success costs a request. */
 MUST_USE err *kms_own_key(kms *client, data_key *key, uint8_t *blob);
+/* Whether that has succeeded. It never waits. */
+bool kms_has_own_key(const kms *client);
 /* An outage is ERR_TRANSIENT, and a refusal ERR_KEY. It is never ERR_NOT_FOUND or ERR_CORRUPT. */
 MUST_USE err *kms_unwrap(kms *client, const uint8_t *blob, data_key *out);
 /* For tests that have no service: takes this as its own key, as though KMS had wrapped and unwrapped it. */
