@@ -1,6 +1,6 @@
 /*
  * A drill restores a scratch server and checks it. Its result is recorded for `status` only if it says
- * something about the archive, which an interrupt or a mistaken option does not.
+ * something about the archive, which an interrupt, a mistaken option or a missing key does not.
  */
 #include "upkeep/drill/drill.h"
 
@@ -89,6 +89,20 @@ static err *rehearse(drill *d, plan_announcer announce)
     return e;
 }
 
+/* Of a key that only the WAL needs, the scratch server gives us no more than text. */
+static bool lacks_key(archive *a, const err *failure)
+{
+    if (!failure || err_is(failure, ERR_KEY))
+        return failure != NULL;
+    err *e = archive_check_key(archive_answering(a));
+    writer_abilities can = {.reads_own = true};
+    if (!e && archive_keys(a)->writes == CIPHER_OPENPGP)
+        e = keyring_try_writer(archive_keys(a), &can);
+    bool is_lacking = !can.reads_own || err_is(e, ERR_KEY) || err_is(e, ERR_INVALID);
+    err_free(e);
+    return is_lacking;
+}
+
 err *drill_run(archive *a, const drill_request *request, plan_announcer announce, drill_record *out,
                host_findings *findings)
 {
@@ -107,8 +121,7 @@ err *drill_run(archive *a, const drill_request *request, plan_announcer announce
     out->finished = clock_now();
     out->failure = e ? str_copy(err_message(e)) : NULL;
     bool target_was_refused = d.names_target && !out->backup && err_is(e, ERR_INVALID);
-    /* A host with only the public key was never meant to restore. */
-    if (has_begun && !err_is(e, ERR_CANCELLED) && !target_was_refused && !key_failure_is_for_public_key(e))
+    if (has_begun && !err_is(e, ERR_CANCELLED) && !target_was_refused && !lacks_key(a, e))
         log_and_free(LOG_WARNING, err_wrap(drill_record_put(a, out), "store the result"));
     return err_wrap(e, "drill");
 }
