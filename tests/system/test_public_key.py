@@ -10,6 +10,7 @@ from support.backups import BACKUPS, add_rows, back_up, backup_names, lose
 from support.findings import flip, known_damage, known_sound
 from support.health import check_of, status_of
 from support.hooks import Node, history_line, record_starts, zstd
+from support.numbered_rows import drill
 from support.pgp import gnupg_in
 from support.streaming import await_stored, start_receiver, streaming_primary, tail_ends
 from support.wal_g import KEY
@@ -220,3 +221,35 @@ def test_init_and_restore_save_the_keys(gpg, clusters, walc, bare_walc, workdir)
     restored = clusters.adopt(workdir / "restored").start()
     restored.wait_for_promotion()
     assert restored.fingerprint() == expected
+
+
+@pytest.mark.thorough
+def test_the_local_key_resumes_a_backup(clusters, blind, reader, archive, workdir):
+    cluster = clusters.new(wal_segsize=1, autovacuum=False).archive_with(blind).start()
+    add_rows(cluster, "cold", 40000).sql("VACUUM FREEZE cold")
+    backup = ["backup-push", "--part-size=2MB", "--json"]
+    for secret_then, secret_now in [("a", "b"), ("b", "b")]:
+        (local := workdir / "local.key").write_text(secret_then * 32)
+        node, command = blind.with_env(WALC_LOCAL_KEY_PATH=local), cluster.value("SHOW archive_command")
+        node(*backup, "--wal-timeout=0.3s", on=cluster.configure(archive_command=""), expect=1)
+        cluster.configure(archive_command=command).archive_wal()
+        local.write_text(secret_now * 32)
+        assert (node(*backup, on=cluster).json["resumed"] > 0) == (secret_then == secret_now)
+    assert "_D_" in back_up(node, add_rows(cluster), "--incremental")
+    expected = lose(cluster)
+    reader("verify")
+    assert clusters.restore(reader, "--as-copy").fingerprint() == expected
+
+
+@pytest.mark.thorough
+def test_a_drill_without_the_key_is_not_recorded(gpg, clusters, walc, blind, archive, workdir):
+    old = walc.with_env(**KEY)
+    cluster = clusters.new(wal_segsize=1, autovacuum=False).archive_with(old).start()
+    back_up(old, cluster)
+    cluster.archive_wal()
+    add_rows(cluster.archive_with(blind.with_env(**KEY)), rows=10).archive_wal()
+    cluster.stop()
+    # The last two open the backup, but not the WAL after it.
+    for tool in [walc, walc.with_env(**gpg.key("rsa").env), old, blind.with_env(**KEY)]:
+        assert "key" in drill(tool, clusters, expect=1).stderr
+        assert "wal-c/last-drill.json" not in archive and not known_damage(archive)
