@@ -63,6 +63,16 @@ def test_wal_that_is_encrypted_anew_can_be_pushed_again(walc, key, archive, mirr
         assert words in blind("wal-push", wal.path(name), expect=1).stderr
 
 
+def test_wal_that_st_copy_encrypts_can_be_pushed_again(walc, bare_walc, key, archive, mirror, workdir, wal):
+    walc = walc.with_env(WALC_WORKER="off")
+    walc("wal-push", wal.path(wal.names[0]))
+    old = settings_file(workdir, "old", archive)
+    new = settings_file(workdir, "new", mirror, WALG_PGP_KEY_PATH=key.public)
+    bare_walc("st", "copy", "--from", old, "--to", new, "-p", "wal_005/", "-e")
+    assert not is_plain(mirror, wal.names[0])
+    walc.using(mirror).with_env(**key.public_env)("wal-push", wal.path(wal.names[0]))
+
+
 def test_a_mirrors_file_never_means_plain_text_and_its_own_key_counts(walc, key, archive, workdir, wal):
     (own := workdir / "own.key").write_text(OTHER_KEY)
     (first := workdir / "first.key").write_text(KEY)

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "storage/upload.h"
 #include "wal/objects/raw_objects.h"
+#include "wal/objects/sealer.h"
 
 #define COPIED_AT_ONCE 10
 
@@ -74,13 +75,11 @@ static err *stream(const transfer *t, const char *key, sink out)
     archive *from = t->request->from;
     if (!changes_bytes(t))
         return store_read(archive_store(from), key, 0, STORE_TO_END, out, NULL);
-    wrapper *w =
-        wrapper_new((envelope){CODEC_NONE, 0, t->layers.encrypts ? archive_keys(t->request->to) : &no_keys},
-                    ANY_LENGTH, out);
-    err *e = object_read(from, key, (object_layers){t->layers.decrypts}, wrapper_sink(w));
+    sealer *s = sealer_new(t->layers.encrypts ? archive_keys(t->request->to) : &no_keys, key, out);
+    err *e = object_read(from, key, (object_layers){t->layers.decrypts}, sealer_sink(s));
     if (!e)
-        e = wrapper_finish(w, NULL);
-    wrapper_free(w);
+        e = sealer_finish(s);
+    sealer_free(s);
     return e;
 }
 
