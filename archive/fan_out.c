@@ -256,6 +256,25 @@ static err *conclude(spreading *s, archive_set *holders)
     return refusal ? refusal : failure;
 }
 
+static err *require_record_afresh(void *a)
+{
+    return mirror_require_record_afresh(a);
+}
+
+/* A failure is transient, since the next try passes such a mirror by and turns to the first archive. */
+static err *require_listed_holder(const archive *first, const archive_set *holders)
+{
+    err *e = NULL;
+    for (size_t i = 0; i < holders->count; i++) {
+        archive *a = holders->items[i];
+        err_free(e);
+        if (a == first || archive_is_failover(a) ||
+            !(e = run_shielded(PROBE_SECONDS, require_record_afresh, a)))
+            return NULL;
+    }
+    return err_first(cancel_check(), err_as(ERR_TRANSIENT, e));
+}
+
 err *fan_out(archive *first, const shared_write *write, archive_set *holders)
 {
     mirror_set mirrors;
@@ -290,7 +309,8 @@ err *fan_out(archive *first, const shared_write *write, archive_set *holders)
     pthread_mutex_unlock(&s.lock);
     err_free(group_end(&s.group, NULL));
     pool_free(s.threads);
-    return conclude(&s, holders);
+    TRY(conclude(&s, holders));
+    return require_listed_holder(first, holders);
 }
 
 static err *ask(void *argument)

@@ -13,7 +13,7 @@ from support.archive import wal_key
 from support.fault_proxy import FaultProxy, delay, error
 from support.hooks import SEGMENT_KEY, Node, archived, archived_names, fill_archive, flipped
 from support.marks import on_s3
-from support.mirroring import new_mirror, segments, unmounted
+from support.mirroring import RECORD, new_mirror, segments, unmounted
 from support.runner import WAL_C_CLIENT, Runner
 from support.waiting import wait_until
 
@@ -264,3 +264,15 @@ def test_it_writes_to_mirrors_catches_them_up_and_reads_from_them(walc, wal, arc
     with unmounted(archive):
         client("wal-fetch", missed, TARGET)
     assert (node.data / TARGET).read_bytes() == wal.read(missed)
+
+
+def test_a_mirror_that_was_let_go_acknowledges_nothing_more(walc, wal, archive, node, start_daemon, client):
+    mirror = new_mirror(walc.cwd)
+    fill_archive(walc, wal, wal.names[:1])
+    walc("policy", "--mirrors", mirror.url)
+    start_daemon()
+    client("wal-push", wal.names[1])
+    with unmounted(archive):
+        client("wal-push", wal.names[2])
+        mirror.delete(RECORD)
+        client("wal-push", wal.names[3], expect=1)
