@@ -3,6 +3,9 @@
  *
  * Each key shows its newest version from at or before that time, unless that is a deletion. The past does not
  * change, so what a key resolved to is remembered.
+ *
+ * A lifecycle rule removes a key's versions before the marker of its deletion. Such a key may have had an
+ * object at that time, so it shows as deleted, and a recovery does not take it for the end of the WAL.
  */
 #include <pthread.h>
 #include <string.h>
@@ -18,7 +21,7 @@ typedef struct {
     store *inner;
     instant when;
     pthread_mutex_t lock;
-    json_t *ids; /* by key; under `lock` */
+    json_t *ids; /* by key, each version's ID and size; under `lock` */
     atomic_bool has_met_deleted;
 } past;
 
@@ -29,7 +32,8 @@ static err *list_then(store *s, const store_query *query, store_versions *out)
     AUTO_VERSIONS store_versions all = {0};
     TRY(store_collect_versions(p->inner, &(store_query){query->prefix, query->start_after}, &all));
     VEC_EACH (version, &all) {
-        if (!store_version_is_by(version, p->when))
+        bool is_oldest = version == VEC_LAST(&all) || !text_equal(version[1].key, version->key);
+        if (!store_version_is_by(version, p->when) && !(is_oldest && version->is_deletion))
             continue;
         version->is_current = out->count == 0 || !text_equal(VEC_LAST(out)->key, version->key);
         VEC_PUSH(out, *version);
@@ -39,10 +43,12 @@ static err *list_then(store *s, const store_query *query, store_versions *out)
 }
 
 /* `*id` is the caller's, and stays NULL if the key had no object. */
-static err *resolve(past *p, const char *key, char **id)
+static err *resolve(past *p, const char *key, char **id, uint64_t *size)
 {
     pthread_mutex_lock(&p->lock);
-    *id = str_copy(json_string_value(json_object_get(p->ids, key)));
+    const json_t *known = json_object_get(p->ids, key);
+    *id = str_copy(json_string_value(json_array_get(known, 0)));
+    *size = (uint64_t)json_integer_value(json_array_get(known, 1));
     pthread_mutex_unlock(&p->lock);
     if (*id)
         return NULL;
@@ -55,10 +61,11 @@ static err *resolve(past *p, const char *key, char **id)
         return NULL;
     }
     *id = str_copy(versions.items->id);
+    *size = versions.items->size;
     pthread_mutex_lock(&p->lock);
     if (json_object_size(p->ids) == MOST_REMEMBERED)
         json_object_clear(p->ids);
-    json_object_set_new_nocheck(p->ids, key, json_string_nocheck(*id));
+    json_object_set_new_nocheck(p->ids, key, json_pack("[oI]", json_string_nocheck(*id), (json_int_t)*size));
     pthread_mutex_unlock(&p->lock);
     return NULL;
 }
@@ -80,16 +87,17 @@ static err *past_read(store *s, const char *key, uint64_t offset, uint64_t lengt
                       uint64_t *object_size)
 {
     AUTO_FREE char *id = NULL;
-    TRY(resolve((past *)s, key, &id));
+    TRY(resolve((past *)s, key, &id, object_size));
     if (!id)
         return err_new(ERR_NOT_FOUND, "no such object at %s", format_instant(((past *)s)->when).text);
-    return read_version(s, key, id, offset, length, out, object_size);
+    /* As in `store_read_version`, no range beyond the end is asked for. */
+    return offset >= *object_size ? NULL : read_version(s, key, id, offset, length, out, object_size);
 }
 
 static err *past_exists(store *s, const char *key, bool *exists)
 {
     AUTO_FREE char *id = NULL;
-    TRY(resolve((past *)s, key, &id));
+    TRY(resolve((past *)s, key, &id, &(uint64_t){0}));
     *exists = id != NULL;
     return NULL;
 }

@@ -60,6 +60,9 @@ void store_versions_free(store_versions *versions)
 
 err *store_read_version(store *s, const store_version *version, uint64_t offset, uint64_t length, sink out)
 {
+    /* A store that is refused a range would look at the key's current object, and not at this one. */
+    if (offset >= version->size)
+        return NULL;
     return store_read_once(s, version->key, version->id, offset, length, out, NULL);
 }
 
@@ -116,9 +119,12 @@ err *store_list_deleted(store *s, const store_query *query, store_listing *out)
 {
     AUTO_VERSIONS store_versions versions = {0};
     TRY(store_list_versions(s, query, &versions));
-    VEC_EACH (version, &versions)
-        if (version->is_current && version->is_deletion)
-            VEC_PUSH(out, ((store_object){str_copy(version->key), .modified = version->modified}));
+    VEC_EACH (version, &versions) {
+        if (!version->is_current || !version->is_deletion)
+            continue;
+        bool is_told = version->modified || version == VEC_LAST(&versions);
+        VEC_PUSH(out, ((store_object){str_copy(version->key), .modified = version[!is_told].modified}));
+    }
     return NULL;
 }
 

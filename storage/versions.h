@@ -38,7 +38,7 @@ MUST_USE err *store_revive_version(store *s, const store_version *version);
 /* For good. ERR_DENIED if a lock or the credentials forbid it. One that is absent counts as removed. */
 MUST_USE err *store_remove_version(store *s, const store_version *version);
 
-/* The keys whose current version is a deletion, with its time. */
+/* The keys whose current version is a deletion, with its time, or else with that of the last write. */
 MUST_USE err *store_list_deleted(store *s, const store_query *query, store_listing *out);
 /* Whether a reply has said that a key is deleted and leaves older versions, rather than just absent. */
 bool store_has_met_deleted(const store *s);
@@ -54,6 +54,7 @@ typedef struct {
     bool default_is_compliance;  /* nobody can lift that lock */
     bucket_answer ends_versions; /* a lifecycle rule removes old versions under this prefix */
     double versions_last;        /* seconds after which the earliest such rule does */
+    bool goes_whole;             /* the bucket can be deleted with its versions in it */
 } store_protection;
 
 MUST_USE err *store_read_protection(store *s, store_protection *out);

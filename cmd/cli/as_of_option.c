@@ -4,11 +4,9 @@
 #include "base/task.h"
 #include "base/text.h"
 #include "base/when.h"
+#include "cmd/settings/as_of.h"
 #include "storage/versions.h"
 #include "upkeep/versions/harm.h"
-
-/* Clocks differ. */
-#define FUTURE_SLACK (60 * MICROS_PER_SECOND)
 
 /* These judge the archive's content, and so may find it harmed. */
 static const char *const judges[] = {"restore", "backup-fetch", "backup-list", "status",  "verify",
@@ -21,7 +19,6 @@ static const char *const other_readers[] = {
 err *as_of_option_apply(const command *c, invocation *call)
 {
     settings *s = &call->settings;
-    instant when = 0, now = clock_now();
     if (!s->values.as_of)
         return NULL;
     if (!text_among(c->name, judges) && !text_among(c->name, other_readers)) {
@@ -35,16 +32,15 @@ err *as_of_option_apply(const command *c, invocation *call)
             "leave out %s; `wal-c undelete --as-of TIME` puts the archive back",
             setting_choice_of(s, "as-of")->origin);
     }
-    TRY(err_wrap(parse_when(s->values.as_of, now, &when), "--as-of"));
-    if (when <= 0 || when > now + FUTURE_SLACK)
-        return err_new(ERR_INVALID, "--as-of: %s is %s", format_when(when).text,
-                       when <= 0 ? "too long ago" : "in the future");
-    s->values.archive.store.as_of = when;
-    /* A mirror would answer with what it holds now. */
-    s->values.archive.mirrors.is_alone = true;
-    settings_replace(s, "as-of", format_instant(when).text);
+    if (s->values.archive.mirrors.failover_count > 0 && !s->values.target_storage &&
+        text_among(c->name, judges) && !text_equal(c->name, "undelete"))
+        return err_hint(
+            err_new(ERR_INVALID,
+                    "--as-of reads one archive, and the newest WAL may lie in a failover storage"),
+            "put the archive back with `wal-c undelete`, or add --target-storage default to read it alone");
+    TRY(settings_apply_as_of(s));
     if (text_among(c->name, judges))
-        log_info("reading the archive as it was at %s", format_when(when).text);
+        log_info("reading the archive as it was at %s", format_when(s->values.archive.store.as_of).text);
     return NULL;
 }
 

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/staged.h"
 #include "base/text.h"
+#include "cmd/settings/as_of.h"
 #include "cmd/settings/config_file.h"
 #include "cmd/settings/config_places.h"
 #include "cmd/settings/setting_names.h"
@@ -74,11 +75,17 @@ err *fill_settings_add_flags(const settings *s, unsigned groups, buf *text, bool
     return rewrite(&r, text, changed);
 }
 
+static err *load(settings *s, const char *file)
+{
+    TRY(settings_load_other(s, file));
+    return settings_apply_as_of(s);
+}
+
 err *fill_settings_read(const char *file, settings_user use, const char *data_directory)
 {
     settings s;
     settings_init(&s);
-    err *e = settings_load_other(&s, file);
+    err *e = load(&s, file);
     if (!e)
         e = use(&s.values.archive, data_directory);
     settings_free(&s);
@@ -133,7 +140,7 @@ static err *load_text(const buf *text, settings *out)
     TRY(fd < 0 ? err_errno("try the settings") : file_write_at(fd, "settings", text->data, text->length, 0));
     settings_free(out);
     settings_init(out);
-    return settings_load_other(out, label_of(SETTINGS_IN_MEMORY "%d", fd).text);
+    return load(out, label_of(SETTINGS_IN_MEMORY "%d", fd).text);
 }
 
 typedef struct {
@@ -199,7 +206,7 @@ static bool offers_missing_key(const settings *loaded, const char *data_director
 static err *compose(change *c, const settings *given, const char *replacement, const char *path)
 {
     if (replacement) {
-        TRY(settings_load_other(&c->new, replacement));
+        TRY(load(&c->new, replacement));
         export(&c->new, &c->text);
     } else {
         buf_truncate(&c->text, 0);
@@ -226,7 +233,7 @@ static err *make_change(change *c, const settings *given, const char *replacemen
 {
     AUTO_FREE char *path = path_join(c->data_directory, FILL_SETTINGS_FILE);
     saving job = {path, &c->text};
-    err *mistake = settings_load_other(&c->old, path);
+    err *mistake = load(&c->old, path);
     c->knows_old = !mistake;
     TRY(err_wrap(err_ignore_if(replacement, mistake), "correct its settings, or replace them with --config"));
     TRY(compose(c, given, replacement, path));
