@@ -17,7 +17,11 @@
 #include "cmd/settings/config_file.h"
 #include "postgres/service.h"
 #include "storage/aws/credentials.h"
+#include "storage/azure/sas.h"
 #include "upkeep/setup/probe.h"
+
+/* A signature that a user has delegated lasts no longer. */
+#define TEMPORARY_SAS_LIFE (7 * 86400 * MICROS_PER_SECOND)
 
 typedef struct {
     const settings *settings;
@@ -149,8 +153,26 @@ static err *try_lasting_credentials(const saving *how, bool *differ)
     return e;
 }
 
+static err *require_lasting_signature(const saving *how)
+{
+    instant end = azure_sas_end(&how->settings->values.archive.store);
+    label day = format_instant_as(end, "%F");
+    if (!end || how->use != SAVED_FOR_SERVER)
+        return NULL;
+    if (end > clock_now() + TEMPORARY_SAS_LIFE) {
+        log_info("AZURE_STORAGE_SAS_TOKEN ends on %s; give the server a new one before then", day.text);
+        return NULL;
+    }
+    return err_hint(err_new(ERR_INVALID,
+                            "AZURE_STORAGE_SAS_TOKEN ends on %s, and the server would lose the archive then",
+                            day.text),
+                    "use one that lasts more than a week, a managed identity or the account's key%s",
+                    how->with_connection ? "" : "; a copy needs none of these");
+}
+
 static err *require_lasting_credentials(const saving *how)
 {
+    TRY(require_lasting_signature(how));
     const settings *s = how->settings;
     bool differ = false;
     /* Patroni hands the same variables to the server, and whoever runs it renews them. */

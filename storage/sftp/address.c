@@ -80,19 +80,21 @@ err *sftp_ssh_arguments(const sftp_address *address, const store_config *config,
 {
     /* These outrank the user's configuration. Sessions that shared a connection would also share its speed.
      */
-    static const char *const always[] = {"ssh",
-                                         "-oStrictHostKeyChecking=yes",
-                                         "-oNoHostAuthenticationForLocalhost=no",
-                                         "-oControlPath=none",
-                                         "-oClearAllForwardings=yes",
-                                         "-oForwardAgent=no",
-                                         "-oForwardX11=no",
-                                         "-oPermitLocalCommand=no",
-                                         "-oRemoteCommand=none",
-                                         "-oRequestTTY=no",
-                                         "-oCompression=no",
-                                         "-oNumberOfPasswordPrompts=1",
-                                         "-oLogLevel=ERROR"};
+    static const char *const always[] = {
+        "ssh",
+        "-oStrictHostKeyChecking=yes",
+        "-oNoHostAuthenticationForLocalhost=no",
+        "-oControlPath=none",
+        "-oClearAllForwardings=yes",
+        "-oForwardAgent=no",
+        "-oForwardX11=no",
+        "-oPermitLocalCommand=no",
+        "-oRemoteCommand=none",
+        "-oRequestTTY=no",
+        "-oCompression=no",
+        "-oNumberOfPasswordPrompts=1",
+        "-oServerAliveInterval=30", /* or a firewall may drop idle connections unseen */
+        "-oLogLevel=ERROR"};
     const ssh_config *ssh = &config->ssh;
     for (size_t i = 0; i < COUNT_OF(always); i++)
         strings_add(out, str_copy(always[i]));
