@@ -14,17 +14,26 @@ static const option options[] = {
     {0},
 };
 
+static void say_names(const char *heading, const strings *names)
+{
+    if (names->count > 0)
+        say("%s", heading);
+    for (size_t i = 0; i < MIN(names->count, MOST_NAMED); i++)
+        say("  %s", names->items[i]);
+    if (names->count > MOST_NAMED)
+        say("  and %zu more, which --json lists", names->count - MOST_NAMED);
+}
+
 static void say_newer(const undelete_result *result)
 {
+    say_names("These records and holds steer wal-c, and lose any change that you made to them since then:",
+              &result->older_records);
+    say_names("These branches were begun anew since then, and stay as they are:", &result->remade_branches);
     if (result->newer > 0)
         say("%zu objects that were written since then stay.", result->newer);
-    if (result->newer_records.count > 0)
-        say("These of them steer wal-c. Read them with `wal-c st cat`, and remove any that an intruder "
-            "wrote:");
-    for (size_t i = 0; i < MIN(result->newer_records.count, MOST_NAMED); i++)
-        say("  %s", result->newer_records.items[i]);
-    if (result->newer_records.count > MOST_NAMED)
-        say("  and %zu more, which --json lists", result->newer_records.count - MOST_NAMED);
+    say_names(
+        "These of them steer wal-c. Read them with `wal-c st cat`, and remove any that an intruder wrote:",
+        &result->newer_records);
 }
 
 static void say_result(const invocation *call, const undelete_result *result)
@@ -54,16 +63,18 @@ static err *run(invocation *call)
     undelete_result result;
     err *e = undelete(call->archive, request, &result);
     if (!e && call->json)
-        say_json(json_pack("{sb so so so so so so so so so}", "done", request->confirm, "as_of",
+        say_json(json_pack("{sb so so so so so so so so so so so}", "done", request->confirm, "as_of",
                            json_time(when), "deleted", json_u64(result.deleted), "overwritten",
                            json_u64(result.overwritten), "size", json_u64(result.bytes), "backups",
                            json_u64(result.backups), "wal_files", json_u64(result.wal_files), "hidden",
                            json_u64(result.hidden), "newer", json_u64(result.newer), "newer_records",
-                           json_strings(&result.newer_records)),
+                           json_strings(&result.newer_records), "older_records",
+                           json_strings(&result.older_records), "remade_branches",
+                           json_strings(&result.remade_branches)),
                  0);
     else if (!e)
         say_result(call, &result);
-    strings_free(&result.newer_records);
+    undelete_result_free(&result);
     return e;
 }
 

@@ -136,6 +136,7 @@ static err *read_protection(store *s, store_protection *out)
         e ? NULL : http_header(&call.reply, "x-ms-immutable-storage-with-versioning-enabled");
     if (immutable)
         out->can_lock = text_equal(immutable, "true") ? BUCKET_YES : BUCKET_NO;
+    out->goes_whole = out->can_lock != BUCKET_YES;
     return err_ignore(ERR_DENIED, e);
 }
 

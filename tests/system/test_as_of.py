@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import os
 import re
 import time
@@ -14,7 +15,8 @@ from support.archive import wal_key
 from support.backups import backup_names
 from support.locks import days_locked, keys_denied, make_lockable, through_profile
 from support.marks import on_s3
-from support.rivals import production, put, rows
+from support.recovery import create_branch, start_options
+from support.rivals import await_presence, production, put, rows
 
 pytestmark = on_s3
 LOCK = {"WALC_S3_RETENTION_PERIOD": "2d", "WALC_S3_RETENTION_MODE": "compliance"}
@@ -130,6 +132,57 @@ def test_undelete_keeps_off_another_cluster_and_a_bucket_that_would_forget(clust
     set_versioning(archive, "Suspended")
     assert "keeps no versions now" in walc("undelete", "--as-of", before, "--confirm", expect=1).stderr
     assert versions(archive) == held
+
+
+@pytest.mark.thorough
+def test_undelete_spares_what_a_sound_archive_has_gained_since(clusters, walc, archive):
+    set_versioning(archive)
+    server = production(clusters, walc)
+    put(create_branch(walc, clusters, "dev"), 10, 11)
+    before = now()
+    walc("backup-mark", backup_names(walc)[0])
+    walc("branch", "reset", "dev", "--confirm", "--pg-bin", clusters.postgres.bin)
+    put(clusters.adopt(clusters.sandbox.path / "dev", walc.env), 20)
+    put(server, 2)
+    await_presence(archive, 1)
+    assert "a primary is running" in walc("undelete", "--as-of", before, "--confirm", "--discard-newer",
+                                          expect=1).stderr
+    assert walc("undelete", "--as-of", before, "--confirm", "--json").json["remade_branches"] == ["dev"]
+    assert json.loads(archive.get(f"basebackups_005/{backup_names(walc)[0]}/metadata.json"))["is_permanent"]
+    put(server, 3)
+    assert rows(clusters.restore(walc, "--as-copy")) == [1, 2, 3]
+    assert rows(clusters.restore(walc, "--as-copy", "--branch", "dev")) == [1, 20]
+
+
+@pytest.mark.thorough
+def test_a_restore_of_the_past_stops_at_wal_whose_versions_have_been_removed(clusters, walc, archive):
+    set_versioning(archive)
+    server = production(clusters, walc)
+    server.sql("INSERT INTO t VALUES (2)")
+    key = wal_key(server.archive_wal())
+    server.lose_node()
+    archive.delete("wal-c/terms/primary-1")
+    before = now()
+    archive.delete(key)
+    listed = archive.minio.request("GET", f"/{archive.bucket}", {"versions": "", "prefix": f"{archive.prefix}/{key}"})
+    version = ElementTree.fromstring(listed[1]).findtext("{*}Version/{*}VersionId")
+    archive.minio.request("DELETE", f"/{archive.bucket}/{archive.prefix}/{key}", {"versionId": version})
+    refusal = walc("restore", "new", "--as-of", before, *start_options(clusters.postgres), expect=1)
+    assert key.split("/")[1][:24] in refusal.stderr
+
+
+@pytest.mark.thorough
+def test_the_base_of_a_listed_backup_is_not_freed_though_its_wal_has_expired(clusters, walc, archive):
+    set_versioning(archive)
+    server = production(clusters, walc)
+    walc("backup-push", server.data, on=server)
+    server.stop()
+    oldest, newest = backup_names(walc)
+    walc("delete", "retain", "FULL", "1", "--confirm")
+    heir = f"basebackups_005/{newest}_D_{oldest.removeprefix('base_')}_backup_stop_sentinel.json"
+    archive.put(heir, archive.get(f"basebackups_005/{newest}_backup_stop_sentinel.json"))
+    assert "freed" in walc("expire", "--keep-full", "2", "--free-deleted-after", "now", "--confirm").stderr
+    assert any(f"{oldest}/tar_partitions/" in key for key in versions(archive))
 
 
 def test_only_what_retention_gave_up_is_freed_and_only_when_due(clusters, walc, archive):

@@ -5,7 +5,7 @@
  * - The object has been deleted for a good while. The archive's policy can shorten that to a week and no
  * further, since a stolen key can change the policy.
  * - Retention has given it up: it is WAL that the record of expiry names, or a backup that starts in such
- * WAL. Tails and the records of finished jobs go too.
+ * WAL and that no listed backup needs. Tails and the records of finished jobs go too.
  * - No lifecycle rule says how long old versions last, unless the user has set the delay.
  */
 #include "upkeep/versions/freeing.h"
@@ -88,9 +88,33 @@ static err *free_key(void *context, size_t index, void *keys)
     return NULL;
 }
 
-static bool is_given_up(const key_history *h, const wal_ranges *expired, uint32_t segment_size)
+/*
+ * A backup can outlive its own WAL, as the base of a later one. An incremental's name ends with the segment
+ * in which its base starts, and the base's key sorts first.
+ */
+static void find_needed_backups(const archive_history *stored, strings *segments)
+{
+    for (size_t i = stored->keys.count; i-- > 0;) {
+        const key_history *h = &stored->keys.items[i];
+        if (h->role != ROLE_SENTINEL || !text_starts_with(h->key, BACKUP_FOLDER))
+            continue;
+        label start = backup_name_segment(h->key + strlen(BACKUP_FOLDER));
+        const char *base = strstr(h->key, "_D_");
+        if (!key_now(h) && !strings_contain(segments, start.text))
+            continue;
+        strings_add(segments, str_copy(start.text));
+        if (base)
+            strings_add(segments, str_format("%.*s", SEGMENT_NAME_LENGTH, base + strlen("_D_")));
+    }
+}
+
+static bool is_given_up(const key_history *h, const wal_ranges *expired, const strings *needed_backups,
+                        uint32_t segment_size)
 {
     wal_name name;
+    if (text_starts_with(h->key, BACKUP_FOLDER) &&
+        strings_contain(needed_backups, backup_name_segment(h->key + strlen(BACKUP_FOLDER)).text))
+        return false;
     if (h->role == ROLE_TAIL || h->role == ROLE_PASSING)
         return true;
     return segment_size && key_segment(h, &name) &&
@@ -110,10 +134,12 @@ static err *free_due(freeing *f)
     TRY(f->frees_all ? NULL : expiry_record_add_wal(f->archive, &expired));
     TRY(archive_history_load(f->archive, &stored));
     instant due = archive_now(f->archive) - (instant)(delay * MICROS_PER_SECOND);
+    AUTO_STRINGS strings needed_backups = {0};
+    find_needed_backups(&stored, &needed_backups);
     size_t count = 0;
     VEC_EACH (h, &stored.keys)
         if (!key_now(h) && (delay == 0 || store_version_is_by(h->versions, due)) &&
-            (f->frees_all || is_given_up(h, &expired, owner.segment_size)))
+            (f->frees_all || is_given_up(h, &expired, &needed_backups, owner.segment_size)))
             stored.keys.items[count++] = *h;
     return run_for_each(archive_engine(f->archive)->size.upload_connections, stored.keys.items, count,
                         free_key, f);

@@ -5,6 +5,8 @@
 #include "archive/lease_record.h"
 #include "base/text.h"
 
+#define LARGEST_RECORD MIB
+
 static const char *within_branch(const char *key)
 {
     const char *slash =
@@ -91,6 +93,17 @@ bool key_segment(const key_history *h, wal_name *out)
 bool key_is_metadata(const key_history *h)
 {
     return h->role == ROLE_IN_BACKUP && text_ends_with(h->key, "/metadata.json");
+}
+
+err *version_read_record(archive *a, const store_version *version, json_t **out)
+{
+    AUTO_BUF buf text = {0};
+    collector whole = {&text, LARGEST_RECORD};
+    if (version->size > LARGEST_RECORD)
+        return NULL;
+    TRY(store_read_version(archive_store(a), version, 0, STORE_TO_END, collector_sink(&whole)));
+    err_free(json_parse(&text, out));
+    return NULL;
 }
 
 static const store_version *unless_deletion(const store_version *version)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "archive/archive.h"
+#include "base/json.h"
 #include "storage/versions.h"
 
 /* A branch's keys have the same roles as the main archive's. */
@@ -39,6 +40,9 @@ void archive_history_free(archive_history *all);
 bool key_segment(const key_history *h, wal_name *out);
 /* Whether it is the one object in a backup's folder that is rewritten in normal use. */
 bool key_is_metadata(const key_history *h);
+
+/* `*out` stays NULL if the version is no small JSON document. */
+MUST_USE err *version_read_record(archive *a, const store_version *version, json_t **out);
 
 /* These give NULL if the key had no object then. */
 const store_version *key_at(const key_history *h, instant when);

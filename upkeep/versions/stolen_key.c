@@ -1,29 +1,20 @@
 #include "upkeep/versions/stolen_key.h"
 
-#include <inttypes.h>
-
-#include "archive/lease_record.h"
 #include "archive/policy.h"
-#include "base/hash.h"
 #include "base/text.h"
+#include "upkeep/versions/probe.h"
 
 #define LOCK_ADVICE "for protection that no key can lift, use Object Lock in compliance mode"
 
-/* The probe lies among the leases, which wal-c never locks, so that only permissions decide. */
-static err *may_remove_versions(store *s, bucket_answer *out)
+static void conclude(theft_verdict *out, bucket_answer survives, const char *finding, const char *advice)
 {
-    label key = label_of(LEASE_FOLDER "probe-%016" PRIx64, random64());
-    AUTO_VERSIONS store_versions versions = {0};
-    *out = BUCKET_UNKNOWN;
-    TRY(store_create_unique(s, key.text, &(struct iovec){"\n", 1}, 1));
-    err *e = store_remove_one(s, key.text);
-    if (!e)
-        e = store_list_versions(s, &(store_query){.prefix = key.text}, &versions);
-    for (size_t i = versions.count; i-- > 0 && !e;) {
-        e = store_remove_version(s, &versions.items[i]);
-        *out = !e ? BUCKET_YES : err_is(e, ERR_DENIED) ? BUCKET_NO : BUCKET_UNKNOWN;
-    }
-    return e;
+    *out = (theft_verdict){.survives = survives, .finding = str_copy(finding), .advice = advice};
+}
+
+static void judge_no_versions(theft_verdict *out)
+{
+    conclude(out, BUCKET_NO, "the bucket keeps no versions, so the archive would not survive a stolen key",
+             "turn on the bucket's versioning; " LOCK_ADVICE);
 }
 
 static void judge_lock(double seconds, bool is_compliance, theft_verdict *out)
@@ -34,26 +25,46 @@ static void judge_lock(double seconds, bool is_compliance, theft_verdict *out)
         is_compliance ? ", under a compliance lock" : ", unless that key may bypass governance locks");
 }
 
-static err *judge_versions(store *s, const store_protection *bucket, theft_verdict *out)
+static void judge_lasting_versions(const store_protection *bucket, bucket_answer may_remove,
+                                   theft_verdict *out)
 {
-    bucket_answer may_remove = BUCKET_UNKNOWN;
-    TRY(err_ignore(ERR_DENIED, may_remove_versions(s, &may_remove)));
-    out->advice = LOCK_ADVICE;
-    if (may_remove == BUCKET_YES) {
-        out->survives = BUCKET_NO;
-        out->finding =
-            str_copy("the bucket keeps versions, which undoes a mistake; but this key may remove them, "
-                     "so the archive would not survive its theft");
-        return NULL;
-    }
     AUTO_FREE char *limit = bucket->ends_versions == BUCKET_YES
                                 ? str_format(" for %s", format_duration(bucket->versions_last).text)
                                 : str_copy("");
+    out->advice = LOCK_ADVICE;
     out->survives = may_remove == BUCKET_NO ? BUCKET_YES : BUCKET_UNKNOWN;
     out->finding =
         str_format("the bucket keeps versions, which survive a stolen key%s, unless it may %schange "
                    "the bucket's settings",
                    limit, may_remove == BUCKET_NO ? "" : "remove them or ");
+}
+
+static err *judge_versions(store *s, const store_protection *bucket, theft_verdict *out)
+{
+    version_trial trial;
+    TRY(versions_try(s, &trial));
+    if (trial.keeps_versions == BUCKET_NO)
+        judge_no_versions(out);
+    else if (trial.keeps_versions == BUCKET_UNKNOWN && bucket->keeps_versions == BUCKET_UNKNOWN)
+        conclude(out, BUCKET_UNKNOWN, "this key may not read whether the bucket keeps versions",
+                 "allow it to read the bucket's versioning, lock and lifecycle rules");
+    else if (trial.may_remove == BUCKET_YES)
+        conclude(out, BUCKET_NO,
+                 "the bucket keeps versions, which undoes a mistake; but this key may remove them, so the "
+                 "archive would not survive its theft",
+                 store_abilities_of(s)->has_locks ? LOCK_ADVICE
+                                                  : "use credentials that may not remove versions");
+    else if (bucket->goes_whole)
+        conclude(
+            out, BUCKET_UNKNOWN,
+            "the container keeps versions, but they go with it, and the usual role for writing may delete it",
+            "use a role that may not delete containers, or turn on soft delete for containers");
+    else if (bucket->ends_versions == BUCKET_YES && bucket->versions_last == 0)
+        conclude(out, BUCKET_NO,
+                 "the bucket keeps versions, but a lifecycle rule may remove them as soon as they are old",
+                 "let that rule count the days since a version became noncurrent");
+    else
+        judge_lasting_versions(bucket, trial.may_remove, out);
     return NULL;
 }
 
@@ -65,20 +76,13 @@ err *judge_stolen_key(archive *a, theft_verdict *out)
     *out = (theft_verdict){0};
     TRY(store_read_protection(s, &bucket));
     TRY(archive_object_rules(a, &rules));
-    if (bucket.keeps_versions == BUCKET_NO) {
-        out->survives = BUCKET_NO;
-        out->finding =
-            str_copy("the bucket keeps no versions, so the archive would not survive a stolen key");
-        out->advice = "turn on the bucket's versioning; " LOCK_ADVICE;
-    } else if (rules.locked_seconds > 0 && bucket.can_lock != BUCKET_NO) {
+    if (bucket.keeps_versions == BUCKET_NO)
+        judge_no_versions(out);
+    else if (rules.locked_seconds > 0 && store_abilities_of(s)->has_locks && bucket.can_lock != BUCKET_NO)
         judge_lock(rules.locked_seconds, rules.is_compliance, out);
-    } else if (bucket.default_lock > 0) {
+    else if (bucket.default_lock > 0)
         judge_lock(bucket.default_lock, bucket.default_is_compliance, out);
-    } else if (bucket.keeps_versions == BUCKET_YES) {
+    else
         return judge_versions(s, &bucket, out);
-    } else {
-        out->finding = str_copy("this key may not read whether the bucket keeps versions");
-        out->advice = "allow it to read the bucket's versioning, lock and lifecycle rules";
-    }
     return NULL;
 }

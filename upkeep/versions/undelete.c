@@ -8,6 +8,8 @@
  * sentinel, and never as a mixture.
  * - Findings and the record of expiry that were made later describe the damage, or may be forged, and are
  * hidden. Whatever else was written later stays.
+ * - A backup that has been marked permanent since keeps that mark, and a branch that has been begun anew is
+ * left alone.
  *
  * The sentinels come back last, so no backup is listed before it is whole. A second run finishes the job.
  */
@@ -17,10 +19,15 @@
 #include <string.h>
 
 #include "archive/lease.h"
+#include "archive/lease_record.h"
 #include "archive/policy.h"
+#include "archive/presence.h"
+#include "backup/catalog/permanence.h"
 #include "base/progress.h"
 #include "base/text.h"
 #include "upkeep/versions/histories.h"
+#include "upkeep/versions/probe.h"
+#include "upkeep/versions/remade_branches.h"
 
 #define COMPARED_PIECE (4 * MIB)
 
@@ -56,7 +63,7 @@ static const store_version *wanted_in_backup(const undeletion *u, const key_hist
 static const store_version *wanted_version(const undeletion *u, const key_history *h)
 {
     const store_version *then = key_at(h, u->when), *now = key_now(h), *later = key_first_after(h, u->when);
-    if (h->role == ROLE_PASSING)
+    if (h->role == ROLE_PASSING || key_is_of_branches(h->key, &u->result->remade_branches))
         return now;
     /* A primary that runs now must never be recorded as stopped. */
     if (h->role == ROLE_PRESENCE)
@@ -79,6 +86,20 @@ static err *read_piece(store *s, const store_version *version, uint64_t offset, 
     return store_read_version(s, version, offset, COMPARED_PIECE, collector_sink(&piece));
 }
 
+/* Without the mark, the next expiry would remove a backup that somebody has chosen to keep. */
+static err *is_only_marked(const undeletion *u, const change *c, bool *out)
+{
+    AUTO_JSON json_t *old = NULL;
+    AUTO_JSON json_t *new = NULL;
+    TRY(version_read_record(u->now, c->wanted, &old));
+    TRY(version_read_record(u->now, key_now(c->key), &new));
+    if (old && new &&metadata_is_permanent(new)) {
+        json_object_set_new(old, "is_permanent", json_true());
+        *out = json_equal(old, new);
+    }
+    return NULL;
+}
+
 /* An earlier run's copy is a new version too, and only its content tells it from an intruder's. */
 static err *compare_content(void *context, size_t index, void *changes)
 {
@@ -92,7 +113,8 @@ static err *compare_content(void *context, size_t index, void *changes)
         TRY(read_piece(s, now, offset, &new));
         c->is_needless = old.length == new.length &&memcmp(buf_text(&old), buf_text(&new), old.length) == 0;
     }
-    return NULL;
+    bool may_be_marked = !c->is_needless && now && c->wanted && key_is_metadata(c->key);
+    return may_be_marked ? is_only_marked(context, c, &c->is_needless) : NULL;
 }
 
 static err *for_each_change(undeletion *u, err *(*run)(void *context, size_t index, void *changes))
@@ -110,6 +132,9 @@ static void add_up(const undeletion *u)
         if (!c->wanted || c->is_needless)
             continue;
         ++*(key_now(c->key) ? &result->overwritten : &result->deleted);
+        bool steers = c->key->role == ROLE_RECORD || c->key->role == ROLE_MARKER;
+        if (steers && (key_now(c->key) || strstr(c->key->key, FILL_HOLD_PREFIX)))
+            strings_add(&result->older_records, str_copy(c->key->key));
         result->bytes += c->wanted->size;
         result->wal_files += c->key->role == ROLE_WAL_FILE;
         const key_history *sentinel = c->key->role == ROLE_SENTINEL ? c->key : c->key->sentinel;
@@ -122,6 +147,8 @@ static void add_up(const undeletion *u)
 static err *make_plan(undeletion *u)
 {
     TRY(archive_history_load(u->now, &u->history));
+    if (!u->request->discards_newer)
+        TRY(branches_find_remade(u->now, &u->history, u->when, &u->result->remade_branches));
     VEC_EACH (h, &u->history.keys) {
         const store_version *first = h->role == ROLE_WAL_FILE ? key_first_after(h, 0) : NULL;
         u->newest_wal = MAX(u->newest_wal, first ? first->modified : 0);
@@ -177,16 +204,19 @@ static err *plan_and_apply(void *context, const lease *own)
     return err_hint(e, "run it again to finish the job");
 }
 
-static err *check_bucket(archive *now)
+static err *refuse_bucket(archive *now)
 {
-    store_protection bucket;
-    TRY(store_read_protection(archive_store(now), &bucket));
-    if (bucket.keeps_versions != BUCKET_NO)
-        return NULL;
     return err_hint(err_new(ERR_INVALID,
                             "the bucket of %s keeps no versions now, so a write could destroy an object",
                             archive_location(now)),
                     "if it did before, turn its versioning on again; --as-of reads it either way");
+}
+
+static err *check_bucket(archive *now)
+{
+    store_protection bucket;
+    TRY(store_read_protection(archive_store(now), &bucket));
+    return bucket.keeps_versions == BUCKET_NO ? refuse_bucket(now) : NULL;
 }
 
 /* Two clusters' WAL files have the same names. */
@@ -208,12 +238,41 @@ static err *check_owner(archive *then, const undeletion *u)
                     "new one with --discard-newer");
 }
 
+/* Hiding and overwriting can be undone only if versions are kept, which the settings need not tell. */
+static err *prove_versions(archive *now)
+{
+    version_trial trial;
+    TRY(versions_try(archive_store(now), &trial));
+    if (trial.keeps_versions != BUCKET_UNKNOWN)
+        return trial.keeps_versions == BUCKET_YES ? NULL : refuse_bucket(now);
+    return err_hint(err_new(ERR_DENIED, "these credentials may not write, delete and list versions in %s",
+                            archive_location(now)),
+                    "undelete needs the full permissions");
+}
+
+/* It would go on archiving after the hidden WAL, and nothing that it stores then could be replayed. */
+static err *refuse_live_primary(archive *now)
+{
+    AUTO_PRESENCES presences running = {0};
+    AUTO_PRESENCES presences alive = {0};
+    TRY(presences_find_running(now, &(term_book){0}, 0, &running));
+    TRY(question_ask(now, AWAIT_FIRST_ANSWER, &running, &alive));
+    if (alive.count == 0)
+        return NULL;
+    AUTO_FREE char *where = server_place_describe(&alive.items->server);
+    return err_hint(err_new(ERR_CONFLICT,
+                            "a primary is running on %s, and hiding its newer WAL would leave a gap", where),
+                    "leave out --discard-newer, or stop that server and restore a new one afterwards");
+}
+
 static err *run(archive *then, undeletion *u)
 {
     TRY(check_bucket(u->now));
     TRY(check_owner(then, u));
     if (!u->request->confirm)
         return make_plan(u);
+    TRY(prove_versions(u->now));
+    TRY(u->request->discards_newer ? refuse_live_primary(u->now) : NULL);
     /* An expiry would take a backup that is half back for a failed one's leftovers. */
     lease *held = NULL;
     TRY(lease_acquire_to_remove(u->now, NULL, &held));
@@ -236,4 +295,11 @@ err *undelete(archive *then, const undelete_request *request, undelete_result *o
     archive_history_free(&u.history);
     archive_close(u.now);
     return e;
+}
+
+void undelete_result_free(undelete_result *result)
+{
+    strings_free(&result->newer_records);
+    strings_free(&result->older_records);
+    strings_free(&result->remade_branches);
 }

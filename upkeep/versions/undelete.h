@@ -13,12 +13,15 @@ typedef struct {
     uint64_t bytes;              /* of those */
     size_t backups, wal_files;   /* of which any object comes back */
     size_t hidden;
-    size_t newer;          /* objects that have been written since, and stay */
-    strings newer_records; /* those of them that steer wal-c */
+    size_t newer;            /* objects that have been written since, and stay */
+    strings newer_records;   /* those of them that steer wal-c */
+    strings older_records;   /* records that go back to an older content, and holds that come back */
+    strings remade_branches; /* begun anew since, and left as they are */
 } undelete_result;
 
 /*
- * `then` is the archive opened as of a time. Changes nothing without `confirm`. Free `out->newer_records`
- * after a failure too.
+ * `then` is the archive opened as of a time. Changes nothing without `confirm`. Free `out` after a failure
+ * too.
  */
 MUST_USE err *undelete(archive *then, const undelete_request *request, undelete_result *out);
+void undelete_result_free(undelete_result *result);
