@@ -9,6 +9,7 @@
 #include <sodium.h>
 
 #include "base/lazy.h"
+#include "base/text.h"
 #include "storage/crypto/key_ids.h"
 #include "storage/crypto/pgp_key.h"
 #include "storage/crypto/pgp_packets.h"
@@ -17,6 +18,7 @@
 #define RNP(function) LAZY(LIBRARY, rnp_##function)
 #define KEY_VERSION 4
 #define NEVER UINT32_MAX
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 void secret_free(buf *secret)
 {
@@ -45,19 +47,40 @@ static void close_handle(rnp_key_handle_t *handle)
 }
 #define AUTO_HANDLE __attribute__((cleanup(close_handle)))
 
+/* A key that was pasted or saved by an editor may have gained indentation or a byte order mark. */
+static void copy_without_margins(const buf *key, buf *out)
+{
+    const char *at = buf_text(key);
+    /* This also makes all the room at once, so that growing leaves no copy of the secret behind. */
+    buf_append(out, at, key->length);
+    if (strlen(at) != key->length || !strstr(at, "-----BEGIN PGP "))
+        return;
+    buf_truncate(out, 0);
+    while (*at) {
+        if (text_starts_with(at, BYTE_ORDER_MARK))
+            at += strlen(BYTE_ORDER_MARK);
+        at += strspn(at, " \t");
+        size_t length = strcspn(at, "\n");
+        length += at[length] == '\n';
+        buf_append(out, at, length);
+        at += length;
+    }
+}
+
 static err *load(const pgp_source *source, rnp_ffi_t *ffi)
 {
     if (!dlopen(LIBRARY, RTLD_NOW | RTLD_NODELETE))
         return err_hint(err_new(ERR_SYSTEM, "OpenPGP needs librnp: %s", dlerror()),
                         "install the package librnp0, or librnp where that is its name");
+    AUTO_SECRET buf text = {0};
+    copy_without_margins(&source->text, &text);
     rnp_input_t input = NULL;
     rnp_result_t result = RNP(ffi_create)(ffi, "GPG", "GPG");
     /* Old keys sign themselves with SHA-1. We trust the file, so a forged signature is no concern. */
     if (!result)
         RNP(remove_security_rule)(*ffi, RNP_FEATURE_HASH_ALG, "SHA1", 0, RNP_SECURITY_REMOVE_ALL, 0, NULL);
     if (!result)
-        result = RNP(input_from_memory)(&input, (const uint8_t *)buf_text(&source->text), source->text.length,
-                                        false);
+        result = RNP(input_from_memory)(&input, (const uint8_t *)buf_text(&text), text.length, false);
     if (!result)
         result = RNP(import_keys)(*ffi, input, RNP_LOAD_SAVE_PUBLIC_KEYS | RNP_LOAD_SAVE_SECRET_KEYS, NULL);
     RNP(input_destroy)(input);
@@ -66,7 +89,7 @@ static err *load(const pgp_source *source, rnp_ffi_t *ffi)
     return err_hint(
         err_new(ERR_INVALID, "it is no OpenPGP key of version 4 (%s)", RNP(result_to_string)(result)),
         "WALG_PGP_KEY, or the key file, must hold what `gpg --armor --export` or `gpg --armor "
-        "--export-secret-keys` writes");
+        "--export-secret-keys` writes, with its line breaks and not as UTF-16");
 }
 
 static bool is(rnp_result_t (*question)(rnp_key_handle_t, bool *), rnp_key_handle_t handle)
