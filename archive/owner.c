@@ -123,8 +123,11 @@ err *archive_owner(archive *a, cluster_identity *owner)
     pthread_mutex_lock(&a->lock);
     err *e = learn_owner(a);
     if (!e && !a->exists)
-        e = err_hint(err_new(ERR_INVALID, "there is no archive at %s", store_location(a->store)),
-                     "check the path for typing mistakes; `wal-c init` starts a new archive");
+        e = err_hint(
+            err_new(ERR_INVALID, "there is no archive at %s", store_location(a->store)), "%s",
+            archive_settings(a)->store.as_of
+                ? "check the path, and the time in --as-of; `wal-c undelete` without it names the time to try"
+                : "check the path for typing mistakes; `wal-c init` starts a new archive");
     *owner = a->owner;
     pthread_mutex_unlock(&a->lock);
     return err_is(e, ERR_NOT_FOUND) ? err_as(ERR_SYSTEM, e) : e;
