@@ -46,7 +46,7 @@ typedef struct {
     const char *failover_text; /* the setting that describes them */
     const char *without;       /* the names of the archives that need not answer (archive/united.h) */
     double read_patience;      /* seconds after which a failing read goes on from another archive */
-    bool is_alone; /* it is opened without its mirrors and failover storages */
+    bool is_alone;             /* it is opened without its mirrors and failover storages */
 } mirror_settings;
 
 struct archive_config {
