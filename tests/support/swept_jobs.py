@@ -305,9 +305,12 @@ class Resume(Backup):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.cluster.configure(archive_command="")
-        # The failure cancels the uploads that are still running, and over SFTP each first has to log in.
-        patience = "5s" if self.archive.url.startswith("ssh:") else "0.1s"
-        self.walc(*self.arguments, f"--wal-timeout={patience}", on=self.cluster, expect=1)
+        # The failure cancels the uploads that are still running, so a slow store needs a later one.
+        for patience in ("0.1s", "2s", "20s"):
+            self.remove(set(self.archive.list(BACKUPS)) - self.before)
+            self.walc(*self.arguments, f"--wal-timeout={patience}", on=self.cluster, expect=1)
+            if sum("/index/part_" in key for key in set(self.archive.list(BACKUPS)) - self.before) == 3:
+                break
         self.leftovers = {key: self.archive.get(key) for key in set(self.archive.list(BACKUPS)) - self.before}
         self.cluster.archive_with(self.server_walc).archive_wal()
 
