@@ -70,7 +70,7 @@ MUST_USE err *archive_read_from_members(archive *a, err *(*read)(archive *member
 /* Calls each member that answers, in turn. A member may be called again after it has failed. */
 MUST_USE err *archive_each_member(archive *a, member_call call, void *argument);
 /* The handle of a member that lasts as long as `a`, and waits out failures as long as the settings say. */
-archive *archive_member_home(archive *a, archive *member);
+archive *archive_member_home(archive *a, archive *handle);
 
 /* Of a home. The lower it is, the sooner its copy of a backup is taken. */
 size_t archive_rank(const archive *home);

@@ -25,7 +25,7 @@ static const option options[] = {
      .value = "DB[/TABLE],...",
      .help = "leave out all other tables; the result is a copy, which does not archive"},
     {"mask", 0, OPTION_TEXT, offsetof(arguments, destination.only.mask), .value = "PATTERN",
-     .help = "only the files whose paths match, such as 'base/5/*'; no server can start on them"},
+     .help = "only the files whose paths match, such as 'global/*'; no server can start on them"},
     {"reverse-unpack", 0, OPTION_SWITCH, offsetof(arguments, implied)},
     {"skip-redundant-tars", 0, OPTION_SWITCH, offsetof(arguments, implied)},
     DESTINATION_OPTIONS(offsetof(arguments, destination)),

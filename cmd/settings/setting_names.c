@@ -42,7 +42,7 @@ static const char *bare_store_name(const char *variable)
 static bool is_alias(const option *o, const char *variable, unsigned *rank)
 {
     const char *bare = bare_store_name(variable);
-    if (!o->aliases || !strstr(o->aliases, bare ? bare : variable))
+    if (!o->aliases || !variable || !strstr(o->aliases, bare ? bare : variable))
         return false;
     AUTO_FREE char *aliases = str_copy(o->aliases);
     unsigned position = 0;

@@ -133,7 +133,8 @@ static err *load_member(void *context, size_t number, void *backups)
 
 static bool is_copy_of(const fill_source *source, const catalog *backups, const backup_info *backup)
 {
-    return text_equal(backup->name, source->members.items[0]) && catalog_chain_is_whole(backups, backup) &&
+    return source->members.count > 0 && text_equal(backup->name, source->members.items[0]) &&
+           catalog_chain_is_whole(backups, backup) &&
            (backup->index.hash == source->index_hash || moment_of(backup) == source->moment);
 }
 

@@ -162,7 +162,7 @@ err *channel_await(channel *c, uint32_t id, sftp_type expected, packet_cursor *o
 {
     TRY(take_reply(c, id));
     c->outstanding--;
-    sftp_type type = (uint8_t)c->reply.data[0];
+    sftp_type type = (uint8_t)*buf_text(&c->reply);
     packet_cursor in = after_type(&c->reply);
     packet_u32(&in);
     if (type == SFTP_STATUS)

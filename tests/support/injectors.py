@@ -41,6 +41,8 @@ class StoreFaults(Faults, FaultProxy):
         super().__init__(archive.minio)
         self.walc = walc
         self._setting, self._address = archive.via(self.endpoint).endpoint_setting
+        # Google refuses a second write to one name within a second, with no fault of ours.
+        self._least_patience = "3s" if archive.url.startswith("gs:") else "1ms"
 
     def arm(self, kind, point):
         failure = error(500, "InternalError")
@@ -54,7 +56,7 @@ class StoreFaults(Faults, FaultProxy):
 
         lasts = "lasting" in kind
         self.met = None
-        self.variables = {self._setting: self._address, "WALC_RETRY_TIMEOUT": "1ms" if lasts else None}
+        self.variables = {self._setting: self._address, "WALC_RETRY_TIMEOUT": self._least_patience if lasts else None}
         self.clear()
         self._rule = self.on(None, None, strike, nth=point, times=None if lasts else 1)
 

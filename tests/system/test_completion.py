@@ -86,7 +86,7 @@ def test_an_empty_word_lists_each_choice_once(bare_walc):
     def answers(*words):
         return [line.split("\t")[0] for line in bare_walc("completion", "bash", "--", *words).stdout.splitlines()]
 
-    assert answers("st", "") == ["ls", "cat", "get", "put", "rm", "check"]
+    assert answers("st", "") == ["ls", "stat", "cat", "get", "put", "rm", "copy", "transfer", "check"]
     assert answers("nonsense", "") == []
     flags = answers("clone", "--")
     assert flags.count("--slot") == 1 and "--archive" in flags and "--keep-full" not in flags

@@ -65,7 +65,7 @@ def test_an_outage_is_neither_absence_nor_damage(kms, walc, wal, archive):
     for response, words in [
         (refusal("KMSInternalException", 500), "KMSInternalException"),
         (refusal("ThrottlingException"), "ThrottlingException"),
-        (refusal("", 404), "404"),
+        (refusal("", 404), "HTTP 404"),
         (refusal("NotFoundException"), "NotFoundException"),
         (refusal("DisabledException"), "DisabledException"),
         (refusal("", 200), "its answer has no"),

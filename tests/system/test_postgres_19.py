@@ -12,7 +12,7 @@ from support.remote import listen_with_tls
 from support.undoing import assert_state, commit, run_script, session, state_of, write_script
 from support.waiting import wait_until
 
-pytestmark = on_versions(19)
+pytestmark = [on_versions(19), pytest.mark.thorough]
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from support.runner import REPOSITORY
 
 @pytest.fixture
 def commands(bare_walc):
-    names = re.findall(r"(?m)^  ([a-z-]+(?: [a-z]+)*)  ", bare_walc("--help").stdout)
+    names = re.findall(r"(?m)^  ([a-z-]+(?: [a-z-]+)*)(?:  |$)", bare_walc("--help").stdout)
     assert len(names) == (REPOSITORY / "cmd/commands/list.c").read_text().count("    COMMAND(")
     return names
 

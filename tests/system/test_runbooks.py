@@ -8,6 +8,8 @@ from support.backups import add_rows, back_up, backup_names, lose
 from support.clusters import Clusters
 from support.debian import DebianHost
 from support.installations import installations
+from support.locks import make_lockable
+from support.marks import on_s3
 from support.mirroring import add_mirror, alone, new_mirror, unmounted
 from support.numbered_rows import begin, put, rows
 from support.ports import free_port
@@ -31,10 +33,11 @@ class Runbook:
         self.env = {**walc.env, "PATH": f"{walc.binary.parent}:{postgres.bin}:/usr/bin:/bin", **variables}
         self.cwd = walc.cwd
 
-    def run(self, *titles):
+    def run(self, *titles, expect=0):
         __tracebackhide__ = True
         script = "".join(self.left.pop(title) for title in titles)
-        return run("bash", "-euxo", "pipefail", "-c", script, env=self.env, cwd=self.cwd).stdout
+        result = run("bash", "-euxo", "pipefail", "-c", script, env=self.env, cwd=self.cwd, expect=expect)
+        return result.stderr if expect else result.stdout
 
 
 @pytest.fixture
@@ -103,6 +106,22 @@ def test_lost_region(sandbox, primary, clusters, walc, archive, runbook, workdir
     put(new, 4)
     new.stop()
     assert rows(clusters.restore(walc.using(mirror))) == [1, 3, 4]
+
+
+@on_s3
+def test_wiped_bucket(clusters, walc, archive, runbook, workdir):
+    make_lockable(archive)
+    primary = clusters.new(wal_segsize=1).archive_with(walc).start()
+    back_up(walc, add_rows(primary))
+    expected = lose(add_rows(primary))
+    for key in archive.list():
+        archive.delete(key)
+
+    page = runbook("wiped-bucket", COPY=workdir / "copy", WHEN="")
+    page.env["WHEN"] = re.search(r"undelete --as-of ([^`]+)`", page.run("2. Find the time", expect=1))[1]
+    page.run("3. Check that moment", "4. If you need the data at once", "5. Put the archive back")
+    assert clusters.attach(workdir / "copy", walc.env).fingerprint() == expected
+    assert clusters.restore(walc).fingerprint() == expected
 
 
 def test_undo_a_mistake(primary, walc, runbook):

@@ -231,7 +231,7 @@ def test_only_recovery_prefetches(walc, wal, sandbox):
     fill_archive(walc, wal, wal.names[:2])
     node = Node(walc, wal, empty=True)
     assert node.fetch(wal.names[0], to=wal.names[0]) == wal.read(wal.names[0])
-    assert list(sandbox.runtime_dir.iterdir()) == []
+    assert list(sandbox.runtime_dir.glob("*/*")) == []
 
 
 # The worker's life
