@@ -37,11 +37,11 @@ SANITIZED = {
     "tails", "wal_fetch", "wal_g_settings", "wal_push", "worker",
 }
 # CI runs these on every store and version, and other tests only in their first setup.
-ALWAYS_REPEATED = {"archive_of_0_1", "lost_node", "wal_fetch", "wal_push"}
+ALWAYS_REPEATED = {"wal_fetch", "wal_push"}
 # Of these slow tests, CI runs only the first case.
 FIRST_CASE_ONLY = {
     "test_chains_restore_merge_and_verify", "test_tables_end_as_if_the_transaction_had_not_happened",
-    "test_a_backup_with_no_configuration_or_a_folded_one", "test_a_kill_at_any_moment_loses_no_acknowledged_commit",
+    "test_every_link_restores", "test_a_kill_at_any_moment_loses_no_acknowledged_commit",
 }
 
 

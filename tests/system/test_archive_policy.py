@@ -122,6 +122,7 @@ def test_a_lock_on_a_directory_is_refused_and_one_that_is_there_is_reported(walc
 
 
 @on_s3
+@pytest.mark.thorough
 def test_a_lock_on_an_incremental_holds_all_that_its_restore_needs(locked, walc, primary, clusters):
     back_up(walc, add_rows(primary))
     lose(primary)
@@ -187,6 +188,7 @@ def test_a_store_that_ignores_the_request_for_a_lock_loses_nothing(walc, archive
 
 
 @on_s3
+@pytest.mark.thorough
 def test_resident_processes_follow_a_change(new_archive, bare_walc, clusters, wal):
     streamed, pushed = make_lockable(new_archive()), make_lockable(new_archive())
     cluster = streaming_primary(clusters)
@@ -304,6 +306,7 @@ def test_adding_a_rule_takes_none_away(walc, primary, archive, workdir):
 
 
 @on_s3
+@pytest.mark.thorough
 def test_a_lock_on_a_copied_or_merged_backup_holds_what_came_before_it(locked, walc, primary, new_archive, clusters):
     safe = make_lockable(new_archive())
     back_up(walc, add_rows(primary))

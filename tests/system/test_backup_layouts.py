@@ -121,6 +121,7 @@ def test_names_that_json_spells_alike_stay_apart(primary, walc, workdir):
     run("diff", "-r", folder, workdir / "fetched/latin1")
 
 
+@pytest.mark.thorough
 def test_more_files_than_one_part_holds(cluster, walc, archive, workdir):
     (cluster.data / "many").mkdir()
     for number in range(20_000):
@@ -196,6 +197,7 @@ def test_a_copy_beside_a_debian_server_keeps_off_its_files(clusters, walc, workd
     "include 'extra.conf'\ninclude_dir '{data.parent}/empty.d'",
     "include 'extra.conf'\ndata_directory = '{data}'",
 ])
+@pytest.mark.thorough
 def test_configuration_that_names_the_old_place_still_starts(clusters, walc, workdir, line):
     cluster = clusters.new().archive_with(walc)
     (workdir / "empty.d").mkdir()

@@ -85,12 +85,14 @@ def test_damage_in_a_tablespace_is_found(cluster, walc):
     assert damaged_pages(walc, cluster) == [(file_of(cluster, "t"), 0)]
 
 
+@pytest.mark.thorough
 def test_a_cluster_without_checksums_raises_no_alarm(clusters, walc):
     cluster = add_rows(clusters.new(checksums=False).archive_with(walc).start())
     assert walc("backup-push", cluster.data, "--json", on=cluster).json["damaged_pages"] == 0
 
 
 @pytest.mark.parametrize("removal", [("expire", "--keep-full=1"), ("delete", "retain", "FULL", "1")])
+@pytest.mark.thorough
 def test_the_last_backup_from_before_the_damage_outlives_any_policy(cluster, clusters, walc, table, removal):
     back_up(walc, cluster)
     clean = back_up(walc, cluster)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.archive import unzstd
 from support.backups import BACKUPS, PAGE, add_rows, backup_names, file_of, lose, overwrite, sentinel_key
 from support.marks import on_all_versions
@@ -80,6 +82,7 @@ def test_pgdata_is_read_only_if_it_is_the_servers(cluster, clusters, walc, archi
         assert "is a copy" in walc("backup-push", "-U", role, on=copy, expect=1).stderr
 
 
+@pytest.mark.thorough
 def test_a_standby_on_a_timeline_that_the_archive_lacks(clusters, walc, archive):
     old = add_rows(clusters.new("old", wal_segsize=1).start())
     add_role(old, "plain")

@@ -32,6 +32,7 @@ def test_a_server_that_does_not_archive(clusters, walc):
 
 
 @on_s3
+@pytest.mark.thorough
 def test_an_archiver_that_is_behind_catches_up_over_the_same_segments(clusters, walc):
     cluster = clusters.new(wal_segsize=1).archive_with(walc).configure(archive_command="false").start().fill()
     with cluster.load():

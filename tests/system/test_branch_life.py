@@ -190,6 +190,7 @@ def test_expire_ends_the_branches_that_are_past_their_time(primary, clusters, wa
     assert branches(walc) == {} and backup_names(walc) == [new]
 
 
+@pytest.mark.thorough
 def test_a_backup_that_cannot_be_thin_is_restored_whole(primary, walc, workdir, clusters):
     back_up(walc, add_rows(primary), "--compression", "lzma", "--compression-level", "1")
     programs = ["--pg-bin", primary.postgres.bin]
@@ -201,6 +202,7 @@ def test_a_backup_that_cannot_be_thin_is_restored_whole(primary, walc, workdir, 
 
 
 @on_s3
+@pytest.mark.thorough
 def test_a_branch_needs_to_write_only_below_its_own_prefix(primary, clusters, walc, archive, workdir, script):
     [text] = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/branches.md").read_text(), re.S)
     policy = json.loads(text.replace(":::backups", f":::{archive.bucket}"))

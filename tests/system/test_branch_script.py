@@ -1,8 +1,11 @@
 """Where a branch's --after-start script begins, and what its failures advise."""
 
+import pytest
+
 from support.backups import back_up
 
 
+@pytest.mark.thorough
 def test_the_script_begins_in_the_database_that_the_variable_names(primary, clusters, walc, workdir):
     primary.sql("CREATE DATABASE shop")
     primary.sql("CREATE TABLE people AS SELECT 'secret' AS email", db="shop")

@@ -79,6 +79,7 @@ def test_a_pooler_that_shares_sessions_is_refused_before_anything_is_done(primar
 
 
 @pytest.mark.may_skip
+@pytest.mark.thorough
 def test_under_any_limit_on_memory_a_command_works_or_names_the_limit(primary, walc, archive, workdir):
     if b"__asan_init" in walc.binary.read_bytes():
         pytest.skip("AddressSanitizer cannot start under ulimit -v")

@@ -31,6 +31,7 @@ def assert_same_trees(left, right):
 
 
 @on_s3
+@pytest.mark.thorough
 def test_every_link_of_a_chain_taken_under_load_restores(cluster, clusters, walc):
     add_rows(cluster, "untouched", rows=20000)
     settings = [["--part-size=4MB"], ["--compression-level=5"], ["--jobs=1", "--compression=lz4"],
@@ -88,6 +89,7 @@ def test_a_broken_chain_is_refused_before_anything_is_written(cluster, clusters,
 
 
 @pytest.mark.parametrize("memory, jobs", [("32MB", 2), ("36MB", 3), ("96MB", 8)])
+@pytest.mark.thorough
 def test_merging_leaves_memory_for_uploads(cluster, clusters, walc, memory, jobs):
     cluster.fill(6)
     walc("backup-push", on=cluster)

@@ -85,6 +85,7 @@ def terminal():
 
 
 @on_s3
+@pytest.mark.thorough
 def test_long_jobs_draw_a_bar_on_a_terminal_only(cluster, walc, archive, terminal, workdir):
     def watch(gate, job, activity):
         bar = rf"{activity} \[#*\.+\] +\d+%  .+ of .+/s, .+ left"

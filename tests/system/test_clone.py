@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from support.backups import PAGE, add_rows, file_of, overwrite
 from support.marks import on_all_versions, on_versions
 from support.ports import free_port
@@ -70,6 +72,7 @@ def test_clones_under_load_follow_their_source(clusters, bare_walc, workdir):
         standby.assert_intact()
 
 
+@pytest.mark.thorough
 def test_a_clone_uses_an_archive_only_on_purpose(cluster, clusters, walc, bare_walc, archive, workdir):
     add_rows(cluster).configure(restore_command="cp /elsewhere/%f %p", synchronous_standby_names="")
     cluster.archive_wal()
@@ -110,6 +113,7 @@ def test_a_clone_uses_an_archive_only_on_purpose(cluster, clusters, walc, bare_w
 
 
 @on_versions(13, 18)
+@pytest.mark.thorough
 def test_delta_moves_only_what_differs(clusters, bare_walc, workdir):
     primary = clusters.new("primary", wal_segsize=1, autovacuum=False).start()
     space = primary.create_tablespace("space")
@@ -148,6 +152,7 @@ def test_delta_moves_only_what_differs(clusters, bare_walc, workdir):
     stale.assert_intact()
 
 
+@pytest.mark.thorough
 def test_a_standby_is_cloned_across_its_primarys_failover(clusters, bare_walc, workdir):
     old = add_rows(clusters.new("old", wal_segsize=1, wal_keep_size="64MB").start())
     new = clusters.standby_of(old, "new")
@@ -170,6 +175,7 @@ def test_a_standby_is_cloned_across_its_primarys_failover(clusters, bare_walc, w
     copy.assert_intact()
 
 
+@pytest.mark.thorough
 def test_pg_basebackups_flags_and_odd_layouts(clusters, bare_walc, workdir):
     """The configuration lives elsewhere, as Debian's does, and the data directory holds what SQL cannot tell."""
     primary = clusters.new("primary", wal_segsize=1)

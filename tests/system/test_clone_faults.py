@@ -48,6 +48,7 @@ def paused(job, source):
     job.signal(signal.SIGCONT)
 
 
+@pytest.mark.thorough
 def test_a_lost_backup_is_noticed_and_the_clone_resumes(source, clusters, bare_walc, workdir):
     target = workdir / "clone"
 

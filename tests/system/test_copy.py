@@ -93,6 +93,7 @@ def test_a_killed_copy_has_no_half_backup_or_gap_and_resumes(small, walc, bare_w
     copy.destroy()
 
 
+@pytest.mark.thorough
 def test_one_backup_brings_its_chain_and_the_wal_asked_for(small, clusters, walc, as_wal_g, archive, new_archive):
     def advance():
         for _ in range(10):
@@ -163,6 +164,7 @@ def test_what_expired_is_not_lost_in_the_copy(small, walc, new_archive):
 
 
 @on_s3
+@pytest.mark.thorough
 def test_a_follower_outlives_an_outage_and_keeps_up_with_tails(clusters, walc, archive, new_archive, workdir):
     primary, copy = streaming_primary(clusters), new_archive()
     receiver = start_receiver(walc, primary)

@@ -42,6 +42,7 @@ def content(archive):
 
 
 @pytest.mark.parametrize("codec", ["zstd", "none", "lzma"])
+@pytest.mark.thorough
 def test_damage_in_the_source_is_reported_and_mended_once_the_source_is(clusters, walc, archive, new_archive, codec):
     walc = walc.with_env(WALG_COMPRESSION_METHOD=codec)
     cluster, (full, child), segments = history(walc, clusters)
@@ -106,6 +107,7 @@ def test_damage_in_the_source_never_replaces_what_the_copy_has_sound(clusters, w
     assert content(copy) == before and known_damage(copy) == []
 
 
+@pytest.mark.thorough
 def test_without_the_key_sizes_are_checked_and_a_run_with_it_mends_the_rest(clusters, walc, archive, new_archive):
     keyed, copy = walc.with_env(**KEY), new_archive()
     cluster, (full, child), segments = history(keyed, clusters)

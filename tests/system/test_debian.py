@@ -36,6 +36,7 @@ def files_of(folder):
     return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
+@pytest.mark.thorough
 def test_a_lost_cluster_comes_back_with_its_files_under_any_name(debian, walc, bare_walc, archive):
     old = debian("old")
     old.create("shop")
@@ -105,6 +106,7 @@ def test_a_lost_cluster_comes_back_with_its_files_under_any_name(debian, walc, b
     assert new.clusters.attach(volume).fingerprint() == expected
 
 
+@pytest.mark.thorough
 def test_a_cluster_takes_what_other_backups_hold(debian, walc, workdir):
     host = debian("host")
     source = host.clusters.new("plain", wal_segsize=1, include_dir="tuning")
@@ -181,6 +183,7 @@ def test_each_cluster_has_settings_of_its_own(debian, bare_walc, new_archive, sa
 
 
 @pytest.mark.parametrize("kind", ["bare", pytest.param("folded", marks=needs_0_1)])
+@pytest.mark.thorough
 def test_a_backup_with_no_configuration_or_a_folded_one(debian, walc, kind):
     """WAL-G's backups of a cluster hold nothing from outside its data directory, and 0.1's have no marks."""
     old = debian("old")

@@ -39,6 +39,7 @@ def refusal(walc, directory, *options):
     return stderr
 
 
+@pytest.mark.thorough
 def test_copies_go_with_their_tablespaces_and_wal(source, clusters, walc, bare_walc, discard, postgres, workdir):
     expected, before = source.fingerprint(), set(workdir.iterdir())
     outside = ["-T", f"{source.apart}={workdir}/moved", "--wal-dir", workdir / "wal"]
@@ -130,6 +131,7 @@ def test_a_branchs_last_commits_reach_its_archive_first(primary, clusters, walc,
 
 
 @on_s3
+@pytest.mark.thorough
 def test_an_unfinished_restore_goes_and_an_interrupted_discard_goes_on(source, clusters, walc, archive, discard,
                                                                        workdir):
     def killed_restore(name, *options):

@@ -58,6 +58,7 @@ def test_it_passes_beside_its_source_and_then_finds_a_damaged_index(cluster, wal
 
 
 @on_s3
+@pytest.mark.thorough
 def test_targets_checks_and_damage(cluster, walc, archive, drill):
     name = back_up(walc, cluster)
     add_rows(cluster).archive_wal()
@@ -113,6 +114,7 @@ def test_damage_is_found_in_other_indexes_even_if_production_ignores_it(clusters
     assert "invalid page" in drill(expect=1).stderr
 
 
+@pytest.mark.thorough
 def test_failures_are_explained_and_recorded_but_slips_and_interruptions_are_not(cluster, walc, drill, workdir):
     def last():
         return walc("status", "--json").json["last_drill"]

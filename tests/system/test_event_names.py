@@ -93,6 +93,7 @@ def test_ddl_is_told_as_it_was_typed(cluster, walc):
     assert told(walc, "--table", "names") == [("drop_view", "public.names")]
 
 
+@pytest.mark.thorough
 def test_tables_and_databases_are_found_as_people_type_them(cluster, walc):
     long = "l" * 70
     cluster.sql("CREATE DATABASE other", 'CREATE DATABASE "Shop"')

@@ -133,6 +133,7 @@ def test_it_downloads_only_what_it_reads_and_gives_up_its_hold(primary, walc, ar
     assert archive.list(LEASES) == []
 
 
+@pytest.mark.thorough
 def test_a_mistake_or_a_signal_leaves_no_file(shop, workdir):
     (out := workdir / "out").mkdir()
     (kept := out / "kept.csv").write_text("mine")

@@ -3,6 +3,8 @@
 import contextlib
 import shutil
 
+import pytest
+
 from support.backups import add_rows, back_up
 from support.marks import on_versions
 from support.recovery import await_data, await_streaming, conninfo, create_branch, start_options
@@ -215,6 +217,7 @@ def test_a_fenced_standby_can_be_rebuilt_after_pg_rewind_or_a_removal(primary, c
 
 
 @on_versions(13, 18)
+@pytest.mark.thorough
 def test_a_branchs_tablespaces_go_through_its_backups_and_clones(primary, clusters, walc, bare_walc, postgres, workdir):
     primary.create_tablespace("early")
     primary.sql("CREATE ROLE replicator REPLICATION LOGIN")

@@ -168,6 +168,7 @@ def test_size_and_time_prove_nothing_and_nothing_dropped_returns(cluster, cluste
         assert not (directory / dropped).exists()
 
 
+@pytest.mark.thorough
 def test_a_table_shrinks_and_regrows_across_its_first_gigabyte(cluster, walc, workdir):
     """The first file is mostly a hole, which to the server is pages that it has yet to use."""
     first = file_of(cluster, "t")

@@ -138,6 +138,7 @@ def theirs(archive):
     return SimpleNamespace(name=name, part=part, folder=f"{BACKUPS}{name}/")
 
 
+@pytest.mark.thorough
 def test_wal_files(walc, archive, ours, workdir):
     header = unzstd(archive.get(wal_key(ours.segment)))[:8192]
     archive.delete(wal_key(ours.segment))
@@ -152,6 +153,7 @@ def test_wal_files(walc, archive, ours, workdir):
         archive.delete(key)
 
 
+@pytest.mark.thorough
 def test_histories(walc, archive, ours):
     def put_history(ancestors):
         lines = "".join(f"{number}\t1/{number:X}\tno reason\n" for number in range(1, ancestors + 1))
@@ -270,6 +272,7 @@ def header(name, size=0, kind=tarfile.REGTYPE):
     return entry.tobuf(tarfile.GNU_FORMAT)
 
 
+@pytest.mark.thorough
 def test_tar_parts_that_are_read_from_their_start(walc, archive, theirs, workdir):
     """As are WAL-G's, and our own in lzma."""
     walc, stem = walc.with_env(**KEY), theirs.part.removesuffix(".lzma")

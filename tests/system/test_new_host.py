@@ -302,6 +302,7 @@ def test_the_next_attempt_keeps_the_corrections(primary, clusters, walc, postgre
     assert not (target / "wal-c.corrections").exists()
 
 
+@pytest.mark.thorough
 def test_a_debian_cluster_keeps_the_corrections_under_etc(sandbox, walc):
     host = DebianHost(sandbox, "host")
     source = host.clusters.new("plain", wal_segsize=1).archive_with(walc).start()
@@ -321,6 +322,7 @@ def test_a_debian_cluster_keeps_the_corrections_under_etc(sandbox, walc):
         host.clusters.kill_all()
 
 
+@pytest.mark.thorough
 def test_what_cannot_be_read_in_pieces_is_checked_before_the_start(clusters, walc, postgres, workdir):
     """As WAL-G's backups cannot, and a server that lets its clone have only one stream."""
     walc = walc.with_env(WALG_COMPRESSION_METHOD="lzma")

@@ -48,6 +48,7 @@ def assert_one_cluster(walc, clusters, leader, members):
 
 
 @pytest.mark.timeout(120 * (FAILOVERS + 1))
+@pytest.mark.thorough
 def test_failovers_and_rejoins_are_no_split(clusters, sandbox, walc, archive):
     etcd = Etcd(sandbox)
 

@@ -6,6 +6,8 @@ import random
 import re
 import tarfile
 
+import pytest
+
 from support.archive import unzstd
 from support.backups import BACKUPS, FIRST_PART, PAGE, Gate, add_rows, back_up, file_of, lose, overwrite
 from support.fault_proxy import FaultProxy
@@ -59,6 +61,7 @@ def bytes_requested(proxy):
 
 
 @on_s3
+@pytest.mark.thorough
 def test_only_frames_with_a_differing_page_are_downloaded(primary, clusters, walc, archive, workdir):
     stale = workdir / "stale"
     add_rows(add_rows(primary, "shrinks"), "dropped")

@@ -178,6 +178,7 @@ def test_branch(primary, clusters, walc, archive, runbook, workdir):
     assert archive.list("wal-c/branches/") == [] and not branch.data.exists()
 
 
+@pytest.mark.thorough
 def test_major_upgrade(sandbox, templates, clusters, walc, new_archive, runbook):
     """pg_upgradecluster needs two of Debian's versions, so its copy of the old hooks is made by hand here."""
     earlier = Clusters(sandbox, installations()[min(installations())], templates)

@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from support.backups import BACKUPS, add_rows, back_up, lose
 from support.fault_proxy import FaultProxy
 from support.marks import on_all_versions, on_s3, on_versions
@@ -376,6 +378,7 @@ def test_a_withdrawn_insert_and_a_subtransaction_s_xid(primary, walc):
 
 
 @on_s3
+@pytest.mark.thorough
 def test_few_rows_need_little_of_the_backup_and_many_little_memory(primary, walc, archive):
     text = "(SELECT string_agg(md5(n || ' ' || k), '') FROM generate_series(1, 3) k) || repeat('x', 300)"
     primary.sql(f"CREATE TABLE t AS SELECT n, {text} FROM generate_series(1, 150000) n")

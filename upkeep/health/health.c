@@ -1,18 +1,23 @@
 #include "upkeep/health/examination.h"
 
 #include "archive/united.h"
+#include "recovery/instant/state.h"
 #include "upkeep/retention/rules.h"
 #include "wal/timeline/gap_evidence.h"
 
 /* The archive is listed again if a segment that seemed lost has arrived since, up to this many times. */
 #define MOST_LISTINGS 3
 
-static err *ask_server(examination *x, server_view *view)
+static err *ask_server(archive *a, examination *x, server_view *view)
 {
     const health_request *request = x->request;
     x->health->has_server = !request->ignores_server && watched_server_is_named(&request->server);
     if (!x->health->has_server)
         return NULL;
+    /* Any query of an unfinished server may wait for a page, for as long as the store is down. */
+    AUTO_LISTING store_listing first = {0};
+    if (request->server.data_directory && directory_is_unfinished(request->server.data_directory))
+        TRY(store_list(archive_store(a), &(store_query){.prefix = OWN_FOLDER, .limit = 1}, &first));
     err *e = server_view_open(&request->server, request->slot, view);
     x->server = e ? NULL : view;
     if (!err_is(e, ERR_CANCELLED)) {
@@ -64,7 +69,7 @@ static err *judge(archive *a, const health_request *request, archive_status *sta
     __attribute__((cleanup(server_view_free))) server_view view = {0};
     examination x = {.request = request, .status = status, .health = out, .all = &out->conditions};
     /* The server comes first, or all that it wrote while the archive was listed would count as missing. */
-    TRY(ask_server(&x, &view));
+    TRY(ask_server(a, &x, &view));
     TRY(read_archive(a, &x, status));
     out->stored_bytes = status->wal_bytes + status->backup_bytes;
     TRY(examine_writer(&x));
