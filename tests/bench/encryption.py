@@ -1,5 +1,7 @@
 """OpenPGP and KMS. The row for libsodium is in backups.py."""
 
+import random
+
 from bench.backups import FAR, backup, restore
 from bench.report import Figure
 from bench.tools import WalC, WalG
@@ -31,9 +33,11 @@ def restore_of_wal_g(bench, tool):
 
 def kms(bench, tool):
     with Kms(bench.minio.access_key, bench.minio.secret_key) as service:
-        encrypting = _with_settings(WalC, service.env)
-        plain, sealed = ([work(bench, variant, FAR).wall for work in (backup, restore)]
-                         for variant in (tool, encrypting))
-        bench.forget_archive(encrypting, "backup")
+        # Whichever runs second pays more for fresh memory, so they take turns and leave no archive behind.
+        variants, seconds = [_with_settings(WalC, {}), _with_settings(WalC, service.env)], {}
+        for variant in random.sample(variants, 2):
+            seconds[variant] = [work(bench, variant, FAR).wall for work in (backup, restore)]
+            bench.forget_archive(variant, "backup")
+        plain, sealed = (seconds[variant] for variant in variants)
     return [Figure(f"{work}, with KMS / plain", with_key / without, most=1.15)
             for work, without, with_key in zip(("backup", "restore"), plain, sealed)]

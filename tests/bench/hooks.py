@@ -6,7 +6,6 @@ import os
 import shutil
 
 from bench.measure import measured
-from support.archive import DirectoryArchive
 from support.processes import run
 from support.sandbox import DISK, Sandbox
 
@@ -86,12 +85,14 @@ def push_one_at_a_time(bench, tool):
 def start_many_times(bench, tool):
     """Each call offers a small file that a directory on tmpfs has already, so it does little but start."""
     with Sandbox() as sandbox:
-        runner = tool.runner(sandbox, DirectoryArchive(sandbox.path / "archive"), bench.data.cluster)
+        runner = tool.runner(sandbox, bench.new_archive(tool, "start"), bench.data.cluster)
+        runner = runner.with_env(WALC_ARCHIVE=sandbox.path / "archive", WALC_WORKER="off")
         tool.prepare_archive(runner)
         note, = runner.cwd.glob("claim/pg_wal/*.backup")
         loop = f'for _ in $(seq {STARTS}); do "$0" wal-push "$1" || exit; done'
         with measured(STARTS * note.stat().st_size) as usage:
-            run("sh", "-c", loop, runner.binary, note, env={**runner.env, "WALC_WORKER": "off"})
+            run("sh", "-c", loop, runner.binary, note, env=runner.env)
+    bench.forget_archive(tool, "start")
     return usage
 
 
