@@ -21,8 +21,8 @@
 
 #define TICK_MILLISECONDS 100
 #define SECONDS_BETWEEN_ATTEMPTS 1
-/* A read that hangs on a dead connection must end in time for the next one to answer a question. */
 #define SECONDS_AFTER_KILL 0.5
+/* A read that hangs on a dead connection must end in time for the next one to answer a question. */
 #define STALL_SECONDS 2
 
 typedef struct {
@@ -91,7 +91,7 @@ typedef struct {
     uint32_t segment_size;
     bool was_replaced; /* by another watcher */
     bool branch_has_ended;
-    bool was_killed; /* the postmaster ended without removing postmaster.pid */
+    bool was_killed; /* the server ended without shutting down */
 } watch;
 
 static void note_progress(watch *w)
@@ -151,8 +151,10 @@ static err *await_end(void *argument)
         runs = poll(&(struct pollfd){exited, POLLIN}, 1, TICK_MILLISECONDS) <= 0 &&
                (pid ? process_is_alive(pid) : is_same_run(own) && server_is_running(own->data_directory));
     }
-    w->was_killed =
-        !runs && dir_has(own->data_directory, "postmaster.pid") && !server_is_running(own->data_directory);
+    /* postmaster.pid does not tell: a removal may have taken it already. */
+    control cluster = {0};
+    w->was_killed = !runs && !(err_succeeded(control_read(own->data_directory, &cluster, NULL)) &&
+                               cluster.state == CLUSTER_SHUT_DOWN);
     if (!w->was_replaced && !w->was_killed)
         log_and_free(LOG_DEBUG, pg_wal_wake_archiver(own->data_directory));
     return NULL;
