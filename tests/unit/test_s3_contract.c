@@ -80,12 +80,10 @@ static int set_up(void **state)
     assert_int_equal(getsockname(s->listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}), 0);
     s->endpoint = label_of("http://127.0.0.1:%d", ntohs(address.sin_port));
     s->config = (store_config){
-        "s3://bkt/p",
-        30,
-        30,
-        {.endpoint = s->endpoint.text,
-         .region = "here",
-         .aws = {.access_key_id = "id", .secret_access_key = "secret", .ec2_metadata_disabled = true}}};
+        "s3://bkt/p", 30, 30,
+        .s3 = {.endpoint = s->endpoint.text,
+               .region = "here",
+               .aws = {.access_key_id = "id", .secret_access_key = "secret", .ec2_metadata_disabled = true}}};
     assert_null(store_open(&s->config, &s->store));
     return pthread_create(&s->thread, NULL, serve, s);
 }
