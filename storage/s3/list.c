@@ -66,7 +66,8 @@ static err *take_entries(cloud_lister *l, const xml *page, bool are_folders)
         AUTO_FREE char *key = key_in(page, element, are_folders ? "Prefix" : "Key");
         listed_entry entry = {.whole_key = key, .is_folder = are_folders, .is_first = element == first};
         if (key && !are_folders)
-            TRY(err_as(ERR_SYSTEM, err_wrap(read_details(element, &entry), "the entry for \"%s\"", key)));
+            TRY(err_as(ERR_SYSTEM, err_wrap(read_details(element, &entry),
+                                            "the listing cannot be completed: the entry for \"%s\"", key)));
         TRY(lister_take(l, entry));
     }
     return NULL;
