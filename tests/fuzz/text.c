@@ -1,7 +1,9 @@
 /* The parsers of text. */
-#include "base/text.h"
+#include <string.h>
+
 #include "backup/tar_stream/listing.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "base/when.h"
 #include "cmd/settings/config_file.h"
 #include "postgres/conf.h"
